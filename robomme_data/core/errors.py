@@ -1,0 +1,50 @@
+"""The failures that a user can expect, each printed without a traceback."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault in one file."""
+
+    file: Path
+    cause: str
+    key: str = ""
+    advice: str = ""
+
+    def __str__(self) -> str:
+        where = f"{self.file}: {self.key}" if self.key else f"{self.file}"
+        return f"{where}: {self.cause}." + (f" {self.advice}" if self.advice else "")
+
+
+class DataError(Exception):
+    """Files cannot be read or written as asked. `problems` lists every fault that was found."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return str(self.problems[0])
+        return "\n".join([f"{len(self.problems)} problems:", *(f"  {problem}" for problem in self.problems)])
+
+
+class DatasetNotFoundError(DataError, FileNotFoundError):
+    """No converted data set answers to a name."""
+
+
+class UsageError(ValueError):
+    """An argument is wrong, whatever the files hold."""
+
+
+def unknown_choice(what: str, value: object, valid: Iterable[object]) -> UsageError:
+    return UsageError(f"unknown {what} {value!r}; choose from: {', '.join(map(str, valid))}")
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Refuse anything but a whole number of at least `minimum`. NumPy's integers count, booleans do not."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
+        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}")

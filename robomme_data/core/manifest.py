@@ -1,0 +1,119 @@
+"""`robomme.json`: what a folder of ours holds, and the proof that we wrote it."""
+
+import json
+from collections.abc import Mapping
+from fractions import Fraction
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+
+from robomme_data.core.digests import Checksum, digest_of
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.features import Features
+
+MANIFEST_FILE = "robomme.json"
+CARD_FILE = "README.md"
+FORMAT = 1
+
+ARROW = "arrow"
+LEROBOT = "lerobot"
+ANALYSIS = "analysis"
+FOLDER_SUFFIXES = {ARROW: "", LEROBOT: "_lerobot", ANALYSIS: "_analysis"}
+
+ColorOrder = Literal["rgb", "bgr"]
+ColorRule = Literal["flag", "marker", "video", "assumed", "raw"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class EpisodeInfo(Record):
+    length: int
+    task: str
+    execution_start: int = 0
+    color_rule: ColorRule
+    color_order: ColorOrder  # what a standard decoder gave for the source's unmarked frames
+
+
+class DatasetInfo(Record):
+    """The facts that sibling folders share. None of them comes from an annotation or a path."""
+
+    name: str
+    synthetic: bool
+    features: Features
+    clocks: dict[str, str]  # steps a second, as exact fractions
+    recordings: str  # digest of the episodes' tables in order; siblings that belong together share it
+    episodes: tuple[EpisodeInfo, ...]
+
+    @property
+    def rates(self) -> dict[str, Fraction]:
+        return {name: Fraction(rate) for name, rate in self.clocks.items()}
+
+    @property
+    def fps(self) -> int:
+        return int(self.rates["declared"])
+
+    @property
+    def rows(self) -> int:
+        return sum(episode.length for episode in self.episodes)
+
+    @property
+    def tasks(self) -> list[str]:
+        return sorted({episode.task for episode in self.episodes})
+
+
+class Manifest(Record):
+    tool: Literal["robomme-data"] = "robomme-data"
+    format: int = FORMAT
+    kind: str
+    finished: bool = True
+    options: dict[str, Any]  # those that shape this folder
+    dataset: DatasetInfo
+    files: dict[str, Checksum]  # by path within the folder
+
+    @field_validator("files")
+    @classmethod
+    def _stay_inside(cls, files: dict[str, Checksum]) -> dict[str, Checksum]:
+        for name in files:
+            if name.startswith("/") or "\\" in name or ".." in PurePosixPath(name).parts:
+                raise ValueError(f"{name!r} lies outside the folder")
+        return files
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.files)
+
+    def to_bytes(self) -> bytes:
+        return f"{self.model_dump_json(indent=1)}\n".encode()
+
+
+def fingerprint_of(files: Mapping[str, Checksum]) -> str:
+    """Changes with any byte of a folder's data. The card is left out, since it prints this."""
+    return digest_of({name: file.sha256 for name, file in files.items() if name != CARD_FILE})[:16]
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """The manifest of `folder`, finished or not; None where the folder is not ours."""
+    path = folder / MANIFEST_FILE
+    try:
+        content = json.loads(path.read_bytes())
+        if not isinstance(content, dict) or content.get("tool") != "robomme-data":
+            return None
+        if isinstance(content.get("format"), int) and content["format"] > FORMAT:
+            cause = f"written in format {content['format']}, and this release reads up to {FORMAT}"
+            raise DataError(Problem(path, cause, advice="Upgrade robomme-data."))
+        return Manifest.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError) as error:
+        detail = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        advice = "Delete the folder and convert again."
+        raise DataError(Problem(path, f"damaged manifest ({detail})", advice=advice)) from error
+
+
+def require_finished(folder: Path, manifest: Manifest) -> None:
+    if not manifest.finished:
+        advice = "Run the same `robomme-data convert` command again to finish it."
+        raise DataError(Problem(folder, "its conversion is unfinished", advice=advice))

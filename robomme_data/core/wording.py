@@ -1,0 +1,30 @@
+"""Numbers and lists as messages and cards spell them."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def number_ranges(numbers: Iterable[int]) -> str:
+    """Spell 0, 1, 2, 5 as `0-2,5`."""
+    spans = []
+    for _, pairs in groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        spans.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}")
+    return ",".join(spans)
+
+
+def excerpt(value: object, width: int = 60) -> str:
+    text = repr(value)
+    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -1,0 +1,58 @@
+"""One source frame on its way to true colour, decoded at most once."""
+
+from typing import Literal
+
+import numpy as np
+
+from robomme_data.core.features import Camera
+from robomme_data.core.trajectory import Pixels, StoredFrame
+from robomme_data.media import images
+
+ImageCodec = Literal["png", "jpeg"]
+FrameKind = Literal["raw", "marked", "unmarked"]
+
+
+class TrueColorFrame:
+    """Wraps a frame as the source stores it. `exchanged` is the verdict on unmarked frames."""
+
+    def __init__(self, stored: StoredFrame, camera: Camera, *, exchanged: bool) -> None:
+        self._stored = stored
+        self._pixels: Pixels | None = None
+        self._is_jpeg = False
+        self.kind: FrameKind = "raw"
+        if isinstance(stored, bytes):
+            header = images.read_header(stored)
+            if (header.height, header.width) != (camera.height, camera.width):
+                sizes = f"{header.width}x{header.height}, not {camera.width}x{camera.height}"
+                raise images.FrameError(f"the frame is {sizes} like the first")
+            self._is_jpeg = header.is_jpeg
+            self.kind = "marked" if header.marked else "unmarked"
+        self._exchanged = exchanged and self.kind == "unmarked"
+
+    @property
+    def source_jpeg(self) -> bytes | None:
+        """The source's own bytes, where a standard decoder reads them in true colour."""
+        usable = self._is_jpeg and not self._exchanged
+        return self._stored if usable and isinstance(self._stored, bytes) else None
+
+    @property
+    def pixels(self) -> Pixels:
+        if self._pixels is None:
+            pixels = images.decode(self._stored) if isinstance(self._stored, bytes) else self._stored
+            self._pixels = _exchange_red_and_blue(pixels) if self._exchanged else pixels
+        return self._pixels
+
+    def encoded(self, lossless_as: ImageCodec) -> bytes:
+        """The image to embed. `lossless_as` applies to frames that the source did not store as JPEG."""
+        if jpeg := self.source_jpeg:
+            return jpeg
+        if self._is_jpeg or lossless_as == "jpeg":
+            return images.encode_jpeg(self.pixels)
+        return images.encode_png(self.pixels)
+
+
+def _exchange_red_and_blue(pixels: Pixels) -> Pixels:
+    # Three plane copies are several times faster than one copy through a reversed last axis.
+    exchanged = np.array(pixels)
+    exchanged[..., 0], exchanged[..., 2] = pixels[..., 2], pixels[..., 0]
+    return exchanged
