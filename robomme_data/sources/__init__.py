@@ -1,0 +1,1 @@
+"""Readers for the HDF5 layouts and their sidecar files."""

@@ -1,0 +1,194 @@
+"""Assembles a trajectory from HDF5 keys by allow-list, and keeps the account of where each key went."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core import columns
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.features import Camera, Extra, Features, camera_rank
+from robomme_data.core.limits import MAX_CAMERAS, MAX_EPISODE_STEPS, MAX_FRAME_SIDE, MAX_VECTOR_WIDTH
+from robomme_data.core.trajectory import ArraySeries, FrameSeries, Tables, Trajectory
+from robomme_data.core.wording import number_ranges
+from robomme_data.sources.episode import LEFT_OUT
+from robomme_data.sources.frame_containers import open_frames
+from robomme_data.sources.hdf5 import Node
+
+_PHYSICS_STEPS_PER_SECOND = 250
+_SIDE_VIDEO_FPS = 30
+DEFAULT_SAVE_STRIDE = 15
+
+
+def robotwin_clocks(frequency: int) -> dict[str, Fraction]:
+    """RoboTwin's `frequency` is a stride in physics steps, although its readers take it for hertz."""
+    return {
+        "declared": Fraction(frequency),
+        "sim": Fraction(_PHYSICS_STEPS_PER_SECOND, frequency),
+        "video": Fraction(_SIDE_VIDEO_FPS),
+    }
+
+
+def check_length(node: Node, key: str, steps: int, minimum: int) -> None:
+    if steps < minimum:
+        raise node.error(key, f"holds {steps} steps, too few to pair a state with an action")
+    if steps > MAX_EPISODE_STEPS:
+        raise node.error(key, f"holds {steps:,} steps; the limit is {MAX_EPISODE_STEPS:,}")
+
+
+def non_finite_problems(node: Node, key: str, values: NDArray[Any]) -> list[Problem]:
+    steps = np.flatnonzero(~np.isfinite(values).all(axis=1))
+    cause = f"NaN or infinity at frame {number_ranges(steps.tolist())}"
+    return [Problem(node.path, cause, node.full_key(key))] if len(steps) else []
+
+
+class TrajectoryBuilder:
+    """For layouts that keep each quantity in one data set with a row per step.
+
+    Faults are collected, so that `build` reports all of a file's at once.
+    """
+
+    def __init__(self, node: Node, length_key: str, *, action_is_next_row: bool) -> None:
+        self._node = node
+        self._length_key = length_key
+        self.stored_rows = (node.dataset(length_key).shape or (0,))[0]
+        self.rows = self.stored_rows - action_is_next_row
+        check_length(node, length_key, self.stored_rows, minimum=1 + action_is_next_row)
+        self._problems: list[Problem] = []
+        self._fields: dict[str, str] = {}
+        self._names: dict[str, list[str]] = {columns.STATE: [], columns.ACTION: []}
+        self._parts: dict[str, list[NDArray[np.float32]]] = {columns.STATE: [], columns.ACTION: []}
+        self._cameras: dict[Camera, FrameSeries] = {}
+        self._extras: dict[Extra, ArraySeries] = {}
+
+    def account(self, destination: str, *keys: str) -> None:
+        self._fields |= dict.fromkeys(keys, destination)
+
+    def fields(self) -> dict[str, str]:
+        """Every key of the file, and where it went."""
+        keys = [*self._node.leaves(), *(f"@{name}" for name in self._node.attributes())]
+        return {key: self._fields.get(key, LEFT_OUT) for key in keys}
+
+    def joints(self, state_key: str, action_key: str | None, name: str) -> None:
+        """Append to state and action. Without `action_key`, the action is the next row's state."""
+        state = self._collect(lambda: self._vectors(state_key))
+        action = self._collect(lambda: self._vectors(action_key)) if action_key else state
+        if state is None or action is None:
+            return
+        self.account(columns.STATE if action_key else f"{columns.STATE}, {columns.ACTION}", state_key)
+        self.account(columns.ACTION, *filter(None, [action_key]))
+        for column, values in (
+            (columns.STATE, state[: self.rows]),
+            (columns.ACTION, action if action_key else state[1:]),
+        ):
+            width = values.shape[1]
+            self._parts[column].append(values)
+            is_gripper = width == 1 and name.endswith("gripper")
+            self._names[column] += [name] if is_gripper else [f"{name}_{index}" for index in range(width)]
+
+    def pose(self, state_key: str, action_key: str | None, suffix: str) -> None:
+        """An optional end-effector pose. Without `action_key`, its target is the next row's pose."""
+        self.extra(state_key, f"observation.pose{suffix}")
+        self.extra(action_key or state_key, f"action.pose{suffix}", shift=0 if action_key else 1)
+
+    def camera(self, name: str, key: str, **extras: Sequence[str]) -> None:
+        """A camera, with the keys to try for each of its optional `intrinsics`, `extrinsics` and `depth`."""
+        self._collect(lambda: self._add_camera(name, key))
+        for kind, keys in extras.items():
+            if found := self._node.first_of(*keys):
+                self.extra(found, f"observation.{kind}.{name}", camera=name)
+
+    def extra(self, key: str, column: str, camera: str | None = None, shift: int = 0) -> None:
+        if key in self._node:
+            self._collect(lambda: self._add_extra(key, column, camera, shift))
+
+    def build(self, instruction: str, robot_type: str, clocks: Mapping[str, Fraction]) -> Trajectory:
+        if self._problems:
+            raise DataError(*dict.fromkeys(self._problems))
+        cameras = sorted(self._cameras, key=lambda camera: camera_rank(camera.name))
+        features = Features(
+            robot_type,
+            tuple(self._names[columns.STATE]),
+            tuple(self._names[columns.ACTION]),
+            tuple(cameras),
+            tuple(sorted(self._extras, key=lambda extra: extra.column)),
+        )
+        tables = Tables(np.hstack(self._parts[columns.STATE]), np.hstack(self._parts[columns.ACTION]))
+        frames = {camera.name: self._cameras[camera] for camera in cameras}
+        extras = {extra.column: series for extra, series in self._extras.items()}
+        return Trajectory(self.rows, instruction, features, clocks, lambda: tables, frames, extras)
+
+    def _collect(self, step: Callable[[], Any]) -> Any:
+        try:
+            return step()
+        except DataError as error:
+            self._problems += error.problems
+            return None
+
+    def _row_shape(self, key: str) -> tuple[int, ...]:
+        shape: tuple[int, ...] = self._node.dataset(key).shape or (0,)
+        if shape[0] != self.stored_rows:
+            raise self._node.error(key, f"has {shape[0]} rows, but {self._length_key} has {self.stored_rows}")
+        return shape[1:]
+
+    def _vectors(self, key: str) -> NDArray[np.float32]:
+        shape = self._row_shape(key) or (1,)
+        if len(shape) > 1 or not 0 < shape[0] <= MAX_VECTOR_WIDTH:
+            raise self._node.error(key, f"rows have shape {shape}; the limit is {MAX_VECTOR_WIDTH} numbers")
+        values = self._node.numbers(key, (self.stored_rows, *shape))
+        self._problems += non_finite_problems(self._node, key, values)
+        return values
+
+    def _add_camera(self, name: str, key: str) -> None:
+        if not re.fullmatch(r"\w[\w-]{0,63}", name):  # it becomes a folder name
+            raise self._node.error(key, "a camera's name may hold only letters, digits, '_' and '-'")
+        if len(self._cameras) == MAX_CAMERAS:
+            raise self._node.error(key, f"the limit is {MAX_CAMERAS} cameras")
+        if any(camera.name == name for camera in self._cameras):
+            raise self._node.error(key, f"a second camera that would be called {name}")
+        self._row_shape(key)
+        camera, series = open_frames(self._node, key, name)
+        self._cameras[camera] = series
+        self.account(columns.image(name), key)
+
+    def _add_extra(self, key: str, column: str, camera: str | None, shift: int) -> None:
+        node, stored = self._node, self._node.dataset(key)
+        is_depth = column.startswith(columns.DEPTH_PREFIX)
+        is_static = camera is not None and not is_depth and len(stored.shape or ()) == 2
+        shape = stored.shape if is_static else self._row_shape(key)
+        if is_depth and shape[2:] == (1,):
+            shape = shape[:2]
+        with node.reading(key):
+            stored_type = stored.dtype
+        largest = MAX_FRAME_SIDE if is_depth else MAX_VECTOR_WIDTH
+        if len(shape) != (2 if camera else 1) or not all(0 < side <= largest for side in shape):
+            raise node.error(key, f"rows have shape {shape}, which does not fit {column}")
+        if stored_type.kind not in "fiu":
+            raise node.error(key, f"holds {stored_type}, not numbers")
+        dtype = stored_type.name if is_depth else "float32"
+
+        def read(start: int, stop: int) -> NDArray[Any]:
+            with node.reading(key), np.errstate(over="ignore", invalid="ignore"):
+                values = stored[()] if is_static else stored[start + shift : stop + shift]
+                return np.broadcast_to(values.reshape(-1, *shape), (stop - start, *shape)).astype(dtype)
+
+        self._extras[Extra(column, shape, dtype, camera)] = read
+        self.account(f"{self._fields[key]}, {column}" if shift else column, key)
+
+
+def arm_prefixes(keys: Iterable[str]) -> list[str]:
+    """`left_` and `right_` where keys start so, else the empty prefix of a single arm."""
+    names = list(keys)
+    return [side for side in ("left_", "right_") if any(name.startswith(side) for name in names)] or [""]
+
+
+def robot_type_of(prefixes: Sequence[str]) -> str:
+    """From the keys alone: the embodiment in a source's path may not reach a policy folder."""
+    return "dual_arm" if len(prefixes) == 2 else "single_arm"
+
+
+def pose_suffix(prefix: str) -> str:
+    return f".{prefix.rstrip('_')}" if prefix else ""

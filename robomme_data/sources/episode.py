@@ -1,0 +1,42 @@
+"""What a layout's reader yields."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robomme_data.core.annotations import Annotations, Segment, StepLabels
+from robomme_data.core.trajectory import Trajectory
+
+# Where a source field goes, when not to a policy column.
+TO_ANALYSIS = "analysis"
+TO_MANIFEST = "manifest"
+REDUNDANT = "left out (follows from other fields)"
+LEFT_OUT = "left out"
+
+
+@dataclass(frozen=True)
+class Location:
+    file: Path
+    number: int | None  # the source's own episode number, on which sidecars are joined
+    group: str = ""  # for files that hold several episodes
+
+
+@dataclass(frozen=True)
+class Provenance:
+    layout: str
+    benchmark: str
+    captures: int  # frames recorded, of which the last may have no row
+    fields: Mapping[str, str]  # every source key, and where it goes
+    signed: bool = False  # by a writer that is known to exchange red and blue
+    synthetic: bool = False
+    original_number: int | None = None  # before an upstream converter renumbered the file
+    read_by_step: bool = False  # its tables lie scattered through the file, too slow to check ahead
+
+
+@dataclass(frozen=True)
+class Episode:
+    trajectory: Trajectory
+    provenance: Provenance
+    # Read on demand, so that a fault in an annotation cannot cost a policy row.
+    annotations: Callable[[], Annotations] = field(default=Annotations)
+    step_labels: Callable[[], tuple[StepLabels, Sequence[Segment]]] | None = None

@@ -1,0 +1,201 @@
+"""Guarded access to HDF5: every fault names its file and key, and nothing outside the file is read."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.limits import MAX_TEXT_BYTES
+
+_LIBRARY_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError, MemoryError)
+_ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"BZh", b"7z\xbc\xaf", b"\x28\xb5\x2f\xfd")
+_MAX_LINK_HOPS = 8
+_MAX_LISTED_KEYS = 1000
+_COPY_AGAIN = "Copy or collect it again."
+
+
+class Node:
+    """One group of an open file. Keys are paths below it."""
+
+    def __init__(self, path: Path, file: h5py.File, prefix: str = "") -> None:
+        self.path = path
+        self._file = file
+        self._prefix = prefix
+        self._plain_groups = {""}  # reached through hard links alone
+
+    def child(self, key: str) -> "Node":
+        return Node(self.path, self._file, self.full_key(key))
+
+    def full_key(self, key: str) -> str:
+        return f"{self._prefix}/{key}".strip("/")
+
+    def error(self, key: str, cause: str, advice: str = "") -> DataError:
+        return DataError(Problem(self.path, cause, self.full_key(key), advice))
+
+    @contextmanager
+    def reading(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except _LIBRARY_ERRORS as error:
+            raise self.error(key, f"cannot be read ({error})", _COPY_AGAIN) from error
+
+    def __contains__(self, key: str) -> bool:
+        with self.reading(key):
+            return self._resolve(self.full_key(key)) is not None
+
+    def first_of(self, *keys: str) -> str | None:
+        return next((key for key in keys if key in self), None)
+
+    def names(self, key: str = "") -> list[str]:
+        """The members of a group; none where `key` is missing or no group."""
+        with self.reading(key):
+            resolved = self._resolve(self.full_key(key))
+            found = None if resolved is None else self._file[f"/{resolved}"]
+            names = list(found) if isinstance(found, h5py.Group) else []
+        return [name for name in names if isinstance(name, str)]
+
+    def leaves(self, key: str = "") -> list[str]:
+        """Every key below `key` that is not a group. No link is followed."""
+        found: list[str] = []
+        pending = [key]
+        with self.reading(key):
+            while pending and len(found) + len(pending) < _MAX_LISTED_KEYS:
+                current = pending.pop()
+                full = self.full_key(current)
+                if full and not self._is_plain_group(full):
+                    found.append(current)
+                elif current.count("/") < _MAX_LINK_HOPS:
+                    pending += [f"{current}/{name}".lstrip("/") for name in self.names(current)]
+        return sorted(found)
+
+    def attributes(self) -> list[str]:
+        with self.reading(""):
+            return [str(name) for name in self._file.attrs]
+
+    def attribute(self, name: str) -> str:
+        with self.reading(name):
+            value = self._file.attrs.get(name, "")
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+    def dataset(self, key: str) -> h5py.Dataset:
+        with self.reading(key):
+            return h5py.Dataset(self._open(key), readonly=True)
+
+    def numbers(self, key: str, shape: tuple[int, ...], dtype: str = "float32") -> NDArray[Any]:
+        """A whole numeric data set as `shape`, which it may match apart from axes of length one.
+
+        This is the low-level API, four times as fast as indexing for RoboMME's millions of tiny data sets.
+        """
+        with self.reading(key):
+            stored = self._open(key)
+            stored_type = stored.dtype
+            if stored_type.kind not in "fiub" or _squeezed(stored.shape) != _squeezed(shape):
+                raise self.error(key, f"holds {stored_type} {stored.shape}, not numbers of shape {shape}")
+            if stored_type != dtype and not (dtype == "float32" or np.can_cast(stored_type, dtype)):
+                raise self.error(key, f"holds {stored_type}, not {dtype}")
+            values = np.empty(shape, stored_type)
+            stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+        with np.errstate(over="ignore", invalid="ignore"):  # an overflow is reported later, as infinity
+            return values.astype(dtype, copy=False)
+
+    def texts(self, key: str) -> list[str]:
+        """A string, or an array of strings, as a list."""
+        with self.reading(key):
+            stored = self._open(key)
+            count = int(np.prod(stored.shape or ()))
+            if stored.shape is None or count == 0:
+                return []
+            if h5py.check_string_dtype(stored.dtype) is None:
+                raise self.error(key, f"holds {stored.dtype}, not text")
+            if count * stored.dtype.itemsize > MAX_TEXT_BYTES:
+                raise self.error(key, f"holds more than the limit of {MAX_TEXT_BYTES:,} bytes of text")
+            values = np.empty(stored.shape, stored.dtype)
+            stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+            encoded = values.reshape(-1).tolist()
+            if sum(map(len, encoded)) > MAX_TEXT_BYTES:
+                raise self.error(key, f"holds more than the limit of {MAX_TEXT_BYTES:,} bytes of text")
+            return [text.decode("utf-8-sig") for text in encoded]
+
+    def text(self, key: str) -> str:
+        return next(iter(self.texts(key)), "")
+
+    def _open(self, key: str) -> h5py.h5d.DatasetID:
+        resolved = self._resolve(self.full_key(key))
+        if resolved is None:
+            raise self.error(key, "this key is missing", "The file is incomplete or of another layout.")
+        stored = h5py.h5d.open(self._file.id, resolved.encode())
+        if stored.get_offset() is None:  # anything but one contiguous run of this file
+            creation = stored.get_create_plist()
+            if creation.get_external_count() or creation.get_layout() == h5py.h5d.VIRTUAL:
+                raise self.error(key, "keeps its data in another file, which is not followed")
+            if stored.shape and all(stored.shape) and not stored.get_storage_size():
+                raise self.error(key, f"was created with shape {stored.shape} but never written", _COPY_AGAIN)
+        return stored
+
+    def _is_plain_group(self, full: str) -> bool:
+        is_hard = self._file.id.links.get_info(full.encode()).type == h5py.h5l.TYPE_HARD
+        return is_hard and self._file.get(full, getclass=True) is h5py.Group
+
+    def _resolve(self, full: str, hops: int = 0) -> str | None:
+        """The path of hard links that `full` stands for, or None where it is missing."""
+        if full in self._plain_groups:
+            return full
+        parent, _, name = full.rpartition("/")
+        resolved_parent = self._resolve(parent, hops)
+        if resolved_parent is None:
+            return None
+        if resolved_parent not in self._plain_groups:
+            if not self._is_plain_group(resolved_parent):
+                return None
+            self._plain_groups.add(resolved_parent)
+        link = f"{resolved_parent}/{name}".lstrip("/")
+        links = self._file.id.links
+        if not links.exists(link.encode()):
+            return None
+        kind = links.get_info(link.encode()).type
+        if kind == h5py.h5l.TYPE_HARD:
+            return link
+        if kind == h5py.h5l.TYPE_SOFT and hops < _MAX_LINK_HOPS:
+            target = posixpath.join(f"/{resolved_parent}", links.get_val(link.encode()).decode())
+            return self._resolve(posixpath.normpath(target).lstrip("/"), hops + 1)
+        cause = "is an external link, which is not followed" if hops < _MAX_LINK_HOPS else "links in a circle"
+        raise DataError(Problem(self.path, cause, link, "Copy the data into the file."))
+
+
+def _squeezed(shape: tuple[int, ...] | None) -> list[int] | None:
+    return None if shape is None else [side for side in shape if side != 1]
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[Node]:
+    try:
+        file = h5py.File(path, "r", locking=False)  # read-only and network file systems refuse locks
+    except _LIBRARY_ERRORS as error:
+        raise DataError(_why_unopened(path, error)) from error
+    with file:
+        yield Node(path, file)
+
+
+def _why_unopened(path: Path, error: Exception) -> Problem:
+    try:
+        with path.open("rb") as file:
+            head = file.read(512)
+    except OSError as cause:
+        broken_link = path.is_symlink() and not path.exists()
+        return Problem(path, "a link to a missing file" if broken_link else f"unreadable ({cause.strerror})")
+    if not head:
+        return Problem(path, "the file is empty", advice=_COPY_AGAIN)
+    if head.startswith(b"version https://git-lfs"):
+        return Problem(path, "a Git LFS pointer, not the data", advice="Run `git lfs pull`.")
+    if head.startswith(_ARCHIVE_SIGNATURES) or head[257:262] == b"ustar":
+        return Problem(path, "an archive, not an HDF5 file", advice="Unpack it first.")
+    if not head.startswith(b"\x89HDF"):
+        return Problem(path, f"not an HDF5 file: it starts with {head[:8]!r}")
+    state = "cut short (truncated)" if "truncated" in str(error) else "cut short or damaged"
+    return Problem(path, f"the HDF5 file is {state} at {path.stat().st_size:,} bytes", advice=_COPY_AGAIN)
