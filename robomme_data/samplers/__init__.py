@@ -1,0 +1,1 @@
+"""History samplers, which pick steps before anything is decoded."""

@@ -1,0 +1,156 @@
+"""The rollout side of a history window. It needs NumPy alone, and Pillow to resize."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core import columns
+from robomme_data.core.clocks import Number, exact
+from robomme_data.core.errors import UsageError
+from robomme_data.core.resize import ImageSize, height_and_width, resize_with_pad
+from robomme_data.samplers.base import Moment, Sampler
+from robomme_data.samplers.token_drop import PatchScorer, TokenDrop, scored_steps
+from robomme_data.samplers.window import (
+    Sample,
+    chosen_cameras,
+    cut_patches,
+    gathered,
+    history_indices,
+    require_sampler,
+    scoring_camera,
+)
+
+
+class HistoryBuffer:
+    """Gives a policy at rollout the inputs that `load_windows` gave it in training.
+
+    `clock` is how many observations are pushed in a second; `windows.clock` is the one from training.
+    The other arguments mean what they do in `load_windows`, with the cameras of the observations as default.
+    """
+
+    def __init__(
+        self,
+        history: Sampler,
+        clock: Number,
+        *,
+        cameras: Iterable[str] | None = None,
+        history_cameras: Iterable[str] | None = None,
+        image_size: ImageSize | None = None,
+    ) -> None:
+        require_sampler(history)
+        if history.oracle:
+            raise UsageError(f"{history!r} is an oracle: it needs labels, which do not exist at rollout")
+        self.history = history
+        self.clock = exact("clock (such as windows.clock)", clock)
+        history.slots(self.clock)
+        self._wanted = [
+            names if names is None or isinstance(names, str) else list(names)
+            for names in (cameras, history_cameras)
+        ]
+        self._image_size = None if image_size is None else height_and_width(image_size)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything. Call it before each episode."""
+        self._step = -1
+        self._execution_start = 0
+        self._latest: Sample = {}
+        self._past: dict[int, dict[str, NDArray[Any]]] = {}
+        self._scorer = PatchScorer()
+        self._scores: list[NDArray[np.float32]] = []
+
+    def __len__(self) -> int:
+        """The number of steps that it holds."""
+        return len(self._past)
+
+    def push(self, observation: Mapping[str, Any], is_video_demo: bool = False) -> None:  # noqa: FBT001, FBT002
+        """Add the next step: `observation.state`, any `observation.images.<camera>`, perhaps `task`."""
+        if is_video_demo and self._step >= self._execution_start:
+            raise UsageError(
+                "a video demonstration must come before execution; call reset() between episodes"
+            )
+        if self._step < 0:
+            self._choose_cameras(observation)
+        remembered = [columns.STATE, *map(columns.image, self._history_cameras)]
+        scored = [columns.image(self._scoring_camera)] if self._scoring_camera else []
+        keys = dict.fromkeys([*map(columns.image, self._cameras), *remembered, *scored])
+        latest = {key: self._own_copy(observation, key) for key in keys}
+
+        self._step += 1
+        self._execution_start += bool(is_video_demo)
+        self._latest = latest | (
+            {columns.TASK: observation[columns.TASK]} if columns.TASK in observation else {}
+        )
+        self._past[self._step] = {key: latest[key] for key in remembered}
+        if scored and scored_steps(self._step)[-1] == self._step:
+            self._scores.append(self._scorer.score(latest[scored[0]]))
+        if not is_video_demo:  # until the video ends, nobody knows which of its frames will be picked
+            held = np.fromiter(self._past, np.int64)
+            for step in held[~self.history.retains(held, self._now())].tolist():
+                del self._past[step]
+
+    def sample(self) -> Sample:
+        """The inputs for the step pushed last, under the keys of a training sample."""
+        if self._step < self._execution_start:
+            raise UsageError("push an observation first; the steps of a video demonstration are history only")
+        sample = {
+            key: self._latest[key].copy() for key in (*map(columns.image, self._cameras), columns.STATE)
+        }
+        if columns.TASK in self._latest:
+            sample[columns.TASK] = self._latest[columns.TASK]
+        sample |= history_indices(self.history, self._now())
+        steps = sample[columns.HISTORY_STEPS]
+        if forgotten := sorted(set(steps[steps >= 0].tolist()) - set(self._past)):
+            raise UsageError(f"{self.history!r} picked step {forgotten[0]} after its `retains` had let it go")
+
+        def column(key: str) -> NDArray[Any]:
+            return gathered(steps, self._latest[key], lambda step: self._past[step][key])
+
+        sample[columns.HISTORY_STATE] = column(columns.STATE)
+        for camera in self._history_cameras:
+            key = columns.image(camera)
+            if self._scoring_camera:
+                frames = {step: past[key] for step, past in self._past.items()}
+                sample[columns.HISTORY_PATCHES] = cut_patches(
+                    steps, sample[columns.HISTORY_POSITIONS], frames.__getitem__
+                )
+            else:
+                sample[columns.history_images(camera)] = column(key)
+        return sample
+
+    def _now(self) -> Moment:
+        scores = np.array(self._scores) if self._scores else None
+        return Moment(self._step, self.clock, self._execution_start, patch_scores=scores)
+
+    def _choose_cameras(self, observation: Mapping[str, Any]) -> None:
+        seen = [
+            key.removeprefix(columns.IMAGE_PREFIX)
+            for key in observation
+            if key.startswith(columns.IMAGE_PREFIX)
+        ]
+        self._cameras = chosen_cameras(self._wanted[0], seen, seen)
+        self._history_cameras = chosen_cameras(self._wanted[1], self._cameras, seen)
+        self._scoring_camera = None
+        if isinstance(self.history, TokenDrop):
+            self._scoring_camera = scoring_camera(self.history, self._history_cameras, seen)
+            self._history_cameras = [self._scoring_camera] if self._history_cameras else []
+
+    def _own_copy(self, observation: Mapping[str, Any], key: str) -> NDArray[Any]:
+        """Simulators reuse their arrays, so nothing of the caller's is kept."""
+        if key not in observation:
+            raise UsageError(f"the observation lacks {key!r}; it has {', '.join(observation)}")
+        value = np.array(observation[key], np.float32 if key == columns.STATE else None)
+        if key != columns.STATE:
+            if value.dtype != np.uint8 or value.ndim != 3 or value.shape[2] != 3:
+                raise UsageError(f"{key} must be (H, W, 3) uint8, not {value.shape} {value.dtype}")
+            if self._image_size:
+                frame, value = value, np.empty((*self._image_size, 3), np.uint8)
+                resize_with_pad(frame, value)
+        if key in self._latest and value.shape != self._latest[key].shape:
+            raise UsageError(f"{key} has shape {value.shape}, after {self._latest[key].shape} earlier")
+        return value
+
+    def __repr__(self) -> str:
+        return f"HistoryBuffer({self.history!r}, clock={self.clock}, holding {len(self)} steps)"

@@ -1,0 +1,107 @@
+"""Windows over the most recent steps."""
+
+import math
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core.clocks import Number, exact
+from robomme_data.core.errors import UsageError, require_count
+from robomme_data.samplers.base import PADDING, Moment, Sampler, Steps
+from robomme_data.samplers.token_drop import TokenDrop
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Recent(Sampler):
+    """The recent past up to and including now, padded on the left.
+
+    `Recent(seconds=60, fps=2)` samples at a rate (without `fps`, every step), `Recent(seconds=60, frames=32)`
+    spreads a budget over a duration, and `Recent(frames=8, stride=4)` counts steps and needs no clock.
+    """
+
+    seconds: Number | None = None
+    fps: Number | None = None
+    frames: int | None = None
+    stride: int | None = None
+
+    def __post_init__(self) -> None:
+        given = self._settings()
+        forms = ({"seconds"}, {"seconds", "fps"}, {"seconds", "frames"}, {"frames"}, {"frames", "stride"})
+        if set(given) not in forms:
+            raise UsageError(f"{self!r}: give seconds and fps, seconds and frames, or frames and stride")
+        for name, value in given.items():
+            (exact if name in ("seconds", "fps") else require_count)(name, value)
+        if self.fps is not None:
+            self.slots(Fraction(1))
+
+    def slots(self, clock: Fraction) -> int:
+        return _grid(self, clock)[0]
+
+    def span(self, clock: Fraction) -> int:
+        slots, spacing = _grid(self, clock)
+        return math.ceil((slots - 1) * spacing)
+
+    def steps(self, now: Moment) -> Steps:
+        return np.maximum(now.step - _lags(*_grid(self, now.clock)), PADDING)
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        return steps >= now.step - self.span(now.clock)
+
+    def _settings(self) -> dict[str, Number]:
+        return {
+            field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None
+        }
+
+    def __repr__(self) -> str:
+        return f"Recent({', '.join(f'{name}={value!r}' for name, value in self._settings().items())})"
+
+
+@lru_cache(maxsize=256)
+def _grid(window: Recent, clock: Fraction) -> tuple[int, Fraction]:
+    """The number of slots, and the steps between two of them."""
+    if window.seconds is None:
+        return int(window.frames or 1), Fraction(int(window.stride or 1))
+    seconds = exact("seconds", window.seconds)
+    if window.frames is not None:
+        return int(window.frames), clock * seconds / int(window.frames)
+    fps = clock if window.fps is None else exact("fps", window.fps)
+    if seconds * fps < 1:
+        raise UsageError(
+            f"{window!r} holds no frame at {fps} frames a second; use at least {1 / fps} seconds"
+        )
+    return math.floor(seconds * fps), clock / fps
+
+
+@lru_cache(maxsize=256)
+def _lags(slots: int, spacing: Fraction) -> Steps:
+    # Rounding a lag up takes the latest step at or before the wanted time, so nothing looks ahead.
+    return np.array(
+        [-(-slot * spacing.numerator // spacing.denominator) for slot in reversed(range(slots))], np.int64
+    )
+
+
+@dataclass(frozen=True)
+class Anchored(Sampler):
+    """Step 0, then the slots of `inner` unchanged. Step 0 may thus appear twice."""
+
+    inner: Sampler
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inner, Sampler) or isinstance(self.inner, TokenDrop):
+            raise UsageError(f"Anchored wraps a sampler of whole frames, not {self.inner!r}")
+
+    @property
+    def oracle(self) -> bool:
+        return self.inner.oracle
+
+    def slots(self, clock: Fraction) -> int:
+        return 1 + self.inner.slots(clock)
+
+    def steps(self, now: Moment) -> Steps:
+        return np.concatenate([[0], self.inner.steps(now)])
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        return np.asarray((steps == 0) | self.inner.retains(steps, now))

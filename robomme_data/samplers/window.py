@@ -1,0 +1,70 @@
+"""The parts of a sample that follow from its steps, built alike for training and for rollout."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core import columns
+from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.features import camera_rank
+from robomme_data.core.trajectory import Pixels
+from robomme_data.samplers.base import Moment, Sampler, Steps, checked_steps
+from robomme_data.samplers.token_drop import TokenDrop, patches_of
+
+Sample = dict[str, Any]
+
+
+def require_sampler(history: object) -> None:
+    if not isinstance(history, Sampler):
+        raise UsageError(f"history must be a sampler such as Recent(seconds=60, fps=2), not {history!r}")
+
+
+def chosen_cameras(
+    wanted: str | Iterable[str] | None, default: Sequence[str], valid: Sequence[str]
+) -> list[str]:
+    chosen = list(
+        dict.fromkeys(default if wanted is None else [wanted] if isinstance(wanted, str) else wanted)
+    )
+    for camera in chosen:
+        if camera not in valid:
+            raise unknown_choice("camera", camera, valid)
+    return chosen
+
+
+def scoring_camera(history: TokenDrop, history_cameras: Sequence[str], valid: Sequence[str]) -> str:
+    """By rank and not by position, so that the order of a dict at rollout cannot change it."""
+    if not valid:
+        raise UsageError(f"{history!r} needs a camera, and the observation has none")
+    return chosen_cameras(history.camera, [min(history_cameras or valid, key=camera_rank)], valid)[0]
+
+
+def history_indices(history: Sampler, now: Moment) -> Sample:
+    if isinstance(history, TokenDrop):
+        steps, positions = history.steps_and_positions(now)
+        return {
+            columns.HISTORY_STEPS: steps,
+            columns.HISTORY_POSITIONS: positions,
+            columns.HISTORY_MASK: steps >= 0,
+        }
+    steps = checked_steps(history, now)
+    return {columns.HISTORY_STEPS: steps, columns.HISTORY_MASK: steps >= 0}
+
+
+def gathered(steps: Steps, like: NDArray[Any], value_at: Callable[[int], NDArray[Any]]) -> NDArray[Any]:
+    """A slot per step. Padding is zeros, never a repeat of frame 0, which may be the cue."""
+    values = np.zeros((len(steps), *like.shape), like.dtype)
+    for slot, step in enumerate(steps.tolist()):
+        if step >= 0:
+            values[slot] = value_at(step)
+    return values
+
+
+def cut_patches(steps: Steps, positions: Steps, frame_at: Callable[[int], Pixels]) -> Pixels:
+    """The first token is never padding, since frame 0 always scores."""
+    grids = {step: patches_of(frame_at(step)) for step in np.unique(steps[steps >= 0]).tolist()}
+    patches = np.zeros((len(steps), *grids[int(steps[0])].shape[1:]), np.uint8)
+    for step, grid in grids.items():
+        patches[steps == step] = grid[positions[steps == step]]
+    return patches
