@@ -1,0 +1,1 @@
+"""The answer stream: its tables, and what can be learned from them."""

@@ -1,0 +1,43 @@
+"""Applying a task spec to one episode's annotations."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from robomme_data.core.annotations import Segment
+from robomme_data.specs.spec import Answer, Phases
+
+CUE = "cue"
+RECALL = "recall"
+
+
+def with_phases(segments: Sequence[Segment], phases: Phases) -> list[Segment]:
+    """The cue is found by its text, since it need not come first. Without one, no segment gets a phase."""
+    labelled, phase = [], phases.before_cue
+    for segment in segments:
+        is_cue = re.search(phases.cue, segment.text, re.IGNORECASE)
+        if is_cue and phase in (phases.before_cue, CUE):
+            phase = CUE
+        elif phase in (CUE, phases.after_cue):
+            phase = RECALL if re.search(phases.recall, segment.text, re.IGNORECASE) else phases.after_cue
+        labelled.append(replace(segment, phase=phase))
+    return list(segments) if phase == phases.before_cue else labelled
+
+
+def landmarks(segments: Sequence[Segment]) -> dict[str, int | None]:
+    cue = [segment for segment in segments if segment.phase == CUE]
+    return {
+        "cue_start": cue[0].start if cue else None,
+        "cue_stop": cue[-1].stop if cue else None,
+        "recall_start": next((segment.start for segment in segments if segment.phase == RECALL), None),
+    }
+
+
+def slot_order(scene: Mapping[str, Any], answer: Answer) -> list[int] | None:
+    """The slot of each item, in the order shown: the answer as the arm needs it."""
+    order, slots = scene.get(answer.order), scene.get(answer.slots or "")
+    if not (isinstance(order, list) and isinstance(slots, dict)):
+        return None
+    found: list[Any] = [slots.get(item) if isinstance(item, str) else None for item in order]
+    return found if all(type(slot) is int and 0 <= slot < 1 << 31 for slot in found) else None

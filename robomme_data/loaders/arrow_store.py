@@ -1,0 +1,109 @@
+"""Reads single frames out of the Arrow shards.
+
+A shard is mapped once, to note where each frame lies. Frames are then read by position, so that no
+file stays open and no mapped page counts against the process, however many episodes there are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from robomme_data.core import columns, paths
+from robomme_data.core.bounded_cache import BoundedCache
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.resize import fitted_size, resize_with_pad
+from robomme_data.core.trajectory import Pixels, Tables
+from robomme_data.loaders.locate import Folder
+from robomme_data.loaders.store import Store
+from robomme_data.media import images
+
+_CACHE_BYTES = 128 << 20
+_ADVICE = "Run `robomme-data verify`, and convert again."
+
+
+@dataclass(frozen=True)
+class _ShardIndex:
+    tables: Tables
+    extents: dict[str, NDArray[np.int64]]  # by camera: each frame's position in the file, and its size
+
+    def size(self) -> int:
+        return self.tables.nbytes + sum(extents.nbytes for extents in self.extents.values())
+
+
+class ArrowStore(Store):
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        self._indices = BoundedCache(_CACHE_BYTES, _ShardIndex.size)
+        self._shapes = {camera.name: camera.shape for camera in self.info.features.cameras}
+
+    def tables(self, episode: int) -> Tables:
+        return self._index(episode).tables
+
+    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
+        frames = []
+        with self.file(paths.shard(episode)).open("rb", buffering=0) as shard:
+            for position, size in self._index(episode).extents[camera][steps].tolist():
+                shard.seek(position)
+                frames.append(shard.read(size))
+        return frames
+
+    def decode(
+        self, episode: int, camera: str, steps: Sequence[int], outs: Sequence[Pixels], *, scaled: bool
+    ) -> None:
+        shape = self._shapes[camera]
+        for step, frame, out in zip(steps, self.encoded(episode, camera, steps), outs, strict=True):
+            try:
+                if out.shape == shape:
+                    images.decode(frame, out)
+                else:
+                    fitted = fitted_size(shape, out.shape)
+                    pixels = images.decode_at_least(frame, *fitted) if scaled else images.decode(frame)
+                    resize_with_pad(pixels, out, fitted)
+            except images.FrameError as error:
+                path = self.folder.path / paths.shard(episode)
+                raise DataError(
+                    Problem(path, f"frame {step}: {error}", columns.image(camera), _ADVICE)
+                ) from error
+
+    def _index(self, episode: int) -> _ShardIndex:
+        return self._indices.get(episode, lambda: self._read_index(episode))
+
+    def _read_index(self, episode: int) -> _ShardIndex:
+        path, described = self.file(paths.shard(episode)), self.info.episodes[episode]
+        try:
+            with pa.memory_map(str(path)) as file:
+                whole = file.read_buffer()
+            table = pa.ipc.open_stream(whole).read_all()
+            if len(table) != described.length:
+                raise ValueError(f"{len(table)} rows, not {described.length}")
+            tables = Tables(
+                _vectors(table[columns.STATE]), _vectors(table[columns.ACTION]), described.execution_start
+            )
+            extents = {
+                camera: _extents(table[columns.image(camera)], whole.address) for camera in self._shapes
+            }
+        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+            raise DataError(Problem(path, f"damaged shard ({error})", advice=_ADVICE)) from error
+        return _ShardIndex(tables, extents)
+
+
+# These read buffers directly, because `to_numpy` imports pandas, which takes longer than all the rest.
+
+
+def _vectors(column: pa.ChunkedArray) -> NDArray[np.float32]:
+    width = column.type.list_size
+    chunks = [np.frombuffer(chunk.buffers()[-1], np.float32, len(chunk) * width) for chunk in column.chunks]
+    return np.concatenate(chunks).reshape(-1, width)
+
+
+def _extents(column: pa.ChunkedArray, file_address: int) -> NDArray[np.int64]:
+    positions, sizes = [], []
+    for chunk in column.chunks:
+        _, _, offset_buffer, data, *_ = chunk.buffers()
+        offsets = np.frombuffer(offset_buffer, np.int32, len(chunk) + 1).astype(np.int64)
+        positions.append(offsets[:-1] + (data.address - file_address))
+        sizes.append(offsets[1:] - offsets[:-1])
+    return np.stack([np.concatenate(positions), np.concatenate(sizes)], axis=1)

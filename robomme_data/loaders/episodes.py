@@ -1,0 +1,96 @@
+"""The episodes of one or several data sets, numbered through."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import accumulate
+
+from robomme_data.core.clocks import Clock, resolve_clock
+from robomme_data.core.errors import UsageError
+from robomme_data.core.manifest import ARROW, LEROBOT, EpisodeInfo
+from robomme_data.loaders.labels import EpisodeLabels, Labels
+from robomme_data.loaders.locate import Folder
+from robomme_data.loaders.store import Store
+
+Source = str | os.PathLike[str]
+POLICY_KINDS = (ARROW, LEROBOT)
+
+
+@dataclass(frozen=True)
+class EpisodeRef:
+    store: Store
+    index: int  # within its own data set
+    labels_of_dataset: Labels | None
+
+    @property
+    def info(self) -> EpisodeInfo:
+        return self.store.info.episodes[self.index]
+
+    @property
+    def labels(self) -> EpisodeLabels | None:
+        return self.labels_of_dataset.episode_labels(self.index) if self.labels_of_dataset else None
+
+
+class Episodes:
+    def __init__(self, folders: Sequence[Folder], labels: Sequence[Labels] | None) -> None:
+        if not folders:
+            raise UsageError("name at least one data set")
+        if labels is not None:
+            if len(labels) != len(folders) or not all(isinstance(each, Labels) for each in labels):
+                raise UsageError("labels takes what load_analysis(...) returns, one for each data set")
+            for folder, each in zip(folders, labels, strict=True):
+                each.folder.require_same_recordings(folder)
+        self.stores = [_open_store(folder) for folder in folders]
+        self.labels = labels
+        self._firsts = list(accumulate((len(folder.info.episodes) for folder in folders), initial=0))
+        self._agreed("state", [folder.info.features.state_names for folder in folders])
+        self._agreed("action", [folder.info.features.action_names for folder in folders])
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def __getitem__(self, episode: int) -> EpisodeRef:
+        dataset = bisect_right(self._firsts, episode) - 1
+        return EpisodeRef(
+            self.stores[dataset],
+            episode - self._firsts[dataset],
+            self.labels[dataset] if self.labels else None,
+        )
+
+    @property
+    def cameras(self) -> list[str]:
+        """Those that every data set has."""
+        names = [store.info.features.camera_names for store in self.stores]
+        return [name for name in names[0] if all(name in others for others in names)]
+
+    def frame_shape(self, camera: str) -> tuple[int, int, int]:
+        shapes = [
+            each.shape for store in self.stores for each in store.info.features.cameras if each.name == camera
+        ]
+        self._agreed(f"size of {camera} (pass image_size)", shapes)
+        return shapes[0]
+
+    def clock(self, clock: Clock) -> Fraction:
+        rates = [resolve_clock(clock, store.info.rates) for store in self.stores]
+        self._agreed(f"clock {clock!r} (pass a number)", rates)
+        return rates[0]
+
+    def _agreed(self, what: str, values: Sequence[object]) -> None:
+        if len(set(values)) > 1:
+            found = "; ".join(
+                f"{store.info.name}: {value}" for store, value in zip(self.stores, values, strict=True)
+            )
+            raise UsageError(f"the data sets disagree on the {what}. {found}")
+
+
+def _open_store(folder: Folder) -> Store:
+    # Imported on use: the Arrow folder needs no video library.
+    if folder.manifest.kind == ARROW:
+        from robomme_data.loaders.arrow_store import ArrowStore
+
+        return ArrowStore(folder)
+    from robomme_data.loaders.lerobot_store import LeRobotStore
+
+    return LeRobotStore(folder)

@@ -1,0 +1,23 @@
+"""What a loader asks of `labels=`. It is a protocol, so that loaders never import the analysis package."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from numpy.typing import NDArray
+
+from robomme_data.loaders.locate import Folder
+
+
+@dataclass(frozen=True)
+class EpisodeLabels:
+    targets: Mapping[str, NDArray[Any]]  # by `label.*` key, a value per step
+    subtask_starts: tuple[int, ...]  # empty where the episode has no segments
+    seed: int | None
+
+
+@runtime_checkable
+class Labels(Protocol):
+    folder: Folder
+
+    def episode_labels(self, episode: int) -> EpisodeLabels: ...

@@ -1,0 +1,161 @@
+"""From a folder or a name to a finished folder of ours."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
+from robomme_data.core.manifest import (
+    FOLDER_SUFFIXES,
+    MANIFEST_FILE,
+    DatasetInfo,
+    Manifest,
+    read_manifest,
+    require_finished,
+)
+from robomme_data.loaders.registry import remembered
+
+HOME_VARIABLE = "ROBOMME_DATA_HOME"
+DEMO_OUTPUT = Path("demo", "out")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    manifest: Manifest
+
+    @property
+    def info(self) -> DatasetInfo:
+        return self.manifest.dataset
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.path / MANIFEST_FILE
+
+    def file(self, name: str) -> Path:
+        """The path of one of the manifest's files, once it is seen to be there at its full size."""
+        path, expected = self.path / name, self.manifest.files[name].size
+        found = path.stat().st_size if path.is_file() else None
+        if found != expected:
+            cause = "missing" if found is None else f"holds {found:,} bytes, not {expected:,}"
+            raise DataError(Problem(path, cause, advice="Copy or convert the data set again."))
+        return path
+
+    def require_same_recordings(self, other: "Folder") -> None:
+        if self.info.recordings != other.info.recordings:
+            cause = f"holds other episodes, or another order of them, than {other.path}"
+            raise DataError(Problem(self.path, cause, advice="Use folders of one conversion."))
+
+
+def locate(source: str | os.PathLike[str], *kinds: str) -> Folder:
+    """The folder of the first of `kinds` that `source` has. Naming one folder also reaches its siblings."""
+    given = Path(source).expanduser()
+    is_name = isinstance(source, str) and source == given.name
+    folder = _at(given, kinds) or (_by_name(given.name, kinds) if is_name else None) or _inside(given, kinds)
+    if folder is None:
+        raise _not_found(given, kinds, is_name=is_name)
+    require_finished(folder.path, folder.manifest)
+    if folder.info.synthetic:
+        warnings.warn(f"{folder.path} is synthetic demo data, not a real collection.", stacklevel=3)
+    return folder
+
+
+def sibling_of(folder: Folder, *kinds: str) -> Folder | None:
+    """The folder of the first of `kinds` beside this one, once it is seen to hold the same episodes."""
+    sibling = _at(folder.path, kinds)
+    if sibling:
+        require_finished(sibling.path, sibling.manifest)
+        sibling.require_same_recordings(folder)
+    return sibling
+
+
+def name_leads_to(name: str, kind: str, folder: Path) -> bool:
+    """Whether a loader that is given `name` here and now opens `folder`."""
+    try:
+        found = _at(Path(name), [kind]) or _by_name(name, [kind])
+    except DataError:
+        return False
+    return found is not None and found.path.resolve() == folder.resolve()
+
+
+def unchanged_folder(path: Path, fingerprint: str) -> Folder:
+    """Open a folder again, as a worker process does, provided that it holds what it held."""
+    manifest = read_manifest(path)
+    if manifest is None or not manifest.finished or manifest.fingerprint != fingerprint:
+        raise DataError(Problem(path, "changed since it was loaded", advice="Load it again."))
+    return Folder(path, manifest)
+
+
+def folders_in(path: Path) -> list[Folder]:
+    """`path` itself where it is ours, else those of ours directly inside it."""
+    manifests = (
+        [path / MANIFEST_FILE] if (path / MANIFEST_FILE).is_file() else path.glob(f"*/{MANIFEST_FILE}")
+    )
+    return [folder for manifest in sorted(manifests) if (folder := _open(manifest.parent))]
+
+
+def _open(path: Path) -> Folder | None:
+    manifest = read_manifest(path)
+    return Folder(Path(os.path.abspath(path)), manifest) if manifest else None  # noqa: PTH100
+
+
+def _at(path: Path, kinds: Sequence[str]) -> Folder | None:
+    named = _open(path)
+    if named and named.manifest.kind in kinds:
+        return named
+    base = Path(os.path.abspath(path))  # noqa: PTH100
+    stem = base.name.removesuffix(FOLDER_SUFFIXES.get(named.manifest.kind, "")) if named else base.name
+    for kind in kinds:
+        sibling = _open(base.parent / (stem + FOLDER_SUFFIXES[kind]))
+        if sibling and sibling.manifest.kind == kind:
+            return sibling
+    return None
+
+
+def _inside(path: Path, kinds: Sequence[str]) -> Folder | None:
+    """The one data set of an output folder."""
+    folders = [folder for folder in folders_in(path) if folder.manifest.kind in kinds]
+    if len(names := sorted({folder.info.name for folder in folders})) > 1:
+        raise DataError(Problem(path, f"holds several data sets: {', '.join(names)}", advice="Name one."))
+    return min(folders, key=lambda folder: kinds.index(folder.manifest.kind), default=None)
+
+
+def _search_places() -> list[Path]:
+    home = os.environ.get(HOME_VARIABLE)
+    return [Path.cwd(), Path.cwd() / "out", *([Path(home).expanduser()] if home else [])]
+
+
+def _by_name(name: str, kinds: Sequence[str]) -> Folder | None:
+    places = [*_search_places(), Path.cwd() / DEMO_OUTPUT]
+    nearby = [folder for place in places if (folder := _at(place / name, kinds))]
+    for synthetic in (False, True):  # a demo never displaces a real conversion
+        if matches := [folder for folder in nearby if folder.info.synthetic == synthetic]:
+            return matches[0]
+        matches = [folder for folder in _remembered(name, kinds) if folder.info.synthetic == synthetic]
+        if len(matches) > 1:
+            cause = "several conversions have this name: " + ", ".join(str(folder.path) for folder in matches)
+            raise DataError(Problem(Path(name), cause, advice="Pass the folder that you mean."))
+        if matches:
+            return matches[0]
+    return None
+
+
+def _remembered(name: str, kinds: Sequence[str]) -> Iterator[Folder]:
+    for dataset in remembered():
+        if name in (dataset.name + suffix for suffix in FOLDER_SUFFIXES.values()):
+            folder = _at(dataset.parent / name, kinds)
+            if folder and folder.manifest.finished:
+                yield folder
+
+
+def _not_found(given: Path, kinds: Sequence[str], *, is_name: bool) -> DatasetNotFoundError:
+    cause = f"no converted data set with a folder of kind {' or '.join(kinds)}"
+    if is_name:
+        unset = "" if os.environ.get(HOME_VARIABLE) else f", ${HOME_VARIABLE} (not set)"
+        cause += (
+            f"; looked in {', '.join(map(str, _search_places()))}{unset} and among your earlier conversions"
+        )
+    advice = "Run `robomme-data convert SOURCE out/` first, or `robomme-data demo` to try it out."
+    return DatasetNotFoundError(Problem(given, cause, advice=advice))

@@ -1,0 +1,139 @@
+"""`load_windows`: checking a caller's arguments against the data."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from robomme_data.core.clocks import Clock, Number, exact
+from robomme_data.core.errors import UsageError, require_count
+from robomme_data.core.manifest import ARROW
+from robomme_data.core.resize import ImageSize, height_and_width
+from robomme_data.core.wording import byte_size
+from robomme_data.loaders.episodes import POLICY_KINDS, Episodes, Source
+from robomme_data.loaders.labels import Labels
+from robomme_data.loaders.locate import locate
+from robomme_data.loaders.sample_builder import SampleBuilder
+from robomme_data.loaders.selection import chosen_episodes
+from robomme_data.loaders.windows import Windows
+from robomme_data.samplers.base import Sampler, Steps
+from robomme_data.samplers.token_drop import GRID, TokenDrop
+from robomme_data.samplers.window import chosen_cameras, require_sampler, scoring_camera
+
+_MAX_SHARE_OF_MEMORY = 0.25  # a loader holds several samples at once, so a larger one cannot be trained on
+_ASSUMED_MEMORY = 16 << 30
+
+
+def load_windows(
+    source: Source | Sequence[Source],
+    history: Sampler | None = None,
+    *,
+    clock: Clock = "declared",
+    cameras: Iterable[str] | None = None,
+    history_cameras: Iterable[str] | None = None,
+    action_horizon: int = 1,
+    action_fps: Number | None = None,
+    stride: int = 1,
+    episodes: Iterable[int] | None = None,
+    labels: Labels | Sequence[Labels] | None = None,
+    image_size: ImageSize | None = None,
+    scaled_decode: bool = False,
+    decode: bool = True,
+    index_only: bool = False,
+    threads: int | None = None,
+) -> Windows:
+    """Training samples with a history window, from a data set's folder or name, or from a list of them.
+
+    Args:
+        history: Picks the past steps of each sample. None gives single frames.
+        clock: Recorded steps a second: "declared", "sim", "video" or a number.
+        cameras: Those of the current frame. The default is all.
+        history_cameras: Those of the history. The default is `cameras`.
+        action_horizon: Actions in each sample's chunk.
+        action_fps: Thins the chunk to this rate, each action targeting the next kept state.
+        stride: Makes a sample of every `stride`-th step.
+        episodes: The `episode_index` values to use. Several data sets are numbered through.
+        labels: `load_analysis(...)`, to add `label.*` targets and allow oracle samplers.
+        image_size: A side or (height, width) to resize to, with padding.
+        scaled_decode: Lets the JPEG decoder do part of the resizing. Faster, and inexact.
+        decode: False gives each frame's encoded bytes.
+        index_only: Leaves out all pixels, for policies that look up cached embeddings.
+        threads: For decoding. The default is the cores, or one inside a DataLoader's worker.
+    """
+    for name, count in {
+        "action_horizon": action_horizon,
+        "stride": stride,
+        "threads": 1 if threads is None else threads,
+    }.items():
+        require_count(name, count)
+    if history is not None:
+        require_sampler(history)
+        if history.oracle and labels is None:
+            raise UsageError(
+                f"{history!r} is an oracle: pass labels=load_analysis(...), and report it as one"
+            )
+    if image_size is None and scaled_decode:
+        raise UsageError("scaled_decode only speeds up resizing, so pass image_size too")
+    if image_size is not None and not decode:
+        raise UsageError("image_size needs decoded frames, so leave out decode=False")
+
+    folders = []
+    for each in [source] if isinstance(source, str | os.PathLike) else source:
+        folders.append(locate(each, *POLICY_KINDS))
+    opened = Episodes(folders, labels if labels is None or isinstance(labels, list | tuple) else [labels])  # type: ignore[list-item]
+    rate = opened.clock(clock)
+
+    current = chosen_cameras(cameras, opened.cameras, opened.cameras)
+    past = chosen_cameras(history_cameras, current, opened.cameras)
+    scoring = scoring_camera(history, past, opened.cameras) if isinstance(history, TokenDrop) else None
+    past = [] if history is None or index_only else [scoring] if scoring and past else past
+    current = [] if index_only else current
+    shapes = {
+        camera: opened.frame_shape(camera) if image_size is None else (*height_and_width(image_size), 3)
+        for camera in [*current, *past, *([scoring] if scoring else [])]
+    }
+    if not decode and (current or past) and any(folder.manifest.kind != ARROW for folder in folders):
+        raise UsageError(
+            "decode=False needs the Arrow folder: the frames of a video have no bytes of their own"
+        )
+    if history is not None:
+        state_bytes = 4 * len(folders[0].info.features.state_names)
+        _refuse_oversized(history, rate, {camera: shapes[camera] for camera in past if decode}, state_bytes)
+
+    offsets = _action_offsets(action_horizon, rate, action_fps)
+    builder = SampleBuilder(
+        opened, history, rate, current, past, scoring, shapes, offsets, decode, scaled_decode, threads
+    )
+    return Windows(builder, chosen_episodes(episodes, len(opened)), stride)
+
+
+def _action_offsets(horizon: int, clock: Fraction, action_fps: Number | None) -> Steps:
+    """`action[t]` leads to `state[t + 1]`, so the action for a kept state lies one step before it."""
+    fps = clock if action_fps is None else exact("action_fps", action_fps)
+    if fps > clock:
+        raise UsageError(
+            f"action_fps={action_fps} is above the clock; any rate above 0 and up to {clock} is valid"
+        )
+    return np.array([math.floor(kept * clock / fps) - 1 for kept in range(1, horizon + 1)], np.int64)
+
+
+def _refuse_oversized(
+    history: Sampler, clock: Fraction, shapes: Mapping[str, tuple[int, ...]], state_bytes: int
+) -> None:
+    pixels = sum(math.prod(shape) for shape in shapes.values()) // (
+        GRID * GRID if isinstance(history, TokenDrop) else 1
+    )
+    slots = history.slots(clock)
+    size = slots * (pixels + state_bytes)
+    memory = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if hasattr(os, "sysconf")
+        else _ASSUMED_MEMORY
+    )
+    if size > _MAX_SHARE_OF_MEMORY * memory:
+        raise UsageError(
+            f"one window of {history!r} has {slots:,} slots and takes {byte_size(size)}, too large for "
+            f"{byte_size(memory)} of memory; lower its fps, or pass history_cameras or image_size"
+        )

@@ -1,0 +1,1 @@
+"""Writers of the policy folders. They are never handed an annotation."""
