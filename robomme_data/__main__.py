@@ -1,0 +1,3 @@
+from robomme_data.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Looking at a source or an output without changing it: `inspect` and `verify`."""

@@ -1,0 +1,22 @@
+"""The `robomme-data` command. Commands import their heavy modules when they run, to keep `--help` quick."""
+
+import typer
+
+from robomme_data.cli import convert, demo, inspect, verify
+from robomme_data.cli.output import reporting_failures
+
+app = typer.Typer(
+    help="Convert robot memory benchmarks to Arrow and LeRobot, with the answer kept apart.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(reporting_failures(demo.demo))
+app.command()(reporting_failures(convert.convert))
+app.command()(reporting_failures(inspect.inspect))
+app.command()(reporting_failures(verify.verify))
+
+
+def main() -> None:
+    app(prog_name="robomme-data")

@@ -1,0 +1,107 @@
+"""`robomme-data convert`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from robomme_data.cli.output import JsonFlag, say, say_json, say_table
+from robomme_data.cli.progress import progress_bar
+from robomme_data.core.wording import byte_size, counted
+
+if TYPE_CHECKING:
+    from robomme_data.conversion.result import Conversion
+
+SOURCE_HELP = "A collection, its data/ folder, a tree of collections or one episode file."
+TaskSpecOption = Annotated[Path | None, Option(metavar="FILE", help="A task spec of your own, in TOML.")]
+ColorOrderOption = Annotated[
+    str | None, Option(metavar="rgb|bgr", help="What a standard decoder gives for unmarked frames.")
+]
+WorkersOption = Annotated[int | None, Option(metavar="N", help="Processes. [default: one a core]")]
+
+_FOLDER_NOTES = {
+    "arrow": "for datasets and load_windows",
+    "lerobot": "for LeRobot",
+    "analysis": "the answers: keep them from the policy",
+}
+
+
+def convert(
+    source: Annotated[Path, Argument(help=SOURCE_HELP)],
+    out: Annotated[Path, Argument(help="Gets NAME/, NAME_lerobot/ and NAME_analysis/.")],
+    *,
+    to: Annotated[str, Option(metavar="LIST", help="Policy folders: arrow, lerobot.")] = "arrow,lerobot",
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="[default: the task's]")] = None,
+    merge: Annotated[str | None, Option(metavar="NAME", help="Join all collections in one data set.")] = None,
+    task_spec: TaskSpecOption = None,
+    episodes: Annotated[str | None, Option(metavar="LIST", help="Source numbers, as in 0-9,12.")] = None,
+    cameras: Annotated[str | None, Option(metavar="LIST", help="As in cam_head,cam_left_wrist.")] = None,
+    color_order: ColorOrderOption = None,
+    image_codec: Annotated[str, Option(metavar="png|jpeg", help="For raw frames in the shards.")] = "png",
+    blind: Annotated[bool, Option("--blind", help="Renumber the episodes by a secret key.")] = False,
+    blind_key: Annotated[str | None, Option(metavar="KEY", help="That key. [default: random]")] = None,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out bad episodes and labels.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a conversion with other options.")
+    ] = False,
+    workers: WorkersOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Convert HDF5 episodes. Run it again to resume or to update."""
+    from robomme_data.conversion import run
+
+    with progress_bar("Converting", "images") as progress:
+        result = run.convert(
+            source,
+            out,
+            to=to,
+            name=name,
+            merge=merge,
+            task_spec=task_spec,
+            episodes=episodes,
+            cameras=cameras,
+            color_order=color_order,  # type: ignore[arg-type]
+            image_codec=image_codec,  # type: ignore[arg-type]
+            blind=blind,
+            blind_key=blind_key,
+            skip_bad=skip_bad,
+            overwrite=overwrite,
+            workers=workers,
+            progress=progress,
+        )
+    if as_json:
+        say_json(result)
+    else:
+        say_summary(result)
+        say_next_step(result)
+
+
+def say_summary(result: "Conversion") -> None:
+    for dataset in result.datasets:
+        reused = dataset.episodes - dataset.encoded_episodes
+        episodes = counted(dataset.episodes, "episode") + (f" ({reused:,} reused)" if reused else "")
+        sizes = f"{episodes}, {counted(dataset.rows, 'row')}, {counted(len(dataset.cameras), 'camera')}"
+        say(f"{dataset.name}: {sizes}; colour order: {', '.join(dataset.color_rules)}")
+        say_table(
+            [
+                (shown_path(folder), byte_size(dataset.sizes[kind]), _FOLDER_NOTES.get(kind, ""))
+                for kind, folder in dataset.folders.items()
+            ]
+        )
+    skipped = f", skipping {counted(len(result.skipped), 'fault')}" if result.skipped else ""
+    say(f"Encoded {counted(result.images, 'image')} in {result.seconds:.1f} s{skipped}.")
+
+
+def say_next_step(result: "Conversion") -> None:
+    from robomme_data.loaders.locate import name_leads_to
+    from robomme_data.writers.cards import python_string
+
+    dataset = result.datasets[0]
+    kind, folder = next(iter(dataset.folders.items()))
+    loader = "load_dataset" if kind == "arrow" else "load_windows"
+    source = dataset.name if name_leads_to(dataset.name, kind, folder) else shown_path(folder)
+    say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")
+
+
+def shown_path(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,0 +1,1 @@
+"""Conversion: plan, map over episodes, finalize."""

@@ -1,0 +1,152 @@
+"""The last step: tables, cards and manifests around the encoded episodes. No pixel is touched."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from robomme_data.analysis.tables import AnalysisTables, LabelledEpisode
+from robomme_data.conversion.colors import assumption_notice
+from robomme_data.conversion.dataset_run import DatasetRun
+from robomme_data.conversion.plan import Plan, PlannedEpisode
+from robomme_data.conversion.workspace import Receipt, Workspace
+from robomme_data.core import paths
+from robomme_data.core.annotations import StepLabels
+from robomme_data.core.digests import Checksum, digest_of
+from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, LEROBOT, DatasetInfo, EpisodeInfo, Manifest
+from robomme_data.core.trajectory import Tables
+from robomme_data.writers.cards import policy_card
+from robomme_data.writers.encoded import EncodedEpisode, FolderFiles
+from robomme_data.writers.lerobot import lerobot_files
+
+
+def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest]:
+    """Put the folders in place and return their manifests. Findings join the plan's notices."""
+    plan, workspace = run.plan, run.workspace
+    pairs = list(zip(plan.episodes, receipts, strict=True))
+    info = _dataset_info(plan, receipts)
+    encoded = [_encoded(workspace, receipt) for receipt in receipts]
+    analysis = AnalysisTables(info, [_labelled(workspace, *pair) for pair in pairs])
+    contents: dict[str, Callable[[], FolderFiles]] = {
+        ARROW: lambda: (
+            (paths.shard(index), receipt.shard.file)
+            for index, receipt in enumerate(receipts)
+            if receipt.shard
+        ),
+        LEROBOT: lambda: lerobot_files(info, encoded, plan.video),
+        ANALYSIS: lambda: analysis.files(_provenance(plan, receipts)),
+    }
+
+    def staged(content: bytes | Checksum) -> Checksum:
+        if isinstance(content, Checksum):
+            return content
+        file = Checksum.of_bytes(content)
+        return file if run.folders.find(file) else workspace.stage_bytes(content)
+
+    manifests = {}
+    for kind in run.options.kinds:
+        files = {name: staged(content) for name, content in contents[kind]()}
+        files[CARD_FILE] = staged(
+            analysis.card(files) if kind == ANALYSIS else policy_card(kind, info, files)
+        )
+        manifests[kind] = Manifest(kind=kind, options=run.options.shaping(kind), dataset=info, files=files)
+
+    plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]
+    run.folders.install(manifests)
+    workspace.keep_only({episode.key: receipt for episode, receipt in pairs})
+    return manifests
+
+
+def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
+    return DatasetInfo(
+        name=plan.name,
+        synthetic=any(episode.survey.provenance.synthetic for episode in plan.episodes),
+        features=plan.features,
+        clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
+        recordings=digest_of([(receipt.state.sha256, receipt.action.sha256) for receipt in receipts])[:16],
+        episodes=tuple(map(_episode_info, plan.episodes, receipts)),
+    )
+
+
+def _episode_info(episode: PlannedEpisode, receipt: Receipt) -> EpisodeInfo:
+    kinds, verdict = receipt.frame_kinds, episode.color
+    return EpisodeInfo(
+        length=episode.survey.length,
+        task=episode.task,
+        execution_start=receipt.execution_start,
+        color_rule=verdict.rule if "unmarked" in kinds else "marker" if "marked" in kinds else "raw",
+        color_order=verdict.order if "unmarked" in kinds else "rgb",
+    )
+
+
+def _encoded(workspace: Workspace, receipt: Receipt) -> EncodedEpisode:
+    def tables() -> Tables:
+        state, action = map(workspace.load_array, (receipt.state, receipt.action))
+        return Tables(state, action, receipt.execution_start)
+
+    def histograms() -> Any:
+        assert receipt.videos
+        return workspace.load_array(receipt.videos.histograms)
+
+    return EncodedEpisode(tables, histograms, receipt.videos.files if receipt.videos else {})
+
+
+def _labelled(workspace: Workspace, episode: PlannedEpisode, receipt: Receipt) -> LabelledEpisode:
+    survey, labels = episode.survey, receipt.labels
+    return LabelledEpisode(
+        survey.location.number,
+        str(survey.location.file).encode(errors="replace").decode(),
+        survey.provenance.captures,
+        episode.identity.task.encode(errors="replace").decode(),
+        episode.identity.spec,
+        replace(survey.annotations, segments=labels.segments) if labels else survey.annotations,
+        partial(_step_labels, workspace, labels.file if labels else None),
+        labels.names if labels else (),
+    )
+
+
+def _step_labels(workspace: Workspace, file: Checksum | None) -> StepLabels:
+    labels: StepLabels = json.loads(workspace.staged(file).read_bytes()) if file else {}
+    return labels
+
+
+def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
+    return {
+        "collections": [
+            {
+                "root": identity.root,
+                "task": identity.task,
+                "config": identity.config,
+                "embodiment": identity.embodiment,
+            }
+            for identity in dict.fromkeys(episode.identity for episode in plan.episodes)
+        ],
+        "layouts": sorted({episode.survey.provenance.layout for episode in plan.episodes}),
+        "fields": plan.field_destinations(),
+        "color": [
+            {"frames": dict(sorted(receipt.frame_kinds.items()))}
+            | ({"evidence": episode.color.evidence} if "unmarked" in receipt.frame_kinds else {})
+            for episode, receipt in zip(plan.episodes, receipts, strict=True)
+        ],
+        "skipped": sorted(map(str, plan.problems)),
+        "labels_left_out": sorted(set(map(str, plan.label_problems))),
+        "blind_key": plan.blind_key,
+    }
+
+
+def _color_notices(plan: Plan, info: DatasetInfo) -> list[str]:
+    pairs = zip(plan.episodes, info.episodes, strict=True)
+    assumed = dict.fromkeys(episode.color for episode, final in pairs if final.color_rule == "assumed")
+    return [assumption_notice(plan.name, verdict) for verdict in assumed]
+
+
+def _replacement_notices(run: DatasetRun, manifests: Mapping[str, Manifest]) -> Iterator[str]:
+    info = manifests[ANALYSIS].dataset
+    for kind, folder in run.folders.by_kind.items():
+        earlier = folder.manifest.dataset if folder.manifest else info
+        if kind not in manifests and earlier != info:
+            yield f"{folder.path}: not in --to, so it was left as it is and no longer matches its siblings."
+        elif kind == ANALYSIS and earlier.recordings != info.recordings:
+            counts = f"{len(earlier.episodes)} episodes before, {len(info.episodes)} now"
+            yield f"{info.name}: replaces a conversion that held other episodes ({counts})."

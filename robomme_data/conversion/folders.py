@@ -1,0 +1,158 @@
+"""The published folders of one data set: what they hold now, and replacing it safely.
+
+At every instant a folder is whole, or is marked unfinished in ways that stop all of its readers.
+Only files that its manifest lists are ever removed or replaced.
+"""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from robomme_data.conversion.workspace import Workspace
+from robomme_data.core.atomic import write_atomically
+from robomme_data.core.digests import Checksum
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.manifest import CARD_FILE, FOLDER_SUFFIXES, MANIFEST_FILE, Manifest, read_manifest
+from robomme_data.core.paths import LEROBOT_INFO
+from robomme_data.writers.cards import UNFINISHED_CARD
+
+_ENTRY_POINTS = (LEROBOT_INFO, CARD_FILE)  # what other readers open first: removed first, written last
+
+
+class OutputFolder:
+    def __init__(self, workspace: Workspace, kind: str, *, distrust: bool = False) -> None:
+        """With `distrust`, a file counts as intact only once its checksum has been taken again."""
+        self.path = workspace.out / (workspace.name + FOLDER_SUFFIXES[kind])
+        found = read_manifest(self.path)
+        is_ours = found and (found.kind, found.dataset.name) == (kind, workspace.name)
+        self.manifest = found if is_ours else None
+        self._workspace = workspace
+        self._written_at = (self.path / MANIFEST_FILE).stat().st_mtime_ns if is_ours and not distrust else 0
+        self._intact: dict[str, bool] = {}
+
+    @property
+    def files(self) -> Mapping[str, Checksum]:
+        return self.manifest.files if self.manifest else {}
+
+    @property
+    def is_foreign(self) -> bool:
+        is_empty = self.path.is_dir() and not any(self.path.iterdir())
+        return self.manifest is None and os.path.lexists(self.path) and not is_empty
+
+    def is_intact(self, name: str) -> bool:
+        if name not in self._intact:
+            path, expected = self.path / name, self.files[name]
+            status = path.stat() if path.is_file() else None
+            self._intact[name] = (
+                status is not None
+                and status.st_size == expected.size
+                and (status.st_mtime_ns < self._written_at or Checksum.of_file(path) == expected)
+            )
+        return self._intact[name]
+
+    def lacking(self, wanted: Manifest) -> list[str]:
+        """The files to put in place, entry points last. None where the folder is as wanted."""
+        names = [
+            name
+            for name, file in wanted.files.items()
+            if name not in _ENTRY_POINTS and not (self.files.get(name) == file and self.is_intact(name))
+        ]
+        entry_points = [name for name in _ENTRY_POINTS if name in wanted.files]
+        if not names and self.manifest == wanted and all(map(self.is_intact, entry_points)):
+            return []
+        return names + entry_points
+
+    def begin(self, wanted: Manifest, lacking: list[str]) -> None:
+        """Mark the folder unfinished, and remove those of our files that are not wanted as they are."""
+        unfinished = wanted.model_copy(update={"finished": False})
+        if self.manifest is None:
+            # Built aside and renamed, so that the folder never exists without its marks.
+            fresh = self._workspace.temporary()
+            write_atomically(fresh / MANIFEST_FILE, unfinished.to_bytes())
+            write_atomically(fresh / CARD_FILE, UNFINISHED_CARD)
+            fresh.replace(self.path)
+            return
+        self.write(MANIFEST_FILE, self.manifest.model_copy(update={"finished": False}).to_bytes())
+        self.write(CARD_FILE, UNFINISHED_CARD)
+        stale = (set(self.files) - set(wanted.files) | set(self.files) & set(lacking)) - {CARD_FILE}
+        for name in sorted(stale, key=lambda name: name not in _ENTRY_POINTS):
+            (self.path / name).unlink(missing_ok=True)
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):  # unless it is empty
+                    (self.path / parent).rmdir()
+        self.write(MANIFEST_FILE, unfinished.to_bytes())
+
+    def write(self, name: str, content: bytes) -> None:
+        write_atomically(self.path / name, content, self._workspace.scratch)
+
+
+class OutputFolders:
+    """All kinds of folder that a data set may have, whether or not this run writes them."""
+
+    def __init__(self, workspace: Workspace, *, distrust: bool = False) -> None:
+        self._workspace = workspace
+        self.by_kind = {kind: OutputFolder(workspace, kind, distrust=distrust) for kind in FOLDER_SUFFIXES}
+        self._places: dict[Checksum, list[tuple[OutputFolder, str]]] = {}
+        for folder in self.by_kind.values():
+            for name, file in folder.files.items():
+                self._places.setdefault(file, []).append((folder, name))
+
+    def find(self, file: Checksum) -> Path | None:
+        """Where an intact copy of `file` lies."""
+        staged = self._workspace.staged(file)
+        if staged.is_file() and staged.stat().st_size == file.size:
+            return staged
+        places = self._places.get(file, [])
+        return next((folder.path / name for folder, name in places if folder.is_intact(name)), None)
+
+    def install(self, manifests: Mapping[str, Manifest]) -> None:
+        """Make each folder hold what its manifest lists. Every file must be staged or in some folder."""
+        changes = [
+            (self.by_kind[kind], wanted, lacking)
+            for kind, wanted in manifests.items()
+            if (lacking := self.by_kind[kind].lacking(wanted))
+        ]
+        self._refuse_foreign_files(changes)
+        uses = Counter(wanted.files[name] for _, wanted, lacking in changes for name in lacking)
+        for file in uses:
+            source, staged = self.find(file), self._workspace.staged(file)
+            if source is None:
+                advice = "Run the same command again."
+                raise DataError(Problem(staged, "vanished during the conversion", advice=advice))
+            if source != staged:
+                self._duplicate(source, staged)
+        for folder, wanted, lacking in changes:
+            folder.begin(wanted, lacking)
+        for folder, wanted, lacking in changes:
+            for name in lacking:
+                file, target = wanted.files[name], folder.path / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                uses[file] -= 1
+                if uses[file]:
+                    self._duplicate(self._workspace.staged(file), target)
+                else:
+                    self._workspace.staged(file).replace(target)
+            folder.write(MANIFEST_FILE, wanted.to_bytes())
+
+    def _refuse_foreign_files(self, changes: list[tuple[OutputFolder, Manifest, list[str]]]) -> None:
+        foreign = [
+            Problem(
+                folder.path / name, "a file that robomme-data did not write is in the way", advice="Move it."
+            )
+            for folder, _, lacking in changes
+            for name in lacking
+            if name not in folder.files and os.path.lexists(folder.path / name)
+        ]
+        if foreign:
+            raise DataError(*foreign)
+
+    def _duplicate(self, source: Path, target: Path) -> None:
+        temporary = self._workspace.temporary()
+        try:
+            os.link(source, temporary)
+        except OSError:  # a file system without hard links
+            shutil.copyfile(source, temporary)
+        temporary.replace(target)

@@ -1,0 +1,94 @@
+"""What a caller may ask of a conversion, checked before any file is read."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from robomme_data.core.errors import UsageError, require_count, unknown_choice
+from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, ColorOrder
+from robomme_data.core.wording import number_ranges
+from robomme_data.media.frames import ImageCodec
+from robomme_data.sources.identity import safe_name
+
+TARGETS = (ARROW, LEROBOT)
+
+_MAX_SELECTED = 10_000_000
+
+
+@dataclass(frozen=True)
+class Options:
+    to: tuple[str, ...] = TARGETS
+    name: str | None = None
+    merge: str | None = None
+    task_spec: Path | None = None
+    episodes: frozenset[int] | None = None
+    cameras: tuple[str, ...] | None = None
+    color_order: ColorOrder | None = None
+    image_codec: ImageCodec = "png"
+    blind: bool = False
+    blind_key: str | None = None
+    skip_bad: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        for target in self.to or [""]:
+            if target not in TARGETS:
+                raise unknown_choice("--to target", target, TARGETS)
+        if self.color_order not in (None, *get_args(ColorOrder)):
+            raise unknown_choice("--color-order", self.color_order, get_args(ColorOrder))
+        if self.image_codec not in get_args(ImageCodec):
+            raise unknown_choice("--image-codec", self.image_codec, get_args(ImageCodec))
+        if self.name is not None and self.merge is not None:
+            raise UsageError("--merge names the data set, so leave out --name")
+        for name in (self.name, self.merge):
+            if name is not None and name != safe_name(name):
+                raise UsageError(f"{name!r} cannot name a folder; try {safe_name(name)!r}")
+        if self.cameras == ():
+            raise UsageError("--cameras must name at least one camera")
+        if self.blind_key == "":
+            raise UsageError("--blind-key must not be empty")
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The folders to write."""
+        return (*(target for target in TARGETS if target in self.to), ANALYSIS)
+
+    def shaping(self, kind: str) -> dict[str, Any]:
+        """The options that decide what a folder of this kind holds, as its manifest records them."""
+        episodes = self.episodes and number_ranges(self.episodes)
+        return {
+            # A blinded policy folder must not tell which source episodes it has.
+            "episodes": episodes if kind == ANALYSIS or not self.blind else None,
+            "cameras": self.cameras and sorted(self.cameras),
+            "color_order": self.color_order,
+            "merge": self.merge is not None,
+            "blind": self.blind,
+            **({"image_codec": self.image_codec} if kind == ARROW else {}),
+        }
+
+
+def parse_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """From `"a,b"` or `["a", "b"]`."""
+    listed = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+    return tuple(dict.fromkeys(filter(None, listed)))
+
+
+def parse_episodes(episodes: str | Iterable[int]) -> frozenset[int]:
+    """From `"0-9,12"` or from numbers."""
+    if isinstance(episodes, str):
+        numbers: list[int] = []
+        for part in parse_names(episodes):
+            match = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", part)
+            span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+            if not 0 < len(span) <= _MAX_SELECTED:
+                raise UsageError(f"--episodes takes numbers and rising ranges such as 0-9,12, not {part!r}")
+            numbers += span
+    else:
+        numbers = list(episodes)
+    for number in numbers:
+        require_count("an episode", number, minimum=0)
+    if not numbers:
+        raise UsageError("--episodes must name at least one episode")
+    return frozenset(map(int, numbers))

@@ -1,0 +1,25 @@
+"""What `convert` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class ConvertedDataset:
+    name: str
+    folders: dict[str, Path]  # by kind: "arrow", "lerobot", "analysis"
+    sizes: dict[str, int]  # bytes, by kind
+    episodes: int
+    rows: int
+    cameras: list[str]
+    encoded_episodes: int  # the others were reused from an earlier run
+    color_rules: list[str]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    datasets: list[ConvertedDataset]
+    skipped: list[str]  # what `skip_bad` left out, and why
+    notices: list[str]
+    images: int  # encoded by this run
+    seconds: float

@@ -1,0 +1,1 @@
+"""A drawn stand-in for the recall collection."""
