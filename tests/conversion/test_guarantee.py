@@ -1,0 +1,129 @@
+"""Nothing but the recordings, instructions, name and options changes a byte of a policy folder."""
+
+import shutil
+
+import h5py
+import pyarrow.parquet as pq
+import pytest
+
+import robomme_data
+from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
+from tests.fixtures.layouts import robomme_recording, write_robomme
+from tests.running import NAME, convert, digests, policy_digests, replace_key, with_row
+
+PLANTED = "PLANTED-ANSWER"
+
+
+def change_answers(root):
+    def change(content):
+        for scene in content.values():
+            scene.update(cue_order=scene["cue_order"][::-1], color_slots=PLANTED, extra={PLANTED: 1})
+
+    edit_json(root / "scene_info.json", change)
+
+
+def change_annotations(root):
+    edit_json(root / "language_annotation.json", lambda content: content.update(episode_1=[[PLANTED, 3]]))
+
+
+def change_seeds(root):
+    (root / "seed.txt").write_text("7 8 9")
+
+
+def delete_sidecars(root):
+    for name in ("scene_info.json", "language_annotation.json", "seed.txt"):
+        (root / name).unlink()
+
+
+def add_unknown_fields(root):
+    with h5py.File(episode_file(root, 1), "r+") as file:
+        file.attrs.update(cue_order=PLANTED, source_path=f"/{PLANTED}")
+        for key in (
+            "subtasks",
+            "answer",
+            "state/cue",
+            "action/left_hint",
+            "vision/cam_head/note",
+            "vision/hint/text",
+        ):
+            file[key] = PLANTED
+
+
+def break_annotations(root):
+    edit_json(root / "language_annotation.json", lambda content: content.update(episode_0=[[PLANTED, 999]]))
+    (root / "scene_info.json").write_text("{")
+
+
+def move_into_a_tree(root):
+    return shutil.move(root, root.parent / "data" / "demo_randomized" / PLANTED / "aloha_agilex")
+
+
+@pytest.mark.parametrize(
+    "mutate",
+    [
+        change_answers,
+        change_annotations,
+        change_seeds,
+        delete_sidecars,
+        add_unknown_fields,
+        break_annotations,
+        move_into_a_tree,
+    ],
+)
+@pytest.mark.parametrize("instruction", [None, "Recognised by its scene alone.", ""])
+def test_a_mutation_changes_only_the_analysis_folder(tmp_path, mutate, instruction):
+    episodes = recordings(2) if instruction is None else recordings(2, instruction=instruction)
+    root = write_collection(tmp_path / "collection", episodes)
+    convert(root, tmp_path / "before", name=NAME)
+    convert(mutate(root) or root, tmp_path / "after", name=NAME, skip_bad=mutate is break_annotations)
+    assert policy_digests(tmp_path / "after") == policy_digests(tmp_path / "before")
+    assert digests(tmp_path / f"after/{NAME}_analysis") != digests(tmp_path / f"before/{NAME}_analysis")
+
+
+def test_a_change_to_a_recording_does_show(source, tmp_path):
+    convert(source, tmp_path / "before")
+    replace_key(episode_file(source, 1), "action/left_ee_joint_states", with_row(3, 0.123))
+    convert(source, tmp_path / "after")
+    pairs = zip(policy_digests(tmp_path / "before"), policy_digests(tmp_path / "after"), strict=True)
+    assert all(before != after for before, after in pairs)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_the_number_of_workers_changes_nothing(recall, out, workers):
+    robomme_data.convert(recall.source, out, workers=workers)
+    assert digests(out) == digests(recall.out)
+
+
+def test_robommes_labels_change_only_the_analysis_folder(tmp_path):
+    path = tmp_path / "release" / "record_dataset_BinFill.h5"
+    path.parent.mkdir()
+    write_robomme(path, [robomme_recording()])
+    convert(path, tmp_path / "before")
+    with h5py.File(path, "r+") as file:
+        labels = []
+        file.visit(labels.append)
+        for key in labels:
+            if any(
+                word in key for word in ("subgoal", "choice", "waypoint", "completed", "seed", "difficulty")
+            ):
+                del file[key]
+    convert(path, tmp_path / "after")
+    assert policy_digests(tmp_path / "after", "BinFill") == policy_digests(tmp_path / "before", "BinFill")
+    assert digests(tmp_path / "after/BinFill_analysis") != digests(tmp_path / "before/BinFill_analysis")
+
+
+def test_no_planted_text_or_path_is_in_a_policy_folder_even_decompressed(source, out):
+    for mutate in (change_answers, change_annotations, add_unknown_fields):
+        mutate(source)
+    convert(source, out)
+
+    def contents(folder):
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        tables = [
+            str(pq.read_table(path).to_pydict()).encode() for path in files if path.suffix == ".parquet"
+        ]
+        return b"".join([*(path.read_bytes() for path in files), *tables])
+
+    for secret in (PLANTED, str(source), "Place the red block", "cue_order"):
+        assert secret.encode() in contents(out / f"{NAME}_analysis")
+        assert secret.encode() not in contents(out / NAME) + contents(out / f"{NAME}_lerobot")

@@ -1,0 +1,88 @@
+"""The converted folders in stock `datasets`, and in our memory-mapped `load_dataset`."""
+
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pytest
+
+from robomme_data import DataError, load_dataset
+from tests.fixtures.collections import recordings, write_collection
+from tests.fixtures.recording import INSTRUCTION, Recording, read_code, read_tiles
+from tests.running import NAME, convert, digests, run_python, shard_path
+
+HEAD = "observation.images.cam_head"
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_stock_datasets_gives_decoded_frames_in_order(recall, monkeypatch, streaming):
+    monkeypatch.chdir(recall.out)
+    rows = list(datasets.load_dataset(NAME, streaming=streaming)["train"])
+    expected = [(each.number, "cam_head", step) for each in recall.episodes for step in range(each.rows)]
+    assert [read_code(row[HEAD]) for row in rows] == expected
+    assert (read_tiles(rows[0][HEAD]), rows[0]["task"]) == (["red", "green", "blue"], INSTRUCTION)
+
+
+def test_stock_datasets_needs_neither_torch_nor_this_package(recall):
+    code = f"""
+import sys
+import datasets
+print(datasets.load_dataset({NAME!r})["train"][0][{HEAD!r}].size, {{"torch", "robomme_data"}} & set(sys.modules))
+"""
+    assert (
+        run_python(code, cwd=recall.out, env=os.environ | {"USE_TORCH": "0"}).stdout.strip()
+        == "(64, 48) set()"
+    )
+
+
+def test_the_other_two_cards_load_as_well(recall):
+    assert len(datasets.load_dataset(str(recall.out / f"{NAME}_lerobot"))["train"]) == 213
+    analysis = str(recall.out / f"{NAME}_analysis")
+    assert datasets.load_dataset(analysis)["train"][0]["cue_order"] == ["red", "green", "blue"]
+    assert datasets.load_dataset(analysis, "segments")["train"][0]["phase"] == "cue"
+
+
+@pytest.mark.parametrize("load", [datasets.load_dataset, load_dataset])
+def test_a_reconversion_is_never_served_stale(source, out, monkeypatch, load):
+    convert(source, out)
+    monkeypatch.chdir(out)
+    assert read_code(load(NAME)["train"].filter(lambda row: row["frame_index"] == 1)[0][HEAD])[0] == 0
+    shutil.rmtree(source)
+    convert(write_collection(source, [Recording(number, 21 + number - 5) for number in (5, 6, 7)]), out)
+    assert read_code(load(NAME)["train"].filter(lambda row: row["frame_index"] == 1)[0][HEAD])[0] == 5
+
+
+def test_load_dataset_maps_the_shards_and_writes_nothing_beside_them(recall):
+    before = digests(recall.out)
+    loaded = load_dataset(recall.out / NAME)
+    assert isinstance(loaded, datasets.DatasetDict)
+    rows = loaded["train"]
+    assert [Path(file["filename"]).resolve() for file in rows.cache_files] == sorted(
+        (recall.out / NAME).rglob("*.arrow")
+    )
+    late = rows.select(range(30, 100)).shuffle(seed=0).filter(lambda row: row["frame_index"] > 30)
+    assert sorted(read_code(row[HEAD])[2] for row in late) == list(range(31, 37))
+    assert rows.map(lambda row: {"twice": 2 * row["frame_index"]})[3]["twice"] == 6
+    assert digests(recall.out) == before
+    assert len(pickle.dumps(rows)) < 50_000
+
+
+def test_a_split_and_a_choice_of_episodes(recall):
+    rows = load_dataset(recall.out / NAME, split="train", episodes=[2, 0])
+    assert list(rows["episode_index"]) == [2] * 22 + [0] * 20
+    assert rows.with_format("numpy")[0][HEAD].shape == (48, 64, 3)
+    np.testing.assert_array_equal(rows[0]["action"], recall.episodes[2].vectors()[1])
+    with pytest.raises(ValueError, match="choose from: train"):
+        load_dataset(recall.out / NAME, split="test")
+    with pytest.raises(ValueError, match="no episode 4; the data set has 0 to 3"):
+        load_dataset(recall.out / NAME, episodes=[4])
+
+
+def test_a_shard_that_was_cut_in_copying_is_refused(tmp_path, out):
+    convert(write_collection(tmp_path / "c", recordings(1)), out, to="arrow")
+    os.truncate(shard_path(out / NAME, 0), 1000)
+    with pytest.raises(DataError, match=r"episode-000000\.arrow: holds 1,000 bytes"):
+        load_dataset(out / NAME)
