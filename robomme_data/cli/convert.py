@@ -45,6 +45,15 @@ def convert(
         bool, Option("--overwrite", help="Replace a conversion with other options.")
     ] = False,
     workers: WorkersOption = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Encode one part; a plain run finalizes.")
+    ] = None,
+    engine: Annotated[str, Option(metavar="local|slurm", help="Where the episodes are encoded.")] = "local",
+    partition: Annotated[str | None, Option(metavar="NAME", help="SLURM partition.")] = None,
+    time: Annotated[
+        str | None, Option(metavar="LIMIT", help="For each SLURM job. [default: 120 min]")
+    ] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="SLURM jobs at most. [default: 16]")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Convert HDF5 episodes. Run it again to resume or to update."""
@@ -67,10 +76,18 @@ def convert(
             skip_bad=skip_bad,
             overwrite=overwrite,
             workers=workers,
+            shard=shard,
+            engine=engine,
+            partition=partition,
+            time=time,
+            jobs=jobs,
             progress=progress,
         )
     if as_json:
         say_json(result)
+    elif shard:
+        say_summary(result)
+        say("Once every shard is done, run the same command without --shard to finalize.")
     else:
         say_summary(result)
         say_next_step(result)

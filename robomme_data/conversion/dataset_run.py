@@ -1,6 +1,6 @@
 """One data set's way through a conversion: what is left to encode, and what has been."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from robomme_data.conversion.folders import OutputFolders
 from robomme_data.conversion.jobs import EncodeJob, restamp
@@ -22,10 +22,11 @@ class DatasetRun:
         self.folders = OutputFolders(workspace, distrust=options.overwrite)
         self.encoded = 0  # episodes that this run had to encode
 
-    def pending_jobs(self) -> Iterator[tuple[EncodeJob, float]]:
-        """A job for each episode that lacks something, with the bytes that it is likely to write."""
+    def pending_jobs(self, indices: Iterable[int]) -> Iterator[tuple[EncodeJob, float]]:
+        """A job for each of these episodes that lacks something, with the bytes that it is likely to write."""
         plan, options = self.plan, self.options
-        for index, episode in enumerate(plan.episodes):
+        for index in indices:
+            episode = plan.episodes[index]
             receipt = self._usable_receipt(episode)
             needs_shard = ARROW in options.to and not (receipt and self._has_shard(receipt))
             needs_videos = options.to != (ARROW,) and not (receipt and self._has_videos(receipt))

@@ -48,7 +48,11 @@ class EncodeJob:
         except OSError:
             return 0
 
-    def __call__(self) -> None:
+    def is_under_way(self) -> bool:
+        return self.progress_file.exists() and self.images_done() < self.images
+
+    def __call__(self) -> tuple[Problem, ...]:
+        """The episode's faults. An exception means that the conversion as a whole cannot go on."""
         shard = (
             ShardTarget(self.workspace.temporary(), self.stamp, self.image_codec)
             if self.image_codec
@@ -62,9 +66,13 @@ class EncodeJob:
                 receipt = self._encode(episode, shard, videos)
             self._require_unchanged_source()
             self.workspace.write_receipt(self.key, receipt)
+        except DataError as error:
+            self.progress_file.unlink(missing_ok=True)
+            return error.problems
         finally:
-            for path in (self.progress_file, *video_paths.values(), *([shard.path] if shard else [])):
+            for path in (*video_paths.values(), *([shard.path] if shard else [])):
                 path.unlink(missing_ok=True)
+        return ()
 
     def _encode(self, episode: Episode, shard: ShardTarget | None, videos: VideoTargets | None) -> Receipt:
         workspace, tables = self.workspace, episode.trajectory.tables()

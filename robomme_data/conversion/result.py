@@ -18,7 +18,7 @@ class ConvertedDataset:
 
 @dataclass(frozen=True)
 class Conversion:
-    datasets: list[ConvertedDataset]
+    datasets: list[ConvertedDataset]  # none for a `shard`, which leaves finalizing to a plain run
     skipped: list[str]  # what `skip_bad` left out, and why
     notices: list[str]
     images: int  # encoded by this run

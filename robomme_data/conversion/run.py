@@ -3,25 +3,25 @@
 import errno
 import logging
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from time import monotonic
 
 from robomme_data.conversion import preflight
 from robomme_data.conversion.claims import claim, shared_blind_key
 from robomme_data.conversion.dataset_run import DatasetRun
-from robomme_data.conversion.engine import Progress, run_jobs
+from robomme_data.conversion.engine import Engine, Progress, no_progress
 from robomme_data.conversion.finalize import finalize
 from robomme_data.conversion.folders import OutputFolders
 from robomme_data.conversion.options import TARGETS, Options, parse_episodes, parse_names
+from robomme_data.conversion.placement import Share, choose_engine
 from robomme_data.conversion.plan import Plan, Planning, make_plans
 from robomme_data.conversion.result import Conversion, ConvertedDataset
 from robomme_data.conversion.workspace import Workspace
-from robomme_data.core.errors import DataError, Problem, require_count
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import ANALYSIS, ColorOrder
-from robomme_data.core.processes import usable_cores
 from robomme_data.loaders.registry import remember
 from robomme_data.media.frames import ImageCodec
 
@@ -45,6 +45,11 @@ def convert(
     skip_bad: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
+    shard: str | None = None,
+    engine: str = "local",
+    partition: str | None = None,
+    time: str | int | None = None,
+    jobs: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
@@ -68,28 +73,26 @@ def convert(
         skip_bad=skip_bad,
         overwrite=overwrite,
     )
-    if workers is not None:
-        require_count("--workers", workers)
-    started = time.monotonic()
+    run_jobs = choose_engine(engine, workers, executor, partition, time, jobs)
+    share = None if shard is None else Share.parse(shard)
+    started = monotonic()
     source, out = Path(source).expanduser(), Path(out).expanduser().absolute()
     planning = make_plans(source, options)
     notices = _Notices(planning)
 
     with _explained_write_errors(out), ExitStack() as claims:
         _refuse_early(source, out, planning, options)
-        runs = [claims.enter_context(_claimed(plan, out, options)) for plan in planning.plans]
+        runs = [claims.enter_context(_claimed(plan, out, options, share)) for plan in planning.plans]
         notices.log_new()
-        images = _encode(
-            runs, out, workers or usable_cores(), executor, progress or (lambda done, total: None)
-        )
-        datasets = [converted for run in runs if (converted := _finish(run))]
+        images = _encode(runs, share or Share(0, 1), out, run_jobs, progress or no_progress)
+        datasets = [] if share else [converted for run in runs if (converted := _finish(run))]
     notices.log_new()
-    if not datasets or (planning.all_problems and not skip_bad):
+    if not (datasets or share) or (planning.all_problems and not skip_bad):
         raise DataError(*planning.all_problems)
     skipped = [str(problem) for problem in planning.all_problems]
     for line in skipped:
         _log.warning("skipped: %s", line)
-    return Conversion(datasets, skipped, notices.logged, images, time.monotonic() - started)
+    return Conversion(datasets, skipped, notices.logged, images, monotonic() - started)
 
 
 class _Notices:
@@ -129,8 +132,8 @@ def _refuse_early(source: Path, out: Path, planning: Planning, options: Options)
 
 
 @contextmanager
-def _claimed(plan: Plan, out: Path, options: Options) -> Iterator[DatasetRun]:
-    workspace = Workspace(out, plan.name)
+def _claimed(plan: Plan, out: Path, options: Options, share: Share | None) -> Iterator[DatasetRun]:
+    workspace = Workspace(out, plan.name, share.claim) if share else Workspace(out, plan.name)
     with claim(workspace):
         workspace.prepare()
         run = DatasetRun(plan, workspace, options)
@@ -144,13 +147,15 @@ def _claimed(plan: Plan, out: Path, options: Options) -> Iterator[DatasetRun]:
             workspace.clear_scratch()
 
 
-def _encode(
-    runs: Sequence[DatasetRun], out: Path, workers: int, executor: Executor | None, progress: Progress
-) -> int:
+def _encode(runs: Sequence[DatasetRun], share: Share, out: Path, run_jobs: Engine, progress: Progress) -> int:
     """Encode what is missing and drop the episodes that turn out bad. Returns the images encoded."""
-    pending = [(run, job, size) for run in runs for job, size in run.pending_jobs()]
+    pending, earlier = [], 0
+    for run in runs:
+        own = range((share.index - earlier) % share.count, len(run.plan.episodes), share.count)
+        pending += [(run, job, size) for job, size in run.pending_jobs(own)]
+        earlier += len(run.plan.episodes)
     preflight.require_disk_space(out, sum(size for _, _, size in pending))
-    failures = run_jobs([job for _, job, _ in pending], workers, executor, progress)
+    failures = run_jobs([job for _, job, _ in pending], progress) if pending else {}
     images = 0
     for position, (run, job, _) in enumerate(pending):
         if position in failures:
