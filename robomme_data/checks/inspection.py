@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robomme_data.analysis.load import Analysis
+from robomme_data.analysis.analysis import Analysis
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.plan import Plan, PlannedEpisode, make_plans
 from robomme_data.conversion.preflight import frame_problems, shard_bytes, video_bytes

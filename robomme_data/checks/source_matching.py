@@ -3,7 +3,7 @@
 from itertools import takewhile
 from pathlib import Path
 
-from robomme_data.analysis.load import Analysis
+from robomme_data.analysis.analysis import Analysis
 from robomme_data.checks.against_source import SourceEpisode
 from robomme_data.conversion.colors import ColorVerdict, color_verdicts
 from robomme_data.core.errors import DataError, Problem

@@ -23,7 +23,7 @@ class DatasetRun:
         self.encoded = 0  # episodes that this run had to encode
 
     def pending_jobs(self, indices: Iterable[int]) -> Iterator[tuple[EncodeJob, float]]:
-        """A job for each of these episodes that lacks something, with the bytes that it is likely to write."""
+        """A job for each of these episodes that lacks something, with the bytes that it will write."""
         plan, options = self.plan, self.options
         for index in indices:
             episode = plan.episodes[index]

@@ -30,7 +30,8 @@ def test_stock_datasets_needs_neither_torch_nor_this_package(recall):
     code = f"""
 import sys
 import datasets
-print(datasets.load_dataset({NAME!r})["train"][0][{HEAD!r}].size, {{"torch", "robomme_data"}} & set(sys.modules))
+frame = datasets.load_dataset({NAME!r})["train"][0][{HEAD!r}]
+print(frame.size, {{"torch", "robomme_data"}} & set(sys.modules))
 """
     assert (
         run_python(code, cwd=recall.out, env=os.environ | {"USE_TORCH": "0"}).stdout.strip()
