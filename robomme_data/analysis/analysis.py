@@ -10,14 +10,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robomme_data.analysis.reach import coverage_table
 from robomme_data.analysis.tables import PROVENANCE_FILE
 from robomme_data.analysis.targets import COMPLETED, SUBGOALS, episode_labels
 from robomme_data.core.annotations import Segment
 from robomme_data.core.bounded_cache import BoundedCache
+from robomme_data.core.clocks import Clock
 from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
 from robomme_data.core.manifest import ARROW, LEROBOT
 from robomme_data.loaders.labels import EpisodeLabels
 from robomme_data.loaders.locate import Folder, locate, sibling_of, unchanged_folder
+from robomme_data.samplers.base import Sampler
 from robomme_data.specs.spec import TaskSpec
 
 _STEPS_FILE = "steps.parquet"
@@ -73,6 +76,15 @@ class Analysis:
             raise DatasetNotFoundError(Problem(self.folder.path, "no policy folder beside it", advice=advice))
         policy.require_same_recordings(self.folder)
         return policy.path
+
+    def coverage(
+        self, history: Sampler, *, clock: Clock = "declared", action_horizon: int = 1
+    ) -> pd.DataFrame:
+        """A row per episode: how much of the cue `history` holds while the policy must recall it.
+
+        With `action_horizon`, recall begins at the first step whose action chunk reaches into it.
+        """
+        return coverage_table(self, history, clock, action_horizon)
 
     def episode_labels(self, episode: int) -> EpisodeLabels:
         """The targets that `load_windows(..., labels=self)` adds to that episode's samples."""

@@ -1,0 +1,1 @@
+"""Whether a task needs memory, and whether its answer can be had without it."""

@@ -1,0 +1,106 @@
+"""Searching a policy folder, decompressed, for answer fields, annotation texts and source paths."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from robomme_data.analysis.analysis import Analysis
+from robomme_data.audit.file_contents import UNREADABLE, Content, contents_of
+from robomme_data.audit.secrets import Secrets
+from robomme_data.core import columns, paths
+from robomme_data.core.errors import Problem
+from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, LEROBOT
+from robomme_data.core.wording import excerpt
+from robomme_data.loaders.locate import Folder
+
+_ROW_COLUMNS = {
+    *(columns.STATE, columns.ACTION, columns.TASK, columns.IS_VIDEO_DEMO, columns.TIMESTAMP),
+    *(columns.EPISODE_INDEX, columns.FRAME_INDEX, "index", "task_index"),
+}
+_CARDS = (CARD_FILE, "croissant.json")
+_CLIENT_FOLDERS = (".git", ".cache")  # left by a download, and never uploaded
+_LABELLED = ("_labelled", "-labelled")
+_FINDINGS_A_FILE = 3
+_ADVICE = "Remove it, or convert again with --overwrite."
+
+
+def is_policy_folder(folder: Folder) -> bool:
+    """Not the analysis folder, nor a preset's that holds labels on purpose."""
+    kind = folder.manifest.kind
+    if kind in (ARROW, LEROBOT, ANALYSIS):
+        return kind != ANALYSIS
+    return not (kind.endswith(_LABELLED) or folder.path.name.endswith(_LABELLED))
+
+
+def scan_policy_folder(folder: Folder, analysis: Analysis | None) -> list[Problem]:
+    """Every file is read, whether or not the manifest lists it. One that cannot be read is a problem too.
+
+    Without `analysis` the episodes' own texts and paths are unknown, so only names are checked.
+    """
+    scanner = _Scanner(folder, Secrets(folder.info.tasks, analysis))
+    return [problem for path in _files(folder.path) for problem in scanner.problems(path)]
+
+
+class _Scanner:
+    def __init__(self, folder: Folder, secrets: Secrets) -> None:
+        self._folder, self._secrets = folder, secrets
+        self._columns = _allowed_columns(folder)
+        self._instructions = set(folder.info.tasks)
+        self._findings = lru_cache(4096)(self._judge)  # episodes repeat most of their contents
+
+    def problems(self, path: Path) -> list[Problem]:
+        name = path.relative_to(self._folder.path).as_posix()
+        try:
+            contents = contents_of(path)
+        except UNREADABLE as error:
+            return [Problem(path, f"cannot be scanned ({error})", advice="Run `robomme-data verify`.")]
+        findings = {
+            (content.place, finding)
+            for content in {*contents, Content("key", path.stem)}
+            for finding in self._findings(content, is_card=name in _CARDS, has_rows=name.startswith("data/"))
+        }
+        shown = sorted(findings)[:_FINDINGS_A_FILE]
+        return [Problem(path, f"holds {finding}", place, _ADVICE) for place, finding in shown]
+
+    def _judge(self, content: Content, *, is_card: bool, has_rows: bool) -> list[str]:
+        role, text, place = content
+        findings = list(self._secrets.values_in(text))
+        if role in ("column", "key"):
+            named = self._secrets.fields.intersection([text, *re.split(r"[./]", text)]) - _ROW_COLUMNS
+            findings += [f"the answer field {name}" for name in named]
+        elif not is_card:
+            findings += self._secrets.traces_in(text, is_cell=role == "cell")
+        if findings:
+            return findings
+        if role == "column" and has_rows and text not in self._columns:
+            return ["a column that is not on the policy's allow-list"]
+        if role == "cell" and place in (columns.TASK, "tasks") and text not in self._instructions:
+            return [f"the task {excerpt(text)}, which is no episode's instruction"]
+        return []
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders).difference(_CLIENT_FOLDERS))
+        yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file())
+
+
+def _allowed_columns(folder: Folder) -> set[str]:
+    features = folder.info.features
+    allowed = {
+        *_ROW_COLUMNS,
+        *map(columns.image, features.camera_names),
+        *(extra.column for extra in features.extras),
+    }
+    return allowed if folder.manifest.kind in (ARROW, LEROBOT) else allowed | _declared_columns(folder)
+
+
+def _declared_columns(folder: Folder) -> set[str]:
+    """A preset renames columns for its trainer. Those that it declares are still checked for answers."""
+    try:
+        return set(json.loads((folder.path / paths.LEROBOT_INFO).read_bytes())["features"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()

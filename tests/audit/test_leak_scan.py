@@ -1,0 +1,143 @@
+import gzip
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from robomme_data import load_analysis
+from robomme_data.audit.leak_scan import is_policy_folder, scan_policy_folder
+from robomme_data.loaders.locate import folders_in
+from tests.fixtures.collections import edit_json
+from tests.fixtures.recording import INSTRUCTION
+from tests.running import NAME, convert, shard, shard_path, video_path
+
+SUBTASK = "Place the red block on the left yellow pad."
+
+
+@pytest.fixture
+def copy(recall, out):
+    return shutil.copytree(recall.out, out, ignore=shutil.ignore_patterns(".robomme"))
+
+
+def findings(out, *, with_analysis=True):
+    analysis = load_analysis(out) if with_analysis else None
+    folders = list(filter(is_policy_folder, folders_in(out)))
+    assert len(folders) == 2
+    return "\n".join(str(problem) for folder in folders for problem in scan_policy_folder(folder, analysis))
+
+
+def rewrite_shard(out, change, **options):
+    table = change(shard(out / NAME, 1))
+    with pa.ipc.new_stream(
+        str(shard_path(out / NAME, 1)), table.schema, options=pa.ipc.IpcWriteOptions(**options)
+    ) as stream:
+        stream.write_table(table)
+
+
+def with_task(table, values):
+    return table.set_column(table.column_names.index("task"), "task", values)
+
+
+def append_to_card(out, text):
+    with (out / NAME / "README.md").open("a") as card:
+        card.write(text)
+
+
+@pytest.mark.parametrize("with_analysis", [True, False])
+def test_clean_output_raises_no_alarm(recall, robomme, with_analysis):
+    assert findings(recall.out, with_analysis=with_analysis) == ""
+    assert findings(robomme.out, with_analysis=with_analysis) == ""
+
+
+def test_segments_that_repeat_the_instruction_or_are_common_words_raise_no_alarm(source, out):
+    texts = [INSTRUCTION, "put the colored blocks on the yellow pads", "video", "task", "the", "float32", ""]
+    edit_json(source / "language_annotation.json", lambda all: all.update(episode_0=[[t, 3] for t in texts]))
+    convert(source, out)
+    assert set(texts) <= set(load_analysis(out).segments["text"])
+    assert findings(out) == ""
+
+
+def test_a_subtask_in_a_compressed_shard_is_found(copy):
+    rewrite_shard(copy, lambda table: with_task(table, [[SUBTASK] * len(table)]), compression="zstd")
+    assert f"episode-000001.arrow: task: holds the annotation text {SUBTASK!r}" in findings(copy)
+    assert "which is no episode's instruction" in findings(copy, with_analysis=False)
+
+
+def test_dictionary_values_that_no_row_uses_are_found(copy):
+    sliced = pa.array([INSTRUCTION, SUBTASK]).dictionary_encode()[:1]
+    pq.write_table(
+        pa.table({"task": sliced}), copy / f"{NAME}_lerobot/meta/tasks.parquet", store_schema=False
+    )
+    assert "tasks.parquet: task: holds the annotation text" in findings(copy)
+
+
+@pytest.mark.parametrize(
+    ("column", "found"),
+    [("observation.cue_order", "the answer field cue_order"), ("hint", "not on the policy's allow-list")],
+)
+def test_a_further_column_is_found_without_the_analysis_folder(copy, column, found):
+    rewrite_shard(copy, lambda table: table.append_column(column, [[1] * len(table)]))
+    assert found in findings(copy, with_analysis=False)
+
+
+def test_schema_metadata_is_searched(copy, recall):
+    rewrite_shard(copy, lambda table: table.replace_schema_metadata({"from": str(recall.source)}))
+    assert f"holds the source path {recall.source}" in findings(copy)
+
+
+def test_a_comment_in_one_jpeg_is_found(copy):
+    def change(table):
+        images, comment = table.column(0).to_pylist(), (" " * 2000 + SUBTASK).encode()
+        jpeg = images[7]["bytes"]
+        images[7]["bytes"] = (
+            jpeg[:2] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2, "big") + comment + jpeg[2:]
+        )
+        return table.set_column(0, table.field(0), pa.array(images, table.field(0).type))
+
+    rewrite_shard(copy, change)
+    assert "observation.images.cam_head: holds the annotation text" in findings(copy)
+
+
+def test_a_box_in_a_video_is_searched(copy):
+    with video_path(copy / f"{NAME}_lerobot", 0).open("ab") as video:
+        video.write((8 + len(SUBTASK)).to_bytes(4, "big") + b"udta" + b" " + SUBTASK.encode()[:-1])
+    assert "file-000.mp4: holds the annotation text" in findings(copy)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "found"),
+    [
+        ("meta/extra.jsonl", json.dumps({"note": SUBTASK.upper()}).encode(), "annotation text"),
+        ("meta/extra.json", b'{"episodes": [{"seed": 4}]}', "answer field seed"),
+        ("meta/extra.json", b'{"x": ["red", "blue", "green"]}', "the answer 'red blue green'"),
+        ("notes.txt", SUBTASK.encode("utf-16"), "annotation text"),
+        ("log.gz", gzip.compress(SUBTASK.encode(), mtime=0), "annotation text"),
+        ("origin", b"/elsewhere/episode_3.hdf5", "source path /elsewhere/episode_3.hdf5"),
+        ("data/chunk-000/cut.parquet", b"PAR1", "cannot be scanned"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_files_that_the_manifest_does_not_list_are_searched(copy, name, content, found):
+    (copy / f"{NAME}_lerobot" / name).write_bytes(content)
+    assert found in findings(copy)
+
+
+def test_a_card_may_name_a_field(copy):
+    append_to_card(copy, "`cue_order` lists red, green and blue. It and `color_slots` were in x.hdf5.")
+    assert findings(copy) == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"cue_order": ["red", "green", "blue"]',
+        "Episode 1: red, blue, green",
+        '"color_slots": {"red": 2, "green": 0, "blue": 1}',
+        f"> {SUBTASK}",
+    ],
+)
+def test_a_card_may_not_hold_an_episodes_values(copy, text):
+    append_to_card(copy, text)
+    assert "README.md: holds the an" in findings(copy)
