@@ -133,9 +133,8 @@ def _names(identities: Sequence[Identity], given: str | None) -> list[str]:
 
 def _plan(name: str, collection: CollectionSurvey, identity: Identity, options: Options) -> Plan:
     surveys = _with_cameras(collection.episodes, options.cameras)
-    # The majority sets the standard, so that the odd episode is the one that is named.
-    (features, declared), _ = Counter(_agreement(survey) for survey in surveys).most_common(1)[0]
-    standard = next(survey for survey in surveys if _agreement(survey) == (features, declared))
+    standard = _most_typical(surveys)
+    features = standard.features
     plan = Plan(name, features, {}, [], collection.problems, collection.label_problems, collection.notices)
     # With --name, the fallback comes from it, so that moving the source changes nothing.
     fallback = (options.name or identity.task).replace("_", " ")
@@ -161,8 +160,16 @@ def _with_cameras(surveys: list[Survey], cameras: Sequence[str] | None) -> list[
     return [replace(survey, features=survey.features.with_cameras(cameras)) for survey in surveys]
 
 
-def _agreement(survey: Survey) -> tuple[Features, tuple[Fraction, Fraction]]:
-    return survey.features, (survey.clocks["declared"], survey.clocks["sim"])
+def _most_typical(surveys: Sequence[Survey]) -> Survey:
+    """The majority sets the standard, so that the odd episode is the one named. A tie goes to the fuller."""
+
+    def kind(survey: Survey) -> tuple[Features, Fraction]:
+        return survey.features, survey.clocks["sim"]
+
+    counts = Counter(map(kind, surveys))
+    return max(
+        surveys, key=lambda each: (counts[kind(each)], len(each.features.cameras), len(each.features.extras))
+    )
 
 
 def _differences(survey: Survey, standard: Survey) -> list[str]:

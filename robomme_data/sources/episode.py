@@ -27,6 +27,7 @@ class Provenance:
     benchmark: str
     captures: int  # frames recorded, of which the last may have no row
     fields: Mapping[str, str]  # every source key, and where it goes
+    may_lack_a_capture: bool = False  # so that its annotations may count one frame more
     signed: bool = False  # by a writer that is known to exchange red and blue
     synthetic: bool = False
     original_number: int | None = None  # before an upstream converter renumbered the file

@@ -43,6 +43,7 @@ def _join(collection: CollectionSurvey, survey: Survey, offset: int) -> bool:
             return False
         survey.instruction = next((text for text in seen if text.strip()), "")
     instructions: dict[str, list[str]] = label(lambda: sidecars.instructions(number), {})
+    captures = survey.provenance.captures + survey.provenance.may_lack_a_capture
     survey.annotations = Annotations(
         sidecars.seeds.get(number),
         {
@@ -50,7 +51,7 @@ def _join(collection: CollectionSurvey, survey: Survey, offset: int) -> bool:
             **{f"instructions_{split}": texts for split, texts in instructions.items()},
             **label(lambda: sidecars.scene(number), {}),
         },
-        label(lambda: sidecars.segments(number, survey.length, survey.provenance.captures), []),
+        label(lambda: sidecars.segments(number, survey.length, captures), []),
     )
     return True
 

@@ -61,6 +61,7 @@ def read(group: Node) -> Episode:
         benchmark="RoboDojo" if is_robodojo else "RMBench",
         captures=builder.rows + 1,
         fields=builder.fields(),
+        may_lack_a_capture=not has_actions,  # nothing shows whether its writer dropped the last state
         signed="data_format_version" in group
         or bool({"source_format", "data_format_version"} & {*attributes}),
         synthetic=SYNTHETIC_ATTRIBUTE in attributes,

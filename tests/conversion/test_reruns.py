@@ -1,0 +1,140 @@
+"""Running `convert` again does only what is new, and ends with the bytes of a fresh run."""
+
+import shutil
+
+import pytest
+
+from robomme_data import DataError, load_analysis, load_windows
+from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
+from tests.fixtures.layouts import write_native
+from tests.fixtures.recording import Recording
+from tests.running import NAME, convert, digests, shard, shard_path, video_path
+
+
+def encoded_by_rerun(source, out, **options):
+    result = convert(source, out, **options)
+    convert(source, out.with_name("fresh"), **options)
+    assert digests(out) == digests(out.with_name("fresh"))
+    return result.datasets[0].encoded_episodes
+
+
+def modification_times(out):
+    return {path: path.stat().st_mtime_ns for path in out.glob("[!.]*/**/*")}
+
+
+def test_nothing_changed_touches_nothing(source, out):
+    convert(source, out)
+    before = modification_times(out)
+    assert convert(source, out).images == 0
+    assert modification_times(out) == before
+    assert sum(path.stat().st_size for path in (out / ".robomme").rglob("*") if path.is_file()) < 100_000
+
+
+def test_an_episode_added_in_front_renumbers_the_others_without_encoding_them(source, out):
+    aside = episode_file(source, 0).rename(source.parent / "aside")
+    convert(source, out)
+    aside.rename(episode_file(source, 0))
+    assert encoded_by_rerun(source, out) == 1
+
+
+def test_a_changed_episode_is_encoded_alone(source, out):
+    convert(source, out)
+    write_native(episode_file(source, 1), Recording(7, 22))
+    assert encoded_by_rerun(source, out) == 1
+
+
+def test_a_removed_episode_leaves_no_file_behind_and_is_told(source, out):
+    convert(source, out)
+    episode_file(source, 0).unlink()
+    assert "3 episodes before, 2 now" in convert(source, out).notices[-1]
+    assert encoded_by_rerun(source, out) == 0
+
+
+def test_changed_sidecars_and_a_moved_source_encode_nothing(tmp_path, out):
+    source = write_collection(tmp_path / "c", layout="classic", video=True)
+    convert(source, out)
+    edit_json(source / "scene_info.json", lambda content: content["episode_1"].update(chore_blocks=2))
+    edit_json(source / "instructions/episode1.json", lambda content: content.update(seen=["Reworded."]))
+    shutil.rmtree(source / "video")
+    assert encoded_by_rerun(source.rename(tmp_path / "moved"), out) == 0
+    assert (load_analysis(out).episodes.chore_blocks[1], shard(out / NAME, 1)["task"][0].as_py()) == (
+        2,
+        "Reworded.",
+    )
+
+
+def test_a_target_is_added_without_touching_the_other(source, out):
+    convert(source, out, to="arrow")
+    assert not (out / f"{NAME}_lerobot").exists()
+    before = shard_path(out / NAME, 0).stat().st_mtime_ns
+    encoded_by_rerun(source, out)
+    assert shard_path(out / NAME, 0).stat().st_mtime_ns == before
+
+
+def test_a_folder_left_out_of_a_rerun_is_reported_and_refuses_the_new_labels(source, out):
+    convert(source, out)
+    episode_file(source, 0).unlink()
+    assert any("no longer matches" in notice for notice in convert(source, out, to="arrow").notices)
+    with pytest.raises(DataError, match="holds other episodes"):
+        load_windows(out / f"{NAME}_lerobot", labels=load_analysis(out))
+
+
+def test_lost_and_damaged_files_are_made_again(source, out):
+    convert(source, out)
+    video_path(out / f"{NAME}_lerobot", 0).unlink()
+    path = shard_path(out / NAME, 2)
+    path.write_bytes(path.read_bytes()[::-1])
+    (out / f"{NAME}_lerobot/meta/info.json").unlink()
+    assert encoded_by_rerun(source, out) == 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"color_order": "bgr"},
+        {"cameras": "cam_head"},
+        {"episodes": "0-1"},
+        {"image_codec": "jpeg"},
+        {"blind_key": "k"},
+    ],
+)
+def test_other_options_need_overwrite(tmp_path, out, options):
+    source = write_collection(tmp_path / "c", color="standard", signed=False)
+    convert(source, out)
+    before = digests(out)
+    with pytest.raises(DataError, match=r"other options: --\w.* Pass --overwrite"):
+        convert(source, out, **options)
+    assert digests(out) == before
+    encoded_by_rerun(source, out, **options, overwrite=True)
+
+
+@pytest.mark.parametrize("suffix", ["", "_lerobot", "_analysis"])
+def test_a_folder_that_is_not_ours_is_never_overwritten(source, out, suffix):
+    (out / f"{NAME}{suffix}").mkdir(parents=True)
+    (out / f"{NAME}{suffix}/README.md").write_text("mine")
+    before = digests(out)
+    with pytest.raises(DataError, match="did not write"):
+        convert(source, out, overwrite=True)
+    assert digests(out) == before
+
+
+def test_a_users_files_in_our_folder_survive(tmp_path, out):
+    convert(write_collection(tmp_path / "c", recordings(1)), out)
+    notes, in_the_way = out / NAME / "data/notes.txt", out / NAME / "data/chunk-000/episode-000001.arrow"
+    for path in (notes, in_the_way):
+        path.write_text("mine")
+    with pytest.raises(DataError, match="in the way"):
+        convert(write_collection(tmp_path / "c"), out, overwrite=True)
+    assert (in_the_way.read_text(), len(load_windows(out))) == ("mine", 20)
+    in_the_way.unlink()
+    convert(tmp_path / "c", out, overwrite=True)
+    assert notes.read_text() == "mine"
+
+
+def test_an_edited_card_is_not_lost(source, out):
+    convert(source, out)
+    with (out / NAME / "README.md").open("a") as card:
+        card.write("My own words.")
+    with pytest.raises(DataError, match=r"README\.md: was edited"):
+        convert(source, out)
+    assert encoded_by_rerun(source, out, overwrite=True) == 0

@@ -1,0 +1,120 @@
+"""The RoboMME release and its recorder's files."""
+
+import h5py
+import numpy as np
+import pytest
+
+import robomme_data
+from robomme_data import DataError, load_analysis, load_dataset
+from tests.fixtures.layouts import robomme_recording, write_robomme
+from tests.fixtures.recording import read_code, swatch_error
+from tests.running import convert, digests, image_bytes, images, numbers, policy_digests, replace_key, shard
+
+TASK = "VideoUnmask"
+
+
+@pytest.fixture
+def release(tmp_path):
+    (tmp_path / "release").mkdir()
+    write_robomme(
+        tmp_path / f"release/record_dataset_{TASK}.h5", [robomme_recording(0), robomme_recording(1)]
+    )
+    return tmp_path / f"release/record_dataset_{TASK}.h5"
+
+
+def test_state_and_action_are_the_official_builders(robomme):
+    for index, episode in enumerate(robomme.episodes):
+        table = shard(robomme.out / TASK, index)
+        state = np.hstack([episode.values(7, 1), episode.values(2, 2)[:, :1]])
+        np.testing.assert_array_equal(numbers(table, "observation.state"), state.astype("f4"))
+        np.testing.assert_array_equal(numbers(table, "action"), episode.values(8, 4).astype("f4"))
+        assert table["is_video_demo"].to_pylist() == [True] * 4 + [False] * (episode.captures - 4)
+        assert table["timestamp"][10].as_py() == 0.5
+
+
+def test_frames_and_depth_are_lossless(robomme):
+    episode, row = robomme.episodes[1], load_dataset(robomme.out, split="train", episodes=[1])[11]
+    np.testing.assert_array_equal(row["observation.images.wrist"], episode.frame("wrist", 11))
+    np.testing.assert_array_equal(row["observation.depth.front"], episode.depth(11).astype("i2"))
+    assert row["task"] == "pick up the hidden cube"
+
+
+def test_labels_are_in_the_analysis_stream_alone(robomme):
+    columns = " ".join(shard(robomme.out / TASK, 0).column_names)
+    assert not any(
+        word in columns for word in ("subgoal", "choice", "waypoint", "seed", "difficulty", "completed")
+    )
+    analysis = load_analysis(robomme.out)
+    episodes = analysis.episodes[["source_episode", "seed", "difficulty", "execution_start", "suite"]]
+    assert episodes.iloc[2].tolist() == [10, 7000, "medium", 4, "Permanence"]
+    step = analysis.steps.query("episode_index == 1 and frame_index == 5").iloc[0]
+    assert (step.grounded_subgoal, step.is_completed) == ("Pick up the cube at <17, 71>", False)
+    assert step.waypoint_action == robomme.episodes[1].values(7, 6)[5].tolist()
+    segments = analysis.segments.query("episode_index == 0")
+    assert list(segments.start) == [0, 4, 6, 8, 12]  # 6 is a boundary between equal texts
+    assert list(segments.phase) == ["video"] + ["execution"] * 4
+
+
+def test_the_recorders_files_give_what_the_release_gives(robomme, tmp_path, out):
+    (tmp_path / "recorded").mkdir()
+    for episode in robomme.episodes:
+        write_robomme(tmp_path / f"recorded/{TASK}_ep{episode.number}_seed77.h5", [episode])
+    convert(tmp_path / "recorded", out)
+    assert policy_digests(out, TASK) == policy_digests(robomme.out, TASK)
+
+
+def test_episodes_of_one_file_are_separate_jobs(release, out):
+    robomme_data.convert(release, out, shard="1/2", workers=1)
+    assert robomme_data.convert(release, out, workers=2).datasets[0].encoded_episodes == 1
+
+
+def test_jpeg_makes_the_frames_small(release, out):
+    convert(release, out, to="arrow", image_codec="jpeg")
+    table = shard(out / TASK, 1)
+    assert image_bytes(table, "front")[3].startswith(b"\xff\xd8")
+    assert read_code(images(table, "front")[3]) == (1, "front", 3)
+    assert swatch_error(images(table, "front")[3]) <= 6
+
+
+def test_each_task_file_is_a_data_set(release, out):
+    write_robomme(release.with_name("record_dataset_BinFill.h5"), [robomme_recording()], video_steps=0)
+    assert [(each.name, each.episodes) for each in convert(release.parent, out).datasets] == [
+        ("BinFill", 1),
+        (TASK, 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("timestep_6", None, "timestep_6: this step is missing"),
+        ("timestep_6/obs/front_rgb", None, "front_rgb: this key is missing"),
+        ("timestep_6/obs/wrist_rgb", np.zeros((8, 8, 3), "u1"), r"not numbers of shape \(48, 64, 3\)"),
+        ("timestep_6/action/joint_action", "None", "joint_action: holds object"),
+        ("timestep_6/obs/joint_state", np.full(7, np.nan), "NaN or infinity at frame 6"),
+        ("timestep_9/info/is_video_demo", True, "execution began at step 4"),
+    ],
+)
+def test_a_bad_step_is_named_and_costs_only_its_episode(release, out, key, value, cause):
+    replace_key(release, f"episode_1/{key}", lambda _: value)
+    with pytest.raises(DataError, match=f"episode_1/.*{cause}"):
+        convert(release, out)
+    assert convert(release, out, skip_bad=True).datasets[0].episodes == 1
+
+
+def test_a_bad_label_costs_only_the_labels(release, tmp_path):
+    convert(release, tmp_path / "clean")
+    replace_key(release, "episode_1/timestep_6/info/simple_subgoal", lambda _: 5)
+    with pytest.raises(DataError, match="simple_subgoal: holds int64, not text"):
+        convert(release, tmp_path / "out")
+    assert convert(release, tmp_path / "out", skip_bad=True).images == 0
+    assert digests(tmp_path / "out" / TASK) == digests(tmp_path / "clean" / TASK)
+    assert set(load_analysis(tmp_path / "out").segments.episode_index) == {0}
+
+
+def test_an_action_stored_as_one_row(release, out):
+    with h5py.File(release, "r+") as file:
+        action = file["episode_0/timestep_3/action/joint_action"][()]
+    replace_key(release, "episode_0/timestep_3/action/joint_action", lambda values: values[None])
+    convert(release, out, to="arrow")
+    np.testing.assert_array_equal(numbers(shard(out / TASK, 0), "action")[3], action.astype("f4"))

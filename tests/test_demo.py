@@ -1,0 +1,66 @@
+import json
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from robomme_data import DataError, load_analysis, load_dataset, load_windows
+from robomme_data.demo.collection import DemoSettings, draw_collection
+from tests.running import NAME, convert, digests, run_command
+
+
+def draw(root, **settings):
+    with ThreadPoolExecutor(1) as executor:
+        draw_collection(
+            root, DemoSettings(**{"episodes": 1, "height": 60, "width": 80} | settings), executor=executor
+        )
+    return root
+
+
+def tiles(frame):
+    return [("red", "green", "blue")[np.argmax(frame.getpixel((x, 38)))] for x in (117, 160, 203)]
+
+
+def test_the_demo_converts_says_that_it_is_synthetic_and_displaces_nothing(source, tmp_path):
+    assert "Try next" in run_command("demo", "--episodes", 2).stdout
+    with pytest.warns(UserWarning, match="synthetic"):
+        rows, analysis = load_dataset(NAME, split="train"), load_analysis(NAME)
+    assert tiles(rows[65]["observation.images.cam_head"]) == analysis.episodes.cue_order[0]
+    assert np.ptp(rows[66]["observation.images.cam_head"].getpixel((117, 36))) < 20  # the gray shutter
+    convert(source, tmp_path / "elsewhere")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(load_windows(NAME)) == 63
+
+
+def test_full_size_has_the_real_timeline():
+    for seed in range(5):
+        counts = [count for _, count in DemoSettings(speed=1).script(seed).segments]
+        assert counts[0] == 66
+        assert 2899 <= sum(counts) <= 2942
+        assert 2330 <= sum(counts[1:-7]) <= 2378
+
+
+@pytest.mark.filterwarnings("ignore:.*synthetic")
+@pytest.mark.parametrize(
+    ("config", "cue_start", "chores"),
+    [("demo_clean_onset2", 44, 6), ("demo_clean_chore2", 0, 2), ("demo_clean_chore0", 0, 0)],
+)
+def test_the_control_configs(tmp_path, out, config, cue_start, chores):
+    convert(draw(tmp_path / config, config=config), out, to="arrow")
+    analysis = load_analysis(out / f"{NAME}_{config}")
+    assert analysis.episodes[["cue_start", "cue_stop", "chore_blocks"]].iloc[0].tolist() == [
+        cue_start,
+        cue_start + 66,
+        chores,
+    ]
+    assert (analysis.segments.phase == "cleanup").sum() == 4 * chores
+
+
+def test_drawing_again_replaces_only_an_earlier_demo(source, tmp_path):
+    draw(tmp_path / "drawn", episodes=2)
+    assert digests(draw(tmp_path / "drawn", speed=20)) == digests(draw(tmp_path / "fresh", speed=20))
+    assert list(json.loads((tmp_path / "drawn/scene_info.json").read_text())) == ["episode_0"]
+    with pytest.raises(DataError, match="no demo of ours"):
+        draw(source)
