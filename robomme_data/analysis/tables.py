@@ -10,11 +10,12 @@ import pyarrow as pa
 from robomme_data.analysis.phases import landmarks, slot_order, with_phases
 from robomme_data.core.annotations import Annotations, StepLabels
 from robomme_data.core.digests import Checksum
-from robomme_data.core.manifest import ANALYSIS, DatasetInfo
+from robomme_data.core.manifest import ANALYSIS, CARD_FILE, DatasetInfo
 from robomme_data.core.wording import number_ranges
 from robomme_data.specs.spec import TaskSpec
-from robomme_data.writers.cards import render_card
+from robomme_data.writers.cards import Authorship, documents
 from robomme_data.writers.encoded import FolderFiles
+from robomme_data.writers.folder_facts import FolderFacts, Table, plain_columns
 from robomme_data.writers.parquet import parquet_bytes
 
 PROVENANCE_FILE = "provenance.json"
@@ -57,7 +58,7 @@ class AnalysisTables:
         ]
         self._rows = [self._own_fields(index) for index in range(len(episodes))]
         self._specs = {episode.spec.name: episode.spec for episode in episodes if episode.spec}
-        self._column_names: dict[str, list[str]] = {}
+        self._schemas: dict[str, pa.Schema] = {}
 
     def files(self, provenance: Mapping[str, Any]) -> FolderFiles:
         yield self._table_file("episodes", iter([self._episodes_table()]))
@@ -72,12 +73,18 @@ class AnalysisTables:
         content = {**provenance, "specs": [spec.model_dump() for spec in self._specs.values()]}
         yield PROVENANCE_FILE, (json.dumps(content, indent=1, default=str) + "\n").encode()
 
+    def documents(self, files: Mapping[str, Checksum], authorship: Authorship) -> dict[str, bytes]:
+        """The card and the Croissant file. Call it once `files` has been read through."""
+        tables = [
+            Table(name, f"{name}.parquet", plain_columns(schema))
+            for name, schema in self._schemas.items()
+            if name != "segments" or any(self._segments)  # `datasets` refuses a table without rows
+        ]
+        facts = FolderFacts(ANALYSIS, self._info, files, authorship, list(self._specs.values()), tables)
+        return documents(facts, tables={name: schema.names for name, schema in self._schemas.items()})
+
     def card(self, files: Mapping[str, Checksum]) -> bytes:
-        # `datasets` refuses a table without rows, so an empty one gets no config.
-        names = [name for name in self._column_names if name != "segments" or any(self._segments)]
-        configs = {name: f"{name}.parquet" for name in names}
-        facts = {"specs": self._specs.values(), "tables": self._column_names}
-        return render_card(ANALYSIS, self._info, files, configs, ["answers"], **facts)
+        return self.documents(files, Authorship())[CARD_FILE]
 
     def notices(self) -> Iterator[str]:
         """Where the spec expects something that an episode's annotations do not hold."""
@@ -99,7 +106,7 @@ class AnalysisTables:
     def _table_file(self, name: str, row_groups: Iterator[pa.Table]) -> tuple[str, bytes]:
         def noting_columns() -> Iterator[pa.Table]:
             for group in row_groups:
-                self._column_names[name] = group.column_names
+                self._schemas[name] = group.schema
                 yield group
 
         return f"{name}.parquet", parquet_bytes(noting_columns())

@@ -2,17 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import jinja2
 import yaml
 
-from robomme_data.core import paths
+from robomme_data.core import columns, paths
 from robomme_data.core.digests import Checksum
-from robomme_data.core.manifest import ARROW, FOLDER_SUFFIXES, DatasetInfo, fingerprint_of
+from robomme_data.core.features import Features
+from robomme_data.core.manifest import ARROW, CARD_FILE, DatasetInfo
 from robomme_data.core.wording import byte_size, counted
+from robomme_data.specs.spec import TaskSpec
+from robomme_data.writers.authorship import Authorship as Authorship
+from robomme_data.writers.citations import citations
+from robomme_data.writers.croissant import CROISSANT_FILE, croissant
+from robomme_data.writers.folder_facts import Column, FolderFacts, Table
 
 # Stands in while a folder is incomplete. With no card at all, `datasets` would load the files so far.
 UNFINISHED_CARD = b"""---
@@ -24,49 +30,74 @@ This conversion is unfinished. Run the same `robomme-data convert` command again
 """
 
 
-def policy_card(kind: str, info: DatasetInfo, files: Mapping[str, Checksum]) -> bytes:
-    pattern = paths.SHARD_PATTERN if kind == ARROW else "data/chunk-*/file-*.parquet"
-    return render_card(kind, info, files, {"default": pattern}, tags=[] if kind == ARROW else ["LeRobot"])
-
-
-def render_card(
+def policy_documents(
     kind: str,
     info: DatasetInfo,
     files: Mapping[str, Checksum],
-    configs: Mapping[str, str],
-    tags: list[str],
-    **facts: Any,
-) -> bytes:
-    """`configs` maps each config to its files; the first is the default."""
-    fingerprint = fingerprint_of(files)
-    header = {
-        "pretty_name": info.name + FOLDER_SUFFIXES[kind],
+    authorship: Authorship,
+    specs: Iterable[TaskSpec],
+    **template_facts: Any,
+) -> dict[str, bytes]:
+    """The card and Croissant file of a folder of rows. No argument may depend on an annotation or a path."""
+    pattern = paths.SHARD_PATTERN if kind == ARROW else "data/chunk-*/*.parquet"
+    rows = Table("default", pattern, list(_row_columns(kind, info.features)))
+    distinct_specs = list({spec.name: spec for spec in specs}.values())
+    return documents(FolderFacts(kind, info, files, authorship, distinct_specs, [rows]), **template_facts)
+
+
+def policy_card(kind: str, info: DatasetInfo, files: Mapping[str, Checksum]) -> bytes:
+    return policy_documents(kind, info, files, Authorship(), [])[CARD_FILE]
+
+
+def documents(facts: FolderFacts, **template_facts: Any) -> dict[str, bytes]:
+    info = facts.info
+    template = _templates().get_template(f"{facts.kind}.md.jinja")
+    body = template.render(
+        info=info,
+        kind=facts.kind,
+        folder=facts.name,
+        fingerprint=facts.fingerprint,
+        holds_answers=facts.holds_answers,
+        authorship=facts.authorship,
+        specs=facts.specs,
+        size=byte_size(sum(file.size for file in facts.files.values())),
+        colors=Counter((episode.color_rule, episode.color_order) for episode in info.episodes),
+        citations=citations(info, facts.specs),
+        **template_facts,
+    )
+    header = yaml.safe_dump(_header(facts), sort_keys=False, allow_unicode=True)
+    return {CARD_FILE: f"---\n{header}---\n\n{body}".encode(), CROISSANT_FILE: croissant(facts)}
+
+
+def _header(facts: FolderFacts) -> dict[str, Any]:
+    return {
+        "pretty_name": facts.name,
+        **({"license": facts.authorship.license} if facts.authorship.license else {}),
         "task_categories": ["robotics"],
-        "tags": ["robomme-data", "memory", *tags, *(["synthetic"] if info.synthetic else [])],
+        "tags": facts.tags,
         "configs": [
             {
-                "config_name": name,
+                "config_name": table.name,
                 "default": position == 0,
                 # `datasets` keys its cache on this, and so cannot serve the rows of an earlier conversion.
-                "description": f"fingerprint {fingerprint}",
-                "data_files": [{"split": "train", "path": pattern}],
+                "description": f"fingerprint {facts.fingerprint}",
+                "data_files": [{"split": "train", "path": table.pattern}],
             }
-            for position, (name, pattern) in enumerate(configs.items())
+            for position, table in enumerate(facts.tables)
         ],
     }
-    body = (
-        _templates()
-        .get_template(f"{kind}.md.jinja")
-        .render(
-            info=info,
-            folder=header["pretty_name"],
-            fingerprint=fingerprint,
-            size=byte_size(sum(file.size for file in files.values())),
-            colors=Counter((episode.color_rule, episode.color_order) for episode in info.episodes),
-            **facts,
-        )
-    )
-    return f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---\n\n{body}".encode()
+
+
+def _row_columns(kind: str, features: Features) -> Iterator[Column]:
+    """Those that every folder of the kind has."""
+    yield from (Column(name, "float", is_list=True) for name in (columns.STATE, columns.ACTION))
+    yield from (Column(name, "integer") for name in (columns.EPISODE_INDEX, columns.FRAME_INDEX))
+    yield Column(columns.TIMESTAMP, "float")
+    if kind == ARROW:
+        yield Column(columns.TASK, "text")
+        yield from (Column(columns.image(camera), "image") for camera in features.camera_names)
+    else:
+        yield from (Column(name, "integer") for name in ("index", "task_index"))
 
 
 def markdown_text(text: object) -> str:
