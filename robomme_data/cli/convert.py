@@ -27,7 +27,7 @@ _FOLDER_NOTES = {
 
 
 def convert(
-    source: Annotated[Path, Argument(help=SOURCE_HELP)],
+    source: Annotated[str, Argument(help=f"{SOURCE_HELP} On the Hub: hf://datasets/USER/NAME.")],
     out: Annotated[Path, Argument(help="Gets NAME/, NAME_lerobot/ and NAME_analysis/.")],
     *,
     to: Annotated[str, Option(metavar="LIST", help="Policy folders: arrow, lerobot.")] = "arrow,lerobot",
@@ -38,6 +38,8 @@ def convert(
     cameras: Annotated[str | None, Option(metavar="LIST", help="As in cam_head,cam_left_wrist.")] = None,
     color_order: ColorOrderOption = None,
     image_codec: Annotated[str, Option(metavar="png|jpeg", help="For raw frames in the shards.")] = "png",
+    card: Annotated[Path | None, Option(metavar="FILE", help="Your Markdown for the cards.")] = None,
+    license: Annotated[str | None, Option(metavar="ID", help="For the cards, as in cc-by-4.0.")] = None,
     blind: Annotated[bool, Option("--blind", help="Renumber the episodes by a secret key.")] = False,
     blind_key: Annotated[str | None, Option(metavar="KEY", help="That key. [default: random]")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out bad episodes and labels.")] = False,
@@ -71,6 +73,8 @@ def convert(
             cameras=cameras,
             color_order=color_order,  # type: ignore[arg-type]
             image_codec=image_codec,  # type: ignore[arg-type]
+            card=card,
+            license=license,
             blind=blind,
             blind_key=blind_key,
             skip_bad=skip_bad,

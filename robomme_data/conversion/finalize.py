@@ -14,9 +14,9 @@ from robomme_data.conversion.workspace import Receipt, Workspace
 from robomme_data.core import paths
 from robomme_data.core.annotations import StepLabels
 from robomme_data.core.digests import Checksum, digest_of
-from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, LEROBOT, DatasetInfo, EpisodeInfo, Manifest
+from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, DatasetInfo, EpisodeInfo, Manifest
 from robomme_data.core.trajectory import Tables
-from robomme_data.writers.cards import policy_card
+from robomme_data.writers.cards import policy_documents
 from robomme_data.writers.encoded import EncodedEpisode, FolderFiles
 from robomme_data.writers.lerobot import lerobot_files
 
@@ -44,12 +44,16 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
         file = Checksum.of_bytes(content)
         return file if run.folders.find(file) else workspace.stage_bytes(content)
 
+    authorship, specs = run.options.authorship, plan.public_specs(given=run.options.task_spec is not None)
     manifests = {}
     for kind in run.options.kinds:
         files = {name: staged(content) for name, content in contents[kind]()}
-        files[CARD_FILE] = staged(
-            analysis.card(files) if kind == ANALYSIS else policy_card(kind, info, files)
+        documents = (
+            analysis.documents(files, authorship)
+            if kind == ANALYSIS
+            else policy_documents(kind, info, files, authorship, specs)
         )
+        files |= {name: staged(content) for name, content in documents.items()}
         manifests[kind] = Manifest(kind=kind, options=run.options.shaping(kind), dataset=info, files=files)
 
     plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]

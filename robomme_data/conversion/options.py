@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,6 +11,7 @@ from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, ColorOrder
 from robomme_data.core.wording import number_ranges
 from robomme_data.media.frames import ImageCodec
 from robomme_data.sources.identity import safe_name
+from robomme_data.writers.authorship import Authorship
 
 TARGETS = (ARROW, LEROBOT)
 
@@ -31,6 +32,7 @@ class Options:
     blind_key: str | None = None
     skip_bad: bool = False
     overwrite: bool = False
+    authorship: Authorship = field(default_factory=Authorship)
 
     def __post_init__(self) -> None:
         for target in self.to or [""]:

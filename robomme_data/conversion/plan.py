@@ -19,7 +19,7 @@ from robomme_data.sources.discovery import Collection, discover
 from robomme_data.sources.identity import Identity, identify
 from robomme_data.sources.labelling import join_sidecars
 from robomme_data.sources.survey import CollectionSurvey, Survey, survey_collection
-from robomme_data.specs.spec import load_spec
+from robomme_data.specs.spec import TaskSpec, built_in_specs, load_spec
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,13 @@ class Plan:
             key: "left out (--cameras)" if fields[key].endswith(unselected) else fields[key]
             for key in sorted(fields)
         }
+
+    def public_specs(self, *, given: bool) -> list[TaskSpec]:
+        """Those that a policy card may tell of: a spec found by scene keys or by a path would betray them."""
+        if given:
+            return [episode.identity.spec for episode in self.episodes[:1] if episode.identity.spec]
+        tasks = {episode.task for episode in self.episodes}
+        return [spec for spec in built_in_specs().values() if any(map(spec.matches_instruction, tasks))]
 
     def blind(self, key: str) -> None:
         """Order the episodes by a keyed hash, since a public shuffle would hide nothing."""

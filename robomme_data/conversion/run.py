@@ -24,6 +24,8 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import ANALYSIS, ColorOrder
 from robomme_data.loaders.registry import remember
 from robomme_data.media.frames import ImageCodec
+from robomme_data.sources.hub import fetch_source, is_hub_source
+from robomme_data.writers.authorship import Authorship
 
 _log = logging.getLogger("robomme_data")
 
@@ -40,6 +42,8 @@ def convert(
     cameras: str | Iterable[str] | None = None,
     color_order: ColorOrder | None = None,
     image_codec: ImageCodec = "png",
+    card: str | os.PathLike[str] | None = None,
+    license: str | None = None,
     blind: bool = False,
     blind_key: str | None = None,
     skip_bad: bool = False,
@@ -72,11 +76,15 @@ def convert(
         blind_key=blind_key,
         skip_bad=skip_bad,
         overwrite=overwrite,
+        authorship=Authorship.read(None if card is None else Path(card), license),
     )
     run_jobs = choose_engine(engine, workers, executor, partition, time, jobs)
     share = None if shard is None else Share.parse(shard)
     started = monotonic()
-    source, out = Path(source).expanduser(), Path(out).expanduser().absolute()
+    out = Path(out).expanduser().absolute()
+    source = (
+        fetch_source(str(source), options.episodes) if is_hub_source(source) else Path(source).expanduser()
+    )
     planning = make_plans(source, options)
     notices = _Notices(planning)
 

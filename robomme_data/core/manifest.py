@@ -14,6 +14,7 @@ from robomme_data.core.features import Features
 
 MANIFEST_FILE = "robomme.json"
 CARD_FILE = "README.md"
+CROISSANT_FILE = "croissant.json"
 FORMAT = 1
 
 ARROW = "arrow"
@@ -90,8 +91,9 @@ class Manifest(Record):
 
 
 def fingerprint_of(files: Mapping[str, Checksum]) -> str:
-    """Changes with any byte of a folder's data. The card is left out, since it prints this."""
-    return digest_of({name: file.sha256 for name, file in files.items() if name != CARD_FILE})[:16]
+    """Changes with any byte of a folder's data. The documents are left out, since they print this."""
+    documents = (CARD_FILE, CROISSANT_FILE)
+    return digest_of({name: file.sha256 for name, file in files.items() if name not in documents})[:16]
 
 
 def read_manifest(folder: Path) -> Manifest | None:

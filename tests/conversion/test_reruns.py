@@ -1,10 +1,12 @@
 """Running `convert` again does only what is new, and ends with the bytes of a fresh run."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from robomme_data import DataError, load_analysis, load_windows
+from robomme_data.core.manifest import read_manifest
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.layouts import write_native
 from tests.fixtures.recording import Recording
@@ -138,3 +140,16 @@ def test_an_edited_card_is_not_lost(source, out):
     with pytest.raises(DataError, match=r"README\.md: was edited"):
         convert(source, out)
     assert encoded_by_rerun(source, out, overwrite=True) == 0
+
+
+def test_prose_and_a_licence_change_the_documents_alone(source, out, tmp_path):
+    convert(source, out)
+    before, fingerprint = digests(out), read_manifest(out / NAME).fingerprint
+    (tmp_path / "prose.md").write_text("Recorded for *this* test.")
+    assert encoded_by_rerun(source, out, card="prose.md", license="CC-BY-4.0") == 0
+    changed = {Path(name).name for name, digest in digests(out).items() if before[name] != digest}
+    assert changed == {"README.md", "croissant.json", "robomme.json"}
+    assert read_manifest(out / NAME).fingerprint == fingerprint
+    for card in out.glob("*/README.md"):
+        assert "license: cc-by-4.0\n" in card.read_text()
+        assert "Recorded for *this* test." in card.read_text()
