@@ -7,9 +7,14 @@ from robomme_data.core.manifest import ANALYSIS
 from robomme_data.loaders.locate import locate
 
 
-def load_analysis(source: str | PathLike[str], *, frames: str | PathLike[str] | None = None) -> Analysis:
-    """Open a data set's answers, by folder or by name.
+def load_analysis(
+    source: str | PathLike[str], *, frames: str | PathLike[str] | None = None, revision: str | None = None
+) -> Analysis:
+    """Open a data set's answers, by folder, name or Hub id.
 
-    `frames` names the policy folder for work that needs pixels; the default is the sibling.
+    `frames` names the policy folder for work that needs pixels; the default is the sibling, which for a
+    Hub id is fetched only then. `revision` is a commit, tag or branch of the analysis repository.
     """
-    return Analysis(locate(source, ANALYSIS), frames)
+    folder = locate(source, ANALYSIS, revision=revision)
+    # A policy loader that is given the analysis repository's id goes to its siblings.
+    return Analysis(folder, frames or (folder.repository.id if folder.repository else None))

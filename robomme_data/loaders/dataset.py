@@ -22,16 +22,22 @@ _SPLIT = "train"
 
 
 def load_dataset(
-    source: str | PathLike[str], *, split: str | None = None, episodes: Iterable[int] | None = None
+    source: str | PathLike[str],
+    *,
+    split: str | None = None,
+    episodes: Iterable[int] | None = None,
+    revision: str | None = None,
 ) -> datasets.DatasetDict | datasets.Dataset:
-    """Open converted rows by folder or by name. Frames decode on access, and nothing is copied.
+    """Open converted rows by folder, name or Hub id. Frames decode on access, and nothing is copied.
 
     Gives a `DatasetDict` with the one split "train", or with `split="train"` that `Dataset`.
+    From the Hub, `revision` picks a commit, tag or branch, and only the shards of `episodes` are fetched.
     """
     if split not in (None, _SPLIT):
         raise unknown_choice("split", split, [_SPLIT])
-    folder = locate(source, ARROW)
+    folder = locate(source, ARROW, revision=revision, fetch=False)
     chosen = chosen_episodes(episodes, len(folder.info.episodes))
+    folder.fetch(None if episodes is None else chosen)
     links = _link_folder(folder)
     rows = datasets.Dataset(
         concat_tables([_map_shard(folder.file(paths.shard(episode)), links) for episode in chosen]),

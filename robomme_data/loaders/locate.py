@@ -1,8 +1,8 @@
-"""From a folder or a name to a finished folder of ours."""
+"""From a folder, a name or a Hub id to a finished folder of ours."""
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from robomme_data.core.manifest import (
     read_manifest,
     require_finished,
 )
+from robomme_data.loaders.hub import Repository, files_of_episodes
 from robomme_data.loaders.registry import remembered
 
 HOME_VARIABLE = "ROBOMME_DATA_HOME"
@@ -25,6 +26,7 @@ DEMO_OUTPUT = Path("demo", "out")
 class Folder:
     path: Path
     manifest: Manifest
+    repository: Repository | None = None  # at the commit of which `path` is the cached copy
 
     @property
     def info(self) -> DatasetInfo:
@@ -43,22 +45,44 @@ class Folder:
             raise DataError(Problem(path, cause, advice="Copy or convert the data set again."))
         return path
 
+    def fetch(self, episodes: Collection[int] | None = None) -> None:
+        """Download the files of these episodes, or all files, where the folder is on the Hub."""
+        files = self.manifest.files
+        if self.repository:
+            names = files if episodes is None else files_of_episodes(files, episodes)
+            self.repository.download(name for name in names if not (self.path / name).exists())
+
     def require_same_recordings(self, other: "Folder") -> None:
         if self.info.recordings != other.info.recordings:
             cause = f"holds other episodes, or another order of them, than {other.path}"
             raise DataError(Problem(self.path, cause, advice="Use folders of one conversion."))
 
 
-def locate(source: str | os.PathLike[str], *kinds: str) -> Folder:
-    """The folder of the first of `kinds` that `source` has. Naming one folder also reaches its siblings."""
+def locate(
+    source: str | os.PathLike[str], *kinds: str, revision: str | None = None, fetch: bool = True
+) -> Folder:
+    """The folder of the first of `kinds` that `source` has. Naming one folder also reaches its siblings.
+
+    Without `fetch`, a folder on the Hub comes with its manifest alone, until `Folder.fetch` is called.
+    """
+    repository = Repository.parse(source, revision)
     given = Path(source).expanduser()
     is_name = isinstance(source, str) and source == given.name
-    folder = _at(given, kinds) or (_by_name(given.name, kinds) if is_name else None) or _inside(given, kinds)
+    folder = None
+    if revision is None:
+        folder = (
+            _at(given, kinds) or (_by_name(given.name, kinds) if is_name else None) or _inside(given, kinds)
+        )
+    # A slip in out/NAME must not load a stranger's repository of that name.
+    if folder is None and repository and (revision or not folders_in(given.parent)):
+        folder = _on_the_hub(repository, kinds)
     if folder is None:
         raise _not_found(given, kinds, is_name=is_name)
     require_finished(folder.path, folder.manifest)
     if folder.info.synthetic:
         warnings.warn(f"{folder.path} is synthetic demo data, not a real collection.", stacklevel=3)
+    if fetch:
+        folder.fetch()
     return folder
 
 
@@ -120,6 +144,26 @@ def _inside(path: Path, kinds: Sequence[str]) -> Folder | None:
     if len(names := sorted({folder.info.name for folder in folders})) > 1:
         raise DataError(Problem(path, f"holds several data sets: {', '.join(names)}", advice="Name one."))
     return min(folders, key=lambda folder: kinds.index(folder.manifest.kind), default=None)
+
+
+def _on_the_hub(repository: Repository, kinds: Sequence[str]) -> Folder:
+    candidates = repository.candidates(kinds)
+    for candidate in candidates:
+        snapshot = candidate.snapshot()
+        if snapshot and (manifest := read_manifest(snapshot)) and manifest.kind in kinds:
+            if not manifest.finished:
+                advice = "Pass an earlier revision, or wait until `robomme-data publish` has finished."
+                raise DataError(Problem(Path(candidate.id), "its upload is unfinished", advice=advice))
+            return Folder(snapshot, manifest, Repository(candidate.id, snapshot.name))
+    asked = ", ".join(candidate.id for candidate in candidates)
+    cause = (
+        f"no converted data set of kind {' or '.join(kinds)} here, nor on the Hub or in its cache as {asked}"
+    )
+    advice = (
+        "For a private repository, run `hf auth login`. "
+        f"For one of HDF5 files, run `robomme-data convert hf://datasets/{repository.id} out/`."
+    )
+    raise DatasetNotFoundError(Problem(Path(repository.id), cause, advice=advice))
 
 
 def _search_places() -> list[Path]:

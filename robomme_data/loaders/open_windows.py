@@ -14,7 +14,7 @@ from robomme_data.core.resize import ImageSize, height_and_width
 from robomme_data.core.wording import byte_size
 from robomme_data.loaders.episodes import POLICY_KINDS, Episodes, Source
 from robomme_data.loaders.labels import Labels
-from robomme_data.loaders.locate import locate
+from robomme_data.loaders.locate import Folder, locate
 from robomme_data.loaders.sample_builder import SampleBuilder
 from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.loaders.windows import Windows
@@ -37,6 +37,7 @@ def load_windows(
     action_fps: Number | None = None,
     stride: int = 1,
     episodes: Iterable[int] | None = None,
+    revision: str | None = None,
     labels: Labels | Sequence[Labels] | None = None,
     image_size: ImageSize | None = None,
     scaled_decode: bool = False,
@@ -44,7 +45,7 @@ def load_windows(
     index_only: bool = False,
     threads: int | None = None,
 ) -> Windows:
-    """Training samples with a history window, from a data set's folder or name, or from a list of them.
+    """Training samples with a history window, from a data set's folder, name or Hub id, or a list of them.
 
     Args:
         history: Picks the past steps of each sample. None gives single frames.
@@ -55,6 +56,8 @@ def load_windows(
         action_fps: Thins the chunk to this rate, each action targeting the next kept state.
         stride: Makes a sample of every `stride`-th step.
         episodes: The `episode_index` values to use. Several data sets are numbered through.
+            From the Hub, only their files are fetched.
+        revision: The commit, tag or branch of a Hub id. In a list, `user/name@revision` pins each one.
         labels: `load_analysis(...)`, to add `label.*` targets and allow oracle samplers.
         image_size: A side or (height, width) to resize to, with padding.
         scaled_decode: Lets the JPEG decoder do part of the resizing. Faster, and inexact.
@@ -81,7 +84,7 @@ def load_windows(
 
     folders = []
     for each in [source] if isinstance(source, str | os.PathLike) else source:
-        folders.append(locate(each, *POLICY_KINDS))
+        folders.append(locate(each, *POLICY_KINDS, revision=revision, fetch=False))
     opened = Episodes(folders, labels if labels is None or isinstance(labels, list | tuple) else [labels])  # type: ignore[list-item]
     rate = opened.clock(clock)
 
@@ -103,10 +106,22 @@ def load_windows(
         _refuse_oversized(history, rate, {camera: shapes[camera] for camera in past if decode}, state_bytes)
 
     offsets = _action_offsets(action_horizon, rate, action_fps)
+    chosen = chosen_episodes(episodes, len(opened))
+    _fetch(folders, None if episodes is None else chosen)
     builder = SampleBuilder(
         opened, history, rate, current, past, scoring, shapes, offsets, decode, scaled_decode, threads
     )
-    return Windows(builder, chosen_episodes(episodes, len(opened)), stride)
+    return Windows(builder, chosen, stride)
+
+
+def _fetch(folders: Sequence[Folder], episodes: Sequence[int] | None) -> None:
+    first = 0
+    for folder in folders:
+        own = range(first, first + len(folder.info.episodes))
+        folder.fetch(
+            None if episodes is None else [episode - first for episode in episodes if episode in own]
+        )
+        first = own.stop
 
 
 def _action_offsets(horizon: int, clock: Fraction, action_fps: Number | None) -> Steps:

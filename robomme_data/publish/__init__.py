@@ -1,0 +1,1 @@
+"""Putting converted folders on the Hugging Face Hub."""
