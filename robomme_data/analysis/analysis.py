@@ -1,27 +1,39 @@
-"""The answer stream of one data set, as `load_analysis` returns it."""
+"""The answer stream of one data set, as `load_analysis` returns it.
+
+Methods import scipy and matplotlib when they run, since a training job opens this class for its labels.
+"""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robomme_data.analysis.reach import coverage_table
+from robomme_data.analysis import reach
+from robomme_data.analysis.answers import read_answers
+from robomme_data.analysis.guessing import guessing_table, scoring_of
 from robomme_data.analysis.tables import PROVENANCE_FILE
 from robomme_data.analysis.targets import COMPLETED, SUBGOALS, episode_labels
+from robomme_data.analysis.views import views_at_recall
 from robomme_data.core.annotations import Segment
 from robomme_data.core.bounded_cache import BoundedCache
-from robomme_data.core.clocks import Clock
+from robomme_data.core.clocks import Clock, Number
 from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
 from robomme_data.core.manifest import ARROW, LEROBOT
 from robomme_data.loaders.labels import EpisodeLabels
 from robomme_data.loaders.locate import Folder, locate, sibling_of, unchanged_folder
+from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.samplers.base import Sampler
 from robomme_data.specs.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _STEPS_FILE = "steps.parquet"
 _CACHED_LABEL_STEPS = 500_000
@@ -68,27 +80,108 @@ class Analysis:
     @cached_property
     def policy_folder(self) -> Path:
         """The folder that holds these episodes' pixels."""
-        policy = (
-            locate(self._frames, ARROW, LEROBOT) if self._frames else sibling_of(self.folder, ARROW, LEROBOT)
-        )
+        policy = locate(self._frames, ARROW, LEROBOT) if self._frames else self._policy_sibling()
         if policy is None:
             advice = "Pass load_analysis(..., frames=FOLDER)."
             raise DatasetNotFoundError(Problem(self.folder.path, "no policy folder beside it", advice=advice))
         policy.require_same_recordings(self.folder)
         return policy.path
 
+    def timeline(self, window_seconds: Number = 60) -> pd.DataFrame:
+        """A row per episode: its length and the gap from cue to recall, in frames and on each clock.
+
+        From `reaching_clock` steps a second on, a window of `window_seconds` holds the cue as recall starts.
+        """
+        return reach.timeline_table(self, window_seconds)
+
     def coverage(
-        self, history: Sampler, *, clock: Clock = "declared", action_horizon: int = 1
+        self,
+        history: Sampler,
+        *,
+        clock: Clock = "declared",
+        action_horizon: int = 1,
+        episodes: Iterable[int] | None = None,
     ) -> pd.DataFrame:
         """A row per episode: how much of the cue `history` holds while the policy must recall it.
 
         With `action_horizon`, recall begins at the first step whose action chunk reaches into it.
         """
-        return coverage_table(self, history, clock, action_horizon)
+        return reach.coverage_table(self, history, clock, action_horizon, episodes)
+
+    def smallest_cover(
+        self, history: Sampler, *, clock: Clock = "declared", throughout: bool = True
+    ) -> Sampler | None:
+        """The smallest sampler like `history` that holds the cue in every episode, or None if none does.
+
+        That is at every recall step, or without `throughout` at the first.
+        """
+        return reach.smallest_cover(self, history, clock, throughout=throughout)
+
+    def balance(self, alpha: float = 0.001, *, accuracy: float = 0.5, seed: int = 0) -> pd.DataFrame:
+        """A row per chi-square test. `power` is against a fault that lets a guess reach `accuracy`."""
+        from robomme_data.analysis.balance import balance_table
+
+        return balance_table(read_answers(self), alpha, accuracy, seed)
+
+    def shortcuts(self, alpha: float = 0.01, *, seed: int = 0) -> pd.DataFrame:
+        """A row per clue and answer: whether the one predicts the other. `alpha` holds for all together."""
+        from robomme_data.analysis.shortcuts import shortcut_table
+
+        return shortcut_table(self, alpha, seed)
+
+    def cue_pixels(self, episodes: Iterable[int] | None = None) -> pd.DataFrame:
+        """A row per episode and camera: the order of the tiles in the frames, against the label."""
+        from robomme_data.analysis.color_check import cue_pixel_table
+
+        return cue_pixel_table(self, set(chosen_episodes(episodes, len(self.episodes))), limit=None)
+
+    def score(self, events: Iterable[str], *, task: str | None = None) -> float:
+        """An episode's score by the task spec, from its events in the order that they happened."""
+        return scoring_of(self, task).score(events)
+
+    def guessing(self) -> pd.DataFrame:
+        """A row per task: what a policy earns that moves perfectly and has to guess the order."""
+        return guessing_table(self)
+
+    def results(self, file: str | PathLike[str], *, confidence: float = 0.95) -> pd.DataFrame:
+        """Summarise an evaluation (CSV or JSON Lines, a row per episode) by task, suite and cue order."""
+        from robomme_data.analysis.results import results_table
+
+        return results_table(Path(file).expanduser(), [self], confidence)
+
+    def plot_timeline(
+        self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None
+    ) -> "Figure":
+        """Each window, as it stands when recall starts, laid over an episode's phases."""
+        from robomme_data.analysis.figures import timeline_figure
+
+        return timeline_figure(self, views_at_recall(self, histories, [clock], episode))
+
+    def plot_film_strip(
+        self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None
+    ) -> "Figure":
+        """What each window shows of the main camera when recall starts."""
+        from robomme_data.analysis.figures import film_strip_figure
+
+        return film_strip_figure(self, views_at_recall(self, histories, [clock], episode))
+
+    def plot_cue_by_layout(self) -> "Figure":
+        """How often each cue order meets each layout."""
+        from robomme_data.analysis.figures import cue_by_layout_figure
+
+        return cue_by_layout_figure(self)
 
     def episode_labels(self, episode: int) -> EpisodeLabels:
         """The targets that `load_windows(..., labels=self)` adds to that episode's samples."""
         return self._labels.get(episode, lambda: self._read_labels(episode))
+
+    def _policy_sibling(self) -> Folder | None:
+        """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, so that comes second."""
+        for kind in (ARROW, LEROBOT):
+            with suppress(DataError):
+                if (sibling := sibling_of(self.folder, kind)) and sibling.info == self.info:
+                    return sibling
+        return sibling_of(self.folder, ARROW, LEROBOT)
 
     def _read_labels(self, episode: int) -> EpisodeLabels:
         rows = self.segments[self.segments["episode_index"] == episode]

@@ -23,6 +23,10 @@ class Landmarks:
         return range(self.cue_start, self.cue_stop)
 
     @property
+    def gap(self) -> range:
+        return range(self.cue_stop, self.recall_start)
+
+    @property
     def recall(self) -> range:
         return range(self.recall_start, self.length)
 

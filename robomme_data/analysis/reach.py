@@ -1,14 +1,15 @@
 """A data set's timeline, and which history windows reach back to its cue."""
 
 from bisect import bisect_left
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, fields, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from robomme_data.analysis.coverage import (
+    Coverage,
     CueFramesAt,
     Landmarks,
     coverage_of,
@@ -20,6 +21,8 @@ from robomme_data.analysis.requirements import not_applicable, quiet_about_demo_
 from robomme_data.core.clocks import Clock, Number, exact, resolve_clock
 from robomme_data.core.errors import UsageError, require_count
 from robomme_data.loaders.open_windows import load_windows
+from robomme_data.loaders.selection import chosen_episodes
+from robomme_data.loaders.windows import Windows
 from robomme_data.samplers.base import Sampler
 from robomme_data.samplers.oracles import Keyframes, SubtaskAnchored
 from robomme_data.samplers.recency import Anchored, Recent
@@ -30,6 +33,7 @@ from robomme_data.samplers.window import require_sampler
 if TYPE_CHECKING:
     from robomme_data.analysis.analysis import Analysis
 
+_COVERAGE_COLUMNS = ("episode_index", *(field.name for field in fields(Coverage)), "cue_frames_by_subtask")
 _NESTED = (Recent, Recurrent, Keyframes, SubtaskAnchored, TokenDrop)  # a larger one holds all of a smaller
 
 
@@ -62,18 +66,22 @@ def timeline_table(analysis: "Analysis", window_seconds: Number) -> pd.DataFrame
     return table
 
 
-def coverage_table(analysis: "Analysis", history: Sampler, clock: Clock, action_horizon: int) -> pd.DataFrame:
+def coverage_table(
+    analysis: "Analysis", history: Sampler, clock: Clock, action_horizon: int, episodes: Iterable[int] | None
+) -> pd.DataFrame:
     require_sampler(history)
     require_count("action_horizon", action_horizon)
     held = _cue_frames(analysis, history, resolve_clock(clock, analysis.info.rates))
     subtask_starts, rows = _recall_subtask_starts(analysis), []
-    for episode, marks in episode_landmarks(analysis).items():
+    chosen, landmarks = chosen_episodes(episodes, len(analysis.episodes)), episode_landmarks(analysis)
+    for episode, marks in ((episode, landmarks[episode]) for episode in chosen if episode in landmarks):
         held_at, first = held(episode, marks), marks.recall_start - action_horizon + 1
         coverage = coverage_of(replace(marks, recall_start=max(first, marks.execution_start)), held_at)
         by_subtask = [len(held_at(step)) for step in subtask_starts.get(episode, ()) if step in marks.recall]
         rows.append({"episode_index": episode, **asdict(coverage), "cue_frames_by_subtask": by_subtask})
     # An episode without a cue or a recall keeps its row, empty.
-    return analysis.episodes[["episode_index"]].merge(pd.DataFrame(rows), how="left")
+    found = pd.DataFrame(rows, columns=_COVERAGE_COLUMNS).astype({"episode_index": int})
+    return pd.DataFrame({"episode_index": chosen}).merge(found, how="left")
 
 
 def smallest_cover(
@@ -129,9 +137,14 @@ def _cue_frames(
     if not (history.oracle or isinstance(history, TokenDrop)):
         by_index = cue_frames_by_index(history, clock)
         return lambda _, marks: by_index(marks)
-    with quiet_about_demo_data():
-        windows = load_windows(analysis.policy_folder, history, clock=clock, labels=analysis, index_only=True)
+    windows = index_windows(analysis, history, clock)
     return lambda episode, marks: lambda step: cue_frames(windows.history_steps(episode, step), marks.cue)
+
+
+def index_windows(analysis: "Analysis", history: Sampler, clock: Fraction) -> Windows:
+    """The loader itself, without pixels in its samples."""
+    with quiet_about_demo_data():
+        return load_windows(analysis.policy_folder, history, clock=clock, labels=analysis, index_only=True)
 
 
 def _recall_subtask_starts(analysis: "Analysis") -> dict[int, list[int]]:

@@ -1,14 +1,17 @@
-"""Saying that a data set lacks what an analysis needs."""
+"""What an analysis needs of a data set and of its arguments, and saying so where that is lacking."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import TYPE_CHECKING
 
-from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.errors import DataError, Problem, UsageError
 
 if TYPE_CHECKING:
     from robomme_data.analysis.analysis import Analysis
+
+MIN_SCENES = 10  # with fewer, not even a perfect shortcut stands out from chance
 
 
 class NotApplicableError(DataError):
@@ -17,6 +20,11 @@ class NotApplicableError(DataError):
 
 def not_applicable(analysis: "Analysis", cause: str) -> NotApplicableError:
     return NotApplicableError(Problem(analysis.folder.path, cause))
+
+
+def require_share(name: str, value: object, minimum: float = 0) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1 and float(value) >= minimum):
+        raise UsageError(f"{name} must lie between {minimum:g} and 1, not {value!r}")
 
 
 @contextmanager

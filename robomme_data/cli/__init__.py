@@ -2,7 +2,7 @@
 
 import typer
 
-from robomme_data.cli import convert, demo, inspect, verify
+from robomme_data.cli import audit, convert, demo, inspect, verify
 from robomme_data.cli.output import reporting_failures
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app.command()(reporting_failures(demo.demo))
 app.command()(reporting_failures(convert.convert))
 app.command()(reporting_failures(inspect.inspect))
 app.command()(reporting_failures(verify.verify))
+app.command()(reporting_failures(audit.audit))
 
 
 def main() -> None:

@@ -4,10 +4,12 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
+import typer
 from typer import Argument, Option
 
+from robomme_data.cli.audit import say_audit
 from robomme_data.cli.convert import WorkersOption, say_summary, shown_path
-from robomme_data.cli.output import JsonFlag, say, say_json
+from robomme_data.cli.output import FAILED, JsonFlag, say, say_json
 from robomme_data.cli.progress import progress_bar
 
 _CONFIG_HELP = (
@@ -25,6 +27,7 @@ Try next, in Python:
   load_windows(source, history=Recent(seconds=15, fps=2), clock="sim")
 
 and in the shell:
+  robomme-data audit {converted} --html audit.html
   robomme-data inspect {collection} --preview sheet.png
   robomme-data convert YOUR_COLLECTION out/"""
 
@@ -38,9 +41,10 @@ def demo(
     workers: WorkersOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Draw a small synthetic recall collection and convert it."""
-    from dataclasses import replace
+    """Draw a small synthetic recall collection, convert it and audit it."""
+    from dataclasses import asdict, replace
 
+    from robomme_data.audit.run import audit
     from robomme_data.conversion.run import convert
     from robomme_data.demo.collection import DemoSettings, draw_collection
     from robomme_data.writers.cards import python_string
@@ -52,10 +56,17 @@ def demo(
         draw_collection(collection, settings, workers=workers, progress=progress)
     with progress_bar("Converting", "images") as progress:
         result = convert(collection, folder / "out", workers=workers, progress=progress)
+    converted = shown_path(result.datasets[0].folders["arrow"])
+    with progress_bar("Auditing", "checks") as progress:
+        report = audit(converted, progress=progress)
     if as_json:
-        say_json(result)
-        return
-    say(f"Drew a synthetic collection in {collection}.")
-    say_summary(result)
-    source = python_string(shown_path(result.datasets[0].folders["arrow"]))
-    say(_NEXT.format(source=source, collection=shlex.quote(str(collection))))
+        say_json(asdict(result) | {"audit": report.as_json()})
+    else:
+        say(f"Drew a synthetic collection in {collection}.")
+        say_summary(result)
+        say()
+        say_audit(report)
+        paths = {"collection": shlex.quote(str(collection)), "converted": shlex.quote(str(converted))}
+        say(_NEXT.format(source=python_string(converted), **paths))
+    if not report.ok:
+        raise typer.Exit(FAILED)

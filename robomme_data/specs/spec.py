@@ -6,9 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from robomme_data.core.errors import DataError, Problem
+from robomme_data.specs.scoring import Scoring
+from robomme_data.specs.section import Section
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -25,10 +27,6 @@ def _compiles(pattern: str) -> str:
 
 
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]  # searched for, ignoring case
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Recognition(Section):
@@ -65,6 +63,14 @@ class TaskSpec(Section):
     recognition: Recognition = Recognition()
     answer: Answer | None = None
     phases: Phases | None = None
+    scoring: Scoring | None = None
+
+    @model_validator(mode="after")
+    def _guesses_every_item(self) -> "TaskSpec":
+        guesser = self.scoring.guesser if self.scoring else None
+        if guesser and self.answer and len(guesser.right) != len(self.answer.items):
+            raise ValueError("scoring.guesser.right needs one event for each of answer.items")
+        return self
 
     def matches_instruction(self, instruction: str) -> bool:
         pattern = self.recognition.instruction

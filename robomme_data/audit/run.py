@@ -1,0 +1,108 @@
+"""Running every check that applies to the data sets of a folder."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from robomme_data.analysis.analysis import Analysis
+from robomme_data.analysis.requirements import NotApplicableError, quiet_about_demo_data
+from robomme_data.analysis.results import results_table
+from robomme_data.audit import answer_checks, memory_checks
+from robomme_data.audit.report import DatasetReport, Outcome, Report
+from robomme_data.core.clocks import Clock, resolve_clock
+from robomme_data.core.errors import DataError, DatasetNotFoundError
+from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, require_finished
+from robomme_data.loaders.locate import Folder, folders_in, locate
+
+_CONFIDENCE = 0.95
+
+_Check = tuple[str, DatasetReport, Callable[[], None]]
+
+
+def audit(
+    path: Path,
+    *,
+    clock: Clock = "declared",
+    results: Path | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Report:
+    """Audit every data set in an output folder, or one that is given by a folder of it or by its name.
+
+    Coverage is measured on each named clock and on `clock`. `results` is an evaluation to summarise.
+    """
+    with quiet_about_demo_data():  # the report says so itself
+        report, checks = Report([]), list[_Check]()
+        for folders in _datasets(path):
+            resolve_clock(clock, folders[0].info.rates)
+            dataset = DatasetReport(folders[0].info, [folder.path for folder in folders], _analysis(folders))
+            report.datasets.append(dataset)
+            checks += _checks(dataset, folders, clock)
+        if results:
+            analyses = [dataset.analysis for dataset in report.datasets if dataset.analysis]
+            report.results = results_table(results, analyses, _CONFIDENCE)
+        progress(0, len(checks))
+        for done, (name, dataset, check) in enumerate(checks, 1):
+            try:
+                check()
+            except (NotApplicableError, DatasetNotFoundError) as error:
+                dataset.add(name, Outcome.SKIPPED, error.problems[0].cause)
+            except DataError as error:
+                dataset.add(name, Outcome.FAILED, f"could not run: {error}")
+            progress(done, len(checks))
+    return report
+
+
+def _datasets(path: Path) -> list[list[Folder]]:
+    """The folders of each. Folders belong together by what they hold, whatever they are called now."""
+    named = folders_in(path) or [locate(str(path), ANALYSIS, ARROW, LEROBOT)]
+    groups = defaultdict(list)
+    for folder in named if len(named) > 1 else _with_siblings(named[0]):
+        require_finished(folder.path, folder.manifest)
+        groups[folder.info.name, folder.info.recordings].append(folder)
+    return list(groups.values())
+
+
+def _with_siblings(folder: Folder) -> list[Folder]:
+    beside = folders_in(folder.path.parent)
+    identity = folder.info.name, folder.info.recordings
+    return [each for each in beside if (each.info.name, each.info.recordings) == identity] or [folder]
+
+
+def _analysis(folders: list[Folder]) -> Analysis | None:
+    answers = next((folder for folder in folders if folder.manifest.kind == ANALYSIS), None)
+    if answers is None:
+        return None
+    readable = [folder for folder in folders if folder.manifest.kind in (ARROW, LEROBOT)]
+    readable.sort(key=lambda folder: (folder.info != answers.info, folder.manifest.kind != ARROW))
+    analysis = Analysis(answers, readable[0].path if readable else None)
+    _ = analysis.episodes, analysis.segments, analysis.specs  # damage here is one error, not one a check
+    return analysis
+
+
+def _checks(report: DatasetReport, folders: list[Folder], clock: Clock) -> Iterator[_Check]:
+    analysis = report.analysis
+    scanned = [folder for folder in folders if folder.manifest.kind != ANALYSIS]
+    for folder in scanned:
+        yield "leak scan", report, partial(answer_checks.check_leaks, report, folder, analysis)
+    if not scanned:
+        yield _skipped(
+            "leak scan", report, "no policy folder of these episodes is beside the analysis folder"
+        )
+    checks: dict[str, Callable[[DatasetReport, Analysis], None]] = {
+        "pixels against labels": answer_checks.check_pixels,
+        "balance": answer_checks.check_balance,
+        "shortcuts": answer_checks.check_shortcuts,
+        "timeline": memory_checks.check_timeline,
+        "coverage": partial(memory_checks.check_coverage, clock=clock),
+        "guessing": memory_checks.check_guessing,
+    }
+    for name, check in checks.items():
+        if analysis:
+            yield name, report, partial(check, report, analysis)
+        else:
+            yield _skipped(name, report, "no analysis folder of these episodes is beside the policy folder")
+
+
+def _skipped(name: str, report: DatasetReport, reason: str) -> _Check:
+    return name, report, partial(report.add, name, Outcome.SKIPPED, reason)

@@ -1,0 +1,70 @@
+"""`robomme-data audit`."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table
+from robomme_data.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from robomme_data.audit.report import Report
+
+_CLOCK_HELP = "For coverage and the film strip: declared, sim, video, or steps a second."
+_RESULTS_HELP = "Also summarise an evaluation: CSV or JSON Lines, a row per episode."
+
+
+def audit(
+    out: Annotated[Path, Argument(help="An output folder, or one data set's folder or name.")],
+    *,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with figures.")] = None,
+    clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
+    results: Annotated[Path | None, Option(metavar="FILE", help=_RESULTS_HELP)] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check that the task needs memory, and look for ways to the answer without it."""
+    from robomme_data.audit import page, run
+
+    if html:
+        page.require_writable(html)
+    rate = _name_or_rate(clock)
+    with progress_bar("Auditing", "checks") as progress:
+        report = run.audit(out, clock=rate, results=results, progress=progress)
+    if html:
+        page.write_page(report, html, rate)
+        say(f"Wrote {html}.", err=True)
+    if as_json:
+        say_json(report.as_json())
+    else:
+        say_audit(report)
+    if not report.ok:
+        raise typer.Exit(FAILED)
+
+
+def say_audit(report: "Report") -> None:
+    from robomme_data.audit.report import shown_rows
+
+    for dataset in report.datasets:
+        say(f"Audit of {dataset.title}")
+        say_table(
+            [
+                ("", "", line) if position else (verdict.outcome.value, verdict.check, line)
+                for verdict in dataset.verdicts
+                for position, line in enumerate(verdict.detail.split("\n"))
+            ]
+        )
+    if report.results is not None:
+        say("Evaluation results, with 95% intervals")
+        say_table(shown_rows(report.results))
+    say(report.summary)
+
+
+def _name_or_rate(clock: str) -> str | Fraction:
+    try:
+        rate = Fraction(clock) if len(clock) < 20 and "e" not in clock.lower() else 0
+    except (ValueError, ZeroDivisionError):
+        return clock
+    return Fraction(rate) if rate > 0 else clock
