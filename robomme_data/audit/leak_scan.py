@@ -12,7 +12,7 @@ from robomme_data.audit.file_contents import UNREADABLE, Content, contents_of
 from robomme_data.audit.secrets import Secrets
 from robomme_data.core import columns, paths
 from robomme_data.core.errors import Problem
-from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, LEROBOT
+from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, CROISSANT_FILE, LEROBOT
 from robomme_data.core.wording import excerpt
 from robomme_data.loaders.locate import Folder
 
@@ -20,7 +20,7 @@ _ROW_COLUMNS = {
     *(columns.STATE, columns.ACTION, columns.TASK, columns.IS_VIDEO_DEMO, columns.TIMESTAMP),
     *(columns.EPISODE_INDEX, columns.FRAME_INDEX, "index", "task_index"),
 }
-_CARDS = (CARD_FILE, "croissant.json")
+_CARDS = (CARD_FILE, CROISSANT_FILE)
 _CLIENT_FOLDERS = (".git", ".cache")  # left by a download, and never uploaded
 _LABELLED = ("_labelled", "-labelled")
 _FINDINGS_A_FILE = 3

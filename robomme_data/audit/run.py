@@ -11,7 +11,7 @@ from robomme_data.analysis.results import results_table
 from robomme_data.audit import answer_checks, memory_checks
 from robomme_data.audit.report import DatasetReport, Outcome, Report
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import DataError, DatasetNotFoundError
+from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
 from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, require_finished
 from robomme_data.loaders.locate import Folder, folders_in, locate
 
@@ -55,7 +55,11 @@ def audit(
 
 def _datasets(path: Path) -> list[list[Folder]]:
     """The folders of each. Folders belong together by what they hold, whatever they are called now."""
-    named = folders_in(path) or [locate(str(path), ANALYSIS, ARROW, LEROBOT)]
+    named = folders_in(path)
+    if not named and (path.exists() or len(path.parts) > 1):
+        cause = "holds no converted data set" if path.exists() else "no such folder"
+        raise DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))
+    named = named or [locate(path.name, ANALYSIS, ARROW, LEROBOT)]
     groups = defaultdict(list)
     for folder in named if len(named) > 1 else _with_siblings(named[0]):
         require_finished(folder.path, folder.manifest)

@@ -2,7 +2,7 @@
 
 import typer
 
-from robomme_data.cli import audit, convert, demo, inspect, verify
+from robomme_data.cli import audit, convert, demo, inspect, publish, verify
 from robomme_data.cli.output import reporting_failures
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app.command()(reporting_failures(convert.convert))
 app.command()(reporting_failures(inspect.inspect))
 app.command()(reporting_failures(verify.verify))
 app.command()(reporting_failures(audit.audit))
+app.command()(reporting_failures(publish.publish))
 
 
 def main() -> None:
