@@ -7,6 +7,7 @@ import numpy as np
 from robomme_data.core.features import Camera
 from robomme_data.core.trajectory import Pixels, StoredFrame
 from robomme_data.media import images
+from robomme_data.media.png import encode_png
 
 ImageCodec = Literal["png", "jpeg"]
 FrameKind = Literal["raw", "marked", "unmarked"]
@@ -48,7 +49,7 @@ class TrueColorFrame:
             return jpeg
         if self._is_jpeg or lossless_as == "jpeg":
             return images.encode_jpeg(self.pixels)
-        return images.encode_png(self.pixels)
+        return encode_png(self.pixels)
 
 
 def _exchange_red_and_blue(pixels: Pixels) -> Pixels:

@@ -4,19 +4,19 @@ import io
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from robomme_data.core.trajectory import Pixels
+from robomme_data.media import png
 
 JPEG_QUALITY = 95
 TRUE_COLOR_COMMENT = b"XPL-RGB1"
 
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
-_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+_PNG_END = b"IEND\xaeB`\x82"
 _COMMENT, _START_OF_SCAN = 0xFE, 0xDA
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
@@ -37,7 +37,7 @@ def read_header(image: bytes) -> Header:
     """Check that an image is whole at both ends and read its header, without decoding it."""
     if not image:
         raise FrameError("the frame is empty")
-    if image.startswith(_PNG_START):
+    if image.startswith(png.SIGNATURE):
         if len(image) < 24 or not image.endswith(_PNG_END):
             raise FrameError("the PNG is cut short")
         width, height = struct.unpack_from(">II", image, 16)
@@ -108,11 +108,11 @@ def _decode_png(image: bytes) -> Pixels:
     return np.asarray(Image.open(io.BytesIO(image), formats=["PNG"]).convert("RGB"))
 
 
-def decode_depth(png: bytes) -> NDArray[np.uint16]:
+def decode_depth(image: bytes) -> NDArray[np.uint16]:
     from PIL import Image
 
     try:
-        return np.asarray(Image.open(io.BytesIO(png), formats=["PNG"])).astype(np.uint16)
+        return np.asarray(Image.open(io.BytesIO(image), formats=["PNG"])).astype(np.uint16)
     except (ValueError, OSError, SyntaxError) as error:
         raise FrameError(f"the depth map does not decode ({error})") from error
 
@@ -127,15 +127,6 @@ def mark_true_color(jpeg: bytes) -> bytes:
     _, _, position = next(_header_segments(jpeg))
     segment = struct.pack(">BBH", 0xFF, _COMMENT, 2 + len(TRUE_COLOR_COMMENT)) + TRUE_COLOR_COMMENT
     return jpeg[:position] + segment + jpeg[position:]
-
-
-def encode_png(pixels: NDArray[Any]) -> bytes:
-    """Lossless, from (H, W, 3) uint8 or (H, W) uint16."""
-    from PIL import Image
-
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
 
 
 def channel_histograms(pixels: Pixels) -> NDArray[np.int64]:

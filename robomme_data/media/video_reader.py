@@ -6,11 +6,11 @@ from pathlib import Path
 from types import TracebackType
 
 import av
-from av.video.reformatter import VideoReformatter
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_FRAME_SIDE
 from robomme_data.core.trajectory import Pixels
+from robomme_data.media.reformatting import new_reformatter
 
 _DECODE_AHEAD = 2  # a frame this near is cheaper to decode up to than to seek to
 
@@ -37,7 +37,7 @@ class VideoReader:
         if max(context.width, context.height) > MAX_FRAME_SIDE:
             self.close()
             raise self._unreadable(f"its frames are larger than {MAX_FRAME_SIDE} pixels a side")
-        self._reformatter = VideoReformatter()
+        self._reformat = new_reformatter()
 
     def frames_at(self, steps: Iterable[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
         """The frames at rising `steps`, each reached from the keyframe before it. `size` is (H, W)."""
@@ -72,7 +72,7 @@ class VideoReader:
 
     def _to_pixels(self, frame: av.VideoFrame, size: tuple[int, int] | None) -> Pixels:
         height, width = size or (None, None)
-        pixels: Pixels = self._reformatter.reformat(frame, width, height, "rgb24").to_ndarray()  # type: ignore[assignment]
+        pixels: Pixels = self._reformat(frame, width, height, "rgb24").to_ndarray()  # type: ignore[assignment]
         return pixels
 
     def _unreadable(self, cause: object) -> DataError:
@@ -80,6 +80,11 @@ class VideoReader:
 
     def close(self) -> None:
         self._container.close()
+
+    def __del__(self) -> None:
+        # PyAV's objects refer to each other, so without this the file stays open until a collection.
+        if hasattr(self, "_container"):
+            self.close()
 
     def __enter__(self) -> "VideoReader":
         return self

@@ -10,12 +10,12 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 from av.video.plane import VideoPlane
-from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from robomme_data.core.features import Camera
 from robomme_data.core.trajectory import Pixels
 from robomme_data.media.frames import TrueColorFrame
+from robomme_data.media.reformatting import new_reformatter
 from robomme_data.media.video_settings import VideoSettings, pixel_format
 
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's AVCOL_SPC_SMPTE170M and AVCOL_RANGE_MPEG
@@ -33,7 +33,7 @@ class VideoWriter:
         self._format = pixel_format(camera)
         self._time_base = Fraction(1, settings.fps)
         self._written = 0
-        self._reformatter = VideoReformatter()
+        self._reformat = new_reformatter()
         self._jpeg_decoder = av.CodecContext.create("mjpeg", "r")
         self._jpeg_decoder.thread_count = 1
         self._jpeg_decoder.options = {"err_detect": "explode"}  # the default paints over damage
@@ -74,7 +74,7 @@ class VideoWriter:
 
     def _from_pixels(self, pixels: Pixels) -> av.VideoFrame:
         frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
-        return self._reformatter.reformat(
+        return self._reformat(
             frame,
             format=self._format,
             dst_colorspace="ITU601",

@@ -56,9 +56,10 @@ class Node:
         """The members of a group; none where `key` is missing or no group."""
         with self.reading(key):
             resolved = self._resolve(self.full_key(key))
-            found = None if resolved is None else self._file[f"/{resolved}"]
-            names = list(found) if isinstance(found, h5py.Group) else []
-        return [name for name in names if isinstance(name, str)]
+            if resolved is None or (resolved and not self._is_plain_group(resolved)):
+                return []
+            names = list(h5py.h5g.open(self._file.id, f"/{resolved}".encode()))
+        return [name.decode(errors="backslashreplace") for name in names]
 
     def leaves(self, key: str = "") -> list[str]:
         """Every key below `key` that is not a group. No link is followed."""
@@ -68,7 +69,7 @@ class Node:
             while pending and len(found) + len(pending) < _MAX_LISTED_KEYS:
                 current = pending.pop()
                 full = self.full_key(current)
-                if full and not self._is_plain_group(full):
+                if full and not (self._file.id.links.exists(full.encode()) and self._is_plain_group(full)):
                     found.append(current)
                 elif current.count("/") < _MAX_LINK_HOPS:
                     pending += [f"{current}/{name}".lstrip("/") for name in self.names(current)]
@@ -139,8 +140,9 @@ class Node:
         return stored
 
     def _is_plain_group(self, full: str) -> bool:
-        is_hard = self._file.id.links.get_info(full.encode()).type == h5py.h5l.TYPE_HARD
-        return is_hard and self._file.get(full, getclass=True) is h5py.Group
+        file, name = self._file.id, full.encode()
+        is_hard = file.links.get_info(name).type == h5py.h5l.TYPE_HARD
+        return bool(is_hard and h5py.h5g.get_objinfo(file, name).type == h5py.h5g.GROUP)
 
     def _resolve(self, full: str, hops: int = 0) -> str | None:
         """The path of hard links that `full` stands for, or None where it is missing."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from robomme_data.core import columns
 from robomme_data.core.features import Extra, Features
 from robomme_data.core.trajectory import Tables, Trajectory
-from robomme_data.media.images import encode_png
+from robomme_data.media.png import encode_png
 from robomme_data.writers.arrow_columns import image_array, number_array, record_batch, text_array
 
 
