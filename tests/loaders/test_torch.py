@@ -1,0 +1,55 @@
+"""The loaders under a real DataLoader."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from robomme_data import FrameSamp, TokenDrop, load_analysis, load_windows
+from tests.fixtures.recording import read_code
+from tests.running import NAME
+
+data = pytest.importorskip("torch.utils.data")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("folder", [NAME, f"{NAME}_lerobot"])
+def test_workers_give_the_parents_samples_after_it_has_read(recall, folder, start):
+    windows = load_windows(
+        recall.out / folder, FrameSamp(8), labels=load_analysis(recall.out), stride=7, threads=2
+    )
+    expected = list(windows)
+    loader = data.DataLoader(windows, batch_size=4, num_workers=2, multiprocessing_context=start, timeout=300)
+    batches = list(loader)
+    for key in expected[0]:
+        np.testing.assert_array_equal(
+            np.concatenate([batch[key] for batch in batches]), [sample[key] for sample in expected]
+        )
+
+
+@pytest.mark.parametrize("options", [{"history": TokenDrop(70)}, {"history": FrameSamp(3), "decode": False}])
+def test_the_default_collate_takes_every_kind_of_sample(recall, options):
+    batch = next(iter(data.DataLoader(load_windows(recall.out / NAME, **options), batch_size=5)))
+    assert len(batch["history.steps"]) == len(batch["observation.images.cam_head"]) == 5
+
+
+def test_a_stream_keeps_its_lanes_under_workers(recall):
+    stream = load_windows(recall.out / NAME, cameras=["cam_head"], episodes=[0, 1, 2]).stream(2)
+    batches = list(
+        data.DataLoader(stream, batch_size=2, num_workers=2, multiprocessing_context="fork", timeout=300)
+    )
+    first_lane = [read_code(batch["observation.images.cam_head"][0])[::2] for batch in batches]
+    assert first_lane == [(0, step) for step in range(20)] + [(2, step) for step in range(22)]
+    assert [index for index, batch in enumerate(batches) if batch["reset"][0]] == [0, 20]
+
+
+def test_the_probe_example_runs():
+    example = Path(__file__).parents[2] / "examples" / "train_recall_probe.py"
+    result = subprocess.run(
+        [sys.executable, example, "--episodes", "3", "--epochs", "1"], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count(" of 1)") == 8

@@ -1,0 +1,173 @@
+"""Which steps each sampler picks, against worked examples and plain restatements of the published rules."""
+
+import heapq
+import json
+import pickle
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from robomme_data import (
+    Anchored,
+    FrameSamp,
+    Keyframes,
+    Moment,
+    Recent,
+    Recurrent,
+    Sampler,
+    SubtaskAnchored,
+    TokenDrop,
+    UsageError,
+)
+from robomme_data.samplers.token_drop import PatchScorer, scored_steps
+
+SIM = Fraction(50, 3)
+
+
+def picked(sampler, step, clock=15, **known):
+    return sampler.steps(Moment(step, Fraction(clock), **known)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("sampler", "step", "clock", "expected"),
+    [
+        (Recent(seconds=2, fps=2), 100, 15, [77, 85, 92, 100]),
+        (Recent(seconds=2, fps=2), 100, SIM, [75, 83, 91, 100]),  # 25 steps exactly: floats would give 74
+        (Recent(seconds=2, fps=2), 20, 30, [-1, -1, 5, 20]),
+        (Recent(seconds=0.3), 9, 10, [7, 8, 9]),
+        (Recent(seconds=1.9, fps=1), 9, 10, [9]),
+        (Recent(seconds=3, frames=4), 50, 10, [27, 35, 42, 50]),
+        (Recent(seconds=1, fps=4), 5, 2, [3, 4, 4, 5]),
+        (Recent(frames=3, stride=4), 5, 999, [-1, 1, 5]),
+        (Anchored(Recent(frames=3)), 1, 15, [0, -1, 0, 1]),
+        (FrameSamp(4), 2, 15, [0, 1, 2, -1]),
+        (FrameSamp(4), 4, 15, [0, 1, 2, 4]),
+        (Recurrent(stride=16, frames=4), 37, 15, [-1, 5, 21, 37]),
+    ],
+)
+def test_worked_examples(sampler, step, clock, expected):
+    assert picked(sampler, step, clock) == expected
+    assert sampler.slots(Fraction(clock)) == len(expected)
+
+
+def test_a_float_stands_for_the_fraction_that_it_rounds():
+    assert picked(Recent(seconds=60, fps=50 / 3), 2000, SIM) == list(range(1001, 2001))
+
+
+def test_frame_samp_matches_robommes_vector_and_its_float_rounding():
+    vector = "0 3 6 9 12 16 19 22 25 29 32 35 38 41 45 48 51 54 58 61 64 67 70 74 77 80 83 87 90 93 96 100"
+    assert picked(FrameSamp.from_tokens(512), 100) == list(map(int, vector.split()))
+    differs_from_integers = 0
+    for frames in (8, 24, 50):
+        for step in range(frames, 700):
+            expected = [int(slot * (step / (frames - 1))) for slot in range(frames - 1)] + [step]
+            assert picked(FrameSamp(frames), step) == expected
+            differs_from_integers += expected != [slot * step // (frames - 1) for slot in range(frames)]
+    assert differs_from_integers
+    assert FrameSamp.from_tokens(512, views=2) == FrameSamp(16)
+
+
+@pytest.mark.parametrize(
+    ("start", "video"),
+    [
+        (32, [0, 8, 16, 24]),
+        (33, [0, 16, 32]),
+        (640, list(range(0, 640, 16))),
+        (643, [int(slot * (642 / 39)) for slot in range(39)] + [642]),
+    ],
+)
+def test_recurrent_thins_the_video_by_its_length_and_pushes_it_out_first(start, video):
+    early = [*video, start + 4, start + 20]
+    assert picked(Recurrent(), start + 20, execution_start=start) == [-1] * (64 - len(early)) + early
+    assert picked(Recurrent(), start + 62 * 16, execution_start=start) == [
+        video[-1],
+        *range(start, start + 63 * 16, 16),
+    ]
+
+
+def test_token_drop_keeps_what_an_online_heap_keeps():
+    rng = np.random.default_rng(0)
+    frames = np.repeat(np.repeat(rng.integers(0, 3, (60, 8, 8, 1), np.uint8) * 100, 4, 1), 4, 2).repeat(
+        3, 3
+    )  # many ties
+    scorer, heap, rows, previous = PatchScorer(), [], [], frames[0]
+    for step, frame in enumerate(frames):
+        if step == 0 or step % 8 == 7:
+            rows.append(scorer.score(frame))
+            change = np.abs(frame.astype(int) - previous)[::4, ::4, 0].reshape(-1) * 2 / 255
+            np.testing.assert_allclose(rows[-1], change if step else 1000, atol=1e-6)
+            heap += [(score, step, patch) for patch, score in enumerate(rows[-1]) if score >= 1e-4]
+            previous = frame
+        for tokens in (10, 100, 512):
+            expected = sorted((kept, patch) for _, kept, patch in heapq.nlargest(tokens, heap))
+            steps, positions = TokenDrop(tokens).steps_and_positions(
+                Moment(step, Fraction(20), patch_scores=np.array(rows))
+            )
+            assert list(zip(steps, positions, strict=True)) == expected + [(-1, -1)] * (
+                tokens - len(expected)
+            )
+    assert scored_steps(23).tolist() == [0, 7, 15, 23]
+
+
+def test_the_oracles_follow_the_subtasks():
+    assert picked(Keyframes(4), 30, execution_start=5, subtask_starts=(0, 5, 12, 30)) == [-1, 5, 12, 30]
+    assert picked(SubtaskAnchored(3), 12, subtask_starts=(0, 12)) == [-1, -1, -1, -1]
+    assert picked(SubtaskAnchored(3), 14, subtask_starts=(0, 12)) == [12, -1, 12, 13]
+    assert picked(SubtaskAnchored(3), 20, subtask_starts=(0, 12)) == [12, 17, 18, 19]
+    assert [
+        sampler.oracle for sampler in (Keyframes(), Anchored(SubtaskAnchored()), Anchored(FrameSamp()))
+    ] == [True, True, False]
+
+
+@dataclass(frozen=True)
+class Lags(Sampler):
+    lags: tuple = (8, 2)
+
+    def slots(self, clock):
+        return len(self.lags)
+
+    def steps(self, now):
+        return np.maximum(now.step - np.array(self.lags), -1)
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        Recent(seconds=60, fps=SIM),
+        Recent(seconds=0.1, frames=np.int64(3)),
+        Anchored(Lags()),
+        FrameSamp(8),
+        Recurrent(4, 9),
+        TokenDrop(64, "wrist"),
+        Keyframes(3),
+        SubtaskAnchored(),
+    ],
+    ids=repr,
+)
+def test_samplers_are_values_that_survive_json_and_pickle(sampler):
+    assert json.loads(sampler.to_json())["sampler"] == type(sampler).__name__
+    assert len({sampler, Sampler.from_json(sampler.to_json()), pickle.loads(pickle.dumps(sampler))}) == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (Recent, "give seconds and fps"),
+        (lambda: Recent(seconds=1, fps=2, frames=2), "give seconds and fps"),
+        (lambda: Recent(seconds=1, stride=2), "give seconds and fps"),
+        (lambda: Recent(seconds=-1), "seconds must be a positive number"),
+        (lambda: Recent(seconds=1, fps=float("nan")), "fps must be a positive number"),
+        (lambda: Recent(seconds=0.1, fps=2), "holds no frame"),
+        (lambda: FrameSamp(2.5), "whole number"),
+        (lambda: FrameSamp.from_tokens(8), "hold no frame"),
+        (lambda: Anchored(TokenDrop()), "whole frames"),
+        (lambda: Sampler.from_json('{"sampler": "os.system"}'), "choose from: Anchored"),
+        (lambda: Sampler.from_json('{"sampler": "FrameSamp", "size": 1}'), "size"),
+        (lambda: Sampler.from_json("[]"), "not a sampler"),
+    ],
+)
+def test_wrong_settings_are_explained(make, message):
+    with pytest.raises(UsageError, match=message):
+        make()
