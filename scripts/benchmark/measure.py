@@ -1,0 +1,98 @@
+"""Timing whole commands and checking what they wrote. Linux only, for /proc."""
+
+import os
+import re
+import resource
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import h5py
+import numpy as np
+import pyarrow as pa
+import simplejpeg
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    cpu_seconds: float
+    main_mb: float  # peak resident memory
+    worker_mb: float  # the same of the largest descendant
+    stdout: str
+
+
+def run(command: Sequence[object]) -> Run:
+    peaks: dict[int, float] = {}
+    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True)
+        threading.Thread(target=_watch_memory, args=(process, peaks), daemon=True).start()
+        stdout = process.communicate()[0]
+        seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+        if process.returncode:
+            errors.seek(0)
+            raise SystemExit(f"{command} failed:\n{errors.read()[-3000:]}")
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    workers = [peak for pid, peak in peaks.items() if pid != process.pid]
+    return Run(seconds, cpu, peaks.get(process.pid, 0), max(workers, default=0), stdout)
+
+
+def _watch_memory(process: "subprocess.Popen[str]", peaks: dict[int, float]) -> None:
+    while process.returncode is None:
+        time.sleep(0.1)
+        family = [process.pid]
+        for pid in family:
+            with suppress(OSError):
+                if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+                    peaks[pid] = int(peak[1]) * 1024 / 1e6
+                for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                    family += map(int, children.read_text().split())
+
+
+def drop_from_page_cache(folder: Path) -> None:
+    """Needs no privileges. A hypervisor's own cache is beyond its reach."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def video_frames(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*.mp4"):
+        with av.open(str(path)) as container:
+            total += sum(1 for packet in container.demux(video=0) if packet.size)
+    return total
+
+
+def shard_frames(folder: Path) -> int:
+    tables = (pa.ipc.open_stream(pa.memory_map(str(path))).read_all() for path in folder.rglob("*.arrow"))
+    return sum(len(table) * sum(".images." in name for name in table.column_names) for table in tables)
+
+
+def size_of(folder: Path, pattern: str) -> int:
+    return sum(path.stat().st_size for path in folder.rglob(pattern))
+
+
+def mean_psnr(source: Path, out: Path) -> float:
+    """In RGB, over every tenth frame of all cameras of the first episode."""
+    ratios = []
+    with h5py.File(source / "data/episode_0000000.hdf5") as file:
+        order = "BGR" if "source_format" in file.attrs else "RGB"
+        for camera, group in file["vision"].items():
+            with av.open(str(min(out.rglob(f"observation.images.{camera}/*/*.mp4")))) as container:
+                for row, frame in zip(range(len(group["colors"])), container.decode(video=0), strict=False):
+                    if row % 10 == row // 10 % 2:  # keyframes and predicted frames alike
+                        error = frame.to_ndarray(format="rgb24") - simplejpeg.decode_jpeg(
+                            group["colors"][row], order
+                        ).astype(np.float32)
+                        ratios.append(10 * np.log10(255**2 / np.mean(error**2)))
+    return float(np.mean(ratios))
