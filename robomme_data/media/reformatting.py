@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import av
 from av.video.reformatter import VideoReformatter
@@ -13,7 +14,7 @@ def new_reformatter() -> Callable[..., av.VideoFrame]:
 
 
 @cache
-def _one_thread() -> dict[str, int]:
+def _one_thread() -> dict[str, Any]:
     try:
         VideoReformatter().reformat(av.VideoFrame(2, 2, "rgb24"), threads=1)
     except TypeError:
