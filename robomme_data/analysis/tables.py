@@ -7,19 +7,24 @@ from typing import Any
 
 import pyarrow as pa
 
+from robomme_data.analysis.coverage import Landmarks, cue_coverage
 from robomme_data.analysis.phases import landmarks, slot_order, with_phases
 from robomme_data.core.annotations import Annotations, StepLabels
 from robomme_data.core.digests import Checksum
-from robomme_data.core.manifest import ANALYSIS, CARD_FILE, DatasetInfo
+from robomme_data.core.manifest import ANALYSIS, DatasetInfo
 from robomme_data.core.wording import number_ranges
+from robomme_data.samplers.frame_samp import FrameSamp
+from robomme_data.samplers.recency import Recent
 from robomme_data.specs.spec import TaskSpec
-from robomme_data.writers.cards import Authorship, documents
+from robomme_data.writers.authorship import Authorship
+from robomme_data.writers.cards import documents
 from robomme_data.writers.encoded import FolderFiles
 from robomme_data.writers.folder_facts import FolderFacts, Table, plain_columns
 from robomme_data.writers.parquet import parquet_bytes
 
 PROVENANCE_FILE = "provenance.json"
 
+_HISTORIES_ON_THE_CARD = (*(Recent(seconds=seconds) for seconds in (15, 20, 60)), FrameSamp(32))
 _INTEGERS = ("episode_index", "source_episode", "seed", "length", "captures")
 _LANDMARKS = ("cue_start", "cue_stop", "recall_start", "execution_start")
 _OWN_TYPES = dict.fromkeys(_INTEGERS + _LANDMARKS, pa.int64()) | {"slot_order": pa.list_(pa.int64())}
@@ -81,10 +86,13 @@ class AnalysisTables:
             if name != "segments" or any(self._segments)  # `datasets` refuses a table without rows
         ]
         facts = FolderFacts(ANALYSIS, self._info, files, authorship, list(self._specs.values()), tables)
-        return documents(facts, tables={name: schema.names for name, schema in self._schemas.items()})
-
-    def card(self, files: Mapping[str, Checksum]) -> bytes:
-        return self.documents(files, Authorship())[CARD_FILE]
+        cues = self._first_recall_steps()
+        return documents(
+            facts,
+            tables={name: schema.names for name, schema in self._schemas.items()},
+            gaps=[marks.recall_start - marks.cue_stop for marks in cues],
+            coverage=self._coverage(cues),
+        )
 
     def notices(self) -> Iterator[str]:
         """Where the spec expects something that an episode's annotations do not hold."""
@@ -102,6 +110,26 @@ class AnalysisTables:
                 episode.source_episode or 0 for row, episode in pairs if applies(row, episode.annotations)
             ]:
                 yield f"{self._info.name}, source episode {number_ranges(numbers)}: {finding}."
+
+    def _first_recall_steps(self) -> list[Landmarks]:
+        """The episodes with a cue and a recall, cut after its first step, which keeps the card cheap."""
+        return [
+            Landmarks(row["cue_start"], row["cue_stop"], start, start + 1, episode.execution_start)
+            for row, episode in zip(self._rows, self._info.episodes, strict=True)
+            if (start := row.get("recall_start")) is not None
+            and row["cue_start"] < row["cue_stop"]
+            and start < episode.length
+        ]
+
+    def _coverage(self, cues: Sequence[Landmarks]) -> dict[str, list[int]]:
+        """By history and clock, the episodes in which it holds a cue frame."""
+        return {
+            repr(history): [
+                sum(each.cue_frames_at_recall > 0 for each in cue_coverage(cues, history, clock))
+                for clock in self._info.rates.values()
+            ]
+            for history in _HISTORIES_ON_THE_CARD
+        }
 
     def _table_file(self, name: str, row_groups: Iterator[pa.Table]) -> tuple[str, bytes]:
         def noting_columns() -> Iterator[pa.Table]:

@@ -12,12 +12,12 @@ import yaml
 from robomme_data.core import columns, paths
 from robomme_data.core.digests import Checksum
 from robomme_data.core.features import Features
-from robomme_data.core.manifest import ARROW, CARD_FILE, DatasetInfo
+from robomme_data.core.manifest import ARROW, CARD_FILE, CROISSANT_FILE, DatasetInfo
 from robomme_data.core.wording import byte_size, counted
 from robomme_data.specs.spec import TaskSpec
-from robomme_data.writers.authorship import Authorship as Authorship
+from robomme_data.writers.authorship import Authorship
 from robomme_data.writers.citations import citations
-from robomme_data.writers.croissant import CROISSANT_FILE, croissant
+from robomme_data.writers.croissant import croissant
 from robomme_data.writers.folder_facts import Column, FolderFacts, Table
 
 # Stands in while a folder is incomplete. With no card at all, `datasets` would load the files so far.
@@ -43,10 +43,6 @@ def policy_documents(
     rows = Table("default", pattern, list(_row_columns(kind, info.features)))
     distinct_specs = list({spec.name: spec for spec in specs}.values())
     return documents(FolderFacts(kind, info, files, authorship, distinct_specs, [rows]), **template_facts)
-
-
-def policy_card(kind: str, info: DatasetInfo, files: Mapping[str, Checksum]) -> bytes:
-    return policy_documents(kind, info, files, Authorship(), [])[CARD_FILE]
 
 
 def documents(facts: FolderFacts, **template_facts: Any) -> dict[str, bytes]:

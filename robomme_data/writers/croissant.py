@@ -11,8 +11,6 @@ from robomme_data.core.manifest import ANALYSIS, ARROW
 from robomme_data.core.wording import counted
 from robomme_data.writers.folder_facts import FolderFacts, Table
 
-CROISSANT_FILE = "croissant.json"
-
 _TERMS = (  # the standard context maps each to the same name under cr:
     *("citeAs", "column", "equivalentProperty", "extract", "field", "fileObject", "fileProperty", "fileSet"),
     *("format", "includes", "isLiveDataset", "jsonPath", "key", "md5", "parentField", "path", "recordSet"),

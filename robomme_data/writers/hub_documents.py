@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE
+from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, CROISSANT_FILE
 from robomme_data.writers.cards import markdown_text, python_string
-from robomme_data.writers.croissant import CROISSANT_FILE, hosted_at
+from robomme_data.writers.croissant import hosted_at
 from robomme_data.writers.folder_facts import holds_answers
 
 DOCUMENTS = (CARD_FILE, CROISSANT_FILE)

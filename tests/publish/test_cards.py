@@ -1,0 +1,131 @@
+"""Cards and Croissant files, here and as they go to the Hub."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from robomme_data import DataError, UsageError, load_analysis
+from robomme_data.core.manifest import read_manifest
+from tests.fixtures.collections import recordings, write_collection
+from tests.fixtures.recording import Recording
+from tests.running import NAME, convert
+
+FOLDERS = (NAME, f"{NAME}_lerobot", f"{NAME}_analysis")
+
+
+@pytest.fixture(scope="module")
+def mlcroissant():
+    return pytest.importorskip("mlcroissant")
+
+
+def header(card):
+    return yaml.safe_load(card.split("---\n")[1])
+
+
+def test_a_card_states_measured_facts_and_invents_no_licence(recall):
+    rows = sum(episode.rows for episode in recall.episodes)
+    for folder in (recall.out / name for name in FOLDERS):
+        card = (folder / "README.md").read_text()
+        assert f"4 episodes, {rows} rows" in card
+        assert f"robomme-data fingerprint `{read_manifest(folder).fingerprint}`" in card
+        assert "@article{chen2026rmbench" in card
+        assert "license" not in header(card) | json.loads((folder / "croissant.json").read_bytes())
+        assert ("holds the answers.**" in card) == ("Cue coverage" in card) == (folder.name == FOLDERS[2])
+    assert "| sim | 50/3 | 1.2 to 9.0 |" in (recall.out / NAME / "README.md").read_text()
+
+
+def test_cue_coverage_counts_the_episodes_on_each_clock(tmp_path, out):
+    episodes = [Recording(number, captures, ("cam_head",)) for number, captures in enumerate((21, 400))]
+    convert(write_collection(tmp_path / "c", episodes), out, to="arrow")
+    tables = load_analysis(out).episodes
+    short, long = tables["recall_start"] - tables["cue_stop"]
+    assert 20 * 50 / 3 < long < 15 * 30
+    card = (out / FOLDERS[2] / "README.md").read_text()
+    assert f"{short} to {long} rows lie between" in card
+    assert "| `Recent(seconds=20)` | 1 of 2 | 1 of 2 | 2 of 2 |" in card
+    assert "| `Recent(seconds=60)` | 2 of 2 | 2 of 2 | 2 of 2 |" in card
+
+
+def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
+    source, out, tmp_path, hub, publish, user
+):
+    prose = f'Mine, with {{{{ braces }}}}.\n\n```python\nload_dataset("{NAME}")\n```\n'
+    prose += "<!-- siblings -->\n<!-- /author -->"
+    (tmp_path / "prose.md").write_text(prose)
+    convert(source, out, card="prose.md", license="mit")
+    publish(out)
+    arrow, lerobot = (hub.repos[f"{user}/{name}"].files()["README.md"].decode() for name in FOLDERS[:2])
+    assert header(arrow)["license"] == "mit"
+    assert prose in arrow
+    assert f'load_dataset("{user}/{NAME}", split="train"' in arrow
+    assert f'LeRobotDataset("{user}/{NAME}_lerobot")\n' in lerobot
+    assert f'load_dataset("{user}/{NAME}", streaming=True)' in lerobot
+    assert "From the folder" not in arrow + lerobot
+    assert re.findall(r"\]\((.*?)\)", arrow) == [f"{hub.url}/datasets/{user}/{NAME}_lerobot"]
+    publish(out, with_analysis=True)
+    assert f"/{NAME}_analysis): the answers" in hub.repos[f"{user}/{NAME}"].files()["README.md"].decode()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "cannot read"), (b"\xff\xfe", "not UTF-8"), (b"---\nlicense: mit\n---\nText", "YAML header")],
+)
+def test_unusable_prose_is_refused_before_any_work(source, out, tmp_path, content, message):
+    if content:
+        (tmp_path / "prose.md").write_bytes(content)
+    with pytest.raises(DataError, match=rf"prose\.md: .*{message}"):
+        convert(source, out, card="prose.md")
+    assert not out.exists()
+
+
+def test_a_licence_is_an_identifier(source, out):
+    with pytest.raises(UsageError, match=r"cc-by-4\.0"):
+        convert(source, out, license="mit\nviewer: false")
+
+
+def test_mlcroissant_accepts_every_file_here_and_on_the_hub(recall, robomme, hub, publish, mlcroissant):
+    publish(recall.out, with_analysis=True)
+    local = [
+        json.loads(path.read_bytes())
+        for out in (recall.out, robomme.out)
+        for path in out.glob("*/croissant.json")
+    ]
+    hosted = [json.loads(repo.files()["croissant.json"]) for repo in hub.repos.values()]
+    assert (len(local), [each["url"] for each in hosted]) == (
+        6,
+        [f"{hub.url}/datasets/{name}" for name in hub.repos],
+    )
+    for document in local + hosted:
+        metadata = mlcroissant.Dataset(document).metadata
+        assert metadata.data_use_cases
+        assert metadata.data_limitations
+        assert not metadata.personal_sensitive_information
+        # It misses only what no file tells.
+        warnings = [
+            text for text in metadata.issues.warnings if not re.search("license|datePublished|version", text)
+        ]
+        assert not warnings
+
+
+def test_mlcroissant_reads_the_parquet_rows(recall, mlcroissant):
+    def records(folder, name):
+        return list(mlcroissant.Dataset(recall.out / folder / "croissant.json").records(name))
+
+    rows = records(FOLDERS[1], "default")
+    assert len(rows) == sum(episode.rows for episode in recall.episodes)
+    assert rows[3]["default/action"] == pytest.approx(recall.episodes[0].vectors()[4].tolist())
+    orders = [
+        [color.decode() for color in row["episodes/cue_order"]] for row in records(FOLDERS[2], "episodes")
+    ]
+    assert orders == [episode.cue_order for episode in recall.episodes]
+
+
+def test_croissant_discloses_an_assumed_and_corrected_colour_order(tmp_path, out):
+    convert(write_collection(tmp_path / "c", recordings(2), layout="classic"), out, to="arrow")
+    document = json.loads((out / NAME / "croissant.json").read_bytes())
+    assert "The colour order of 2 episodes is assumed." in document["rai:dataLimitations"]
+    assert any(
+        "2 episodes, frames with red and blue" in text for text in document["rai:dataPreprocessingProtocol"]
+    )
