@@ -2,13 +2,13 @@
 
 import argparse
 import shlex
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from robomme_data import DataError, UsageError, load_analysis
+from robomme_data.cli import app
 from robomme_data.conversion.options import parse_episodes
 from robomme_data.sources.hub import fetch_source, is_hub_source
 from robomme_data.specs.spec import TaskSpec
@@ -41,12 +41,10 @@ class Recipe:
         source, out = self.fetch(arguments), arguments.out
         episodes = ["--episodes", arguments.episodes] if arguments.episodes else []
         _run("convert", source, out, "--card", CARDS / f"{self.name}.md", *episodes, *convert_flags)
-        analyses = sorted(out.glob("*_analysis"))
-        for folder in analyses:
+        for folder in sorted(out.glob("*_analysis")):
             self._require_own_task(folder)
         _run("verify", out, "--source", source)
-        for folder in analyses:
-            _run("audit", folder)
+        _run("audit", out)
         _run("publish", out, arguments.user, *arguments.publish_flags)
 
     def _require_own_task(self, folder: Path) -> None:
@@ -86,5 +84,8 @@ def _source(text: str) -> str:
 def _run(*arguments: object) -> None:
     words = [str(argument) for argument in arguments]
     print(f"\n$ robomme-data {shlex.join(words)}", file=sys.stderr, flush=True)
-    if status := subprocess.run([sys.executable, "-m", "robomme_data", *words]).returncode:
-        sys.exit(status)
+    try:
+        app(words, prog_name="robomme-data")
+    except SystemExit as ending:
+        if ending.code:
+            raise
