@@ -31,7 +31,7 @@ class SourceEpisode:
 
 
 def table_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
-    tables, everything = source.tables(), range(source.length)
+    tables, everything = reader.dialect.tables(source.tables(), features), range(source.length)
     expected = {columns.STATE: tables.state, columns.ACTION: tables.action}
     if features.has_video_demo:
         expected[columns.IS_VIDEO_DEMO] = tables.is_video_demo[:, None]  # type: ignore[assignment]

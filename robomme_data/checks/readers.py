@@ -1,6 +1,7 @@
 """Reading a policy folder's episodes whole, with every check on the way."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,14 @@ from robomme_data.core.manifest import ARROW, LEROBOT
 from robomme_data.core.trajectory import Pixels
 from robomme_data.media import images
 from robomme_data.media.video_reader import VideoReader
+from robomme_data.writers.dialects import OWN_DIALECT, V21_DIALECTS, Dialect
 
 
 class EpisodeReader:
     """One episode of a policy folder. It shares no code with the window loader, and so can check it."""
 
-    def __init__(self, folder: Path, episode: int) -> None:
+    def __init__(self, folder: Path, episode: int, dialect: Dialect = OWN_DIALECT) -> None:
+        self.dialect = dialect
         self._folder, self._episode = folder, episode
         self.table_path = folder / self._table_name()
         try:
@@ -58,6 +61,14 @@ class EpisodeReader:
             yield from ((None, pixels) for pixels in video)
 
 
+class V21Reader(EpisodeReader):
+    def _table_name(self) -> str:
+        return paths.lerobot_v21_data(self._episode)
+
+    def frames_path(self, camera: Camera) -> Path:
+        return self._folder / paths.lerobot_v21_video(self._episode, self.dialect.image_key(camera.name))
+
+
 class ShardReader(EpisodeReader):
     def _table_name(self) -> str:
         return paths.shard(self._episode)
@@ -81,4 +92,8 @@ class ShardReader(EpisodeReader):
             yield from (image or b"" for image in chunk.field("bytes").to_pylist())
 
 
-READERS: dict[str, type[EpisodeReader]] = {ARROW: ShardReader, LEROBOT: EpisodeReader}
+READERS: dict[str, Callable[[Path, int], EpisodeReader]] = {
+    ARROW: ShardReader,
+    LEROBOT: EpisodeReader,
+    **{kind: partial(V21Reader, dialect=dialect) for kind, dialect in V21_DIALECTS.items()},
+}

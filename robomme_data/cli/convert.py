@@ -22,6 +22,10 @@ WorkersOption = Annotated[int | None, Option(metavar="N", help="Processes. [defa
 _FOLDER_NOTES = {
     "arrow": "for datasets and load_windows",
     "lerobot": "for LeRobot",
+    "lerobot-v21": "for LeRobot up to 0.3",
+    "openpi": "for openpi",
+    "groot": "for GR00T",
+    "mem0_labelled": "for Mem-0; its subtasks hold the answers",
     "analysis": "the answers: keep them from the policy",
 }
 
@@ -30,7 +34,10 @@ def convert(
     source: Annotated[str, Argument(help=f"{SOURCE_HELP} On the Hub: hf://datasets/USER/NAME.")],
     out: Annotated[Path, Argument(help="Gets NAME/, NAME_lerobot/ and NAME_analysis/.")],
     *,
-    to: Annotated[str, Option(metavar="LIST", help="Policy folders: arrow, lerobot.")] = "arrow,lerobot",
+    to: Annotated[str, Option(metavar="LIST", help="Of arrow, lerobot, lerobot-v21.")] = "arrow,lerobot",
+    preset: Annotated[
+        str | None, Option(metavar="LIST", help="Add a folder for a trainer: openpi, groot, mem0.")
+    ] = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="[default: the task's]")] = None,
     merge: Annotated[str | None, Option(metavar="NAME", help="Join all collections in one data set.")] = None,
     task_spec: TaskSpecOption = None,
@@ -38,6 +45,13 @@ def convert(
     cameras: Annotated[str | None, Option(metavar="LIST", help="As in cam_head,cam_left_wrist.")] = None,
     color_order: ColorOrderOption = None,
     image_codec: Annotated[str, Option(metavar="png|jpeg", help="For raw frames in the shards.")] = "png",
+    fps: Annotated[
+        int | None, Option(metavar="N", help="Relabel the declared clock. No frame is added or dropped.")
+    ] = None,
+    video_codec: Annotated[str, Option(metavar="h264|av1", help="av1 is smaller and slower.")] = "h264",
+    crf: Annotated[
+        int | None, Option(metavar="N", help="Higher is smaller and coarser. [default: 21, for av1 30]")
+    ] = None,
     card: Annotated[Path | None, Option(metavar="FILE", help="Your Markdown for the cards.")] = None,
     license: Annotated[str | None, Option(metavar="ID", help="For the cards, as in cc-by-4.0.")] = None,
     blind: Annotated[bool, Option("--blind", help="Renumber the episodes by a secret key.")] = False,
@@ -66,6 +80,7 @@ def convert(
             source,
             out,
             to=to,
+            preset=preset,
             name=name,
             merge=merge,
             task_spec=task_spec,
@@ -73,6 +88,9 @@ def convert(
             cameras=cameras,
             color_order=color_order,  # type: ignore[arg-type]
             image_codec=image_codec,  # type: ignore[arg-type]
+            fps=fps,
+            video_codec=video_codec,  # type: ignore[arg-type]
+            crf=crf,
             card=card,
             license=license,
             blind=blind,
@@ -119,6 +137,9 @@ def say_next_step(result: "Conversion") -> None:
 
     dataset = result.datasets[0]
     kind, folder = next(iter(dataset.folders.items()))
+    if kind not in ("arrow", "lerobot"):
+        say(f"\nNext: {shown_path(folder) / 'README.md'} shows how to load it.")
+        return
     loader = "load_dataset" if kind == "arrow" else "load_windows"
     source = dataset.name if name_leads_to(dataset.name, kind, folder) else shown_path(folder)
     say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")

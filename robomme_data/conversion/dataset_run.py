@@ -29,7 +29,7 @@ class DatasetRun:
             episode = plan.episodes[index]
             receipt = self._usable_receipt(episode)
             needs_shard = ARROW in options.to and not (receipt and self._has_shard(receipt))
-            needs_videos = options.to != (ARROW,) and not (receipt and self._has_videos(receipt))
+            needs_videos = options.needs_videos and not (receipt and self._has_videos(receipt))
             if not (needs_shard or needs_videos):
                 continue
             survey = episode.survey

@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
+from robomme_data.analysis.mem0_labels import Mem0Labels
 from robomme_data.analysis.tables import AnalysisTables, LabelledEpisode
 from robomme_data.conversion.colors import assumption_notice
 from robomme_data.conversion.dataset_run import DatasetRun
@@ -14,11 +16,29 @@ from robomme_data.conversion.workspace import Receipt, Workspace
 from robomme_data.core import paths
 from robomme_data.core.annotations import StepLabels
 from robomme_data.core.digests import Checksum, digest_of
-from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, DatasetInfo, EpisodeInfo, Manifest
+from robomme_data.core.manifest import (
+    ANALYSIS,
+    ARROW,
+    GROOT,
+    LEROBOT,
+    LEROBOT_V21,
+    MEM0,
+    OPENPI,
+    DatasetInfo,
+    EpisodeInfo,
+    Manifest,
+)
 from robomme_data.core.trajectory import Tables
 from robomme_data.writers.cards import policy_documents
+from robomme_data.writers.dialects import OWN_DIALECT, V21_DIALECTS
 from robomme_data.writers.encoded import EncodedEpisode, FolderFiles
+from robomme_data.writers.groot import groot_files
 from robomme_data.writers.lerobot import lerobot_files
+from robomme_data.writers.lerobot_tables import Columns, LeRobotTables
+from robomme_data.writers.lerobot_v21 import lerobot_v21_files
+from robomme_data.writers.openpi import openpi_files
+
+_SEGMENTS_FILE = "segments.parquet"
 
 
 def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest]:
@@ -27,7 +47,12 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
     pairs = list(zip(plan.episodes, receipts, strict=True))
     info = _dataset_info(plan, receipts)
     encoded = [_encoded(workspace, receipt) for receipt in receipts]
-    analysis = AnalysisTables(info, [_labelled(workspace, *pair) for pair in pairs])
+    labelled = [_labelled(workspace, *pair) for pair in pairs]
+    analysis, mem0_labels = AnalysisTables(info, labelled), Mem0Labels(info, labelled)
+
+    def v21_files(kind: str, *more_columns: Callable[[int], Columns]) -> FolderFiles:
+        return lerobot_v21_files(LeRobotTables(info, encoded, V21_DIALECTS[kind], *more_columns), plan.video)
+
     contents: dict[str, Callable[[], FolderFiles]] = {
         ARROW: lambda: (
             (paths.shard(index), receipt.shard.file)
@@ -35,6 +60,10 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
             if receipt.shard
         ),
         LEROBOT: lambda: lerobot_files(info, encoded, plan.video),
+        LEROBOT_V21: lambda: v21_files(LEROBOT_V21),
+        OPENPI: lambda: chain(v21_files(OPENPI), openpi_files(info.features, encoded)),
+        GROOT: lambda: chain(v21_files(GROOT), groot_files(LeRobotTables(info, encoded))),
+        MEM0: lambda: v21_files(MEM0, mem0_labels.columns),
         ANALYSIS: lambda: analysis.files(_provenance(plan, receipts)),
     }
 
@@ -51,15 +80,22 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
         documents = (
             analysis.documents(files, authorship)
             if kind == ANALYSIS
-            else policy_documents(kind, info, files, authorship, specs)
+            else policy_documents(kind, _as_written(kind, info), files, authorship, specs)
         )
         files |= {name: staged(content) for name, content in documents.items()}
         manifests[kind] = Manifest(kind=kind, options=run.options.shaping(kind), dataset=info, files=files)
 
     plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]
+    if MEM0 in manifests:
+        plan.notices += mem0_labels.notices()
     run.folders.install(manifests)
     workspace.keep_only({episode.key: receipt for episode, receipt in pairs})
     return manifests
+
+
+def _as_written(kind: str, info: DatasetInfo) -> DatasetInfo:
+    """With the state that the folder's columns have. A manifest keeps the recorded one."""
+    return info.model_copy(update={"features": V21_DIALECTS.get(kind, OWN_DIALECT).features(info.features)})
 
 
 def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
@@ -147,10 +183,17 @@ def _color_notices(plan: Plan, info: DatasetInfo) -> list[str]:
 
 def _replacement_notices(run: DatasetRun, manifests: Mapping[str, Manifest]) -> Iterator[str]:
     info = manifests[ANALYSIS].dataset
+    earlier_labels = run.folders.by_kind[ANALYSIS].files.get(_SEGMENTS_FILE)
+    labels_changed = earlier_labels != manifests[ANALYSIS].files[_SEGMENTS_FILE]
     for kind, folder in run.folders.by_kind.items():
-        earlier = folder.manifest.dataset if folder.manifest else info
-        if kind not in manifests and earlier != info:
-            yield f"{folder.path}: not in --to, so it was left as it is and no longer matches its siblings."
+        if folder.manifest is None:
+            continue
+        earlier = folder.manifest.dataset
+        if kind not in manifests and (earlier != info or (kind == MEM0 and labels_changed)):
+            yield (
+                f"{folder.path}: not in --to or --preset, so it was left as it is "
+                "and no longer matches its siblings."
+            )
         elif kind == ANALYSIS and earlier.recordings != info.recordings:
             counts = f"{len(earlier.episodes)} episodes before, {len(info.episodes)} now"
             yield f"{info.name}: replaces a conversion that held other episodes ({counts})."

@@ -20,6 +20,7 @@ from robomme_data.core.paths import LEROBOT_INFO
 from robomme_data.writers.cards import UNFINISHED_CARD
 
 _ENTRY_POINTS = (LEROBOT_INFO, CARD_FILE)  # what other readers open first: removed first, written last
+_SHARED_SUFFIXES = (".mp4", ".arrow")  # the rest is copied: tools edit it in place, through any hard link
 
 
 class OutputFolder:
@@ -117,13 +118,19 @@ class OutputFolders:
         ]
         self._refuse_foreign_files(changes)
         uses = Counter(wanted.files[name] for _, wanted, lacking in changes for name in lacking)
+        shared = {
+            file
+            for _, wanted, _ in changes
+            for name, file in wanted.files.items()
+            if name.endswith(_SHARED_SUFFIXES)
+        }
         for file in uses:
             source, staged = self.find(file), self._workspace.staged(file)
             if source is None:
                 advice = "Run the same command again."
                 raise DataError(Problem(staged, "vanished during the conversion", advice=advice))
             if source != staged:
-                self._duplicate(source, staged)
+                self._duplicate(source, staged, link=file in shared)
         for folder, wanted, lacking in changes:
             folder.begin(wanted, lacking)
         for folder, wanted, lacking in changes:
@@ -132,7 +139,7 @@ class OutputFolders:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 uses[file] -= 1
                 if uses[file]:
-                    self._duplicate(self._workspace.staged(file), target)
+                    self._duplicate(self._workspace.staged(file), target, link=file in shared)
                 else:
                     self._workspace.staged(file).replace(target)
             folder.write(MANIFEST_FILE, wanted.to_bytes())
@@ -149,10 +156,11 @@ class OutputFolders:
         if foreign:
             raise DataError(*foreign)
 
-    def _duplicate(self, source: Path, target: Path) -> None:
+    def _duplicate(self, source: Path, target: Path, *, link: bool) -> None:
         temporary = self._workspace.temporary()
-        try:
-            os.link(source, temporary)
-        except OSError:  # a file system without hard links
+        if link:
+            with suppress(OSError):  # a file system without hard links
+                os.link(source, temporary)
+        if not temporary.exists():
             shutil.copyfile(source, temporary)
         temporary.replace(target)

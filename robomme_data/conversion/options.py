@@ -7,20 +7,24 @@ from pathlib import Path
 from typing import Any, get_args
 
 from robomme_data.core.errors import UsageError, require_count, unknown_choice
-from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, ColorOrder
+from robomme_data.core.manifest import ANALYSIS, ARROW, GROOT, LEROBOT, LEROBOT_V21, MEM0, OPENPI, ColorOrder
 from robomme_data.core.wording import number_ranges
 from robomme_data.media.frames import ImageCodec
+from robomme_data.media.video_settings import CRF_RANGES, DEFAULT_CRF, MAX_FPS, VideoCodec
 from robomme_data.sources.identity import safe_name
 from robomme_data.writers.authorship import Authorship
 
-TARGETS = (ARROW, LEROBOT)
+TARGETS = (ARROW, LEROBOT, LEROBOT_V21)
+DEFAULT_TARGETS = (ARROW, LEROBOT)
+PRESETS = {"openpi": OPENPI, "groot": GROOT, "mem0": MEM0}  # the kind of folder that each adds
 
 _MAX_SELECTED = 10_000_000
 
 
 @dataclass(frozen=True)
 class Options:
-    to: tuple[str, ...] = TARGETS
+    to: tuple[str, ...] = DEFAULT_TARGETS
+    presets: tuple[str, ...] = ()
     name: str | None = None
     merge: str | None = None
     task_spec: Path | None = None
@@ -28,6 +32,9 @@ class Options:
     cameras: tuple[str, ...] | None = None
     color_order: ColorOrder | None = None
     image_codec: ImageCodec = "png"
+    fps: int | None = None
+    video_codec: VideoCodec = "h264"
+    crf: int | None = None
     blind: bool = False
     blind_key: str | None = None
     skip_bad: bool = False
@@ -38,6 +45,10 @@ class Options:
         for target in self.to or [""]:
             if target not in TARGETS:
                 raise unknown_choice("--to target", target, TARGETS)
+        for preset in self.presets:
+            if preset not in PRESETS:
+                raise unknown_choice("--preset", preset, PRESETS)
+        self._check_video()
         if self.color_order not in (None, *get_args(ColorOrder)):
             raise unknown_choice("--color-order", self.color_order, get_args(ColorOrder))
         if self.image_codec not in get_args(ImageCodec):
@@ -52,14 +63,38 @@ class Options:
         if self.blind_key == "":
             raise UsageError("--blind-key must not be empty")
 
+    def _check_video(self) -> None:
+        if self.video_codec not in get_args(VideoCodec):
+            raise unknown_choice("--video-codec", self.video_codec, get_args(VideoCodec))
+        for flag, value, valid in (
+            ("--fps", self.fps, range(1, MAX_FPS + 1)),
+            (f"--crf for {self.video_codec}", self.crf, CRF_RANGES[self.video_codec]),
+        ):
+            if value is not None:
+                require_count(flag, value, minimum=valid.start)
+                if value not in valid:
+                    raise UsageError(f"{flag} must be at most {valid[-1]}, not {value}")
+        if not self.needs_videos and (self.video_codec, self.crf) != ("h264", None):
+            raise UsageError("--video-codec and --crf shape videos, and --to arrow writes none")
+
+    @property
+    def effective_crf(self) -> int:
+        return DEFAULT_CRF[self.video_codec] if self.crf is None else int(self.crf)
+
+    @property
+    def needs_videos(self) -> bool:
+        return self.kinds != (ARROW, ANALYSIS)
+
     @property
     def kinds(self) -> tuple[str, ...]:
         """The folders to write."""
-        return (*(target for target in TARGETS if target in self.to), ANALYSIS)
+        targets = (target for target in TARGETS if target in self.to)
+        return (*targets, *(kind for preset, kind in PRESETS.items() if preset in self.presets), ANALYSIS)
 
     def shaping(self, kind: str) -> dict[str, Any]:
         """The options that decide what a folder of this kind holds, as its manifest records them."""
         episodes = self.episodes and number_ranges(self.episodes)
+        video = {"video_codec": self.video_codec, "crf": self.effective_crf}
         return {
             # A blinded policy folder must not tell which source episodes it has.
             "episodes": episodes if kind == ANALYSIS or not self.blind else None,
@@ -67,7 +102,8 @@ class Options:
             "color_order": self.color_order,
             "merge": self.merge is not None,
             "blind": self.blind,
-            **({"image_codec": self.image_codec} if kind == ARROW else {}),
+            "fps": self.fps and int(self.fps),
+            **{ARROW: {"image_codec": self.image_codec}, ANALYSIS: {}}.get(kind, video),
         }
 
 

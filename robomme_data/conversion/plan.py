@@ -14,7 +14,7 @@ from robomme_data.core.digests import digest_of
 from robomme_data.core.errors import DataError, Problem, UsageError, unknown_choice
 from robomme_data.core.features import Features
 from robomme_data.core.wording import number_ranges
-from robomme_data.media.video_settings import VideoSettings
+from robomme_data.media.video_settings import DEFAULT_CRF, VideoCodec, VideoSettings
 from robomme_data.sources.discovery import Collection, discover
 from robomme_data.sources.identity import Identity, identify
 from robomme_data.sources.labelling import join_sidecars
@@ -43,10 +43,12 @@ class Plan:
     label_problems: list[Problem] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     blind_key: str | None = None
+    video_codec: VideoCodec = "h264"
+    crf: int = DEFAULT_CRF["h264"]
 
     @property
     def video(self) -> VideoSettings:
-        return VideoSettings(int(self.clocks["declared"]))
+        return VideoSettings(int(self.clocks["declared"]), self.video_codec, self.crf)
 
     def field_destinations(self) -> dict[str, str]:
         """Every key of the source, and where it goes."""
@@ -153,6 +155,9 @@ def _plan(name: str, collection: CollectionSurvey, identity: Identity, options: 
         plan.clocks = {**survey.clocks, **plan.clocks}
         key = digest_of(identity.task if options.merge else "", survey.signature, features, color.order)[:32]
         plan.episodes.append(PlannedEpisode(survey, identity, survey.instruction or fallback, color, key))
+    if options.fps:
+        plan.clocks["declared"] = Fraction(int(options.fps))
+    plan.video_codec, plan.crf = options.video_codec, options.effective_crf
     plan.notices += source_notices(collection, options, fallback)
     return plan
 

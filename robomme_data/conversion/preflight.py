@@ -48,8 +48,9 @@ def overwrite_problems(folders: OutputFolders, options: Options) -> Iterator[Pro
             )
         if folder.manifest is None or options.overwrite:
             continue
+        earlier = Options().shaping(kind) | folder.manifest.options  # one that it lacks was at its default
         for option, wanted in options.shaping(kind).items():
-            if (recorded := folder.manifest.options.get(option)) != wanted:
+            if (recorded := earlier[option]) != wanted:
                 flag = f"--{option.replace('_', '-')}"
                 changes.setdefault(
                     f"{flag} was {_spelled(recorded)} and is now {_spelled(wanted)}", folder.path

@@ -7,7 +7,7 @@ from pathlib import Path
 @dataclass(frozen=True)
 class ConvertedDataset:
     name: str
-    folders: dict[str, Path]  # by kind: "arrow", "lerobot", "analysis"
+    folders: dict[str, Path]  # by kind, such as "arrow", "lerobot" and "analysis"
     sizes: dict[str, int]  # bytes, by kind
     episodes: int
     rows: int

@@ -15,15 +15,17 @@ from robomme_data.conversion.dataset_run import DatasetRun
 from robomme_data.conversion.engine import Engine, Progress, no_progress
 from robomme_data.conversion.finalize import finalize
 from robomme_data.conversion.folders import OutputFolders
-from robomme_data.conversion.options import TARGETS, Options, parse_episodes, parse_names
+from robomme_data.conversion.options import DEFAULT_TARGETS, Options, parse_episodes, parse_names
 from robomme_data.conversion.placement import Share, choose_engine
 from robomme_data.conversion.plan import Plan, Planning, make_plans
 from robomme_data.conversion.result import Conversion, ConvertedDataset
+from robomme_data.conversion.trainer_fit import fit_notices, fit_problems
 from robomme_data.conversion.workspace import Workspace
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import ANALYSIS, ColorOrder
 from robomme_data.loaders.registry import remember
 from robomme_data.media.frames import ImageCodec
+from robomme_data.media.video_settings import VideoCodec
 from robomme_data.sources.hub import fetch_source, is_hub_source
 from robomme_data.writers.authorship import Authorship
 
@@ -34,7 +36,8 @@ def convert(
     source: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    to: str | Iterable[str] = TARGETS,
+    to: str | Iterable[str] = DEFAULT_TARGETS,
+    preset: str | Iterable[str] | None = None,
     name: str | None = None,
     merge: str | None = None,
     task_spec: str | os.PathLike[str] | None = None,
@@ -42,6 +45,9 @@ def convert(
     cameras: str | Iterable[str] | None = None,
     color_order: ColorOrder | None = None,
     image_codec: ImageCodec = "png",
+    fps: int | None = None,
+    video_codec: VideoCodec = "h264",
+    crf: int | None = None,
     card: str | os.PathLike[str] | None = None,
     license: str | None = None,
     blind: bool = False,
@@ -65,6 +71,7 @@ def convert(
     """
     options = Options(
         to=parse_names(to),
+        presets=() if preset is None else parse_names(preset) or ("",),
         name=name,
         merge=merge,
         task_spec=None if task_spec is None else Path(task_spec),
@@ -72,6 +79,9 @@ def convert(
         cameras=None if cameras is None else parse_names(cameras),
         color_order=color_order,
         image_codec=image_codec,
+        fps=fps,
+        video_codec=video_codec,
+        crf=crf,
         blind=blind or blind_key is not None,
         blind_key=blind_key,
         skip_bad=skip_bad,
@@ -91,6 +101,8 @@ def convert(
     with _explained_write_errors(out), ExitStack() as claims:
         _refuse_early(source, out, planning, options)
         runs = [claims.enter_context(_claimed(plan, out, options, share)) for plan in planning.plans]
+        for plan in planning.plans:
+            plan.notices += fit_notices(plan, options)
         notices.log_new()
         images = _encode(runs, share or Share(0, 1), out, run_jobs, progress or no_progress)
         datasets = [] if share else [converted for run in runs if (converted := _finish(run))]
@@ -133,6 +145,7 @@ def _refuse_early(source: Path, out: Path, planning: Planning, options: Options)
     problems = list(preflight.misplaced_output(source, out, planning))
     for plan in planning.plans:
         problems += preflight.overwrite_problems(OutputFolders(Workspace(out, plan.name)), options)
+        problems += fit_problems(plan, options)
     if planning.all_problems and not (options.skip_bad and planning.plans):
         problems += [*planning.all_problems, *preflight.frame_problems(planning.plans)]
     if problems:

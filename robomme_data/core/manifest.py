@@ -19,8 +19,20 @@ FORMAT = 1
 
 ARROW = "arrow"
 LEROBOT = "lerobot"
+LEROBOT_V21 = "lerobot-v21"
+OPENPI = "openpi"
+GROOT = "groot"
+MEM0 = "mem0_labelled"  # a kind that ends in `_labelled` holds answers
 ANALYSIS = "analysis"
-FOLDER_SUFFIXES = {ARROW: "", LEROBOT: "_lerobot", ANALYSIS: "_analysis"}
+FOLDER_SUFFIXES = {
+    ARROW: "",
+    LEROBOT: "_lerobot",
+    LEROBOT_V21: "_lerobot_v21",
+    OPENPI: "_openpi",
+    GROOT: "_groot",
+    MEM0: "_mem0_labelled",
+    ANALYSIS: "_analysis",
+}
 
 ColorOrder = Literal["rgb", "bgr"]
 ColorRule = Literal["flag", "marker", "video", "assumed", "raw"]

@@ -9,9 +9,18 @@ import pytest
 import robomme_data
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
-from tests.running import NAME, convert, digests, policy_digests, replace_key, with_row
+from tests.running import NAME, convert, digests, replace_key, with_row
+from tests.trainers.folders import EVERY_FOLDER
 
 PLANTED = "PLANTED-ANSWER"
+
+
+def policy_digests(out, name=NAME):
+    folders = [
+        path for path in sorted(out.glob(f"{name}*")) if not path.name.endswith(("_analysis", "_labelled"))
+    ]
+    assert len(folders) >= 2
+    return list(map(digests, folders))
 
 
 def change_answers(root):
@@ -74,16 +83,17 @@ def move_into_a_tree(root):
 def test_a_mutation_changes_only_the_analysis_folder(tmp_path, mutate, instruction):
     episodes = recordings(2) if instruction is None else recordings(2, instruction=instruction)
     root = write_collection(tmp_path / "collection", episodes)
-    convert(root, tmp_path / "before", name=NAME)
-    convert(mutate(root) or root, tmp_path / "after", name=NAME, skip_bad=mutate is break_annotations)
+    options = {"name": NAME, "fps": 30, "crf": 25, "license": "mit", **EVERY_FOLDER}
+    convert(root, tmp_path / "before", **options)
+    convert(mutate(root) or root, tmp_path / "after", skip_bad=mutate is break_annotations, **options)
     assert policy_digests(tmp_path / "after") == policy_digests(tmp_path / "before")
     assert digests(tmp_path / f"after/{NAME}_analysis") != digests(tmp_path / f"before/{NAME}_analysis")
 
 
 def test_a_change_to_a_recording_does_show(source, tmp_path):
-    convert(source, tmp_path / "before")
+    convert(source, tmp_path / "before", **EVERY_FOLDER)
     replace_key(episode_file(source, 1), "action/left_ee_joint_states", with_row(3, 0.123))
-    convert(source, tmp_path / "after")
+    convert(source, tmp_path / "after", **EVERY_FOLDER)
     pairs = zip(policy_digests(tmp_path / "before"), policy_digests(tmp_path / "after"), strict=True)
     assert all(before != after for before, after in pairs)
 
@@ -98,7 +108,7 @@ def test_robommes_labels_change_only_the_analysis_folder(tmp_path):
     path = tmp_path / "release" / "record_dataset_BinFill.h5"
     path.parent.mkdir()
     write_robomme(path, [robomme_recording()])
-    convert(path, tmp_path / "before")
+    convert(path, tmp_path / "before", preset="openpi,groot")
     with h5py.File(path, "r+") as file:
         labels = []
         file.visit(labels.append)
@@ -107,7 +117,7 @@ def test_robommes_labels_change_only_the_analysis_folder(tmp_path):
                 word in key for word in ("subgoal", "choice", "waypoint", "completed", "seed", "difficulty")
             ):
                 del file[key]
-    convert(path, tmp_path / "after")
+    convert(path, tmp_path / "after", preset="openpi,groot")
     assert policy_digests(tmp_path / "after", "BinFill") == policy_digests(tmp_path / "before", "BinFill")
     assert digests(tmp_path / "after/BinFill_analysis") != digests(tmp_path / "before/BinFill_analysis")
 
@@ -115,7 +125,7 @@ def test_robommes_labels_change_only_the_analysis_folder(tmp_path):
 def test_no_planted_text_or_path_is_in_a_policy_folder_even_decompressed(source, out):
     for mutate in (change_answers, change_annotations, add_unknown_fields):
         mutate(source)
-    convert(source, out)
+    convert(source, out, **EVERY_FOLDER)
 
     def contents(folder):
         files = [path for path in folder.rglob("*") if path.is_file()]
@@ -126,4 +136,5 @@ def test_no_planted_text_or_path_is_in_a_policy_folder_even_decompressed(source,
 
     for secret in (PLANTED, str(source), "Place the red block", "cue_order"):
         assert secret.encode() in contents(out / f"{NAME}_analysis")
-        assert secret.encode() not in contents(out / NAME) + contents(out / f"{NAME}_lerobot")
+        for suffix in ("", "_lerobot", "_lerobot_v21", "_openpi", "_groot"):
+            assert secret.encode() not in contents(out / f"{NAME}{suffix}")

@@ -11,6 +11,7 @@ from tests.fixtures.collections import edit_json, episode_file, recordings, writ
 from tests.fixtures.layouts import write_native
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, digests, shard, shard_path, video_path
+from tests.trainers.folders import EVERY_FOLDER
 
 
 def encoded_by_rerun(source, out, **options):
@@ -25,9 +26,9 @@ def modification_times(out):
 
 
 def test_nothing_changed_touches_nothing(source, out):
-    convert(source, out)
+    convert(source, out, **EVERY_FOLDER)
     before = modification_times(out)
-    assert convert(source, out).images == 0
+    assert convert(source, out, **EVERY_FOLDER).images == 0
     assert modification_times(out) == before
     assert sum(path.stat().st_size for path in (out / ".robomme").rglob("*") if path.is_file()) < 100_000
 
@@ -73,6 +74,30 @@ def test_a_target_is_added_without_touching_the_other(source, out):
     assert shard_path(out / NAME, 0).stat().st_mtime_ns == before
 
 
+def test_folders_for_trainers_are_added_without_encoding(source, out):
+    convert(source, out)
+    assert encoded_by_rerun(source, out, **EVERY_FOLDER) == 0
+
+
+def test_an_option_that_an_older_manifest_lacks_counts_as_its_default(source, out):
+    convert(source, out)
+    for path in out.glob("*/robomme.json"):
+        edit_json(
+            path, lambda content: [content["options"].pop(key, 0) for key in ("fps", "video_codec", "crf")]
+        )
+    with pytest.raises(DataError, match="--crf was 21 and is now 30"):
+        convert(source, out, crf=30)
+    assert encoded_by_rerun(source, out, crf=21) == 0
+
+
+def test_a_labelled_folder_that_new_labels_leave_behind_is_reported(source, out):
+    convert(source, out, preset="mem0")
+    assert not any("no longer matches" in notice for notice in convert(source, out).notices)
+    edit_json(source / "language_annotation.json", lambda content: content.update(episode_1=[["Other.", 22]]))
+    assert any("_mem0_labelled: not in --to" in notice for notice in convert(source, out).notices)
+    assert encoded_by_rerun(source, out, preset="mem0") == 0
+
+
 def test_a_folder_left_out_of_a_rerun_is_reported_and_refuses_the_new_labels(source, out):
     convert(source, out)
     episode_file(source, 0).unlink()
@@ -98,10 +123,13 @@ def test_lost_and_damaged_files_are_made_again(source, out):
         {"episodes": "0-1"},
         {"image_codec": "jpeg"},
         {"blind_key": "k"},
+        {"fps": 30},
+        {"crf": 30},
+        {"video_codec": "av1"},
     ],
 )
 def test_other_options_need_overwrite(tmp_path, out, options):
-    source = write_collection(tmp_path / "c", color="standard", signed=False)
+    source = write_collection(tmp_path / "c", recordings(size=(64, 64)), color="standard", signed=False)
     convert(source, out)
     before = digests(out)
     with pytest.raises(DataError, match=r"other options: --\w.* Pass --overwrite"):
