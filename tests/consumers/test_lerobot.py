@@ -4,51 +4,23 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
+from tests.consumers.items import BACKENDS, DELTAS, assert_reads_under_deltas, pixels
 from tests.fixtures.collections import recordings, write_collection
-from tests.fixtures.recording import INSTRUCTION, read_code, swatch_error
+from tests.fixtures.recording import read_code, swatch_error
 from tests.running import NAME, convert, run_command, run_python
 
 pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.6")
 
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-BACKENDS = ["torchcodec", "pyav"]
-
-
-def pixels(tensor):
-    return (tensor.permute(1, 2, 0) * 255).round().numpy()
-
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_frame_and_action_is_right_under_delta_timestamps(recall, backend):
-    lags, leads = (-30, -7, 0), range(4)
-    deltas = {
-        "observation.images.cam_head": [lag / 15 for lag in lags],
-        "action": [lead / 15 for lead in leads],
-    }
-    dataset = LeRobotDataset(
-        NAME, recall.out / f"{NAME}_lerobot", delta_timestamps=deltas, video_backend=backend
-    )
-    rows = [(episode, step) for episode in recall.episodes for step in range(episode.rows)]
-    assert len(dataset) == len(rows)
-    for index in np.random.default_rng(0).permutation(len(rows)).tolist():
-        item, (episode, step) = dataset[index], rows[index]
-        head = [pixels(frame) for frame in item["observation.images.cam_head"]]
-        assert [read_code(frame) for frame in head] == [
-            (episode.number, "cam_head", max(0, step + lag)) for lag in lags
-        ]
-        assert read_code(pixels(item["observation.images.cam_third_view"])) == (
-            episode.number,
-            "cam_third_view",
-            step,
-        )
-        assert max(map(swatch_error, head)) <= 6
-        targets = [min(step + lead, episode.rows - 1) + 1 for lead in leads]
-        np.testing.assert_array_equal(item["action"].numpy(), episode.vectors()[targets])
-        assert item["task"] == INSTRUCTION
+    folder = recall.out / f"{NAME}_lerobot"
+    dataset = LeRobotDataset(NAME, folder, delta_timestamps=DELTAS, video_backend=backend)
+    assert_reads_under_deltas(dataset, recall.episodes)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
