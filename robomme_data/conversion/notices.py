@@ -1,9 +1,13 @@
 """What a user should hear about a source that converts all the same."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from robomme_data.conversion.options import Options
+from robomme_data.core.manifest import ANALYSIS, Manifest
 from robomme_data.core.wording import number_ranges
+from robomme_data.loaders.episodes import POLICY_KINDS
+from robomme_data.loaders.locate import Folder
 from robomme_data.sources.episode import LEFT_OUT
 from robomme_data.sources.survey import CollectionSurvey, Survey
 
@@ -44,3 +48,15 @@ def source_notices(collection: CollectionSurvey, options: Options, fallback_task
         more = f" and {len(left_out) - _MAX_FIELDS_NAMED} more" if len(left_out) > _MAX_FIELDS_NAMED else ""
         named = ", ".join(left_out[:_MAX_FIELDS_NAMED])
         yield f"{root}: left out fields that no column is defined for: {named}{more}."
+
+
+def pixel_notices(folders: Mapping[str, Path], analysis: Manifest) -> list[str]:
+    """What the cue's pixels say of an assumed colour order. `folders` are those just written."""
+    frames = next((folders[kind] for kind in POLICY_KINDS if kind in folders), None)
+    if frames is None or all(episode.color_rule != "assumed" for episode in analysis.dataset.episodes):
+        return []
+    # Imported on use, since they bring pandas and scipy.
+    from robomme_data.analysis.analysis import Analysis
+    from robomme_data.analysis.color_check import exchanged_color_notices
+
+    return exchanged_color_notices(Analysis(Folder(folders[ANALYSIS], analysis), frames))

@@ -15,6 +15,7 @@ from robomme_data.conversion.dataset_run import DatasetRun
 from robomme_data.conversion.engine import Engine, Progress, no_progress
 from robomme_data.conversion.finalize import finalize
 from robomme_data.conversion.folders import OutputFolders
+from robomme_data.conversion.notices import pixel_notices
 from robomme_data.conversion.options import DEFAULT_TARGETS, Options, parse_episodes, parse_names
 from robomme_data.conversion.placement import Share, choose_engine
 from robomme_data.conversion.plan import Plan, Planning, make_plans
@@ -199,6 +200,8 @@ def _finish(run: DatasetRun) -> ConvertedDataset | None:
     if plan.label_problems and not run.options.skip_bad:
         return None
     manifests = finalize(run, receipts)
+    folders = {kind: run.folders.by_kind[kind].path for kind in manifests}
+    plan.notices += pixel_notices(folders, manifests[ANALYSIS])
     try:
         remember(run.workspace.out / plan.name)
     except OSError as error:
@@ -206,7 +209,7 @@ def _finish(run: DatasetRun) -> ConvertedDataset | None:
     info = manifests[ANALYSIS].dataset
     return ConvertedDataset(
         plan.name,
-        {kind: run.folders.by_kind[kind].path for kind in manifests},
+        folders,
         {kind: sum(file.size for file in manifest.files.values()) for kind, manifest in manifests.items()},
         len(info.episodes),
         info.rows,

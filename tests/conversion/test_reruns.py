@@ -181,3 +181,14 @@ def test_prose_and_a_licence_change_the_documents_alone(source, out, tmp_path):
     for card in out.glob("*/README.md"):
         assert "license: cc-by-4.0\n" in card.read_text()
         assert "Recorded for *this* test." in card.read_text()
+
+
+@pytest.mark.parametrize("to", ["arrow", "lerobot"])
+def test_a_wrong_assumption_about_colors_is_told_on_every_run_until_it_is_mended(tmp_path, out, to):
+    source = write_collection(tmp_path / "c", color="exchanged", signed=False)
+
+    def is_told(**options):
+        notices = convert(source, out, to=to, **options).notices
+        return any("Convert again with --color-order bgr" in notice for notice in notices)
+
+    assert [is_told(), is_told(), is_told(color_order="bgr", overwrite=True)] == [True, True, False]
