@@ -10,10 +10,12 @@ from robomme_data.checks.readers import EpisodeReader, ShardReader
 from robomme_data.core import columns
 from robomme_data.core.errors import Problem
 from robomme_data.core.features import Camera, Features
+from robomme_data.core.manifest import Manifest
 from robomme_data.core.trajectory import Pixels, Trajectory
 from robomme_data.core.wording import number_ranges
 from robomme_data.media import images
 from robomme_data.media.frames import TrueColorFrame
+from robomme_data.media.video_settings import DEFAULT_CRF
 from robomme_data.sources.color_evidence import errors_as_rgb_and_bgr
 from robomme_data.sources.episode import Location
 from robomme_data.writers.camera_pass import batch_rows
@@ -22,12 +24,20 @@ from robomme_data.writers.shard import is_stored_as_png
 _BLOCK = 8  # pixels; comparing block means forgives compression noise, but not a wrong picture
 _MAX_MEAN_ERROR = 6  # levels
 _MAX_BLOCK_ERROR = 64
+_CRF_STEPS_TO_DOUBLE = 16  # both limits, which hold at a codec's default quality
 
 
 @dataclass(frozen=True)
 class SourceEpisode:
     location: Location
     exchanged: bool
+    leniency: float  # multiplies the pixel errors that are forgiven
+
+
+def leniency_for(manifest: Manifest) -> float:
+    """Video that was asked to be coarse is not at fault for it."""
+    default = DEFAULT_CRF.get(manifest.options.get("video_codec", "h264"), 0)
+    return float(2 ** (max(0, manifest.options.get("crf", default) - default) / _CRF_STEPS_TO_DOUBLE))
 
 
 def table_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
@@ -85,7 +95,7 @@ class FrameComparison:
             is_lossless = image is not None and (
                 bool(expected.source_jpeg) or not images.read_header(image).is_jpeg
             )
-            fault = _fault(pixels, expected.pixels, is_lossless=is_lossless)
+            fault = _fault(pixels, expected.pixels, self._episode.leniency, is_lossless=is_lossless)
         except images.FrameError as error:
             fault = f"in the source, {error}"
         if fault:
@@ -99,14 +109,14 @@ class FrameComparison:
         ]
 
 
-def _fault(pixels: Pixels, expected: Pixels, *, is_lossless: bool) -> str | None:
+def _fault(pixels: Pixels, expected: Pixels, leniency: float, *, is_lossless: bool) -> str | None:
     if np.array_equal(pixels, expected):
         return None
     found, wanted = _block_means(pixels), _block_means(expected)
     errors = errors_as_rgb_and_bgr(found, wanted)
     if errors and errors[0] > 2 * errors[1]:
         return "red and blue are exchanged against the source"
-    difference = np.abs(found.astype(np.int16) - wanted)
+    difference = np.abs(found.astype(np.int16) - wanted) / leniency
     if is_lossless or difference.mean() > _MAX_MEAN_ERROR or difference.max() > _MAX_BLOCK_ERROR:
         return "the pixels differ from the source's"
     return None

@@ -4,7 +4,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from robomme_data.analysis.analysis import Analysis
-from robomme_data.checks.against_source import SourceEpisode
+from robomme_data.checks.against_source import SourceEpisode, leniency_for
 from robomme_data.conversion.colors import ColorVerdict, color_verdicts
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import ANALYSIS, EpisodeInfo
@@ -27,7 +27,7 @@ class SourceIndex:
     def match(self, folder: Folder) -> tuple[list[SourceEpisode | None], list[Problem]]:
         """The source of each episode, and the problems that show without reading a frame."""
         matched: list[SourceEpisode | None] = []
-        problems = []
+        problems, leniency = [], leniency_for(folder.manifest)
         for index, (number, file) in enumerate(_origins(folder)):
             info, key = folder.info.episodes[index], f"episode {index}"
             if number not in self._by_number:
@@ -39,7 +39,7 @@ class SourceIndex:
             )
             causes = _mismatches(folder, info, survey)
             exchanged = (verdict.order if info.color_rule in ("marker", "raw") else info.color_order) == "bgr"
-            matched.append(None if causes else SourceEpisode(survey.location, exchanged))
+            matched.append(None if causes else SourceEpisode(survey.location, exchanged, leniency))
             if (
                 verdict.rule == "video"
                 and info.color_rule not in ("marker", "raw")

@@ -15,8 +15,8 @@ _LANGUAGE_KEYS = ("human.task_description", "human.action.task_description")  # 
 def groot_files(tables: LeRobotTables) -> FolderFiles:
     features = tables.info.features
     modality = {
-        "state": body_parts(features.state_names),
-        "action": body_parts(features.action_names),
+        "state": _body_parts(features.state_names),
+        "action": _body_parts(features.action_names),
         "video": {camera: {"original_key": columns.image(camera)} for camera in features.camera_names},
         "annotation": {key: {"original_key": "task_index"} for key in _LANGUAGE_KEYS},
     }
@@ -26,7 +26,7 @@ def groot_files(tables: LeRobotTables) -> FolderFiles:
     yield "meta/stats.json", json_bytes(stats)
 
 
-def body_parts(names: Sequence[str]) -> dict[str, dict[str, int]]:
+def _body_parts(names: Sequence[str]) -> dict[str, dict[str, int]]:
     """The span of each part in a vector: `left_joint_0` to `left_joint_5` are `left_arm`."""
     spans: dict[str, dict[str, int]] = {}
     for index, name in enumerate(names):

@@ -7,7 +7,7 @@ import pytest
 from robomme_data import DataError, UsageError, load_windows
 from robomme_data.checks.verify import verify
 from tests.fixtures.collections import recordings, write_collection
-from tests.fixtures.recording import read_code, swatch_error
+from tests.fixtures.recording import Recording, read_code, swatch_error
 from tests.running import NAME, convert, manifest, numbers, shard, video_frames, video_path
 from tests.trainers.folders import read_json, rows
 
@@ -44,13 +44,29 @@ def test_av1_is_frame_exact_and_in_true_colors(tmp_path, out):
     assert verify(out, source, workers=1).problems == []
 
 
-def test_a_higher_crf_gives_smaller_videos_that_still_verify(source, tmp_path):
+def test_a_higher_crf_gives_smaller_videos(source, tmp_path):
     sizes = []
     for crf in (0, 21, 51):
         convert(source, tmp_path / f"{crf}", to="lerobot", crf=crf)
         sizes.append(video_path(tmp_path / f"{crf}/{NAME}_lerobot", 0).stat().st_size)
     assert sizes[0] > sizes[1] > sizes[2]
-    assert verify(tmp_path / "51", source, workers=1).problems == []
+
+
+class Speckled(Recording):
+    """Fine detail, which coarse video loses."""
+
+    def frame(self, camera, step):
+        cells = np.random.default_rng([self.number, step]).integers(256, size=(18, 24, 3), dtype=np.uint8)
+        return cells.repeat(4, axis=0).repeat(4, axis=1)
+
+
+def test_verify_forgives_coarse_video_but_not_another_picture(tmp_path, out):
+    source = write_collection(tmp_path / "c", [Speckled(size=(72, 96))])
+    convert(source, out, to="lerobot", crf=51)
+    assert verify(out, source, workers=1).problems == []
+    write_collection(source, [Recording(size=(72, 96))])
+    causes = {problem.cause for problem in verify(out, source, workers=1).problems}
+    assert causes == {"frame 0-19: the pixels differ from the source's"}
 
 
 def test_a_size_that_av1_cannot_encode_is_refused_before_any_work(tmp_path, out):
