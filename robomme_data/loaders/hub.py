@@ -36,11 +36,10 @@ class Repository:
     def candidates(self, kinds: Sequence[str]) -> list["Repository"]:
         """Where a folder of `kinds` may be, by name alone: answers are not even asked for unless wanted."""
         suffix = max((each for each in FOLDER_SUFFIXES.values() if self.id.endswith(each)), key=len)
-        ids = [self.id.removesuffix(suffix) + FOLDER_SUFFIXES[kind] for kind in kinds]
-        if self.id in ids:
-            ids.insert(0, self.id)
-        elif not self.id.endswith(_ANSWER_SUFFIXES):
-            ids.append(self.id)  # it may have been renamed
+        # A data set's own name may end like a kind, and a repository may have been renamed.
+        as_given = [] if self.id.endswith(_ANSWER_SUFFIXES) else [self.id]
+        stems = [*as_given, self.id.removesuffix(suffix)]
+        ids = [stem + FOLDER_SUFFIXES[kind] for stem in stems for kind in kinds] + as_given
         return [Repository(each, self.revision) for each in dict.fromkeys(ids)]
 
     def snapshot(self) -> Path | None:

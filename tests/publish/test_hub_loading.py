@@ -170,6 +170,14 @@ def test_what_was_fetched_loads_offline(recall, hub, publish, client, user, hub_
     assert not hub.requests
 
 
+def test_a_name_that_ends_like_a_kind_is_not_taken_for_a_sibling(source, out, publish, client, user):
+    convert(source, out, to="arrow", name="cups", episodes="0")
+    convert(source, out, to="arrow", name="cups_lerobot", episodes="1-2")
+    publish(out, with_analysis=True)
+    assert client(lambda: in_load_dataset(f"{user}/cups_lerobot")) == source_codes(1, 2)
+    assert client(lambda: len(robomme_data.load_analysis(f"{user}/cups_lerobot").episodes)) == 2
+
+
 def test_missing_access_is_explained(recall, publish, client, user):
     publish(recall.out / NAME)
     publish(recall.out / f"{NAME}_analysis", with_analysis=True, public=True)
