@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, CROISSANT_FILE
+from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, CROISSANT_FILE, LEROBOT, LEROBOT_V21
 from robomme_data.writers.cards import markdown_text, python_string
 from robomme_data.writers.croissant import hosted_at
 from robomme_data.writers.folder_facts import holds_answers
@@ -14,7 +14,15 @@ DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
 _AUTHORS_PART = re.compile(r"(<!-- author -->\n.*\n<!-- /author -->)", re.DOTALL)
 _SIBLINGS = re.compile(r"(?<=<!-- siblings -->\n).*?(?=<!-- /siblings -->)", re.DOTALL)
 _CODE = re.compile(r"^```python\n.*?^```|(?<![\\`])`[^`\n]+`", re.DOTALL | re.MULTILINE)
-_LOCAL_HINT = "From the folder that holds this one:\n\n"
+_LOCAL_HINT = re.compile(
+    r"^From the folder that holds this one:\n\n|, from the folder that holds this one", re.MULTILINE
+)
+_CONTENTS = {
+    ARROW: "Arrow shards, for `datasets`",
+    LEROBOT: "Parquet and video, in LeRobot's v3.0 format",
+    LEROBOT_V21: "Parquet and video, in LeRobot's v2.1 format",
+    ANALYSIS: "the answers",
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ def on_the_hub(
     """`ids` gives the Hub id for each folder name that loading code may mention."""
     parts = _AUTHORS_PART.split(documents[CARD_FILE].decode())
     for position in range(0, len(parts), 2):  # the odd one is the author's, and stays as written
-        text = _CODE.sub(lambda code: _with_ids(code[0], ids), parts[position].replace(_LOCAL_HINT, ""))
+        text = _CODE.sub(lambda code: _with_ids(code[0], ids), _LOCAL_HINT.sub("", parts[position]))
         parts[position] = _SIBLINGS.sub(lambda _: _sibling_list(siblings), text)
     hosted = {CARD_FILE: "".join(parts).encode()}
     if CROISSANT_FILE in documents:
@@ -55,8 +63,5 @@ def _sibling_list(siblings: list[HubPlace]) -> str:
 
 
 def _contents(kind: str) -> str:
-    if kind == ANALYSIS:
-        return "the answers, private or gated"
-    if holds_answers(kind):
-        return "rows with subtask labels, private or gated"
-    return "Arrow shards, for `datasets`" if kind == ARROW else "Parquet and video, in LeRobot's format"
+    other = "rows with subtask labels" if holds_answers(kind) else f"Parquet and video, for {kind}"
+    return _CONTENTS.get(kind, other) + (", private or gated" if holds_answers(kind) else "")

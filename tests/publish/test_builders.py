@@ -1,10 +1,14 @@
-"""Each recipe, run as its user would, on generated data."""
+"""Each recipe, from its source to the stand-in Hub, on generated data."""
 
+import io
 import os
+import runpy
 import subprocess
 import sys
 import tarfile
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -16,22 +20,27 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def build(hub, hub_environment, user):
-    def run(recipe, source, *flags, expect=0):
-        command = [
-            sys.executable,
-            ROOT / f"builders/{recipe}.py",
-            source,
-            "out",
-            user,
-            "--workers",
-            "1",
-            *flags,
-        ]
-        result = subprocess.run(command, capture_output=True, text=True, env=os.environ | hub_environment)
-        assert result.returncode == expect, result.stdout + result.stderr
-        assert "Traceback" not in result.stderr
-        return result.stderr
+def build(client, user):
+    """In the client's process, which has its imports behind it. Gives what the recipe wrote to stderr."""
+
+    def run(recipe, source, *flags):
+        script = str(ROOT / f"builders/{recipe}.py")
+        words = [script, str(source), "out", user, "--workers", "1", *flags]
+
+        def as_a_script():
+            with (
+                patch.object(sys, "argv", words),
+                patch.object(sys, "path", [str(ROOT / "builders"), *sys.path]),
+                redirect_stderr(io.StringIO()) as log,
+                suppress(SystemExit),
+            ):
+                runpy.run_path(script, run_name="__main__")
+                return True, log.getvalue()
+            return False, log.getvalue()
+
+        succeeded, log = client(as_a_script)
+        assert succeeded, log
+        return log
 
     return run
 
@@ -79,6 +88,19 @@ def test_robomme_from_archives_on_the_hub(tmp_path, hub, build, user):
     assert b"@article{dai2026robomme" in repo.files()["README.md"]
 
 
-def test_a_recipe_does_not_put_its_prose_on_another_task(source, hub, build):
-    assert "does not describe" in build("rmbench", source, "--to", "arrow", expect=2)
+def test_a_recipe_does_not_put_its_prose_on_another_task(source, hub, hub_environment):
+    command = [
+        sys.executable,
+        ROOT / "builders/rmbench.py",
+        source,
+        "out",
+        "me",
+        "--to",
+        "arrow",
+        "--workers",
+        "1",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | hub_environment)
+    assert result.returncode == 2
+    assert "does not describe" in result.stderr
     assert not hub.requests

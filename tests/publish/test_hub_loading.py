@@ -3,8 +3,10 @@
 import os
 import pickle
 import re
+import shutil
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,9 @@ from tests.publish.stand_in_hub import READER
 from tests.running import NAME, convert, run_python
 
 HEAD = "observation.images.cam_head"
+READS_V21 = find_spec("lerobot") and version("lerobot").startswith("0.3")
+LEROBOT_SUFFIX = "_lerobot_v21" if READS_V21 else "_lerobot"
+TARGETS = "arrow,lerobot,lerobot-v21" if READS_V21 else "arrow,lerobot"
 
 
 def codes_of(episodes):
@@ -60,33 +65,29 @@ def in_video_windows(repo_id):
 def in_lerobot(repo_id):
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-    dataset = LeRobotDataset(f"{repo_id}_lerobot", video_backend="pyav", force_cache_sync=True)
+    if READS_V21:  # 0.3.3 downloads over its earlier copy, and then reads the removed episodes too
+        shutil.rmtree(Path(os.environ["HF_LEROBOT_HOME"], repo_id + LEROBOT_SUFFIX), ignore_errors=True)
+    dataset = LeRobotDataset(repo_id + LEROBOT_SUFFIX, video_backend="pyav", force_cache_sync=True)
     frames = (dataset[index][HEAD] for index in range(len(dataset)))
     return [read_code((frame.permute(1, 2, 0) * 255).round().numpy()) for frame in frames]
-
-
-def has_lerobot_for_v3():
-    return find_spec("lerobot") and not version("lerobot").startswith("0.3")
 
 
 @pytest.mark.parametrize(
     "read",
     [
         *(in_datasets, streamed, in_load_dataset, in_windows, in_video_windows),
-        pytest.param(
-            in_lerobot, marks=pytest.mark.skipif(not has_lerobot_for_v3(), reason="needs lerobot 0.6")
-        ),
+        pytest.param(in_lerobot, marks=pytest.mark.skipif(not find_spec("lerobot"), reason="needs lerobot")),
     ],
 )
 def test_every_reader_gets_each_frame_and_no_stale_row_after_a_republish(
     source, out, hub, publish, client, user, read
 ):
-    convert(source, out)
+    convert(source, out, to=TARGETS)
     publish(out, with_analysis=True)
     hub.requests.clear()
     assert client(lambda: read(f"{user}/{NAME}")) == source_codes(0, 1, 2)
     assert not hub.requested("_analysis")
-    convert(source, out, episodes="0,2", overwrite=True)
+    convert(source, out, to=TARGETS, episodes="0,2", overwrite=True)
     publish(out)
     assert client(lambda: read(f"{user}/{NAME}")) == source_codes(0, 2)
 
@@ -153,7 +154,11 @@ def test_answers_from_the_hub_label_windows_and_fetch_pixels_only_on_demand(
 
 def test_the_code_on_a_published_card_runs_as_it_stands(recall, hub, publish, client, user):
     publish(recall.out, with_analysis=True)
-    folders = [NAME, f"{NAME}_analysis", *([f"{NAME}_lerobot"] if has_lerobot_for_v3() else [])]
+    folders = [
+        NAME,
+        f"{NAME}_analysis",
+        *([f"{NAME}_lerobot"] if find_spec("lerobot") and not READS_V21 else []),
+    ]
     for folder in folders:
         card = hub.repos[f"{user}/{folder}"].files()["README.md"].decode()
         code = "".join(re.findall(r"```python\n(.*?)```", card, re.DOTALL))

@@ -76,6 +76,22 @@ def test_public_answers_are_gated_before_their_first_file(recall, hub, publish, 
     assert policy.uploads_in_the_open
 
 
+def test_a_labelled_preset_counts_as_answers_and_each_folder_gets_its_own_tag(
+    source, out, hub, publish, user
+):
+    convert(source, out, to="lerobot-v21", preset="mem0", episodes="0")
+    plain, labelled = f"{user}/{NAME}_lerobot_v21", f"{user}/{NAME}_mem0_labelled"
+    assert [folder.name for folder in publish(out, public=True).withheld] == [ANALYSIS, Path(labelled).name]
+    assert list(hub.repos) == [plain]
+    publish(out, public=True, with_analysis=True)
+    assert (hub.repos[labelled].gated, hub.repos[labelled].uploads_in_the_open) == ("manual", 0)
+    for repo_id in (plain, labelled):
+        card = hub.repos[repo_id].files("v2.1")["README.md"].decode()
+        assert ("holds the answers.**" in card) == (repo_id == labelled)
+        assert f'LeRobotDataset("{repo_id}")' in card
+        assert "the folder that holds this one" not in card
+
+
 def test_answers_stay_here_if_the_gate_does_not_close(recall, hub, publish, user):
     answers = hub.add(f"{user}/{ANALYSIS}", {}, private=False)
     hub.faults = [Fault("PUT .*/settings", 200)]  # accepted, and not applied
