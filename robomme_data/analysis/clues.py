@@ -39,11 +39,13 @@ def _length(analysis: "Analysis", episodes: Sequence[int]) -> Clue:
 
 def _segment_counts(analysis: "Analysis", episodes: Sequence[int]) -> Clue:
     """How many segments there are, and the frames of each before recall. Later ones follow the answer."""
-    segments = analysis.segments[analysis.segments["episode_index"].isin(episodes)]
-    rows = {}
-    for episode, own in segments.groupby("episode_index"):
-        earlier = own[own["phase"].notna() & (own["phase"] != RECALL)][:_MAX_SEGMENTS]
-        rows[episode] = [len(own), len(earlier), *(earlier["stop"] - earlier["start"])]
+    segments, rows = analysis.segments, dict[int, list[int]]()
+    segments = segments[segments["episode_index"].isin(episodes)]
+    frames = (segments["stop"] - segments["start"]).to_numpy()
+    is_earlier = (segments["phase"].notna() & (segments["phase"] != RECALL)).to_numpy(bool)
+    for episode, own in segments.groupby("episode_index").indices.items():
+        earlier = frames[own[is_earlier[own]]]
+        rows[int(episode)] = [len(own), len(earlier), *earlier[:_MAX_SEGMENTS]]
     if not rows:
         raise not_applicable(analysis, "the episodes have no segments")
     width = max(map(len, rows.values()))

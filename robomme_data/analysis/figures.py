@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from robomme_data.analysis.analysis import Analysis
 
 _CUE, _CUE_BAND, _GAP_BAND, _RECALL_BAND, _INK = "#c2410c", "#fdd9b5", "#eef0f2", "#cfe3f7", "#334155"
-_WIDTH_INCHES = 11
+_WIDTH_INCHES, _CAPTIONS_INCHES = 11, 0.7
 _STRIP_FRAMES = 8
 _THUMBNAIL = (240, 240)
 _DROPPED_PATCH = 245
@@ -79,17 +79,21 @@ def timeline_figure(analysis: "Analysis", views: Sequence[View]) -> Figure:
 def film_strip_figure(analysis: "Analysis", views: Sequence[View]) -> Figure:
     recordings = Recordings(analysis)
     names, main = recordings.info.features.camera_names, recordings.cameras[0]
-    row_inches = 0.6 + _WIDTH_INCHES / _STRIP_FRAMES * min(1.5, main.height / main.width)
-    figure = _NotebookFigure((_WIDTH_INCHES, row_inches * len(views)), layout="constrained")
-    for view, row in zip(views, figure.subfigures(len(views), squeeze=False)[:, 0], strict=True):
+    frame_inches = 0.95 * _WIDTH_INCHES / _STRIP_FRAMES * min(1.5, main.height / main.width)
+    height = (frame_inches + _CAPTIONS_INCHES) * len(views)
+    figure = _NotebookFigure((_WIDTH_INCHES, height))
+    margin = _CAPTIONS_INCHES / 2 / height
+    spacing = {"wspace": 0.05, "hspace": _CAPTIONS_INCHES / frame_inches}
+    edges = {"left": 0.005, "right": 0.995, "bottom": margin, "top": 1 - margin}
+    grid = figure.subplots(len(views), _STRIP_FRAMES, squeeze=False, gridspec_kw=spacing | edges)
+    for view, cells in zip(views, grid, strict=True):
         name = scoring_camera(view.history, [], names) if isinstance(view.history, TokenDrop) else main.name
         distinct = np.unique(view.steps).tolist()
         shown = _shown_steps(distinct, view.cue_frames)
         title = (
             f"{view.label}: {_held(view)} ({len(shown)} of {counted(len(distinct), 'frame')} shown, {name})"
         )
-        row.suptitle(_literal(title), x=0.004, ha="left", fontsize="medium")
-        cells = row.subplots(1, _STRIP_FRAMES)
+        cells[0].set_title(_literal(title), loc="left", fontsize="medium")
         for cell in cells[len(shown) :]:
             cell.set_axis_off()
         frames = recordings.frames(view.episode, recordings.cameras[names.index(name)], shown)

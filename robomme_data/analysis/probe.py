@@ -9,7 +9,8 @@ Codes = NDArray[np.intp]  # 0, 1, 2, ...
 Values = NDArray[np.float32]
 
 _COMPONENTS = 5
-_MAX_SHUFFLES, _SHUFFLES_AT_ONCE, _ENOUGH_AS_EXTREME = 19_999, 100, 20
+_FIRST_SHUFFLES, _ENOUGH_AS_EXTREME = 100, 20
+_VALUES_AT_ONCE = 8_000_000
 _FOLDS, _COLUMNS_USED = 10, 16
 _TIE = 1e-4
 _MIN_SPREAD = 1e-3
@@ -33,23 +34,28 @@ def prepared(values: NDArray[np.float64], noise: float) -> Values:
     return np.asarray(scaled, np.float32)
 
 
-def probe(values: Values, labels: Codes, scenes: Codes, rng: np.random.Generator) -> Probe:
+def probe(values: Values, labels: Codes, scenes: Codes, max_shuffles: int, rng: np.random.Generator) -> Probe:
     """Rows of one scene share a label, and are shuffled and held out together."""
     majority = float(np.bincount(labels).max() / len(labels))
     accuracy = _held_out_accuracy(values, labels, rng.permutation(scenes.max() + 1)[scenes] % _FOLDS)
-    return Probe(accuracy, majority, _p_value(values, labels, scenes, rng) if values.size else 1.0)
+    return Probe(
+        accuracy, majority, _p_value(values, labels, scenes, max_shuffles, rng) if values.size else 1.0
+    )
 
 
-def _p_value(values: Values, labels: Codes, scenes: Codes, rng: np.random.Generator) -> float:
+def _p_value(
+    values: Values, labels: Codes, scenes: Codes, max_shuffles: int, rng: np.random.Generator
+) -> float:
     """Of the most telling column, against the most telling one under shuffled labels.
 
     Shuffling stops once enough shuffles do as well (Besag and Clifford, 1991), so clean data is quick.
     """
     by_scene = labels[np.unique(scenes, return_index=True)[1]]
     observed = _explained(values, labels[None]).max()
+    at_once = max(1, _VALUES_AT_ONCE // (int(labels.max() + 1) * max(values.shape)))
     shuffles = as_extreme = 0
-    while shuffles < _MAX_SHUFFLES and as_extreme < _ENOUGH_AS_EXTREME:
-        count = min(_SHUFFLES_AT_ONCE, _MAX_SHUFFLES - shuffles)
+    while shuffles < max_shuffles and as_extreme < _ENOUGH_AS_EXTREME:
+        count = min(max(_FIRST_SHUFFLES, shuffles), at_once, max_shuffles - shuffles)
         shuffled = rng.permuted(np.tile(by_scene, (count, 1)), axis=1)[:, scenes]
         as_extreme += int(np.sum(_explained(values, shuffled).max(axis=1) >= observed * (1 - _TIE)))
         shuffles += count
@@ -58,11 +64,10 @@ def _p_value(values: Values, labels: Codes, scenes: Codes, rng: np.random.Genera
 
 def _explained(values: Values, labellings: Codes) -> Values:
     """By labelling and column, the sum of squares between the labels' means. `values` are centred."""
-    explained = np.zeros((len(labellings), values.shape[1]), np.float32)
-    for label in np.unique(labellings):
-        members = (labellings == label).astype(np.float32)
-        explained += (members / np.sqrt(np.maximum(members.sum(axis=1, keepdims=True), 1)) @ values) ** 2
-    return explained
+    members = (labellings[:, None] == np.unique(labellings[0])[:, None]).astype(np.float32)
+    members /= np.sqrt(members.sum(axis=2, keepdims=True))
+    sums = (members.reshape(-1, len(values)) @ values).reshape(*members.shape[:2], values.shape[1])
+    return np.asarray(np.einsum("slc,slc->sc", sums, sums))
 
 
 def _held_out_accuracy(values: Values, labels: Codes, folds: Codes) -> float:

@@ -1,6 +1,7 @@
 """A data set's timeline, and which history windows reach back to its cue."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields, replace
 from fractions import Fraction
@@ -151,4 +152,7 @@ def _recall_subtask_starts(analysis: "Analysis") -> dict[int, list[int]]:
     """RMBench annotates a pick and its place as two segments with one text, which count as one subtask."""
     recall = analysis.segments[analysis.segments["phase"] == RECALL]
     is_new = recall["text"] != recall.groupby("episode_index")["text"].shift()
-    return {episode: rows.tolist() for episode, rows in recall[is_new].groupby("episode_index")["start"]}
+    starts = defaultdict(list)
+    for episode, start in recall.loc[is_new, ["episode_index", "start"]].to_numpy().tolist():
+        starts[episode].append(start)
+    return starts

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from robomme_data.analysis.analysis import Analysis
 
 _MAX_EPISODES = 500
-_MIN_ALPHA = 1e-3  # below it, the shuffles could not show a corrected p-value so small
+_MIN_ALPHA = 1e-4
+_SHUFFLES_TIMES_ALPHA = 60  # so that a p-value can fall well below alpha over the number of tests
 _COLUMNS = (
     *("clue", "target", "n", "accuracy", "majority_accuracy"),
     *("p_value", "p_corrected", "detected", "finding"),
@@ -47,7 +48,7 @@ def shortcut_table(analysis: "Analysis", alpha: float, seed: int) -> pd.DataFram
         try:
             clue = read_clue(analysis, list(by_episode))
             own = [by_episode[episode] for episode in clue.episodes]
-            results = [_tested(clue, own, target, seed) for target in targets.values()]
+            results = [_tested(clue, own, target, alpha, seed) for target in targets.values()]
         except (NotApplicableError, DatasetNotFoundError) as error:
             results = [{"n": 0, "finding": f"skipped: {error.problems[0].cause}"}] * len(targets)
         rows += [{"clue": name, "target": t} | result for t, result in zip(targets, results, strict=True)]
@@ -62,7 +63,9 @@ def shortcut_table(analysis: "Analysis", alpha: float, seed: int) -> pd.DataFram
     return table
 
 
-def _tested(clue: Clue, answers: list[EpisodeAnswer], target: _Target, seed: int) -> dict[str, Any]:
+def _tested(
+    clue: Clue, answers: list[EpisodeAnswer], target: _Target, alpha: float, seed: int
+) -> dict[str, Any]:
     rows = [row for row, answer in enumerate(answers) if target(answer)]
     labels, scenes = _coded(target(answers[row]) for row in rows), _coded(answers[row].scene for row in rows)
     count = len(set(scenes))
@@ -71,7 +74,8 @@ def _tested(clue: Clue, answers: list[EpisodeAnswer], target: _Target, seed: int
     if not labels.any():
         return {"n": count, "finding": "undecided: every episode has the same answer"}
     values = prepared(clue.values[rows], clue.noise)
-    return {"n": count, **asdict(probe(values, labels, scenes, np.random.default_rng(seed)))}
+    shuffles = round(_SHUFFLES_TIMES_ALPHA / min(alpha, 0.01)) - 1
+    return {"n": count, **asdict(probe(values, labels, scenes, shuffles, np.random.default_rng(seed)))}
 
 
 def _coded(values: Iterable[Hashable]) -> Codes:

@@ -5,9 +5,10 @@ not change, and things that move turn up again, so neither is taken for a tile.
 """
 
 import colorsys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +20,10 @@ _WORKING_HEIGHT = 120  # larger frames are thinned to about this
 _MIN_CHANGE = 30  # of 255, in some channel; well above JPEG noise
 _MIN_SATURATION, _MIN_BRIGHTNESS = 0.3, 0.15
 _HUE_TOLERANCE = 35 / 360
-_MIN_TILE_PIXELS = 6
+_MIN_TILE_PIXELS = 4
 _MAX_REAPPEARING_SHARE = 0.3
 _MAX_SIZE_RATIO = 4
+_CANDIDATES = 3  # patches of each colour
 _NO_COLOR = -1
 
 
@@ -30,6 +32,36 @@ class Reading:
     frame: int  # the first without the tiles
     order: tuple[str, ...]  # left to right
     tile_pixels: int  # of the smallest tile
+
+
+@dataclass(frozen=True)
+class _Blob:
+    name: str  # of its colour
+    size: int
+    left: int
+    right: int
+    top: int
+    bottom: int
+
+    @property
+    def x(self) -> float:
+        return (self.left + self.right) / 2
+
+    @property
+    def side(self) -> int:
+        return max(self.right - self.left, self.bottom - self.top)
+
+    def reappears_in(self, gained: NDArray[np.bool_]) -> bool:
+        reach = 2 * self.side
+        nearby = gained[
+            max(0, self.top - reach) : self.bottom + reach, max(0, self.left - reach) : self.right + reach
+        ]
+        return bool(nearby.sum() > _MAX_REAPPEARING_SHARE * self.size)
+
+    def is_beside(self, right: "_Blob") -> bool:
+        is_alike = max(self.size, right.size) <= _MAX_SIZE_RATIO * min(self.size, right.size)
+        is_level = self.top < right.bottom and right.top < self.bottom
+        return is_alike and is_level and self.x < right.left < self.right + 3 * self.side
 
 
 def hues_of(names: Sequence[str]) -> dict[str, float] | None:
@@ -50,26 +82,57 @@ def read_tiles(frames: Pixels, hues: Mapping[str, float]) -> Reading | None:
 
 
 def _vanishing(frame: int, before: Pixels, after: Pixels, hues: Mapping[str, float]) -> Reading | None:
-    is_changed = np.maximum(before, after) - np.minimum(before, after) >= _MIN_CHANGE
-    ys, xs = np.nonzero(is_changed[..., 0] | is_changed[..., 1] | is_changed[..., 2])
-    if len(xs) < _MIN_TILE_PIXELS * len(hues):
+    difference = np.maximum(before, after) - np.minimum(before, after)
+    is_changed = (
+        np.maximum(np.maximum(difference[..., 0], difference[..., 1]), difference[..., 2]) >= _MIN_CHANGE
+    )
+    if is_changed.sum() < _MIN_TILE_PIXELS * len(hues):
         return None
-    was, now = _colors(before[ys, xs], hues), _colors(after[ys, xs], hues)
-    tiles = {name: (was == color) & (now != color) for color, name in enumerate(hues)}
-    sizes = [int(tile.sum()) for tile in tiles.values()]
-    if min(sizes) < max(_MIN_TILE_PIXELS, max(sizes) / _MAX_SIZE_RATIO):
-        return None
-    for color, size in enumerate(sizes):
-        if np.sum((now == color) & (was != color)) > _MAX_REAPPEARING_SHARE * size:
+    was, now = np.full((2, *is_changed.shape), _NO_COLOR)
+    was[is_changed], now[is_changed] = _colors(before[is_changed], hues), _colors(after[is_changed], hues)
+    candidates = []
+    for color, name in enumerate(hues):
+        lost, gained = _solid((was == color) & (now != color)), _solid((now == color) & (was != color))
+        gone = [blob for blob in _blobs(name, lost) if not blob.reappears_in(gained)]
+        if not gone:
             return None
+        candidates.append(gone)
+    rows = (sorted(tiles, key=lambda tile: tile.x) for tiles in product(*candidates))
+    readings = [
+        Reading(frame, tuple(tile.name for tile in row), min(tile.size for tile in row))
+        for row in rows
+        if all(left.is_beside(right) for left, right in pairwise(row))
+    ]
+    return max(readings, key=lambda reading: reading.tile_pixels, default=None)
 
-    quartiles = {name: np.quantile(xs[tile], [0.25, 0.5, 0.75]) for name, tile in tiles.items()}
-    order = tuple(sorted(tiles, key=lambda name: quartiles[name][1]))
-    for left, right in pairwise(order):
-        rise = abs(np.median(ys[tiles[left]]) - np.median(ys[tiles[right]]))
-        if quartiles[left][2] >= quartiles[right][0] or rise > quartiles[right][1] - quartiles[left][1]:
-            return None  # not side by side
-    return Reading(frame, order, min(sizes))
+
+def _solid(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Without the thin fringes of false colour that JPEG leaves along edges."""
+    return np.asarray(mask[1:, 1:] & mask[1:, :-1] & mask[:-1, 1:] & mask[:-1, :-1])
+
+
+def _blobs(name: str, mask: NDArray[np.bool_]) -> list[_Blob]:
+    """The largest connected patches, found by joining runs of pixels that touch from row to row."""
+    rows, edges = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
+    runs = np.stack([rows[::2], edges[::2], edges[1::2]], axis=1).tolist()
+    unvisited: dict[int, set[tuple[int, int]]] = defaultdict(set)
+    for row, start, stop in runs:
+        unvisited[row].add((start, stop))
+    blobs = []
+    for row, start, stop in runs:
+        if (start, stop) not in unvisited[row]:
+            continue
+        unvisited[row].remove((start, stop))
+        patch = [(row, start, stop)]
+        for y, left, right in patch:  # grows as it is walked
+            for near in (y - 1, y + 1):
+                touching = {run for run in unvisited[near] if run[0] < right and left < run[1]}
+                unvisited[near] -= touching
+                patch += [(near, *run) for run in touching]
+        ys, lefts, rights = zip(*patch, strict=True)
+        if (size := sum(rights) - sum(lefts)) >= _MIN_TILE_PIXELS:
+            blobs.append(_Blob(name, size, min(lefts), max(rights), min(ys), max(ys) + 1))
+    return sorted(blobs, key=lambda blob: -blob.size)[:_CANDIDATES]
 
 
 def _colors(pixels: Pixels, hues: Mapping[str, float]) -> NDArray[np.intp]:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import mmap
 import re
 import struct
 import zipfile
@@ -15,10 +16,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robomme_data.analysis.recordings import at_most
+from robomme_data.writers.arrow_columns import IMAGE_TYPE
+
 UNREADABLE = (pa.ArrowException, OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 _PIXELS_START = {b"\xff\xd8": b"\xff\xda", b"\x89P": b"IDAT"}  # by the first bytes of a JPEG and a PNG
 _USUAL_HEADER_BYTES = 1024
+# Reaching every image's header takes as long as reading the whole file, so a larger shard is sampled.
+_WHOLLY_SCANNED_BYTES, _SAMPLED_IMAGES = 16 << 20, 16
 _BLOCK_BYTES, _OVERLAP_BYTES = 8 << 20, 4096
 _PRINTABLE = re.compile(rb"[\t\n\r\x20-\x7e\x80-\xf4]{6,}")
 
@@ -35,10 +41,13 @@ def contents_of(path: Path) -> set[Content]:
 
 
 def _arrow(path: Path) -> Iterator[Content]:
-    with pa.memory_map(str(path)) as file:
-        is_stream = file.read_at(6, 0) != b"ARROW1"
-        file.seek(0)
-        yield from _table((pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all())
+    with path.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)  # closes with its last buffer
+    if hasattr(mmap, "MADV_RANDOM"):
+        mapped.madvise(mmap.MADV_RANDOM)  # or the system would read ahead through all the pixels
+    reader = pa.ipc.open_file if mapped[:6] == b"ARROW1" else pa.ipc.open_stream
+    table = reader(pa.py_buffer(mapped)).read_all()
+    yield from _table(table, sample_images=len(mapped) > _WHOLLY_SCANNED_BYTES)
 
 
 def _parquet(path: Path) -> Iterator[Content]:
@@ -49,12 +58,16 @@ def _parquet(path: Path) -> Iterator[Content]:
         yield from _table(pq.ParquetFile(file, read_dictionary=texts).read(use_threads=False))
 
 
-def _table(table: pa.Table) -> Iterator[Content]:
+def _table(table: pa.Table, *, sample_images: bool = False) -> Iterator[Content]:
     yield from _metadata(table.schema.metadata)
     for field, column in zip(table.schema, table.columns, strict=True):
         yield Content("column", field.name, field.name)
         yield from _metadata(field.metadata)
-        for chunk in column.chunks:
+        chunks = column.chunks
+        if sample_images and field.type == IMAGE_TYPE:
+            yield from (found for chunk in chunks for found in _cells(chunk.field("path"), field.name))
+            chunks = [chunk[:1] for chunk in at_most(chunks, _SAMPLED_IMAGES)]
+        for chunk in chunks:
             yield from _cells(chunk, field.name)
 
 

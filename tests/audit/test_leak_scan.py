@@ -141,3 +141,16 @@ def test_a_card_may_name_a_field(copy):
 def test_a_card_may_not_hold_an_episodes_values(copy, text):
     append_to_card(copy, text)
     assert "README.md: holds the an" in findings(copy)
+
+
+def test_in_a_large_shard_the_images_are_sampled(copy, monkeypatch):
+    def change(table):
+        images = table.column(0).to_pylist()
+        images[0]["bytes"] = b"\xff\xd8\xff\xfe\x00\x2e " + SUBTASK.encode() + images[0]["bytes"][2:]
+        images[7]["path"] = "episode_3.hdf5"
+        return table.set_column(0, table.field(0), pa.array(images, table.field(0).type))
+
+    monkeypatch.setattr("robomme_data.audit.file_contents._WHOLLY_SCANNED_BYTES", 0)
+    rewrite_shard(copy, change)
+    assert "holds the annotation text" in findings(copy)
+    assert "holds the source path episode_3.hdf5" in findings(copy)

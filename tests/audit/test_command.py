@@ -1,0 +1,168 @@
+import base64
+import io
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from robomme_data import FrameSamp, Recent, UsageError, load_analysis
+from robomme_data.cli import app
+from tests.analysis.generator import converted, fair_episodes
+from tests.fixtures.collections import edit_json, recordings, write_collection
+from tests.running import NAME, convert, digests, run_command, shard_path
+
+
+def audit(*arguments, expect=0):
+    result = CliRunner().invoke(app, ["audit", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == expect, result.output
+    return result.output
+
+
+def checks(path, expect=0):
+    """For each data set, each check's outcome and detail."""
+    output = audit(path, "--json", expect=expect)
+    report, _ = json.JSONDecoder(parse_constant=pytest.fail).raw_decode(output, output.index("{"))
+    assert report["ok"] == (expect == 0)
+    return [
+        {check["check"]: f"{check['outcome']}: {check['detail']}" for check in dataset["checks"]}
+        for dataset in report["datasets"]
+    ]
+
+
+def test_a_subtask_text_in_a_policy_folder_exits_with_1(source, out):
+    convert(source, out, to="lerobot")
+    assert checks(out)[0]["leak scan"].startswith("pass")
+    note = {"note": "Place the red block on the left yellow pad."}
+    edit_json(out / f"{NAME}_lerobot/meta/info.json", lambda info: info.update(note))
+    assert re.search(r"FAIL +leak scan .*info\.json: holds the annotation text", audit(out, expect=1))
+    assert checks(out, expect=1)[0]["leak scan"].startswith("fail")
+
+
+def test_a_few_episodes_leave_the_statistics_undecided_and_change_nothing(recall):
+    before, (found,) = digests(recall.out), checks(recall.out)
+    assert found["balance: cue orders"] == found["shortcut: state"]
+    assert found["shortcut: state"] == "undecided: n=4 is too few, as it takes 10 scenes"
+    assert "seen by cam_head; not readable in cam_left_wrist" in found["pixels against labels"]
+    assert "16.7% of the time and scores 31.7" in found["guessing"]
+    assert digests(recall.out) == before
+
+
+def test_an_unreadable_cue_is_undecided(tmp_path):
+    converted(tmp_path, [replace(each, shown=("red",) * 3, gap=0) for each in fair_episodes(0, 1)])
+    (found,) = checks(tmp_path / "out")
+    assert found["pixels against labels"].startswith("undecided: no camera shows readable tiles")
+    assert found["shortcut: state"] == "skipped: no frame lies between the cue and the recall"
+
+
+def test_several_data_sets_each_say_what_was_skipped(robomme, tmp_path, out):
+    shutil.copytree(robomme.out, out)
+    convert(write_collection(tmp_path / "bare", sidecars=False), out, to="arrow", blind=True)
+    other = write_collection(tmp_path / "other", recordings(instruction="Stack them."), sidecars=False)
+    convert(other, out, to="arrow")
+    video, no_spec, no_sidecars = checks(out)
+    for found in (video, no_spec, no_sidecars):
+        assert found["leak scan"].startswith("pass")
+        assert found["timeline"].startswith("info: episodes: ")
+    assert video["balance"] == no_spec["balance"]
+    assert video["balance"].startswith("skipped: no task spec with an [answer]")
+    assert no_sidecars["balance"].startswith("skipped: no episode has a cue_order")
+    assert no_sidecars["coverage"] == "skipped: no episode's segments hold a cue and a recall"
+    assert checks(out / "other") == [no_spec]
+    audit(out, "--html", "page.html")
+    assert (tmp_path / "page.html").read_text().count("not drawn, since") == 9
+
+
+def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):
+    (policy,) = checks(shutil.copytree(recall.out / NAME, tmp_path / "a" / "renamed"))
+    assert policy["leak scan"].startswith("undecided")
+    assert policy["coverage"].startswith("skipped: no analysis folder")
+    (answers,) = checks(shutil.copytree(recall.out / f"{NAME}_analysis", tmp_path / "b" / "renamed"))
+    assert answers["shortcut: pixels"] == "skipped: no policy folder beside it"
+    assert "TokenDrop is left out" in answers["coverage"]
+
+
+def test_a_folder_that_is_labelled_on_purpose_is_not_scanned(source, out):
+    convert(source, out, to="lerobot")
+    labelled = (out / f"{NAME}_lerobot").rename(out / f"{NAME}_mem0_labelled")
+    edit_json(labelled / "robomme.json", lambda manifest: manifest.update(kind="mem0_labelled"))
+    (labelled / "meta/subtasks.json").write_text('{"subtask_index": 0}')
+    assert checks(out)[0]["leak scan"].endswith("holds labels on purpose")
+
+
+def test_a_damaged_shard_fails_the_checks_that_read_it(source, out):
+    convert(source, out, to="arrow")
+    shard_path(out / NAME, 0).write_bytes(b"cut")
+    (found,) = checks(out, expect=1)
+    assert "episode-000000.arrow: cannot be scanned" in found["leak scan"]
+    assert found["pixels against labels"].startswith("fail: could not run")
+
+
+def test_the_page_stands_alone_and_keeps_users_text_as_text(recall, tmp_path):
+    (tmp_path / "results.csv").write_text("task,success\n<script>alert(1)</script>,1\n")
+    output = audit(recall.out, "--html", "page.html", "--results", "results.csv", "--clock", "50")
+    page = (tmp_path / "page.html").read_text()
+    assert "<script>alert(1)</script>" in output
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert "Recent(seconds=60) at 50 Hz" in page
+    sources = re.findall(r'(?:src|href)="(.*?)"', page)
+    pictures = [base64.b64decode(each.removeprefix("data:image/png;base64,")) for each in sources]
+    assert [Image.open(io.BytesIO(picture)).format for picture in pictures] == ["PNG"] * 3
+
+
+def test_only_a_page_of_ours_is_replaced(robomme, tmp_path):
+    audit(robomme.out, "--html", "page.html")
+    audit(robomme.out, "--html", "page.html")
+    (tmp_path / "page.html").write_text("mine")
+    assert "no audit page of ours" in audit(robomme.out, "--html", "page.html", expect=1)
+    assert (tmp_path / "page.html").read_text() == "mine"
+    assert "inside the data set" in audit(robomme.out, "--html", robomme.out / "VideoUnmask/a.html", expect=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["--clock", "0"], 2, "unknown clock '0'"),
+        (["--html", "page.txt"], 2, "must end in .html"),
+        (["--results", "absent.csv"], 1, "absent.csv: cannot be read"),
+    ],
+)
+def test_a_wrong_call_is_explained(recall, arguments, code, message):
+    assert message in audit(recall.out, *arguments, expect=code)
+
+
+def test_a_path_without_data_sets_is_explained(tmp_path):
+    assert "holds no converted data set" in audit(tmp_path, expect=1)
+    assert "no such folder" in audit("someone/absent", expect=1)
+
+
+def test_figures_mark_the_cue_and_draw_dollar_signs_as_they_are(recall):
+    class Priced(FrameSamp):
+        def __repr__(self):
+            return r"from $\nonsense to $5"
+
+    analysis, histories = load_analysis(recall.out), (Recent(frames=3), Priced(2))
+    timeline, strip = analysis.plot_timeline(*histories), analysis.plot_film_strip(*histories, episode=3)
+    assert [text.get_text() for text in timeline.axes[0].texts] == ["misses the cue", "holds frame 0 only"]
+    assert [cell.get_xlabel() for cell in strip.axes if cell.images] == [
+        "141",
+        "142",
+        "143",
+        "0 (cue)",
+        "143",
+    ]
+    for figure in (timeline, strip):
+        figure.savefig(io.BytesIO())
+    assert analysis.plot_cue_by_layout().axes[0].images[0].get_array().sum() == 4
+    with pytest.raises(UsageError, match="episode 9 is not among"):
+        analysis.plot_timeline(episode=9)
+
+
+def test_the_demo_ends_with_its_audit():
+    output = run_command("demo", "--episodes", 1, "--config", "demo_clean_chore0", "--workers", 1).stdout
+    assert "the tiles agree with the label in 1 of 1 episode" in output
+    assert "No check failed" in output

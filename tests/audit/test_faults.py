@@ -1,0 +1,91 @@
+"""Each check fails on the fault that it is for, and clean collections pass."""
+
+from dataclasses import replace
+from itertools import permutations
+
+import pytest
+
+from robomme_data.audit.report import Outcome
+from robomme_data.audit.run import audit
+from tests.analysis.generator import ORDERS, converted, fair_episodes
+from tests.fixtures.recording import INSTRUCTION
+
+SLOT_ORDERS = list(permutations(range(3)))
+
+
+def failures(folder, episodes, **options):
+    converted(folder, episodes, **options)
+    (dataset,) = audit(folder / "out").datasets
+    assert Outcome.SKIPPED not in {verdict.outcome for verdict in dataset.verdicts}
+    return {each.check: each.detail for each in dataset.verdicts if each.outcome is Outcome.FAILED}
+
+
+def planted(folder, fault, count=50):
+    episodes = fair_episodes(1, count)
+    return failures(folder, [replace(each, **fault(each, number)) for number, each in enumerate(episodes)])
+
+
+def test_at_most_1_of_20_clean_collections_raises_an_alarm(tmp_path):
+    alarms = [failures(tmp_path / str(seed), fair_episodes(seed)) for seed in range(20)]
+    assert sum(map(bool, alarms)) <= 1, alarms
+
+
+def test_a_constant_answer(tmp_path):
+    assert "detected at n=50" in planted(tmp_path, lambda *_: {"order": ORDERS[3]})["balance: cue orders"]
+
+
+def test_a_layout_that_fixes_the_cue(tmp_path):
+    found = planted(tmp_path, lambda each, _: {"order": ORDERS[(ORDERS.index(each.layout) + 1) % 6]})
+    assert "a guess gets 100% right" in found["balance: cue order by layout"]
+    assert "cue order detected" in found["shortcut: pixels"]
+    assert "balance: cue orders" not in found
+
+
+def test_a_first_block_that_always_starts_in_one_slot(tmp_path):
+    def fault(each, number):
+        return {"order": (each.layout[0], *each.layout[1:][:: 1 if number % 7 < 4 else -1])}
+
+    assert "balance: first item's slot" in planted(tmp_path, fault, 24)
+
+
+def test_length_set_by_slot_order_though_not_by_cue_order(tmp_path):
+    found = planted(tmp_path, lambda each, _: {"recall": 4 + 6 * SLOT_ORDERS.index(each.slot_order)})
+    assert list(found) == ["shortcut: length"]
+    assert found["shortcut: length"].startswith("slot order detected at n=50")
+    assert "cue order" not in found["shortcut: length"]
+
+
+def test_an_instruction_that_names_the_order(tmp_path):
+    found = planted(
+        tmp_path, lambda each, n: {"instruction": f"{INSTRUCTION} {', '.join(each.order)} ({n})."}
+    )
+    assert list(found) == ["shortcut: instruction"]
+    assert found["shortcut: instruction"].startswith("cue order detected at n=50: right in 100% of held-out")
+
+
+@pytest.mark.parametrize(
+    ("clue", "fault"),
+    [
+        (
+            "segment counts",
+            lambda each, _: {"gap": (n := 4 + 2 * ORDERS.index(each.order)), "recall": 20 - n},
+        ),
+        ("episode number", lambda _, number: {"order": ORDERS[number % 6]}),
+        ("state", lambda each, _: {"lean": 0.03 * ORDERS.index(each.order)}),
+        ("pixels", lambda each, _: {"glint": each.order[0]}),
+    ],
+)
+def test_a_clue_that_gives_the_order_away(tmp_path, clue, fault):
+    assert list(planted(tmp_path, fault, 30)) == [f"shortcut: {clue}"]
+
+
+def test_exchanged_colours(tmp_path):
+    found = failures(tmp_path, fair_episodes(1, 6), color="exchanged")
+    assert list(found) == ["pixels against labels"]
+    assert "in 6 of 6 episodes read. Convert again with --color-order bgr." in found["pixels against labels"]
+
+
+def test_one_wrong_label_does_not_blame_the_colour_order(tmp_path):
+    found = planted(tmp_path, lambda _, n: {"order": ORDERS[0], "shown": ORDERS[5]} if n == 2 else {}, 6)
+    assert found["pixels against labels"].startswith("episode 2 shows blue green red, and is labelled red")
+    assert "--color-order" not in found["pixels against labels"]
