@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -94,6 +95,7 @@ def _read_text(path: Path) -> str:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         text = content.decode("cp1252", "replace")  # Excel's plain "CSV" on Windows
+    text = unicodedata.normalize("NFC", text)
     return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "")).rstrip("\x1a\0")
 
 

@@ -154,3 +154,19 @@ def test_in_a_large_shard_the_images_are_sampled(copy, monkeypatch):
     rewrite_shard(copy, change)
     assert "holds the annotation text" in findings(copy)
     assert "holds the source path episode_3.hdf5" in findings(copy)
+
+
+def test_the_trainers_folders_are_clean_and_the_labelled_one_is_not(recall, out):
+    convert(recall.source, out, to="lerobot-v21", preset="openpi,groot,mem0", fps=30, blind=True)
+    analysis = load_analysis(out)
+    found = {
+        folder.path.name.removeprefix(NAME): (
+            is_policy_folder(folder),
+            bool(scan_policy_folder(folder, analysis)),
+        )
+        for folder in folders_in(out)
+    }
+    assert found == {
+        **dict.fromkeys(("_lerobot_v21", "_openpi", "_groot"), (True, False)),
+        **dict.fromkeys(("_mem0_labelled", "_analysis"), (False, True)),
+    }
