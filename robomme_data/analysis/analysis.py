@@ -83,7 +83,9 @@ class Analysis:
         policy = locate(self._frames, ARROW, LEROBOT) if self._frames else self._policy_sibling()
         if policy is None:
             advice = "Pass load_analysis(..., frames=FOLDER)."
-            raise DatasetNotFoundError(Problem(self.folder.path, "no policy folder beside it", advice=advice))
+            raise DatasetNotFoundError(
+                Problem(self.folder.path, "no Arrow or LeRobot v3.0 folder is beside it", advice=advice)
+            )
         policy.require_same_recordings(self.folder)
         return policy.path
 
