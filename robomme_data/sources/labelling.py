@@ -84,11 +84,12 @@ def _gaps(collection: CollectionSurvey, offset: int) -> list[str]:
         )
     for name, entries in contents.items():
         listed = {number - offset for number in entries}
+        is_readable = name not in absent and not any(each.file.name == name for each in sidecars.problems)
         if entries and None in numbers:
             notices.append(
                 f"{sidecars.root / name}: not used, since the episode's file name holds no number."
             )
-        elif entries and (missing := numbers - listed):
+        elif is_readable and (missing := numbers - listed - {None}):
             unlisted = number_ranges(number for number in missing if number is not None)
             notices.append(f"{sidecars.root / name}: no entry for episode {unlisted}.")
         is_whole = len(collection.collection.files) > 1

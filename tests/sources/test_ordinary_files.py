@@ -144,6 +144,11 @@ def test_gaps_are_joined_on_the_number(tmp_path, out):
     assert [read_code(images(shard(out / NAME, index))[0])[0] for index in range(3)] == [1, 4, 5]
 
 
+def test_an_empty_sidecar_is_told(source, out):
+    (source / "seed.txt").write_text("")
+    assert convert(source, out, to="arrow").notices == [f"{source / 'seed.txt'}: no entry for episode 0-2."]
+
+
 def test_one_file_still_finds_its_sidecars(source, out):
     assert convert(episode_file(source, 2), out).notices == []
     assert load_analysis(out).episodes[["seed", "cue_order"]].iloc[0].tolist() == [
