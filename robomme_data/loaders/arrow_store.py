@@ -4,8 +4,12 @@ A shard is mapped once, to note where each frame lies. Frames are then read by p
 file stays open and no mapped page counts against the process, however many episodes there are.
 """
 
+import io
+import mmap
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +30,23 @@ _ADVICE = "Run `robomme-data verify`, and convert again."
 
 @dataclass(frozen=True)
 class _ShardIndex:
+    path: str  # not a Path, whose handling would take a tenth of a frame's time
+    modified: int
     tables: Tables
     extents: dict[str, NDArray[np.int64]]  # by camera: each frame's position in the file, and its size
+
+    def read(self, camera: str, steps: Sequence[int]) -> list[bytes]:
+        frames, extents = [], self.extents[camera][steps].tolist()
+        with io.FileIO(self.path) as shard:
+            if os.fstat(shard.fileno()).st_mtime_ns != self.modified:
+                raise FileNotFoundError(self.path)
+            if hasattr(os, "posix_fadvise"):  # lets a cold disk fetch all frames at once, and nothing else
+                for position, size in extents:
+                    os.posix_fadvise(shard.fileno(), position, size, os.POSIX_FADV_WILLNEED)
+            for position, size in extents:
+                shard.seek(position)
+                frames.append(shard.read(size))
+        return frames
 
     def size(self) -> int:
         return self.tables.nbytes + sum(extents.nbytes for extents in self.extents.values())
@@ -43,12 +62,11 @@ class ArrowStore(Store):
         return self._index(episode).tables
 
     def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
-        frames = []
-        with self.file(paths.shard(episode)).open("rb", buffering=0) as shard:
-            for position, size in self._index(episode).extents[camera][steps].tolist():
-                shard.seek(position)
-                frames.append(shard.read(size))
-        return frames
+        index = self._index(episode)
+        try:
+            return index.read(camera, steps)
+        except FileNotFoundError:  # replaced: `file` tells whether by the same bytes
+            return self._indices.put(episode, self._read_index(episode)).read(camera, steps)
 
     def decode(
         self, episode: int, camera: str, steps: Sequence[int], outs: Sequence[Pixels], *, scaled: bool
@@ -74,8 +92,7 @@ class ArrowStore(Store):
     def _read_index(self, episode: int) -> _ShardIndex:
         path, described = self.file(paths.shard(episode)), self.info.episodes[episode]
         try:
-            with pa.memory_map(str(path)) as file:
-                whole = file.read_buffer()
+            modified, whole = path.stat().st_mtime_ns, _mapped(path)
             table = pa.ipc.open_stream(whole).read_all()
             if len(table) != described.length:
                 raise ValueError(f"{len(table)} rows, not {described.length}")
@@ -87,7 +104,15 @@ class ArrowStore(Store):
             }
         except (pa.ArrowException, OSError, ValueError, KeyError) as error:
             raise DataError(Problem(path, f"damaged shard ({error})", advice=_ADVICE)) from error
-        return _ShardIndex(tables, extents)
+        return _ShardIndex(str(path), modified, tables, extents)
+
+
+def _mapped(path: Path) -> pa.Buffer:
+    with path.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if hasattr(mmap, "MADV_RANDOM"):  # else read-ahead from each batch's header pulls in the whole shard
+        mapping.madvise(mmap.MADV_RANDOM)
+    return pa.py_buffer(mapping)
 
 
 # These read buffers directly, because `to_numpy` imports pandas, which takes longer than all the rest.
