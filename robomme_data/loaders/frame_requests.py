@@ -13,6 +13,10 @@ from robomme_data.samplers.base import Steps
 
 _MIN_FRAMES_PER_TASK = 8  # fewer are done sooner than handed to a thread
 
+# Once glibc has freed a block this large, it keeps freed frames for reuse. Otherwise it hands them back
+# to the kernel after each sample, and faulting them in again takes half as long as decoding them.
+np.empty(30 << 20, np.uint8)
+
 _Source = tuple[Store, int, str]  # an episode's camera
 _Places = dict[int, list[Pixels]]  # by step, the arrays that get its frame
 
