@@ -16,11 +16,12 @@ def with_phases(segments: Sequence[Segment], phases: Phases) -> list[Segment]:
     """The cue is found by its text, since it need not come first. Without one, no segment gets a phase."""
     labelled, phase = [], phases.before_cue
     for segment in segments:
-        is_cue = re.search(phases.cue, segment.text, re.IGNORECASE)
+        text = " ".join(segment.text.split())  # editors leave no-break spaces and line breaks
+        is_cue = re.search(phases.cue, text, re.IGNORECASE)
         if is_cue and phase in (phases.before_cue, CUE):
             phase = CUE
         elif phase in (CUE, phases.after_cue):
-            phase = RECALL if re.search(phases.recall, segment.text, re.IGNORECASE) else phases.after_cue
+            phase = RECALL if re.search(phases.recall, text, re.IGNORECASE) else phases.after_cue
         labelled.append(replace(segment, phase=phase))
     return list(segments) if phase == phases.before_cue else labelled
 
@@ -40,4 +41,5 @@ def slot_order(scene: Mapping[str, Any], answer: Answer) -> list[int] | None:
     if not (isinstance(order, list) and isinstance(slots, dict)):
         return None
     found: list[Any] = [slots.get(item) if isinstance(item, str) else None for item in order]
-    return found if all(type(slot) is int and 0 <= slot < 1 << 31 for slot in found) else None
+    is_whole = all(type(slot) in (int, float) and 0 <= slot < 1 << 31 and slot % 1 == 0 for slot in found)
+    return [int(slot) for slot in found] if is_whole else None

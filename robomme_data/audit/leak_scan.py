@@ -12,7 +12,7 @@ from robomme_data.audit.file_contents import UNREADABLE, Content, contents_of
 from robomme_data.audit.secrets import Secrets
 from robomme_data.core import columns, paths
 from robomme_data.core.errors import Problem
-from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, CROISSANT_FILE, LEROBOT
+from robomme_data.core.manifest import ARROW, CARD_FILE, CROISSANT_FILE, LEROBOT, holds_answers
 from robomme_data.core.wording import excerpt
 from robomme_data.loaders.locate import Folder
 
@@ -22,17 +22,13 @@ _ROW_COLUMNS = {
 }
 _CARDS = (CARD_FILE, CROISSANT_FILE)
 _CLIENT_FOLDERS = (".git", ".cache")  # left by a download, and never uploaded
-_LABELLED = ("_labelled", "-labelled")
 _FINDINGS_A_FILE = 3
 _ADVICE = "Remove it, or convert again with --overwrite."
 
 
 def is_policy_folder(folder: Folder) -> bool:
     """Not the analysis folder, nor a preset's that holds labels on purpose."""
-    kind = folder.manifest.kind
-    if kind in (ARROW, LEROBOT, ANALYSIS):
-        return kind != ANALYSIS
-    return not (kind.endswith(_LABELLED) or folder.path.name.endswith(_LABELLED))
+    return not holds_answers(folder.manifest.kind)
 
 
 def scan_policy_folder(folder: Folder, analysis: Analysis | None) -> list[Problem]:

@@ -11,6 +11,7 @@ from robomme_data.analysis.mem0_labels import Mem0Labels
 from robomme_data.analysis.tables import AnalysisTables, LabelledEpisode
 from robomme_data.conversion.colors import assumption_notice
 from robomme_data.conversion.dataset_run import DatasetRun
+from robomme_data.conversion.notices import authorship_notices
 from robomme_data.conversion.plan import Plan, PlannedEpisode
 from robomme_data.conversion.workspace import Receipt, Workspace
 from robomme_data.core import paths
@@ -19,6 +20,7 @@ from robomme_data.core.digests import Checksum, digest_of
 from robomme_data.core.manifest import (
     ANALYSIS,
     ARROW,
+    CARD_FILE,
     GROOT,
     LEROBOT,
     LEROBOT_V21,
@@ -86,6 +88,7 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
         manifests[kind] = Manifest(kind=kind, options=run.options.shaping(kind), dataset=info, files=files)
 
     plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]
+    plan.notices += authorship_notices(run.folders.by_kind[ANALYSIS].path / CARD_FILE, authorship)
     if MEM0 in manifests:
         plan.notices += mem0_labels.notices()
     run.folders.install(manifests)

@@ -10,8 +10,20 @@ from robomme_data.loaders.episodes import POLICY_KINDS
 from robomme_data.loaders.locate import Folder
 from robomme_data.sources.episode import LEFT_OUT
 from robomme_data.sources.survey import CollectionSurvey, Survey
+from robomme_data.writers.authorship import Authorship
 
 _MAX_FIELDS_NAMED = 12
+
+
+def authorship_notices(card: Path, wanted: Authorship) -> Iterator[str]:
+    """Where an earlier run's card has prose or a licence that this run is about to leave off."""
+    text = card.read_text("utf-8", "replace") if card.is_file() else ""
+    for flag, mark, given in (
+        ("--card", "<!-- author -->", wanted.prose),
+        ("--license", "\nlicense: ", wanted.license),
+    ):
+        if mark in text and not given:
+            yield f"{card.parent}: was converted with {flag}. Without it, the cards lose what it added."
 
 
 def source_notices(collection: CollectionSurvey, options: Options, fallback_task: str) -> Iterator[str]:

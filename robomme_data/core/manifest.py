@@ -22,7 +22,8 @@ LEROBOT = "lerobot"
 LEROBOT_V21 = "lerobot-v21"
 OPENPI = "openpi"
 GROOT = "groot"
-MEM0 = "mem0_labelled"  # a kind that ends in `_labelled` holds answers
+LABELLED = "_labelled"  # ends the kind, and the folder name, of an export that holds answers
+MEM0 = f"mem0{LABELLED}"
 ANALYSIS = "analysis"
 FOLDER_SUFFIXES = {
     ARROW: "",
@@ -100,6 +101,10 @@ class Manifest(Record):
 
     def to_bytes(self) -> bytes:
         return f"{self.model_dump_json(indent=1)}\n".encode()
+
+
+def holds_answers(kind: str) -> bool:
+    return kind == ANALYSIS or kind.endswith(LABELLED)
 
 
 def fingerprint_of(files: Mapping[str, Checksum]) -> str:

@@ -8,10 +8,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from robomme_data.core.errors import DataError, Problem, UsageError
-from robomme_data.core.manifest import ANALYSIS, FOLDER_SUFFIXES, MANIFEST_FILE
+from robomme_data.core.manifest import ANALYSIS, FOLDER_SUFFIXES, LABELLED, MANIFEST_FILE
 
 _HUB_ID = re.compile(r"(hf://datasets/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
-_ANSWER_SUFFIXES = (FOLDER_SUFFIXES[ANALYSIS], "_labelled")
+_ANSWER_SUFFIXES = (FOLDER_SUFFIXES[ANALYSIS], LABELLED)
 _DOWNLOADS_AT_ONCE = 8
 
 

@@ -14,13 +14,12 @@ from robomme_data.analysis.analysis import Analysis
 from robomme_data.audit.leak_scan import scan_policy_folder
 from robomme_data.checks.verify import verify
 from robomme_data.core.errors import DataError, Problem, UsageError
-from robomme_data.core.manifest import ANALYSIS
+from robomme_data.core.manifest import ANALYSIS, holds_answers
 from robomme_data.loaders.locate import Folder, folders_in, sibling_of
 from robomme_data.publish.release import Release, hub_place, release_of
 from robomme_data.publish.remote import obstacles
 from robomme_data.publish.retries import explained, retrying
 from robomme_data.publish.upload import Upload
-from robomme_data.writers.folder_facts import holds_answers
 
 Progress = Callable[[int, int], None]
 

@@ -7,13 +7,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from robomme_data.core.digests import Checksum
-from robomme_data.core.manifest import ANALYSIS, FOLDER_SUFFIXES, DatasetInfo, fingerprint_of
+from robomme_data.core.manifest import FOLDER_SUFFIXES, DatasetInfo, fingerprint_of, holds_answers
 from robomme_data.specs.spec import TaskSpec
 from robomme_data.writers.authorship import Authorship
-
-
-def holds_answers(kind: str) -> bool:
-    return kind == ANALYSIS or kind.endswith("_labelled")
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,17 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from robomme_data.core.manifest import ANALYSIS, ARROW, CARD_FILE, CROISSANT_FILE, LEROBOT, LEROBOT_V21
+from robomme_data.core.manifest import (
+    ANALYSIS,
+    ARROW,
+    CARD_FILE,
+    CROISSANT_FILE,
+    LEROBOT,
+    LEROBOT_V21,
+    holds_answers,
+)
 from robomme_data.writers.cards import markdown_text, python_string
 from robomme_data.writers.croissant import hosted_at
-from robomme_data.writers.folder_facts import holds_answers
 
 DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
 

@@ -122,6 +122,14 @@ def test_a_late_cue_is_found_by_its_text(tmp_path, out):
     assert list(analysis.segments.phase[:3]) == ["wait", "cue", "cleanup"]
 
 
+def test_no_break_spaces_and_slots_written_as_floats(source, out):
+    cue = [CUE_TEXT.replace(" ", "\N{NO-BREAK SPACE}"), 4]
+    edit_json(source / "language_annotation.json", lambda content: content.update(episode_0=[cue]))
+    edit_json(source / "scene_info.json", lambda content: content["episode_0"]["color_slots"].update(red=2.0))
+    convert(source, out, to="arrow")
+    assert load_analysis(out).episodes[["cue_stop", "slot_order"]].iloc[0].tolist() == [4, [2, 0, 1]]
+
+
 def test_short_annotations_leave_the_tail_unlabelled_with_a_notice(source, out):
     edit_json(source / "language_annotation.json", lambda content: content.update(episode_1=[[CUE_TEXT, 4]]))
     notices = "\n".join(convert(source, out, to="arrow").notices)

@@ -192,3 +192,11 @@ def test_a_wrong_assumption_about_colors_is_told_on_every_run_until_it_is_mended
         return any("Convert again with --color-order bgr" in notice for notice in notices)
 
     assert [is_told(), is_told(), is_told(color_order="bgr", overwrite=True)] == [True, True, False]
+
+
+def test_leaving_off_the_prose_or_the_licence_is_told(source, tmp_path, out):
+    (tmp_path / "about.md").write_text("About this set.")
+    authorship = {"card": tmp_path / "about.md", "license": "mit", "to": "arrow"}
+    assert convert(source, out, **authorship).notices == convert(source, out, **authorship).notices == []
+    prose, licence = convert(source, out, to="arrow").notices
+    assert ("--card" in prose, "--license" in licence) == (True, True)
