@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from types import SimpleNamespace
 
@@ -20,6 +21,8 @@ os.environ.update(
     XDG_STATE_HOME=f"{_HOME}/state",
 )
 os.environ.pop("ROBOMME_DATA_HOME", None)
+# A background job inherits an ignored Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_unconfigure():
