@@ -2,7 +2,7 @@
 
     $(scripts/environment lerobot)/bin/python scripts/benchmark CLIPS
 
-All parts take about half an hour on two cores, and `scale` needs 15 GB of disk.
+All parts take about 35 minutes on two cores, and `scale` needs 20 GB of disk.
 """
 
 import argparse
@@ -42,6 +42,7 @@ class Benchmark:
     def __init__(self, clips: Path, scratch: Path, read_seconds: float) -> None:
         self.clips, self.scratch, self.read_seconds = clips, scratch, read_seconds
         footage = sources.read_footage(clips)
+        self.images = EPISODES * sources.FULL_LENGTH * len(sources.CAMERAS)
         self.jpegs = sources.as_jpegs(footage, exchanged=False)
         self.true = sources.write_recall(scratch / "true", self.jpegs, EPISODES)
         exchanged = sources.as_jpegs(footage, exchanged=True)
@@ -87,7 +88,7 @@ class Benchmark:
         if set(counts) != {images}:
             raise SystemExit(f"{label}: wrote {counts} frames, not {images}")
         rate, quality = images / run.seconds, ""
-        if (video_bytes := measure.size_of(out, "*.mp4")) and (source / "data").exists():
+        if (video_bytes := measure.size_of(out, "*.mp4")) and images == self.images:
             share = video_bytes / measure.size_of(source, "*.hdf5")
             quality = f"{measure.mean_psnr(source, out):.1f} dB, {share:.0%}"
         busy = f"{run.cpu_seconds / run.seconds:.1f}"
@@ -101,9 +102,9 @@ class Benchmark:
             "Against LeRobot's default",
             "Cores busy",
             "Peak MB a process",
-            "Video PSNR, size",
+            "Video PSNR, size of the HDF5",
         )
-        images = EPISODES * sources.FULL_LENGTH * len(sources.CAMERAS)
+        images = self.images
         default = self.peer(self.true, "default", images, "LeRobot, default")
         self.peer(self.true, "streaming", images, "LeRobot, streaming", default)
         self.peer(self.true, "fastest", images, "LeRobot, streaming H.264 ultrafast", default)
