@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from robomme_data.core.digests import Checksum
 from robomme_data.core.errors import DataError, Problem, require_count
 from robomme_data.core.features import Camera, Features
 from robomme_data.core.manifest import CARD_FILE, MANIFEST_FILE, EpisodeInfo, require_finished
-from robomme_data.core.processes import process_pool, usable_cores
+from robomme_data.core.processes import process_pool
 from robomme_data.core.trajectory import Trajectory
 from robomme_data.loaders.locate import Folder, folders_in
 from robomme_data.media.images import FrameError
@@ -83,7 +83,7 @@ def verify(
             ]
 
     frames = 0
-    with nullcontext(executor) if executor else process_pool(workers or usable_cores()) as pool:
+    with process_pool(workers, executor) as pool:
         progress(0, len(tasks))
         for done, future in enumerate([pool.submit(task) for task in tasks], 1):
             decoded, found = future.result()

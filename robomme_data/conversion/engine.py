@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, Future, wait
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from robomme_data.conversion.jobs import EncodeJob
@@ -28,11 +27,7 @@ class LocalEngine:
     def __call__(self, jobs: Sequence[EncodeJob], progress: Progress) -> Failures:
         if self.executor is None:
             jobs = self._with_threads_at_the_end(jobs)
-        with (
-            nullcontext(self.executor)
-            if self.executor
-            else process_pool(min(self.workers, len(jobs))) as pool
-        ):
+        with process_pool(min(self.workers, len(jobs)), self.executor) as pool:
             futures: dict[Future[tuple[Problem, ...]], int] = {}
             try:
                 for position, job in enumerate(jobs):

@@ -19,11 +19,18 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def process_pool(workers: int) -> Iterator[Executor]:
+def process_pool(workers: int | None, executor: Executor | None = None) -> Iterator[Executor]:
+    """The caller's `executor`, left running; else `workers` processes of our own, by default one a core."""
+    if executor:
+        yield executor
+        return
     import loky
 
     pool = loky.ProcessPoolExecutor(
-        workers, initializer=_start_worker, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+        workers or usable_cores(),
+        initializer=_start_worker,
+        initargs=(os.getpid(),),
+        env={"OPENBLAS_NUM_THREADS": "1"},
     )
     try:
         yield pool

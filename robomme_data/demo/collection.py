@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from robomme_data.core.atomic import write_atomically
 from robomme_data.core.errors import DataError, Problem, require_count, unknown_choice
 from robomme_data.core.features import Camera
-from robomme_data.core.processes import process_pool, usable_cores
+from robomme_data.core.processes import process_pool
 from robomme_data.demo.drawing import CAMERAS, draw
 from robomme_data.demo.script import HOMES, INSTRUCTION, Script, write_script
 from robomme_data.media.frames import TrueColorFrame
@@ -70,7 +69,7 @@ def draw_collection(
     missing = [seed for seed in range(settings.episodes) if not _files(root, seed)[0].exists()]
     if missing:
         progress(0, len(missing))
-    with nullcontext(executor) if executor else process_pool(workers or usable_cores()) as pool:
+    with process_pool(workers, executor) as pool:
         for done, _ in enumerate(pool.map(partial(_draw_episode, root, settings), missing), 1):
             progress(done, len(missing))
     scenes, segments = {}, {}
