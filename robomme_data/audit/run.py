@@ -13,6 +13,7 @@ from robomme_data.audit.report import DatasetReport, Outcome, Report
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
 from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, require_finished
+from robomme_data.core.progress import Progress, no_progress
 from robomme_data.loaders.locate import Folder, folders_in, locate
 
 _CONFIDENCE = 0.95
@@ -25,7 +26,7 @@ def audit(
     *,
     clock: Clock = "declared",
     results: Path | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = no_progress,
 ) -> Report:
     """Audit every data set in an output folder, or one that is given by a folder of it or by its name.
 

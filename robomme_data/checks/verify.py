@@ -1,6 +1,6 @@
 """Whether converted folders are whole, and whether they say what their source says."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from robomme_data.core.errors import DataError, Problem, require_count
 from robomme_data.core.features import Camera, Features
 from robomme_data.core.manifest import CARD_FILE, MANIFEST_FILE, EpisodeInfo, require_finished
 from robomme_data.core.processes import process_pool
+from robomme_data.core.progress import Progress, no_progress
 from robomme_data.core.trajectory import Trajectory
 from robomme_data.loaders.locate import Folder, folders_in
 from robomme_data.media.images import FrameError
@@ -41,7 +42,7 @@ def verify(
     *,
     workers: int | None = None,
     executor: Executor | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = no_progress,
 ) -> Verification:
     """Check one folder of ours, or all of them in an output folder."""
     require_count("--workers", 1 if workers is None else workers)

@@ -1,23 +1,25 @@
 """A progress bar with rate and time left. In a log file it is a line now and then."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from robomme_data.cli.output import say
+from robomme_data.core.progress import Progress
 
 _LOG_INTERVAL_SECONDS = 15
 
 
 @contextmanager
-def progress_bar(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(verb: str, unit: str) -> Iterator[Progress]:
     """Yields a function to call with the amount done and the total. Nothing shows before its first call."""
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
 
     console = Console(stderr=True)
-    bar = Progress(TextColumn(verb), BarColumn(), TextColumn("{task.description}"), console=console)
+    bar = Bar(TextColumn(verb), BarColumn(), TextColumn("{task.description}"), console=console)
     task = bar.add_task("")
     started = logged = time.monotonic()
     finished = False

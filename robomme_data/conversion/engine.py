@@ -7,16 +7,12 @@ from dataclasses import dataclass, replace
 from robomme_data.conversion.jobs import EncodeJob
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.processes import process_pool
+from robomme_data.core.progress import Progress
 
-Progress = Callable[[int, int], None]  # images done, and images in all
 Failures = dict[int, tuple[Problem, ...]]  # by the position of each job whose episode was bad
 Engine = Callable[[Sequence[EncodeJob], Progress], Failures]
 
 _POLL_SECONDS = 0.25
-
-
-def no_progress(done: int, total: int) -> None:
-    pass
 
 
 @dataclass(frozen=True)

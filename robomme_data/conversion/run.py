@@ -12,7 +12,7 @@ from time import monotonic
 from robomme_data.conversion import preflight
 from robomme_data.conversion.claims import claim, shared_blind_key
 from robomme_data.conversion.dataset_run import DatasetRun
-from robomme_data.conversion.engine import Engine, Progress, no_progress
+from robomme_data.conversion.engine import Engine
 from robomme_data.conversion.finalize import finalize
 from robomme_data.conversion.folders import OutputFolders
 from robomme_data.conversion.notices import pixel_notices
@@ -24,6 +24,7 @@ from robomme_data.conversion.trainer_fit import fit_notices, fit_problems
 from robomme_data.conversion.workspace import Workspace
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import ANALYSIS, ColorOrder
+from robomme_data.core.progress import Progress, no_progress
 from robomme_data.loaders.registry import remember
 from robomme_data.media.frames import ImageCodec
 from robomme_data.media.video_settings import VideoCodec

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robomme_data.conversion.engine import Failures, LocalEngine, Progress, no_progress
+from robomme_data.conversion.engine import Failures, LocalEngine
 from robomme_data.conversion.jobs import EncodeJob
 from robomme_data.core.errors import DataError, Problem, UsageError, require_count
+from robomme_data.core.progress import Progress, no_progress
 
 _POLL_SECONDS = 2
 _GB_PER_WORKER = 1

@@ -1,7 +1,6 @@
 """Writes demo episodes and their sidecars in the layout of the recall collection."""
 
 import json
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from robomme_data.core.atomic import write_atomically
 from robomme_data.core.errors import DataError, Problem, require_count, unknown_choice
 from robomme_data.core.features import Camera
 from robomme_data.core.processes import process_pool
+from robomme_data.core.progress import Progress, no_progress
 from robomme_data.demo.drawing import CAMERAS, draw
 from robomme_data.demo.script import HOMES, INSTRUCTION, Script, write_script
 from robomme_data.media.frames import TrueColorFrame
@@ -61,7 +61,7 @@ def draw_collection(
     *,
     workers: int | None = None,
     executor: Executor | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = no_progress,
 ) -> None:
     """Draw into `root`, which must be new, empty or an earlier demo. Episodes drawn alike before are kept."""
     require_count("--workers", 1 if workers is None else workers)

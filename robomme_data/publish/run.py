@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +15,12 @@ from robomme_data.audit.leak_scan import scan_policy_folder
 from robomme_data.checks.verify import verify
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.manifest import ANALYSIS, holds_answers
+from robomme_data.core.progress import Progress, no_progress
 from robomme_data.loaders.locate import Folder, folders_in, sibling_of
 from robomme_data.publish.release import Release, hub_place, release_of
 from robomme_data.publish.remote import obstacles
 from robomme_data.publish.retries import explained, retrying
 from robomme_data.publish.upload import Upload
-
-Progress = Callable[[int, int], None]
 
 _log = logging.getLogger("robomme_data")
 
@@ -58,8 +57,8 @@ def publish(
     dry_run: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
-    verifying: Progress = lambda done, total: None,
-    uploading: Progress = lambda done, total: None,
+    verifying: Progress = no_progress,
+    uploading: Progress = no_progress,
 ) -> Publication:
     """The arguments are the flags of `robomme-data publish`. Nothing under `out` is written."""
     if not re.fullmatch(r"\w[\w.-]*", user, re.ASCII):
