@@ -28,10 +28,11 @@ _VIDEO_SHARE_OF_JPEG = 0.3
 def misplaced_output(source: Path, out: Path, planning: Planning) -> Iterator[Problem]:
     resolved = out.resolve()
     episode_folders = {collection.files[0].parent.resolve() for collection in planning.collections}
-    advice = "Choose a folder beside the source, such as out/."
+    advice = "Choose a folder beside the source, not above or in it."
+    is_loose_file = source.is_file() and source.absolute().parent.name != "data"  # as among downloads
     if any(path.is_relative_to(resolved) for path in (source.resolve(), *episode_folders)):
         yield Problem(out, f"the output folder contains the source {source}", advice=advice)
-    elif inside := next((folder for folder in episode_folders if resolved.is_relative_to(folder)), None):
+    elif not is_loose_file and (inside := next(filter(resolved.is_relative_to, episode_folders), None)):
         yield Problem(out, f"the output folder lies inside the episode folder {inside}", advice=advice)
     elif out.exists() and not out.is_dir():
         yield Problem(out, "the output path is a file, not a folder", advice=advice)

@@ -289,6 +289,13 @@ def test_a_misplaced_output_is_refused(source, place, cause):
     assert digests(source.parent) == before
 
 
+def test_the_output_may_lie_beside_a_single_file_unless_that_is_in_a_collection(source, tmp_path, out):
+    with pytest.raises(DataError, match="inside the episode folder"):
+        convert(episode_file(source, 1), source / "data/out")
+    download = episode_file(source, 1).rename(tmp_path / "episode_0000001.hdf5")
+    assert convert(download, out).datasets[0].rows == 21
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
