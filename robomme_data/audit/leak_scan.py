@@ -12,7 +12,7 @@ from robomme_data.audit.file_contents import UNREADABLE, Content, contents_of
 from robomme_data.audit.secrets import Secrets
 from robomme_data.core import columns, paths
 from robomme_data.core.errors import Problem
-from robomme_data.core.manifest import ARROW, CARD_FILE, CROISSANT_FILE, LEROBOT, holds_answers
+from robomme_data.core.manifest import ARROW, DOCUMENTS, LEROBOT, holds_answers
 from robomme_data.core.wording import excerpt
 from robomme_data.loaders.locate import Folder
 
@@ -20,7 +20,6 @@ _ROW_COLUMNS = {
     *(columns.STATE, columns.ACTION, columns.TASK, columns.IS_VIDEO_DEMO, columns.TIMESTAMP),
     *(columns.EPISODE_INDEX, columns.FRAME_INDEX, "index", "task_index"),
 }
-_CARDS = (CARD_FILE, CROISSANT_FILE)
 _CLIENT_FOLDERS = (".git", ".cache")  # left by a download, and never uploaded
 _FINDINGS_A_FILE = 3
 _ADVICE = "Remove it, or convert again with --overwrite."
@@ -53,10 +52,11 @@ class _Scanner:
             contents = contents_of(path)
         except UNREADABLE as error:
             return [Problem(path, f"cannot be scanned ({error})", advice="Run `robomme-data verify`.")]
+        is_card, has_rows = name in DOCUMENTS, name.startswith("data/")
         findings = {
             (content.place, finding)
             for content in {*contents, Content("key", path.stem)}
-            for finding in self._findings(content, is_card=name in _CARDS, has_rows=name.startswith("data/"))
+            for finding in self._findings(content, is_card=is_card, has_rows=has_rows)
         }
         shown = sorted(findings)[:_FINDINGS_A_FILE]
         return [Problem(path, f"holds {finding}", place, _ADVICE) for place, finding in shown]

@@ -9,8 +9,9 @@ from robomme_data.conversion.colors import ColorVerdict, color_verdicts
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import ANALYSIS, EpisodeInfo
 from robomme_data.loaders.locate import Folder, sibling_of
+from robomme_data.sources.collection_survey import survey_collections
 from robomme_data.sources.discovery import discover
-from robomme_data.sources.survey import Survey, survey_collection
+from robomme_data.sources.survey import Survey
 
 _Candidate = tuple[Survey, ColorVerdict]
 
@@ -19,8 +20,8 @@ class SourceIndex:
     def __init__(self, source: Path) -> None:
         self._source = source
         self._by_number: dict[int | None, list[_Candidate]] = {}
-        for collection in discover(source).collections:
-            surveys = survey_collection(collection).episodes
+        for collection in survey_collections(discover(source).collections):
+            surveys = collection.episodes
             for survey, verdict in zip(surveys, color_verdicts(surveys, None), strict=True):
                 self._by_number.setdefault(survey.location.number, []).append((survey, verdict))
 

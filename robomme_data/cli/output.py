@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import asdict
 from functools import wraps
 from typing import Annotated, Any, NoReturn, ParamSpec
@@ -66,6 +67,8 @@ def reporting_failures(command: Callable[_Arguments, None]) -> Callable[_Argumen
             fail(str(error), FAILED, error.problems)
         except UsageError as error:
             fail(str(error), WRONG_CALL)
+        except BrokenExecutor:
+            fail("a worker died, perhaps for lack of memory. Try again with fewer --workers.", FAILED)
         except BrokenPipeError:
             raise  # the reader of our output left, which typer takes quietly
         except OSError as error:

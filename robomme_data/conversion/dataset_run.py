@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from robomme_data.conversion.folders import OutputFolders
-from robomme_data.conversion.jobs import EncodeJob, restamp
+from robomme_data.conversion.jobs import EncodeJob, RecheckJob, restamp
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.plan import Plan, PlannedEpisode
 from robomme_data.conversion.preflight import shard_bytes, video_bytes
@@ -22,6 +22,19 @@ class DatasetRun:
         self.folders = OutputFolders(workspace, distrust=options.overwrite)
         self.encoded = 0  # episodes that this run had to encode
 
+    def recheck_jobs(self, indices: Iterable[int]) -> Iterator[RecheckJob]:
+        """A job for each of these episodes that was encoded, and whose file was touched since."""
+        for episode in map(self.plan.episodes.__getitem__, indices):
+            receipt = self.workspace.read_receipt(episode.key)
+            if receipt and receipt.source_state != episode.survey.file_state:
+                yield RecheckJob(
+                    workspace=self.workspace,
+                    key=episode.key,
+                    survey=episode.survey,
+                    features=self.plan.features,
+                    earlier=receipt,
+                )
+
     def pending_jobs(self, indices: Iterable[int]) -> Iterator[tuple[EncodeJob, float]]:
         """A job for each of these episodes that lacks something, with the bytes that it will write."""
         plan, options = self.plan, self.options
@@ -32,14 +45,11 @@ class DatasetRun:
             needs_videos = options.needs_videos and not (receipt and self._has_videos(receipt))
             if not (needs_shard or needs_videos):
                 continue
-            survey = episode.survey
             job = EncodeJob(
-                self.workspace,
-                episode.key,
-                survey.location,
-                survey.file_state,
-                survey.length,
-                plan.features,
+                workspace=self.workspace,
+                key=episode.key,
+                survey=episode.survey,
+                features=plan.features,
                 exchanged=episode.color.order == "bgr",
                 stamp=self._stamp(index),
                 image_codec=options.image_codec if needs_shard else None,
@@ -76,7 +86,9 @@ class DatasetRun:
 
     def _usable_receipt(self, episode: PlannedEpisode) -> Receipt | None:
         receipt = self.workspace.read_receipt(episode.key)
-        return receipt if receipt and all(map(self._is_staged_intact, receipt.private_files)) else None
+        if receipt is None or receipt.source_state != episode.survey.file_state:
+            return None
+        return receipt if all(map(self._is_staged_intact, receipt.private_files)) else None
 
     def _is_staged_intact(self, file: Checksum) -> bool:
         path = self.workspace.staged(file)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass, replace
 
-from robomme_data.conversion.jobs import EncodeJob
+from robomme_data.conversion.jobs import Job
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.processes import process_pool
 from robomme_data.core.progress import Progress
 
 Failures = dict[int, tuple[Problem, ...]]  # by the position of each job whose episode was bad
-Engine = Callable[[Sequence[EncodeJob], Progress], Failures]
+Engine = Callable[[Sequence[Job], Progress], Failures]
 
 _POLL_SECONDS = 0.25
 
@@ -20,7 +20,7 @@ class LocalEngine:
     workers: int
     executor: Executor | None = None
 
-    def __call__(self, jobs: Sequence[EncodeJob], progress: Progress) -> Failures:
+    def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
         if self.executor is None:
             jobs = self._with_threads_at_the_end(jobs)
         with process_pool(min(self.workers, len(jobs)), self.executor) as pool:
@@ -35,7 +35,7 @@ class LocalEngine:
                 if self.executor:  # our own pool is killed instead
                     wait([future for future in futures if not future.cancel()])
 
-    def _with_threads_at_the_end(self, jobs: Sequence[EncodeJob]) -> list[EncodeJob]:
+    def _with_threads_at_the_end(self, jobs: Sequence[Job]) -> list[Job]:
         """The last episodes give each camera a thread, to use the cores that other workers leave idle."""
         first = len(jobs) - self.workers
         return [
@@ -45,7 +45,7 @@ class LocalEngine:
 
 
 def _await(
-    futures: dict[Future[tuple[Problem, ...]], int], jobs: Sequence[EncodeJob], progress: Progress
+    futures: dict[Future[tuple[Problem, ...]], int], jobs: Sequence[Job], progress: Progress
 ) -> Failures:
     failures, pending = {}, set(futures)
     total, finished = sum(job.images for job in jobs), 0
@@ -61,8 +61,8 @@ def _await(
     return failures
 
 
-def _dead_worker(jobs: Sequence[EncodeJob]) -> DataError:
-    started = ", ".join(dict.fromkeys(str(job.location.file) for job in jobs if job.is_under_way()))
+def _dead_worker(jobs: Sequence[Job]) -> DataError:
+    started = ", ".join(dict.fromkeys(str(job.survey.location.file) for job in jobs if job.is_under_way()))
     cause = "a worker died, perhaps for lack of memory" + (f", while converting {started}" if started else "")
     advice = "Finished episodes are kept: run the same command again, with fewer --workers if it recurs."
     return DataError(Problem(jobs[0].workspace.out, cause, advice=advice))

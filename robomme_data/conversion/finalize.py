@@ -11,6 +11,7 @@ from robomme_data.analysis.mem0_labels import Mem0Labels
 from robomme_data.analysis.tables import AnalysisTables, LabelledEpisode
 from robomme_data.conversion.colors import assumption_notice
 from robomme_data.conversion.dataset_run import DatasetRun
+from robomme_data.conversion.listings import Listings
 from robomme_data.conversion.notices import authorship_notices
 from robomme_data.conversion.plan import Plan, PlannedEpisode
 from robomme_data.conversion.workspace import Receipt, Workspace
@@ -69,22 +70,17 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
         ANALYSIS: lambda: analysis.files(_provenance(plan, receipts)),
     }
 
-    def staged(content: bytes | Checksum) -> Checksum:
-        if isinstance(content, Checksum):
-            return content
-        file = Checksum.of_bytes(content)
-        return file if run.folders.find(file) else workspace.stage_bytes(content)
-
+    listings = Listings(run, info, receipts)
     authorship, specs = run.options.authorship, plan.public_specs(given=run.options.task_spec is not None)
     manifests = {}
     for kind in run.options.kinds:
-        files = {name: staged(content) for name, content in contents[kind]()}
+        files = listings.staged(kind, contents[kind])
         documents = (
             analysis.documents(files, authorship)
             if kind == ANALYSIS
             else policy_documents(kind, _as_written(kind, info), files, authorship, specs)
         )
-        files |= {name: staged(content) for name, content in documents.items()}
+        files |= {name: listings.stage(content) for name, content in documents.items()}
         manifests[kind] = Manifest(kind=kind, options=run.options.shaping(kind), dataset=info, files=files)
 
     plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]

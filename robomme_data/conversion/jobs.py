@@ -1,46 +1,47 @@
 """The map step: the work on one episode, as a value that any executor can run."""
 
 import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from robomme_data.conversion.workspace import LabelReceipt, Receipt, ShardReceipt, VideoReceipt, Workspace
+from robomme_data.core import columns
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.features import Features
 from robomme_data.media.frames import ImageCodec
 from robomme_data.media.video_settings import VideoSettings
-from robomme_data.sources.episode import Episode, Location
+from robomme_data.sources.content import DigestedTrajectory
+from robomme_data.sources.episode import Episode
+from robomme_data.sources.file_state import FileState
 from robomme_data.sources.layouts import open_episode
-from robomme_data.sources.survey import file_state
+from robomme_data.sources.survey import Survey
+from robomme_data.writers.camera_pass import batch_rows
 from robomme_data.writers.episode import ShardTarget, VideoTargets, write_episode
 from robomme_data.writers.shard import Stamp, restamp_shard
 
+_OnRows = Callable[[int], object]
 
-@dataclass(frozen=True)
-class EncodeJob:
-    """Encodes whichever of shard and videos an episode lacks, and writes its receipt."""
+
+@dataclass(frozen=True, kw_only=True)
+class Job(ABC):
+    """Reads one episode, and leaves its receipt true of the source as it is now."""
 
     workspace: Workspace
     key: str
-    location: Location
-    file_state: tuple[int, int]
-    length: int
+    survey: Survey
     features: Features
-    exchanged: bool
-    stamp: Stamp
-    image_codec: ImageCodec | None  # None where no shard is needed
-    video: VideoSettings | None
-    earlier: Receipt | None
     threads: int = 1
 
     @property
     def images(self) -> int:
-        return self.length * len(self.features.cameras)
+        return self.survey.length * len(self.features.cameras)
 
     @property
     def progress_file(self) -> Path:
         """Its size is the number of rows done. A file serves every executor, even across machines."""
-        return self.workspace.scratch / f"{self.key}.progress"
+        return self.workspace.scratch / f"{self.key}.{type(self).__name__}.progress"
 
     def images_done(self) -> int:
         try:
@@ -53,62 +54,21 @@ class EncodeJob:
 
     def __call__(self) -> tuple[Problem, ...]:
         """The episode's faults. An exception means that the conversion as a whole cannot go on."""
-        shard = (
-            ShardTarget(self.workspace.temporary(), self.stamp, self.image_codec)
-            if self.image_codec
-            else None
-        )
-        video_paths = {camera: self.workspace.temporary() for camera in self.features.camera_names}
-        videos = VideoTargets(video_paths, self.video) if self.video else None
         try:
-            with open_episode(self.location) as episode:
+            with open_episode(self.survey.location) as episode:
                 self._require_unchanged_source()
-                receipt = self._encode(episode, shard, videos)
+                with self.progress_file.open("wb", buffering=0) as progress:
+                    receipt = self._work(episode, progress.truncate)
             self._require_unchanged_source()
-            self.workspace.write_receipt(self.key, receipt)
         except DataError as error:
             self.progress_file.unlink(missing_ok=True)
             return error.problems
-        finally:
-            for path in (*video_paths.values(), *([shard.path] if shard else [])):
-                path.unlink(missing_ok=True)
+        if receipt:
+            self.workspace.write_receipt(self.key, receipt)
         return ()
 
-    def _encode(self, episode: Episode, shard: ShardTarget | None, videos: VideoTargets | None) -> Receipt:
-        workspace, tables = self.workspace, episode.trajectory.tables()
-        with self.progress_file.open("wb", buffering=0) as progress:
-            summary = write_episode(
-                episode.trajectory,
-                tables,
-                self.features,
-                source=self.location.file,
-                exchanged=self.exchanged,
-                shard=shard,
-                videos=videos,
-                threads=self.threads,
-                on_rows=progress.truncate,
-            )
-        shard_receipt, video_receipt = (
-            (self.earlier.shard, self.earlier.videos) if self.earlier else (None, None)
-        )
-        if shard:
-            file = workspace.stage_file(shard.path)
-            shard_receipt = ShardReceipt(file=file, image_codec=shard.image_codec, stamp=shard.stamp)
-        if videos:
-            video_receipt = VideoReceipt(
-                files={camera: workspace.stage_file(path) for camera, path in videos.paths.items()},
-                histograms=workspace.stage_array(summary.histograms),
-                settings=videos.settings,
-            )
-        return Receipt(
-            state=workspace.stage_array(tables.state),
-            action=workspace.stage_array(tables.action),
-            execution_start=tables.execution_start,
-            frame_kinds=dict(summary.kinds),
-            labels=self._read_labels(episode),
-            shard=shard_receipt,
-            videos=video_receipt,
-        )
+    @abstractmethod
+    def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt | None: ...
 
     def _read_labels(self, episode: Episode) -> LabelReceipt | None:
         if episode.step_labels is None:
@@ -121,9 +81,91 @@ class EncodeJob:
         return LabelReceipt(file=file, names=tuple(labels), segments=tuple(segments))
 
     def _require_unchanged_source(self) -> None:
-        if not self.location.file.exists() or file_state(self.location.file) != self.file_state:
+        file = self.survey.location.file
+        if not ((state := FileState.of(file)) and state.is_unwritten_since(self.survey.file_state)):
             advice = "Run the command again once it is complete."
-            raise DataError(Problem(self.location.file, "changed during the conversion", advice=advice))
+            raise DataError(Problem(file, "changed during the conversion", advice=advice))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecheckJob(Job):
+    """Renews the receipt of an episode whose file was touched, provided that its content is the same."""
+
+    earlier: Receipt
+
+    def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt | None:
+        source, expected = DigestedTrajectory(episode.trajectory), self.earlier.source_digests
+        parts = {columns.image(camera): series.read for camera, series in source.trajectory.frames.items()}
+        reads = [read for column, read in {**parts, **source.trajectory.extras}.items() if column in expected]
+        source.trajectory.tables()
+        for rows in batch_rows(self.features, self.survey.length):
+            for read in reads:
+                read(rows.start, rows.stop)
+            on_rows(rows.stop)
+        if source.digests() != expected:
+            return None
+        renewed = {"source_state": self.survey.file_state, "labels": self._read_labels(episode)}
+        return self.earlier.model_copy(update=renewed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodeJob(Job):
+    """Encodes whichever of shard and videos an episode lacks."""
+
+    exchanged: bool
+    stamp: Stamp
+    image_codec: ImageCodec | None  # None where no shard is needed
+    video: VideoSettings | None
+    earlier: Receipt | None
+
+    def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt:
+        shard_path = self.workspace.temporary()
+        video_paths = {camera: self.workspace.temporary() for camera in self.features.camera_names}
+        shard = ShardTarget(shard_path, self.stamp, self.image_codec) if self.image_codec else None
+        videos = VideoTargets(video_paths, self.video) if self.video else None
+        try:
+            return self._encode(episode, shard, videos, on_rows)
+        finally:
+            for path in (shard_path, *video_paths.values()):
+                path.unlink(missing_ok=True)
+
+    def _encode(
+        self, episode: Episode, shard: ShardTarget | None, videos: VideoTargets | None, on_rows: _OnRows
+    ) -> Receipt:
+        workspace, earlier, source = self.workspace, self.earlier, DigestedTrajectory(episode.trajectory)
+        tables = source.trajectory.tables()
+        summary = write_episode(
+            source.trajectory,
+            tables,
+            self.features,
+            source=self.survey.location.file,
+            exchanged=self.exchanged,
+            shard=shard,
+            videos=videos,
+            threads=self.threads,
+            on_rows=on_rows,
+        )
+        shard_receipt, video_receipt = (earlier.shard, earlier.videos) if earlier else (None, None)
+        if shard:
+            file = workspace.stage_file(shard.path)
+            shard_receipt = ShardReceipt(file=file, image_codec=shard.image_codec, stamp=shard.stamp)
+        if videos:
+            video_receipt = VideoReceipt(
+                files={camera: workspace.stage_file(path) for camera, path in videos.paths.items()},
+                histograms=workspace.stage_array(summary.histograms),
+                settings=videos.settings,
+            )
+        return Receipt(
+            source_state=self.survey.file_state,
+            source_digests=(earlier.source_digests if earlier else {}) | source.digests(),
+            state=workspace.stage_array(tables.state),
+            action=workspace.stage_array(tables.action),
+            execution_start=tables.execution_start,
+            frame_kinds=dict(summary.kinds),
+            labels=self._read_labels(episode),
+            shard=shard_receipt,
+            videos=video_receipt,
+        )
 
 
 def restamp(workspace: Workspace, key: str, receipt: Receipt, shard: Path, stamp: Stamp) -> Receipt:

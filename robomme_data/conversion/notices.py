@@ -8,8 +8,9 @@ from robomme_data.core.manifest import ANALYSIS, Manifest
 from robomme_data.core.wording import number_ranges
 from robomme_data.loaders.episodes import POLICY_KINDS
 from robomme_data.loaders.locate import Folder
+from robomme_data.sources.collection_survey import CollectionSurvey
 from robomme_data.sources.episode import LEFT_OUT
-from robomme_data.sources.survey import CollectionSurvey, Survey
+from robomme_data.sources.survey import Survey
 from robomme_data.writers.authorship import Authorship
 
 _MAX_FIELDS_NAMED = 12

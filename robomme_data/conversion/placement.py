@@ -1,6 +1,7 @@
 """Where a conversion's work runs. None of this changes a byte of the output."""
 
 import re
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -29,6 +30,13 @@ class Share:
     @property
     def claim(self) -> str:
         return f"{self.index}-of-{self.count}"
+
+    def of(self, lengths: Sequence[int]) -> Iterator[range]:
+        """Its episodes in each of several data sets, which are counted through."""
+        earlier = 0
+        for length in lengths:
+            yield range((self.index - earlier) % self.count, length, self.count)
+            earlier += length
 
 
 def choose_engine(

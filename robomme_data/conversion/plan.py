@@ -15,10 +15,11 @@ from robomme_data.core.errors import DataError, Problem, UsageError, unknown_cho
 from robomme_data.core.features import Features
 from robomme_data.core.wording import number_ranges
 from robomme_data.media.video_settings import DEFAULT_CRF, VideoCodec, VideoSettings
+from robomme_data.sources.collection_survey import CollectionSurvey, survey_collections
 from robomme_data.sources.discovery import Collection, discover
 from robomme_data.sources.identity import Identity, identify
 from robomme_data.sources.labelling import join_sidecars
-from robomme_data.sources.survey import CollectionSurvey, Survey, survey_collection
+from robomme_data.sources.survey import Survey, Surveyor, survey_one_by_one
 from robomme_data.specs.spec import TaskSpec, built_in_specs, load_spec
 
 
@@ -28,7 +29,7 @@ class PlannedEpisode:
     identity: Identity
     task: str  # the instruction that policies get
     color: ColorVerdict
-    key: str  # names its receipt; changes with anything that changes its pixels or tables
+    key: str  # names its receipt
 
 
 @dataclass
@@ -94,7 +95,7 @@ class Planning:
         return list(dict.fromkeys(self.problems + in_plans))
 
 
-def make_plans(source: Path, options: Options) -> Planning:
+def make_plans(source: Path, options: Options, surveyor: Surveyor = survey_one_by_one) -> Planning:
     spec = load_spec(options.task_spec) if options.task_spec else None
     found = discover(source)
     if options.name and len(found.collections) > 1:
@@ -105,18 +106,16 @@ def make_plans(source: Path, options: Options) -> Planning:
     planning = Planning(found.collections, [], [], notices)
 
     surveys = []
-    for collection in found.collections:
-        survey = survey_collection(collection, options.episodes)
+    for survey in survey_collections(found.collections, options.episodes, surveyor):
         join_sidecars(survey)
         if survey.episodes:
             surveys.append(survey)
         elif survey.problems:
             planning.problems += survey.problems + survey.label_problems
         else:
-            cause = (
-                f"--episodes selects none of its episodes, which are {number_ranges(survey.numbers_found)}"
-            )
-            planning.problems.append(Problem(collection.root, cause))
+            numbers = number_ranges(survey.numbers_found)
+            cause = f"--episodes selects none of its episodes, which are {numbers}"
+            planning.problems.append(Problem(survey.collection.root, cause))
 
     identities = [identify(survey, spec) for survey in surveys]
     names = [options.merge] * len(surveys) if options.merge else _names(identities, options.name)
@@ -214,6 +213,6 @@ def _merged(plans: Sequence[Plan]) -> Plan:
 
 
 def _with_distinct_keys(episodes: list[PlannedEpisode], earlier: Sequence[Plan]) -> list[PlannedEpisode]:
-    """Two collections may hold the very same file, and each copy needs a receipt of its own."""
+    """Two collections may hold like episodes, and each needs a receipt of its own."""
     uses = Counter(episode.key for plan in earlier for episode in plan.episodes)
     return [replace(episode, key=f"{episode.key}-{uses[episode.key]}") for episode in episodes]

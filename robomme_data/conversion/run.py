@@ -20,6 +20,7 @@ from robomme_data.conversion.options import DEFAULT_TARGETS, Options, parse_epis
 from robomme_data.conversion.placement import Share, choose_engine
 from robomme_data.conversion.plan import Plan, Planning, make_plans
 from robomme_data.conversion.result import Conversion, ConvertedDataset
+from robomme_data.conversion.surveyor import RememberingSurveyor
 from robomme_data.conversion.trainer_fit import fit_notices, fit_problems
 from robomme_data.conversion.workspace import Workspace
 from robomme_data.core.errors import DataError, Problem
@@ -97,12 +98,14 @@ def convert(
     source = (
         fetch_source(str(source), options.episodes) if is_hub_source(source) else Path(source).expanduser()
     )
-    planning = make_plans(source, options)
+    surveyor = RememberingSurveyor(out, workers, executor)
+    planning = make_plans(source, options, surveyor)
     notices = _Notices(planning)
 
     with _explained_write_errors(out), ExitStack() as claims:
         _refuse_early(source, out, planning, options)
         runs = [claims.enter_context(_claimed(plan, out, options, share)) for plan in planning.plans]
+        surveyor.remember()
         for plan in planning.plans:
             plan.notices += fit_notices(plan, options)
         notices.log_new()
@@ -172,11 +175,10 @@ def _claimed(plan: Plan, out: Path, options: Options, share: Share | None) -> It
 
 def _encode(runs: Sequence[DatasetRun], share: Share, out: Path, run_jobs: Engine, progress: Progress) -> int:
     """Encode what is missing and drop the episodes that turn out bad. Returns the images encoded."""
-    pending, earlier = [], 0
-    for run in runs:
-        own = range((share.index - earlier) % share.count, len(run.plan.episodes), share.count)
-        pending += [(run, job, size) for job, size in run.pending_jobs(own)]
-        earlier += len(run.plan.episodes)
+    shares = list(zip(runs, share.of([len(run.plan.episodes) for run in runs]), strict=True))
+    if rechecks := [job for run, own in shares for job in run.recheck_jobs(own)]:
+        run_jobs(rechecks, progress)  # an episode that is bad by now stays pending, and fails below
+    pending = [(run, job, size) for run, own in shares for job, size in run.pending_jobs(own)]
     preflight.require_disk_space(out, sum(size for _, _, size in pending))
     failures = run_jobs([job for _, job, _ in pending], progress) if pending else {}
     images = 0

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data.conversion.engine import Failures, LocalEngine
-from robomme_data.conversion.jobs import EncodeJob
+from robomme_data.conversion.jobs import Job
 from robomme_data.core.errors import DataError, Problem, UsageError, require_count
 from robomme_data.core.progress import Progress, no_progress
 
@@ -42,7 +42,7 @@ class SlurmEngine:
         if not (shutil.which("sbatch") and shutil.which("squeue")):
             raise UsageError("--engine slurm needs sbatch and squeue; run it on the cluster's login node")
 
-    def __call__(self, jobs: Sequence[EncodeJob], progress: Progress) -> Failures:
+    def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
         count = min(self.jobs, len(jobs))
         logs = jobs[0].workspace.root / "logs"
         tasks = self._submit([jobs[first::count] for first in range(count)], logs)
@@ -66,7 +66,7 @@ class SlurmEngine:
         progress(total, total)
         return failures
 
-    def _submit(self, shares: list[Sequence[EncodeJob]], logs: Path) -> list[Any]:
+    def _submit(self, shares: list[Sequence[Job]], logs: Path) -> list[Any]:
         import submitit
 
         executor = submitit.SlurmExecutor(logs, max_num_timeout=0)
@@ -85,7 +85,7 @@ class SlurmEngine:
             raise DataError(Problem(logs, f"sbatch refused the job ({str(error).strip()})")) from error
 
 
-def _follow(array: str, jobs: Sequence[EncodeJob], progress: Progress) -> None:
+def _follow(array: str, jobs: Sequence[Job], progress: Progress) -> None:
     total, finished, unfinished = sum(job.images for job in jobs), 0, list(jobs)
     progress(0, total)
     while _is_queued(array):

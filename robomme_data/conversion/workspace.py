@@ -21,6 +21,7 @@ from robomme_data.core.errors import Problem
 from robomme_data.core.manifest import Record
 from robomme_data.media.frames import FrameKind, ImageCodec
 from robomme_data.media.video_settings import VideoSettings
+from robomme_data.sources.file_state import FileState
 from robomme_data.writers.shard import Stamp
 
 PRIVATE_FOLDER = ".robomme"
@@ -48,6 +49,8 @@ class LabelReceipt(Record):
 
 
 class Receipt(Record):
+    source_state: FileState
+    source_digests: dict[str, str]  # by column
     state: Checksum
     action: Checksum
     execution_start: int

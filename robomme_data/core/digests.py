@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 _BLOCK_BYTES = 1 << 20
@@ -29,3 +30,9 @@ class Checksum:
 def digest_of(*values: object) -> str:
     """A digest of JSON values. Anything else counts by its `str`."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+
+
+@cache
+def code_digest() -> str:
+    """Of this package's source, so that no release trusts what another has worked out."""
+    return digest_of([Checksum.of_file(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])

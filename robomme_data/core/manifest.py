@@ -15,6 +15,7 @@ from robomme_data.core.features import Features
 MANIFEST_FILE = "robomme.json"
 CARD_FILE = "README.md"
 CROISSANT_FILE = "croissant.json"
+DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
 FORMAT = 1
 
 ARROW = "arrow"
@@ -109,8 +110,7 @@ def holds_answers(kind: str) -> bool:
 
 def fingerprint_of(files: Mapping[str, Checksum]) -> str:
     """Changes with any byte of a folder's data. The documents are left out, since they print this."""
-    documents = (CARD_FILE, CROISSANT_FILE)
-    return digest_of({name: file.sha256 for name, file in files.items() if name not in documents})[:16]
+    return digest_of({name: file.sha256 for name, file in files.items() if name not in DOCUMENTS})[:16]
 
 
 def read_manifest(folder: Path) -> Manifest | None:

@@ -11,10 +11,10 @@ from huggingface_hub.utils._validators import validate_repo_id
 
 from robomme_data.core.digests import Checksum
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.manifest import FOLDER_SUFFIXES, MANIFEST_FILE, Manifest, holds_answers
+from robomme_data.core.manifest import DOCUMENTS, FOLDER_SUFFIXES, MANIFEST_FILE, Manifest, holds_answers
 from robomme_data.core.paths import LEROBOT_INFO
 from robomme_data.loaders.locate import Folder
-from robomme_data.writers.hub_documents import DOCUMENTS, HubPlace, on_the_hub
+from robomme_data.writers.hub_documents import HubPlace, on_the_hub
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from robomme_data.sources.collection_survey import CollectionSurvey
 from robomme_data.sources.layouts import classic
-from robomme_data.sources.survey import CollectionSurvey
 from robomme_data.specs.spec import TaskSpec, built_in_specs
 
 _DEFAULT_CONFIG = "demo_clean"

@@ -1,13 +1,15 @@
 """Joins a surveyed collection with its sidecars: instructions, scenes, seeds and segments."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from robomme_data.core.annotations import Annotations
 from robomme_data.core.errors import DataError
 from robomme_data.core.wording import number_ranges
+from robomme_data.sources.collection_survey import CollectionSurvey
 from robomme_data.sources.sidecars import CONVERSION_RECORD, SCENES, SEEDS, SEGMENTS
-from robomme_data.sources.survey import CollectionSurvey, Survey
+from robomme_data.sources.survey import Survey
 
 _Label = TypeVar("_Label")
 
@@ -17,15 +19,16 @@ def join_sidecars(collection: CollectionSurvey) -> None:
     if all(survey.provenance.read_by_step for survey in collection.episodes):
         return  # this layout keeps its labels inside the file
     offset = _renumbering_offset(collection)
-    collection.episodes = [survey for survey in collection.episodes if _join(collection, survey, offset)]
+    joined = (_joined(collection, survey, offset) for survey in collection.episodes)
+    collection.episodes = [survey for survey in joined if survey]
     collection.notices += _gaps(collection, offset)
 
 
-def _join(collection: CollectionSurvey, survey: Survey, offset: int) -> bool:
-    """False where the episode's only instruction cannot be read."""
+def _joined(collection: CollectionSurvey, survey: Survey, offset: int) -> Survey | None:
+    """None where the episode's only instruction cannot be read."""
     sidecars = collection.sidecars
     if survey.location.number is None:
-        return True
+        return survey
     number = survey.location.number + offset
 
     def label(read: Callable[[], _Label], default: _Label) -> _Label:
@@ -40,11 +43,11 @@ def _join(collection: CollectionSurvey, survey: Survey, offset: int) -> bool:
             seen = sidecars.instructions(number).get("seen", [])
         except DataError as error:
             collection.problems += error.problems
-            return False
-        survey.instruction = next((text for text in seen if text.strip()), "")
+            return None
+        survey = replace(survey, instruction=next((text for text in seen if text.strip()), ""))
     instructions: dict[str, list[str]] = label(lambda: sidecars.instructions(number), {})
     captures = survey.provenance.captures + survey.provenance.may_lack_a_capture
-    survey.annotations = Annotations(
+    annotations = Annotations(
         sidecars.seeds.get(number),
         {
             **survey.annotations.scene,
@@ -53,7 +56,7 @@ def _join(collection: CollectionSurvey, survey: Survey, offset: int) -> bool:
         },
         label(lambda: sidecars.segments(number, survey.length, captures), []),
     )
-    return True
+    return replace(survey, annotations=annotations)
 
 
 def _renumbering_offset(collection: CollectionSurvey) -> int:

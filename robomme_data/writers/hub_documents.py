@@ -16,8 +16,6 @@ from robomme_data.core.manifest import (
 from robomme_data.writers.cards import markdown_text, python_string
 from robomme_data.writers.croissant import hosted_at
 
-DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
-
 _AUTHORS_PART = re.compile(r"(<!-- author -->\n.*\n<!-- /author -->)", re.DOTALL)
 _SIBLINGS = re.compile(r"(?<=<!-- siblings -->\n).*?(?=<!-- /siblings -->)", re.DOTALL)
 _CODE = re.compile(r"^```python\n.*?^```|(?<![\\`])`[^`\n]+`", re.DOTALL | re.MULTILINE)

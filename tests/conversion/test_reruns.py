@@ -1,16 +1,20 @@
 """Running `convert` again does only what is new, and ends with the bytes of a fresh run."""
 
+import os
 import shutil
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 
+import robomme_data
 from robomme_data import DataError, load_analysis, load_windows
 from robomme_data.core.manifest import read_manifest
-from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
-from tests.fixtures.layouts import write_native
+from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection, write_video
+from tests.fixtures.layouts import robomme_recording, write_native, write_robomme
 from tests.fixtures.recording import Recording
-from tests.running import NAME, convert, digests, shard, shard_path, video_path
+from tests.running import NAME, convert, digests, replace_key, shard, shard_path, video_path, with_row
 from tests.trainers.folders import EVERY_FOLDER
 
 
@@ -44,6 +48,73 @@ def test_a_changed_episode_is_encoded_alone(source, out):
     convert(source, out)
     write_native(episode_file(source, 1), Recording(7, 22))
     assert encoded_by_rerun(source, out) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "change"),
+    [
+        ("vision/cam_head/colors", lambda frames: frames[[0, 2, 1, *range(3, len(frames))]]),
+        ("vision/cam_head/intrinsic_matrix", lambda matrices: matrices + 1),
+        ("action/left_arm_joint_states", with_row(4, 0)),
+    ],
+)
+def test_a_change_that_keeps_the_size_and_the_date_is_seen(source, out, key, change):
+    convert(source, out)
+    before, status = digests(out), episode_file(source, 1).stat()
+    with h5py.File(episode_file(source, 1), "r+") as file:
+        file[key][:] = change(file[key][:])
+    os.utime(episode_file(source, 1), ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert episode_file(source, 1).stat().st_size == status.st_size
+    assert encoded_by_rerun(source, out) == 1
+    assert digests(out) != before
+
+
+def test_a_copy_of_the_source_with_new_dates_encodes_nothing(source, tmp_path, out):
+    convert(source, out, to="lerobot")
+    convert(source, out)
+    copy = shutil.copytree(source, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert encoded_by_rerun(copy, out) == 0
+
+
+def test_an_episode_that_turned_bad_is_not_taken_from_the_earlier_run(source, out):
+    convert(source, out)
+    replace_key(episode_file(source, 1), "vision/cam_head/colors", with_row(3, b""))
+    with pytest.raises(DataError, match="frame 3: the frame is empty"):
+        convert(source, out)
+
+
+def test_in_a_file_of_many_episodes_only_the_changed_and_the_added_are_encoded(tmp_path, out):
+    release = tmp_path / "record_dataset_VideoUnmask.h5"
+    write_robomme(release, map(robomme_recording, range(3)))
+    convert(release, out)
+    write_robomme(release, map(robomme_recording, range(4)))
+    replace_key(release, "episode_0/timestep_5/info/simple_subgoal", lambda _: "Reworded")
+    replace_key(release, "episode_1/timestep_5/obs/wrist_depth", np.zeros_like)
+    assert encoded_by_rerun(release, out) == 2
+    assert "Reworded" in set(load_analysis(out).segments.text)
+
+
+def test_a_side_video_that_arrives_later_decides_the_colors(tmp_path, out):
+    source = write_collection(tmp_path / "c", color="exchanged", signed=False)
+    assert convert(source, out).datasets[0].color_rules == ["assumed (rgb)"]
+    write_video(source / "video/episode_0000001.mp4", recordings()[1])
+    assert encoded_by_rerun(source, out) == 3
+    assert convert(source, out).datasets[0].color_rules == ["video (bgr)"]
+
+
+def test_an_unchanged_rerun_opens_no_episode_and_builds_no_table(source, out, monkeypatch):
+    convert(source, out)
+    monkeypatch.delattr("h5py.File")
+    monkeypatch.delattr("robomme_data.conversion.finalize.lerobot_files")
+    assert convert(source, out).datasets[0].rows == 63
+
+
+def test_workers_survey_a_large_source_to_the_same_result(source, tmp_path, out, monkeypatch):
+    convert(source, tmp_path / "alone")
+    monkeypatch.setattr("robomme_data.conversion.surveyor._FILES_WORTH_A_WORKER", 1)
+    monkeypatch.delattr("h5py.File")  # in this process only
+    robomme_data.convert(source, out, workers=2)
+    assert digests(out) == digests(tmp_path / "alone")
 
 
 def test_a_removed_episode_leaves_no_file_behind_and_is_told(source, out):
