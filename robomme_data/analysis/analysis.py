@@ -25,7 +25,7 @@ from robomme_data.core.annotations import Segment
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.clocks import Clock, Number
 from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
-from robomme_data.core.manifest import ARROW, LEROBOT
+from robomme_data.core.manifest import LOADABLE_KINDS
 from robomme_data.loaders.labels import EpisodeLabels
 from robomme_data.loaders.locate import Folder, locate, sibling_of, unchanged_folder
 from robomme_data.loaders.selection import chosen_episodes
@@ -80,11 +80,11 @@ class Analysis:
     @cached_property
     def policy_folder(self) -> Path:
         """The folder that holds these episodes' pixels."""
-        policy = locate(self._frames, ARROW, LEROBOT) if self._frames else self._policy_sibling()
+        policy = locate(self._frames, *LOADABLE_KINDS) if self._frames else self._policy_sibling()
         if policy is None:
             advice = "Pass load_analysis(..., frames=FOLDER)."
             raise DatasetNotFoundError(
-                Problem(self.folder.path, "no Arrow or LeRobot v3.0 folder is beside it", advice=advice)
+                Problem(self.folder.path, "no Arrow or LeRobot folder is beside it", advice=advice)
             )
         policy.require_same_recordings(self.folder)
         return policy.path
@@ -179,11 +179,11 @@ class Analysis:
 
     def _policy_sibling(self) -> Folder | None:
         """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, so that comes second."""
-        for kind in (ARROW, LEROBOT):
+        for kind in LOADABLE_KINDS:
             with suppress(DataError):
                 if (sibling := sibling_of(self.folder, kind)) and sibling.info == self.info:
                     return sibling
-        return sibling_of(self.folder, ARROW, LEROBOT)
+        return sibling_of(self.folder, *LOADABLE_KINDS)
 
     def _read_labels(self, episode: int) -> EpisodeLabels:
         rows = self.segments[self.segments["episode_index"] == episode]

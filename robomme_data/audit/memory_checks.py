@@ -67,7 +67,7 @@ def check_coverage(report: DatasetReport, analysis: Analysis, clock: Clock) -> N
     lines = [line for history, by_clock in findings.items() for line in _grouped(history, by_clock)]
     lines.append(_smallest(analysis, resolve_clock(clock, analysis.info.rates)))
     if TokenDrop() not in histories:
-        lines.append("TokenDrop is left out, as no Arrow or LeRobot v3.0 folder gives it pixels")
+        lines.append("TokenDrop is left out, as no Arrow or LeRobot folder gives it pixels")
     if lacking := set(range(len(analysis.episodes))) - set(episodes):
         lines.append(f"no cue or no recall is annotated in episode {number_ranges(lacking)}")
     report.add("coverage", Outcome.INFO, *lines)

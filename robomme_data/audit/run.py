@@ -12,7 +12,7 @@ from robomme_data.audit import answer_checks, memory_checks
 from robomme_data.audit.report import DatasetReport, Outcome, Report
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
-from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, require_finished
+from robomme_data.core.manifest import ANALYSIS, LOADABLE_KINDS, require_finished
 from robomme_data.core.progress import Progress, no_progress
 from robomme_data.loaders.locate import Folder, folders_in, locate
 
@@ -60,7 +60,7 @@ def _datasets(path: Path) -> list[list[Folder]]:
     if not named and (path.exists() or len(path.parts) > 1):
         cause = "holds no converted data set" if path.exists() else "no such folder"
         raise DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))
-    named = named or [locate(path.name, ANALYSIS, ARROW, LEROBOT)]
+    named = named or [locate(path.name, ANALYSIS, *LOADABLE_KINDS)]
     groups = defaultdict(list)
     for folder in named if len(named) > 1 else _with_siblings(named[0]):
         require_finished(folder.path, folder.manifest)
@@ -78,8 +78,8 @@ def _analysis(folders: list[Folder]) -> Analysis | None:
     answers = next((folder for folder in folders if folder.manifest.kind == ANALYSIS), None)
     if answers is None:
         return None
-    readable = [folder for folder in folders if folder.manifest.kind in (ARROW, LEROBOT)]
-    readable.sort(key=lambda folder: (folder.info != answers.info, folder.manifest.kind != ARROW))
+    readable = [folder for kind in LOADABLE_KINDS for folder in folders if folder.manifest.kind == kind]
+    readable.sort(key=lambda folder: folder.info != answers.info)
     analysis = Analysis(answers, readable[0].path if readable else None)
     _ = analysis.episodes, analysis.segments, analysis.specs  # damage here is one error, not one a check
     return analysis

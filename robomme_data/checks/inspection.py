@@ -14,10 +14,10 @@ from robomme_data.conversion.plan import Plan, PlannedEpisode, make_plans
 from robomme_data.conversion.preflight import frame_problems, shard_bytes, video_bytes
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.features import Camera, Features
-from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, require_finished
+from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, LOADABLE_KINDS, require_finished
 from robomme_data.core.trajectory import Pixels
 from robomme_data.core.wording import counted
-from robomme_data.loaders.episodes import POLICY_KINDS, Episodes
+from robomme_data.loaders.episodes import Episodes
 from robomme_data.loaders.locate import Folder, folders_in
 from robomme_data.media.frames import TrueColorFrame
 from robomme_data.media.images import FrameError
@@ -172,7 +172,7 @@ def _describe_output(siblings: dict[str, Folder]) -> Description:
 
 
 def _output_frames(siblings: dict[str, Folder]) -> FrameReader | None:
-    folder = next((siblings[kind] for kind in POLICY_KINDS if kind in siblings), None)
+    folder = next((siblings[kind] for kind in LOADABLE_KINDS if kind in siblings), None)
     if folder is None:
         return None
 

@@ -137,9 +137,6 @@ def say_next_step(result: "Conversion") -> None:
 
     dataset = result.datasets[0]
     kind, folder = next(iter(dataset.folders.items()))
-    if kind not in ("arrow", "lerobot"):
-        say(f"\nNext: {shown_path(folder) / 'README.md'} shows how to load it.")
-        return
     loader = "load_dataset" if kind == "arrow" else "load_windows"
     source = dataset.name if name_leads_to(dataset.name, kind, folder) else shown_path(folder)
     say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from robomme_data.conversion.options import Options
-from robomme_data.core.manifest import ANALYSIS, Manifest
+from robomme_data.core.manifest import ANALYSIS, LOADABLE_KINDS, Manifest
 from robomme_data.core.wording import number_ranges
-from robomme_data.loaders.episodes import POLICY_KINDS
 from robomme_data.loaders.locate import Folder
 from robomme_data.sources.collection_survey import CollectionSurvey
 from robomme_data.sources.episode import LEFT_OUT
@@ -65,7 +64,7 @@ def source_notices(collection: CollectionSurvey, options: Options, fallback_task
 
 def pixel_notices(folders: Mapping[str, Path], analysis: Manifest) -> list[str]:
     """What the cue's pixels say of an assumed colour order. `folders` are those just written."""
-    frames = next((folders[kind] for kind in POLICY_KINDS if kind in folders), None)
+    frames = next((folders[kind] for kind in LOADABLE_KINDS if kind in folders), None)
     if frames is None or all(episode.color_rule != "assumed" for episode in analysis.dataset.episodes):
         return []
     # Imported on use, since they bring pandas and scipy.

@@ -26,6 +26,7 @@ GROOT = "groot"
 LABELLED = "_labelled"  # ends the kind, and the folder name, of an export that holds answers
 MEM0 = f"mem0{LABELLED}"
 ANALYSIS = "analysis"
+LOADABLE_KINDS = (ARROW, LEROBOT, LEROBOT_V21)  # that give `load_windows` its frames, the best first
 FOLDER_SUFFIXES = {
     ARROW: "",
     LEROBOT: "_lerobot",

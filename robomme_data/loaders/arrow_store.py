@@ -21,7 +21,7 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.resize import fitted_size, resize_with_pad
 from robomme_data.core.trajectory import Pixels, Tables
 from robomme_data.loaders.locate import Folder
-from robomme_data.loaders.store import Store
+from robomme_data.loaders.store import Store, tables_of
 from robomme_data.media import images
 
 _CACHE_BYTES = 128 << 20
@@ -90,15 +90,11 @@ class ArrowStore(Store):
         return self._indices.get(episode, lambda: self._read_index(episode))
 
     def _read_index(self, episode: int) -> _ShardIndex:
-        path, described = self.file(paths.shard(episode)), self.info.episodes[episode]
+        path = self.file(paths.shard(episode))
         try:
             modified, whole = path.stat().st_mtime_ns, _mapped(path)
             table = pa.ipc.open_stream(whole).read_all()
-            if len(table) != described.length:
-                raise ValueError(f"{len(table)} rows, not {described.length}")
-            tables = Tables(
-                _vectors(table[columns.STATE]), _vectors(table[columns.ACTION]), described.execution_start
-            )
+            tables = tables_of(table, self.info.episodes[episode])
             extents = {
                 camera: _extents(table[columns.image(camera)], whole.address) for camera in self._shapes
             }
@@ -113,15 +109,6 @@ def _mapped(path: Path) -> pa.Buffer:
     if hasattr(mmap, "MADV_RANDOM"):  # else read-ahead from each batch's header pulls in the whole shard
         mapping.madvise(mmap.MADV_RANDOM)
     return pa.py_buffer(mapping)
-
-
-# These read buffers directly, because `to_numpy` imports pandas, which takes longer than all the rest.
-
-
-def _vectors(column: pa.ChunkedArray) -> NDArray[np.float32]:
-    width = column.type.list_size
-    chunks = [np.frombuffer(chunk.buffers()[-1], np.float32, len(chunk) * width) for chunk in column.chunks]
-    return np.concatenate(chunks).reshape(-1, width)
 
 
 def _extents(column: pa.ChunkedArray, file_address: int) -> NDArray[np.int64]:

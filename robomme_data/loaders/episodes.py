@@ -9,13 +9,12 @@ from itertools import accumulate
 
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.errors import UsageError
-from robomme_data.core.manifest import ARROW, LEROBOT, EpisodeInfo
+from robomme_data.core.manifest import ARROW, EpisodeInfo
 from robomme_data.loaders.labels import EpisodeLabels, Labels
 from robomme_data.loaders.locate import Folder
 from robomme_data.loaders.store import Store
 
 Source = str | os.PathLike[str]
-POLICY_KINDS = (ARROW, LEROBOT)
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 
 from robomme_data.core.clocks import Clock, Number, exact
 from robomme_data.core.errors import UsageError, require_count
-from robomme_data.core.manifest import ARROW
+from robomme_data.core.manifest import ARROW, LOADABLE_KINDS
 from robomme_data.core.resize import ImageSize, height_and_width
 from robomme_data.core.wording import byte_size
-from robomme_data.loaders.episodes import POLICY_KINDS, Episodes, Source
+from robomme_data.loaders.episodes import Episodes, Source
 from robomme_data.loaders.labels import Labels
 from robomme_data.loaders.locate import Folder, locate
 from robomme_data.loaders.sample_builder import SampleBuilder
@@ -84,7 +84,7 @@ def load_windows(
 
     folders = []
     for each in [source] if isinstance(source, str | os.PathLike) else source:
-        folders.append(locate(each, *POLICY_KINDS, revision=revision, fetch=False))
+        folders.append(locate(each, *LOADABLE_KINDS, revision=revision, fetch=False))
     opened = Episodes(folders, labels if labels is None or isinstance(labels, list | tuple) else [labels])  # type: ignore[list-item]
     rate = opened.clock(clock)
 

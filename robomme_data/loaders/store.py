@@ -5,6 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from robomme_data.core import columns
+from robomme_data.core.manifest import EpisodeInfo
 from robomme_data.core.trajectory import Pixels, Tables
 from robomme_data.loaders.locate import Folder, unchanged_folder
 
@@ -51,3 +57,16 @@ class Store(ABC):
 
 def _reopened(kind: type[Store], path: Path, fingerprint: str) -> Store:
     return kind(unchanged_folder(path, fingerprint))
+
+
+def tables_of(table: pa.Table, episode: EpisodeInfo) -> Tables:
+    if len(table) != episode.length:
+        raise ValueError(f"{len(table)} rows, not {episode.length}")
+    return Tables(_vectors(table[columns.STATE]), _vectors(table[columns.ACTION]), episode.execution_start)
+
+
+def _vectors(column: pa.ChunkedArray) -> NDArray[np.float32]:
+    """From the buffers, because `to_numpy` imports pandas, which takes longer than all the rest."""
+    width = column.type.list_size
+    chunks = [np.frombuffer(chunk.buffers()[-1], np.float32, len(chunk) * width) for chunk in column.chunks]
+    return np.concatenate(chunks).reshape(-1, width)

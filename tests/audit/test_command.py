@@ -81,7 +81,7 @@ def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):
     assert policy["leak scan"].startswith("undecided")
     assert policy["coverage"].startswith("skipped: no analysis folder")
     (answers,) = checks(shutil.copytree(recall.out / f"{NAME}_analysis", tmp_path / "b" / "renamed"))
-    assert answers["shortcut: pixels"] == "skipped: no Arrow or LeRobot v3.0 folder is beside it"
+    assert answers["shortcut: pixels"] == "skipped: no Arrow or LeRobot folder is beside it"
     assert "TokenDrop is left out" in answers["coverage"]
 
 

@@ -324,10 +324,15 @@ def test_a_reconversion_under_a_loader_is_an_error_and_not_other_frames(source, 
         windows[0]
 
 
-def test_the_lerobot_folder_serves_when_it_is_all_there_is(source, out):
-    convert(source, out)
+@pytest.mark.parametrize("version", ["lerobot", "lerobot-v21"])
+def test_a_lerobot_folder_serves_when_it_is_all_there_is(source, out, version):
+    convert(source, out, to=["arrow", version])
+    from_arrow = load_windows(NAME, action_horizon=3)[25]
     shutil.rmtree(out / NAME)
-    assert read_code(load_windows(NAME)[25][HEAD]) == (1, "cam_head", 5)
+    sample = load_windows(NAME, action_horizon=3)[25]
+    assert read_code(sample[HEAD]) == (1, "cam_head", 5)
+    for key in ("observation.state", "action"):
+        np.testing.assert_array_equal(sample[key], from_arrow[key])
     with pytest.raises(UsageError, match="needs the Arrow folder"):
         load_windows(NAME, decode=False)
 

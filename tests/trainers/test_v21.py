@@ -82,7 +82,7 @@ def test_verify_compares_each_folder_with_the_source(exported, tmp_path):
 def test_the_command_takes_every_flag(source, out):
     flags = "--to lerobot-v21 --preset mem0 --fps 30 --video-codec h264 --crf 25 --workers 1"
     printed = run_command("convert", source, out, *flags.split()).stdout
-    assert f"{NAME}_lerobot_v21/README.md shows how to load it" in printed
+    assert f'load_windows("{NAME}")' in printed
     video = read_json(out / f"{NAME}_mem0_labelled/meta/info.json")["features"][HEAD_KEYS["_mem0_labelled"]]
     assert (video["info"]["video.fps"], video["info"]["video.crf"]) == (30, 25)
 
