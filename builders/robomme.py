@@ -14,7 +14,7 @@ import tarfile
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-import fsspec
+import fsspec  # comes with datasets
 import recipe
 
 from robomme_data.core.errors import DataError, Problem
@@ -37,9 +37,8 @@ def fetch_and_unpack(arguments: argparse.Namespace) -> Path:
                 with files.open(name) as archive:
                     _unpack(archive, target)
     except (OSError, ValueError, tarfile.TarError, lzma.LZMAError) as error:
-        raise DataError(
-            Problem(Path(arguments.source), f"cannot be fetched and unpacked ({error})")
-        ) from error
+        cause = f"cannot be fetched and unpacked ({error})"
+        raise DataError(Problem(Path(arguments.source), cause)) from error
     return targets[0] if len(targets) == 1 else unpacked
 
 

@@ -83,9 +83,8 @@ def _test(
     if len(counts) == 1:
         by_chance = _drawn(counts, 1 / counts.shape[1], draws, rng)
     else:  # tables with these margins, as shuffling the orders among the scenes gives them
-        by_chance = stats.random_table(counts.sum(1), counts.sum(0)).rvs(
-            draws, method="patefield", random_state=rng
-        )
+        tables = stats.random_table(counts.sum(1), counts.sum(0))
+        by_chance = tables.rvs(draws, method="patefield", random_state=rng)
     statistic = float(_chi_square(counts))
     result = {
         "statistic": statistic,

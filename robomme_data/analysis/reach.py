@@ -75,7 +75,8 @@ def coverage_table(
     held = _cue_frames(analysis, history, resolve_clock(clock, analysis.info.rates))
     subtask_starts, rows = _recall_subtask_starts(analysis), []
     chosen, landmarks = chosen_episodes(episodes, len(analysis.episodes)), episode_landmarks(analysis)
-    for episode, marks in ((episode, landmarks[episode]) for episode in chosen if episode in landmarks):
+    for episode in filter(landmarks.__contains__, chosen):
+        marks = landmarks[episode]
         held_at, first = held(episode, marks), marks.recall_start - action_horizon + 1
         coverage = coverage_of(replace(marks, recall_start=max(first, marks.execution_start)), held_at)
         by_subtask = [len(held_at(step)) for step in subtask_starts.get(episode, ()) if step in marks.recall]

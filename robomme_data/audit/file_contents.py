@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import mmap
 import re
 import struct
 import zipfile
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robomme_data.analysis.recordings import at_most
+from robomme_data.loaders.arrow_store import mapped_sparsely
 from robomme_data.writers.arrow_columns import IMAGE_TYPE
 
 UNREADABLE = (pa.ArrowException, OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
@@ -41,13 +41,9 @@ def contents_of(path: Path) -> set[Content]:
 
 
 def _arrow(path: Path) -> Iterator[Content]:
-    with path.open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)  # closes with its last buffer
-    if hasattr(mmap, "MADV_RANDOM"):
-        mapped.madvise(mmap.MADV_RANDOM)  # or the system would read ahead through all the pixels
-    reader = pa.ipc.open_file if mapped[:6] == b"ARROW1" else pa.ipc.open_stream
-    table = reader(pa.py_buffer(mapped)).read_all()
-    yield from _table(table, sample_images=len(mapped) > _WHOLLY_SCANNED_BYTES)
+    mapped = mapped_sparsely(path)
+    reader = pa.ipc.open_file if mapped[:6].to_pybytes() == b"ARROW1" else pa.ipc.open_stream
+    yield from _table(reader(mapped).read_all(), sample_images=len(mapped) > _WHOLLY_SCANNED_BYTES)
 
 
 def _parquet(path: Path) -> Iterator[Content]:

@@ -54,12 +54,10 @@ def check_coverage(report: DatasetReport, analysis: Analysis, clock: Clock) -> N
     rows, findings = [], {}
     for history in histories:
         chosen = at_most(episodes, _TOKEN_DROP_EPISODES) if isinstance(history, TokenDrop) else episodes
-        by_clock = {}
+        by_clock, tried = {}, "" if chosen == episodes else f" ({len(chosen)} episodes tried)"
         for _, rate, label in on_clocks([history], audited_clocks(analysis, clock), analysis.info.rates):
             table = analysis.coverage(history, clock=rate, episodes=chosen)
-            by_clock[rate] = _finding(table) + (
-                "" if chosen == episodes else f" ({len(chosen)} episodes tried)"
-            )
+            by_clock[rate] = _finding(table) + tried
             rows.append({"window": label, **_summary(table)})
         findings[history] = by_clock
     report.tables["coverage"] = pd.DataFrame(rows)

@@ -114,16 +114,14 @@ def _color_findings(verdicts: Sequence[tuple[str, str, str]]) -> list[ColorFindi
 
 def _source_frames(episode: PlannedEpisode) -> FrameReader:
     def read(camera: Camera, step: int) -> Pixels:
-        with open_episode(episode.survey.location) as opened:
+        location = episode.survey.location
+        with open_episode(location) as opened:
             series = opened.trajectory.frames[camera.name]
-            try:
-                return TrueColorFrame(
-                    series.read(step, step + 1)[0], camera, exchanged=episode.color.order == "bgr"
-                ).pixels
-            except FrameError as error:
-                raise DataError(
-                    Problem(episode.survey.location.file, f"frame {step}: {error}", series.key)
-                ) from error
+            (stored,) = series.read(step, step + 1)
+        try:
+            return TrueColorFrame(stored, camera, exchanged=episode.color.order == "bgr").pixels
+        except FrameError as error:
+            raise DataError(Problem(location.file, f"frame {step}: {error}", series.key)) from error
 
     return read
 

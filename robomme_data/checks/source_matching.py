@@ -25,27 +25,22 @@ class SourceIndex:
             for survey, verdict in zip(surveys, color_verdicts(surveys, None), strict=True):
                 self._by_number.setdefault(survey.location.number, []).append((survey, verdict))
 
-    def match(self, folder: Folder) -> tuple[list[SourceEpisode | None], list[Problem]]:
-        """The source of each episode, and the problems that show without reading a frame."""
-        matched: list[SourceEpisode | None] = []
-        problems, leniency = [], leniency_for(folder.manifest)
+    def match(self, folder: Folder) -> tuple[dict[int, SourceEpisode], list[Problem]]:
+        """The source of each episode that fits one, and the problems that show without reading a frame."""
+        matched, problems, leniency = {}, [], leniency_for(folder.manifest)
         for index, (number, file) in enumerate(_origins(folder)):
             info, key = folder.info.episodes[index], f"episode {index}"
             if number not in self._by_number:
                 problems.append(Problem(folder.path, f"{self._source} has no readable {file.name}", key))
-                matched.append(None)
                 continue
             survey, verdict = max(
                 self._by_number[number], key=lambda each: _shared_tail(each[0].location.file, file)
             )
             causes = _mismatches(folder, info, survey)
-            exchanged = (verdict.order if info.color_rule in ("marker", "raw") else info.color_order) == "bgr"
-            matched.append(None if causes else SourceEpisode(survey.location, exchanged, leniency))
-            if (
-                verdict.rule == "video"
-                and info.color_rule not in ("marker", "raw")
-                and verdict.order != info.color_order
-            ):
+            order = verdict.order if info.color_rule in ("marker", "raw") else info.color_order
+            if not causes:
+                matched[index] = SourceEpisode(survey.location, order == "bgr", leniency)
+            if verdict.rule == "video" and verdict.order != order:
                 causes.append(
                     f"red and blue are exchanged: it was read as {info.color_order}, but {verdict.evidence}. "
                     f"Convert with --color-order {verdict.order} --overwrite"

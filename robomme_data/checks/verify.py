@@ -1,6 +1,6 @@
 """Whether converted folders are whole, and whether they say what their source says."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -54,34 +54,11 @@ def verify(
     problems: list[Problem] = []
     tasks: list[_ChecksumTask | _EpisodeTask] = []
     for folder in folders:
-        try:
-            require_finished(folder.path, folder.manifest)
-            next(other for other in folders if other.info.name == folder.info.name).require_same_recordings(
-                folder
-            )
-        except DataError as error:
-            problems += error.problems
-        if not folder.manifest.finished:
-            continue
-        problems += _stray_files(folder)
-        files = list(folder.manifest.files.items())
-        tasks += [
-            _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK])
-            for first in range(0, len(files), _FILES_PER_TASK)
-        ]
-        if folder.manifest.kind in READERS:
-            matched: Sequence[SourceEpisode | None] = [None] * len(folder.info.episodes)
-            try:
-                matched, mismatches = sources.match(folder) if sources else (matched, [])
-                problems += mismatches
-            except DataError as error:
-                problems += error.problems
-            tasks += [
-                _EpisodeTask(
-                    folder.path, folder.manifest.kind, folder.info.features, index, info, matched[index]
-                )
-                for index, info in enumerate(folder.info.episodes)
-            ]
+        problems += _folder_problems(folder, folders)
+        if folder.manifest.finished:
+            matched, mismatches = _source_episodes(folder, sources)
+            problems += [*_stray_files(folder), *mismatches]
+            tasks += _tasks(folder, matched)
 
     frames = 0
     with process_pool(workers, executor) as pool:
@@ -91,14 +68,36 @@ def verify(
             frames += decoded
             problems += found
             progress(done, len(tasks))
-    files_read = sum(len(task.files) for task in tasks if isinstance(task, _ChecksumTask))
-    return Verification(
-        [folder.path for folder in folders],
-        files_read,
-        frames,
-        source is not None,
-        list(dict.fromkeys(problems)),
-    )
+    files = sum(len(task.files) for task in tasks if isinstance(task, _ChecksumTask))
+    paths = [folder.path for folder in folders]
+    return Verification(paths, files, frames, source is not None, list(dict.fromkeys(problems)))
+
+
+def _folder_problems(folder: Folder, among: Sequence[Folder]) -> Sequence[Problem]:
+    first_sibling = next(other for other in among if other.info.name == folder.info.name)
+    try:
+        require_finished(folder.path, folder.manifest)
+        first_sibling.require_same_recordings(folder)
+    except DataError as error:
+        return error.problems
+    return ()
+
+
+def _source_episodes(
+    folder: Folder, sources: SourceIndex | None
+) -> tuple[Mapping[int, SourceEpisode], Sequence[Problem]]:
+    try:
+        return sources.match(folder) if sources and folder.manifest.kind in READERS else ({}, ())
+    except DataError as error:
+        return {}, error.problems
+
+
+def _tasks(folder: Folder, sources: Mapping[int, SourceEpisode]) -> Iterator["_ChecksumTask | _EpisodeTask"]:
+    files, kind = list(folder.manifest.files.items()), folder.manifest.kind
+    for first in range(0, len(files), _FILES_PER_TASK):
+        yield _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK])
+    for index, info in enumerate(folder.info.episodes if kind in READERS else ()):
+        yield _EpisodeTask(folder.path, kind, folder.info.features, index, info, sources.get(index))
 
 
 def _stray_files(folder: Folder) -> Iterator[Problem]:
@@ -122,11 +121,8 @@ class _ChecksumTask:
             if not path.is_file():
                 problems.append(Problem(path, "missing"))
             elif Checksum.of_file(path) != expected:
-                problems.append(
-                    Problem(
-                        path, f"its checksum differs: it was {'edited' if name == CARD_FILE else 'damaged'}"
-                    )
-                )
+                fate = "edited" if name == CARD_FILE else "damaged"
+                problems.append(Problem(path, f"its checksum differs: it was {fate}"))
         return 0, problems
 
 
@@ -147,12 +143,9 @@ class _EpisodeTask:
             with ExitStack() as stack:
                 reader = READERS[self.kind](self.folder, self.index)
                 self._require_own_rows(reader)
-                trajectory = (
-                    stack.enter_context(open_episode(self.source.location)).trajectory
-                    if self.source
-                    else None
-                )
-                if trajectory:
+                trajectory = None
+                if self.source:
+                    trajectory = stack.enter_context(open_episode(self.source.location)).trajectory
                     problems += table_problems(reader, trajectory, self.features)
                 for camera in self.features.cameras:
                     count, found = self._check_camera(reader, camera, trajectory)
@@ -173,9 +166,8 @@ class _EpisodeTask:
                 raise DataError(
                     Problem(reader.table_path, f"does not count the rows of episode {self.index}", name)
                 )
-        if isinstance(reader, ShardReader) and reader.column(columns.TASK).unique().to_pylist() != [
-            self.info.task
-        ]:
+        own_task = [self.info.task]
+        if isinstance(reader, ShardReader) and reader.column(columns.TASK).unique().to_pylist() != own_task:
             raise DataError(Problem(reader.table_path, "is not the episode's instruction", columns.TASK))
 
     def _check_camera(
@@ -186,9 +178,8 @@ class _EpisodeTask:
         try:
             for count, (image, pixels) in enumerate(reader.frames(camera), 1):
                 if pixels.shape != camera.shape:
-                    return count, [
-                        Problem(path, f"frame {count - 1} has shape {pixels.shape}, not {camera.shape}", key)
-                    ]
+                    cause = f"frame {count - 1} has shape {pixels.shape}, not {camera.shape}"
+                    return count, [Problem(path, cause, key)]
                 if comparison:
                     comparison.add(count - 1, image, pixels)
         except DataError as error:

@@ -61,29 +61,19 @@ def inspect(
 def _describe(dataset: "Description", *, is_output: bool) -> None:
     features, lengths = dataset.features, dataset.lengths
     widths = f"state {len(features.state_names)} wide, action {len(features.action_names)} wide"
+    rows = f"{min(lengths):,} to {max(lengths):,} rows; {sum(lengths):,} in all"
+    sizes = ", ".join(f"{kind} {byte_size(size)}" for kind, size in dataset.sizes.items())
     say(dataset.name + (" (synthetic)" if dataset.synthetic else ""))
     say_table(
         [
             ("layout", ", ".join(dataset.layouts) or "see the analysis folder"),
             ("task spec", ", ".join(dataset.specs) or "none"),
-            (
-                "episodes",
-                f"{len(lengths):,}, of {min(lengths):,} to {max(lengths):,} rows; {sum(lengths):,} in all",
-            ),
-            (
-                "cameras",
-                ", ".join(f"{camera.name} {camera.width}x{camera.height}" for camera in features.cameras),
-            ),
-            (
-                "robot",
-                f"{features.robot_type}, {widths}",
-            ),
+            ("episodes", f"{len(lengths):,}, of {rows}"),
+            ("cameras", ", ".join(f"{each.name} {each.width}x{each.height}" for each in features.cameras)),
+            ("robot", f"{features.robot_type}, {widths}"),
             ("clocks", ", ".join(f"{name} {rate}" for name, rate in dataset.clocks.items()) + " steps/s"),
             *(("colour order", str(color)) for color in dataset.colors),
-            (
-                "size" if is_output else "expected size",
-                ", ".join(f"{kind} {byte_size(size)}" for kind, size in dataset.sizes.items()),
-            ),
+            ("size" if is_output else "expected size", sizes),
         ]
     )
     if dataset.fields:

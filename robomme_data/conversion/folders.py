@@ -17,9 +17,10 @@ from robomme_data.core.digests import Checksum
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import CARD_FILE, FOLDER_SUFFIXES, MANIFEST_FILE, Manifest, read_manifest
 from robomme_data.core.paths import LEROBOT_INFO
-from robomme_data.writers.cards import UNFINISHED_CARD
+from robomme_data.writers.cards import unfinished_card
 
 _ENTRY_POINTS = (LEROBOT_INFO, CARD_FILE)  # what other readers open first: removed first, written last
+_UNFINISHED_CARD = unfinished_card("convert")
 _SHARED_SUFFIXES = (".mp4", ".arrow")  # the rest is copied: tools edit it in place, through any hard link
 
 
@@ -73,11 +74,11 @@ class OutputFolder:
             # Built aside and renamed, so that the folder never exists without its marks.
             fresh = self._workspace.temporary()
             write_atomically(fresh / MANIFEST_FILE, unfinished.to_bytes())
-            write_atomically(fresh / CARD_FILE, UNFINISHED_CARD)
+            write_atomically(fresh / CARD_FILE, _UNFINISHED_CARD)
             fresh.replace(self.path)
             return
         self.write(MANIFEST_FILE, self.manifest.model_copy(update={"finished": False}).to_bytes())
-        self.write(CARD_FILE, UNFINISHED_CARD)
+        self.write(CARD_FILE, _UNFINISHED_CARD)
         stale = (set(self.files) - set(wanted.files) | set(self.files) & set(lacking)) - {CARD_FILE}
         for name in sorted(stale, key=lambda name: name not in _ENTRY_POINTS):
             (self.path / name).unlink(missing_ok=True)

@@ -56,19 +56,11 @@ def overwrite_problems(folders: OutputFolders, options: Options) -> Iterator[Pro
                 changes.setdefault(
                     f"{flag} was {_spelled(recorded)} and is now {_spelled(wanted)}", folder.path
                 )
-        if (
-            folder.manifest.finished
-            and (folder.path / CARD_FILE).exists()
-            and not folder.is_intact(CARD_FILE)
-        ):
-            yield Problem(
-                folder.path / CARD_FILE, "was edited", advice="Save your text, then pass --overwrite."
-            )
-    if (
-        options.blind_key
-        and not options.overwrite
-        and recorded_blind_key(folders) not in (None, options.blind_key)
-    ):
+        card = folder.path / CARD_FILE
+        if folder.manifest.finished and card.exists() and not folder.is_intact(CARD_FILE):
+            yield Problem(card, "was edited", advice="Save your text, then pass --overwrite.")
+    key = None if options.overwrite else options.blind_key
+    if key and recorded_blind_key(folders) not in (None, key):
         changes["--blind-key differs"] = folders.by_kind[ANALYSIS].path
     if changes:
         cause = f"was converted with other options: {'; '.join(changes)}"

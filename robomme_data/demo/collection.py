@@ -34,6 +34,7 @@ CONFIGS = {
 }
 
 _RECORD_FILE = ".robomme-demo.json"
+_SIDE_VIDEO = VideoSettings(fps=30, crf=23, keyframe_interval=250)
 
 
 @dataclass(frozen=True)
@@ -135,9 +136,7 @@ def _draw_episode(root: Path, settings: DemoSettings, seed: int) -> None:
             ]
             _write_camera(file.create_group(f"vision/{name}"), camera, frames[:-1])
             if name == "cam_head":
-                with VideoWriter(
-                    video, camera, VideoSettings(fps=30, crf=23, keyframe_interval=250)
-                ) as writer:
+                with VideoWriter(video, camera, _SIDE_VIDEO) as writer:
                     for frame in frames:
                         writer.write(TrueColorFrame(frame, camera, exchanged=False))
     unfinished.replace(data)

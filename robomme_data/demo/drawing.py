@@ -37,10 +37,8 @@ class _Canvas:
         self._centre, self._zoom = centre, zoom
 
     def _pixel(self, x: float, y: float) -> Point:
-        width, height = self.image.size
-        return (0.5 + (x - self._centre[0]) * self._zoom) * width, (
-            0.5 + (y - self._centre[1]) * self._zoom
-        ) * height
+        right, down = (x - self._centre[0]) * self._zoom, (y - self._centre[1]) * self._zoom
+        return (0.5 + right) * self.image.width, (0.5 + down) * self.image.height
 
     def box(self, centre: Point, width: float, paint: str, height: float | None = None) -> None:
         (x, y), half_height = centre, (height or width * _ASPECT) / 2

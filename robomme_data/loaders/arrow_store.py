@@ -81,10 +81,8 @@ class ArrowStore(Store):
                     pixels = images.decode_at_least(frame, *fitted) if scaled else images.decode(frame)
                     resize_with_pad(pixels, out, fitted)
             except images.FrameError as error:
-                path = self.folder.path / paths.shard(episode)
-                raise DataError(
-                    Problem(path, f"frame {step}: {error}", columns.image(camera), _ADVICE)
-                ) from error
+                path, key = self.folder.path / paths.shard(episode), columns.image(camera)
+                raise DataError(Problem(path, f"frame {step}: {error}", key, _ADVICE)) from error
 
     def _index(self, episode: int) -> _ShardIndex:
         return self._indices.get(episode, lambda: self._read_index(episode))
@@ -92,7 +90,7 @@ class ArrowStore(Store):
     def _read_index(self, episode: int) -> _ShardIndex:
         path = self.file(paths.shard(episode))
         try:
-            modified, whole = path.stat().st_mtime_ns, _mapped(path)
+            modified, whole = path.stat().st_mtime_ns, mapped_sparsely(path)
             table = pa.ipc.open_stream(whole).read_all()
             tables = tables_of(table, self.info.episodes[episode])
             extents = {
@@ -103,7 +101,8 @@ class ArrowStore(Store):
         return _ShardIndex(str(path), modified, tables, extents)
 
 
-def _mapped(path: Path) -> pa.Buffer:
+def mapped_sparsely(path: Path) -> pa.Buffer:
+    """For reading a little of a large file. The mapping closes with its last buffer."""
     with path.open("rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if hasattr(mmap, "MADV_RANDOM"):  # else read-ahead from each batch's header pulls in the whole shard

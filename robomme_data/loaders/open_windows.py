@@ -65,12 +65,9 @@ def load_windows(
         index_only: Leaves out all pixels, for policies that look up cached embeddings.
         threads: For decoding. The default is the cores, or one inside a DataLoader's worker.
     """
-    for name, count in {
-        "action_horizon": action_horizon,
-        "stride": stride,
-        "threads": 1 if threads is None else threads,
-    }.items():
-        require_count(name, count)
+    require_count("action_horizon", action_horizon)
+    require_count("stride", stride)
+    require_count("threads", 1 if threads is None else threads)
     if history is not None:
         require_sampler(history)
         if history.oracle and labels is None:
@@ -137,10 +134,8 @@ def _action_offsets(horizon: int, clock: Fraction, action_fps: Number | None) ->
 def _refuse_oversized(
     history: Sampler, clock: Fraction, shapes: Mapping[str, tuple[int, ...]], state_bytes: int
 ) -> None:
-    pixels = sum(math.prod(shape) for shape in shapes.values()) // (
-        GRID * GRID if isinstance(history, TokenDrop) else 1
-    )
-    slots = history.slots(clock)
+    slots, slots_a_frame = history.slots(clock), GRID * GRID if isinstance(history, TokenDrop) else 1
+    pixels = sum(math.prod(shape) for shape in shapes.values()) // slots_a_frame
     size = slots * (pixels + state_bytes)
     memory = (
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

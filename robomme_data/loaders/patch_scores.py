@@ -21,12 +21,8 @@ def episode_scores(
 ) -> NDArray[np.float32]:
     """A row for each scored step. A row depends on no later frame, so cutting rows off keeps it causal."""
     steps = scored_steps(store.info.episodes[episode].length - 1)
-    path = (
-        cache_folder()
-        / "patch-scores"
-        / store.fingerprint
-        / f"{digest_of(episode, camera, shape, scaled)[:32]}.npy"
-    )
+    name = digest_of(episode, camera, shape, scaled)[:32]
+    path = cache_folder() / "patch-scores" / store.fingerprint / f"{name}.npy"
     with suppress(OSError, ValueError, EOFError):
         cached: NDArray[np.float32] = np.load(path, allow_pickle=False)
         if cached.shape == (len(steps), GRID * GRID):

@@ -73,14 +73,11 @@ class SampleBuilder:
             starts = ref.labels.subtask_starts if ref.labels else ()
             if not starts:
                 raise UsageError(f"{self.history!r} needs subtask labels, and episode {episode} has none")
-        scores = (
-            self._episode_scores(episode, self.scoring_camera)[: len(scored_steps(step))]
-            if self.scoring_camera
-            else None
-        )
-        return Moment(
-            step, self.clock, ref.info.execution_start, starts[: bisect_right(starts, step)], scores
-        )
+            starts = starts[: bisect_right(starts, step)]
+        scores = None
+        if self.scoring_camera:
+            scores = self._episode_scores(episode, self.scoring_camera)[: len(scored_steps(step))]
+        return Moment(step, self.clock, ref.info.execution_start, starts, scores)
 
     def _sample(
         self, episode: int, step: int, requests: FrameRequests, after_decoding: list[Callable[[], None]]

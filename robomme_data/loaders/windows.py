@@ -73,9 +73,8 @@ class Windows:
         """The `history.steps` of that sample, without building it."""
         if self.history is None:
             return np.empty(0, np.int64)
-        steps: Steps = history_indices(self.history, self._builder.moment(*self._checked(episode, step)))[
-            columns.HISTORY_STEPS
-        ]
+        now = self._builder.moment(*self._checked(episode, step))
+        steps: Steps = history_indices(self.history, now)[columns.HISTORY_STEPS]
         return steps
 
     def observation(self, episode: int, step: int) -> Sample:
@@ -104,9 +103,7 @@ class Windows:
         held_out = set(shuffled[: min(len(shuffled) - 1, max(1, round(validation * len(shuffled))))])
         training = [episode for episode, scene in scenes.items() if scene not in held_out]
         validating = [episode for episode, scene in scenes.items() if scene in held_out]
-        return Windows(self._builder, training, self._stride), Windows(
-            self._builder, validating, self._stride
-        )
+        return self._of(training), self._of(validating)
 
     def phase_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
         """A weight per sample, for torch's `WeightedRandomSampler`. Needs `labels`.
@@ -134,14 +131,9 @@ class Windows:
         """Exact statistics of state and action over these episodes' execution. No image is read."""
         refs = [self._builder.episodes[episode] for episode in self._episodes]
         tables = [ref.store.tables(ref.index) for ref in refs]
-        return {
-            columns.STATE: exact_statistics(
-                np.concatenate([each.state[each.execution_start :] for each in tables])
-            ),
-            columns.ACTION: exact_statistics(
-                np.concatenate([each.action[each.execution_start :] for each in tables])
-            ),
-        }
+        states = np.concatenate([each.state[each.execution_start :] for each in tables])
+        actions = np.concatenate([each.action[each.execution_start :] for each in tables])
+        return {columns.STATE: exact_statistics(states), columns.ACTION: exact_statistics(actions)}
 
     def stream(
         self, batch_size: int = 1, *, rank: int = 0, world_size: int = 1, seed: int | None = None
@@ -187,6 +179,9 @@ class Windows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self._builder, self._episodes, self._stride)
+
+    def _of(self, episodes: Sequence[int]) -> "Windows":
+        return Windows(self._builder, episodes, self._stride)
 
     def _sample_steps(self, episode: int) -> range:
         return self.recorded_steps(episode)[1][:: self._stride]

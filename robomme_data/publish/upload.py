@@ -20,17 +20,12 @@ from robomme_data.core.paths import LEROBOT_INFO
 from robomme_data.publish.release import Release
 from robomme_data.publish.remote import DATASET, Remote
 from robomme_data.publish.retries import retrying
+from robomme_data.writers.cards import unfinished_card
 
 FILES_PER_COMMIT = 100  # the Hub's advice: larger commits may time out
 _FILES_PER_TRANSFER = 16
 _ENTRY_POINTS = (LEROBOT_INFO, CARD_FILE, MANIFEST_FILE)  # what readers open first, so they change last
-_UNFINISHED_CARD = b"""---
-configs:
-- config_name: default
-  data_files: UNFINISHED-run-robomme-data-publish-again
----
-This upload is unfinished. Its owner can finish it by running the same `robomme-data publish` command again.
-"""
+_UNFINISHED_CARD = unfinished_card("publish")
 
 _Item = TypeVar("_Item")
 _Change = CommitOperationAdd | CommitOperationDelete

@@ -80,9 +80,7 @@ class HistoryBuffer:
 
         self._step += 1
         self._execution_start += bool(is_video_demo)
-        self._latest = latest | (
-            {columns.TASK: observation[columns.TASK]} if columns.TASK in observation else {}
-        )
+        self._latest = latest | {key: observation[key] for key in [columns.TASK] if key in observation}
         self._past[self._step] = {key: latest[key] for key in remembered}
         if scored and scored_steps(self._step)[-1] == self._step:
             self._scores.append(self._scorer.score(latest[scored[0]]))

@@ -49,9 +49,8 @@ class TokenDrop(Sampler):
             candidates = scores[kept]
             lowest = np.partition(candidates, -self.tokens)[-self.tokens]
             above, tied = kept[candidates > lowest], kept[candidates == lowest]
-            kept = np.sort(
-                np.concatenate([above, tied[len(above) - self.tokens :]])
-            )  # ties favour later patches
+            latest_tied = tied[len(above) - self.tokens :]
+            kept = np.sort(np.concatenate([above, latest_tied]))
         steps = scored_steps(now.step)[kept // _PATCHES]
         return padded_right(steps, self.tokens), padded_right(kept % _PATCHES, self.tokens)
 

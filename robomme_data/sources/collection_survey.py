@@ -1,11 +1,10 @@
 """The surveys of a collection's files, put together."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from robomme_data.core.errors import Problem
-from robomme_data.sources.discovery import Collection, episode_number
+from robomme_data.sources.discovery import NUMBERED_FILE, Collection, episode_number
 from robomme_data.sources.sidecars import Sidecars
 from robomme_data.sources.survey import Findings, SourceFile, Survey, Surveyor, survey_one_by_one
 
@@ -40,7 +39,7 @@ def _wanted_files(result: CollectionSurvey, selected: frozenset[int] | None) -> 
     for path in result.collection.files:
         number = episode_number(path.stem)
         videos = {} if number is None else result.sidecars.videos.get(number, {})
-        if not re.match(r"episode[_-]?\d", path.stem, re.IGNORECASE):
+        if not NUMBERED_FILE.match(path.stem):
             yield SourceFile(path, videos, selected)
             continue
         result.numbers_found.add(number or 0)

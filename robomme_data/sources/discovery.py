@@ -10,8 +10,10 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import MANIFEST_FILE
 from robomme_data.sources.sidecars import SIDECAR_NAMES
 
-_EPISODE_SUFFIXES = (".hdf5", ".h5")
-_ARCHIVE = re.compile(r"(\.tar)?\.(zip|xz|gz|tgz|bz2|zst|7z|tar)$", re.IGNORECASE)
+EPISODE_SUFFIXES = (".hdf5", ".h5")
+NUMBERED_FILE = re.compile(r"episode[_-]?(\d{1,9})(?!\d)", re.IGNORECASE)
+ARCHIVE = re.compile(r"(\.tar)?\.(zip|xz|gz|tgz|bz2|zst|7z|tar)$", re.IGNORECASE)
+
 _ROBOMME_FILE = re.compile(r"record_dataset_(?P<whole>\w+)|(?P<single>\w+?)_ep\d+_seed\d+\w*")
 _LITTER_FOLDERS = ("_traj_data", "__MACOSX")
 
@@ -37,8 +39,8 @@ def discover(source: Path) -> Discovery:
     if not source.exists():
         raise DataError(Problem(source, "no such file or folder", advice="Check the path."))
     files = sorted(_walk(source, set())) if source.is_dir() else [source]
-    archives = [path for path in files if _ARCHIVE.search(path.name)]
-    episodes = [path for path in files if path.suffix.lower() in _EPISODE_SUFFIXES or path == source]
+    archives = [path for path in files if ARCHIVE.search(path.name)]
+    episodes = [path for path in files if path.suffix.lower() in EPISODE_SUFFIXES or path == source]
     episodes = [path for path in episodes if path not in archives]
     if not episodes and archives:
         raise DataError(
@@ -55,12 +57,12 @@ def discover(source: Path) -> Discovery:
     collections = [
         Collection(_root_of(folder), tuple(paths), task) for (folder, task), paths in grouped.items()
     ]
-    unopened = [path for path in archives if not path.with_name(_ARCHIVE.sub("", path.name) or "_").exists()]
+    unopened = [path for path in archives if not path.with_name(ARCHIVE.sub("", path.name) or "_").exists()]
     return Discovery(collections, unopened)
 
 
 def episode_number(name: str) -> int | None:
-    match = re.search(r"episode[_-]?(\d{1,9})(?!\d)", name, re.IGNORECASE) or re.search(r"(\d{1,9})$", name)
+    match = NUMBERED_FILE.search(name) or re.search(r"(\d{1,9})$", name)
     return int(match[1]) if match else None
 
 

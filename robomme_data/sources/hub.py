@@ -11,15 +11,14 @@ from urllib.parse import unquote
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.user_folders import cache_folder
 from robomme_data.core.wording import number_ranges
+from robomme_data.sources.discovery import ARCHIVE, EPISODE_SUFFIXES, NUMBERED_FILE
 from robomme_data.sources.sidecars import CONVERSION_RECORD, SIDECAR_NAMES
 
 # A URI that has been through `Path` has one slash left.
 _URI = re.compile(
     r"hf://?datasets/(?P<user>\w[\w.-]*)/(?P<name>\w[\w.-]*)(@(?P<revision>refs/pr/\d+|[^/]+))?(?P<inner>/.*)?"
 )
-_NUMBERED = re.compile(r"episode[_-]?(\d{1,9})(?!\d)", re.IGNORECASE)
 _ROBOMME_EPISODE = re.compile(r"\w+?_ep(\d{1,9})_seed\d+")
-_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".zst", ".7z")
 _DOWNLOADS_AT_ONCE = 4
 
 
@@ -42,8 +41,8 @@ def fetch_source(uri: str, episodes: Container[int] | None) -> Path:
     files = [PurePosixPath(file.rfilename) for file in listing.siblings or []]
     files = [file for file in files if not any(part.startswith((".", "/")) for part in file.parts)]
     below = [file for file in files if file.is_relative_to(inner)]
-    recordings = [file for file in below if file.suffix.lower() in (".hdf5", ".h5")]
-    archives = [file for file in below if file.suffix.lower() in _ARCHIVES]
+    recordings = [file for file in below if file.suffix.lower() in EPISODE_SUFFIXES]
+    archives = [file for file in below if ARCHIVE.search(file.name)]
     if not recordings:
         raise _no_episodes(Path(repo, inner), archives)
 
@@ -63,7 +62,7 @@ def fetch_source(uri: str, episodes: Container[int] | None) -> Path:
     # The name comes twice, since a folder that is called like a robot or a config is named after its parent.
     root = cache_folder() / "sources" / f"{match['user']}@{listing.sha}" / match["name"] / match["name"]
     # The converter lists these without opening them, and so tells the truth about what it left out.
-    listed_only = archives + [file for file in recordings if _NUMBERED.match(file.name)]
+    listed_only = archives + [file for file in recordings if NUMBERED_FILE.match(file.name)]
     for file in listed_only:
         _link(root / file, "not-fetched", replace=False)
     for file, target in targets.items():
@@ -73,7 +72,7 @@ def fetch_source(uri: str, episodes: Container[int] | None) -> Path:
 
 def _number(file: PurePosixPath) -> int | None:
     """None for a file that is not of one episode."""
-    match = _NUMBERED.match(file.name) or _ROBOMME_EPISODE.match(file.name)
+    match = NUMBERED_FILE.match(file.name) or _ROBOMME_EPISODE.match(file.name)
     return int(match[1]) if match else None
 
 

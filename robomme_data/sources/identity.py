@@ -66,15 +66,14 @@ def _recognised_by_content(collection: CollectionSurvey) -> TaskSpec | None:
 def _read_path(root: Path, *, is_classic: bool) -> tuple[str, str | None, str | None]:
     """Task, config and embodiment where the path fits an upstream tree, else the folder's own name."""
     above, upper, parent, own = ("", "", "", "", *root.parts[1:])[-4:]
+    is_robot = _EMBODIMENT.fullmatch(own)
     if _CONFIG.fullmatch(own):  # <task>/<config>
         return parent, own, None
-    if _CONFIG.fullmatch(upper) and (
-        above == "data" or _EMBODIMENT.fullmatch(own)
-    ):  # <config>/<task>/<robot>
+    if _CONFIG.fullmatch(upper) and (above == "data" or is_robot):  # <config>/<task>/<robot>
         return parent, upper, own
-    if _CONFIG.fullmatch(parent) and _EMBODIMENT.fullmatch(own):  # <task>/<config>/<robot>
+    if _CONFIG.fullmatch(parent) and is_robot:  # <task>/<config>/<robot>
         return upper, parent, own
-    if upper == "RoboDojo" or _EMBODIMENT.fullmatch(own):  # RoboDojo/<task>/<robot>
+    if upper == "RoboDojo" or is_robot:  # RoboDojo/<task>/<robot>
         return parent, None, own
     if is_classic and upper == "data":  # data/<task>/<config>, with a config of the user's own
         return parent, own, None

@@ -20,14 +20,18 @@ from robomme_data.writers.citations import citations
 from robomme_data.writers.croissant import croissant
 from robomme_data.writers.folder_facts import Column, FolderFacts, Table
 
-# Stands in while a folder is incomplete. With no card at all, `datasets` would load the files so far.
-UNFINISHED_CARD = b"""---
+_UNFINISHED_CARD = """---
 configs:
 - config_name: default
-  data_files: UNFINISHED-run-robomme-data-convert-again
+  data_files: UNFINISHED-run-robomme-data-{command}-again
 ---
-This conversion is unfinished. Run the same `robomme-data convert` command again.
+This data set is unfinished. Its owner can finish it by running the same `robomme-data {command}` again.
 """
+
+
+def unfinished_card(command: str) -> bytes:
+    """Stands in while files change. With no card at all, `datasets` would load the files so far."""
+    return _UNFINISHED_CARD.format(command=command).encode()
 
 
 def policy_documents(

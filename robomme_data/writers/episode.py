@@ -93,14 +93,12 @@ def _sound_batches(
     on_rows: Callable[[int], object],
 ) -> Iterator[tuple[range, dict[str, list[bytes]]]]:
     """Rows and their images, up to the first bad frame. The rest is then only checked, to list all faults."""
+    cameras = [camera_pass.camera.name for camera_pass in passes]
     for rows in batches:
         images = list((pool.map if pool else map)(CameraPass.run, passes, [rows] * len(passes)))
         if any(camera_pass.faults for camera_pass in passes):
             for camera_pass in passes:
                 camera_pass.only_check_from_now()
         else:
-            yield (
-                rows,
-                {camera_pass.camera.name: frames for camera_pass, frames in zip(passes, images, strict=True)},
-            )
+            yield rows, dict(zip(cameras, images, strict=True))
         on_rows(rows.stop)

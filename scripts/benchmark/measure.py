@@ -91,8 +91,7 @@ def mean_psnr(source: Path, out: Path) -> float:
             with av.open(str(min(out.rglob(f"observation.images.{camera}/*/*.mp4")))) as container:
                 for row, frame in zip(range(len(group["colors"])), container.decode(video=0), strict=False):
                     if row % 10 == row // 10 % 2:  # keyframes and predicted frames alike
-                        error = frame.to_ndarray(format="rgb24") - simplejpeg.decode_jpeg(
-                            group["colors"][row], order
-                        ).astype(np.float32)
+                        recorded = simplejpeg.decode_jpeg(group["colors"][row], order)
+                        error = frame.to_ndarray(format="rgb24") - recorded.astype(np.float32)
                         ratios.append(10 * np.log10(255**2 / np.mean(error**2)))
     return float(np.mean(ratios))

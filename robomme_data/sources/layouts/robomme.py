@@ -6,6 +6,7 @@ State and action are paired as RoboMME's own builder pairs them, with no shift.
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -58,6 +59,7 @@ def read(group: Node) -> Episode:
     cameras = tuple(_camera(group, name) for name in _CAMERAS)
     extras = _extras(group, cameras)
     goals = group.texts("setup/task_goal") if "setup/task_goal" in group else []
+    execution_start = cache(lambda: _execution_start(group, length))
     trajectory = Trajectory(
         length,
         next((goal for goal in goals if goal.strip()), ""),
@@ -70,7 +72,7 @@ def read(group: Node) -> Episode:
             has_video_demo=True,
         ),
         _CLOCKS,
-        lambda: _tables(group, length),
+        lambda: Tables(*_state_and_action(group, length), execution_start()),
         {camera.name: _frames(group, camera) for camera in cameras},
         {extra.column: _series(group, key, extra.shape, extra.dtype) for key, extra in extras.items()},
     )
@@ -86,7 +88,7 @@ def read(group: Node) -> Episode:
         trajectory,
         Provenance("RoboMME", "RoboMME", length, fields, read_by_step=True),
         lambda: _annotations(group, goals),
-        lambda: _step_labels(group, length),
+        lambda: _step_labels(group, length, execution_start()),
     )
 
 
@@ -146,7 +148,7 @@ def _frames(group: Node, camera: Camera) -> FrameSeries:
     return FrameSeries(group.full_key(f"timestep_*/{key}"), lambda start, stop: list(series(start, stop)))
 
 
-def _tables(group: Node, length: int) -> Tables:
+def _state_and_action(group: Node, length: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     widths = {"obs/joint_state": 7, "obs/gripper_state": 2, "action/joint_action": 8}
     values = {key: _series(group, key, (width,))(0, length) for key, width in widths.items()}
     problems = [
@@ -157,7 +159,7 @@ def _tables(group: Node, length: int) -> Tables:
     if problems:
         raise DataError(*problems)
     joints, fingers, action = values.values()
-    return Tables(np.hstack([joints, fingers[:, :1]]), action, _execution_start(group, length))
+    return np.hstack([joints, fingers[:, :1]]), action
 
 
 def _execution_start(group: Node, length: int) -> int:
@@ -177,7 +179,7 @@ def _annotations(group: Node, goals: list[str]) -> Annotations:
     return Annotations(seed, scene | {"task_goal": goals})
 
 
-def _step_labels(group: Node, length: int) -> tuple[StepLabels, list[Segment]]:
+def _step_labels(group: Node, length: int, execution_start: int) -> tuple[StepLabels, list[Segment]]:
     labels = {
         key.split("/")[1]: [read_label(group, _at(key, step)) for step in range(length)]
         for key, read_label in _STEP_LABELS.items()
@@ -186,7 +188,6 @@ def _step_labels(group: Node, length: int) -> tuple[StepLabels, list[Segment]]:
     texts = labels.get("simple_subgoal")
     if texts is None:
         return labels, []
-    execution_start = _execution_start(group, length)
     is_boundary = labels.get("is_subgoal_boundary", [False] * length)
     starts = [
         step
