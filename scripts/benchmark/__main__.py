@@ -2,7 +2,7 @@
 
     $(scripts/environment lerobot)/bin/python scripts/benchmark CLIPS
 
-All parts take about 35 minutes on two cores, and `scale` needs 20 GB of disk.
+All parts take about 40 minutes on two cores, and `scale` needs 20 GB of disk.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import sources
 HERE = Path(__file__).parent
 CONVERT = [sys.executable, "-m", "robomme_data", "convert"]
 EPISODES = 2
+READ_ROUNDS = 5
 
 
 def row(*cells: object) -> None:
@@ -154,13 +155,16 @@ class Benchmark:
             table(title, "Images per CPU second", "Images/s")
             cases = [(*reader, "") for reader in readers]
             if work == "window":
+                cases.insert(0, ("bare JPEG decode", "bare", arrow, ""))
                 cases += [(f"Arrow, {text}", "ours", arrow, variant) for variant, text in variants.items()]
-                cases += [("bare JPEG decode", "bare", arrow, "")]
-            for label, side, folder, variant in cases:
-                run = measure.run(
-                    [sys.executable, HERE / "reader.py", side, folder, work, self.read_seconds, variant]
-                )
-                row(label, *json.loads(run.stdout.splitlines()[-1]).values())
+            # In turns, since a shared machine's speed drifts by more than some of the differences.
+            rounds = [[self.read_rates(work, *case[1:]) for case in cases] for _ in range(READ_ROUNDS)]
+            for (label, *_), rates in zip(cases, zip(*rounds, strict=True), strict=True):
+                row(label, *map(statistics.median, zip(*rates, strict=True)))
+
+    def read_rates(self, work: str, side: str, folder: Path, variant: str) -> list[float]:
+        command = [sys.executable, HERE / "reader.py", side, folder, work, self.read_seconds, variant]
+        return list(json.loads(measure.run(command).stdout.splitlines()[-1]).values())
 
     def scale(self) -> None:
         table("Episodes", "Seconds", "Images/s", "Worker MB", "Main MB", "Rerun, seconds")
@@ -205,7 +209,7 @@ def main() -> None:
     parser.add_argument("clips", type=Path, help="a folder of MP4 clips")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--scratch", type=Path, help="where to put temporary files; not a RAM disk")
-    parser.add_argument("--read-seconds", type=float, default=5, help="how long each reader runs")
+    parser.add_argument("--read-seconds", type=float, default=2, help="of each reader in each round")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         os.environ.update(XDG_STATE_HOME=scratch, HF_HOME=scratch, HF_HUB_OFFLINE="1")
