@@ -66,15 +66,16 @@ def write_page(report: Report, path: Path, clock: Clock) -> None:
 
 
 def _pictures(analysis: Analysis, clock: Clock) -> Iterator[_Picture]:
-    histories = audited_histories(analysis)
-
     def timeline() -> Figure:
-        views = views_at_recall(analysis, histories, audited_clocks(analysis, clock), None)
+        views = views_at_recall(analysis, audited_histories(analysis), audited_clocks(analysis, clock), None)
         return figures.timeline_figure(analysis, views)
+
+    def film_strip() -> Figure:
+        return analysis.plot_film_strip(*audited_histories(analysis), clock=clock)
 
     drawings: dict[str, Callable[[], Figure]] = {
         "Windows over the timeline": timeline,
-        "What each sampler sees at recall": lambda: analysis.plot_film_strip(*histories, clock=clock),
+        "What each sampler sees at recall": film_strip,
         "Cue order by layout": analysis.plot_cue_by_layout,
     }
     for title, draw in drawings.items():

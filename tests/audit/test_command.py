@@ -85,6 +85,14 @@ def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):
     assert "TokenDrop is left out" in answers["coverage"]
 
 
+def test_the_page_is_written_beside_a_policy_folder_of_other_episodes(recall, source, out, tmp_path):
+    convert(source, out, to="arrow")
+    shutil.rmtree(out / f"{NAME}_analysis")
+    shutil.copytree(recall.out / f"{NAME}_analysis", out / f"{NAME}_analysis")
+    run_command("audit", out, "--html", "page.html", expect=1)
+    assert "not drawn, since holds other episodes" in (tmp_path / "page.html").read_text()
+
+
 def test_a_folder_that_is_labelled_on_purpose_is_not_scanned(source, out):
     convert(source, out, to="lerobot")
     labelled = (out / f"{NAME}_lerobot").rename(out / f"{NAME}_mem0_labelled")
