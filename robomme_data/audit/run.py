@@ -11,10 +11,10 @@ from robomme_data.analysis.results import results_table
 from robomme_data.audit import answer_checks, memory_checks
 from robomme_data.audit.report import DatasetReport, Outcome, Report
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
+from robomme_data.core.errors import DataError, DatasetNotFoundError
 from robomme_data.core.manifest import ANALYSIS, LOADABLE_KINDS, require_finished
 from robomme_data.core.progress import Progress, no_progress
-from robomme_data.loaders.locate import Folder, folders_in, locate
+from robomme_data.loaders.locate import Folder, folders_in, locate, not_an_output
 
 _CONFIDENCE = 0.95
 
@@ -58,8 +58,7 @@ def _datasets(path: Path) -> list[list[Folder]]:
     """The folders of each. Folders belong together by what they hold, whatever they are called now."""
     named = folders_in(path)
     if not named and (path.exists() or len(path.parts) > 1):
-        cause = "holds no converted data set" if path.exists() else "no such folder"
-        raise DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))
+        raise not_an_output(path)
     named = named or [locate(path.name, ANALYSIS, *LOADABLE_KINDS)]
     groups = defaultdict(list)
     for folder in named if len(named) > 1 else _with_siblings(named[0]):

@@ -19,7 +19,7 @@ from robomme_data.core.manifest import CARD_FILE, MANIFEST_FILE, EpisodeInfo, re
 from robomme_data.core.processes import process_pool
 from robomme_data.core.progress import Progress, no_progress
 from robomme_data.core.trajectory import Trajectory
-from robomme_data.loaders.locate import Folder, folders_in
+from robomme_data.loaders.locate import Folder, folders_in, not_an_output
 from robomme_data.media.images import FrameError
 from robomme_data.sources.layouts import open_episode
 
@@ -48,8 +48,7 @@ def verify(
     require_count("--workers", 1 if workers is None else workers)
     folders = folders_in(path)
     if not folders:
-        cause = "holds no converted data set" if path.exists() else "no such folder"
-        raise DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))
+        raise not_an_output(path)
     sources = SourceIndex(source) if source else None
     problems: list[Problem] = []
     tasks: list[_ChecksumTask | _EpisodeTask] = []

@@ -120,6 +120,11 @@ def folders_in(path: Path) -> list[Folder]:
     return [folder for manifest in sorted(manifests) if (folder := _open(manifest.parent))]
 
 
+def not_an_output(path: Path) -> DataError:
+    cause = "holds no converted data set" if path.exists() else "no such folder"
+    return DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))
+
+
 def _open(path: Path) -> Folder | None:
     manifest = read_manifest(path)
     return Folder(Path(os.path.abspath(path)), manifest) if manifest else None  # noqa: PTH100
