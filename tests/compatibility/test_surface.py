@@ -1,0 +1,56 @@
+"""A program written against a release keeps working. `surface.json` is written by `record_release.py`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.compatibility.surface import commands, python_names
+
+RELEASED = json.loads(Path(__file__).with_name("surface.json").read_bytes())
+
+
+def breaks(released, now):
+    """The ways in which a call that fitted the released parameters could fail or change now."""
+    positional = [each for each in released if not each.startswith("*")]
+    found = [
+        f"{each} moved"
+        for at, each in enumerate(positional)
+        if not _same(each, [*now, ""][min(at, len(now))])
+    ]
+    found += [f"{each} is gone" for each in released if not any(_same(each, new) for new in now)]
+    names = {_name(each) for each in released}
+    return found + [f"{each} is required" for each in now if "=" not in each and _name(each) not in names]
+
+
+def _name(parameter):
+    return parameter.lstrip("*").partition("=")[0]
+
+
+def _same(released, now):
+    keeps_default = "=" not in released or released.partition("=")[2] == now.partition("=")[2]
+    keeps_position = released.startswith("*") or not now.startswith("*")
+    return _name(released) == _name(now) and keeps_default and keeps_position
+
+
+@pytest.mark.parametrize(("part", "describe"), [("python", python_names), ("commands", commands)])
+def test_every_released_name_still_takes_what_it_took(part, describe):
+    now = describe()
+    assert set(RELEASED[part]) - set(now) == set()
+    found = {name: breaks(released, now[name] or []) for name, released in RELEASED[part].items() if released}
+    assert {name: faults for name, faults in found.items() if faults} == {}
+
+
+@pytest.mark.parametrize(
+    "now",
+    [
+        ["a", "*c=2"],
+        ["b=1", "a", "*c=2"],
+        ["a", "b=5", "*c=2"],
+        ["a", "*b=1", "*c=2"],
+        ["a", "b=1", "*c=2", "*d"],
+    ],
+)
+def test_the_comparison_sees_each_kind_of_break(now):
+    assert breaks(["a", "b=1", "*c=2"], now)
+    assert not breaks(["a", "b=1", "*c=2"], ["a", "b=1", "c=2", "*d=3"])
