@@ -70,6 +70,10 @@ def convert(
         str | None, Option(metavar="LIMIT", help="For each SLURM job. [default: 120 min]")
     ] = None,
     jobs: Annotated[int | None, Option(metavar="N", help="SLURM jobs at most. [default: 16]")] = None,
+    mem: Annotated[
+        str | None,
+        Option(metavar="SIZE|none", help="Memory for each SLURM job, as in 8G. [default: 1G a process]"),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Convert HDF5 episodes. Run it again to resume or to update."""
@@ -103,6 +107,7 @@ def convert(
             partition=partition,
             time=time,
             jobs=jobs,
+            mem=mem,
             progress=progress,
         )
     if as_json:

@@ -15,7 +15,7 @@ from robomme_data.conversion.listings import Listings
 from robomme_data.conversion.notices import authorship_notices
 from robomme_data.conversion.plan import Plan, PlannedEpisode
 from robomme_data.conversion.workspace import Receipt, Workspace
-from robomme_data.core import paths
+from robomme_data.core import columns, paths
 from robomme_data.core.annotations import StepLabels
 from robomme_data.core.digests import Checksum, digest_of
 from robomme_data.core.manifest import (
@@ -103,7 +103,12 @@ def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
         synthetic=any(episode.survey.provenance.synthetic for episode in plan.episodes),
         features=plan.features,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
+        pairing=plan.episodes[0].survey.provenance.pairing,
         recordings=digest_of([(receipt.state.sha256, receipt.action.sha256) for receipt in receipts])[:16],
+        frames={
+            camera: digest_of([receipt.source_digests[columns.image(camera)] for receipt in receipts])[:16]
+            for camera in plan.features.camera_names
+        },
         episodes=tuple(map(_episode_info, plan.episodes, receipts)),
     )
 

@@ -46,6 +46,7 @@ def choose_engine(
     partition: str | None,
     time: str | int | None,
     jobs: int | None,
+    mem: str | None,
 ) -> Engine:
     if workers is not None:
         require_count("--workers", workers)
@@ -58,6 +59,6 @@ def choose_engine(
         )
     if engine != "local":
         raise unknown_choice("--engine", engine, ("local", "slurm"))
-    if (partition, time, jobs) != (None, None, None):
-        raise UsageError("--partition, --time and --jobs go with --engine slurm")
+    if (partition, time, jobs, mem) != (None, None, None, None):
+        raise UsageError("--partition, --time, --jobs and --mem go with --engine slurm")
     return LocalEngine(workers or usable_cores(), executor)

@@ -63,6 +63,7 @@ def convert(
     partition: str | None = None,
     time: str | int | None = None,
     jobs: int | None = None,
+    mem: str | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
@@ -91,7 +92,7 @@ def convert(
         overwrite=overwrite,
         authorship=Authorship.read(None if card is None else Path(card), license),
     )
-    run_jobs = choose_engine(engine, workers, executor, partition, time, jobs)
+    run_jobs = choose_engine(engine, workers, executor, partition, time, jobs, mem)
     share = None if shard is None else Share.parse(shard)
     started = monotonic()
     out = Path(out).expanduser().absolute()

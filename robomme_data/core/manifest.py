@@ -6,7 +6,7 @@ from fractions import Fraction
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
 from robomme_data.core.digests import Checksum, digest_of
 from robomme_data.core.errors import DataError, Problem
@@ -16,7 +16,7 @@ MANIFEST_FILE = "robomme.json"
 CARD_FILE = "README.md"
 CROISSANT_FILE = "croissant.json"
 DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
-FORMAT = 1
+FORMAT = 2
 
 ARROW = "arrow"
 LEROBOT = "lerobot"
@@ -39,6 +39,8 @@ FOLDER_SUFFIXES = {
 
 ColorOrder = Literal["rgb", "bgr"]
 ColorRule = Literal["flag", "marker", "video", "assumed", "raw"]
+# Which came first in a row: the observation, so that the action is the next command, or the action.
+Pairing = Literal["observation_first", "action_first"]
 
 
 class Record(BaseModel):
@@ -60,8 +62,23 @@ class DatasetInfo(Record):
     synthetic: bool
     features: Features
     clocks: dict[str, str]  # steps a second, as exact fractions
-    recordings: str  # digest of the episodes' tables in order; siblings that belong together share it
+    pairing: Pairing
+    recordings: str  # digest of the episodes' tables in order
+    frames: dict[str, str] = {}  # by camera, a digest of its source frames; format 1 has none
     episodes: tuple[EpisodeInfo, ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_pairing(cls, content: Any) -> Any:
+        """Format 1 did not record it, and RoboMME was its only source with a video demonstration."""
+        if (
+            isinstance(content, dict)
+            and "pairing" not in content
+            and isinstance(content.get("features"), dict)
+        ):
+            is_robomme = content["features"].get("has_video_demo")
+            return content | {"pairing": "action_first" if is_robomme else "observation_first"}
+        return content
 
     @property
     def rates(self) -> dict[str, Fraction]:
@@ -87,6 +104,7 @@ class Manifest(Record):
     finished: bool = True
     options: dict[str, Any]  # those that shape this folder
     dataset: DatasetInfo
+    labels: str | None = None  # digest of the subtask labels, in a folder that holds answers
     files: dict[str, Checksum]  # by path within the folder
 
     @field_validator("files")
@@ -100,6 +118,24 @@ class Manifest(Record):
     @property
     def fingerprint(self) -> str:
         return fingerprint_of(self.files)
+
+    def mismatch(self, other: "Manifest") -> str | None:
+        """The one rule for belonging together: what this folder holds that its sibling does not, or None."""
+        ours, theirs = self.dataset, other.dataset
+        pairs = list(zip(ours.episodes, theirs.episodes, strict=False))
+        if ours.recordings != theirs.recordings or any(
+            a.execution_start != b.execution_start for a, b in pairs
+        ):
+            return "other episodes, or another order of them,"
+        if any(theirs.frames.get(camera, digest) != digest for camera, digest in ours.frames.items()):
+            return "other frames"
+        if any(a.color_order != b.color_order for a, b in pairs):
+            return "frames in another colour order"
+        if any(a.task != b.task for a, b in pairs):
+            return "other instructions"
+        if self.labels and other.labels and self.labels != other.labels:
+            return "other subtask labels"
+        return None
 
     def to_bytes(self) -> bytes:
         return f"{self.model_dump_json(indent=1)}\n".encode()

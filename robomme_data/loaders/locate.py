@@ -53,9 +53,9 @@ class Folder:
             self.repository.download(name for name in names if not (self.path / name).exists())
 
     def require_same_recordings(self, other: "Folder") -> None:
-        if self.info.recordings != other.info.recordings:
-            cause = f"holds other episodes, or another order of them, than {other.path}"
-            raise DataError(Problem(self.path, cause, advice="Use folders of one conversion."))
+        if mismatch := self.manifest.mismatch(other.manifest):
+            advice = "Use folders of one conversion: convert again, with all of them in --to and --preset."
+            raise DataError(Problem(self.path, f"holds {mismatch} than {other.path}", advice=advice))
 
 
 def locate(

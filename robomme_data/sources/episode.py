@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robomme_data.core.annotations import Annotations, Segment, StepLabels
+from robomme_data.core.errors import Problem
+from robomme_data.core.manifest import Pairing
 from robomme_data.core.trajectory import Trajectory
 
 # Where a source field goes, when not to a policy column.
@@ -32,6 +34,11 @@ class Provenance:
     synthetic: bool = False
     original_number: int | None = None  # before an upstream converter renumbered the file
     read_by_step: bool = False  # its tables lie scattered through the file, too slow to check ahead
+    pairing: Pairing = "observation_first"
+    variant: str | None = None  # ends the dataset's name, where a benchmark reuses the names of other tasks
+    # By column, the cameras and extras that cannot be read. They are not in the trajectory, and cost the
+    # episode only if they are asked for.
+    unreadable: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def read(group: Node) -> Episode:
     fields = {key: destinations.get(key, LEFT_OUT) for key in keys}
     return Episode(
         trajectory,
-        Provenance("RoboMME", "RoboMME", length, fields, read_by_step=True),
+        Provenance("RoboMME", "RoboMME", length, fields, read_by_step=True, pairing="action_first"),
         lambda: _annotations(group, goals),
         lambda: _step_labels(group, length, execution_start()),
     )
