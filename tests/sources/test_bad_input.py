@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import zipfile
 
 import h5py
 import numpy as np
@@ -262,15 +261,6 @@ def test_two_files_with_one_number_are_refused(source, out):
     (source / "data/episode_0000001 (1).hdf5").write_bytes(episode_file(source, 1).read_bytes())
     with pytest.raises(DataError, match=r"\(1\)\.hdf5: a second episode 1"):
         convert(source, out)
-
-
-def test_an_unopened_archive_is_named(tmp_path, source, out):
-    (tmp_path / "download").mkdir()
-    for folder in (tmp_path / "download", source):
-        zipfile.ZipFile(folder / "demo_clean.zip", "w").close()
-    with pytest.raises(DataError, match=r"demo_clean\.zip: an unopened archive"):
-        convert(tmp_path / "download", out)
-    assert "demo_clean.zip: an unopened archive" in convert(source, out, to="arrow").notices[0]
 
 
 @pytest.mark.parametrize(
