@@ -1,8 +1,9 @@
 """The map step on this machine, or on an executor of the caller's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from robomme_data.conversion.jobs import Job
 from robomme_data.core.errors import DataError, Problem
@@ -10,15 +11,29 @@ from robomme_data.core.processes import process_pool
 from robomme_data.core.progress import Progress
 
 Failures = dict[int, tuple[Problem, ...]]  # by the position of each job whose episode was bad
-Engine = Callable[[Sequence[Job], Progress], Failures]
 
 _POLL_SECONDS = 0.25
+
+
+class Engine(Protocol):
+    """Runs jobs to their end. One conversion may call it several times."""
+
+    @property
+    def width(self) -> int:
+        """How many jobs it runs at once."""
+
+    def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures: ...
 
 
 @dataclass(frozen=True)
 class LocalEngine:
     workers: int
     executor: Executor | None = None
+
+    @property
+    def width(self) -> int:
+        """An executor does not tell its size, so `workers` stands for that too."""
+        return self.workers
 
     def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
         if self.executor is None:

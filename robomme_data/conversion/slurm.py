@@ -42,6 +42,10 @@ class SlurmEngine:
         if not (shutil.which("sbatch") and shutil.which("squeue")):
             raise UsageError("--engine slurm needs sbatch and squeue; run it on the cluster's login node")
 
+    @property
+    def width(self) -> int:
+        return self.jobs * self.workers
+
     def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
         count = min(self.jobs, len(jobs))
         logs = jobs[0].workspace.root / "logs"
