@@ -1,33 +1,49 @@
 """Time is stored in steps. A clock says how many of them pass in a second."""
 
 import math
+import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from fractions import Fraction
 from numbers import Rational, Real
 
-from robomme_data.core.errors import UsageError
+from robomme_data.core.errors import UsageError, plain_scalar
 
 Number = int | float | Fraction
 Clock = str | Number
 
-_LARGEST_DENOMINATOR = 1_000_000
+_DENOMINATOR_DIGITS = 6
 
 
 def exact(name: str, value: object) -> Fraction:
-    """The positive fraction that `value` stands for: the float `50 / 3` is 50/3 and `0.1` is 1/10."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise UsageError(f"{name} must be a positive number, not {value!r}")
-    if isinstance(value, Rational):
-        return Fraction(int(value.numerator), int(value.denominator))
-    return Fraction(float(value)).limit_denominator(_LARGEST_DENOMINATOR) or Fraction(float(value))
+    """The positive fraction that `value` stands for: `50 / 3` and `"50/3"` are 50/3, and `0.1` is 1/10."""
+    with suppress(ValueError, ArithmeticError):
+        number = plain_scalar(value)
+        if isinstance(number, str):
+            number = Fraction(number) if "/" in number else float(number)
+        if isinstance(number, Real) and not isinstance(number, bool) and 0 < float(number) < math.inf:
+            if isinstance(number, Rational):
+                return Fraction(int(number.numerator), int(number.denominator))
+            return _simplest(float(number), getattr(value, "itemsize", 8))
+    raise UsageError(f"{name} must be a positive number, not {value!r}")
+
+
+def _simplest(number: float, itemsize: int) -> Fraction:
+    """A simple fraction that rounds to `number` in a float of `itemsize` bytes, else the nearest one."""
+    code = {2: "e", 4: "f"}.get(itemsize, "d")
+    for digits in range(_DENOMINATOR_DIGITS + 1):
+        fraction = Fraction(number).limit_denominator(10**digits)
+        if struct.pack(code, float(fraction)) == struct.pack(code, number):
+            break
+    return fraction or Fraction(number)
 
 
 def resolve_clock(clock: Clock, named: Mapping[str, Fraction]) -> Fraction:
     """Steps a second, from a clock's name or its number."""
-    if isinstance(clock, str) and clock in named:
-        return named[clock]
+    if isinstance(name := plain_scalar(clock), str) and name in named:
+        return named[name]
     try:
         return exact("clock", clock)
     except UsageError:
-        choices = "".join(f"{name!r} ({rate} steps a second), " for name, rate in named.items())
+        choices = "".join(f"{each!r} ({rate} steps a second), " for each, rate in named.items())
         raise UsageError(f"unknown clock {clock!r}; use {choices}or a positive number") from None

@@ -1,8 +1,11 @@
 """The failures that a user can expect, each printed without a traceback."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,20 @@ def require_count(name: str, value: object, minimum: int = 1) -> None:
     """Refuse anything but a whole number of at least `minimum`. NumPy's integers count, booleans do not."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
         raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+
+
+def plain_scalar(value: Any) -> Any:
+    """The Python value of a NumPy scalar or of a 0-d array or tensor. Anything else is returned as it is."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def whole_number(name: str, value: object, minimum: int | None = 1) -> int:
+    """`value` as a plain int. NumPy numbers, 0-d arrays and whole floats count, but no boolean or text."""
+    number = plain_scalar(value)
+    if isinstance(number, Real) and not isinstance(number, bool):
+        with suppress(ValueError, OverflowError):  # NaN and infinity
+            whole = int(number.__trunc__())
+            if number == whole and (minimum is None or whole >= minimum):
+                return whole
+    bound = "" if minimum is None else f" of at least {minimum}"
+    raise UsageError(f"{name} must be a whole number{bound}, not {value!r}")

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from robomme_data.core.errors import UsageError, require_count
+from robomme_data.core.errors import UsageError, whole_number
 from robomme_data.core.trajectory import Pixels
 
 ImageSize = int | tuple[int, int]
 
 
 def height_and_width(size: ImageSize) -> tuple[int, int]:
-    sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    given = size.tolist() if isinstance(size, np.ndarray) else size
+    sides = given if isinstance(given, tuple | list) else (given, given)
     if len(sides) != 2:
         raise UsageError(f"image_size is a number or (height, width), not {size!r}")
-    for side in sides:
-        require_count("image_size", side)
-    return int(sides[0]), int(sides[1])
+    return whole_number("image_size", sides[0]), whole_number("image_size", sides[1])
 
 
 def fitted_size(frame: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, int]:
