@@ -30,6 +30,7 @@ from robomme_data.core.manifest import (
     DatasetInfo,
     EpisodeInfo,
     Manifest,
+    holds_answers,
 )
 from robomme_data.core.trajectory import Tables
 from robomme_data.writers.cards import policy_documents
@@ -40,8 +41,6 @@ from robomme_data.writers.lerobot import lerobot_files
 from robomme_data.writers.lerobot_tables import Columns, LeRobotTables
 from robomme_data.writers.lerobot_v21 import lerobot_v21_files
 from robomme_data.writers.openpi import openpi_files
-
-_SEGMENTS_FILE = "segments.parquet"
 
 
 def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest]:
@@ -72,6 +71,7 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
 
     listings = Listings(run, info, receipts)
     authorship, specs = run.options.authorship, plan.public_specs(given=run.options.task_spec is not None)
+    labels = _labels_digest(labelled)
     manifests = {}
     for kind in run.options.kinds:
         files = listings.staged(kind, contents[kind])
@@ -81,7 +81,13 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
             else policy_documents(kind, _as_written(kind, info), files, authorship, specs)
         )
         files |= {name: listings.stage(content) for name, content in documents.items()}
-        manifests[kind] = Manifest(kind=kind, options=run.options.shaping(kind), dataset=info, files=files)
+        manifests[kind] = Manifest(
+            kind=kind,
+            options=run.options.shaping(kind),
+            dataset=info,
+            labels=labels if holds_answers(kind) else None,
+            files=files,
+        )
 
     plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]
     plan.notices += authorship_notices(run.folders.by_kind[ANALYSIS].path / CARD_FILE, authorship)
@@ -155,6 +161,18 @@ def _step_labels(workspace: Workspace, file: Checksum | None) -> StepLabels:
     return labels
 
 
+def _labels_digest(episodes: Sequence[LabelledEpisode]) -> str:
+    """Of all that Mem-0's labels depend on beyond the instructions: the segments and the memory class."""
+    labels = [
+        (
+            episode.spec.suite if episode.spec else "",
+            [(each.start, each.stop, each.text) for each in episode.annotations.segments],
+        )
+        for episode in episodes
+    ]
+    return digest_of(labels)[:16]
+
+
 def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
     return {
         "collections": [
@@ -166,6 +184,7 @@ def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
             }
             for identity in dict.fromkeys(episode.identity for episode in plan.episodes)
         ],
+        "signatures": [episode.survey.signature for episode in plan.episodes],
         "layouts": sorted({episode.survey.provenance.layout for episode in plan.episodes}),
         "fields": plan.field_destinations(),
         "color": [
@@ -186,17 +205,15 @@ def _color_notices(plan: Plan, info: DatasetInfo) -> list[str]:
 
 
 def _replacement_notices(run: DatasetRun, manifests: Mapping[str, Manifest]) -> Iterator[str]:
-    info = manifests[ANALYSIS].dataset
-    earlier_labels = run.folders.by_kind[ANALYSIS].files.get(_SEGMENTS_FILE)
-    labels_changed = earlier_labels != manifests[ANALYSIS].files[_SEGMENTS_FILE]
+    newest = manifests[ANALYSIS]
     for kind, folder in run.folders.by_kind.items():
-        if folder.manifest is None:
+        if folder.manifest is None or not (mismatch := folder.manifest.mismatch(newest)):
             continue
-        earlier = folder.manifest.dataset
-        if kind not in manifests and (earlier != info or (kind == MEM0 and labels_changed)):
+        earlier, info = folder.manifest.dataset, newest.dataset
+        if kind not in manifests:
             yield (
                 f"{folder.path}: not in --to or --preset, so it was left as it is "
-                "and no longer matches its siblings."
+                f"and no longer matches its siblings: it holds {mismatch.rstrip(',')}."
             )
         elif kind == ANALYSIS and earlier.recordings != info.recordings:
             counts = f"{len(earlier.episodes)} episodes before, {len(info.episodes)} now"
