@@ -1,6 +1,7 @@
 """Our folders on the Hugging Face Hub. Files go to huggingface_hub's cache, and are read there."""
 
 import re
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from urllib.parse import unquote
 
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.manifest import ANALYSIS, FOLDER_SUFFIXES, LABELLED, MANIFEST_FILE
+from robomme_data.core.retries import retrying
 
 _HUB_ID = re.compile(r"(hf://datasets/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 _ANSWER_SUFFIXES = (FOLDER_SUFFIXES[ANALYSIS], LABELLED)
@@ -48,7 +50,7 @@ class Repository:
 
         with self._explained():
             try:
-                return self._download(MANIFEST_FILE).parent
+                return self._newest_manifest().parent
             except errors.LocalEntryNotFoundError:
                 if not constants.HF_HUB_OFFLINE:
                     raise  # an outage must not look like a missing repository
@@ -64,10 +66,35 @@ class Repository:
         with self._explained(), ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
             list(pool.map(self._download, names))
 
+    def _newest_manifest(self) -> Path:
+        """After one failed request the client would serve its cached copy, which may be out of date."""
+        import huggingface_hub as hub
+
+        cached = hub.try_to_load_from_cache(
+            self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision
+        )
+        is_pinned = isinstance(cached, str) and Path(cached).parent.name == self.revision
+        if not isinstance(cached, str) or is_pinned or hub.constants.HF_HUB_OFFLINE:
+            return self._download(MANIFEST_FILE)
+        url = hub.hf_hub_url(self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision)
+        try:
+            retrying(lambda: hub.get_hf_file_metadata(url))
+        except Exception:
+            manifest = self._download(MANIFEST_FILE)  # raises where the cache may not stand in
+            advice = "Set HF_HUB_OFFLINE=1 to skip asking."
+            warnings.warn(
+                f"{self.id}: the Hub did not deliver it, so the cached version is used. {advice}",
+                stacklevel=2,
+            )
+            return manifest
+        return self._download(MANIFEST_FILE)
+
     def _download(self, name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(self.id, name, repo_type="dataset", revision=self.revision))
+        return Path(
+            retrying(lambda: hf_hub_download(self.id, name, repo_type="dataset", revision=self.revision))
+        )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -16,10 +16,11 @@ from robomme_data.checks.verify import verify
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.manifest import ANALYSIS, holds_answers
 from robomme_data.core.progress import Progress, no_progress
+from robomme_data.core.retries import retrying
 from robomme_data.loaders.locate import Folder, folders_in, sibling_of
+from robomme_data.publish.failures import explained
 from robomme_data.publish.release import Release, hub_place, release_of
 from robomme_data.publish.remote import obstacles
-from robomme_data.publish.retries import explained, retrying
 from robomme_data.publish.upload import Upload
 
 _log = logging.getLogger("robomme_data")

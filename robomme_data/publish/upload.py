@@ -17,9 +17,9 @@ from robomme_data.core.digests import Checksum
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import CARD_FILE, MANIFEST_FILE
 from robomme_data.core.paths import LEROBOT_INFO
+from robomme_data.core.retries import retrying
 from robomme_data.publish.release import Release
 from robomme_data.publish.remote import DATASET, Remote
-from robomme_data.publish.retries import retrying
 from robomme_data.writers.cards import unfinished_card
 
 FILES_PER_COMMIT = 100  # the Hub's advice: larger commits may time out

@@ -8,12 +8,13 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePosixPath
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 import yaml
 
 WRITER, READER = "hf_writer", "hf_reader"  # tokens; the reader sees what the public sees
-_LFS_SUFFIXES = (".arrow", ".parquet", ".mp4", ".hdf5", ".h5", ".xz")
+DROPPED, CUT_SHORT = "dropped", "cut short"  # a connection that closes before its reply, or halfway through
+_LFS_SUFFIXES = (".arrow", ".parquet", ".mp4", ".hdf5", ".h5", ".xz", ".zip")
 _REPO = r"(?P<repo>[^/]+/[^/]+)"
 _API = f"/api/datasets/{_REPO}"
 
@@ -50,10 +51,11 @@ class Fault:
     """Answers `status` once `after` matching requests have passed. With `late`, they still take effect."""
 
     request: str
-    status: int
+    status: int | str  # or DROPPED, or CUT_SHORT
     after: int = 0
     times: float = 1
     late: bool = False
+    headers: dict = field(default_factory=lambda: {"Retry-After": "0"})
 
     def strikes(self, request):
         if not re.search(self.request, request):
@@ -72,6 +74,8 @@ class StandInHub:
 
     def reset(self):
         self.repos, self.blobs, self.requests, self.faults = {}, {}, [], []
+        self.most_siblings = 1000  # in a repository's info, which leaves out the rest without a word
+        self.page_size = 1000  # entries of a tree listing, whose Link header leads to the next page
 
     def close(self):
         self._server.shutdown()
@@ -99,11 +103,13 @@ class StandInHub:
             self.requests.append(request := f"{method} {unquote(path)}")
             fault = next((fault for fault in self.faults if fault.strikes(request)), None)
             try:
-                if not fault or fault.late:
-                    answer = _Request(self, token, body, parse_qs(urlsplit(url).query)).route(method, path)
+                if not fault or fault.late or fault.status == CUT_SHORT:
+                    answer = _Request(self, token, body, path, parse_qs(urlsplit(url).query)).route(method)
             except RefusalError as refusal:
                 return refusal.status, {"X-Error-Code": refusal.code}, self._filler(refusal.code)
-        return (fault.status, {"Retry-After": "0"}, self._filler("planted")) if fault else (200, *answer)
+        if fault and fault.status != CUT_SHORT:
+            return fault.status, dict(fault.headers), self._filler("planted")
+        return (CUT_SHORT if fault else 200, *answer)
 
     def _filler(self, error):
         """With the fields that clients read from a reply that they take for success."""
@@ -116,9 +122,10 @@ class _Request:
     hub: StandInHub
     token: str
     body: bytes
+    path: str
     query: dict
 
-    def route(self, method, path):
+    def route(self, method):
         routes = {
             "POST /api/repos/create": self.create,
             "POST /api/validate-yaml": lambda: {"errors": [], "warnings": []},
@@ -136,7 +143,7 @@ class _Request:
             f"(GET|HEAD) /datasets/{_REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)": self.resolve,
         }
         for pattern, handle in routes.items():
-            if match := re.fullmatch(pattern, f"{method} {path}"):
+            if match := re.fullmatch(pattern, f"{method} {self.path}"):
                 arguments = {name: value and unquote(value) for name, value in match.groupdict().items()}
                 if "repo" in arguments:
                     self.repo_id = arguments["repo"]
@@ -221,7 +228,7 @@ class _Request:
             "sha": repo.resolve(revision),
             "private": repo.private,
             "gated": repo.gated,
-            "siblings": [{"rfilename": path} for path in files],
+            "siblings": [{"rfilename": path} for path in sorted(files)[: self.hub.most_siblings]],
             "cardData": yaml.safe_load(header[1]) if header else None,
         }
 
@@ -236,7 +243,11 @@ class _Request:
         inside = [
             path for path in entries if PurePosixPath(folder) in list(PurePosixPath(path).parents)[:depth]
         ]
-        return {}, [entries[path] for path in inside]
+        first = int(self.query.get("cursor", [0])[0])
+        stop = first + self.hub.page_size
+        following = urlencode(self.query | {"cursor": [stop]}, doseq=True)
+        link = {"Link": f'<{self.hub.url}{self.path}?{following}>; rel="next"'} if stop < len(inside) else {}
+        return link, [entries[path] for path in inside[first:stop]]
 
     def paths_info(self, repo, revision):
         entries = _entries(repo.files(revision))
@@ -257,7 +268,7 @@ def _wishes_private(wish, otherwise):
 
 def _entries(files):
     folders = {str(parent) for path in files for parent in PurePosixPath(path).parents} - {"."}
-    entries = {path: {"type": "directory", "path": path, "oid": "0" * 40} for path in folders}
+    entries = {path: {"type": "directory", "path": path, "oid": "0" * 40, "size": 0} for path in folders}
     for path, content in files.items():
         oid = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
         entries[path] = {"type": "file", "path": path, "oid": oid, "size": len(content)}
@@ -272,16 +283,21 @@ class _Handler(BaseHTTPRequestHandler):
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, headers, content = self.hub.answer(self.command, self.path, token, body)
+        if status == DROPPED:
+            return
+        is_cut = status == CUT_SHORT
         if not isinstance(content, bytes):
             content, headers["Content-Type"] = json.dumps(content).encode(), "application/json"
         elif span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
             first, last = int(span[1]), min(int(span[2] or len(content)), len(content) - 1)
             headers["Content-Range"] = f"bytes {first}-{last}/{len(content)}"
             status, content = 206, content[first : last + 1]
-        self.send_response(status)
+        self.send_response(200 if status == CUT_SHORT else status)
         for name, value in {**headers, "Content-Length": len(content)}.items():
             self.send_header(name, str(value))
         self.end_headers()
+        if is_cut:
+            content = content[: len(content) // 2]
         self.wfile.write(b"" if self.command == "HEAD" else content)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = respond
