@@ -1,4 +1,4 @@
-"""The steps that all recipes share: fetch, convert, verify, audit, publish. The first failure stops them."""
+"""The steps that all recipes share: convert, verify, audit, publish. The first failure stops them."""
 
 import argparse
 import shlex
@@ -9,25 +9,17 @@ from pathlib import Path
 
 from robomme_data import DataError, UsageError, load_analysis
 from robomme_data.cli import app
-from robomme_data.conversion.options import parse_episodes
-from robomme_data.sources.hub import fetch_source, is_hub_source
 from robomme_data.specs.spec import TaskSpec
 
 CARDS = Path(__file__).resolve().parent.parent / "cards"
 _PUBLISH_FLAGS = ("--public", "--with-analysis", "--dry-run")
 
 
-def fetch(arguments: argparse.Namespace) -> Path:
-    if not is_hub_source(arguments.source):
-        return Path(arguments.source)
-    return fetch_source(arguments.source, parse_episodes(arguments.episodes) if arguments.episodes else None)
-
-
 @dataclass(frozen=True)
 class Recipe:
     name: str  # also of its prose in cards/
     is_about: Callable[[TaskSpec], bool]  # whether that prose is true of a task
-    fetch: Callable[[argparse.Namespace], Path] = fetch
+    tasks_without_a_spec: tuple[str, ...] = ()  # of which it is true as well
 
     def main(self) -> None:
         arguments, convert_flags = self._parser().parse_known_args()
@@ -38,9 +30,8 @@ class Recipe:
             sys.exit(2 if isinstance(error, UsageError) else 1)
 
     def _build(self, arguments: argparse.Namespace, convert_flags: list[str]) -> None:
-        source, out = self.fetch(arguments), arguments.out
-        episodes = ["--episodes", arguments.episodes] if arguments.episodes else []
-        _run("convert", source, out, "--card", CARDS / f"{self.name}.md", *episodes, *convert_flags)
+        source, out = arguments.source, arguments.out
+        _run("convert", source, out, "--card", CARDS / f"{self.name}.md", *convert_flags)
         for folder in sorted(out.glob("*_analysis")):
             self._require_own_task(folder)
         _run("verify", out, "--source", source)
@@ -50,7 +41,8 @@ class Recipe:
     def _require_own_task(self, folder: Path) -> None:
         analysis = load_analysis(folder)
         for task in analysis.episodes["task_name"].unique():
-            if task not in analysis.specs or not self.is_about(analysis.specs[task]):
+            spec = analysis.specs.get(task)
+            if not (self.is_about(spec) if spec else task in self.tasks_without_a_spec):
                 raise UsageError(
                     f"{folder} holds the task {task}, which cards/{self.name}.md does not describe. "
                     "Name another source, and an output folder that this recipe has to itself."
@@ -59,15 +51,14 @@ class Recipe:
     def _parser(self) -> argparse.ArgumentParser:
         parser = argparse.ArgumentParser(
             description=f"Fetch, convert, verify, audit and publish {self.name}.",
-            epilog="Any other flag, such as --license, goes to `robomme-data convert`. Put it after USER.",
+            epilog="Any other flag, such as --task, goes to `robomme-data convert`. Put it after USER.",
             allow_abbrev=False,
         )
         parser.add_argument(
-            "source", type=_source, help="a local folder, USER/NAME or hf://datasets/USER/NAME"
+            "source", type=_source, help="a local folder or archive, USER/NAME or hf://datasets/USER/NAME"
         )
         parser.add_argument("out", type=Path, help="the output folder; all of it is published")
         parser.add_argument("user", help="the Hub user or organisation to publish as")
-        parser.add_argument("--episodes", metavar="LIST", help="source numbers, as in 0-9,12")
         for flag in _PUBLISH_FLAGS:
             parser.add_argument(
                 flag, dest="publish_flags", action="append_const", const=flag, default=[], help="for publish"

@@ -3,14 +3,12 @@
 import io
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from robomme_data.checks.inspection import Inspection
+from robomme_data.checks.inspection import PREVIEW_STEPS, Inspection
 from robomme_data.core.atomic import write_atomically
 from robomme_data.core.errors import DataError, Problem, UsageError
 
-_COLUMNS = 6
 _MAX_ROWS = 64
 _CELL_WIDTH, _CELL_HEIGHT, _CAPTION, _GAP = 240, 180, 18, 6
 _SIGNATURE = ("Software", "robomme-data")
@@ -24,24 +22,21 @@ def write_contact_sheet(inspection: Inspection, path: Path) -> None:
             Problem(path, "exists, and is no contact sheet of ours", advice="Choose another name.")
         )
     rows = [
-        (dataset, read, camera)
-        for dataset, read in zip(inspection.datasets, inspection.previews, strict=True)
-        if read
-        for camera in dataset.features.cameras
+        (f"{name}, first episode, {camera}", frames)
+        for name, preview in sorted(inspection.previews.items())
+        for camera, frames in preview.items()
     ][:_MAX_ROWS]
     if not rows:
         raise DataError(Problem(path, "not written, since there are no frames to show"))
 
     pitch = (_CELL_WIDTH + _GAP, _CELL_HEIGHT + 2 * _CAPTION + _GAP)
-    sheet = Image.new("RGB", (_COLUMNS * pitch[0] + _GAP, len(rows) * pitch[1] + _GAP), "white")
+    sheet = Image.new("RGB", (PREVIEW_STEPS * pitch[0] + _GAP, len(rows) * pitch[1] + _GAP), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    for row, (dataset, read, camera) in enumerate(rows):
+    for row, (caption, frames) in enumerate(rows):
         top = _GAP + row * pitch[1]
-        pen.text((_GAP, top), f"{dataset.name}, first episode, {camera.name}", "black", font)
-        for column, step in enumerate(
-            np.unique(np.linspace(0, dataset.lengths[0] - 1, _COLUMNS, dtype=int)).tolist()
-        ):
-            frame, left = Image.fromarray(read(camera, step)), _GAP + column * pitch[0]
+        pen.text((_GAP, top), caption, "black", font)
+        for column, (step, pixels) in enumerate(frames.items()):
+            frame, left = Image.fromarray(pixels), _GAP + column * pitch[0]
             frame.thumbnail((_CELL_WIDTH, _CELL_HEIGHT))
             sheet.paste(frame, (left, top + _CAPTION))
             pen.text((left, top + _CAPTION + frame.height + 1), f"step {step}", "dimgray", font)

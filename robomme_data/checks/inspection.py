@@ -12,21 +12,25 @@ from robomme_data.analysis.analysis import Analysis
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.plan import Plan, PlannedEpisode, make_plans
 from robomme_data.conversion.preflight import frame_problems, shard_bytes, video_bytes
+from robomme_data.conversion.selection import discover_selected
+from robomme_data.conversion.surveyor import RememberingSurveyor
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.features import Camera, Features
 from robomme_data.core.manifest import ANALYSIS, ARROW, LEROBOT, LOADABLE_KINDS, require_finished
 from robomme_data.core.trajectory import Pixels
 from robomme_data.core.wording import counted
 from robomme_data.loaders.episodes import Episodes
-from robomme_data.loaders.locate import Folder, folders_in
+from robomme_data.loaders.locate import Folder, folders_in, sibling_of
 from robomme_data.media.frames import TrueColorFrame
 from robomme_data.media.images import FrameError
 from robomme_data.sources.episode import TO_ANALYSIS
 from robomme_data.sources.layouts import open_episode
-from robomme_data.sources.sidecars import SCENES, SEEDS, SEGMENTS
+from robomme_data.sources.tree import open_tree
 
-FrameReader = Callable[[Camera, int], Pixels]  # a first episode's frames in true colour, by camera and step
+Preview = dict[str, dict[int, Pixels]]  # a first episode's frames in true colour, by camera and step
 
+PREVIEW_STEPS = 6
+_MAX_PREVIEWS = 64
 _RULE_EVIDENCE = {"marker": "the frames carry the XPL-RGB1 comment", "raw": "the frames are raw RGB"}
 
 
@@ -59,28 +63,34 @@ class Description:
 class Inspection:
     is_output: bool
     datasets: list[Description]
-    previews: list[FrameReader | None]  # one for each data set
+    previews: dict[str, Preview]  # by dataset
     notices: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
 
-def inspect(path: Path, options: Options, *, every_frame: bool = False) -> Inspection:
-    """`every_frame` also reads the whole source, to find cut and empty frames."""
+def inspect(path: Path, options: Options, *, every_frame: bool = False, preview: bool = False) -> Inspection:
+    """`every_frame` also reads the whole source, to find cut and empty frames. `preview` reads a few."""
     if folders := folders_in(path):
-        return _inspect_output(folders)
-    planning = make_plans(path, options)
+        return _inspect_output(folders, preview=preview)
+    with open_tree(path) as tree:
+        planning = make_plans(
+            tree, discover_selected(tree, options), options, RememberingSurveyor(tree.unpacker)
+        )
+        shown = planning.plans[:_MAX_PREVIEWS] if preview else []
+        pieces = tree.unpacker.pieces(shown, lambda plan: plan.episodes[0].survey.location.file)
+        previews = {plan.name: _source_preview(plan) for piece in pieces for plan in piece.ready}
+        bad_frames = list(frame_problems(planning.plans, tree.unpacker) if every_frame else [])
     return Inspection(
         is_output=False,
         datasets=[_describe_plan(plan) for plan in planning.plans],
-        previews=[_source_frames(plan.episodes[0]) for plan in planning.plans],
+        previews=previews,
         notices=planning.notices + [notice for plan in planning.plans for notice in plan.notices],
-        problems=planning.all_problems + list(frame_problems(planning.plans) if every_frame else []),
+        problems=planning.all_problems + bad_frames,
     )
 
 
 def _describe_plan(plan: Plan) -> Description:
     episodes, surveys = plan.episodes, [episode.survey for episode in plan.episodes]
-    sidecars = [name for name in (SCENES, SEGMENTS, SEEDS) if (episodes[0].identity.root / name).exists()]
     return Description(
         plan.name,
         sorted({survey.provenance.layout for survey in surveys}),
@@ -90,7 +100,7 @@ def _describe_plan(plan: Plan) -> Description:
         plan.features,
         plan.clocks,
         _color_findings([_expected_color(episode) for episode in episodes]),
-        plan.field_destinations() | dict.fromkeys(sidecars, TO_ANALYSIS),
+        plan.field_destinations() | dict.fromkeys(episodes[0].identity.sidecars, TO_ANALYSIS),
         {
             ARROW: round(sum(shard_bytes(episode, plan.features, "png") for episode in episodes)),
             LEROBOT: round(sum(video_bytes(episode, plan.features) for episode in episodes)),
@@ -112,7 +122,14 @@ def _color_findings(verdicts: Sequence[tuple[str, str, str]]) -> list[ColorFindi
     return [ColorFinding(*verdict, count, evidence[verdict]) for verdict, count in counts.items()]
 
 
-def _source_frames(episode: PlannedEpisode) -> FrameReader:
+def _preview(features: Features, length: int, read: Callable[[Camera, int], Pixels]) -> Preview:
+    steps = np.unique(np.linspace(0, length - 1, PREVIEW_STEPS, dtype=int)).tolist()
+    return {camera.name: {step: read(camera, step) for step in steps} for camera in features.cameras}
+
+
+def _source_preview(plan: Plan) -> Preview:
+    episode = plan.episodes[0]
+
     def read(camera: Camera, step: int) -> Pixels:
         location = episode.survey.location
         with open_episode(location) as opened:
@@ -123,20 +140,23 @@ def _source_frames(episode: PlannedEpisode) -> FrameReader:
         except FrameError as error:
             raise DataError(Problem(location.file, f"frame {step}: {error}", series.key)) from error
 
-    return read
+    return _preview(plan.features, episode.survey.length, read)
 
 
-def _inspect_output(folders: Sequence[Folder]) -> Inspection:
+def _inspect_output(folders: Sequence[Folder], *, preview: bool) -> Inspection:
     by_name: dict[str, dict[str, Folder]] = {}
     problems: list[Problem] = []
     for folder in folders:
         try:
             require_finished(folder.path, folder.manifest)
+            if folder.manifest.kind != ANALYSIS:
+                sibling_of(folder, ANALYSIS)  # refuses a stale one
             by_name.setdefault(folder.info.name, {})[folder.manifest.kind] = folder
         except DataError as error:
             problems += error.problems
     datasets = [_describe_output(siblings) for siblings in by_name.values()]
-    previews = [_output_frames(siblings) for siblings in by_name.values()]
+    shown = list(by_name)[:_MAX_PREVIEWS] if preview else []
+    previews = {name: _output_preview(by_name[name]) for name in shown}
     return Inspection(is_output=True, datasets=datasets, previews=previews, problems=problems)
 
 
@@ -169,14 +189,14 @@ def _describe_output(siblings: dict[str, Folder]) -> Description:
     )
 
 
-def _output_frames(siblings: dict[str, Folder]) -> FrameReader | None:
+def _output_preview(siblings: dict[str, Folder]) -> Preview:
     folder = next((siblings[kind] for kind in LOADABLE_KINDS if kind in siblings), None)
     if folder is None:
-        return None
+        return {}
 
     def read(camera: Camera, step: int) -> Pixels:
         frame = np.empty(camera.shape, np.uint8)
         Episodes([folder], None).stores[0].decode(0, camera.name, [step], [frame], scaled=False)
         return frame
 
-    return read
+    return _preview(folder.info.features, folder.info.episodes[0].length, read)

@@ -1,62 +1,144 @@
 """Which source episode each converted episode came from, wherever the source lies now."""
 
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from robomme_data.analysis.analysis import Analysis
 from robomme_data.checks.against_source import SourceEpisode, leniency_for
 from robomme_data.conversion.colors import ColorVerdict, color_verdicts
+from robomme_data.conversion.options import parse_episodes
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.manifest import ANALYSIS, EpisodeInfo
+from robomme_data.core.wording import number_ranges
 from robomme_data.loaders.locate import Folder, sibling_of
-from robomme_data.sources.collection_survey import survey_collections
+from robomme_data.sources.collection_survey import CollectionSurvey, survey_collections
 from robomme_data.sources.discovery import discover
-from robomme_data.sources.survey import Survey
+from robomme_data.sources.identity import identify
+from robomme_data.sources.labelling import join_sidecars
+from robomme_data.sources.survey import Survey, Surveyor
+from robomme_data.sources.tree import Tree
 
-_Candidate = tuple[Survey, ColorVerdict]
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    survey: Survey
+    verdict: ColorVerdict
+    collection: CollectionSurvey
+
+
+def analysis_beside(folder: Folder) -> Analysis:
+    """Only the analysis folder knows the origins: a policy folder holds no source number or path."""
+    if (sibling := sibling_of(folder, ANALYSIS)) is None:
+        cause = "cannot be compared with a source, since its analysis folder is not beside it"
+        raise DataError(Problem(folder.path, cause))
+    return Analysis(sibling)
 
 
 class SourceIndex:
-    def __init__(self, source: Path) -> None:
-        self._source = source
+    """Archives and files on the Hub are left alone where their paths show that no dataset came from them."""
+
+    def __init__(self, tree: Tree, analyses: Sequence[Analysis], surveyor: Surveyor) -> None:
+        self._source = tree.source
+        selections = [_selected_episodes(each) for each in analyses]
+        selected = None if None in selections else frozenset().union(*filter(None, selections))
+        tasks = [_selected_tasks(each) for each in analyses]
+        found = discover(tree, [task for each in tasks for task in each] if all(tasks) else (), selected)
+        self._collections = survey_collections(tree, found.collections, selected, surveyor)
         self._by_number: dict[int | None, list[_Candidate]] = {}
-        for collection in survey_collections(discover(source).collections):
+        for collection in self._collections:
+            join_sidecars(collection)
             surveys = collection.episodes
             for survey, verdict in zip(surveys, color_verdicts(surveys, None), strict=True):
-                self._by_number.setdefault(survey.location.number, []).append((survey, verdict))
+                self._by_number.setdefault(survey.location.number, []).append(
+                    _Candidate(survey, verdict, collection)
+                )
 
-    def match(self, folder: Folder) -> tuple[dict[int, SourceEpisode], list[Problem]]:
+    def surveys(self, analysis: Analysis) -> list[Survey | None]:
+        return [each.survey if each else None for each in self._origins(analysis)]
+
+    def match(self, folder: Folder, analysis: Analysis) -> tuple[dict[int, SourceEpisode], list[Problem]]:
         """The source of each episode that fits one, and the problems that show without reading a frame."""
         matched, problems, leniency = {}, [], leniency_for(folder.manifest)
-        for index, (number, file) in enumerate(_origins(folder)):
-            info, key = folder.info.episodes[index], f"episode {index}"
-            if number not in self._by_number:
-                problems.append(Problem(folder.path, f"{self._source} has no readable {file.name}", key))
+        for index, origin in enumerate(self._origins(analysis)):
+            if origin is None:
                 continue
-            survey, verdict = max(
-                self._by_number[number], key=lambda each: _shared_tail(each[0].location.file, file)
-            )
-            causes = _mismatches(folder, info, survey)
+            info, verdict = folder.info.episodes[index], origin.verdict
+            causes = _mismatches(folder, info, origin.survey)
             order = verdict.order if info.color_rule in ("marker", "raw") else info.color_order
             if not causes:
-                matched[index] = SourceEpisode(survey.location, order == "bgr", leniency)
+                matched[index] = SourceEpisode(origin.survey.location, order == "bgr", leniency)
             if verdict.rule == "video" and verdict.order != order:
                 causes.append(
                     f"red and blue are exchanged: it was read as {info.color_order}, but {verdict.evidence}. "
                     f"Convert with --color-order {verdict.order} --overwrite"
                 )
-            problems += [Problem(folder.path, cause, key) for cause in causes]
+            problems += [Problem(folder.path, cause, f"episode {index}") for cause in causes]
         return matched, problems
 
+    def episode_problems(self, analysis: Analysis) -> Iterator[Problem]:
+        """Episodes that only the dataset has, and those that only the source has."""
+        folder, origins = analysis.folder.path, self._origins(analysis)
+        for index, (origin, file) in enumerate(zip(origins, analysis.episodes["source_file"], strict=True)):
+            if origin is None:
+                yield Problem(folder, f"{self._source} has no readable {Path(file).name}", f"episode {index}")
+        converted = {id(origin.survey) for origin in origins if origin}
+        selected, options = _selected_episodes(analysis), analysis.folder.manifest.options
+        for collection in self._collections:
+            is_its_own = any(id(survey) in converted for survey in collection.episodes) or (
+                options.get("merge")
+                and collection.episodes
+                and identify(collection, None).task
+                in (options.get("task") or [identify(collection, None).task])
+            )
+            added = [
+                survey.location.number or 0
+                for survey in collection.episodes
+                if id(survey) not in converted
+                and (selected is None or survey.location.number in selected)
+                and not _was_skipped(survey, analysis)
+            ]
+            if is_its_own and added:
+                cause = f"lacks episode {number_ranges(added)} of {collection.collection.root}"
+                yield Problem(folder, cause, advice="Convert again to add it.")
 
-def _origins(folder: Folder) -> list[tuple[int | None, Path]]:
-    """Only the analysis folder knows them: a policy folder holds no source number or path."""
-    if (sibling := sibling_of(folder, ANALYSIS)) is None:
-        cause = "cannot be compared with a source, since its analysis folder is not beside it"
-        raise DataError(Problem(folder.path, cause))
-    analysis = Analysis(sibling)
-    numbers = analysis.episodes["source_episode"].to_numpy(object, na_value=None)
-    return list(zip(numbers, map(Path, analysis.episodes["source_file"]), strict=True))
+    def _origins(self, analysis: Analysis) -> list[_Candidate | None]:
+        numbers = analysis.episodes["source_episode"].to_numpy(object, na_value=None)
+        files = map(Path, analysis.episodes["source_file"])
+        signatures = analysis.provenance.get("signatures", [None] * len(numbers))  # format 1 has none
+        return [self._likeliest(*each) for each in zip(numbers, files, signatures, strict=True)]
+
+    def _likeliest(self, number: int | None, file: Path, signature: str | None) -> _Candidate | None:
+        return max(
+            self._by_number.get(number, ()),
+            key=lambda each: (
+                each.survey.signature == signature,
+                _shared_tail(each.survey.location.file, file),
+            ),
+            default=None,
+        )
+
+
+def _selected_episodes(analysis: Analysis) -> frozenset[int] | None:
+    spelled = analysis.folder.manifest.options.get("episodes")
+    return parse_episodes(spelled) if spelled else None
+
+
+def _selected_tasks(analysis: Analysis) -> list[str]:
+    """None are named for a dataset that merges the whole source."""
+    options = analysis.folder.manifest.options
+    return list(
+        options.get("task") or () if options.get("merge") else analysis.episodes["task_name"].unique()
+    )
+
+
+def _was_skipped(survey: Survey, analysis: Analysis) -> bool:
+    """By `--skip-bad`, which recorded each problem as `file: key: cause`."""
+    location = survey.location
+    where = rf"{re.escape(location.file.name)}: " + (rf"{location.group}\b" if location.group else "")
+    return any(re.search(rf"(^|[/\\]){where}", line) for line in analysis.provenance["skipped"])
 
 
 def _shared_tail(first: Path, second: Path) -> int:
@@ -66,10 +148,9 @@ def _shared_tail(first: Path, second: Path) -> int:
 
 def _mismatches(folder: Folder, info: EpisodeInfo, survey: Survey) -> list[str]:
     ours, name = folder.info.features, survey.location.file.name
-    causes = [
-        f"unlike {name}, {cause}"
-        for cause in ours.differences(survey.features.with_cameras(ours.camera_names))
-    ]
+    written = {extra.column for extra in ours.extras}
+    theirs = survey.features.with_extras(extra for extra in survey.features.extras if extra.column in written)
+    causes = [f"unlike {name}, {cause}" for cause in ours.differences(theirs.with_cameras(ours.camera_names))]
     if survey.length != info.length:
         causes.append(f"has {info.length} rows, and {name} has {survey.length}")
     if survey.instruction and survey.instruction != info.task:

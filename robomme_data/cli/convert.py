@@ -12,7 +12,9 @@ from robomme_data.core.wording import byte_size, counted
 if TYPE_CHECKING:
     from robomme_data.conversion.result import Conversion
 
-SOURCE_HELP = "A collection, its data/ folder, a tree of collections or one episode file."
+SOURCE_HELP = "A collection, a tree of collections, an archive (zip or tar) or one episode file."
+TaskOption = Annotated[str | None, Option(metavar="LIST", help="Only these tasks of a tree, as in BinFill.")]
+DropOption = Annotated[str | None, Option(metavar="LIST", help="Leave out any of depth, poses, matrices.")]
 TaskSpecOption = Annotated[Path | None, Option(metavar="FILE", help="A task spec of your own, in TOML.")]
 ColorOrderOption = Annotated[
     str | None, Option(metavar="rgb|bgr", help="What a standard decoder gives for unmarked frames.")
@@ -41,8 +43,10 @@ def convert(
     name: Annotated[str | None, Option("--name", metavar="NAME", help="[default: the task's]")] = None,
     merge: Annotated[str | None, Option(metavar="NAME", help="Join all collections in one data set.")] = None,
     task_spec: TaskSpecOption = None,
+    task: TaskOption = None,
     episodes: Annotated[str | None, Option(metavar="LIST", help="Source numbers, as in 0-9,12.")] = None,
     cameras: Annotated[str | None, Option(metavar="LIST", help="As in cam_head,cam_left_wrist.")] = None,
+    drop: DropOption = None,
     color_order: ColorOrderOption = None,
     image_codec: Annotated[str, Option(metavar="png|jpeg", help="For raw frames in the shards.")] = "png",
     fps: Annotated[
@@ -58,7 +62,10 @@ def convert(
     blind_key: Annotated[str | None, Option(metavar="KEY", help="That key. [default: random]")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out bad episodes and labels.")] = False,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a conversion with other options.")
+        bool,
+        Option(
+            "--overwrite", help="Replace a conversion of another source, with other options, or with edits."
+        ),
     ] = False,
     workers: WorkersOption = None,
     shard: Annotated[
@@ -88,8 +95,10 @@ def convert(
             name=name,
             merge=merge,
             task_spec=task_spec,
+            task=task,
             episodes=episodes,
             cameras=cameras,
+            drop=drop,
             color_order=color_order,  # type: ignore[arg-type]
             image_codec=image_codec,  # type: ignore[arg-type]
             fps=fps,

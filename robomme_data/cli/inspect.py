@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from robomme_data.cli.convert import ColorOrderOption, TaskSpecOption
+from robomme_data.cli.convert import ColorOrderOption, DropOption, TaskOption, TaskSpecOption
 from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table
 from robomme_data.core.errors import DataError
 from robomme_data.core.wording import byte_size
@@ -24,16 +24,23 @@ def inspect(
         bool, Option("--every-frame", help="Read the whole source for cut frames.")
     ] = False,
     task_spec: TaskSpecOption = None,
+    task: TaskOption = None,
+    drop: DropOption = None,
     color_order: ColorOrderOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what a source would give, or what an output holds."""
     from robomme_data.checks import inspection
     from robomme_data.checks.contact_sheet import write_contact_sheet
-    from robomme_data.conversion.options import Options
+    from robomme_data.conversion.options import Options, parse_names
 
-    options = Options(task_spec=task_spec, color_order=color_order)  # type: ignore[arg-type]
-    found = inspection.inspect(path, options, every_frame=every_frame)
+    options = Options(
+        task_spec=task_spec,
+        tasks=parse_names("--task", task or ""),
+        drop=parse_names("--drop", drop or ""),
+        color_order=color_order,  # type: ignore[arg-type]
+    )
+    found = inspection.inspect(path, options, every_frame=every_frame, preview=preview is not None)
     if preview and found.datasets:
         write_contact_sheet(found, preview)
         say(f"Wrote {preview}. It may show the cue, so keep it out of what a policy reads.", err=True)

@@ -20,7 +20,7 @@ def verify(
     out: Annotated[Path, Argument(help="An output folder, or one data set folder in it.")],
     *,
     source: Annotated[
-        Path | None, Option(metavar="PATH", help="Also compare tables and pixels with it.")
+        str | None, Option(metavar="PATH", help="Also compare tables, pixels and labels with it.")
     ] = None,
     workers: WorkersOption = None,
     as_json: JsonFlag = False,
@@ -37,5 +37,5 @@ def verify(
         raise typer.Exit(FAILED)
     if not as_json:
         checked = f"{counted(result.files, 'checksum')} match and {counted(result.frames, 'frame')} decode"
-        compared = " Tables and pixels agree with the source." if source else ""
+        compared = " Tables, pixels and labels agree with the source." if source else ""
         say(f"OK: in {counted(len(result.folders), 'folder')}, {checked}.{compared}")

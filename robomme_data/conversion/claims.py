@@ -3,13 +3,11 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from robomme_data.conversion.workspace import Workspace
 from robomme_data.core.atomic import write_atomically
 from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.locks import Lock
 
 
 @contextmanager
@@ -17,15 +15,17 @@ def claim(workspace: Workspace) -> Iterator[None]:
     """Claims named `I-of-N` with the same N may run side by side. Any other pair overlaps."""
     folder = workspace.root / "claims"
     folder.mkdir(parents=True, exist_ok=True)
-    own = FileLock(folder / f"{workspace.claim}.lock")
+    own = Lock(folder / f"{workspace.claim}.lock")
     with _gate(workspace):
-        for path in folder.glob("*.lock"):
-            if _overlap(path.stem, workspace.claim) and _is_held(path):
-                cause = "another converter is already running on these episodes"
-                raise DataError(
-                    Problem(workspace.out / workspace.name, cause, advice="Wait for it, or stop it.")
-                )
-        own.acquire()
+        others = (
+            Lock(path.with_suffix(".lock"))
+            for path in folder.iterdir()
+            if _overlap(path.stem, workspace.claim)
+        )
+        held = next((lock for lock in others if lock.is_held()), None)
+        if held or not own.try_acquire():
+            cause = "another converter is already running on these episodes"
+            raise DataError(Problem(workspace.out / workspace.name, cause, advice=(held or own).advice))
     try:
         yield
     finally:
@@ -41,17 +41,9 @@ def shared_blind_key(workspace: Workspace, preferred: str | None) -> str:
     return key
 
 
-def _gate(workspace: Workspace) -> FileLock:
-    return FileLock(workspace.root / "gate.lock")
+def _gate(workspace: Workspace) -> Lock:
+    return Lock(workspace.root / "gate.lock")
 
 
 def _overlap(first: str, second: str) -> bool:
     return first == second or first.partition("-of-")[2] != second.partition("-of-")[2]
-
-
-def _is_held(path: Path) -> bool:
-    try:
-        with FileLock(path, timeout=0):
-            return False
-    except Timeout:
-        return True

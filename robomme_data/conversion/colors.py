@@ -20,14 +20,20 @@ def color_verdicts(surveys: Sequence[Survey], flag: ColorOrder | None) -> list[C
     for survey in surveys:
         if survey.color_evidence:
             orders_seen.setdefault(_writer(survey), set()).add(survey.color_evidence.order)
-    return [_verdict(survey, flag, orders_seen.get(_writer(survey), set())) for survey in surveys]
+    markers = {_writer(survey) for survey in surveys if survey.has_marked_frames}
+    return [
+        _verdict(survey, flag, orders_seen.get(_writer(survey), set()), marks=_writer(survey) in markers)
+        for survey in surveys
+    ]
 
 
 def _writer(survey: Survey) -> tuple[str, bool]:
     return survey.provenance.layout, survey.provenance.signed
 
 
-def _verdict(survey: Survey, flag: ColorOrder | None, orders_seen: set[ColorOrder | None]) -> ColorVerdict:
+def _verdict(
+    survey: Survey, flag: ColorOrder | None, orders_seen: set[ColorOrder | None], *, marks: bool
+) -> ColorVerdict:
     if flag:
         return ColorVerdict("flag", flag, "--color-order says so")
     if survey.color_evidence and survey.color_evidence.order:
@@ -37,6 +43,10 @@ def _verdict(survey: Survey, flag: ColorOrder | None, orders_seen: set[ColorOrde
         return ColorVerdict("video", order, "the side videos of the collection's other episodes agree")
     if survey.provenance.signed:
         return ColorVerdict("assumed", "bgr", "the upstream writer of such files exchanges red and blue")
+    if marks:
+        return ColorVerdict(
+            "assumed", "bgr", "the marked frames beside them show a writer that swaps the others"
+        )
     return ColorVerdict("assumed", "rgb", "no upstream writer signed the files")
 
 

@@ -1,6 +1,8 @@
 """One data set's way through a conversion: what is left to encode, and what has been."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from robomme_data.conversion.folders import OutputFolders
 from robomme_data.conversion.jobs import EncodeJob, RecheckJob, restamp
@@ -20,7 +22,7 @@ class DatasetRun:
         self.workspace = workspace
         self.options = options
         self.folders = OutputFolders(workspace, distrust=options.overwrite)
-        self.encoded = 0  # episodes that this run had to encode
+        self._checked: dict[Checksum, Path | None] = {}
 
     def recheck_jobs(self, indices: Iterable[int]) -> Iterator[RecheckJob]:
         """A job for each of these episodes that was encoded, and whose file was touched since."""
@@ -41,7 +43,7 @@ class DatasetRun:
         for index in indices:
             episode = plan.episodes[index]
             receipt = self._usable_receipt(episode)
-            needs_shard = ARROW in options.to and not (receipt and self._has_shard(receipt))
+            needs_shard = ARROW in options.to and not (receipt and self._has_shard(receipt, index))
             needs_videos = options.needs_videos and not (receipt and self._has_videos(receipt))
             if not (needs_shard or needs_videos):
                 continue
@@ -65,20 +67,30 @@ class DatasetRun:
 
     def final_receipts(self) -> list[Receipt]:
         """Each episode's receipt, its shard bearing the number and instruction that it now has."""
-        receipts = []
-        for index, episode in enumerate(self.plan.episodes):
-            receipt = self.workspace.read_receipt(episode.key)
-            if receipt is None:
-                raise self._vanished()
+        found = [self.workspace.read_receipt(episode.key) for episode in self.plan.episodes]
+        if len(receipts := list(filter(None, found))) < len(found):
+            raise self._vanished()
+        uses = Counter(receipt.shard.file for receipt in receipts if receipt.shard)
+        for index, (episode, receipt) in enumerate(zip(self.plan.episodes, receipts, strict=True)):
             if ARROW in self.options.to and receipt.shard and receipt.shard.stamp != self._stamp(index):
-                if (shard := self.folders.find(receipt.shard.file)) is None:
+                if (shard := self._checked_copy(file := receipt.shard.file)) is None:
+                    self.workspace.write_receipt(episode.key, receipt.model_copy(update={"shard": None}))
                     raise self._vanished()
-                receipt = restamp(self.workspace, episode.key, receipt, shard, self._stamp(index))
-            receipts.append(receipt)
+                receipts[index] = restamp(self.workspace, episode.key, receipt, shard, self._stamp(index))
+                uses.update({file: -1, receipts[index].shard.file: 1})  # type: ignore[union-attr]
+                if not uses[file]:  # or renumbering would need the space of all shards twice
+                    self.workspace.staged(file).unlink(missing_ok=True)
         return receipts
 
+    def _checked_copy(self, file: Checksum) -> Path | None:
+        """Renumbering gives a shard a new checksum, which would hide damage, so the old one is checked."""
+        if file not in self._checked:
+            path = self.folders.find(file)
+            self._checked[file] = path if path and Checksum.of_file(path) == file else None
+        return self._checked[file]
+
     def _vanished(self) -> DataError:
-        cause = "files vanished from it during the conversion"
+        cause = "files were lost or damaged during the conversion"
         return DataError(Problem(self.workspace.root, cause, advice="Run the same command again."))
 
     def _stamp(self, index: int) -> Stamp:
@@ -94,9 +106,12 @@ class DatasetRun:
         path = self.workspace.staged(file)
         return path.is_file() and Checksum.of_file(path) == file
 
-    def _has_shard(self, receipt: Receipt) -> bool:
-        shard = receipt.shard
-        return bool(shard and shard.image_codec == self.options.image_codec and self.folders.find(shard.file))
+    def _has_shard(self, receipt: Receipt, index: int) -> bool:
+        if not (shard := receipt.shard) or shard.image_codec != self.options.image_codec:
+            return False
+        return bool(
+            (self.folders.find if shard.stamp == self._stamp(index) else self._checked_copy)(shard.file)
+        )
 
     def _has_videos(self, receipt: Receipt) -> bool:
         videos = receipt.videos

@@ -14,7 +14,7 @@ from robomme_data.conversion.dataset_run import DatasetRun
 from robomme_data.conversion.listings import Listings
 from robomme_data.conversion.notices import authorship_notices
 from robomme_data.conversion.plan import Plan, PlannedEpisode
-from robomme_data.conversion.workspace import Receipt, Workspace
+from robomme_data.conversion.workspace import Receipt, Workspace, recordings_digest
 from robomme_data.core import columns, paths
 from robomme_data.core.annotations import StepLabels
 from robomme_data.core.digests import Checksum, digest_of
@@ -89,6 +89,7 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
             files=files,
         )
 
+    plan.notices += run.folders.mark_stale_format_1(manifests)
     plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]
     plan.notices += authorship_notices(run.folders.by_kind[ANALYSIS].path / CARD_FILE, authorship)
     if MEM0 in manifests:
@@ -110,7 +111,7 @@ def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
         features=plan.features,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
         pairing=plan.episodes[0].survey.provenance.pairing,
-        recordings=digest_of([(receipt.state.sha256, receipt.action.sha256) for receipt in receipts])[:16],
+        recordings=recordings_digest(receipts),
         frames={
             camera: digest_of([receipt.source_digests[columns.image(camera)] for receipt in receipts])[:16]
             for camera in plan.features.camera_names

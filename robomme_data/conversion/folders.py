@@ -7,15 +7,23 @@ Only files that its manifest lists are ever removed or replaced.
 import os
 import shutil
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from robomme_data.conversion.workspace import Workspace
-from robomme_data.core.atomic import write_atomically
+from robomme_data.core.atomic import INCOMING, move_atomically, write_atomically
 from robomme_data.core.digests import Checksum
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.manifest import CARD_FILE, FOLDER_SUFFIXES, MANIFEST_FILE, Manifest, read_manifest
+from robomme_data.core.manifest import (
+    ANALYSIS,
+    CARD_FILE,
+    FOLDER_SUFFIXES,
+    FORMAT,
+    MANIFEST_FILE,
+    Manifest,
+    read_manifest,
+)
 from robomme_data.core.paths import LEROBOT_INFO
 from robomme_data.writers.cards import unfinished_card
 
@@ -41,8 +49,16 @@ class OutputFolder:
 
     @property
     def is_foreign(self) -> bool:
-        is_empty = self.path.is_dir() and not any(self.path.iterdir())
+        is_empty = self.path.is_dir() and all(path.name == INCOMING for path in self.path.iterdir())
         return self.manifest is None and os.path.lexists(self.path) and not is_empty
+
+    def has(self, name: str) -> bool:
+        return name in self.files and self.is_intact(name)
+
+    def edited_files(self) -> list[Path]:
+        """Those that changed and still open. One that is lost or broken holds nobody's work."""
+        names = self.files if self.manifest and self.manifest.finished else ()
+        return [self.path / name for name in names if not self.is_intact(name) and _opens(self.path / name)]
 
     def is_intact(self, name: str) -> bool:
         if name not in self._intact:
@@ -70,6 +86,10 @@ class OutputFolder:
     def begin(self, wanted: Manifest, lacking: list[str]) -> None:
         """Mark the folder unfinished, and remove those of our files that are not wanted as they are."""
         unfinished = wanted.model_copy(update={"finished": False})
+        if self.manifest is None and self.path.is_dir():  # empty, and perhaps a link to another disk
+            self.write(MANIFEST_FILE, unfinished.to_bytes())
+            self.write(CARD_FILE, _UNFINISHED_CARD)
+            return
         if self.manifest is None:
             # Built aside and renamed, so that the folder never exists without its marks.
             fresh = self._workspace.temporary()
@@ -110,6 +130,49 @@ class OutputFolders:
         places = self._places.get(file, [])
         return next((folder.path / name for folder, name in places if folder.is_intact(name)), None)
 
+    def mark_stale_format_1(self, manifests: Mapping[str, Manifest]) -> Iterator[str]:
+        """A format-1 folder does not say which frames it holds. If this run leaves one behind with other
+        frames, its manifest is made to say so. Yields notices."""
+        newest = manifests[ANALYSIS]
+        left = [
+            (folder, folder.manifest)
+            for kind, folder in self.by_kind.items()
+            if kind not in manifests
+            and folder.manifest
+            and not (folder.manifest.dataset.frames or folder.manifest.mismatch(newest))
+        ]
+        same_frames = self._holds_the_same_frames(manifests) if left else True
+        for folder, manifest in left:
+            if same_frames is None:
+                yield (
+                    f"{folder.path}: was written by an earlier release, and cannot be compared with the "
+                    "frames of the source. If those have changed since, add it to --to or --preset."
+                )
+            elif not same_frames:
+                frames = dict.fromkeys(manifest.dataset.features.camera_names, "outdated")
+                dataset = manifest.dataset.model_copy(update={"frames": frames})
+                folder.manifest = manifest.model_copy(update={"format": FORMAT, "dataset": dataset})
+                folder.write(MANIFEST_FILE, folder.manifest.to_bytes())
+
+    def _holds_the_same_frames(self, manifests: Mapping[str, Manifest]) -> bool | None:
+        """Whether the run before this one had the same frames. None where nothing tells."""
+        earlier = self.by_kind[ANALYSIS].manifest
+        if earlier and earlier.dataset.frames:
+            now = manifests[ANALYSIS].dataset.frames
+            return all(now.get(camera, digest) == digest for camera, digest in earlier.dataset.frames.items())
+        rewritten = [
+            all(
+                before.files.get(name) == file
+                for name, file in wanted.files.items()
+                if name.endswith(_SHARED_SUFFIXES)
+            )
+            for kind, wanted in manifests.items()
+            if kind != ANALYSIS
+            and (before := self.by_kind[kind].manifest)
+            and (dict.fromkeys(wanted.options) | before.options) == wanted.options
+        ]
+        return any(rewritten) if rewritten else None
+
     def install(self, manifests: Mapping[str, Manifest]) -> None:
         """Make each folder hold what its manifest lists. Every file must be staged or in some folder."""
         changes = [
@@ -142,7 +205,7 @@ class OutputFolders:
                 if uses[file]:
                     self._duplicate(self._workspace.staged(file), target, link=file in shared)
                 else:
-                    self._workspace.staged(file).replace(target)
+                    move_atomically(self._workspace.staged(file), target)
             folder.write(MANIFEST_FILE, wanted.to_bytes())
 
     def _refuse_foreign_files(self, changes: list[tuple[OutputFolder, Manifest, list[str]]]) -> None:
@@ -164,4 +227,22 @@ class OutputFolders:
                 os.link(source, temporary)
         if not temporary.exists():
             shutil.copyfile(source, temporary)
-        temporary.replace(target)
+        move_atomically(temporary, target)
+
+
+def _opens(path: Path) -> bool:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from robomme_data.media.video_reader import VideoReader
+
+    try:
+        if path.suffix == ".mp4":
+            VideoReader(path).close()
+        elif path.suffix == ".parquet":
+            pq.read_metadata(path)
+        elif path.suffix == ".arrow":
+            pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
+        return path.stat().st_size > 0
+    except (DataError, OSError, pa.ArrowException):
+        return False

@@ -6,7 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from robomme_data.conversion.workspace import LabelReceipt, Receipt, ShardReceipt, VideoReceipt, Workspace
+from robomme_data.conversion.workspace import (
+    ENCODING_VERSION,
+    LabelReceipt,
+    Receipt,
+    ShardReceipt,
+    VideoReceipt,
+    Workspace,
+)
 from robomme_data.core import columns
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.features import Features
@@ -14,7 +21,7 @@ from robomme_data.media.frames import ImageCodec
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.content import DigestedTrajectory
 from robomme_data.sources.episode import Episode
-from robomme_data.sources.file_state import FileState
+from robomme_data.sources.files import FileState
 from robomme_data.sources.layouts import open_episode
 from robomme_data.sources.survey import Survey
 from robomme_data.writers.camera_pass import batch_rows
@@ -76,12 +83,14 @@ class Job(ABC):
         try:
             labels, segments = episode.step_labels()
         except DataError as error:
-            return LabelReceipt(problems=error.problems)
+            return LabelReceipt(problems=self.survey.location.stored.named(error.problems))
         file = self.workspace.stage_bytes(json.dumps(labels).encode())
         return LabelReceipt(file=file, names=tuple(labels), segments=tuple(segments))
 
     def _require_unchanged_source(self) -> None:
         file = self.survey.location.file
+        if self.survey.location.copy:  # nobody else writes to it
+            return
         if not ((state := FileState.of(file)) and state.is_unwritten_since(self.survey.file_state)):
             advice = "Run the command again once it is complete."
             raise DataError(Problem(file, "changed during the conversion", advice=advice))
@@ -156,6 +165,7 @@ class EncodeJob(Job):
                 settings=videos.settings,
             )
         return Receipt(
+            encoding=ENCODING_VERSION,
             source_state=self.survey.file_state,
             source_digests=(earlier.source_digests if earlier else {}) | source.digests(),
             state=workspace.stage_array(tables.state),

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from robomme_data.core.errors import UsageError, require_count, unknown_choice
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice, whole_number
+from robomme_data.core.features import EXTRA_GROUPS
 from robomme_data.core.manifest import ANALYSIS, ARROW, GROOT, LEROBOT, LEROBOT_V21, MEM0, OPENPI, ColorOrder
 from robomme_data.core.wording import number_ranges
 from robomme_data.media.frames import ImageCodec
@@ -28,8 +29,10 @@ class Options:
     name: str | None = None
     merge: str | None = None
     task_spec: Path | None = None
+    tasks: tuple[str, ...] = ()
     episodes: frozenset[int] | None = None
     cameras: tuple[str, ...] | None = None
+    drop: tuple[str, ...] = ()
     color_order: ColorOrder | None = None
     image_codec: ImageCodec = "png"
     fps: int | None = None
@@ -48,6 +51,9 @@ class Options:
         for preset in self.presets:
             if preset not in PRESETS:
                 raise unknown_choice("--preset", preset, PRESETS)
+        for group in self.drop:
+            if group not in EXTRA_GROUPS:
+                raise unknown_choice("--drop group", group, EXTRA_GROUPS)
         self._check_video()
         if self.color_order not in (None, *get_args(ColorOrder)):
             raise unknown_choice("--color-order", self.color_order, get_args(ColorOrder))
@@ -56,12 +62,12 @@ class Options:
         if self.name is not None and self.merge is not None:
             raise UsageError("--merge names the data set, so leave out --name")
         for name in (self.name, self.merge):
-            if name is not None and name != safe_name(name):
-                raise UsageError(f"{name!r} cannot name a folder; try {safe_name(name)!r}")
+            if name is not None and name != safe_name(str(name)):
+                raise UsageError(f"{name!r} cannot name a folder; try {safe_name(str(name))!r}")
         if self.cameras == ():
             raise UsageError("--cameras must name at least one camera")
-        if self.blind_key == "":
-            raise UsageError("--blind-key must not be empty")
+        if self.blind_key is not None and not (isinstance(self.blind_key, str) and self.blind_key):
+            raise UsageError("--blind-key must be a text, and not empty")
 
     def _check_video(self) -> None:
         if self.video_codec not in get_args(VideoCodec):
@@ -70,10 +76,8 @@ class Options:
             ("--fps", self.fps, range(1, MAX_FPS + 1)),
             (f"--crf for {self.video_codec}", self.crf, CRF_RANGES[self.video_codec]),
         ):
-            if value is not None:
-                require_count(flag, value, minimum=valid.start)
-                if value not in valid:
-                    raise UsageError(f"{flag} must be at most {valid[-1]}, not {value}")
+            if value is not None and whole_number(flag, value, minimum=valid.start) not in valid:
+                raise UsageError(f"{flag} must be at most {valid[-1]}, not {value}")
         if not self.needs_videos and (self.video_codec, self.crf) != ("h264", None):
             raise UsageError("--video-codec and --crf shape videos, and --to arrow writes none")
 
@@ -99,6 +103,9 @@ class Options:
             # A blinded policy folder must not tell which source episodes it has.
             "episodes": episodes if kind == ANALYSIS or not self.blind else None,
             "cameras": self.cameras and sorted(self.cameras),
+            "drop": sorted(self.drop) or None,
+            # Tasks shape only a merged dataset, and their names come from paths.
+            "task": sorted(self.tasks) if self.tasks and self.merge and kind == ANALYSIS else None,
             "color_order": self.color_order,
             "merge": self.merge is not None,
             "blind": self.blind,
@@ -107,26 +114,31 @@ class Options:
         }
 
 
-def parse_names(names: str | Iterable[str]) -> tuple[str, ...]:
+def parse_names(flag: str, names: str | Iterable[str]) -> tuple[str, ...]:
     """From `"a,b"` or `["a", "b"]`."""
-    listed = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
-    return tuple(dict.fromkeys(filter(None, listed)))
+    listed = [name.strip() for name in names.split(",")] if isinstance(names, str) else _as_list(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise UsageError(f"{flag} takes names, not {names!r}")
+    return tuple(dict.fromkeys(map(str, filter(None, listed))))
 
 
-def parse_episodes(episodes: str | Iterable[int]) -> frozenset[int]:
-    """From `"0-9,12"` or from numbers."""
+def _as_list(values: Any) -> list[Any]:
+    values = plain_scalar(values)
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def parse_episodes(episodes: str | int | Iterable[int]) -> frozenset[int]:
+    """From `"0-9,12"`, from a number or from several."""
     if isinstance(episodes, str):
         numbers: list[int] = []
-        for part in parse_names(episodes):
+        for part in parse_names("--episodes", episodes):
             match = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", part)
             span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
             if not 0 < len(span) <= _MAX_SELECTED:
                 raise UsageError(f"--episodes takes numbers and rising ranges such as 0-9,12, not {part!r}")
             numbers += span
     else:
-        numbers = list(episodes)
-    for number in numbers:
-        require_count("an episode", number, minimum=0)
+        numbers = [whole_number("an episode", number, minimum=0) for number in _as_list(episodes)]
     if not numbers:
         raise UsageError("--episodes must name at least one episode")
-    return frozenset(map(int, numbers))
+    return frozenset(numbers)

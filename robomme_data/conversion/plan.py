@@ -5,21 +5,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from pathlib import Path
 
 from robomme_data.conversion.colors import ColorVerdict, color_verdicts
 from robomme_data.conversion.notices import source_notices
 from robomme_data.conversion.options import Options
+from robomme_data.conversion.selection import keep_extras, require_tasks_found, select_columns
 from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import DataError, Problem, UsageError, unknown_choice
-from robomme_data.core.features import Features
+from robomme_data.core.errors import DataError, Problem, UsageError
+from robomme_data.core.features import Features, group_of
 from robomme_data.core.wording import number_ranges
 from robomme_data.media.video_settings import DEFAULT_CRF, VideoCodec, VideoSettings
 from robomme_data.sources.collection_survey import CollectionSurvey, survey_collections
-from robomme_data.sources.discovery import Collection, discover
-from robomme_data.sources.identity import Identity, identify
+from robomme_data.sources.discovery import Discovery
+from robomme_data.sources.identity import Identity, identify, instruction_from, tasks_in_path
 from robomme_data.sources.labelling import join_sidecars
-from robomme_data.sources.survey import Survey, Surveyor, survey_one_by_one
+from robomme_data.sources.survey import Survey, Surveyor
+from robomme_data.sources.tree import Tree
 from robomme_data.specs.spec import TaskSpec, built_in_specs, load_spec
 
 
@@ -30,6 +31,7 @@ class PlannedEpisode:
     task: str  # the instruction that policies get
     color: ColorVerdict
     key: str  # names its receipt
+    collection: str = ""  # in a merged dataset, tells the collections apart by their content
 
 
 @dataclass
@@ -58,10 +60,15 @@ class Plan:
         }
         recorded = {camera for episode in self.episodes for camera in episode.survey.samples}
         unselected = tuple(f".{camera}" for camera in recorded - set(self.features.camera_names))
-        return {
-            key: "left out (--cameras)" if fields[key].endswith(unselected) else fields[key]
-            for key in sorted(fields)
-        }
+        written = {extra.column for extra in self.features.extras}
+
+        def destination(columns: str) -> str:
+            if columns.endswith(unselected):
+                return "left out (--cameras)"
+            is_dropped = group_of(first := columns.partition(",")[0]) and first not in written
+            return "left out (--drop, or not in every episode)" if is_dropped else columns
+
+        return {key: destination(fields[key]) for key in sorted(fields)}
 
     def public_specs(self, *, given: bool) -> list[TaskSpec]:
         """Those that a policy card may tell of: a spec found by scene keys or by a path would betray them."""
@@ -74,17 +81,15 @@ class Plan:
         """Order the episodes by a keyed hash, since a public shuffle would hide nothing."""
 
         def rank(episode: PlannedEpisode) -> bytes:
-            source = f"{episode.identity.task if merged else ''}/{episode.survey.location.number}"
-            return hmac.digest(key.encode(errors="replace"), source.encode(errors="replace"), "sha256")
+            source = f"{episode.collection}/{episode.survey.location.number}"
+            return hmac.digest(key.encode(errors="replace"), source.encode(), "sha256")
 
-        merged = len({episode.identity for episode in self.episodes}) > 1
         self.blind_key = key
         self.episodes.sort(key=rank)
 
 
 @dataclass
 class Planning:
-    collections: list[Collection]
     plans: list[Plan]
     problems: list[Problem]  # of collections in which no episode could be read
     notices: list[str]
@@ -95,19 +100,22 @@ class Planning:
         return list(dict.fromkeys(self.problems + in_plans))
 
 
-def make_plans(source: Path, options: Options, surveyor: Surveyor = survey_one_by_one) -> Planning:
+def make_plans(tree: Tree, found: Discovery, options: Options, surveyor: Surveyor) -> Planning:
     spec = load_spec(options.task_spec) if options.task_spec else None
-    found = discover(source)
-    if options.name and len(found.collections) > 1:
-        raise UsageError(
-            f"{source} holds {len(found.collections)} collections; --name fits one, --merge joins them"
-        )
-    notices = [f"{path}: an unopened archive, which was not converted." for path in found.unopened_archives]
-    planning = Planning(found.collections, [], [], notices)
-
-    surveys = []
-    for survey in survey_collections(found.collections, options.episodes, surveyor):
+    if not options.tasks:
+        _require_one_collection_for_a_name(tree, len(found.collections), options)
+    planning, surveys, tasks_found = Planning([], list(found.problems), list(found.notices)), [], set()
+    for survey in survey_collections(tree, found.collections, options.episodes, surveyor):
         join_sidecars(survey)
+        tasks = (
+            tasks_in_path(survey.collection) | {identify(survey, None).task}
+            if survey.episodes
+            else {*options.tasks}
+        )
+        tasks_found |= tasks
+        if options.tasks and tasks.isdisjoint(options.tasks):
+            continue
+        select_columns(survey, options)
         if survey.episodes:
             surveys.append(survey)
         elif survey.problems:
@@ -116,12 +124,25 @@ def make_plans(source: Path, options: Options, surveyor: Surveyor = survey_one_b
             numbers = number_ranges(survey.numbers_found)
             cause = f"--episodes selects none of its episodes, which are {numbers}"
             planning.problems.append(Problem(survey.collection.root, cause))
+    _require_one_collection_for_a_name(tree, len(surveys), options)
+    if not planning.problems:
+        require_tasks_found(options.tasks, tasks_found)
 
-    identities = [identify(survey, spec) for survey in surveys]
-    names = [options.merge] * len(surveys) if options.merge else _names(identities, options.name)
-    plans = [_plan(*arguments, options) for arguments in zip(names, surveys, identities, strict=True)]
-    planning.plans = [_merged(plans)] if options.merge and plans else plans
+    if options.merge and surveys:
+        planning.plans = [_merged(options.merge, surveys, spec, options)]
+        planning.plans[0].problems += planning.problems  # they may be episodes of this dataset
+    else:
+        identities = [identify(survey, spec) for survey in surveys]
+        names = _names(identities, options.name)
+        planning.plans = [_plan(*each, options) for each in zip(names, surveys, identities, strict=True)]
     return planning
+
+
+def _require_one_collection_for_a_name(tree: Tree, collections: int, options: Options) -> None:
+    if options.name and collections > 1:
+        raise UsageError(
+            f"{tree.source} holds {collections} collections; --name fits one, --merge joins them"
+        )
 
 
 def _names(identities: Sequence[Identity], given: str | None) -> list[str]:
@@ -140,35 +161,24 @@ def _names(identities: Sequence[Identity], given: str | None) -> list[str]:
 
 
 def _plan(name: str, collection: CollectionSurvey, identity: Identity, options: Options) -> Plan:
-    surveys = _with_cameras(collection.episodes, options.cameras)
+    surveys = collection.episodes
     standard = _most_typical(surveys)
     features = standard.features
     plan = Plan(name, features, {}, [], collection.problems, collection.label_problems, collection.notices)
-    # With --name, the fallback comes from it, so that moving the source changes nothing.
-    fallback = (options.name or identity.task).replace("_", " ")
+    fallback = instruction_from(name)
     for survey, color in zip(surveys, color_verdicts(surveys, options.color_order), strict=True):
         if differences := _differences(survey, standard):
             cause = f"unlike {standard.location.file.name}, {'; '.join(differences)}"
             plan.problems.append(Problem(survey.location.file, cause, survey.location.group))
             continue
         plan.clocks = {**survey.clocks, **plan.clocks}
-        key = digest_of(identity.task if options.merge else "", survey.signature, features, color.order)[:32]
+        key = digest_of(survey.signature, features, color.order)[:32]
         plan.episodes.append(PlannedEpisode(survey, identity, survey.instruction or fallback, color, key))
     if options.fps:
         plan.clocks["declared"] = Fraction(int(options.fps))
     plan.video_codec, plan.crf = options.video_codec, options.effective_crf
     plan.notices += source_notices(collection, options, fallback)
     return plan
-
-
-def _with_cameras(surveys: list[Survey], cameras: Sequence[str] | None) -> list[Survey]:
-    if cameras is None:
-        return surveys
-    recorded = dict.fromkeys(name for survey in surveys for name in survey.features.camera_names)
-    for camera in cameras:
-        if camera not in recorded:
-            raise unknown_choice("camera", camera, recorded)
-    return [replace(survey, features=survey.features.with_cameras(cameras)) for survey in surveys]
 
 
 def _most_typical(surveys: Sequence[Survey]) -> Survey:
@@ -189,30 +199,57 @@ def _differences(survey: Survey, standard: Survey) -> list[str]:
         for name in ("declared", "sim")
         if survey.clocks[name] != standard.clocks[name]
     ]
-    return [*survey.features.differences(standard.features), *rates]
+    ours, theirs = survey.provenance.pairing, standard.provenance.pairing
+    pairings = [f"observation and action are paired {ours}, not {theirs}"] if ours != theirs else []
+    return [*survey.features.differences(standard.features), *rates, *pairings]
 
 
-def _merged(plans: Sequence[Plan]) -> Plan:
-    merged = replace(plans[0], episodes=[], problems=[], label_problems=[], notices=[])
-    standard, disagreements = plans[0].episodes[0], []
+def _merged(
+    name: str, collections: Sequence[CollectionSurvey], spec: TaskSpec | None, options: Options
+) -> Plan:
+    notices = _keep_common_extras(name, collections)
+    plans = [_plan(name, each, identify(each, spec), options) for each in collections]
+    standard = plans[0].episodes[0]
+    disagreements = []
+    for first in (plan.episodes[0] for plan in plans):
+        if differences := _differences(first.survey, standard.survey):
+            other = f"{standard.identity.task} ({standard.identity.root})"
+            cause = f"cannot be merged with {other}: {'; '.join(differences)}"
+            disagreements.append(Problem(first.identity.root, cause, first.identity.task))
+    if disagreements:
+        raise DataError(*disagreements)
+
+    plans.sort(key=_content)  # the order of the folders would let a path into the policy folders
+    merged = replace(plans[0], episodes=[], problems=[], label_problems=[], notices=notices)
+    uses: Counter[str] = Counter()  # two collections may hold like episodes, and each needs its own receipt
     for position, plan in enumerate(plans):
-        if differences := _differences(plan.episodes[0].survey, standard.survey):
-            first = f"{standard.identity.task} ({standard.identity.root})"
-            cause = f"cannot be merged with {first}: {'; '.join(differences)}"
-            disagreements.append(
-                Problem(plan.episodes[0].identity.root, cause, plan.episodes[0].identity.task)
-            )
         merged.clocks = plan.clocks | merged.clocks
-        merged.episodes += _with_distinct_keys(plan.episodes, plans[:position])
+        merged.episodes += [
+            replace(
+                each, key=f"{each.key}-{uses[each.key]}", collection=str(position) if len(plans) > 1 else ""
+            )
+            for each in plan.episodes
+        ]
+        uses.update(episode.key for episode in plan.episodes)
         merged.problems += plan.problems
         merged.label_problems += plan.label_problems
         merged.notices += plan.notices
-    if disagreements:
-        raise DataError(*disagreements)
     return merged
 
 
-def _with_distinct_keys(episodes: list[PlannedEpisode], earlier: Sequence[Plan]) -> list[PlannedEpisode]:
-    """Two collections may hold like episodes, and each needs a receipt of its own."""
-    uses = Counter(episode.key for plan in earlier for episode in plan.episodes)
-    return [replace(episode, key=f"{episode.key}-{uses[episode.key]}") for episode in episodes]
+def _content(plan: Plan) -> list[tuple[str, str, str]]:
+    return [(episode.task, episode.survey.signature, episode.color.order) for episode in plan.episodes]
+
+
+def _keep_common_extras(name: str, collections: Sequence[CollectionSurvey]) -> list[str]:
+    """Depth, poses or matrices that only some tasks have do not stand in the way of a merge."""
+    extras = [set(_most_typical(each.episodes).features.extras) for each in collections]
+    uneven = set.union(*extras) - set.intersection(*extras)
+    for collection in collections if uneven else ():
+        keep_extras(
+            collection, {extra for each in collection.episodes for extra in each.features.extras} - uneven
+        )
+    listed = ", ".join(sorted({extra.column for extra in uneven}))
+    return (
+        [f"{name}: left out {listed}, which not all of the merged collections have alike."] if uneven else []
+    )

@@ -7,6 +7,7 @@ later run finds it again through that folder's manifest. A receipt says which fi
 import io
 import shutil
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,18 @@ from numpy.typing import NDArray
 
 from robomme_data.core.annotations import Segment
 from robomme_data.core.atomic import write_atomically
-from robomme_data.core.digests import Checksum
+from robomme_data.core.digests import Checksum, digest_of
 from robomme_data.core.errors import Problem
 from robomme_data.core.manifest import Record
 from robomme_data.media.frames import FrameKind, ImageCodec
 from robomme_data.media.video_settings import VideoSettings
-from robomme_data.sources.file_state import FileState
+from robomme_data.sources.files import FileState
 from robomme_data.writers.shard import Stamp
 
 PRIVATE_FOLDER = ".robomme"
+# Raise it whenever a reader or an encoder gives another result for the same source. Episodes that an earlier
+# version encoded are then encoded again. tests/compatibility/test_encoding.py holds the result.
+ENCODING_VERSION = 2
 
 
 class ShardReceipt(Record):
@@ -49,6 +53,7 @@ class LabelReceipt(Record):
 
 
 class Receipt(Record):
+    encoding: int
     source_state: FileState
     source_digests: dict[str, str]  # by column
     state: Checksum
@@ -67,6 +72,10 @@ class Receipt(Record):
             self.videos.histograms if self.videos else None,
         )
         return [self.state, self.action, *filter(None, optional)]
+
+
+def recordings_digest(receipts: Sequence[Receipt]) -> str:
+    return digest_of([(receipt.state.sha256, receipt.action.sha256) for receipt in receipts])[:16]
 
 
 @dataclass(frozen=True)
@@ -118,9 +127,10 @@ class Workspace:
 
     def read_receipt(self, key: str) -> Receipt | None:
         try:
-            return Receipt.model_validate_json(self._receipt_path(key).read_bytes())
+            receipt = Receipt.model_validate_json(self._receipt_path(key).read_bytes())
         except (OSError, ValueError):
             return None  # the episode is simply encoded again
+        return receipt if receipt.encoding == ENCODING_VERSION else None
 
     def write_receipt(self, key: str, receipt: Receipt) -> None:
         write_atomically(self._receipt_path(key), receipt.model_dump_json().encode(), self.scratch)

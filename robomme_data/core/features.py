@@ -1,9 +1,18 @@
 """What the rows of a policy data set hold. Episodes of one data set must agree on all of it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 _CAMERA_ORDER = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view", "cam_observer", "front")
+EXTRA_GROUPS = {  # how the names of each group's columns start
+    "depth": ("observation.depth.",),
+    "poses": ("observation.pose", "action.pose"),
+    "matrices": ("observation.intrinsics.", "observation.extrinsics."),
+}
+
+
+def group_of(column: str) -> str | None:
+    return next((group for group, starts in EXTRA_GROUPS.items() if column.startswith(starts)), None)
 
 
 def camera_rank(name: str) -> tuple[int, str]:
@@ -49,6 +58,9 @@ class Features:
         cameras = tuple(camera for camera in self.cameras if camera.name in names)
         extras = tuple(extra for extra in self.extras if extra.camera is None or extra.camera in names)
         return replace(self, cameras=cameras, extras=extras)
+
+    def with_extras(self, kept: Iterable[Extra]) -> "Features":
+        return replace(self, extras=tuple(filter(set(kept).__contains__, self.extras)))
 
     def differences(self, other: "Features") -> Iterator[str]:
         """Name each feature that `other` has otherwise."""

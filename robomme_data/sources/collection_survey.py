@@ -1,12 +1,14 @@
 """The surveys of a collection's files, put together."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from robomme_data.core.errors import Problem
-from robomme_data.sources.discovery import NUMBERED_FILE, Collection, episode_number
+from robomme_data.sources.discovery import Collection
+from robomme_data.sources.files import NUMBERED_FILE, File, episode_number, number_in_name
 from robomme_data.sources.sidecars import Sidecars
-from robomme_data.sources.survey import Findings, SourceFile, Survey, Surveyor, survey_one_by_one
+from robomme_data.sources.survey import Findings, SourceFile, Survey, Surveyor
+from robomme_data.sources.tree import Tree
 
 
 @dataclass(kw_only=True)
@@ -18,16 +20,18 @@ class CollectionSurvey(Findings):
 
 
 def survey_collections(
-    collections: Sequence[Collection],
-    selected: frozenset[int] | None = None,
-    surveyor: Surveyor = survey_one_by_one,
+    tree: Tree, collections: Sequence[Collection], selected: frozenset[int] | None, surveyor: Surveyor
 ) -> list[CollectionSurvey]:
-    results = [CollectionSurvey(collection=each, sidecars=Sidecars.read(each.root)) for each in collections]
+    results = [CollectionSurvey(collection=each, sidecars=Sidecars.read(tree, each)) for each in collections]
     wanted = [(result, file) for result in results for file in _wanted_files(result, selected)]
     for result in results:
+        result.problems += result.collection.problems
         result.label_problems += result.sidecars.problems
-    for (result, _), found in zip(wanted, surveyor([file for _, file in wanted]), strict=True):
-        result.extend(found)
+        result.notices += result.sidecars.notices
+        tree.fetch(result.sidecars.files_of(selected))
+    tree.fetch(source.file for _, source in wanted)
+    for (result, source), found in zip(wanted, surveyor([source for _, source in wanted]), strict=True):
+        result.extend(replace(found, episodes=[_read_from(source.file, each) for each in found.episodes]))
     for result in results:
         _drop_ambiguous_numbers(result)
         result.episodes.sort(key=lambda survey: survey.location.number or 0)
@@ -36,15 +40,20 @@ def survey_collections(
 
 def _wanted_files(result: CollectionSurvey, selected: frozenset[int] | None) -> Iterator[SourceFile]:
     """An episode that is not selected may be damaged, so a file named after it is not even opened."""
-    for path in result.collection.files:
-        number = episode_number(path.stem)
-        videos = {} if number is None else result.sidecars.videos.get(number, {})
-        if not NUMBERED_FILE.match(path.stem):
-            yield SourceFile(path, videos, selected)
-            continue
-        result.numbers_found.add(number or 0)
-        if selected is None or (number or 0) in selected:
-            yield SourceFile(path, videos, None)
+    sidecars = result.sidecars
+    for file in result.collection.files:
+        if (named := number_in_name(file.path)) is not None:
+            result.numbers_found.add(named)
+        if named is None or selected is None or named in selected:
+            own = episode_number(file.path.stem)
+            videos = sidecars.videos if sidecars.is_renumbered else {own: sidecars.videos.get(own, {})}
+            within = None if NUMBERED_FILE.match(file.path.name) else selected
+            yield SourceFile(file, videos, sidecars.is_renumbered, within)
+
+
+def _read_from(file: File, survey: Survey) -> Survey:
+    """A survey may come from an earlier run, whose copy of the file lay elsewhere."""
+    return replace(survey, location=replace(survey.location, copy=file.copy)) if file.copy else survey
 
 
 def _drop_ambiguous_numbers(result: CollectionSurvey) -> None:

@@ -8,6 +8,7 @@ from robomme_data.core.annotations import Annotations, Segment, StepLabels
 from robomme_data.core.errors import Problem
 from robomme_data.core.manifest import Pairing
 from robomme_data.core.trajectory import Trajectory
+from robomme_data.sources.files import File
 
 # Where a source field goes, when not to a policy column.
 TO_ANALYSIS = "analysis"
@@ -21,6 +22,11 @@ class Location:
     file: Path
     number: int | None  # the source's own episode number, on which sidecars are joined
     group: str = ""  # for files that hold several episodes
+    copy: Path | None = None  # where the file is read, if it is on the Hub or in an archive
+
+    @property
+    def stored(self) -> File:
+        return File(self.file, self.copy)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,10 @@ class Provenance:
     # By column, the cameras and extras that cannot be read. They are not in the trajectory, and cost the
     # episode only if they are asked for.
     unreadable: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
+
+    def sidecar_number(self, location: Location, *, is_renumbered: bool) -> int | None:
+        """RoboTwin's converter numbers its files anew, but leaves the sidecars alone."""
+        return self.original_number if is_renumbered and self.original_number is not None else location.number
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,21 @@
 
 import re
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from robomme_data.sources.collection_survey import CollectionSurvey
+from robomme_data.sources.discovery import Collection
+from robomme_data.sources.hub import HUB_ROOT
 from robomme_data.sources.layouts import classic
 from robomme_data.specs.spec import TaskSpec, built_in_specs
 
 _DEFAULT_CONFIG = "demo_clean"
 _CONFIG = re.compile(r"demo_(clean|random)[\w-]*|[\w-]+_(clean|randomized)_\d+")
 _EMBODIMENT = re.compile(r"(aloha|arx|franka|piper|ur5)[\w-]*", re.IGNORECASE)
+_CONFIG_ENDING = re.compile(
+    rf"(?<=.)_(demo_(clean|random)[\w-]*|{_EMBODIMENT.pattern}_(clean|randomized)_\d+)$", re.IGNORECASE
+)
 # What would leave the output folder, or break the glob that `datasets` makes of a path.
 _UNSAFE_IN_NAMES = re.compile(r"""[\x00-\x1f\x7f/\\:*?"<>|`\[\]\ud800-\udfff]|^[.\s]+|[.\s]+$""")
 _MAX_NAME_BYTES = 200
@@ -23,10 +29,12 @@ class Identity:
     config: str | None
     embodiment: str | None
     spec: TaskSpec | None
+    variant: str | None
+    sidecars: tuple[str, ...]  # the names of those that were found
 
     def name_candidates(self) -> list[str]:
         """From the plainest name to the most specific, for telling collections apart."""
-        plain = [self.task, None if self.config == _DEFAULT_CONFIG else self.config]
+        plain = [self.task, self.variant, None if self.config == _DEFAULT_CONFIG else self.config]
         endings: list[list[str | None]] = [
             [],
             [self.embodiment],
@@ -43,15 +51,32 @@ def safe_name(text: str) -> str:
 
 def identify(collection: CollectionSurvey, given: TaskSpec | None) -> Identity:
     root, provenance = collection.collection.root, collection.episodes[0].provenance
-    if named := collection.collection.task_in_file_names:
-        task, config, embodiment = named, None, None
-    else:
-        task, config, embodiment = _read_path(root, is_classic=provenance.layout == classic.LAYOUT)
+    task, config, embodiment = _read_path(
+        collection.collection, is_classic=provenance.layout == classic.LAYOUT
+    )
     spec = given or _recognised_by_content(collection)
     if spec is None and (namesake := built_in_specs().get(task)):
         # RoboDojo has other tasks under some of RMBench's names.
         spec = namesake if namesake.benchmark == provenance.benchmark else None
-    return Identity(root, spec.name if spec else task, config, embodiment, spec)
+    return Identity(
+        root,
+        spec.name if spec else task,
+        config,
+        embodiment,
+        spec,
+        provenance.variant,
+        tuple(collection.sidecars.files),
+    )
+
+
+def tasks_in_path(collection: Collection) -> set[str]:
+    """What its task may be called, as far as that shows without opening a file."""
+    return {_read_path(collection, is_classic=is_classic)[0] for is_classic in (False, True)}
+
+
+def instruction_from(name: str) -> str:
+    """For an episode without one. It follows from the dataset's name alone, which no label or path moves."""
+    return _CONFIG_ENDING.sub("", name).replace("_", " ")
 
 
 def _recognised_by_content(collection: CollectionSurvey) -> TaskSpec | None:
@@ -63,17 +88,23 @@ def _recognised_by_content(collection: CollectionSurvey) -> TaskSpec | None:
     return None
 
 
-def _read_path(root: Path, *, is_classic: bool) -> tuple[str, str | None, str | None]:
+def _read_path(collection: Collection, *, is_classic: bool) -> tuple[str, str | None, str | None]:
     """Task, config and embodiment where the path fits an upstream tree, else the folder's own name."""
-    above, upper, parent, own = ("", "", "", "", *root.parts[1:])[-4:]
+    if collection.task_in_file_names:
+        return collection.task_in_file_names, None, None
+    root = collection.folders[0]
+    parts = root.relative_to(HUB_ROOT).parts[1:] if root.is_relative_to(HUB_ROOT) else root.parts[1:]
+    # An archive that is unpacked into a folder of its own name gives that name twice.
+    above, upper, parent, own = ("", "", "", "", *(part for part, _ in groupby(parts)))[-4:]
+    parent = parent or own
     is_robot = _EMBODIMENT.fullmatch(own)
     if _CONFIG.fullmatch(own):  # <task>/<config>
         return parent, own, None
     if _CONFIG.fullmatch(upper) and (above == "data" or is_robot):  # <config>/<task>/<robot>
         return parent, upper, own
     if _CONFIG.fullmatch(parent) and is_robot:  # <task>/<config>/<robot>
-        return upper, parent, own
-    if upper == "RoboDojo" or is_robot:  # RoboDojo/<task>/<robot>
+        return upper or parent, parent, own
+    if upper in ("RoboDojo", "RoboDojo_real") or is_robot:  # RoboDojo/<task>/<robot>
         return parent, None, own
     if is_classic and upper == "data":  # data/<task>/<config>, with a config of the user's own
         return parent, own, None

@@ -5,13 +5,13 @@ import os
 import runpy
 import subprocess
 import sys
-import tarfile
 from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 
+from tests.fixtures.archives import pack, pack_files
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.running import NAME
@@ -65,25 +65,26 @@ def test_recall_from_a_hub_id(source, hub, build, user):
         assert repo.private
 
 
-def test_rmbench_from_a_local_tree(tmp_path, hub, build, user):
-    for task in ("swap_T", "press_button"):
-        root = tmp_path / "data" / task / "demo_clean"
-        write_collection(root, recordings(2, instruction=f"Do {task}."), layout="classic")
+def test_rmbench_from_its_tree_of_archives_on_the_hub(tmp_path, hub, build, user):
+    tasks = ["classify_blocks", "press_button", "storage_blocks"]
+    for task in tasks:
+        root = write_collection(tmp_path / task, recordings(2, instruction=f"Do {task}."))
         edit_json(root / "scene_info.json", dict.clear)  # RMBench's own tasks store no answer there
-    build("rmbench", tmp_path / "data", "--to", "arrow", "--public")
-    assert sorted(hub.repos) == [f"{user}/press_button", f"{user}/swap_T"]
+        pack(root, tmp_path / f"release/data/{task}/demo_clean.zip", f"{task}/aloha_agilex")
+    hub.add_folder("authors/RMBench", tmp_path / "release")
+    build("rmbench", "hf://datasets/authors/RMBench/data", "--to", "arrow", "--public")
+    del hub.repos["authors/RMBench"]
+    assert sorted(hub.repos) == [f"{user}/{task}" for task in tasks]
     assert all(has_prose(repo, "rmbench") and not repo.private for repo in hub.repos.values())
 
 
-def test_robomme_from_archives_on_the_hub(tmp_path, hub, build, user):
-    file = tmp_path / "record_dataset_VideoUnmask.h5"
-    write_robomme(file, [robomme_recording(0), robomme_recording(1)])
-    (tmp_path / "release").mkdir()
-    with tarfile.open(tmp_path / f"release/{file.name}.tar.xz", "w:xz", preset=0) as archive:
-        archive.add(file, f"../{file.name}")
+def test_one_task_of_robomme_from_archives_on_the_hub(tmp_path, hub, build, user):
+    for task in ("VideoUnmask", "BinFill"):
+        write_robomme(file := tmp_path / f"record_dataset_{task}.h5", map(robomme_recording, range(2)))
+        pack_files({file.name: file}, tmp_path / f"release/{file.name}.tar.xz")
     hub.add_folder(f"{user}/release", tmp_path / "release")
-    build("robomme", f"hf://datasets/{user}/release", "--to", "arrow")
-    assert (tmp_path / "out_source" / file.name).read_bytes() == file.read_bytes()
+    build("robomme", f"hf://datasets/{user}/release", "--to", "arrow", "--task", "VideoUnmask")
+    assert hub.downloaded(f"{user}/release") == {"record_dataset_VideoUnmask.h5.tar.xz"}
     assert has_prose(repo := hub.repos[f"{user}/VideoUnmask"], "robomme")
     assert b"@article{dai2026robomme" in repo.files()["README.md"]
 

@@ -65,13 +65,13 @@ def test_robommes_single_episode_files_are_chosen_by_their_names(tmp_path, hub, 
         ("other", "no such data set"),
         ("c@v9", "no such revision"),
         ("c/docs", "no episodes here"),
-        ("c/packed", r"only archives, such as packed/all\.zip"),
+        ("c/packed", r"packed/all\.7z: an unopened archive"),
         ("c", "selects none of its episodes, which are 0"),
     ],
 )
 def test_a_source_that_cannot_be_fetched_is_explained(hub, client, user, out, ending, message):
     hub.add(
-        f"{user}/c", {"data/episode0.hdf5": b"x", "packed/all.zip": b"x", "docs/a.md": b"x"}, private=False
+        f"{user}/c", {"data/episode0.hdf5": b"x", "packed/all.7z": b"x", "docs/a.md": b"x"}, private=False
     )
     with pytest.raises(DataError, match=message):
         client(lambda: convert(f"hf://datasets/{user}/{ending}", out, episodes="5"), READER)

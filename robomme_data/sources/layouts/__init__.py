@@ -37,6 +37,6 @@ def detect(file: Node) -> tuple[Layout, list[str]]:
 
 @contextmanager
 def open_episode(location: Location) -> Iterator[Episode]:
-    with open_file(location.file) as file:
+    with location.stored.reading() as path, open_file(path) as file:
         layout, _ = detect(file)
         yield layout.read(file.child(location.group))
