@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from robomme_data.checks.verify import verify
-from tests.fixtures.collections import episode_file, recordings, write_collection, write_video
+from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection, write_video
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, manifest, replace_key, run_command, shard_path, video_path, with_row
 
@@ -139,6 +139,67 @@ def test_a_source_that_says_otherwise(source, out, key, change, cause):
     convert(source, out)
     replace_key(episode_file(source, 1), key, change)
     assert cause in problems(out, source)
+
+
+def change_sidecar(name, change):
+    return lambda root: edit_json(root / name, change)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (
+            change_sidecar("scene_info.json", lambda scenes: scenes["episode_1"]["cue_order"].reverse()),
+            "episodes.parquet: cue_order: differs from the source in episode 1",
+        ),
+        (
+            change_sidecar("scene_info.json", lambda scenes: scenes["episode_2"].pop("chore_blocks")),
+            "chore_blocks: differs from the source in episode 2",
+        ),
+        (
+            change_sidecar("language_annotation.json", lambda entries: entries["episode_0"].reverse()),
+            "segments.parquet: text: differs from the source in episode 0",
+        ),
+        (
+            lambda root: (root / "seed.txt").write_text("100 101 7"),
+            "seed: differs from the source in episode 2",
+        ),
+        (
+            change_sidecar("instructions/episode1.json", lambda lists: lists.update(seen=["Other."])),
+            "its task is not the instruction of episode1.hdf5",
+        ),
+        (
+            lambda root: shutil.copy(root / "data/episode0.hdf5", root / "data/episode7.hdf5"),
+            "lacks episode 7 of",
+        ),
+    ],
+)
+def test_changed_answers_and_added_episodes_are_reported(tmp_path, out, change, cause):
+    source = write_collection(tmp_path / "c", layout="classic")
+    convert(source, out, to="arrow", cameras="cam_head", drop="poses")
+    assert problems(out, source) == ""
+    change(source)
+    assert cause in problems(out, source)
+
+
+def test_robommes_changed_step_labels_are_reported(robomme, tmp_path):
+    (path,) = shutil.copytree(robomme.source, tmp_path / "changed").iterdir()
+    replace_key(path, "episode_2/timestep_5/info/grounded_subgoal", lambda _: "Pick it up at <1, 2>")
+    assert "grounded_subgoal: differs from the source in episode 1" in problems(robomme.out, path)
+
+
+def test_episodes_that_were_left_out_on_purpose_are_not_missed(source, tmp_path, out):
+    convert(source, tmp_path / "some", to="arrow", episodes="1")
+    replace_key(episode_file(source, 0), "vision/cam_head/colors", with_row(7, b""))
+    convert(source, out, to="arrow", skip_bad=True)
+    assert problems(out, source) == problems(tmp_path / "some", source) == ""
+
+
+def test_a_task_that_was_added_to_a_merged_tree_is_reported(tmp_path, out):
+    write_collection(tmp_path / "tree/a", recordings(1))
+    convert(tmp_path / "tree", out, merge="all", to="arrow")
+    write_collection(tmp_path / "tree/b", recordings(1, captures=30))
+    assert "lacks episode 0 of" in problems(out, tmp_path / "tree")
 
 
 def test_a_folder_without_data_sets_fails(tmp_path):

@@ -6,11 +6,11 @@ import datasets
 import numpy as np
 import pytest
 
-from robomme_data import FrameSamp, load_analysis, load_dataset, load_windows
-from tests.fixtures.collections import recordings
+from robomme_data import DataError, FrameSamp, load_analysis, load_dataset, load_windows
+from tests.fixtures.collections import episode_file, recordings
 from tests.fixtures.layouts import robomme_recording
 from tests.fixtures.recording import read_code, swatch_error
-from tests.running import NAME, convert, digests, manifest, run_command
+from tests.running import NAME, convert, digests, manifest, replace_key, run_command, with_row
 from tests.trainers.folders import EVERY_FOLDER, V21_SUFFIXES, frames, read_json, rows
 
 
@@ -83,3 +83,24 @@ def test_the_folders_that_a_new_conversion_leaves_out_still_belong_to_it(format_
     assert (
         len(load_windows(format_1.out / f"{NAME}_lerobot", labels=load_analysis(format_1.out / NAME))) == 63
     )
+
+
+@pytest.mark.parametrize("upgraded_before", [False, True])
+def test_the_folders_that_new_frames_leave_behind_are_refused(format_1, upgraded_before):
+    if upgraded_before:
+        convert(format_1.recall, format_1.out, to="arrow")
+    replace_key(episode_file(format_1.recall, 1), "vision/cam_head/colors", lambda frames: frames[::-1])
+    convert(format_1.recall, format_1.out, to="arrow", overwrite=True)
+    with pytest.raises(DataError, match="other frames"):
+        load_windows(format_1.out / f"{NAME}_lerobot", labels=load_analysis(format_1.out / NAME))
+
+
+def test_another_source_does_not_replace_it_unasked(format_1):
+    replace_key(episode_file(format_1.recall, 1), "action/left_ee_joint_states", with_row(3, 0.5))
+    with pytest.raises(DataError, match="Pass --overwrite"):
+        convert(format_1.recall, format_1.out)
+
+
+def test_its_pairing_is_known(format_1):
+    pairings = [load_analysis(format_1.out / name).info.pairing for name in (NAME, "VideoUnmask")]
+    assert pairings == ["observation_first", "action_first"]

@@ -35,6 +35,7 @@ def verdicts(out):
         ({"color": "exchanged", "signed": False, "video": True}, None, ("video", "bgr")),
         ({"color": "exchanged", "signed": True}, None, ("assumed", "bgr")),
         ({"color": "exchanged", "layout": "classic"}, None, ("assumed", "bgr")),
+        ({"color": "mixed", "signed": False}, None, ("assumed", "bgr")),
         ({"color": "standard", "signed": False}, None, ("assumed", "rgb")),
         ({"container": "raw"}, "bgr", ("raw", "rgb")),
     ],
@@ -65,6 +66,24 @@ def test_marked_frames_keep_their_bytes_among_corrected_ones(tmp_path, out):
             )
         ]
     assert kept == [True, False] * 10
+
+
+@pytest.mark.parametrize("marked", [{3}, set(range(20)) - {3}], ids=["one marked", "one unmarked"])
+def test_a_marked_frame_anywhere_in_an_unsigned_file_shows_its_writer(tmp_path, out, marked):
+    source = write_collection(tmp_path / "c", recordings(1, cameras=("cam_head",)), signed=False)
+    with h5py.File(episode_file(source, 0), "r+") as file:
+        del file["vision/cam_head/colors"]
+        colors = ["marked" if step in marked else "exchanged" for step in range(20)]
+        frames = [jpeg(Recording().frame("cam_head", step), color) for step, color in enumerate(colors)]
+        store_buffers(file, "vision/cam_head/colors", frames)
+    convert(source, out)
+    assert_true_colors(out)
+
+
+def test_marked_episodes_show_the_writer_of_the_unmarked_ones_beside_them(tmp_path, out):
+    write_collection(tmp_path / "c", recordings(2), color="marked", signed=False)
+    convert(write_collection(tmp_path / "c", recordings(1), color="exchanged", signed=False), out)
+    assert_true_colors(out)
 
 
 def test_only_a_comment_with_the_exact_text_marks_a_frame(tmp_path, out):

@@ -7,12 +7,16 @@ import pyarrow.parquet as pq
 import pytest
 
 import robomme_data
-from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
+from robomme_data import load_analysis, load_windows
+from tests.fixtures.archives import pack
+from tests.fixtures.collections import WRITERS, edit_json, episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
+from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, digests, replace_key, with_row
 from tests.trainers.folders import EVERY_FOLDER
 
 PLANTED = "PLANTED-ANSWER"
+SPARE_WORDINGS = {"converted": "Another wording.", "robomme": "find it"}  # that these fixtures always hold
 
 
 def policy_digests(out, name=NAME):
@@ -88,6 +92,60 @@ def test_a_mutation_changes_only_the_analysis_folder(tmp_path, mutate, instructi
     convert(mutate(root) or root, tmp_path / "after", skip_bad=mutate is break_annotations, **options)
     assert policy_digests(tmp_path / "after") == policy_digests(tmp_path / "before")
     assert digests(tmp_path / f"after/{NAME}_analysis") != digests(tmp_path / f"before/{NAME}_analysis")
+
+
+def write_task(folder, layout, captures):
+    """Without an instruction, which is when a converter is tempted to make one from a label or a path."""
+    if layout != "robomme":
+        episodes = recordings(2, instruction="", captures=captures, cameras=("cam_head",))
+        return write_collection(folder, episodes, layout=layout)
+    folder.mkdir(parents=True)
+    episodes = [Recording(number, captures - 13, ("front", "wrist"), instruction="") for number in range(2)]
+    write_robomme(folder / f"record_dataset_{folder.name}.h5", episodes)
+    return folder
+
+
+def change_every_label(folder):
+    for path in folder.glob("*.h5"):
+        replace_key(path, "episode_0/setup/seed", lambda _: 7)
+        replace_key(path, "episode_1/timestep_5/info/simple_subgoal", lambda _: PLANTED)
+    if (folder / "data").exists():
+        (folder / "scene_info.json").unlink()
+        change_annotations(folder)
+        change_seeds(folder)
+
+
+@pytest.mark.parametrize("layout", [*WRITERS, "robomme"])
+@pytest.mark.parametrize("options", [{}, {"blind_key": "k"}], ids=["plain", "blind"])
+def test_neither_labels_nor_paths_nor_packing_change_a_merged_dataset(tmp_path, layout, options):
+    for name, captures in (("blue_first", 21), ("red_first", 22)):
+        write_task(tmp_path / "before" / name, layout, captures)
+    for name, captures, suffix in (("z_renamed", 21, ".zip"), ("a_renamed", 22, ".tar.gz")):
+        change_every_label(folder := write_task(tmp_path / "changed" / name, layout, captures))
+        pack(folder, tmp_path / f"after/{name}{suffix}")
+    found = []
+    for source in ("before", "after"):
+        convert(tmp_path / source, tmp_path / f"{source}_out", merge="both", **options)
+        found.append(policy_digests(tmp_path / f"{source}_out", "both"))
+    assert found[0] == found[1]
+    assert load_windows(tmp_path / "after_out")[0]["task"] == SPARE_WORDINGS.get(layout, "both")
+    assert "a_renamed" in set(load_analysis(tmp_path / "after_out").episodes.task_name)
+
+
+@pytest.mark.parametrize("layout", [*WRITERS, "robomme"])
+def test_neither_labels_nor_paths_nor_packing_change_a_blinded_dataset(tmp_path, layout):
+    change_every_label(changed := write_task(tmp_path / "red_first", layout, 21))
+    sources = write_task(tmp_path / "blue_first", layout, 21), pack(changed, tmp_path / "red_first.tar.xz")
+    for place, source in enumerate(sources):
+        convert(source, tmp_path / str(place), name="one", blind_key="k")
+    assert policy_digests(tmp_path / "0", "one") == policy_digests(tmp_path / "1", "one")
+
+
+def test_two_paths_that_give_one_name_give_one_instruction(tmp_path):
+    for place, path in enumerate(("lift_pot/demo_randomized", "lift_pot_demo_randomized")):
+        source = write_collection(tmp_path / path, recordings(1, instruction=""), sidecars=False)
+        convert(source, tmp_path / str(place), to="arrow")
+        assert load_windows(tmp_path / f"{place}/lift_pot_demo_randomized")[0]["task"] == "lift pot"
 
 
 def test_a_change_to_a_recording_does_show(source, tmp_path):

@@ -1,14 +1,15 @@
-"""`--merge`, `--episodes`, `--cameras` and `--blind`."""
+"""`--merge`, `--task`, `--episodes`, `--cameras`, `--drop` and `--blind`."""
 
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
 from tests.fixtures.collections import episode_file, recordings, write_collection
-from tests.fixtures.recording import CAMERAS, Recording, read_code
-from tests.running import NAME, convert, digests, images, policy_digests, shard, video_frames
+from tests.fixtures.recording import CAMERAS, INSTRUCTION, Recording, read_code
+from tests.running import NAME, convert, digests, images, policy_digests, replace_key, shard, video_frames
 
 
 def test_merging_gives_one_data_set_with_several_tasks(tmp_path, out):
@@ -17,14 +18,14 @@ def test_merging_gives_one_data_set_with_several_tasks(tmp_path, out):
     convert(tmp_path / "tree", out, merge="both")
     episodes = load_analysis(out / "both").episodes
     assert episodes[["task_name", "source_episode"]].to_numpy().tolist() == [
+        ["swap_T", 0],  # the collections are in the order of their instructions
         [NAME, 0],
         [NAME, 1],
-        ["swap_T", 0],
     ]
-    assert episodes.recall_start.isna().tolist() == [False, False, True]
+    assert episodes.recall_start.isna().tolist() == [True, False, False]
     tasks = pd.read_parquet(out / "both_lerobot/meta/tasks.parquet")
     rows = pd.read_parquet(out / "both_lerobot/data/chunk-000/file-002.parquet")
-    assert (tasks.index[rows.task_index[0]], rows["index"][0]) == ("A swap.", 41)
+    assert (tasks.index[rows.task_index[0]], rows["index"][0]) == (INSTRUCTION, 40)
 
 
 def test_merging_two_copies_of_one_collection_keeps_both(source, tmp_path, out):
@@ -73,6 +74,117 @@ def test_cameras_are_selected_even_where_the_others_vary(tmp_path, out):
     assert load_analysis(out).provenance["fields"]["vision/cam_head/colors"] == "left out (--cameras)"
     with pytest.raises(UsageError, match="choose from: cam_head, cam_left_wrist"):
         convert(source, out, cameras="cam_high")
+
+
+def add_depth(root, number, rows=None):
+    depth = np.full((rows or 20 + number, 48, 64), 700, np.uint16)
+    replace_key(episode_file(root, number), "vision/cam_head/depths", lambda _: depth)
+
+
+@pytest.mark.parametrize(
+    ("drop", "gone"),
+    [
+        ("depth", ["depth"]),
+        ("poses", ["pose"]),
+        (["matrices", "depth"], ["intrinsics", "extrinsics", "depth"]),
+    ],
+)
+def test_dropped_columns_are_left_out_and_the_others_stay(tmp_path, out, drop, gone):
+    add_depth(source := write_collection(tmp_path / "c", recordings(1)), 0)
+    convert(source, tmp_path / "whole", to="arrow")
+    convert(source, out, to="arrow", drop=drop)
+    whole, ours = shard(tmp_path / "whole" / NAME, 0), shard(out / NAME, 0)
+    kept = [column for column in whole.column_names if not any(f".{word}." in column for word in gone)]
+    assert len(kept) < len(whole.column_names)
+    assert ours.to_pydict() == whole.select(kept).to_pydict()
+    with pytest.raises(DataError, match=r"--drop was .* and is now not given"):
+        convert(source, out, to="arrow")
+
+
+@pytest.mark.parametrize(
+    ("damage", "way_out"),
+    [
+        (lambda root: add_depth(root, 1), {"drop": "depth"}),
+        (lambda root: add_depth(root, 1, rows=5), {"drop": "depth"}),
+        (lambda root: add_depth(root, 1, rows=5), {"cameras": "cam_left_wrist"}),
+        (lambda root: add_depth(root, 1, rows=5), {"to": "lerobot"}),
+        (
+            lambda root: replace_key(episode_file(root, 1), "state/left_ee_poses", lambda rows: rows[1:]),
+            {"drop": "poses"},
+        ),
+        (
+            lambda root: replace_key(
+                episode_file(root, 1), "vision/cam_left_wrist/colors", lambda rows: rows[1:]
+            ),
+            {"cameras": "cam_head"},
+        ),
+    ],
+)
+def test_what_is_not_asked_for_cannot_block(source, out, damage, way_out):
+    damage(source)
+    with pytest.raises(DataError, match=r"episode_0000001\.hdf5"):
+        convert(source, out)
+    assert convert(source, out, **way_out).datasets[0].episodes == 3
+
+
+def test_tasks_that_differ_in_depth_alone_merge_without_it(tmp_path, out):
+    add_depth(write_collection(tmp_path / "tree/a", recordings(1)), 0)
+    write_collection(tmp_path / "tree/b", recordings(1, captures=30))
+    assert "left out observation.depth.cam_head" in convert(tmp_path / "tree", out, merge="both").notices[0]
+    assert shard(out / "both", 0).schema == shard(out / "both", 1).schema
+    assert convert(tmp_path / "tree", tmp_path / "dropped", merge="both", drop="depth").notices == []
+
+
+def test_a_task_is_selected_by_its_folder_or_by_its_content(tmp_path, out):
+    write_collection(tmp_path / "tree/untitled", recordings(1))
+    for task in ("swap_T", "press_button"):
+        write_collection(
+            tmp_path / f"tree/{task}/demo_clean", recordings(1, instruction=task), sidecars=False
+        )
+    for task in ("swap_T", NAME):
+        assert [each.name for each in convert(tmp_path / "tree", out, task=task, to="arrow").datasets] == [
+            task
+        ]
+    with pytest.raises(UsageError, match="choose from: press_button, swap_T, untitled"):
+        convert(tmp_path / "tree", out, task="swap")
+    with pytest.raises(UsageError, match="the source does not hold"):
+        convert(tmp_path / "tree/swap_T", out, task=NAME)
+
+
+def test_numbers_and_names_may_be_spelled_in_any_plain_way(source, tmp_path):
+    spellings = [
+        {"episodes": [1], "fps": 30, "crf": 25, "cameras": "cam_head", "workers": 1},
+        {"episodes": 1, "fps": 30.0, "crf": np.int64(25), "cameras": np.array(["cam_head"]), "workers": 1.0},
+        {
+            "episodes": np.array([1.0]),
+            "fps": np.array(30),
+            "crf": np.float32(25),
+            "cameras": np.str_("cam_head"),
+        },
+    ]
+    for place, options in enumerate(spellings):
+        convert(source, tmp_path / str(place), **options)
+    assert digests(tmp_path / "0") == digests(tmp_path / "1") == digests(tmp_path / "2")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fps": 29.97},
+        {"episodes": True},
+        {"episodes": [[0]]},
+        {"cameras": 1},
+        {"to": None},
+        {"name": 3},
+        {"blind_key": 3},
+        {"card": 3},
+        {"drop": "rgb"},
+        {"task": ""},
+    ],
+)
+def test_an_option_without_a_plain_meaning_is_a_wrong_call(source, out, options):
+    with pytest.raises(UsageError):
+        convert(source, out, **options)
 
 
 @pytest.fixture
