@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import typing
 
 import typer.main
 
@@ -11,12 +12,10 @@ from robomme_data.cli import app
 
 def _returned_types():
     """The types that users get back from public functions, and do not import themselves."""
-    from robomme_data.analysis.analysis import Analysis
-    from robomme_data.conversion.result import Conversion, ConvertedDataset
-    from robomme_data.core.errors import Problem
-    from robomme_data.loaders.windows import Windows
-
-    return [Analysis, Conversion, ConvertedDataset, Problem, Windows]
+    functions = (robomme_data.convert, robomme_data.load_analysis, robomme_data.load_windows)
+    conversion, *opened = (typing.get_type_hints(function)["return"] for function in functions)
+    (dataset,) = typing.get_args(typing.get_type_hints(conversion)["datasets"])
+    return [conversion, dataset, *opened, typing.get_type_hints(robomme_data.DataError.__init__)["problems"]]
 
 
 def _parameters(function):
