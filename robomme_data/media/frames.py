@@ -19,21 +19,22 @@ class TrueColorFrame:
     def __init__(self, stored: StoredFrame, camera: Camera, *, exchanged: bool) -> None:
         self._stored = stored
         self._pixels: Pixels | None = None
-        self._is_jpeg = False
+        self._is_jpeg = self._is_common_jpeg = False
         self.kind: FrameKind = "raw"
         if isinstance(stored, bytes):
             header = images.read_header(stored)
-            if (header.height, header.width) != (camera.height, camera.width):
-                sizes = f"{header.width}x{header.height}, not {camera.width}x{camera.height}"
-                raise images.FrameError(f"the frame is {sizes} like the first")
-            self._is_jpeg = header.is_jpeg
+            header.require_size(camera.height, camera.width)
+            stored = stored[: header.end]
+            # Depth maps and camera matrices describe the pixels as stored, so an orientation is not applied.
+            self._stored = images.without_orientation(stored) if header.has_orientation else stored
+            self._is_jpeg, self._is_common_jpeg = header.is_jpeg, header.is_common_jpeg
             self.kind = "marked" if header.marked else "unmarked"
         self._exchanged = exchanged and self.kind == "unmarked"
 
     @property
     def source_jpeg(self) -> bytes | None:
-        """The source's own bytes, where a standard decoder reads them in true colour."""
-        usable = self._is_jpeg and not self._exchanged
+        """The source's own bytes, where every decoder reads them as the same true-colour RGB picture."""
+        usable = self._is_common_jpeg and not self._exchanged
         return self._stored if usable and isinstance(self._stored, bytes) else None
 
     @property

@@ -1,14 +1,16 @@
 """Single images: JPEG and PNG."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from robomme_data.core.limits import MAX_FRAME_SIDE
 from robomme_data.core.trajectory import Pixels
 from robomme_data.media import png
 
@@ -17,44 +19,77 @@ TRUE_COLOR_COMMENT = b"XPL-RGB1"
 
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _PNG_END = b"IEND\xaeB`\x82"
-_COMMENT, _START_OF_SCAN = 0xFE, 0xDA
+_PNG_GRAY_KINDS = (b"\x08\x00", b"\x10\x00")  # bit depth and colour type
+_COMMENT, _START_OF_SCAN, _EXIF_OR_XMP = 0xFE, 0xDA, 0xE1
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_BASELINE_OR_PROGRESSIVE = (0xC0, 0xC1, 0xC2)
+# EXIF's orientation tag in either byte order, unless it says "upright", or XMP's.
+# A match by chance costs nothing but the metadata.
+_ORIENTATION = re.compile(
+    rb"\x01\x12(?!\x00\x03\x00\x00\x00\x01\x00\x01)|\x12\x01(?!\x03\x00\x01\x00\x00\x00\x01\x00)|tiff:Orientation"
+)
 
 
 class FrameError(Exception):
     """A frame cannot be decoded. Callers add the file and the step."""
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     height: int
     width: int
-    is_jpeg: bool
+    end: int  # of the image; any bytes after it are padding
+    is_jpeg: bool = False
     marked: bool = False  # carries the comment that vouches for true colour
+    is_common_jpeg: bool = False  # three channels of 8 bits, in a coding that every decoder reads
+    has_orientation: bool = False  # which some decoders apply and others ignore
+    is_gray_png: bool = False  # of 8 or 16 bits
+
+    def require_size(self, height: int, width: int) -> None:
+        if (self.height, self.width) != (height, width):
+            raise FrameError(f"the frame is {self.width}x{self.height}, not {width}x{height} like the first")
 
 
 def read_header(image: bytes) -> Header:
-    """Check that an image is whole at both ends and read its header, without decoding it."""
-    if not image:
-        raise FrameError("the frame is empty")
-    if image.startswith(png.SIGNATURE):
-        if len(image) < 24 or not image.endswith(_PNG_END):
-            raise FrameError("the PNG is cut short")
-        width, height = struct.unpack_from(">II", image, 16)
-        return Header(height, width, is_jpeg=False)
-    if not image.startswith(_JPEG_START):
+    """Check that an image is whole at both ends and within the size limit, without decoding it."""
+    if image.startswith(_JPEG_START):
+        header = _jpeg_header(image)
+    elif image.startswith(png.SIGNATURE):
+        header = _png_header(image)
+    elif image:
         raise FrameError(f"not a JPEG or PNG: it starts with {image[:8].hex(' ')}")
-    if not image.endswith(_JPEG_END):
-        raise FrameError("the JPEG is cut short")
-    size, marked = None, False
-    for kind, start, stop in _header_segments(image):
+    else:
+        raise FrameError("the frame is empty")
+    if not (0 < header.height <= MAX_FRAME_SIDE and 0 < header.width <= MAX_FRAME_SIDE):
+        size = f"{header.width}x{header.height}"
+        raise FrameError(f"the frame is {size}; the limit is 1 to {MAX_FRAME_SIDE} pixels a side")
+    return header
+
+
+def _png_header(image: bytes) -> Header:
+    if (last_chunk := image.rfind(_PNG_END)) < 26:
+        raise FrameError("the PNG is cut short")
+    width, height = struct.unpack_from(">II", image, 16)
+    return Header(height, width, last_chunk + len(_PNG_END), is_gray_png=image[24:26] in _PNG_GRAY_KINDS)
+
+
+def _jpeg_header(jpeg: bytes) -> Header:
+    height, width, stop = None, 0, 0
+    marked = is_common = has_orientation = False
+    for kind, start, stop in _header_segments(jpeg):
         if kind == _COMMENT:
-            marked |= image[start:stop] == TRUE_COLOR_COMMENT
-        elif kind in _START_OF_FRAME and stop - start >= 5:
-            size = struct.unpack_from(">HH", image, start + 1)
-    if size is None:
+            marked |= jpeg[start:stop] == TRUE_COLOR_COMMENT
+        elif kind == _EXIF_OR_XMP:
+            has_orientation |= bool(_ORIENTATION.search(jpeg, start, stop))
+        elif kind in _START_OF_FRAME and stop - start >= 6:
+            bits, height, width, channels = struct.unpack_from(">BHHB", jpeg, start)
+            is_common = bits == 8 and channels == 3 and kind in _BASELINE_OR_PROGRESSIVE
+    if height is None:
         raise FrameError("the JPEG's header gives no size")
-    return Header(size[0], size[1], is_jpeg=True, marked=marked)
+    # The search starts after the header, where a thumbnail may have an end marker of its own.
+    end = len(jpeg) if jpeg.endswith(_JPEG_END) else jpeg.find(_JPEG_END, stop) + len(_JPEG_END)
+    if end < stop:
+        raise FrameError("the JPEG is cut short")
+    return Header(height, width, end, True, marked, is_common, has_orientation)  # noqa: FBT003
 
 
 def _header_segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
@@ -70,7 +105,17 @@ def _header_segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
         stop = position + 2 + (jpeg[position + 2] << 8 | jpeg[position + 3])
         yield kind, position + 4, min(stop, end)
         position = stop
-    raise FrameError("the JPEG's header is damaged")
+    raise FrameError("the JPEG's header is damaged" if jpeg.endswith(_JPEG_END) else "the JPEG is cut short")
+
+
+def without_orientation(jpeg: bytes) -> bytes:
+    """Drop the EXIF and XMP segments, so that every decoder gives the pixels as they are stored."""
+    kept, position = [], 0
+    for kind, start, stop in _header_segments(jpeg):
+        if kind == _EXIF_OR_XMP:
+            kept.append(jpeg[position : start - 4])
+            position = stop
+    return b"".join([*kept, jpeg[position:]])
 
 
 def decode(image: bytes, out: Pixels | None = None) -> Pixels:
@@ -105,7 +150,11 @@ def decode_at_least(image: bytes, height: int, width: int) -> Pixels:
 def _decode_png(image: bytes) -> Pixels:
     from PIL import Image
 
-    return np.asarray(Image.open(io.BytesIO(image), formats=["PNG"]).convert("RGB"))
+    picture = Image.open(io.BytesIO(image), formats=["PNG"])
+    if picture.mode.startswith("I"):  # 16-bit gray, which `convert` would clip to white
+        return np.repeat((np.asarray(picture) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+    picture.info.pop("transparency", None)  # as alpha is dropped
+    return np.asarray(picture.convert("RGB"))
 
 
 def decode_depth(image: bytes) -> NDArray[np.uint16]:
