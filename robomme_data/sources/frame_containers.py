@@ -1,52 +1,65 @@
-"""The ways an HDF5 data set can hold one camera's frames."""
+"""The ways an HDF5 dataset can hold one camera's frames, or its depth maps as PNG."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from robomme_data.core.features import Camera
 from robomme_data.core.limits import MAX_FRAME_SIDE, max_encoded_frame_bytes
-from robomme_data.core.trajectory import FrameSeries, StoredFrame
-from robomme_data.media.images import FrameError, read_header
+from robomme_data.core.trajectory import ArraySeries, FrameSeries, StoredFrame
+from robomme_data.media.images import FrameError, Header, decode_depth, read_header
 from robomme_data.sources.hdf5 import Node
 
 
 def open_frames(node: Node, key: str, name: str) -> tuple[Camera, FrameSeries]:
-    """Open NUL-padded strings, variable-length buffers, padded uint8 rows or raw RGB arrays."""
+    stored = node.dataset(key)
+    if holds_encoded_images(node, key):
+        header, read_images = _open_images(node, key)
+        return Camera(name, header.height, header.width), FrameSeries(key, read_images)
+    dtype, shape = stored.dtype, stored.shape
+    if not (dtype == np.uint8 and len(shape) == 4 and shape[3] == 3):
+        cause = f"holds {dtype} {shape}, which is neither encoded frames nor (T, H, W, 3) uint8"
+        raise node.error(key, cause)
+
+    def read(start: int, stop: int) -> list[StoredFrame]:
+        with node.reading(key):
+            return list(stored[start:stop])
+
+    return checked_camera(node, key, Camera(name, shape[1], shape[2])), FrameSeries(key, read)
+
+
+def open_encoded_depth(node: Node, key: str) -> tuple[tuple[int, int], ArraySeries]:
+    """The maps' shape, and their values as uint16."""
+    first, read_images = _open_images(node, key)
+
+    def decoded(step: int, image: bytes) -> NDArray[np.uint16]:
+        try:
+            header = read_header(image)
+            header.require_size(first.height, first.width)
+            if not header.is_gray_png:
+                raise FrameError("an encoded depth map must be a gray PNG of 8 or 16 bits")
+            return decode_depth(image)
+        except FrameError as error:
+            raise node.error(key, f"frame {step}: {error}") from error
+
+    def read(start: int, stop: int) -> NDArray[Any]:
+        return np.stack([decoded(*each) for each in enumerate(read_images(start, stop), start)])
+
+    read(0, 1)
+    return (first.height, first.width), read
+
+
+def holds_encoded_images(node: Node, key: str) -> bool:
+    """As NUL-padded strings, variable-length buffers or padded uint8 rows."""
     stored = node.dataset(key)
     with node.reading(key):
-        dtype, shape = stored.dtype, stored.shape
-    is_raw = dtype == np.uint8 and len(shape) == 4 and shape[3] == 3
-    if dtype == np.uint8 and len(shape) == 2:
-        slot_bytes = shape[1]
-    elif len(shape) == 1 and (dtype.kind in "SV" or h5py.check_vlen_dtype(dtype) in (np.uint8, bytes)):
-        slot_bytes = dtype.itemsize
-    elif not is_raw:
-        raise node.error(
-            key, f"holds {dtype} {shape}, which is neither encoded frames nor (T, H, W, 3) uint8"
-        )
-
-    def read(start: int, stop: int) -> Sequence[StoredFrame]:
-        with node.reading(key):
-            rows = stored[start:stop]
-            if is_raw:
-                return list(rows)
-            if dtype.kind == "S":
-                return rows.tolist()  # type: ignore[no-any-return]  # NumPy drops the padding
-            # Only trailing NULs are padding: a JPEG has hundreds inside, and never ends in one.
-            return [bytes(row).rstrip(b"\0") for row in rows]
-
-    if is_raw:
-        return checked_camera(node, key, Camera(name, shape[1], shape[2])), FrameSeries(key, read)
-    _check_slot(node, key, slot_bytes, MAX_FRAME_SIDE, MAX_FRAME_SIDE)
-    try:
-        header = read_header(bytes(read(0, 1)[0]))
-    except FrameError as error:
-        raise node.error(key, f"frame 0: {error}") from error
-    camera = checked_camera(node, key, Camera(name, header.height, header.width))
-    _check_slot(node, key, slot_bytes, camera.height, camera.width)
-    return camera, FrameSeries(key, read)
+        dtype, axes = stored.dtype, len(stored.shape or ())
+    if axes == 2:
+        return bool(dtype == np.uint8)
+    return axes == 1 and (dtype.kind in "SV" or h5py.check_vlen_dtype(dtype) in (np.uint8, bytes))
 
 
 def checked_camera(node: Node, key: str, camera: Camera) -> Camera:
@@ -56,6 +69,36 @@ def checked_camera(node: Node, key: str, camera: Camera) -> Camera:
     return camera
 
 
-def _check_slot(node: Node, key: str, slot_bytes: int, height: int, width: int) -> None:
-    if slot_bytes > (limit := max_encoded_frame_bytes(height, width)):
-        raise node.error(key, f"a frame takes {slot_bytes:,} bytes; the limit is {limit:,}")
+def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], list[bytes]]]:
+    """The first image's header, and a reader of rows. No image past the size limit is loaded."""
+    stored = node.dataset(key)
+    dtype = stored.dtype
+    lengths = node.variable_lengths(key) if dtype.kind == "O" else []
+    slot_bytes = max(lengths, default=stored.shape[1] if stored.ndim == 2 else dtype.itemsize)
+
+    def read(start: int, stop: int) -> list[bytes]:
+        with node.reading(key):
+            rows = stored[start:stop]
+            if dtype.kind == "S":
+                return rows.tolist()  # type: ignore[no-any-return]  # NumPy drops the padding
+            # Only trailing NULs are padding: a JPEG has hundreds inside, and never ends in one.
+            return [bytes(row).rstrip(b"\0") for row in rows]
+
+    def require_slots_to_fit(height: int, width: int) -> None:
+        if slot_bytes > (limit := max_encoded_frame_bytes(height, width)):
+            frame = f"frame {lengths.index(slot_bytes)}" if lengths else "a frame"
+            raise node.error(key, f"{frame} takes {slot_bytes:,} bytes; the limit is {limit:,}")
+
+    def checked_header(step: int) -> Header:
+        try:
+            header = read_header(read(step, step + 1)[0])
+        except FrameError as error:
+            raise node.error(key, f"frame {step}: {error}") from error
+        require_slots_to_fit(header.height, header.width)
+        return header
+
+    require_slots_to_fit(MAX_FRAME_SIDE, MAX_FRAME_SIDE)
+    if lengths and lengths[0] > max_encoded_frame_bytes(1, 1):
+        # The limit depends on the picture's size, which the shortest frame tells most cheaply.
+        checked_header(lengths.index(min(filter(None, lengths))))
+    return checked_header(0), read

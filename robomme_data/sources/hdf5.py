@@ -1,8 +1,10 @@
 """Guarded access to HDF5: every fault names its file and key, and nothing outside the file is read."""
 
+import math
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +14,47 @@ from numpy.typing import NDArray
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_TEXT_BYTES
+from robomme_data.core.wording import excerpt
+from robomme_data.sources.unwritten_rows import first_unwritten_row
+from robomme_data.sources.variable_lengths import VariableLengths
 
 _LIBRARY_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError, MemoryError)
 _ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"BZh", b"7z\xbc\xaf", b"\x28\xb5\x2f\xfd")
 _MAX_LINK_HOPS = 8
 _MAX_LISTED_KEYS = 1000
 _COPY_AGAIN = "Copy or collect it again."
+_FILTER_NAMES = {
+    307: "BZip2",
+    32001: "Blosc",
+    32004: "LZ4",
+    32008: "Bitshuffle",
+    32015: "Zstd",
+    32026: "Blosc2",
+}
 
 
 class Node:
     """One group of an open file. Keys are paths below it."""
 
-    def __init__(self, path: Path, file: h5py.File, prefix: str = "") -> None:
+    def __init__(self, path: Path, file: h5py.File, lengths: VariableLengths, prefix: str = "") -> None:
         self.path = path
         self._file = file
+        self._lengths = lengths
         self._prefix = prefix
         self._plain_groups = {""}  # reached through hard links alone
 
     def child(self, key: str) -> "Node":
-        return Node(self.path, self._file, self.full_key(key))
+        return Node(self.path, self._file, self._lengths, self.full_key(key))
 
     def full_key(self, key: str) -> str:
         return f"{self._prefix}/{key}".strip("/")
 
     def error(self, key: str, cause: str, advice: str = "") -> DataError:
         return DataError(Problem(self.path, cause, self.full_key(key), advice))
+
+    def unwritten_error(self, key: str, row: int, evidence: str = "") -> DataError:
+        advice = "The recorder probably stopped early. Collect it again, or cut the episode before that row."
+        return self.error(key, f"row {row} was never written{evidence}", advice)
 
     @contextmanager
     def reading(self, key: str) -> Iterator[None]:
@@ -81,25 +99,51 @@ class Node:
 
     def attribute(self, name: str) -> str:
         with self.reading(name):
-            value = self._file.attrs.get(name, "")
+            if name not in self._file.attrs:
+                return ""
+            stored = self._file.attrs.get_id(name)
+            self._require_short_text(f"@{name}", math.prod(stored.shape or ()) * stored.dtype.itemsize)
+            if stored.dtype.kind == "O" and stored.shape is not None:
+                self._require_short_text(f"@{name}", sum(self._lengths.of_root_attribute(name)))
+            value = self._file.attrs[name]
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
     def dataset(self, key: str) -> h5py.Dataset:
         with self.reading(key):
             return h5py.Dataset(self._open(key), readonly=True)
 
-    def numbers(self, key: str, shape: tuple[int, ...], dtype: str = "float32") -> NDArray[Any]:
-        """A whole numeric data set as `shape`, which it may match apart from axes of length one.
+    def holds_text(self, key: str) -> bool:
+        with self.reading(key):
+            return h5py.check_string_dtype(self._open(key).dtype) is not None
 
-        This is the low-level API, four times as fast as indexing for RoboMME's millions of tiny data sets.
+    def require_written(self, key: str) -> None:
+        """Call this once the shape is known to be within the limits, since it may read rows."""
+        with self.reading(key):
+            row = first_unwritten_row(self.dataset(key))
+        if row is not None:
+            raise self.unwritten_error(key, row)
+
+    def variable_lengths(self, key: str) -> list[int]:
+        with self.reading(key):
+            stored = self._open(key)
+            return self._lengths.of_dataset(stored, math.prod(stored.shape))
+
+    def numbers(self, key: str, shape: tuple[int, ...], dtype: str = "float32") -> NDArray[Any]:
+        """A whole dataset as `shape`, which it may match apart from axes of length one. Text is parsed.
+
+        This is the low-level API, four times as fast as indexing for RoboMME's millions of tiny datasets.
         """
         with self.reading(key):
             stored = self._open(key)
             stored_type = stored.dtype
+            if stored_type.kind in "SO" and self.holds_text(key):
+                return self._parsed_numbers(key, stored.shape, shape, dtype)
             if stored_type.kind not in "fiub" or _squeezed(stored.shape) != _squeezed(shape):
                 raise self.error(key, f"holds {stored_type} {stored.shape}, not numbers of shape {shape}")
             if stored_type != dtype and not (dtype == "float32" or np.can_cast(stored_type, dtype)):
                 raise self.error(key, f"holds {stored_type}, not {dtype}")
+            if stored.get_offset() is None:
+                self.require_written(key)
             values = np.empty(shape, stored_type)
             stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
         with np.errstate(over="ignore", invalid="ignore"):  # an overflow is reported later, as infinity
@@ -109,22 +153,37 @@ class Node:
         """A string, or an array of strings, as a list."""
         with self.reading(key):
             stored = self._open(key)
-            count = int(np.prod(stored.shape or ()))
-            if stored.shape is None or count == 0:
+            shape, stored_type = stored.shape, stored.dtype
+            if shape is None or (count := math.prod(shape)) == 0:
                 return []
-            if h5py.check_string_dtype(stored.dtype) is None:
-                raise self.error(key, f"holds {stored.dtype}, not text")
-            if count * stored.dtype.itemsize > MAX_TEXT_BYTES:
-                raise self.error(key, f"holds more than the limit of {MAX_TEXT_BYTES:,} bytes of text")
-            values = np.empty(stored.shape, stored.dtype)
+            if h5py.check_string_dtype(stored_type) is None:
+                raise self.error(key, f"holds {stored_type}, not text")
+            self._require_short_text(key, count * stored_type.itemsize)
+            if stored_type.kind == "O":
+                self._require_short_text(key, sum(self._lengths.of_dataset(stored, count)))
+            values = np.empty(shape, stored_type)
             stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
             encoded = values.reshape(-1).tolist()
-            if sum(map(len, encoded)) > MAX_TEXT_BYTES:
-                raise self.error(key, f"holds more than the limit of {MAX_TEXT_BYTES:,} bytes of text")
+            self._require_short_text(key, sum(map(len, encoded)))  # where the lengths could not be told
             return [text.decode("utf-8-sig") for text in encoded]
 
     def text(self, key: str) -> str:
         return next(iter(self.texts(key)), "")
+
+    def _require_short_text(self, key: str, size: int) -> None:
+        if size > MAX_TEXT_BYTES:
+            raise self.error(key, f"holds more than the limit of {MAX_TEXT_BYTES:,} bytes of text")
+
+    def _parsed_numbers(
+        self, key: str, stored_shape: tuple[int, ...] | None, shape: tuple[int, ...], dtype: str
+    ) -> NDArray[Any]:
+        texts = self.texts(key)
+        if _squeezed(stored_shape) == _squeezed(shape):
+            parse = int if np.dtype(dtype).kind in "iu" else float
+            with suppress(ValueError, OverflowError), np.errstate(over="ignore"):
+                return np.array([parse(text) for text in texts], dtype).reshape(shape)
+        found = excerpt(texts[0] if len(texts) == 1 else texts)
+        raise self.error(key, f"holds the text {found}, not {'numbers' if shape else 'a number'}")
 
     def _open(self, key: str) -> h5py.h5d.DatasetID:
         resolved = self._resolve(self.full_key(key))
@@ -135,9 +194,24 @@ class Node:
             creation = stored.get_create_plist()
             if creation.get_external_count() or creation.get_layout() == h5py.h5d.VIRTUAL:
                 raise self.error(key, "keeps its data in another file, which is not followed")
-            if stored.shape and all(stored.shape) and not stored.get_storage_size():
+            if stored.shape is not None and all(stored.shape) and not stored.get_storage_size():
                 raise self.error(key, f"was created with shape {stored.shape} but never written", _COPY_AGAIN)
+            for index in range(creation.get_nfilters()):
+                self._require_filter(key, creation.get_filter(index)[0])
         return stored
+
+    def _require_filter(self, key: str, number: int) -> None:
+        if h5py.h5z.filter_avail(number):
+            return
+        try:
+            import hdf5plugin  # noqa: F401  # registers its filters
+        except ImportError:
+            advice = "Run `pip install hdf5plugin`."
+        else:
+            advice = "hdf5plugin does not provide it. Point HDF5_PLUGIN_PATH to the filter's library."
+        if not h5py.h5z.filter_avail(number):
+            name = f" ({_FILTER_NAMES[number]})" if number in _FILTER_NAMES else ""
+            raise self.error(key, f"is compressed with HDF5 filter {number}{name}, which is missing", advice)
 
     def _is_plain_group(self, full: str) -> bool:
         file, name = self._file.id, full.encode()
@@ -176,12 +250,32 @@ def _squeezed(shape: tuple[int, ...] | None) -> list[int] | None:
 
 @contextmanager
 def open_file(path: Path) -> Iterator[Node]:
-    try:
-        file = h5py.File(path, "r", locking=False)  # read-only and network file systems refuse locks
-    except _LIBRARY_ERRORS as error:
-        raise DataError(_why_unopened(path, error)) from error
-    with file:
-        yield Node(path, file)
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(_open_beside_other_handles(path))
+            lengths = VariableLengths(path, file, stack.enter_context(path.open("rb", buffering=0)))
+        except _LIBRARY_ERRORS as error:
+            raise DataError(_why_unopened(path, error)) from error
+        yield Node(path, file, lengths)
+
+
+def _open_beside_other_handles(path: Path) -> h5py.File:
+    """Without a lock, since read-only and network file systems refuse them.
+
+    But HDF5 opens a file once per process, so where the caller has it open we must use the caller's flags.
+    """
+    for swmr, locking in product((False, True), (False, "best-effort", True)):
+        try:
+            file = h5py.File(path, "r", locking=locking, swmr=swmr)
+        except OSError as error:
+            if not any(sign in str(error) for sign in ("flag values don't match", "flag not the same")):
+                raise
+            mismatch = error
+        else:
+            if file.mode == "r+":  # the caller's own edits, which we and the workers read from disk
+                file.flush()
+            return file
+    raise mismatch
 
 
 def _why_unopened(path: Path, error: Exception) -> Problem:
@@ -199,5 +293,8 @@ def _why_unopened(path: Path, error: Exception) -> Problem:
         return Problem(path, "an archive, not an HDF5 file", advice="Unpack it first.")
     if not head.startswith(b"\x89HDF"):
         return Problem(path, f"not an HDF5 file: it starts with {head[:8]!r}")
+    if "already open for write" in str(error):
+        advice = "Close it there. If its writer was killed, `h5clear -s` may recover it."
+        return Problem(path, "the file is open for writing in another process", advice=advice)
     state = "cut short (truncated)" if "truncated" in str(error) else "cut short or damaged"
     return Problem(path, f"the HDF5 file is {state} at {path.stat().st_size:,} bytes", advice=_COPY_AGAIN)

@@ -113,6 +113,10 @@ FAULTS = {
     "text for numbers": (key("state/left_ee_joint_states", lambda _: [b"x"] * 21), "not numbers"),
     "no rows": (key("state/left_arm_joint_states", lambda rows: rows[:0]), "holds 0 steps"),
     "bad instructions": (key("instructions", lambda _: '["unclosed'), "instructions: not a JSON list"),
+    "python list": (key("instructions", lambda _: ["['Lift it.']"]), "instructions: not a JSON list"),
+    "json object": (key("instructions", lambda _: '{"seen": ["a"]}'), "instructions: not a JSON list"),
+    "long instruction": (key("instructions", lambda _: "é" * 5000), "takes 10,000 bytes; the limit is 8,192"),
+    "word for a frequency": (key("additional_info/frequency", lambda _: "fast"), "'fast', not a number"),
     "zero frequency": (key("additional_info/frequency", lambda _: 0), "frequency: is 0"),
     "other frequency": (key("additional_info/frequency", lambda _: 30), r"rate \(frequency\) is 30, not 15"),
     "other camera": (rewritten(cameras=CAMERAS[:1]), "camera cam_left_wrist is missing"),
@@ -132,7 +136,7 @@ FAULTS = {
         "4096 pixels a side",
     ),
     "huge slots": (declared(HEAD, (21, 10**11), "u1", chunks=(1, 8)), "a frame takes 100,000,000,000 bytes"),
-    "huge jpeg": (key(HEAD, with_row(0, HUGE_HEADER)), "frames are 65280x65280"),
+    "huge jpeg": (key(HEAD, with_row(0, HUGE_HEADER)), "the frame is 65280x65280; the limit"),
     "steering name": (renamed_camera, "a camera's name may hold only"),
     **{
         f"external {kind}": (elsewhere(kind), "not followed")

@@ -9,7 +9,7 @@ from PIL import Image
 
 from robomme_data import load_analysis, load_dataset
 from tests.fixtures.collections import episode_file, recordings, write_collection, write_json
-from tests.fixtures.layouts import store_buffers, write_converted
+from tests.fixtures.layouts import store_buffers, write_converted, write_robodojo_real
 from tests.fixtures.recording import CAMERAS, INSTRUCTION, Recording, read_code, swatch_error
 from tests.running import (
     NAME,
@@ -72,6 +72,21 @@ def test_robodojo(tmp_path, out, color, rule):
         {"declared": "25", "sim": "25", "video": "20"},
         rule,
     )
+
+
+def test_robodojos_real_robots(tmp_path, out):
+    episode = Recording(instruction="Cover the blocks.")
+    write_collection(
+        tmp_path / "c/RoboDojo/cover_blocks/arx_x5", [episode], layout="robodojo", sidecars=False
+    )
+    path = episode_file(tmp_path / "c/RoboDojo_real/cover_blocks/arx_x5", 0)
+    path.parent.mkdir(parents=True)
+    write_robodojo_real(path, episode)
+    names = {dataset.name for dataset in convert(tmp_path / "c", out, to="arrow").datasets}
+    assert names == {"cover_blocks", "cover_blocks_real"}
+    assert manifest(out / "cover_blocks_real")["dataset"]["clocks"] == {"declared": "30", "sim": "30"}
+    assert max(map(swatch_error, images(shard(out / "cover_blocks_real", 0)))) <= 6
+    assert "RMBench" not in (out / "cover_blocks_real_analysis/README.md").read_text()
 
 
 @pytest.mark.parametrize("layout", ["native", "classic"])

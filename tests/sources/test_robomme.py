@@ -6,9 +6,19 @@ import pytest
 
 import robomme_data
 from robomme_data import DataError, load_analysis, load_dataset
-from tests.fixtures.layouts import robomme_recording, write_robomme
+from tests.fixtures.layouts import robomme_recording, write_robomme, write_robomme_plus
 from tests.fixtures.recording import read_code, swatch_error
-from tests.running import convert, digests, image_bytes, images, numbers, policy_digests, replace_key, shard
+from tests.running import (
+    convert,
+    digests,
+    image_bytes,
+    images,
+    manifest,
+    numbers,
+    policy_digests,
+    replace_key,
+    shard,
+)
 
 TASK = "VideoUnmask"
 
@@ -90,7 +100,7 @@ def test_each_task_file_is_a_data_set(release, out):
         ("timestep_6", None, "timestep_6: this step is missing"),
         ("timestep_6/obs/front_rgb", None, "front_rgb: this key is missing"),
         ("timestep_6/obs/wrist_rgb", np.zeros((8, 8, 3), "u1"), r"not numbers of shape \(48, 64, 3\)"),
-        ("timestep_6/action/joint_action", "None", "joint_action: holds object"),
+        ("timestep_6/action/joint_action", "None", 'joint_action: is the text "None": the recorder had'),
         ("timestep_6/obs/joint_state", np.full(7, np.nan), "NaN or infinity at frame 6"),
         ("timestep_9/info/is_video_demo", True, "execution began at step 4"),
     ],
@@ -110,6 +120,49 @@ def test_a_bad_label_costs_only_the_labels(release, tmp_path):
     assert convert(release, tmp_path / "out", skip_bad=True).images == 0
     assert digests(tmp_path / "out" / TASK) == digests(tmp_path / "clean" / TASK)
     assert set(load_analysis(tmp_path / "out").segments.episode_index) == {0}
+
+
+def test_a_seed_stored_as_text(release, out):
+    replace_key(release, "episode_0/setup/seed", lambda _: str(2**53 + 1))
+    convert(release, out, to="arrow")
+    assert load_analysis(out).episodes.seed[0] == 2**53 + 1
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("wrist_rgb", None), ("wrist_rgb", np.zeros((48, 64, 3))), ("wrist_depth", np.zeros((4, 4), "i2"))],
+)
+def test_a_bad_camera_blocks_only_when_it_is_asked_for(release, tmp_path, out, key, value):
+    convert(release, tmp_path / "clean", cameras=["front"])
+    replace_key(release, f"episode_1/timestep_0/obs/{key}", lambda _: value)
+    with pytest.raises(DataError, match=f"episode_1/timestep_0/obs/{key}"):
+        convert(release, out)
+    convert(release, out, cameras=["front"])
+    assert policy_digests(out, TASK) == policy_digests(tmp_path / "clean", TASK)
+
+
+def test_robomme_plus_is_a_benchmark_of_its_own(release, tmp_path, out):
+    write_robomme_plus(release, [robomme_recording()])
+    result, name = convert(release, out), f"{TASK}_plus"
+    assert ([dataset.name for dataset in result.datasets], result.notices) == ([name], [])
+    assert manifest(out / name)["dataset"]["pairing"] == "observation_first"
+    actions = robomme_recording().values(8, 4).astype("f4")
+    np.testing.assert_array_equal(numbers(shard(out / name, 0), "action"), actions)
+    analysis = load_analysis(out)
+    assert "Permanence" not in analysis.episodes.iloc[0].tolist()  # the original task's suite
+    assert "perceptual_variation" in analysis.episodes.episode_metadata[0]
+    assert list(analysis.steps.waypoint_action_valid[:3]) == [False, True, False]
+
+    for key in ("episode_metadata", "seed", "difficulty"):
+        replace_key(release, f"episode_0/setup/{key}", lambda _: None)
+    for step in range(14):
+        replace_key(release, f"episode_0/timestep_{step}/action/waypoint_action_valid", lambda _: None)
+    convert(release, tmp_path / "bare")
+    assert policy_digests(tmp_path / "bare", name) == policy_digests(out, name)
+
+
+def test_the_original_records_the_action_first(robomme):
+    assert manifest(robomme.out / TASK)["dataset"]["pairing"] == "action_first"
 
 
 def test_an_action_stored_as_one_row(release, out):

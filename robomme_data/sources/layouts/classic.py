@@ -59,6 +59,12 @@ def read(group: Node) -> Episode:
         builder.account("left out (empty)", "pointcloud")
 
     trajectory = builder.build("", robot_type_of(prefixes), robotwin_clocks(DEFAULT_SAVE_STRIDE))
-    return Episode(
-        trajectory, Provenance(LAYOUT, "RMBench", builder.stored_rows, builder.fields(), signed=True)
+    provenance = Provenance(
+        LAYOUT,
+        "RMBench",
+        builder.stored_rows,
+        builder.fields(),
+        signed=True,
+        unreadable=builder.faults.by_column,
     )
+    return Episode(trajectory, provenance)

@@ -1,6 +1,7 @@
 """The RoboMME layout: a group per episode, and in it a group of tiny data sets per step.
 
-State and action are paired as RoboMME's own builder pairs them, with no shift.
+State and action are paired as RoboMME's own builder pairs them, with no shift. In the original, a step's
+observation follows its action. RoboMME-Plus has the same groups, but records the observation first.
 """
 
 import re
@@ -18,24 +19,43 @@ from robomme_data.core.annotations import Annotations, Segment, StepLabels
 from robomme_data.core.errors import DataError
 from robomme_data.core.features import Camera, Extra, Features
 from robomme_data.core.trajectory import ArraySeries, FrameSeries, Tables, Trajectory
-from robomme_data.sources.builder import check_length, non_finite_problems
-from robomme_data.sources.episode import LEFT_OUT, TO_ANALYSIS, Episode, Provenance
+from robomme_data.sources.builder import Faults, check_length, non_finite_problems, read_rate
+from robomme_data.sources.episode import LEFT_OUT, TO_ANALYSIS, TO_MANIFEST, Episode, Provenance
 from robomme_data.sources.frame_containers import checked_camera
 from robomme_data.sources.hdf5 import Node
+from robomme_data.sources.stored_instruction import first_instruction
 
 _CAMERAS = ("front", "wrist")
-_CLOCKS = {"declared": Fraction(20), "sim": Fraction(20), "video": Fraction(30)}
+_CONTROL_HERTZ, _VIDEO_FPS = 20, 30
 _JOINTS = tuple(f"joint_{index}" for index in range(7))
 _FIRST = "timestep_0"
-_POLICY_KEYS = {
+_GOAL, _ACTION = "setup/task_goal", "action/joint_action"
+_PLUS_RATE, _PLUS_ACTION = "setup/control_freq", "action/native_joint_action"
+_DESTINATIONS = {
     "obs/joint_state": columns.STATE,
     "obs/gripper_state": columns.STATE,
-    "action/joint_action": columns.ACTION,
+    _ACTION: columns.ACTION,
     "info/is_video_demo": columns.IS_VIDEO_DEMO,
-    "setup/task_goal": columns.TASK,
+    _GOAL: columns.TASK,
+    _PLUS_RATE: TO_MANIFEST,
+    _PLUS_ACTION: "left out (joint_action in the simulator's own format)",
     **{f"obs/{camera}_rgb": columns.image(camera) for camera in _CAMERAS},
 }
-_SETUP_TEXTS = ("difficulty", "available_multi_choices")
+_EXTRAS = {
+    "obs/eef_state": Extra("observation.pose", (6,), "float32"),
+    "action/eef_action": Extra("action.pose", (7,), "float32"),
+    "obs/gripper_state": Extra("observation.fingers", (2,), "float32"),
+    "obs/is_gripper_close": Extra("observation.is_gripper_close", (), "bool"),
+    **{
+        key: Extra(f"observation.{kind}.{camera}", shape, "float32", camera)
+        for camera in _CAMERAS
+        for key, kind, shape in (
+            (f"setup/{camera}_camera_intrinsic", "intrinsics", (3, 3)),
+            (f"obs/{camera}_camera_extrinsic", "extrinsics", (3, 4)),
+        )
+    },
+}
+_SETUP_TEXTS = ("difficulty", "available_multi_choices", "episode_metadata")
 _STEP_LABELS: dict[str, Callable[[Node, str], Any]] = {
     "info/simple_subgoal": Node.text,
     "info/simple_subgoal_online": Node.text,
@@ -45,6 +65,7 @@ _STEP_LABELS: dict[str, Callable[[Node, str], Any]] = {
     "info/is_completed": lambda group, key: bool(group.numbers(key, ())),
     "action/choice_action": Node.text,
     "action/waypoint_action": lambda group, key: group.numbers(key, (7,), "float64").tolist(),
+    "action/waypoint_action_valid": lambda group, key: bool(group.numbers(key, ())),
 }
 
 
@@ -55,14 +76,16 @@ def episode_groups(file: Node) -> list[str]:
 
 
 def read(group: Node) -> Episode:
-    length = _count_steps(group)
-    cameras = tuple(_camera(group, name) for name in _CAMERAS)
-    extras = _extras(group, cameras)
-    goals = group.texts("setup/task_goal") if "setup/task_goal" in group else []
+    length, faults = _count_steps(group), Faults()
+    is_plus = bool(group.first_of(_at(_PLUS_ACTION, 0), _PLUS_RATE))
+    rate = Fraction(read_rate(group, _PLUS_RATE) or _CONTROL_HERTZ)
+    cameras = _cameras(group, faults)
+    extras = _extras(group, cameras, faults)
+    faults.require_usable(cameras)
     execution_start = cache(lambda: _execution_start(group, length))
     trajectory = Trajectory(
         length,
-        next((goal for goal in goals if goal.strip()), ""),
+        first_instruction(group, _GOAL),
         Features(
             "panda",
             (*_JOINTS, "finger"),
@@ -71,25 +94,40 @@ def read(group: Node) -> Episode:
             tuple(extras.values()),
             has_video_demo=True,
         ),
-        _CLOCKS,
+        {"declared": rate, "sim": rate, "video": rate if is_plus else Fraction(_VIDEO_FPS)},
         lambda: Tables(*_state_and_action(group, length), execution_start()),
         {camera.name: _frames(group, camera) for camera in cameras},
         {extra.column: _series(group, key, extra.shape, extra.dtype) for key, extra in extras.items()},
     )
+    benchmark = "RoboMME-Plus" if is_plus else "RoboMME"
+    provenance = Provenance(
+        layout=benchmark,
+        benchmark=benchmark,
+        captures=length,
+        fields=_fields(group),
+        read_by_step=True,
+        pairing="observation_first" if is_plus else "action_first",
+        variant="plus" if is_plus else None,
+        unreadable=faults.by_column,
+    )
+    return Episode(
+        trajectory,
+        provenance,
+        lambda: _annotations(group),
+        lambda: _step_labels(group, length, execution_start()),
+    )
+
+
+def _fields(group: Node) -> dict[str, str]:
     destinations = {
         **dict.fromkeys([*_STEP_LABELS, *(f"setup/{name}" for name in ("seed", *_SETUP_TEXTS))], TO_ANALYSIS),
-        **{key: extra.column for key, extra in extras.items()},
-        **_POLICY_KEYS,
+        **{key: extra.column for key, extra in _EXTRAS.items()},
+        **{f"obs/{camera}_depth": columns.DEPTH_PREFIX + camera for camera in _CAMERAS},
+        **_DESTINATIONS,
     }
     keys = group.child(_FIRST).leaves() + (group.leaves("setup") if "setup" in group else [])
     keys += [name for name in group.names() if name != "setup" and not name.startswith("timestep_")]
-    fields = {key: destinations.get(key, LEFT_OUT) for key in keys}
-    return Episode(
-        trajectory,
-        Provenance("RoboMME", "RoboMME", length, fields, read_by_step=True, pairing="action_first"),
-        lambda: _annotations(group, goals),
-        lambda: _step_labels(group, length, execution_start()),
-    )
+    return {key: destinations.get(key, LEFT_OUT) for key in keys}
 
 
 def _count_steps(group: Node) -> int:
@@ -101,34 +139,40 @@ def _count_steps(group: Node) -> int:
     return len(steps)
 
 
-def _camera(group: Node, name: str) -> Camera:
-    key = f"{_FIRST}/obs/{name}_rgb"
-    shape: tuple[int, ...] = group.dataset(key).shape or ()
-    if len(shape) != 3 or shape[2] != 3:
-        raise group.error(key, f"has shape {shape}, not (H, W, 3)")
-    return checked_camera(group, key, Camera(name, shape[0], shape[1]))
+def _cameras(group: Node, faults: Faults) -> tuple[Camera, ...]:
+    """Those whose first frame can be read."""
+    cameras = []
+    for name in _CAMERAS:
+        with faults.collecting(columns.image(name)):
+            key = f"{_FIRST}/obs/{name}_rgb"
+            shape: tuple[int, ...] = group.dataset(key).shape or ()
+            if len(shape) != 3 or shape[2] != 3:
+                raise group.error(key, f"has shape {shape}, not (H, W, 3)")
+            camera = checked_camera(group, key, Camera(name, shape[0], shape[1]))
+            _frames(group, camera).read(0, 1)
+            cameras.append(camera)
+    return tuple(cameras)
 
 
-def _extras(group: Node, cameras: tuple[Camera, ...]) -> dict[str, Extra]:
-    """The optional columns that this episode has, by source key."""
-    extras = {
-        "obs/eef_state": Extra("observation.pose", (6,), "float32"),
-        "action/eef_action": Extra("action.pose", (7,), "float32"),
-        "obs/gripper_state": Extra("observation.fingers", (2,), "float32"),
-        "obs/is_gripper_close": Extra("observation.is_gripper_close", (), "bool"),
-    }
+def _extras(group: Node, cameras: tuple[Camera, ...], faults: Faults) -> dict[str, Extra]:
+    """The optional columns that can be read at the first step, by source key."""
+    candidates = {key: extra for key, extra in _EXTRAS.items() if extra.camera is None}
     for camera in cameras:
-        name, depth = camera.name, f"obs/{camera.name}_depth"
-        extras[f"setup/{name}_camera_intrinsic"] = Extra(
-            f"observation.intrinsics.{name}", (3, 3), "float32", name
-        )
-        extras[f"obs/{name}_camera_extrinsic"] = Extra(
-            f"observation.extrinsics.{name}", (3, 4), "float32", name
-        )
-        if _at(depth, 0) in group:
-            dtype = group.dataset(_at(depth, 0)).dtype.name
-            extras[depth] = Extra(columns.DEPTH_PREFIX + name, (camera.height, camera.width), dtype, name)
-    return {key: extra for key, extra in extras.items() if _at(key, 0) in group}
+        candidates |= {key: extra for key, extra in _EXTRAS.items() if extra.camera == camera.name}
+        key, column = f"obs/{camera.name}_depth", columns.DEPTH_PREFIX + camera.name
+        with faults.collecting(column), group.reading(_at(key, 0)):
+            if _at(key, 0) in group:
+                dtype = group.dataset(_at(key, 0)).dtype
+                if dtype.kind not in "fiu":
+                    raise group.error(_at(key, 0), f"holds {dtype}, not numbers")
+                candidates[key] = Extra(column, (camera.height, camera.width), dtype.name, camera.name)
+    extras = {}
+    for key, extra in candidates.items():
+        with faults.collecting(extra.column):
+            if _at(key, 0) in group:
+                group.numbers(_at(key, 0), extra.shape, extra.dtype)
+                extras[key] = extra
+    return extras
 
 
 def _at(key: str, step: int) -> str:
@@ -149,8 +193,9 @@ def _frames(group: Node, camera: Camera) -> FrameSeries:
 
 
 def _state_and_action(group: Node, length: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    widths = {"obs/joint_state": 7, "obs/gripper_state": 2, "action/joint_action": 8}
+    widths = {"obs/joint_state": 7, "obs/gripper_state": 2}
     values = {key: _series(group, key, (width,))(0, length) for key, width in widths.items()}
+    values[_ACTION] = np.stack([_action(group, step) for step in range(length)])
     problems = [
         problem
         for key, rows in values.items()
@@ -162,6 +207,18 @@ def _state_and_action(group: Node, length: int) -> tuple[NDArray[np.float32], ND
     return np.hstack([joints, fingers[:, :1]]), action
 
 
+def _action(group: Node, step: int) -> NDArray[np.float32]:
+    key = _at(_ACTION, step)
+    try:
+        return group.numbers(key, (8,))
+    except DataError as error:
+        if group.holds_text(key) and group.text(key) == "None":
+            cause = 'is the text "None": the recorder had no action for this step'
+            advice = "RoboMME's own dataset builder fails on it too. Record the episode again, or skip it."
+            raise group.error(key, cause, advice) from error
+        raise
+
+
 def _execution_start(group: Node, length: int) -> int:
     is_video = _series(group, "info/is_video_demo", ())(0, length) != 0
     start = length if is_video.all() else int(is_video.argmin())
@@ -171,7 +228,8 @@ def _execution_start(group: Node, length: int) -> int:
     return start
 
 
-def _annotations(group: Node, goals: list[str]) -> Annotations:
+def _annotations(group: Node) -> Annotations:
+    goals = group.texts(_GOAL) if _GOAL in group else []
     scene: dict[str, Any] = {
         name: group.text(f"setup/{name}") for name in _SETUP_TEXTS if f"setup/{name}" in group
     }

@@ -3,30 +3,31 @@
 Its actions are already shifted: `action[t]` is the state at capture t + 1, and the last capture has no row.
 """
 
-import json
 import re
 from fractions import Fraction
 
 from robomme_data.core import columns
 from robomme_data.core.annotations import Annotations
-from robomme_data.core.wording import excerpt
+from robomme_data.core.errors import DataError
 from robomme_data.sources.builder import (
     DEFAULT_SAVE_STRIDE,
     TrajectoryBuilder,
     arm_prefixes,
     pose_suffix,
+    read_rate,
     robot_type_of,
     robotwin_clocks,
 )
 from robomme_data.sources.episode import REDUNDANT, TO_ANALYSIS, TO_MANIFEST, Episode, Provenance
 from robomme_data.sources.hdf5 import Node
+from robomme_data.sources.stored_instruction import first_instruction
 
 SYNTHETIC_ATTRIBUTE = "robomme_data_synthetic"
 
 _FREQUENCY = "additional_info/frequency"
 _ROBODOJO_ATTRIBUTE = "fix_obs_shift_rgb"
 _ROBODOJO_HERTZ = 25
-_MAX_FREQUENCY = 1000
+_REAL_ROBODOJO_HERTZ = 30
 
 
 def episode_groups(file: Node) -> list[str]:
@@ -44,28 +45,35 @@ def read(group: Node) -> Episode:
     builder.account(TO_MANIFEST, _FREQUENCY, "data_format_version", "@data_format_version", "@source_format")
     builder.account(TO_MANIFEST, f"@{_ROBODOJO_ATTRIBUTE}", f"@{SYNTHETIC_ATTRIBUTE}")
 
-    frequency = _frequency(group)
-    is_robodojo = _ROBODOJO_ATTRIBUTE in attributes or (
-        "source_format" not in attributes and frequency == _ROBODOJO_HERTZ and "instructions" not in group
+    frequency = read_rate(group, _FREQUENCY)
+    # RoboTwin's writers set `source_format`, and all of its descendants store a list of `instructions`.
+    is_unlike_robotwin = "source_format" not in attributes and "instructions" not in group
+    is_real = is_unlike_robotwin and frequency == _REAL_ROBODOJO_HERTZ and "instruction" in group
+    is_robodojo = (
+        is_real or _ROBODOJO_ATTRIBUTE in attributes or (is_unlike_robotwin and frequency == _ROBODOJO_HERTZ)
     )
     if is_robodojo:
         clocks = dict.fromkeys(("declared", "sim"), Fraction(frequency or _ROBODOJO_HERTZ))
     else:
         clocks = robotwin_clocks(frequency or DEFAULT_SAVE_STRIDE)
-    trajectory = builder.build(_instruction(group), robot_type, clocks)
+    trajectory = builder.build(first_instruction(group, "instruction", "instructions"), robot_type, clocks)
 
     is_converted = "instruction" in group and "source_format" in attributes
     dialect = "RoboDojo" if is_robodojo else "converted" if is_converted else "native"
+    is_signed = "data_format_version" in group or bool(
+        {"source_format", "data_format_version"} & {*attributes}
+    )
     provenance = Provenance(
-        layout=f"XPolicyLab ({dialect})",
+        layout=f"XPolicyLab ({dialect}{', real robot' if is_real else ''})",
         benchmark="RoboDojo" if is_robodojo else "RMBench",
         captures=builder.rows + 1,
         fields=builder.fields(),
         may_lack_a_capture=not has_actions,  # nothing shows whether its writer dropped the last state
-        signed="data_format_version" in group
-        or bool({"source_format", "data_format_version"} & {*attributes}),
+        signed=is_signed and not is_real,  # the real robots store standard JPEG
         synthetic=SYNTHETIC_ATTRIBUTE in attributes,
         original_number=_original_number(group) if is_converted else None,
+        variant="real" if is_real else None,
+        unreadable=builder.faults.by_column,
     )
     return Episode(trajectory, provenance, lambda: _annotations(group))
 
@@ -103,36 +111,11 @@ def _read_cameras(group: Node, builder: TrajectoryBuilder) -> None:
         )
 
 
-def _frequency(group: Node) -> int | None:
-    if _FREQUENCY not in group:
-        return None
-    frequency = float(group.numbers(_FREQUENCY, ()))
-    if not (1 <= frequency <= _MAX_FREQUENCY and frequency.is_integer()):
-        raise group.error(_FREQUENCY, f"is {frequency:g}, not a whole number from 1 to {_MAX_FREQUENCY}")
-    return int(frequency)
-
-
-def _instruction(group: Node) -> str:
-    """The first one stored: a random choice would tie the text to a generator, and so to the seed."""
-    candidates = [group.text("instruction")] if "instruction" in group else []
-    if "instructions" in group:
-        texts = group.texts("instructions")
-        is_json = group.dataset("instructions").shape == () and texts[0].lstrip().startswith("[")
-        candidates += _json_list(group, texts[0]) if is_json else texts
-    return next((text for text in candidates if text.strip()), "")
-
-
-def _json_list(group: Node, text: str) -> list[str]:
-    try:
-        texts: list[str] = json.loads(text)
-        "".join(texts).encode()  # fails on anything but well-formed strings
-    except (ValueError, TypeError, RecursionError) as error:
-        raise group.error("instructions", f"not a JSON list of strings: {excerpt(text)}") from error
-    return texts
-
-
 def _original_number(group: Node) -> int | None:
-    match = re.search(r"episode(\d{1,9})\.hdf5$", group.attribute("source_path"))
+    try:
+        match = re.search(r"episode(\d{1,9})\.hdf5$", group.attribute("source_path"))
+    except DataError:
+        return None  # reported with the annotations, where it costs no policy row
     return int(match[1]) if match else None
 
 
