@@ -1,8 +1,9 @@
-"""Whatever is damaged, the result is right or the error is clear."""
+"""Whatever is damaged, the result is right or the error is clear, and the other episodes still convert."""
 
 import os
 import random
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -28,17 +29,23 @@ ODD_VALUES = [
 def pristine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pristine")
     return {
-        layout: write_collection(folder / layout, recordings(2), layout=layout, color="marked", video=True)
+        layout: write_collection(folder / layout, recordings(3), layout=layout, color="marked", video=True)
         for layout in ("native", "classic")
     }
 
 
 def damage(path, rng):
-    size, how = path.stat().st_size, rng.choice(["cut", "flip", "flip", "key", "key", "delete"])
+    """Returns whether the collection is sure to be valid still."""
+    size, how = path.stat().st_size, rng.choice(["cut", "flip", "flip", "key", "key", "number", "delete"])
     if how == "cut":
         os.truncate(path, rng.randrange(size))
     elif how == "delete":
         path.unlink()
+    elif how == "number" and path.suffix == ".hdf5":
+        with h5py.File(path, "r+") as file:
+            joints = file.get("joint_action/left_arm") or file["state/left_arm_joint_states"]
+            joints[rng.randrange(len(joints))] = rng.choice([0, rng.random()])
+        return True
     elif how == "key" and path.suffix == ".hdf5":
         with h5py.File(path) as file:
             file.visit((keys := []).append)
@@ -48,6 +55,7 @@ def damage(path, rng):
         for _ in range(rng.choice([1, 8])):
             data[rng.randrange(size)] = rng.randrange(256)
         path.write_bytes(data)
+    return how == "delete" or path.suffix == ".mp4"
 
 
 def assert_matches_source(table, path):
@@ -71,23 +79,30 @@ def assert_matches_source(table, path):
     )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 80))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 60))))
 def test_damage_gives_a_right_result_or_a_clear_error(pristine, tmp_path, out, seed):
     rng = random.Random(seed)
     source = shutil.copytree(pristine[rng.choice(list(pristine))], tmp_path / "c")
     files = sorted(path for path in source.rglob("*") if path.is_file())
-    damage(rng.choices(files, [4 if path.suffix == ".hdf5" else 1 for path in files])[0], rng)
+    (damaged,) = rng.choices(files, [4 if path.suffix == ".hdf5" else 1 for path in files])
+    is_valid = damage(damaged, rng)
     try:
-        convert(source, out, name="set", skip_bad=rng.random() < 0.3)
+        convert(source, out, name="set")
     except DataError as error:
         problems = error.problems
     else:
         problems = ()
-        analysis = load_analysis(out)
-        for episode in analysis.episodes.itertuples():
-            assert_matches_source(shard(out / "set", episode.episode_index), episode.source_file)
-            assert (
-                analysis.segments.query(f"episode_index == {episode.episode_index}").stop <= episode.length
-            ).all()
-    assert all(problem.file.is_relative_to(source) and problem.cause for problem in problems)
     assert bool(problems) != (out / "set").exists()
+    assert not (problems and is_valid)
+    assert all(problem.file == damaged and problem.cause for problem in problems)
+    if problems:
+        assert convert(source, out, name="set", skip_bad=True).skipped
+
+    analysis = load_analysis(out)
+    missing = set(source.glob("data/*")) - set(map(Path, analysis.episodes.source_file))
+    assert len(missing) <= bool(problems)
+    assert all(path.stem == damaged.stem for path in missing)  # its own file, or its instruction's
+    for episode in analysis.episodes.itertuples():
+        assert_matches_source(shard(out / "set", episode.episode_index), episode.source_file)
+        segments = analysis.segments.query(f"episode_index == {episode.episode_index}")
+        assert (segments.stop <= episode.length).all()
