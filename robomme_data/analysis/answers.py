@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Order = tuple[str, ...]
 
+_FROM_THE_SPEC = ["slot_order", "cue_start", "cue_stop", "recall_start"]
+
 
 @dataclass(frozen=True)
 class EpisodeAnswer:
@@ -71,6 +73,12 @@ def read_answers(analysis: "Analysis") -> Answers:
                 EpisodeAnswer(episode, order, slot_order, min(labels) if is_one_scene else episode)
             )
     return Answers(spec, sorted(answers, key=lambda answer: answer.episode), left_out)
+
+
+def scene_fields(episodes: pd.DataFrame) -> dict[str, str]:
+    """The column of each scene field that one of these episodes has. They follow the table's own columns."""
+    later = episodes.loc[:, "source_file":].iloc[:, 1:].drop(columns=_FROM_THE_SPEC, errors="ignore")
+    return {column.removeprefix("scene."): column for column in later.dropna(axis="columns", how="all")}
 
 
 def as_order(label: object, items: Order) -> Order | None:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from robomme_data.analysis.analysis import Analysis
 from robomme_data.audit.file_contents import UNREADABLE, Content, contents_of
-from robomme_data.audit.secrets import Secrets
+from robomme_data.audit.secrets import ANSWER_FIELDS, Secrets
 from robomme_data.core import columns, paths
+from robomme_data.core.digests import Checksum
 from robomme_data.core.errors import Problem
-from robomme_data.core.manifest import ARROW, DOCUMENTS, LEROBOT, holds_answers
+from robomme_data.core.manifest import ARROW, DOCUMENTS, LEROBOT, MANIFEST_FILE, holds_answers
 from robomme_data.core.wording import excerpt
 from robomme_data.loaders.locate import Folder
 
@@ -52,23 +53,37 @@ class _Scanner:
             contents = contents_of(path)
         except UNREADABLE as error:
             return [Problem(path, f"cannot be scanned ({error})", advice="Run `robomme-data verify`.")]
-        is_card, has_rows = name in DOCUMENTS, name.startswith("data/")
-        findings = {
-            (content.place, finding)
-            for content in {*contents, Content("key", path.stem)}
-            for finding in self._findings(content, is_card=is_card, has_rows=has_rows)
-        }
+        contents.add(Content("key", path.stem))
+        findings = self._findings_in(name, contents, ANSWER_FIELDS | self._secrets.scene_fields)
+        if findings and self._is_as_converted(name):
+            # A scene field may share its name with a key of the format, such as `color_order`.
+            findings = self._findings_in(name, contents, ANSWER_FIELDS)
         shown = sorted(findings)[:_FINDINGS_A_FILE]
         return [Problem(path, f"holds {finding}", place, _ADVICE) for place, finding in shown]
 
-    def _judge(self, content: Content, *, is_card: bool, has_rows: bool) -> list[str]:
+    def _findings_in(self, name: str, contents: set[Content], fields: frozenset[str]) -> set[tuple[str, str]]:
+        is_card, has_rows = name in DOCUMENTS, name.startswith("data/")
+        return {
+            (content.place, finding)
+            for content in contents
+            for finding in self._findings(content, fields, is_card=is_card, has_rows=has_rows)
+        }
+
+    def _is_as_converted(self, name: str) -> bool:
+        """The writers of policy folders never see a scene field, so none of their keys can be one."""
+        path, manifest = self._folder.path / name, self._folder.manifest
+        if name == MANIFEST_FILE:
+            return _has_no_other_keys(json.loads(path.read_bytes()), manifest.model_dump(mode="json"))
+        return name in manifest.files and Checksum.of_file(path) == manifest.files[name]
+
+    def _judge(self, content: Content, fields: frozenset[str], *, is_card: bool, has_rows: bool) -> list[str]:
         role, text, place = content
         findings = list(self._secrets.values_in(text))
         if role in ("column", "key"):
-            named = self._secrets.fields.intersection([text, *re.split(r"[./]", text)]) - _ROW_COLUMNS
+            named = fields.intersection([text, *re.split(r"[./]", text)]) - _ROW_COLUMNS
             findings += [f"the answer field {name}" for name in named]
-        elif not is_card:
-            findings += self._secrets.traces_in(text, is_cell=role == "cell")
+        elif not is_card and text != self._folder.info.name:
+            findings += self._secrets.traces_in(text, fields, is_cell=role == "cell")
         if findings:
             return findings
         if role == "column" and has_rows and text not in self._columns:
@@ -76,6 +91,14 @@ class _Scanner:
         if role == "cell" and place in (columns.TASK, "tasks") and text not in self._instructions:
             return [f"the task {excerpt(text)}, which is no episode's instruction"]
         return []
+
+
+def _has_no_other_keys(found: object, known: object) -> bool:
+    if isinstance(found, dict) and isinstance(known, dict):
+        return all(key in known and _has_no_other_keys(value, known[key]) for key, value in found.items())
+    if isinstance(found, list) and isinstance(known, list):
+        return all(map(_has_no_other_keys, found, known))
+    return True
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -8,10 +8,11 @@ from itertools import permutations
 from pathlib import PurePath
 
 from robomme_data.analysis.analysis import Analysis
+from robomme_data.analysis.answers import scene_fields
 from robomme_data.analysis.targets import COMPLETED, SUBGOALS
 from robomme_data.core.wording import excerpt
 
-_ANSWER_FIELDS = frozenset(
+ANSWER_FIELDS = frozenset(
     {
         *("cue_order", "color_slots", "slot_order", "cue_start", "cue_stop", "recall_start"),
         *("seed", "source_episode", "source_file", "source_path", "blind_key"),
@@ -55,8 +56,7 @@ class Secrets:
         self._instructions = set(instructions)
         self._texts = set(_annotation_texts(analysis)) - self._instructions if analysis else set()
         self._paths = sorted(set(_source_paths(analysis))) if analysis else []
-        self.fields = _ANSWER_FIELDS.union(_scene_fields(analysis) if analysis else ())
-        self._unmistakable_fields = {field.casefold() for field in self.fields if "_" in field}
+        self.scene_fields = frozenset(_scene_fields(analysis) if analysis else ()) - ANSWER_FIELDS
 
         def apart_from_instructions(phrases: Iterable[str]) -> _Phrases:
             phrases = set(phrases)
@@ -80,16 +80,15 @@ class Secrets:
             if path in text and re.search(rf"(?<!\w){re.escape(path)}(?![\w-])", text):
                 yield f"the source path {path}"
 
-    def traces_in(self, text: str, *, is_cell: bool) -> Iterator[str]:
+    def traces_in(self, text: str, fields: Iterable[str], *, is_cell: bool) -> Iterator[str]:
         """What prose may mention, and data may not."""
         if text in self._instructions:
             return
         words = _words(text)
         if is_cell and text in self._texts:
             yield f"the annotation text {excerpt(text)}"
-        yield from (
-            f"the answer field {name}" for name in sorted(self._unmistakable_fields.intersection(words))
-        )
+        unmistakable = {field.casefold() for field in fields if "_" in field}
+        yield from (f"the answer field {name}" for name in sorted(unmistakable.intersection(words)))
         yield from (f"the answer {excerpt(found)}" for found in self._bare_answers.found_in(words))
         if ".h" in text and (file := _SOURCE_FILE.search(text)):
             yield f"the source path {file[0]}"
@@ -114,9 +113,8 @@ def _scene_fields(analysis: Analysis) -> Iterator[str]:
     for spec in analysis.specs.values():
         if spec.answer:
             yield from filter(None, (spec.answer.order, spec.answer.slots))
-    names = list(analysis.episodes.columns)
-    for name in names[names.index("source_file") + 1 :]:
-        if "_" in name and name != "task_goal" and analysis.episodes[name].map(repr).nunique() > 1:
+    for name, column in scene_fields(analysis.episodes).items():
+        if "_" in name and name != "task_goal" and analysis.episodes[column].map(repr).nunique() > 1:
             yield name
 
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 
 import pyarrow as pa
@@ -57,6 +58,34 @@ def test_segments_that_repeat_the_instruction_or_are_common_words_raise_no_alarm
     convert(source, out)
     assert set(texts) <= set(load_analysis(out).segments["text"])
     assert findings(out) == ""
+
+
+def with_scene_fields(source, names):
+    def add(scenes):
+        for number, scene in enumerate(scenes.values()):
+            scene.update(dict.fromkeys(names, number))
+
+    edit_json(source / "scene_info.json", add)
+
+
+def test_scene_fields_named_like_anything_that_the_formats_write_raise_no_alarm(copy, source, tmp_path):
+    written = "".join(
+        path.read_text() for path in copy.glob("**/*.json") if "_analysis" not in str(path.parent)
+    )
+    names = {*re.findall(r"[a-z]+_[a-z_]+", written), "color_order"} - {"cue_order", "color_slots"}
+    assert {"color_rule", "total_frames", "cam_head"} < names
+    with_scene_fields(source, names)
+    convert(source, tmp_path / "other")
+    assert findings(tmp_path / "other") == ""
+
+
+@pytest.mark.parametrize("name", ["robomme.json", "meta/info.json", "meta/extra.json"])
+def test_such_a_field_is_still_found_where_it_was_added(source, out, name):
+    with_scene_fields(source, ["color_order"])
+    convert(source, out)
+    (out / f"{NAME}_lerobot/meta/extra.json").write_text("{}")
+    edit_json(out / f"{NAME}_lerobot" / name, lambda content: content.update(color_order=[0, 1, 2]))
+    assert re.fullmatch(f".*{name}: holds the answer field color_order.*", findings(out))
 
 
 def test_a_subtask_in_a_compressed_shard_is_found(copy):
