@@ -20,7 +20,7 @@ from robomme_data.analysis.coverage import (
 from robomme_data.analysis.phases import RECALL
 from robomme_data.analysis.requirements import not_applicable, quiet_about_demo_data
 from robomme_data.core.clocks import Clock, Number, exact, resolve_clock
-from robomme_data.core.errors import UsageError, require_count
+from robomme_data.core.errors import UsageError, whole_number
 from robomme_data.loaders.open_windows import load_windows
 from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.loaders.windows import Windows
@@ -43,9 +43,10 @@ def episode_landmarks(analysis: "Analysis") -> dict[int, Landmarks]:
     names = ["cue_start", "cue_stop", "recall_start", "length"]
     if not set(names) <= set(analysis.episodes):
         raise not_applicable(analysis, "no task spec with [phases] says where the cue and the recall are")
+    table = analysis.episodes[names].assign(recall_start=_recall_starts(analysis))
     found = {
         episode: Landmarks(**row, execution_start=analysis.info.episodes[episode].execution_start)
-        for episode, row in analysis.episodes[names].dropna().astype(int).to_dict("index").items()
+        for episode, row in table.dropna().astype(int).to_dict("index").items()
     }
     usable = {episode: marks for episode, marks in found.items() if marks.cue and marks.recall}
     if not usable:
@@ -53,12 +54,18 @@ def episode_landmarks(analysis: "Analysis") -> dict[int, Landmarks]:
     return usable
 
 
+def _recall_starts(analysis: "Analysis") -> pd.Series:
+    """Format 1 may give a step of the video demonstration, during which no policy acts."""
+    starts = analysis.episodes["recall_start"]
+    return starts.clip(lower=analysis.episodes.get("execution_start")) if starts.notna().any() else starts
+
+
 def timeline_table(analysis: "Analysis", window_seconds: Number) -> pd.DataFrame:
     episodes, seconds = analysis.episodes, exact("window_seconds", window_seconds)
     table = episodes[["episode_index", "captures"]].rename(columns={"captures": "length_frames"})
     has_gap = "recall_start" in episodes
     if has_gap:
-        table["gap_frames"] = episodes["recall_start"] - episodes["cue_stop"]
+        table["gap_frames"] = _recall_starts(analysis) - episodes["cue_stop"]
     for span in ("length", "gap") if has_gap else ("length",):
         for name, rate in analysis.info.rates.items():
             table[f"{span}_seconds_{name}"] = table[f"{span}_frames"].astype(float) / float(rate)
@@ -68,10 +75,14 @@ def timeline_table(analysis: "Analysis", window_seconds: Number) -> pd.DataFrame
 
 
 def coverage_table(
-    analysis: "Analysis", history: Sampler, clock: Clock, action_horizon: int, episodes: Iterable[int] | None
+    analysis: "Analysis",
+    history: Sampler,
+    clock: Clock,
+    action_horizon: int,
+    episodes: int | Iterable[int] | None,
 ) -> pd.DataFrame:
     require_sampler(history)
-    require_count("action_horizon", action_horizon)
+    action_horizon = whole_number("action_horizon", action_horizon)
     held = _cue_frames(analysis, history, resolve_clock(clock, analysis.info.rates))
     subtask_starts, rows = _recall_subtask_starts(analysis), []
     chosen, landmarks = chosen_episodes(episodes, len(analysis.episodes)), episode_landmarks(analysis)

@@ -56,10 +56,10 @@ class AnalysisTables:
         self._info = info
         self._episodes = episodes
         self._segments = [
-            with_phases(episode.annotations.segments, episode.spec.phases)
+            with_phases(episode.annotations.segments, episode.spec.phases, policy.execution_start)
             if episode.spec and episode.spec.phases
             else episode.annotations.segments
-            for episode in episodes
+            for episode, policy in zip(episodes, info.episodes, strict=True)
         ]
         self._rows = [self._own_fields(index) for index in range(len(episodes))]
         self._specs = {episode.spec.name: episode.spec for episode in episodes if episode.spec}
@@ -151,7 +151,7 @@ class AnalysisTables:
         if spec and spec.answer and spec.answer.slots:
             row["slot_order"] = slot_order(episode.annotations.scene, spec.answer)
         if spec and spec.phases:
-            row |= landmarks(self._segments[index])
+            row |= landmarks(self._segments[index], policy.execution_start)
         if self._info.features.has_video_demo:
             row["execution_start"] = policy.execution_start
         return row | {

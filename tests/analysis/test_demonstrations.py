@@ -1,0 +1,49 @@
+"""Phases of a task whose episodes start with a video demonstration."""
+
+import h5py
+import pytest
+
+from robomme_data import FrameSamp, TokenDrop, load_analysis
+from robomme_data.audit.page import write_page
+from robomme_data.audit.run import audit
+from tests.fixtures.layouts import robomme_recording, write_robomme
+from tests.running import convert
+
+VIDEO_STEPS = 6
+
+
+def converted(tmp_path, texts, cue):
+    """`texts` are the subgoals of two steps each. The fourth is the first after the video."""
+    path = tmp_path / "record_dataset_Mine.h5"
+    write_robomme(path, [robomme_recording(0, 2 * len(texts))], video_steps=VIDEO_STEPS)
+    with h5py.File(path, "r+") as file:
+        for step in range(2 * len(texts)):
+            info = file[f"episode_0/timestep_{step}/info"]
+            info["simple_subgoal"][()], info["is_subgoal_boundary"][()] = texts[step // 2], step % 2 == 0
+    (tmp_path / "spec.toml").write_text(f'name = "Mine"\n[phases]\ncue = "{cue}"\nrecall = "pick"')
+    convert(path, tmp_path / "out", to="arrow", task_spec=tmp_path / "spec.toml")
+    return load_analysis(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("texts", "cue", "cue_stop", "recall_start"),
+    [
+        (["show", "pick", "put", "pick", "put"], "show", 2, 6),
+        (["show", "pick", "put", "reach", "pick", "put"], "show", 2, 8),
+        (["wait", "pick", "pick", "pick", "put"], "pick", 6, 6),
+    ],
+)
+def test_recall_starts_after_the_video_that_has_its_text(tmp_path, texts, cue, cue_stop, recall_start):
+    analysis = converted(tmp_path, texts, cue)
+    write_page(audit(tmp_path / "out"), tmp_path / "page.html", "declared")
+    assert analysis.episodes.loc[0, ["cue_stop", "recall_start"]].tolist() == [cue_stop, recall_start]
+    assert analysis.segments.query("phase == 'recall'")["start"].min() == recall_start
+
+
+def test_tables_that_put_the_recall_inside_the_video_are_read_from_its_end(tmp_path):
+    analysis = converted(tmp_path, ["show", "pick", "put", "pick", "put"], "show")
+    analysis.episodes["recall_start"] = 2  # as format 1 has it
+    assert analysis.timeline()["gap_frames"].tolist() == [VIDEO_STEPS - 2]
+    assert analysis.smallest_cover(TokenDrop())
+    strip = analysis.plot_film_strip(FrameSamp(2), TokenDrop())
+    assert [cell.get_xlabel() for cell in strip.axes[:2]] == ["0 (cue)", str(VIDEO_STEPS)]
