@@ -18,13 +18,14 @@ import pyarrow.parquet as pq
 from robomme_data.analysis import reach
 from robomme_data.analysis.answers import read_answers
 from robomme_data.analysis.guessing import guessing_table, scoring_of
+from robomme_data.analysis.requirements import share
 from robomme_data.analysis.tables import PROVENANCE_FILE
 from robomme_data.analysis.targets import COMPLETED, SUBGOALS, episode_labels
 from robomme_data.analysis.views import views_at_recall
 from robomme_data.core.annotations import Segment
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.clocks import Clock, Number
-from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
+from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, whole_number
 from robomme_data.core.manifest import LOADABLE_KINDS
 from robomme_data.loaders.labels import EpisodeLabels
 from robomme_data.loaders.locate import Folder, locate, sibling_of, unchanged_folder
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 _STEPS_FILE = "steps.parquet"
 _CACHED_LABEL_STEPS = 500_000
+_MIN_ALPHA = 1e-4  # a smaller one needs too many shuffles
 
 
 class Analysis:
@@ -102,7 +104,7 @@ class Analysis:
         *,
         clock: Clock = "declared",
         action_horizon: int = 1,
-        episodes: Iterable[int] | None = None,
+        episodes: int | Iterable[int] | None = None,
     ) -> pd.DataFrame:
         """A row per episode: how much of the cue `history` holds while the policy must recall it.
 
@@ -123,15 +125,16 @@ class Analysis:
         """A row per chi-square test. `power` is against a fault that lets a guess reach `accuracy`."""
         from robomme_data.analysis.balance import balance_table
 
-        return balance_table(read_answers(self), alpha, accuracy, seed)
+        alpha, accuracy = share("alpha", alpha, _MIN_ALPHA), share("accuracy", accuracy)
+        return balance_table(read_answers(self), alpha, accuracy, whole_number("seed", seed, minimum=0))
 
     def shortcuts(self, alpha: float = 0.01, *, seed: int = 0) -> pd.DataFrame:
         """A row per clue and answer: whether the one predicts the other. `alpha` holds for all together."""
         from robomme_data.analysis.shortcuts import shortcut_table
 
-        return shortcut_table(self, alpha, seed)
+        return shortcut_table(self, share("alpha", alpha, _MIN_ALPHA), whole_number("seed", seed, minimum=0))
 
-    def cue_pixels(self, episodes: Iterable[int] | None = None) -> pd.DataFrame:
+    def cue_pixels(self, episodes: int | Iterable[int] | None = None) -> pd.DataFrame:
         """A row per episode and camera: the order of the tiles in the frames, against the label."""
         from robomme_data.analysis.color_check import cue_pixel_table
 
@@ -149,7 +152,9 @@ class Analysis:
         """Summarise an evaluation (CSV or JSON Lines, a row per episode) by task, suite and cue order."""
         from robomme_data.analysis.results import results_table
 
-        return results_table(Path(file).expanduser(), [self], confidence)
+        if not isinstance(file, str | PathLike):
+            raise UsageError(f"file must be the path of one results file, not {file!r}")
+        return results_table([Path(file).expanduser()], [self], share("confidence", confidence))
 
     def plot_timeline(
         self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None
@@ -175,15 +180,16 @@ class Analysis:
 
     def episode_labels(self, episode: int) -> EpisodeLabels:
         """The targets that `load_windows(..., labels=self)` adds to that episode's samples."""
+        (episode,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(self.info.episodes))
         return self._labels.get(episode, lambda: self._read_labels(episode))
 
     def _policy_sibling(self) -> Folder | None:
-        """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, so that comes second."""
+        """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, which may be stale."""
+        siblings = []
         for kind in LOADABLE_KINDS:
             with suppress(DataError):
-                if (sibling := sibling_of(self.folder, kind)) and sibling.info == self.info:
-                    return sibling
-        return sibling_of(self.folder, *LOADABLE_KINDS)
+                siblings.append(sibling_of(self.folder, kind))
+        return best_for_pixels(filter(None, siblings)) or sibling_of(self.folder, *LOADABLE_KINDS)
 
     def _read_labels(self, episode: int) -> EpisodeLabels:
         rows = self.segments[self.segments["episode_index"] == episode]
@@ -215,6 +221,13 @@ class Analysis:
 
     def __repr__(self) -> str:
         return f"Analysis({str(self.folder.path)!r}, episodes={len(self.info.episodes)})"
+
+
+def best_for_pixels(siblings: Iterable[Folder]) -> Folder | None:
+    """A format-1 folder comes last: it does not record its frames, so it may be stale unseen."""
+    loadable = [folder for folder in siblings if folder.manifest.kind in LOADABLE_KINDS]
+    loadable.sort(key=lambda folder: (not folder.info.frames, LOADABLE_KINDS.index(folder.manifest.kind)))
+    return loadable[0] if loadable else None
 
 
 def _reopened(path: Path, fingerprint: str, frames: str | PathLike[str] | None) -> Analysis:

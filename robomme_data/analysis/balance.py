@@ -16,18 +16,17 @@ from numpy.typing import NDArray
 from scipy import special, stats
 
 from robomme_data.analysis.answers import Answers, spelled
-from robomme_data.analysis.requirements import require_share
-from robomme_data.core.errors import require_count
+from robomme_data.specs.spec import Answer
 
 ORDERS, FIRST_SLOT, BY_LAYOUT = "cue orders", "first item's slot", "cue order by layout"
 MAX_ORDERS, MAX_ORDERS_BY_LAYOUT = 720, 24  # beyond these, nearly every cell is empty
 
 _MIN_DRAWS, _POWER_DRAWS = 9_999, 2_000
-_MIN_ALPHA = 1e-4
 _TIE = 1e-9
 _COLUMNS = (
     *("test", "n", "statistic", "dof", "critical", "p_value", "p_permutation", "power"),
     *("best_guess", "best_guess_by_chance", "cramers_v", "cramers_v_by_chance", "bits", "bits_by_chance"),
+    "power_accuracy",
 )
 
 Counts = NDArray[np.int64]  # (..., conditions, outcomes)
@@ -35,9 +34,6 @@ Values = NDArray[np.float64]
 
 
 def balance_table(answers: Answers, alpha: float, accuracy: float, seed: int) -> pd.DataFrame:
-    require_share("alpha", alpha, minimum=_MIN_ALPHA)
-    require_share("accuracy", accuracy)
-    require_count("seed", seed, minimum=0)
     rows = []
     for name, counts in _count_tables(answers):
         dof = _degrees_of_freedom(name, counts)
@@ -58,15 +54,21 @@ def cue_by_layout(answers: Answers) -> pd.DataFrame:
     return pd.crosstab(layouts, pd.Series([spelled(s.order) for s in scenes], name="cue order", dtype=object))
 
 
+def left_out_tests(spec: Answer) -> list[str]:
+    """Those for which the items have too many orders."""
+    limits = {ORDERS: MAX_ORDERS} | ({BY_LAYOUT: MAX_ORDERS_BY_LAYOUT} if spec.slots else {})
+    return [test for test, limit in limits.items() if math.factorial(len(spec.items)) > limit]
+
+
 def _count_tables(answers: Answers) -> Iterator[tuple[str, Counts]]:
-    items, scenes = answers.spec.items, answers.scenes
-    if math.factorial(len(items)) <= MAX_ORDERS:
+    items, scenes, left_out = answers.spec.items, answers.scenes, left_out_tests(answers.spec)
+    if ORDERS not in left_out:
         orders = Counter(scene.order for scene in scenes)
         yield ORDERS, np.array([[orders[order] for order in permutations(items)]])
     if slot_orders := [scene.slot_order for scene in scenes if scene.slot_order]:
         first = Counter(slot_order[0] for slot_order in slot_orders)
         yield FIRST_SLOT, np.array([[first[slot] for slot in sorted(set().union(*slot_orders))]])
-        if math.factorial(len(items)) <= MAX_ORDERS_BY_LAYOUT:
+        if BY_LAYOUT not in left_out:
             yield BY_LAYOUT, cue_by_layout(answers).to_numpy()
 
 
@@ -85,6 +87,9 @@ def _test(
     else:  # tables with these margins, as shuffling the orders among the scenes gives them
         tables = stats.random_table(counts.sum(1), counts.sum(0))
         by_chance = tables.rvs(draws, method="patefield", random_state=rng)
+    chance = 1 / counts.shape[1]
+    if accuracy <= chance + _TIE:  # which is no fault, so there would be nothing to detect
+        accuracy = (1 + chance) / 2
     statistic = float(_chi_square(counts))
     result = {
         "statistic": statistic,
@@ -92,6 +97,7 @@ def _test(
         "p_value": stats.chi2.sf(statistic, dof),
         "p_permutation": (1 + np.sum(_chi_square(by_chance) >= statistic - _TIE)) / (1 + draws),
         "power": _power(counts, alpha, accuracy, draws, rng),
+        "power_accuracy": accuracy,
     }
     for name, measure in (("best_guess", _best_guess), ("cramers_v", _cramers_v), ("bits", _bits)):
         result |= {name: float(measure(counts)), f"{name}_by_chance": measure(by_chance).mean()}

@@ -1,10 +1,7 @@
 """What a policy without memory might go by: a row of numbers per episode for each kind of clue."""
 
-import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,12 +12,13 @@ from robomme_data.analysis.phases import RECALL
 from robomme_data.analysis.reach import episode_landmarks
 from robomme_data.analysis.recordings import Recordings, spread
 from robomme_data.analysis.requirements import not_applicable
+from robomme_data.analysis.text_columns import text_columns
 
 if TYPE_CHECKING:
     from robomme_data.analysis.analysis import Analysis
 
-_PERIODS = range(2, 13)
-_MAX_TERMS, _MAX_SEGMENTS = 2000, 500
+_SHORT_PERIODS, _LONGEST_PERIOD = range(2, 13), 120
+_MAX_SEGMENTS = 500
 _STATE_STEPS, _PIXEL_STEPS = 32, 4
 _COARSE_SIZE = (16, 12)
 _STATE_NOISE, _PIXEL_NOISE = 1e-4, 2.0
@@ -31,6 +29,7 @@ class Clue:
     episodes: Sequence[int]  # those asked for that have it
     values: NDArray[np.float64]  # a row each
     noise: float = 0  # differences this small are rounding, which no policy could use
+    is_exact: bool = False  # it is no measurement, so its values have no spread
 
 
 def _length(analysis: "Analysis", episodes: Sequence[int]) -> Clue:
@@ -53,22 +52,17 @@ def _segment_counts(analysis: "Analysis", episodes: Sequence[int]) -> Clue:
 
 
 def _instruction(analysis: "Analysis", episodes: Sequence[int]) -> Clue:
-    """Which text it is, and which words and pairs of words it holds."""
-    terms = []
-    for episode in episodes:
-        text = analysis.info.episodes[episode].task
-        words = re.findall(r"\w+", text.casefold())
-        terms.append({(text,), *zip(words), *pairwise(words)})
-    counts = Counter(term for own in terms for term in own)
-    common = sorted(counts, key=lambda term: (-counts[term], term))[:_MAX_TERMS]
-    return Clue(episodes, np.array([[term in own for term in common] for own in terms], float))
+    items = [item for spec in analysis.specs.values() if spec.answer for item in spec.answer.items]
+    texts = [analysis.info.episodes[episode].task for episode in episodes]
+    return Clue(episodes, text_columns(texts, items), is_exact=True)
 
 
 def _episode_number(_: "Analysis", episodes: Sequence[int]) -> Clue:
     """The number shows a drift, and its remainders show answers that were dealt in turn."""
     numbers = np.array(episodes)
-    remainders = [numbers % period == remainder for period in _PERIODS for remainder in range(period)]
-    return Clue(episodes, np.stack([numbers, *remainders], axis=1).astype(float))
+    remainders = [numbers % period for period in range(2, min(numbers.max(), _LONGEST_PERIOD) + 1)]
+    turns = [numbers % period == turn for period in _SHORT_PERIODS for turn in range(period)]
+    return Clue(episodes, np.stack([numbers, *remainders, *turns], axis=1).astype(float), is_exact=True)
 
 
 def _state(analysis: "Analysis", episodes: Sequence[int]) -> Clue:

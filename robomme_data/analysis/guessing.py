@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from robomme_data.analysis.requirements import not_applicable
-from robomme_data.core.errors import unknown_choice
+from robomme_data.core.errors import plain_scalar, unknown_choice
 from robomme_data.specs.scoring import Scoring
 
 if TYPE_CHECKING:
@@ -41,10 +41,10 @@ def guessing_table(analysis: "Analysis") -> pd.DataFrame:
 
 
 def scoring_of(analysis: "Analysis", task: str | None) -> Scoring:
-    scorings = _scorings(analysis)
+    scorings, task = _scorings(analysis), plain_scalar(task)
     if task is None and len(scorings) == 1:
         (task,) = scorings
-    if task not in scorings:
+    if not isinstance(task, str) or task not in scorings:
         raise unknown_choice("task", task, scorings)
     return scorings[task]
 

@@ -1,86 +1,75 @@
-"""Whether rows of numbers tell a label: a permutation test, and the accuracy on held-out scenes."""
+"""A permutation test of whether any column of a clue tells any part of the answer.
 
-from dataclasses import dataclass
+A column and a part are scored by a one-way analysis of variance, as an approximate p-value. That
+puts parts with few and with many labels on one scale. The best score is then compared with the best
+scores under shuffled answers, so the result is exact however rough the approximation is.
+"""
+
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
-Codes = NDArray[np.intp]  # 0, 1, 2, ...
-Values = NDArray[np.float32]
+from robomme_data.analysis.parts import Codes
+from robomme_data.analysis.prepared import Values
 
-_COMPONENTS = 5
-_FIRST_SHUFFLES, _ENOUGH_AS_EXTREME = 100, 20
-_VALUES_AT_ONCE = 8_000_000
-_FOLDS, _COLUMNS_USED = 10, 16
-_TIE = 1e-4
-_MIN_SPREAD = 1e-3
+_FIRST_SHUFFLES, _ENOUGH_AS_EXTREME = 50, 20
+_VALUES_AT_ONCE = 1_000_000
+_TIE = 1e-2  # between scores, which span many powers of ten
+_MIN_UNEXPLAINED = 1e-4  # well above the rounding of float32
+_MAX_LOG_ODDS = 200
 
 
-@dataclass(frozen=True)
 class Probe:
-    accuracy: float
-    majority_accuracy: float
-    p_value: float
+    """`values` are `prepared`, and have at least one column."""
+
+    def __init__(self, values: Values, parts: Mapping[str, Codes]) -> None:
+        self._values, self._parts = values, parts
+        sizes = [np.bincount(labels) for labels in parts.values()]
+        members = np.vstack([np.eye(labels.max() + 1)[labels].T for labels in parts.values()])
+        self._members = (members / np.sqrt(members.sum(axis=1, keepdims=True))).astype(np.float32)
+        counts = np.array([len(each) for each in sizes])
+        self._by_part = np.repeat(np.eye(len(parts), dtype=np.float32), counts, axis=1)
+        # Under shuffling, the share of a column that a part leaves unexplained is about Beta(*shape).
+        self._shape = np.maximum(len(values) - counts, 1)[:, None] / 2, (counts - 1)[:, None] / 2
+        self._floors = self._least_unexplained(sizes)
+        self.score = float(self._scores(np.arange(len(values))[None])[0])  # lower is more telling
+
+    def p_value(self, max_shuffles: int, seed: int) -> float:
+        """Shuffling stops once enough shuffles do as well (Besag and Clifford, 1991): clean data is quick."""
+        rng, scenes = np.random.default_rng(seed), np.arange(len(self._values))
+        at_once = max(1, _VALUES_AT_ONCE // (len(self._members) * max(self._values.shape)))
+        shuffles = as_extreme = 0
+        while shuffles < max_shuffles and as_extreme < _ENOUGH_AS_EXTREME:
+            count = min(max(_FIRST_SHUFFLES, shuffles), at_once, max_shuffles - shuffles)
+            scores = self._scores(rng.permuted(np.tile(scenes, (count, 1)), axis=1))
+            as_extreme += int(np.sum(scores <= self.score * (1 + _TIE)))
+            shuffles += count
+        return (1 + as_extreme) / (1 + shuffles)
+
+    def _scores(self, shuffles: Codes) -> NDArray[np.float64]:
+        """For each shuffle, the score of the best column and part."""
+        sums = self._members.take(shuffles, axis=1).reshape(-1, len(self._values)) @ self._values
+        explained = self._by_part @ np.square(sums, out=sums).reshape(len(self._members), -1)
+        unexplained = 1 - explained.reshape(len(self._parts), len(shuffles), -1)
+        least = np.maximum(unexplained, self._floors[:, None], out=unexplained).min(axis=2)
+        return np.asarray(special.betainc(*self._shape, least.clip(max=1).astype(float)).min(axis=0))
+
+    def _least_unexplained(self, sizes: list[Codes]) -> Values:
+        """By part and column, where a score stops improving: at the chance of one arrangement.
+
+        A word that occurs once meets an answer that occurs once in 1 of n shuffles. Without this limit, that
+        perfect fit would score as well as a true clue, and hide it.
+        """
+        by_column = [_log_arrangements(np.unique(each, return_counts=True)[1]) for each in self._values.T]
+        distinct, columns = np.unique(by_column, return_inverse=True)
+        # Labels that occur equally often can trade places, and the fit stays the same.
+        by_part = [_log_arrangements(each) - special.gammaln(np.bincount(each) + 1).sum() for each in sizes]
+        log_odds = np.minimum.outer(by_part, distinct).clip(0, _MAX_LOG_ODDS)
+        floors = special.betaincinv(*self._shape, np.exp(-log_odds))
+        return np.asarray(np.fmax(floors, _MIN_UNEXPLAINED)[:, columns], np.float32)
 
 
-def prepared(values: NDArray[np.float64], noise: float) -> Values:
-    """The columns that vary, on one scale, and their main components for a signal that is spread thin."""
-    varying = values[:, np.ptp(values, axis=0) > 0]
-    scaled = (varying - varying.mean(axis=0)) / np.hypot(varying.std(axis=0), noise)
-    if scaled.shape[1] > _COMPONENTS:
-        strengths, directions = np.linalg.eigh(scaled @ scaled.T)
-        is_signal = strengths[-_COMPONENTS:] > len(scaled)  # stronger than one column alone
-        scaled = np.hstack([scaled, directions[:, -_COMPONENTS:][:, is_signal] * np.sqrt(len(scaled))])
-    return np.asarray(scaled, np.float32)
-
-
-def probe(values: Values, labels: Codes, scenes: Codes, max_shuffles: int, rng: np.random.Generator) -> Probe:
-    """Rows of one scene share a label, and are shuffled and held out together."""
-    majority = float(np.bincount(labels).max() / len(labels))
-    accuracy = _held_out_accuracy(values, labels, rng.permutation(scenes.max() + 1)[scenes] % _FOLDS)
-    return Probe(
-        accuracy, majority, _p_value(values, labels, scenes, max_shuffles, rng) if values.size else 1.0
-    )
-
-
-def _p_value(
-    values: Values, labels: Codes, scenes: Codes, max_shuffles: int, rng: np.random.Generator
-) -> float:
-    """Of the most telling column, against the most telling one under shuffled labels.
-
-    Shuffling stops once enough shuffles do as well (Besag and Clifford, 1991), so clean data is quick.
-    """
-    by_scene = labels[np.unique(scenes, return_index=True)[1]]
-    observed = _explained(values, labels[None]).max()
-    at_once = max(1, _VALUES_AT_ONCE // (int(labels.max() + 1) * max(values.shape)))
-    shuffles = as_extreme = 0
-    while shuffles < max_shuffles and as_extreme < _ENOUGH_AS_EXTREME:
-        count = min(max(_FIRST_SHUFFLES, shuffles), at_once, max_shuffles - shuffles)
-        shuffled = rng.permuted(np.tile(by_scene, (count, 1)), axis=1)[:, scenes]
-        as_extreme += int(np.sum(_explained(values, shuffled).max(axis=1) >= observed * (1 - _TIE)))
-        shuffles += count
-    return (1 + as_extreme) / (1 + shuffles)
-
-
-def _explained(values: Values, labellings: Codes) -> Values:
-    """By labelling and column, the sum of squares between the labels' means. `values` are centred."""
-    members = (labellings[:, None] == np.unique(labellings[0])[:, None]).astype(np.float32)
-    members /= np.sqrt(members.sum(axis=2, keepdims=True))
-    sums = (members.reshape(-1, len(values)) @ values).reshape(*members.shape[:2], values.shape[1])
-    return np.asarray(np.einsum("slc,slc->sc", sums, sums))
-
-
-def _held_out_accuracy(values: Values, labels: Codes, folds: Codes) -> float:
-    """The nearest label mean over the most telling columns, both learned without the fold."""
-    correct = 0
-    for fold in np.unique(folds):
-        known, known_labels = values[folds != fold], labels[folds != fold]
-        telling = np.argsort(_explained(known - known.mean(axis=0), known_labels[None])[0])[-_COLUMNS_USED:]
-        known, unknown = known[:, telling], values[folds == fold][:, telling]
-        names, codes = np.unique(known_labels, return_inverse=True)
-        means = np.stack([known[codes == code].mean(axis=0) for code in range(len(names))])
-        spread = (known - means[codes]).var(axis=0) + _MIN_SPREAD
-        distances = ((unknown[:, None] - means) ** 2 / spread).sum(axis=2)
-        distances -= 2 * np.log(np.bincount(codes))  # a clue that says nothing leaves the most common label
-        correct += int(np.sum(names[distances.argmin(axis=1)] == labels[folds == fold]))
-    return correct / len(labels)
+def _log_arrangements(sizes: Codes) -> float:
+    return float(special.gammaln(sizes.sum() + 1) - special.gammaln(sizes + 1).sum())

@@ -2,10 +2,10 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from numbers import Real
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from robomme_data.core.clocks import exact
 from robomme_data.core.errors import DataError, Problem, UsageError
 
 if TYPE_CHECKING:
@@ -22,9 +22,16 @@ def not_applicable(analysis: "Analysis", cause: str) -> NotApplicableError:
     return NotApplicableError(Problem(analysis.folder.path, cause))
 
 
-def require_share(name: str, value: object, minimum: float = 0) -> None:
-    if not (isinstance(value, Real) and 0 < float(value) < 1 and float(value) >= minimum):
-        raise UsageError(f"{name} must lie between {minimum:g} and 1, not {value!r}")
+def too_few_scenes(count: int) -> str:
+    return f"n={count} is too few, as it takes {MIN_SCENES} scenes"
+
+
+def share(name: str, value: object, minimum: float = 0) -> float:
+    """`value` as a plain float between 0 and 1."""
+    with suppress(UsageError):
+        if minimum <= (number := float(exact(name, value))) < 1:
+            return number
+    raise UsageError(f"{name} must lie between {minimum:g} and 1, not {value!r}")
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """A policy's evaluation results with intervals, by task, suite and cue order, against guessing."""
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,21 @@ from scipy import stats
 
 from robomme_data.analysis.answers import spelled
 from robomme_data.analysis.guessing import guessing_baseline
-from robomme_data.analysis.requirements import require_share
-from robomme_data.analysis.results_file import CUE_ORDER, EVENTS, SCORE, SUCCESS, SUITE, TASK, Row, read_rows
+from robomme_data.analysis.pooling import RUN_KEYS, RUN_SEED, has_one_scale, require_one_scale, run_seeds
+from robomme_data.analysis.results_file import (
+    CUE_ORDER,
+    EPISODE,
+    EVENTS,
+    FILE,
+    RUN_COLUMNS,
+    SCORE,
+    SEED,
+    SUCCESS,
+    SUITE,
+    TASK,
+    Row,
+    read_rows,
+)
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.specs.scoring import Scoring
 from robomme_data.specs.spec import TaskSpec, built_in_specs
@@ -28,21 +42,35 @@ _COLUMNS = (
 )
 
 
-def results_table(path: Path, analyses: Sequence["Analysis"], confidence: float) -> pd.DataFrame:
-    """The data sets lend their specs, and their task to a file that names none."""
-    require_share("confidence", confidence)
+def results_table(paths: Sequence[Path], analyses: Sequence["Analysis"], confidence: float) -> pd.DataFrame:
+    """The data sets lend their specs, and their task to a file that names none.
+
+    Files, policies and runs are summarised apart, under leading columns that exist only where they differ.
+    """
     specs = [*built_in_specs().values(), *(spec for each in analyses for spec in each.specs.values())]
     known = {spec.name.casefold(): spec for spec in specs}
     own_tasks = {task for each in analyses for task in each.episodes["task_name"]}
     default_task = own_tasks.pop() if len(own_tasks) == 1 else ""
+    files = [_episodes(path, known, default_task) for path in dict.fromkeys(paths)]
+    episodes = pd.concat(files, ignore_index=True)
+    summaries = [
+        dict(zip(RUN_KEYS, names, strict=True)) | summary
+        for names, run in episodes.groupby(list(RUN_KEYS), sort=False)
+        for summary in _summaries(run, confidence)
+    ]
+    differing = [key for key in RUN_KEYS if episodes[key].nunique() > 1]
+    return pd.DataFrame(summaries, columns=[*differing, *_COLUMNS])
+
+
+def _episodes(path: Path, known: Mapping[str, TaskSpec], default_task: str) -> pd.DataFrame:
     rows = read_rows(path)
-    names_tasks = any(TASK in row.cells for row in rows)
+    used = [column for column in (TASK, *RUN_COLUMNS) if any(column in row.cells for row in rows)]
     records = []
     problems: list[Problem] = []
     for row in rows:
         try:
-            if names_tasks and TASK not in row.cells:
-                raise row.error("has no task, though other rows do", "Fill it in on every row.")
+            if lacking := next((column for column in used if column not in row.cells), None):
+                raise row.error(f"has no {lacking}, though other rows do", "Fill it in on every row.")
             task = row.text(TASK) or default_task
             records.append(_episode(row, task, known.get(task.casefold())))
         except DataError as error:
@@ -53,12 +81,9 @@ def results_table(path: Path, analyses: Sequence["Analysis"], confidence: float)
     episodes = pd.DataFrame(records).astype({SUCCESS: float, SCORE: float})
     for column in (SUCCESS, SCORE):
         _require_for_all_or_none(episodes, column, rows)
-    summaries = [{"by": "all", "group": "all", **_summary(episodes, confidence)}]
-    for column in (TASK, SUITE, CUE_ORDER):
-        if (episodes[column] != _NOT_GIVEN).any():
-            for name, group in episodes.groupby(column):
-                summaries.append({"by": column, "group": name, **_summary(group, confidence)})
-    return pd.DataFrame(summaries, columns=_COLUMNS)
+    for _, task in episodes[episodes["top_score"].isna()].groupby([TASK, *RUN_COLUMNS]):
+        require_one_scale(task)
+    return episodes.assign(**{FILE: str(path), RUN_SEED: run_seeds(episodes)})
 
 
 def _episode(row: Row, task: str, spec: TaskSpec | None) -> dict[str, Any]:
@@ -71,6 +96,8 @@ def _episode(row: Row, task: str, spec: TaskSpec | None) -> dict[str, Any]:
             "gives neither success nor score", "Events count only where the task's spec scores them."
         )
     return {
+        "row": row,
+        **{column: row.text(column) for column in (SEED, EPISODE, *RUN_COLUMNS)},
         TASK: spec.name if spec else task or _NOT_GIVEN,
         SUITE: row.text(SUITE) or (spec.suite if spec else "") or _NOT_GIVEN,
         CUE_ORDER: _cue_order(row, spec),
@@ -127,6 +154,19 @@ def _require_for_all_or_none(episodes: pd.DataFrame, column: str, rows: list[Row
         raise rows[is_lacking.argmax()].error(f"has no {column}, though other rows of its task do", advice)
 
 
+def _summaries(run: pd.DataFrame, confidence: float) -> Iterator[dict[str, Any]]:
+    if run[SCORE].notna().all() and not has_one_scale(run):
+        warnings.warn(
+            f"{run[FILE].iloc[0]}: the tasks' scores may be on different scales, so no mean mixes them.",
+            stacklevel=1,
+        )
+    yield {"by": "all", "group": "all", **_summary(run, confidence)}
+    for column in (TASK, SUITE, CUE_ORDER):
+        if (run[column] != _NOT_GIVEN).any():
+            for name, group in run.groupby(column):
+                yield {"by": column, "group": name, **_summary(group, confidence)}
+
+
 def _summary(episodes: pd.DataFrame, confidence: float) -> dict[str, Any]:
     """A figure is left empty unless every episode of the group gives it."""
     count, baselines = len(episodes), set(episodes["baseline"])
@@ -140,7 +180,7 @@ def _summary(episodes: pd.DataFrame, confidence: float) -> dict[str, Any]:
         summary |= {"success_rate": successes / count, "success_low": low, "success_high": high}
         if baseline:
             summary["p_value"] = stats.binom.sf(successes - 1, count, baseline.success_rate)
-    if episodes[SCORE].notna().all():
+    if episodes[SCORE].notna().all() and has_one_scale(episodes):
         scores = episodes[SCORE].to_numpy()
         summary["mean_score"] = scores.mean()
         if np.ptp(scores):  # equal scores say nothing of the spread

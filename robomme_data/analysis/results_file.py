@@ -15,12 +15,24 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import excerpt
 
 TASK, SUITE, CUE_ORDER, SUCCESS, SCORE, EVENTS = "task", "suite", "cue_order", "success", "score", "events"
+FILE, SEED, EPISODE = "file", "seed", "episode"
+RUN_COLUMNS = (  # each tells one evaluation from another
+    *("policy", "model", "method", "agent", "algorithm", "variant", "checkpoint"),
+    *("config", "experiment", "run", "train_seed"),
+)
 
 _OUTCOMES = {SUCCESS, SCORE, EVENTS}
-_COLUMNS = {name.replace("_", ""): name for name in (TASK, SUITE, CUE_ORDER, *_OUTCOMES)} | {
+_NAMED = (SEED, EPISODE, *RUN_COLUMNS)
+_COLUMNS = {
+    **{name.replace("_", "") + ending: name for name in _NAMED for ending in ("", "name", "id")},
+    **{name.replace("_", ""): name for name in (TASK, SUITE, CUE_ORDER, *_OUTCOMES)},
+    **dict.fromkeys(("issuccess", "succeeded"), SUCCESS),
+    **dict.fromkeys(("episodeindex", "episodeidx", "episodenumber"), EPISODE),
+    **dict.fromkeys(("envseed", "evalseed", "episodeseed"), SEED),
     "taskname": TASK,
-    "issuccess": SUCCESS,
-    "succeeded": SUCCESS,
+    "ckpt": "checkpoint",
+    "taskconfig": "config",
+    "trainingseed": "train_seed",
 }
 _DELIMITERS = ",;\t|"
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
@@ -107,11 +119,19 @@ def _row(path: Path, line: int, pairs: list[tuple[str, Any]]) -> Row:
     row = Row(path, line, {})
     for heading, value in pairs:
         name = _column(heading)
-        # An episode in which nothing happened has no events, which is a result.
-        is_given = str(value).strip().casefold() not in _MISSING or (name, value) == (EVENTS, "")
-        if name and is_given and row.cells.setdefault(name, value) != value:
+        if not (name and _is_given(name, value)) or row.cells.setdefault(name, value) == value:
+            continue
+        if name not in _NAMED:
             raise row.error(f"two columns give the {name}, and they differ", "Keep one.")
+        row.cells[name] = f"{row.cells[name]} {value}"  # such as a policy's name and its id
     return row
+
+
+def _is_given(column: str, value: object) -> bool:
+    if column in RUN_COLUMNS:  # a policy may well be called "none"
+        return value is not None and bool(str(value).strip())
+    # An episode in which nothing happened has no events, which is a result.
+    return str(value).strip().casefold() not in _MISSING or (column, value) == (EVENTS, "")
 
 
 def _json_records(path: Path, text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:

@@ -9,7 +9,7 @@ from robomme_data.analysis.coverage import Landmarks, cue_frames
 from robomme_data.analysis.reach import episode_landmarks, index_windows
 from robomme_data.core import columns
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import UsageError
+from robomme_data.core.errors import UsageError, whole_number
 from robomme_data.core.wording import number_ranges
 from robomme_data.samplers.base import Moment, Sampler, Steps, checked_steps
 from robomme_data.samplers.frame_samp import FrameSamp
@@ -58,7 +58,7 @@ def views_at_recall(
 ) -> list[View]:
     """By default the usual samplers, in the first episode that has a cue and a recall."""
     landmarks = episode_landmarks(analysis)
-    episode = min(landmarks) if episode is None else episode
+    episode = min(landmarks) if episode is None else whole_number("episode", episode, minimum=0)
     if episode not in landmarks:
         raise UsageError(f"episode {episode!r} is not among those with a cue: {number_ranges(landmarks)}")
     marks, views = landmarks[episode], []

@@ -1,19 +1,22 @@
 """Whether the answer can be had without memory, and whether the labels are true. These checks can fail."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
-from robomme_data.analysis import color_check
+from robomme_data.analysis import balance, color_check, shortcuts
 from robomme_data.analysis.analysis import Analysis
 from robomme_data.analysis.answers import read_answers, spelled
-from robomme_data.analysis.requirements import MIN_SCENES, not_applicable
+from robomme_data.analysis.parts import WHOLE
+from robomme_data.analysis.requirements import MIN_SCENES, not_applicable, too_few_scenes
 from robomme_data.audit.leak_scan import is_policy_folder, scan_policy_folder
 from robomme_data.audit.report import DatasetReport, Outcome
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.loaders.locate import Folder
 
 _BALANCE_ALPHA, _FAULTY_ACCURACY = 0.001, 0.5
+_MIN_POWER = 0.5  # a weaker test would miss that fault more often than not
 _PIXEL_EPISODES = 100
 _PROBLEMS_SHOWN = 5
 
@@ -38,9 +41,12 @@ def check_balance(report: DatasetReport, analysis: Analysis) -> None:
     table = report.tables["balance"] = analysis.balance(_BALANCE_ALPHA, accuracy=_FAULTY_ACCURACY)
     if table.empty:
         raise not_applicable(analysis, "the items have too many orders to count")
-    if left_out := read_answers(analysis).left_out:
+    answers = read_answers(analysis)
+    if answers.left_out:
         report.add(
-            "labels", Outcome.INFO, f"no usable answer, so left out: episode {number_ranges(left_out)}"
+            "labels",
+            Outcome.INFO,
+            f"no usable answer, so left out: episode {number_ranges(answers.left_out)}",
         )
     for row in table.itertuples():
         check = f"balance: {row.test}"
@@ -54,30 +60,40 @@ def check_balance(report: DatasetReport, analysis: Analysis) -> None:
             guess = f"a guess gets {row.best_guess:.0%} right ({row.best_guess_by_chance:.0%} by chance)"
             report.add(check, Outcome.FAILED, f"detected at n={row.n}: {figures};", guess)
         elif row.n < MIN_SCENES:
-            report.add(check, Outcome.UNDECIDED, f"n={row.n} is too few, as it takes {MIN_SCENES} scenes")
+            report.add(check, Outcome.UNDECIDED, too_few_scenes(row.n))
+        elif row.power < _MIN_POWER:
+            fault = f"a fault that makes a guess right {row.power_accuracy:.0%} of the time"
+            weakness = f"power {row.power:.0%} at n={row.n} is too low against {fault};"
+            report.add(check, Outcome.UNDECIDED, weakness, figures)
         else:
             report.add(check, Outcome.PASSED, f"not detected at n={row.n}: {figures}, power {row.power:.0%}")
+    for test in balance.left_out_tests(answers.spec):
+        report.add(f"balance: {test}", Outcome.SKIPPED, "the items have too many orders to count")
 
 
 def check_shortcuts(report: DatasetReport, analysis: Analysis) -> None:
+    """A clue passes only where it does so for both answers."""
     table = report.tables["shortcuts"] = analysis.shortcuts()
     for clue, rows in table.groupby("clue", sort=False):
-        check, tested, detected = f"shortcut: {clue}", rows.dropna(subset="p_value"), rows[rows["detected"]]
-        if len(detected):
-            lines = (
-                f"{row.target} {row.finding}: right in {row.accuracy:.0%} of held-out episodes (the most "
-                f"common answer: {row.majority_accuracy:.0%}), corrected p={row.p_corrected:.2g}"
-                for row in detected.itertuples()
-            )
-            report.add(check, Outcome.FAILED, *lines)
-        elif len(tested):
-            accuracies = ", ".join(f"{row.target} {row.accuracy:.0%}" for row in tested.itertuples())
-            report.add(
-                check, Outcome.PASSED, f"not detected at n={tested['n'].min()}; held out: {accuracies}"
-            )
+        check, unsettled = f"shortcut: {clue}", rows[rows["outcome"] != shortcuts.NOT_DETECTED]
+        if rows["detected"].any():
+            report.add(check, Outcome.FAILED, *map(_detection, rows[rows["detected"]].itertuples()))
+        elif len(unsettled):
+            first = unsettled.iloc[0]
+            target = f"{first.target}: " if len(unsettled) < len(rows) else ""
+            outcome = Outcome.SKIPPED if first.outcome == shortcuts.SKIPPED else Outcome.UNDECIDED
+            report.add(check, outcome, target + first.finding.removeprefix(f"{first.outcome}: "))
         else:
-            outcome, _, reason = rows["finding"].iloc[0].partition(": ")
-            report.add(check, Outcome(outcome), reason)
+            accuracies = ", ".join(f"{row.target} {row.accuracy:.0%}" for row in rows.itertuples())
+            report.add(check, Outcome.PASSED, f"not detected at n={rows['n'].min()}; held out: {accuracies}")
+
+
+def _detection(row: Any) -> str:
+    part = "" if row.part == WHOLE else f"{row.part} is "
+    return (
+        f"{row.target} {row.finding}: {part}right in {row.part_accuracy:.0%} of held-out episodes (the most "
+        f"common answer: {row.part_majority_accuracy:.0%}), corrected p={row.p_corrected:.2g}"
+    )
 
 
 def check_pixels(report: DatasetReport, analysis: Analysis) -> None:

@@ -1,6 +1,7 @@
 """What an audit found."""
 
 import json
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -41,6 +42,16 @@ class DatasetReport:
         synthetic = ", synthetic" if self.info.synthetic else ""
         return f"{self.info.name} ({counted(len(self.info.episodes), 'episode')}{synthetic})"
 
+    @property
+    def mostly_skipped(self) -> str:
+        """A sentence where more than half of the kinds of check did not run, else empty."""
+        ran = defaultdict[str, bool](bool)
+        for verdict in self.verdicts:
+            ran[verdict.check.partition(":")[0]] |= verdict.outcome is not Outcome.SKIPPED
+        skipped = len(ran) - sum(ran.values())
+        sentence = f"Most checks of {self.info.name} were skipped ({skipped} of {len(ran)})."
+        return sentence if 2 * skipped > len(ran) else ""
+
     def add(self, check: str, outcome: Outcome, *lines: str) -> None:
         self.verdicts.append(Verdict(check, outcome, "\n".join(lines)))
 
@@ -55,6 +66,11 @@ class Report:
         return not self.count(Outcome.FAILED)
 
     @property
+    def cautions(self) -> list[str]:
+        """To be read before the verdicts, since a check that did not run cannot fail."""
+        return [dataset.mostly_skipped for dataset in self.datasets if dataset.mostly_skipped]
+
+    @property
     def summary(self) -> str:
         words = {
             Outcome.FAILED: "failed",
@@ -63,7 +79,9 @@ class Report:
             Outcome.SKIPPED: "skipped",
         }
         counts = ", ".join(f"{count} {word}" for kind, word in words.items() if (count := self.count(kind)))
-        return f"{'No check failed' if self.ok else 'The audit failed'}: {counts}."
+        return " ".join(
+            [*self.cautions, f"{'No check failed' if self.ok else 'The audit failed'}: {counts}."]
+        )
 
     def count(self, outcome: Outcome) -> int:
         return sum(verdict.outcome is outcome for dataset in self.datasets for verdict in dataset.verdicts)
@@ -83,7 +101,7 @@ class Report:
             for dataset in self.datasets
         ]
         results = {} if self.results is None else {"results": _records(self.results)}
-        return {"ok": self.ok, "datasets": datasets, **results}
+        return {"summary": self.summary, "ok": self.ok, "datasets": datasets, **results}
 
 
 def shown_rows(table: pd.DataFrame) -> list[list[str]]:

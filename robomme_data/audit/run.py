@@ -1,20 +1,21 @@
 """Running every check that applies to the data sets of a folder."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from robomme_data.analysis.analysis import Analysis
+from robomme_data.analysis.analysis import Analysis, best_for_pixels
 from robomme_data.analysis.requirements import NotApplicableError, quiet_about_demo_data
 from robomme_data.analysis.results import results_table
 from robomme_data.audit import answer_checks, memory_checks
 from robomme_data.audit.report import DatasetReport, Outcome, Report
+from robomme_data.audit.siblings import answers_among, check_siblings, datasets_at
+from robomme_data.audit.spec_check import check_specs
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.errors import DataError, DatasetNotFoundError
-from robomme_data.core.manifest import ANALYSIS, LOADABLE_KINDS, require_finished
+from robomme_data.core.manifest import ANALYSIS
 from robomme_data.core.progress import Progress, no_progress
-from robomme_data.loaders.locate import Folder, folders_in, locate, not_an_output
+from robomme_data.loaders.locate import Folder
 
 _CONFIDENCE = 0.95
 
@@ -25,18 +26,19 @@ def audit(
     path: Path,
     *,
     clock: Clock = "declared",
-    results: Path | None = None,
+    results: Sequence[Path] = (),
     progress: Progress = no_progress,
 ) -> Report:
     """Audit every data set in an output folder, or one that is given by a folder of it or by its name.
 
-    Coverage is measured on each named clock and on `clock`. `results` is an evaluation to summarise.
+    Coverage is measured on each named clock and on `clock`. `results` are evaluations to summarise.
     """
     with quiet_about_demo_data():  # the report says so itself
         report, checks = Report([]), list[_Check]()
-        for folders in _datasets(path):
-            resolve_clock(clock, folders[0].info.rates)
-            dataset = DatasetReport(folders[0].info, [folder.path for folder in folders], _analysis(folders))
+        for folders in datasets_at(path):
+            info = (answers_among(folders) or folders[0]).info
+            resolve_clock(clock, info.rates)
+            dataset = DatasetReport(info, [folder.path for folder in folders], _analysis(folders))
             report.datasets.append(dataset)
             checks += _checks(dataset, folders, clock)
         if results:
@@ -54,38 +56,21 @@ def audit(
     return report
 
 
-def _datasets(path: Path) -> list[list[Folder]]:
-    """The folders of each. Folders belong together by what they hold, whatever they are called now."""
-    named = folders_in(path)
-    if not named and (path.exists() or len(path.parts) > 1):
-        raise not_an_output(path)
-    named = named or [locate(path.name, ANALYSIS, *LOADABLE_KINDS)]
-    groups = defaultdict(list)
-    for folder in named if len(named) > 1 else _with_siblings(named[0]):
-        require_finished(folder.path, folder.manifest)
-        groups[folder.info.name, folder.info.recordings].append(folder)
-    return list(groups.values())
-
-
-def _with_siblings(folder: Folder) -> list[Folder]:
-    beside = folders_in(folder.path.parent)
-    identity = folder.info.name, folder.info.recordings
-    return [each for each in beside if (each.info.name, each.info.recordings) == identity] or [folder]
-
-
 def _analysis(folders: list[Folder]) -> Analysis | None:
-    answers = next((folder for folder in folders if folder.manifest.kind == ANALYSIS), None)
+    answers = answers_among(folders)
     if answers is None:
         return None
-    readable = [folder for kind in LOADABLE_KINDS for folder in folders if folder.manifest.kind == kind]
-    readable.sort(key=lambda folder: folder.info != answers.info)
-    analysis = Analysis(answers, readable[0].path if readable else None)
+    pixels = best_for_pixels(folder for folder in folders if not folder.manifest.mismatch(answers.manifest))
+    analysis = Analysis(answers, pixels.path if pixels else None)
     _ = analysis.episodes, analysis.segments, analysis.specs  # damage here is one error, not one a check
     return analysis
 
 
 def _checks(report: DatasetReport, folders: list[Folder], clock: Clock) -> Iterator[_Check]:
     analysis = report.analysis
+    yield "sibling folders", report, partial(check_siblings, report, folders)
+    if analysis:
+        yield "task spec", report, partial(check_specs, report, analysis)
     scanned = [folder for folder in folders if folder.manifest.kind != ANALYSIS]
     for folder in scanned:
         yield "leak scan", report, partial(answer_checks.check_leaks, report, folder, analysis)

@@ -1,6 +1,5 @@
 """`robomme-data audit`."""
 
-from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     from robomme_data.audit.report import Report
 
 _CLOCK_HELP = "For coverage and the film strip: declared, sim, video, or steps a second."
-_RESULTS_HELP = "Also summarise an evaluation: CSV or JSON Lines, a row per episode."
+_RESULTS_HELP = "Also summarise an evaluation: CSV or JSON Lines, a row per episode. May be repeated."
 
 
 def audit(
@@ -22,7 +21,7 @@ def audit(
     *,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with figures.")] = None,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
-    results: Annotated[Path | None, Option(metavar="FILE", help=_RESULTS_HELP)] = None,
+    results: Annotated[list[Path] | None, Option(metavar="FILE", help=_RESULTS_HELP)] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check that the task needs memory, and look for ways to the answer without it."""
@@ -30,11 +29,10 @@ def audit(
 
     if html:
         page.require_writable(html)
-    rate = _name_or_rate(clock)
     with progress_bar("Auditing", "checks") as progress:
-        report = run.audit(out, clock=rate, results=results, progress=progress)
+        report = run.audit(out, clock=clock, results=results or (), progress=progress)
     if html:
-        page.write_page(report, html, rate)
+        page.write_page(report, html, clock)
         say(f"Wrote {html}.", err=True)
     if as_json:
         say_json(report.as_json())
@@ -47,6 +45,8 @@ def audit(
 def say_audit(report: "Report") -> None:
     from robomme_data.audit.report import shown_rows
 
+    for caution in report.cautions:
+        say(caution)
     for dataset in report.datasets:
         say(f"Audit of {dataset.title}")
         say_table(
@@ -60,11 +60,3 @@ def say_audit(report: "Report") -> None:
         say("Evaluation results, with 95% intervals")
         say_table(shown_rows(report.results))
     say(report.summary)
-
-
-def _name_or_rate(clock: str) -> str | Fraction:
-    try:
-        rate = Fraction(clock) if len(clock) < 20 and "e" not in clock.lower() else 0
-    except (ValueError, ZeroDivisionError):
-        return clock
-    return Fraction(rate) if rate > 0 else clock

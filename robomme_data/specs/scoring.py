@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
 from robomme_data.specs.section import Section
 
 Events = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -62,11 +62,11 @@ class Scoring(Section):
 
     def score(self, events: Iterable[str]) -> float:
         """The highest rung reached before an ending. `events` come in the order that they happened."""
-        if isinstance(events, str):
-            raise UsageError(f"events must be a list of names, not the text {events!r}")
+        if isinstance(plain_scalar(events), str) or not isinstance(plain_scalar(events), Iterable):
+            raise UsageError(f"events must be a list of names, not {events!r}")
         events, known = list(events), self.events
         for event in events:
-            if event not in known:
+            if not isinstance(event, str) or event not in known:
                 raise unknown_choice("event", event, known)
         happened: set[str] = set()
         for event in events:

@@ -4,6 +4,7 @@ import pytest
 
 from robomme_data import DataError, UsageError
 from robomme_data.specs.spec import load_spec
+from tests.running import NAME
 
 CLEANED = ["half_in_bin", "all_in_bin"]
 PADS = ["first_pad_correct", "second_pad_correct", "third_pad_correct"]
@@ -129,6 +130,39 @@ def test_other_tasks_find_their_suite_and_have_no_chance_level(summary):
     assert table["chance_success"].isna().all()
 
 
+@pytest.mark.parametrize(
+    ("heading", "column"), [("policy", "policy"), ("Model Name", "model"), ("ckpt", "checkpoint")]
+)
+def test_policies_are_kept_apart(summary, heading, column):
+    table = summary(f"{heading},seed,success\nmemory,0,1\nnone,0,0\nmemory,1,1\nnone,1,0\n").loc["all"]
+    assert table[[column, "n", "success_rate"]].to_numpy().tolist() == [["memory", 2, 1], ["none", 2, 0]]
+
+
+def test_one_policy_on_distinct_scenes_gives_the_plain_table(summary):
+    plain = summary("success\n1\n0\n")
+    assert summary("policy,episode,seed,success\na,0,7,1\na,0,8,0\n").equals(plain)
+    assert summary("episode,seed,success\n0,7,1\n1,7,0\n").equals(plain)
+    assert summary("task,seed,success\nBinFill,7,1\nStopCube,7,0\n").loc["all", "n"] == 2
+
+
+def test_runs_of_the_same_episodes_with_other_seeds_are_kept_apart(summary):
+    table = summary("seed,episode_id,success\n0,0,1\n0,1,1\n1,0,0\n1,1,1\n").loc["all"]
+    assert table[["run_seed", "n", "success_rate"]].to_numpy().tolist() == [["0", 2, 1], ["1", 2, 0.5]]
+
+
+@pytest.mark.parametrize("other", [NAME, "theirs"])
+def test_no_mean_mixes_tasks_of_different_scales(summary, other):
+    with pytest.warns(UserWarning, match="different scales"):
+        table = summary(f"task,success,score\nmine,0,0.5\nmine,1,1\n{other},0,30\n{other},1,100\n")
+    assert table["mean_score"][table["by"] != "suite"].dropna().to_dict() == {"mine": 0.75, other: 65}
+    assert table.loc["all", "success_rate"] == 0.5
+
+
+def test_tasks_of_one_scale_share_a_mean(summary):
+    assert summary("task,score\nmine,0.25\ntheirs,0.75\n").loc["all", "mean_score"] == 0.5
+    assert summary("task,score\nmine,1\nmine,3\nmine,20\n").loc["all", "mean_score"] == 8
+
+
 def test_a_row_of_totals_is_left_out_with_a_warning(summary):
     with pytest.warns(UserWarning, match="line 4 is a summary"):
         assert summary("episode,score\n0,15\n1,15\nTotal,30\n").loc["all", "n"] == 2
@@ -148,6 +182,16 @@ def test_a_row_of_totals_is_left_out_with_a_warning(summary):
         ("score,events\n30,all_in_bin\n", "its events score 15, not 30"),
         ("task;score\nmine;1,234\n", "decimals or thousands"),
         ("task,score\nmine,1\n,2\n", "line 3: has no task"),
+        ("policy,score\na,15\n,15\n", "line 3: has no policy"),
+        ("seed,success\n7,1\n8,0\n7,1\n", "line 4: repeats seed 7 of line 2"),
+        ("episode,seed,success\n0,7,1\n1,8,0\n2,7,1\n", "line 4: repeats seed 7 of line 2"),
+        ("episode,seed,success\n0,7,1\n0,7,0\n", "line 3: repeats seed 7, episode 0 of line 2"),
+        ("episode,success\n0,1\n1,1\n0,0\n", "line 4: repeats episode 0 of line 2"),
+        (
+            "task,score\nmine,85\nmine,0.85\n",
+            "line 3: score 0.85 looks like a scale of 0-1, and 85 of line 2",
+        ),
+        ("task,score\nmine,1\nmine,0\nmine,100\n", "line 2: score 1 looks like"),
         ("cue_order,score\nred,green,blue,15\n", "4 cells under 2 headings"),
         ("cue_order,score\nrrb,15\n", "no order of red, green, blue"),
         ('{"score": 15}\n\n{"score": 1', "line 3: not valid JSON"),

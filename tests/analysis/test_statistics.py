@@ -1,10 +1,8 @@
-import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from robomme_data import UsageError, load_analysis
-from robomme_data.analysis.probe import prepared, probe
+from robomme_data import load_analysis
 from tests.analysis.generator import fair_episodes, write_episodes
 from tests.fixtures.collections import edit_json
 from tests.running import convert
@@ -38,6 +36,12 @@ def test_power_grows_with_the_fault(card):
     assert powers == pytest.approx([0.04, 0.64, 0.91], abs=0.07)
 
 
+def test_power_is_never_measured_against_a_guess_at_chance(card):
+    table = card.balance(accuracy=1 / 3)
+    assert table["power_accuracy"].tolist() == pytest.approx([1 / 3, 2 / 3, 1 / 3])
+    assert table["power"][1] > 0.8
+
+
 def test_the_seed_fixes_the_draws(card):
     assert card.balance().equals(card.balance())
     assert not card.balance().equals(card.balance(seed=1))
@@ -49,26 +53,6 @@ def test_shortcuts_are_corrected_and_never_called_absent(card):
     assert set(table["finding"]) == {"not detected at n=50"}
     assert table["p_corrected"].min() == pytest.approx(min(1, 12 * table["p_value"].min()))
     assert table.equals(card.shortcuts())
-
-
-def test_the_probe_keeps_its_level_and_does_not_memorise():
-    rng, scenes = np.random.default_rng(0), np.repeat(np.arange(30), 2)
-    # Each scene comes twice, which would pass for a shortcut if its copies were split up.
-    results = [
-        probe(
-            prepared(rng.normal(size=(30, 5))[scenes], 0), rng.integers(6, size=30)[scenes], scenes, 99, rng
-        )
-        for _ in range(100)
-    ]
-    assert 2 <= sum(result.p_value <= 0.1 for result in results) <= 18
-    assert np.mean([result.accuracy for result in results]) == pytest.approx(1 / 6, abs=0.04)
-
-
-def test_the_probe_finds_a_signal_that_no_single_column_shows():
-    rng = np.random.default_rng(0)
-    labels = rng.integers(6, size=50)
-    values = rng.normal(size=(50, 1500)) + 0.25 * rng.normal(size=(6, 1500))[labels]
-    assert probe(prepared(values, 0), labels, np.arange(50), 999, rng).p_value == 0.001
 
 
 def test_configs_that_share_seeds_count_as_one_scene(tmp_path, out):
@@ -90,10 +74,3 @@ def test_odd_labels_are_left_out_of_the_count(tmp_path, out):
     edit_json(write_episodes(tmp_path / "source", fair_episodes(0, 8)) / "scene_info.json", spoil)
     convert(tmp_path / "source", out, to="arrow")
     assert load_analysis(out).balance()["n"].tolist() == [6, 5, 5]
-
-
-@pytest.mark.parametrize("arguments", [{"alpha": 0}, {"alpha": 1}, {"alpha": "low"}, {"seed": -1}])
-def test_wrong_arguments_are_named(card, arguments):
-    for method in (card.balance, card.shortcuts):
-        with pytest.raises(UsageError, match=next(iter(arguments))):
-            method(**arguments)

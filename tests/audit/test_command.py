@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from importlib.resources import files
 
 import pytest
 from PIL import Image
@@ -22,10 +23,13 @@ def audit(*arguments, expect=0):
     return result.output
 
 
+def parsed(output):
+    return json.JSONDecoder(parse_constant=pytest.fail).raw_decode(output, output.index("{"))[0]
+
+
 def checks(path, expect=0):
     """For each data set, each check's outcome and detail."""
-    output = audit(path, "--json", expect=expect)
-    report, _ = json.JSONDecoder(parse_constant=pytest.fail).raw_decode(output, output.index("{"))
+    report = parsed(audit(path, "--json", expect=expect))
     assert report["ok"] == (expect == 0)
     return [
         {check["check"]: f"{check['outcome']}: {check['detail']}" for check in dataset["checks"]}
@@ -74,6 +78,52 @@ def test_several_data_sets_each_say_what_was_skipped(robomme, tmp_path, out):
     assert checks(out / "other") == [no_spec]
     audit(out, "--html", "page.html")
     assert (tmp_path / "page.html").read_text().count("not drawn, since") == 9
+
+
+def test_a_run_that_skipped_most_checks_says_so_first(robomme, recall, tmp_path):
+    caution = "Most checks of VideoUnmask were skipped (5 of 7)."
+    lines = [line for line in audit(robomme.out).splitlines() if not line.startswith("Auditing")]
+    assert (lines[0], lines[-1]) == (caution, f"{caution} No check failed: 2 passed, 5 skipped.")
+    audit(robomme.out, "--html", "page.html")
+    assert f'<span class="badge undecided">{caution}' in (tmp_path / "page.html").read_text()
+    assert "Most checks" not in audit(recall.out)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        (
+            'order = "cue_order"',
+            'order = "cue_ordr"',
+            "no episode has [answer] order = 'cue_ordr'; they have",
+        ),
+        ('order = "cue_order"', 'order = "length"', "no episode has [answer] order = 'length'"),
+        ('slots = "color_slots"', 'slots = "slots"', "no episode has [answer] slots = 'slots'"),
+        ('slots = "color_slots"', 'slots = "chore_blocks"', "no episode's chore_blocks gives a slot number"),
+        ('"blue"]', '"Blue"]', "no episode's cue_order is an order of the [answer] items red, green, Blue"),
+        ("cue = 'memori", "cue = 'forget", "[phases] cue = 'forget"),
+        ("recall = '", "recall = 'pink", "[phases] recall = 'pink"),
+    ],
+)
+def test_a_spec_that_fits_no_episode_fails(source, out, tmp_path, right, wrong, message):
+    spec = (files("robomme_data.specs") / f"tasks/rmbench/{NAME}.toml").read_text()
+    (tmp_path / "spec.toml").write_text(spec.replace(right, wrong))
+    convert(source, out, to="arrow", task_spec=tmp_path / "spec.toml")
+    assert checks(out, expect=1)[0]["task spec"].startswith(f"fail: {NAME}: {message}")
+
+
+def test_scenes_that_lack_the_built_in_specs_answer_fail(source, out):
+    edit_json(source / "scene_info.json", lambda scenes: [each.pop("cue_order") for each in scenes.values()])
+    convert(source, out, to="arrow")
+    assert "no episode has [answer] order = 'cue_order'" in audit(out, expect=1)
+
+
+def test_results_given_twice_are_both_summarised(robomme, tmp_path):
+    for name, outcome in (("a.csv", 1), ("b.csv", 0)):
+        (tmp_path / name).write_text(f"success\n{outcome}\n")
+    output = audit(robomme.out, "--results", "a.csv", "--results", "b.csv", "--json")
+    rows = [row for row in parsed(output)["results"] if row["by"] == "all"]
+    assert [(row["file"], row["success_rate"]) for row in rows] == [("a.csv", 1), ("b.csv", 0)]
 
 
 def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):

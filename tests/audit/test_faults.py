@@ -3,12 +3,16 @@
 from dataclasses import replace
 from itertools import permutations
 
+import numpy as np
 import pytest
 
 from robomme_data.audit.report import Outcome
 from robomme_data.audit.run import audit
-from tests.analysis.generator import ORDERS, converted, fair_episodes
+from tests.analysis.generator import ORDERS, Episode, converted, fair_episodes, write_episodes
+from tests.analysis.simulation import ITEMS
+from tests.fixtures.collections import write_json
 from tests.fixtures.recording import INSTRUCTION
+from tests.running import convert
 
 SLOT_ORDERS = list(permutations(range(3)))
 
@@ -25,9 +29,44 @@ def planted(folder, fault, count=50):
     return failures(folder, [replace(each, **fault(each, number)) for number, each in enumerate(episodes)])
 
 
-def test_at_most_1_of_20_clean_collections_raises_an_alarm(tmp_path):
-    alarms = [failures(tmp_path / str(seed), fair_episodes(seed)) for seed in range(20)]
-    assert sum(map(bool, alarms)) <= 1, alarms
+@pytest.mark.parametrize("seed", range(4))
+def test_a_clean_collection_raises_no_alarm(tmp_path, seed):
+    assert failures(tmp_path, fair_episodes(seed)) == {}
+
+
+def test_a_test_that_would_miss_the_fault_is_undecided(tmp_path):
+    converted(tmp_path, fair_episodes(1, 12))
+    found = {each.check: each for each in audit(tmp_path / "out").datasets[0].verdicts}
+    for check in ("balance: first item's slot", "balance: cue order by layout"):
+        assert found[check].outcome is Outcome.UNDECIDED
+        assert "at n=12 is too low against a fault" in found[check].detail
+    assert found["shortcut: state"].outcome is Outcome.UNDECIDED
+    assert "misses a planted clue" in found["shortcut: state"].detail
+    assert found["shortcut: instruction"].outcome is Outcome.PASSED  # it never varies
+
+
+@pytest.mark.parametrize(
+    ("items", "counts"), [(3, [2] * 4 + [3, 1]), (3, [10, 10, 10, 10, 9, 1]), (4, 50), (5, 50), (7, 50)]
+)
+def test_an_instruction_that_spells_out_the_order_of_any_items(tmp_path, out, items, counts):
+    rng, orders = np.random.default_rng(0), list(permutations(ITEMS[:items]))
+    drawn = rng.integers(len(orders), size=counts) if counts == 50 else np.repeat(range(6), counts)
+    orders = [orders[each] for each in rng.permutation(drawn)]
+    texts = [f"Stack {', '.join(order)}. Scene {number}." for number, order in enumerate(orders)]
+    episodes = [Episode(ORDERS[0], ORDERS[0], instruction=text) for text in texts]
+    source = write_episodes(tmp_path / "source", episodes)
+    write_json(source / "scene_info.json", {f"episode_{n}": {"stack": each} for n, each in enumerate(orders)})
+    (tmp_path / "spec.toml").write_text(
+        f'name = "a"\n[answer]\norder = "stack"\nitems = {list(ITEMS[:items])}'
+    )
+    convert(source, out, to="arrow", task_spec=tmp_path / "spec.toml")
+    failed = [each.check for each in audit(out).datasets[0].verdicts if each.outcome is Outcome.FAILED]
+    assert failed == ["shortcut: instruction"]
+
+
+def test_an_instruction_that_names_one_position(tmp_path):
+    found = planted(tmp_path, lambda each, _: {"instruction": f"{INSTRUCTION} End on {each.order[2]}."})
+    assert "detected at n=50: position 3 is right in 100% of held-out" in found["shortcut: instruction"]
 
 
 def test_a_constant_answer(tmp_path):
