@@ -47,6 +47,8 @@ def _verdict(
         return ColorVerdict(
             "assumed", "bgr", "the marked frames beside them show a writer that swaps the others"
         )
+    if survey.provenance.variant == "real":
+        return ColorVerdict("assumed", "rgb", "RoboDojo's real robots store standard JPEG")
     return ColorVerdict("assumed", "rgb", "no upstream writer signed the files")
 
 

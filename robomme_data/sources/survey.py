@@ -89,9 +89,10 @@ class SourceFile:
         return [video for by_camera in self.side_videos.values() for video in by_camera.values()]
 
     def survey(self) -> Findings:
-        found, state = Findings(), self.file.state
+        found = Findings()
         try:
             with self.file.reading() as path, open_file(path) as file:
+                state = self.file.state  # only now, since opening writes out a caller's unsaved edits
                 assert state
                 layout, groups = detect(file)
                 for group in groups:
