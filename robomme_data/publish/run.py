@@ -19,6 +19,7 @@ from robomme_data.core.progress import Progress, no_progress
 from robomme_data.core.retries import retrying
 from robomme_data.loaders.locate import Folder, folders_in, sibling_of
 from robomme_data.publish.failures import explained
+from robomme_data.publish.preflight import require_one_conversion, unknown_licenses
 from robomme_data.publish.release import Release, hub_place, release_of
 from robomme_data.publish.remote import obstacles
 from robomme_data.publish.upload import Upload
@@ -70,6 +71,9 @@ def publish(
         raise UsageError(f"{out} holds only answers, which go up only with --with-analysis")
     for folder in chosen:
         hub_place(folder, user)  # a bad name should not wait for the long checks
+    require_one_conversion(folders)
+    if refused := list(unknown_licenses(chosen)):
+        raise DataError(*refused)
     if chosen and not dry_run and get_token() is None:
         advice = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
         raise DataError(Problem(out, "cannot be published without a Hub token", advice=advice))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robomme_data.core.errors import DataError, Problem, UsageError
+from robomme_data.writers.licenses import HUB_LICENSES, license_advice
 
-_LICENSE_ID = re.compile(r"[a-z0-9][a-z0-9._+-]*")
 _YAML_HEADER = re.compile(r"---\n.*?\n---(\n|$)", re.DOTALL)
 
 
@@ -19,10 +19,8 @@ class Authorship:
     def read(cls, card_file: Path | None, license: str | None) -> "Authorship":
         """From `--card` and `--license`."""
         identifier = None if license is None else license.strip().lower()
-        if identifier is not None and not _LICENSE_ID.fullmatch(identifier):
-            raise UsageError(
-                f"--license takes an identifier such as cc-by-4.0, mit or other, not {license!r}"
-            )
+        if identifier is not None and identifier not in HUB_LICENSES:
+            raise UsageError(f"the Hub knows no licence {license!r}. {license_advice(identifier)}")
         return cls("" if card_file is None else _read_prose(card_file), identifier)
 
 

@@ -237,6 +237,17 @@ def test_a_bad_folder_is_refused_before_any_request(own_copy, hub, publish, spoi
     assert not hub.requests
 
 
+def test_a_licence_that_the_hub_does_not_know_is_refused_before_any_request(own_copy, hub, publish):
+    card = own_copy / LEROBOT / "README.md"
+    card.write_text(card.read_text().replace("task_categories:", "license: apache2\ntask_categories:"))
+    rewrite_manifest(
+        card.parent, files=read_manifest(card.parent).files | {"README.md": Checksum.of_file(card)}
+    )
+    with pytest.raises(DataError, match=r"_lerobot/README.md: .*'apache2'.*Did you mean apache-2.0"):
+        publish(own_copy)
+    assert not hub.requests
+
+
 def test_wrong_calls(own_copy, hub, publish):
     with pytest.raises(UsageError, match="--with-analysis"):
         publish(own_copy / ANALYSIS)
