@@ -14,6 +14,7 @@ from robomme_data.conversion.dataset_run import DatasetRun
 from robomme_data.conversion.listings import Listings
 from robomme_data.conversion.notices import authorship_notices
 from robomme_data.conversion.plan import Plan, PlannedEpisode
+from robomme_data.conversion.trainer_fit import statistics_notices
 from robomme_data.conversion.workspace import Receipt, Workspace, recordings_digest
 from robomme_data.core import columns, paths
 from robomme_data.core.annotations import StepLabels
@@ -95,6 +96,8 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest
     if MEM0 in manifests:
         plan.notices += mem0_labels.notices()
     run.folders.install(manifests)
+    installed = {run.folders.by_kind[kind].path: manifest for kind, manifest in manifests.items()}
+    plan.notices += statistics_notices(plan.name, installed)
     workspace.keep_only({episode.key: receipt for episode, receipt in pairs})
     return manifests
 

@@ -1,12 +1,14 @@
-"""Whether a data set suits the trainers and the codec that were asked for, known before any work."""
+"""Whether a data set suits the trainers and the codec that were asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.plan import Plan
 from robomme_data.core.errors import Problem
-from robomme_data.core.manifest import MEM0
+from robomme_data.core.manifest import MEM0, Manifest
 from robomme_data.writers.dialects import MEM0_VECTOR, V21_DIALECTS
+from robomme_data.writers.safe_statistics import WIDENED_SUFFIX, widened_dimensions
 
 _MEM0_FPS = 30
 _EXACT_SECONDS = 1024  # beyond it, a float32 time is coarser than LeRobot's tolerance
@@ -48,4 +50,19 @@ def fit_notices(plan: Plan, options: Options) -> Iterator[str]:
         yield (
             f"{plan.name}: at {fps} fps an episode lasts {seconds:,.0f} s, and past {_EXACT_SECONDS:,} s "
             "LeRobot may refuse its times. Pass a higher --fps, or give LeRobot tolerance_s=1e-3."
+        )
+
+
+def statistics_notices(name: str, folders: Mapping[Path, Manifest]) -> Iterator[str]:
+    """Read from the finished folders, so that a rerun which computes nothing says the same."""
+    files = [
+        path / file
+        for path, manifest in folders.items()
+        for file in manifest.files
+        if file.endswith(WIDENED_SUFFIX)
+    ]
+    if dimensions := dict.fromkeys(each for file in files for each in widened_dimensions(file.read_bytes())):
+        yield (
+            f"{name}: little or rare movement in {', '.join(dimensions)}. Exact statistics would normalise "
+            f"such values to huge numbers, so they were widened. *{WIDENED_SUFFIX} has the exact ones."
         )

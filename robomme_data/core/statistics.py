@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Statistics = dict[str, NDArray[Any]]
 
 _QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
-_NAMES = ("min", "max", "mean", "std", *_QUANTILES)
+STATISTIC_NAMES = ("min", "max", "mean", "std", *_QUANTILES)
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -21,7 +21,7 @@ def exact_statistics(rows: NDArray[Any]) -> Statistics:
         block = dimensions[first : first + step].astype(np.float64, order="C")
         moments = [block.min(axis=1), block.max(axis=1), block.mean(axis=1), block.std(axis=1)]
         blocks.append(np.vstack([*moments, np.quantile(block, list(_QUANTILES.values()), axis=1)]))
-    return dict(zip(_NAMES, np.hstack(blocks), strict=True)) | {"count": np.array([len(rows)])}
+    return dict(zip(STATISTIC_NAMES, np.hstack(blocks), strict=True)) | {"count": np.array([len(rows)])}
 
 
 def image_statistics(histograms: NDArray[np.int64], pixels_per_frame: int) -> Statistics:
@@ -38,4 +38,4 @@ def image_statistics(histograms: NDArray[np.int64], pixels_per_frame: int) -> St
     quantiles = [level_of_rank(share * total) for share in _QUANTILES.values()]
     values = np.stack([level_of_rank(1), level_of_rank(total), mean, np.sqrt(variance), *quantiles])
     count = np.array([total // pixels_per_frame])
-    return dict(zip(_NAMES, values[..., None, None], strict=True)) | {"count": count}
+    return dict(zip(STATISTIC_NAMES, values[..., None, None], strict=True)) | {"count": count}

@@ -19,7 +19,11 @@ from robomme_data.writers.authorship import Authorship
 from robomme_data.writers.citations import citations
 from robomme_data.writers.croissant import croissant
 from robomme_data.writers.folder_facts import Column, FolderFacts, Table
+from robomme_data.writers.openpi import OpenpiConfig
+from robomme_data.writers.safe_statistics import WIDENED_SUFFIX
+from robomme_data.writers.visible_text import visible
 
+_LONGEST_TEXT = 600
 _UNFINISHED_CARD = """---
 configs:
 - config_name: default
@@ -63,6 +67,8 @@ def documents(facts: FolderFacts, **template_facts: Any) -> dict[str, bytes]:
         size=byte_size(sum(file.size for file in facts.files.values())),
         colors=Counter((episode.color_rule, episode.color_order) for episode in info.episodes),
         citations=citations(info, facts.specs),
+        openpi=OpenpiConfig(info.features),
+        widened=[name for name in sorted(facts.files) if name.endswith(WIDENED_SUFFIX)],
         **template_facts,
     )
     header = yaml.safe_dump(_header(facts), sort_keys=False, allow_unicode=True)
@@ -71,7 +77,7 @@ def documents(facts: FolderFacts, **template_facts: Any) -> dict[str, bytes]:
 
 def _header(facts: FolderFacts) -> dict[str, Any]:
     return {
-        "pretty_name": facts.name,
+        "pretty_name": visible(facts.name),
         **({"license": facts.authorship.license} if facts.authorship.license else {}),
         "task_categories": ["robotics"],
         "tags": facts.tags,
@@ -101,10 +107,19 @@ def _row_columns(kind: str, features: Features) -> Iterator[Column]:
 
 
 def markdown_text(text: object) -> str:
-    """Users' text on one line, with nothing left that Markdown or HTML would act on."""
+    """Users' text on one line of bounded length, with nothing left that Markdown or HTML would act on."""
     line = " ".join(str(text).split())
-    line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    if len(line) > _LONGEST_TEXT:
+        line = f"{line[:_LONGEST_TEXT]}... (shortened from {len(line):,} characters)"
+    line = visible(line).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|#~$]|(?<!\w)_|_(?!\w)|^[-+=]|(?<=\w):(?=//)", r"\\\g<0>", line)
+
+
+def _as_shown(value: object) -> object:
+    """Every value that a template prints passes here. Only the author's prose is marked `safe`."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    return "\n".join(map(visible, value.split("\n")))
 
 
 @cache
@@ -115,6 +130,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        finalize=_as_shown,
     )
     environment.filters |= {"text": markdown_text, "python": python_string, "counted": counted}
     return environment

@@ -10,6 +10,7 @@ from typing import Any
 from robomme_data.core.manifest import ANALYSIS, ARROW
 from robomme_data.core.wording import counted
 from robomme_data.writers.folder_facts import FolderFacts, Table
+from robomme_data.writers.visible_text import visible
 
 _TERMS = (  # the standard context maps each to the same name under cr:
     *("citeAs", "column", "equivalentProperty", "extract", "field", "fileObject", "fileProperty", "fileSet"),
@@ -53,10 +54,10 @@ def croissant(facts: FolderFacts) -> bytes:
             "@context": _CONTEXT,
             "@type": "sc:Dataset",
             "conformsTo": "http://mlcommons.org/croissant/1.0",
-            "name": facts.name,
+            "name": visible(facts.name),
             "description": f"{subject} for policies with memory: {size}.",
             "identifier": facts.fingerprint,
-            "citeAs": f"{facts.name}, robomme-data fingerprint {facts.fingerprint}",
+            "citeAs": f"{visible(facts.name)}, robomme-data fingerprint {facts.fingerprint}",
             "keywords": ["robotics", *facts.tags],
             **({"license": license} if license else {}),
             **_responsible_ai(facts),
@@ -131,7 +132,7 @@ def _preprocessing(facts: FolderFacts) -> Iterator[str]:
     if not facts.holds_answers:
         yield "Scene fields, seeds and subtask texts were left out."
     if exchanged := sum(episode.color_order == "bgr" for episode in facts.info.episodes):
-        yield f"In {counted(exchanged, 'episode')}, frames with red and blue exchanged were corrected."
+        yield f"In {counted(exchanged, 'episode')}, frames with red and blue swapped were corrected."
     if facts.has_videos:
         yield "The frames were encoded as video, which is lossy."
 
@@ -141,5 +142,7 @@ def _limitations(facts: FolderFacts) -> Iterator[str]:
     if facts.kind == ANALYSIS:
         return
     yield "An episode's number and length can give its answer away, so neither belongs in a policy's input."
+    if facts.info.pairing == "action_first":
+        yield "A row's observation was recorded after the row's action, and shows its result."
     if assumed := sum(episode.color_rule == "assumed" for episode in facts.info.episodes):
         yield f"The colour order of {counted(assumed, 'episode')} is assumed."

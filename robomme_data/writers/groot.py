@@ -1,11 +1,14 @@
 """The two files that GR00T wants beyond LeRobot v2.1."""
 
+import json
 import re
 from collections.abc import Sequence
 
 from robomme_data.core import columns
+from robomme_data.core.digests import Checksum
 from robomme_data.writers.encoded import FolderFiles
 from robomme_data.writers.lerobot_tables import LeRobotTables, json_bytes
+from robomme_data.writers.safe_statistics import widened_file
 
 _FLOAT_COLUMNS = (columns.STATE, columns.ACTION, columns.TIMESTAMP)  # GR00T rewrites a file that lacks one
 _STATISTICS = ("mean", "std", "min", "max", "q01", "q99")
@@ -21,9 +24,19 @@ def groot_files(tables: LeRobotTables) -> FolderFiles:
         "annotation": {key: {"original_key": "task_index"} for key in _LANGUAGE_KEYS},
     }
     yield "meta/modality.json", json_bytes(modality)
-    statistics = tables.statistics(range(len(tables.episodes)))
+    statistics = tables.statistics()
     stats = {column: {name: statistics[column][name] for name in _STATISTICS} for column in _FLOAT_COLUMNS}
-    yield "meta/stats.json", json_bytes(stats)
+    fingerprints = {
+        column: _fingerprint(column, len(statistics[column]["mean"])) for column in _FLOAT_COLUMNS
+    }
+    yield "meta/stats.json", json_bytes({**stats, "__fingerprints__": fingerprints})
+    yield from widened_file("meta/stats", tables.vectors, _STATISTICS)
+
+
+def _fingerprint(column: str, width: int) -> str:
+    """GR00T keeps a column's statistics only where this matches the column's entry in `meta/info.json`."""
+    entry = json.dumps({"dtype": "float32", "feature": column, "shape": [width]}, separators=(",", ":"))
+    return f"sha256:{Checksum.of_bytes(entry.encode()).sha256}"
 
 
 def _body_parts(names: Sequence[str]) -> dict[str, dict[str, int]]:

@@ -1,6 +1,6 @@
 """LeRobot v3.0, with one Parquet file per episode and one MP4 per episode and camera.
 
-Joined videos would pass 1,024 s, where LeRobot's float32 time lookup starts to miss frames.
+Joined videos would pass 1,024 s, where the float32 time lookup of LeRobot up to 0.6.1 misses frames.
 """
 
 import json
@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from robomme_data.core import columns, paths
 from robomme_data.core.manifest import DatasetInfo
+from robomme_data.core.statistics import STATISTIC_NAMES
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.writers.encoded import EncodedEpisode, FolderFiles
 from robomme_data.writers.lerobot_tables import LeRobotTables, json_bytes
 from robomme_data.writers.parquet import parquet_bytes
+from robomme_data.writers.safe_statistics import widened_file
 
 _EPISODES_PER_ROW_GROUP = 250
 _LAYOUT = {
@@ -33,7 +35,8 @@ def lerobot_files(info: DatasetInfo, episodes: Sequence[EncodedEpisode], video: 
             yield paths.lerobot_video(index, camera), file
     yield "meta/episodes/chunk-000/file-000.parquet", parquet_bytes(_episode_row_groups(tables))
     yield "meta/tasks.parquet", parquet_bytes([_tasks_table(info.tasks)])
-    yield "meta/stats.json", json_bytes(tables.statistics(range(len(episodes))))
+    yield "meta/stats.json", json_bytes(tables.statistics())
+    yield from widened_file("meta/stats", tables.vectors, STATISTIC_NAMES)
     yield paths.LEROBOT_INFO, tables.info_file("v3.0", video, **_LAYOUT)
 
 
@@ -57,7 +60,7 @@ def _episode_row(tables: LeRobotTables, index: int) -> dict[str, Any]:
     span = {"from_timestamp": 0.0, "to_timestamp": episode.length / info.fps}
     for camera in info.features.camera_names:
         row |= {f"videos/{columns.image(camera)}/{key}": value for key, value in (slot | span).items()}
-    for feature, statistics in tables.statistics(range(index, index + 1)).items():
+    for feature, statistics in tables.episode_statistics(index).items():
         row |= {f"stats/{feature}/{name}": values.tolist() for name, values in statistics.items()}
     return row | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -18,6 +19,7 @@ from robomme_data.writers.arrow_columns import number_array, record_batch, text_
 from robomme_data.writers.dialects import OWN_DIALECT, Dialect
 from robomme_data.writers.encoded import EncodedEpisode
 from robomme_data.writers.parquet import parquet_bytes
+from robomme_data.writers.safe_statistics import SafeStatistics
 
 Columns = dict[str, NDArray[Any]]  # texts are arrays of objects
 
@@ -61,7 +63,33 @@ class LeRobotTables:
         }
         return parquet_bytes([pa.Table.from_batches([record_batch(arrays)])])
 
-    def statistics(self, episodes: range) -> dict[str, Statistics]:
+    def statistics(self) -> dict[str, Statistics]:
+        """Of the whole dataset, with those of state and action safe to normalise with."""
+        return self._measured_whole | {column: each.safe for column, each in self.vectors.items()}
+
+    def episode_statistics(self, episode: int) -> dict[str, Statistics]:
+        own = self._measured(range(episode, episode + 1))
+        return own | {column: each.of_episode(own[column]) for column, each in self.vectors.items()}
+
+    @cached_property
+    def vectors(self) -> dict[str, SafeStatistics]:
+        """The statistics of state and action."""
+        recorded, written = self.info.features, self.dialect.features(self.info.features)
+        padding = {*written.state_names, *written.action_names} - {
+            *recorded.state_names,
+            *recorded.action_names,
+        }
+        names = {columns.STATE: written.state_names, columns.ACTION: written.action_names}
+        return {
+            column: SafeStatistics.of(names[column], self._measured_whole[column], padding)
+            for column in names
+        }
+
+    @cached_property
+    def _measured_whole(self) -> dict[str, Statistics]:
+        return self._measured(range(len(self.episodes)))
+
+    def _measured(self, episodes: range) -> dict[str, Statistics]:
         """Exact for the tables, quantiles included; over sampled frames for the cameras."""
         first, stop = self.first_rows[episodes.start], self.first_rows[episodes.stop]
         joined: Columns = {}

@@ -8,8 +8,9 @@ from robomme_data.core import paths
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.writers.encoded import FolderFiles
 from robomme_data.writers.lerobot_tables import LeRobotTables, json_bytes
+from robomme_data.writers.safe_statistics import widened_file
 
-_STATISTICS = ("min", "max", "mean", "std", "count")  # v2.1 knows no quantiles
+_STATISTICS = ("min", "max", "mean", "std")  # v2.1 knows no quantiles
 
 
 def lerobot_v21_files(tables: LeRobotTables, video: VideoSettings) -> FolderFiles:
@@ -26,6 +27,7 @@ def lerobot_v21_files(tables: LeRobotTables, video: VideoSettings) -> FolderFile
     yield "meta/tasks.jsonl", _json_lines(tasks)
     yield "meta/episodes.jsonl", _json_lines(episodes)
     yield "meta/episodes_stats.jsonl", _json_lines(_episode_stats(tables, index) for index in range(count))
+    yield from widened_file("meta/episodes_stats", tables.vectors, _STATISTICS)
     layout = {
         "total_videos": count * len(info.features.cameras),
         "total_chunks": math.ceil(count / paths.CHUNK_SIZE),
@@ -37,8 +39,8 @@ def lerobot_v21_files(tables: LeRobotTables, video: VideoSettings) -> FolderFile
 
 def _episode_stats(tables: LeRobotTables, index: int) -> dict[str, Any]:
     stats = {
-        feature: {name: statistics[name] for name in _STATISTICS}
-        for feature, statistics in tables.statistics(range(index, index + 1)).items()
+        feature: {name: statistics[name] for name in (*_STATISTICS, "count")}
+        for feature, statistics in tables.episode_statistics(index).items()
     }
     return {"episode_index": index, "stats": stats}
 

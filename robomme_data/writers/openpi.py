@@ -1,24 +1,57 @@
-"""openpi's norm stats, from the tables alone. Its own script decodes every frame to get them.
+"""openpi's norm stats, from the tables alone, and the facts that its data config needs.
 
 openpi normalises after its transforms, so the statistics are those of action chunks, not of the action
 column. They hold for `adapt_to_pi=False`.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.features import Features
+from robomme_data.core.manifest import OPENPI
 from robomme_data.core.trajectory import Tables
+from robomme_data.writers.dialects import V21_DIALECTS
 from robomme_data.writers.encoded import EncodedEpisode, FolderFiles
 from robomme_data.writers.lerobot_tables import json_bytes
+from robomme_data.writers.safe_statistics import SafeStatistics, widened_file
 
 _ACTION_HORIZON = 50  # the default of pi0 and pi0.5
-_NAMES = ("mean", "std", "q01", "q99")
+_WRITTEN = ("mean", "std", "q01", "q99")
 
-_Summary = tuple[float, ...]  # of one dimension, in the order of `_NAMES`
+_Summary = dict[str, float]  # the statistics of one dimension
+
+
+@dataclass(frozen=True)
+class OpenpiConfig:
+    """What differs between robots in the config on the card."""
+
+    features: Features
+
+    @property
+    def relative(self) -> list[bool]:
+        """For each action, whether it is taken relative to the state: joints are, grippers are not."""
+        pairs = zip(self.features.state_names, self.features.action_names, strict=False)
+        return [held == commanded and "gripper" not in commanded for held, commanded in pairs]
+
+    @property
+    def mask(self) -> list[int]:
+        """The same as the arguments of openpi's `make_bool_mask`."""
+        return [len(list(run)) * (1 if is_relative else -1) for is_relative, run in groupby(self.relative)]
+
+    @property
+    def images(self) -> dict[str, str]:
+        """The column for each of the model's three views, under the names that `AlohaInputs` takes."""
+        cameras = self.features.camera_names
+        main = next((camera for camera in cameras if "wrist" not in camera), cameras[0])
+        views = {"cam_high": main}
+        for camera in cameras:
+            if "wrist" in camera and camera != main:
+                views.setdefault("cam_right_wrist" if "right" in camera else "cam_left_wrist", camera)
+        return {view: V21_DIALECTS[OPENPI].image_key(camera) for view, camera in views.items()}
 
 
 def openpi_files(features: Features, episodes: Sequence[EncodedEpisode]) -> FolderFiles:
@@ -27,12 +60,17 @@ def openpi_files(features: Features, episodes: Sequence[EncodedEpisode]) -> Fold
     state = [_summary(each.state[:, at] for each in tables) for at in range(len(features.state_names))]
     absolute = [_summary(_chunks(each, at) for each in tables) for at in range(len(features.action_names))]
     delta = absolute.copy()
-    for at, (held, commanded) in enumerate(zip(features.state_names, features.action_names, strict=False)):
-        if held == commanded and "gripper" not in commanded:
+    for at, is_relative in enumerate(OpenpiConfig(features).relative):
+        if is_relative:
             delta[at] = _summary(_chunks(each, at) - each.state[:, at, None] for each in tables)
     for asset, actions in (("absolute", absolute), ("delta", delta)):
-        stats = {"state": _by_name(state), "actions": _by_name(actions)}
+        vectors = {
+            "state": _safe(features.state_names, state),
+            "actions": _safe(features.action_names, actions),
+        }
+        stats = {key: {name: each.safe[name] for name in _WRITTEN} for key, each in vectors.items()}
         yield f"assets/{asset}/norm_stats.json", json_bytes({"norm_stats": stats})
+        yield from widened_file(f"assets/{asset}/norm_stats", vectors, _WRITTEN)
 
 
 def _chunks(tables: Tables, dimension: int) -> NDArray[np.float32]:
@@ -43,8 +81,12 @@ def _chunks(tables: Tables, dimension: int) -> NDArray[np.float32]:
 
 def _summary(parts: Iterable[NDArray[np.float32]]) -> _Summary:
     values = np.concatenate(list(parts), dtype=np.float64)
-    return values.mean(), values.std(), *np.quantile(values, [0.01, 0.99], overwrite_input=True)
+    moments = {"min": values.min(), "max": values.max(), "mean": values.mean(), "std": values.std()}
+    q01, q99 = np.quantile(values, [0.01, 0.99], overwrite_input=True)
+    return moments | {"q01": q01, "q99": q99}
 
 
-def _by_name(dimensions: Sequence[_Summary]) -> dict[str, Any]:
-    return dict(zip(_NAMES, np.transpose(dimensions), strict=True))
+def _safe(dimensions: Sequence[str], summaries: Sequence[_Summary]) -> SafeStatistics:
+    return SafeStatistics.of(
+        dimensions, {name: np.array([each[name] for each in summaries]) for name in summaries[0]}
+    )

@@ -8,7 +8,10 @@ import yaml
 
 from robomme_data import DataError, UsageError, load_analysis
 from robomme_data.core.manifest import read_manifest
-from tests.fixtures.collections import recordings, write_collection
+from robomme_data.loaders.locate import folders_in
+from robomme_data.writers.authorship import Authorship
+from robomme_data.writers.cards import policy_documents
+from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert
 
@@ -80,9 +83,71 @@ def test_unusable_prose_is_refused_before_any_work(source, out, tmp_path, conten
     assert not out.exists()
 
 
-def test_a_licence_is_an_identifier(source, out):
-    with pytest.raises(UsageError, match=r"cc-by-4\.0"):
-        convert(source, out, license="mit\nviewer: false")
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ("apache2", "Did you mean apache-2.0?"),
+        ("Apache License 2.0", "Did you mean apache-2.0?"),
+        ("CC BY", "Did you mean cc-by-4.0?"),
+        ("cc-by-nc", "Did you mean cc-by-nc-4.0?"),
+        ("cc0", "Did you mean cc0-1.0?"),
+        ("GPLv3", "Did you mean gpl-3.0?"),
+        ("mit license", "Did you mean mit?"),
+        ("mit\nviewer: false", "such as cc-by-4.0"),
+        ("", "such as cc-by-4.0"),
+    ],
+)
+def test_a_licence_that_the_hub_does_not_know_is_refused_before_any_work(source, out, given, advice):
+    with pytest.raises(UsageError, match=re.escape(advice)):
+        convert(source, out, license=given)
+    assert not out.exists()
+
+
+def test_a_card_says_which_of_action_and_observation_comes_first(recall, robomme):
+    for out, pairing in ((recall.out, "observation_first"), (robomme.out, "action_first")):
+        cards = [path for path in out.glob("*/README.md") if "_analysis" not in path.parent.name]
+        assert [re.findall(r"`(\w+_first)`", card.read_text()) for card in cards] == [[pairing]] * 2
+        for card in cards:
+            is_told = "after the row's action" in card.with_name("croissant.json").read_text()
+            assert is_told == (pairing == "action_first")
+
+
+def test_the_lerobot_card_names_the_release_that_streams_it(recall):
+    assert (
+        "`StreamingLeRobotDataset` needs lerobot 0.7.1" in (recall.out / FOLDERS[1] / "README.md").read_text()
+    )
+
+
+def test_hidden_characters_are_spelled_out_in_every_document(tmp_path, out):
+    hidden = "\x1b\x07\x7f\x9b\u202e\u2066\u200f\ufeff\U000e0041"
+    text = f"Lift{hidden}[2J the \u0645\u06cc\u200c\u0631\u0648\u062f cup"
+    source = write_collection(tmp_path / "c", recordings(1, instruction=text))
+    edit_json(source / "scene_info.json", lambda scenes: scenes["episode_0"].update({f"field{hidden}": 1}))
+    escaped = "".join(f"\\U{ord(character):08x}" for character in hidden)
+    (tmp_path / "spec.toml").write_text(f'name = "cups"\nbenchmark = "B{escaped}"\nremember = "R{escaped}"')
+    convert(source, out, preset="openpi,groot,mem0", task_spec="spec.toml")
+    for folder in folders_in(out):
+        # A name reaches the documents by the same way, whatever the converter allows in one.
+        renamed = folder.info.model_copy(update={"name": f"a{hidden}\nb"})
+        written = {name: (folder.path / name).read_bytes() for name in ("README.md", "croissant.json")}
+        is_policy = folder.manifest.kind != "analysis"
+        others = [policy_documents(folder.manifest.kind, renamed, {}, Authorship(), [])] if is_policy else []
+        for documents in (written, *others):
+            card, croissant = documents["README.md"].decode(), json.loads(documents["croissant.json"])
+            assert not set(hidden) & set(
+                card + header(card)["pretty_name"] + croissant["name"] + croissant["citeAs"]
+            )
+            assert "u202e" in card
+    assert text[-10:] in (out / "cups" / "README.md").read_text(encoding="utf-8")
+    assert read_manifest(out / "cups").dataset.tasks == [text]
+
+
+def test_a_long_instruction_is_shortened_on_the_card_alone(tmp_path, out):
+    text = "Stack the cups. " * 199 + "Then stop."
+    convert(write_collection(tmp_path / "c", recordings(1, instruction=text)), out, to="arrow")
+    [quoted] = re.findall(r"^> (.*)", (out / NAME / "README.md").read_text(), re.MULTILINE)
+    assert quoted == f"{text[:600]}... (shortened from 3,194 characters)"
+    assert read_manifest(out / NAME).dataset.tasks == [text]
 
 
 def test_mlcroissant_accepts_every_file_here_and_on_the_hub(recall, robomme, hub, publish, mlcroissant):

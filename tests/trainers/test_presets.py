@@ -61,7 +61,9 @@ def test_groots_modalities_lead_to_the_recorded_parts(exported):
 def test_groot_finds_statistics_for_every_float_column(exported):
     folder = exported.out / f"{NAME}_groot"
     stats, features = read_json(folder / "meta/stats.json"), read_json(folder / "meta/info.json")["features"]
-    assert set(stats) == {name for name, feature in features.items() if "float" in feature["dtype"]}
+    assert set(stats) - {"__fingerprints__"} == {
+        name for name, feature in features.items() if "float" in feature["dtype"]
+    }
     actions = np.concatenate([episode.vectors()[1:] for episode in exported.episodes])
     assert_describes(stats["action"], actions)
     np.testing.assert_array_equal(stats["action"]["min"], actions.min(0))
