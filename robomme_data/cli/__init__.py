@@ -1,24 +1,18 @@
-"""The `robomme-data` command. Commands import their heavy modules when they run, to keep `--help` quick."""
+"""The `robomme-data` command. It takes charge of Ctrl-C before it imports anything slow."""
 
-import typer
-
-from robomme_data.cli import audit, convert, demo, inspect, publish, verify
-from robomme_data.cli.output import reporting_failures
-
-app = typer.Typer(
-    help="Convert robot memory benchmarks to Arrow and LeRobot, with the answer kept apart.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-app.command()(reporting_failures(demo.demo))
-app.command()(reporting_failures(convert.convert))
-app.command()(reporting_failures(inspect.inspect))
-app.command()(reporting_failures(verify.verify))
-app.command()(reporting_failures(audit.audit))
-app.command()(reporting_failures(publish.publish))
+from robomme_data.cli.interrupts import ending_on_ctrl_c
 
 
 def main() -> None:
-    app(prog_name="robomme-data")
+    with ending_on_ctrl_c():
+        from robomme_data.cli.commands import app
+
+        app(prog_name="robomme-data")
+
+
+def __getattr__(name: str) -> object:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from robomme_data.cli.commands import app
+
+    return app

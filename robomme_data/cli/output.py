@@ -13,11 +13,12 @@ from typing import Annotated, Any, NoReturn, ParamSpec
 
 import typer
 
+from robomme_data.cli.interrupts import INTERRUPTED, INTERRUPTED_MESSAGE
 from robomme_data.core.errors import DataError, UsageError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
-FAILED, WRONG_CALL, INTERRUPTED = 1, 2, 130
+FAILED, WRONG_CALL = 1, 2
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -74,7 +75,7 @@ def reporting_failures(command: Callable[_Arguments, None]) -> Callable[_Argumen
         except OSError as error:
             fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), FAILED)
         except KeyboardInterrupt:
-            fail("interrupted. Finished work is kept: run the same command to go on.", INTERRUPTED)
+            fail(INTERRUPTED_MESSAGE, INTERRUPTED)
         finally:
             logger.removeHandler(handler)
 

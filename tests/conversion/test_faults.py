@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,10 +15,21 @@ import datasets
 import pytest
 
 from robomme_data import DataError, load_windows
+from tests.conversion.processes import (
+    assert_ends,
+    ctrl_c,
+    ctrl_c_again_and_again,
+    errors_at_the_end,
+    kill_a_worker,
+    start,
+    wait_for,
+)
 from tests.fixtures.collections import episode_file, recordings, write_collection
-from tests.running import COMMAND, NAME, convert, digests, run_command
+from tests.running import COMMAND, NAME, convert, digests, manifest, run_command
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
+
+WITH_SMALL_FILES = [shutil.which("bash"), "-c", 'ulimit -f 60; exec "$@"', "bash"]
 
 # Dies without cleaning up, as under kill -9, just before its n-th change to the output folder.
 DIE_AT = """
@@ -55,67 +65,41 @@ def slow(tmp_path_factory):
     return SimpleNamespace(source=source, clean=digests(folder / "out"))
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
-    return result
-
-
-def session_members(leader):
-    members = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            state, _, _, session = (process / "stat").read_text().rpartition(")")[2].split()[:4]
-            if int(session) == leader and state != "Z":
-                members[int(process.name)] = (process / "cmdline").read_bytes()
-    return members
-
-
 def start_working(source, out, *flags):
-    command = [*COMMAND, "convert", source, out, "--workers", "2", *flags]
-    process = subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
-    )
+    process = start(*COMMAND, "convert", source, out, "--workers", "2", *flags)
     wait_for(lambda: list(out.glob(".robomme/*/scratch/*/*.progress")))
     return process
-
-
-def kill_a_worker(process):
-    os.kill(
-        next(pid for pid, line in session_members(process.pid).items() if b"popen_loky" in line),
-        signal.SIGKILL,
-    )
 
 
 @pytest.mark.parametrize(
     ("interrupt", "code", "message"),
     [
-        (lambda process: os.killpg(process.pid, signal.SIGINT), 130, "interrupted"),
+        (ctrl_c, 130, "interrupted"),
+        (ctrl_c_again_and_again, 130, "interrupted"),
         (subprocess.Popen.kill, -9, ""),
         (kill_a_worker, 1, "a worker died"),
     ],
-    ids=["ctrl-c", "kill -9", "dead worker"],
+    ids=["ctrl-c", "many ctrl-c", "kill -9", "dead worker"],
 )
 def test_an_interrupted_run_leaves_no_worker_and_resumes(slow, out, interrupt, code, message):
     process = start_working(slow.source, out)
     wait_for(lambda: list(out.glob(".robomme/*/receipts/*")))
     interrupt(process)
-    errors = process.communicate()[1]
-    assert process.returncode == code
-    assert message in errors
-    assert "Traceback" not in errors
-    wait_for(lambda: not session_members(process.pid))
+    assert_ends(process, code, message)
     assert 0 < convert(slow.source, out).datasets[0].encoded_episodes < 5
     assert digests(out) == slow.clean
 
 
 def assert_whole_or_unloadable(out, row_counts):
+    """A folder that says it is finished must read to its end. Any other must be refused when it is opened."""
     for folder in (out / NAME, out / f"{NAME}_lerobot"):
-        with suppress(DataError):
-            assert len(list(load_windows(folder, stride=5, cameras=["cam_head"]))) > 0
-            assert len(load_windows(folder)) in row_counts
+        if (folder / "robomme.json").exists() and manifest(folder)["finished"]:
+            windows = load_windows(folder)
+            assert len(windows) in row_counts
+            assert len(list(windows)) == len(windows)
+        else:
+            with pytest.raises(DataError, match="unfinished" if folder.exists() else None):
+                load_windows(folder)
         if folder.exists():
             with suppress(FileNotFoundError):
                 rows = datasets.load_dataset(str(folder), split="train", streaming=True)
@@ -128,15 +112,15 @@ def assert_whole_or_unloadable(out, row_counts):
 
 @pytest.mark.parametrize("update", [False, True], ids=["first run", "update that renumbers"])
 def test_a_kill_at_any_change_loses_nothing(source, tmp_path, update):
-    start = tmp_path / "start"
-    start.mkdir()
+    before = tmp_path / "before"
+    before.mkdir()
     if update:
         aside = episode_file(source, 0).rename(tmp_path / "aside")
-        convert(source, start)
+        convert(source, before)
         aside.rename(episode_file(source, 0))
 
     def run_until(change):
-        out = shutil.copytree(start, tmp_path / f"out{change}")
+        out = shutil.copytree(before, tmp_path / f"out{change}")
         return out, subprocess.run(
             [sys.executable, "-c", DIE_AT, source, out, str(change)], capture_output=True
         )
@@ -159,23 +143,16 @@ def test_a_kill_at_any_change_loses_nothing(source, tmp_path, update):
 
 @pytest.mark.parametrize("to", ["arrow", "lerobot"])
 def test_a_write_that_fails_midway_is_explained_and_resumed(slow, out, to):
-    limited = [
-        "bash",
-        "-c",
-        'ulimit -f 60; exec "$@"',
-        "bash",
-        *COMMAND,
-        "convert",
-        slow.source,
-        out,
-        "--to",
-        to,
-    ]
-    result = subprocess.run(limited, capture_output=True, text=True)
-    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
-    assert "Free some disk space" in result.stderr
+    process = start(*WITH_SMALL_FILES, *COMMAND, "convert", slow.source, out, "--to", to)
+    assert_ends(process, 1, "Free some disk space")
     convert(slow.source, out)
     assert digests(out) == slow.clean
+
+
+def test_a_write_that_fails_ends_the_demo():
+    process = start(*WITH_SMALL_FILES, *COMMAND, "demo", "--episodes", 30)
+    assert "too large" in errors_at_the_end(process).rpartition("\nerror: ")[2]
+    assert process.returncode == 1
 
 
 def test_a_disk_that_fills_while_finalizing_leaves_no_half_folder(source, tmp_path, out, monkeypatch):
