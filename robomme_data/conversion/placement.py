@@ -53,9 +53,10 @@ def choose_engine(
     if engine == "slurm":
         if executor is not None:
             raise UsageError("pass either an executor or engine='slurm'")
-        minutes = str(_SLURM_MINUTES if time is None else time)
+        limit = str(_SLURM_MINUTES if time is None else time)
+        jobs = _SLURM_JOBS if jobs is None else jobs
         return SlurmEngine(
-            workers or _SLURM_WORKERS, _SLURM_JOBS if jobs is None else jobs, partition, minutes
+            workers or _SLURM_WORKERS, jobs, partition, limit, None if mem is None else str(mem)
         )
     if engine != "local":
         raise unknown_choice("--engine", engine, ("local", "slurm"))
