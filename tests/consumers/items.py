@@ -32,15 +32,17 @@ def assert_reads(dataset, episodes, key="observation.images.cam_head"):
 
 
 def assert_reads_under_deltas(dataset, episodes):
-    """For a data set of four cameras that was opened with `DELTAS`."""
     for item, episode, step in shuffled_items(dataset, episodes):
-        head = [pixels(frame) for frame in item["observation.images.cam_head"]]
-        assert list(map(read_code, head)) == [
-            (episode.number, "cam_head", max(0, step + lag)) for lag in LAGS
-        ]
-        third_view = pixels(item["observation.images.cam_third_view"])
-        assert read_code(third_view) == (episode.number, "cam_third_view", step)
-        assert max(map(swatch_error, head)) <= 6
-        targets = [min(step + lead, episode.rows - 1) + 1 for lead in LEADS]
-        np.testing.assert_array_equal(item["action"].numpy(), episode.vectors()[targets])
-        assert item["task"] == INSTRUCTION
+        assert_right_under_deltas(item, episode, step)
+
+
+def assert_right_under_deltas(item, episode, step):
+    """For a dataset of four cameras that was opened with `DELTAS`."""
+    head = [pixels(frame) for frame in item["observation.images.cam_head"]]
+    assert list(map(read_code, head)) == [(episode.number, "cam_head", max(0, step + lag)) for lag in LAGS]
+    third_view = pixels(item["observation.images.cam_third_view"])
+    assert read_code(third_view) == (episode.number, "cam_third_view", step)
+    assert max(map(swatch_error, head)) <= 6
+    targets = [min(step + lead, episode.rows - 1) + 1 for lead in LEADS]
+    np.testing.assert_array_equal(item["action"].numpy(), episode.vectors()[targets])
+    assert item["task"] == INSTRUCTION

@@ -6,14 +6,21 @@ import sys
 
 import pytest
 
-from tests.consumers.items import BACKENDS, DELTAS, assert_reads_under_deltas, pixels
+from tests.consumers.items import (
+    BACKENDS,
+    DELTAS,
+    assert_reads_under_deltas,
+    assert_right_under_deltas,
+    pixels,
+)
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import read_code, swatch_error
-from tests.running import NAME, convert, run_command, run_python
+from tests.running import NAME, convert, digests, run_command, run_python
 
-pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.6")
+pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.7")
 
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.datasets.streaming_dataset import StreamingLeRobotDataset
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -21,6 +28,20 @@ def test_every_frame_and_action_is_right_under_delta_timestamps(recall, backend)
     folder = recall.out / f"{NAME}_lerobot"
     dataset = LeRobotDataset(NAME, folder, delta_timestamps=DELTAS, video_backend=backend)
     assert_reads_under_deltas(dataset, recall.episodes)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_streaming_gives_every_row_once_with_its_own_frames(recall, backend):
+    before, seen = digests(recall.out), []
+    folder = recall.out / f"{NAME}_lerobot"
+    for item in StreamingLeRobotDataset(NAME, folder, delta_timestamps=DELTAS, video_backend=backend):
+        position, step = int(item["episode_index"]), int(item["frame_index"])
+        assert_right_under_deltas(item, recall.episodes[position], step)
+        seen.append((position, step))
+    assert sorted(seen) == [
+        (at, step) for at, episode in enumerate(recall.episodes) for step in range(episode.rows)
+    ]
+    assert digests(recall.out) == before
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

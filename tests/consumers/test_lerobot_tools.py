@@ -12,7 +12,7 @@ from tests.consumers.items import assert_reads
 from tests.fixtures.collections import recordings, write_collection
 from tests.running import NAME, convert, digests
 
-pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.6")
+pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.7")
 
 from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
@@ -39,7 +39,7 @@ def test_lerobot_train_takes_steps_and_saves_a_policy(recall, tmp_path):
         *(f"--dataset.repo_id={NAME}", f"--dataset.root={recall.out / f'{NAME}_lerobot'}"),
         *(f"--policy.{name}={value}" for name, value in SMALL_ACT.items()),
         *("--steps=4", "--batch_size=2", "--log_freq=1", "--num_workers=1"),
-        *("--wandb.enable=false", f"--output_dir={tmp_path / 'run'}"),
+        *("--trackio.enable=false", f"--output_dir={tmp_path / 'run'}"),
     ]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert result.returncode == 0, result.stdout
