@@ -1,0 +1,81 @@
+"""Drives the benchmark's own episode generator, with the released ManiSkill in place of its fork."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+_FRAME_SIZE = {"width": 256, "height": 256}  # the release's; ManiSkill's wrist camera has half of that
+
+
+def record(checkout: Path, task: str, episode: int, folder: Path) -> Path:
+    """One training episode, with the seed and difficulty of the released one. Returns its HDF5 file."""
+    listing = checkout / f"src/robomme/env_metadata/train/record_dataset_{task}_metadata.json"
+    entries = json.loads(listing.read_bytes())["records"] if listing.exists() else []
+    entry = {entry["episode"]: entry for entry in entries}.get(episode)
+    if entry is None:
+        sys.exit(f"{listing.parent} lists no episode {episode} of {task}")
+
+    (software_driver,) = Path(sys.prefix).glob("share/vulkan/icd.d/lvp_icd*.json")
+    os.environ.update(VK_ICD_FILENAMES=str(software_driver), HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+    # The generator is in the benchmark's `tests` folder, which any package of that name would hide.
+    sys.path = [str(checkout), *(path for path in sys.path if not Path(path, "tests/__init__.py").exists())]
+    with _drawing_on_the_cpu(), _stick_robot_as_in_the_fork():
+        from tests._shared import dataset_generation as generator
+
+        # The recorder keeps no step unless `save_video` is set.
+        case = generator.DatasetCase(
+            task, episode, entry["seed"], entry["difficulty"], save_video=True, mode_tag=""
+        )
+        with patch.object(generator.RobommeRecordWrapper, "_video_flush_episode_files"):
+            # Its public caller hides every error, and goes on to other seeds.
+            solved = generator._run_one_episode(case, entry["seed"], folder)  # noqa: SLF001
+    if not solved:
+        sys.exit(f"the benchmark's planner did not solve episode {episode} of {task}; try another --episode")
+    return folder / "hdf5_files" / f"{task}_ep{episode}_seed{entry['seed']}.h5"
+
+
+@contextmanager
+def _drawing_on_the_cpu() -> Iterator[None]:
+    import gymnasium
+    from sapien import render
+
+    any_device = render.RenderSystem  # SAPIEN cannot name Mesa's device, but finds it when left to choose
+    with (
+        patch.object(render, "RenderSystem", lambda device: any_device()),
+        patch.object(
+            gymnasium, "make", partial(gymnasium.make, render_backend="cpu", sensor_configs=_FRAME_SIZE)
+        ),
+    ):
+        yield
+
+
+@contextmanager
+def _stick_robot_as_in_the_fork() -> Iterator[None]:
+    """For PatternLock and RouteStick. ManiSkill's stick has no wrist camera, and its planner cannot start."""
+    from mani_skill.agents.robots import PandaStick
+    from mani_skill.examples.motionplanning.panda import motionplanner_stick as planners
+    from mani_skill.sensors.camera import CameraConfig
+    from sapien import Pose
+
+    def wrist_camera(robot: Any) -> list[Any]:
+        """Where the gripper's URDF has it. The fork may have it elsewhere."""
+        pose = Pose([0.0465, -0.02, 0.036], [0, 0.5**0.5, 0, 0.5**0.5])
+        hand = robot.robot.links_map["panda_hand"]
+        return [CameraConfig("hand_camera", pose, fov=math.pi / 2, mount=hand, **_FRAME_SIZE)]
+
+    def start_planner(planner: Any, env: Any, **options: Any) -> None:
+        options.pop("visualize_target_grasp_pose")
+        planners.BaseMotionPlanningSolver.__init__(planner, env, **options)
+
+    with (
+        patch.object(PandaStick, "_sensor_configs", property(wrist_camera)),
+        patch.object(planners.PandaStickMotionPlanningSolver, "__init__", start_planner),
+    ):
+        yield
