@@ -1,11 +1,15 @@
 """The peer: a plain h5py loop into LeRobot's own writer.
 
-python lerobot_writer.py SOURCE OUT default|streaming|fastest
+python lerobot_writer.py SOURCE OUT default|streaming|parallel
 """
 
+import os
 import sys
+import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from itertools import chain
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +17,12 @@ import h5py
 import numpy as np
 import simplejpeg
 from lerobot.configs.video import RGBEncoderConfig
+from lerobot.datasets.aggregate import aggregate_datasets
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-# With its default queue of 30, the streaming writer drops frames.
-_STREAMING = {"streaming_encoding": True, "encoder_queue_maxsize": 4000}
-SETTINGS: dict[str, dict[str, Any]] = {
-    "default": {},
-    "streaming": _STREAMING,
-    "fastest": _STREAMING | {"rgb_encoder": RGBEncoderConfig(vcodec="h264", preset="ultrafast")},
-}
+NAME = "benchmark/peer"
 
+Episode = tuple[Path, str]  # a file, and a group in it
 Rows = Iterator[dict[str, Any]]
 
 
@@ -50,10 +50,12 @@ def robomme_rows(episode: h5py.Group) -> Rows:
         }
 
 
-def episodes(source: Path) -> Iterator[Rows]:
-    for path in sorted([*source.glob("data/*.hdf5"), *source.glob("*.h5")]):
+def episodes(source: Path) -> list[Episode]:
+    found = [(path, "/") for path in sorted(source.glob("data/*.hdf5"))]
+    for path in source.glob("*.h5"):
         with h5py.File(path) as file:
-            yield from [recall_rows(file)] if "vision" in file else map(robomme_rows, file.values())
+            found += [(path, group) for group in file]
+    return found
 
 
 def feature(value: Any) -> dict[str, Any]:
@@ -62,18 +64,43 @@ def feature(value: Any) -> dict[str, Any]:
     return {"dtype": "float32", "shape": value.shape, "names": None}
 
 
-def main(source: Path, out: Path, setting: str) -> None:
+def write(chosen: list[Episode], out: Path, options: dict[str, Any]) -> None:
     dataset = None
-    for rows in episodes(source):
-        first = next(rows)
-        if dataset is None:
-            features = {key: feature(value) for key, value in first.items()}
-            dataset = LeRobotDataset.create("benchmark/peer", 15, features, root=out, **SETTINGS[setting])
-        for row in chain([first], rows):
-            dataset.add_frame(row | {"task": "benchmark"})
+    for path, group in chosen:
+        with h5py.File(path) as file:
+            rows = recall_rows(file) if "vision" in file else robomme_rows(file[group])
+            first = next(rows)
+            if dataset is None:
+                features = {key: feature(value) for key, value in first.items()}
+                dataset = LeRobotDataset.create(NAME, 15, features, root=out, **options)
+            for row in chain([first], rows):
+                dataset.add_frame(row | {"task": "benchmark"})
         dataset.save_episode()
     assert dataset is not None
     dataset.finalize()
+
+
+def write_on_every_core(chosen: list[Episode], out: Path, options: dict[str, Any]) -> None:
+    """One writer cannot keep the cores busy, so each writes a dataset, and LeRobot's own tool joins them."""
+    count = min(len(os.sched_getaffinity(0)), len(chosen))
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        parts = [Path(scratch, str(part)) for part in range(count)]
+        with ProcessPoolExecutor(count, get_context("fork")) as pool:  # so that torch is imported once
+            list(pool.map(write, [chosen[part::count] for part in range(count)], parts, [options] * count))
+        aggregate_datasets([NAME] * count, NAME, parts, out, concatenate_videos=False, concatenate_data=False)
+
+
+def main(source: Path, out: Path, setting: str) -> None:
+    # Every frame is a keyframe, which costs the writer nothing and is the quickest to read at random.
+    encoder = RGBEncoderConfig(vcodec="h264", preset="ultrafast", g=1, fast_decode=1)
+    fast = {
+        "streaming_encoding": True,
+        "encoder_drop_on_full": False,
+        "encoder_threads": 1,
+        "rgb_encoder": encoder,
+    }
+    writer = write_on_every_core if setting == "parallel" else write
+    writer(episodes(source), out, {} if setting == "default" else fast)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,81 @@
-"""Reads random samples in a process of its own, and prints images per CPU second and per second.
-
-python reader.py ours|torchcodec|pyav|bare FOLDER window|single SECONDS [cold|threads|resized|scaled]
-"""
+"""Reads random samples in a process of its own, and gives images per CPU second and per second."""
 
 import json
+import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
+import measure
 import numpy as np
-from measure import drop_from_page_cache
+from sources import FULL_LENGTH
 
 HEAD = "observation.images.cam_head"
 FRAMES, SECONDS, CHUNK = 32, 60, 16
+BATCH = 8  # lerobot-train's default
 
-Reader = tuple[Callable[[int], int], int]  # reads a sample and counts its images; the number of samples
+Reader = tuple[
+    Callable[[list[int]], int], int
+]  # reads samples and counts their images; the number of samples
+
+
+class Case(NamedTuple):
+    label: str
+    side: str  # ours, bare, or one of LeRobot's decoders
+    folder: str
+    work: str  # window or single
+    variant: str = ""
+    batch: int = 1
+
+
+class Rates(NamedTuple):
+    per_cpu_second: float
+    per_second: float
+
+
+def our_cases(arrow: Path, video: Path, work: str) -> list[Case]:
+    variants = {"": "`load_windows`, Arrow, one thread"}
+    if work == "window":
+        variants |= {
+            "cold": "the same, cold",
+            "threads": "the same, default threads",
+            "resized": "the same, one thread, `image_size=112`",
+            "scaled": "the same, with `scaled_decode`",
+        }
+    return [
+        *([Case("Bare JPEG decoding, the floor", "bare", str(arrow), work)] if work == "window" else []),
+        *(Case(label, "ours", str(arrow), work, variant) for variant, label in variants.items()),
+        Case("`load_windows`, our LeRobot folder", "ours", str(video), work),
+    ]
+
+
+def lerobot_cases(videos: dict[str, Path], work: str) -> list[Case]:
+    if work == "window":
+        videos = videos | {f"{name}, one camera": _with_one_camera(path) for name, path in videos.items()}
+    settings = [("torchcodec", 1), ("torchcodec", BATCH), ("pyav", 1)]  # a batch of pyav's takes many seconds
+    return [
+        Case(f"LeRobot, {decoder}, {name}, batch of {batch}", decoder, str(folder), work, batch=batch)
+        for (name, folder), (decoder, batch) in product(videos.items(), settings)
+    ]
+
+
+def _with_one_camera(folder: Path) -> Path:
+    """LeRobot cannot select cameras, and starts a thread for each in every sample."""
+    copy = shutil.copytree(folder, f"{folder}-one-camera", dirs_exist_ok=True)
+    info = json.loads((folder / "meta/info.json").read_bytes())
+    info["features"] = {
+        key: kind for key, kind in info["features"].items() if key == HEAD or kind["dtype"] != "video"
+    }
+    Path(copy, "meta/info.json").write_text(json.dumps(info))
+    return Path(copy)
+
+
+def rates(cases: Sequence[Case], seconds: float) -> list[Rates]:
+    printed = measure.run([sys.executable, __file__, json.dumps(cases), seconds]).stdout
+    return [Rates(*pair) for pair in json.loads(printed.splitlines()[-1])]
 
 
 def ours(folder: Path, work: str, variant: str) -> Reader:
@@ -23,7 +83,7 @@ def ours(folder: Path, work: str, variant: str) -> Reader:
 
     if work == "single":
         windows = load_windows(folder, action_horizon=CHUNK, threads=1)
-        return lambda index: sum("images" in key for key in windows[index]), len(windows)
+        return lambda batch: sum("images" in key for index in batch for key in windows[index]), len(windows)
     windows = load_windows(
         folder,
         Recent(seconds=SECONDS, frames=FRAMES),
@@ -33,21 +93,25 @@ def ours(folder: Path, work: str, variant: str) -> Reader:
         scaled_decode=variant == "scaled",
         threads=None if variant == "threads" else 1,
     )
-    return lambda index: int(windows[index]["history.mask"].sum()), len(windows)
+    return lambda batch: sum(int(windows[index]["history.mask"].sum()) for index in batch), len(windows)
 
 
 def lerobot(folder: Path, work: str, backend: str) -> Reader:
+    import torch
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
+    torch.set_num_threads(1)  # as in a DataLoader's worker
     lags = -np.ceil(np.arange(FRAMES)[::-1] * 15 * SECONDS / FRAMES) / 15
     deltas = {"action": [lead / 15 for lead in range(CHUNK)]} if work == "single" else {HEAD: lags.tolist()}
-    dataset = LeRobotDataset("benchmark/peer", folder, delta_timestamps=deltas, video_backend=backend)
+    dataset = LeRobotDataset(
+        "benchmark/peer", folder, delta_timestamps=deltas, video_backend=backend, return_uint8=True
+    )
     cameras = dataset.meta.video_keys
 
-    def read(index: int) -> int:
+    def read(batch: list[int]) -> int:
         """LeRobot decodes every camera's current frame too, and is credited for those."""
-        item = dataset[index]
-        return sum(len(item[key]) if item[key].ndim == 4 else 1 for key in cameras)
+        items = dataset.__getitems__(batch)
+        return sum(len(item[key]) if item[key].ndim == 4 else 1 for item in items for key in cameras)
 
     return read, len(dataset)
 
@@ -61,31 +125,33 @@ def bare(folder: Path) -> Reader:
     windows = load_windows(folder, cameras=["cam_head"], decode=False, episodes=[0])
     jpegs, out = [sample[HEAD] for sample in windows], np.empty((240, 320, 3), np.uint8)
 
-    def read(index: int) -> int:
-        return len([simplejpeg.decode_jpeg(jpegs[index - 28 * lag], buffer=out) for lag in range(FRAMES)])
+    def read(batch: list[int]) -> int:
+        rows = [index - 15 * SECONDS // FRAMES * lag for index in batch for lag in range(FRAMES)]
+        return len([simplejpeg.decode_jpeg(jpegs[row], buffer=out) for row in rows])
 
     return read, len(jpegs)
 
 
-def main(side: str, folder: Path, work: str, seconds: float, variant: str = "") -> None:
-    if side == "ours":
-        read, count = ours(folder, work, variant)
+def time_case(case: Case, seconds: float) -> Rates:
+    folder = Path(case.folder)
+    if case.side == "ours":
+        read, count = ours(folder, case.work, case.variant)
     else:
-        read, count = bare(folder) if side == "bare" else lerobot(folder, work, side)
+        read, count = bare(folder) if case.side == "bare" else lerobot(folder, case.work, case.side)
+    read(list(range(0, count, FULL_LENGTH)))  # opens each episode's files
     # Only steps with a full window behind them, so that no side is credited for padding.
-    indices = (
-        np.random.default_rng(0).permutation(np.flatnonzero(np.arange(count) % 2920 >= 15 * SECONDS)).tolist()
-    )
-    read(indices.pop())
+    steps = np.flatnonzero(np.arange(count) % FULL_LENGTH >= 15 * SECONDS)
+    indices = np.random.default_rng(0).permutation(steps).tolist()
     images, cpu, wall = 0, 0.0, 0.0
     while wall < seconds and indices:
-        if variant == "cold":
-            drop_from_page_cache(folder)
+        batch, indices = indices[: case.batch], indices[case.batch :]
+        if case.variant == "cold":
+            measure.drop_from_page_cache(folder)
         cpu_before, wall_before = time.process_time(), time.perf_counter()
-        images += read(indices.pop())
+        images += read(batch)
         cpu, wall = cpu + time.process_time() - cpu_before, wall + time.perf_counter() - wall_before
-    print(json.dumps({"per_cpu_second": images / cpu, "per_second": images / wall}))
+    return Rates(images / cpu, images / wall)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3], float(sys.argv[4]), *sys.argv[5:])
+    print(json.dumps([time_case(Case(*case), float(sys.argv[2])) for case in json.loads(sys.argv[1])]))

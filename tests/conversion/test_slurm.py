@@ -113,7 +113,8 @@ def test_ctrl_c_while_sbatch_runs_cancels_the_array(long, out, tmp_path, monkeyp
 
 
 def test_the_time_limit_is_named(long, out):
-    process = start(long / "c", out, "--time", "1", "--jobs", "1")
+    process = submit(long / "c", out, "--time", "1", "--jobs", "1")
+    wait_for(lambda: list(out.glob(".robomme/*/scratch/*/*.progress")))
     slurm("scancel", "--signal=STOP", job := queued()[0])  # so that it cannot finish in time on any machine
     errors = process.communicate()[1]
     assert process.returncode == 1
