@@ -17,8 +17,10 @@ _EMBODIMENT = re.compile(r"(aloha|arx|franka|piper|ur5)[\w-]*", re.IGNORECASE)
 _CONFIG_ENDING = re.compile(
     rf"(?<=.)_(demo_(clean|random)[\w-]*|{_EMBODIMENT.pattern}_(clean|randomized)_\d+)$", re.IGNORECASE
 )
-# What would leave the output folder, or break the glob that `datasets` makes of a path.
-_UNSAFE_IN_NAMES = re.compile(r"""[\x00-\x1f\x7f/\\:*?"<>|`\[\]\ud800-\udfff]|^[.\s]+|[.\s]+$""")
+# What would leave the output folder, break the glob that `datasets` makes of a path, or be expanded in one.
+_UNSAFE_IN_NAMES = re.compile(
+    r"""[\x00-\x1f\x7f-\x9f/\\:*?"<>|`\[\]\ud800-\udfff\u202a-\u202e\u2066-\u2069]|\$(?=[\w{])|^[.\s~]+|[.\s]+$"""
+)
 _MAX_NAME_BYTES = 200
 
 

@@ -176,6 +176,8 @@ def test_numbers_and_names_may_be_spelled_in_any_plain_way(source, tmp_path):
         {"cameras": 1},
         {"to": None},
         {"name": 3},
+        {"name": "a$HOME"},
+        {"merge": "~root"},
         {"blind_key": 3},
         {"card": 3},
         {"drop": "rgb"},

@@ -120,7 +120,8 @@ def test_any_folder_name_serves_as_source_and_as_output(source, tmp_path, clean,
 
 
 @pytest.mark.parametrize(
-    ("folder", "name"), [("my data [v2]", "my data _v2_"), ("данные (数据)", "данные (数据)")]
+    ("folder", "name"),
+    [("my data [v2]", "my data _v2_"), ("a$HOME", "a_HOME"), ("данные (数据)", "данные (数据)")],
 )
 def test_a_folders_name_becomes_a_name_that_datasets_loads(tmp_path, out, monkeypatch, folder, name):
     source = write_collection(tmp_path / folder, recordings(1, instruction="Lift it."), sidecars=False)
