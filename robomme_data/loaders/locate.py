@@ -2,12 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem
+from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, plain_scalar
 from robomme_data.core.manifest import (
+    ANALYSIS,
     FOLDER_SUFFIXES,
     MANIFEST_FILE,
     DatasetInfo,
@@ -20,6 +22,7 @@ from robomme_data.loaders.registry import remembered
 
 HOME_VARIABLE = "ROBOMME_DATA_HOME"
 DEMO_OUTPUT = Path("demo", "out")
+_CONVERT_TOGETHER = "Use folders of one conversion: convert again, with all of them in --to and --preset."
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class Folder:
 
     def require_same_recordings(self, other: "Folder") -> None:
         if mismatch := self.manifest.mismatch(other.manifest):
-            advice = "Use folders of one conversion: convert again, with all of them in --to and --preset."
-            raise DataError(Problem(self.path, f"holds {mismatch} than {other.path}", advice=advice))
+            cause = f"holds {mismatch} than {other.path}"
+            raise DataError(Problem(self.path, cause, advice=_CONVERT_TOGETHER))
 
 
 def locate(
@@ -63,8 +66,14 @@ def locate(
 ) -> Folder:
     """The folder of the first of `kinds` that `source` has. Naming one folder also reaches its siblings.
 
+    A stale folder, which a later conversion left behind, is opened only by its own path, with a warning.
     Without `fetch`, a folder on the Hub comes with its manifest alone, until `Folder.fetch` is called.
     """
+    source, revision = plain_scalar(source), plain_scalar(revision)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"a dataset is given by its folder, name or Hub id, not by {source!r}")
+    if not isinstance(revision, str | None):
+        raise UsageError(f"revision must be the text of a commit, tag or branch, not {revision!r}")
     repository = Repository.parse(source, revision)
     given = Path(source).expanduser()
     is_name = isinstance(source, str) and source == given.name
@@ -73,6 +82,8 @@ def locate(
         folder = (
             _at(given, kinds) or (_by_name(given.name, kinds) if is_name else None) or _inside(given, kinds)
         )
+    if folder is not None:
+        folder = _current(folder, kinds, given, is_name=is_name)
     # A slip in out/NAME must not load a stranger's repository of that name.
     if folder is None and repository and (revision or not folders_in(given.parent)):
         folder = _on_the_hub(repository, kinds)
@@ -134,12 +145,65 @@ def _at(path: Path, kinds: Sequence[str]) -> Folder | None:
     named = _open(path)
     if named and named.manifest.kind in kinds:
         return named
-    base = Path(os.path.abspath(path))  # noqa: PTH100
-    stem = base.name.removesuffix(FOLDER_SUFFIXES.get(named.manifest.kind, "")) if named else base.name
+    return next(_siblings(Path(os.path.abspath(path)), named, kinds), None)  # noqa: PTH100
+
+
+def _siblings(path: Path, folder: Folder | None, kinds: Iterable[str]) -> Iterator[Folder]:
+    """The folders of `kinds` that are named like the one at `path`, which need not exist."""
+    stem = path.name.removesuffix(FOLDER_SUFFIXES.get(folder.manifest.kind, "")) if folder else path.name
     for kind in kinds:
-        sibling = _open(base.parent / (stem + FOLDER_SUFFIXES[kind]))
+        sibling = _open(path.parent / (stem + FOLDER_SUFFIXES[kind]))
         if sibling and sibling.manifest.kind == kind:
-            return sibling
+            yield sibling
+
+
+def _readable_siblings(folder: Folder, kinds: Iterable[str]) -> Iterator[Folder]:
+    """For comparing. A folder that is damaged, or closed to this user, must not block another."""
+    for kind in kinds:
+        if kind != folder.manifest.kind:
+            with suppress(DataError):
+                yield from _siblings(folder.path, folder, [kind])
+
+
+def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool) -> Folder:
+    """`found`, or a sibling in its place where it is stale.
+
+    Every conversion writes the analysis folder, so its manifest tells which siblings are current.
+    """
+    place = found.path.parent / given.name if is_name else Path(os.path.abspath(given))  # noqa: PTH100
+    named = found if place == found.path else _open(place)
+    is_analysis = found.manifest.kind == ANALYSIS
+    latest = found if is_analysis else next(_readable_siblings(found, [ANALYSIS]), None)
+
+    if latest is None:
+        if named:
+            found.require_same_recordings(named)
+        for other in _readable_siblings(found, FOLDER_SUFFIXES):
+            if mismatch := found.manifest.mismatch(other.manifest):
+                cause = f"holds {mismatch} than {other.path}, so one of the two is stale"
+                warnings.warn(str(Problem(found.path, cause, advice=_CONVERT_TOGETHER)), stacklevel=4)
+                break
+        return found
+
+    if stale := _staleness(found, latest):
+        if named is found and not is_name:
+            warnings.warn(str(stale), stacklevel=4)
+            return found
+        others = (each for each in _readable_siblings(found, kinds) if not _staleness(each, latest))
+        if (current := next(others, None)) is None:
+            raise DataError(stale)
+        warnings.warn(f"{stale} Reading {current.path} instead.", stacklevel=4)
+        return current
+    if named and not (is_name and is_analysis) and (stale := _staleness(named, latest)):
+        warnings.warn(f"{stale} Reading {found.path}.", stacklevel=4)
+    return found
+
+
+def _staleness(folder: Folder, latest: Folder) -> Problem | None:
+    if mismatch := folder.manifest.mismatch(latest.manifest):
+        return Problem(
+            folder.path, f"is stale: it holds {mismatch} than {latest.path}", advice=_CONVERT_TOGETHER
+        )
     return None
 
 
@@ -153,13 +217,21 @@ def _inside(path: Path, kinds: Sequence[str]) -> Folder | None:
 
 def _on_the_hub(repository: Repository, kinds: Sequence[str]) -> Folder:
     candidates = repository.candidates(kinds)
+    named = None
     for candidate in candidates:
         snapshot = candidate.snapshot()
-        if snapshot and (manifest := read_manifest(snapshot)) and manifest.kind in kinds:
+        if not (snapshot and (manifest := read_manifest(snapshot))):
+            continue
+        if manifest.kind in kinds:
             if not manifest.finished:
                 advice = "Pass an earlier revision, or wait until `robomme-data publish` has finished."
                 raise DataError(Problem(Path(candidate.id), "its upload is unfinished", advice=advice))
+            if named and (mismatch := manifest.mismatch(named)):
+                cause, advice = f"holds {mismatch} than {repository.id}", "Name the repository that you mean."
+                raise DataError(Problem(Path(candidate.id), cause, advice=advice))
             return Folder(snapshot, manifest, Repository(candidate.id, snapshot.name))
+        if candidate.id == repository.id:
+            named = manifest
     asked = ", ".join(candidate.id for candidate in candidates)
     cause = (
         f"no converted data set of kind {' or '.join(kinds)} here, nor on the Hub or in its cache as {asked}"

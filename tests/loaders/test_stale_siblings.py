@@ -1,0 +1,96 @@
+"""A folder that a later conversion left behind is never served silently."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from robomme_data import DataError, load_analysis, load_dataset, load_windows
+from robomme_data.loaders.hub import Repository
+from tests.fixtures.collections import recordings, write_collection
+from tests.fixtures.recording import read_tiles
+from tests.running import NAME, convert
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+CUE = ["red", "green", "blue"]
+STALE = "is stale: it holds other frames"
+
+
+def shows_cue(rows):
+    return read_tiles(rows[0]["observation.images.cam_head"]) == CUE
+
+
+@pytest.fixture(scope="module")
+def conversions(tmp_path_factory):
+    """Two conversions that differ in their frames alone: only the old one shows a cue."""
+    root = tmp_path_factory.mktemp("stale")
+    for name, steps in (("old", range(4)), ("new", range(0))):
+        source = write_collection(root / name / NAME / "demo_clean", recordings(1, cue=steps))
+        convert(source, root / name / "out", name=NAME)
+    return root
+
+
+@pytest.fixture
+def left_behind(conversions, out):
+    def make(suffix):
+        shutil.copytree(conversions / "new/out", out, ignore=shutil.ignore_patterns(NAME + suffix))
+        return shutil.copytree(conversions / "old/out" / (NAME + suffix), out / (NAME + suffix))
+
+    return make
+
+
+@pytest.mark.parametrize("source", [NAME, "out", Path("out")], ids=repr)
+def test_a_name_leads_to_the_current_sibling_or_is_refused(left_behind, source):
+    left_behind("")
+    with pytest.warns(UserWarning, match=f"{STALE}.*_lerobot instead") as caught:
+        assert not shows_cue(load_windows(source, labels=load_analysis(source)))
+    assert caught[0].filename == __file__
+    with pytest.raises(DataError, match=STALE):
+        load_dataset(source)
+
+
+def test_another_folders_path_never_leads_to_a_stale_one(left_behind, out):
+    left_behind("")
+    assert not shows_cue(load_windows(out / f"{NAME}_lerobot"))
+    for suffix in ("_lerobot", "_analysis"):
+        with pytest.raises(DataError, match=STALE):
+            load_dataset(out / f"{NAME}{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["", "_lerobot"])
+def test_its_own_path_loads_with_a_warning_but_takes_no_labels(left_behind, suffix):
+    stale = left_behind(suffix)
+    with pytest.warns(UserWarning, match=STALE):
+        assert shows_cue(load_windows(stale))
+    with pytest.warns(UserWarning, match=STALE):
+        assert shows_cue(load_dataset(stale, split="train")) == (suffix == "")
+    with pytest.warns(UserWarning, match=STALE):
+        labels = load_analysis(stale)
+    with pytest.warns(UserWarning, match=STALE), pytest.raises(DataError, match="other frames"):
+        load_windows(stale, labels=labels)
+
+
+def test_a_hub_id_does_not_lead_to_a_repository_with_other_frames(left_behind, out, monkeypatch):
+    left_behind("")
+    monkeypatch.setattr(Repository, "snapshot", lambda self: out / self.id.removeprefix("user/"))
+    with pytest.raises(DataError, match=f"other frames than user/{NAME}_lerobot"):
+        load_dataset(f"user/{NAME}_lerobot")
+
+
+def test_a_stale_folder_that_is_not_read_does_no_harm(left_behind):
+    left_behind("_lerobot")
+    assert not shows_cue(load_windows(NAME))
+
+
+@pytest.mark.parametrize("analysis", ["gone", "damaged"])
+def test_without_the_analysis_folder_a_disagreement_is_still_told(left_behind, out, analysis):
+    left_behind("")
+    if analysis == "gone":
+        shutil.rmtree(out / f"{NAME}_analysis")
+    else:
+        (out / f"{NAME}_analysis/robomme.json").write_text("{")
+    with pytest.warns(UserWarning, match="one of the two is stale"):
+        assert shows_cue(load_windows(NAME))
+    with pytest.raises(DataError, match="other frames"):
+        load_dataset(out / f"{NAME}_lerobot")
