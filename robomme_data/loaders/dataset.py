@@ -1,8 +1,8 @@
 """The Arrow folder as a `datasets` data set, memory-mapped in place."""
 
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -11,12 +11,15 @@ import pyarrow as pa
 from datasets.table import MemoryMappedTable, concat_tables
 
 from robomme_data.core import paths
+from robomme_data.core.atomic import write_atomically
 from robomme_data.core.digests import digest_of
 from robomme_data.core.errors import DataError, Problem, unknown_choice
 from robomme_data.core.manifest import ARROW
 from robomme_data.core.user_folders import cache_folder
+from robomme_data.loaders.arrow_store import ArrowStore
 from robomme_data.loaders.locate import Folder, locate
 from robomme_data.loaders.selection import chosen_episodes
+from robomme_data.loaders.store import Store
 
 _SPLIT = "train"
 
@@ -25,7 +28,7 @@ def load_dataset(
     source: str | PathLike[str],
     *,
     split: str | None = None,
-    episodes: Iterable[int] | None = None,
+    episodes: int | slice | Iterable[int] | None = None,
     revision: str | None = None,
 ) -> datasets.DatasetDict | datasets.Dataset:
     """Open converted rows by folder, name or Hub id. Frames decode on access, and nothing is copied.
@@ -33,18 +36,18 @@ def load_dataset(
     Gives a `DatasetDict` with the one split "train", or with `split="train"` that `Dataset`.
     From the Hub, `revision` picks a commit, tag or branch, and only the shards of `episodes` are fetched.
     """
-    if split not in (None, _SPLIT):
+    if split is not None and str(split) != _SPLIT:
         raise unknown_choice("split", split, [_SPLIT])
     folder = locate(source, ARROW, revision=revision, fetch=False)
     chosen = chosen_episodes(episodes, len(folder.info.episodes))
     folder.fetch(None if episodes is None else chosen)
-    links = _link_folder(folder)
+    store, links = ArrowStore(folder), _link_folder(folder)
     rows = datasets.Dataset(
-        concat_tables([_map_shard(folder.file(paths.shard(episode)), links) for episode in chosen]),
+        concat_tables([_Shard(store, paths.shard(episode)).mapped(links) for episode in chosen]),
         split=datasets.NamedSplit(_SPLIT),
-        fingerprint=digest_of(folder.manifest.fingerprint, chosen)[:16],
+        fingerprint=digest_of(folder.manifest.fingerprint, list(chosen))[:16],
     )
-    return rows if split else datasets.DatasetDict({_SPLIT: rows})
+    return datasets.DatasetDict({_SPLIT: rows}) if split is None else rows
 
 
 def _link_folder(folder: Folder) -> Path:
@@ -61,11 +64,38 @@ def _link_folder(folder: Folder) -> Path:
     return links
 
 
-def _map_shard(shard: Path, links: Path) -> MemoryMappedTable:
-    link = links / shard.name
-    with suppress(FileExistsError):
-        link.symlink_to(shard)
-    try:
-        return MemoryMappedTable.from_file(str(link))
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(Problem(shard, f"damaged shard ({error})", advice="Convert again.")) from error
+@dataclass(frozen=True)
+class _Shard:
+    """A shard's record batches. Like its store, it refuses to be unpickled after a reconversion."""
+
+    store: Store
+    name: str
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        path = self.store.file(self.name)
+        try:
+            batches = list(pa.ipc.open_stream(pa.memory_map(str(path))))
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(Problem(path, f"damaged shard ({error})", advice="Convert again.")) from error
+        self.store.file(self.name)  # in case it was replaced just now
+        return iter(batches)
+
+    def __deepcopy__(self, memo: object) -> "_Shard":
+        return self
+
+    def mapped(self, links: Path) -> MemoryMappedTable:
+        """`datasets` pickles a table as a path and the steps to replay on it, and so does each derived table.
+
+        Our first step replaces what the path holds with this shard, so the check travels with all of them.
+        """
+        table, link = pa.Table.from_batches(self), links / Path(self.name).name
+        try:
+            link.symlink_to(self.store.folder.path / self.name)
+        except FileExistsError:
+            pass
+        except (OSError, NotImplementedError):  # no symlinks here, so a table without rows holds the place
+            if not link.exists():
+                empty = pa.BufferOutputStream()
+                pa.ipc.new_stream(empty, table.schema).close()
+                write_atomically(link, empty.getvalue().to_pybytes())
+        return MemoryMappedTable(table, str(link), [("from_batches", (self,), {})])

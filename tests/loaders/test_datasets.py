@@ -1,5 +1,7 @@
 """The converted folders in stock `datasets`, and in our memory-mapped `load_dataset`."""
 
+import copy
+import errno
 import os
 import pickle
 import shutil
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 from robomme_data import DataError, load_dataset
-from tests.fixtures.collections import recordings, write_collection
+from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.recording import INSTRUCTION, Recording, read_code, read_tiles
 from tests.running import NAME, convert, digests, run_python, shard_path
 
@@ -69,6 +71,53 @@ def test_load_dataset_maps_the_shards_and_writes_nothing_beside_them(recall):
     assert rows.map(lambda row: {"twice": 2 * row["frame_index"]})[3]["twice"] == 6
     assert digests(recall.out) == before
     assert len(pickle.dumps(rows)) < 50_000
+
+
+@pytest.fixture(params=["symlinks", "no symlinks"])
+def file_system(request, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if request.param == "no symlinks":
+        monkeypatch.setattr(os, "symlink", refuse)
+        monkeypatch.setattr(Path, "symlink_to", refuse)
+
+
+def derived(rows):
+    """Each still reads the shards."""
+    return [
+        rows,
+        rows.select(range(25, 30)),
+        rows.shuffle(seed=0),
+        rows.filter(lambda step: step > 3, input_columns="frame_index"),
+        rows.select_columns([HEAD]).with_format("numpy"),
+        datasets.concatenate_datasets([rows, rows]),
+    ]
+
+
+def test_rows_reach_a_worker_whole_and_nothing_is_written_into_the_dataset(recall, file_system):
+    before = digests(recall.out)
+    for _ in range(2):  # the second time, the cache is there
+        for rows in derived(load_dataset(recall.out / NAME, split="train")):
+            sent = pickle.dumps(rows)
+            assert len(sent) < 50_000
+            assert read_code(pickle.loads(sent)[-1][HEAD]) == read_code(rows[-1][HEAD])
+            assert (len(pickle.loads(sent)), pickle.loads(sent).features) == (len(rows), rows.features)
+    assert digests(recall.out) == before
+
+
+def test_rows_that_reach_a_worker_after_a_reconversion_are_refused(source, out, file_system):
+    convert(source, out, to="arrow")
+    rows = load_dataset(out / NAME, split="train", episodes=[0, 1])
+    sent = [pickle.dumps(each) for each in (*derived(rows), pickle.loads(pickle.dumps(rows)))]
+    convert(source, out, to="arrow")
+    assert len(pickle.loads(sent[0])) == 41  # the same bytes are no change
+    episode_file(source, 0).unlink()
+    convert(source, out, to="arrow", overwrite=True)
+    for each in (*sent, pickle.dumps(rows)):
+        with pytest.raises(DataError, match="changed since it was loaded"):
+            pickle.loads(each)
+    assert read_code(copy.deepcopy(rows)[0][HEAD])[0] == 0  # this process still maps what it loaded
 
 
 def test_a_split_and_a_choice_of_episodes(recall):
