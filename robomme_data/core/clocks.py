@@ -28,6 +28,17 @@ def exact(name: str, value: object) -> Fraction:
     raise UsageError(f"{name} must be a positive number, not {value!r}")
 
 
+def plain_number(name: str, value: object) -> Number:
+    """One spelling for each positive number, as a user would type it: 30, 0.5 or Fraction(50, 3)."""
+    fraction, given = exact(name, value), plain_scalar(value)
+    if fraction.denominator == 1:
+        return int(fraction)
+    if Fraction(repr(float(fraction))) == fraction == exact(name, float(fraction)):
+        return float(fraction)
+    is_approximated = isinstance(given, float) and exact(name, given) == fraction and float(fraction) != given
+    return float(given) if is_approximated else fraction
+
+
 def _simplest(number: float, itemsize: int) -> Fraction:
     """A simple fraction that rounds to `number` in a float of `itemsize` bytes, else the nearest one."""
     code = {2: "e", 4: "f"}.get(itemsize, "d")

@@ -68,3 +68,11 @@ def whole_number(name: str, value: object, minimum: int | None = 1) -> int:
                 return whole
     bound = "" if minimum is None else f" of at least {minimum}"
     raise UsageError(f"{name} must be a whole number{bound}, not {value!r}")
+
+
+def true_or_false(name: str, value: Any) -> bool:
+    """`value` as a plain bool. None, 0 and 1 count, but no text, since "false" would be true."""
+    flag = plain_scalar(value[0] if getattr(value, "shape", None) == (1,) else value)
+    if flag is None or (isinstance(flag, Real) and flag in (0, 1)):
+        return bool(flag)
+    raise UsageError(f"{name} must be True or False, not {value!r}")

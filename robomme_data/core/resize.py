@@ -7,13 +7,18 @@ from robomme_data.core.trajectory import Pixels
 
 ImageSize = int | tuple[int, int]
 
+_MAX_SIDE = 16_384
+
 
 def height_and_width(size: ImageSize) -> tuple[int, int]:
     given = size.tolist() if isinstance(size, np.ndarray) else size
     sides = given if isinstance(given, tuple | list) else (given, given)
     if len(sides) != 2:
         raise UsageError(f"image_size is a number or (height, width), not {size!r}")
-    return whole_number("image_size", sides[0]), whole_number("image_size", sides[1])
+    height, width = (whole_number("image_size", side) for side in sides)
+    if max(height, width) > _MAX_SIDE:
+        raise UsageError(f"image_size must be at most {_MAX_SIDE:,} pixels a side, not {size!r}")
+    return height, width
 
 
 def fitted_size(frame: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, int]:

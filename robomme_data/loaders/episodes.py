@@ -1,4 +1,4 @@
-"""The episodes of one or several data sets, numbered through."""
+"""The episodes of one or several data sets, with indices that continue across them."""
 
 import os
 from bisect import bisect_right
@@ -31,6 +31,19 @@ class EpisodeRef:
     def labels(self) -> EpisodeLabels | None:
         return self.labels_of_dataset.episode_labels(self.index) if self.labels_of_dataset else None
 
+    @property
+    def seed(self) -> int | None:
+        """Of its scene, where labels tell it."""
+        return labels.seed if (labels := self.labels) else None
+
+    @property
+    def task_name(self) -> str:
+        """Its dataset's name, and within a merged dataset its task, where labels tell it."""
+        name = self.store.info.name
+        if self.labels_of_dataset and self.store.is_merged:
+            return f"{self.labels_of_dataset.episodes['task_name'][self.index]} in {name}"
+        return name
+
 
 class Episodes:
     def __init__(self, folders: Sequence[Folder], labels: Sequence[Labels] | None) -> None:
@@ -46,6 +59,10 @@ class Episodes:
         self._firsts = list(accumulate((len(folder.info.episodes) for folder in folders), initial=0))
         self._agreed("state", [folder.info.features.state_names for folder in folders])
         self._agreed("action", [folder.info.features.action_names for folder in folders])
+        self._agreed(
+            "pairing of observation and action, so their targets are one step apart",
+            [folder.info.pairing for folder in folders],
+        )
 
     def __len__(self) -> int:
         return self._firsts[-1]

@@ -20,4 +20,8 @@ class EpisodeLabels:
 class Labels(Protocol):
     folder: Folder
 
+    @property
+    def episodes(self) -> Any:
+        """A table with a row per episode, and a column `task_name`."""
+
     def episode_labels(self, episode: int) -> EpisodeLabels: ...

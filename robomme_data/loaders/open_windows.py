@@ -4,11 +4,12 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-from robomme_data.core.clocks import Clock, Number, exact
-from robomme_data.core.errors import UsageError, require_count
+from robomme_data.core.clocks import Clock, Number
+from robomme_data.core.errors import UsageError, true_or_false, whole_number
 from robomme_data.core.manifest import ARROW, LOADABLE_KINDS
 from robomme_data.core.resize import ImageSize, height_and_width
 from robomme_data.core.wording import byte_size
@@ -16,9 +17,10 @@ from robomme_data.loaders.episodes import Episodes, Source
 from robomme_data.loaders.labels import Labels
 from robomme_data.loaders.locate import Folder, locate
 from robomme_data.loaders.sample_builder import SampleBuilder
-from robomme_data.loaders.selection import chosen_episodes
+from robomme_data.loaders.selection import chosen_episodes, is_several
 from robomme_data.loaders.windows import Windows
 from robomme_data.samplers.base import Sampler, Steps
+from robomme_data.samplers.pacing import step_after, steps_per_action
 from robomme_data.samplers.token_drop import GRID, TokenDrop
 from robomme_data.samplers.window import chosen_cameras, require_sampler, scoring_camera
 
@@ -36,7 +38,7 @@ def load_windows(
     action_horizon: int = 1,
     action_fps: Number | None = None,
     stride: int = 1,
-    episodes: Iterable[int] | None = None,
+    episodes: int | slice | Iterable[int] | None = None,
     revision: str | None = None,
     labels: Labels | Sequence[Labels] | None = None,
     image_size: ImageSize | None = None,
@@ -53,9 +55,9 @@ def load_windows(
         cameras: Those of the current frame. The default is all.
         history_cameras: Those of the history. The default is `cameras`.
         action_horizon: Actions in each sample's chunk.
-        action_fps: Thins the chunk to this rate, each action targeting the next kept state.
+        action_fps: Thins the chunk to this rate, keeping the last action of each interval.
         stride: Makes a sample of every `stride`-th step.
-        episodes: The `episode_index` values to use. Several data sets are numbered through.
+        episodes: The `episode_index` values to use. They continue across several datasets.
             From the Hub, only their files are fetched.
         revision: The commit, tag or branch of a Hub id. In a list, `user/name@revision` pins each one.
         labels: `load_analysis(...)`, to add `label.*` targets and allow oracle samplers.
@@ -65,9 +67,11 @@ def load_windows(
         index_only: Leaves out all pixels, for policies that look up cached embeddings.
         threads: For decoding. The default is the cores, or one inside a DataLoader's worker.
     """
-    require_count("action_horizon", action_horizon)
-    require_count("stride", stride)
-    require_count("threads", 1 if threads is None else threads)
+    action_horizon, stride = whole_number("action_horizon", action_horizon), whole_number("stride", stride)
+    threads = None if threads is None else whole_number("threads", threads)
+    size = None if image_size is None else height_and_width(image_size)
+    scaled_decode = true_or_false("scaled_decode", scaled_decode)
+    decode, index_only = true_or_false("decode", decode), true_or_false("index_only", index_only)
     if history is not None:
         require_sampler(history)
         if history.oracle and labels is None:
@@ -80,7 +84,8 @@ def load_windows(
         raise UsageError("image_size needs decoded frames, so leave out decode=False")
 
     folders = []
-    for each in [source] if isinstance(source, str | os.PathLike) else source:
+    sources: Any = source if is_several(source) and isinstance(source, Iterable) else [source]
+    for each in sources:
         folders.append(locate(each, *LOADABLE_KINDS, revision=revision, fetch=False))
     opened = Episodes(folders, labels if labels is None or isinstance(labels, list | tuple) else [labels])  # type: ignore[list-item]
     rate = opened.clock(clock)
@@ -91,7 +96,7 @@ def load_windows(
     past = [] if history is None or index_only else [scoring] if scoring and past else past
     current = [] if index_only else current
     shapes = {
-        camera: opened.frame_shape(camera) if image_size is None else (*height_and_width(image_size), 3)
+        camera: opened.frame_shape(camera) if size is None else (*size, 3)
         for camera in [*current, *past, *([scoring] if scoring else [])]
     }
     if not decode and (current or past) and any(folder.manifest.kind != ARROW for folder in folders):
@@ -102,11 +107,26 @@ def load_windows(
         state_bytes = 4 * len(folders[0].info.features.state_names)
         _refuse_oversized(history, rate, {camera: shapes[camera] for camera in past if decode}, state_bytes)
 
-    offsets = _action_offsets(action_horizon, rate, action_fps)
+    action_bytes = 4 * action_horizon * len(folders[0].info.features.action_names)
+    _require_room(f"a chunk of {action_horizon:,} actions", action_bytes, "lower action_horizon")
+
+    pace = steps_per_action(rate, action_fps)
     chosen = chosen_episodes(episodes, len(opened))
     _fetch(folders, None if episodes is None else chosen)
     builder = SampleBuilder(
-        opened, history, rate, current, past, scoring, shapes, offsets, decode, scaled_decode, threads
+        episodes=opened,
+        history=history,
+        clock=rate,
+        cameras=current,
+        history_cameras=past,
+        scoring_camera=scoring,
+        shapes=shapes,
+        image_size=size,
+        pace=pace,
+        action_offsets=_action_offsets(action_horizon, pace),
+        decode=decode,
+        scaled_decode=scaled_decode,
+        threads=threads,
     )
     return Windows(builder, chosen, stride)
 
@@ -121,14 +141,9 @@ def _fetch(folders: Sequence[Folder], episodes: Sequence[int] | None) -> None:
         first = own.stop
 
 
-def _action_offsets(horizon: int, clock: Fraction, action_fps: Number | None) -> Steps:
-    """`action[t]` leads to `state[t + 1]`, so the action for a kept state lies one step before it."""
-    fps = clock if action_fps is None else exact("action_fps", action_fps)
-    if fps > clock:
-        raise UsageError(
-            f"action_fps={action_fps} is above the clock; any rate above 0 and up to {clock} is valid"
-        )
-    return np.array([math.floor(kept * clock / fps) - 1 for kept in range(1, horizon + 1)], np.int64)
+def _action_offsets(horizon: int, pace: Fraction) -> Steps:
+    """Actions are absolute targets, so the last of each `pace` steps stands for them all."""
+    return np.array([step_after(kept, pace) - 1 for kept in range(1, horizon + 1)], np.int64)
 
 
 def _refuse_oversized(
@@ -136,7 +151,14 @@ def _refuse_oversized(
 ) -> None:
     slots, slots_a_frame = history.slots(clock), GRID * GRID if isinstance(history, TokenDrop) else 1
     pixels = sum(math.prod(shape) for shape in shapes.values()) // slots_a_frame
-    size = slots * (pixels + state_bytes)
+    _require_room(
+        f"one window of {history!r} has {slots:,} slots and",
+        slots * (pixels + state_bytes),
+        "lower its fps, or pass history_cameras or image_size",
+    )
+
+
+def _require_room(what: str, size: int, advice: str) -> None:
     memory = (
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if hasattr(os, "sysconf")
@@ -144,6 +166,5 @@ def _refuse_oversized(
     )
     if size > _MAX_SHARE_OF_MEMORY * memory:
         raise UsageError(
-            f"one window of {history!r} has {slots:,} slots and takes {byte_size(size)}, too large for "
-            f"{byte_size(memory)} of memory; lower its fps, or pass history_cameras or image_size"
+            f"{what} takes {byte_size(size)}, too large for {byte_size(memory)} of memory; {advice}"
         )

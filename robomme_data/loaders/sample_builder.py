@@ -4,7 +4,7 @@ import multiprocessing
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from operator import attrgetter
 from typing import Any
@@ -19,7 +19,8 @@ from robomme_data.loaders.episodes import EpisodeRef, Episodes
 from robomme_data.loaders.frame_requests import FrameRequests
 from robomme_data.loaders.patch_scores import episode_scores
 from robomme_data.samplers.base import Moment, Sampler, Steps
-from robomme_data.samplers.token_drop import scored_steps
+from robomme_data.samplers.buffer import HistoryBuffer
+from robomme_data.samplers.token_drop import TokenDrop, scored_steps
 from robomme_data.samplers.window import Sample, cut_patches, history_indices
 
 _SCORE_CACHE_BYTES = 32 << 20
@@ -35,6 +36,8 @@ class SampleBuilder:
     history_cameras: Sequence[str]
     scoring_camera: str | None  # TokenDrop's
     shapes: Mapping[str, tuple[int, int, int]]  # by camera, as delivered
+    image_size: tuple[int, int] | None
+    pace: Fraction  # recorded steps an action
     action_offsets: Steps
     decode: bool
     scaled_decode: bool
@@ -65,6 +68,30 @@ class SampleBuilder:
             columns.TASK: ref.info.task,
         }
 
+    def buffer(self) -> HistoryBuffer:
+        if self.cameras or self.history_cameras or self.scoring_camera:
+            if self.scaled_decode:
+                raise UsageError(
+                    "scaled_decode gives pixels that no rollout can reproduce. For the closest buffer, "
+                    "load the same windows without it"
+                )
+            if not self.decode and (self.cameras or self.history_cameras):
+                raise UsageError(
+                    "these samples hold encoded bytes, and a buffer gives pixels. For that buffer, "
+                    "load the same windows without decode=False"
+                )
+        history = self.history
+        if isinstance(history, TokenDrop) and not self.history_cameras:  # which would name its camera
+            history = replace(history, camera=self.scoring_camera)
+        return HistoryBuffer(
+            history,
+            self.clock,
+            cameras=self.cameras,
+            history_cameras=self.history_cameras,
+            image_size=self.image_size,
+            action_fps=self.clock / self.pace,
+        )
+
     def moment(self, episode: int, step: int) -> Moment:
         """What the sampler is told: cut off at `step`, so that it cannot look ahead."""
         ref = self.episodes[episode]
@@ -77,7 +104,8 @@ class SampleBuilder:
         scores = None
         if self.scoring_camera:
             scores = self._episode_scores(episode, self.scoring_camera)[: len(scored_steps(step))]
-        return Moment(step, self.clock, ref.info.execution_start, starts, scores)
+        # During the video demonstration, its length is still in the future.
+        return Moment(step, self.clock, min(ref.info.execution_start, step), starts, scores)
 
     def _sample(
         self, episode: int, step: int, requests: FrameRequests, after_decoding: list[Callable[[], None]]
@@ -100,6 +128,9 @@ class SampleBuilder:
         targets = step + self.action_offsets
         sample[columns.ACTION] = tables.action[np.minimum(targets, len(tables) - 1)]
         sample[columns.ACTION_MASK] = targets < len(tables)
+        if step < tables.execution_start:  # the demonstration's actions are the answer
+            sample[columns.ACTION][:] = 0
+            sample[columns.ACTION_MASK][:] = False
         if labels := ref.labels:
             sample |= {key: values[step] for key, values in labels.targets.items()}
         return sample

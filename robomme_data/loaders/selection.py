@@ -1,6 +1,7 @@
-"""Checking a caller's choice of episodes."""
+"""Checking a caller's choice of episodes or samples."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from robomme_data.core.errors import UsageError, plain_scalar, whole_number
 
@@ -9,11 +10,7 @@ def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) ->
     """Plain ints, from one episode index, a slice, or any collection of indices such as a NumPy array."""
     if episodes is None:
         return range(count)
-    given = plain_scalar(episodes)
-    if isinstance(given, slice):
-        given = sliced(given, count)
-    is_collection = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    chosen = [whole_number("an episode", each, minimum=0) for each in (given if is_collection else [given])]
+    chosen = [whole_number("an episode", each, minimum=0) for each in listed(episodes, count)]
     for episode in chosen:
         if episode >= count:
             raise UsageError(f"there is no episode {episode}; the data set has 0 to {count - 1}")
@@ -22,8 +19,27 @@ def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) ->
     return chosen
 
 
-def sliced(part: slice, count: int) -> range:
-    """The indices that `part` picks among `count` items."""
+def sample_index(index: object, count: int) -> int:
+    """From 0 to `count - 1`. A negative index counts from the end."""
+    position = whole_number("a sample's index", index, minimum=None)
+    if not -count <= position < count:
+        raise IndexError(f"no sample {position} among {count}")
+    return position % count
+
+
+def is_several(choice: object) -> bool:
+    given = plain_scalar(choice)
+    return isinstance(given, slice | Iterable) and not isinstance(given, str | bytes)
+
+
+def listed(choice: Any, count: int) -> list[Any]:
+    """The items of a collection, those that a slice picks among `count`, or a single one. Not yet checked."""
+    if isinstance(choice, slice):
+        return list(_sliced(choice, count))
+    return list(choice) if is_several(choice) else [choice]
+
+
+def _sliced(part: slice, count: int) -> range:
     start, stop, step = (
         None if bound is None else whole_number("each part of a slice", bound, minimum=None)
         for bound in (part.start, part.stop, part.step)

@@ -24,6 +24,11 @@ class Store(ABC):
         self.fingerprint = folder.manifest.fingerprint
         self._manifest_state = self._stat_manifest()
 
+    @property
+    def is_merged(self) -> bool:
+        """Whether `--merge` made it, so that it may hold several tasks and repeat a scene."""
+        return bool(self.folder.manifest.options.get("merge"))
+
     @abstractmethod
     def tables(self, episode: int) -> Tables: ...
 

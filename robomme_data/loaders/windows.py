@@ -1,25 +1,29 @@
 """A map-style data set of history windows. torch's DataLoader takes it as it is."""
 
-import operator
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from numbers import Real
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice, whole_number
 from robomme_data.core.statistics import Statistics, exact_statistics
 from robomme_data.core.wording import counted
 from robomme_data.loaders.sample_builder import SampleBuilder
-from robomme_data.loaders.streams import Stream
+from robomme_data.loaders.selection import is_several, listed, sample_index
+from robomme_data.loaders.splits import split_episodes
+from robomme_data.loaders.streams import EpisodeSteps, Stream
 from robomme_data.samplers.base import Sampler, Steps
+from robomme_data.samplers.buffer import HistoryBuffer
 from robomme_data.samplers.window import Sample, history_indices
 
 _PHASE = "label.phase"
+_NO_PHASE = ""
 
 
 class Windows:
@@ -46,21 +50,25 @@ class Windows:
     def __len__(self) -> int:
         return int(self._first_samples[-1])
 
-    def __getitem__(self, index: int) -> Sample:
-        return self.__getitems__([index])[0]
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice | Iterable[int]) -> list[Sample]: ...
+    def __getitem__(self, index: Any) -> Sample | list[Sample]:
+        """A sample, or for a slice or a collection of indices a list of them."""
+        samples = self.__getitems__(index)
+        return samples if is_several(index) else samples[0]
 
     def __getitems__(self, indices: Iterable[int]) -> list[Sample]:
         """A batch, in which a frame that several samples share is decoded once."""
-        return self._builder.build([self.locate(index) for index in indices])
+        return self._builder.build([self.locate(index) for index in listed(indices, len(self))])
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
     def locate(self, index: int) -> tuple[int, int]:
         """The episode and the step of a sample."""
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"no sample {index} among {len(self)}")
-        index = operator.index(index) % len(self)
+        index = sample_index(index, len(self))
         position = int(self._first_samples.searchsorted(index, side="right")) - 1
         episode = self._episodes[position]
         return episode, self._sample_steps(episode)[index - int(self._first_samples[position])]
@@ -71,9 +79,10 @@ class Windows:
 
     def history_steps(self, episode: int, step: int) -> Steps:
         """The `history.steps` of that sample, without building it."""
+        place = self._checked(episode, step)
         if self.history is None:
             return np.empty(0, np.int64)
-        now = self._builder.moment(*self._checked(episode, step))
+        now = self._builder.moment(*place)
         steps: Steps = history_indices(self.history, now)[columns.HISTORY_STEPS]
         return steps
 
@@ -83,34 +92,37 @@ class Windows:
 
     def recorded_steps(self, episode: int) -> tuple[range, range]:
         """The steps of an episode's video demonstration, and those of its execution."""
+        episode = whole_number("episode", episode, minimum=None)
         if episode not in self._chosen:
             raise IndexError(
                 f"episode {episode} is not among these {counted(len(self._episodes), 'episode')}"
             )
-        info = self._builder.episodes[operator.index(episode)].info
+        info = self._builder.episodes[episode].info
         return range(info.execution_start), range(info.execution_start, info.length)
+
+    def buffer(self) -> HistoryBuffer:
+        """A new `HistoryBuffer` that gives a policy at rollout exactly the inputs of these samples.
+
+        Where none can, as when the sampler needs steps that `action_fps` skips, the error says what would.
+        """
+        return self._builder.buffer()
 
     def split(self, validation: float = 0.1, *, seed: int = 0) -> tuple["Windows", "Windows"]:
         """Training and validation windows, split by episode.
 
-        Episodes of one scene stay on one side: those that share a seed where labels tell it, else those
-        that share a number in several data sets, as a task's control configs do.
+        Episodes with the same index in several datasets stay on one side, as a task's control configs should.
+        Labels change nothing, except that they bring episodes with the same scene seed to one side.
         """
-        scenes = {episode: self._scene(episode) for episode in self._episodes}
-        shuffled = sorted(set(scenes.values()), key=lambda scene: digest_of(seed, scene))
-        if not 0 < validation < 1 or len(shuffled) < 2:
-            raise UsageError(f"cannot hold out a share of {validation} of {counted(len(shuffled), 'scene')}")
-        held_out = set(shuffled[: min(len(shuffled) - 1, max(1, round(validation * len(shuffled))))])
-        training = [episode for episode, scene in scenes.items() if scene not in held_out]
-        validating = [episode for episode, scene in scenes.items() if scene in held_out]
+        training, validating = split_episodes(self._builder.episodes, self._episodes, validation, seed)
         return self._of(training), self._of(validating)
 
     def phase_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
         """A weight per sample, for torch's `WeightedRandomSampler`. Needs `labels`.
 
         By default each phase is drawn equally often. `{"recall": 5}` weighs those samples by 5, others by 1.
+        Samples without a phase weigh 1, so by default they keep their share of the data.
         """
-        codes: dict[str, int] = {}
+        codes = {_NO_PHASE: 0}
         coded = [
             codes.setdefault(phase, len(codes))
             for episode in self._episodes
@@ -119,13 +131,19 @@ class Windows:
         if not any(codes):
             raise UsageError("no segment has a phase: convert with a task spec that defines them")
         if weights is None:
-            return np.asarray(len(coded) / len(codes) / np.bincount(coded)[coded])
-        for phase, weight in weights.items():
+            counts = np.bincount(coded)[1:]
+            return np.concatenate([[1], counts.mean() / counts])[coded]
+        if not hasattr(weights, "items"):
+            raise UsageError(f"weights are given by phase, such as {{'recall': 5}}, not as {weights!r}")
+        by_code = np.ones(len(codes))
+        for phase, given in weights.items():
             if phase not in codes:
                 raise unknown_choice("phase", phase, filter(None, codes))
-            if not 0 <= weight < np.inf:
-                raise UsageError(f"the weight of {phase} must be 0 or more, not {weight!r}")
-        return np.array([weights.get(phase, 1) for phase in codes], np.float64)[coded]
+            weight = plain_scalar(given)
+            if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+                raise UsageError(f"the weight of {phase} must be 0 or more, not {given!r}")
+            by_code[codes[phase]] = weight
+        return by_code[coded]
 
     def statistics(self) -> dict[str, Statistics]:
         """Exact statistics of state and action over these episodes' execution. No image is read."""
@@ -138,8 +156,13 @@ class Windows:
     def stream(
         self, batch_size: int = 1, *, rank: int = 0, world_size: int = 1, seed: int | None = None
     ) -> Stream:
-        """The samples in episode order with a `reset` flag, for stateful models. See `Stream`."""
-        steps = {episode: self._sample_steps(episode) for episode in self._episodes}
+        """Each episode's video demonstration and samples in order, for stateful models. See `Stream`."""
+        steps = {
+            episode: EpisodeSteps(
+                self.recorded_steps(episode)[0][:: self._stride], self._sample_steps(episode)
+            )
+            for episode in self._episodes
+        }
         return Stream(self._builder, steps, batch_size, rank, world_size, seed)
 
     def __repr__(self) -> str:
@@ -187,20 +210,18 @@ class Windows:
         return self.recorded_steps(episode)[1][:: self._stride]
 
     def _checked(self, episode: int, step: int, *, allow_video: bool = False) -> tuple[int, int]:
+        episode, step = (
+            whole_number("episode", episode, minimum=None),
+            whole_number("step", step, minimum=None),
+        )
         video, execution = self.recorded_steps(episode)
-        step = operator.index(step)
         if step in video and not allow_video:
             raise IndexError(
                 f"step {step} is in the video demonstration, history only; samples start at {len(video)}"
             )
         if step not in video and step not in execution:
             raise IndexError(f"no step {step} in episode {episode}, which has 0 to {execution.stop - 1}")
-        return operator.index(episode), step
-
-    def _scene(self, episode: int) -> tuple[str, int]:
-        ref = self._builder.episodes[episode]
-        seed = ref.labels.seed if ref.labels else None
-        return ("number", ref.index) if seed is None else ("seed", seed)
+        return episode, step
 
     def _phases(self, episode: int) -> list[str]:
         labels, steps = self._builder.episodes[episode].labels, self._sample_steps(episode)

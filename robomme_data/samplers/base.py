@@ -2,17 +2,20 @@
 
 import json
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, is_dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.clocks import exact
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice, whole_number
 
 Steps = NDArray[np.int64]
 PADDING = -1
+MAX_STEPS = 1 << 40  # more than any episode has, and safe to compute with in 64 bits
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,15 @@ class Moment:
     execution_start: int = 0  # earlier steps are a video demonstration
     subtask_starts: tuple[int, ...] = ()  # up to `step`; given only to an oracle
     patch_scores: NDArray[np.float32] | None = None  # up to `step`; given only to TokenDrop
+
+    def __post_init__(self) -> None:
+        starts = plain_scalar(self.subtask_starts)
+        starts = starts if isinstance(starts, Iterable) else [starts]
+        if (type(self.step), type(self.execution_start), type(self.clock)) != (int, int, Fraction):
+            keep_whole_numbers(self, "step", "execution_start", minimum=0)
+            object.__setattr__(self, "clock", exact("clock", self.clock))
+        plain = tuple(whole_number("a subtask start", start, minimum=0) for start in starts)
+        object.__setattr__(self, "subtask_starts", plain)
 
 
 class Sampler(ABC):
@@ -59,18 +71,30 @@ class Sampler(ABC):
         return None
 
     def to_json(self) -> str:
-        return json.dumps(_encoded(self))
+        try:
+            return json.dumps(_encoded(self))
+        except TypeError as error:
+            raise UsageError(f"{self!r} cannot be written as JSON: {error}") from error
 
     @staticmethod
     def from_json(text: str) -> "Sampler":
         """Only looks the class up by name: a sampler of your own must be imported first."""
         try:
             sampler = json.loads(text, object_hook=_decoded)
-        except (json.JSONDecodeError, TypeError, ZeroDivisionError) as error:
+        except (ValueError, TypeError, ZeroDivisionError) as error:
             raise UsageError(f"not a sampler's JSON: {error}") from error
         if not isinstance(sampler, Sampler):
             raise UsageError('not a sampler\'s JSON: it has no "sampler" key')
         return sampler
+
+
+def keep_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
+    """Store these fields as plain ints, so that equal settings compare, print and serialise alike."""
+    for name in names:
+        value = whole_number(name, getattr(frozen, name), minimum)
+        if value > MAX_STEPS:
+            raise UsageError(f"{name} must be at most {MAX_STEPS:,}, not {value:,}")
+        object.__setattr__(frozen, name, value)
 
 
 def checked_steps(sampler: Sampler, now: Moment) -> Steps:
@@ -94,13 +118,15 @@ def padded_right(steps: Steps, slots: int) -> Steps:
 
 def _encoded(value: Any) -> Any:
     if isinstance(value, Sampler):
-        settings = {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}  # type: ignore[arg-type]
+        if not is_dataclass(value):
+            raise TypeError("it is not a dataclass")
+        settings = {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
         return {"sampler": type(value).__name__, **settings}
     if isinstance(value, Fraction):
         return {"fraction": [value.numerator, value.denominator]}
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return [_encoded(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def _decoded(content: dict[str, Any]) -> Any:

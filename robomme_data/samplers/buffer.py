@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.clocks import Number, exact
-from robomme_data.core.errors import UsageError
+from robomme_data.core.errors import UsageError, true_or_false
 from robomme_data.core.resize import ImageSize, height_and_width, resize_with_pad
 from robomme_data.samplers.base import Moment, Sampler
+from robomme_data.samplers.pacing import require_playable, step_after, steps_per_action
 from robomme_data.samplers.token_drop import PatchScorer, TokenDrop, scored_steps
 from robomme_data.samplers.window import (
     Sample,
+    camera_names,
     chosen_cameras,
     cut_patches,
     gathered,
@@ -26,29 +28,31 @@ from robomme_data.samplers.window import (
 class HistoryBuffer:
     """Gives a policy at rollout the inputs that `load_windows` gave it in training.
 
-    `clock` is how many observations are pushed in a second; `windows.clock` is the one from training.
-    The other arguments mean what they do in `load_windows`, with the cameras of the observations as default.
+    `windows.buffer()` makes the one that matches. The arguments mean what they do in `load_windows`, with
+    the cameras of the observations as default. `clock` is the recorded steps a second, `windows.clock`.
+
+    Push every frame of a video demonstration, the first observation, and then one after each action played.
+    With `action_fps`, an action covers `clock / action_fps` recorded steps, and `history.steps` counts those.
     """
 
     def __init__(
         self,
-        history: Sampler,
+        history: Sampler | None,
         clock: Number,
         *,
         cameras: Iterable[str] | None = None,
         history_cameras: Iterable[str] | None = None,
         image_size: ImageSize | None = None,
+        action_fps: Number | None = None,
     ) -> None:
-        require_sampler(history)
-        if history.oracle:
-            raise UsageError(f"{history!r} is an oracle: it needs labels, which do not exist at rollout")
         self.history = history
         self.clock = exact("clock (such as windows.clock)", clock)
-        history.slots(self.clock)
-        self._wanted = [
-            names if names is None or isinstance(names, str) else list(names)
-            for names in (cameras, history_cameras)
-        ]
+        self._pace = steps_per_action(self.clock, action_fps)
+        if history is not None:
+            require_sampler(history)
+            history.slots(self.clock)
+            require_playable(history, self.clock, self._pace)
+        self._wanted = [camera_names(cameras), [] if history is None else camera_names(history_cameras)]
         self._image_size = None if image_size is None else height_and_width(image_size)
         self.reset()
 
@@ -56,6 +60,7 @@ class HistoryBuffer:
         """Forget everything. Call it before each episode."""
         self._step = -1
         self._execution_start = 0
+        self._executed = 0  # observations pushed after the video demonstration
         self._latest: Sample = {}
         self._past: dict[int, dict[str, NDArray[Any]]] = {}
         self._scorer = PatchScorer()
@@ -67,7 +72,10 @@ class HistoryBuffer:
 
     def push(self, observation: Mapping[str, Any], is_video_demo: bool = False) -> None:  # noqa: FBT001, FBT002
         """Add the next step: `observation.state`, any `observation.images.<camera>`, perhaps `task`."""
-        if is_video_demo and self._step >= self._execution_start:
+        if not isinstance(observation, Mapping):
+            raise UsageError(f"an observation is a dict of arrays, not a {type(observation).__name__}")
+        is_video_demo = true_or_false("is_video_demo", is_video_demo)
+        if is_video_demo and self._executed:
             raise UsageError(
                 "a video demonstration must come before execution; call reset() between episodes"
             )
@@ -78,9 +86,12 @@ class HistoryBuffer:
         keys = dict.fromkeys([*map(columns.image, self._cameras), *remembered, *scored])
         latest = {key: self._own_copy(observation, key) for key in keys}
 
-        self._step += 1
-        self._execution_start += bool(is_video_demo)
+        self._step = self._execution_start + step_after(self._executed, self._pace)
+        self._execution_start += is_video_demo
+        self._executed += not is_video_demo
         self._latest = latest | {key: observation[key] for key in [columns.TASK] if key in observation}
+        if self.history is None:
+            return
         self._past[self._step] = {key: latest[key] for key in remembered}
         if scored and scored_steps(self._step)[-1] == self._step:
             self._scores.append(self._scorer.score(latest[scored[0]]))
@@ -91,17 +102,22 @@ class HistoryBuffer:
 
     def sample(self) -> Sample:
         """The inputs for the step pushed last, under the keys of a training sample."""
-        if self._step < self._execution_start:
-            raise UsageError("push an observation first; the steps of a video demonstration are history only")
+        if self._step < 0:
+            raise UsageError("push an observation first")
         sample = {
             key: self._latest[key].copy() for key in (*map(columns.image, self._cameras), columns.STATE)
         }
         if columns.TASK in self._latest:
             sample[columns.TASK] = self._latest[columns.TASK]
+        if self.history is None:
+            return sample
         sample |= history_indices(self.history, self._now())
         steps = sample[columns.HISTORY_STEPS]
         if forgotten := sorted(set(steps[steps >= 0].tolist()) - set(self._past)):
-            raise UsageError(f"{self.history!r} picked step {forgotten[0]} after its `retains` had let it go")
+            unobserved = ", or no action led to that step" if self._pace > 1 else ""
+            raise UsageError(
+                f"{self.history!r} picked step {forgotten[0]} after its `retains` had let it go{unobserved}"
+            )
 
         def column(key: str) -> NDArray[Any]:
             return gathered(steps, self._latest[key], lambda step: self._past[step][key])
@@ -120,13 +136,13 @@ class HistoryBuffer:
 
     def _now(self) -> Moment:
         scores = np.array(self._scores) if self._scores else None
-        return Moment(self._step, self.clock, self._execution_start, patch_scores=scores)
+        return Moment(self._step, self.clock, min(self._execution_start, self._step), patch_scores=scores)
 
     def _choose_cameras(self, observation: Mapping[str, Any]) -> None:
         seen = [
             key.removeprefix(columns.IMAGE_PREFIX)
             for key in observation
-            if key.startswith(columns.IMAGE_PREFIX)
+            if isinstance(key, str) and key.startswith(columns.IMAGE_PREFIX)
         ]
         self._cameras = chosen_cameras(self._wanted[0], seen, seen)
         self._history_cameras = chosen_cameras(self._wanted[1], self._cameras, seen)
@@ -138,10 +154,15 @@ class HistoryBuffer:
     def _own_copy(self, observation: Mapping[str, Any], key: str) -> NDArray[Any]:
         """Simulators reuse their arrays, so nothing of the caller's is kept."""
         if key not in observation:
-            raise UsageError(f"the observation lacks {key!r}; it has {', '.join(observation)}")
-        value = np.array(observation[key], np.float32 if key == columns.STATE else None)
+            raise UsageError(f"the observation lacks {key!r}; it has {', '.join(map(str, observation))}")
+        if observation[key] is None:  # which NumPy would read as NaN
+            raise UsageError(f"{key} must be an array of numbers, not None")
+        try:
+            value = np.array(observation[key], np.float32 if key == columns.STATE else None)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{key} must be an array of numbers: {error}") from error
         if key != columns.STATE:
-            if value.dtype != np.uint8 or value.ndim != 3 or value.shape[2] != 3:
+            if value.dtype != np.uint8 or value.ndim != 3 or value.shape[2] != 3 or not value.size:
                 raise UsageError(f"{key} must be (H, W, 3) uint8, not {value.shape} {value.dtype}")
             if self._image_size:
                 frame, value = value, np.empty((*self._image_size, 3), np.uint8)
@@ -151,4 +172,5 @@ class HistoryBuffer:
         return value
 
     def __repr__(self) -> str:
-        return f"HistoryBuffer({self.history!r}, clock={self.clock}, holding {len(self)} steps)"
+        thinned = f", action_fps={self.clock / self._pace}" if self._pace > 1 else ""
+        return f"HistoryBuffer({self.history!r}, clock={self.clock}{thinned}, holding {len(self)} steps)"

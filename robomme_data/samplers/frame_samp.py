@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from robomme_data.core.errors import UsageError, require_count
-from robomme_data.samplers.base import Moment, Sampler, Steps, padded_right
+from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.samplers.base import Moment, Sampler, Steps, keep_whole_numbers, padded_right
 
 
 @dataclass(frozen=True)
@@ -16,16 +16,16 @@ class FrameSamp(Sampler):
     frames: int = 32
 
     def __post_init__(self) -> None:
-        require_count("frames", self.frames)
+        keep_whole_numbers(self, "frames")
 
     @classmethod
     def from_tokens(cls, tokens: int = 512, *, tokens_per_frame: int = 16, views: int = 1) -> "FrameSamp":
         """As many frames as fit a token budget."""
-        for name, value in (("tokens", tokens), ("tokens_per_frame", tokens_per_frame), ("views", views)):
-            require_count(name, value)
-        if tokens < tokens_per_frame * views:
-            raise UsageError(f"{tokens} tokens hold no frame; one takes {tokens_per_frame * views}")
-        return cls(tokens // (tokens_per_frame * views))
+        tokens = whole_number("tokens", tokens)
+        per_step = whole_number("tokens_per_frame", tokens_per_frame) * whole_number("views", views)
+        if tokens < per_step:
+            raise UsageError(f"{tokens} tokens hold no frame; one takes {per_step}")
+        return cls(tokens // per_step)
 
     def slots(self, clock: Fraction) -> int:
         return self.frames

@@ -5,18 +5,20 @@ from fractions import Fraction
 
 import numpy as np
 
-from robomme_data.core.errors import require_count
-from robomme_data.samplers.base import PADDING, Moment, Sampler, Steps, padded_left
+from robomme_data.samplers.base import PADDING, Moment, Sampler, Steps, keep_whole_numbers, padded_left
 
 
 @dataclass(frozen=True)
 class Keyframes(Sampler):
-    """The first frame of each subtask so far, as MemER trains on; the newest `frames`, padded on the left."""
+    """The first frame of each subtask so far; the newest `frames`, padded on the left.
+
+    Every labelled segment counts. MemER's keyframes are similar, but skip "All tasks completed".
+    """
 
     frames: int = 32
 
     def __post_init__(self) -> None:
-        require_count("frames", self.frames)
+        keep_whole_numbers(self, "frames")
 
     @property
     def oracle(self) -> bool:
@@ -40,7 +42,7 @@ class SubtaskAnchored(Sampler):
     frames: int = 30
 
     def __post_init__(self) -> None:
-        require_count("frames", self.frames)
+        keep_whole_numbers(self, "frames")
 
     @property
     def oracle(self) -> bool:

@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.clocks import Number, exact
-from robomme_data.core.errors import UsageError, require_count
-from robomme_data.samplers.base import PADDING, Moment, Sampler, Steps
+from robomme_data.core.clocks import Number, exact, plain_number
+from robomme_data.core.errors import UsageError
+from robomme_data.samplers.base import MAX_STEPS, PADDING, Moment, Sampler, Steps, keep_whole_numbers
 from robomme_data.samplers.token_drop import TokenDrop
 
 
@@ -33,22 +33,25 @@ class Recent(Sampler):
         if set(given) not in forms:
             raise UsageError(f"{self!r}: give seconds and fps, seconds and frames, or frames and stride")
         for name, value in given.items():
-            (exact if name in ("seconds", "fps") else require_count)(name, value)
+            if name in ("seconds", "fps"):
+                object.__setattr__(self, name, plain_number(name, value))
+            else:
+                keep_whole_numbers(self, name)
         if self.fps is not None:
             self.slots(Fraction(1))
 
     def slots(self, clock: Fraction) -> int:
-        return _grid(self, clock)[0]
+        return _grid(self, exact("clock", clock))[0]
 
     def span(self, clock: Fraction) -> int:
-        slots, spacing = _grid(self, clock)
+        slots, spacing = _grid(self, exact("clock", clock))
         return math.ceil((slots - 1) * spacing)
 
     def steps(self, now: Moment) -> Steps:
         return np.maximum(now.step - _lags(*_grid(self, now.clock)), PADDING)
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
-        return steps >= now.step - self.span(now.clock)
+        return np.asarray(steps) >= max(0, now.step - self.span(now.clock))
 
     def _settings(self) -> dict[str, Number]:
         return {
@@ -63,24 +66,25 @@ class Recent(Sampler):
 def _grid(window: Recent, clock: Fraction) -> tuple[int, Fraction]:
     """The number of slots, and the steps between two of them."""
     if window.seconds is None:
-        return int(window.frames or 1), Fraction(int(window.stride or 1))
+        return window.frames or 1, Fraction(window.stride or 1)
     seconds = exact("seconds", window.seconds)
     if window.frames is not None:
-        return int(window.frames), clock * seconds / int(window.frames)
+        return window.frames, clock * seconds / window.frames
     fps = clock if window.fps is None else exact("fps", window.fps)
     if seconds * fps < 1:
         raise UsageError(
             f"{window!r} holds no frame at {fps} frames a second; use at least {1 / fps} seconds"
         )
+    if seconds * fps > MAX_STEPS:
+        raise UsageError(f"{window!r} holds more than {MAX_STEPS:,} frames at {fps} frames a second")
     return math.floor(seconds * fps), clock / fps
 
 
 @lru_cache(maxsize=256)
 def _lags(slots: int, spacing: Fraction) -> Steps:
     # Rounding a lag up takes the latest step at or before the wanted time, so nothing looks ahead.
-    return np.array(
-        [-(-slot * spacing.numerator // spacing.denominator) for slot in reversed(range(slots))], np.int64
-    )
+    lags = (-(-slot * spacing.numerator // spacing.denominator) for slot in reversed(range(slots)))
+    return np.fromiter((min(lag, MAX_STEPS) for lag in lags), np.int64, slots)
 
 
 @dataclass(frozen=True)
@@ -104,4 +108,4 @@ class Anchored(Sampler):
         return np.concatenate([[0], self.inner.steps(now)])
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
-        return np.asarray((steps == 0) | self.inner.retains(steps, now))
+        return np.logical_or(np.equal(steps, 0), self.inner.retains(steps, now))

@@ -6,8 +6,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.errors import require_count
-from robomme_data.samplers.base import Moment, Sampler, Steps, padded_left
+from robomme_data.samplers.base import Moment, Sampler, Steps, keep_whole_numbers, padded_left
 
 _MAX_VIDEO_FRAMES = 40
 
@@ -20,8 +19,7 @@ class Recurrent(Sampler):
     frames: int = 64
 
     def __post_init__(self) -> None:
-        require_count("stride", self.stride)
-        require_count("frames", self.frames)
+        keep_whole_numbers(self, "stride", "frames")
 
     def slots(self, clock: Fraction) -> int:
         return self.frames
@@ -31,7 +29,8 @@ class Recurrent(Sampler):
         return padded_left(np.concatenate([self._video_steps(now.execution_start), execution]), self.frames)
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
-        is_recent = steps >= max(now.execution_start, now.step - (self.frames - 1) * self.stride)
+        oldest = max(now.execution_start, now.step - (self.frames - 1) * self.stride)
+        is_recent = np.asarray(steps) >= oldest
         return np.logical_or(is_recent, np.isin(steps, self.steps(now)))  # a video frame never returns
 
     def _video_steps(self, length: int) -> Steps:

@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.errors import UsageError, require_count
+from robomme_data.core.errors import UsageError, plain_scalar
 from robomme_data.core.trajectory import Pixels
-from robomme_data.samplers.base import Moment, Sampler, Steps, padded_right
+from robomme_data.samplers.base import Moment, Sampler, Steps, keep_whole_numbers, padded_right
 
 GRID = 8
 
@@ -29,7 +29,10 @@ class TokenDrop(Sampler):
     camera: str | None = None
 
     def __post_init__(self) -> None:
-        require_count("tokens", self.tokens)
+        keep_whole_numbers(self, "tokens")
+        object.__setattr__(self, "camera", plain_scalar(self.camera))
+        if not isinstance(self.camera, str | None):
+            raise UsageError(f"camera must be the name of one camera, not {self.camera!r}")
 
     def slots(self, clock: Fraction) -> int:
         return self.tokens
@@ -43,7 +46,7 @@ class TokenDrop(Sampler):
             raise UsageError(
                 f"{self!r} depends on pixels, so ask `load_windows(...).history_steps` for its steps"
             )
-        scores = now.patch_scores.reshape(-1)
+        scores = np.ravel(now.patch_scores)
         kept = np.flatnonzero(scores >= _MIN_SCORE)
         if len(kept) > self.tokens:
             candidates = scores[kept]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
 from robomme_data.core.features import camera_rank
 from robomme_data.core.trajectory import Pixels
 from robomme_data.samplers.base import Moment, Sampler, Steps, checked_steps
@@ -21,12 +21,23 @@ def require_sampler(history: object) -> None:
         raise UsageError(f"history must be a sampler such as Recent(seconds=60, fps=2), not {history!r}")
 
 
+def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
+    """A list without repeats, from one name or any collection of names."""
+    if wanted is None:
+        return None
+    given = plain_scalar(wanted)
+    is_collection = isinstance(given, Iterable) and not isinstance(given, str)
+    names = [plain_scalar(name) for name in (given if is_collection else [given])]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"cameras are chosen by name, such as ['cam_head'], not by {wanted!r}")
+    return list(dict.fromkeys(names))
+
+
 def chosen_cameras(
     wanted: str | Iterable[str] | None, default: Sequence[str], valid: Sequence[str]
 ) -> list[str]:
-    chosen = list(
-        dict.fromkeys(default if wanted is None else [wanted] if isinstance(wanted, str) else wanted)
-    )
+    names = camera_names(wanted)
+    chosen = list(default) if names is None else names
     for camera in chosen:
         if camera not in valid:
             raise unknown_choice("camera", camera, valid)

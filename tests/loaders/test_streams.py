@@ -5,13 +5,15 @@ import os
 import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 
-from robomme_data import FrameSamp, UsageError, load_windows
+from robomme_data import FrameSamp, Keyframes, SubtaskAnchored, UsageError, load_analysis, load_windows
 from robomme_data.loaders import arrow_store, lerobot_store
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.recording import read_code
 from tests.running import NAME, convert
+from tests.samplers.test_buffer import SAMPLERS
 
 HEAD = "observation.images.cam_head"
 
@@ -56,8 +58,37 @@ def test_too_many_lanes_and_another_batch_size_are_refused(recall):
     windows = load_windows(recall.out / NAME)
     with pytest.raises(UsageError, match=r"6 lanes .* there are 4"):
         windows.stream(3, world_size=2)
-    with pytest.raises(UsageError, match="batch_size=2"):
-        windows.stream(2).__getitems__([0, 1, 2])
+    for batch in ([0], [0, 1, 2], [1, 2], [1, 0], [0, 2], []):
+        with pytest.raises(UsageError, match="batch_size=2"):
+            windows.stream(2).__getitems__(batch)
+    assert len(windows.stream(2).__getitems__([2, 3])) == 2
+
+
+@pytest.mark.parametrize("suffix", ["", "_lerobot"])
+@pytest.mark.parametrize(("stride", "steps"), [(1, range(14)), (3, [0, 3, 4, 7, 10, 13])])
+def test_the_video_demonstration_comes_first_without_its_actions(robomme, suffix, stride, steps):
+    windows = load_windows(robomme.out / f"VideoUnmask{suffix}", action_horizon=6, stride=stride)
+    lane = lanes_of(windows.stream(3))[0]
+    assert [read_code(each["observation.images.front"])[2] for each in lane if each["valid"]] == list(steps)
+    for sample, step in zip(lane, steps, strict=False):
+        assert (sample["reset"], sample["is_video_demo"]) == (step == 0, step < 4)
+        if step < 4:
+            assert (sample["action"].any(), sample["action_mask"].any()) == (False, False)
+        else:
+            np.testing.assert_equal({key: sample[key] for key in windows[0]}, windows.at(0, step))
+
+
+@pytest.mark.parametrize("history", [*SAMPLERS, Keyframes(3), SubtaskAnchored(3)], ids=repr)
+def test_a_streams_history_is_causal_and_equals_the_buffers_during_the_demonstration(robomme, history):
+    windows = load_windows(robomme.out, history, episodes=[0], labels=load_analysis(robomme.out))
+    stream, buffer = windows.stream(), None if history.oracle else windows.buffer()
+    assert len(stream) == 14
+    for step, sample in enumerate(stream):
+        assert sample["history.steps"].max() <= step
+        if buffer is not None:
+            buffer.push(windows.observation(0, step), is_video_demo=sample["is_video_demo"])
+            online = buffer.sample()
+            np.testing.assert_equal(online, {key: sample[key] for key in online})
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts open files in /proc")

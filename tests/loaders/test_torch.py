@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from robomme_data import FrameSamp, TokenDrop, load_analysis, load_windows
+from robomme_data import FrameSamp, TokenDrop, UsageError, load_analysis, load_windows
 from tests.fixtures.recording import read_code
 from tests.running import NAME
 
@@ -44,6 +44,12 @@ def test_a_stream_keeps_its_lanes_under_workers(recall):
     first_lane = [read_code(batch["observation.images.cam_head"][0])[::2] for batch in batches]
     assert first_lane == [(0, step) for step in range(20)] + [(2, step) for step in range(22)]
     assert [index for index, batch in enumerate(batches) if batch["reset"][0]] == [0, 20]
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 4}, {"batch_size": 2, "shuffle": True}])
+def test_a_loader_that_would_mix_a_streams_lanes_is_refused(recall, options):
+    with pytest.raises(UsageError, match="would mix the lanes"):
+        list(data.DataLoader(load_windows(recall.out / NAME, cameras=[]).stream(2), **options))
 
 
 def test_the_probe_example_runs():

@@ -21,7 +21,7 @@ from robomme_data import (
     load_windows,
 )
 from robomme_data.media import images as codecs
-from tests.fixtures.collections import episode_file, recordings, write_collection
+from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.recording import CAMERAS, CUE_TEXT, INSTRUCTION, read_code, swatch_error
 from tests.running import NAME, convert, digests, image_bytes, run_python, shard
 from tests.samplers.test_steps import Lags
@@ -240,6 +240,24 @@ def test_phase_weights(recall):
         load_windows(recall.out / NAME).phase_weights()
 
 
+def test_rows_without_a_phase_keep_their_share_of_the_draws(source, out):
+    def shorten(annotation):
+        annotation["episode_0"][-1][1] = 0  # its last row is now in no segment
+
+    edit_json(source / "language_annotation.json", shorten)
+    convert(source, out, to="arrow")
+    windows = load_windows(out, labels=load_analysis(out), cameras=[])
+    phases, weights = np.array([sample["label.phase"] for sample in windows]), windows.phase_weights()
+    totals = [weights[phases == phase].sum() for phase in ("", "cue", "cleanup", "recall")]
+    np.testing.assert_allclose(totals, [1, 62 / 3, 62 / 3, 62 / 3])
+
+
+def test_keyframes_count_robommes_completed_segment(robomme):
+    windows = load_windows(robomme.out, Keyframes(2), labels=load_analysis(robomme.out), cameras=[])
+    assert windows.history_steps(0, 13).tolist() == [8, 12]
+    assert windows.at(0, 12)["label.subtask"] == "All tasks completed"
+
+
 def test_a_split_is_seeded_by_episode_and_statistics_follow_it(recall, decodes):
     windows = load_windows(recall.out / NAME)
     training, validation = windows.split(0.25, seed=1)
@@ -266,9 +284,14 @@ def test_several_data_sets_as_one(recall, tmp_path, out):
         (4, 0),
         (1, "cam_head", 7),
     )
-    for seed in range(6):  # episodes 0 and 4 have one seed, and so have 1 and 5
-        held_out = set(windows.split(0.5, seed=seed)[1].episodes)
-        assert (0 in held_out, 1 in held_out) == (4 in held_out, 5 in held_out)
+
+
+def test_datasets_that_pair_observation_and_action_differently_are_not_joined(robomme, tmp_path):
+    other = shutil.copytree(robomme.out / "VideoUnmask", tmp_path / "other")
+    assert len(load_windows([robomme.out / "VideoUnmask", other]).episodes) == 6
+    edit_json(other / "robomme.json", lambda content: content["dataset"].update(pairing="observation_first"))
+    with pytest.raises(UsageError, match=r"pairing.*action_first.*observation_first"):
+        load_windows([robomme.out / "VideoUnmask", other])
 
 
 def test_the_repr_gives_steps_and_seconds(recall):

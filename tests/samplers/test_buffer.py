@@ -1,5 +1,8 @@
 """Rollout gives a policy exactly what training gave it."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -10,13 +13,16 @@ from robomme_data import (
     Keyframes,
     Recent,
     Recurrent,
+    SubtaskAnchored,
     TokenDrop,
     UsageError,
+    load_analysis,
     load_windows,
 )
 from tests.running import NAME, run_python
 from tests.samplers.test_steps import Lags
 
+PUBLIC = {kind.__name__: kind for kind in (Anchored, Recent, Recurrent)}
 SAMPLERS = [
     Recent(seconds=2, fps=3),
     Recent(seconds=1.5, frames=4),
@@ -29,11 +35,13 @@ SAMPLERS = [
 ]
 
 
-def assert_replay_equals_training(windows, buffer, episodes):
+def assert_replay_equals_training(windows, buffer, episodes, pace=1):
+    """`pace` is the recorded steps that one action covers."""
     for episode in episodes:
         buffer.reset()
         video, execution = windows.recorded_steps(episode)
-        for step in (*video, *execution):
+        played = [len(video) + math.floor(actions * pace) for actions in range(len(execution))]
+        for step in (*video, *filter(execution.__contains__, played)):
             observation = windows.observation(episode, step)
             buffer.push(dict(reversed(observation.items())), is_video_demo=step in video)
             observation["observation.state"][:] = 0  # simulators reuse their arrays
@@ -63,6 +71,84 @@ def test_replay_equals_training_with_a_video_prefix_resizing_and_separate_camera
     assert_replay_equals_training(
         windows, HistoryBuffer(history, clock=float(windows.clock), **options), [1, 0]
     )
+
+
+def suggestion(refusal):
+    return eval(str(refusal.value).partition("A sampler that would match: ")[2], dict(PUBLIC))
+
+
+@pytest.mark.parametrize("history", [*SAMPLERS, None], ids=repr)
+def test_the_windows_make_the_buffer_that_matches_them(recall, robomme, history):
+    for folder, options in (
+        (recall.out, {"clock": "sim", "cameras": "cam_head", "action_fps": "50/3"}),
+        (robomme.out, {"cameras": ["front"], "history_cameras": ["wrist"], "image_size": (40, 32)}),
+    ):
+        windows = load_windows(folder, history, **options)
+        assert_replay_equals_training(windows, windows.buffer(), [1, 0])
+
+
+@pytest.mark.parametrize("options", [{"index_only": True, "history_cameras": "wrist"}, {"cameras": []}])
+def test_a_buffer_without_pixels_scores_the_camera_of_its_windows(robomme, options):
+    windows = load_windows(robomme.out, TokenDrop(70), **options)
+    assert_replay_equals_training(windows, windows.buffer(), [1])
+
+
+@pytest.mark.parametrize("clock", [15, Fraction(50, 3)], ids=str)
+@pytest.mark.parametrize(
+    ("history", "matches_on"),
+    [
+        (None, {15, Fraction(50, 3)}),
+        (Recent(frames=4, stride=3), {15}),
+        (Recent(seconds=1, fps=5), {15}),
+        (Recent(seconds=2, frames=2), {15}),
+        (Recent(frames=3, stride=10), {Fraction(50, 3)}),
+        (Recent(seconds=2, fps=2), set()),
+        (Recent(seconds=40, fps=5.02), set()),  # only the oldest slots fall between two observations
+        (Anchored(Recent(frames=2, stride=6)), {15}),
+        (Anchored(FrameSamp(4)), set()),
+        (FrameSamp(2), {15, Fraction(50, 3)}),
+        (FrameSamp(6), set()),
+        (Recurrent(stride=6, frames=5), {15}),
+        (Recurrent(stride=4, frames=6), set()),
+        (TokenDrop(200), set()),
+        (Lags((9, 3)), {15}),
+        (Lags(), set()),
+    ],
+    ids=repr,
+)
+def test_with_thinned_actions_the_buffer_matches_or_names_a_sampler_that_does(
+    recall, robomme, history, matches_on, clock
+):
+    for folder, camera in ((recall.out, "cam_head"), (robomme.out, "front")):
+        options = {"clock": clock, "action_fps": 5, "cameras": camera}
+        windows = load_windows(folder, history, **options)
+        if clock not in matches_on:
+            with pytest.raises(UsageError, match="action_fps=5 a rollout observes one step in") as refusal:
+                windows.buffer()
+            windows = load_windows(folder, suggestion(refusal), **options)
+        assert_replay_equals_training(windows, windows.buffer(), [1, 0], pace=Fraction(clock) / 5)
+
+
+def test_thinned_actions_are_counted_in_recorded_steps(recall):
+    windows = load_windows(recall.out, Recent(frames=4, stride=3), action_fps=5)
+    buffer = windows.buffer()
+    for step in range(0, 49, 3):
+        buffer.push(windows.observation(3, step))
+    assert (buffer.sample()["history.steps"].tolist(), len(buffer)) == ([39, 42, 45, 48], 4)
+
+
+@pytest.mark.parametrize("history", [Keyframes(3), Anchored(SubtaskAnchored(3))], ids=repr)
+def test_an_oracle_has_no_buffer_and_is_told_a_sampler_that_has(recall, history):
+    with pytest.raises(UsageError, match="is an oracle") as refusal:
+        load_windows(recall.out, history, labels=load_analysis(recall.out), action_fps=5).buffer()
+    windows = load_windows(recall.out, suggestion(refusal), action_fps=5)
+    assert_replay_equals_training(windows, windows.buffer(), [0], pace=3)
+
+
+@pytest.mark.parametrize("options", [{"decode": False}, {"scaled_decode": True, "image_size": 16}])
+def test_pixels_that_a_rollout_cannot_give_are_refused(recall, options):
+    with pytest.raises(UsageError, match=f"without (it|{next(iter(options))})"):
+        load_windows(recall.out, FrameSamp(2), **options).buffer()
 
 
 @pytest.mark.parametrize(
