@@ -116,12 +116,22 @@ def _lerobot_differences(recording: Recording, folder: Path) -> Iterator[str]:
         yield from _video_differences(_only(folder, f"{key}/*/*.mp4"), recording.values(f"obs/{camera}_rgb"))
     yield from _row_differences("LeRobot episodes", _only(folder, "meta/episodes/*/*.parquet"), episode)
 
-    statistics = json.loads((folder / "meta/stats.json").read_bytes())
     for column in ("observation.state", "action"):
         for name in ("min", "max", "mean", "std"):
             expected = getattr(np, name)(np.float64(rows[column]), axis=0)
-            if not np.allclose(statistics[column][name], expected, rtol=1e-5, atol=1e-6):
+            if not np.allclose(
+                _exact_statistic(folder / "meta", column, name), expected, rtol=1e-5, atol=1e-6
+            ):
                 yield f"LeRobot statistics: the {name} of {column} differs"
+
+
+def _exact_statistic(meta: Path, column: str, name: str) -> list[float]:
+    """`stats.json` widens those of a dimension that hardly moves, and the exact ones are kept beside it."""
+    files = {path.stem: json.loads(path.read_bytes()) for path in meta.glob("*.json")}
+    dimensions = files["info"]["features"][column]["names"]
+    exact = files.get("stats.widened", {}).get(column, {})
+    written = zip(dimensions, files["stats"][column][name], strict=True)
+    return [exact.get(dimension, {}).get(name, value) for dimension, value in written]
 
 
 def _analysis_differences(recording: Recording, folder: Path) -> Iterator[str]:
