@@ -18,7 +18,7 @@ ANSWER_FIELDS = frozenset(
         *("seed", "source_episode", "source_file", "source_path", "blind_key"),
         *("subtask", "subtasks", "subtask_index", "subtask_end", "language_persistent"),
         *(*SUBGOALS, COMPLETED, "is_subgoal_boundary", "choice_action", "waypoint_action"),
-        *("difficulty", "available_multi_choices"),
+        *("difficulty", "available_multi_choices", "episode_metadata", "waypoint_action_valid"),
     }
 )
 _WORD = re.compile(r"[a-z0-9_]+|\w")  # other scripts go letter by letter, as not all of them use spaces

@@ -1,4 +1,4 @@
-"""Checking a caller's choice of episodes or samples."""
+"""Checking a caller's choice of episodes, and the seed to draw them by or samples."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -47,3 +47,8 @@ def _sliced(part: slice, count: int) -> range:
     if step == 0:
         raise UsageError("the step of a slice cannot be 0")
     return range(count)[start:stop:step]
+
+
+def plain_seed(seed: Any) -> Any:
+    """Equal numbers give equal draws, however they are spelled. A text, or None, is a seed too."""
+    return seed if seed is None or isinstance(seed, str) else whole_number("seed", seed, minimum=None)

@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from robomme_data.core.clocks import exact
 from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import counted
 from robomme_data.loaders.episodes import EpisodeRef, Episodes
+from robomme_data.loaders.selection import plain_seed
 from robomme_data.loaders.store import Store
 
 
@@ -18,7 +19,7 @@ def split_episodes(
 
     The draw is among the indices that episodes have in their own dataset, so labels do not change it.
     """
-    share, seed = float(exact("validation", validation)), whole_number("seed", seed, minimum=None)
+    share, seed = float(exact("validation", validation)), plain_seed(seed)
     if share >= 1:
         raise UsageError(f"validation is the share to hold out, below 1, not {validation}")
     refs = {episode: episodes[episode] for episode in chosen}

@@ -13,7 +13,7 @@ from robomme_data.core import columns
 from robomme_data.core.digests import digest_of
 from robomme_data.core.errors import UsageError, whole_number
 from robomme_data.loaders.sample_builder import SampleBuilder
-from robomme_data.loaders.selection import is_several, listed, sample_index
+from robomme_data.loaders.selection import is_several, listed, plain_seed, sample_index
 from robomme_data.samplers.window import Sample
 
 
@@ -63,7 +63,7 @@ class Stream:
             lanes = f"{batch_size * world_size} lanes (batch_size x world_size)"
             raise UsageError(f"{lanes} need as many episodes, and there are {len(order)}")
         if seed is not None:
-            seed = whole_number("seed", seed, minimum=None)
+            seed = plain_seed(seed)
             order.sort(key=lambda episode: digest_of(seed, episode))
 
         all_lanes: list[list[int]] = [[] for _ in range(batch_size * world_size)]

@@ -91,7 +91,7 @@ def test_the_folders_that_new_frames_leave_behind_are_refused(format_1, upgraded
         convert(format_1.recall, format_1.out, to="arrow")
     replace_key(episode_file(format_1.recall, 1), "vision/cam_head/colors", lambda frames: frames[::-1])
     convert(format_1.recall, format_1.out, to="arrow", overwrite=True)
-    with pytest.raises(DataError, match="other frames"):
+    with pytest.warns(UserWarning, match="is stale"), pytest.raises(DataError, match="other frames"):
         load_windows(format_1.out / f"{NAME}_lerobot", labels=load_analysis(format_1.out / NAME))
 
 
