@@ -1,5 +1,6 @@
 """Writes demo episodes and their sidecars in the layout of the recall collection."""
 
+import io
 import json
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
@@ -118,8 +119,8 @@ def _draw_episode(root: Path, settings: DemoSettings, seed: int) -> None:
     _write_json(instruction, {"seen": [INSTRUCTION], "unseen": [INSTRUCTION]})
     for path in (data, video):
         path.parent.mkdir(exist_ok=True)
-    unfinished = data.with_name(f".{data.name}")
-    with h5py.File(unfinished, "w") as file:
+    content = io.BytesIO()  # h5py would print a traceback of its own for a full disk
+    with h5py.File(content, "w") as file:
         file.attrs.update(
             {"source_format": "RMBench", "source_path": "native_collection", SYNTHETIC_ATTRIBUTE: 1}
         )
@@ -139,7 +140,7 @@ def _draw_episode(root: Path, settings: DemoSettings, seed: int) -> None:
                 with VideoWriter(video, camera, _SIDE_VIDEO) as writer:
                     for frame in frames:
                         writer.write(TrueColorFrame(frame, camera, exchanged=False))
-    unfinished.replace(data)
+    write_atomically(data, content.getvalue())
 
 
 def _write_camera(group: h5py.Group, camera: Camera, frames: list[bytes]) -> None:
