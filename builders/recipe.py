@@ -9,7 +9,7 @@ from pathlib import Path
 
 from robomme_data import DataError, UsageError, load_analysis
 from robomme_data.cli import app
-from robomme_data.specs.spec import TaskSpec
+from robomme_data.tasks.spec import TaskSpec
 
 CARDS = Path(__file__).resolve().parent.parent / "cards"
 _PUBLISH_FLAGS = ("--public", "--with-analysis", "--dry-run")

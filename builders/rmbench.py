@@ -1,4 +1,4 @@
-"""RMBench's own tasks, one data set each.
+"""RMBench's own tasks, one dataset each.
 
 python builders/rmbench.py hf://datasets/TianxingChen/RMBench/data out/ USER --license ID
 """

@@ -1,4 +1,4 @@
-"""RoboMME's tasks, one data set each.
+"""RoboMME's tasks, one dataset each.
 
 python builders/robomme.py hf://datasets/Yinpei/robomme_data_h5 out/ USER --license ID
 

@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 from robomme_data import FrameSamp, Recent, Recurrent, TokenDrop, convert, load_analysis, load_windows
-from robomme_data.demo.collection import DemoSettings, draw_collection
+from robomme_data.synthetic.collection import DemoSettings, draw_collection
 
 SAMPLERS = [Recent(seconds=60, fps=1), FrameSamp(32), TokenDrop(512), Recurrent()]
 CONFIGS = {"Cue at the start": "demo_clean", "Late cue": "demo_clean_onset2"}

@@ -4,18 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from robomme_data.analysis.load import load_analysis
+    from robomme_data.answers.load import load_analysis
+    from robomme_data.auditing.run import audit
     from robomme_data.conversion.run import convert
-    from robomme_data.core.errors import DataError, UsageError
+    from robomme_data.errors import DataError, UsageError
+    from robomme_data.history.buffer import HistoryBuffer
+    from robomme_data.history.sampler import Moment, Sampler
+    from robomme_data.history.samplers import (
+        Anchored,
+        FrameSamp,
+        Keyframes,
+        Recent,
+        Recurrent,
+        SubtaskAnchored,
+    )
+    from robomme_data.history.token_drop import TokenDrop
+    from robomme_data.inspection import inspect
     from robomme_data.loaders.dataset import load_dataset
     from robomme_data.loaders.open_windows import load_windows
-    from robomme_data.samplers.base import Moment, Sampler
-    from robomme_data.samplers.buffer import HistoryBuffer
-    from robomme_data.samplers.frame_samp import FrameSamp
-    from robomme_data.samplers.oracles import Keyframes, SubtaskAnchored
-    from robomme_data.samplers.recency import Anchored, Recent
-    from robomme_data.samplers.recurrent import Recurrent
-    from robomme_data.samplers.token_drop import TokenDrop
+    from robomme_data.publishing.run import publish
+    from robomme_data.verification.run import verify
 
 __all__ = [
     "Anchored",
@@ -30,28 +38,36 @@ __all__ = [
     "SubtaskAnchored",
     "TokenDrop",
     "UsageError",
+    "audit",
     "convert",
+    "inspect",
     "load_analysis",
     "load_dataset",
     "load_windows",
+    "publish",
+    "verify",
 ]
 
 # Each name is imported on first use, so that a policy server does not pay for `datasets` or PyAV.
 _HOMES = {
-    "Anchored": "samplers.recency",
-    "DataError": "core.errors",
-    "FrameSamp": "samplers.frame_samp",
-    "HistoryBuffer": "samplers.buffer",
-    "Keyframes": "samplers.oracles",
-    "Moment": "samplers.base",
-    "Recent": "samplers.recency",
-    "Recurrent": "samplers.recurrent",
-    "Sampler": "samplers.base",
-    "SubtaskAnchored": "samplers.oracles",
-    "TokenDrop": "samplers.token_drop",
-    "UsageError": "core.errors",
+    "Anchored": "history.samplers",
+    "DataError": "errors",
+    "FrameSamp": "history.samplers",
+    "HistoryBuffer": "history.buffer",
+    "Keyframes": "history.samplers",
+    "Moment": "history.sampler",
+    "Recent": "history.samplers",
+    "Recurrent": "history.samplers",
+    "Sampler": "history.sampler",
+    "SubtaskAnchored": "history.samplers",
+    "TokenDrop": "history.token_drop",
+    "UsageError": "errors",
+    "audit": "auditing.run",
+    "inspect": "inspection",
+    "publish": "publishing.run",
+    "verify": "verification.run",
     "convert": "conversion.run",
-    "load_analysis": "analysis.load",
+    "load_analysis": "answers.load",
     "load_dataset": "loaders.dataset",
     "load_windows": "loaders.open_windows",
 }

@@ -20,7 +20,7 @@ from robomme_data import (
     load_analysis,
     load_windows,
 )
-from robomme_data.demo.collection import DemoSettings, draw_collection
+from robomme_data.synthetic.collection import DemoSettings, draw_collection
 
 SAMPLERS = [
     Recent(seconds=60, fps=0.5),

@@ -86,7 +86,7 @@ def video_frames(folder, episode, camera="cam_head"):
 
 
 def replace_key(path, key, change):
-    """Replace an HDF5 data set with `change(its values)`, or delete it where that is None."""
+    """Replace an HDF5 dataset with `change(its values)`, or delete it where that is None."""
     with h5py.File(path, "r+") as file:
         values = change(file[key][()] if isinstance(file.get(key), h5py.Dataset) else None)
         if key in file:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from robomme_data import DataError, load_analysis, load_dataset, load_windows
-from robomme_data.demo.collection import DemoSettings, draw_collection
+from robomme_data.synthetic.collection import DemoSettings, draw_collection
 from tests.running import NAME, convert, digests, run_command
 
 

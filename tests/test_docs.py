@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from robomme_data.demo.collection import DemoSettings, draw_collection
-from robomme_data.specs.spec import load_spec
+from robomme_data.synthetic.collection import DemoSettings, draw_collection
+from robomme_data.tasks.spec import load_spec
 from tests.running import convert, run_python
 
 ROOT = Path(__file__).parents[1]

@@ -10,14 +10,14 @@ from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table
 from robomme_data.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from robomme_data.audit.report import Report
+    from robomme_data.auditing.report import Report
 
 _CLOCK_HELP = "For coverage and the film strip: declared, sim, video, or steps a second."
 _RESULTS_HELP = "Also summarise an evaluation: CSV or JSON Lines, a row per episode. May be repeated."
 
 
 def audit(
-    out: Annotated[Path, Argument(help="An output folder, or one data set's folder or name.")],
+    out: Annotated[Path, Argument(help="An output folder, or one dataset's folder or name.")],
     *,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with figures.")] = None,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
@@ -25,7 +25,7 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Check that the task needs memory, and look for ways to the answer without it."""
-    from robomme_data.audit import page, run
+    from robomme_data.auditing import page, run
 
     if html:
         page.require_writable(html)
@@ -43,7 +43,7 @@ def audit(
 
 
 def say_audit(report: "Report") -> None:
-    from robomme_data.audit.report import shown_rows
+    from robomme_data.auditing.report import shown_rows
 
     for caution in report.cautions:
         say(caution)

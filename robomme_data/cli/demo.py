@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from robomme_data.cli.audit import say_audit
-from robomme_data.cli.convert import WorkersOption, say_summary, shown_path
-from robomme_data.cli.output import FAILED, JsonFlag, say, say_json
+from robomme_data.cli.convert import say_summary, shown_path
+from robomme_data.cli.output import FAILED, JsonFlag, WorkersOption, say, say_json
 from robomme_data.cli.progress import progress_bar
 
 _CONFIG_HELP = (
@@ -44,10 +44,10 @@ def demo(
     """Draw a small synthetic recall collection, convert it and audit it."""
     from dataclasses import asdict, replace
 
-    from robomme_data.audit.run import audit
+    from robomme_data.auditing.run import audit
+    from robomme_data.cards.card import python_string
     from robomme_data.conversion.run import convert
-    from robomme_data.demo.collection import DemoSettings, draw_collection
-    from robomme_data.writers.cards import python_string
+    from robomme_data.synthetic.collection import DemoSettings, draw_collection
 
     settings = DemoSettings(_REAL_EPISODES, config, speed=1) if full_size else DemoSettings(config=config)
     settings = settings if episodes is None else replace(settings, episodes=episodes)

@@ -2,20 +2,21 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from robomme_data.cli.convert import ColorOrderOption, DropOption, TaskOption, TaskSpecOption
+from robomme_data.cli.convert import with_flags
 from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table
-from robomme_data.core.errors import DataError
 from robomme_data.core.wording import byte_size
+from robomme_data.errors import DataError
 
 if TYPE_CHECKING:
-    from robomme_data.checks.inspection import Description
+    from robomme_data.inspection import Description
 
 
+@with_flags("task_spec", "task", "drop", "color_order")
 def inspect(
     path: Annotated[Path, Argument(help="A source as `convert` takes it, or an output.")],
     *,
@@ -23,26 +24,14 @@ def inspect(
     every_frame: Annotated[
         bool, Option("--every-frame", help="Read the whole source for cut frames.")
     ] = False,
-    task_spec: TaskSpecOption = None,
-    task: TaskOption = None,
-    drop: DropOption = None,
-    color_order: ColorOrderOption = None,
     as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
     """Show what a source would give, or what an output holds."""
-    from robomme_data.checks import inspection
-    from robomme_data.checks.contact_sheet import write_contact_sheet
-    from robomme_data.conversion.options import Options, parse_names
+    from robomme_data import inspection
 
-    options = Options(
-        task_spec=task_spec,
-        tasks=parse_names("--task", task or ""),
-        drop=parse_names("--drop", drop or ""),
-        color_order=color_order,  # type: ignore[arg-type]
-    )
-    found = inspection.inspect(path, options, every_frame=every_frame, preview=preview is not None)
+    found = inspection.inspect(path, preview=preview, every_frame=every_frame, **flags)
     if preview and found.datasets:
-        write_contact_sheet(found, preview)
         say(f"Wrote {preview}. It may show the cue, so keep it out of what a policy reads.", err=True)
     for notice in found.notices:
         say(f"notice: {notice}", err=True)

@@ -14,8 +14,9 @@ from typing import Annotated, Any, NoReturn, ParamSpec
 import typer
 
 from robomme_data.cli.interrupts import INTERRUPTED, INTERRUPTED_MESSAGE
-from robomme_data.core.errors import DataError, UsageError
+from robomme_data.errors import DataError, UsageError
 
+WorkersOption = Annotated[int | None, typer.Option(metavar="N", help="Processes. The default is one a core.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 FAILED, WRONG_CALL = 1, 2

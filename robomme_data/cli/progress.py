@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from robomme_data.cli.output import say
-from robomme_data.core.progress import Progress
+from robomme_data.core.processes import Progress
 
 _LOG_INTERVAL_SECONDS = 15
 

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from robomme_data.cli.convert import WorkersOption, shown_path
-from robomme_data.cli.output import JsonFlag, say, say_json, say_table
+from robomme_data.cli.convert import shown_path
+from robomme_data.cli.output import JsonFlag, WorkersOption, say, say_json, say_table
 from robomme_data.cli.progress import progress_bar
 from robomme_data.core.wording import byte_size, counted
 
 if TYPE_CHECKING:
-    from robomme_data.publish.run import Publication
+    from robomme_data.publishing.run import Publication
 
 _MEGABYTE = 1_000_000
 
 
 def publish(
-    out: Annotated[Path, Argument(help="An output folder, or one data set folder in it.")],
+    out: Annotated[Path, Argument(help="An output folder, or one dataset folder in it.")],
     user: Annotated[str, Argument(help="The Hub user or organisation that gets a repository per folder.")],
     *,
     public: Annotated[bool, Option("--public", help="Open to everyone; answers are gated.")] = False,
@@ -36,7 +36,7 @@ def publish(
     """Upload to the Hugging Face Hub, privately by default. Run it again to resume or to update."""
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    from robomme_data.publish import run
+    from robomme_data.publishing import run
 
     disable_progress_bars()  # its bar for each file would tear ours
     with progress_bar("Verifying", "checks") as verifying, progress_bar("Uploading", "MB") as uploading:

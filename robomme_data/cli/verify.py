@@ -7,17 +7,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from robomme_data.cli.convert import WorkersOption
-from robomme_data.cli.output import FAILED, JsonFlag, say, say_json
+from robomme_data.cli.output import FAILED, JsonFlag, WorkersOption, say, say_json
 from robomme_data.cli.progress import progress_bar
-from robomme_data.core.errors import DataError
 from robomme_data.core.wording import counted
+from robomme_data.errors import DataError
 
 _REPAIR = "To repair damaged or missing files, run the same `robomme-data convert` with --overwrite."
 
 
 def verify(
-    out: Annotated[Path, Argument(help="An output folder, or one data set folder in it.")],
+    out: Annotated[Path, Argument(help="An output folder, or one dataset folder in it.")],
     *,
     source: Annotated[
         str | None, Option(metavar="PATH", help="Also compare tables, pixels and labels with it.")
@@ -26,7 +25,7 @@ def verify(
     as_json: JsonFlag = False,
 ) -> None:
     """Check every checksum and decode every frame."""
-    from robomme_data.checks import verify as checks
+    from robomme_data.verification import run as checks
 
     with progress_bar("Verifying", "checks") as progress:
         result = checks.verify(out, source, workers=workers, progress=progress)

@@ -1,110 +1,92 @@
 """The last step: tables, cards and manifests around the encoded episodes. No pixel is touched."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
-from robomme_data.analysis.mem0_labels import Mem0Labels
-from robomme_data.analysis.tables import AnalysisTables, LabelledEpisode
-from robomme_data.conversion.colors import assumption_notice
-from robomme_data.conversion.dataset_run import DatasetRun
-from robomme_data.conversion.listings import Listings
-from robomme_data.conversion.notices import authorship_notices
+from robomme_data import columns, kinds
+from robomme_data.annotations import StepLabels
+from robomme_data.answers.tables import LabelledDataset, LabelledEpisode
+from robomme_data.cards.authorship import Authorship
+from robomme_data.cards.card import documents
+from robomme_data.conversion.encoding import DatasetRun
 from robomme_data.conversion.plan import Plan, PlannedEpisode
-from robomme_data.conversion.trainer_fit import statistics_notices
 from robomme_data.conversion.workspace import Receipt, Workspace, recordings_digest
-from robomme_data.core import columns, paths
-from robomme_data.core.annotations import StepLabels
-from robomme_data.core.digests import Checksum, digest_of
-from robomme_data.core.manifest import (
-    ANALYSIS,
-    ARROW,
+from robomme_data.core.digests import digest_of
+from robomme_data.core.files import Checksum, code_digest, write_atomically
+from robomme_data.dataset.dataset import Dataset, Folder
+from robomme_data.dataset.manifest import (
     CARD_FILE,
-    GROOT,
-    LEROBOT,
-    LEROBOT_V21,
-    MEM0,
-    OPENPI,
+    DOCUMENTS,
     DatasetInfo,
     EpisodeInfo,
     Manifest,
-    holds_answers,
+    fingerprint_of,
 )
-from robomme_data.core.trajectory import Tables
-from robomme_data.writers.cards import policy_documents
-from robomme_data.writers.dialects import OWN_DIALECT, V21_DIALECTS
-from robomme_data.writers.encoded import EncodedEpisode, FolderFiles
-from robomme_data.writers.groot import groot_files
-from robomme_data.writers.lerobot import lerobot_files
-from robomme_data.writers.lerobot_tables import Columns, LeRobotTables
-from robomme_data.writers.lerobot_v21 import lerobot_v21_files
-from robomme_data.writers.openpi import openpi_files
+from robomme_data.episode import Tables
+from robomme_data.formats.safe_statistics import widening_notices
+from robomme_data.formats.target import EncodedDataset, EncodedEpisode, Target
 
 
-def finalize(run: DatasetRun, receipts: Sequence[Receipt]) -> dict[str, Manifest]:
-    """Put the folders in place and return their manifests. Findings join the plan's notices."""
+def finalize(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorship) -> Dataset:
+    """Put the folders in place and return them. Findings join the plan's notices."""
     plan, workspace = run.plan, run.workspace
     pairs = list(zip(plan.episodes, receipts, strict=True))
-    info = _dataset_info(plan, receipts)
-    encoded = [_encoded(workspace, receipt) for receipt in receipts]
-    labelled = [_labelled(workspace, *pair) for pair in pairs]
-    analysis, mem0_labels = AnalysisTables(info, labelled), Mem0Labels(info, labelled)
+    info, specs = _dataset_info(plan, receipts), plan.public_specs(given=run.options.task_spec is not None)
+    encoded = EncodedDataset(info, [_encoded(workspace, receipt) for receipt in receipts], plan.video, specs)
+    labelled = LabelledDataset(
+        encoded, [_labelled(workspace, *pair) for pair in pairs], _provenance(plan, receipts)
+    )
+    inputs = digest_of(
+        code_digest(), info.model_dump_json(), [digest_of(each.shard, each.videos) for each in receipts]
+    )
 
-    def v21_files(kind: str, *more_columns: Callable[[int], Columns]) -> FolderFiles:
-        return lerobot_v21_files(LeRobotTables(info, encoded, V21_DIALECTS[kind], *more_columns), plan.video)
-
-    contents: dict[str, Callable[[], FolderFiles]] = {
-        ARROW: lambda: (
-            (paths.shard(index), receipt.shard.file)
-            for index, receipt in enumerate(receipts)
-            if receipt.shard
-        ),
-        LEROBOT: lambda: lerobot_files(info, encoded, plan.video),
-        LEROBOT_V21: lambda: v21_files(LEROBOT_V21),
-        OPENPI: lambda: chain(v21_files(OPENPI), openpi_files(info.features, encoded)),
-        GROOT: lambda: chain(v21_files(GROOT), groot_files(LeRobotTables(info, encoded))),
-        MEM0: lambda: v21_files(MEM0, mem0_labels.columns),
-        ANALYSIS: lambda: analysis.files(_provenance(plan, receipts)),
-    }
-
-    listings = Listings(run, info, receipts)
-    authorship, specs = run.options.authorship, plan.public_specs(given=run.options.task_spec is not None)
-    labels = _labels_digest(labelled)
-    manifests = {}
-    for kind in run.options.kinds:
-        files = listings.staged(kind, contents[kind])
-        documents = (
-            analysis.documents(files, authorship)
-            if kind == ANALYSIS
-            else policy_documents(kind, _as_written(kind, info), files, authorship, specs)
+    folders = []
+    for target in run.options.targets:
+        holds_answers = kinds.holds_answers(target.kind)
+        dataset = labelled if holds_answers else encoded  # a policy folder is never handed a label
+        files = _staged(run, target, dataset, None if holds_answers else inputs)
+        described = documents(target.kind, target.describe(dataset), files, authorship)
+        files |= {name: _stage(run, content) for name, content in described.items()}
+        labels = labelled.digest if holds_answers else None
+        manifest = Manifest(
+            kind=target.kind, options=run.options.shaping(target), dataset=info, labels=labels, files=files
         )
-        files |= {name: listings.stage(content) for name, content in documents.items()}
-        manifests[kind] = Manifest(
-            kind=kind,
-            options=run.options.shaping(kind),
-            dataset=info,
-            labels=labels if holds_answers(kind) else None,
-            files=files,
-        )
+        folders.append(Folder(run.folders.by_kind[target.kind].path, manifest))
+        plan.notices += target.notices(dataset)
 
-    plan.notices += run.folders.mark_stale_format_1(manifests)
-    plan.notices += [*analysis.notices(), *_color_notices(plan, info), *_replacement_notices(run, manifests)]
-    plan.notices += authorship_notices(run.folders.by_kind[ANALYSIS].path / CARD_FILE, authorship)
-    if MEM0 in manifests:
-        plan.notices += mem0_labels.notices()
+    manifests = {folder.kind: folder.manifest for folder in folders}
+    plan.notices += run.folders.mark_stale_format_1(Dataset(folders))
+    plan.notices += [*_color_notices(plan, info), *_replacement_notices(run, Dataset(folders))]
+    plan.notices += authorship.notices(run.folders.by_kind[kinds.ANALYSIS].path / CARD_FILE)
     run.folders.install(manifests)
-    installed = {run.folders.by_kind[kind].path: manifest for kind, manifest in manifests.items()}
-    plan.notices += statistics_notices(plan.name, installed)
     workspace.keep_only({episode.key: receipt for episode, receipt in pairs})
-    return manifests
+    plan.notices += [*widening_notices(Dataset(folders)), *_pixel_notices(Dataset(folders))]
+    return Dataset(folders)
 
 
-def _as_written(kind: str, info: DatasetInfo) -> DatasetInfo:
-    """With the state that the folder's columns have. A manifest keeps the recorded one."""
-    return info.model_copy(update={"features": V21_DIALECTS.get(kind, OWN_DIALECT).features(info.features)})
+def _staged(run: DatasetRun, target: Target[Any], dataset: object, inputs: str | None) -> dict[str, Checksum]:
+    """A folder's files but for its documents. They are not made again from the very same `inputs`."""
+    mark, in_place = run.workspace.root / "listings" / target.kind, run.folders.by_kind[target.kind].files
+
+    def mark_of(files: Mapping[str, Checksum]) -> bytes:
+        return digest_of(inputs, fingerprint_of(files)).encode()
+
+    files = {name: in_place[name] for name in in_place if name not in DOCUMENTS}
+    is_current = inputs and mark.is_file() and mark.read_bytes() == mark_of(files)
+    if not (is_current and all(map(run.folders.find, files.values()))):
+        files = {name: _stage(run, content) for name, content in target.files(dataset)}
+        write_atomically(mark, mark_of(files), run.workspace.scratch)
+    return files
+
+
+def _stage(run: DatasetRun, content: bytes | Checksum) -> Checksum:
+    if isinstance(content, Checksum):
+        return content
+    file = Checksum.of_bytes(content)
+    return file if run.folders.find(file) else run.workspace.stage_bytes(content)
 
 
 def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
@@ -113,7 +95,7 @@ def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
         synthetic=any(episode.survey.provenance.synthetic for episode in plan.episodes),
         features=plan.features,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
-        pairing=plan.episodes[0].survey.provenance.pairing,
+        pairing=plan.episodes[0].survey.recording.pairing,
         recordings=recordings_digest(receipts),
         frames={
             camera: digest_of([receipt.source_digests[columns.image(camera)] for receipt in receipts])[:16]
@@ -124,13 +106,13 @@ def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
 
 
 def _episode_info(episode: PlannedEpisode, receipt: Receipt) -> EpisodeInfo:
-    kinds, verdict = receipt.frame_kinds, episode.color
+    frames, verdict = receipt.frame_kinds, episode.survey.color
     return EpisodeInfo(
-        length=episode.survey.length,
-        task=episode.task,
+        length=episode.survey.recording.length,
+        task=episode.policy.task,
         execution_start=receipt.execution_start,
-        color_rule=verdict.rule if "unmarked" in kinds else "marker" if "marked" in kinds else "raw",
-        color_order=verdict.order if "unmarked" in kinds else "rgb",
+        color_rule=verdict.rule if "unmarked" in frames else "marker" if "marked" in frames else "raw",
+        color_order=verdict.order if "unmarked" in frames else "rgb",
     )
 
 
@@ -143,7 +125,8 @@ def _encoded(workspace: Workspace, receipt: Receipt) -> EncodedEpisode:
         assert receipt.videos
         return workspace.load_array(receipt.videos.histograms)
 
-    return EncodedEpisode(tables, histograms, receipt.videos.files if receipt.videos else {})
+    shard = receipt.shard.file if receipt.shard else None
+    return EncodedEpisode(tables, histograms, shard, receipt.videos.files if receipt.videos else {})
 
 
 def _labelled(workspace: Workspace, episode: PlannedEpisode, receipt: Receipt) -> LabelledEpisode:
@@ -165,36 +148,20 @@ def _step_labels(workspace: Workspace, file: Checksum | None) -> StepLabels:
     return labels
 
 
-def _labels_digest(episodes: Sequence[LabelledEpisode]) -> str:
-    """Of all that Mem-0's labels depend on beyond the instructions: the segments and the memory class."""
-    labels = [
-        (
-            episode.spec.suite if episode.spec else "",
-            [(each.start, each.stop, each.text) for each in episode.annotations.segments],
-        )
-        for episode in episodes
-    ]
-    return digest_of(labels)[:16]
-
-
 def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
+    surveys = [episode.survey for episode in plan.episodes]
     return {
         "collections": [
-            {
-                "root": identity.root,
-                "task": identity.task,
-                "config": identity.config,
-                "embodiment": identity.embodiment,
-            }
+            {name: getattr(identity, name) for name in ("root", "task", "config", "embodiment")}
             for identity in dict.fromkeys(episode.identity for episode in plan.episodes)
         ],
-        "signatures": [episode.survey.signature for episode in plan.episodes],
-        "layouts": sorted({episode.survey.provenance.layout for episode in plan.episodes}),
+        "signatures": [survey.recording.signature for survey in surveys],
+        "layouts": sorted({survey.provenance.layout for survey in surveys}),
         "fields": plan.field_destinations(),
         "color": [
             {"frames": dict(sorted(receipt.frame_kinds.items()))}
-            | ({"evidence": episode.color.evidence} if "unmarked" in receipt.frame_kinds else {})
-            for episode, receipt in zip(plan.episodes, receipts, strict=True)
+            | ({"evidence": survey.color.evidence} if "unmarked" in receipt.frame_kinds else {})
+            for survey, receipt in zip(surveys, receipts, strict=True)
         ],
         "skipped": sorted(map(str, plan.problems)),
         "labels_left_out": sorted(set(map(str, plan.label_problems))),
@@ -202,23 +169,42 @@ def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
     }
 
 
-def _color_notices(plan: Plan, info: DatasetInfo) -> list[str]:
+def _color_notices(plan: Plan, info: DatasetInfo) -> Iterator[str]:
     pairs = zip(plan.episodes, info.episodes, strict=True)
-    assumed = dict.fromkeys(episode.color for episode, final in pairs if final.color_rule == "assumed")
-    return [assumption_notice(plan.name, verdict) for verdict in assumed]
+    for verdict in dict.fromkeys(
+        episode.survey.color for episode, final in pairs if final.color_rule == "assumed"
+    ):
+        reading, other = (
+            ("have red and blue swapped", "rgb") if verdict.order == "bgr" else ("are standard (rgb)", "bgr")
+        )
+        yield (
+            f"{plan.name}: assumed that unmarked frames {reading}, since {verdict.evidence} and no "
+            f"side video settles it. If that is wrong, pass --color-order {other}."
+        )
 
 
-def _replacement_notices(run: DatasetRun, manifests: Mapping[str, Manifest]) -> Iterator[str]:
-    newest = manifests[ANALYSIS]
-    for kind, folder in run.folders.by_kind.items():
-        if folder.manifest is None or not (mismatch := folder.manifest.mismatch(newest)):
-            continue
-        earlier, info = folder.manifest.dataset, newest.dataset
-        if kind not in manifests:
+def _replacement_notices(run: DatasetRun, written: Dataset) -> Iterator[str]:
+    new, info = {folder.kind for folder in written.folders}, written.folders[0].info
+    for folder in run.folders.earlier:
+        if folder.kind not in new and (stale := written.staleness(folder)):
             yield (
                 f"{folder.path}: not in --to or --preset, so it was left as it is "
-                f"and no longer matches its siblings: it holds {mismatch.rstrip(',')}."
+                f"and no longer matches its siblings: it {stale.cause}."
             )
-        elif kind == ANALYSIS and earlier.recordings != info.recordings:
-            counts = f"{len(earlier.episodes)} episodes before, {len(info.episodes)} now"
+        elif folder.kind == kinds.ANALYSIS and folder.info.recordings != info.recordings:
+            counts = f"{len(folder.info.episodes)} episodes before, {len(info.episodes)} now"
             yield f"{info.name}: replaces a conversion that held other episodes ({counts})."
+
+
+def _pixel_notices(written: Dataset) -> list[str]:
+    """What the cue's pixels say of an assumed colour order."""
+    frames = written.current(kinds.POLICY)
+    if not (frames and written.answers) or all(
+        episode.color_rule != "assumed" for episode in frames.info.episodes
+    ):
+        return []
+    # Imported on use, since they bring pandas and scipy.
+    from robomme_data.answers.analysis import Analysis
+    from robomme_data.answers.color_check import swapped_color_notices
+
+    return swapped_color_notices(Analysis(written.answers, frames.path))

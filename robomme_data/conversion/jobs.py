@@ -1,11 +1,18 @@
-"""The map step: the work on one episode, as a value that any executor can run."""
+"""The work on one episode, as a value that any executor can run."""
 
 import json
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import xxhash
+
+from robomme_data import columns
 from robomme_data.conversion.workspace import (
     ENCODING_VERSION,
     LabelReceipt,
@@ -14,19 +21,50 @@ from robomme_data.conversion.workspace import (
     VideoReceipt,
     Workspace,
 )
-from robomme_data.core import columns
-from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.features import Features
+from robomme_data.episode import Features, Tables, Trajectory
+from robomme_data.errors import DataError, Problem
+from robomme_data.formats.arrow import Stamp, restamp_shard
+from robomme_data.formats.encoding import ShardTarget, VideoTargets, batch_rows, write_episode
 from robomme_data.media.frames import ImageCodec
 from robomme_data.media.video_settings import VideoSettings
-from robomme_data.sources.content import DigestedTrajectory
-from robomme_data.sources.episode import Episode
-from robomme_data.sources.files import FileState
-from robomme_data.sources.layouts import open_episode
-from robomme_data.sources.survey import Survey
-from robomme_data.writers.camera_pass import batch_rows
-from robomme_data.writers.episode import ShardTarget, VideoTargets, write_episode
-from robomme_data.writers.shard import Stamp, restamp_shard
+from robomme_data.sources.source import Episode, Survey
+
+
+class DigestedTrajectory:
+    """Read each part of `trajectory` once and in order, in batches of any size, then ask for `digests`."""
+
+    def __init__(self, recorded: Trajectory) -> None:
+        self._hashes: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
+        self.trajectory = replace(
+            recorded,
+            tables=partial(self._tables, recorded.tables),
+            frames={
+                camera: replace(series, read=partial(self._rows, columns.image(camera), series.read))
+                for camera, series in recorded.frames.items()
+            },
+            extras={column: partial(self._rows, column, read) for column, read in recorded.extras.items()},
+        )
+
+    def digests(self) -> dict[str, str]:
+        """By column, for the parts that were read."""
+        return {column: content.hexdigest() for column, content in self._hashes.items()}
+
+    def _tables(self, read: Callable[[], Tables]) -> Tables:
+        tables = read()
+        self._add(columns.STATE, tables.state)
+        self._add(columns.ACTION, tables.action)
+        self._add(columns.IS_VIDEO_DEMO, tables.is_video_demo)
+        return tables
+
+    def _rows(self, column: str, read: Callable[[int, int], Any], start: int, stop: int) -> Any:
+        rows = read(start, stop)
+        for part in [rows] if isinstance(rows, np.ndarray) else rows:
+            self._add(column, part)
+        return rows
+
+    def _add(self, column: str, content: Any) -> None:
+        self._hashes[column].update(content if isinstance(content, bytes) else np.ascontiguousarray(content))
+
 
 _OnRows = Callable[[int], object]
 
@@ -43,7 +81,7 @@ class Job(ABC):
 
     @property
     def images(self) -> int:
-        return self.survey.length * len(self.features.cameras)
+        return self.survey.recording.length * len(self.features.cameras)
 
     @property
     def progress_file(self) -> Path:
@@ -62,7 +100,7 @@ class Job(ABC):
     def __call__(self) -> tuple[Problem, ...]:
         """The episode's faults. An exception means that the conversion as a whole cannot go on."""
         try:
-            with open_episode(self.survey.location) as episode:
+            with self.survey.location.open() as episode:
                 self._require_unchanged_source()
                 with self.progress_file.open("wb", buffering=0) as progress:
                     receipt = self._work(episode, progress.truncate)
@@ -83,17 +121,16 @@ class Job(ABC):
         try:
             labels, segments = episode.step_labels()
         except DataError as error:
-            return LabelReceipt(problems=self.survey.location.stored.named(error.problems))
+            return LabelReceipt(problems=error.problems)
         file = self.workspace.stage_bytes(json.dumps(labels).encode())
         return LabelReceipt(file=file, names=tuple(labels), segments=tuple(segments))
 
     def _require_unchanged_source(self) -> None:
-        file = self.survey.location.file
-        if self.survey.location.copy:  # nobody else writes to it
-            return
-        if not ((state := FileState.of(file)) and state.is_unwritten_since(self.survey.file_state)):
-            advice = "Run the command again once it is complete."
-            raise DataError(Problem(file, "changed during the conversion", advice=advice))
+        for file, surveyed in zip(self.survey.location.files, self.survey.file_states, strict=True):
+            # Nobody else writes to a copy.
+            if not (file.copy or (surveyed and (state := file.state) and state.is_unwritten_since(surveyed))):
+                advice = "Run the command again once it is complete."
+                raise DataError(Problem(file.path, "changed during the conversion", advice=advice))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,13 +144,13 @@ class RecheckJob(Job):
         parts = {columns.image(camera): series.read for camera, series in source.trajectory.frames.items()}
         reads = [read for column, read in {**parts, **source.trajectory.extras}.items() if column in expected]
         source.trajectory.tables()
-        for rows in batch_rows(self.features, self.survey.length):
+        for rows in batch_rows(self.features, self.survey.recording.length):
             for read in reads:
                 read(rows.start, rows.stop)
             on_rows(rows.stop)
         if source.digests() != expected:
             return None
-        renewed = {"source_state": self.survey.file_state, "labels": self._read_labels(episode)}
+        renewed = {"source_state": self.survey.file_states, "labels": self._read_labels(episode)}
         return self.earlier.model_copy(update=renewed)
 
 
@@ -121,7 +158,7 @@ class RecheckJob(Job):
 class EncodeJob(Job):
     """Encodes whichever of shard and videos an episode lacks."""
 
-    exchanged: bool
+    swapped: bool
     stamp: Stamp
     image_codec: ImageCodec | None  # None where no shard is needed
     video: VideoSettings | None
@@ -148,7 +185,7 @@ class EncodeJob(Job):
             tables,
             self.features,
             source=self.survey.location.file,
-            exchanged=self.exchanged,
+            swapped=self.swapped,
             shard=shard,
             videos=videos,
             threads=self.threads,
@@ -166,7 +203,7 @@ class EncodeJob(Job):
             )
         return Receipt(
             encoding=ENCODING_VERSION,
-            source_state=self.survey.file_state,
+            source_state=self.survey.file_states,
             source_digests=(earlier.source_digests if earlier else {}) | source.digests(),
             state=workspace.stage_array(tables.state),
             action=workspace.stage_array(tables.action),

@@ -1,77 +1,214 @@
-"""What a caller may ask of a conversion, checked before any file is read."""
+"""`convert`'s options, each declared once. Its keywords and its flags are made from these.
 
+It imports nothing slow, since `--help` reads it.
+"""
+
+import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice, whole_number
-from robomme_data.core.features import EXTRA_GROUPS
-from robomme_data.core.manifest import ANALYSIS, ARROW, GROOT, LEROBOT, LEROBOT_V21, MEM0, OPENPI, ColorOrder
+from robomme_data import kinds
 from robomme_data.core.wording import number_ranges
-from robomme_data.media.frames import ImageCodec
+from robomme_data.episode import EXTRA_GROUPS
+from robomme_data.errors import UsageError, plain_scalar, unknown_choice, whole_number
 from robomme_data.media.video_settings import CRF_RANGES, DEFAULT_CRF, MAX_FPS, VideoCodec
-from robomme_data.sources.identity import safe_name
-from robomme_data.writers.authorship import Authorship
 
-TARGETS = (ARROW, LEROBOT, LEROBOT_V21)
-DEFAULT_TARGETS = (ARROW, LEROBOT)
-PRESETS = {"openpi": OPENPI, "groot": GROOT, "mem0": MEM0}  # the kind of folder that each adds
+if TYPE_CHECKING:
+    from robomme_data.formats.target import Target
 
 _MAX_SELECTED = 10_000_000
+_PRESETS = {kind.removesuffix(kinds.LABELLED): kind for kind in kinds.PRESETS}
+
+_Value = TypeVar("_Value")
+
+
+@dataclass
+class Option(Generic[_Value]):
+    parse: Callable[[str, Any], _Value]  # from the flag, for messages, and from what the caller gave
+    metavar: str | None
+    help: str
+    default: Any = None
+    type: Any = str  # on the command line
+    name: str = ""
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
+
+    def __set_name__(self, owner: object, name: str) -> None:
+        self.name = name
+
+    def __get__(self, options: "Options", owner: object) -> _Value:
+        value: _Value = options.values[self.name]
+        return value
+
+
+def _optional(parse: Callable[[str, Any], _Value]) -> Callable[[str, Any], _Value | None]:
+    return lambda flag, value: None if value is None else parse(flag, value)
+
+
+def _text(flag: str, value: object) -> str:
+    if not (isinstance(value, str) and value):
+        raise UsageError(f"{flag} must be a text, and not empty")
+    return str(value)
+
+
+def _name(flag: str, value: object) -> str:
+    if value != (safe := kinds.safe_name(str(value))):
+        raise UsageError(f"{value!r} cannot name a folder; try {safe!r}")
+    return safe
+
+
+def as_path(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} must be a path, not {value!r}")
+    return Path(value).expanduser()
+
+
+def _one_of(*valid: _Value) -> Callable[[str, Any], _Value]:
+    def parse(flag: str, value: Any) -> _Value:
+        if not isinstance(value, str) or value not in valid:
+            raise unknown_choice(flag, value, valid)
+        return valid[valid.index(value)]
+
+    return parse
+
+
+def _names(
+    valid: Collection[str] | None = None, *, may_be_empty: bool = False
+) -> Callable[[str, Any], tuple[str, ...]]:
+    """From `"a,b"` or `["a", "b"]`. None gives none."""
+
+    def parse(flag: str, value: Any) -> tuple[str, ...]:
+        if value is None:
+            return ()
+        listed = [name.strip() for name in value.split(",")] if isinstance(value, str) else _as_list(value)
+        if not all(isinstance(name, str) for name in listed):
+            raise UsageError(f"{flag} takes names, not {value!r}")
+        names = tuple(dict.fromkeys(map(str, filter(None, listed))))
+        for name in names or ([] if may_be_empty else [""]):
+            if not name and valid is None:
+                raise UsageError(f"{flag} must name at least one")
+            if valid is not None and name not in valid:
+                raise unknown_choice(flag, name, valid)
+        return names
+
+    return parse
+
+
+def _as_list(values: Any) -> list[Any]:
+    values = plain_scalar(values)
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def parse_episodes(flag: str, episodes: Any) -> frozenset[int]:
+    """From `"0-9,12"`, from a number or from several."""
+    numbers: list[int] = []
+    for part in _names()(flag, episodes) if isinstance(episodes, str) else ():
+        match = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= _MAX_SELECTED:
+            raise UsageError(f"{flag} takes numbers and rising ranges such as 0-9,12, not {part!r}")
+        numbers += span
+    if not (
+        numbers := numbers or [whole_number("an episode", each, minimum=0) for each in _as_list(episodes)]
+    ):
+        raise UsageError(f"{flag} must name at least one episode")
+    return frozenset(numbers)
 
 
 @dataclass(frozen=True)
+class Share:
+    """Every `count`-th episode, from `index` on: the part of the plan that `--shard` asks for."""
+
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, flag: str, text: object) -> "Share":
+        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(text))
+        if not match or int(match[1]) >= int(match[2]):
+            raise UsageError(f"{flag} takes I/N with I from 0 to N - 1, such as 0/4, not {text!r}")
+        return cls(int(match[1]), int(match[2]))
+
+    def of(self, lengths: Iterable[int]) -> Iterable[range]:
+        """Its episodes in each of several datasets. The count continues from one to the next."""
+        earlier = 0
+        for length in lengths:
+            yield range((self.index - earlier) % self.count, length, self.count)
+            earlier += length
+
+
+def _switch(help: str) -> Option[bool]:
+    return Option(lambda _, value: bool(value), None, help, default=False, type=bool)
+
+
+def _number(help: str, minimum: int = 1) -> Option[int | None]:
+    return Option(_optional(lambda flag, value: whole_number(flag, value, minimum)), "N", help, type=int)
+
+
+def _spelled(metavar: str, help: str) -> Option[str | None]:
+    return Option(_optional(lambda _, value: str(value).strip() or repr(value)), metavar, help)
+
+
 class Options:
-    to: tuple[str, ...] = DEFAULT_TARGETS
-    presets: tuple[str, ...] = ()
-    name: str | None = None
-    merge: str | None = None
-    task_spec: Path | None = None
-    tasks: tuple[str, ...] = ()
-    episodes: frozenset[int] | None = None
-    cameras: tuple[str, ...] | None = None
-    drop: tuple[str, ...] = ()
-    color_order: ColorOrder | None = None
-    image_codec: ImageCodec = "png"
-    fps: int | None = None
-    video_codec: VideoCodec = "h264"
-    crf: int | None = None
-    blind: bool = False
-    blind_key: str | None = None
-    skip_bad: bool = False
-    overwrite: bool = False
-    authorship: Authorship = field(default_factory=Authorship)
+    """What a caller may ask of a conversion, checked before any file is read."""
 
-    def __post_init__(self) -> None:
-        for target in self.to or [""]:
-            if target not in TARGETS:
-                raise unknown_choice("--to target", target, TARGETS)
-        for preset in self.presets:
-            if preset not in PRESETS:
-                raise unknown_choice("--preset", preset, PRESETS)
-        for group in self.drop:
-            if group not in EXTRA_GROUPS:
-                raise unknown_choice("--drop group", group, EXTRA_GROUPS)
-        self._check_video()
-        if self.color_order not in (None, *get_args(ColorOrder)):
-            raise unknown_choice("--color-order", self.color_order, get_args(ColorOrder))
-        if self.image_codec not in get_args(ImageCodec):
-            raise unknown_choice("--image-codec", self.image_codec, get_args(ImageCodec))
-        if self.name is not None and self.merge is not None:
-            raise UsageError("--merge names the data set, so leave out --name")
-        for name in (self.name, self.merge):
-            if name is not None and name != safe_name(str(name)):
-                raise UsageError(f"{name!r} cannot name a folder; try {safe_name(str(name))!r}")
-        if self.cameras == ():
-            raise UsageError("--cameras must name at least one camera")
-        if self.blind_key is not None and not (isinstance(self.blind_key, str) and self.blind_key):
-            raise UsageError("--blind-key must be a text, and not empty")
+    to = Option(
+        _names(kinds.POLICY), "LIST", f"The policy folders: {', '.join(kinds.POLICY)}.", kinds.POLICY[:2]
+    )
+    preset = Option(_names(_PRESETS), "LIST", f"Add a folder for a trainer: {', '.join(_PRESETS)}.")
+    name = Option(_optional(_name), "NAME", "The dataset's name. The default is the task's.")
+    merge = Option(_optional(_name), "NAME", "Join all collections in one dataset of this name.")
+    task_spec = Option(_optional(as_path), "FILE", "A task spec of your own, in TOML.", type=Path)
+    task = Option(_names(), "LIST", "Only these tasks of a tree, as in BinFill.")
+    episodes = Option(_optional(parse_episodes), "LIST", "Only these source numbers, as in 0-9,12.")
+    cameras = Option(_optional(_names()), "LIST", "Only these cameras, as in cam_head,cam_left_wrist.")
+    drop = Option(
+        _names(EXTRA_GROUPS, may_be_empty=True), "LIST", f"Leave out any of {', '.join(EXTRA_GROUPS)}."
+    )
+    color_order: Option[Literal["rgb", "bgr"] | None] = Option(
+        _optional(_one_of("rgb", "bgr")), "rgb|bgr", "What a standard decoder gives for unmarked frames."
+    )
+    image_codec: Option[Literal["png", "jpeg"]] = Option(
+        _one_of("png", "jpeg"), "png|jpeg", "For raw frames in the Arrow shards.", "png"
+    )
+    fps = _number("Relabel the declared clock. No frame is added or dropped.")
+    video_codec: Option[VideoCodec] = Option(
+        _one_of("h264", "av1"), "h264|av1", "av1 is smaller and slower.", "h264"
+    )
+    crf = _number("Higher is smaller and coarser. The default is 21, and 30 for av1.", minimum=0)
+    card = Option(_optional(as_path), "FILE", "Your Markdown for the cards.", type=Path)
+    license = _spelled("ID", "The licence on the cards, as in cc-by-4.0.")
+    blind = _switch("Renumber the episodes by a secret key.")
+    blind_key = Option(_optional(_text), "KEY", "That key. The default is a random one.")
+    skip_bad = _switch("Leave out bad episodes and labels.")
+    overwrite = _switch("Replace a conversion of another source, with other options, or with edits.")
+    workers = _number("Processes. The default is one a core.")
+    shard = Option(
+        _optional(Share.parse), "I/N", "Encode one part. A run without it then finishes the folders."
+    )
+    engine = Option(_one_of("local", "slurm"), "local|slurm", "Where the episodes are encoded.", "local")
+    partition = _spelled("NAME", "The SLURM partition.")
+    time = _spelled("LIMIT", "The time for each SLURM job. The default is 120 minutes.")
+    jobs = _number("SLURM jobs at most. The default is 16.")
+    mem = _spelled("SIZE|none", "The memory for each SLURM job, as in 8G. The default is 1G a process.")
 
-    def _check_video(self) -> None:
-        if self.video_codec not in get_args(VideoCodec):
-            raise unknown_choice("--video-codec", self.video_codec, get_args(VideoCodec))
+    def __init__(self, **given: Any) -> None:
+        for name in given.keys() - OPTIONS.keys():
+            raise TypeError(f"convert() got an unexpected keyword argument {name!r}")
+        self.values = {
+            name: each.parse(each.flag, given.get(name, each.default)) for name, each in OPTIONS.items()
+        }
+        self.values["blind"] |= self.blind_key is not None
+        if not self.to:
+            raise unknown_choice("--to", "", kinds.POLICY)
+        if self.name and self.merge:
+            raise UsageError("--merge names the dataset, so leave out --name")
         for flag, value, valid in (
             ("--fps", self.fps, range(1, MAX_FPS + 1)),
             (f"--crf for {self.video_codec}", self.crf, CRF_RANGES[self.video_codec]),
@@ -80,65 +217,54 @@ class Options:
                 raise UsageError(f"{flag} must be at most {valid[-1]}, not {value}")
         if not self.needs_videos and (self.video_codec, self.crf) != ("h264", None):
             raise UsageError("--video-codec and --crf shape videos, and --to arrow writes none")
+        if self.engine != "slurm" and (self.partition, self.time, self.jobs, self.mem) != (None,) * 4:
+            raise UsageError("--partition, --time, --jobs and --mem go with --engine slurm")
 
     @property
     def effective_crf(self) -> int:
-        return DEFAULT_CRF[self.video_codec] if self.crf is None else int(self.crf)
+        return DEFAULT_CRF[self.video_codec] if self.crf is None else self.crf
 
-    @property
-    def needs_videos(self) -> bool:
-        return self.kinds != (ARROW, ANALYSIS)
-
-    @property
-    def kinds(self) -> tuple[str, ...]:
+    @cached_property
+    def targets(self) -> "list[Target[Any]]":
         """The folders to write."""
-        targets = (target for target in TARGETS if target in self.to)
-        return (*targets, *(kind for preset, kind in PRESETS.items() if preset in self.presets), ANALYSIS)
+        from robomme_data.targets import TARGETS
 
-    def shaping(self, kind: str) -> dict[str, Any]:
-        """The options that decide what a folder of this kind holds, as its manifest records them."""
-        episodes = self.episodes and number_ranges(self.episodes)
-        video = {"video_codec": self.video_codec, "crf": self.effective_crf}
+        chosen = {*self.to, *map(_PRESETS.get, self.preset), kinds.ANALYSIS}
+        return [TARGETS[kind] for kind in kinds.ALL if kind in chosen]
+
+    @cached_property
+    def needs_shards(self) -> bool:
+        return any(target.needs == "shards" for target in self.targets)
+
+    @cached_property
+    def needs_videos(self) -> bool:
+        return any(target.needs == "videos" for target in self.targets)
+
+    def shaping(self, target: "Target[Any]") -> dict[str, Any]:
+        """The options that decide what a folder holds, as its manifest records them."""
+        is_analysis = target.kind == kinds.ANALYSIS
         return {
             # A blinded policy folder must not tell which source episodes it has.
-            "episodes": episodes if kind == ANALYSIS or not self.blind else None,
+            "episodes": self.episodes and number_ranges(self.episodes)
+            if is_analysis or not self.blind
+            else None,
             "cameras": self.cameras and sorted(self.cameras),
             "drop": sorted(self.drop) or None,
             # Tasks shape only a merged dataset, and their names come from paths.
-            "task": sorted(self.tasks) if self.tasks and self.merge and kind == ANALYSIS else None,
+            "task": sorted(self.task) if self.task and self.merge and is_analysis else None,
             "color_order": self.color_order,
             "merge": self.merge is not None,
             "blind": self.blind,
-            "fps": self.fps and int(self.fps),
-            **{ARROW: {"image_codec": self.image_codec}, ANALYSIS: {}}.get(kind, video),
+            "fps": self.fps,
+            **({"image_codec": self.image_codec} if target.needs == "shards" else {}),
+            **(
+                {"video_codec": self.video_codec, "crf": self.effective_crf}
+                if target.needs == "videos"
+                else {}
+            ),
         }
 
 
-def parse_names(flag: str, names: str | Iterable[str]) -> tuple[str, ...]:
-    """From `"a,b"` or `["a", "b"]`."""
-    listed = [name.strip() for name in names.split(",")] if isinstance(names, str) else _as_list(names)
-    if not all(isinstance(name, str) for name in listed):
-        raise UsageError(f"{flag} takes names, not {names!r}")
-    return tuple(dict.fromkeys(map(str, filter(None, listed))))
-
-
-def _as_list(values: Any) -> list[Any]:
-    values = plain_scalar(values)
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
-
-
-def parse_episodes(episodes: str | int | Iterable[int]) -> frozenset[int]:
-    """From `"0-9,12"`, from a number or from several."""
-    if isinstance(episodes, str):
-        numbers: list[int] = []
-        for part in parse_names("--episodes", episodes):
-            match = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", part)
-            span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-            if not 0 < len(span) <= _MAX_SELECTED:
-                raise UsageError(f"--episodes takes numbers and rising ranges such as 0-9,12, not {part!r}")
-            numbers += span
-    else:
-        numbers = [whole_number("an episode", number, minimum=0) for number in _as_list(episodes)]
-    if not numbers:
-        raise UsageError("--episodes must name at least one episode")
-    return frozenset(numbers)
+OPTIONS: dict[str, Option[Any]] = {
+    name: each for name, each in vars(Options).items() if isinstance(each, Option)
+}

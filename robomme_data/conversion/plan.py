@@ -1,64 +1,61 @@
-"""From a source path to the data sets that it will give. Nothing is written here."""
+"""From the collections of a source to the datasets that they will give. Nothing is written here."""
 
-import hmac
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from robomme_data.conversion.colors import ColorVerdict, color_verdicts
-from robomme_data.conversion.notices import source_notices
+from robomme_data.conversion.naming import Identity, distinct_names, identify
 from robomme_data.conversion.options import Options
-from robomme_data.conversion.selection import keep_extras, require_tasks_found, select_columns
-from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import DataError, Problem, UsageError
-from robomme_data.core.features import Features, group_of
+from robomme_data.conversion.policy_plan import (
+    PolicyEpisode,
+    Position,
+    blind_rank,
+    instruction_from,
+    plan_policy,
+)
+from robomme_data.conversion.selection import select_columns, select_tasks
 from robomme_data.core.wording import number_ranges
-from robomme_data.media.video_settings import DEFAULT_CRF, VideoCodec, VideoSettings
-from robomme_data.sources.collection_survey import CollectionSurvey, survey_collections
-from robomme_data.sources.discovery import Discovery
-from robomme_data.sources.identity import Identity, identify, instruction_from, tasks_in_path
-from robomme_data.sources.labelling import join_sidecars
-from robomme_data.sources.survey import Survey, Surveyor
-from robomme_data.sources.tree import Tree
-from robomme_data.specs.spec import TaskSpec, built_in_specs, load_spec
+from robomme_data.episode import Features, group_of
+from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.media.video_settings import VideoSettings
+from robomme_data.sources.discovery import Discovery, none_selected
+from robomme_data.sources.source import LEFT_OUT, Collection, ColorVerdict, Survey
+from robomme_data.sources.survey import Surveyor
+from robomme_data.tasks.spec import TaskSpec, built_in_specs, load_spec
+
+_MAX_FIELDS_NAMED = 12
 
 
 @dataclass(frozen=True)
 class PlannedEpisode:
+    policy: PolicyEpisode
     survey: Survey
     identity: Identity
-    task: str  # the instruction that policies get
-    color: ColorVerdict
-    key: str  # names its receipt
-    collection: str = ""  # in a merged dataset, tells the collections apart by their content
+
+    @property
+    def key(self) -> str:
+        return self.policy.key
 
 
 @dataclass
 class Plan:
-    """One data set."""
+    """One dataset."""
 
     name: str
     features: Features
     clocks: dict[str, Fraction]
+    video: VideoSettings
     episodes: list[PlannedEpisode]  # in the order of `episode_index`
     problems: list[Problem] = field(default_factory=list)  # each costs an episode
     label_problems: list[Problem] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     blind_key: str | None = None
-    video_codec: VideoCodec = "h264"
-    crf: int = DEFAULT_CRF["h264"]
-
-    @property
-    def video(self) -> VideoSettings:
-        return VideoSettings(int(self.clocks["declared"]), self.video_codec, self.crf)
 
     def field_destinations(self) -> dict[str, str]:
         """Every key of the source, and where it goes."""
-        fields = {
-            key: to for episode in self.episodes for key, to in episode.survey.provenance.fields.items()
-        }
-        recorded = {camera for episode in self.episodes for camera in episode.survey.samples}
+        surveys = [episode.survey for episode in self.episodes]
+        fields = {key: to for survey in surveys for key, to in survey.provenance.fields.items()}
+        recorded = {camera for survey in surveys for camera in survey.recording.samples}
         unselected = tuple(f".{camera}" for camera in recorded - set(self.features.camera_names))
         written = {extra.column for extra in self.features.extras}
 
@@ -74,24 +71,18 @@ class Plan:
         """Those that a policy card may tell of: a spec found by scene keys or by a path would betray them."""
         if given:
             return [episode.identity.spec for episode in self.episodes[:1] if episode.identity.spec]
-        tasks = {episode.task for episode in self.episodes}
+        tasks = {episode.policy.task for episode in self.episodes}
         return [spec for spec in built_in_specs().values() if any(map(spec.matches_instruction, tasks))]
 
     def blind(self, key: str) -> None:
-        """Order the episodes by a keyed hash, since a public shuffle would hide nothing."""
-
-        def rank(episode: PlannedEpisode) -> bytes:
-            source = f"{episode.collection}/{episode.survey.location.number}"
-            return hmac.digest(key.encode(errors="replace"), source.encode(), "sha256")
-
         self.blind_key = key
-        self.episodes.sort(key=rank)
+        self.episodes.sort(key=lambda episode: blind_rank(episode.policy, key))
 
 
 @dataclass
 class Planning:
     plans: list[Plan]
-    problems: list[Problem]  # of collections in which no episode could be read
+    problems: list[Problem]  # of archives, and of collections in which no episode could be read
     notices: list[str]
 
     @property
@@ -99,157 +90,115 @@ class Planning:
         in_plans = [problem for plan in self.plans for problem in plan.problems + plan.label_problems]
         return list(dict.fromkeys(self.problems + in_plans))
 
+    @property
+    def all_notices(self) -> list[str]:
+        return self.notices + [notice for plan in self.plans for notice in plan.notices]
 
-def make_plans(tree: Tree, found: Discovery, options: Options, surveyor: Surveyor) -> Planning:
+
+def make_plans(found: Discovery, options: Options, surveyor: Surveyor, *, is_whole: bool = True) -> Planning:
+    """Without `is_whole`, `found` is only a piece of the source, which need not hold every selected task."""
     spec = load_spec(options.task_spec) if options.task_spec else None
-    if not options.tasks:
-        _require_one_collection_for_a_name(tree, len(found.collections), options)
-    planning, surveys, tasks_found = Planning([], list(found.problems), list(found.notices)), [], set()
-    for survey in survey_collections(tree, found.collections, options.episodes, surveyor):
-        join_sidecars(survey)
-        tasks = (
-            tasks_in_path(survey.collection) | {identify(survey, None).task}
-            if survey.episodes
-            else {*options.tasks}
-        )
-        tasks_found |= tasks
-        if options.tasks and tasks.isdisjoint(options.tasks):
-            continue
-        select_columns(survey, options)
-        if survey.episodes:
-            surveys.append(survey)
-        elif survey.problems:
-            planning.problems += survey.problems + survey.label_problems
+    _require_one_for_a_name([] if options.task else found.collections, options)
+    surveyor.survey(found.collections, options.episodes)
+    planning, collections = Planning([], list(found.problems), list(found.notices)), []
+    for collection in select_tasks(found, options.task if is_whole else ()):
+        select_columns(collection, options)
+        if collection.episodes:
+            collections.append(collection)
+        elif collection.problems:
+            planning.problems += collection.problems + collection.label_problems
         else:
-            numbers = number_ranges(survey.numbers_found)
-            cause = f"--episodes selects none of its episodes, which are {numbers}"
-            planning.problems.append(Problem(survey.collection.root, cause))
-    _require_one_collection_for_a_name(tree, len(surveys), options)
-    if not planning.problems:
-        require_tasks_found(options.tasks, tasks_found)
+            planning.problems.append(none_selected(collection.root, collection.numbers_found))
+    _require_one_for_a_name(collections, options)
 
-    if options.merge and surveys:
-        planning.plans = [_merged(options.merge, surveys, spec, options)]
+    identities = [identify(collection, spec) for collection in collections]
+    if options.merge and collections:
+        planning.plans = [_plan(options.merge, collections, identities, options)]
         planning.plans[0].problems += planning.problems  # they may be episodes of this dataset
     else:
-        identities = [identify(survey, spec) for survey in surveys]
-        names = _names(identities, options.name)
-        planning.plans = [_plan(*each, options) for each in zip(names, surveys, identities, strict=True)]
+        named = zip(distinct_names(identities, options.name), collections, identities, strict=True)
+        planning.plans = [
+            _plan(name, [collection], [identity], options) for name, collection, identity in named
+        ]
     return planning
 
 
-def _require_one_collection_for_a_name(tree: Tree, collections: int, options: Options) -> None:
-    if options.name and collections > 1:
+def _require_one_for_a_name(collections: Sequence[Collection], options: Options) -> None:
+    if options.name and len(collections) > 1:
         raise UsageError(
-            f"{tree.source} holds {collections} collections; --name fits one, --merge joins them"
+            f"the source holds {len(collections)} collections; --name fits one, --merge joins them"
         )
 
 
-def _names(identities: Sequence[Identity], given: str | None) -> list[str]:
-    """The plainest names that differ, even on a file system that ignores case."""
-    candidates = [[given] if given else identity.name_candidates() for identity in identities]
-    while True:
-        taken = Counter(names[0].casefold() for names in candidates)
-        clashing = [index for index, names in enumerate(candidates) if taken[names[0].casefold()] > 1]
-        if not clashing:
-            return [names[0] for names in candidates]
-        if any(len(candidates[index]) == 1 for index in clashing):
-            cause, advice = "its name clashes with another collection's", "Convert each alone, with --name."
-            raise DataError(*(Problem(identities[index].root, cause, advice=advice) for index in clashing))
-        for index in clashing:
-            del candidates[index][0]
+def _plan(
+    name: str, collections: Sequence[Collection], identities: Sequence[Identity], options: Options
+) -> Plan:
+    flagged = options.color_order and ColorVerdict("flag", options.color_order, "--color-order says so")
+    surveys = [
+        [replace(each, color=flagged or each.color) for each in collection.episodes]
+        for collection in collections
+    ]
+    policy = plan_policy(name, [[(each.recording, each.color.order) for each in own] for own in surveys])
 
+    def survey_at(position: Position) -> Survey:
+        return surveys[position[0]][position[1]]
 
-def _plan(name: str, collection: CollectionSurvey, identity: Identity, options: Options) -> Plan:
-    surveys = collection.episodes
-    standard = _most_typical(surveys)
-    features = standard.features
-    plan = Plan(name, features, {}, [], collection.problems, collection.label_problems, collection.notices)
-    fallback = instruction_from(name)
-    for survey, color in zip(surveys, color_verdicts(surveys, options.color_order), strict=True):
-        if differences := _differences(survey, standard):
-            cause = f"unlike {standard.location.file.name}, {'; '.join(differences)}"
-            plan.problems.append(Problem(survey.location.file, cause, survey.location.group))
-            continue
-        plan.clocks = {**survey.clocks, **plan.clocks}
-        key = digest_of(survey.signature, features, color.order)[:32]
-        plan.episodes.append(PlannedEpisode(survey, identity, survey.instruction or fallback, color, key))
-    if options.fps:
-        plan.clocks["declared"] = Fraction(int(options.fps))
-    plan.video_codec, plan.crf = options.video_codec, options.effective_crf
-    plan.notices += source_notices(collection, options, fallback)
+    if disagreements := [
+        (identities[own[0]], identities[other[0]], how) for own, other, how in policy.odd_collections
+    ]:
+        raise DataError(
+            *(
+                Problem(own.root, f"cannot be merged with {other.task} ({other.root}): {how}", own.task)
+                for own, other, how in disagreements
+            )
+        )
+    clocks = policy.clocks | ({"declared": Fraction(options.fps)} if options.fps else {})
+    video = VideoSettings(max(1, round(clocks["declared"])), options.video_codec, options.effective_crf)
+    episodes = [
+        PlannedEpisode(each, survey_at(each.position), identities[each.position[0]])
+        for each in policy.episodes
+    ]
+    plan = Plan(name, policy.features, clocks, video, episodes)
+    if policy.uneven_columns:
+        listed = ", ".join(policy.uneven_columns)
+        plan.notices.append(f"{name}: left out {listed}, which not all of the merged collections have alike.")
+    for collection in collections:
+        plan.problems += collection.problems
+        plan.label_problems += collection.label_problems
+        plan.notices += [*collection.notices, *_source_notices(collection, options, instruction_from(name))]
+    for own, standard, how in policy.odd_episodes:
+        location = survey_at(own).location
+        plan.problems.append(
+            Problem(location.file, f"unlike {survey_at(standard).location.file.name}, {how}", location.group)
+        )
     return plan
 
 
-def _most_typical(surveys: Sequence[Survey]) -> Survey:
-    """The majority sets the standard, so that the odd episode is the one named. A tie goes to the fuller."""
+def _source_notices(collection: Collection, options: Options, fallback_task: str) -> Iterator[str]:
+    """What a user should hear about a source that converts all the same."""
+    root, surveys = collection.root, collection.episodes
 
-    def kind(survey: Survey) -> tuple[Features, Fraction]:
-        return survey.features, survey.clocks["sim"]
+    def numbers(chosen: list[Survey]) -> str:
+        return number_ranges(survey.location.number or 0 for survey in chosen)
 
-    counts = Counter(map(kind, surveys))
-    return max(
-        surveys, key=lambda each: (counts[kind(each)], len(each.features.cameras), len(each.features.extras))
-    )
-
-
-def _differences(survey: Survey, standard: Survey) -> list[str]:
-    rates = [
-        f"the {name} rate (frequency) is {survey.clocks[name]}, not {standard.clocks[name]}"
-        for name in ("declared", "sim")
-        if survey.clocks[name] != standard.clocks[name]
-    ]
-    ours, theirs = survey.provenance.pairing, standard.provenance.pairing
-    pairings = [f"observation and action are paired {ours}, not {theirs}"] if ours != theirs else []
-    return [*survey.features.differences(standard.features), *rates, *pairings]
-
-
-def _merged(
-    name: str, collections: Sequence[CollectionSurvey], spec: TaskSpec | None, options: Options
-) -> Plan:
-    notices = _keep_common_extras(name, collections)
-    plans = [_plan(name, each, identify(each, spec), options) for each in collections]
-    standard = plans[0].episodes[0]
-    disagreements = []
-    for first in (plan.episodes[0] for plan in plans):
-        if differences := _differences(first.survey, standard.survey):
-            other = f"{standard.identity.task} ({standard.identity.root})"
-            cause = f"cannot be merged with {other}: {'; '.join(differences)}"
-            disagreements.append(Problem(first.identity.root, cause, first.identity.task))
-    if disagreements:
-        raise DataError(*disagreements)
-
-    plans.sort(key=_content)  # the order of the folders would let a path into the policy folders
-    merged = replace(plans[0], episodes=[], problems=[], label_problems=[], notices=notices)
-    uses: Counter[str] = Counter()  # two collections may hold like episodes, and each needs its own receipt
-    for position, plan in enumerate(plans):
-        merged.clocks = plan.clocks | merged.clocks
-        merged.episodes += [
-            replace(
-                each, key=f"{each.key}-{uses[each.key]}", collection=str(position) if len(plans) > 1 else ""
-            )
-            for each in plan.episodes
-        ]
-        uses.update(episode.key for episode in plan.episodes)
-        merged.problems += plan.problems
-        merged.label_problems += plan.label_problems
-        merged.notices += plan.notices
-    return merged
-
-
-def _content(plan: Plan) -> list[tuple[str, str, str]]:
-    return [(episode.task, episode.survey.signature, episode.color.order) for episode in plan.episodes]
-
-
-def _keep_common_extras(name: str, collections: Sequence[CollectionSurvey]) -> list[str]:
-    """Depth, poses or matrices that only some tasks have do not stand in the way of a merge."""
-    extras = [set(_most_typical(each.episodes).features.extras) for each in collections]
-    uneven = set.union(*extras) - set.intersection(*extras)
-    for collection in collections if uneven else ():
-        keep_extras(
-            collection, {extra for each in collection.episodes for extra in each.features.extras} - uneven
+    if options.episodes and (absent := options.episodes - collection.numbers_found):
+        yield f"{root}: has no episode {number_ranges(absent)}, which --episodes asks for."
+    if wordless := [survey for survey in surveys if not survey.recording.instruction]:
+        yield f"{root}: episode {numbers(wordless)} has no instruction, so its task is {fallback_task!r}."
+    if unshifted := [survey for survey in surveys if survey.recording.actions_repeat_state]:
+        yield (
+            f"{root}: in episode {numbers(unshifted)} each action equals the state of its own step, not "
+            "of the next. They are kept as stored; a policy trained on them learns to stand still."
         )
-    listed = ", ".join(sorted({extra.column for extra in uneven}))
-    return (
-        [f"{name}: left out {listed}, which not all of the merged collections have alike."] if uneven else []
-    )
+    shown = [survey for survey in surveys if survey.color.rule == "video"]
+    if contradicted := [survey for survey in shown if options.color_order not in (None, survey.color.order)]:
+        yield (
+            f"{root}: --color-order {options.color_order} is applied, but the side video of episode "
+            f"{numbers(contradicted)} contradicts it: {contradicted[0].color.evidence}."
+        )
+    if left_out := sorted(
+        {key for each in surveys for key, to in each.provenance.fields.items() if to == LEFT_OUT}
+    ):
+        more = f" and {len(left_out) - _MAX_FIELDS_NAMED} more" if len(left_out) > _MAX_FIELDS_NAMED else ""
+        named = ", ".join(left_out[:_MAX_FIELDS_NAMED])
+        yield f"{root}: left out fields that no column is defined for: {named}{more}."

@@ -1,4 +1,4 @@
-"""Reasons to refuse a conversion before it starts."""
+"""Reasons to refuse a conversion before it starts, and the space that it will take."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from robomme_data.conversion.options import Options
 from robomme_data.conversion.plan import Plan, PlannedEpisode
-from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.features import Features
 from robomme_data.core.wording import byte_size
+from robomme_data.episode import Features
+from robomme_data.errors import DataError, Problem
+from robomme_data.formats.arrow import is_stored_as_png
+from robomme_data.formats.encoding import write_episode
 from robomme_data.media.frames import ImageCodec
-from robomme_data.sources.discovery import Collection
-from robomme_data.sources.layouts import open_episode
+from robomme_data.sources.source import Collection
 from robomme_data.sources.unpacking import Unpacker
-from robomme_data.writers.episode import write_episode
-from robomme_data.writers.shard import is_stored_as_png
 
 # Rough output sizes, as shares of raw pixels or of the source's JPEGs.
 _SHARE_OF_RAW = {"png": 0.5, "jpeg": 0.08, "video": 0.025, "depth": 0.25}
@@ -25,7 +25,7 @@ _VIDEO_SHARE_OF_JPEG = 0.3
 def misplaced_output(source: Path, out: Path, collections: Sequence[Collection] = ()) -> Iterator[Problem]:
     resolved = out.resolve()
     episode_folders = {
-        file.parent.resolve() for each in collections if (file := each.files[0].path).parent.is_dir()
+        file.parent.resolve() for each in collections if (file := each.parts[0].files[0].path).parent.is_dir()
     }
     advice = "Choose a folder beside the source, not above or in it."
     is_loose_file = source.is_file() and source.absolute().parent.name != "data"  # as among downloads
@@ -39,19 +39,36 @@ def misplaced_output(source: Path, out: Path, collections: Sequence[Collection] 
         yield Problem(out, "the output path is a file, not a folder", advice=advice)
 
 
+def target_problems(plan: Plan, options: Options) -> Iterator[Problem]:
+    """Why a folder that was asked for cannot be made of this dataset."""
+    refusals = (
+        refusal for target in options.targets for refusal in target.refusals(plan.features, plan.video)
+    )
+    return (Problem(plan.episodes[0].identity.root, *refusal) for refusal in refusals)
+
+
+def target_cautions(plan: Plan, options: Options) -> Iterator[str]:
+    facts = (
+        plan.features,
+        plan.clocks["declared"],
+        max(each.survey.recording.length for each in plan.episodes),
+    )
+    return (f"{plan.name}: {caution}" for target in options.targets for caution in target.cautions(*facts))
+
+
 def frame_problems(plans: Sequence[Plan], unpacker: Unpacker) -> Iterator[Problem]:
     """Cut and empty frames. Finding them reads the whole source, so this only completes a refusal's list."""
     encoded = [
         (episode.survey.location, plan.features)
         for plan in plans
         for episode in plan.episodes
-        if not all(sample.is_raw for sample in episode.survey.samples.values())
+        if not all(sample.is_raw for sample in episode.survey.recording.samples.values())
     ]
-    for piece in unpacker.pieces(encoded, lambda each: each[0].file):
+    for piece in unpacker.pieces(encoded, lambda each: each[0].files):
         yield from (problem for _, problems in piece.failed for problem in problems)
         for location, features in piece.ready:
             try:
-                with open_episode(location) as opened:
+                with location.open() as opened:
                     write_episode(
                         opened.trajectory, opened.trajectory.tables(), features, source=location.file
                     )
@@ -60,22 +77,22 @@ def frame_problems(plans: Sequence[Plan], unpacker: Unpacker) -> Iterator[Proble
 
 
 def shard_bytes(episode: PlannedEpisode, features: Features, image_codec: ImageCodec) -> float:
-    samples = [episode.survey.samples[camera] for camera in features.camera_names]
+    samples = [episode.survey.recording.samples[camera] for camera in features.camera_names]
     row = sum(sample.mean_bytes * (_SHARE_OF_RAW[image_codec] if sample.is_raw else 1) for sample in samples)
     for extra in features.extras:
         share = _SHARE_OF_RAW["depth"] if is_stored_as_png(extra) else 1
         row += share * float(np.prod(extra.shape)) * np.dtype(extra.dtype).itemsize
-    row += 4 * len(features.state_names + features.action_names) + len(episode.task)
-    return row * episode.survey.length
+    row += 4 * len(features.state_names + features.action_names) + len(episode.policy.task)
+    return row * episode.survey.recording.length
 
 
 def video_bytes(episode: PlannedEpisode, features: Features) -> float:
-    samples = [episode.survey.samples[camera] for camera in features.camera_names]
+    samples = [episode.survey.recording.samples[camera] for camera in features.camera_names]
     row = sum(
         sample.mean_bytes * (_SHARE_OF_RAW["video"] if sample.is_raw else _VIDEO_SHARE_OF_JPEG)
         for sample in samples
     )
-    return row * episode.survey.length
+    return row * episode.survey.recording.length
 
 
 def require_disk_space(out: Path, needed: float) -> None:

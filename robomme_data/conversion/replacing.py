@@ -6,31 +6,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robomme_data.analysis.tables import PROVENANCE_FILE
-from robomme_data.conversion.folders import OutputFolder, OutputFolders
+from robomme_data.answers.tables import PROVENANCE_FILE
+from robomme_data.conversion.install import OutputFolder, OutputFolders
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.plan import Plan
 from robomme_data.conversion.workspace import Receipt, recordings_digest
-from robomme_data.core.errors import Problem
-from robomme_data.core.manifest import ANALYSIS
 from robomme_data.core.wording import counted
+from robomme_data.errors import Problem
+from robomme_data.kinds import ANALYSIS
 
 _EPISODES_FILE = "episodes.parquet"
 
 
 def overwrite_problems(folders: OutputFolders, options: Options) -> Iterator[Problem]:
     changes: dict[str, Path] = {}
-    for kind in options.kinds:
-        folder = folders.by_kind[kind]
+    for target in options.targets:
+        folder = folders.by_kind[target.kind]
         if folder.is_foreign:
-            cause = "exists, and robomme-data did not write it for this data set"
+            cause = "exists, and robomme-data did not write it for this dataset"
             yield Problem(
                 folder.path, cause, advice="Choose another output folder or --name; it is never overwritten."
             )
         if folder.manifest is None or options.overwrite:
             continue
-        earlier = Options().shaping(kind) | folder.manifest.options  # one that it lacks was at its default
-        for option, wanted in options.shaping(kind).items():
+        earlier = Options().shaping(target) | folder.manifest.options  # one that it lacks was at its default
+        for option, wanted in options.shaping(target).items():
             if (recorded := earlier[option]) != wanted:
                 flag = f"--{option.replace('_', '-')}"
                 changes.setdefault(
@@ -75,21 +75,27 @@ class EarlierEpisodes:
 
     def __init__(self, folders: OutputFolders, source: Path, plan: Plan, options: Options) -> None:
         self._plan, self._source = plan, source
-        candidates = (folders.by_kind[kind] for kind in (ANALYSIS, *options.kinds))
+        candidates = (
+            folders.by_kind[kind] for kind in (ANALYSIS, *(target.kind for target in options.targets))
+        )
         self._folder = next((each for each in candidates if each.manifest and each.manifest.finished), None)
         self._episodes = _read_episodes(self._folder) if self._folder and not options.overwrite else []
         tasks = {episode.identity.task for episode in plan.episodes}
         self._elsewhere = [
             each
             for each in self._episodes
-            if not (each.file and _lies_in(each.file, source) and (not options.tasks or each.task in tasks))
+            if not (each.file and _lies_in(each.file, source) and (not options.task or each.task in tasks))
         ]
 
     def problems(self) -> Iterator[Problem]:
         """What shows before any work."""
         surveys = [episode.survey for episode in self._plan.episodes]
-        signatures = {survey.signature for survey in surveys}
-        shapes = {(number, survey.length) for survey in surveys for number in (None, survey.location.number)}
+        signatures = {survey.recording.signature for survey in surveys}
+        shapes = {
+            (number, survey.recording.length)
+            for survey in surveys
+            for number in (None, survey.location.number)
+        }
         lost = [
             each
             for each in self._elsewhere
@@ -103,7 +109,7 @@ class EarlierEpisodes:
         if not (unproven and self._folder and self._folder.manifest):
             return
         by_shape = {
-            (number, episode.survey.length): receipt
+            (number, episode.survey.recording.length): receipt
             for episode, receipt in zip(self._plan.episodes, receipts, strict=True)
             for number in (None, episode.survey.location.number)
         }

@@ -1,159 +1,259 @@
-"""`convert`: plan, map over episodes, finalize."""
+"""`convert`: plan, encode each episode, finish the folders."""
 
 import errno
+import inspect
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
+from robomme_data.cards.authorship import Authorship
 from robomme_data.conversion import preflight
-from robomme_data.conversion.claims import claim, shared_blind_key
-from robomme_data.conversion.dataset_run import DatasetRun
-from robomme_data.conversion.encoding import Encoder
+from robomme_data.conversion.encoding import DatasetRun, Encoder
+from robomme_data.conversion.engines import Engine, LocalEngine
 from robomme_data.conversion.finalize import finalize
-from robomme_data.conversion.folders import OutputFolders
-from robomme_data.conversion.notices import pixel_notices
-from robomme_data.conversion.options import DEFAULT_TARGETS, Options, parse_episodes, parse_names
-from robomme_data.conversion.placement import Share, choose_engine
+from robomme_data.conversion.install import OutputFolders
+from robomme_data.conversion.options import OPTIONS, Options, Share, as_path
 from robomme_data.conversion.plan import Plan, Planning, make_plans
 from robomme_data.conversion.replacing import EarlierEpisodes, overwrite_problems, recorded_blind_key
-from robomme_data.conversion.result import Conversion, ConvertedDataset
 from robomme_data.conversion.selection import discover_selected
-from robomme_data.conversion.surveyor import RememberingSurveyor, files_at_once
-from robomme_data.conversion.trainer_fit import fit_notices, fit_problems
-from robomme_data.conversion.workspace import PRIVATE_FOLDER, Workspace
-from robomme_data.core.errors import DataError, Problem, UsageError, whole_number
-from robomme_data.core.manifest import ANALYSIS, ColorOrder
-from robomme_data.core.progress import Progress, no_progress
-from robomme_data.loaders.registry import remember
-from robomme_data.media.frames import ImageCodec
-from robomme_data.media.video_settings import VideoCodec
-from robomme_data.sources.discovery import Discovery
-from robomme_data.sources.tree import Tree, open_tree
-from robomme_data.writers.authorship import Authorship
+from robomme_data.conversion.slurm import SlurmEngine
+from robomme_data.conversion.workspace import PRIVATE_FOLDER, Workspace, claim, shared_blind_key
+from robomme_data.core.processes import Progress, no_progress, usable_cores
+from robomme_data.dataset.finding import remember
+from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.sources.discovery import Discovery, open_tree
+from robomme_data.sources.source import Part
+from robomme_data.sources.survey import Surveyor, parts_at_once
+from robomme_data.sources.tree import Tree
 
 _log = logging.getLogger("robomme_data")
+
+
+@dataclass(frozen=True)
+class ConvertedDataset:
+    name: str
+    folders: dict[str, Path]  # by kind, such as "arrow", "lerobot" and "analysis"
+    sizes: dict[str, int]  # bytes, by kind
+    episodes: int
+    rows: int
+    cameras: list[str]
+    encoded_episodes: int  # the others were reused from an earlier run
+    color_rules: list[str]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    datasets: list[ConvertedDataset]  # none for a `shard`, which leaves finalizing to a plain run
+    skipped: list[str]  # what `skip_bad` left out, and why
+    notices: list[str]
+    images: int  # encoded by this run
+    seconds: float
 
 
 def convert(
     source: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    to: str | Iterable[str] = DEFAULT_TARGETS,
-    preset: str | Iterable[str] | None = None,
-    name: str | None = None,
-    merge: str | None = None,
-    task_spec: str | os.PathLike[str] | None = None,
-    task: str | Iterable[str] | None = None,
-    episodes: str | int | Iterable[int] | None = None,
-    cameras: str | Iterable[str] | None = None,
-    drop: str | Iterable[str] | None = None,
-    color_order: ColorOrder | None = None,
-    image_codec: ImageCodec = "png",
-    fps: int | None = None,
-    video_codec: VideoCodec = "h264",
-    crf: int | None = None,
-    card: str | os.PathLike[str] | None = None,
-    license: str | None = None,
-    blind: bool = False,
-    blind_key: str | None = None,
-    skip_bad: bool = False,
-    overwrite: bool = False,
-    workers: int | None = None,
-    shard: str | None = None,
-    engine: str = "local",
-    partition: str | None = None,
-    time: str | int | None = None,
-    jobs: int | None = None,
-    mem: str | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
+    **flags: Any,
 ) -> Conversion:
-    """Convert the episodes at `source` into data set folders under `out`, resuming earlier work.
+    """Convert episodes into dataset folders. Run it again to resume or to update.
 
-    The arguments are the flags of `robomme-data convert`. Beyond them, `executor` runs the episodes in
-    place of `workers` local processes, and `progress` is called with the images done and their total.
     Notices are logged as warnings. Raises `DataError` for bad files and `UsageError` for bad arguments.
-    """
-    options = Options(
-        to=parse_names("--to", to),
-        presets=() if preset is None else parse_names("--preset", preset) or ("",),
-        name=name,
-        merge=merge,
-        task_spec=None if task_spec is None else _path("task_spec", task_spec),
-        tasks=() if task is None else parse_names("--task", task) or ("",),
-        episodes=None if episodes is None else parse_episodes(episodes),
-        cameras=None if cameras is None else parse_names("--cameras", cameras),
-        drop=() if drop is None else parse_names("--drop", drop),
-        color_order=color_order,
-        image_codec=image_codec,
-        fps=fps,
-        video_codec=video_codec,
-        crf=crf,
-        blind=bool(blind) or blind_key is not None,
-        blind_key=blind_key,
-        skip_bad=skip_bad,
-        overwrite=overwrite,
-        authorship=Authorship.read(None if card is None else _path("card", card), license),
-    )
-    workers = None if workers is None else whole_number("--workers", workers)
-    jobs = None if jobs is None else whole_number("--jobs", jobs)
-    run_jobs = choose_engine(engine, workers, executor, partition, time, jobs, mem)
-    share = None if shard is None else Share.parse(shard)
-    started = monotonic()
-    out = _path("out", out).absolute()
-    _refuse(preflight.misplaced_output(_path("source", source), out))
 
-    with _explained_write_errors(out), open_tree(source, out / PRIVATE_FOLDER) as tree, ExitStack() as claims:
-        found = discover_selected(tree, options)
-        _refuse(preflight.misplaced_output(tree.source, out, found.collections))
-        surveyor = RememberingSurveyor(tree.unpacker, out / PRIVATE_FOLDER, workers, executor)
-        encoder = Encoder(out, run_jobs, tree.unpacker, progress or no_progress)
-        if share is None:
-            _encode_while_unpacked(tree, found, out, options, surveyor, encoder, run_jobs.width)
-        planning = make_plans(tree, found, options, surveyor)
-        _refuse(_early_problems(tree, out, planning, options))
-        runs = [claims.enter_context(_claimed(plan, out, options, share)) for plan in planning.plans]
-        surveyor.remember()
-        for plan in planning.plans:
-            plan.notices += fit_notices(plan, options)
-        notices = _Notices(planning)
-        notices.log_new()
-        encoder.encode(runs, share or Share(0, 1))
-        datasets = [] if share else [done for run in runs if (done := _finish(run, tree.source, encoder))]
-    notices.log_new()
-    if not (datasets or share) or (planning.all_problems and not skip_bad):
+    Args:
+        source: A collection, a tree of collections, an archive, one episode file or an `hf://` address.
+        out: The folder that gets NAME/, NAME_lerobot/ and NAME_analysis/.
+        executor: Runs the episodes, in place of `workers` local processes.
+        progress: Is called with the images done and their total.
+    """
+    started, options = monotonic(), Options(**flags)
+    authorship, engine = Authorship.read(options.card, options.license), _engine(options, executor)
+    out = as_path("out", out).absolute()
+    _refuse(preflight.misplaced_output(as_path("source", source), out))
+
+    with _explained_write_errors(out), open_tree(source, out / PRIVATE_FOLDER) as tree:
+        surveyor = Surveyor(tree, out / PRIVATE_FOLDER, options.workers, executor)
+        encoder = Encoder(out, engine, tree.unpacker, progress or no_progress)
+        run = _Run(tree, out, options, authorship, surveyor, encoder)
+        planning, datasets = run.convert()
+    if not (datasets or options.shard) or (planning.all_problems and not options.skip_bad):
         raise DataError(*planning.all_problems)
     skipped = [str(problem) for problem in planning.all_problems]
     for line in skipped:
         _log.warning("skipped: %s", line)
-    return Conversion(datasets, skipped, notices.logged, encoder.images, monotonic() - started)
+    return Conversion(datasets, skipped, run.notices, encoder.images, monotonic() - started)
 
 
-def _path(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"{name} must be a path, not {value!r}")
-    return Path(value).expanduser()
+def _list_options(function: Any) -> None:
+    """Show each option as a keyword of `function`, to `help` and to editors."""
+    signature = inspect.signature(function)
+    source, out, *own, _ = signature.parameters.values()
+    keywords = [inspect.Parameter(name, own[0].kind, default=each.default) for name, each in OPTIONS.items()]
+    function.__signature__ = signature.replace(parameters=[source, out, *keywords, *own])
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "".join(
+        f"\n    {name}: {each.help}" for name, each in OPTIONS.items()
+    )
 
 
-class _Notices:
-    """Logs each notice once, as early as it is known."""
+_list_options(convert)
 
-    def __init__(self, planning: Planning) -> None:
-        self._planning = planning
-        self.logged: list[str] = []
 
-    def log_new(self) -> None:
-        for notices in (self._planning.notices, *(plan.notices for plan in self._planning.plans)):
-            for notice in notices:
-                if notice not in self.logged:
-                    self.logged.append(notice)
-                    _log.warning("%s", notice)
+def _engine(options: Options, executor: Executor | None) -> Engine:
+    if options.engine == "local":
+        return LocalEngine(options.workers or usable_cores(), executor)
+    if executor is not None:
+        raise UsageError("pass either an executor or engine='slurm'")
+    return SlurmEngine.of(options)
+
+
+@dataclass
+class _Run:
+    tree: Tree
+    out: Path
+    options: Options
+    authorship: Authorship
+    surveyor: Surveyor
+    encoder: Encoder
+    notices: list[str] = field(default_factory=list)  # those logged so far
+
+    def convert(self) -> tuple[Planning, list[ConvertedDataset]]:
+        found = discover_selected(self.tree, self.options)
+        _refuse(preflight.misplaced_output(self.tree.source, self.out, found.collections))
+        if self.options.shard is None:
+            self._encode_while_unpacked(found)
+        planning = make_plans(found, self.options, self.surveyor)
+        _refuse(self._early_problems(planning))
+        with self._claimed(planning.plans) as runs:
+            for plan in planning.plans:
+                plan.notices += preflight.target_cautions(plan, self.options)
+            self._log_new(planning)
+            self.encoder.encode(runs, self.options.shard or Share())
+            datasets = [] if self.options.shard else list(filter(None, map(self._finish, runs)))
+        self._log_new(planning)
+        return planning, datasets
+
+    def _log_new(self, planning: Planning) -> None:
+        """Each notice once, as early as it is known."""
+        for notice in planning.all_notices:
+            if notice not in self.notices:
+                self.notices.append(notice)
+                _log.warning("%s", notice)
+
+    def _early_problems(self, planning: Planning) -> Iterator[Problem]:
+        for plan in planning.plans:
+            folders = OutputFolders(Workspace(self.out, plan.name))
+            yield from self._obstacles(plan, folders)
+            if self.options.skip_bad or not plan.problems:
+                yield from EarlierEpisodes(folders, self.tree.source, plan, self.options).problems()
+        # A bad archive is told at the end: all the rest can be encoded while it is downloaded again.
+        blocking = set(planning.all_problems) - set(self.tree.unpacker.problems)
+        if not planning.plans or (blocking and not self.options.skip_bad):
+            yield from planning.all_problems
+            yield from preflight.frame_problems(planning.plans, self.tree.unpacker)
+
+    def _obstacles(self, plan: Plan, folders: OutputFolders) -> list[Problem]:
+        return [*overwrite_problems(folders, self.options), *preflight.target_problems(plan, self.options)]
+
+    def _encode_while_unpacked(self, found: Discovery) -> None:
+        """Plan and encode each piece of self-contained archives by itself, so that none is unpacked twice.
+
+        The plan of the whole then finds their receipts, provided that their dataset's name is certain.
+        """
+        options = self.options
+        tasks = Counter(None if options.task_spec else each.task_paths[0].task for each in found.collections)
+        parts = [
+            (each, part)
+            for each in found.collections
+            if each.source.self_contained and (options.merge or tasks[each.task_paths[0].task] == 1)
+            for part in each.parts
+            if part.files[0].packed_state and not self.surveyor.has_met(part)
+        ]
+        if len(parts) < 2 or (options.name and len(found.collections) > 1):
+            return
+        width, bytes_left = parts_at_once([part for _, part in parts], self.encoder.width), _size(parts)
+        for piece in self.tree.unpacker.pieces(parts, lambda each: each[1].files, width):
+            collections = [
+                each.only([part for own, part in piece.ready if own is each]) for each in found.collections
+            ]
+            ready = Discovery([each for each in collections if each.parts], [], [])
+            plans = make_plans(ready, options, self.surveyor, is_whole=False).plans
+            _refuse(
+                problem
+                for plan in plans
+                for problem in self._obstacles(plan, OutputFolders(Workspace(self.out, plan.name)))
+            )
+            if plans:
+                with self._claimed(plans) as runs:
+                    self.encoder.encode(runs, Share(), share_of_rest=_size(piece.ready) / bytes_left)
+            bytes_left -= _size([*piece.ready, *(each for each, _ in piece.failed)])
+
+    @contextmanager
+    def _claimed(self, plans: Sequence[Plan]) -> Iterator[list[DatasetRun]]:
+        options, runs = self.options, []
+        with ExitStack() as stack:
+            for plan in plans:
+                workspace = Workspace(
+                    self.out,
+                    plan.name,
+                    f"{options.shard.index}-of-{options.shard.count}" if options.shard else "all",
+                )
+                stack.enter_context(claim(workspace))
+                workspace.prepare()
+                stack.callback(workspace.clear_scratch)
+                runs.append(run := DatasetRun(plan, workspace, options))
+                if options.blind:
+                    plan.blind(
+                        shared_blind_key(workspace, options.blind_key or recorded_blind_key(run.folders))
+                    )
+            self.surveyor.remember()
+            yield runs
+
+    def _finish(self, run: DatasetRun) -> ConvertedDataset | None:
+        """None where faults stand in the way. The encoded episodes then wait for the next run."""
+        plan, skip_bad = run.plan, self.options.skip_bad
+        if not plan.episodes or (plan.problems and not skip_bad):
+            return None
+        receipts = run.final_receipts()
+        plan.label_problems += [
+            problem for each in receipts if each.labels for problem in each.labels.problems
+        ]
+        if plan.label_problems and not skip_bad:
+            return None
+        _refuse(EarlierEpisodes(run.folders, self.tree.source, plan, self.options).late_problems(receipts))
+        folders = finalize(run, receipts, self.authorship).folders
+        try:
+            remember(self.out / plan.name)
+        except OSError as error:
+            plan.notices.append(f"{plan.name}: could not be remembered ({error}), so load it by its folder.")
+        info = folders[0].info
+        return ConvertedDataset(
+            plan.name,
+            {folder.kind: folder.path for folder in folders},
+            {folder.kind: folder.size for folder in folders},
+            len(info.episodes),
+            info.rows,
+            info.features.camera_names,
+            self.encoder.episodes_encoded(run),
+            sorted({f"{episode.color_rule} ({episode.color_order})" for episode in info.episodes}),
+        )
+
+
+def _size(parts: Iterable[tuple[object, Part]]) -> int:
+    return sum(file.size for _, part in parts for file in part.files)
+
+
+def _refuse(problems: Iterable[Problem]) -> None:
+    if found := list(dict.fromkeys(problems)):
+        raise DataError(*found)
 
 
 @contextmanager
@@ -165,114 +265,3 @@ def _explained_write_errors(out: Path) -> Iterator[None]:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         advice = f"{'Free some disk space' if is_full else 'Fix that'}, then run the same command to resume."
         raise DataError(Problem(out, f"cannot write the output ({reason})", advice=advice)) from error
-
-
-def _refuse(problems: Iterable[Problem]) -> None:
-    if found := list(dict.fromkeys(problems)):
-        raise DataError(*found)
-
-
-def _early_problems(tree: Tree, out: Path, planning: Planning, options: Options) -> Iterator[Problem]:
-    # A bad archive is told at the end: all the rest can be encoded while it is downloaded again.
-    blocking = set(planning.all_problems) - set(tree.unpacker.problems)
-    is_refused = not planning.plans or (blocking and not options.skip_bad)
-    for plan in planning.plans:
-        folders = OutputFolders(Workspace(out, plan.name))
-        yield from overwrite_problems(folders, options)
-        yield from fit_problems(plan, options)
-        if options.skip_bad or not plan.problems:
-            yield from EarlierEpisodes(folders, tree.source, plan, options).problems()
-    if is_refused:
-        yield from planning.all_problems
-        yield from preflight.frame_problems(planning.plans, tree.unpacker)
-
-
-def _encode_while_unpacked(
-    tree: Tree,
-    found: Discovery,
-    out: Path,
-    options: Options,
-    surveyor: RememberingSurveyor,
-    encoder: Encoder,
-    width: int,
-) -> None:
-    """Plan and encode each piece of RoboMME's archives by itself, so that none is unpacked twice.
-
-    Its episodes need no sidecar and no colour verdict, so the plan of the whole finds their receipts.
-    """
-    tasks = Counter(None if options.task_spec else each.task_in_file_names for each in found.collections)
-    named = [
-        each
-        for each in found.collections
-        if each.task_in_file_names and (options.merge or tasks[each.task_in_file_names] == 1)
-    ]
-    files = [
-        file for each in named for file in each.files if file.packed_state and not surveyor.has_met(file)
-    ]
-    if len(files) < 2 or (options.name and len(found.collections) > 1):
-        return
-    bytes_left = sum(file.size for file in files)
-    for piece in tree.unpacker.pieces(files, lambda file: file.path, files_at_once(files, width)):
-        parts = [replace(each, files=tuple(filter(piece.ready.__contains__, each.files))) for each in named]
-        part = Discovery([each for each in parts if each.files], [], [])
-        plans = make_plans(tree, part, replace(options, tasks=()), surveyor).plans
-        size = sum(file.size for file in piece.ready)
-        with ExitStack() as claims:
-            for plan in plans:
-                _refuse(
-                    [
-                        *overwrite_problems(OutputFolders(Workspace(out, plan.name)), options),
-                        *fit_problems(plan, options),
-                    ]
-                )
-            runs = [claims.enter_context(_claimed(plan, out, options, None)) for plan in plans]
-            surveyor.remember()
-            if runs:
-                encoder.encode(runs, Share(0, 1), share_of_rest=size / bytes_left)
-        bytes_left -= size + sum(file.size for file, _ in piece.failed)
-
-
-@contextmanager
-def _claimed(plan: Plan, out: Path, options: Options, share: Share | None) -> Iterator[DatasetRun]:
-    workspace = Workspace(out, plan.name, share.claim) if share else Workspace(out, plan.name)
-    with claim(workspace):
-        workspace.prepare()
-        run = DatasetRun(plan, workspace, options)
-        if options.blind:
-            plan.blind(shared_blind_key(workspace, options.blind_key or recorded_blind_key(run.folders)))
-        try:
-            yield run
-        finally:
-            workspace.clear_scratch()
-
-
-def _finish(run: DatasetRun, source: Path, encoder: Encoder) -> ConvertedDataset | None:
-    """None where faults stand in the way. The encoded episodes then wait for the next run."""
-    plan = run.plan
-    if not plan.episodes or (plan.problems and not run.options.skip_bad):
-        return None
-    receipts = run.final_receipts()
-    plan.label_problems += [
-        problem for receipt in receipts if receipt.labels for problem in receipt.labels.problems
-    ]
-    if plan.label_problems and not run.options.skip_bad:
-        return None
-    _refuse(EarlierEpisodes(run.folders, source, plan, run.options).late_problems(receipts))
-    manifests = finalize(run, receipts)
-    folders = {kind: run.folders.by_kind[kind].path for kind in manifests}
-    plan.notices += pixel_notices(folders, manifests[ANALYSIS])
-    try:
-        remember(run.workspace.out / plan.name)
-    except OSError as error:
-        plan.notices.append(f"{plan.name}: could not be remembered ({error}), so load it by its folder.")
-    info = manifests[ANALYSIS].dataset
-    return ConvertedDataset(
-        plan.name,
-        folders,
-        {kind: sum(file.size for file in manifest.files.values()) for kind, manifest in manifests.items()},
-        len(info.episodes),
-        info.rows,
-        info.features.camera_names,
-        encoder.episodes_encoded(run),
-        sorted({f"{episode.color_rule} ({episode.color_order})" for episode in info.episodes}),
-    )

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robomme_data.conversion.engine import Failures, LocalEngine
+from robomme_data.conversion.engines import Failures, LocalEngine
 from robomme_data.conversion.jobs import Job
-from robomme_data.core.errors import DataError, Problem, UsageError, require_count
-from robomme_data.core.processes import children_without_ctrl_c, deferred_ctrl_c
-from robomme_data.core.progress import Progress, no_progress
+from robomme_data.conversion.options import Options
+from robomme_data.core.processes import Progress, children_without_ctrl_c, deferred_ctrl_c, no_progress
+from robomme_data.errors import DataError, Problem, UsageError
 
+_JOBS, _MINUTES = 16, "120"
 _POLL_SECONDS = 2
 _GB_PER_WORKER = 1
 _LOG_LINES_SHOWN = 5
@@ -36,8 +37,17 @@ class SlurmEngine:
     time: str  # limit of each task, in any of sbatch's forms
     mem: str | None = None  # of each task; "none" leaves it to the cluster
 
+    @classmethod
+    def of(cls, options: Options) -> "SlurmEngine":
+        return cls(
+            options.workers or 1,
+            options.jobs or _JOBS,
+            options.partition,
+            options.time or _MINUTES,
+            options.mem,
+        )
+
     def __post_init__(self) -> None:
-        require_count("--jobs", self.jobs)
         if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", self.time):
             raise UsageError(f"--time takes minutes, HH:MM:SS or D-HH:MM:SS, not {self.time!r}")
         if self.mem is not None and not re.fullmatch(r"\d+([KMGT]B?)?|none", self.mem, re.IGNORECASE):

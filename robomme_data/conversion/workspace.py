@@ -5,9 +5,11 @@ later run finds it again through that folder's manifest. A receipt says which fi
 """
 
 import io
+import secrets
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,15 +17,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.annotations import Segment
-from robomme_data.core.atomic import write_atomically
-from robomme_data.core.digests import Checksum, digest_of
-from robomme_data.core.errors import Problem
-from robomme_data.core.manifest import Record
+from robomme_data.annotations import Segment
+from robomme_data.core.digests import digest_of
+from robomme_data.core.files import Checksum, write_atomically
+from robomme_data.core.locks import Lock
+from robomme_data.dataset.manifest import Record
+from robomme_data.errors import DataError, Problem
+from robomme_data.formats.arrow import Stamp
 from robomme_data.media.frames import FrameKind, ImageCodec
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.files import FileState
-from robomme_data.writers.shard import Stamp
 
 PRIVATE_FOLDER = ".robomme"
 # Raise it whenever a reader or an encoder gives another result for the same source. Episodes that an earlier
@@ -54,7 +57,7 @@ class LabelReceipt(Record):
 
 class Receipt(Record):
     encoding: int
-    source_state: FileState
+    source_state: tuple[FileState | None, ...]  # of each file that the episode depends on
     source_digests: dict[str, str]  # by column
     state: Checksum
     action: Checksum
@@ -146,3 +149,42 @@ class Workspace:
 
     def _receipt_path(self, key: str) -> Path:
         return self.root / "receipts" / f"{key}.json"
+
+
+@contextmanager
+def claim(workspace: Workspace) -> Iterator[None]:
+    """Claims named `I-of-N` with the same N may run side by side. Any other pair overlaps."""
+    folder = workspace.root / "claims"
+    folder.mkdir(parents=True, exist_ok=True)
+    own = Lock(folder / f"{workspace.claim}.lock")
+    with _gate(workspace):
+        others = (
+            Lock(path.with_suffix(".lock"))
+            for path in folder.iterdir()
+            if _overlap(path.stem, workspace.claim)
+        )
+        held = next((lock for lock in others if lock.is_held()), None)
+        if held or not own.try_acquire():
+            cause = "another converter is already running on these episodes"
+            raise DataError(Problem(workspace.out / workspace.name, cause, advice=(held or own).advice))
+    try:
+        yield
+    finally:
+        own.release()
+
+
+def shared_blind_key(workspace: Workspace, preferred: str | None) -> str:
+    """`preferred`, else the key of an earlier or parallel run, else a new one; kept for the next run."""
+    path = workspace.root / "blind-key"
+    with _gate(workspace):
+        key = preferred or (path.read_text("utf-8") if path.exists() else secrets.token_hex(16))
+        write_atomically(path, key.encode(errors="replace"))
+    return key
+
+
+def _gate(workspace: Workspace) -> Lock:
+    return Lock(workspace.root / "gate.lock")
+
+
+def _overlap(first: str, second: str) -> bool:
+    return first == second or first.partition("-of-")[2] != second.partition("-of-")[2]

@@ -1,4 +1,4 @@
-"""Worker processes that need no `__main__` guard in the caller's script, and never outlive it."""
+"""Worker processes that need no `__main__` guard and never outlive their caller, and their progress."""
 
 import os
 import signal
@@ -13,6 +13,13 @@ from types import FrameType
 from typing import Any
 
 import loky
+
+Progress = Callable[[int, int], None]  # the amount done, and the amount in all
+
+
+def no_progress(done: int, total: int) -> None:
+    pass
+
 
 _PARENT_CHECK_SECONDS = 0.1
 

@@ -1,4 +1,4 @@
-"""Per-dimension statistics under LeRobot's names."""
+"""Per-dimension statistics under LeRobot's names: exact ones, and ones that a trainer can divide by."""
 
 from typing import Any
 

@@ -1,5 +1,6 @@
-"""Numbers and lists as messages and cards spell them."""
+"""Numbers, lists and users' text as messages and cards spell them."""
 
+import unicodedata
 from collections.abc import Iterable
 from itertools import groupby
 
@@ -28,3 +29,17 @@ def number_ranges(numbers: Iterable[int]) -> str:
 def excerpt(value: object, width: int = 60) -> str:
     text = repr(value)
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+# Not unassigned characters: which those are depends on the version of Python.
+_HIDDEN_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelled with these
+
+
+def visible(text: str) -> str:
+    """Control and format characters are spelled out, as in a Python string."""
+    return "".join(ascii(character)[1:-1] if _is_hidden(character) else character for character in text)
+
+
+def _is_hidden(character: str) -> bool:
+    return unicodedata.category(character) in _HIDDEN_CATEGORIES and character not in _JOINERS

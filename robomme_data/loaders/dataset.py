@@ -1,4 +1,4 @@
-"""The Arrow folder as a `datasets` data set, memory-mapped in place."""
+"""The Arrow folder as a `datasets` dataset, memory-mapped in place."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -10,16 +10,15 @@ import datasets
 import pyarrow as pa
 from datasets.table import MemoryMappedTable, concat_tables
 
-from robomme_data.core import paths
-from robomme_data.core.atomic import write_atomically
 from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import DataError, Problem, unknown_choice
-from robomme_data.core.manifest import ARROW
-from robomme_data.core.user_folders import cache_folder
-from robomme_data.loaders.arrow_store import ArrowStore
-from robomme_data.loaders.locate import Folder, locate
+from robomme_data.core.files import cache_folder, write_atomically
+from robomme_data.dataset.dataset import Folder
+from robomme_data.dataset.finding import locate
+from robomme_data.errors import DataError, Problem, unknown_choice
+from robomme_data.formats.arrow import Arrow
+from robomme_data.formats.target import Store
+from robomme_data.kinds import ARROW
 from robomme_data.loaders.selection import chosen_episodes
-from robomme_data.loaders.store import Store
 
 _SPLIT = "train"
 
@@ -41,9 +40,9 @@ def load_dataset(
     folder = locate(source, ARROW, revision=revision, fetch=False)
     chosen = chosen_episodes(episodes, len(folder.info.episodes))
     folder.fetch(None if episodes is None else chosen)
-    store, links = ArrowStore(folder), _link_folder(folder)
+    store, links = Arrow().store(folder), _link_folder(folder)
     rows = datasets.Dataset(
-        concat_tables([_Shard(store, paths.shard(episode)).mapped(links) for episode in chosen]),
+        concat_tables([_Shard(store, store.target.table_name(episode)).mapped(links) for episode in chosen]),
         split=datasets.NamedSplit(_SPLIT),
         fingerprint=digest_of(folder.manifest.fingerprint, list(chosen))[:16],
     )
@@ -53,7 +52,7 @@ def load_dataset(
 def _link_folder(folder: Folder) -> Path:
     """`datasets` writes the results of `shuffle`, `filter` and `map` beside the files that it maps.
 
-    Mapping the shards through links in the user's cache keeps those results out of the data set.
+    Mapping the shards through links in the user's cache keeps those results out of the dataset.
     """
     links = cache_folder() / "datasets" / digest_of(folder.path, folder.manifest.fingerprint)[:16]
     try:

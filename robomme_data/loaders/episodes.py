@@ -1,4 +1,4 @@
-"""The episodes of one or several data sets, with indices that continue across them."""
+"""The episodes of one or several datasets, with indices that continue across them."""
 
 import os
 from bisect import bisect_right
@@ -6,13 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
+from typing import Any
 
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import UsageError
-from robomme_data.core.manifest import ARROW, EpisodeInfo
+from robomme_data.dataset.dataset import Folder
+from robomme_data.dataset.manifest import EpisodeInfo
+from robomme_data.errors import UsageError
+from robomme_data.formats.arrow import Arrow
+from robomme_data.formats.lerobot import LeRobot, LeRobotV21
+from robomme_data.formats.target import EncodedDataset, RowTarget, Store
 from robomme_data.loaders.labels import EpisodeLabels, Labels
-from robomme_data.loaders.locate import Folder
-from robomme_data.loaders.store import Store
+
+_TARGETS: dict[str, RowTarget[Any]] = {
+    each.kind: each for each in (Arrow(), LeRobot(), LeRobotV21[EncodedDataset]())
+}
 
 Source = str | os.PathLike[str]
 
@@ -20,7 +27,7 @@ Source = str | os.PathLike[str]
 @dataclass(frozen=True)
 class EpisodeRef:
     store: Store
-    index: int  # within its own data set
+    index: int  # within its own dataset
     labels_of_dataset: Labels | None
 
     @property
@@ -48,13 +55,13 @@ class EpisodeRef:
 class Episodes:
     def __init__(self, folders: Sequence[Folder], labels: Sequence[Labels] | None) -> None:
         if not folders:
-            raise UsageError("name at least one data set")
+            raise UsageError("name at least one dataset")
         if labels is not None:
             if len(labels) != len(folders) or not all(isinstance(each, Labels) for each in labels):
-                raise UsageError("labels takes what load_analysis(...) returns, one for each data set")
+                raise UsageError("labels takes what load_analysis(...) returns, one for each dataset")
             for folder, each in zip(folders, labels, strict=True):
                 each.folder.require_same_recordings(folder)
-        self.stores = [_open_store(folder) for folder in folders]
+        self.stores = [_TARGETS[folder.kind].store(folder) for folder in folders]
         self.labels = labels
         self._firsts = list(accumulate((len(folder.info.episodes) for folder in folders), initial=0))
         self._agreed("state", [folder.info.features.state_names for folder in folders])
@@ -77,7 +84,7 @@ class Episodes:
 
     @property
     def cameras(self) -> list[str]:
-        """Those that every data set has."""
+        """Those that every dataset has."""
         names = [store.info.features.camera_names for store in self.stores]
         return [name for name in names[0] if all(name in others for others in names)]
 
@@ -98,15 +105,4 @@ class Episodes:
             found = "; ".join(
                 f"{store.info.name}: {value}" for store, value in zip(self.stores, values, strict=True)
             )
-            raise UsageError(f"the data sets disagree on the {what}. {found}")
-
-
-def _open_store(folder: Folder) -> Store:
-    # Imported on use: the Arrow folder needs no video library.
-    if folder.manifest.kind == ARROW:
-        from robomme_data.loaders.arrow_store import ArrowStore
-
-        return ArrowStore(folder)
-    from robomme_data.loaders.lerobot_store import LeRobotStore
-
-    return LeRobotStore(folder)
+            raise UsageError(f"the datasets disagree on the {what}. {found}")

@@ -7,9 +7,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from robomme_data.core.trajectory import Pixels
-from robomme_data.loaders.store import Store
-from robomme_data.samplers.base import Steps
+from robomme_data.episode import Pixels
+from robomme_data.formats.target import Store
+from robomme_data.history.sampler import Steps
 
 _MIN_FRAMES_PER_TASK = 8  # fewer are done sooner than handed to a thread
 

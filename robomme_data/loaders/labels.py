@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
-from robomme_data.loaders.locate import Folder
+from robomme_data.dataset.dataset import Folder
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from robomme_data.core.clocks import Clock, Number
-from robomme_data.core.errors import UsageError, true_or_false, whole_number
-from robomme_data.core.manifest import ARROW, LOADABLE_KINDS
-from robomme_data.core.resize import ImageSize, height_and_width
 from robomme_data.core.wording import byte_size
+from robomme_data.dataset.dataset import Folder
+from robomme_data.dataset.finding import locate
+from robomme_data.errors import UsageError, true_or_false, whole_number
+from robomme_data.history.pacing import step_after, steps_per_action
+from robomme_data.history.sample import chosen_cameras, require_sampler, scoring_camera
+from robomme_data.history.sampler import Sampler, Steps
+from robomme_data.history.token_drop import GRID, TokenDrop
+from robomme_data.kinds import ARROW, POLICY
 from robomme_data.loaders.episodes import Episodes, Source
 from robomme_data.loaders.labels import Labels
-from robomme_data.loaders.locate import Folder, locate
 from robomme_data.loaders.sample_builder import SampleBuilder
 from robomme_data.loaders.selection import chosen_episodes, is_several
 from robomme_data.loaders.windows import Windows
-from robomme_data.samplers.base import Sampler, Steps
-from robomme_data.samplers.pacing import step_after, steps_per_action
-from robomme_data.samplers.token_drop import GRID, TokenDrop
-from robomme_data.samplers.window import chosen_cameras, require_sampler, scoring_camera
+from robomme_data.media.resize import ImageSize, height_and_width
 
 _MAX_SHARE_OF_MEMORY = 0.25  # a loader holds several samples at once, so a larger one cannot be trained on
 _ASSUMED_MEMORY = 16 << 30
@@ -47,7 +48,7 @@ def load_windows(
     index_only: bool = False,
     threads: int | None = None,
 ) -> Windows:
-    """Training samples with a history window, from a data set's folder, name or Hub id, or a list of them.
+    """Training samples with a history window, from a dataset's folder, name or Hub id, or a list of them.
 
     Args:
         history: Picks the past steps of each sample. None gives single frames.
@@ -86,7 +87,7 @@ def load_windows(
     folders = []
     sources: Any = source if is_several(source) and isinstance(source, Iterable) else [source]
     for each in sources:
-        folders.append(locate(each, *LOADABLE_KINDS, revision=revision, fetch=False))
+        folders.append(locate(each, *POLICY, revision=revision, fetch=False))
     opened = Episodes(folders, labels if labels is None or isinstance(labels, list | tuple) else [labels])  # type: ignore[list-item]
     rate = opened.clock(clock)
 
@@ -99,7 +100,7 @@ def load_windows(
         camera: opened.frame_shape(camera) if size is None else (*size, 3)
         for camera in [*current, *past, *([scoring] if scoring else [])]
     }
-    if not decode and (current or past) and any(folder.manifest.kind != ARROW for folder in folders):
+    if not decode and (current or past) and any(folder.kind != ARROW for folder in folders):
         raise UsageError(
             "decode=False needs the Arrow folder: the frames of a video have no bytes of their own"
         )

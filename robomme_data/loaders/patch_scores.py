@@ -6,12 +6,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.atomic import write_atomically
 from robomme_data.core.digests import digest_of
-from robomme_data.core.user_folders import cache_folder
+from robomme_data.core.files import cache_folder, write_atomically
+from robomme_data.formats.target import Store
+from robomme_data.history.token_drop import GRID, PatchScorer, scored_steps
 from robomme_data.loaders.frame_requests import FrameRequests
-from robomme_data.loaders.store import Store
-from robomme_data.samplers.token_drop import GRID, PatchScorer, scored_steps
 
 _FRAMES_AT_ONCE = 32
 

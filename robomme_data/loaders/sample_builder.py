@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core import columns
+from robomme_data import columns
 from robomme_data.core.bounded_cache import BoundedCache
-from robomme_data.core.errors import UsageError
+from robomme_data.errors import UsageError
+from robomme_data.history.buffer import HistoryBuffer
+from robomme_data.history.sample import Sample, cut_patches, history_indices
+from robomme_data.history.sampler import Moment, Sampler, Steps
+from robomme_data.history.token_drop import TokenDrop, scored_steps
 from robomme_data.loaders.episodes import EpisodeRef, Episodes
 from robomme_data.loaders.frame_requests import FrameRequests
 from robomme_data.loaders.patch_scores import episode_scores
-from robomme_data.samplers.base import Moment, Sampler, Steps
-from robomme_data.samplers.buffer import HistoryBuffer
-from robomme_data.samplers.token_drop import TokenDrop, scored_steps
-from robomme_data.samplers.window import Sample, cut_patches, history_indices
 
 _SCORE_CACHE_BYTES = 32 << 20
 _MAX_DEFAULT_THREADS = 8

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from robomme_data.core.errors import UsageError, plain_scalar, whole_number
+from robomme_data.errors import UsageError, plain_scalar, whole_number
 
 
 def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) -> Sequence[int]:
@@ -13,7 +13,7 @@ def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) ->
     chosen = [whole_number("an episode", each, minimum=0) for each in listed(episodes, count)]
     for episode in chosen:
         if episode >= count:
-            raise UsageError(f"there is no episode {episode}; the data set has 0 to {count - 1}")
+            raise UsageError(f"there is no episode {episode}; the dataset has 0 to {count - 1}")
     if not chosen or len(set(chosen)) < len(chosen):
         raise UsageError("episodes must name at least one episode, and each only once")
     return chosen

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from robomme_data.core.clocks import exact
 from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import counted
+from robomme_data.errors import UsageError
+from robomme_data.formats.target import Store
 from robomme_data.loaders.episodes import EpisodeRef, Episodes
 from robomme_data.loaders.selection import plain_seed
-from robomme_data.loaders.store import Store
 
 
 def split_episodes(

@@ -9,12 +9,12 @@ from typing import Any, overload
 
 import numpy as np
 
-from robomme_data.core import columns
+from robomme_data import columns
 from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.errors import UsageError, whole_number
+from robomme_data.history.sample import Sample
 from robomme_data.loaders.sample_builder import SampleBuilder
 from robomme_data.loaders.selection import is_several, listed, plain_seed, sample_index
-from robomme_data.samplers.window import Sample
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A map-style data set of history windows. torch's DataLoader takes it as it is."""
+"""A map-style dataset of history windows. torch's DataLoader takes it as it is."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,17 +10,17 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core import columns
-from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice, whole_number
+from robomme_data import columns
 from robomme_data.core.statistics import Statistics, exact_statistics
 from robomme_data.core.wording import counted
+from robomme_data.errors import UsageError, plain_scalar, unknown_choice, whole_number
+from robomme_data.history.buffer import HistoryBuffer
+from robomme_data.history.sample import Sample, history_indices
+from robomme_data.history.sampler import Sampler, Steps
 from robomme_data.loaders.sample_builder import SampleBuilder
 from robomme_data.loaders.selection import is_several, listed, sample_index
 from robomme_data.loaders.splits import split_episodes
 from robomme_data.loaders.streams import EpisodeSteps, Stream
-from robomme_data.samplers.base import Sampler, Steps
-from robomme_data.samplers.buffer import HistoryBuffer
-from robomme_data.samplers.window import Sample, history_indices
 
 _PHASE = "label.phase"
 _NO_PHASE = ""

@@ -4,19 +4,18 @@ from typing import Literal
 
 import numpy as np
 
-from robomme_data.core.features import Camera
-from robomme_data.core.trajectory import Pixels, StoredFrame
+from robomme_data.episode import Camera, Pixels, StoredFrame
 from robomme_data.media import images
-from robomme_data.media.png import encode_png
+from robomme_data.media.images import encode_png
 
 ImageCodec = Literal["png", "jpeg"]
 FrameKind = Literal["raw", "marked", "unmarked"]
 
 
 class TrueColorFrame:
-    """Wraps a frame as the source stores it. `exchanged` is the verdict on unmarked frames."""
+    """Wraps a frame as the source stores it. `swapped` is the verdict on unmarked frames."""
 
-    def __init__(self, stored: StoredFrame, camera: Camera, *, exchanged: bool) -> None:
+    def __init__(self, stored: StoredFrame, camera: Camera, *, swapped: bool) -> None:
         self._stored = stored
         self._pixels: Pixels | None = None
         self._is_jpeg = self._is_common_jpeg = False
@@ -29,7 +28,7 @@ class TrueColorFrame:
             self._stored = images.without_orientation(stored) if header.has_orientation else stored
             self._is_jpeg, self._is_common_jpeg = header.is_jpeg, header.is_common_jpeg
             self.kind = "marked" if header.marked else "unmarked"
-        self._exchanged = exchanged and self.kind == "unmarked"
+        self._exchanged = swapped and self.kind == "unmarked"
 
     @property
     def source_jpeg(self) -> bytes | None:
@@ -55,6 +54,6 @@ class TrueColorFrame:
 
 def _exchange_red_and_blue(pixels: Pixels) -> Pixels:
     # Three plane copies are several times faster than one copy through a reversed last axis.
-    exchanged = np.array(pixels)
-    exchanged[..., 0], exchanged[..., 2] = pixels[..., 2], pixels[..., 0]
-    return exchanged
+    swapped = np.array(pixels)
+    swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
+    return swapped

@@ -1,18 +1,18 @@
-"""Single images: JPEG and PNG."""
+"""JPEG and PNG: their headers, decoding and encoding."""
 
 import io
 import re
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import deflate
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from robomme_data.core.limits import MAX_FRAME_SIDE
-from robomme_data.core.trajectory import Pixels
-from robomme_data.media import png
+from robomme_data.episode import Pixels
 
 JPEG_QUALITY = 95
 TRUE_COLOR_COMMENT = b"XPL-RGB1"
@@ -28,6 +28,8 @@ _BASELINE_OR_PROGRESSIVE = (0xC0, 0xC1, 0xC2)
 _ORIENTATION = re.compile(
     rb"\x01\x12(?!\x00\x03\x00\x00\x00\x01\x00\x01)|\x12\x01(?!\x03\x00\x01\x00\x00\x00\x01\x00)|tiff:Orientation"
 )
+_MIN_RED_BLUE_GAP = 10  # levels; grayer pixels read the same either way
+_MIN_TELLING_SHARE = 0.001
 
 
 class FrameError(Exception):
@@ -53,7 +55,7 @@ def read_header(image: bytes) -> Header:
     """Check that an image is whole at both ends and within the size limit, without decoding it."""
     if image.startswith(_JPEG_START):
         header = _jpeg_header(image)
-    elif image.startswith(png.SIGNATURE):
+    elif image.startswith(SIGNATURE):
         header = _png_header(image)
     elif image:
         raise FrameError(f"not a JPEG or PNG: it starts with {image[:8].hex(' ')}")
@@ -183,3 +185,46 @@ def channel_histograms(pixels: Pixels) -> NDArray[np.int64]:
     from PIL import Image
 
     return np.array(Image.fromarray(pixels).histogram(), np.int64).reshape(3, 256)
+
+
+def is_marked(image: bytes) -> bool | None:
+    """Whether it carries the true-colour marker. None for a bad image, which the conversion reports."""
+    try:
+        return read_header(image).marked
+    except FrameError:
+        return None
+
+
+def errors_as_rgb_and_bgr(pixels: Pixels, truth: Pixels) -> tuple[float, float] | None:
+    """How far `pixels` lie from `truth` as they are, and swapped. None where they are nearly gray."""
+    red_blue = pixels[..., ::2].astype(np.int16)
+    telling = np.abs(red_blue[..., 0] - red_blue[..., 1]) >= _MIN_RED_BLUE_GAP
+    if telling.mean() < _MIN_TELLING_SHARE:
+        return None
+    ours, true = red_blue[telling], truth[..., ::2][telling]
+    return float(np.abs(ours - true).mean()), float(np.abs(ours[:, ::-1] - true).mean())
+
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_GRAY, _RGB = 0, 2
+_FILTER_UP = 2  # each byte as its difference from the one above
+
+
+# Pillow tries five filters on every row before zlib starts. One fixed filter and libdeflate give files of the
+# same size five times as fast, which decides how long the 513 GB of RoboMME take.
+def encode_png(pixels: NDArray[Any]) -> bytes:
+    """From (H, W, 3) uint8 or (H, W) uint16."""
+    height, width = pixels.shape[:2]
+    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
+    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _RGB if pixels.ndim == 3 else _GRAY)
+    data = deflate.zlib_compress(filtered.tobytes(), 1)
+    return SIGNATURE + _chunk(b"IHDR" + header) + _chunk(b"IDAT" + data) + _chunk(b"IEND")
+
+
+def _chunk(kind_and_data: bytes) -> bytes:
+    length, checksum = len(kind_and_data) - 4, deflate.crc32(kind_and_data)
+    return struct.pack(">I", length) + kind_and_data + struct.pack(">I", checksum)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, cast
 
-from robomme_data.core.features import Camera
+from robomme_data.episode import Camera
 
 VideoCodec = Literal["h264", "av1"]
 

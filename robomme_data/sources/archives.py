@@ -12,11 +12,11 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any
 
-from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import byte_size
+from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import File
 
 MAX_EXPANSION = 500  # RoboMME's recordings expand about 70 times
@@ -37,6 +37,14 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
 _READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, lzma.LZMAError, zlib.error)
 _BLOCK_BYTES = 1 << 20
 _DOWNLOAD_AGAIN = "Download or copy it again. Episodes that are finished are kept."
+
+
+def is_archive(path: PurePath) -> bool:
+    return bool(READABLE.search(path.name) or UNREADABLE.search(path.name))
+
+
+def unpacked_name(archive: PurePath) -> str:
+    return READABLE.sub("", archive.name) or "_"
 
 
 class CutArchiveError(DataError):

@@ -1,27 +1,42 @@
-"""Finding the collections of a source, whatever level of the tree it names."""
+"""Finding the collections at a path, whatever level of the tree it names and whichever source holds them."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+import os
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 
-from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import number_ranges
-from robomme_data.sources import archives
-from robomme_data.sources.files import File, is_episode_file, number_in_name, robomme_task
+from robomme_data.errors import DataError, Problem
+from robomme_data.sources.archives import is_archive, unpacked_name
+from robomme_data.sources.files import Role
+from robomme_data.sources.robomme import RoboMME
+from robomme_data.sources.robotwin.source import RoboTwin
+from robomme_data.sources.source import Collection, Source
 from robomme_data.sources.tree import Tree
+from robomme_data.sources.unpacking import Unpacker
+
+SOURCES: list[Source] = [RoboMME(), RoboTwin()]  # a file goes to the first that has a role for it
 
 _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a zip or tar file"
 
 
-@dataclass(frozen=True)
-class Collection:
-    """The episode files of one task, recorded together."""
+class _Names:
+    """What any of the sources reads from a file's name."""
 
-    root: Path  # as messages name it
-    folders: tuple[Path, ...]  # the places of its root, and of its episodes if that is another folder
-    files: tuple[File, ...]
-    task_in_file_names: str | None = None
-    problems: list[Problem] = field(default_factory=list)  # of archives that may hold more of it
+    def role(self, path: PurePath) -> Role | None:
+        return next(filter(None, (source.role(path) for source in SOURCES)), None)
+
+    def task(self, path: PurePath) -> str | None:
+        return next(filter(None, (source.task_in_name(path) for source in SOURCES)), None)
+
+    def number(self, path: PurePath) -> int | None:
+        return next(
+            (number for source in SOURCES if (number := source.number_in_name(path)) is not None), None
+        )
+
+
+_NAMES = _Names()
 
 
 @dataclass(frozen=True)
@@ -31,25 +46,34 @@ class Discovery:
     notices: list[str]
 
 
+@contextmanager
+def open_tree(source: str | os.PathLike[str], private: Path | None = None) -> Iterator[Tree]:
+    """`source` is a path or an `hf://` address. Archives are unpacked in `private`, if that is given."""
+    with closing(Unpacker(private, _NAMES)) as unpacker:
+        yield Tree(source, unpacker, _NAMES)
+
+
 def discover(tree: Tree, tasks: Sequence[str] = (), episodes: Container[int] | None = None) -> Discovery:
     """Archives and files on the Hub are left alone where their paths show that they were not selected."""
-    is_of_tasks = _task_filter(tree, tasks)
+    by_path = bool(tasks) and tasks_named_by_paths(tree) >= set(tasks)
+
+    def is_of_tasks(path: Path) -> bool:
+        return not (by_path and _names_in(path, tree.source).isdisjoint(tasks))
 
     def is_selected(path: Path) -> bool:
-        number = number_in_name(path)
+        number = _NAMES.number(path)
         return is_of_tasks(path) and (episodes is None or number is None or number in episodes)
 
     faults = tree.open_archives(is_selected)
-    grouped: dict[tuple[Path, str | None], list[File]] = {}
+    places: dict[Source, list[Path]] = {}
     for place, file in sorted(tree.files.items()):
-        is_named_file = place == tree.source and not _is_archive(place)
-        if (is_episode_file(place) or is_named_file) and (not tree.hub or file.copy or is_of_tasks(place)):
-            grouped.setdefault((place.parent, robomme_task(place)), []).append(file)
-    collections = [_collection(tree, folder, task, files) for (folder, task), files in grouped.items()]
+        if (source := _source_of(place, tree)) and (not tree.hub or file.copy or is_of_tasks(place)):
+            places.setdefault(source, []).append(place)
+    collections = [collection for source, own in places.items() for collection in source.find(tree, own)]
+    collections.sort(key=lambda collection: (collection.folders[-1], collection.parts[0].files[0].path))
     for archive, problems in faults.items():
         for collection in collections:
-            if _may_continue_in(collection, archive):
-                collection.problems.extend(problems)
+            collection.problems += problems if _may_continue_in(collection, archive) else []
 
     problems = [problem for problems in faults.values() for problem in problems]
     unopened = [Problem(path, _UNOPENED, advice="Unpack it first.") for path in tree.unopened_archives()]
@@ -60,51 +84,45 @@ def discover(tree: Tree, tasks: Sequence[str] = (), episodes: Container[int] | N
     )
 
 
-def _is_archive(path: Path) -> bool:
-    return bool(archives.READABLE.search(path.name) or archives.UNREADABLE.search(path.name))
+def tasks_named_by_paths(tree: Tree) -> set[str]:
+    """Every name that could be a task's, before any archive is opened."""
+    paths = [place for place in tree.files if _NAMES.role(place) is Role.EPISODES or is_archive(place)]
+    return {name for path in paths for name in _names_in(path, tree.source)}
+
+
+def _source_of(place: Path, tree: Tree) -> Source | None:
+    """A file that the user names is tried whatever it is called."""
+    is_named = place == tree.source and not is_archive(place)
+    return next(
+        (each for each in SOURCES if each.role(place) is Role.EPISODES), SOURCES[-1] if is_named else None
+    )
 
 
 def _names_in(path: Path, source: Path) -> set[str]:
     """What may name a task on the way from the source down to `path`."""
-    own = robomme_task(path) or (None if is_episode_file(path) else archives.READABLE.sub("", path.name))
+    own = _NAMES.task(path) or (unpacked_name(path) if is_archive(path) else None)
     return set(filter(None, [*path.relative_to(source).parts[:-1], own]))
 
 
-def tasks_named_by_paths(tree: Tree) -> set[str]:
-    """Every name that could be a task's, before any archive is opened."""
-    paths = [place for place in tree.files if is_episode_file(place) or _is_archive(place)]
-    return {name for path in paths for name in _names_in(path, tree.source)}
-
-
-def _task_filter(tree: Tree, tasks: Sequence[str]) -> Callable[[Path], bool]:
-    """Lets everything pass unless each task is named by some path."""
-    if not (tasks and tasks_named_by_paths(tree) >= set(tasks)):
-        return lambda _: True
-    return lambda path: not _names_in(path, tree.source).isdisjoint(tasks)
-
-
-def _collection(tree: Tree, folder: Path, task: str | None, files: Iterable[File]) -> Collection:
-    # The parent comes first, so that a stray sidecar among the episodes does not hide the others.
-    parents = [each.parent for each in (folder, folder.resolve()) if each.name == "data"]
-    root = next(
-        filter(tree.has_sidecars, (*parents, folder)), folder.parent if folder.name == "data" else folder
-    )
-    return Collection(tree.shown(root), tuple(dict.fromkeys([root, folder])), tuple(files), task)
-
-
 def _may_continue_in(collection: Collection, archive: Path) -> bool:
-    if any(file.path.is_relative_to(archive) for file in collection.files):
+    if any(file.path.is_relative_to(archive) for part in collection.parts for file in part.files):
         return True
-    return archive.parent in collection.folders and robomme_task(archive) in (
+    return archive.parent in collection.folders and _NAMES.task(archive) in (
         None,
-        collection.task_in_file_names,
+        collection.task_paths[0].task,
     )
 
 
 def _nothing_found(tree: Tree, episodes: Container[int] | None) -> Problem:
-    numbers = {number_in_name(place) for place in tree.files if _is_archive(place)} - {None}
+    numbers = [
+        number for place in tree.files if is_archive(place) and (number := _NAMES.number(place)) is not None
+    ]
     if numbers and episodes is not None:
-        listed = number_ranges(number or 0 for number in numbers)
-        return Problem(tree.source, f"--episodes selects none of its episodes, which are {listed}")
+        return none_selected(tree.source, numbers)
+    suffixes = " or ".join(dict.fromkeys(suffix for source in SOURCES for suffix in source.suffixes))
     advice = "Name a collection, its data/ folder, a tree of collections, an archive or one episode file."
-    return Problem(tree.source, "no episodes here (no .hdf5 or .h5 file)", advice=advice)
+    return Problem(tree.source, f"no episodes here (no {suffixes} file)", advice=advice)
+
+
+def none_selected(place: Path, numbers: Iterable[int]) -> Problem:
+    return Problem(place, f"--episodes selects none of its episodes, which are {number_ranges(numbers)}")

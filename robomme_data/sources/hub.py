@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.retries import retrying
-from robomme_data.sources.archives import READABLE, UNREADABLE
-from robomme_data.sources.files import File, is_episode_file, is_litter
+from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.sources.archives import is_archive
+from robomme_data.sources.files import File, FileNames, is_litter
 
 # A URI that has been through `Path` has one slash left.
 _URI = re.compile(
@@ -27,7 +27,7 @@ def is_hub_source(source: object) -> bool:
 class HubSource:
     """`hf://datasets/USER/NAME[@revision][/subfolder]`, at the commit that it names now."""
 
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, names: FileNames) -> None:
         from huggingface_hub import HfApi
 
         if (match := _URI.fullmatch(uri)) is None:
@@ -35,10 +35,12 @@ class HubSource:
         self._repo, inner = match["repo"], PurePosixPath((match["inner"] or "").strip("/"))
         self._root = HUB_ROOT / self._repo
         self.path = self._root / inner
+        folder = inner.parent if names.role(inner) or is_archive(inner) else inner
+        folder = folder.parent if folder.name == "data" else folder  # sidecars lie beside that one
         revision = match["revision"] and unquote(match["revision"])
         with self._explained():
             self.commit = retrying(lambda: HfApi().dataset_info(self._repo, revision=revision)).sha
-            self.files = retrying(lambda: self._list(_folder_with_sidecars(inner)))  # sizes, by path
+            self.files = retrying(lambda: self._list(folder))  # sizes, by path
 
     def download(self, files: Sequence[File]) -> None:
         """Into huggingface_hub's cache, where each file is then read."""
@@ -88,13 +90,7 @@ class HubSource:
             raise DataError(Problem(repo, "has no such revision")) from error
         except errors.RepositoryNotFoundError as error:
             advice = "If it is private or gated, get access and run `hf auth login`."
-            raise DataError(Problem(repo, "no such data set on the Hub for you", advice=advice)) from error
+            raise DataError(Problem(repo, "no such dataset on the Hub for you", advice=advice)) from error
         except Exception as error:  # each release of the client has another HTTP library, with its own errors
             cause = f"could not be fetched ({' '.join(str(error).split())})"
             raise DataError(Problem(repo, cause, advice="Run the same command to go on.")) from error
-
-
-def _folder_with_sidecars(inner: PurePosixPath) -> PurePosixPath:
-    is_file = is_episode_file(inner) or READABLE.search(inner.name) or UNREADABLE.search(inner.name)
-    folder = inner.parent if is_file else inner
-    return folder.parent if folder.name == "data" else folder

@@ -1,197 +1,251 @@
-"""A quick first look at every episode of one file, before any long work."""
+"""A quick first look at every episode: on every core, and not again while its files stay as they are."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from fractions import Fraction
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from robomme_data.core import columns
-from robomme_data.core.annotations import Annotations
+from robomme_data import columns
 from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.features import Features
-from robomme_data.core.trajectory import FrameSeries, StoredFrame, Trajectory
-from robomme_data.media.images import FrameError, read_header
-from robomme_data.media.video_reader import VideoReader
-from robomme_data.sources.color_evidence import ColorEvidence, compare_with_video
-from robomme_data.sources.episode import Episode, Location, Provenance
-from robomme_data.sources.files import File, FileState, episode_number
-from robomme_data.sources.hdf5 import open_file
-from robomme_data.sources.layouts import detect
+from robomme_data.core.files import code_digest, write_atomically
+from robomme_data.core.processes import process_pool, usable_cores
+from robomme_data.dataset.manifest import Record
+from robomme_data.episode import FrameSample, Recording, StoredFrame
+from robomme_data.errors import DataError, Problem
+from robomme_data.media.images import is_marked
+from robomme_data.sources.discovery import SOURCES
+from robomme_data.sources.source import Collection, Episode, Findings, Location, Part, Source, Survey
+from robomme_data.sources.tree import Tree
 
-_ROWS_AT_ONCE = 64
+_PARTS_WORTH_A_WORKER = 100  # fewer are surveyed sooner than it starts
+_PARTS_PER_TASK = 16
+
+_Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True)
-class FrameSample:
-    """What a camera's first, middle and last frames are like."""
-
-    mean_bytes: float
-    is_raw: bool
-    any_unmarked: bool
-    any_marked: bool
-
-    @classmethod
-    def of(cls, frames: Sequence[StoredFrame]) -> "FrameSample":
-        encoded = [frame for frame in frames if isinstance(frame, bytes)]
-        size = sum(memoryview(frame).nbytes for frame in frames)
-        marks = set(map(_is_marked, encoded))
-        return cls(size / len(frames), not encoded, False in marks, True in marks)
+class _Result(Record):
+    key: str  # a digest of all that the findings rest on
+    source: int  # which of the task's sources read the files
+    findings: Findings
 
 
 @dataclass(frozen=True)
-class Survey:
-    location: Location
-    length: int
-    instruction: str
-    features: Features
-    clocks: Mapping[str, Fraction]
-    provenance: Provenance
-    file_state: FileState
-    signature: str  # of a sample of the recording: where it differs, the recording does
-    samples: dict[str, FrameSample]  # by camera
-    actions_repeat_state: bool
-    has_marked_frames: bool = False  # exact where it decides the colour order, else by the samples
-    color_evidence: ColorEvidence | None = None
-    annotations: Annotations = field(default_factory=Annotations)
+class _Task:
+    part: Part
+    sources: tuple[Source, ...]  # a name is only a hint, so all with the same suffixes are tried in turn
+    selected: frozenset[int] | None
+    key: str
 
-
-@dataclass
-class Findings:
-    episodes: list[Survey] = field(default_factory=list)
-    numbers_found: set[int] = field(default_factory=set)  # selected or not, readable or not
-    problems: list[Problem] = field(default_factory=list)  # each costs an episode
-    label_problems: list[Problem] = field(default_factory=list)  # each costs only labels
-    notices: list[str] = field(default_factory=list)
-
-    def extend(self, other: "Findings") -> None:
-        self.episodes += other.episodes
-        self.numbers_found |= other.numbers_found
-        self.problems += other.problems
-        self.label_problems += other.label_problems
-        self.notices += other.notices
-
-
-@dataclass(frozen=True)
-class SourceFile:
-    """All that a survey depends on, as a value that any executor can take."""
-
-    file: File
-    side_videos: Mapping[int | None, Mapping[str, File]]  # that may be its own, by episode and camera
-    is_renumbered: bool
-    selected: frozenset[int] | None  # the episodes wanted of it
-
-    @property
-    def videos(self) -> list[File]:
-        return [video for by_camera in self.side_videos.values() for video in by_camera.values()]
-
-    def survey(self) -> Findings:
+    def __call__(self) -> _Result:
         found = Findings()
         try:
-            with self.file.reading() as path, open_file(path) as file:
-                state = self.file.state  # only now, since opening writes out a caller's unsaved edits
-                assert state
-                layout, groups = detect(file)
-                for group in groups:
-                    location = Location(self.file.path, episode_number(group or self.file.path.stem), group)
-                    found.numbers_found.add(location.number or 0)
-                    if self.selected is not None and (location.number or 0) not in self.selected:
-                        continue
-                    try:
-                        self._add(found, location, state, layout.read(file.child(group)))
-                    except DataError as error:
-                        found.problems += self.file.named(error.problems)
+            for position, source in enumerate(self.sources):
+                if locations := source.episodes_in(self.part):
+                    self._survey(source, locations, found)
+                    return _Result.model_construct(key=self.key, source=position, findings=found)
+            found.problems.append(self.sources[0].unknown_layout(self.part))
         except DataError as error:
             found.problems += error.problems
-        return found
+        return _Result.model_construct(key=self.key, source=0, findings=found)
 
-    def _add(self, found: Findings, location: Location, state: FileState, episode: Episode) -> None:
-        survey, trajectory = _survey_episode(location, state, episode), episode.trajectory
-        unreadable = {column: self.file.named(each) for column, each in survey.provenance.unreadable.items()}
-        survey = replace(survey, provenance=replace(survey.provenance, unreadable=unreadable))
-        try:
-            survey = replace(survey, annotations=episode.annotations())
-        except DataError as error:
-            found.label_problems += self.file.named(error.problems)
-        number = survey.provenance.sidecar_number(location, is_renumbered=self.is_renumbered)
-        videos = self.side_videos.get(number, {})
-        for camera in survey.samples:
-            if camera in videos and survey.color_evidence is None:
+    def _survey(self, source: Source, locations: Sequence[Location], found: Findings) -> None:
+        for location in locations:
+            found.numbers_found.add(location.number or 0)
+            if self.selected is None or (location.number or 0) in self.selected:
                 try:
-                    with videos[camera].reading():
-                        survey = _with_side_video(survey, trajectory, camera, videos[camera])
+                    with source.open(location) as episode:
+                        survey = _survey_episode(location, episode, found)
+                        found.episodes.append(source.examine(self.part, episode, survey, found.notices))
                 except DataError as error:
-                    found.notices.append(f"{error} It was not used to tell the colour order.")
-        if not (survey.has_marked_frames or survey.provenance.signed or survey.color_evidence):
-            encoded = (
-                trajectory.frames[camera] for camera, each in survey.samples.items() if not each.is_raw
-            )
-            marked = any(_holds_a_marked_frame(series, survey.length) for series in encoded)
-            survey = replace(survey, has_marked_frames=marked)
-        found.episodes.append(survey)
+                    found.problems += error.problems
 
 
-Surveyor = Callable[[Sequence[SourceFile]], Iterable[Findings]]  # one for each file, in order
-
-
-def _survey_episode(location: Location, state: FileState, episode: Episode) -> Survey:
-    trajectory, content = episode.trajectory, hashlib.sha256()
+def _survey_episode(location: Location, episode: Episode, found: Findings) -> Survey:
+    trajectory, provenance, content = episode.trajectory, episode.provenance, hashlib.sha256()
+    states = tuple(file.state for file in location.files)  # only now: opening writes out unsaved edits
     actions_repeat_state = False
-    if not episode.provenance.read_by_step:
+    if not provenance.read_by_step:
         tables = trajectory.tables()
         content.update(tables.state.tobytes() + tables.action.tobytes())
         moves = bool(np.ptp(tables.state, axis=0).any())
         actions_repeat_state = moves and np.array_equal(tables.state, tables.action)
-    samples, steps = {}, sorted({0, trajectory.length // 2, trajectory.length - 1})
-    unreadable = dict(episode.provenance.unreadable)
+    samples, unreadable = {}, dict(provenance.unreadable)
     for camera, series in trajectory.frames.items():
         try:
+            steps = sorted({0, trajectory.length // 2, trajectory.length - 1})
             frames = [series.read(step, step + 1)[0] for step in steps]
         except DataError as error:
             unreadable[columns.image(camera)] = error.problems
             continue
         content.update(b"".join(map(bytes, frames)))
-        samples[camera] = FrameSample.of(frames)
-    is_whole = len(samples) == len(trajectory.frames)
-    return Survey(
-        location,
+        samples[camera] = _sample(frames)
+    recording = Recording(
+        location.number,
         trajectory.length,
         trajectory.instruction,
-        trajectory.features if is_whole else trajectory.features.with_cameras(samples),
+        trajectory.features.with_cameras(samples),
         trajectory.clocks,
-        replace(episode.provenance, unreadable=unreadable),
-        state,
+        provenance.pairing,
         digest_of(location.number, trajectory.length, content.hexdigest()),
         samples,
         actions_repeat_state,
-        any(sample.any_marked for sample in samples.values()),
+    )
+    survey = Survey(location, states, recording, replace(provenance, unreadable=unreadable), provenance.color)
+    try:
+        return replace(survey, annotations=episode.annotations())
+    except DataError as error:
+        found.label_problems += error.problems
+        return survey
+
+
+def _sample(frames: Sequence[StoredFrame]) -> FrameSample:
+    marks = {is_marked(frame) for frame in frames if isinstance(frame, bytes)}
+    size = sum(memoryview(frame).nbytes for frame in frames)
+    return FrameSample(size / len(frames), not marks, False in marks, True in marks)
+
+
+class Surveyor:
+    """Finds earlier surveys in `private`. Only `remember` adds to them, so a refused run leaves no trace."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        private: Path | None = None,
+        workers: int | None = 1,
+        executor: Executor | None = None,
+    ) -> None:
+        self._tree = tree
+        self._folder = private and private / ".surveys"  # no dataset's name starts with a dot
+        self._workers, self._executor = workers or usable_cores(), executor
+        self._new: dict[Path, _Result] = {}  # by each part's first file
+        self._latest: Survey | None = None
+
+    def survey(self, collections: Sequence[Collection], selected: frozenset[int] | None) -> None:
+        """Fill in each collection's findings, with its episodes in numeric order.
+
+        An episode that is not selected may be damaged, so a file named after it is not even opened.
+        """
+        wanted = []
+        for collection in collections:
+            collection.numbers_found |= {part.number for part in collection.parts if part.number is not None}
+            wanted += [
+                (collection, part)
+                for part in collection.parts
+                if selected is None or part.number is None or part.number in selected
+            ]
+        self._tree.fetch(file for _, part in wanted for file in (*part.files, *part.side_files))
+        tasks = [_task(collection.source, part, selected) for collection, part in wanted]
+        for (collection, _), task, result in zip(wanted, tasks, self._results(tasks), strict=True):
+            collection.extend(replace(result.findings, episodes=list(self._attached(task, result))))
+        for collection in collections:
+            _drop_second_episodes(collection)
+            if collection.episodes:
+                collection.episodes[0].location.source.complete(self._tree, collection)
+
+    def has_met(self, part: Part) -> bool:
+        """Whether an earlier run surveyed this part, whatever it held then."""
+        return bool((path := self._path_for(part.files[0].path)) and path.exists())
+
+    def remember(self) -> None:
+        for file, result in list(self._new.items()):
+            if (path := self._path_for(file)) and not _may_be_a_passing_fault(file, result.findings):
+                with suppress(ValueError):  # a path that is not Unicode is simply surveyed again
+                    write_atomically(path, self._new.pop(file).model_dump_json().encode())
+
+    def _results(self, tasks: Sequence[_Task]) -> list[_Result]:
+        known = {task.key: result for task in tasks if (result := self._recall(task))}
+        unknown, unpacker = [task for task in tasks if task.key not in known], self._tree.unpacker
+        unpacker.unpack(file for task in unknown for file in task.part.side_files)
+        width = parts_at_once([task.part for task in unknown], self._workers)
+        for piece in unpacker.pieces(unknown, lambda task: task.part.files, width):
+            for task, problems in piece.failed:
+                known[task.key] = _Result(key=task.key, source=0, findings=Findings(problems=list(problems)))
+            for task, result in zip(piece.ready, self._run(piece.ready), strict=True):
+                known[task.key] = self._new[task.part.files[0].path] = self._compact(result)
+        return [known[task.key] for task in tasks]
+
+    def _recall(self, task: _Task) -> _Result | None:
+        file = task.part.files[0].path
+        result = self._new.get(file)
+        if result is None and (path := self._path_for(file)):
+            with suppress(OSError, ValueError):
+                result = self._compact(_Result.model_validate_json(path.read_bytes()))
+        return result if result and result.key == task.key else None
+
+    def _path_for(self, file: Path) -> Path | None:
+        return self._folder and self._folder / f"{digest_of(file)[:32]}.json"
+
+    def _run(self, tasks: Sequence[_Task]) -> Iterator[_Result]:
+        workers = min(self._workers, len(tasks) // _PARTS_WORTH_A_WORKER)
+        if workers < 2:
+            yield from map(_Task.__call__, tasks)
+            return
+        with process_pool(workers, self._executor) as pool:
+            yield from pool.map(_Task.__call__, tasks, chunksize=_PARTS_PER_TASK)
+
+    def _attached(self, task: _Task, result: _Result) -> Iterator[Survey]:
+        """A survey may come from an earlier run, whose copies of the files lay elsewhere."""
+        files = {file.path: file for file in task.part.files}
+        for survey in result.findings.episodes:
+            current = tuple(files[file.path] for file in survey.location.files)
+            location = replace(survey.location, files=current, source=task.sources[result.source])
+            yield replace(survey, location=location)
+
+    def _compact(self, result: _Result) -> _Result:
+        """Episodes mostly have the same features and fields, and one copy of those keeps memory flat."""
+        for position, survey in enumerate(result.findings.episodes):
+            earlier = self._latest or survey
+            features = _shared(survey.recording.features, earlier.recording.features)
+            fields = _shared(survey.provenance.fields, earlier.provenance.fields)
+            result.findings.episodes[position] = self._latest = replace(
+                survey,
+                recording=replace(survey.recording, features=features),
+                provenance=replace(survey.provenance, fields=fields),
+            )
+        return result
+
+
+def parts_at_once(parts: Sequence[Part], workers: int) -> int:
+    """How many to unpack together. A part of many episodes is work enough, and may be huge."""
+    return workers if all(part.number is not None for part in parts) else 1
+
+
+def _task(source: Source, part: Part, selected: frozenset[int] | None) -> _Task:
+    others = (other for other in SOURCES if other is not source and other.suffixes == source.suffixes)
+    selected = selected if part.number is None else None
+    states = [(file.path, file.state) for file in (*part.files, *part.side_files)]
+    return _Task(
+        part,
+        (source, *others),
+        selected,
+        digest_of(code_digest(), states, part.notes, selected and sorted(selected)),
     )
 
 
-def _is_marked(frame: bytes) -> bool | None:
-    try:
-        return read_header(frame).marked
-    except FrameError:
-        return None  # reported with the episode's other bad frames
+def _may_be_a_passing_fault(file: Path, found: Findings) -> bool:
+    """Such a survey is not kept. One of a packed file is too costly to repeat for a lesser fault."""
+    is_lesser = found.notices or any(survey.provenance.unreadable for survey in found.episodes)
+    return bool(found.problems or found.label_problems or (is_lesser and file.exists()))
 
 
-def _holds_a_marked_frame(series: FrameSeries, length: int) -> bool:
-    with suppress(DataError):  # reported if the camera is converted
-        for start in range(0, length, _ROWS_AT_ONCE):
-            if any(
-                _is_marked(bytes(frame)) for frame in series.read(start, min(start + _ROWS_AT_ONCE, length))
-            ):
-                return True
-    return False
+def _drop_second_episodes(collection: Collection) -> None:
+    """Of those with one number, the one with the shortest file name stays."""
+    first: dict[int, Path] = {}
+    surveys, collection.episodes = collection.episodes, []
+    for survey in sorted(surveys, key=lambda each: (each.location.number or 0, len(each.location.file.name))):
+        number, file = survey.location.number, survey.location.file
+        if number in first:
+            cause = f"a second episode {number}, beside {first[number].name}"
+            collection.problems.append(Problem(file, cause, advice="Move one away."))
+            continue
+        collection.episodes.append(survey)
+        first |= {} if number is None else {number: file}
 
 
-def _with_side_video(survey: Survey, trajectory: Trajectory, camera: str, video: File) -> Survey:
-    clocks = dict(survey.clocks)
-    if "video" not in clocks:
-        with VideoReader(video.readable) as reader:
-            clocks["video"] = reader.rate
-    evidence = compare_with_video(trajectory.frames[camera], survey.length, video.readable)
-    return replace(survey, clocks=clocks, color_evidence=evidence and replace(evidence, video=video.path))
+def _shared(own: _Value, earlier: _Value) -> _Value:
+    return earlier if own == earlier else own

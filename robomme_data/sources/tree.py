@@ -2,30 +2,24 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path, PurePath, PurePosixPath
 
-from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.manifest import MANIFEST_FILE
+from robomme_data.dataset.manifest import MANIFEST_FILE
+from robomme_data.errors import DataError, Problem
 from robomme_data.sources import archives
-from robomme_data.sources.files import (
-    SIDECAR_FOLDERS,
-    TEXT_SIDECARS,
-    File,
-    is_episode_file,
-    is_litter,
-    robomme_task,
-)
-from robomme_data.sources.hub import HubSource, is_hub_source
+from robomme_data.sources.archives import unpacked_name
+from robomme_data.sources.files import File, FileNames, Role, is_litter
+from robomme_data.sources.hub import HUB_ROOT, HubSource, is_hub_source
 from robomme_data.sources.unpacking import Unpacker
 
 
 class Tree:
     """Files are found by their place: a file's path, or for a member the path that unpacking would give."""
 
-    def __init__(self, source: str | os.PathLike[str], unpacker: Unpacker) -> None:
-        self.unpacker = unpacker
-        self.hub = HubSource(str(source)) if is_hub_source(source) else None
+    def __init__(self, source: str | os.PathLike[str], unpacker: Unpacker, names: FileNames) -> None:
+        self.unpacker, self._names = unpacker, names
+        self.hub = HubSource(str(source), names) if is_hub_source(source) else None
         # Not resolved, since that would lead into a Hub cache's blobs.
         self.source = self.hub.path if self.hub else Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
         self.files: dict[Path, File] = {}  # at or below the source, by place
@@ -48,9 +42,9 @@ class Tree:
             places |= set(() if self.hub else folder.iterdir())
         return sorted(places)
 
-    def has_sidecars(self, folder: Path) -> bool:
-        in_folders = (self.within(folder / name) for name in SIDECAR_FOLDERS)
-        return any(self.find(folder / name) for name in TEXT_SIDECARS) or any(in_folders)
+    def folder_names(self, folder: Path) -> Sequence[str]:
+        """Those down to `folder`: on the Hub, from the repository's own name on."""
+        return (folder.relative_to(HUB_ROOT) if self.hub else folder).parts[1:]
 
     def shown(self, folder: Path) -> Path:
         """A folder's name in messages: inside its archive, unless it exists on disk."""
@@ -97,8 +91,8 @@ class Tree:
         self._children.setdefault(place.parent, set()).add(place)
 
     def _is_unpacked_episode(self, archive: Path) -> bool:
-        unpacked = archive.with_name(_stem(archive))
-        return is_episode_file(unpacked) and unpacked in self.files
+        unpacked = archive.with_name(unpacked_name(archive))
+        return self._holds_episodes(unpacked) and unpacked in self.files
 
     def _mount(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Iterator[Problem]:
         folder = self._folder_of_copy(archive, members) or self._folder_for(archive, members)
@@ -111,19 +105,21 @@ class Tree:
         for name, member in members.items():
             if (other := self.files.get(folder / name)) is None:
                 self._add(folder / name, member)
-            elif other.packed_state and not (other.size == member.size and _stem(archive) in str(other.path)):
+            elif other.packed_state and not (
+                other.size == member.size and unpacked_name(archive) in str(other.path)
+            ):
                 advice = "Convert one of the two archives at a time."
                 yield Problem(archive, f"would be unpacked over {other.path}", str(name), advice)
-            elif is_episode_file(name) and self._size(other) != member.size:
+            elif self._holds_episodes(name) and self._size(other) != member.size:
                 self.notices.append(f"{other.path}: was read in place of {member.path}, which differs.")
 
     def _folder_of_copy(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Path | None:
         """Where the user has unpacked it already, wholly or in part."""
-        for folder in (archive.with_name(_stem(archive)), archive.parent):
+        for folder in (archive.with_name(unpacked_name(archive)), archive.parent):
             pairs = (
                 (self.files.get(folder / name), member)
                 for name, member in members.items()
-                if is_episode_file(name)
+                if self._holds_episodes(name)
             )
             if any(
                 copy and not copy.packed_state and self._size(copy) == member.size for copy, member in pairs
@@ -133,33 +129,32 @@ class Tree:
 
     def _folder_for(self, archive: Path, names: Collection[PurePosixPath]) -> Path:
         """A folder of the archive's name, which may tell the task, unless its files belong beside it."""
-        stem, episodes = _stem(archive), [name for name in names if is_episode_file(name)]
+        stem, episodes = unpacked_name(archive), [name for name in names if self._holds_episodes(name)]
         is_loose = all(len(name.parts) == 1 for name in names)
         if not episodes:
-            beside = not (is_loose and stem in SIDECAR_FOLDERS)
-        elif len(episodes) == len(names) and self._would_find_sidecars(archive.parent / episodes[0].parent):
+            beside = all(map(self._names.role, names))
+        elif len(episodes) == len(names) and self._completes_a_collection(
+            archive.parent / episodes[0].parent
+        ):
             beside = True
         else:
             named_alike = all(stem in (name.parts[0], name.stem) for name in episodes)
-            beside = named_alike or (is_loose and all(map(robomme_task, episodes)))
+            beside = named_alike or (is_loose and all(map(self._names.task, episodes)))
         return archive.parent if beside else archive.with_name(stem)
 
-    def _would_find_sidecars(self, episode_folder: Path) -> bool:
-        return episode_folder.name == "data" and self.has_sidecars(episode_folder.parent)
+    def _completes_a_collection(self, episode_folder: Path) -> bool:
+        around = (
+            place for each in self.within(episode_folder.parent) for place in (each, *self.within(each))
+        )
+        return episode_folder.name == "data" and any(
+            self._names.role(place) in (Role.TEXT, Role.SIDE) for place in around
+        )
+
+    def _holds_episodes(self, path: PurePath) -> bool:
+        return self._names.role(path) is Role.EPISODES
 
     def _size(self, file: File) -> int:
         return self.hub.files[file.path] if self.hub and file.copy is None else file.size
-
-
-@contextmanager
-def open_tree(source: str | os.PathLike[str], private: Path | None = None) -> Iterator[Tree]:
-    """`source` is a path or an `hf://` address. Archives are unpacked in `private`, if that is given."""
-    with closing(Unpacker(private)) as unpacker:
-        yield Tree(source, unpacker)
-
-
-def _stem(archive: Path) -> str:
-    return archives.READABLE.sub("", archive.name) or "_"
 
 
 def _local_files(source: Path) -> list[Path]:

@@ -15,20 +15,20 @@ from itertools import groupby, islice
 from pathlib import Path, PurePosixPath
 from typing import Generic, TypeVar
 
-from robomme_data.core.digests import code_digest, digest_of
-from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.digests import digest_of
+from robomme_data.core.files import code_digest
 from robomme_data.core.locks import Lock
 from robomme_data.core.wording import byte_size
-from robomme_data.sources import archives
-from robomme_data.sources.archives import CutArchiveError, Member, members_of
-from robomme_data.sources.files import (
-    NUMBERED_FILE,
-    TEXT_SIDECARS,
-    File,
-    is_episode_file,
-    is_litter,
-    robomme_task,
+from robomme_data.errors import DataError, Problem
+from robomme_data.sources.archives import (
+    Copier,
+    CutArchiveError,
+    Member,
+    is_archive,
+    members_of,
+    unpacked_name,
 )
+from robomme_data.sources.files import File, FileNames, Role, is_litter
 
 _PIECE_BYTES = 256 << 20  # a piece ends within an archive only past this size
 _INDEX = "index.json"
@@ -56,13 +56,15 @@ class Piece(Generic[_Item]):
 class Unpacker:
     """Works in `private`, else in the system's temporary folder. Close it to remove what it unpacked."""
 
-    def __init__(self, private: Path | None) -> None:
+    def __init__(self, private: Path | None, names: FileNames) -> None:
+        self._names = names
         self.problems: list[Problem] = []  # every fault of an archive, so far
         self._private = private
         self._packed: dict[Path, _Packed] = {}  # by the path that names each member
         self._cleanup = ExitStack()
         self._folders: tuple[Path, Path] | None = None
         self._piece: list[_Packed] = []
+        self._pinned: set[Path] = set()  # unpacked until the end
 
     def close(self) -> None:
         self._cleanup.close()
@@ -74,7 +76,7 @@ class Unpacker:
         problems: Sequence[Problem] = ()
         sole, texts = None, scratch / "texts"
         try:
-            if sole := _sole_member(archive):
+            if sole := self._sole_member(archive):
                 members.append(sole)
             else:
                 texts = self._noted(archive, texts, members)
@@ -83,16 +85,17 @@ class Unpacker:
             self.problems += problems
         files, state = {}, archive.state
         for number, member in enumerate(members):
-            name = PurePosixPath(member.name)
-            copy = (texts if _is_text(name) else scratch) / str(number)
+            name, is_text = PurePosixPath(member.name), self._role(archive, member) is Role.TEXT
+            copy = (texts if is_text else scratch) / str(number)
             files[name] = file = File(archive.path / name, copy, state and replace(state, size=member.size))
-            if not _is_text(name):
+            if not is_text:
                 self._packed[file.path] = _Packed(archive, member, len(self._packed), copy, bool(sole))
         return files, problems
 
     def unpack(self, files: Iterable[File]) -> None:
-        """Until the unpacker is closed: for side videos, which are small."""
+        """Until the unpacker is closed: for side videos, and the further files of an episode."""
         wanted = sorted({file.path for file in files} & self._packed.keys(), key=self._position)
+        self._pinned.update(wanted)
         self._require_space(sum(self._packed[path].member.size for path in wanted))
         for problems in self._unpacked([self._packed[path] for path in wanted]):
             if problems:
@@ -104,18 +107,21 @@ class Unpacker:
         return max(0, max(sizes, default=0) - sum(packed.member.size for packed in self._piece))
 
     def pieces(
-        self, items: Sequence[_Item], path_of: Callable[[_Item], Path], width: int = 1
+        self, items: Sequence[_Item], files_of: Callable[[_Item], Sequence[File]], width: int = 1
     ) -> Iterator[Piece[_Item]]:
         """Go through `items`, unpacking the files of a few at a time: enough for `width` workers.
 
         Those in no archive come first. The last piece stays on disk, for the next call to start with.
         """
         by_path: dict[Path, list[_Item]] = {}
+        plain: list[_Item] = []
         for item in items:
-            by_path.setdefault(path_of(item), []).append(item)
-        if plain := [item for item in items if path_of(item) not in self._packed]:
+            first = next((file.path for file in files_of(item)[:1] if file.path in self._packed), None)
+            (by_path.setdefault(first, []) if first else plain).append(item)
+        self.unpack(file for item in items for file in files_of(item)[1:])
+        if plain:
             yield Piece(plain, [])
-        if not (paths := sorted(by_path.keys() & self._packed.keys(), key=self._position)):
+        if not (paths := sorted(by_path, key=self._position)):
             return
         if all(self._packed[path] in self._piece and self._packed[path].copy.exists() for path in paths):
             yield Piece([item for path in paths for item in by_path[path]], [])
@@ -127,7 +133,7 @@ class Unpacker:
             for group in self._grouped(paths, lambda path: len(by_path[path]), width):
                 current = [self._packed[path] for path in group]
                 for packed in self._piece:
-                    if packed not in current:
+                    if packed not in current and packed.archive.path / packed.member.name not in self._pinned:
                         packed.copy.unlink(missing_ok=True)
                 self._piece = current
                 piece: Piece[_Item] = Piece([], [])
@@ -169,7 +175,7 @@ class Unpacker:
                     problems = stopped
                     try:
                         if not (stopped or packed.copy.exists()):
-                            _unpack(packed, members)
+                            self._unpack(packed, members)
                     except DataError as error:
                         packed.copy.unlink(missing_ok=True)
                         problems = error.problems
@@ -199,17 +205,49 @@ class Unpacker:
         is_last_whole = True
         try:
             for member, copy in members_of(archive):
-                name, is_last_whole = PurePosixPath(member.name), True
-                if _is_wanted(name):
-                    if _is_text(name):
-                        self._require_space(member.size)
-                        copy(texts / str(len(members)))
-                    members.append(member)
-                    is_last_whole = _is_text(name)
+                is_last_whole = True
+                role = self._role(archive, member)
+                if role is Role.TEXT:
+                    self._require_space(member.size)
+                    copy(texts / str(len(members)))
+                members += [member] if role else []
+                is_last_whole = role in (None, Role.TEXT)
         except CutArchiveError:
             if not is_last_whole:
                 members.pop()
             raise
+
+    def _role(self, archive: File, member: Member) -> Role | None:
+        """A member may be meant for a folder of the archive's name. An inner archive is only listed."""
+        name = PurePosixPath(member.name)
+        if any(map(is_litter, name.parts)):
+            return None
+        return Role.SIDE if is_archive(name) else self._names.role(unpacked_name(archive.path) / name)
+
+    def _sole_member(self, archive: File) -> Member | None:
+        """Listing a tar file reads it all, so one named after a task's file is taken to hold only that."""
+        expected = PurePosixPath(unpacked_name(archive.path))
+        if (
+            not (self._names.role(expected) and self._names.task(expected))
+            or archive.path.suffix.lower() == ".zip"
+        ):
+            return None
+        with closing(members_of(archive)) as members:
+            first = next((member for member, _ in members if self._role(archive, member)), None)
+        return first if first and PurePosixPath(first.name).name == expected.name else None
+
+    def _unpack(self, packed: _Packed, members: Iterator[tuple[Member, Copier]]) -> None:
+        path = packed.archive.path
+        copy = next((copy for member, copy in members if member == packed.member), None)
+        if copy is None:
+            raise DataError(Problem(path, "changed during the conversion", advice="Run the command again."))
+        copy(packed.copy)
+        for member, _ in members if packed.is_sole else ():  # this also reaches the archive's checksum
+            if self._role(packed.archive, member):
+                advice = "Give the archive another name, and all its files will be read."
+                raise DataError(
+                    Problem(path, "is a second file in an archive named after one", member.name, advice)
+                )
 
     def _require_space(self, needed: int) -> None:
         folder = self._open_folders()[1] if needed else None
@@ -257,41 +295,3 @@ def _remove_if_empty(folders: Sequence[Path]) -> None:
     with suppress(OSError):
         for folder in folders:
             folder.rmdir()
-
-
-def _is_text(name: PurePosixPath) -> bool:
-    return name.name in TEXT_SIDECARS or (
-        name.suffix.lower() == ".json" and bool(NUMBERED_FILE.match(name.name))
-    )
-
-
-def _is_wanted(name: PurePosixPath) -> bool:
-    is_video = name.suffix.lower() == ".mp4" and NUMBERED_FILE.match(name.name)
-    is_archive = archives.READABLE.search(name.name) or archives.UNREADABLE.search(name.name)
-    return bool(is_episode_file(name) or _is_text(name) or is_video or is_archive) and not any(
-        map(is_litter, name.parts)
-    )
-
-
-def _sole_member(archive: File) -> Member | None:
-    """To list a tar file is to decompress it all, so RoboMME's `X.h5.tar.xz` is taken to hold only `X.h5`."""
-    expected = PurePosixPath(archives.READABLE.sub("", archive.path.name))
-    if not (is_episode_file(expected) and robomme_task(expected)) or archive.path.suffix.lower() == ".zip":
-        return None
-    with closing(members_of(archive)) as members:
-        first = next((member for member, _ in members if _is_wanted(PurePosixPath(member.name))), None)
-    return first if first and PurePosixPath(first.name).name == expected.name else None
-
-
-def _unpack(packed: _Packed, members: Iterator[tuple[Member, archives.Copier]]) -> None:
-    path = packed.archive.path
-    copy = next((copy for member, copy in members if member == packed.member), None)
-    if copy is None:
-        raise DataError(Problem(path, "changed during the conversion", advice="Run the command again."))
-    copy(packed.copy)
-    for member, _ in members if packed.is_sole else ():  # this also reaches the archive's checksum
-        if _is_wanted(PurePosixPath(member.name)):
-            advice = "Give the archive a name without .h5 or .hdf5 in it, and all its files will be read."
-            raise DataError(
-                Problem(path, "is a second file in an archive named after one", member.name, advice)
-            )

@@ -95,7 +95,7 @@ class Benchmark:
     def __init__(self, clips: Path, scratch: Path, read_seconds: float) -> None:
         self.clips, self.scratch, self.read_seconds = clips, scratch, read_seconds
         self.footage = sources.read_footage(clips)
-        self.jpegs = sources.as_jpegs(self.footage, exchanged=False)
+        self.jpegs = sources.as_jpegs(self.footage, swapped=False)
         self.both = sources.write_recall(scratch / "both", self.jpegs, EPISODES)
         self.first = sources.write_recall(scratch / "first", self.jpegs, 1)
         self.episode_images = sources.FULL_LENGTH * len(sources.CAMERAS)
@@ -131,8 +131,8 @@ class Benchmark:
             peers.append(self.peer(*turn))
             whole.append(self.ours(self.both, images, "`convert`, all three folders"))
             arrow.append(self.ours(self.both, images, "`convert --to arrow`", "--to", "arrow"))
-        jpegs = sources.as_jpegs(self.footage, exchanged=True)
-        swapped = sources.write_recall(self.fresh("swapped"), jpegs, EPISODES, exchanged=True)
+        jpegs = sources.as_jpegs(self.footage, swapped=True)
+        swapped = sources.write_recall(self.fresh("swapped"), jpegs, EPISODES, swapped=True)
         ours = [
             sorted(whole, key=lambda written: written.rate)[1],
             self.ours(self.both, images, "the same, cold", cold=True),

@@ -11,7 +11,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from robomme_data.demo.script import CUE_TEXT, INSTRUCTION
+from robomme_data.synthetic.script import CUE_TEXT, INSTRUCTION
 
 CAMERAS = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view")
 FULL_LENGTH = 2920
@@ -34,21 +34,21 @@ def read_footage(clips: Path, height: int = 240, width: int = 320) -> list[Frame
     return frames
 
 
-def as_jpegs(footage: Sequence[Frame], *, exchanged: bool) -> list[bytes]:
+def as_jpegs(footage: Sequence[Frame], *, swapped: bool) -> list[bytes]:
     """As OpenCV writes them, which takes its input for BGR."""
-    order = "BGR" if exchanged else "RGB"
+    order = "BGR" if swapped else "RGB"
     return [simplejpeg.encode_jpeg(frame, 95, order, "420") for frame in footage]
 
 
 def write_recall(
-    root: Path, jpegs: Sequence[bytes], episodes: int, rows: int = FULL_LENGTH, *, exchanged: bool = False
+    root: Path, jpegs: Sequence[bytes], episodes: int, rows: int = FULL_LENGTH, *, swapped: bool = False
 ) -> Path:
     """Two distinct episodes, and hard links to them for the rest. Rule 4 reads both kinds rightly."""
     (root / "data").mkdir(parents=True)
     paths = [root / "data" / f"episode_{number:07d}.hdf5" for number in range(episodes)]
     for number, path in enumerate(paths):
         if number < 2:
-            _write_episode(path, jpegs, number, rows, signed=exchanged)
+            _write_episode(path, jpegs, number, rows, signed=swapped)
         else:
             os.link(paths[number % 2], path)
     cue, recall = rows * 66 // FULL_LENGTH + 1, rows // 6
@@ -80,7 +80,7 @@ def _write_episode(path: Path, jpegs: Sequence[bytes], number: int, rows: int, *
 
 
 def write_robomme(root: Path, footage: Sequence[Frame], episodes: int) -> Path:
-    """All 21 data sets of each step. Depth is the frame's blurred red, to be smooth like real depth."""
+    """All 21 datasets of each step. Depth is the frame's blurred red, to be smooth like real depth."""
     from scipy.ndimage import uniform_filter
 
     root.mkdir(parents=True)

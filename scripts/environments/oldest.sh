@@ -3,7 +3,7 @@ conda_install python=3.10 'pytorch=2.10=cpu*' 'torchvision=0.25=cpu*' 'torchcode
 sed -n '/^dependencies = \[/,/^]/s/^ *"\([^>]*\)>=\([0-9.]*\).*/\1==\2.*/p' "$root/pyproject.toml" > "$folder/floors.txt"
 pip_install --constraint "$folder/floors.txt" --editable "$root[test,slurm]" \
   draccus==0.10.0 jsonlines deepdiff imageio termcolor
-# Its own list would replace the CPU torch, and adds robot drivers that a data set does not need.
+# Its own list would replace the CPU torch, and adds robot drivers that a dataset does not need.
 pip_install --no-deps lerobot==0.3.3
 # Old wheels would load the system's C++ library first, which may be too old for torch.
 echo "import ctypes; ctypes.CDLL('$folder/lib/libstdc++.so.6')" > "$folder/lib/python3.10/site-packages/cxx.pth"

@@ -1,4 +1,4 @@
-"""Collections shaped like the published recall data set, with tiny frames and any fault planted."""
+"""Collections shaped like the published recall dataset, with tiny frames and any fault planted."""
 
 import json
 from dataclasses import dataclass, replace

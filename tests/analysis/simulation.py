@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from robomme_data.analysis.answers import Answers, EpisodeAnswer
-from robomme_data.analysis.clues import CLUES, Clue
-from robomme_data.analysis.shortcuts import clue_results, corrected
-from robomme_data.specs.spec import Answer
+from robomme_data.answers.answers import Answers, EpisodeAnswer
+from robomme_data.answers.clues import CLUES, Clue
+from robomme_data.answers.shortcuts import clue_results, corrected
+from robomme_data.tasks.spec import Answer
 
 ITEMS = ("red", "green", "blue", "yellow", "purple", "orange", "white")
 SYNONYMS = ("ruby", "lime", "navy", "lemon", "plum", "amber", "snow")

@@ -4,8 +4,8 @@ import h5py
 import pytest
 
 from robomme_data import FrameSamp, TokenDrop, load_analysis
-from robomme_data.audit.page import write_page
-from robomme_data.audit.run import audit
+from robomme_data.auditing.page import write_page
+from robomme_data.auditing.run import audit
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.running import convert
 

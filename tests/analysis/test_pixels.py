@@ -6,8 +6,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 from robomme_data import load_analysis
-from robomme_data.analysis.color_check import exchanged_color_notices
-from robomme_data.analysis.tiles import hues_of, read_tiles
+from robomme_data.answers.color_check import swapped_color_notices
+from robomme_data.answers.tiles import hues_of, read_tiles
 from tests.analysis.generator import COLORS, ORDERS, converted, fair_episodes
 from tests.fixtures.recording import jpeg
 from tests.running import convert
@@ -66,9 +66,9 @@ def test_each_camera_gets_a_verdict(recall):
 
 @pytest.mark.parametrize("to", ["arrow", "lerobot"])
 def test_a_wrong_assumption_is_noticed_and_its_advice_repairs_it(tmp_path, to):
-    analysis = converted(tmp_path, fair_episodes(0, 6), color="exchanged", to=to)
-    assert set(analysis.cue_pixels()["verdict"]) == {"exchanged"}
-    (notice,) = exchanged_color_notices(analysis)
+    analysis = converted(tmp_path, fair_episodes(0, 6), color="swapped", to=to)
+    assert set(analysis.cue_pixels()["verdict"]) == {"swapped"}
+    (notice,) = swapped_color_notices(analysis)
     assert notice.endswith("in 4 of 4 episodes read. Convert again with --color-order bgr.")
     convert(tmp_path / "source", tmp_path / "out", to="lerobot", color_order="bgr", overwrite=True)
     assert set(load_analysis(tmp_path / "out").cue_pixels()["verdict"]) == {"agrees"}
@@ -79,4 +79,4 @@ def test_a_wrong_assumption_is_noticed_and_its_advice_repairs_it(tmp_path, to):
 )
 def test_no_notice_where_the_colours_are_right_or_cannot_be_told(tmp_path, change):
     episodes = [replace(episode, **change) for episode in fair_episodes(0, 2)]
-    assert exchanged_color_notices(converted(tmp_path, episodes, color="standard")) == []
+    assert swapped_color_notices(converted(tmp_path, episodes, color="standard")) == []

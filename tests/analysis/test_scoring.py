@@ -3,7 +3,7 @@ import json
 import pytest
 
 from robomme_data import DataError, UsageError
-from robomme_data.specs.spec import load_spec
+from robomme_data.tasks.spec import load_spec
 from tests.running import NAME
 
 CLEANED = ["half_in_bin", "all_in_bin"]

@@ -28,7 +28,7 @@ def parsed(output):
 
 
 def checks(path, expect=0):
-    """For each data set, each check's outcome and detail."""
+    """For each dataset, each check's outcome and detail."""
     report = parsed(audit(path, "--json", expect=expect))
     assert report["ok"] == (expect == 0)
     return [
@@ -62,7 +62,7 @@ def test_an_unreadable_cue_is_undecided(tmp_path):
     assert found["shortcut: state"] == "skipped: no frame lies between the cue and the recall"
 
 
-def test_several_data_sets_each_say_what_was_skipped(robomme, tmp_path, out):
+def test_several_datasets_each_say_what_was_skipped(robomme, tmp_path, out):
     shutil.copytree(robomme.out, out)
     convert(write_collection(tmp_path / "bare", sidecars=False), out, to="arrow", blind=True)
     other = write_collection(tmp_path / "other", recordings(instruction="Stack them."), sidecars=False)
@@ -178,7 +178,7 @@ def test_only_a_page_of_ours_is_replaced(robomme, tmp_path):
     (tmp_path / "page.html").write_text("mine")
     assert "no audit page of ours" in audit(robomme.out, "--html", "page.html", expect=1)
     assert (tmp_path / "page.html").read_text() == "mine"
-    assert "inside the data set" in audit(robomme.out, "--html", robomme.out / "VideoUnmask/a.html", expect=2)
+    assert "inside the dataset" in audit(robomme.out, "--html", robomme.out / "VideoUnmask/a.html", expect=2)
 
 
 @pytest.mark.parametrize(
@@ -193,8 +193,8 @@ def test_a_wrong_call_is_explained(recall, arguments, code, message):
     assert message in audit(recall.out, *arguments, expect=code)
 
 
-def test_a_path_without_data_sets_is_explained(tmp_path):
-    assert "holds no converted data set" in audit(tmp_path, expect=1)
+def test_a_path_without_datasets_is_explained(tmp_path):
+    assert "holds no converted dataset" in audit(tmp_path, expect=1)
     assert "no such folder" in audit("someone/absent", expect=1)
 
 

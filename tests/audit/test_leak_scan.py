@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from robomme_data import load_analysis
-from robomme_data.audit.leak_scan import is_policy_folder, scan_policy_folder
-from robomme_data.loaders.locate import folders_in
+from robomme_data.auditing.leak_scan import is_policy_folder, scan_policy_folder
+from robomme_data.dataset.dataset import folders_in
 from tests.fixtures.collections import edit_json
 from tests.fixtures.recording import INSTRUCTION
 from tests.running import NAME, convert, shard, shard_path, video_path
@@ -179,7 +179,7 @@ def test_in_a_large_shard_the_images_are_sampled(copy, monkeypatch):
         images[7]["path"] = "episode_3.hdf5"
         return table.set_column(0, table.field(0), pa.array(images, table.field(0).type))
 
-    monkeypatch.setattr("robomme_data.audit.file_contents._WHOLLY_SCANNED_BYTES", 0)
+    monkeypatch.setattr("robomme_data.auditing.file_contents._WHOLLY_SCANNED_BYTES", 0)
     rewrite_shard(copy, change)
     assert "holds the annotation text" in findings(copy)
     assert "holds the source path episode_3.hdf5" in findings(copy)

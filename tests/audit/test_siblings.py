@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from robomme_data import DataError, load_analysis
-from robomme_data.audit.report import Outcome
-from robomme_data.audit.run import audit
+from robomme_data.auditing.report import Outcome
+from robomme_data.auditing.run import audit
 from tests.analysis.generator import fair_episodes, write_episodes
 from tests.fixtures.collections import edit_json
 from tests.running import NAME, convert

@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 
-from robomme_data.checks.verify import verify
+from robomme_data.verification.run import verify
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection, write_video
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, manifest, replace_key, run_command, shard_path, video_path, with_row
@@ -45,7 +45,7 @@ def test_sound_output_passes_against_a_source_that_moved(recall, tmp_path):
 def test_corrected_raw_blinded_and_merged_output_passes(robomme, tmp_path, out):
     assert problems(robomme.out, robomme.source) == ""
     write_collection(tmp_path / "tree/a", layout="classic", color="mixed")
-    write_collection(tmp_path / "tree/b", recordings(2, captures=30), color="exchanged")
+    write_collection(tmp_path / "tree/b", recordings(2, captures=30), color="swapped")
     convert(tmp_path / "tree", out, merge="both", blind_key="k", cameras="cam_head")
     assert problems(out, tmp_path / "tree") == ""
 
@@ -102,11 +102,11 @@ def test_a_jpeg_that_does_not_decode(source, out):
     [
         (
             lambda camera, step: Recording().frame(camera, step)[..., ::-1].copy(),
-            "frame 0-19: red and blue are exchanged",
+            "frame 0-19: red and blue are swapped",
         ),
         (lambda camera, step: Recording().frame(camera, step + 1), "frame 0-19: the pixels differ"),
     ],
-    ids=["exchanged", "one step late"],
+    ids=["swapped", "one step late"],
 )
 def test_wrong_pixels_in_a_video_show_against_the_source(recall, copy, frame, cause):
     write_video(video_path(copy / LEROBOT, 0), Recording(captures=20), fps=15, frame=frame)
@@ -116,7 +116,7 @@ def test_wrong_pixels_in_a_video_show_against_the_source(recall, copy, frame, ca
 
 
 def test_a_wrong_color_flag_shows_against_the_side_video(tmp_path, out):
-    source = write_collection(tmp_path / "c", recordings(1), color="exchanged", video=True)
+    source = write_collection(tmp_path / "c", recordings(1), color="swapped", video=True)
     convert(source, out, color_order="rgb")
     assert "Convert with --color-order bgr" in problems(out, source)
 
@@ -202,5 +202,5 @@ def test_a_task_that_was_added_to_a_merged_tree_is_reported(tmp_path, out):
     assert "lacks episode 0 of" in problems(out, tmp_path / "tree")
 
 
-def test_a_folder_without_data_sets_fails(tmp_path):
-    assert "holds no converted data set" in run_command("verify", tmp_path, expect=1).stderr
+def test_a_folder_without_datasets_fails(tmp_path):
+    assert "holds no converted dataset" in run_command("verify", tmp_path, expect=1).stderr

@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from robomme_data.core.manifest import FORMAT
+from robomme_data.dataset.manifest import FORMAT
 from tests.compatibility.surface import commands, python_names
 from tests.fixtures.collections import write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
@@ -26,7 +26,7 @@ def without_owner(member):
 
 
 def record_output(folder):
-    write_collection(folder / "recall", color="exchanged", video=True)
+    write_collection(folder / "recall", color="swapped", video=True)
     convert(folder / "recall", folder / "out", to="arrow,lerobot,lerobot-v21", preset="openpi,groot,mem0")
     (folder / "robomme").mkdir()
     write_robomme(folder / "robomme/record_dataset_VideoUnmask.h5", map(robomme_recording, range(2)))

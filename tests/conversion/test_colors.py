@@ -1,4 +1,4 @@
-"""The four colour-order rules. In the recall task, an exchange of red and blue changes the answer."""
+"""The four colour-order rules. In the recall task, a swap of red and blue changes the answer."""
 
 import h5py
 import numpy as np
@@ -26,15 +26,15 @@ def verdicts(out):
     ("files", "flag", "verdict"),
     [
         ({"color": "standard", "signed": True}, "rgb", ("flag", "rgb")),
-        ({"color": "exchanged", "signed": False}, "bgr", ("flag", "bgr")),
+        ({"color": "swapped", "signed": False}, "bgr", ("flag", "bgr")),
         ({"color": "marked"}, "bgr", ("marker", "rgb")),
         ({"color": "marked"}, None, ("marker", "rgb")),
         ({"color": "mixed", "signed": False}, "bgr", ("flag", "bgr")),
         ({"color": "mixed", "signed": False, "video": True}, None, ("video", "bgr")),
         ({"color": "standard", "signed": True, "video": True}, None, ("video", "rgb")),
-        ({"color": "exchanged", "signed": False, "video": True}, None, ("video", "bgr")),
-        ({"color": "exchanged", "signed": True}, None, ("assumed", "bgr")),
-        ({"color": "exchanged", "layout": "classic"}, None, ("assumed", "bgr")),
+        ({"color": "swapped", "signed": False, "video": True}, None, ("video", "bgr")),
+        ({"color": "swapped", "signed": True}, None, ("assumed", "bgr")),
+        ({"color": "swapped", "layout": "classic"}, None, ("assumed", "bgr")),
         ({"color": "mixed", "signed": False}, None, ("assumed", "bgr")),
         ({"color": "standard", "signed": False}, None, ("assumed", "rgb")),
         ({"container": "raw"}, "bgr", ("raw", "rgb")),
@@ -73,7 +73,7 @@ def test_a_marked_frame_anywhere_in_an_unsigned_file_shows_its_writer(tmp_path, 
     source = write_collection(tmp_path / "c", recordings(1, cameras=("cam_head",)), signed=False)
     with h5py.File(episode_file(source, 0), "r+") as file:
         del file["vision/cam_head/colors"]
-        colors = ["marked" if step in marked else "exchanged" for step in range(20)]
+        colors = ["marked" if step in marked else "swapped" for step in range(20)]
         frames = [jpeg(Recording().frame("cam_head", step), color) for step, color in enumerate(colors)]
         store_buffers(file, "vision/cam_head/colors", frames)
     convert(source, out)
@@ -82,7 +82,7 @@ def test_a_marked_frame_anywhere_in_an_unsigned_file_shows_its_writer(tmp_path, 
 
 def test_marked_episodes_show_the_writer_of_the_unmarked_ones_beside_them(tmp_path, out):
     write_collection(tmp_path / "c", recordings(2), color="marked", signed=False)
-    convert(write_collection(tmp_path / "c", recordings(1), color="exchanged", signed=False), out)
+    convert(write_collection(tmp_path / "c", recordings(1), color="swapped", signed=False), out)
     assert_true_colors(out)
 
 
@@ -91,7 +91,7 @@ def test_only_a_comment_with_the_exact_text_marks_a_frame(tmp_path, out):
     with h5py.File(episode_file(source, 0), "r+") as file:
         del file["vision/cam_head/colors"]
         frames = [
-            jpeg(episode.frame("cam_head", step), "exchanged", comment=b"not XPL-RGB1") for step in range(20)
+            jpeg(episode.frame("cam_head", step), "swapped", comment=b"not XPL-RGB1") for step in range(20)
         ]
         store_buffers(file, "vision/cam_head/colors", frames)
     convert(source, out)
@@ -108,14 +108,14 @@ def test_an_episode_without_a_video_follows_its_collection(tmp_path, out):
 
 def test_each_episode_follows_its_own_video(tmp_path, out):
     write_collection(tmp_path / "c", recordings(2), color="standard", video=True)
-    convert(write_collection(tmp_path / "c", recordings(1), color="exchanged", sidecars=False), out)
+    convert(write_collection(tmp_path / "c", recordings(1), color="swapped", sidecars=False), out)
     assert verdicts(out) == [("video", "bgr"), ("video", "rgb")]
     assert_true_colors(out, episode=1)
 
 
 @pytest.mark.parametrize("video", ["gray", "cut"])
 def test_a_video_that_tells_nothing_leaves_the_assumption(tmp_path, out, video):
-    source = write_collection(tmp_path / "c", recordings(1), color="exchanged")
+    source = write_collection(tmp_path / "c", recordings(1), color="swapped")
     path = source / "video/episode_0000000.mp4"
     write_video(path, Recording(), frame=lambda camera, step: np.full((48, 64, 3), 120, np.uint8))
     if video == "cut":
@@ -126,7 +126,7 @@ def test_a_video_that_tells_nothing_leaves_the_assumption(tmp_path, out, video):
 
 
 @pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}])
-@pytest.mark.parametrize("color", ["marked", "exchanged"])
+@pytest.mark.parametrize("color", ["marked", "swapped"])
 def test_other_kinds_of_jpeg_keep_their_colors(tmp_path, out, options, color):
     source, episode = write_collection(tmp_path / "c", recordings(1)), Recording()
     with h5py.File(episode_file(source, 0), "r+") as file:

@@ -57,7 +57,7 @@ def slow(tmp_path_factory):
     """Long enough to be caught at work."""
     folder = tmp_path_factory.mktemp("slow")
     source = write_collection(
-        folder / "c", recordings(1, captures=400, size=(240, 320)), color="exchanged", sidecars=False
+        folder / "c", recordings(1, captures=400, size=(240, 320)), color="swapped", sidecars=False
     )
     for number in range(1, 5):
         os.link(episode_file(source, 0), episode_file(source, number))

@@ -73,7 +73,7 @@ def test_the_video_shows_the_cue_in_its_order(recall):
         )
 
 
-def test_table_statistics_are_exact_over_the_whole_data_set(recall):
+def test_table_statistics_are_exact_over_the_whole_dataset(recall):
     stats = json.loads((recall.out / f"{NAME}_lerobot/meta/stats.json").read_text())
     actions = np.vstack([episode.vectors()[1:] for episode in recall.episodes]).astype("f8")
     expected = {name: getattr(actions, name)(axis=0) for name in ("min", "max", "mean", "std")}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from robomme_data import DataError, load_analysis, load_windows
-from robomme_data.checks.verify import verify
+from robomme_data.verification.run import verify
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, digests, replace_key, shard_path, video_path, with_row
@@ -43,7 +43,7 @@ def reword(source):
 )
 @pytest.mark.parametrize(("to", "stale"), [("arrow", f"{NAME}_lerobot"), ("lerobot", NAME)])
 def test_a_stale_sibling_is_refused_until_it_is_rebuilt(tmp_path, out, change, cause, to, stale):
-    source = write_collection(tmp_path / "c", color="exchanged", signed=False)
+    source = write_collection(tmp_path / "c", color="swapped", signed=False)
     convert(source, out)
     options = change(source)
     assert any(cause in notice for notice in convert(source, out, to=to, **options).notices)

@@ -10,7 +10,7 @@ import pytest
 
 import robomme_data
 from robomme_data import DataError, load_analysis, load_windows
-from robomme_data.core.manifest import read_manifest
+from robomme_data.dataset.manifest import read_manifest
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection, write_video
 from tests.fixtures.layouts import robomme_recording, write_native, write_robomme
 from tests.fixtures.recording import Recording
@@ -95,7 +95,7 @@ def test_in_a_file_of_many_episodes_only_the_changed_and_the_added_are_encoded(t
 
 
 def test_a_side_video_that_arrives_later_decides_the_colors(tmp_path, out):
-    source = write_collection(tmp_path / "c", color="exchanged", signed=False)
+    source = write_collection(tmp_path / "c", color="swapped", signed=False)
     assert convert(source, out).datasets[0].color_rules == ["assumed (rgb)"]
     write_video(source / "video/episode_0000001.mp4", recordings()[1])
     assert encoded_by_rerun(source, out) == 3
@@ -105,13 +105,13 @@ def test_a_side_video_that_arrives_later_decides_the_colors(tmp_path, out):
 def test_an_unchanged_rerun_opens_no_episode_and_builds_no_table(source, out, monkeypatch):
     convert(source, out)
     monkeypatch.delattr("h5py.File")
-    monkeypatch.delattr("robomme_data.conversion.finalize.lerobot_files")
+    monkeypatch.delattr("robomme_data.formats.lerobot.LeRobotTables")
     assert convert(source, out).datasets[0].rows == 63
 
 
 def test_workers_survey_a_large_source_to_the_same_result(source, tmp_path, out, monkeypatch):
     convert(source, tmp_path / "alone")
-    monkeypatch.setattr("robomme_data.conversion.surveyor._FILES_WORTH_A_WORKER", 1)
+    monkeypatch.setattr("robomme_data.sources.survey._PARTS_WORTH_A_WORKER", 1)
     monkeypatch.delattr("h5py.File")  # in this process only
     robomme_data.convert(source, out, workers=2)
     assert digests(out) == digests(tmp_path / "alone")
@@ -255,8 +255,8 @@ def test_prose_and_a_licence_change_the_documents_alone(source, out, tmp_path):
 
 
 @pytest.mark.parametrize("to", ["arrow", "lerobot"])
-def test_a_wrong_assumption_about_colors_is_told_on_every_run_until_it_is_mended(tmp_path, out, to):
-    source = write_collection(tmp_path / "c", color="exchanged", signed=False)
+def test_a_wrong_assumption_about_colors_is_told_on_every_run_until_it_is_fixed(tmp_path, out, to):
+    source = write_collection(tmp_path / "c", color="swapped", signed=False)
 
     def is_told(**options):
         notices = convert(source, out, to=to, **options).notices

@@ -12,7 +12,7 @@ from tests.fixtures.recording import CAMERAS, INSTRUCTION, Recording, read_code
 from tests.running import NAME, convert, digests, images, policy_digests, replace_key, shard, video_frames
 
 
-def test_merging_gives_one_data_set_with_several_tasks(tmp_path, out):
+def test_merging_gives_one_dataset_with_several_tasks(tmp_path, out):
     write_collection(tmp_path / "tree/a", recordings(2))
     write_collection(tmp_path / "tree/swap_T", recordings(1, instruction="A swap."), sidecars=False)
     convert(tmp_path / "tree", out, merge="both")

@@ -37,7 +37,7 @@ def _empty_queue_afterwards():
 def long(tmp_path_factory):
     folder = tmp_path_factory.mktemp("long")
     write_collection(
-        folder / "c", recordings(1, captures=1500, size=(240, 320)), color="exchanged", sidecars=False
+        folder / "c", recordings(1, captures=1500, size=(240, 320)), color="swapped", sidecars=False
     )
     for number in range(1, 6):
         os.link(episode_file(folder / "c", 0), episode_file(folder / "c", number))

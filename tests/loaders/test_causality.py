@@ -50,7 +50,7 @@ def converted(folder, episodes, segments):
 
 @pytest.fixture(scope="module")
 def twins(tmp_path_factory):
-    """Data sets whose episode 1 is the same up to step CUT, and in which nothing else is."""
+    """Datasets whose episode 1 is the same up to step CUT, and in which nothing else is."""
     options, shared = {"cameras": ("cam_head",)}, [["a", 9], ["b", 20]]
     future = frozenset(range(CUT + 1, LENGTH))
     variants = {

@@ -127,7 +127,7 @@ def test_a_split_and_a_choice_of_episodes(recall):
     np.testing.assert_array_equal(rows[0]["action"], recall.episodes[2].vectors()[1])
     with pytest.raises(ValueError, match="choose from: train"):
         load_dataset(recall.out / NAME, split="test")
-    with pytest.raises(ValueError, match="no episode 4; the data set has 0 to 3"):
+    with pytest.raises(ValueError, match="no episode 4; the dataset has 0 to 3"):
         load_dataset(recall.out / NAME, episodes=[4])
 
 

@@ -1,4 +1,4 @@
-"""Finding a data set by its name."""
+"""Finding a dataset by its name."""
 
 import json
 import shutil

@@ -7,7 +7,7 @@ import pytest
 
 from robomme_data import UsageError
 from robomme_data.core.clocks import resolve_clock
-from robomme_data.core.errors import whole_number
+from robomme_data.errors import whole_number
 from robomme_data.loaders.selection import chosen_episodes
 
 NO_NUMBERS = [True, np.True_, None, "many", b"3", [3], np.array([3]), 3j, float("nan"), float("inf")]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from robomme_data import DataError, load_analysis, load_dataset, load_windows
-from robomme_data.loaders.hub import Repository
+from robomme_data.dataset.hub import Repository
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import read_tiles
 from tests.running import NAME, convert

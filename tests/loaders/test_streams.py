@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from robomme_data import FrameSamp, Keyframes, SubtaskAnchored, UsageError, load_analysis, load_windows
-from robomme_data.loaders import arrow_store, lerobot_store
+from robomme_data.formats import arrow as arrow_store
+from robomme_data.formats import lerobot as lerobot_store
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.recording import read_code
 from tests.running import NAME, convert

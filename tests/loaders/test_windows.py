@@ -273,7 +273,7 @@ def test_a_split_is_seeded_by_episode_and_statistics_follow_it(recall, decodes):
     assert decodes == []
 
 
-def test_several_data_sets_as_one(recall, tmp_path, out):
+def test_several_datasets_as_one(recall, tmp_path, out):
     convert(write_collection(tmp_path / "c", recordings(2, size=(96, 128))), out, to="lerobot")
     sources = [recall.out / NAME, out / f"{NAME}_lerobot"]
     with pytest.raises(UsageError, match="disagree on the size of cam_head"):

@@ -82,7 +82,7 @@ def client(client_process, hub, tmp_path):
 def publish(client, user):
     def run(out, *, token=WRITER, files_per_commit=100, **options):
         def publishing():
-            from robomme_data.publish import run, upload
+            from robomme_data.publishing import run, upload
 
             upload.FILES_PER_COMMIT = files_per_commit
             with ThreadPoolExecutor(1) as executor:

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from robomme_data import DataError, UsageError, load_analysis
-from robomme_data.core.manifest import read_manifest
-from robomme_data.loaders.locate import folders_in
-from robomme_data.writers.authorship import Authorship
-from robomme_data.writers.cards import policy_documents
+from robomme_data.cards.authorship import Authorship
+from robomme_data.cards.card import policy_documents
+from robomme_data.dataset.dataset import folders_in
+from robomme_data.dataset.manifest import read_manifest
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert
@@ -130,8 +130,8 @@ def test_hidden_characters_are_spelled_out_in_every_document(tmp_path, out):
         # A name reaches the documents by the same way, whatever the converter allows in one.
         renamed = folder.info.model_copy(update={"name": f"a{hidden}\nb"})
         written = {name: (folder.path / name).read_bytes() for name in ("README.md", "croissant.json")}
-        is_policy = folder.manifest.kind != "analysis"
-        others = [policy_documents(folder.manifest.kind, renamed, {}, Authorship(), [])] if is_policy else []
+        is_policy = folder.kind != "analysis"
+        others = [policy_documents(folder.kind, renamed, {}, Authorship(), [])] if is_policy else []
         for documents in (written, *others):
             card, croissant = documents["README.md"].decode(), json.loads(documents["croissant.json"])
             assert not set(hidden) & set(

@@ -26,9 +26,9 @@ def rmbench(tmp_path, hub, user):
 
 def test_only_the_selected_task_is_fetched_by_each_command(tmp_path, rmbench, hub, client, user, out):
     def run_all():
-        from robomme_data.checks.inspection import inspect
-        from robomme_data.checks.verify import verify
         from robomme_data.conversion.options import Options
+        from robomme_data.inspection import inspect
+        from robomme_data.verification.run import verify
 
         convert(rmbench, out, task="swap_T")
         with ThreadPoolExecutor(1) as executor:

@@ -195,7 +195,7 @@ def test_missing_access_is_explained(recall, publish, client, user):
 def test_a_local_folder_comes_first_and_a_slip_in_it_stays_local(source, out, hub, client):
     convert(source, out, to="arrow")
     assert client(lambda: in_windows(f"out/{NAME}", episodes=[0])) == source_codes(0)
-    with pytest.raises(FileNotFoundError, match="no converted data set"):
+    with pytest.raises(FileNotFoundError, match="no converted dataset"):
         client(lambda: in_windows("out/typo"))
     assert not hub.requests
     with pytest.raises(UsageError, match="revision is for a Hub id"):

@@ -62,7 +62,7 @@ def test_robommes_single_episode_files_are_chosen_by_their_names(tmp_path, hub, 
 @pytest.mark.parametrize(
     ("ending", "message"),
     [
-        ("other", "no such data set"),
+        ("other", "no such dataset"),
         ("c@v9", "no such revision"),
         ("c/docs", "no episodes here"),
         ("c/packed", r"packed/all\.7z: an unopened archive"),

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from robomme_data import DataError, UsageError, load_dataset, load_windows
-from robomme_data.checks.verify import verify
-from robomme_data.core.digests import Checksum
-from robomme_data.core.manifest import read_manifest
+from robomme_data.core.files import Checksum
+from robomme_data.dataset.manifest import read_manifest
+from robomme_data.verification.run import verify
 from tests.publish.stand_in_hub import READER, Fault
 from tests.running import NAME, convert, digests, manifest, run_command, shard_path
 

@@ -170,7 +170,7 @@ def test_it_keeps_only_what_the_sampler_can_still_ask_for(history, most):
     assert buffer.sample()["history.mask"].all()
 
 
-def test_it_imports_no_data_set_or_video_library():
+def test_it_imports_no_dataset_or_video_library():
     code = """
 import sys, numpy as np
 from robomme_data import HistoryBuffer, Sampler, TokenDrop

@@ -21,7 +21,7 @@ from robomme_data import (
     TokenDrop,
     UsageError,
 )
-from robomme_data.samplers.token_drop import PatchScorer, scored_steps
+from robomme_data.history.token_drop import PatchScorer, scored_steps
 
 SIM = Fraction(50, 3)
 
@@ -118,7 +118,11 @@ def test_the_oracles_follow_the_subtasks():
     assert picked(SubtaskAnchored(3), 20, subtask_starts=(0, 12)) == [12, 17, 18, 19]
     assert [
         sampler.oracle for sampler in (Keyframes(), Anchored(SubtaskAnchored()), Anchored(FrameSamp()))
-    ] == [True, True, False]
+    ] == [
+        True,
+        True,
+        False,
+    ]
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def rewritten(**options):
 
 
 def declared(name, shape, dtype, **options):
-    """A data set that takes no room on disk, however large it claims to be."""
+    """A dataset that takes no room on disk, however large it claims to be."""
 
     def change(path):
         with h5py.File(path, "r+") as file:

@@ -43,7 +43,7 @@ def test_the_same_recording_gives_the_same_shard_in_every_layout(tmp_path, layou
     episodes = recordings(1, cameras=CAMERAS)
     for each in ("native", layout):
         result = convert(
-            write_collection(tmp_path / each, episodes, layout=each, color="exchanged"),
+            write_collection(tmp_path / each, episodes, layout=each, color="swapped"),
             tmp_path / f"out-{each}",
         )
         assert not any("left out" in notice for notice in result.notices)

@@ -86,7 +86,7 @@ def test_jpeg_makes_the_frames_small(release, out):
     assert swatch_error(images(table, "front")[3]) <= 6
 
 
-def test_each_task_file_is_a_data_set(release, out):
+def test_each_task_file_is_a_dataset(release, out):
     write_robomme(release.with_name("record_dataset_BinFill.h5"), [robomme_recording()], video_steps=0)
     assert [(each.name, each.episodes) for each in convert(release.parent, out).datasets] == [
         ("BinFill", 1),

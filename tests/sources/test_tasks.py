@@ -1,11 +1,11 @@
-"""Task specs, and the names that data sets get."""
+"""Task specs, and the names that datasets get."""
 
 from collections import Counter
 
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
-from robomme_data.specs.spec import built_in_specs
+from robomme_data.tasks.spec import built_in_specs
 from tests.fixtures.collections import recordings, write_collection
 from tests.running import NAME, convert
 
@@ -97,12 +97,12 @@ def test_a_bad_spec_is_refused_by_file_and_field(source, tmp_path, out, text, ca
         convert(source, out, task_spec=tmp_path / "spec.toml")
 
 
-def test_a_tree_gives_a_data_set_for_each_collection(tmp_path, out):
+def test_a_tree_gives_a_dataset_for_each_collection(tmp_path, out):
     for path in ("lift_pot/aloha_agilex", "lift_pot/piper", "swap_T/piper"):
         plain(tmp_path / "data/demo_clean" / path)
     names = [dataset.name for dataset in convert(tmp_path / "data", out, to="arrow").datasets]
     assert names == ["lift_pot_aloha_agilex", "lift_pot_piper", "swap_T"]
     with pytest.raises(UsageError, match="3 collections"):
         convert(tmp_path / "data", out, name="one")
-    with pytest.raises(DataError, match="several data sets"):
+    with pytest.raises(DataError, match="several datasets"):
         load_analysis(out)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from robomme_data import load_analysis
-from robomme_data.audit.leak_scan import is_policy_folder, scan_policy_folder
-from robomme_data.checks.verify import verify
-from robomme_data.loaders.locate import folders_in
+from robomme_data.auditing.leak_scan import is_policy_folder, scan_policy_folder
+from robomme_data.dataset.dataset import folders_in
+from robomme_data.verification.run import verify
 from tests.fixtures.collections import episode_file
 from tests.fixtures.recording import INSTRUCTION, read_code
 from tests.running import NAME, convert, replace_key, run_command, video_path, with_row

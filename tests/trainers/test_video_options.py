@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from robomme_data import DataError, UsageError, load_windows
-from robomme_data.checks.verify import verify
+from robomme_data.verification.run import verify
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import Recording, read_code, swatch_error
 from tests.running import NAME, convert, manifest, numbers, shard, video_frames, video_path

@@ -1,0 +1,146 @@
+"""Whether the answers are drawn evenly, and apart from the layout.
+
+Each test works on a table of counts with a row per condition and a column per outcome. A test of
+evenness has one row.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special, stats
+
+from robomme_data.answers.answers import Answers, spelled
+from robomme_data.tasks.spec import Answer
+
+ORDERS, FIRST_SLOT, BY_LAYOUT = "cue orders", "first item's slot", "cue order by layout"
+MAX_ORDERS, MAX_ORDERS_BY_LAYOUT = 720, 24  # beyond these, nearly every cell is empty
+
+_MIN_DRAWS, _POWER_DRAWS = 9_999, 2_000
+_TIE = 1e-9
+_COLUMNS = (
+    *("test", "n", "statistic", "dof", "critical", "p_value", "p_permutation", "power"),
+    *("best_guess", "best_guess_by_chance", "cramers_v", "cramers_v_by_chance", "bits", "bits_by_chance"),
+    "power_accuracy",
+)
+
+Counts = NDArray[np.int64]  # (..., conditions, outcomes)
+Values = NDArray[np.float64]
+
+
+def balance_table(answers: Answers, alpha: float, accuracy: float, seed: int) -> pd.DataFrame:
+    rows = []
+    for name, counts in _count_tables(answers):
+        dof = _degrees_of_freedom(name, counts)
+        result = _test(counts, dof, alpha, accuracy, np.random.default_rng(seed)) if dof else {}
+        rows.append({"test": name, "n": int(counts.sum()), "dof": dof, **result})
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def cue_by_layout(answers: Answers) -> pd.DataFrame:
+    """Scenes by layout (the items from the lowest slot up) and by cue order. Empty without slots."""
+    scenes = [scene for scene in answers.scenes if scene.slots]
+    slots = sorted({slot for scene in scenes for slot in scene.slots.values()})
+
+    def layout(occupied: dict[str, int]) -> str:
+        return " ".join("+".join(sorted(i for i in occupied if occupied[i] == slot)) or "-" for slot in slots)
+
+    layouts = pd.Series([layout(scene.slots) for scene in scenes], name="layout", dtype=object)
+    return pd.crosstab(layouts, pd.Series([spelled(s.order) for s in scenes], name="cue order", dtype=object))
+
+
+def left_out_tests(spec: Answer) -> list[str]:
+    """Those for which the items have too many orders."""
+    limits = {ORDERS: MAX_ORDERS} | ({BY_LAYOUT: MAX_ORDERS_BY_LAYOUT} if spec.slots else {})
+    return [test for test, limit in limits.items() if math.factorial(len(spec.items)) > limit]
+
+
+def _count_tables(answers: Answers) -> Iterator[tuple[str, Counts]]:
+    items, scenes, left_out = answers.spec.items, answers.scenes, left_out_tests(answers.spec)
+    if ORDERS not in left_out:
+        orders = Counter(scene.order for scene in scenes)
+        yield ORDERS, np.array([[orders[order] for order in permutations(items)]])
+    if slot_orders := [scene.slot_order for scene in scenes if scene.slot_order]:
+        first = Counter(slot_order[0] for slot_order in slot_orders)
+        yield FIRST_SLOT, np.array([[first[slot] for slot in sorted(set().union(*slot_orders))]])
+        if BY_LAYOUT not in left_out:
+            yield BY_LAYOUT, cue_by_layout(answers).to_numpy()
+
+
+def _degrees_of_freedom(name: str, counts: Counts) -> int:
+    """0 where one layout or one order occurs, which leaves nothing to compare."""
+    conditions, outcomes = counts.shape
+    return int((outcomes - 1) * (conditions - 1 if name == BY_LAYOUT else 1))
+
+
+def _test(
+    counts: Counts, dof: int, alpha: float, accuracy: float, rng: np.random.Generator
+) -> dict[str, Any]:
+    draws = max(_MIN_DRAWS, math.ceil(10 / alpha) - 1)
+    if len(counts) == 1:
+        by_chance = _drawn(counts, 1 / counts.shape[1], draws, rng)
+    else:  # tables with these margins, as shuffling the orders among the scenes gives them
+        tables = stats.random_table(counts.sum(1), counts.sum(0))
+        by_chance = tables.rvs(draws, method="patefield", random_state=rng)
+    chance = 1 / counts.shape[1]
+    if accuracy <= chance + _TIE:  # which is no fault, so there would be nothing to detect
+        accuracy = (1 + chance) / 2
+    statistic = float(_chi_square(counts))
+    result = {
+        "statistic": statistic,
+        "critical": stats.chi2.isf(alpha, dof),
+        "p_value": stats.chi2.sf(statistic, dof),
+        "p_permutation": (1 + np.sum(_chi_square(by_chance) >= statistic - _TIE)) / (1 + draws),
+        "power": _power(counts, alpha, accuracy, draws, rng),
+        "power_accuracy": accuracy,
+    }
+    for name, measure in (("best_guess", _best_guess), ("cramers_v", _cramers_v), ("bits", _bits)):
+        result |= {name: float(measure(counts)), f"{name}_by_chance": measure(by_chance).mean()}
+    return result
+
+
+def _power(like: Counts, alpha: float, accuracy: float, draws: int, rng: np.random.Generator) -> float:
+    """How often the test fails a collection of this size in which one guess is right with `accuracy`."""
+    threshold = np.quantile(_chi_square(_drawn(like, 1 / like.shape[1], draws, rng)), 1 - alpha)
+    return float(np.mean(_chi_square(_drawn(like, accuracy, _POWER_DRAWS, rng)) > threshold + _TIE))
+
+
+def _drawn(like: Counts, accuracy: float, draws: int, rng: np.random.Generator) -> Counts:
+    """Tables in which each condition has its own outcome with probability `accuracy`."""
+    conditions, outcomes = like.shape
+    odds = np.full(like.shape, (1 - accuracy) / (outcomes - 1))
+    odds[np.arange(conditions), np.arange(conditions) % outcomes] = accuracy
+    return rng.multinomial(int(like.sum()), odds.ravel() / conditions, draws).reshape(draws, *like.shape)
+
+
+def _expected(counts: Counts) -> Values:
+    by_condition, by_outcome = counts.sum(-1, keepdims=True), counts.sum(-2, keepdims=True)
+    is_evenness = counts.shape[-2] == 1
+    shares = 1 / counts.shape[-1] if is_evenness else by_outcome / by_outcome.sum(-1, keepdims=True)
+    return np.maximum(by_condition * shares, _TIE)  # a drawn table may have an empty row or column
+
+
+def _chi_square(counts: Counts) -> Values:
+    expected = _expected(counts)
+    return np.asarray(((counts - expected) ** 2 / expected).sum((-2, -1)))
+
+
+def _best_guess(counts: Counts) -> Values:
+    """In sample: each condition's most frequent outcome."""
+    return np.asarray(counts.max(-1).sum(-1) / counts.sum((-2, -1)))
+
+
+def _cramers_v(counts: Counts) -> Values:
+    sides = [side for side in counts.shape[-2:] if side > 1]
+    return np.asarray(np.sqrt(_chi_square(counts) / counts.sum((-2, -1)) / (min(sides) - 1)))
+
+
+def _bits(counts: Counts) -> Values:
+    """The plug-in mutual information; with one row, the distance from an even draw."""
+    nats = special.xlogy(counts, counts / _expected(counts)).sum((-2, -1)) / counts.sum((-2, -1))
+    return np.asarray(nats / math.log(2))

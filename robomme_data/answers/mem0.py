@@ -1,0 +1,75 @@
+"""Mem-0's folder. Its label columns spell out the answer, so it is a labelled one."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import ClassVar
+
+import numpy as np
+
+from robomme_data.annotations import Segment
+from robomme_data.answers.tables import LabelledDataset, LabelledEpisode
+from robomme_data.answers.targets import episode_labels
+from robomme_data.core.wording import number_ranges
+from robomme_data.episode import Features
+from robomme_data.formats.lerobot import Columns, LeRobotV21
+from robomme_data.media.video_settings import VideoSettings
+
+_UNDIVIDED_SUITE = "M(1)"  # Mem-0 clears its memory as a subtask ends, so it trains these as one subtask
+_FPS = 30
+
+
+class Mem0(LeRobotV21[LabelledDataset]):
+    kind = "mem0_labelled"
+    purpose = "for Mem-0; its subtasks hold the answers"
+    contents = "rows with subtask labels, private or gated"
+    image_keys: ClassVar = {"cam_head": "observation.image.head_camera"}
+    vector_names: ClassVar[tuple[str, ...]] = (
+        *(f"{side}_joint_{index}" for side in ("left", "right") for index in range(7)),
+        *("left_gripper", "right_gripper"),
+    )
+
+    def refusals(self, features: Features, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
+        yield from super().refusals(features, video)
+        for names in (features.state_names, features.action_names):
+            if not {"left_gripper", "right_gripper"} <= set(names) <= set(self.vector_names):
+                cause = f"Mem-0 needs two arms of up to 7 joints and a gripper each, not {' '.join(names)}"
+                yield cause, "", "Leave out --preset mem0."
+                break
+        if "cam_head" not in features.camera_names:
+            cause = f"Mem-0 needs cam_head, and the cameras are {', '.join(features.camera_names)}"
+            yield cause, "", "Add it to --cameras, or leave out --preset mem0."
+
+    def cautions(self, features: Features, clock: Fraction, longest: int) -> Iterator[str]:
+        if (fps := round(clock)) != _FPS:
+            yield (
+                f"Mem-0's loader assumes {_FPS} fps, and this data is labelled {fps}. "
+                f"Convert with --fps {_FPS}, or give its loader fps={fps}."
+            )
+        yield from super().cautions(features, clock, longest)
+
+    def more_columns(self, dataset: LabelledDataset, index: int) -> Columns:
+        episode, recorded = dataset.labels[index], dataset.info.episodes[index]
+        length, task = recorded.length, recorded.task
+        segments = () if _is_undivided(episode) else episode.annotations.segments
+        targets = episode_labels(length, segments or [Segment(0, length, task)], {}, None).targets
+        return {
+            "subtask": targets["label.subtask"],
+            "global_task": np.full(length, task, object),
+            "subtask_end": targets["label.subtask_end"],
+            "episode_id": np.full(length, index, np.int32),
+        }
+
+    def notices(self, dataset: LabelledDataset) -> Iterator[str]:
+        if numbers := [
+            episode.source_episode or 0
+            for episode in dataset.labels
+            if not (episode.annotations.segments or _is_undivided(episode))
+        ]:
+            yield (
+                f"{dataset.info.name}, source episode {number_ranges(numbers)}: has no subtask labels, "
+                "so for Mem-0 the instruction is its one subtask."
+            )
+
+
+def _is_undivided(episode: LabelledEpisode) -> bool:
+    return episode.spec is not None and episode.spec.suite == _UNDIVIDED_SUITE

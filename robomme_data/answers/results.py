@@ -1,0 +1,191 @@
+"""A policy's evaluation results with intervals, by task, suite and cue order, against guessing."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from robomme_data.answers.answers import spelled
+from robomme_data.answers.guessing import guessing_baseline
+from robomme_data.answers.pooling import RUN_KEYS, RUN_SEED, has_one_scale, require_one_scale, run_seeds
+from robomme_data.answers.results_file import (
+    CUE_ORDER,
+    EPISODE,
+    EVENTS,
+    FILE,
+    RUN_COLUMNS,
+    SCORE,
+    SEED,
+    SUCCESS,
+    SUITE,
+    TASK,
+    Row,
+    read_rows,
+)
+from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.tasks.scoring import Scoring
+from robomme_data.tasks.spec import TaskSpec, built_in_specs
+
+if TYPE_CHECKING:
+    from robomme_data.answers.analysis import Analysis
+
+_NOT_GIVEN = "(not given)"
+_PROBLEMS_SHOWN = 10
+_COLUMNS = (
+    *("by", "group", "n", "success_rate", "success_low", "success_high", "chance_success", "p_value"),
+    *("mean_score", "score_low", "score_high", "chance_score"),
+)
+
+
+def results_table(paths: Sequence[Path], analyses: Sequence["Analysis"], confidence: float) -> pd.DataFrame:
+    """The datasets lend their specs, and their task to a file that names none.
+
+    Files, policies and runs are summarised apart, under leading columns that exist only where they differ.
+    """
+    specs = [*built_in_specs().values(), *(spec for each in analyses for spec in each.specs.values())]
+    known = {spec.name.casefold(): spec for spec in specs}
+    own_tasks = {task for each in analyses for task in each.episodes["task_name"]}
+    default_task = own_tasks.pop() if len(own_tasks) == 1 else ""
+    files = [_episodes(path, known, default_task) for path in dict.fromkeys(paths)]
+    episodes = pd.concat(files, ignore_index=True)
+    summaries = [
+        dict(zip(RUN_KEYS, names, strict=True)) | summary
+        for names, run in episodes.groupby(list(RUN_KEYS), sort=False)
+        for summary in _summaries(run, confidence)
+    ]
+    differing = [key for key in RUN_KEYS if episodes[key].nunique() > 1]
+    return pd.DataFrame(summaries, columns=[*differing, *_COLUMNS])
+
+
+def _episodes(path: Path, known: Mapping[str, TaskSpec], default_task: str) -> pd.DataFrame:
+    rows = read_rows(path)
+    used = [column for column in (TASK, *RUN_COLUMNS) if any(column in row.cells for row in rows)]
+    records = []
+    problems: list[Problem] = []
+    for row in rows:
+        try:
+            if lacking := next((column for column in used if column not in row.cells), None):
+                raise row.error(f"has no {lacking}, though other rows do", "Fill it in on every row.")
+            task = row.text(TASK) or default_task
+            records.append(_episode(row, task, known.get(task.casefold())))
+        except DataError as error:
+            problems += error.problems
+    if problems:
+        raise DataError(*problems[:_PROBLEMS_SHOWN])
+
+    episodes = pd.DataFrame(records).astype({SUCCESS: float, SCORE: float})
+    for column in (SUCCESS, SCORE):
+        _require_for_all_or_none(episodes, column, rows)
+    for _, task in episodes[episodes["top_score"].isna()].groupby([TASK, *RUN_COLUMNS]):
+        require_one_scale(task)
+    return episodes.assign(**{FILE: str(path), RUN_SEED: run_seeds(episodes)})
+
+
+def _episode(row: Row, task: str, spec: TaskSpec | None) -> dict[str, Any]:
+    scoring = spec.scoring if spec else None
+    success, score = row.flag(SUCCESS), row.number(SCORE)
+    if scoring:
+        success, score = _on_the_ladder(row, scoring, success=success, score=score)
+    if success is None and score is None:
+        raise row.error(
+            "gives neither success nor score", "Events count only where the task's spec scores them."
+        )
+    return {
+        "row": row,
+        **{column: row.text(column) for column in (SEED, EPISODE, *RUN_COLUMNS)},
+        TASK: spec.name if spec else task or _NOT_GIVEN,
+        SUITE: row.text(SUITE) or (spec.suite if spec else "") or _NOT_GIVEN,
+        CUE_ORDER: _cue_order(row, spec),
+        SUCCESS: success,
+        SCORE: score,
+        "baseline": guessing_baseline(scoring) if scoring else None,
+        "top_score": scoring.scores[-1] if scoring else math.nan,
+    }
+
+
+def _on_the_ladder(
+    row: Row, scoring: Scoring, *, success: bool | None, score: float | None
+) -> tuple[bool | None, float | None]:
+    """Events give the score, and the score gives success. What the row says twice must agree."""
+    if row.words(EVENTS) or (EVENTS in row.cells and score is None and not success):
+        try:
+            earned = scoring.score(row.words(EVENTS))
+        except UsageError as error:
+            raise row.error(str(error)) from error
+        if score not in (None, earned):
+            raise row.error(f"its events score {earned:g}, not {score:g}")
+        score = earned
+    if score is None:
+        return success, None
+    if score not in scoring.scores:
+        ladder = ", ".join(f"{rung:g}" for rung in scoring.scores)
+        raise row.error(f"score {score:g} is not on the task's ladder ({ladder})")
+    reached_top = score == scoring.scores[-1]
+    if success not in (None, reached_top):
+        raise row.error(f"success is {str(success).lower()}, and the score is {score:g}")
+    return reached_top, score
+
+
+def _cue_order(row: Row, spec: TaskSpec | None) -> str:
+    """However it is written: a list, `red-green-blue`, or initials such as `RGB`."""
+    words = [word.casefold() for word in row.words(CUE_ORDER)]
+    if not (words and spec and spec.answer):
+        return " ".join(words) or _NOT_GIVEN
+    items = spec.answer.items
+    by_name = {item[:1].casefold(): item for item in items} | {item.casefold(): item for item in items}
+    if len(words) == 1:
+        words = words[0].split("_") if "_" in words[0] else list(words[0])
+    order = tuple(by_name.get(word, word) for word in words)
+    if sorted(order) != sorted(items):
+        raise row.error(f"cue_order {row.text(CUE_ORDER)!r} is no order of {', '.join(items)}")
+    return spelled(order)
+
+
+def _require_for_all_or_none(episodes: pd.DataFrame, column: str, rows: list[Row]) -> None:
+    """An empty cell is often a crashed episode, and leaving those out would flatter the policy."""
+    is_lacking = episodes[column].isna() & episodes[column].notna().groupby(episodes[TASK]).transform("any")
+    if is_lacking.any():
+        advice = "Fill it in, or remove the row."
+        raise rows[is_lacking.argmax()].error(f"has no {column}, though other rows of its task do", advice)
+
+
+def _summaries(run: pd.DataFrame, confidence: float) -> Iterator[dict[str, Any]]:
+    if run[SCORE].notna().all() and not has_one_scale(run):
+        warnings.warn(
+            f"{run[FILE].iloc[0]}: the tasks' scores may be on different scales, so no mean mixes them.",
+            stacklevel=1,
+        )
+    yield {"by": "all", "group": "all", **_summary(run, confidence)}
+    for column in (TASK, SUITE, CUE_ORDER):
+        if (run[column] != _NOT_GIVEN).any():
+            for name, group in run.groupby(column):
+                yield {"by": column, "group": name, **_summary(group, confidence)}
+
+
+def _summary(episodes: pd.DataFrame, confidence: float) -> dict[str, Any]:
+    """A figure is left empty unless every episode of the group gives it."""
+    count, baselines = len(episodes), set(episodes["baseline"])
+    baseline = baselines.pop() if len(baselines) == 1 else None
+    summary: dict[str, Any] = {"n": count}
+    if baseline:
+        summary |= {"chance_success": baseline.success_rate, "chance_score": baseline.mean_score}
+    if episodes[SUCCESS].notna().all():
+        successes = int(episodes[SUCCESS].sum())
+        low, high = stats.binomtest(successes, count).proportion_ci(confidence)
+        summary |= {"success_rate": successes / count, "success_low": low, "success_high": high}
+        if baseline:
+            summary["p_value"] = stats.binom.sf(successes - 1, count, baseline.success_rate)
+    if episodes[SCORE].notna().all() and has_one_scale(episodes):
+        scores = episodes[SCORE].to_numpy()
+        summary["mean_score"] = scores.mean()
+        if np.ptp(scores):  # equal scores say nothing of the spread
+            low, high = stats.t.interval(confidence, count - 1, scores.mean(), stats.sem(scores))
+            if episodes["top_score"].notna().all():
+                low, high = max(low, 0), min(high, episodes["top_score"].max())
+            summary |= {"score_low": low, "score_high": high}
+    return summary

@@ -1,0 +1,244 @@
+"""Writes the analysis folder: the only writer that is handed annotations."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from robomme_data.annotations import Annotations, StepLabels
+from robomme_data.answers.coverage import Landmarks, cue_coverage
+from robomme_data.answers.phases import landmarks, slot_order, with_phases
+from robomme_data.cards.facts import Description, Table, plain_columns
+from robomme_data.core.digests import digest_of
+from robomme_data.core.wording import number_ranges
+from robomme_data.dataset.manifest import DatasetInfo
+from robomme_data.formats.arrays import parquet_bytes
+from robomme_data.formats.target import EncodedDataset, FolderFiles, Target
+from robomme_data.history.samplers import FrameSamp, Recent
+from robomme_data.kinds import ANALYSIS
+from robomme_data.tasks.spec import TaskSpec
+
+PROVENANCE_FILE = "provenance.json"
+
+_HISTORIES_ON_THE_CARD = (*(Recent(seconds=seconds) for seconds in (15, 20, 60)), FrameSamp(32))
+_INTEGERS = ("episode_index", "source_episode", "seed", "length", "captures")
+_LANDMARKS = ("cue_start", "cue_stop", "recall_start", "execution_start")
+_OWN_TYPES = dict.fromkeys(_INTEGERS + _LANDMARKS, pa.int64()) | {"slot_order": pa.list_(pa.int64())}
+_SEGMENTS = pa.schema(
+    {
+        "episode_index": pa.int64(),
+        "start": pa.int64(),
+        "stop": pa.int64(),
+        "text": pa.string(),
+        "phase": pa.string(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class LabelledEpisode:
+    source_episode: int | None
+    source_file: str
+    captures: int
+    task_name: str
+    spec: TaskSpec | None
+    annotations: Annotations
+    step_labels: Callable[[], StepLabels]  # empty where the source has none
+    step_label_names: Sequence[str]
+
+
+class LabelledDataset(EncodedDataset):
+    """What a folder that holds answers is made from."""
+
+    def __init__(
+        self, policy: EncodedDataset, labels: Sequence[LabelledEpisode], provenance: Mapping[str, Any]
+    ) -> None:
+        super().__init__(policy.info, policy.episodes, policy.video, policy.specs)
+        self.labels, self.provenance = labels, provenance
+        self.tables = AnalysisTables(policy.info, labels)
+
+    @property
+    def digest(self) -> str:
+        """Of all that Mem-0's labels depend on beyond the instructions: the segments and the memory class."""
+        suites = [episode.spec.suite if episode.spec else "" for episode in self.labels]
+        segments = [
+            [(each.start, each.stop, each.text) for each in episode.annotations.segments]
+            for episode in self.labels
+        ]
+        return digest_of(list(zip(suites, segments, strict=True)))[:16]
+
+
+class AnalysisFolder(Target[LabelledDataset]):
+    kind = ANALYSIS
+    purpose = "the answers: keep them from the policy"
+    contents = "the answers, private or gated"
+    needs = None
+
+    def files(self, dataset: LabelledDataset) -> FolderFiles:
+        return dataset.tables.files(dataset.provenance)
+
+    def describe(self, dataset: LabelledDataset) -> Description:
+        return dataset.tables.description()
+
+    def notices(self, dataset: LabelledDataset) -> Iterator[str]:
+        return dataset.tables.notices()
+
+
+class AnalysisTables:
+    def __init__(self, info: DatasetInfo, episodes: Sequence[LabelledEpisode]) -> None:
+        self._info = info
+        self._episodes = episodes
+        self._segments = [
+            with_phases(episode.annotations.segments, episode.spec.phases, policy.execution_start)
+            if episode.spec and episode.spec.phases
+            else episode.annotations.segments
+            for episode, policy in zip(episodes, info.episodes, strict=True)
+        ]
+        self._rows = [self._own_fields(index) for index in range(len(episodes))]
+        self._specs = {episode.spec.name: episode.spec for episode in episodes if episode.spec}
+        self._schemas: dict[str, pa.Schema] = {}
+
+    def files(self, provenance: Mapping[str, Any]) -> FolderFiles:
+        yield self._table_file("episodes", iter([self._episodes_table()]))
+        rows = [
+            {"episode_index": index, **asdict(segment)}
+            for index, segments in enumerate(self._segments)
+            for segment in segments
+        ]
+        yield self._table_file("segments", iter([pa.Table.from_pylist(rows, _SEGMENTS)]))
+        if any(episode.step_label_names for episode in self._episodes):
+            yield self._table_file("steps", self._step_row_groups())
+        content = {**provenance, "specs": [spec.model_dump() for spec in self._specs.values()]}
+        yield PROVENANCE_FILE, (json.dumps(content, indent=1, default=str) + "\n").encode()
+
+    def description(self) -> Description:
+        """Call it once `files` has been read through."""
+        tables = [
+            Table(name, f"{name}.parquet", plain_columns(schema))
+            for name, schema in self._schemas.items()
+            if name != "segments" or any(self._segments)  # `datasets` refuses a table without rows
+        ]
+        cues = self._first_recall_steps()
+        facts = {
+            "tables": {name: schema.names for name, schema in self._schemas.items()},
+            "gaps": [marks.recall_start - marks.cue_stop for marks in cues],
+            "coverage": self._coverage(cues),
+        }
+        return Description(self._info, list(self._specs.values()), tables, template_facts=facts)
+
+    def notices(self) -> Iterator[str]:
+        """Where the spec expects something that an episode's annotations do not hold."""
+        checks: dict[str, Callable[[dict[str, Any], Annotations], bool]] = {
+            "no segment's text matches the cue, so it has no phases": (
+                lambda row, labels: bool(labels.segments) and row.get("cue_start", 0) is None
+            ),
+            "no segment after the cue starts a recall": (
+                lambda row, _: row.get("cue_start") is not None and row["recall_start"] is None
+            ),
+        }
+        for finding, applies in checks.items():
+            pairs = zip(self._rows, self._episodes, strict=True)
+            if numbers := [
+                episode.source_episode or 0 for row, episode in pairs if applies(row, episode.annotations)
+            ]:
+                yield f"{self._info.name}, source episode {number_ranges(numbers)}: {finding}."
+
+    def _first_recall_steps(self) -> list[Landmarks]:
+        """The episodes with a cue and a recall, cut after its first step, which keeps the card cheap."""
+        return [
+            Landmarks(row["cue_start"], row["cue_stop"], start, start + 1, episode.execution_start)
+            for row, episode in zip(self._rows, self._info.episodes, strict=True)
+            if (start := row.get("recall_start")) is not None
+            and row["cue_start"] < row["cue_stop"]
+            and start < episode.length
+        ]
+
+    def _coverage(self, cues: Sequence[Landmarks]) -> dict[str, list[int]]:
+        """By history and clock, the episodes in which it holds a cue frame."""
+        return {
+            repr(history): [
+                sum(each.cue_frames_at_recall > 0 for each in cue_coverage(cues, history, clock))
+                for clock in self._info.rates.values()
+            ]
+            for history in _HISTORIES_ON_THE_CARD
+        }
+
+    def _table_file(self, name: str, row_groups: Iterator[pa.Table]) -> tuple[str, bytes]:
+        def noting_columns() -> Iterator[pa.Table]:
+            for group in row_groups:
+                self._schemas[name] = group.schema
+                yield group
+
+        return f"{name}.parquet", parquet_bytes(noting_columns())
+
+    def _own_fields(self, index: int) -> dict[str, Any]:
+        episode, policy, spec = self._episodes[index], self._info.episodes[index], self._episodes[index].spec
+        row: dict[str, Any] = {
+            "episode_index": index,
+            "source_episode": episode.source_episode,
+            "seed": episode.annotations.seed,
+            "length": policy.length,
+            "captures": episode.captures,
+        }
+        if spec and spec.answer and spec.answer.slots:
+            row["slot_order"] = slot_order(episode.annotations.scene, spec.answer)
+        if spec and spec.phases:
+            row |= landmarks(self._segments[index], policy.execution_start)
+        if self._info.features.has_video_demo:
+            row["execution_start"] = policy.execution_start
+        return row | {
+            "task": policy.task,
+            "task_name": episode.task_name,
+            "suite": spec.suite if spec else "",
+            "source_file": episode.source_file,
+        }
+
+    def _episodes_table(self) -> pa.Table:
+        names = dict.fromkeys(name for row in self._rows for name in row)
+        table = {
+            name: pa.array([row.get(name) for row in self._rows], _OWN_TYPES.get(name)) for name in names
+        }
+        scenes = [episode.annotations.scene for episode in self._episodes]
+        for field in sorted({field for scene in scenes for field in scene}):
+            name = field
+            while name in table or name in _OWN_TYPES or not name:  # ours keep their meaning
+                name = f"scene.{name}"
+            table[name] = _scene_column([scene.get(field) for scene in scenes])
+        return pa.table(table)
+
+    def _step_row_groups(self) -> Iterator[pa.Table]:
+        """A row group per episode, so that a loader reads one episode's labels alone."""
+        types: dict[str, pa.DataType] = {}
+        for episode in self._episodes:
+            if set(episode.step_label_names) - set(types):
+                types |= {name: pa.array(values).type for name, values in episode.step_labels().items()}
+        for index, episode in enumerate(self._episodes):
+            length, labels = self._info.episodes[index].length, episode.step_labels()
+            arrays = {name: pa.array(labels.get(name, [None] * length), kind) for name, kind in types.items()}
+            yield pa.table({"episode_index": [index] * length, "frame_index": list(range(length)), **arrays})
+
+
+def _scene_column(values: list[Any]) -> pa.Array:
+    """The values in their own type where one type holds them all, else each as JSON text."""
+    canonical = json.loads(json.dumps(values, sort_keys=True))  # so that the order of keys does not matter
+    try:
+        array = pa.array(canonical)
+        parquet_bytes([pa.table({"probe": array})])  # Parquet has no type for an empty object
+        if _same_values(canonical, array.to_pylist()):
+            return array
+    except (pa.ArrowException, OverflowError, TypeError):
+        pass
+    texts = [None if value is None else json.dumps(value, ensure_ascii=False) for value in canonical]
+    return pa.array(texts, pa.string())
+
+
+def _same_values(given: Any, stored: Any) -> bool:
+    """Arrow fills an object's missing keys with nulls, which is harmless. Any other change is not."""
+    if isinstance(given, dict) and isinstance(stored, dict):
+        return all(_same_values(given.get(key), value) for key, value in stored.items())
+    if isinstance(given, list) and isinstance(stored, list):
+        return len(given) == len(stored) and all(map(_same_values, given, stored))
+    is_nan = given != given and stored != stored
+    return is_nan or (given == stored and isinstance(given, bool) == isinstance(stored, bool))

@@ -1,0 +1,120 @@
+"""What an audit found."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from robomme_data.answers.analysis import Analysis
+from robomme_data.core.wording import counted
+from robomme_data.dataset.manifest import DatasetInfo
+
+
+class Outcome(str, Enum):
+    PASSED = "pass"
+    FAILED = "FAIL"
+    UNDECIDED = "undecided"
+    SKIPPED = "skipped"
+    INFO = "info"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    check: str
+    outcome: Outcome
+    detail: str  # may have several lines
+
+
+@dataclass
+class DatasetReport:
+    info: DatasetInfo
+    folders: list[Path]
+    analysis: Analysis | None
+    verdicts: list[Verdict] = field(default_factory=list)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        synthetic = ", synthetic" if self.info.synthetic else ""
+        return f"{self.info.name} ({counted(len(self.info.episodes), 'episode')}{synthetic})"
+
+    @property
+    def mostly_skipped(self) -> str:
+        """A sentence where more than half of the kinds of check did not run, else empty."""
+        ran = defaultdict[str, bool](bool)
+        for verdict in self.verdicts:
+            ran[verdict.check.partition(":")[0]] |= verdict.outcome is not Outcome.SKIPPED
+        skipped = len(ran) - sum(ran.values())
+        sentence = f"Most checks of {self.info.name} were skipped ({skipped} of {len(ran)})."
+        return sentence if 2 * skipped > len(ran) else ""
+
+    def add(self, check: str, outcome: Outcome, *lines: str) -> None:
+        self.verdicts.append(Verdict(check, outcome, "\n".join(lines)))
+
+
+@dataclass
+class Report:
+    datasets: list[DatasetReport]
+    results: pd.DataFrame | None = None  # of the user's evaluation
+
+    @property
+    def ok(self) -> bool:
+        return not self.count(Outcome.FAILED)
+
+    @property
+    def cautions(self) -> list[str]:
+        """To be read before the verdicts, since a check that did not run cannot fail."""
+        return [dataset.mostly_skipped for dataset in self.datasets if dataset.mostly_skipped]
+
+    @property
+    def summary(self) -> str:
+        words = {
+            Outcome.FAILED: "failed",
+            Outcome.PASSED: "passed",
+            Outcome.UNDECIDED: "undecided",
+            Outcome.SKIPPED: "skipped",
+        }
+        counts = ", ".join(f"{count} {word}" for kind, word in words.items() if (count := self.count(kind)))
+        return " ".join(
+            [*self.cautions, f"{'No check failed' if self.ok else 'The audit failed'}: {counts}."]
+        )
+
+    def count(self, outcome: Outcome) -> int:
+        return sum(verdict.outcome is outcome for dataset in self.datasets for verdict in dataset.verdicts)
+
+    def as_json(self) -> dict[str, Any]:
+        datasets = [
+            {
+                "name": dataset.info.name,
+                "episodes": len(dataset.info.episodes),
+                "synthetic": dataset.info.synthetic,
+                "folders": list(map(str, dataset.folders)),
+                "checks": [
+                    asdict(each) | {"outcome": each.outcome.value.lower()} for each in dataset.verdicts
+                ],
+                "tables": {name: _records(table) for name, table in dataset.tables.items()},
+            }
+            for dataset in self.datasets
+        ]
+        results = {} if self.results is None else {"results": _records(self.results)}
+        return {"summary": self.summary, "ok": self.ok, "datasets": datasets, **results}
+
+
+def shown_rows(table: pd.DataFrame) -> list[list[str]]:
+    """The headings, then the rows, rounded for reading. Empty columns are left out."""
+    table = table.dropna(axis="columns", how="all")
+    return [list(table.columns), *([_shown(cell) for cell in row] for row in table.itertuples(index=False))]
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, float):
+        return "" if pd.isna(cell) else f"{cell:.1f}" if abs(cell) >= 100 else f"{cell:.3g}"
+    return "" if cell is None else str(cell)
+
+
+def _records(table: pd.DataFrame) -> Any:
+    return json.loads(table.to_json(orient="records", double_precision=15))  # with null for NaN

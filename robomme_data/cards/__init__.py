@@ -1,0 +1,1 @@
+"""Dataset cards and Croissant files."""

@@ -1,1 +1,0 @@
-"""Looking at a source or an output without changing it: `inspect` and `verify`."""

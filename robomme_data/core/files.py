@@ -1,0 +1,77 @@
+"""Files of our own: where they go, their checksums, and replacing one so that nobody sees half of it."""
+
+import errno
+import hashlib
+import os
+import shutil
+import uuid
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from robomme_data.core.digests import digest_of
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robomme-data"
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "robomme-data"
+
+
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Checksum:
+    sha256: str
+    size: int
+
+    @classmethod
+    def of_bytes(cls, content: bytes) -> "Checksum":
+        return cls(hashlib.sha256(content).hexdigest(), len(content))
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Checksum":
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+            return cls(digest.hexdigest(), file.tell())
+
+
+@cache
+def code_digest() -> str:
+    """Of this package's source, so that no release trusts what another has worked out."""
+    return digest_of([Checksum.of_file(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
+
+
+INCOMING = ".incoming.tmp"  # always the same name, so that a killed copy leaves nothing after the next run
+
+
+def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
+    """Write under a temporary name in `scratch` (by default beside `path`), then rename."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
+    try:
+        temporary.write_bytes(content)
+        move_atomically(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def move_atomically(source: Path, target: Path) -> None:
+    """Rename, or where `target` is on another disk, copy it there under a temporary name first."""
+    try:
+        source.replace(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        incoming = target.with_name(INCOMING)
+        try:
+            shutil.copyfile(source, incoming)
+            incoming.replace(target)
+        finally:
+            incoming.unlink(missing_ok=True)
+        source.unlink()

@@ -1,0 +1,1 @@
+"""A converted dataset: its folders, their manifests, and how they are found."""

@@ -1,0 +1,189 @@
+"""From a folder, a name or a Hub id to a finished folder of ours."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from robomme_data.core.digests import digest_of
+from robomme_data.core.files import state_folder, write_atomically
+from robomme_data.dataset.dataset import Dataset, Folder, folders_in, folders_named
+from robomme_data.dataset.hub import Repository
+from robomme_data.dataset.manifest import read_manifest
+from robomme_data.errors import DataError, DatasetNotFoundError, Problem, UsageError, plain_scalar
+from robomme_data.kinds import ALL, ANALYSIS, suffix
+
+HOME_VARIABLE = "ROBOMME_DATA_HOME"
+DEMO_OUTPUT = Path("demo", "out")
+
+
+def locate(
+    source: str | os.PathLike[str], *kinds: str, revision: str | None = None, fetch: bool = True
+) -> Folder:
+    """The folder of the first of `kinds` that `source` has. Naming one folder also reaches its siblings.
+
+    A stale folder, which a later conversion left behind, is opened only by its own path, with a warning.
+    Without `fetch`, a folder on the Hub comes with its manifest alone, until `Folder.fetch` is called.
+    """
+    source, revision = plain_scalar(source), plain_scalar(revision)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"a dataset is given by its folder, name or Hub id, not by {source!r}")
+    if not isinstance(revision, str | None):
+        raise UsageError(f"revision must be the text of a commit, tag or branch, not {revision!r}")
+    repository = Repository.parse(source, revision)
+    given = Path(source).expanduser()
+    is_name = isinstance(source, str) and source == given.name
+    folder = None
+    if revision is None:
+        folder = (
+            _at(given, kinds) or (_by_name(given.name, kinds) if is_name else None) or _inside(given, kinds)
+        )
+    if folder is not None:
+        folder = _current(folder, kinds, given, is_name=is_name)
+    # A slip in out/NAME must not load a stranger's repository of that name.
+    if folder is None and repository and (revision or not folders_in(given.parent)):
+        folder = _on_the_hub(repository, kinds)
+    if folder is None:
+        raise _not_found(given, kinds, is_name=is_name)
+    folder.require_finished()
+    if folder.info.synthetic:
+        warnings.warn(f"{folder.path} is synthetic demo data, not a real collection.", stacklevel=3)
+    if fetch:
+        folder.fetch()
+    return folder
+
+
+def name_leads_to(name: str, kind: str, folder: Path) -> bool:
+    """Whether a loader that is given `name` here and now opens `folder`."""
+    try:
+        found = _at(Path(name), [kind]) or _by_name(name, [kind])
+    except DataError:
+        return False
+    return found is not None and found.path.resolve() == folder.resolve()
+
+
+def _at(path: Path, kinds: Sequence[str]) -> Folder | None:
+    named = Folder.at(path)
+    if named and named.kind in kinds:
+        return named
+    return next(folders_named(named.stem if named else Path(os.path.abspath(path)), kinds), None)  # noqa: PTH100
+
+
+def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool) -> Folder:
+    """`found`, or a sibling in its place where it is stale."""
+    place = found.path.parent / given.name if is_name else Path(os.path.abspath(given))  # noqa: PTH100
+    named, dataset = found if place == found.path else Folder.at(place), Dataset.around(found)
+    warning = None
+    if dataset.answers is None:
+        if named:
+            found.require_same_recordings(named)
+        if problem := dataset.problem_with(found):
+            warning = str(replace(problem, cause=f"{problem.cause}, so one of the two is stale"))
+    elif stale := _staleness(dataset, found):
+        warning = str(stale)
+        if named is not found or is_name:
+            if (current := dataset.current(kinds)) is None:
+                raise DataError(stale)
+            found, warning = current, f"{stale} Reading {current.path} instead."
+    elif named and not (is_name and found.kind == ANALYSIS) and (stale := _staleness(dataset, named)):
+        warning = f"{stale} Reading {found.path}."
+    if warning:
+        warnings.warn(warning, stacklevel=4)
+    return found
+
+
+def _staleness(dataset: Dataset, folder: Folder) -> Problem | None:
+    problem = dataset.staleness(folder)
+    return problem and replace(problem, cause=f"is stale: it {problem.cause}")
+
+
+def _inside(path: Path, kinds: Sequence[str]) -> Folder | None:
+    """The one dataset of an output folder."""
+    folders = [folder for folder in folders_in(path) if folder.kind in kinds]
+    if len(names := sorted({folder.info.name for folder in folders})) > 1:
+        raise DataError(Problem(path, f"holds several datasets: {', '.join(names)}", advice="Name one."))
+    return min(folders, key=lambda folder: kinds.index(folder.kind), default=None)
+
+
+def _on_the_hub(repository: Repository, kinds: Sequence[str]) -> Folder:
+    candidates = repository.candidates(kinds)
+    named = None
+    for candidate in candidates:
+        snapshot = candidate.snapshot()
+        if not (snapshot and (manifest := read_manifest(snapshot))):
+            continue
+        if manifest.kind in kinds:
+            if not manifest.finished:
+                advice = "Pass an earlier revision, or wait until `robomme-data publish` has finished."
+                raise DataError(Problem(Path(candidate.id), "its upload is unfinished", advice=advice))
+            if named and (
+                problem := Folder(Path(candidate.id), manifest).mismatch(Folder(Path(repository.id), named))
+            ):
+                raise DataError(replace(problem, advice="Name the repository that you mean."))
+            return Folder(snapshot, manifest, Repository(candidate.id, snapshot.name))
+        if candidate.id == repository.id:
+            named = manifest
+    asked = ", ".join(candidate.id for candidate in candidates)
+    cause = (
+        f"no converted dataset of kind {' or '.join(kinds)} here, nor on the Hub or in its cache as {asked}"
+    )
+    advice = (
+        "For a private repository, run `hf auth login`. "
+        f"For one of HDF5 files, run `robomme-data convert hf://datasets/{repository.id} out/`."
+    )
+    raise DatasetNotFoundError(Problem(Path(repository.id), cause, advice=advice))
+
+
+def _search_places() -> list[Path]:
+    home = os.environ.get(HOME_VARIABLE)
+    return [Path.cwd(), Path.cwd() / "out", *([Path(home).expanduser()] if home else [])]
+
+
+def _by_name(name: str, kinds: Sequence[str]) -> Folder | None:
+    places = [*_search_places(), Path.cwd() / DEMO_OUTPUT]
+    nearby = [folder for place in places if (folder := _at(place / name, kinds))]
+    for synthetic in (False, True):  # a demo never displaces a real conversion
+        if matches := [folder for folder in nearby if folder.info.synthetic == synthetic]:
+            return matches[0]
+        matches = [folder for folder in _remembered(name, kinds) if folder.info.synthetic == synthetic]
+        if len(matches) > 1:
+            cause = "several conversions have this name: " + ", ".join(str(folder.path) for folder in matches)
+            raise DataError(Problem(Path(name), cause, advice="Pass the folder that you mean."))
+        if matches:
+            return matches[0]
+    return None
+
+
+def _remembered(name: str, kinds: Sequence[str]) -> Iterator[Folder]:
+    for dataset in remembered():
+        if name in (dataset.name + suffix(kind) for kind in ALL):
+            folder = _at(dataset.parent / name, kinds)
+            if folder and folder.manifest.finished:
+                yield folder
+
+
+def _not_found(given: Path, kinds: Sequence[str], *, is_name: bool) -> DatasetNotFoundError:
+    cause = f"no converted dataset with a folder of kind {' or '.join(kinds)}"
+    if is_name:
+        unset = "" if os.environ.get(HOME_VARIABLE) else f", ${HOME_VARIABLE} (not set)"
+        cause += (
+            f"; looked in {', '.join(map(str, _search_places()))}{unset} and among your earlier conversions"
+        )
+    advice = "Run `robomme-data convert SOURCE out/` first, or `robomme-data demo` to try it out."
+    return DatasetNotFoundError(Problem(given, cause, advice=advice))
+
+
+def remember(dataset: Path) -> None:
+    """Record `out/NAME`. One file each, so that converters running at once need no lock."""
+    resolved = dataset.parent.resolve() / dataset.name
+    write_atomically(state_folder() / "conversions" / digest_of(resolved)[:32], os.fsencode(resolved))
+
+
+def remembered() -> list[Path]:
+    """Every `out/NAME` recorded, whether or not it still exists."""
+    try:
+        entries = [entry for entry in (state_folder() / "conversions").iterdir() if entry.suffix != ".tmp"]
+        return sorted(Path(os.fsdecode(entry.read_bytes())) for entry in entries)
+    except OSError:
+        return []

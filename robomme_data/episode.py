@@ -1,0 +1,169 @@
+"""The half of an episode that a policy may see, and the columns that it has."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+_CAMERA_ORDER = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view", "cam_observer", "front")
+EXTRA_GROUPS = {  # how the names of each group's columns start
+    "depth": ("observation.depth.",),
+    "poses": ("observation.pose", "action.pose"),
+    "matrices": ("observation.intrinsics.", "observation.extrinsics."),
+}
+
+
+def group_of(column: str) -> str | None:
+    return next((group for group, starts in EXTRA_GROUPS.items() if column.startswith(starts)), None)
+
+
+def camera_rank(name: str) -> tuple[int, str]:
+    """Sorts the main camera first, in whatever order a file or a dict lists them."""
+    return [*_CAMERA_ORDER, name].index(name), name
+
+
+@dataclass(frozen=True)
+class Camera:
+    name: str
+    height: int
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, 3
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A column that only the Arrow shards hold: a pose, a camera matrix or a depth map."""
+
+    column: str
+    shape: tuple[int, ...]
+    dtype: str
+    camera: str | None = None
+
+
+@dataclass(frozen=True)
+class Features:
+    robot_type: str
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    cameras: tuple[Camera, ...]
+    extras: tuple[Extra, ...] = ()
+    has_video_demo: bool = False
+
+    @property
+    def camera_names(self) -> list[str]:
+        return [camera.name for camera in self.cameras]
+
+    def with_cameras(self, names: Collection[str]) -> "Features":
+        cameras = tuple(camera for camera in self.cameras if camera.name in names)
+        extras = tuple(extra for extra in self.extras if extra.camera is None or extra.camera in names)
+        return replace(self, cameras=cameras, extras=extras)
+
+    def with_extras(self, kept: Iterable[Extra]) -> "Features":
+        return replace(self, extras=tuple(filter(set(kept).__contains__, self.extras)))
+
+    def differences(self, other: "Features") -> Iterator[str]:
+        """Name each feature that `other` has otherwise."""
+        ours, theirs = self._described(), other._described()  # noqa: SLF001
+        for name in ours | theirs:
+            if ours.get(name) != theirs.get(name):
+                yield f"{name} is {ours.get(name, 'missing')}, not {theirs.get(name, 'missing')}"
+
+    def _described(self) -> dict[str, str]:
+        return {
+            "the robot": self.robot_type,
+            "the state": f"{len(self.state_names)} wide ({' '.join(self.state_names)})",
+            "the action": f"{len(self.action_names)} wide ({' '.join(self.action_names)})",
+            **{f"camera {camera.name}": f"{camera.width}x{camera.height}" for camera in self.cameras},
+            **{extra.column: f"{extra.dtype} {extra.shape}" for extra in self.extras},
+            **({"is_video_demo": "present"} if self.has_video_demo else {}),
+        }
+
+
+Pixels = NDArray[np.uint8]
+StoredFrame = bytes | Pixels  # an encoded image, or raw RGB
+ColorOrder = Literal["rgb", "bgr"]
+ColorRule = Literal["flag", "marker", "video", "assumed", "raw"]
+# Which came first in a row: the observation, so that the action is the next command, or the action.
+Pairing = Literal["observation_first", "action_first"]
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The numbers of one episode, a row per step. `action[t]` is the target for `state[t]`."""
+
+    state: NDArray[np.float32]
+    action: NDArray[np.float32]
+    execution_start: int = 0  # steps before this one are a video demonstration
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    @property
+    def is_video_demo(self) -> NDArray[np.bool_]:
+        return np.arange(len(self)) < self.execution_start
+
+    @property
+    def nbytes(self) -> int:
+        return self.state.nbytes + self.action.nbytes
+
+    def timestamps(self, fps: int) -> NDArray[np.float32]:
+        return (np.arange(len(self)) / fps).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class FrameSeries:
+    """One camera's frames, read on demand by `read(start, stop)`."""
+
+    key: str  # where the source keeps them, for messages
+    read: Callable[[int, int], Sequence[StoredFrame]]
+
+
+ArraySeries = Callable[[int, int], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    length: int
+    instruction: str  # empty where the file holds none
+    features: Features
+    clocks: Mapping[str, Fraction]
+    tables: Callable[[], Tables]
+    frames: Mapping[str, FrameSeries]  # by camera
+    extras: Mapping[str, ArraySeries]  # by column
+
+
+@dataclass(frozen=True)
+class FrameSample:
+    """What a camera's first, middle and last frames are like."""
+
+    mean_bytes: float
+    is_raw: bool
+    any_unmarked: bool
+    any_marked: bool
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A summary of a trajectory. With no annotation and no path, it is all that the policy's plan gets."""
+
+    number: int | None  # the source's own
+    length: int
+    instruction: str
+    features: Features
+    clocks: Mapping[str, Fraction]  # steps a second; "declared" is always among them
+    pairing: Pairing
+    signature: str  # of a sample of the content: where it differs, the recording does
+    samples: Mapping[str, FrameSample]  # by camera
+    actions_repeat_state: bool
+
+    def without(self, extras: Collection[Extra], cameras: Collection[str] | None = None) -> "Recording":
+        """Less `extras`, and with only `cameras` where those are given."""
+        features = self.features.with_extras(extra for extra in self.features.extras if extra not in extras)
+        features = features.with_cameras(cameras) if cameras else features
+        return self if features == self.features else replace(self, features=features)

@@ -1,0 +1,174 @@
+"""The long work: one trajectory into its shard and its videos, in a single pass over the frames."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core.wording import number_ranges
+from robomme_data.episode import Camera, Features, FrameSeries, Tables, Trajectory
+from robomme_data.errors import DataError, Problem
+from robomme_data.formats.arrow import Stamp, shard_batch, write_shard
+from robomme_data.media.frames import FrameKind, ImageCodec, TrueColorFrame
+from robomme_data.media.images import FrameError, channel_histograms
+from robomme_data.media.video_settings import VideoSettings
+
+if TYPE_CHECKING:
+    from robomme_data.media.video import VideoWriter
+
+_MAX_BATCH_ROWS = 64
+_MAX_BATCH_BYTES = 64 << 20  # of decoded pixels
+_STATISTICS_STRIDE = 32
+_MIN_STATISTICS_FRAMES = 8
+
+
+def batch_rows(features: Features, length: int) -> list[range]:
+    """Row ranges that depend on the shapes alone, so that shards are the same on every machine."""
+    row_bytes = sum(math.prod(camera.shape) for camera in features.cameras)
+    row_bytes += sum(math.prod(extra.shape) * np.dtype(extra.dtype).itemsize for extra in features.extras)
+    size = int(np.clip(_MAX_BATCH_BYTES // max(1, row_bytes), 1, _MAX_BATCH_ROWS))
+    return [range(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+class CameraPass:
+    """With neither `image_codec` nor `video`, it only checks that each frame is whole."""
+
+    def __init__(
+        self,
+        camera: Camera,
+        series: FrameSeries,
+        length: int,
+        *,
+        swapped: bool = False,
+        image_codec: ImageCodec | None = None,
+        video: "VideoWriter | None" = None,
+    ) -> None:
+        self.camera = camera
+        self.kinds: Counter[FrameKind] = Counter()
+        self.histograms = np.zeros((3, 256), np.int64)
+        self.faults: dict[str, list[int]] = {}
+        self._series = series
+        self._exchanged = swapped
+        self._image_codec = image_codec
+        self._video = video
+        samples = max(_MIN_STATISTICS_FRAMES, length // _STATISTICS_STRIDE)
+        self._sampled_steps = set(np.linspace(0, length - 1, samples, dtype=int).tolist())
+
+    def run(self, rows: range) -> list[bytes]:
+        """Feed `rows` to the video, and return their images for the shard."""
+        images = []
+        for step, stored in zip(rows, self._series.read(rows.start, rows.stop), strict=True):
+            try:
+                frame = TrueColorFrame(stored, self.camera, swapped=self._exchanged)
+                self.kinds[frame.kind] += 1
+                if self._video:
+                    self._video.write(frame)
+                    if step in self._sampled_steps:
+                        self.histograms += channel_histograms(frame.pixels)
+                if self._image_codec:
+                    images.append(frame.encoded(self._image_codec))
+            except FrameError as error:
+                self.faults.setdefault(str(error), []).append(step)
+        return images
+
+    def only_check_from_now(self) -> None:
+        self._video = self._image_codec = None
+
+    def problems(self, file: Path) -> list[Problem]:
+        key = self._series.key
+        return [
+            Problem(file, f"frame {number_ranges(steps)}: {cause}", key)
+            for cause, steps in self.faults.items()
+        ]
+
+
+@dataclass(frozen=True)
+class ShardTarget:
+    path: Path
+    stamp: Stamp
+    image_codec: ImageCodec
+
+
+@dataclass(frozen=True)
+class VideoTargets:
+    paths: Mapping[str, Path]  # by camera
+    settings: VideoSettings
+
+
+@dataclass(frozen=True)
+class FrameSummary:
+    kinds: Counter[FrameKind]
+    histograms: NDArray[np.int64]  # (camera, channel, level), of the frames sampled for the videos
+
+
+def write_episode(
+    trajectory: Trajectory,
+    tables: Tables,
+    features: Features,
+    *,
+    source: Path,
+    swapped: bool = False,
+    shard: ShardTarget | None = None,
+    videos: VideoTargets | None = None,
+    threads: int = 1,
+    on_rows: Callable[[int], object] = lambda done: None,
+) -> FrameSummary:
+    """With no target, only check the frames. `source` serves messages alone; `threads` changes no byte."""
+    with ExitStack() as stack:
+        writers = {}
+        if videos:
+            from robomme_data.media.video import VideoWriter
+
+            for camera in features.cameras:
+                writer = VideoWriter(videos.paths[camera.name], camera, videos.settings)
+                writers[camera.name] = stack.enter_context(writer)
+        passes = [
+            CameraPass(
+                camera,
+                trajectory.frames[camera.name],
+                trajectory.length,
+                swapped=swapped,
+                image_codec=shard.image_codec if shard else None,
+                video=writers.get(camera.name),
+            )
+            for camera in features.cameras
+        ]
+        pool = stack.enter_context(ThreadPoolExecutor(threads)) if threads > 1 else None
+        batches = _sound_batches(passes, batch_rows(features, trajectory.length), pool, on_rows)
+        if shard:
+            write_shard(
+                shard.path,
+                (shard_batch(trajectory, tables, features, shard.stamp, *batch) for batch in batches),
+            )
+        else:
+            for _ in batches:
+                pass
+        if problems := [problem for camera_pass in passes for problem in camera_pass.problems(source)]:
+            raise DataError(*problems)
+    kinds = sum((camera_pass.kinds for camera_pass in passes), Counter[FrameKind]())
+    return FrameSummary(kinds, np.array([camera_pass.histograms for camera_pass in passes]))
+
+
+def _sound_batches(
+    passes: Sequence[CameraPass],
+    batches: Sequence[range],
+    pool: ThreadPoolExecutor | None,
+    on_rows: Callable[[int], object],
+) -> Iterator[tuple[range, dict[str, list[bytes]]]]:
+    """Rows and their images, up to the first bad frame. The rest is then only checked, to list all faults."""
+    cameras = [camera_pass.camera.name for camera_pass in passes]
+    for rows in batches:
+        images = list((pool.map if pool else map)(CameraPass.run, passes, [rows] * len(passes)))
+        if any(camera_pass.faults for camera_pass in passes):
+            for camera_pass in passes:
+                camera_pass.only_check_from_now()
+        else:
+            yield rows, dict(zip(cameras, images, strict=True))
+        on_rows(rows.stop)

@@ -1,0 +1,229 @@
+"""The built-in samplers of whole frames."""
+
+import math
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core.clocks import Number, exact, plain_number
+from robomme_data.errors import UsageError, whole_number
+from robomme_data.history.sampler import (
+    MAX_STEPS,
+    PADDING,
+    Moment,
+    Sampler,
+    Steps,
+    keep_whole_numbers,
+    padded_left,
+    padded_right,
+)
+from robomme_data.history.token_drop import TokenDrop
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Recent(Sampler):
+    """The recent past up to and including now, padded on the left.
+
+    `Recent(seconds=60, fps=2)` samples at a rate (without `fps`, every step), `Recent(seconds=60, frames=32)`
+    spreads a budget over a duration, and `Recent(frames=8, stride=4)` counts steps and needs no clock.
+    """
+
+    seconds: Number | None = None
+    fps: Number | None = None
+    frames: int | None = None
+    stride: int | None = None
+
+    def __post_init__(self) -> None:
+        given = self._settings()
+        forms = ({"seconds"}, {"seconds", "fps"}, {"seconds", "frames"}, {"frames"}, {"frames", "stride"})
+        if set(given) not in forms:
+            raise UsageError(f"{self!r}: give seconds and fps, seconds and frames, or frames and stride")
+        for name, value in given.items():
+            if name in ("seconds", "fps"):
+                object.__setattr__(self, name, plain_number(name, value))
+            else:
+                keep_whole_numbers(self, name)
+        if self.fps is not None:
+            self.slots(Fraction(1))
+
+    def slots(self, clock: Fraction) -> int:
+        return _grid(self, exact("clock", clock))[0]
+
+    def span(self, clock: Fraction) -> int:
+        slots, spacing = _grid(self, exact("clock", clock))
+        return math.ceil((slots - 1) * spacing)
+
+    def steps(self, now: Moment) -> Steps:
+        return np.maximum(now.step - _lags(*_grid(self, now.clock)), PADDING)
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        return np.asarray(steps) >= max(0, now.step - self.span(now.clock))
+
+    def _settings(self) -> dict[str, Number]:
+        return {
+            field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None
+        }
+
+    def __repr__(self) -> str:
+        return f"Recent({', '.join(f'{name}={value!r}' for name, value in self._settings().items())})"
+
+
+@lru_cache(maxsize=256)
+def _grid(window: Recent, clock: Fraction) -> tuple[int, Fraction]:
+    """The number of slots, and the steps between two of them."""
+    if window.seconds is None:
+        return window.frames or 1, Fraction(window.stride or 1)
+    seconds = exact("seconds", window.seconds)
+    if window.frames is not None:
+        return window.frames, clock * seconds / window.frames
+    fps = clock if window.fps is None else exact("fps", window.fps)
+    if seconds * fps < 1:
+        raise UsageError(
+            f"{window!r} holds no frame at {fps} frames a second; use at least {1 / fps} seconds"
+        )
+    if seconds * fps > MAX_STEPS:
+        raise UsageError(f"{window!r} holds more than {MAX_STEPS:,} frames at {fps} frames a second")
+    return math.floor(seconds * fps), clock / fps
+
+
+@lru_cache(maxsize=256)
+def _lags(slots: int, spacing: Fraction) -> Steps:
+    # Rounding a lag up takes the latest step at or before the wanted time, so nothing looks ahead.
+    lags = (-(-slot * spacing.numerator // spacing.denominator) for slot in reversed(range(slots)))
+    return np.fromiter((min(lag, MAX_STEPS) for lag in lags), np.int64, slots)
+
+
+@dataclass(frozen=True)
+class Anchored(Sampler):
+    """Step 0, then the slots of `inner` unchanged. Step 0 may thus appear twice."""
+
+    inner: Sampler
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inner, Sampler) or isinstance(self.inner, TokenDrop):
+            raise UsageError(f"Anchored wraps a sampler of whole frames, not {self.inner!r}")
+
+    @property
+    def oracle(self) -> bool:
+        return self.inner.oracle
+
+    def slots(self, clock: Fraction) -> int:
+        return 1 + self.inner.slots(clock)
+
+    def steps(self, now: Moment) -> Steps:
+        return np.concatenate([[0], self.inner.steps(now)])
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        return np.logical_or(np.equal(steps, 0), self.inner.retains(steps, now))
+
+
+@dataclass(frozen=True)
+class FrameSamp(Sampler):
+    """`frames` steps spread evenly from 0 to now, padded on the right. It always holds step 0."""
+
+    frames: int = 32
+
+    def __post_init__(self) -> None:
+        keep_whole_numbers(self, "frames")
+
+    @classmethod
+    def from_tokens(cls, tokens: int = 512, *, tokens_per_frame: int = 16, views: int = 1) -> "FrameSamp":
+        """As many frames as fit a token budget."""
+        tokens = whole_number("tokens", tokens)
+        per_step = whole_number("tokens_per_frame", tokens_per_frame) * whole_number("views", views)
+        if tokens < per_step:
+            raise UsageError(f"{tokens} tokens hold no frame; one takes {per_step}")
+        return cls(tokens // per_step)
+
+    def slots(self, clock: Fraction) -> int:
+        return self.frames
+
+    def steps(self, now: Moment) -> Steps:
+        if now.step < self.frames:
+            return padded_right(np.arange(now.step + 1), self.frames)
+        # Truncated floats, as in RoboMME: exact integer arithmetic picks other steps for some budgets.
+        return np.linspace(0, now.step, self.frames, dtype=np.int64)
+
+
+_MAX_VIDEO_FRAMES = 40
+
+
+@dataclass(frozen=True)
+class Recurrent(Sampler):
+    """The newest `frames` of the video demonstration and every `stride`-th step back, padded on the left."""
+
+    stride: int = 16
+    frames: int = 64
+
+    def __post_init__(self) -> None:
+        keep_whole_numbers(self, "stride", "frames")
+
+    def slots(self, clock: Fraction) -> int:
+        return self.frames
+
+    def steps(self, now: Moment) -> Steps:
+        execution = np.arange(now.step, now.execution_start - 1, -self.stride)[::-1]
+        return padded_left(np.concatenate([self._video_steps(now.execution_start), execution]), self.frames)
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        oldest = max(now.execution_start, now.step - (self.frames - 1) * self.stride)
+        is_recent = np.asarray(steps) >= oldest
+        return np.logical_or(is_recent, np.isin(steps, self.steps(now)))  # a video frame never returns
+
+    def _video_steps(self, length: int) -> Steps:
+        if length > _MAX_VIDEO_FRAMES * self.stride:
+            return np.linspace(0, length - 1, _MAX_VIDEO_FRAMES, dtype=np.int64)
+        is_short = length <= 2 * self.stride
+        return np.arange(0, length, max(1, self.stride // 2) if is_short else self.stride)
+
+
+@dataclass(frozen=True)
+class Keyframes(Sampler):
+    """The first frame of each subtask so far; the newest `frames`, padded on the left.
+
+    Every labelled segment counts. MemER's keyframes are similar, but skip "All tasks completed".
+    """
+
+    frames: int = 32
+
+    def __post_init__(self) -> None:
+        keep_whole_numbers(self, "frames")
+
+    @property
+    def oracle(self) -> bool:
+        return True
+
+    def slots(self, clock: Fraction) -> int:
+        return self.frames
+
+    def steps(self, now: Moment) -> Steps:
+        later = [start for start in now.subtask_starts if start > now.execution_start]
+        return padded_left(np.array([now.execution_start, *later]), self.frames)
+
+
+@dataclass(frozen=True)
+class SubtaskAnchored(Sampler):
+    """Mem-0's memory: the subtask's first frame, then up to `frames` of its steps before now.
+
+    Mem-0 reads its memory before adding the current frame, so all slots are padding as a subtask starts.
+    """
+
+    frames: int = 30
+
+    def __post_init__(self) -> None:
+        keep_whole_numbers(self, "frames")
+
+    @property
+    def oracle(self) -> bool:
+        return True
+
+    def slots(self, clock: Fraction) -> int:
+        return 1 + self.frames
+
+    def steps(self, now: Moment) -> Steps:
+        start = max((now.execution_start, *now.subtask_starts))
+        window = padded_left(np.arange(max(start, now.step - self.frames), now.step), self.frames)
+        return np.concatenate([[start if start < now.step else PADDING], window])

@@ -1,0 +1,207 @@
+"""Writing constant-rate video, and reading it frame-exactly."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
+from functools import cache, partial
+from pathlib import Path
+from types import TracebackType
+from typing import Any, cast
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+from av.video.plane import VideoPlane
+from av.video.reformatter import VideoReformatter
+from av.video.stream import VideoStream
+
+from robomme_data.core.limits import MAX_FRAME_SIDE
+from robomme_data.episode import Camera, Pixels
+from robomme_data.errors import DataError, Problem
+from robomme_data.media.frames import TrueColorFrame
+from robomme_data.media.video_settings import VideoSettings, pixel_format
+
+
+def new_reformatter() -> Callable[..., av.VideoFrame]:
+    """Newer PyAV gives each reformatter a thread pool, which is wasted here and would not survive a fork."""
+    return partial(VideoReformatter().reformat, **_one_thread())
+
+
+@cache
+def _one_thread() -> dict[str, Any]:
+    try:
+        VideoReformatter().reformat(av.VideoFrame(2, 2, "rgb24"), threads=1)
+    except TypeError:
+        return {}
+    return {"threads": 1}
+
+
+_DECODE_AHEAD = 2  # a frame this near is cheaper to decode up to than to seek to
+
+
+class VideoReader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            # Naming the format keeps FFmpeg from following a playlist that only calls itself MP4.
+            self._container = av.open(str(path.absolute()), format="mp4")
+        except (av.FFmpegError, UnicodeError) as error:
+            raise self._unreadable(getattr(error, "strerror", error)) from error
+        streams = self._container.streams.video
+        rate, tick = (streams[0].average_rate, streams[0].time_base) if streams else (None, None)
+        if not (rate and tick and streams[0].codec_context):
+            self.close()
+            raise self._unreadable("it holds no video")
+        self._stream = streams[0]
+        self.rate = Fraction(rate.numerator, rate.denominator)
+        self._ticks_per_frame = 1 / (self.rate * Fraction(tick.numerator, tick.denominator))
+        self._first_tick = self._stream.start_time or 0
+        context = self._stream.codec_context
+        context.thread_count = 1
+        if max(context.width, context.height) > MAX_FRAME_SIDE:
+            self.close()
+            raise self._unreadable(f"its frames are larger than {MAX_FRAME_SIDE} pixels a side")
+        self._reformat = new_reformatter()
+
+    def frames_at(self, steps: Iterable[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
+        """The frames at rising `steps`, each reached from the keyframe before it. `size` is (H, W)."""
+        decoded: Iterator[av.VideoFrame] = iter(())
+        position: int | None = None
+        try:
+            for step in steps:
+                if position is None or not 0 < step - position <= _DECODE_AHEAD:
+                    tick = self._first_tick + round(step * self._ticks_per_frame)
+                    self._container.seek(tick, stream=self._stream)
+                    decoded = self._container.decode(self._stream)
+                frame = next((frame for frame in decoded if self._step_of(frame) >= step), None)
+                if frame is None or self._step_of(frame) != step:
+                    raise self._unreadable(f"frame {step} is missing")
+                position = step
+                yield self._to_pixels(frame, size)
+        except av.FFmpegError as error:
+            raise self._unreadable(error.strerror) from error
+
+    def __iter__(self) -> Iterator[Pixels]:
+        """Every frame, checking that none is missing between two others."""
+        try:
+            for step, frame in enumerate(self._container.decode(self._stream)):
+                if self._step_of(frame) != step or frame.is_corrupt:
+                    raise self._unreadable(f"frame {step} is missing or damaged")
+                yield self._to_pixels(frame, None)
+        except av.FFmpegError as error:
+            raise self._unreadable(error.strerror) from error
+
+    def _step_of(self, frame: av.VideoFrame) -> int:
+        return round(((frame.pts or 0) - self._first_tick) / self._ticks_per_frame)
+
+    def _to_pixels(self, frame: av.VideoFrame, size: tuple[int, int] | None) -> Pixels:
+        height, width = size or (None, None)
+        pixels: Pixels = self._reformat(frame, width, height, "rgb24").to_ndarray()  # type: ignore[assignment]
+        return pixels
+
+    def _unreadable(self, cause: object) -> DataError:
+        return DataError(Problem(self._path, f"unreadable video ({cause})"))
+
+    def close(self) -> None:
+        self._container.close()
+
+    def __del__(self) -> None:
+        # PyAV's objects refer to each other, so without this the file stays open until a collection.
+        if hasattr(self, "_container"):
+            self.close()
+
+    def __enter__(self) -> "VideoReader":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+
+_BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's AVCOL_SPC_SMPTE170M and AVCOL_RANGE_MPEG
+# Full range to limited as (level * scale + offset) >> 8, for Y, Cb and Cr. We do this ourselves
+# because it is faster than swscale, and because PyAV releases disagree on when they do it.
+_TO_LIMITED_RANGE = ((220, 4206), (225, 4096), (225, 4096))
+
+
+class VideoWriter:
+    """Writes limited-range BT.601 on one thread, so the bytes do not depend on the machine's load."""
+
+    def __init__(self, path: Path, camera: Camera, settings: VideoSettings) -> None:
+        os.environ.setdefault("SVT_LOG", "1")  # else the AV1 encoder prints a banner for every file
+        self._camera = camera
+        self._format = pixel_format(camera)
+        self._time_base = Fraction(1, settings.fps)
+        self._written = 0
+        self._reformat = new_reformatter()
+        self._jpeg_decoder = av.CodecContext.create("mjpeg", "r")
+        self._jpeg_decoder.thread_count = 1
+        self._jpeg_decoder.options = {"err_detect": "explode"}  # the default paints over damage
+
+        self._container = av.open(str(path.absolute()), "w", format="mp4")
+        name, options = settings.encoder
+        self._stream = cast(VideoStream, self._container.add_stream(name, settings.fps, options))
+        context = self._stream.codec_context
+        context.width, context.height, context.pix_fmt = camera.width, camera.height, self._format
+        context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
+        context.thread_count = 1
+
+    def write(self, frame: TrueColorFrame) -> None:
+        jpeg = frame.source_jpeg
+        planes = self._decode_planes(jpeg) if jpeg else None
+        self._encode(self._from_pixels(frame.pixels) if planes is None else self._from_planes(planes))
+
+    def _decode_planes(self, jpeg: bytes) -> av.VideoFrame | None:
+        """The JPEG's own Y, Cb and Cr. None for another subsampling, or damage, which RGB decoding names."""
+        try:
+            (decoded,) = self._jpeg_decoder.decode(av.Packet(jpeg))
+        except (av.FFmpegError, ValueError):
+            return None
+        found = decoded.format.name.replace("yuvj", "yuv"), decoded.height, decoded.width
+        return decoded if found == (self._format, self._camera.height, self._camera.width) else None
+
+    def _from_planes(self, decoded: av.VideoFrame) -> av.VideoFrame:
+        frame = av.VideoFrame(self._camera.width, self._camera.height, self._format)
+        for source, target, (scale, offset) in zip(
+            decoded.planes, frame.planes, _TO_LIMITED_RANGE, strict=True
+        ):
+            levels = _plane_pixels(source).astype(np.uint16)
+            levels *= scale
+            levels += offset
+            levels >>= 8
+            _plane_pixels(target)[:] = levels
+        return frame
+
+    def _from_pixels(self, pixels: Pixels) -> av.VideoFrame:
+        frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
+        return self._reformat(
+            frame,
+            format=self._format,
+            dst_colorspace="ITU601",
+            src_color_range="JPEG",
+            dst_color_range="MPEG",
+        )
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        if frame is not None:
+            frame.pts, frame.time_base, frame.pict_type = self._written, self._time_base, PictureType.NONE
+            self._written += 1
+        for packet in self._stream.encode(frame):
+            packet.duration = 1  # torchcodec derives the rate, and so the frame, from durations
+            self._container.mux(packet)
+
+    def __enter__(self) -> "VideoWriter":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        with self._container:
+            if error is None:
+                self._encode(None)
+
+
+def _plane_pixels(plane: VideoPlane) -> Pixels:
+    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)
+    return rows[: plane.height, : plane.width]

@@ -1,0 +1,73 @@
+"""What each repository is to hold. Nothing here uses the network or writes a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import constants
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils._validators import validate_repo_id
+
+from robomme_data.cards.hub import HubPlace, on_the_hub
+from robomme_data.core.files import Checksum
+from robomme_data.dataset.dataset import Folder
+from robomme_data.dataset.manifest import DOCUMENTS, MANIFEST_FILE, Manifest
+from robomme_data.errors import DataError, Problem
+from robomme_data.kinds import ALL, holds_answers, suffix
+from robomme_data.targets import TARGETS
+
+
+@dataclass(frozen=True)
+class Release:
+    """One folder as it goes up. Its manifest is the allow-list: no other file is ever read."""
+
+    place: HubPlace
+    folder: Path
+    manifest: Manifest  # with the checksums of the rewritten documents
+    rewritten: Mapping[str, bytes]  # what goes up in place of the folder's own
+    tag: str | None  # the revision that LeRobot reads
+
+    @property
+    def holds_answers(self) -> bool:
+        return holds_answers(self.manifest.kind)
+
+    @property
+    def files(self) -> dict[str, Checksum]:
+        return self.manifest.files | {MANIFEST_FILE: Checksum.of_bytes(self.rewritten[MANIFEST_FILE])}
+
+    def content(self, name: str) -> bytes | Path:
+        return self.rewritten.get(name, self.folder / name)
+
+
+def hub_place(folder: Folder, user: str) -> HubPlace:
+    repo_id = f"{user}/{folder.path.name}"
+    try:
+        validate_repo_id(repo_id)
+        is_valid = repo_id.isascii()
+    except HFValidationError:
+        is_valid = False
+    if not is_valid:
+        advice = "Convert with a --name of letters, digits, '-', '_' and '.', 96 at most with its suffix."
+        raise DataError(Problem(folder.path, f"{repo_id!r} cannot name a Hub repository", advice=advice))
+    return HubPlace(
+        repo_id, folder.kind, f"{constants.ENDPOINT}/datasets/{repo_id}", TARGETS[folder.kind].contents
+    )
+
+
+def release_of(folder: Folder, published: Sequence[Folder], user: str) -> Release:
+    """`published` is every folder that goes up with it."""
+    name, own = folder.info.name, hub_place(folder, user)
+    siblings = [hub_place(each, user) for each in published if each.info.name == name and each is not folder]
+    ids = {name + suffix(kind): f"{user}/{name}{suffix(kind)}" for kind in ALL}
+    ids |= {name + suffix(place.kind): place.repo_id for place in (*siblings, own)}
+    local = {each: folder.file(each).read_bytes() for each in DOCUMENTS if each in folder.manifest.files}
+    documents = on_the_hub(local, own, siblings, ids)
+    checksums = {each: Checksum.of_bytes(content) for each, content in documents.items()}
+    manifest = folder.manifest.model_copy(update={"files": folder.manifest.files | checksums})
+    return Release(
+        own,
+        folder.path,
+        manifest,
+        documents | {MANIFEST_FILE: manifest.to_bytes()},
+        TARGETS[folder.kind].hub_tag,
+    )

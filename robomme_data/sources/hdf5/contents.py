@@ -1,0 +1,201 @@
+"""An episode's frames, depth maps, instruction and rate, in each way that HDF5 can hold them."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core.limits import (
+    MAX_EPISODE_STEPS,
+    MAX_FRAME_SIDE,
+    MAX_INSTRUCTION_BYTES,
+    max_encoded_frame_bytes,
+)
+from robomme_data.core.wording import excerpt, number_ranges
+from robomme_data.episode import ArraySeries, Camera, FrameSeries, StoredFrame
+from robomme_data.errors import DataError, Problem
+from robomme_data.media.images import FrameError, Header, decode_depth, read_header
+from robomme_data.sources.hdf5.node import Node
+
+_MAX_RATE = 1000
+
+
+def open_frames(node: Node, key: str, name: str) -> tuple[Camera, FrameSeries]:
+    stored = node.dataset(key)
+    if holds_encoded_images(node, key):
+        header, read_images = _open_images(node, key)
+        return Camera(name, header.height, header.width), FrameSeries(key, read_images)
+    dtype, shape = stored.dtype, stored.shape
+    if not (dtype == np.uint8 and len(shape) == 4 and shape[3] == 3):
+        cause = f"holds {dtype} {shape}, which is neither encoded frames nor (T, H, W, 3) uint8"
+        raise node.error(key, cause)
+
+    def read(start: int, stop: int) -> list[StoredFrame]:
+        with node.reading(key):
+            return list(stored[start:stop])
+
+    return checked_camera(node, key, Camera(name, shape[1], shape[2])), FrameSeries(key, read)
+
+
+def open_encoded_depth(node: Node, key: str) -> tuple[tuple[int, int], ArraySeries]:
+    """The maps' shape, and their values as uint16."""
+    first, read_images = _open_images(node, key)
+
+    def decoded(step: int, image: bytes) -> NDArray[np.uint16]:
+        try:
+            header = read_header(image)
+            header.require_size(first.height, first.width)
+            if not header.is_gray_png:
+                raise FrameError("an encoded depth map must be a gray PNG of 8 or 16 bits")
+            return decode_depth(image)
+        except FrameError as error:
+            raise node.error(key, f"frame {step}: {error}") from error
+
+    def read(start: int, stop: int) -> NDArray[Any]:
+        return np.stack([decoded(*each) for each in enumerate(read_images(start, stop), start)])
+
+    read(0, 1)
+    return (first.height, first.width), read
+
+
+def holds_encoded_images(node: Node, key: str) -> bool:
+    """As NUL-padded strings, variable-length buffers or padded uint8 rows."""
+    stored = node.dataset(key)
+    with node.reading(key):
+        dtype, axes = stored.dtype, len(stored.shape or ())
+    if axes == 2:
+        return bool(dtype == np.uint8)
+    return axes == 1 and (dtype.kind in "SV" or h5py.check_vlen_dtype(dtype) in (np.uint8, bytes))
+
+
+def checked_camera(node: Node, key: str, camera: Camera) -> Camera:
+    if not (0 < camera.height <= MAX_FRAME_SIDE and 0 < camera.width <= MAX_FRAME_SIDE):
+        size = f"{camera.width}x{camera.height}"
+        raise node.error(key, f"frames are {size}; the limit is 1 to {MAX_FRAME_SIDE} pixels a side")
+    return camera
+
+
+def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], list[bytes]]]:
+    """The first image's header, and a reader of rows. No image past the size limit is loaded."""
+    stored = node.dataset(key)
+    dtype = stored.dtype
+    lengths = node.variable_lengths(key) if dtype.kind == "O" else []
+    slot_bytes = max(lengths, default=stored.shape[1] if stored.ndim == 2 else dtype.itemsize)
+
+    def read(start: int, stop: int) -> list[bytes]:
+        with node.reading(key):
+            rows = stored[start:stop]
+            if dtype.kind == "S":
+                return rows.tolist()  # type: ignore[no-any-return]  # NumPy drops the padding
+            # Only trailing NULs are padding: a JPEG has hundreds inside, and never ends in one.
+            return [bytes(row).rstrip(b"\0") for row in rows]
+
+    def require_slots_to_fit(height: int, width: int) -> None:
+        if slot_bytes > (limit := max_encoded_frame_bytes(height, width)):
+            frame = f"frame {lengths.index(slot_bytes)}" if lengths else "a frame"
+            raise node.error(key, f"{frame} takes {slot_bytes:,} bytes; the limit is {limit:,}")
+
+    def checked_header(step: int) -> Header:
+        try:
+            header = read_header(read(step, step + 1)[0])
+        except FrameError as error:
+            raise node.error(key, f"frame {step}: {error}") from error
+        require_slots_to_fit(header.height, header.width)
+        return header
+
+    require_slots_to_fit(MAX_FRAME_SIDE, MAX_FRAME_SIDE)
+    if lengths and lengths[0] > max_encoded_frame_bytes(1, 1):
+        # The limit depends on the picture's size, which the shortest frame tells most cheaply.
+        checked_header(lengths.index(min(filter(None, lengths))))
+    return checked_header(0), read
+
+
+_STARTS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*["'\[{]""")  # unlike "[left arm] Lift it."
+
+
+def first_instruction(node: Node, *keys: str) -> str:
+    """The first one stored: a random choice would tie the text to a generator, and so to the seed."""
+    for key in filter(node.__contains__, keys):
+        for text in filter(str.strip, _unwrapped(node, key, node.texts(key))):
+            if (size := len(text.encode())) > MAX_INSTRUCTION_BYTES:
+                cause = f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}"
+                raise node.error(key, cause)
+            return text
+    return ""
+
+
+def _unwrapped(node: Node, key: str, texts: Iterable[str]) -> Iterator[str]:
+    for text in texts:
+        try:
+            inner = _texts_in_json(text)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise node.error(key, f"not a JSON list of strings: {excerpt(text)}") from error
+        yield from [text] if inner is None else _unwrapped(node, key, inner)
+
+
+def _texts_in_json(text: str) -> list[str] | None:
+    """None for plain text."""
+    if not text.lstrip().startswith(("[", "{", '"')):
+        return None
+    try:
+        content = json.loads(text)
+    except ValueError:
+        if _STARTS_LIKE_JSON.match(text):
+            raise
+        return None
+    texts = content if isinstance(content, list) else [content]
+    "".join(texts).encode()  # fails on anything but well-formed strings
+    return texts
+
+
+def read_rate(node: Node, key: str) -> int | None:
+    if key not in node:
+        return None
+    rate = float(node.numbers(key, ()))
+    if not (1 <= rate <= _MAX_RATE and rate.is_integer()):
+        raise node.error(key, f"is {rate:g}, not a whole number from 1 to {_MAX_RATE}")
+    return int(rate)
+
+
+def check_length(node: Node, key: str, steps: int, minimum: int) -> None:
+    if steps < minimum:
+        raise node.error(key, f"holds {steps} steps, too few to pair a state with an action")
+    if steps > MAX_EPISODE_STEPS:
+        raise node.error(key, f"holds {steps:,} steps; the limit is {MAX_EPISODE_STEPS:,}")
+
+
+def non_finite_problems(node: Node, key: str, values: NDArray[Any]) -> list[Problem]:
+    steps = np.flatnonzero(~np.isfinite(values).all(axis=1))
+    cause = f"NaN or infinity at frame {number_ranges(steps.tolist())}"
+    return [Problem(node.path, cause, node.full_key(key))] if len(steps) else []
+
+
+class Faults:
+    """Collects an episode's faults, so that all are reported at once.
+
+    One in a camera or an extra is kept under its column, and costs the episode only if that is asked for.
+    """
+
+    def __init__(self) -> None:
+        self.fatal: list[Problem] = []
+        self.by_column: dict[str, tuple[Problem, ...]] = {}
+
+    @contextmanager
+    def collecting(self, column: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            if column is None:
+                self.fatal += error.problems
+            else:
+                self.by_column[column] = (*self.by_column.get(column, ()), *error.problems)
+
+    def require_usable(self, cameras: Sequence[Camera]) -> None:
+        if self.fatal or not cameras:
+            optional = [problem for problems in self.by_column.values() for problem in problems]
+            raise DataError(*dict.fromkeys(self.fatal + optional))

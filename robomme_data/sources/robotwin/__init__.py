@@ -1,0 +1,1 @@
+"""RoboTwin 2.0 and the benchmarks that are built on it: RMBench and RoboDojo."""

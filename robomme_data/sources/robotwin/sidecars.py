@@ -1,0 +1,345 @@
+"""The files beside a collection's episodes, joined to them on the episode's number."""
+
+import codecs
+import filecmp
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
+
+from robomme_data.annotations import Annotations, Segment
+from robomme_data.core.limits import MAX_INSTRUCTION_BYTES, MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
+from robomme_data.core.wording import excerpt, number_ranges
+from robomme_data.errors import DataError, Problem
+from robomme_data.sources.files import File, Role
+from robomme_data.sources.source import Collection, Survey
+from robomme_data.sources.tree import Tree
+
+SCENES = "scene_info.json"
+SEGMENTS = "language_annotation.json"
+SEEDS = "seed.txt"
+CONVERSION_RECORD = (
+    "conversion_meta.json"  # RoboTwin's converter numbers its files anew, but not the sidecars
+)
+# Keys of the notes on a part, and on an episode.
+RENUMBERED, ORIGINAL_NUMBER, SPARE_CAPTURES = "renumbered", "original_number", "spare_captures"
+
+_TEXT_FILES = (SCENES, SEGMENTS, SEEDS, CONVERSION_RECORD)
+_INSTRUCTION_FOLDERS, _VIDEO_FOLDERS = ("instruction", "instructions"), ("video", "preview_video")
+_EPISODE = r"episode[_-]?(\d{1,9})"
+_INSTRUCTION = re.compile(rf"{_EPISODE}\.json", re.IGNORECASE)
+_VIDEO = re.compile(rf"{_EPISODE}(?:_(\w+))?\.mp4", re.IGNORECASE)
+_TOO_DEEP = f"nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"
+
+_Content = TypeVar("_Content")
+
+
+def role(path: PurePath) -> Role | None:
+    if path.name in _TEXT_FILES or (
+        path.parent.name in _INSTRUCTION_FOLDERS and _INSTRUCTION.fullmatch(path.name)
+    ):
+        return Role.TEXT
+    return Role.SIDE if path.parent.name in _VIDEO_FOLDERS and _VIDEO.fullmatch(path.name) else None
+
+
+def lie_in(tree: Tree, folder: Path) -> bool:
+    in_folders = (tree.within(folder / name) for name in (*_INSTRUCTION_FOLDERS, *_VIDEO_FOLDERS))
+    return any(tree.find(folder / name) for name in _TEXT_FILES) or any(in_folders)
+
+
+def side_videos(tree: Tree, folders: Sequence[Path]) -> dict[int | None, tuple[File, ...]]:
+    videos: dict[int | None, tuple[File, ...]] = {}
+    for number, file in _numbered(tree, folders, _VIDEO_FOLDERS, _VIDEO):
+        videos[number] = (*videos.get(number, ()), file)
+    return videos
+
+
+def by_camera(videos: Sequence[File], number: int | None) -> dict[str, File]:
+    """Those of one episode."""
+    matches = ((_VIDEO.fullmatch(video.path.name), video) for video in videos)
+    return {match[2] or "cam_head": video for match, video in matches if match and int(match[1]) == number}
+
+
+def sidecar_number(survey: Survey, *, is_renumbered: bool) -> int | None:
+    original: int | None = survey.provenance.notes.get(ORIGINAL_NUMBER)
+    return original if is_renumbered and original is not None else survey.location.number
+
+
+def join(tree: Tree, collection: Collection) -> None:
+    """Fill in each episode's annotations, and its instruction where the HDF5 holds none."""
+    sidecars = _Sidecars(tree, collection)
+    numbers = _sidecar_numbers(collection, sidecars)
+    tree.fetch(filter(None, map(sidecars.instruction_files.get, numbers.values())))
+    joined = (
+        _joined(collection, sidecars, each, numbers.get(each.location.number)) for each in collection.episodes
+    )
+    collection.episodes = [survey for survey in joined if survey]
+    collection.notices += _gaps(collection, sidecars, numbers)
+    collection.sidecars = list(sidecars.files)
+
+
+class _Sidecars:
+    """Each is looked for in the root, and then among the episodes. An unreadable one counts as empty."""
+
+    def __init__(self, tree: Tree, collection: Collection) -> None:
+        self._tree, self._collection = tree, collection
+        self.is_renumbered = any(part.notes.get(RENUMBERED) for part in collection.parts)
+        self.files: dict[str, File] = {}  # those of SCENES, SEGMENTS and SEEDS that exist
+        self.unreadable: set[str] = set()
+        self.scenes = self._load(SCENES, _entries)
+        self.segment_counts = self._load(SEGMENTS, _entries)
+        self.seeds = self._load(SEEDS, _seeds)
+        self.instruction_files = dict(_numbered(tree, collection.folders, _INSTRUCTION_FOLDERS, _INSTRUCTION))
+
+    def scene(self, number: int) -> dict[str, Any]:
+        scene = self.scenes.get(number, {})
+        if not isinstance(scene, dict):
+            raise DataError(
+                Problem(self.files[SCENES].path, f"is {excerpt(scene)}, not an object", f"episode_{number}")
+            )
+        return scene
+
+    def segments(self, number: int, rows: int, captures: int) -> list[Segment]:
+        """Consecutive, unmerged segments. The counts include the last capture, which has no row."""
+        if number not in self.segment_counts:
+            return []
+        path, key, entries = self.files[SEGMENTS].path, f"episode_{number}", self.segment_counts[number]
+        segments, start = [], 0
+        for entry in entries if isinstance(entries, list) else [entries]:
+            match entry:
+                case [str(text), int(count) | float(count)] if _is_count(count):
+                    stop = start + int(count)
+                    segments.append(Segment(min(start, rows), min(stop, rows), text))
+                    start = stop
+                case _:
+                    raise DataError(Problem(path, f"{excerpt(entry)} is not [text, frame count]", key))
+        if start > captures:
+            cause = f"its segments cover {start} frames, but the episode has {captures}"
+            raise DataError(Problem(path, cause, key, "Check that the file belongs to this collection."))
+        return segments
+
+    def instructions(self, number: int) -> dict[str, list[str]]:
+        """The `seen` and `unseen` lists."""
+        if (file := self.instruction_files.get(number)) is None:
+            return {}
+        with file.reading() as path:
+            content = _read_json_object(path)
+        lists = {split: content.get(split) or [] for split in ("seen", "unseen")}
+        for split, texts in lists.items():
+            if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
+                raise DataError(Problem(file.path, f"is {excerpt(texts)}, not a list of strings", split))
+        return lists
+
+    def _load(self, name: str, parse: Callable[[Path], dict[int, _Content]]) -> dict[int, _Content]:
+        copies = [file for folder in self._collection.folders if (file := self._tree.find(folder / name))]
+        self._tree.fetch(copies)
+        if not copies:
+            return {}
+        file, *strays = copies
+        self.files[name] = file
+        try:
+            with file.reading() as path:
+                content = parse(path)
+        except DataError as error:
+            self._collection.label_problems += error.problems
+            self.unreadable.add(name)
+            return {}
+        for stray in strays:
+            if not (stray.readable.is_file() and filecmp.cmp(stray.readable, file.readable, shallow=False)):
+                self._collection.notices.append(
+                    f"{stray.path}: not used. It differs from {file.path}, which is."
+                )
+        return content
+
+
+def _is_count(value: float) -> bool:
+    return not isinstance(value, bool) and value >= 0 and value % 1 == 0
+
+
+def _entries(path: Path) -> dict[int, Any]:
+    content = _read_json_object(path)
+    entries: dict[int, Any] = {}
+    for key, value in content.items():
+        if match := re.fullmatch(_EPISODE, key.strip(), re.IGNORECASE):
+            if int(match[1]) in entries:
+                raise DataError(
+                    Problem(path, f"a second entry for episode {int(match[1])}", key, "Keep one.")
+                )
+            entries[int(match[1])] = value
+    if content and not entries:
+        raise DataError(Problem(path, f"no key is like episode_0; found {excerpt(list(content))}"))
+    return entries
+
+
+def _seeds(path: Path) -> dict[int, int]:
+    words = re.findall(r"[^\s,;\[\]]+", _read_text(path))
+    for position, word in enumerate(words):
+        if not re.fullmatch(r"-?[0-9]{1,18}", word):
+            raise DataError(Problem(path, f"entry {position} is {excerpt(word)}, not a whole number"))
+    return dict(enumerate(map(int, words)))
+
+
+def _numbered(
+    tree: Tree, roots: Sequence[Path], folders: Sequence[str], pattern: re.Pattern[str]
+) -> Iterator[tuple[int, File]]:
+    """Those of the first root come last, and so win."""
+    for place in (
+        place for root in reversed(roots) for folder in folders for place in tree.within(root / folder)
+    ):
+        if (match := pattern.fullmatch(place.name)) and (file := tree.find(place)):
+            yield int(match[1]), file
+
+
+def _joined(collection: Collection, sidecars: _Sidecars, survey: Survey, number: int | None) -> Survey | None:
+    """None where the episode's only instruction cannot be read."""
+    if number is None:
+        return survey
+
+    def label(read: Callable[[], _Content], default: _Content) -> _Content:
+        try:
+            return read()
+        except DataError as error:
+            collection.label_problems += error.problems
+            return default
+
+    if not survey.recording.instruction:
+        try:
+            seen = sidecars.instructions(number).get("seen", [])
+        except DataError as error:
+            collection.problems += error.problems
+            return None
+        instruction = next((text for text in seen if text.strip()), "")
+        survey = replace(survey, recording=replace(survey.recording, instruction=instruction))
+        if (size := len(instruction.encode())) > MAX_INSTRUCTION_BYTES:
+            cause = f"the instruction holds {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}"
+            collection.problems.append(Problem(sidecars.instruction_files[number].path, cause, "seen"))
+            return None
+    instructions: dict[str, list[str]] = label(lambda: sidecars.instructions(number), {})
+    captures = survey.provenance.captures + survey.provenance.notes.get(SPARE_CAPTURES, 0)
+    annotations = Annotations(
+        sidecars.seeds.get(number),
+        {
+            **survey.annotations.scene,
+            **{f"instructions_{split}": texts for split, texts in instructions.items()},
+            **label(lambda: sidecars.scene(number), {}),
+        },
+        label(lambda: sidecars.segments(number, survey.recording.length, captures), []),
+    )
+    return replace(survey, annotations=annotations)
+
+
+def _sidecar_numbers(collection: Collection, sidecars: _Sidecars) -> dict[int | None, int]:
+    """By each file's own number, the one that its sidecars go by. An episode without one is not listed."""
+    numbers = {}
+    for survey in collection.episodes:
+        number = sidecar_number(survey, is_renumbered=sidecars.is_renumbered)
+        if number is not None:
+            numbers[survey.location.number] = number
+    moved = number_ranges(
+        survey.location.number or 0
+        for survey in collection.episodes
+        if survey.provenance.notes.get(ORIGINAL_NUMBER) not in (None, survey.location.number)
+    )
+    if not moved or not (sidecars.files or any(part.side_files for part in collection.parts)):
+        return numbers
+    if sidecars.is_renumbered:
+        notice = (
+            "an upstream converter renumbered the episodes, so sidecars are joined on the number in each "
+            "file's source_path."
+        )
+    else:
+        notice = (
+            f"the source_path of episode {moved} has another number than its file. Sidecars are joined on "
+            f"the files' numbers, since there is no {CONVERSION_RECORD}. If RoboTwin's converter wrote "
+            "them, put that file back."
+        )
+    collection.notices.append(f"{collection.root}: {notice}")
+    uses = Counter(numbers.values())
+    for survey in collection.episodes:
+        if uses[number := numbers.get(survey.location.number, -1)] > 1:
+            cause = f"its sidecars cannot be told apart from another file's: both were episode {number}"
+            collection.label_problems.append(Problem(survey.location.file, cause, "source_path"))
+    return {own: number for own, number in numbers.items() if uses[number] == 1}
+
+
+def _gaps(collection: Collection, sidecars: _Sidecars, numbers: dict[int | None, int]) -> list[str]:
+    notices = []
+    contents = {SCENES: sidecars.scenes, SEGMENTS: sidecars.segment_counts, SEEDS: sidecars.seeds}
+    if absent := [name for name in contents if name not in sidecars.files]:
+        notices.append(
+            f"{collection.root}: no sidecar {', '.join(absent)}; the analysis tables lack those labels."
+        )
+    is_whole = len(collection.parts) > 1 and all(own == number for own, number in numbers.items())
+    for name, file in sidecars.files.items():
+        entries = contents[name]
+        is_readable = name not in sidecars.unreadable
+        if entries and not numbers and any(each.location.number is None for each in collection.episodes):
+            notices.append(f"{file.path}: not used, since the episode's file name holds no number.")
+        elif is_readable and (
+            missing := [own or 0 for own, number in numbers.items() if number not in entries]
+        ):
+            notices.append(f"{file.path}: no entry for episode {number_ranges(missing)}.")
+        if name != SEEDS and is_whole and (orphans := entries.keys() - collection.numbers_found):
+            notices.append(f"{file.path}: no file for its entry on episode {number_ranges(orphans)}.")
+    short = [
+        survey.location.number or 0
+        for survey in collection.episodes
+        if survey.annotations.segments and survey.annotations.segments[-1].stop < survey.recording.length
+    ]
+    if short:
+        notices.append(
+            f"{collection.root / SEGMENTS}: the segments of episode {number_ranges(short)} end early, "
+            "so the last frames stay unlabelled."
+        )
+    return notices
+
+
+def _read_text(path: Path) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        if (size := path.stat().st_size) > MAX_SIDECAR_BYTES:
+            raise DataError(Problem(path, f"holds {size:,} bytes; the limit is {MAX_SIDECAR_BYTES:,}"))
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise DataError(Problem(path, f"unreadable ({error.strerror})")) from error
+    except UnicodeDecodeError as error:
+        cause = f"not Unicode text (byte {error.start})"
+        raise DataError(Problem(path, cause, advice="Save it as UTF-8.")) from error
+    if text.startswith("version https://git-lfs"):
+        raise DataError(Problem(path, "a Git LFS pointer, not the data", advice="Run `git lfs pull`."))
+    return text.lstrip(codecs.BOM_UTF8.decode())
+
+
+def _read_json_object(path: Path) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for key, value in pairs:
+            if merged.setdefault(key, value) is not value and merged[key] != value:
+                raise DataError(Problem(path, "appears twice with different values", key, "Keep one."))
+        return merged
+
+    text = _read_text(path)
+    try:
+        content = json.loads(text, object_pairs_hook=without_repeats)
+        json.dumps(content, ensure_ascii=False).encode()  # an escaped half of a surrogate pair fails here
+    except RecursionError as error:
+        raise DataError(Problem(path, _TOO_DEEP)) from error
+    except ValueError as error:
+        raise DataError(Problem(path, f"not valid JSON ({error})", advice="Repair or remove it.")) from error
+    if not isinstance(content, dict):
+        raise DataError(Problem(path, f"holds a JSON {type(content).__name__}, not an object"))
+    if _is_too_deep(content):
+        raise DataError(Problem(path, _TOO_DEEP))
+    return content
+
+
+def _is_too_deep(content: object) -> bool:
+    level = [content]
+    for _ in range(MAX_SIDECAR_DEPTH):
+        members = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [item for items in members for item in items if isinstance(item, dict | list)]  # type: ignore[attr-defined]
+    return bool(level)

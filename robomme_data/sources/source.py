@@ -1,0 +1,195 @@
+"""`Source`: one way in which episodes are stored, and the records that it hands to a conversion.
+
+A source groups files into collections, lists the episodes of each part, and opens one. The files may
+lie on disk, on the Hub or in archives: a source sees them all through `Tree` and `File`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any, ClassVar
+
+from robomme_data.annotations import Annotations, Segment, StepLabels
+from robomme_data.episode import ColorOrder, ColorRule, Pairing, Recording, Trajectory
+from robomme_data.errors import Problem
+from robomme_data.sources.files import File, FileState, Role
+from robomme_data.sources.tree import Tree
+
+# Where a source field goes, when not to a policy column.
+TO_ANALYSIS = "analysis"
+TO_MANIFEST = "manifest"
+REDUNDANT = "left out (follows from other fields)"
+LEFT_OUT = "left out"
+
+
+@dataclass(frozen=True)
+class Location:
+    """One episode: all of its files, or a slice of them."""
+
+    files: tuple[File, ...]  # all that it depends on; messages name the first
+    number: int | None  # the source's own, which --episodes selects by
+    group: str = ""  # tells it from the other episodes of its files
+    source: Any = None  # the `Source` that opens it; filled in by the survey
+
+    @property
+    def file(self) -> Path:
+        return self.files[0].path
+
+    def open(self) -> AbstractContextManager["Episode"]:
+        source: Source = self.source
+        return source.open(self)
+
+
+@dataclass(frozen=True)
+class ColorVerdict:
+    """What a standard decoder gives for frames without a colour marker, and how that is known."""
+
+    rule: ColorRule = "assumed"
+    order: ColorOrder = "rgb"
+    evidence: str = "no upstream writer signed the files"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    layout: str
+    benchmark: str
+    captures: int  # frames recorded, of which the last may have no row
+    fields: Mapping[str, str]  # every source key, and where it goes
+    pairing: Pairing = "observation_first"
+    color: ColorVerdict = field(default_factory=ColorVerdict)  # by the writer's habits alone
+    variant: str | None = None  # ends the dataset's name, where a benchmark reuses the names of other tasks
+    synthetic: bool = False
+    read_by_step: bool = False  # its tables and labels are too slow to read before it is encoded
+    # By column, the cameras and extras that cannot be read. They block only if they are asked for.
+    unreadable: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)  # JSON values, for the source's own later use
+
+
+@dataclass(frozen=True)
+class Episode:
+    trajectory: Trajectory
+    provenance: Provenance
+    # Read on demand, so that a fault in an annotation cannot cost a policy row.
+    annotations: Callable[[], Annotations] = field(default=Annotations)
+    step_labels: Callable[[], tuple[StepLabels, Sequence[Segment]]] | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a quick first look at an episode found."""
+
+    location: Location
+    file_states: tuple[FileState | None, ...]
+    recording: Recording
+    provenance: Provenance
+    color: ColorVerdict
+    annotations: Annotations = field(default_factory=Annotations)
+
+
+@dataclass
+class Findings:
+    episodes: list[Survey] = field(default_factory=list)
+    numbers_found: set[int] = field(default_factory=set)  # selected or not, readable or not
+    problems: list[Problem] = field(default_factory=list)  # each costs an episode
+    label_problems: list[Problem] = field(default_factory=list)  # each costs only labels
+    notices: list[str] = field(default_factory=list)
+
+    def extend(self, other: "Findings") -> None:
+        self.episodes += other.episodes
+        self.numbers_found |= other.numbers_found
+        self.problems += other.problems
+        self.label_problems += other.label_problems
+        self.notices += other.notices
+
+
+@dataclass(frozen=True)
+class Part:
+    """Files that are surveyed together, and hold one episode or more."""
+
+    files: tuple[File, ...]
+    number: int | None = None  # of its one episode, where a name tells that
+    side_files: tuple[File, ...] = ()  # that only `Source.examine` reads
+    notes: Mapping[str, Any] = field(default_factory=dict)  # JSON values, for the source's own later use
+
+
+@dataclass(frozen=True)
+class TaskPath:
+    """What a path says of its episodes."""
+
+    task: str
+    config: str | None = None
+    embodiment: str | None = None
+
+
+@dataclass(kw_only=True)
+class Collection(Findings):
+    """The episodes of one task, recorded together. The survey fills in the findings."""
+
+    source: "Source"
+    root: Path  # as messages name it
+    folders: tuple[Path, ...]  # the places of its root, and of its episodes if that is another folder
+    parts: Sequence[Part]
+    task_paths: Sequence[TaskPath]  # the ways to read its path, the likeliest first
+    sidecars: Sequence[str] = ()  # the names of the label files that were found beside it
+
+    def only(self, parts: Sequence[Part]) -> "Collection":
+        """Some of its parts, not yet surveyed."""
+        return Collection(
+            source=self.source, root=self.root, folders=self.folders, parts=parts, task_paths=self.task_paths
+        )
+
+
+class Source(ABC):
+    """A new source needs `suffixes`, `episodes_in` and `open`, and a place in `discovery.SOURCES`."""
+
+    suffixes: ClassVar[tuple[str, ...]]  # of its episode files, in lower case
+    self_contained: ClassVar[bool] = False  # whether a part can be encoded without a look at any other file
+
+    @abstractmethod
+    def episodes_in(self, part: Part) -> list[Location]:
+        """Empty if the files turn out to be of another source."""
+
+    @abstractmethod
+    def open(self, location: Location) -> AbstractContextManager[Episode]:
+        """Check the episode's keys and shapes. Frames are read on demand. Any process may call this."""
+
+    def unknown_layout(self, part: Part) -> Problem:
+        """What to say of files in which no source finds an episode."""
+        return Problem(part.files[0].path, "holds no episode in a known layout")
+
+    def role(self, path: PurePath) -> Role | None:
+        """What a file of this name is to the source. Only files with a role are taken out of archives."""
+        return Role.EPISODES if path.suffix.lower() in self.suffixes else None
+
+    def task_in_name(self, path: PurePath) -> str | None:
+        """The task that a file or its archive is named after."""
+        return None
+
+    def number_in_name(self, path: PurePath) -> int | None:
+        """The one episode that a file or its archive is named after."""
+        return None
+
+    def find(self, tree: Tree, places: Sequence[Path]) -> Iterator[Collection]:
+        """Group its episode files. By default each is a part, and each folder and named task a collection."""
+        grouped: dict[tuple[Path, str | None], list[Part]] = {}
+        for place in places:
+            part = Part((tree.files[place],), self.number_in_name(place))
+            grouped.setdefault((place.parent, self.task_in_name(place)), []).append(part)
+        for (folder, task), parts in grouped.items():
+            root = folder.parent if folder.name == "data" else folder
+            yield Collection(
+                source=self,
+                root=tree.shown(root),
+                folders=tuple(dict.fromkeys([root, folder])),
+                parts=parts,
+                task_paths=[TaskPath(task or root.name)],
+            )
+
+    def examine(self, part: Part, episode: Episode, survey: Survey, notices: list[str]) -> Survey:
+        """Add to a survey while its episode is open. The result is kept until the part's files change."""
+        return survey
+
+    def complete(self, tree: Tree, collection: Collection) -> None:  # noqa: B027
+        """Add what only the whole collection tells, such as labels in a file beside it. Runs every time."""

@@ -1,0 +1,22 @@
+"""The `Target` of each kind of folder."""
+
+from typing import Any
+
+from robomme_data.answers.mem0 import Mem0
+from robomme_data.answers.tables import AnalysisFolder
+from robomme_data.formats.arrow import Arrow
+from robomme_data.formats.groot import Groot
+from robomme_data.formats.lerobot import LeRobot, LeRobotV21
+from robomme_data.formats.openpi import Openpi
+from robomme_data.formats.target import Target
+
+_ALL: tuple[Target[Any], ...] = (
+    Arrow(),
+    LeRobot(),
+    LeRobotV21(),
+    Openpi(),
+    Groot(),
+    Mem0(),
+    AnalysisFolder(),
+)
+TARGETS = {target.kind: target for target in _ALL}

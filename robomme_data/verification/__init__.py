@@ -1,0 +1,1 @@
+"""Checking an output, alone or against its source, without changing it."""

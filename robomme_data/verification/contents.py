@@ -1,0 +1,178 @@
+"""Reading a policy folder's episodes whole, and comparing them with their source.
+
+This shares no reading code with the window loader, and so can check it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from robomme_data import columns
+from robomme_data.core.wording import number_ranges
+from robomme_data.dataset.manifest import Manifest
+from robomme_data.episode import Camera, Features, Pixels, Trajectory
+from robomme_data.errors import DataError, Problem
+from robomme_data.formats.arrow import is_stored_as_png
+from robomme_data.formats.encoding import batch_rows
+from robomme_data.formats.target import RowTarget
+from robomme_data.media import images
+from robomme_data.media.frames import TrueColorFrame
+from robomme_data.media.images import errors_as_rgb_and_bgr
+from robomme_data.media.video import VideoReader
+from robomme_data.media.video_settings import DEFAULT_CRF
+from robomme_data.sources.source import Location
+
+_BLOCK = 8  # pixels; comparing block means forgives compression noise, but not a wrong picture
+_MAX_MEAN_ERROR = 6  # levels
+_MAX_BLOCK_ERROR = 64
+_CRF_STEPS_TO_DOUBLE = 16  # both limits, which hold at a codec's default quality
+
+
+class EpisodeReader:
+    def __init__(self, target: RowTarget[Any], folder: Path, episode: int) -> None:
+        self.target, self._folder, self._episode = target, folder, episode
+        self.has_frames_inside = target.needs == "shards"
+        self.table_path = folder / target.table_name(episode)
+        try:
+            self.table = target.read_table(self.table_path)
+            self.table.validate(full=True)
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise DataError(Problem(self.table_path, f"damaged table ({error})")) from error
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        if name not in self.table.column_names:
+            raise DataError(Problem(self.table_path, "this column is missing", name))
+        return self.table[name]
+
+    def numbers(self, name: str, rows: range) -> NDArray[Any]:
+        """Of shape (rows, values a row)."""
+        values = self.column(name)[rows.start : rows.stop].combine_chunks()
+        while pa.types.is_fixed_size_list(values.type):
+            values = values.flatten()
+        return np.asarray(values.to_numpy(zero_copy_only=False)).reshape(len(rows), -1)
+
+    def frames_path(self, camera: Camera) -> Path:
+        return self._folder / self.target.frames_name(self._episode, camera.name)
+
+    def frames(self, camera: Camera) -> Iterator[tuple[bytes | None, Pixels]]:
+        """Each frame's own bytes where it has any, and its pixels."""
+        if not self.has_frames_inside:
+            with VideoReader(self.frames_path(camera)) as video:
+                yield from ((None, pixels) for pixels in video)
+            return
+        key = columns.image(camera.name)
+        for step, image in enumerate(self.images(key, range(len(self.table)))):
+            try:
+                yield image, images.decode(image)
+            except images.FrameError as error:
+                raise DataError(Problem(self.table_path, f"frame {step}: {error}", key)) from error
+
+    def images(self, name: str, rows: range) -> Iterator[bytes]:
+        for chunk in self.column(name)[rows.start : rows.stop].chunks:
+            yield from (image or b"" for image in chunk.field("bytes").to_pylist())
+
+
+@dataclass(frozen=True)
+class SourceEpisode:
+    location: Location
+    swapped: bool
+    leniency: float  # multiplies the pixel errors that are forgiven
+
+
+def leniency_for(manifest: Manifest) -> float:
+    """Video that was asked to be coarse is not at fault for it."""
+    default = DEFAULT_CRF.get(manifest.options.get("video_codec", "h264"), 0)
+    return float(2 ** (max(0, manifest.options.get("crf", default) - default) / _CRF_STEPS_TO_DOUBLE))
+
+
+def table_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
+    tables, everything = reader.target.arranged(source.tables(), features), range(source.length)
+    expected = {columns.STATE: tables.state, columns.ACTION: tables.action}
+    if features.has_video_demo:
+        expected[columns.IS_VIDEO_DEMO] = tables.is_video_demo[:, None]  # type: ignore[assignment]
+    for name, values in expected.items():
+        found = reader.numbers(name, everything)
+        wrong = (
+            np.flatnonzero((found != values).any(axis=1)).tolist()
+            if found.shape == values.shape
+            else everything
+        )
+        if wrong:
+            yield Problem(reader.table_path, f"differs from the source at frame {number_ranges(wrong)}", name)
+    if reader.has_frames_inside:
+        yield from _extra_problems(reader, source, features)
+
+
+def _extra_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
+    for extra in features.extras:
+        for rows in batch_rows(features, source.length):
+            values = source.extras[extra.column](rows.start, rows.stop)
+            if is_stored_as_png(extra):
+                found = np.stack([images.decode_depth(image) for image in reader.images(extra.column, rows)])
+            else:
+                found = reader.numbers(extra.column, rows)
+            if found.tobytes() != values.tobytes():
+                cause = f"differs from the source within frame {number_ranges(rows)}"
+                yield Problem(reader.table_path, cause, extra.column)
+                break
+
+
+class FrameComparison:
+    """Give it one camera's converted frames in order."""
+
+    def __init__(self, camera: Camera, source: Trajectory, episode: SourceEpisode) -> None:
+        series = source.frames[camera.name]
+        self._camera, self._episode = camera, episode
+        self._stored = (
+            frame
+            for rows in batch_rows(source.features, source.length)
+            for frame in series.read(rows.start, rows.stop)
+        )
+        self._wrong: dict[str, list[int]] = {}
+
+    def add(self, step: int, image: bytes | None, pixels: Pixels) -> None:
+        if (stored := next(self._stored, None)) is None:
+            return  # the count of frames is checked on its own
+        try:
+            expected = TrueColorFrame(stored, self._camera, swapped=self._episode.swapped)
+            if image and image == expected.source_jpeg:
+                return
+            is_lossless = image is not None and (
+                bool(expected.source_jpeg) or not images.read_header(image).is_jpeg
+            )
+            fault = _fault(pixels, expected.pixels, self._episode.leniency, is_lossless=is_lossless)
+        except images.FrameError as error:
+            fault = f"in the source, {error}"
+        if fault:
+            self._wrong.setdefault(fault, []).append(step)
+
+    def problems(self, file: Path) -> list[Problem]:
+        key = columns.image(self._camera.name)
+        return [
+            Problem(file, f"frame {number_ranges(steps)}: {fault}", key)
+            for fault, steps in self._wrong.items()
+        ]
+
+
+def _fault(pixels: Pixels, expected: Pixels, leniency: float, *, is_lossless: bool) -> str | None:
+    if np.array_equal(pixels, expected):
+        return None
+    found, wanted = _block_means(pixels), _block_means(expected)
+    errors = errors_as_rgb_and_bgr(found, wanted)
+    if errors and errors[0] > 2 * errors[1]:
+        return "red and blue are swapped against the source"
+    difference = np.abs(found.astype(np.int16) - wanted) / leniency
+    if is_lossless or difference.mean() > _MAX_MEAN_ERROR or difference.max() > _MAX_BLOCK_ERROR:
+        return "the pixels differ from the source's"
+    return None
+
+
+def _block_means(pixels: Pixels) -> Pixels:
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(pixels).reduce(_BLOCK))

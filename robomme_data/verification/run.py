@@ -1,0 +1,261 @@
+"""`verify`: whether converted folders are whole, and whether they say what their source says."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robomme_data import columns
+from robomme_data.answers.analysis import Analysis
+from robomme_data.conversion.options import as_path
+from robomme_data.conversion.workspace import PRIVATE_FOLDER
+from robomme_data.core.files import Checksum
+from robomme_data.core.processes import Progress, no_progress, process_pool, usable_cores
+from robomme_data.dataset.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
+from robomme_data.dataset.manifest import MANIFEST_FILE, EpisodeInfo
+from robomme_data.episode import Camera, Features, Trajectory
+from robomme_data.errors import DataError, Problem, whole_number
+from robomme_data.formats.target import RowTarget
+from robomme_data.media.images import FrameError
+from robomme_data.sources.discovery import open_tree
+from robomme_data.sources.files import File
+from robomme_data.sources.source import Location
+from robomme_data.sources.survey import Surveyor
+from robomme_data.sources.tree import Tree
+from robomme_data.sources.unpacking import Piece
+from robomme_data.targets import TARGETS
+from robomme_data.verification.answers import StepLabelTask, label_problems
+from robomme_data.verification.contents import EpisodeReader, FrameComparison, SourceEpisode, table_problems
+from robomme_data.verification.matching import SourceIndex
+
+_FILES_PER_TASK = 8
+_SWEPT_FOLDERS = ("data", "meta/episodes")  # readers take every table in these for rows
+
+
+@dataclass(frozen=True)
+class Verification:
+    folders: list[Path]
+    files: int  # whose checksum was taken
+    frames: int  # decoded
+    compared_with_source: bool
+    problems: list[Problem]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify(
+    out: str | os.PathLike[str],
+    source: str | os.PathLike[str] | None = None,
+    *,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress = no_progress,
+) -> Verification:
+    """Check every checksum and decode every frame. What is wrong is returned in `problems`, not raised.
+
+    Args:
+        out: An output folder, or one dataset folder in it.
+        source: Also compare tables, pixels and labels with this source, as `convert` takes it.
+        workers: Processes. The default is one a core.
+        executor: Runs the checks, in place of those processes.
+        progress: Is called with the checks done and their total.
+    """
+    workers = usable_cores() if workers is None else whole_number("--workers", workers)
+    if not (folders := folders_in(out := as_path("out", out))):
+        raise not_an_output(out)
+    datasets = {folder.path: dataset for dataset in datasets_of(folders) for folder in dataset.folders}
+    problems = [problem for folder in folders for problem in datasets[folder.path].problems_of(folder)]
+    finished = [folder for folder in folders if folder.manifest.finished]
+    private = folders[0].path.parent / PRIVATE_FOLDER  # its disk had room for a piece of the source before
+    with ExitStack() as stack:
+        sources: dict[Path, Mapping[int, SourceEpisode]] = {}
+        tasks: list[_Task] = []
+        tree = None
+        if source:
+            tree = stack.enter_context(open_tree(source, private if os.access(private, os.W_OK) else None))
+            surveyor = Surveyor(tree, private, workers, executor)
+            sources, label_tasks, mismatches = _compare_with(
+                tree, surveyor, [(each, datasets[each.path]) for each in finished]
+            )
+            tasks += label_tasks
+            problems += mismatches
+        for folder in finished:
+            problems += _stray_files(folder)
+            tasks += _tasks(folder, sources.get(folder.path, {}))
+
+        pieces = tree.unpacker.pieces(tasks, _source_files, workers) if tree else [Piece(tasks, [])]
+        pool = stack.enter_context(process_pool(workers, executor))
+        frames = done = 0
+        progress(done, len(tasks))
+        for piece in pieces:
+            problems += [problem for _, faults in piece.failed for problem in faults]
+            done += len(piece.failed)
+            for future in [pool.submit(task) for task in piece.ready]:
+                decoded, found = future.result()
+                frames, done = frames + decoded, done + 1
+                problems += found
+                progress(done, len(tasks))
+    files = sum(len(task.files) for task in tasks if isinstance(task, _ChecksumTask))
+    paths = [folder.path for folder in folders]
+    return Verification(paths, files, frames, source is not None, list(dict.fromkeys(problems)))
+
+
+def _compare_with(
+    tree: Tree, surveyor: Surveyor, folders: Sequence[tuple[Folder, Dataset]]
+) -> tuple[dict[Path, Mapping[int, SourceEpisode]], list[StepLabelTask], list[Problem]]:
+    """Each folder's source episodes, the step labels to compare, and what differs at first sight."""
+    problems: list[Problem] = []
+    analyses: dict[Path, Analysis] = {}
+    pairs = []
+    for folder, dataset in folders:
+        if (answers := dataset.answers) is None:
+            problems.append(
+                Problem(
+                    folder.path,
+                    "cannot be compared with a source, since its analysis folder is not beside it",
+                )
+            )
+        elif not dataset.staleness(folder):
+            try:
+                answers.require_finished()
+                analysis = analyses.get(answers.path) or Analysis(answers)
+                _ = analysis.episodes, analysis.provenance
+                pairs.append((folder, analyses.setdefault(answers.path, analysis)))
+            except DataError as error:
+                problems += error.problems
+    index = SourceIndex(tree, list(analyses.values()), surveyor)
+    sources: dict[Path, Mapping[int, SourceEpisode]] = {}
+    for folder, analysis in pairs:
+        if isinstance(TARGETS[folder.kind], RowTarget):
+            sources[folder.path], mismatches = index.match(folder, analysis)
+            problems += mismatches
+    tasks = []
+    for path, analysis in analyses.items():
+        surveys = index.origins(analysis)
+        problems += index.episode_problems(analysis)
+        with suppress(DataError, OSError):  # a damaged table fails its checksum
+            problems += label_problems(analysis, surveys)
+        tasks += [
+            StepLabelTask(path, episode, survey.location)
+            for episode, survey in enumerate(surveys)
+            if survey and survey.provenance.read_by_step
+        ]
+    return sources, tasks, problems + tree.unpacker.problems
+
+
+def _source_files(task: "_Task") -> Sequence[File]:
+    return task.location.files if task.location else ()
+
+
+def _tasks(folder: Folder, sources: Mapping[int, SourceEpisode]) -> Iterator["_Task"]:
+    files, target = list(folder.manifest.files.items()), TARGETS[folder.kind]
+    for first in range(0, len(files), _FILES_PER_TASK):
+        yield _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK])
+    if isinstance(target, RowTarget):
+        for index, info in enumerate(folder.info.episodes):
+            yield _EpisodeTask(folder.path, target, folder.info.features, index, info, sources.get(index))
+
+
+def _stray_files(folder: Folder) -> Iterator[Problem]:
+    for path in sorted(path for swept in _SWEPT_FOLDERS for path in (folder.path / swept).glob("*/*")):
+        is_table = path.suffix in (".arrow", ".parquet") and not path.name.startswith(".")
+        if is_table and path.relative_to(folder.path).as_posix() not in folder.manifest.files:
+            yield Problem(
+                path, f"is not in {MANIFEST_FILE}, and other readers would load it", advice="Move it away."
+            )
+
+
+@dataclass(frozen=True)
+class _ChecksumTask:
+    folder: Path
+    files: Sequence[tuple[str, Checksum]]
+    location: None = None  # it reads no source
+
+    def __call__(self) -> tuple[int, list[Problem]]:
+        problems = []
+        for name, expected in self.files:
+            path = self.folder / name
+            if not path.is_file():
+                problems.append(Problem(path, "missing"))
+            elif Checksum.of_file(path) != expected:
+                fate = "edited" if name.endswith((".md", ".json", ".jsonl")) else "damaged"
+                problems.append(Problem(path, f"its checksum differs: it was {fate}"))
+        return 0, problems
+
+
+@dataclass(frozen=True)
+class _EpisodeTask:
+    folder: Path
+    target: RowTarget[Any]
+    features: Features
+    index: int
+    info: EpisodeInfo
+    source: SourceEpisode | None
+
+    @property
+    def location(self) -> Location | None:
+        return self.source.location if self.source else None
+
+    def __call__(self) -> tuple[int, list[Problem]]:
+        """The frames decoded, and the problems found."""
+        decoded = 0
+        problems: list[Problem] = []
+        try:
+            with ExitStack() as stack:
+                reader = EpisodeReader(self.target, self.folder, self.index)
+                self._require_own_rows(reader)
+                trajectory = None
+                if self.source:
+                    trajectory = stack.enter_context(self.source.location.open()).trajectory
+                    problems += table_problems(reader, trajectory, self.features)
+                for camera in self.features.cameras:
+                    count, found = self._check_camera(reader, camera, trajectory)
+                    decoded += count
+                    problems += found
+        except DataError as error:
+            problems += error.problems
+        except FrameError as error:
+            problems.append(Problem(reader.table_path, str(error)))
+        return decoded, problems
+
+    def _require_own_rows(self, reader: EpisodeReader) -> None:
+        rows = range(self.info.length)
+        if len(reader.table) != len(rows):
+            raise DataError(Problem(reader.table_path, f"holds {len(reader.table)} rows, not {len(rows)}"))
+        for name, expected in ((columns.FRAME_INDEX, np.array(rows)), (columns.EPISODE_INDEX, self.index)):
+            if (reader.numbers(name, rows)[:, 0] != expected).any():
+                raise DataError(
+                    Problem(reader.table_path, f"does not count the rows of episode {self.index}", name)
+                )
+        own_task = [self.info.task]
+        if reader.has_frames_inside and reader.column(columns.TASK).unique().to_pylist() != own_task:
+            raise DataError(Problem(reader.table_path, "is not the episode's instruction", columns.TASK))
+
+    def _check_camera(
+        self, reader: EpisodeReader, camera: Camera, source: Trajectory | None
+    ) -> tuple[int, list[Problem]]:
+        comparison = FrameComparison(camera, source, self.source) if source and self.source else None
+        path, key, count = reader.frames_path(camera), columns.image(camera.name), 0
+        try:
+            for count, (image, pixels) in enumerate(reader.frames(camera), 1):
+                if pixels.shape != camera.shape:
+                    cause = f"frame {count - 1} has shape {pixels.shape}, not {camera.shape}"
+                    return count, [Problem(path, cause, key)]
+                if comparison:
+                    comparison.add(count - 1, image, pixels)
+        except DataError as error:
+            return count, list(error.problems)
+        problems = comparison.problems(path) if comparison else []
+        if count != self.info.length:
+            problems.append(Problem(path, f"holds {count} frames for {self.info.length} rows", key))
+        return count, problems
+
+
+_Task = _ChecksumTask | _EpisodeTask | StepLabelTask

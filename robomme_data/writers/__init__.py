@@ -1,1 +1,0 @@
-"""Writers of the policy folders. They are never handed an annotation."""
