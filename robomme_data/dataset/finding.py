@@ -18,6 +18,10 @@ HOME_VARIABLE = "ROBOMME_DATA_HOME"
 DEMO_OUTPUT = Path("demo", "out")
 
 
+class SyntheticDataWarning(UserWarning):
+    """The dataset was drawn by `robomme-data demo`."""
+
+
 def locate(
     source: str | os.PathLike[str], *kinds: str, revision: str | None = None, fetch: bool = True
 ) -> Folder:
@@ -48,7 +52,8 @@ def locate(
         raise _not_found(given, kinds, is_name=is_name)
     folder.require_finished()
     if folder.info.synthetic:
-        warnings.warn(f"{folder.path} is synthetic demo data, not a real collection.", stacklevel=3)
+        notice = f"{folder.path} is synthetic demo data, not a real collection."
+        warnings.warn(notice, SyntheticDataWarning, stacklevel=3)
     if fetch:
         folder.fetch()
     return folder
