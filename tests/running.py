@@ -6,14 +6,18 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
+from unittest.mock import patch
 
 import av
 import h5py
 import numpy as np
 import pyarrow as pa
+import pytest
 from PIL import Image
 
 import robomme_data
+from robomme_data.cli import app
 
 NAME = "recall_order_after_cleanup"
 COMMAND = [sys.executable, "-m", "robomme_data"]
@@ -26,10 +30,32 @@ def convert(source, out, **options):
 
 
 def run_command(*arguments, expect=0, **options):
-    result = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    """In this process, unless there are `options` for `subprocess.run`: a start outlasts most tests."""
+    words = list(map(str, arguments))
+    result = (
+        subprocess.run([*COMMAND, *words], capture_output=True, text=True, **options)
+        if options
+        else _run_here(words)
+    )
     assert result.returncode == expect, result.stderr
     assert "Traceback" not in result.stderr
     return result
+
+
+class _Threads(ThreadPoolExecutor):
+    def close(self, *, kill_workers):
+        self.shutdown(cancel_futures=kill_workers)
+
+
+def _run_here(words):
+    with (
+        patch("robomme_data.core.processes._Pool", _Threads),
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+        pytest.raises(SystemExit) as ending,
+    ):
+        app(words, prog_name="robomme-data")
+    return subprocess.CompletedProcess(words, ending.value.code, stdout.getvalue(), stderr.getvalue())
 
 
 def run_python(code, **options):

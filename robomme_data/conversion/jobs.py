@@ -24,7 +24,7 @@ from robomme_data.conversion.workspace import (
 from robomme_data.episode import Features, Tables, Trajectory
 from robomme_data.errors import DataError, Problem
 from robomme_data.formats.arrow import Stamp, restamp_shard
-from robomme_data.formats.encoding import ShardTarget, VideoTargets, batch_rows, write_episode
+from robomme_data.formats.encoding import ShardOutput, VideoOutputs, batch_rows, write_episode
 from robomme_data.media.frames import ImageCodec
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.source import Episode, Survey
@@ -167,8 +167,8 @@ class EncodeJob(Job):
     def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt:
         shard_path = self.workspace.temporary()
         video_paths = {camera: self.workspace.temporary() for camera in self.features.camera_names}
-        shard = ShardTarget(shard_path, self.stamp, self.image_codec) if self.image_codec else None
-        videos = VideoTargets(video_paths, self.video) if self.video else None
+        shard = ShardOutput(shard_path, self.stamp, self.image_codec) if self.image_codec else None
+        videos = VideoOutputs(video_paths, self.video) if self.video else None
         try:
             return self._encode(episode, shard, videos, on_rows)
         finally:
@@ -176,7 +176,7 @@ class EncodeJob(Job):
                 path.unlink(missing_ok=True)
 
     def _encode(
-        self, episode: Episode, shard: ShardTarget | None, videos: VideoTargets | None, on_rows: _OnRows
+        self, episode: Episode, shard: ShardOutput | None, videos: VideoOutputs | None, on_rows: _OnRows
     ) -> Receipt:
         workspace, earlier, source = self.workspace, self.earlier, DigestedTrajectory(episode.trajectory)
         tables = source.trajectory.tables()

@@ -55,7 +55,7 @@ class CameraPass:
         self.histograms = np.zeros((3, 256), np.int64)
         self.faults: dict[str, list[int]] = {}
         self._series = series
-        self._exchanged = swapped
+        self._swapped = swapped
         self._image_codec = image_codec
         self._video = video
         samples = max(_MIN_STATISTICS_FRAMES, length // _STATISTICS_STRIDE)
@@ -66,7 +66,7 @@ class CameraPass:
         images = []
         for step, stored in zip(rows, self._series.read(rows.start, rows.stop), strict=True):
             try:
-                frame = TrueColorFrame(stored, self.camera, swapped=self._exchanged)
+                frame = TrueColorFrame(stored, self.camera, swapped=self._swapped)
                 self.kinds[frame.kind] += 1
                 if self._video:
                     self._video.write(frame)
@@ -90,14 +90,14 @@ class CameraPass:
 
 
 @dataclass(frozen=True)
-class ShardTarget:
+class ShardOutput:
     path: Path
     stamp: Stamp
     image_codec: ImageCodec
 
 
 @dataclass(frozen=True)
-class VideoTargets:
+class VideoOutputs:
     paths: Mapping[str, Path]  # by camera
     settings: VideoSettings
 
@@ -115,12 +115,12 @@ def write_episode(
     *,
     source: Path,
     swapped: bool = False,
-    shard: ShardTarget | None = None,
-    videos: VideoTargets | None = None,
+    shard: ShardOutput | None = None,
+    videos: VideoOutputs | None = None,
     threads: int = 1,
     on_rows: Callable[[int], object] = lambda done: None,
 ) -> FrameSummary:
-    """With no target, only check the frames. `source` serves messages alone; `threads` changes no byte."""
+    """With no output, only check the frames. `source` serves messages alone; `threads` changes no byte."""
     with ExitStack() as stack:
         writers = {}
         if videos:

@@ -28,19 +28,19 @@ class TrueColorFrame:
             self._stored = images.without_orientation(stored) if header.has_orientation else stored
             self._is_jpeg, self._is_common_jpeg = header.is_jpeg, header.is_common_jpeg
             self.kind = "marked" if header.marked else "unmarked"
-        self._exchanged = swapped and self.kind == "unmarked"
+        self._swapped = swapped and self.kind == "unmarked"
 
     @property
     def source_jpeg(self) -> bytes | None:
         """The source's own bytes, where every decoder reads them as the same true-colour RGB picture."""
-        usable = self._is_common_jpeg and not self._exchanged
+        usable = self._is_common_jpeg and not self._swapped
         return self._stored if usable and isinstance(self._stored, bytes) else None
 
     @property
     def pixels(self) -> Pixels:
         if self._pixels is None:
             pixels = images.decode(self._stored) if isinstance(self._stored, bytes) else self._stored
-            self._pixels = _exchange_red_and_blue(pixels) if self._exchanged else pixels
+            self._pixels = _swap_red_and_blue(pixels) if self._swapped else pixels
         return self._pixels
 
     def encoded(self, lossless_as: ImageCodec) -> bytes:
@@ -52,7 +52,7 @@ class TrueColorFrame:
         return encode_png(self.pixels)
 
 
-def _exchange_red_and_blue(pixels: Pixels) -> Pixels:
+def _swap_red_and_blue(pixels: Pixels) -> Pixels:
     # Three plane copies are several times faster than one copy through a reversed last axis.
     swapped = np.array(pixels)
     swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]

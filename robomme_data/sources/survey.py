@@ -18,7 +18,7 @@ from robomme_data.dataset.manifest import Record
 from robomme_data.episode import FrameSample, Recording, StoredFrame
 from robomme_data.errors import DataError, Problem
 from robomme_data.media.images import is_marked
-from robomme_data.sources.discovery import SOURCES
+from robomme_data.sources import discovery
 from robomme_data.sources.source import Collection, Episode, Findings, Location, Part, Source, Survey
 from robomme_data.sources.tree import Tree
 
@@ -216,7 +216,9 @@ def parts_at_once(parts: Sequence[Part], workers: int) -> int:
 
 
 def _task(source: Source, part: Part, selected: frozenset[int] | None) -> _Task:
-    others = (other for other in SOURCES if other is not source and other.suffixes == source.suffixes)
+    others = (
+        other for other in discovery.SOURCES if other is not source and other.suffixes == source.suffixes
+    )
     selected = selected if part.number is None else None
     states = [(file.path, file.state) for file in (*part.files, *part.side_files)]
     return _Task(

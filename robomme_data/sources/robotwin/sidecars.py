@@ -21,9 +21,8 @@ from robomme_data.sources.tree import Tree
 SCENES = "scene_info.json"
 SEGMENTS = "language_annotation.json"
 SEEDS = "seed.txt"
-CONVERSION_RECORD = (
-    "conversion_meta.json"  # RoboTwin's converter numbers its files anew, but not the sidecars
-)
+# RoboTwin's converter numbers its files anew, but not the sidecars.
+CONVERSION_RECORD = "conversion_meta.json"
 # Keys of the notes on a part, and on an episode.
 RENUMBERED, ORIGINAL_NUMBER, SPARE_CAPTURES = "renumbered", "original_number", "spare_captures"
 
