@@ -13,10 +13,24 @@ from robomme_data.answers.clues import CLUES
 from tests.analysis.simulation import ONE_POSITION, WHOLE, Collection, verdict
 
 ITEMS, SCENES = range(2, 8), (12, 20, 30, 50, 100, 200)
+SPELLED_ORDERS = [(3, 12, False), (3, 50, True), *((items, 50, False) for items in range(4, 8))]
 PLANTED, CLEAN = ("caught", "undecided", "pass"), ("pass", "undecided", "caught")
 
 
 def main(seeds: int = 2) -> None:
+    print_grid(seeds)
+    print_spelled_orders(20 * seeds)
+
+
+def print_spelled_orders(seeds: int) -> None:
+    print("Instructions that spell out the order, as caught / undecided / missed:")
+    for items, scenes, skewed in SPELLED_ORDERS:
+        runs = [Collection(seed, items, scenes, skewed=skewed, clue="instruction") for seed in range(seeds)]
+        outcomes = counts([run.outcome() for run in runs], PLANTED)
+        print(f"  {items} items, n={scenes}{', skewed' if skewed else ''}: {outcomes}")
+
+
+def print_grid(seeds: int) -> None:
     planted, clean = [], []
     for items, scenes, skewed in product(ITEMS, SCENES, (False, True)):
         print(f"{items} items, {scenes} scenes", end="\r", file=sys.stderr)

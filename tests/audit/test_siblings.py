@@ -31,6 +31,7 @@ def failures(dataset):
     return {each.check: each.detail for each in dataset.verdicts if each.outcome is Outcome.FAILED}
 
 
+@pytest.mark.filterwarnings("ignore:.*is stale")
 @pytest.mark.parametrize("difference", STALE)
 def test_a_stale_sibling_fails_and_is_not_read(tmp_path, difference):
     episodes, options = STALE[difference]
