@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from robomme_data.answers.load import load_analysis
+    from robomme_data.analysis import load_analysis
     from robomme_data.auditing.run import audit
     from robomme_data.conversion.run import convert
     from robomme_data.errors import DataError, UsageError
@@ -67,7 +67,7 @@ _HOMES = {
     "publish": "publishing.run",
     "verify": "verification.run",
     "convert": "conversion.run",
-    "load_analysis": "answers.load",
+    "load_analysis": "analysis",
     "load_dataset": "loaders.dataset",
     "load_windows": "loaders.open_windows",
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from robomme_data.answers.analysis import Analysis
+from robomme_data.analysis import Analysis
 from robomme_data.conversion.options import Options, as_path
 from robomme_data.conversion.plan import Plan, PlannedEpisode, make_plans
 from robomme_data.conversion.preflight import frame_problems, shard_bytes, video_bytes

@@ -3,7 +3,7 @@
 from typing import Any
 
 from robomme_data.answers.mem0 import Mem0
-from robomme_data.answers.tables import AnalysisFolder
+from robomme_data.answers.writer import AnalysisFolder
 from robomme_data.formats.arrow import Arrow
 from robomme_data.formats.groot import Groot
 from robomme_data.formats.lerobot import LeRobot, LeRobotV21

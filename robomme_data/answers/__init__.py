@@ -1,1 +1,1 @@
-"""The answer stream: its tables, and what can be learned from them."""
+"""The folders that hold answers: writing them, and reading them back."""

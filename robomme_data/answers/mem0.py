@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from robomme_data.annotations import Segment
-from robomme_data.answers.tables import LabelledDataset, LabelledEpisode
-from robomme_data.answers.targets import episode_labels
+from robomme_data.answers.labels import episode_labels
+from robomme_data.answers.writer import LabelledDataset, LabelledEpisode
 from robomme_data.core.wording import number_ranges
 from robomme_data.episode import Features
 from robomme_data.formats.lerobot import Columns, LeRobotV21

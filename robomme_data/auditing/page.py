@@ -9,11 +9,9 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from robomme_data.answers import figures
-from robomme_data.answers.analysis import Analysis
-from robomme_data.answers.requirements import quiet_about_demo_data
-from robomme_data.answers.views import views_at_recall
-from robomme_data.auditing.memory_checks import audited_clocks, audited_histories
+from robomme_data.answers.reader import AnalysisReader
+from robomme_data.auditing.coverage import audited_clocks, audited_histories
+from robomme_data.auditing.figures import cue_by_layout_figure, film_strip_figure, png_of, timeline_figure
 from robomme_data.auditing.report import Report, shown_rows
 from robomme_data.core.clocks import Clock
 from robomme_data.core.files import write_atomically
@@ -39,8 +37,9 @@ def require_writable(path: Path) -> None:
         raise UsageError(f"--html writes a web page, so {path} must end in .html")
     if folder := next((each for each in path.resolve().parents if (each / MANIFEST_FILE).exists()), None):
         raise UsageError(f"--html: the page shows answers, so it must not lie inside the dataset {folder}")
-    if path.is_symlink() or (path.exists() and not _is_ours(path)):
-        raise DataError(Problem(path, "exists, and is no audit page of ours", advice="Choose another name."))
+    if path.is_symlink() or (path.exists() and not _is_audit_page(path)):
+        cause = "exists, and was not written by robomme-data"
+        raise DataError(Problem(path, cause, advice="Choose another name."))
 
 
 def write_page(report: Report, path: Path, clock: Clock) -> None:
@@ -52,11 +51,7 @@ def write_page(report: Report, path: Path, clock: Clock) -> None:
         lstrip_blocks=True,
     )
     environment.filters["rows"] = shown_rows
-    with quiet_about_demo_data():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        pictures = [
-            list(_pictures(each.analysis, clock)) if each.analysis else [] for each in report.datasets
-        ]
+    pictures = [list(_pictures(each.analysis, clock)) if each.analysis else [] for each in report.datasets]
     page = environment.get_template("page.html.jinja").render(report=report, pictures=pictures)
     require_writable(path)
     try:
@@ -65,30 +60,30 @@ def write_page(report: Report, path: Path, clock: Clock) -> None:
         raise DataError(Problem(path, f"cannot be written ({error.strerror})")) from error
 
 
-def _pictures(analysis: Analysis, clock: Clock) -> Iterator[_Picture]:
-    def timeline() -> Figure:
-        views = views_at_recall(analysis, audited_histories(analysis), audited_clocks(analysis, clock), None)
-        return figures.timeline_figure(analysis, views)
-
-    def film_strip() -> Figure:
-        return analysis.plot_film_strip(*audited_histories(analysis), clock=clock)
-
+def _pictures(analysis: AnalysisReader, clock: Clock) -> Iterator[_Picture]:
+    clocks = audited_clocks(analysis, clock)
     drawings: dict[str, Callable[[], Figure]] = {
-        "Windows over the timeline": timeline,
-        "What each sampler sees at recall": film_strip,
-        "Cue order by layout": analysis.plot_cue_by_layout,
+        "Windows over the timeline": lambda: timeline_figure(
+            analysis, audited_histories(analysis), clocks, None
+        ),
+        "What each sampler sees at recall": lambda: film_strip_figure(
+            analysis, audited_histories(analysis), clock, None
+        ),
+        "Cue order by layout": lambda: cue_by_layout_figure(analysis),
     }
     for title, draw in drawings.items():
         try:
             figure = draw()
         except DataError as error:
             yield _Picture(title, why_not=error.problems[0].cause)
-        else:
-            png = base64.b64encode(figures.png_of(figure, _DPI)).decode()
-            yield _Picture(title, png, round(96 * figure.get_figwidth()))
+            continue
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # matplotlib's font may lack a user's characters
+            png = base64.b64encode(png_of(figure, _DPI)).decode()
+        yield _Picture(title, png, round(96 * figure.get_figwidth()))
 
 
-def _is_ours(path: Path) -> bool:
+def _is_audit_page(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -2,16 +2,18 @@
 
 import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from robomme_data.answers.analysis import Analysis
+from robomme_data.answers.reader import AnalysisReader
 from robomme_data.core.wording import counted
 from robomme_data.dataset.manifest import DatasetInfo
+
+PROBLEMS_SHOWN = 5  # in one verdict
 
 
 class Outcome(str, Enum):
@@ -24,16 +26,25 @@ class Outcome(str, Enum):
 
 @dataclass(frozen=True)
 class Verdict:
-    check: str
+    """The result of one check."""
+
+    kind: str  # such as "balance"
     outcome: Outcome
     detail: str  # may have several lines
+    subject: str = ""  # where a kind has several checks, such as "cue orders"
+
+    @property
+    def check(self) -> str:
+        return f"{self.kind}: {self.subject}" if self.subject else self.kind
 
 
 @dataclass
 class DatasetReport:
+    """The verdicts on one dataset, and the numbers behind them."""
+
     info: DatasetInfo
     folders: list[Path]
-    analysis: Analysis | None
+    analysis: AnalysisReader | None
     verdicts: list[Verdict] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
@@ -47,23 +58,31 @@ class DatasetReport:
         """A sentence where more than half of the kinds of check did not run, else empty."""
         ran = defaultdict[str, bool](bool)
         for verdict in self.verdicts:
-            ran[verdict.check.partition(":")[0]] |= verdict.outcome is not Outcome.SKIPPED
+            ran[verdict.kind] |= verdict.outcome is not Outcome.SKIPPED
         skipped = len(ran) - sum(ran.values())
         sentence = f"Most checks of {self.info.name} were skipped ({skipped} of {len(ran)})."
         return sentence if 2 * skipped > len(ran) else ""
 
-    def add(self, check: str, outcome: Outcome, *lines: str) -> None:
-        self.verdicts.append(Verdict(check, outcome, "\n".join(lines)))
+    def add(self, kind: str, outcome: Outcome, *lines: str, subject: str = "") -> None:
+        self.verdicts.append(Verdict(kind, outcome, "\n".join(lines), subject))
 
 
 @dataclass
 class Report:
+    """What `audit` returns."""
+
     datasets: list[DatasetReport]
     results: pd.DataFrame | None = None  # of the user's evaluation
 
     @property
+    def verdicts(self) -> list[Verdict]:
+        """Those of every dataset, in order."""
+        return [verdict for dataset in self.datasets for verdict in dataset.verdicts]
+
+    @property
     def ok(self) -> bool:
-        return not self.count(Outcome.FAILED)
+        """Whether no check failed."""
+        return not self._count(Outcome.FAILED)
 
     @property
     def cautions(self) -> list[str]:
@@ -72,21 +91,20 @@ class Report:
 
     @property
     def summary(self) -> str:
+        """The cautions, then how many checks failed, passed, were undecided and were skipped."""
         words = {
             Outcome.FAILED: "failed",
             Outcome.PASSED: "passed",
             Outcome.UNDECIDED: "undecided",
             Outcome.SKIPPED: "skipped",
         }
-        counts = ", ".join(f"{count} {word}" for kind, word in words.items() if (count := self.count(kind)))
+        counts = ", ".join(f"{count} {word}" for kind, word in words.items() if (count := self._count(kind)))
         return " ".join(
             [*self.cautions, f"{'No check failed' if self.ok else 'The audit failed'}: {counts}."]
         )
 
-    def count(self, outcome: Outcome) -> int:
-        return sum(verdict.outcome is outcome for dataset in self.datasets for verdict in dataset.verdicts)
-
     def as_json(self) -> dict[str, Any]:
+        """What `audit --json` prints."""
         datasets = [
             {
                 "name": dataset.info.name,
@@ -94,7 +112,8 @@ class Report:
                 "synthetic": dataset.info.synthetic,
                 "folders": list(map(str, dataset.folders)),
                 "checks": [
-                    asdict(each) | {"outcome": each.outcome.value.lower()} for each in dataset.verdicts
+                    {"check": each.check, "outcome": each.outcome.value.lower(), "detail": each.detail}
+                    for each in dataset.verdicts
                 ],
                 "tables": {name: _records(table) for name, table in dataset.tables.items()},
             }
@@ -102,6 +121,9 @@ class Report:
         ]
         results = {} if self.results is None else {"results": _records(self.results)}
         return {"summary": self.summary, "ok": self.ok, "datasets": datasets, **results}
+
+    def _count(self, outcome: Outcome) -> int:
+        return sum(verdict.outcome is outcome for verdict in self.verdicts)
 
 
 def shown_rows(table: pd.DataFrame) -> list[list[str]]:

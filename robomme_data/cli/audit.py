@@ -25,14 +25,11 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Check that the task needs memory, and look for ways to the answer without it."""
-    from robomme_data.auditing import page, run
+    from robomme_data.auditing import run
 
-    if html:
-        page.require_writable(html)
     with progress_bar("Auditing", "checks") as progress:
-        report = run.audit(out, clock=clock, results=results or (), progress=progress)
+        report = run.audit(out, html=html, clock=clock, results=results, progress=progress)
     if html:
-        page.write_page(report, html, clock)
         say(f"Wrote {html}.", err=True)
     if as_json:
         say_json(report.as_json())

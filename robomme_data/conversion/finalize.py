@@ -8,7 +8,7 @@ from typing import Any
 
 from robomme_data import columns, kinds
 from robomme_data.annotations import StepLabels
-from robomme_data.answers.tables import LabelledDataset, LabelledEpisode
+from robomme_data.answers.writer import LabelledDataset, LabelledEpisode
 from robomme_data.cards.authorship import Authorship
 from robomme_data.cards.card import documents
 from robomme_data.conversion.encoding import DatasetRun
@@ -204,7 +204,7 @@ def _pixel_notices(written: Dataset) -> list[str]:
     ):
         return []
     # Imported on use, since they bring pandas and scipy.
-    from robomme_data.answers.analysis import Analysis
-    from robomme_data.answers.color_check import swapped_color_notices
+    from robomme_data.analysis import Analysis
+    from robomme_data.auditing.cue_colors import swapped_color_notices
 
     return swapped_color_notices(Analysis(written.answers, frames.path))

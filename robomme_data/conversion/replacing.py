@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robomme_data.answers.tables import PROVENANCE_FILE
+from robomme_data.answers.writer import PROVENANCE_FILE
 from robomme_data.conversion.install import OutputFolder, OutputFolders
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.plan import Plan

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, get_token
 
-from robomme_data.answers.analysis import Analysis
+from robomme_data.analysis import Analysis
 from robomme_data.auditing.leak_scan import scan_policy_folder
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.core.retries import retrying

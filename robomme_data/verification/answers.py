@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robomme_data.analysis import Analysis
 from robomme_data.annotations import Annotations, StepLabels
-from robomme_data.answers.analysis import Analysis
-from robomme_data.answers.tables import AnalysisTables, LabelledEpisode
+from robomme_data.answers.writer import AnalysisTables, LabelledEpisode
 from robomme_data.core.wording import number_ranges
 from robomme_data.errors import DataError, Problem
 from robomme_data.sources.source import Location, Survey

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from robomme_data.answers.analysis import Analysis
+from robomme_data.analysis import Analysis
 from robomme_data.conversion.naming import identify
 from robomme_data.conversion.options import parse_episodes
 from robomme_data.core.wording import number_ranges

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from robomme_data import columns
-from robomme_data.answers.analysis import Analysis
+from robomme_data.analysis import Analysis
 from robomme_data.conversion.options import as_path
 from robomme_data.conversion.workspace import PRIVATE_FOLDER
 from robomme_data.core.files import Checksum

@@ -3,15 +3,15 @@
 They go through the audit's own clue readers and test. `scripts/simulate_shortcuts.py` runs the full grid.
 """
 
+from dataclasses import replace
 from itertools import permutations
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
-from robomme_data.answers.answers import Answers, EpisodeAnswer
-from robomme_data.answers.clues import CLUES, Clue
-from robomme_data.answers.shortcuts import clue_results, corrected
+from robomme_data.answers.orders import Answers, EpisodeAnswer
+from robomme_data.auditing.shortcuts import CLUES, Clue, clue_results, corrected, shortcut_table
 from robomme_data.tasks.spec import Answer
 
 ITEMS = ("red", "green", "blue", "yellow", "purple", "orange", "white")
@@ -59,15 +59,15 @@ class Collection:
 
     def outcome(self):
         """Of the planted clue, as if no other test had found anything, which is when the audit is weakest."""
-        rows = self._results(self._clue)
-        others = [{"n": self._count, "p_value": 1.0}] * (2 * len(CLUES) - len(rows))
-        return verdict(corrected(rows + others, ALPHA)[:2])
+        results = self._results(self._clue)
+        others = [replace(results[0], p_value=1.0)] * (2 * len(CLUES) - len(results))
+        return verdict(shortcut_table(corrected(results + others, ALPHA)[:2]))
 
     def table(self):
-        return corrected([{"clue": name} | row for name in CLUES for row in self._results(name)], ALPHA)
+        return shortcut_table(corrected([each for name in CLUES for each in self._results(name)], ALPHA))
 
     def _results(self, name):
-        return clue_results(self._read(name), self.answers, ALPHA, 0)
+        return [replace(each, clue=name) for each in clue_results(self._read(name), self.answers, ALPHA, 0)]
 
     def _read(self, name):
         episodes, is_planted = range(self._count), name == self._clue

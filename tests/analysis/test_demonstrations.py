@@ -3,9 +3,7 @@
 import h5py
 import pytest
 
-from robomme_data import FrameSamp, TokenDrop, load_analysis
-from robomme_data.auditing.page import write_page
-from robomme_data.auditing.run import audit
+from robomme_data import FrameSamp, TokenDrop, audit, load_analysis
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.running import convert
 
@@ -35,7 +33,7 @@ def converted(tmp_path, texts, cue):
 )
 def test_recall_starts_after_the_video_that_has_its_text(tmp_path, texts, cue, cue_stop, recall_start):
     analysis = converted(tmp_path, texts, cue)
-    write_page(audit(tmp_path / "out"), tmp_path / "page.html", "declared")
+    audit(tmp_path / "out", html="page.html")
     assert analysis.episodes.loc[0, ["cue_stop", "recall_start"]].tolist() == [cue_stop, recall_start]
     assert analysis.segments.query("phase == 'recall'")["start"].min() == recall_start
 

@@ -6,8 +6,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 from robomme_data import load_analysis
-from robomme_data.answers.color_check import swapped_color_notices
-from robomme_data.answers.tiles import hues_of, read_tiles
+from robomme_data.auditing.cue_colors import hues_of, read_tiles, swapped_color_notices
 from tests.analysis.generator import COLORS, ORDERS, converted, fair_episodes
 from tests.fixtures.recording import jpeg
 from tests.running import convert
@@ -67,7 +66,7 @@ def test_each_camera_gets_a_verdict(recall):
 @pytest.mark.parametrize("to", ["arrow", "lerobot"])
 def test_a_wrong_assumption_is_noticed_and_its_advice_repairs_it(tmp_path, to):
     analysis = converted(tmp_path, fair_episodes(0, 6), color="swapped", to=to)
-    assert set(analysis.cue_pixels()["verdict"]) == {"swapped"}
+    assert set(analysis.cue_pixels()["verdict"]) == {"exchanged"}
     (notice,) = swapped_color_notices(analysis)
     assert notice.endswith("in 4 of 4 episodes read. Convert again with --color-order bgr.")
     convert(tmp_path / "source", tmp_path / "out", to="lerobot", color_order="bgr", overwrite=True)

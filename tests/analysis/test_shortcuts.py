@@ -5,11 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from robomme_data.answers.clues import CLUES
-from robomme_data.answers.held_out import held_out_accuracy
-from robomme_data.answers.parts import parts_of
-from robomme_data.answers.prepared import prepared
-from robomme_data.answers.probe import Probe
+from robomme_data.auditing.shortcuts import CLUES, Probe, held_out_accuracy, parts_of, prepared
 from tests.analysis.simulation import ONE_POSITION, WHOLE, Collection, verdict
 
 GRID = [(2, 12), (2, 200), (3, 20), (3, 30), (4, 50), (5, 30), (6, 20), (7, 12), (7, 30)]

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+import robomme_data
 from robomme_data import FrameSamp, Recent, UsageError, load_analysis
 from robomme_data.cli import app
 from tests.analysis.generator import converted, fair_episodes
@@ -49,7 +50,7 @@ def test_a_subtask_text_in_a_policy_folder_exits_with_1(source, out):
 def test_a_few_episodes_leave_the_statistics_undecided_and_change_nothing(recall):
     before, (found,) = digests(recall.out), checks(recall.out)
     assert found["balance: cue orders"] == found["shortcut: state"]
-    assert found["shortcut: state"] == "undecided: n=4 is too few, as it takes 10 scenes"
+    assert found["shortcut: state"] == "undecided: n=4 is too few; at least 10 scenes are needed"
     assert "seen by cam_head; not readable in cam_left_wrist" in found["pixels against labels"]
     assert "16.7% of the time and scores 31.7" in found["guessing"]
     assert digests(recall.out) == before
@@ -106,7 +107,7 @@ def test_a_run_that_skipped_most_checks_says_so_first(robomme, recall, tmp_path)
     ],
 )
 def test_a_spec_that_fits_no_episode_fails(source, out, tmp_path, right, wrong, message):
-    spec = (files("robomme_data.specs") / f"tasks/rmbench/{NAME}.toml").read_text()
+    spec = (files("robomme_data") / f"tasks/rmbench/{NAME}.toml").read_text()
     (tmp_path / "spec.toml").write_text(spec.replace(right, wrong))
     convert(source, out, to="arrow", task_spec=tmp_path / "spec.toml")
     assert checks(out, expect=1)[0]["task spec"].startswith(f"fail: {NAME}: {message}")
@@ -139,7 +140,7 @@ def test_the_page_is_written_beside_a_policy_folder_of_other_episodes(recall, so
     convert(source, out, to="arrow")
     shutil.rmtree(out / f"{NAME}_analysis")
     shutil.copytree(recall.out / f"{NAME}_analysis", out / f"{NAME}_analysis")
-    run_command("audit", out, "--html", "page.html", expect=1)
+    audit(out, "--html", "page.html", expect=1)
     assert "not drawn, since holds other episodes" in (tmp_path / "page.html").read_text()
 
 
@@ -176,7 +177,7 @@ def test_only_a_page_of_ours_is_replaced(robomme, tmp_path):
     audit(robomme.out, "--html", "page.html")
     audit(robomme.out, "--html", "page.html")
     (tmp_path / "page.html").write_text("mine")
-    assert "no audit page of ours" in audit(robomme.out, "--html", "page.html", expect=1)
+    assert "not written by robomme-data" in audit(robomme.out, "--html", "page.html", expect=1)
     assert (tmp_path / "page.html").read_text() == "mine"
     assert "inside the dataset" in audit(robomme.out, "--html", robomme.out / "VideoUnmask/a.html", expect=2)
 
@@ -191,6 +192,18 @@ def test_only_a_page_of_ours_is_replaced(robomme, tmp_path):
 )
 def test_a_wrong_call_is_explained(recall, arguments, code, message):
     assert message in audit(recall.out, *arguments, expect=code)
+
+
+def test_the_function_takes_texts_writes_the_page_and_reports_what_the_command_prints(robomme, tmp_path):
+    (tmp_path / "a.csv").write_text("success\n1\n")
+    report = robomme_data.audit(str(robomme.out), html="page.html", results="a.csv")
+    assert report.ok
+    assert report.summary in (tmp_path / "page.html").read_text()
+    assert [verdict.check for verdict in report.verdicts][:2] == ["leak scan"] * 2
+    assert report.as_json() == parsed(audit(robomme.out, "--results", "a.csv", "--json"))
+    for wrong in ({"out": 3}, {"html": True}, {"results": [None]}):
+        with pytest.raises(UsageError, match=f"{next(iter(wrong))} must be a path"):
+            robomme_data.audit(**{"out": robomme.out} | wrong)
 
 
 def test_a_path_without_datasets_is_explained(tmp_path):

@@ -6,8 +6,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from robomme_data import audit
 from robomme_data.auditing.report import Outcome
-from robomme_data.auditing.run import audit
 from tests.analysis.generator import ORDERS, Episode, converted, fair_episodes, write_episodes
 from tests.analysis.simulation import ITEMS
 from tests.fixtures.collections import write_json
@@ -118,7 +118,7 @@ def test_a_clue_that_gives_the_order_away(tmp_path, clue, fault):
     assert list(planted(tmp_path, fault, 30)) == [f"shortcut: {clue}"]
 
 
-def test_exchanged_colours(tmp_path):
+def test_swapped_colours(tmp_path):
     found = failures(tmp_path, fair_episodes(1, 6), color="swapped")
     assert list(found) == ["pixels against labels"]
     assert "in 6 of 6 episodes read. Convert again with --color-order bgr." in found["pixels against labels"]

@@ -179,7 +179,7 @@ def test_in_a_large_shard_the_images_are_sampled(copy, monkeypatch):
         images[7]["path"] = "episode_3.hdf5"
         return table.set_column(0, table.field(0), pa.array(images, table.field(0).type))
 
-    monkeypatch.setattr("robomme_data.auditing.file_contents._WHOLLY_SCANNED_BYTES", 0)
+    monkeypatch.setattr("robomme_data.auditing.leak_scan._WHOLLY_SCANNED_BYTES", 0)
     rewrite_shard(copy, change)
     assert "holds the annotation text" in findings(copy)
     assert "holds the source path episode_3.hdf5" in findings(copy)

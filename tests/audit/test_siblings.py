@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from robomme_data import DataError, load_analysis
+from robomme_data import DataError, audit, load_analysis
 from robomme_data.auditing.report import Outcome
-from robomme_data.auditing.run import audit
 from tests.analysis.generator import fair_episodes, write_episodes
 from tests.fixtures.collections import edit_json
 from tests.running import NAME, convert

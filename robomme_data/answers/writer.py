@@ -1,6 +1,7 @@
 """Writes the analysis folder: the only writer that is handed annotations."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from robomme_data.annotations import Annotations, StepLabels
-from robomme_data.answers.coverage import Landmarks, cue_coverage
-from robomme_data.answers.phases import landmarks, slot_order, with_phases
+from robomme_data.answers.labels import Landmarks, cue_frames_at, landmark_columns, slot_order, with_phases
 from robomme_data.cards.facts import Description, Table, plain_columns
 from robomme_data.core.digests import digest_of
 from robomme_data.core.wording import number_ranges
@@ -120,7 +120,7 @@ class AnalysisTables:
             for name, schema in self._schemas.items()
             if name != "segments" or any(self._segments)  # `datasets` refuses a table without rows
         ]
-        cues = self._first_recall_steps()
+        cues = self._landmarks()
         facts = {
             "tables": {name: schema.names for name, schema in self._schemas.items()},
             "gaps": [marks.recall_start - marks.cue_stop for marks in cues],
@@ -130,36 +130,34 @@ class AnalysisTables:
 
     def notices(self) -> Iterator[str]:
         """Where the spec expects something that an episode's annotations do not hold."""
-        checks: dict[str, Callable[[dict[str, Any], Annotations], bool]] = {
-            "no segment's text matches the cue, so it has no phases": (
-                lambda row, labels: bool(labels.segments) and row.get("cue_start", 0) is None
-            ),
-            "no segment after the cue starts a recall": (
-                lambda row, _: row.get("cue_start") is not None and row["recall_start"] is None
-            ),
-        }
-        for finding, applies in checks.items():
-            pairs = zip(self._rows, self._episodes, strict=True)
-            if numbers := [
-                episode.source_episode or 0 for row, episode in pairs if applies(row, episode.annotations)
-            ]:
+        no_cue, no_recall = [], []
+        for row, episode in zip(self._rows, self._episodes, strict=True):
+            if episode.annotations.segments and row.get("cue_start", 0) is None:
+                no_cue.append(episode.source_episode or 0)
+            elif row.get("cue_start") is not None and row["recall_start"] is None:
+                no_recall.append(episode.source_episode or 0)
+        for numbers, finding in (
+            (no_cue, "no segment's text matches the cue, so it has no phases"),
+            (no_recall, "no segment after the cue starts a recall"),
+        ):
+            if numbers:
                 yield f"{self._info.name}, source episode {number_ranges(numbers)}: {finding}."
 
-    def _first_recall_steps(self) -> list[Landmarks]:
-        """The episodes with a cue and a recall, cut after its first step, which keeps the card cheap."""
-        return [
-            Landmarks(row["cue_start"], row["cue_stop"], start, start + 1, episode.execution_start)
+    def _landmarks(self) -> list[Landmarks]:
+        """Of the episodes that have a cue and a recall."""
+        found = (
+            Landmarks(row["cue_start"], row["cue_stop"], start, episode.length, episode.execution_start)
             for row, episode in zip(self._rows, self._info.episodes, strict=True)
             if (start := row.get("recall_start")) is not None
-            and row["cue_start"] < row["cue_stop"]
-            and start < episode.length
-        ]
+        )
+        return [marks for marks in found if marks.cue and marks.recall]
 
-    def _coverage(self, cues: Sequence[Landmarks]) -> dict[str, list[int]]:
-        """By history and clock, the episodes in which it holds a cue frame."""
+    def _coverage(self, episodes: Sequence[Landmarks]) -> dict[str, list[int]]:
+        """By history and clock, the episodes in which it holds a cue frame when recall starts."""
+        moments = Counter((marks.cue, marks.execution_start, marks.recall_start) for marks in episodes)
         return {
             repr(history): [
-                sum(each.cue_frames_at_recall > 0 for each in cue_coverage(cues, history, clock))
+                sum(count for moment, count in moments.items() if cue_frames_at(history, clock, *moment))
                 for clock in self._info.rates.values()
             ]
             for history in _HISTORIES_ON_THE_CARD
@@ -185,7 +183,7 @@ class AnalysisTables:
         if spec and spec.answer and spec.answer.slots:
             row["slot_order"] = slot_order(episode.annotations.scene, spec.answer)
         if spec and spec.phases:
-            row |= landmarks(self._segments[index], policy.execution_start)
+            row |= landmark_columns(self._segments[index], policy.execution_start)
         if self._info.features.has_video_demo:
             row["execution_start"] = policy.execution_start
         return row | {

@@ -1,16 +1,16 @@
-"""Whether a task spec fits the episodes. A misspelled field would otherwise switch checks off unnoticed."""
+"""The spec check: whether a task spec fits the episodes, since a misspelled field switches checks off."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-from robomme_data.answers.analysis import Analysis
-from robomme_data.answers.answers import as_order, scene_fields
+from robomme_data.answers.orders import as_order
+from robomme_data.answers.reader import AnalysisReader, scene_fields
 from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.tasks.spec import Answer, TaskSpec, built_in_specs
 
 
-def check_specs(report: DatasetReport, analysis: Analysis) -> None:
+def check_specs(report: DatasetReport, analysis: AnalysisReader) -> None:
     faults = [
         f"{name}: {fault}" for name, spec in analysis.specs.items() for fault in _faults(analysis, spec)
     ]
@@ -18,7 +18,7 @@ def check_specs(report: DatasetReport, analysis: Analysis) -> None:
         report.add("task spec", Outcome.FAILED, *faults, "Fix the spec or the labels, and convert again.")
 
 
-def _faults(analysis: Analysis, spec: TaskSpec) -> Iterator[str]:
+def _faults(analysis: AnalysisReader, spec: TaskSpec) -> Iterator[str]:
     """A built-in spec is also applied to episodes that came without their labels, which is no fault."""
     episodes, built_in = analysis.episodes, built_in_specs().get(spec.name)
     rows = episodes[episodes["task_name"] == spec.name]

@@ -1,4 +1,4 @@
-"""Whether the answers are drawn evenly, and apart from the layout.
+"""The balance check: whether the answers are drawn evenly, and independently of the layout.
 
 Each test works on a table of counts with a row per condition and a column per outcome. A test of
 evenness has one row.
@@ -15,12 +15,18 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from robomme_data.answers.answers import Answers, spelled
+from robomme_data.answers.orders import MIN_SCENES, Answers, read_answers, spelled, too_few_scenes
+from robomme_data.answers.reader import AnalysisReader, not_applicable
+from robomme_data.auditing.report import DatasetReport, Outcome
+from robomme_data.core.wording import number_ranges
 from robomme_data.tasks.spec import Answer
 
 ORDERS, FIRST_SLOT, BY_LAYOUT = "cue orders", "first item's slot", "cue order by layout"
 MAX_ORDERS, MAX_ORDERS_BY_LAYOUT = 720, 24  # beyond these, nearly every cell is empty
 
+_ALPHA, _FAULTY_ACCURACY = 0.001, 0.5
+_MIN_POWER = 0.5  # a weaker test would miss that fault more often than not
+_TOO_MANY_ORDERS = "the items have too many orders to count"
 _MIN_DRAWS, _POWER_DRAWS = 9_999, 2_000
 _TIE = 1e-9
 _COLUMNS = (
@@ -31,6 +37,35 @@ _COLUMNS = (
 
 Counts = NDArray[np.int64]  # (..., conditions, outcomes)
 Values = NDArray[np.float64]
+
+
+def check_balance(report: DatasetReport, analysis: AnalysisReader) -> None:
+    answers = read_answers(analysis)
+    table = report.tables["balance"] = balance_table(answers, _ALPHA, _FAULTY_ACCURACY, seed=0)
+    if table.empty:
+        raise not_applicable(analysis, _TOO_MANY_ORDERS)
+    if answers.left_out:
+        episodes = number_ranges(answers.left_out)
+        report.add("labels", Outcome.INFO, f"no usable answer, so left out: episode {episodes}")
+    for row in table.itertuples():
+        report.add("balance", *_verdict(row), subject=row.test)
+    for test in _left_out_tests(answers.spec):
+        report.add("balance", Outcome.SKIPPED, _TOO_MANY_ORDERS, subject=test)
+
+
+def _verdict(row: Any) -> tuple[Outcome, str]:
+    if not row.dof:
+        return Outcome.UNDECIDED, "one layout or one order occurs, so there is nothing to compare"
+    figures = f"chi-square {row.statistic:.2f} (critical {row.critical:.3f}), p={row.p_permutation:.2g}"
+    if row.p_permutation <= _ALPHA:
+        guess = f"a guess gets {row.best_guess:.0%} right ({row.best_guess_by_chance:.0%} by chance)"
+        return Outcome.FAILED, f"detected at n={row.n}: {figures};\n{guess}"
+    if row.n < MIN_SCENES:
+        return Outcome.UNDECIDED, too_few_scenes(row.n)
+    if row.power < _MIN_POWER:
+        fault = f"a fault that makes a guess right {row.power_accuracy:.0%} of the time"
+        return Outcome.UNDECIDED, f"power {row.power:.0%} at n={row.n} is too low against {fault};\n{figures}"
+    return Outcome.PASSED, f"not detected at n={row.n}: {figures}, power {row.power:.0%}"
 
 
 def balance_table(answers: Answers, alpha: float, accuracy: float, seed: int) -> pd.DataFrame:
@@ -54,14 +89,14 @@ def cue_by_layout(answers: Answers) -> pd.DataFrame:
     return pd.crosstab(layouts, pd.Series([spelled(s.order) for s in scenes], name="cue order", dtype=object))
 
 
-def left_out_tests(spec: Answer) -> list[str]:
-    """Those for which the items have too many orders."""
+def _left_out_tests(spec: Answer) -> list[str]:
+    """The tests for which the items have too many orders."""
     limits = {ORDERS: MAX_ORDERS} | ({BY_LAYOUT: MAX_ORDERS_BY_LAYOUT} if spec.slots else {})
     return [test for test, limit in limits.items() if math.factorial(len(spec.items)) > limit]
 
 
 def _count_tables(answers: Answers) -> Iterator[tuple[str, Counts]]:
-    items, scenes, left_out = answers.spec.items, answers.scenes, left_out_tests(answers.spec)
+    items, scenes, left_out = answers.spec.items, answers.scenes, _left_out_tests(answers.spec)
     if ORDERS not in left_out:
         orders = Counter(scene.order for scene in scenes)
         yield ORDERS, np.array([[orders[order] for order in permutations(items)]])

@@ -1,19 +1,21 @@
-"""A policy's evaluation results with intervals, by task, suite and cue order, against guessing."""
+"""Scores: what guessing earns by a task's spec, and a policy's evaluation results measured against that."""
 
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from robomme_data.answers.answers import spelled
-from robomme_data.answers.guessing import guessing_baseline
-from robomme_data.answers.pooling import RUN_KEYS, RUN_SEED, has_one_scale, require_one_scale, run_seeds
-from robomme_data.answers.results_file import (
+from robomme_data.answers.orders import spelled
+from robomme_data.answers.reader import AnalysisReader, not_applicable
+from robomme_data.auditing.report import DatasetReport, Outcome
+from robomme_data.auditing.results_file import (
     CUE_ORDER,
     EPISODE,
     EVENTS,
@@ -27,12 +29,8 @@ from robomme_data.answers.results_file import (
     Row,
     read_rows,
 )
-from robomme_data.errors import DataError, Problem, UsageError
-from robomme_data.tasks.scoring import Scoring
-from robomme_data.tasks.spec import TaskSpec, built_in_specs
-
-if TYPE_CHECKING:
-    from robomme_data.answers.analysis import Analysis
+from robomme_data.errors import DataError, Problem, UsageError, plain_scalar, unknown_choice
+from robomme_data.tasks.spec import Scoring, TaskSpec, built_in_specs
 
 _NOT_GIVEN = "(not given)"
 _PROBLEMS_SHOWN = 10
@@ -40,10 +38,72 @@ _COLUMNS = (
     *("by", "group", "n", "success_rate", "success_low", "success_high", "chance_success", "p_value"),
     *("mean_score", "score_low", "score_high", "chance_score"),
 )
+_RUN_SEED = "run_seed"
+_RUN_KEYS = (FILE, *RUN_COLUMNS, _RUN_SEED)  # rows that differ in any of these are summarised apart
+_SAME_TEST = [*RUN_COLUMNS, TASK, SUITE, CUE_ORDER]
+_REPEAT_ADVICE = (
+    "Repeats of a scene are not independent episodes. Remove them, or tell the evaluations apart in a column "
+    "named policy or run."
+)
 
 
-def results_table(paths: Sequence[Path], analyses: Sequence["Analysis"], confidence: float) -> pd.DataFrame:
-    """The datasets lend their specs, and their task to a file that names none.
+def check_guessing(report: DatasetReport, analysis: AnalysisReader) -> None:
+    table = report.tables["guessing"] = guessing_table(analysis)
+    lines = (
+        f"{f'{row.task_name}: ' if len(table) > 1 else ''}perfect motion without memory succeeds "
+        f"{row.success_rate:.1%} of the time and scores {row.mean_score:.1f}"
+        for row in table.itertuples()
+    )
+    report.add("guessing", Outcome.INFO, *lines)
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    """What a policy earns that moves perfectly and remembers nothing."""
+
+    success_rate: float
+    mean_score: float
+    score_std: float  # of one episode
+
+
+@cache
+def _guessing_baseline(scoring: Scoring) -> _Baseline | None:
+    odds = scoring.guessing_odds()
+    if not odds:
+        return None
+    mean = sum(score * chance for score, chance in odds.items())
+    variance = sum((score - mean) ** 2 * chance for score, chance in odds.items())
+    return _Baseline(float(odds.get(scoring.scores[-1], 0)), mean, math.sqrt(variance))
+
+
+def guessing_table(analysis: AnalysisReader) -> pd.DataFrame:
+    baselines = {task: _guessing_baseline(scoring) for task, scoring in _scorings(analysis).items()}
+    rows = [{"task_name": task, **asdict(baseline)} for task, baseline in baselines.items() if baseline]
+    if not rows:
+        raise not_applicable(analysis, "no task spec has a [scoring.guesser]")
+    return pd.DataFrame(rows)
+
+
+def scoring_of(analysis: AnalysisReader, task: str | None) -> Scoring:
+    scorings, task = _scorings(analysis), plain_scalar(task)
+    if task is None and len(scorings) == 1:
+        (task,) = scorings
+    if not isinstance(task, str) or task not in scorings:
+        raise unknown_choice("task", task, scorings)
+    return scorings[task]
+
+
+def _scorings(analysis: AnalysisReader) -> dict[str, Scoring]:
+    scorings = {task: spec.scoring for task, spec in analysis.specs.items() if spec.scoring}
+    if not scorings:
+        raise not_applicable(analysis, "no task spec with a [scoring] says how an episode is scored")
+    return scorings
+
+
+def results_table(
+    paths: Sequence[Path], analyses: Sequence[AnalysisReader], confidence: float
+) -> pd.DataFrame:
+    """The datasets supply their specs, and the task of a file that names none.
 
     Files, policies and runs are summarised apart, under leading columns that exist only where they differ.
     """
@@ -54,11 +114,11 @@ def results_table(paths: Sequence[Path], analyses: Sequence["Analysis"], confide
     files = [_episodes(path, known, default_task) for path in dict.fromkeys(paths)]
     episodes = pd.concat(files, ignore_index=True)
     summaries = [
-        dict(zip(RUN_KEYS, names, strict=True)) | summary
-        for names, run in episodes.groupby(list(RUN_KEYS), sort=False)
+        dict(zip(_RUN_KEYS, names, strict=True)) | summary
+        for names, run in episodes.groupby(list(_RUN_KEYS), sort=False)
         for summary in _summaries(run, confidence)
     ]
-    differing = [key for key in RUN_KEYS if episodes[key].nunique() > 1]
+    differing = [key for key in _RUN_KEYS if episodes[key].nunique() > 1]
     return pd.DataFrame(summaries, columns=[*differing, *_COLUMNS])
 
 
@@ -82,8 +142,8 @@ def _episodes(path: Path, known: Mapping[str, TaskSpec], default_task: str) -> p
     for column in (SUCCESS, SCORE):
         _require_for_all_or_none(episodes, column, rows)
     for _, task in episodes[episodes["top_score"].isna()].groupby([TASK, *RUN_COLUMNS]):
-        require_one_scale(task)
-    return episodes.assign(**{FILE: str(path), RUN_SEED: run_seeds(episodes)})
+        _require_one_scale(task)
+    return episodes.assign(**{FILE: str(path), _RUN_SEED: _run_seeds(episodes)})
 
 
 def _episode(row: Row, task: str, spec: TaskSpec | None) -> dict[str, Any]:
@@ -103,7 +163,7 @@ def _episode(row: Row, task: str, spec: TaskSpec | None) -> dict[str, Any]:
         CUE_ORDER: _cue_order(row, spec),
         SUCCESS: success,
         SCORE: score,
-        "baseline": guessing_baseline(scoring) if scoring else None,
+        "baseline": _guessing_baseline(scoring) if scoring else None,
         "top_score": scoring.scores[-1] if scoring else math.nan,
     }
 
@@ -155,7 +215,7 @@ def _require_for_all_or_none(episodes: pd.DataFrame, column: str, rows: list[Row
 
 
 def _summaries(run: pd.DataFrame, confidence: float) -> Iterator[dict[str, Any]]:
-    if run[SCORE].notna().all() and not has_one_scale(run):
+    if run[SCORE].notna().all() and not _has_one_scale(run):
         warnings.warn(
             f"{run[FILE].iloc[0]}: the tasks' scores may be on different scales, so no mean mixes them.",
             stacklevel=1,
@@ -180,7 +240,7 @@ def _summary(episodes: pd.DataFrame, confidence: float) -> dict[str, Any]:
         summary |= {"success_rate": successes / count, "success_low": low, "success_high": high}
         if baseline:
             summary["p_value"] = stats.binom.sf(successes - 1, count, baseline.success_rate)
-    if episodes[SCORE].notna().all() and has_one_scale(episodes):
+    if episodes[SCORE].notna().all() and _has_one_scale(episodes):
         scores = episodes[SCORE].to_numpy()
         summary["mean_score"] = scores.mean()
         if np.ptp(scores):  # equal scores say nothing of the spread
@@ -189,3 +249,51 @@ def _summary(episodes: pd.DataFrame, confidence: float) -> dict[str, Any]:
                 low, high = max(low, 0), min(high, episodes["top_score"].max())
             summary |= {"score_low": low, "score_high": high}
     return summary
+
+
+# Which rows may be averaged together.
+
+
+def _run_seeds(episodes: pd.DataFrame) -> pd.Series:
+    """Each row's seed where a seed names a run of numbered episodes, else empty. Refuses other repeats.
+
+    `episodes` are those of one file, with texts in the columns of `_SAME_TEST` and their `Row` in `row`.
+    """
+    groups = [group for _, group in episodes.groupby(_SAME_TEST, sort=False)]
+    repeating = [group for group in groups if _repeats(group, [SEED]).any()]
+    is_of_runs = bool(repeating) and all(map(_has_numbered_runs, repeating))
+    for group in groups:
+        key = [SEED, EPISODE] if is_of_runs else [SEED] if (group[SEED] != "").any() else [EPISODE]
+        if (repeats := _repeats(group, key)).any():
+            again = group[repeats].iloc[0]
+            first = group[(group[key] == again[key]).all(axis="columns")].iloc[0]
+            named = ", ".join(f"{column} {again[column]}" for column in key)
+            raise again["row"].error(f"repeats {named} of line {first['row'].line}", _REPEAT_ADVICE)
+    return episodes[SEED] if is_of_runs else pd.Series("", episodes.index)
+
+
+def _require_one_scale(task: pd.DataFrame) -> None:
+    """Of one task without a ladder: scores up to 1 beside scores up to 100, with a gap between them."""
+    low, high = task[task[SCORE].between(0, 1, "right")], task[task[SCORE] > 1]
+    is_percent = high[SCORE].min() >= 5 and 10 < high[SCORE].max() <= 100
+    if len(low) and is_percent and (low[SCORE].min() < 1 or high[SCORE].max() == 100):
+        share, percent = low.loc[low[SCORE].idxmin()], high.loc[high[SCORE].idxmax()]
+        other = f"{percent[SCORE]:g} of line {percent['row'].line}"
+        cause = f"score {share[SCORE]:g} looks like a scale of 0-1, and {other} like 0-100"
+        raise share["row"].error(cause, "Use one scale, or declare the task's ladder in its spec.")
+
+
+def _has_one_scale(episodes: pd.DataFrame) -> bool:
+    """A task's scale is the top of its ladder. Without one it is the highest score, and at least 1."""
+    tops = episodes["top_score"].fillna(episodes[SCORE].clip(lower=1))
+    return bool(tops.groupby(episodes[TASK]).max().nunique() == 1)
+
+
+def _repeats(group: pd.DataFrame, key: Sequence[str]) -> pd.Series:
+    return group.duplicated(key) & (group[key[0]] != "")
+
+
+def _has_numbered_runs(group: pd.DataFrame) -> bool:
+    """As in "episodes 0 to 49 with seeds 0, 1 and 2", or with one seed throughout."""
+    is_numbered = (group[[SEED, EPISODE]] != "").all(axis=None)
+    return bool(is_numbered and (group[SEED].nunique() == 1 or group[EPISODE].duplicated().any()))

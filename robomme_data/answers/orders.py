@@ -1,22 +1,18 @@
-"""The episodes' answers, in the form that the statistical checks take."""
+"""The answers of an order-recall task, in the form that the statistical checks take."""
 
 import json
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from robomme_data.answers.requirements import not_applicable
+from robomme_data.answers.reader import AnalysisReader, not_applicable
 from robomme_data.tasks.spec import Answer
-
-if TYPE_CHECKING:
-    from robomme_data.answers.analysis import Analysis
 
 Order = tuple[str, ...]
 
-_FROM_THE_SPEC = ["slot_order", "cue_start", "cue_stop", "recall_start"]
+MIN_SCENES = 10  # with fewer, not even a perfect shortcut stands out from chance
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Answers:
         return [answer for answer in self.episodes if answer.scene == answer.episode]
 
 
-def read_answers(analysis: "Analysis") -> Answers:
+def read_answers(analysis: AnalysisReader) -> Answers:
     declared = {name: spec.answer for name, spec in analysis.specs.items() if spec.answer}
     if not declared:
         raise not_applicable(analysis, "no task spec with an [answer] says which scene field holds it")
@@ -75,12 +71,6 @@ def read_answers(analysis: "Analysis") -> Answers:
     return Answers(spec, sorted(answers, key=lambda answer: answer.episode), left_out)
 
 
-def scene_fields(episodes: pd.DataFrame) -> dict[str, str]:
-    """The column of each scene field that one of these episodes has. They follow the table's own columns."""
-    later = episodes.loc[:, "source_file":].iloc[:, 1:].drop(columns=_FROM_THE_SPEC, errors="ignore")
-    return {column.removeprefix("scene."): column for column in later.dropna(axis="columns", how="all")}
-
-
 def as_order(label: object, items: Order) -> Order | None:
     if isinstance(label, str):  # one odd label turns the whole column into JSON texts
         with suppress(ValueError):
@@ -92,3 +82,7 @@ def as_order(label: object, items: Order) -> Order | None:
 
 def spelled(order: Order) -> str:
     return " ".join(order)
+
+
+def too_few_scenes(count: int) -> str:
+    return f"n={count} is too few; at least {MIN_SCENES} scenes are needed"

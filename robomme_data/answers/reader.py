@@ -1,0 +1,225 @@
+"""Reading an analysis folder, and the frames and states that its answers are compared with."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from robomme_data.annotations import Segment
+from robomme_data.answers.labels import COMPLETED, SUBGOALS, Landmarks, episode_labels
+from robomme_data.answers.writer import PROVENANCE_FILE
+from robomme_data.core.bounded_cache import BoundedCache
+from robomme_data.dataset.dataset import Dataset, Folder, folders_in
+from robomme_data.dataset.finding import SyntheticDataWarning, locate
+from robomme_data.episode import Camera, Pixels
+from robomme_data.errors import DataError, DatasetNotFoundError, Problem, whole_number
+from robomme_data.kinds import POLICY
+from robomme_data.loaders.episodes import Episodes
+from robomme_data.loaders.labels import EpisodeLabels
+from robomme_data.loaders.selection import chosen_episodes
+from robomme_data.tasks.spec import TaskSpec
+
+_STEPS_FILE = "steps.parquet"
+_CACHED_LABEL_STEPS = 500_000
+_FROM_THE_SPEC = ["slot_order", "cue_start", "cue_stop", "recall_start"]
+
+_Item = TypeVar("_Item")
+
+
+class AnalysisReader:
+    """The contents of an analysis folder, each read on first use. `Analysis` adds the statistics.
+
+    Args:
+        folder: The analysis folder.
+        frames: The policy folder of the same episodes. The default is the sibling.
+    """
+
+    def __init__(self, folder: Folder, frames: str | PathLike[str] | None = None) -> None:
+        self.folder = folder
+        self.info = folder.info
+        self._frames = frames
+        self._labels = BoundedCache[EpisodeLabels](
+            _CACHED_LABEL_STEPS, lambda labels: len(labels.targets["label.subtask"])
+        )
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        """A row per episode: its seed, lengths, scene fields and the landmarks that the spec defines."""
+        return self._read("episodes")
+
+    @cached_property
+    def segments(self) -> pd.DataFrame:
+        """A row per annotated segment, unmerged. `stop` is exclusive."""
+        return self._read("segments")
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """A row per step, for sources that label each one (RoboMME); else empty."""
+        has_steps = _STEPS_FILE in self.folder.manifest.files
+        return self._read("steps") if has_steps else pd.DataFrame(columns=["episode_index", "frame_index"])
+
+    @cached_property
+    def provenance(self) -> dict[str, Any]:
+        """The source files, where each of their fields went, and what was skipped."""
+        content: dict[str, Any] = json.loads(self.folder.file(PROVENANCE_FILE).read_bytes())
+        return content
+
+    @cached_property
+    def specs(self) -> dict[str, TaskSpec]:
+        """By the `task_name` of `episodes`, as they stood at conversion."""
+        return {spec["name"]: TaskSpec.model_validate(spec) for spec in self.provenance["specs"]}
+
+    @cached_property
+    def policy_folder(self) -> Path:
+        """The folder that holds these episodes' pixels."""
+        policy = locate(self._frames, *POLICY) if self._frames else self._policy_sibling()
+        if policy is None:
+            advice = "Pass load_analysis(..., frames=FOLDER)."
+            raise DatasetNotFoundError(
+                Problem(self.folder.path, "no Arrow or LeRobot folder is beside it", advice=advice)
+            )
+        policy.require_finished()
+        policy.require_same_recordings(self.folder)
+        return policy.path
+
+    def episode_labels(self, episode: int) -> EpisodeLabels:
+        """The targets that `load_windows(..., labels=self)` adds to an episode's samples.
+
+        Args:
+            episode: Its `episode_index`.
+        """
+        (episode,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(self.info.episodes))
+        return self._labels.get(episode, lambda: self._read_labels(episode))
+
+    def _policy_sibling(self) -> Folder | None:
+        """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, which may be stale."""
+        dataset = Dataset.around(self.folder)
+        return dataset.current(POLICY) or next(
+            (each for each in dataset.folders if each.kind in POLICY), None
+        )
+
+    def _read_labels(self, episode: int) -> EpisodeLabels:
+        rows = self.segments[self.segments["episode_index"] == episode]
+        segments = [
+            Segment(int(row.start), int(row.stop), row.text, None if pd.isna(row.phase) else row.phase)
+            for row in rows.itertuples()
+        ]
+        step_labels = {}
+        if _STEPS_FILE in self.folder.manifest.files:
+            with self.folder.file(_STEPS_FILE).open("rb") as file:
+                steps = pq.ParquetFile(file, pre_buffer=False)
+                names = [name for name in (*SUBGOALS, COMPLETED) if name in steps.schema_arrow.names]
+                step_labels = steps.read_row_group(episode, names, use_threads=False).to_pydict()
+        seed = self.episodes["seed"][episode]
+        length = self.info.episodes[episode].length
+        return episode_labels(length, segments, step_labels, None if pd.isna(seed) else int(seed))
+
+    def _read(self, name: str) -> pd.DataFrame:
+        path = self.folder.file(f"{name}.parquet")
+        try:
+            with path.open("rb") as file:
+                table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(Problem(path, f"damaged table ({error})", advice="Convert again.")) from error
+        return pd.DataFrame({name: _series(table[name]) for name in table.column_names})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (type(self), self.folder.path, self.folder.manifest.fingerprint, self._frames)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.folder.path)!r}, episodes={len(self.info.episodes)})"
+
+
+def _reopened(
+    kind: type[AnalysisReader], path: Path, fingerprint: str, frames: str | PathLike[str] | None
+) -> AnalysisReader:
+    return kind(Folder.unchanged(path, fingerprint), frames)
+
+
+def _series(column: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_nested(column.type):
+        return pd.Series(column.to_pylist(), dtype=object)  # lists and dicts, not NumPy arrays
+    if pa.types.is_integer(column.type) and column.null_count:
+        return pd.Series(column.to_pylist(), dtype="Int64")  # as floats, large seeds would round
+    return column.to_pandas(use_threads=False)
+
+
+class NotApplicableError(DataError):
+    """The dataset lacks what a check needs. Nothing is damaged, so an audit skips that check."""
+
+
+def not_applicable(analysis: AnalysisReader, cause: str) -> NotApplicableError:
+    return NotApplicableError(Problem(analysis.folder.path, cause))
+
+
+def scene_fields(episodes: pd.DataFrame) -> dict[str, str]:
+    """The column of each scene field that one of these episodes has. They follow the table's own columns."""
+    later = episodes.loc[:, "source_file":].iloc[:, 1:].drop(columns=_FROM_THE_SPEC, errors="ignore")
+    return {column.removeprefix("scene."): column for column in later.dropna(axis="columns", how="all")}
+
+
+def episode_landmarks(analysis: AnalysisReader) -> dict[int, Landmarks]:
+    """The landmarks of each episode that has a cue and a recall."""
+    names = ["cue_start", "cue_stop", "recall_start", "length"]
+    if not set(names) <= set(analysis.episodes):
+        raise not_applicable(analysis, "no task spec with [phases] says where the cue and the recall are")
+    table = analysis.episodes[names].assign(recall_start=recall_starts(analysis))
+    found = {
+        episode: Landmarks(**row, execution_start=analysis.info.episodes[episode].execution_start)
+        for episode, row in table.dropna().astype(int).to_dict("index").items()
+    }
+    usable = {episode: marks for episode, marks in found.items() if marks.cue and marks.recall}
+    if not usable:
+        raise not_applicable(analysis, "no episode's segments hold a cue and a recall")
+    return usable
+
+
+def recall_starts(analysis: AnalysisReader) -> pd.Series:
+    """Each episode's first recall step. Format 1 may store a step of the video, where no policy acts."""
+    starts = analysis.episodes["recall_start"]
+    return starts.clip(lower=analysis.episodes.get("execution_start")) if starts.notna().any() else starts
+
+
+class PolicyReader:
+    """The frames and states of an analysis's episodes, read as the window loader reads them."""
+
+    def __init__(self, analysis: AnalysisReader) -> None:
+        (self._store,) = Episodes(folders_in(analysis.policy_folder), None).stores
+        self.info = self._store.info
+        self.cameras = self.info.features.cameras
+
+    def frames(self, episode: int, camera: Camera, steps: Sequence[int]) -> Pixels:
+        distinct, positions = np.unique(steps, return_inverse=True)
+        frames = np.empty((len(distinct), *camera.shape), np.uint8)
+        self._store.decode(episode, camera.name, distinct.tolist(), list(frames), scaled=False)
+        return frames[positions]
+
+    def states(self, episode: int, steps: Sequence[int]) -> NDArray[np.float32]:
+        return self._store.tables(episode).state[list(steps)]
+
+
+def spread(among: Sequence[_Item], count: int) -> list[_Item]:
+    """`count` items, evenly spaced from the first to the last. They repeat where there are fewer."""
+    return [among[index] for index in np.linspace(0, len(among) - 1, count, dtype=int)]
+
+
+def at_most(among: Sequence[_Item], limit: int) -> list[_Item]:
+    return spread(among, min(limit, len(among)))
+
+
+@contextmanager
+def quiet_about_demo_data() -> Iterator[None]:
+    """For opening the sibling of a folder that has already said that it is synthetic."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SyntheticDataWarning)
+        yield
