@@ -2,14 +2,15 @@
 
 import argparse
 import shlex
+import signal
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from robomme_data import DataError, UsageError, load_analysis
-from robomme_data.cli import app
-from robomme_data.tasks.spec import TaskSpec
 
 CARDS = Path(__file__).resolve().parent.parent / "cards"
 _PUBLISH_FLAGS = ("--public", "--with-analysis", "--dry-run")
@@ -18,7 +19,7 @@ _PUBLISH_FLAGS = ("--public", "--with-analysis", "--dry-run")
 @dataclass(frozen=True)
 class Recipe:
     name: str  # also of its prose in cards/
-    is_about: Callable[[TaskSpec], bool]  # whether that prose is true of a task
+    is_about: Callable[[Any], bool]  # whether that prose is true of a task, given its spec
     tasks_without_a_spec: tuple[str, ...] = ()  # of which it is true as well
 
     def main(self) -> None:
@@ -75,8 +76,11 @@ def _source(text: str) -> str:
 def _run(*arguments: object) -> None:
     words = [str(argument) for argument in arguments]
     print(f"\n$ robomme-data {shlex.join(words)}", file=sys.stderr, flush=True)
-    try:
-        app(words, prog_name="robomme-data")
-    except SystemExit as ending:
-        if ending.code:
-            raise
+    step = subprocess.Popen([sys.executable, "-m", "robomme_data", *words])
+    while step.returncode is None:
+        try:
+            step.wait()
+        except KeyboardInterrupt:  # the command cleans up, says how to go on, and ends with 130
+            step.send_signal(signal.SIGINT)
+    if step.returncode:
+        sys.exit(step.returncode if step.returncode > 0 else 128 - step.returncode)  # as a shell counts

@@ -15,8 +15,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from robomme_data import FrameSamp, Recent, Recurrent, TokenDrop, convert, load_analysis, load_windows
-from robomme_data.synthetic.collection import DemoSettings, draw_collection
+from robomme_data import FrameSamp, Recent, Recurrent, TokenDrop, demo, load_analysis, load_windows
 
 SAMPLERS = [Recent(seconds=60, fps=1), FrameSamp(32), TokenDrop(512), Recurrent()]
 CONFIGS = {"Cue at the start": "demo_clean", "Late cue": "demo_clean_onset2"}
@@ -101,16 +100,20 @@ def main():
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*synthetic demo data")
 
-    folders = []
-    for config in CONFIGS.values():
-        settings = DemoSettings(
-            arguments.episodes, config, speed=1, cameras=("cam_head",), height=HEIGHT, width=WIDTH
-        )
-        draw_collection(arguments.folder / config, settings)
-        result = convert(
-            arguments.folder / config, arguments.folder / "out", name=f"probe_{config}", to="arrow"
-        )
-        folders.append(result.datasets[0].folders["arrow"])
+    folders = [
+        demo(
+            arguments.folder,
+            full_size=True,
+            episodes=arguments.episodes,
+            config=config,
+            cameras=["cam_head"],
+            height=HEIGHT,
+            width=WIDTH,
+            name=f"probe_{config}",
+            to="arrow",
+        ).folder
+        for config in CONFIGS.values()
+    ]
 
     print(f"| Sampler | {' | '.join(CONFIGS)} |\n|---|---|---|")
     for history in SAMPLERS:

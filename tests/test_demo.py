@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from robomme_data import DataError, load_analysis, load_dataset, load_windows
+from robomme_data import DataError, UsageError, demo, load_analysis, load_dataset, load_windows
 from robomme_data.synthetic.collection import DemoSettings, draw_collection
 from tests.running import NAME, convert, digests, run_command
 
@@ -62,5 +62,36 @@ def test_drawing_again_replaces_only_an_earlier_demo(source, tmp_path):
     draw(tmp_path / "drawn", episodes=2)
     assert digests(draw(tmp_path / "drawn", speed=20)) == digests(draw(tmp_path / "fresh", speed=20))
     assert list(json.loads((tmp_path / "drawn/scene_info.json").read_text())) == ["episode_0"]
-    with pytest.raises(DataError, match="no demo of ours"):
+    with pytest.raises(DataError, match="was not written by robomme-data"):
         draw(source)
+
+
+def test_the_function_draws_converts_and_audits_what_it_is_asked_for(tmp_path):
+    stages = {"drawing": [], "converting": [], "auditing": []}
+    progress = {stage: lambda *counts, calls=calls: calls.append(counts) for stage, calls in stages.items()}
+    small = {"episodes": 1, "config": "demo_clean_chore0", "cameras": "cam_head", "height": 48, "width": 64}
+    with ThreadPoolExecutor(1) as executor:
+        result = demo(
+            "here", full_size=True, name="small", to="lerobot", executor=executor, **small, **progress
+        )
+    assert (result.source.resolve(), result.folder, result.ok) == (
+        tmp_path / "here/source/demo_clean_chore0",
+        tmp_path / "here/out/small_lerobot",
+        True,
+    )
+    [dataset] = result.conversion.datasets
+    assert (dataset.episodes, dataset.cameras) == (1, ["cam_head"])
+    assert dataset.rows == len(DemoSettings(config="demo_clean_chore0", speed=1).script(0).scenes) - 1
+    with pytest.warns(UserWarning, match="synthetic"):
+        assert load_windows(result.folder)[0]["observation.images.cam_head"].shape == (48, 64, 3)
+    assert all(done == total > 0 for done, total in (calls[-1] for calls in stages.values()))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"episodes": 0}, {"config": "x"}, {"cameras": ["x"]}, {"height": 0}, {"to": "x"}, {"workers": 0}],
+)
+def test_a_wrong_argument_is_refused_before_any_drawing(tmp_path, wrong):
+    with pytest.raises(UsageError, match=next(iter(wrong)).rstrip("s")):
+        demo(**wrong)
+    assert not list(tmp_path.iterdir())

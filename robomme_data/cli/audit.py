@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table
-from robomme_data.cli.progress import progress_bar
+from robomme_data.cli.output import FAILED, JsonFlag, progress_bar, say, say_json, say_table
 
 if TYPE_CHECKING:
     from robomme_data.auditing.report import Report

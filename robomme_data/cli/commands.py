@@ -1,9 +1,321 @@
-"""The commands. Each imports its heavy modules when it runs, to keep `--help` quick."""
+"""The commands. Each calls its public function, which is imported only then, and prints the result."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import asdict
+from inspect import Signature, signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+from typer import Argument, Option
 
-from robomme_data.cli import audit, convert, demo, inspect, publish, verify
-from robomme_data.cli.output import reporting_failures
+import robomme_data
+from robomme_data.cli.audit import audit, say_audit
+from robomme_data.cli.output import (
+    FAILED,
+    JsonFlag,
+    progress_bar,
+    reporting_failures,
+    say,
+    say_json,
+    say_table,
+)
+from robomme_data.conversion.options import OPTIONS
+from robomme_data.core.wording import byte_size, counted
+from robomme_data.errors import DataError
+
+if TYPE_CHECKING:
+    from robomme_data.conversion.run import Conversion
+    from robomme_data.inspection import Description
+    from robomme_data.publishing.run import Publication
+
+_SOURCE_HELP = "A collection, a tree of them, an archive, one episode file, or hf://datasets/USER/NAME."
+_CONFIG_HELP = (
+    "demo_clean; demo_clean_chore0, _chore2 or _chore4 (shorter cleanup); demo_clean_onset2 (late cue)."
+)
+_REPAIR = "To repair damaged or missing files, run the same `robomme-data convert` with --overwrite."
+_MEGABYTE = 1_000_000
+
+_AFTER_THE_DEMO = """
+Try next, in Python:
+  from robomme_data import FrameSamp, Recent, load_analysis, load_dataset, load_windows
+
+  source = {source}
+  load_dataset(source)["train"][60]["observation.images.cam_head"].save("cue.png")
+  load_analysis(source).episodes[["cue_order", "cue_stop", "recall_start"]]
+  load_windows(source, history=Recent(seconds=15, fps=2), clock="sim")
+
+and in the shell:
+  robomme-data audit {converted} --html audit.html
+  robomme-data inspect {collection} --preview sheet.png
+  robomme-data convert YOUR_COLLECTION out/"""
+
+_Output = Annotated[Path, Argument(help="An output folder, or one dataset folder in it.")]
+_Workers = Annotated[int | None, Option(metavar="N", help="Processes. The default is one a core.")]
+_Command = TypeVar("_Command")
+
+
+def _flag(name: str) -> Any:
+    """The annotation that makes typer offer one of `convert`'s options."""
+    option = OPTIONS[name]
+    kind = option.type if option.default is not None else option.type | None
+    return Annotated[kind, Option(option.flag, metavar=option.metavar, help=option.help)]
+
+
+def _with_flags(*names: str) -> Callable[[_Command], _Command]:
+    """Adds these options to a command that takes `**flags`."""
+
+    def add(command: Any) -> Any:
+        *own, as_json, _ = signature(command).parameters.values()
+        defaults = {
+            name: ",".join(each) if isinstance(each := OPTIONS[name].default, tuple) else each
+            for name in names
+        }
+        added = [as_json.replace(name=name, annotation=_flag(name), default=defaults[name]) for name in names]
+        command.__signature__ = Signature([*own, *added, as_json])
+        command.__annotations__ = {
+            name: each.annotation for name, each in command.__signature__.parameters.items()
+        }
+        return command
+
+    return add
+
+
+def demo(
+    folder: Annotated[Path, Argument(help="Gets source/ and out/.")] = Path("demo"),
+    *,
+    full_size: Annotated[bool, Option("--full-size", help="50 episodes of about 2,920 frames.")] = False,
+    episodes: Annotated[int | None, Option(metavar="N", help="[default: 12, or 50 at full size]")] = None,
+    config: Annotated[str, Option(metavar="NAME", help=_CONFIG_HELP)] = "demo_clean",
+    workers: _Workers = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw a small synthetic recall collection, convert it and audit it."""
+    from robomme_data.cards.card import python_string
+
+    with (
+        progress_bar("Drawing", "episodes") as drawing,
+        progress_bar("Converting", "images") as converting,
+        progress_bar("Auditing", "checks") as auditing,
+    ):
+        result = robomme_data.demo(
+            folder,
+            full_size=full_size,
+            episodes=episodes,
+            config=config,
+            workers=workers,
+            drawing=drawing,
+            converting=converting,
+            auditing=auditing,
+        )
+    if as_json:
+        say_json(asdict(result.conversion) | {"audit": result.audit.as_json()})
+    else:
+        say(f"Drew a synthetic collection in {result.source}.")
+        _say_conversion(result.conversion)
+        say()
+        say_audit(result.audit)
+        converted = _shown(result.folder)
+        paths = {"collection": shlex.quote(str(result.source)), "converted": shlex.quote(str(converted))}
+        say(_AFTER_THE_DEMO.format(source=python_string(converted), **paths))
+    if not result.ok:
+        raise typer.Exit(FAILED)
+
+
+@_with_flags(*OPTIONS)
+def convert(
+    source: Annotated[str, Argument(help=_SOURCE_HELP)],
+    out: Annotated[Path, Argument(help="Gets NAME/, NAME_lerobot/ and NAME_analysis/.")],
+    *,
+    as_json: JsonFlag = False,
+    **flags: Any,
+) -> None:
+    """Convert episodes. Run it again to resume or to update."""
+    with progress_bar("Converting", "images") as progress:
+        result = robomme_data.convert(source, out, progress=progress, **flags)
+    if as_json:
+        say_json(result)
+    elif flags["shard"]:
+        _say_conversion(result)
+        say("Once every shard is done, run the same command without --shard to finalize.")
+    else:
+        _say_conversion(result)
+        _say_next_step(result)
+
+
+def _say_conversion(result: "Conversion") -> None:
+    from robomme_data.targets import TARGETS
+
+    for dataset in result.datasets:
+        reused = dataset.episodes - dataset.encoded_episodes
+        episodes = counted(dataset.episodes, "episode") + (f" ({reused:,} reused)" if reused else "")
+        sizes = f"{episodes}, {counted(dataset.rows, 'row')}, {counted(len(dataset.cameras), 'camera')}"
+        say(f"{dataset.name}: {sizes}; colour order: {', '.join(dataset.color_rules)}")
+        say_table(
+            [
+                (_shown(folder), byte_size(dataset.sizes[kind]), TARGETS[kind].purpose)
+                for kind, folder in dataset.folders.items()
+            ]
+        )
+    skipped = f", skipping {counted(len(result.skipped), 'fault')}" if result.skipped else ""
+    say(f"Encoded {counted(result.images, 'image')} in {result.seconds:.1f} s{skipped}.")
+
+
+def _say_next_step(result: "Conversion") -> None:
+    from robomme_data.cards.card import python_string
+    from robomme_data.dataset.finding import name_leads_to
+
+    dataset = result.datasets[0]
+    kind, folder = next(iter(dataset.folders.items()))
+    loader = "load_dataset" if kind == "arrow" else "load_windows"
+    source = dataset.name if name_leads_to(dataset.name, kind, folder) else _shown(folder)
+    say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")
+
+
+@_with_flags("task_spec", "task", "drop", "color_order")
+def inspect(
+    path: Annotated[Path, Argument(help="A source as `convert` takes it, or an output.")],
+    *,
+    preview: Annotated[Path | None, Option(metavar="FILE.png", help="Write a contact sheet.")] = None,
+    every_frame: Annotated[
+        bool, Option("--every-frame", help="Read the whole source for cut frames.")
+    ] = False,
+    as_json: JsonFlag = False,
+    **flags: Any,
+) -> None:
+    """Show what a source would give, or what an output holds."""
+    found = robomme_data.inspect(path, preview=preview, every_frame=every_frame, **flags)
+    if preview and found.datasets:
+        say(f"Wrote {preview}. It may show the cue, so keep it out of what a policy reads.", err=True)
+    for notice in found.notices:
+        say(f"notice: {notice}", err=True)
+    if as_json:
+        say_json(
+            {
+                "kind": "output" if found.is_output else "source",
+                "datasets": [
+                    asdict(dataset) | {"episodes": len(dataset.lengths)} for dataset in found.datasets
+                ],
+                "notices": found.notices,
+                "problems": [str(problem) for problem in found.problems],
+            }
+        )
+    else:
+        for dataset in found.datasets:
+            _say_description(dataset, is_output=found.is_output)
+    if found.problems:
+        say(f"error: {DataError(*found.problems)}", err=True)
+        raise typer.Exit(FAILED)
+
+
+def _say_description(dataset: "Description", *, is_output: bool) -> None:
+    features, lengths = dataset.features, dataset.lengths
+    widths = f"state {len(features.state_names)} wide, action {len(features.action_names)} wide"
+    rows = f"{min(lengths):,} to {max(lengths):,} rows; {sum(lengths):,} in all"
+    sizes = ", ".join(f"{kind} {byte_size(size)}" for kind, size in dataset.sizes.items())
+    say(dataset.name + (" (synthetic)" if dataset.synthetic else ""))
+    say_table(
+        [
+            ("layout", ", ".join(dataset.layouts) or "see the analysis folder"),
+            ("task spec", ", ".join(dataset.specs) or "none"),
+            ("episodes", f"{len(lengths):,}, of {rows}"),
+            ("cameras", ", ".join(f"{each.name} {each.width}x{each.height}" for each in features.cameras)),
+            ("robot", f"{features.robot_type}, {widths}"),
+            ("clocks", ", ".join(f"{name} {rate}" for name, rate in dataset.clocks.items()) + " steps/s"),
+            *(("colour order", str(color)) for color in dataset.colors),
+            ("size" if is_output else "expected size", sizes),
+        ]
+    )
+    if dataset.fields:
+        say("  fields")
+        say_table([(key, "->", destination) for key, destination in dataset.fields.items()], indent="    ")
+
+
+def verify(
+    out: _Output,
+    *,
+    source: Annotated[
+        str | None, Option(metavar="PATH", help="Also compare tables, pixels and labels with it.")
+    ] = None,
+    workers: _Workers = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check every checksum and decode every frame."""
+    with progress_bar("Verifying", "checks") as progress:
+        result = robomme_data.verify(out, source, workers=workers, progress=progress)
+    if as_json:
+        say_json(asdict(result) | {"ok": result.ok, "problems": list(map(str, result.problems))})
+    if result.problems:
+        say(f"error: {DataError(*result.problems)}\n{_REPAIR}", err=True)
+        raise typer.Exit(FAILED)
+    if not as_json:
+        checked = f"{counted(result.files, 'checksum')} match and {counted(result.frames, 'frame')} decode"
+        compared = " Tables, pixels and labels agree with the source." if source else ""
+        say(f"OK: in {counted(len(result.folders), 'folder')}, {checked}.{compared}")
+
+
+def publish(
+    out: _Output,
+    user: Annotated[str, Argument(help="The Hub user or organisation that gets a repository per folder.")],
+    *,
+    public: Annotated[bool, Option("--public", help="Open to everyone; answers are gated.")] = False,
+    with_analysis: Annotated[
+        bool, Option("--with-analysis", help="Also the answers: analysis and labelled folders.")
+    ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a repository that holds other files.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check, and list what would go up. Uses no network.")
+    ] = False,
+    workers: _Workers = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Upload to the Hugging Face Hub, privately by default. Run it again to resume or to update."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()  # its bar for each file would tear ours
+    with progress_bar("Verifying", "checks") as verifying, progress_bar("Uploading", "MB") as uploading:
+        result = robomme_data.publish(
+            out,
+            user,
+            public=public,
+            with_analysis=with_analysis,
+            overwrite=overwrite,
+            dry_run=dry_run,
+            workers=workers,
+            verifying=verifying,
+            # Rounded so that the two meet only at the end.
+            uploading=lambda done, total: uploading(
+                done // _MEGABYTE + (done == total), total // _MEGABYTE + 1
+            ),
+        )
+    if as_json:
+        say_json(result)
+    else:
+        _say_publication(result)
+
+
+def _say_publication(result: "Publication") -> None:
+    for repository in result.repositories:
+        size = f"{counted(len(repository.files), 'file')}, {byte_size(sum(repository.files.values()))}"
+        tag = f", tag {repository.tag}" if repository.tag else ""
+        say(f"{repository.id}: {repository.access}, {size}{tag}")
+        if result.dry_run:
+            say_table([(name, byte_size(size)) for name, size in repository.files.items()])
+        else:
+            changes = f"{repository.changed:,} added or changed, {repository.removed:,} removed"
+            say(f"  {repository.url}\n  revision {repository.commit}: {changes}")
+    for folder in result.withheld:
+        say(f"{_shown(folder)}: holds answers, so it stays here. --with-analysis publishes it.")
+    if result.dry_run:
+        say("Dry run: nothing was sent.")
+
+
+def _shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
 
 app = typer.Typer(
     help="Convert robot memory benchmarks to Arrow and LeRobot, with the answer kept apart.",
@@ -12,9 +324,5 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(reporting_failures(demo.demo))
-app.command()(reporting_failures(convert.convert))
-app.command()(reporting_failures(inspect.inspect))
-app.command()(reporting_failures(verify.verify))
-app.command()(reporting_failures(audit.audit))
-app.command()(reporting_failures(publish.publish))
+for _command in (demo, convert, inspect, verify, audit, publish):
+    app.command()(reporting_failures(_command))

@@ -4,24 +4,26 @@ import json
 import logging
 import re
 import sys
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import timedelta
 from functools import wraps
-from typing import Annotated, Any, NoReturn, ParamSpec
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from robomme_data.cli.interrupts import INTERRUPTED, INTERRUPTED_MESSAGE
+from robomme_data.core.processes import Progress
 from robomme_data.errors import DataError, UsageError
 
-WorkersOption = Annotated[int | None, typer.Option(metavar="N", help="Processes. The default is one a core.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 FAILED, WRONG_CALL = 1, 2
-
-_Arguments = ParamSpec("_Arguments")
+_LOG_INTERVAL_SECONDS = 15
 
 
 def say(text: str = "", *, err: bool = False) -> None:
@@ -43,16 +45,51 @@ def say_json(result: Any) -> None:
     say(json.dumps(result if isinstance(result, dict) else asdict(result), indent=2, default=str))
 
 
+@contextmanager
+def progress_bar(verb: str, unit: str) -> Iterator[Progress]:
+    """A bar with rate and time left, shown from the first call on. A log file gets a line now and then."""
+    from rich.console import Console
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
+
+    console = Console(stderr=True)
+    bar = Bar(TextColumn(verb), BarColumn(), TextColumn("{task.description}"), console=console)
+    task = bar.add_task("")
+    started = logged = time.monotonic()
+    finished = False
+
+    def update(done: int, total: int) -> None:
+        nonlocal started, logged, finished
+        now = time.monotonic()
+        started = started if done else now
+        rate = done / (now - started) if now > started else 0
+        left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
+        text = f"{done:,}/{total:,} {unit}, {rate:,.{0 if rate > 10 else 1}f} {unit}/s, {left} left"
+        if console.is_terminal and not finished:
+            bar.update(task, completed=done, total=total, description=text)
+            (bar.stop if done == total else bar.start)()
+        elif not finished and (done == total or now - logged > _LOG_INTERVAL_SECONDS):
+            logged = now
+            say(f"{verb} {text}", err=True)
+        finished = done == total
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
 class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(f"notice: {record.getMessage()}", err=True)
 
 
-def reporting_failures(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
     """Turns an expected failure into one message and an exit code."""
 
     @wraps(command)
-    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+    def run(*args: Any, **kwargs: Any) -> None:
         def fail(message: str, code: int, problems: Sequence[object] = ()) -> NoReturn:
             say(f"error: {message}", err=True)
             if kwargs.get("as_json"):

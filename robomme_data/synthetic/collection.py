@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 from robomme_data.core.files import write_atomically
 from robomme_data.core.processes import Progress, no_progress, process_pool
 from robomme_data.episode import Camera
-from robomme_data.errors import DataError, Problem, require_count, unknown_choice
+from robomme_data.errors import DataError, Problem, unknown_choice
 from robomme_data.media.frames import TrueColorFrame
 from robomme_data.media.images import encode_jpeg, mark_true_color
 from robomme_data.media.video import VideoWriter
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.robotwin.layouts import SYNTHETIC_ATTRIBUTE
-from robomme_data.synthetic.drawing import CAMERAS, draw
-from robomme_data.synthetic.script import HOMES, INSTRUCTION, Script, write_script
+from robomme_data.synthetic.scenes import CAMERAS, HOMES, INSTRUCTION, Script, draw, write_script
 
 # The recall task's configs, as (gray blocks, frames before the cue).
 CONFIGS = {
@@ -39,6 +38,8 @@ _SIDE_VIDEO = VideoSettings(fps=30, crf=23, keyframe_interval=250)
 
 @dataclass(frozen=True)
 class DemoSettings:
+    """What to draw. `demo` explains the fields."""
+
     episodes: int = 12
     config: str = "demo_clean"
     speed: int = 7  # 1 gives the real timeline of about 2,920 frames
@@ -47,9 +48,10 @@ class DemoSettings:
     width: int = 320
 
     def __post_init__(self) -> None:
-        require_count("--episodes", self.episodes)
         if self.config not in CONFIGS:
             raise unknown_choice("config", self.config, CONFIGS)
+        if unknown := [name for name in self.cameras if name not in CAMERAS]:
+            raise unknown_choice("camera", unknown[0], CAMERAS)
 
     def script(self, seed: int) -> Script:
         chore_blocks, cue_onset = CONFIGS[self.config]
@@ -64,8 +66,15 @@ def draw_collection(
     executor: Executor | None = None,
     progress: Progress = no_progress,
 ) -> None:
-    """Draw into `root`, which must be new, empty or an earlier demo. Episodes drawn alike before are kept."""
-    require_count("--workers", 1 if workers is None else workers)
+    """Draw a collection. Episodes that were drawn with the same settings before are kept.
+
+    Args:
+        root: A folder that is new, empty or an earlier demo.
+        settings: What to draw.
+        workers: Processes. The default is one a core.
+        executor: Draws the episodes, in place of those processes.
+        progress: Is called with the episodes done and their total.
+    """
     _make_room(root, settings)
     missing = [seed for seed in range(settings.episodes) if not _files(root, seed)[0].exists()]
     if missing:
@@ -96,7 +105,8 @@ def _make_room(root: Path, settings: DemoSettings) -> None:
             for path in _files(root, seed):
                 path.unlink(missing_ok=True)
     elif root.exists() and not (root.is_dir() and not any(root.iterdir())):
-        raise DataError(Problem(root, "exists, and is no demo of ours", advice="Choose another folder."))
+        cause = "exists, and was not written by robomme-data"
+        raise DataError(Problem(root, cause, advice="Choose another folder."))
     _write_json(record, wanted)
 
 
@@ -130,10 +140,7 @@ def _draw_episode(root: Path, settings: DemoSettings, seed: int) -> None:
             file[f"state/{key}"], file[f"action/{key}"] = captures[:-1], captures[1:]
         for name in settings.cameras:
             camera = Camera(name, settings.height, settings.width)
-            frames = [
-                mark_true_color(encode_jpeg(draw(scene, name, camera.height, camera.width)))
-                for scene in script.scenes
-            ]
+            frames = [mark_true_color(encode_jpeg(draw(scene, camera))) for scene in script.scenes]
             _write_camera(file.create_group(f"vision/{name}"), camera, frames[:-1])
             if name == "cam_head":
                 with VideoWriter(video, camera, _SIDE_VIDEO) as writer:

@@ -1,0 +1,48 @@
+"""The recipes and the examples use the package as any user would."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import robomme_data
+
+ROOT = Path(__file__).parents[2]
+PUBLIC = {"robomme_data", *(f"robomme_data.{name}" for name in robomme_data.__all__)}
+
+
+def private_names(code):
+    """The package's modules and unexported names, and any object's members that start with an underscore."""
+    used, members = set(), set()
+    for node in ast.walk(ast.parse(code)):
+        match node:
+            case ast.Import(names):
+                used |= {alias.name for alias in names}
+            case ast.ImportFrom(module, names):
+                used |= {f"{module}.{alias.name}" for alias in names}
+            case ast.Attribute(ast.Name("robomme_data"), name):
+                used.add(f"robomme_data.{name}")
+            case ast.Attribute(owner, name) if name.startswith("_") and ast.unparse(owner) != "self":
+                members |= set() if name.endswith("__") else {name}
+    return {name for name in used if name.startswith("robomme_data")} - PUBLIC | members
+
+
+@pytest.mark.parametrize("folder", ["builders", "examples"])
+def test_only_public_names_are_used(folder):
+    found = {path.name: private_names(path.read_bytes()) for path in (ROOT / folder).rglob("*.py")}
+    assert found
+    assert found == {name: set() for name in found}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from robomme_data.cli import app",
+        "from robomme_data import kinds",
+        "import robomme_data.tasks.spec",
+        "import robomme_data; robomme_data.kinds.ALL",
+        "load_analysis(out)._folder",
+    ],
+)
+def test_each_way_to_a_private_name_is_seen(code):
+    assert private_names(code)
