@@ -1,10 +1,12 @@
-"""What only a dataset's author can say of it: the prose, and a licence that the Hub accepts."""
+"""What only a dataset's author can say: its prose and its licence, as given and as a card stores them."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+
+import yaml
 
 from robomme_data.errors import DataError, Problem, UsageError
 
@@ -40,17 +42,60 @@ def _letters(identifier: str) -> str:
     return re.sub(r"\blicen[cs]e\b|\.0\b|[\W_](?<!\+)", "", identifier.lower())
 
 
-_YAML_HEADER = re.compile(r"---\n.*?\n---(\n|$)", re.DOTALL)
+def _yaml_header(markdown: str) -> str | None:
+    header, end, _ = f"{markdown}\n".partition("\n---\n")
+    return header if end and header.startswith("---\n") else None
+
+
+@dataclass(frozen=True)
+class StoredCard:
+    """A card that this or an earlier release wrote. It is read at its header, headings and comments."""
+
+    text: str
+
+    @classmethod
+    def at(cls, path: Path) -> "StoredCard":
+        """Empty where there is no such file."""
+        return cls(path.read_text("utf-8", "replace") if path.is_file() else "")
+
+    @property
+    def license(self) -> str | None:
+        try:
+            header = yaml.safe_load(_yaml_header(self.text) or "")
+        except yaml.YAMLError:  # a damaged card is for `verify` to report
+            return None
+        return str(header["license"]) if isinstance(header, dict) and "license" in header else None
+
+    @property
+    def has_prose(self) -> bool:
+        return "<!-- author -->" in self.text
+
+    def kept_on_the_hub(self) -> dict[str, str] | None:
+        """The parts around its Load section and its list of siblings. None where it lacks one of those."""
+        # The prose may hold any heading or comment. It comes first, so the last Load heading is ours.
+        opening, load, rest = self.text.rpartition("\n## Load\n")
+        _, heading, rest = rest.partition("\n## ")
+        details, _, rest = rest.partition("\n<!-- siblings -->\n")
+        _, siblings, ending = rest.partition("<!-- /siblings -->\n")
+        parts = {"opening": opening, "details": heading.lstrip() + details, "ending": ending}
+        return parts if load and siblings else None
 
 
 @dataclass(frozen=True)
 class Authorship:
+    """What `--card` and `--license` give."""
+
     prose: str = ""  # Markdown, which goes on every card as it is
     license: str | None = None  # as the Hub spells it
 
     @classmethod
     def read(cls, card_file: Path | None, license: str | None) -> "Authorship":
-        """From `--card` and `--license`."""
+        """Check both before any work is done.
+
+        Args:
+            card_file: Markdown without a YAML header.
+            license: An identifier that the Hub knows, in any case.
+        """
         identifier = None if license is None else license.strip().lower()
         if identifier is not None and identifier not in HUB_LICENSES:
             raise UsageError(f"the Hub knows no licence {license!r}. {license_advice(identifier)}")
@@ -58,12 +103,12 @@ class Authorship:
 
     def notices(self, earlier_card: Path) -> Iterator[str]:
         """Where an earlier run's card has prose or a licence that this run is about to leave off."""
-        text = earlier_card.read_text("utf-8", "replace") if earlier_card.is_file() else ""
-        for flag, mark, given in (
-            ("--card", "<!-- author -->", self.prose),
-            ("--license", "\nlicense: ", self.license),
+        earlier = StoredCard.at(earlier_card)
+        for flag, is_lost in (
+            ("--card", earlier.has_prose and not self.prose),
+            ("--license", earlier.license and not self.license),
         ):
-            if mark in text and not given:
+            if is_lost:
                 loss = "Without it, the cards lose what it added."
                 yield f"{earlier_card.parent}: was converted with {flag}. {loss}"
 
@@ -75,7 +120,7 @@ def _read_prose(path: Path) -> str:
         raise DataError(Problem(path, f"cannot read the card's prose ({error.strerror})")) from error
     except UnicodeDecodeError as error:
         raise DataError(Problem(path, "not UTF-8 text", advice="--card takes a Markdown file.")) from error
-    if _YAML_HEADER.match(prose):
+    if _yaml_header(prose):
         advice = "Remove it: the header is generated, and --license sets the licence."
         raise DataError(Problem(path, "starts with a YAML header", advice=advice))
     return prose

@@ -1,20 +1,23 @@
-"""Dataset cards. Their `configs` are what makes a folder load in `datasets`."""
+"""Dataset cards, for a local folder and for the Hub. Their `configs` make a folder load in `datasets`."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import jinja2
 import yaml
 
-from robomme_data.cards.authorship import Authorship
-from robomme_data.cards.croissant import croissant
-from robomme_data.cards.facts import Description, FolderFacts, citations
+from robomme_data.cards.authorship import Authorship, StoredCard
+from robomme_data.cards.croissant import croissant, hosted_at
+from robomme_data.cards.facts import Description, FolderFacts
 from robomme_data.core.files import Checksum
 from robomme_data.core.wording import byte_size, counted, visible
+from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import CARD_FILE, CROISSANT_FILE, WIDENED_SUFFIX
+from robomme_data.kinds import ARROW
 
 _LONGEST_TEXT = 600
 _UNFINISHED_CARD = """---
@@ -34,25 +37,78 @@ def unfinished_card(command: str) -> bytes:
 def documents(
     kind: str, description: Description, files: Mapping[str, Checksum], authorship: Authorship
 ) -> dict[str, bytes]:
-    """A folder's card and Croissant file."""
-    facts, info = FolderFacts(kind, description, files, authorship), description.info
-    template = _templates().get_template(f"{facts.kind}.md.jinja")
-    body = template.render(
-        info=info,
-        kind=facts.kind,
+    """The card and the Croissant file of a local folder, by file name.
+
+    Args:
+        kind: The folder's kind, which names its template.
+        description: What its target says about it.
+        files: All its other files.
+        authorship: The prose and the licence.
+    """
+    facts = FolderFacts(**vars(description), kind=kind, files=files, authorship=authorship)
+    body = _render(
+        kind,
+        on_hub=False,
+        source=facts.name,
+        arrow_source=facts.info.name,
+        info=facts.info,
         folder=facts.name,
         fingerprint=facts.fingerprint,
         holds_answers=facts.holds_answers,
-        authorship=facts.authorship,
+        authorship=authorship,
         specs=facts.specs,
-        size=byte_size(sum(file.size for file in facts.files.values())),
-        colors=Counter((episode.color_rule, episode.color_order) for episode in info.episodes),
-        citations=citations(info, facts.specs),
-        widened=[name for name in sorted(facts.files) if name.endswith(WIDENED_SUFFIX)],
-        **description.template_facts,
+        size=byte_size(sum(file.size for file in files.values())),
+        colors=Counter((episode.color_rule, episode.color_order) for episode in facts.info.episodes),
+        citations=facts.citations,
+        widened=[name for name in sorted(files) if name.endswith(WIDENED_SUFFIX)],
+        **facts.template_facts,
     )
     header = yaml.safe_dump(_header(facts), sort_keys=False, allow_unicode=True)
     return {CARD_FILE: f"---\n{header}---\n\n{body}".encode(), CROISSANT_FILE: croissant(facts)}
+
+
+@dataclass(frozen=True)
+class HubPlace:
+    """The repository that a folder goes to."""
+
+    repo_id: str
+    kind: str
+    url: str
+    contents: str  # as its siblings' cards describe it
+
+
+def hub_documents(
+    folder: Folder, own: HubPlace, siblings: Sequence[HubPlace], loading: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """The same files for the Hub. The card's loading code names Hub ids, and it links its siblings.
+
+    Args:
+        folder: The local folder, of any format.
+        own: Where it goes.
+        siblings: Where the other folders of its dataset go.
+        loading: What its target adds for the Load section.
+    """
+    info, user = folder.info, own.repo_id.partition("/")[0]
+    card = folder.file(CARD_FILE).read_bytes()
+    if kept := StoredCard(card.decode()).kept_on_the_hub():
+        ids = {place.kind: place.repo_id for place in siblings}
+        card = _render(
+            folder.kind,
+            on_hub=True,
+            source=own.repo_id,
+            arrow_source=ids.get(ARROW, f"{user}/{info.name}"),
+            info=info,
+            kept=kept,
+            siblings=siblings,
+            **loading,
+        ).encode()
+    if CROISSANT_FILE not in folder.manifest.files:
+        return {CARD_FILE: card}
+    return {CARD_FILE: card, CROISSANT_FILE: hosted_at(folder.file(CROISSANT_FILE).read_bytes(), own.url)}
+
+
+def _render(kind: str, **facts: Any) -> str:
+    return _templates().get_template(f"{kind}.md.jinja").render(kind=kind, **facts)
 
 
 def _header(facts: FolderFacts) -> dict[str, Any]:
@@ -74,7 +130,7 @@ def _header(facts: FolderFacts) -> dict[str, Any]:
     }
 
 
-def markdown_text(text: object) -> str:
+def _markdown_text(text: object) -> str:
     """Users' text on one line of bounded length, with nothing left that Markdown or HTML would act on."""
     line = " ".join(str(text).split())
     if len(line) > _LONGEST_TEXT:
@@ -84,7 +140,7 @@ def markdown_text(text: object) -> str:
 
 
 def _as_shown(value: object) -> object:
-    """Every value that a template prints passes here. Only the author's prose is marked `safe`."""
+    """Every value that a template prints passes here. Only the prose and a stored card's parts are `safe`."""
     if not isinstance(value, str) or hasattr(value, "__html__"):
         return value
     return "\n".join(map(visible, value.split("\n")))
@@ -100,7 +156,7 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=_as_shown,
     )
-    environment.filters |= {"text": markdown_text, "python": python_string, "counted": counted}
+    environment.filters |= {"text": _markdown_text, "python": python_string, "counted": counted}
     return environment
 
 

@@ -41,13 +41,11 @@ _REPOSITORY = "repository"
 
 
 def croissant(facts: FolderFacts) -> bytes:
+    """The `croissant.json` of a local folder."""
     info, license = facts.info, facts.authorship.license
     size = f"{counted(len(info.episodes), 'episode')}, {counted(info.rows, 'row')}"
     subject = "The answers to robot demonstrations" if facts.kind == ANALYSIS else "Robot demonstrations"
-    file_sets = [
-        _file_set(f"{table.name}-files", table.pattern, facts.description.media_type)
-        for table in facts.tables
-    ]
+    file_sets = [_file_set(f"{table.name}-files", table.pattern, facts.media_type) for table in facts.tables]
     if facts.has_videos:
         file_sets.append(_file_set("videos", "videos/*/*/*.mp4", "video/mp4"))
     return _to_bytes(

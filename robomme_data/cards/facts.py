@@ -1,8 +1,9 @@
 """What the card and the Croissant file of one folder both describe, and the papers that it cites."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -12,89 +13,6 @@ from robomme_data.core.files import Checksum
 from robomme_data.dataset.manifest import DatasetInfo, fingerprint_of
 from robomme_data.kinds import holds_answers, suffix
 from robomme_data.tasks.spec import TaskSpec
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    dtype: str  # "image", "text", "boolean", "integer" or "float"
-    is_list: bool = False
-
-
-def plain_columns(schema: pa.Schema) -> list[Column]:
-    """Those of single values or flat lists, whose names can serve as identifiers."""
-    dtypes = {pa.string(): "text", pa.bool_(): "boolean", pa.int64(): "integer", pa.float64(): "float"}
-    plain = []
-    for each in schema:
-        is_list = pa.types.is_list(each.type)
-        dtype = dtypes.get(each.type.value_type if is_list else each.type)
-        if dtype and re.fullmatch(r"[\w.-]+", each.name, re.ASCII):
-            plain.append(Column(each.name, dtype, is_list))
-    return plain
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str  # of its config in `datasets`
-    pattern: str  # matches its files
-    columns: Sequence[Column]
-
-
-@dataclass(frozen=True)
-class Description:
-    """What a `Target` tells of its folder."""
-
-    info: DatasetInfo  # with the state that its columns have
-    specs: Sequence[TaskSpec]
-    tables: Sequence[Table]  # the first is the default
-    media_type: str = "application/x-parquet"  # of the tables
-    template_facts: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class FolderFacts:
-    kind: str
-    description: Description
-    files: Mapping[str, Checksum]
-    authorship: Authorship
-
-    @property
-    def info(self) -> DatasetInfo:
-        return self.description.info
-
-    @property
-    def tables(self) -> Sequence[Table]:
-        return self.description.tables
-
-    @property
-    def specs(self) -> list[TaskSpec]:
-        return list({spec.name: spec for spec in self.description.specs}.values())
-
-    @property
-    def name(self) -> str:
-        return self.info.name + suffix(self.kind)
-
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint_of(self.files)
-
-    @property
-    def holds_answers(self) -> bool:
-        return holds_answers(self.kind)
-
-    @property
-    def has_videos(self) -> bool:
-        return any(name.endswith(".mp4") for name in self.files)
-
-    @property
-    def tags(self) -> list[str]:
-        applies = {
-            "LeRobot": self.has_videos,
-            "answers": self.holds_answers,
-            "synthetic": self.info.synthetic,
-        }
-        return ["robomme-data", "memory", *(tag for tag in applies if applies[tag])]
-
 
 _RMBENCH = """@article{chen2026rmbench,
   title={RMBench: Memory-Dependent Robotic Manipulation Benchmark with Insights into Policy Design},
@@ -121,7 +39,79 @@ _ROBOMME = """@article{dai2026robomme,
 _BY_BENCHMARK = {"RMBench": (_RMBENCH, _ROBOTWIN), "RoboTwin": (_ROBOTWIN,), "RoboMME": (_ROBOMME,)}
 
 
-def citations(info: DatasetInfo, specs: Iterable[TaskSpec]) -> list[str]:
-    """BibTeX entries. Of the layouts only RoboMME's, with its video flag, belongs to a single benchmark."""
-    benchmarks = [spec.benchmark for spec in specs] + (["RoboMME"] if info.features.has_video_demo else [])
-    return list(dict.fromkeys(entry for name in benchmarks for entry in _BY_BENCHMARK.get(name, ())))
+@dataclass(frozen=True)
+class Column:
+    name: str
+    dtype: str  # "image", "text", "boolean", "integer" or "float"
+    is_list: bool = False
+
+
+def plain_columns(schema: pa.Schema) -> list[Column]:
+    """The columns of single values or flat lists whose names can serve as identifiers."""
+    dtypes = {pa.string(): "text", pa.bool_(): "boolean", pa.int64(): "integer", pa.float64(): "float"}
+    plain = []
+    for each in schema:
+        is_list = pa.types.is_list(each.type)
+        dtype = dtypes.get(each.type.value_type if is_list else each.type)
+        if dtype and re.fullmatch(r"[\w.-]+", each.name, re.ASCII):
+            plain.append(Column(each.name, dtype, is_list))
+    return plain
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its config in `datasets`
+    pattern: str  # matches its files
+    columns: Sequence[Column]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a `Target` says about its folder."""
+
+    info: DatasetInfo  # with the state that its columns have
+    specs: Sequence[TaskSpec]
+    tables: Sequence[Table]  # the first is the default
+    media_type: str = "application/x-parquet"  # of the tables
+    template_facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderFacts(Description):
+    """A description, with what is known once the folder's files are written."""
+
+    kind: str
+    files: Mapping[str, Checksum]
+    authorship: Authorship
+
+    @property
+    def name(self) -> str:
+        return self.info.name + suffix(self.kind)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.files)
+
+    @property
+    def holds_answers(self) -> bool:
+        return holds_answers(self.kind)
+
+    @property
+    def has_videos(self) -> bool:
+        return any(name.endswith(".mp4") for name in self.files)
+
+    @property
+    def tags(self) -> list[str]:
+        applies = {
+            "LeRobot": self.has_videos,
+            "answers": self.holds_answers,
+            "synthetic": self.info.synthetic,
+        }
+        return ["robomme-data", "memory", *(tag for tag in applies if applies[tag])]
+
+    @property
+    def citations(self) -> list[str]:
+        """BibTeX entries. Only RoboMME's layout, which has a video flag, belongs to a single benchmark."""
+        benchmarks = [spec.benchmark for spec in self.specs]
+        benchmarks += ["RoboMME"] if self.info.features.has_video_demo else []
+        return list(dict.fromkeys(entry for name in benchmarks for entry in _BY_BENCHMARK.get(name, ())))

@@ -53,11 +53,13 @@ class Arrow(RowTarget[EncodedDataset]):
         )
 
     def describe(self, dataset: EncodedDataset) -> Description:
-        frames = (Column(columns.image(camera), "image") for camera in dataset.info.features.camera_names)
+        images = {camera: columns.image(camera) for camera in dataset.info.features.camera_names}
+        frames = (Column(name, "image") for name in images.values())
         rows = Table(
             "default", "data/chunk-*/episode-*.arrow", [*ROW_COLUMNS, Column(columns.TASK, "text"), *frames]
         )
-        return Description(dataset.info, dataset.specs, [rows], "application/vnd.apache.arrow.stream")
+        media_type = "application/vnd.apache.arrow.stream"
+        return Description(dataset.info, dataset.specs, [rows], media_type, {"image_columns": images})
 
     def table_name(self, episode: int) -> str:
         return f"data/chunk-{episode // CHUNK_SIZE:03d}/episode-{episode:06d}.arrow"

@@ -80,9 +80,10 @@ class _AnyLeRobot(RowTarget[_Dataset]):
     def describe(self, dataset: _Dataset) -> Description:
         info = dataset.info.model_copy(update={"features": self.features(dataset.info.features)})
         indices = (Column(name, "integer") for name in ("index", "task_index"))
-        return Description(
-            info, dataset.specs, [Table("default", "data/chunk-*/*.parquet", [*ROW_COLUMNS, *indices])]
-        )
+        rows = Table("default", "data/chunk-*/*.parquet", [*ROW_COLUMNS, *indices])
+        images = {camera: self.image_key(camera) for camera in info.features.camera_names}
+        facts = {"image_columns": images, **self.describe_loading(dataset.info.features)}
+        return Description(info, dataset.specs, [rows], template_facts=facts)
 
     def refusals(self, features: Features, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
         for camera in filterfalse(video.can_encode, features.cameras):

@@ -5,7 +5,7 @@ column. They hold for `adapt_to_pi=False`.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import ClassVar
 
@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data import columns
-from robomme_data.cards.facts import Description
 from robomme_data.episode import Features, Tables
 from robomme_data.formats.lerobot import LeRobotTables, LeRobotV21, json_bytes
 from robomme_data.formats.safe_statistics import SafeStatistics, widened_file
@@ -34,10 +33,8 @@ class Openpi(LeRobotV21[EncodedDataset]):
     def meta_files(self, tables: LeRobotTables) -> FolderFiles:
         return chain(super().meta_files(tables), _norm_stats(tables.info.features, tables.episodes))
 
-    def describe(self, dataset: EncodedDataset) -> Description:
-        return replace(
-            super().describe(dataset), template_facts={"openpi": OpenpiConfig(dataset.info.features)}
-        )
+    def describe_loading(self, features: Features) -> dict[str, "OpenpiConfig"]:
+        return {"openpi": OpenpiConfig(features)}
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,10 @@ class Target(ABC, Generic[_Dataset]):
     def describe(self, dataset: _Dataset) -> Description:
         """For its card and its Croissant file."""
 
+    def describe_loading(self, features: Features) -> Mapping[str, Any]:
+        """For the Load section of its card, which `publish` renders again from the manifest alone."""
+        return {}
+
     def refusals(self, features: Features, video: VideoSettings) -> Iterable[tuple[str, str, str]]:
         """Why it cannot be made, as the cause, key and advice of each problem. Asked before any work."""
         return ()

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils._validators import validate_repo_id
 
-from robomme_data.cards.hub import HubPlace, on_the_hub
+from robomme_data.cards.authorship import HUB_LICENSES, StoredCard, license_advice
+from robomme_data.cards.card import HubPlace, hub_documents
 from robomme_data.core.files import Checksum
 from robomme_data.dataset.dataset import Folder
-from robomme_data.dataset.manifest import DOCUMENTS, MANIFEST_FILE, Manifest
+from robomme_data.dataset.manifest import CARD_FILE, MANIFEST_FILE, Manifest
 from robomme_data.errors import DataError, Problem
-from robomme_data.kinds import ALL, holds_answers, suffix
+from robomme_data.kinds import holds_answers
 from robomme_data.targets import TARGETS
 
 
@@ -31,7 +33,7 @@ class Release:
     def holds_answers(self) -> bool:
         return holds_answers(self.manifest.kind)
 
-    @property
+    @cached_property
     def files(self) -> dict[str, Checksum]:
         return self.manifest.files | {MANIFEST_FILE: Checksum.of_bytes(self.rewritten[MANIFEST_FILE])}
 
@@ -40,6 +42,7 @@ class Release:
 
 
 def hub_place(folder: Folder, user: str) -> HubPlace:
+    """The repository of `user` that is named after `folder`."""
     repo_id = f"{user}/{folder.path.name}"
     try:
         validate_repo_id(repo_id)
@@ -54,20 +57,30 @@ def hub_place(folder: Folder, user: str) -> HubPlace:
     )
 
 
+def license_problem(folder: Folder) -> Problem | None:
+    """The Hub would refuse an unknown licence only once all the data has been sent."""
+    stated = StoredCard.at(card := folder.path / CARD_FILE).license
+    if stated is None or stated in HUB_LICENSES:
+        return None
+    advice = f"Convert again, which encodes nothing. {license_advice(stated)}"
+    return Problem(card, f"the Hub knows no licence {stated!r}", advice=advice)
+
+
 def release_of(folder: Folder, published: Sequence[Folder], user: str) -> Release:
-    """`published` is every folder that goes up with it."""
-    name, own = folder.info.name, hub_place(folder, user)
-    siblings = [hub_place(each, user) for each in published if each.info.name == name and each is not folder]
-    ids = {name + suffix(kind): f"{user}/{name}{suffix(kind)}" for kind in ALL}
-    ids |= {name + suffix(place.kind): place.repo_id for place in (*siblings, own)}
-    local = {each: folder.file(each).read_bytes() for each in DOCUMENTS if each in folder.manifest.files}
-    documents = on_the_hub(local, own, siblings, ids)
-    checksums = {each: Checksum.of_bytes(content) for each, content in documents.items()}
+    """What goes up for one folder.
+
+    Args:
+        folder: A verified folder.
+        published: Every folder that goes up with it.
+        user: The Hub user or organisation.
+    """
+    info, target, own = folder.info, TARGETS[folder.kind], hub_place(folder, user)
+    siblings = [
+        hub_place(each, user) for each in published if each.info.name == info.name and each is not folder
+    ]
+    documents = hub_documents(folder, own, siblings, target.describe_loading(info.features))
+    checksums = {name: Checksum.of_bytes(content) for name, content in documents.items()}
     manifest = folder.manifest.model_copy(update={"files": folder.manifest.files | checksums})
     return Release(
-        own,
-        folder.path,
-        manifest,
-        documents | {MANIFEST_FILE: manifest.to_bytes()},
-        TARGETS[folder.kind].hub_tag,
+        own, folder.path, manifest, documents | {MANIFEST_FILE: manifest.to_bytes()}, target.hub_tag
     )

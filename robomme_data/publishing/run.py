@@ -1,26 +1,23 @@
 """`publish`: check every folder and every repository, and only then upload."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from huggingface_hub import HfApi, get_token
 
 from robomme_data.analysis import Analysis
 from robomme_data.auditing.leak_scan import scan_policy_folder
+from robomme_data.conversion.options import as_path
 from robomme_data.core.processes import Progress, no_progress
-from robomme_data.core.retries import retrying
 from robomme_data.dataset.dataset import Dataset, Folder, datasets_of, folders_in
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.errors import DataError, Problem, UsageError, true_or_false
 from robomme_data.kinds import holds_answers
-from robomme_data.publishing.failures import explained
-from robomme_data.publishing.preflight import unknown_licenses
-from robomme_data.publishing.release import Release, hub_place, release_of
-from robomme_data.publishing.remote import obstacles
+from robomme_data.publishing.release import Release, hub_place, license_problem, release_of
 from robomme_data.publishing.upload import Upload
 from robomme_data.verification.run import verify
 
@@ -29,6 +26,8 @@ _log = logging.getLogger("robomme_data")
 
 @dataclass(frozen=True)
 class PublishedRepository:
+    """One folder on the Hub."""
+
     id: str
     url: str
     folder: Path
@@ -38,19 +37,21 @@ class PublishedRepository:
     tag: str | None
     files: dict[str, int]  # each with its size
     commit: str | None = None  # None in a dry run
-    changed: int = 0
+    changed: int = 0  # files that were added or changed
     removed: int = 0
 
 
 @dataclass(frozen=True)
 class Publication:
+    """What `publish` sent, or would send."""
+
     repositories: list[PublishedRepository]
     withheld: list[Path]  # the folders of answers that stay here
     dry_run: bool
 
 
 def publish(
-    out: Path,
+    out: str | os.PathLike[str],
     user: str,
     *,
     public: bool = False,
@@ -62,8 +63,28 @@ def publish(
     verifying: Progress = no_progress,
     uploading: Progress = no_progress,
 ) -> Publication:
-    """The arguments are the flags of `robomme-data publish`. Nothing under `out` is written."""
-    if not re.fullmatch(r"\w[\w.-]*", user, re.ASCII):
+    """Upload each folder to its own dataset repository on the Hugging Face Hub, privately by default.
+
+    Nothing is sent until every check has passed, and `out` is not changed. Run it again to resume or to
+    update. The result lists the `repositories`, and the folders of answers that were `withheld`.
+    Raises `DataError` for a bad folder or a failed upload, and `UsageError` for bad arguments.
+
+    Args:
+        out: An output folder, or one dataset folder in it.
+        user: The Hub user or organisation that gets the repositories.
+        public: Open them to everyone. Those that hold answers are gated.
+        with_analysis: Also upload the answers: the analysis and labelled folders.
+        overwrite: Replace a repository that holds other files, or a card that was edited on the Hub.
+        dry_run: Only check, and list what would go up. Needs no token and no network.
+        workers: Processes for verifying. The default is one a core.
+        executor: Verifies, in place of those processes.
+        verifying: Is called with the checks done and their total.
+        uploading: Is called with the bytes done and their total.
+    """
+    out = as_path("out", out)
+    public, with_analysis = true_or_false("public", public), true_or_false("with_analysis", with_analysis)
+    overwrite, dry_run = true_or_false("overwrite", overwrite), true_or_false("dry_run", dry_run)
+    if not isinstance(user, str) or not re.fullmatch(r"\w[\w.-]*", user, re.ASCII):
         raise UsageError(f"USER is a Hub user or organisation, with no repository's name; not {user!r}")
     folders = folders_in(out)
     chosen = [folder for folder in folders if with_analysis or not holds_answers(folder.kind)]
@@ -73,7 +94,7 @@ def publish(
         hub_place(folder, user)  # a bad name should not wait for the long checks
     datasets = datasets_of(folders) if folders else []
     stale = [each.problem_with(folder) for each in datasets for folder in each.folders if folder in folders]
-    if refused := [*filter(None, stale), *unknown_licenses(chosen)]:
+    if refused := list(filter(None, [*stale, *map(license_problem, chosen)])):
         raise DataError(*refused)
     if chosen and not dry_run and get_token() is None:
         advice = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
@@ -86,8 +107,10 @@ def publish(
     repositories = [_described(release, public=public) for release in releases]
     if not dry_run:
         api = HfApi(library_name="robomme-data")
-        _refuse_obstacles(api, releases, public=public, overwrite=overwrite)
-        repositories = list(_upload(api, releases, repositories, uploading, public=public))
+        uploads = [Upload(api, release, public=public) for release in releases]
+        if problems := [problem for each in uploads for problem in each.obstacles(overwrite=overwrite)]:
+            raise DataError(*problems)
+        repositories = list(_uploaded(uploads, repositories, uploading))
     return Publication(repositories, [folder.path for folder in folders if folder not in chosen], dry_run)
 
 
@@ -114,22 +137,8 @@ def _described(release: Release, *, public: bool) -> PublishedRepository:
     )
 
 
-def _refuse_obstacles(api: HfApi, releases: Sequence[Release], *, public: bool, overwrite: bool) -> None:
-    problems = []
-    for release in releases:
-        with explained(release.place.repo_id):
-            problems += retrying(partial(obstacles, api, release, public=public, overwrite=overwrite))
-    if problems:
-        raise DataError(*problems)
-
-
-def _upload(
-    api: HfApi,
-    releases: Sequence[Release],
-    repositories: Sequence[PublishedRepository],
-    progress: Progress,
-    *,
-    public: bool,
+def _uploaded(
+    uploads: Sequence[Upload], repositories: Sequence[PublishedRepository], progress: Progress
 ) -> Iterator[PublishedRepository]:
     done, total = 0, sum(sum(repository.files.values()) for repository in repositories)
 
@@ -139,7 +148,6 @@ def _upload(
         progress(done, total)
 
     advance(0)
-    for release, repository in zip(releases, repositories, strict=True):
-        with explained(repository.id):
-            commit, changed, removed = Upload(api, release).run(public=public, advance=advance)
-        yield replace(repository, commit=commit, changed=len(changed), removed=len(removed))
+    for upload, repository in zip(uploads, repositories, strict=True):
+        commit, changed, removed = upload.run(advance)
+        yield replace(repository, commit=commit, changed=changed, removed=removed)

@@ -2,15 +2,19 @@
 
 import json
 import re
+import shutil
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from robomme_data import DataError, UsageError, load_analysis
 from robomme_data.cards.authorship import Authorship
-from robomme_data.cards.card import policy_documents
+from robomme_data.cards.card import documents
 from robomme_data.dataset.dataset import folders_in
 from robomme_data.dataset.manifest import read_manifest
+from robomme_data.targets import TARGETS
+from tests.compatibility.conftest import format_1  # noqa: F401
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert
@@ -55,8 +59,8 @@ def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
     source, out, tmp_path, hub, publish, user
 ):
     prose = f'Mine, with {{{{ braces }}}}.\n\n```python\nload_dataset("{NAME}")\n```\n'
-    prose += "<!-- siblings -->\n<!-- /author -->"
-    (tmp_path / "prose.md").write_text(prose)
+    prose += "<!-- siblings -->\n<!-- /author -->\n\n## Load\n\n## Task\n<!-- /siblings -->\n\u202eEnd."
+    (tmp_path / "prose.md").write_text(prose, encoding="utf-8")
     convert(source, out, card="prose.md", license="mit")
     publish(out)
     arrow, lerobot = (hub.repos[f"{user}/{name}"].files()["README.md"].decode() for name in FOLDERS[:2])
@@ -69,6 +73,36 @@ def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
     assert re.findall(r"\]\((.*?)\)", arrow) == [f"{hub.url}/datasets/{user}/{NAME}_lerobot"]
     publish(out, with_analysis=True)
     assert f"/{NAME}_analysis): the answers" in hub.repos[f"{user}/{NAME}"].files()["README.md"].decode()
+
+
+def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish, user):  # noqa: F811
+    publish(str(format_1.out), with_analysis=True)
+    assert len(hub.repos) == 10
+    for folder in folders_in(format_1.out):
+        repo_id, local = f"{user}/{folder.path.name}", (folder.path / "README.md").read_text()
+        card = hub.repos[repo_id].files()["README.md"].decode()
+        named = re.findall(r'(?:load_\w+\(|LeRobotDataset\(|repo_id=|root=)"(.*?)"', card)
+        assert named[0] == repo_id
+        assert set(named) <= {repo_id, f"{user}/{folder.info.name}"}
+        assert "root=" not in card
+        assert "the folder that holds this one" not in card
+        assert card.startswith(local[: local.index("## Load")])
+        assert local[local.index("## Task") : local.index("<!-- siblings -->")] in card
+        assert card.endswith(local[local.index("<!-- /siblings -->") :])
+
+
+def test_renamed_folders_and_a_downloaded_copy_get_the_ids_that_they_go_to(recall, out, hub, publish, user):
+    for name, renamed in zip(FOLDERS[:2], ("rows", "videos"), strict=True):
+        shutil.copytree(recall.out / name, out / renamed)
+    publish(out)
+    files = hub.repos[f"{user}/videos"].files()
+    assert f'LeRobotDataset("{user}/videos")' in files["README.md"].decode()
+    assert f'load_dataset("{user}/rows", streaming=True)' in files["README.md"].decode()
+    for name in ("README.md", "croissant.json", "robomme.json"):
+        (out / "videos" / name).write_bytes(files[name])
+    publish((out / "videos").rename(out / "copy"))
+    card = hub.repos[f"{user}/copy"].files()["README.md"].decode()
+    assert re.findall(rf"{user}/(\w+)", card) == ["copy", NAME]
 
 
 @pytest.mark.parametrize(
@@ -130,10 +164,12 @@ def test_hidden_characters_are_spelled_out_in_every_document(tmp_path, out):
         # A name reaches the documents by the same way, whatever the converter allows in one.
         renamed = folder.info.model_copy(update={"name": f"a{hidden}\nb"})
         written = {name: (folder.path / name).read_bytes() for name in ("README.md", "croissant.json")}
-        is_policy = folder.kind != "analysis"
-        others = [policy_documents(folder.kind, renamed, {}, Authorship(), [])] if is_policy else []
-        for documents in (written, *others):
-            card, croissant = documents["README.md"].decode(), json.loads(documents["croissant.json"])
+        versions = [written]
+        if folder.kind != "analysis":
+            description = TARGETS[folder.kind].describe(SimpleNamespace(info=renamed, specs=[]))
+            versions.append(documents(folder.kind, description, {}, Authorship()))
+        for version in versions:
+            card, croissant = version["README.md"].decode(), json.loads(version["croissant.json"])
             assert not set(hidden) & set(
                 card + header(card)["pretty_name"] + croissant["name"] + croissant["citeAs"]
             )

@@ -251,6 +251,8 @@ def test_a_licence_that_the_hub_does_not_know_is_refused_before_any_request(own_
 def test_wrong_calls(own_copy, hub, publish):
     with pytest.raises(UsageError, match="--with-analysis"):
         publish(own_copy / ANALYSIS)
+    with pytest.raises(UsageError, match="public must be True or False"):
+        publish(own_copy, public="no")
     with pytest.raises(DataError, match="no such folder"):
         publish(own_copy / "typo")
     (own_copy / NAME).rename(own_copy / "two words")
