@@ -1,4 +1,4 @@
-"""From a folder, a name or a Hub id to a finished folder of ours."""
+"""Finds a converted dataset's folder by its path, its name or its Hub id."""
 
 import os
 import warnings
@@ -38,13 +38,11 @@ def locate(
     repository = Repository.parse(source, revision)
     given = Path(source).expanduser()
     is_name = isinstance(source, str) and source == given.name
-    folder = None
-    if revision is None:
-        folder = (
-            _at(given, kinds) or (_by_name(given.name, kinds) if is_name else None) or _inside(given, kinds)
-        )
+    folder = None if revision is not None else _named(given, kinds, is_name=is_name) or _inside(given, kinds)
     if folder is not None:
-        folder = _current(folder, kinds, given, is_name=is_name)
+        folder, warning = _current(folder, kinds, given, is_name=is_name)
+        if warning:
+            warnings.warn(warning, stacklevel=3)
     # A slip in out/NAME must not load a stranger's repository of that name.
     if folder is None and repository and (revision or not folders_in(given.parent)):
         folder = _on_the_hub(repository, kinds)
@@ -62,40 +60,42 @@ def locate(
 def name_leads_to(name: str, kind: str, folder: Path) -> bool:
     """Whether a loader that is given `name` here and now opens `folder`."""
     try:
-        found = _at(Path(name), [kind]) or _by_name(name, [kind])
+        found = _named(Path(name), [kind], is_name=True)
     except DataError:
         return False
     return found is not None and found.path.resolve() == folder.resolve()
 
 
+def _named(given: Path, kinds: Sequence[str], *, is_name: bool) -> Folder | None:
+    return _at(given, kinds) or (_by_name(str(given), kinds) if is_name else None)
+
+
 def _at(path: Path, kinds: Sequence[str]) -> Folder | None:
+    """The folder at `path`, or else its sibling of one of these kinds."""
     named = Folder.at(path)
     if named and named.kind in kinds:
         return named
     return next(folders_named(named.stem if named else Path(os.path.abspath(path)), kinds), None)  # noqa: PTH100
 
 
-def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool) -> Folder:
-    """`found`, or a sibling in its place where it is stale."""
+def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool) -> tuple[Folder, str | None]:
+    """`found`, or a current sibling in place of a stale one, and what to warn of."""
     place = found.path.parent / given.name if is_name else Path(os.path.abspath(given))  # noqa: PTH100
     named, dataset = found if place == found.path else Folder.at(place), Dataset.around(found)
-    warning = None
-    if dataset.answers is None:
+    if dataset.answers is None:  # so nothing shows which of two folders is stale
         if named:
             found.require_same_recordings(named)
-        if problem := dataset.problem_with(found):
-            warning = str(replace(problem, cause=f"{problem.cause}, so one of the two is stale"))
-    elif stale := _staleness(dataset, found):
-        warning = str(stale)
-        if named is not found or is_name:
-            if (current := dataset.current(kinds)) is None:
-                raise DataError(stale)
-            found, warning = current, f"{stale} Reading {current.path} instead."
-    elif named and not (is_name and found.kind == ANALYSIS) and (stale := _staleness(dataset, named)):
-        warning = f"{stale} Reading {found.path}."
-    if warning:
-        warnings.warn(warning, stacklevel=4)
-    return found
+        problem = dataset.problem_with(found)
+        return found, problem and str(replace(problem, cause=f"{problem.cause}, so one of the two is stale"))
+    if stale := _staleness(dataset, found):
+        if named is found and not is_name:  # asked for by its own path
+            return found, str(stale)
+        if (current := dataset.current(kinds)) is None:
+            raise DataError(stale)
+        return current, f"{stale} Reading {current.path} instead."
+    if named and not (is_name and found.kind == ANALYSIS) and (stale := _staleness(dataset, named)):
+        return found, f"{stale} Reading {found.path}."
+    return found, None
 
 
 def _staleness(dataset: Dataset, folder: Folder) -> Problem | None:
@@ -161,9 +161,15 @@ def _by_name(name: str, kinds: Sequence[str]) -> Folder | None:
 
 
 def _remembered(name: str, kinds: Sequence[str]) -> Iterator[Folder]:
-    for dataset in remembered():
-        if name in (dataset.name + suffix(kind) for kind in ALL):
-            folder = _at(dataset.parent / name, kinds)
+    """The finished folders of earlier conversions that have this name."""
+    try:
+        entries = [entry for entry in (state_folder() / "conversions").iterdir() if entry.suffix != ".tmp"]
+        stems = sorted(Path(os.fsdecode(entry.read_bytes())) for entry in entries)
+    except OSError:
+        return
+    for stem in stems:
+        if name in (stem.name + suffix(kind) for kind in ALL):
+            folder = _at(stem.parent / name, kinds)
             if folder and folder.manifest.finished:
                 yield folder
 
@@ -183,12 +189,3 @@ def remember(dataset: Path) -> None:
     """Record `out/NAME`. One file each, so that converters running at once need no lock."""
     resolved = dataset.parent.resolve() / dataset.name
     write_atomically(state_folder() / "conversions" / digest_of(resolved)[:32], os.fsencode(resolved))
-
-
-def remembered() -> list[Path]:
-    """Every `out/NAME` recorded, whether or not it still exists."""
-    try:
-        entries = [entry for entry in (state_folder() / "conversions").iterdir() if entry.suffix != ".tmp"]
-        return sorted(Path(os.fsdecode(entry.read_bytes())) for entry in entries)
-    except OSError:
-        return []

@@ -75,19 +75,15 @@ class Repository:
             self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision
         )
         is_pinned = isinstance(cached, str) and Path(cached).parent.name == self.revision
-        if not isinstance(cached, str) or is_pinned or hub.constants.HF_HUB_OFFLINE:
-            return self._download(MANIFEST_FILE)
-        url = hub.hf_hub_url(self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision)
-        try:
-            retrying(lambda: hub.get_hf_file_metadata(url))
-        except Exception:
-            manifest = self._download(MANIFEST_FILE)  # raises where the cache may not stand in
-            advice = "Set HF_HUB_OFFLINE=1 to skip asking."
-            warnings.warn(
-                f"{self.id}: the Hub did not deliver it, so the cached version is used. {advice}",
-                stacklevel=2,
-            )
-            return manifest
+        if isinstance(cached, str) and not is_pinned and not hub.constants.HF_HUB_OFFLINE:
+            url = hub.hf_hub_url(self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision)
+            try:
+                retrying(lambda: hub.get_hf_file_metadata(url))
+            except Exception:
+                manifest = self._download(MANIFEST_FILE)  # raises where the cache may not stand in
+                cause = "the Hub did not deliver it, so the cached version is used"
+                warnings.warn(f"{self.id}: {cause}. Set HF_HUB_OFFLINE=1 to skip asking.", stacklevel=2)
+                return manifest
         return self._download(MANIFEST_FILE)
 
     def _download(self, name: str) -> Path:
