@@ -22,8 +22,8 @@ if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are e
     from robomme_data.history.samplers import SubtaskAnchored as SubtaskAnchored
     from robomme_data.history.token_drop import TokenDrop as TokenDrop
     from robomme_data.inspection import inspect as inspect
-    from robomme_data.loaders.dataset import load_dataset as load_dataset
-    from robomme_data.loaders.open_windows import load_windows as load_windows
+    from robomme_data.loaders.rows import load_dataset as load_dataset
+    from robomme_data.loaders.windows import load_windows as load_windows
     from robomme_data.publishing.run import publish as publish
     from robomme_data.synthetic.run import demo as demo
     from robomme_data.verification.run import verify as verify

@@ -10,7 +10,7 @@ import numpy as np
 
 from robomme_data.annotations import Segment
 from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
-from robomme_data.loaders.labels import EpisodeLabels
+from robomme_data.loaders.episodes import EpisodeLabels
 from robomme_data.tasks.spec import Answer, Phases
 
 CUE, RECALL = "cue", "recall"

@@ -24,8 +24,7 @@ from robomme_data.dataset.finding import SyntheticDataWarning, locate
 from robomme_data.episode import Camera, Pixels
 from robomme_data.errors import DataError, DatasetNotFoundError, Problem, whole_number
 from robomme_data.kinds import POLICY
-from robomme_data.loaders.episodes import Episodes
-from robomme_data.loaders.labels import EpisodeLabels
+from robomme_data.loaders.episodes import EpisodeLabels, Episodes
 from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.tasks.spec import TaskSpec
 

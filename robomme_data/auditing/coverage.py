@@ -24,13 +24,11 @@ from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.core.clocks import Clock, Number, exact, resolve_clock
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.errors import DatasetNotFoundError, UsageError, whole_number
-from robomme_data.history.sample import require_sampler
-from robomme_data.history.sampler import Sampler
+from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.samplers import Anchored, FrameSamp, Keyframes, Recent, Recurrent, SubtaskAnchored
 from robomme_data.history.token_drop import GRID, TokenDrop, scored_steps
-from robomme_data.loaders.open_windows import load_windows
 from robomme_data.loaders.selection import chosen_episodes
-from robomme_data.loaders.windows import Windows
+from robomme_data.loaders.windows import Windows, load_windows
 
 # With every step in them: what these miss, any sparser window of the same length misses too.
 USUAL_HISTORIES = (Recent(seconds=15), Recent(seconds=20), Recent(seconds=60), FrameSamp(32), Recurrent())

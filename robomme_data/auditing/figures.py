@@ -26,9 +26,8 @@ from robomme_data.core.clocks import Clock
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.episode import Pixels
 from robomme_data.errors import UsageError, whole_number
-from robomme_data.history.sample import scoring_camera
 from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
-from robomme_data.history.token_drop import GRID, TokenDrop
+from robomme_data.history.token_drop import GRID, TokenDrop, scoring_camera
 
 _CUE, _CUE_BAND, _GAP_BAND, _RECALL_BAND, _INK = "#c2410c", "#fdd9b5", "#eef0f2", "#cfe3f7", "#334155"
 _WIDTH_INCHES, _CAPTIONS_INCHES = 11, 0.7

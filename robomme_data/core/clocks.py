@@ -7,6 +7,7 @@ from contextlib import suppress
 from fractions import Fraction
 from numbers import Rational, Real
 
+from robomme_data.core.limits import MAX_EPISODE_STEPS
 from robomme_data.errors import UsageError, plain_scalar
 
 Number = int | float | Fraction
@@ -58,3 +59,20 @@ def resolve_clock(clock: Clock, named: Mapping[str, Fraction]) -> Fraction:
     except UsageError:
         choices = "".join(f"{each!r} ({rate} steps a second), " for each, rate in named.items())
         raise UsageError(f"unknown clock {clock!r}; use {choices}or a positive number") from None
+
+
+def steps_per_action(clock: Fraction, action_fps: object) -> Fraction:
+    """The pace: how many recorded steps one action covers."""
+    fps = clock if action_fps is None else exact("action_fps", action_fps)
+    if fps > clock:
+        raise UsageError(
+            f"action_fps={action_fps} is above the clock; any rate above 0 and up to {clock} is valid"
+        )
+    if clock / fps > MAX_EPISODE_STEPS:
+        raise UsageError(f"with action_fps={action_fps}, one action would be longer than any episode")
+    return clock / fps
+
+
+def step_after(actions: int, pace: Fraction) -> int:
+    """The recorded steps that so many actions cover, at `pace` steps an action."""
+    return actions * pace.numerator // pace.denominator

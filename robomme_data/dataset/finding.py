@@ -67,7 +67,7 @@ def name_leads_to(name: str, kind: str, folder: Path) -> bool:
 
 
 def _named(given: Path, kinds: Sequence[str], *, is_name: bool) -> Folder | None:
-    return _at(given, kinds) or (_by_name(str(given), kinds) if is_name else None)
+    return _at(given, kinds) or (_by_name(given.name, kinds) if is_name else None)
 
 
 def _at(path: Path, kinds: Sequence[str]) -> Folder | None:
@@ -85,15 +85,15 @@ def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool)
     if dataset.answers is None:  # so nothing shows which of two folders is stale
         if named:
             found.require_same_recordings(named)
-        problem = dataset.problem_with(found)
-        return found, problem and str(replace(problem, cause=f"{problem.cause}, so one of the two is stale"))
-    if stale := _staleness(dataset, found):
+        if problem := dataset.problem_with(found):
+            return found, str(replace(problem, cause=f"{problem.cause}, so one of the two is stale"))
+    elif stale := _staleness(dataset, found):
         if named is found and not is_name:  # asked for by its own path
             return found, str(stale)
         if (current := dataset.current(kinds)) is None:
             raise DataError(stale)
         return current, f"{stale} Reading {current.path} instead."
-    if named and not (is_name and found.kind == ANALYSIS) and (stale := _staleness(dataset, named)):
+    elif named and not (is_name and found.kind == ANALYSIS) and (stale := _staleness(dataset, named)):
         return found, f"{stale} Reading {found.path}."
     return found, None
 

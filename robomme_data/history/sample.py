@@ -1,23 +1,134 @@
-"""The parts of a sample that follow from its steps, built alike for training and for rollout."""
+"""The one assembly of a policy's inputs. Training and rollout differ only in where the values come from."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data import columns
-from robomme_data.episode import Pixels, camera_rank
 from robomme_data.errors import UsageError, plain_scalar, unknown_choice
-from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
-from robomme_data.history.token_drop import TokenDrop, patches_of
-
-Sample = dict[str, Any]
+from robomme_data.history.sampler import Moment, PixelUse, Sample, Sampler, Steps, checked_steps
 
 
-def require_sampler(history: object) -> None:
-    if not isinstance(history, Sampler):
-        raise UsageError(f"history must be a sampler such as Recent(seconds=60, fps=2), not {history!r}")
+class EpisodeValues(Protocol):
+    """Where one episode's values come from: a dataset's files, or what was pushed at rollout."""
+
+    @property
+    def execution_start(self) -> int: ...
+
+    def constants(self) -> Sample:
+        """The values that have no history, such as `task`."""
+
+    def rows(self, key: str, steps: Steps) -> Any:
+        """A new array with a row per step. Padding is zeros, never frame 0, which may be the cue."""
+
+    def states(self) -> NDArray[np.float32]:
+        """A row per step from step 0. Like the next two, it may run past the current step."""
+
+    def scores(self, pixels: PixelUse) -> NDArray[np.float32]: ...
+
+    def subtask_starts(self) -> Sequence[int]: ...
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Which inputs a sample has, and how they follow from an episode's values."""
+
+    history: Sampler | None
+    clock: Fraction
+    cameras: Sequence[str]
+    history_cameras: Sequence[str]
+    pixels: PixelUse | None
+    decode: bool = True  # False where frames come as encoded bytes
+
+    @classmethod
+    def choose(
+        cls,
+        history: Sampler | None,
+        clock: Fraction,
+        cameras: str | Iterable[str] | None,
+        history_cameras: str | Iterable[str] | None,
+        available: Sequence[str],
+    ) -> "Assembly":
+        """Check a caller's cameras against those that exist, and fill in the defaults."""
+        current = _chosen_cameras(cameras, available, available)
+        past = _chosen_cameras(history_cameras, current, available)
+        if history is None:
+            return cls(None, clock, current, [], None)
+        pixels = history.pixel_use(past, available)
+        return cls(history, clock, current, [pixels.camera] if pixels and past else past, pixels)
+
+    @cached_property
+    def current_keys(self) -> list[str]:
+        """The keys that a sample holds of the current step."""
+        return [*map(columns.image, self.cameras), columns.STATE]
+
+    @cached_property
+    def history_keys(self) -> dict[str, str]:
+        """The keys that a sample holds of each picked step, and the key of their history."""
+        images = {columns.image(camera): columns.history_images(camera) for camera in self.history_cameras}
+        return {} if self.history is None else {columns.STATE: columns.HISTORY_STATE, **images}
+
+    @property
+    def observed_keys(self) -> list[str]:
+        """The keys that an observation must have."""
+        scored = [columns.image(self.pixels.camera)] if self.pixels else []
+        return list(dict.fromkeys([*self.current_keys, *self.history_keys, *scored]))
+
+    def moment(self, values: EpisodeValues, step: int) -> Moment:
+        """What the sampler declares that it needs, cut at `step` so that it cannot look ahead."""
+        history, pixels = self.history, self.pixels
+        starts = values.subtask_starts() if history is not None and history.oracle else ()
+        return Moment(
+            step,
+            self.clock,
+            min(values.execution_start, step),  # during the demonstration, its length is still in the future
+            tuple(start for start in starts if start <= step),
+            values.scores(pixels)[: len(pixels.scored_steps(step))] if pixels else None,
+            values.states()[: step + 1].copy() if history is not None and history.needs_state else None,
+        )
+
+    def indices(self, values: EpisodeValues, step: int) -> Sample:
+        """The keys that tell what the sampler picks."""
+        if self.history is None:
+            return {}
+        now = self.moment(values, step)
+        picked = (
+            self.pixels.indices(now)
+            if self.pixels
+            else {columns.HISTORY_STEPS: checked_steps(self.history, now)}
+        )
+        return picked | {columns.HISTORY_MASK: picked[columns.HISTORY_STEPS] >= 0}
+
+    def samples(
+        self, places: Iterable[tuple[EpisodeValues, int]], fill: Callable[[], None] = lambda: None
+    ) -> list[Sample]:
+        """The inputs at each episode and step.
+
+        `rows` may hand out frames that are still empty. `fill` is called once, to decode them all together.
+        """
+        samples, whole_frames = [], []
+        for values, step in places:
+            now = np.array([step])
+            sample = {key: values.rows(key, now)[0] for key in self.current_keys}
+            sample |= values.constants() | self.indices(values, step)
+            for key, history_key in self.history_keys.items():
+                steps = sample[columns.HISTORY_STEPS]
+                if self.pixels and self.decode and key == columns.image(self.pixels.camera):
+                    distinct = np.unique(steps[steps >= 0])
+                    frames = dict(zip(distinct.tolist(), values.rows(key, distinct), strict=True))
+                    whole_frames.append((self.pixels, sample, frames))
+                else:
+                    sample[history_key] = values.rows(key, steps)
+            samples.append(sample)
+        fill()
+        for pixels, sample, frames in whole_frames:
+            sample |= pixels.images(sample, frames)
+        return samples
 
 
 def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
@@ -32,49 +143,16 @@ def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
     return list(dict.fromkeys(names))
 
 
-def chosen_cameras(
-    wanted: str | Iterable[str] | None, default: Sequence[str], valid: Sequence[str]
+def cameras_in(keys: Iterable[object]) -> list[str]:
+    prefix = columns.IMAGE_PREFIX
+    return [key.removeprefix(prefix) for key in keys if isinstance(key, str) and key.startswith(prefix)]
+
+
+def _chosen_cameras(
+    wanted: str | Iterable[str] | None, default: Sequence[str], available: Sequence[str]
 ) -> list[str]:
     names = camera_names(wanted)
-    chosen = list(default) if names is None else names
-    for camera in chosen:
-        if camera not in valid:
-            raise unknown_choice("camera", camera, valid)
-    return chosen
-
-
-def scoring_camera(history: TokenDrop, history_cameras: Sequence[str], valid: Sequence[str]) -> str:
-    """By rank and not by position, so that the order of a dict at rollout cannot change it."""
-    if not valid:
-        raise UsageError(f"{history!r} needs a camera, and the observation has none")
-    return chosen_cameras(history.camera, [min(history_cameras or valid, key=camera_rank)], valid)[0]
-
-
-def history_indices(history: Sampler, now: Moment) -> Sample:
-    if isinstance(history, TokenDrop):
-        steps, positions = history.steps_and_positions(now)
-        return {
-            columns.HISTORY_STEPS: steps,
-            columns.HISTORY_POSITIONS: positions,
-            columns.HISTORY_MASK: steps >= 0,
-        }
-    steps = checked_steps(history, now)
-    return {columns.HISTORY_STEPS: steps, columns.HISTORY_MASK: steps >= 0}
-
-
-def gathered(steps: Steps, like: NDArray[Any], value_at: Callable[[int], NDArray[Any]]) -> NDArray[Any]:
-    """A slot per step. Padding is zeros, never a repeat of frame 0, which may be the cue."""
-    values = np.zeros((len(steps), *like.shape), like.dtype)
-    for slot, step in enumerate(steps.tolist()):
-        if step >= 0:
-            values[slot] = value_at(step)
-    return values
-
-
-def cut_patches(steps: Steps, positions: Steps, frame_at: Callable[[int], Pixels]) -> Pixels:
-    """The first token is never padding, since frame 0 always scores."""
-    grids = {step: patches_of(frame_at(step)) for step in np.unique(steps[steps >= 0]).tolist()}
-    patches = np.zeros((len(steps), *grids[int(steps[0])].shape[1:]), np.uint8)
-    for step, grid in grids.items():
-        patches[steps == step] = grid[positions[steps == step]]
-    return patches
+    for camera in names or ():
+        if camera not in available:
+            raise unknown_choice("camera", camera, available)
+    return list(default) if names is None else names

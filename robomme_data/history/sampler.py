@@ -2,31 +2,43 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.clocks import exact
+from robomme_data.episode import Pixels
 from robomme_data.errors import UsageError, plain_scalar, unknown_choice, whole_number
 
 Steps = NDArray[np.int64]
+Sample = dict[str, Any]
 PADDING = -1
 MAX_STEPS = 1 << 40  # more than any episode has, and safe to compute with in 64 bits
 
 
 @dataclass(frozen=True)
 class Moment:
-    """All that a sampler may know. It holds nothing of the future, not even the episode's length."""
+    """All that a sampler may know. It holds nothing of the future, not even the episode's length.
+
+    Args:
+        step: The current step.
+        clock: Steps a second.
+        execution_start: Steps before this one are a video demonstration.
+        subtask_starts: The first step of each subtask so far. Given only to an `oracle`.
+        patch_scores: A row for each frame scored so far. Given only if the sampler `needs_pixels`.
+        states: `observation.state` of steps 0 to `step`, a row each. Given only if the sampler `needs_state`.
+    """
 
     step: int
-    clock: Fraction  # steps a second
-    execution_start: int = 0  # earlier steps are a video demonstration
-    subtask_starts: tuple[int, ...] = ()  # up to `step`; given only to an oracle
-    patch_scores: NDArray[np.float32] | None = None  # up to `step`; given only to TokenDrop
+    clock: Fraction
+    execution_start: int = 0
+    subtask_starts: tuple[int, ...] = ()
+    patch_scores: NDArray[np.float32] | None = None
+    states: NDArray[np.float32] | None = None
 
     def __post_init__(self) -> None:
         starts = plain_scalar(self.subtask_starts)
@@ -38,39 +50,115 @@ class Moment:
         object.__setattr__(self, "subtask_starts", plain)
 
 
+class PixelUse(Protocol):
+    """How a sampler that needs pixels scores the frames of one camera, and what it takes from them."""
+
+    name: ClassVar[str]  # of the folder where a loader caches the scores
+
+    @property
+    def camera(self) -> str: ...
+
+    @property
+    def sampler(self) -> "Sampler":
+        """The same sampler, with its camera named."""
+
+    def scored_steps(self, last: int) -> Steps:
+        """The steps up to `last` that `Moment.patch_scores` has a row for."""
+
+    def scorer(self) -> Callable[[Pixels], NDArray[np.float32]]:
+        """A new function for one episode. Given the frames of those steps in order, it returns their rows."""
+
+    def indices(self, now: Moment) -> Sample:
+        """`history.steps`, and whatever else tells what the sampler picks."""
+
+    def images(self, indices: Sample, frames: Mapping[int, Pixels]) -> Sample:
+        """What a sample holds in place of history images, from the frames of the picked steps."""
+
+
 class Sampler(ABC):
     """Picks the steps of a history window. Subclass it as a frozen dataclass of its settings."""
 
     _by_name: ClassVar[dict[str, type["Sampler"]]] = {}
+    _json_name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
+        # A built-in sampler keeps its name in JSON. The prefix is not the module, which may be `__main__`.
         known = Sampler._by_name.get(cls.__name__)
-        if known and known.__module__ != cls.__module__ and known.__module__.startswith("robomme_data."):
-            raise TypeError(f"{cls.__name__} names a built-in sampler, so its JSON would be ambiguous")
-        Sampler._by_name[cls.__name__] = cls
+        is_taken = (
+            known and known.__module__ != cls.__module__ and known.__module__.startswith("robomme_data.")
+        )
+        cls._json_name = f"user.{cls.__name__}" if is_taken else cls.__name__
+        Sampler._by_name[cls._json_name] = cls
 
     @property
     def oracle(self) -> bool:
         """Whether it needs labels, which a policy does not have at rollout."""
         return False
 
+    @property
+    def needs_state(self) -> bool:
+        """Whether it reads `Moment.states`. Set `needs_state = True` in your class to get them."""
+        return False
+
+    @property
+    def needs_pixels(self) -> bool:
+        """Whether its choice depends on frames. It then has a `pixel_use`."""
+        return False
+
+    @property
+    def reads_episode(self) -> bool:
+        """Whether it needs labels, state or pixels, and so picks other steps in each episode."""
+        return self.oracle or self.needs_state or self.needs_pixels
+
+    @property
+    def slots_per_frame(self) -> int:
+        """How many slots one whole frame takes: more than 1 where a slot holds a patch."""
+        return 1
+
     @abstractmethod
     def slots(self, clock: Fraction) -> int:
-        """K, the length of every window on this clock."""
+        """K, the length of every window.
+
+        Args:
+            clock: Steps a second.
+        """
 
     @abstractmethod
     def steps(self, now: Moment) -> Steps:
-        """K steps at or before `now.step`, oldest first, with -1 for padding."""
+        """K steps at or before `now.step`, oldest first, with -1 for padding.
+
+        Args:
+            now: The current step, and what is known up to it.
+        """
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
-        """Which of `steps` it may still pick, now or later. A rollout buffer forgets the others."""
+        """Which steps it may still pick, now or later. A rollout buffer forgets the others.
+
+        Args:
+            steps: The steps that the buffer holds.
+            now: The current step, and what is known up to it.
+        """
         return np.ones(len(steps), bool)
 
     def span(self, clock: Fraction) -> int | None:
-        """How many steps back it reaches at most; None where that grows with the episode."""
+        """How many steps back it reaches at most; None where that grows with the episode.
+
+        Args:
+            clock: Steps a second.
+        """
+        return None
+
+    def pixel_use(self, history_cameras: Sequence[str], available: Sequence[str]) -> PixelUse | None:
+        """Which camera it looks at, and how. None unless it `needs_pixels`.
+
+        Args:
+            history_cameras: The cameras that were asked for in the history. May be empty.
+            available: All cameras.
+        """
         return None
 
     def to_json(self) -> str:
+        """Its class name and settings, for a checkpoint to carry."""
         try:
             return json.dumps(_encoded(self))
         except TypeError as error:
@@ -78,7 +166,11 @@ class Sampler(ABC):
 
     @staticmethod
     def from_json(text: str) -> "Sampler":
-        """Only looks the class up by name: a sampler of your own must be imported first."""
+        """Rebuild a sampler. Its class is looked up by name, so import your own class first.
+
+        Args:
+            text: What `to_json` returned.
+        """
         try:
             sampler = json.loads(text, object_hook=_decoded)
         except (ValueError, TypeError, ZeroDivisionError) as error:
@@ -86,6 +178,11 @@ class Sampler(ABC):
         if not isinstance(sampler, Sampler):
             raise UsageError('not a sampler\'s JSON: it has no "sampler" key')
         return sampler
+
+
+def require_sampler(history: object) -> None:
+    if not isinstance(history, Sampler):
+        raise UsageError(f"history must be a sampler such as Recent(seconds=60, fps=2), not {history!r}")
 
 
 def keep_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
@@ -98,7 +195,7 @@ def keep_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
 
 
 def checked_steps(sampler: Sampler, now: Moment) -> Steps:
-    """The sampler's steps, once they are seen to keep the protocol."""
+    """The sampler's steps, checked for their number and for lying in the past."""
     steps, slots = np.asarray(sampler.steps(now)), sampler.slots(now.clock)
     if steps.shape != (slots,) or steps.dtype.kind not in "iu":
         raise UsageError(f"{sampler!r} must give {slots} whole numbers, not {steps.dtype} {steps.shape}")
@@ -121,7 +218,7 @@ def _encoded(value: Any) -> Any:
         if not is_dataclass(value):
             raise TypeError("it is not a dataclass")
         settings = {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
-        return {"sampler": type(value).__name__, **settings}
+        return {"sampler": value._json_name, **settings}  # noqa: SLF001
     if isinstance(value, Fraction):
         return {"fraction": [value.numerator, value.denominator]}
     if isinstance(value, tuple | list):

@@ -20,7 +20,6 @@ from robomme_data.history.sampler import (
     padded_left,
     padded_right,
 )
-from robomme_data.history.token_drop import TokenDrop
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -29,6 +28,12 @@ class Recent(Sampler):
 
     `Recent(seconds=60, fps=2)` samples at a rate (without `fps`, every step), `Recent(seconds=60, frames=32)`
     spreads a budget over a duration, and `Recent(frames=8, stride=4)` counts steps and needs no clock.
+
+    Args:
+        seconds: How far back the window reaches.
+        fps: Frames sampled a second.
+        frames: The number of slots.
+        stride: Steps between two slots.
     """
 
     seconds: Number | None = None
@@ -98,17 +103,25 @@ def _lags(slots: int, spacing: Fraction) -> Steps:
 
 @dataclass(frozen=True)
 class Anchored(Sampler):
-    """Step 0, then the slots of `inner` unchanged. Step 0 may thus appear twice."""
+    """Step 0, then the slots of `inner` unchanged. Step 0 may thus appear twice.
+
+    Args:
+        inner: Any sampler of whole frames.
+    """
 
     inner: Sampler
 
     def __post_init__(self) -> None:
-        if not isinstance(self.inner, Sampler) or isinstance(self.inner, TokenDrop):
+        if not isinstance(self.inner, Sampler) or self.inner.needs_pixels:
             raise UsageError(f"Anchored wraps a sampler of whole frames, not {self.inner!r}")
 
     @property
     def oracle(self) -> bool:
         return self.inner.oracle
+
+    @property
+    def needs_state(self) -> bool:
+        return self.inner.needs_state
 
     def slots(self, clock: Fraction) -> int:
         return 1 + self.inner.slots(clock)
@@ -122,7 +135,11 @@ class Anchored(Sampler):
 
 @dataclass(frozen=True)
 class FrameSamp(Sampler):
-    """`frames` steps spread evenly from 0 to now, padded on the right. It always holds step 0."""
+    """Steps spread evenly from 0 to now, padded on the right. It always holds step 0.
+
+    Args:
+        frames: The number of slots.
+    """
 
     frames: int = 32
 
@@ -131,7 +148,13 @@ class FrameSamp(Sampler):
 
     @classmethod
     def from_tokens(cls, tokens: int = 512, *, tokens_per_frame: int = 16, views: int = 1) -> "FrameSamp":
-        """As many frames as fit a token budget."""
+        """As many frames as fit a token budget.
+
+        Args:
+            tokens: The budget of the whole history.
+            tokens_per_frame: The tokens of one camera's frame.
+            views: The number of cameras in the history.
+        """
         tokens = whole_number("tokens", tokens)
         per_step = whole_number("tokens_per_frame", tokens_per_frame) * whole_number("views", views)
         if tokens < per_step:
@@ -153,7 +176,12 @@ _MAX_VIDEO_FRAMES = 40
 
 @dataclass(frozen=True)
 class Recurrent(Sampler):
-    """The newest `frames` of the video demonstration and every `stride`-th step back, padded on the left."""
+    """The thinned video demonstration, then evenly spaced steps up to now, padded on the left.
+
+    Args:
+        stride: Steps between two slots.
+        frames: The number of slots. The newest steps are kept.
+    """
 
     stride: int = 16
     frames: int = 64
@@ -182,19 +210,19 @@ class Recurrent(Sampler):
 
 @dataclass(frozen=True)
 class Keyframes(Sampler):
-    """The first frame of each subtask so far; the newest `frames`, padded on the left.
+    """The first frame of each subtask so far, padded on the left.
 
     Every labelled segment counts. MemER's keyframes are similar, but skip "All tasks completed".
+
+    Args:
+        frames: The number of slots. The newest subtasks are kept.
     """
 
     frames: int = 32
+    oracle = True
 
     def __post_init__(self) -> None:
         keep_whole_numbers(self, "frames")
-
-    @property
-    def oracle(self) -> bool:
-        return True
 
     def slots(self, clock: Fraction) -> int:
         return self.frames
@@ -206,19 +234,19 @@ class Keyframes(Sampler):
 
 @dataclass(frozen=True)
 class SubtaskAnchored(Sampler):
-    """Mem-0's memory: the subtask's first frame, then up to `frames` of its steps before now.
+    """Mem-0's memory: the subtask's first frame, then its last steps before now.
 
     Mem-0 reads its memory before adding the current frame, so all slots are padding as a subtask starts.
+
+    Args:
+        frames: The number of slots after the first.
     """
 
     frames: int = 30
+    oracle = True
 
     def __post_init__(self) -> None:
         keep_whole_numbers(self, "frames")
-
-    @property
-    def oracle(self) -> bool:
-        return True
 
     def slots(self, clock: Fraction) -> int:
         return 1 + self.frames

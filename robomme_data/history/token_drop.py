@@ -1,14 +1,25 @@
 """RoboMME's token dropping, made causal: the image patches that changed most so far."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.episode import Pixels
-from robomme_data.errors import UsageError, plain_scalar
-from robomme_data.history.sampler import Moment, Sampler, Steps, keep_whole_numbers, padded_right
+from robomme_data import columns
+from robomme_data.episode import Pixels, camera_rank
+from robomme_data.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.history.sampler import (
+    Moment,
+    PixelUse,
+    Sample,
+    Sampler,
+    Steps,
+    keep_whole_numbers,
+    padded_right,
+)
 
 GRID = 8
 
@@ -20,19 +31,29 @@ _MIN_SCORE = 1e-4
 
 @dataclass(frozen=True)
 class TokenDrop(Sampler):
-    """The `tokens` highest-scoring patches of one camera, by step and position, padded on the right.
+    """The highest-scoring patches of one camera, by step and position, padded on the right.
 
-    All of frame 0 comes first. `camera` defaults to the main one among the history's cameras.
+    All of frame 0 comes first.
+
+    Args:
+        tokens: The number of slots, one patch each.
+        camera: The default is the main one among the history's cameras.
     """
 
     tokens: int = 512
     camera: str | None = None
+    needs_pixels = True
+    slots_per_frame = _PATCHES
 
     def __post_init__(self) -> None:
         keep_whole_numbers(self, "tokens")
         object.__setattr__(self, "camera", plain_scalar(self.camera))
         if not isinstance(self.camera, str | None):
             raise UsageError(f"camera must be the name of one camera, not {self.camera!r}")
+
+    def pixel_use(self, history_cameras: Sequence[str], available: Sequence[str]) -> PixelUse:
+        camera = scoring_camera(self, history_cameras, available)
+        return _Patches(replace(self, camera=camera), camera)
 
     def slots(self, clock: Fraction) -> int:
         return self.tokens
@@ -41,7 +62,11 @@ class TokenDrop(Sampler):
         return self.steps_and_positions(now)[0]
 
     def steps_and_positions(self, now: Moment) -> tuple[Steps, Steps]:
-        """A position counts the patches of the 8x8 grid row by row."""
+        """The step of each patch, and its position in the 8x8 grid, counted row by row.
+
+        Args:
+            now: The current step, with its `patch_scores`.
+        """
         if now.patch_scores is None:
             raise UsageError(
                 f"{self!r} depends on pixels, so ask `load_windows(...).history_steps` for its steps"
@@ -59,6 +84,44 @@ class TokenDrop(Sampler):
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
         return np.isin(steps, self.steps(now))  # a patch that was pushed out never returns
+
+
+@dataclass(frozen=True)
+class _Patches:
+    """TokenDrop's `PixelUse`."""
+
+    name: ClassVar[str] = "patch-scores"
+    sampler: TokenDrop
+    camera: str
+
+    def scored_steps(self, last: int) -> Steps:
+        return scored_steps(last)
+
+    def scorer(self) -> Callable[[Pixels], NDArray[np.float32]]:
+        return PatchScorer().score
+
+    def indices(self, now: Moment) -> Sample:
+        steps, positions = self.sampler.steps_and_positions(now)
+        return {columns.HISTORY_STEPS: steps, columns.HISTORY_POSITIONS: positions}
+
+    def images(self, indices: Sample, frames: Mapping[int, Pixels]) -> Sample:
+        steps, positions = indices[columns.HISTORY_STEPS], indices[columns.HISTORY_POSITIONS]
+        grids = {step: patches_of(frame) for step, frame in frames.items()}
+        patches = np.zeros((len(steps), *grids[int(steps[0])].shape[1:]), np.uint8)  # slot 0 is never padding
+        for step, grid in grids.items():
+            patches[steps == step] = grid[positions[steps == step]]
+        return {columns.HISTORY_PATCHES: patches}
+
+
+def scoring_camera(history: TokenDrop, history_cameras: Sequence[str], available: Sequence[str]) -> str:
+    """By rank and not by position, so that the order of a dict at rollout cannot change it."""
+    if not available:
+        raise UsageError(f"{history!r} needs a camera, and the observation has none")
+    if history.camera is None:
+        return min(history_cameras or available, key=camera_rank)
+    if history.camera not in available:
+        raise unknown_choice("camera", history.camera, available)
+    return history.camera
 
 
 def scored_steps(last: int) -> Steps:

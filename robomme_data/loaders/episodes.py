@@ -1,27 +1,49 @@
-"""The episodes of one or several datasets, with indices that continue across them."""
+"""The episodes of one or several datasets, their labels, and which of them to hold out for validation."""
 
-import os
+import warnings
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from robomme_data.core.clocks import Clock, resolve_clock
+from numpy.typing import NDArray
+
+from robomme_data.core.clocks import Clock, exact, resolve_clock
+from robomme_data.core.digests import digest_of
+from robomme_data.core.wording import counted
 from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import EpisodeInfo
 from robomme_data.errors import UsageError
 from robomme_data.formats.arrow import Arrow
 from robomme_data.formats.lerobot import LeRobot, LeRobotV21
 from robomme_data.formats.target import EncodedDataset, RowTarget, Store
-from robomme_data.loaders.labels import EpisodeLabels, Labels
+from robomme_data.loaders.selection import plain_seed
 
 _TARGETS: dict[str, RowTarget[Any]] = {
     each.kind: each for each in (Arrow(), LeRobot(), LeRobotV21[EncodedDataset]())
 }
 
-Source = str | os.PathLike[str]
+
+@dataclass(frozen=True)
+class EpisodeLabels:
+    targets: Mapping[str, NDArray[Any]]  # by `label.*` key, a value per step
+    subtask_starts: tuple[int, ...]  # empty where the episode has no segments
+    seed: int | None
+
+
+@runtime_checkable
+class Labels(Protocol):
+    """What a loader asks of `labels=`. A protocol, so that loaders never import the answers."""
+
+    folder: Folder
+
+    @property
+    def episodes(self) -> Any:
+        """A table with a row per episode, and a column `task_name`."""
+
+    def episode_labels(self, episode: int) -> EpisodeLabels: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +62,7 @@ class EpisodeRef:
 
     @property
     def seed(self) -> int | None:
-        """Of its scene, where labels tell it."""
+        """The seed of its scene, where labels tell it."""
         return labels.seed if (labels := self.labels) else None
 
     @property
@@ -53,6 +75,8 @@ class EpisodeRef:
 
 
 class Episodes:
+    """Episode indices continue across the datasets."""
+
     def __init__(self, folders: Sequence[Folder], labels: Sequence[Labels] | None) -> None:
         if not folders:
             raise UsageError("name at least one dataset")
@@ -84,7 +108,7 @@ class Episodes:
 
     @property
     def cameras(self) -> list[str]:
-        """Those that every dataset has."""
+        """The cameras that every dataset has."""
         names = [store.info.features.camera_names for store in self.stores]
         return [name for name in names[0] if all(name in others for others in names)]
 
@@ -100,9 +124,74 @@ class Episodes:
         self._agreed(f"clock {clock!r} (pass a number)", rates)
         return rates[0]
 
+    def fetch(self, episodes: Sequence[int] | None) -> None:
+        """Download the files of these episodes, or all files, of the datasets that are on the Hub."""
+        for store, own in zip(self.stores, map(range, self._firsts, self._firsts[1:]), strict=True):
+            store.folder.fetch(None if episodes is None else [at - own.start for at in episodes if at in own])
+
     def _agreed(self, what: str, values: Sequence[object]) -> None:
         if len(set(values)) > 1:
             found = "; ".join(
                 f"{store.info.name}: {value}" for store, value in zip(self.stores, values, strict=True)
             )
             raise UsageError(f"the datasets disagree on the {what}. {found}")
+
+
+def split_episodes(
+    episodes: Episodes, chosen: Sequence[int], validation: float, seed: int
+) -> tuple[list[int], list[int]]:
+    """The training and the validation episodes.
+
+    The draw is among the indices that episodes have in their own dataset, so labels do not change it.
+    """
+    share, seed = float(exact("validation", validation)), plain_seed(seed)
+    if share >= 1:
+        raise UsageError(f"validation is the share to hold out, below 1, not {validation}")
+    refs = {episode: episodes[episode] for episode in chosen}
+    shuffled = sorted({ref.index for ref in refs.values()}, key=lambda at: digest_of(seed, ("number", at)))
+    drawn = set(shuffled[: min(len(shuffled) - 1, max(1, round(share * len(shuffled))))])
+    scene_seeds = {episode: ref.seed for episode, ref in refs.items()}
+    held_out = _with_whole_scenes({each for each in chosen if refs[each].index in drawn}, scene_seeds, seed)
+    if not 0 < len(held_out) < len(chosen):
+        raise UsageError(f"cannot hold out a share of {validation} of 1 scene")
+
+    training = [episode for episode in chosen if episode not in held_out]
+    validating = [episode for episode in chosen if episode in held_out]
+    if unknown := [refs[episode] for episode in chosen if scene_seeds[episode] is None]:
+        _warn_of_unknown_seeds(unknown, {ref.store for ref in refs.values()})
+    for side, members in (("validation", validating), ("training", training)):
+        if lacking := {ref.task_name for ref in refs.values()} - {refs[each].task_name for each in members}:
+            advice = "Try another share or seed, or load and split each task on its own."
+            warnings.warn(f"no {side} episode for {', '.join(sorted(lacking))}. {advice}", stacklevel=3)
+    return training, validating
+
+
+def _with_whole_scenes(drawn: set[int], scene_seeds: Mapping[int, int | None], seed: int) -> set[int]:
+    """Move each scene that the draw has cut to one side, keeping the size of the draw as well as possible."""
+    scenes: dict[int, set[int]] = {}
+    for episode, scene_seed in scene_seeds.items():
+        if scene_seed is not None:
+            scenes.setdefault(scene_seed, set()).add(episode)
+    cut = [scene for scene in scenes.values() if scene & drawn and scene - drawn]
+    cut.sort(key=lambda scene: (-len(scene & drawn) / len(scene), digest_of(seed, min(scene))))
+    held_out = drawn.difference(*cut)
+    for scene in cut:
+        comes_closer = len(held_out) + len(scene) / 2 <= len(drawn)
+        if not held_out or (comes_closer and len(held_out) + len(scene) < len(scene_seeds)):
+            held_out |= scene
+    return held_out
+
+
+def _warn_of_unknown_seeds(unknown: Sequence[EpisodeRef], stores: Collection[Store]) -> None:
+    """One collection never repeats a seed, but two may."""
+    if len(stores) > 1 or any(store.is_merged for store in stores):
+        advice = (
+            "Their source recorded none."
+            if unknown[0].labels_of_dataset
+            else "Pass labels=load_analysis(...), which tells the seed and the task of each episode."
+        )
+        warnings.warn(
+            f"several collections are joined, and the seeds of {counted(len(unknown), 'episode')} are "
+            f"unknown, so episodes of one scene may be on both sides of the split. {advice}",
+            stacklevel=4,
+        )

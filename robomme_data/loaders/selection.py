@@ -1,16 +1,54 @@
-"""Checking a caller's choice of episodes, and the seed to draw them by or samples."""
+"""A caller's choice of episodes or samples: one index, a slice or a collection, or a seed to draw by."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
 
 from robomme_data.errors import UsageError, plain_scalar, whole_number
+from robomme_data.history.sampler import Sample
+
+
+class Samples(ABC):
+    """A map-style dataset, which torch's DataLoader takes as it is."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _read(self, indices: Sequence[int]) -> list[Sample]: ...
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice | Iterable[int]) -> list[Sample]: ...
+    def __getitem__(self, index: Any) -> Sample | list[Sample]:
+        """A sample, or for a slice or a collection of indices a list of them."""
+        samples = self._read(self._indices(index))
+        return samples if is_several(index) else samples[0]
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Sample]:
+        """A batch, in which a frame that several samples share is decoded once."""
+        return self._read(self._indices(indices))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))
+
+    def _indices(self, choice: object) -> list[int]:
+        return [self._index(index) for index in _listed(choice, len(self))]
+
+    def _index(self, index: object) -> int:
+        """From 0 to `len(self) - 1`. A negative index counts from the end."""
+        position, count = whole_number("a sample's index", index, minimum=None), len(self)
+        if not -count <= position < count:
+            raise IndexError(f"no sample {position} among {count}")
+        return position % count
 
 
 def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) -> Sequence[int]:
     """Plain ints, from one episode index, a slice, or any collection of indices such as a NumPy array."""
     if episodes is None:
         return range(count)
-    chosen = [whole_number("an episode", each, minimum=0) for each in listed(episodes, count)]
+    chosen = [whole_number("an episode", each, minimum=0) for each in _listed(episodes, count)]
     for episode in chosen:
         if episode >= count:
             raise UsageError(f"there is no episode {episode}; the dataset has 0 to {count - 1}")
@@ -19,34 +57,22 @@ def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) ->
     return chosen
 
 
-def sample_index(index: object, count: int) -> int:
-    """From 0 to `count - 1`. A negative index counts from the end."""
-    position = whole_number("a sample's index", index, minimum=None)
-    if not -count <= position < count:
-        raise IndexError(f"no sample {position} among {count}")
-    return position % count
-
-
 def is_several(choice: object) -> bool:
     given = plain_scalar(choice)
     return isinstance(given, slice | Iterable) and not isinstance(given, str | bytes)
 
 
-def listed(choice: Any, count: int) -> list[Any]:
+def _listed(choice: Any, count: int) -> list[Any]:
     """The items of a collection, those that a slice picks among `count`, or a single one. Not yet checked."""
-    if isinstance(choice, slice):
-        return list(_sliced(choice, count))
-    return list(choice) if is_several(choice) else [choice]
-
-
-def _sliced(part: slice, count: int) -> range:
+    if not isinstance(choice, slice):
+        return list(choice) if is_several(choice) else [choice]
     start, stop, step = (
         None if bound is None else whole_number("each part of a slice", bound, minimum=None)
-        for bound in (part.start, part.stop, part.step)
+        for bound in (choice.start, choice.stop, choice.step)
     )
     if step == 0:
         raise UsageError("the step of a slice cannot be 0")
-    return range(count)[start:stop:step]
+    return list(range(count)[start:stop:step])
 
 
 def plain_seed(seed: Any) -> Any:

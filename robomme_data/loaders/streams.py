@@ -2,37 +2,20 @@
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, overload
 
 import numpy as np
 
 from robomme_data import columns
 from robomme_data.core.digests import digest_of
 from robomme_data.errors import UsageError, whole_number
-from robomme_data.history.sample import Sample
-from robomme_data.loaders.sample_builder import SampleBuilder
-from robomme_data.loaders.selection import is_several, listed, plain_seed, sample_index
+from robomme_data.history.sampler import Sample
+from robomme_data.loaders.samples import SampleReader
+from robomme_data.loaders.selection import Samples, plain_seed
 
 
-@dataclass(frozen=True)
-class EpisodeSteps:
-    """The steps that a stream serves of one episode."""
-
-    video: range
-    execution: range
-
-    def __len__(self) -> int:
-        return len(self.video) + len(self.execution)
-
-    def __getitem__(self, position: int) -> int:
-        in_execution = position - len(self.video)
-        return self.video[position] if in_execution < 0 else self.execution[in_execution]
-
-
-class Stream:
+class Stream(Samples):
     """Read it in order with its `batch_size`, and each row of a batch continues that row of the batch before.
 
     Each row is a lane of whole episodes, and no two lanes of any rank share one. `reset` is true on an
@@ -40,12 +23,13 @@ class Stream:
     sample with `valid` and `action_mask` false. It keeps its order under any number of workers.
 
     A video demonstration comes first, with `is_video_demo` true, `action` zero and `action_mask` false.
+    Made by `Windows.stream`.
     """
 
     def __init__(
         self,
-        builder: SampleBuilder,
-        steps: Mapping[int, EpisodeSteps],
+        reader: SampleReader,
+        steps: Mapping[int, tuple[range, range]],  # by episode: its demonstration and its execution
         batch_size: int,
         rank: int,
         world_size: int,
@@ -58,7 +42,7 @@ class Stream:
         rank = whole_number("rank", rank, minimum=0)
         if rank >= world_size:
             raise UsageError(f"rank must be from 0 to {world_size - 1}, not {rank}")
-        order = [episode for episode in steps if steps[episode].execution]
+        order = [episode for episode in steps if steps[episode][1]]
         if len(order) < batch_size * world_size:
             lanes = f"{batch_size * world_size} lanes (batch_size x world_size)"
             raise UsageError(f"{lanes} need as many episodes, and there are {len(order)}")
@@ -71,60 +55,56 @@ class Stream:
         for episode in order:
             length, lane = shortest_first[0]
             all_lanes[lane].append(episode)
-            heapq.heapreplace(shortest_first, (length + len(steps[episode]), lane))
+            heapq.heapreplace(shortest_first, (length + sum(map(len, steps[episode])), lane))
 
         self.batch_size = batch_size
-        self._builder = builder
+        self._reader, self._steps = reader, steps
         self._batches = max(shortest_first)[0]
-        self._lanes = [
-            [(episode, steps[episode]) for episode in lane] for lane in all_lanes[rank::world_size]
+        self._lanes = all_lanes[rank::world_size]
+        self._firsts = [
+            list(accumulate((sum(map(len, steps[episode])) for episode in lane), initial=0))
+            for lane in self._lanes
         ]
-        self._firsts = [list(accumulate((len(each) for _, each in lane), initial=0)) for lane in self._lanes]
 
     def __len__(self) -> int:
         return self._batches * self.batch_size
 
-    @overload
-    def __getitem__(self, index: int) -> Sample: ...
-    @overload
-    def __getitem__(self, index: slice | Iterable[int]) -> list[Sample]: ...
-    def __getitem__(self, index: Any) -> Sample | list[Sample]:
-        """A sample, or for a slice or a collection of indices a list of them."""
-        samples = self._samples(listed(index, len(self)))
-        return samples if is_several(index) else samples[0]
-
-    def __iter__(self) -> Iterator[Sample]:
-        return (self[index] for index in range(len(self)))
-
     def __getitems__(self, indices: Iterable[int]) -> list[Sample]:
         """One batch, as a DataLoader asks for it. Anything but one whole batch in order is refused."""
-        asked = [sample_index(index, len(self)) for index in listed(indices, len(self))]
+        asked = self._indices(indices)
         advice = f"load with batch_size={self.batch_size}, and no shuffling or sampler"
         if len(asked) != self.batch_size:
             raise UsageError(f"a batch of {len(asked)} would mix the lanes; {advice}")
         first = asked[0] - asked[0] % self.batch_size
         if asked != list(range(first, first + self.batch_size)):
             raise UsageError(f"a batch of the samples {asked} would mix the lanes; {advice}")
-        return self._samples(asked)
-
-    def _samples(self, indices: Iterable[int]) -> list[Sample]:
-        places = [self._place(index) for index in indices]
-        samples = self._builder.build([(episode, steps[position]) for episode, steps, position, _ in places])
-        for sample, (_, steps, position, valid) in zip(samples, places, strict=True):
-            sample["reset"], sample["valid"] = np.bool_(valid and position == 0), np.bool_(valid)
-            sample[columns.IS_VIDEO_DEMO] = np.bool_(position < len(steps.video))
-            sample[columns.ACTION_MASK] &= valid
-        return samples
+        return self._read(asked)
 
     def locate(self, index: int) -> tuple[int, int]:
-        """The episode and the step of a sample."""
-        episode, steps, position, _ = self._place(index)
-        return episode, steps[position]
+        """The episode and the step of a sample.
 
-    def _place(self, index: int) -> tuple[int, EpisodeSteps, int, bool]:
-        """An episode, its samples' steps, the position among those, and whether the lane still runs."""
-        batch, lane = divmod(sample_index(index, len(self)), self.batch_size)
+        Args:
+            index: The sample's index in this stream.
+        """
+        return self._place(self._index(index))[0]
+
+    def _read(self, indices: Sequence[int]) -> list[Sample]:
+        places = [self._place(index) for index in indices]
+        samples = self._reader.read([position for position, _ in places])
+        for sample, (_, flags) in zip(samples, places, strict=True):
+            sample |= {key: np.bool_(flag) for key, flag in flags.items()}
+            sample[columns.ACTION_MASK] &= flags["valid"]
+        return samples
+
+    def _place(self, index: int) -> tuple[tuple[int, int], dict[str, bool]]:
+        """A sample's episode and step, and the keys that a stream adds to it."""
+        batch, lane = divmod(index, self.batch_size)
         firsts = self._firsts[lane]
-        position = min(batch, firsts[-1] - 1)
-        turn = bisect_right(firsts, position) - 1
-        return *self._lanes[lane][turn], position - firsts[turn], batch == position
+        in_lane = min(batch, firsts[-1] - 1)
+        turn = bisect_right(firsts, in_lane) - 1
+        episode, position, valid = self._lanes[lane][turn], in_lane - firsts[turn], batch == in_lane
+        video, execution = self._steps[episode]
+        in_video = position < len(video)
+        step = video[position] if in_video else execution[position - len(video)]
+        flags = {"reset": valid and position == 0, "valid": valid, columns.IS_VIDEO_DEMO: in_video}
+        return (episode, step), flags

@@ -21,6 +21,7 @@ from robomme_data import (
 from tests.fixtures.collections import write_collection, write_json
 from tests.fixtures.recording import Recording, read_code
 from tests.running import convert
+from tests.samplers.test_steps import Highest
 
 CUT, LENGTH = 40, 90
 PAST = "history.images.cam_head"
@@ -82,6 +83,7 @@ def random_sampler(seed):
         TokenDrop(60 + 3 * count),
         Keyframes(count),
         SubtaskAnchored(count),
+        Highest(count),
     ]
     return samplers[seed % len(samplers)], rng.choice(["declared", "sim", "video", 7.3])
 
@@ -96,7 +98,7 @@ def inputs(sample):
     }
 
 
-@pytest.mark.parametrize("seed", range(27))
+@pytest.mark.parametrize("seed", range(30))
 def test_no_step_is_later_or_from_another_episode(twins, seed):
     windows = open_windows(twins.whole, *random_sampler(seed))
     for episode, step in [
@@ -120,7 +122,7 @@ def test_no_step_is_later_or_from_another_episode(twins, seed):
         assert not sample.get(PAST, sample.get("history.patches"))[~mask].any()
 
 
-@pytest.mark.parametrize("seed", range(27))
+@pytest.mark.parametrize("seed", range(30))
 def test_changing_or_cutting_the_future_leaves_the_inputs_unchanged(twins, seed):
     whole, changed, cut = (
         open_windows(out, *random_sampler(seed)) for out in (twins.whole, twins.changed, twins.cut)
@@ -131,9 +133,8 @@ def test_changing_or_cutting_the_future_leaves_the_inputs_unchanged(twins, seed)
     assert (whole.at(1, CUT + 1)["observation.state"] != changed.at(1, CUT + 1)["observation.state"]).all()
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, 2, 3, 4, 5, 7, 8]
-)  # TokenDrop's choice itself depends on other frames
+# The choices of TokenDrop and Highest themselves depend on other steps.
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 7, 8])
 def test_only_the_reported_steps_reach_the_sample(twins, tmp_path, seed):
     history, clock = random_sampler(seed)
     original = open_windows(twins.whole, history, clock).at(0, 70)

@@ -24,7 +24,7 @@ from robomme_data.media import images as codecs
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.recording import CAMERAS, CUE_TEXT, INSTRUCTION, read_code, swatch_error
 from tests.running import NAME, convert, digests, image_bytes, run_python, shard
-from tests.samplers.test_steps import Lags
+from tests.samplers.test_steps import Highest, Lags
 
 HEAD, PAST = "observation.images.cam_head", "history.images.cam_head"
 
@@ -325,6 +325,22 @@ def test_a_wrong_argument_is_told_the_valid_ones(recall, options, message):
 def test_a_sampler_that_looks_ahead_is_stopped(recall):
     with pytest.raises(UsageError, match="picked steps from 2 to 6 at step 5"):
         load_windows(recall.out / NAME, Lags((3, -1))).at(0, 5)
+
+
+def test_a_sampler_sees_the_states_so_far_only_if_it_declares_that(recall, monkeypatch):
+    windows, states = load_windows(recall.out, Highest(3), cameras=[]), recall.episodes[3].vectors()
+    for step in (60, 30):
+        expected = sorted(sorted(range(step + 1), key=lambda each: states[each].sum())[-3:])
+        assert windows.history_steps(3, step).tolist() == expected
+        np.testing.assert_array_equal(windows.at(3, step)["history.state"], states[expected])
+    told = []
+    monkeypatch.setattr(Lags, "steps", lambda self, now: told.append(now.states) or np.array([0, 0]))
+    windows = load_windows(recall.out, Lags(), cameras=[])
+    windows.at(3, 5)
+    buffer = windows.buffer()
+    buffer.push(windows.observation(3, 0))
+    buffer.sample()
+    assert told == [None, None]
 
 
 def test_it_pickles_small_after_reading(recall):

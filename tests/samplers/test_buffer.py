@@ -20,7 +20,7 @@ from robomme_data import (
     load_windows,
 )
 from tests.running import NAME, run_python
-from tests.samplers.test_steps import Lags
+from tests.samplers.test_steps import Highest, Lags
 
 PUBLIC = {kind.__name__: kind for kind in (Anchored, Recent, Recurrent)}
 SAMPLERS = [
@@ -32,6 +32,7 @@ SAMPLERS = [
     Recurrent(stride=4, frames=6),
     TokenDrop(80),
     Lags(),
+    Anchored(Highest()),
 ]
 
 
@@ -113,6 +114,7 @@ def test_a_buffer_without_pixels_scores_the_camera_of_its_windows(robomme, optio
         (TokenDrop(200), set()),
         (Lags((9, 3)), {15}),
         (Lags(), set()),
+        (Highest(), set()),
     ],
     ids=repr,
 )
@@ -185,6 +187,15 @@ print(buffer.sample()["history.mask"].sum(), heavy & set(sys.modules))
 def test_a_checkpoints_sampler_loads_where_nothing_else_was_imported():
     code = f"from robomme_data import Sampler; print(Sampler.from_json({Anchored(Recurrent()).to_json()!r}))"
     assert run_python(code).stdout.strip() == "Anchored(inner=Recurrent(stride=16, frames=64))"
+
+
+def test_a_step_that_was_forgotten_too_soon_is_an_error(monkeypatch):
+    monkeypatch.setattr(Lags, "retains", lambda self, steps, now: steps == now.step)
+    buffer = HistoryBuffer(Lags((2, 0)), clock=15)
+    for step in range(4):
+        buffer.push({"observation.state": [step]})
+    with pytest.raises(UsageError, match="picked step 1 after its `retains` had let it go"):
+        buffer.sample()
 
 
 def test_misuse_is_explained():

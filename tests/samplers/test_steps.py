@@ -3,7 +3,7 @@
 import heapq
 import json
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -136,12 +136,30 @@ class Lags(Sampler):
         return np.maximum(now.step - np.array(self.lags), -1)
 
 
+@dataclass(frozen=True)
+class Highest(Sampler):
+    """The steps whose state has the highest sum."""
+
+    frames: int = 3
+    needs_state = True
+
+    def slots(self, clock):
+        return self.frames
+
+    def steps(self, now):
+        assert len(now.states) == now.step + 1
+        steps = np.sort(np.argsort(now.states.sum(axis=1), kind="stable")[-self.frames :])
+        now.states[:] = 0  # which must harm no later sample
+        return np.pad(steps, (self.frames - len(steps), 0), constant_values=-1)
+
+
 @pytest.mark.parametrize(
     "sampler",
     [
         Recent(seconds=60, fps=SIM),
         Recent(seconds=0.1, frames=np.int64(3)),
         Anchored(Lags()),
+        Highest(5),
         FrameSamp(8),
         Recurrent(4, 9),
         TokenDrop(64, "wrist"),
@@ -153,6 +171,16 @@ class Lags(Sampler):
 def test_samplers_are_values_that_survive_json_and_pickle(sampler):
     assert json.loads(sampler.to_json())["sampler"] == type(sampler).__name__
     assert len({sampler, Sampler.from_json(sampler.to_json()), pickle.loads(pickle.dumps(sampler))}) == 1
+
+
+def test_a_users_class_may_have_the_name_of_a_built_in_one(monkeypatch):
+    monkeypatch.setattr(Sampler, "_by_name", dict(Sampler._by_name))
+    for _ in range(2):  # a notebook runs its cell again
+        own = make_dataclass("FrameSamp", [], bases=(Lags,), frozen=True)((5, 1))
+        for sampler in (own, Anchored(own), FrameSamp(4)):
+            assert Sampler.from_json(sampler.to_json()) == sampler
+    assert Sampler.from_json('{"sampler": "FrameSamp", "frames": 4}') == FrameSamp(4)
+    assert Sampler.from_json('{"sampler": "Lags", "lags": [5, 1]}') == Lags((5, 1))
 
 
 @pytest.mark.parametrize(

@@ -30,10 +30,13 @@ def load_dataset(
     episodes: int | slice | Iterable[int] | None = None,
     revision: str | None = None,
 ) -> datasets.DatasetDict | datasets.Dataset:
-    """Open converted rows by folder, name or Hub id. Frames decode on access, and nothing is copied.
+    """Open converted rows. Frames decode on access, and nothing is copied.
 
-    Gives a `DatasetDict` with the one split "train", or with `split="train"` that `Dataset`.
-    From the Hub, `revision` picks a commit, tag or branch, and only the shards of `episodes` are fetched.
+    Args:
+        source: A dataset's folder, name or Hub id.
+        split: None gives a `DatasetDict` with the one split "train", and "train" gives that `Dataset`.
+        episodes: The `episode_index` values to use. From the Hub, only their shards are fetched.
+        revision: The commit, tag or branch of a Hub id.
     """
     if split is not None and str(split) != _SPLIT:
         raise unknown_choice("split", split, [_SPLIT])
