@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import redirect_stderr, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -14,9 +15,15 @@ import pytest
 from tests.fixtures.archives import pack, pack_files
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
-from tests.running import NAME
+from tests.running import COMMAND, NAME, run_command
 
 ROOT = Path(__file__).parents[2]
+
+
+def step_in_this_process(command):
+    """Stands in for `Popen`, since a start takes longer than a step on this data."""
+    assert command[: len(COMMAND)] == COMMAND
+    return SimpleNamespace(returncode=run_command(*command[len(COMMAND) :]).returncode)
 
 
 @pytest.fixture
@@ -31,6 +38,7 @@ def build(client, user):
             with (
                 patch.object(sys, "argv", words),
                 patch.object(sys, "path", [str(ROOT / "builders"), *sys.path]),
+                patch("recipe.subprocess", SimpleNamespace(Popen=step_in_this_process)),
                 redirect_stderr(io.StringIO()) as log,
                 suppress(SystemExit),
             ):
@@ -89,19 +97,18 @@ def test_one_task_of_robomme_from_archives_on_the_hub(tmp_path, hub, build, user
     assert b"@article{dai2026robomme" in repo.files()["README.md"]
 
 
+def run_recipe(source, environment, *flags):
+    command = [sys.executable, ROOT / "builders/rmbench.py", source, "out", "me", "--workers", "1", *flags]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
 def test_a_recipe_does_not_put_its_prose_on_another_task(source, hub, hub_environment):
-    command = [
-        sys.executable,
-        ROOT / "builders/rmbench.py",
-        source,
-        "out",
-        "me",
-        "--to",
-        "arrow",
-        "--workers",
-        "1",
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | hub_environment)
+    result = run_recipe(source, hub_environment, "--to", "arrow")
     assert result.returncode == 2
     assert "does not describe" in result.stderr
     assert not hub.requests
+
+
+def test_a_failed_step_ends_the_recipe_with_its_exit_code(source, hub_environment):
+    result = run_recipe(source, hub_environment, "--no-such-flag")
+    assert (result.returncode, steps(result.stderr)) == (2, ["convert"])

@@ -1,12 +1,11 @@
 """The benchmarks' repositories as they are on the Hub: large, and full of archives."""
 
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 
-from robomme_data import UsageError, load_analysis
+from robomme_data import UsageError, inspect, load_analysis, verify
 from tests.fixtures.archives import pack
 from tests.fixtures.collections import recordings, write_collection
 from tests.publish.stand_in_hub import Fault
@@ -26,14 +25,10 @@ def rmbench(tmp_path, hub, user):
 
 def test_only_the_selected_task_is_fetched_by_each_command(tmp_path, rmbench, hub, client, user, out):
     def run_all():
-        from robomme_data.conversion.options import Options
-        from robomme_data.inspection import inspect
-        from robomme_data.verification.run import verify
-
         convert(rmbench, out, task="swap_T")
         with ThreadPoolExecutor(1) as executor:
             problems = verify(out, rmbench, executor=executor).problems
-        described = inspect(Path(rmbench), Options(tasks=("swap_T",))).datasets
+        described = inspect(rmbench, task="swap_T").datasets
         return problems, [each.name for each in described], convert(rmbench, out, task="swap_T").images
 
     assert client(run_all) == ([], ["swap_T"], 0)

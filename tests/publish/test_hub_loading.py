@@ -170,7 +170,10 @@ def test_what_was_fetched_loads_offline(recall, hub, publish, client, user, hub_
     publish(recall.out / f"{NAME}_lerobot")
     client(lambda: in_windows(f"{user}/{NAME}", episodes=[1]))
     hub.requests.clear()
-    code = f"from robomme_data import *; print(len(load_windows('{user}/{NAME}', episodes=[1])[0]['action']))"
+    code = f"""
+from robomme_data import load_windows
+print(len(load_windows("{user}/{NAME}", episodes=[1])[0]["action"]))
+"""
     assert run_python(code, env=os.environ | hub_environment | {"HF_HUB_OFFLINE": "1"}).stdout == "1\n"
     assert not hub.requests
 

@@ -1,4 +1,4 @@
-"""The recipes and the examples use the package as any user would."""
+"""The exported names, which are all that the recipes and the examples may use."""
 
 import ast
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import robomme_data
+from robomme_data.cli import app
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = {"robomme_data", *(f"robomme_data.{name}" for name in robomme_data.__all__)}
@@ -25,6 +26,12 @@ def private_names(code):
             case ast.Attribute(owner, name) if name.startswith("_") and ast.unparse(owner) != "self":
                 members |= set() if name.endswith("__") else {name}
     return {name for name in used if name.startswith("robomme_data")} - PUBLIC | members
+
+
+def test_the_package_offers_each_exported_name_and_no_other():
+    assert [getattr(robomme_data, name).__name__ for name in robomme_data.__all__] == dir(robomme_data)
+    assert {command.callback.__name__ for command in app.registered_commands} <= set(robomme_data.__all__)
+    assert not hasattr(robomme_data, "draw_collection")
 
 
 @pytest.mark.parametrize("folder", ["builders", "examples"])

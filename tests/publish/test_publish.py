@@ -2,17 +2,15 @@
 
 import json
 import math
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from robomme_data import DataError, UsageError, load_dataset, load_windows
+from robomme_data import DataError, UsageError, load_dataset, load_windows, verify
 from robomme_data.core.files import Checksum
 from robomme_data.dataset.manifest import read_manifest
-from robomme_data.verification.run import verify
 from tests.publish.stand_in_hub import READER, Fault
 from tests.running import NAME, convert, digests, manifest, run_command, shard_path
 
@@ -261,10 +259,9 @@ def test_wrong_calls(own_copy, hub, publish):
     assert not hub.requests
 
 
-def test_a_dry_run_lists_files_and_sizes_with_no_token_or_request(recall, hub, hub_environment):
-    environment = os.environ | hub_environment | {"HF_TOKEN": ""}
-    lines = run_command(
-        "publish", recall.out, "me", "--dry-run", "--workers", 1, env=environment
+def test_a_dry_run_lists_files_and_sizes_with_no_token_or_request(recall, hub, client):
+    lines = client(
+        lambda: run_command("publish", recall.out, "me", "--dry-run"), token=""
     ).stdout.splitlines()
     assert [line.partition(",")[0] for line in lines if line.startswith("me/")] == [
         f"me/{NAME}: private",

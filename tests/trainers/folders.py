@@ -1,12 +1,21 @@
 """Reading a LeRobot v2.1 folder by its own info.json, as GR00T does."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import pandas as pd
 
+import robomme_data
+
 EVERY_FOLDER = {"to": "arrow,lerobot,lerobot-v21", "preset": "openpi,groot,mem0"}
 V21_SUFFIXES = ["_lerobot_v21", "_openpi", "_groot", "_mem0_labelled"]
+
+
+def verify(out, source):
+    """On a thread, which spares the start of worker processes."""
+    with ThreadPoolExecutor(1) as executor:
+        return robomme_data.verify(out, source, executor=executor)
 
 
 def read_json(path):

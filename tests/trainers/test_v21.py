@@ -9,11 +9,10 @@ import pytest
 from robomme_data import load_analysis
 from robomme_data.auditing.leak_scan import is_policy_folder, scan_policy_folder
 from robomme_data.dataset.dataset import folders_in
-from robomme_data.verification.run import verify
 from tests.fixtures.collections import episode_file
 from tests.fixtures.recording import INSTRUCTION, read_code
 from tests.running import NAME, convert, replace_key, run_command, video_path, with_row
-from tests.trainers.folders import V21_SUFFIXES, episode_path, frames, read_json, rows
+from tests.trainers.folders import V21_SUFFIXES, episode_path, frames, read_json, rows, verify
 
 HEAD = "observation.images.cam_head"
 HEAD_KEYS = dict(
@@ -70,11 +69,11 @@ def test_only_the_labelled_folder_holds_answers(exported):
 
 
 def test_verify_compares_each_folder_with_the_source(exported, tmp_path):
-    result = verify(exported.out, exported.source, workers=1)
+    result = verify(exported.out, exported.source)
     assert (result.problems, result.frames) == ([], 6 * exported.result.images)
     source = shutil.copytree(exported.source, tmp_path / "changed")
     replace_key(episode_file(source, 1), "action/left_ee_joint_states", with_row(3, 0.123))
-    problems = verify(exported.out, source, workers=1).problems
+    problems = verify(exported.out, source).problems
     assert {problem.cause for problem in problems} == {"differs from the source at frame 3"}
     assert {problem.file.parents[2].name for problem in problems} >= {NAME + each for each in V21_SUFFIXES}
 

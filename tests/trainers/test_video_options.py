@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from robomme_data import DataError, UsageError, load_windows
-from robomme_data.verification.run import verify
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import Recording, read_code, swatch_error
 from tests.running import NAME, convert, manifest, numbers, shard, video_frames, video_path
-from tests.trainers.folders import read_json, rows
+from tests.trainers.folders import read_json, rows, verify
 
 
 def test_fps_relabels_the_declared_clock_and_nothing_else(exported, out):
@@ -41,7 +40,7 @@ def test_av1_is_frame_exact_and_in_true_colors(tmp_path, out):
     for step in np.random.default_rng(0).permutation(20).tolist():
         assert read_code(windows[step]["observation.images.cam_head"]) == (0, "cam_head", step)
     assert max(map(swatch_error, video_frames(folder, 0))) <= 6
-    assert verify(out, source, workers=1).problems == []
+    assert verify(out, source).problems == []
 
 
 def test_a_higher_crf_gives_smaller_videos(source, tmp_path):
@@ -63,9 +62,9 @@ class Speckled(Recording):
 def test_verify_forgives_coarse_video_but_not_another_picture(tmp_path, out):
     source = write_collection(tmp_path / "c", [Speckled(size=(72, 96))])
     convert(source, out, to="lerobot", crf=51)
-    assert verify(out, source, workers=1).problems == []
+    assert verify(out, source).problems == []
     write_collection(source, [Recording(size=(72, 96))])
-    causes = {problem.cause for problem in verify(out, source, workers=1).problems}
+    causes = {problem.cause for problem in verify(out, source).problems}
     assert causes == {"frame 0-19: the pixels differ from the source's"}
 
 
