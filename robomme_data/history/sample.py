@@ -1,5 +1,6 @@
 """The one assembly of a policy's inputs. Training and rollout differ only in where the values come from."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -87,7 +88,7 @@ class Assembly:
             step,
             self.clock,
             min(values.execution_start, step),  # during the demonstration, its length is still in the future
-            tuple(start for start in starts if start <= step),
+            tuple(starts[: bisect_right(starts, step)]),
             values.scores(pixels)[: len(pixels.scored_steps(step))] if pixels else None,
             values.states()[: step + 1].copy() if history is not None and history.needs_state else None,
         )

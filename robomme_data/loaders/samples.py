@@ -110,6 +110,7 @@ class _StoredEpisode:
     def __init__(self, reader: SampleReader, episode: int, frames: "_FrameRequests") -> None:
         self._reader, self._episode, self._frames = reader, episode, frames
         self._ref = reader.episodes[episode]
+        self._columns: dict[str, NDArray[np.float32]] = {}
         self.execution_start = self._ref.info.execution_start
 
     def constants(self) -> Sample:
@@ -118,7 +119,7 @@ class _StoredEpisode:
     def rows(self, key: str, steps: Steps) -> Any:
         if key.startswith(columns.IMAGE_PREFIX):
             return self._frames.add(self._ref, key.removeprefix(columns.IMAGE_PREFIX), steps)
-        rows = self._column(key)[steps]
+        rows = self._column(key).take(steps, axis=0)
         rows[steps < 0] = 0
         return rows
 
@@ -145,8 +146,10 @@ class _StoredEpisode:
         return targets
 
     def _column(self, key: str) -> NDArray[np.float32]:
-        tables = self._ref.store.tables(self._ref.index)
-        return {columns.STATE: tables.state, columns.ACTION: tables.action}[key]
+        if not self._columns:
+            tables = self._ref.store.tables(self._ref.index)
+            self._columns = {columns.STATE: tables.state, columns.ACTION: tables.action}
+        return self._columns[key]
 
     def _read_scores(self, pixels: PixelUse) -> NDArray[np.float32]:
         """Score the whole episode once, for the user's cache. No row depends on a later frame."""
@@ -201,6 +204,8 @@ class _FrameRequests:
         return frames
 
     def decode(self) -> None:
+        if not self._wanted:
+            return
         total, threads = sum(map(len, self._wanted.values())), self.threads or _default_threads()
         size = max(_MIN_FRAMES_PER_TASK, -(-total // threads))
         tasks = [

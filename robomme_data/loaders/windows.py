@@ -61,7 +61,7 @@ class Windows(Samples):
         return int(self._first_samples[-1])
 
     def _read(self, indices: Sequence[int]) -> list[Sample]:
-        return self._reader.read([self.locate(index) for index in indices])
+        return self._reader.read([self._place(index) for index in indices])
 
     def locate(self, index: int) -> tuple[int, int]:
         """The episode and the step of a sample.
@@ -69,7 +69,9 @@ class Windows(Samples):
         Args:
             index: The sample's index in these windows.
         """
-        index = self._index(index)
+        return self._place(self._index(index))
+
+    def _place(self, index: int) -> tuple[int, int]:
         position = int(self._first_samples.searchsorted(index, side="right")) - 1
         episode = self._episodes[position]
         return episode, self._sample_steps(episode)[index - int(self._first_samples[position])]

@@ -95,7 +95,7 @@ def test_a_streams_history_is_causal_and_equals_the_buffers_during_the_demonstra
 @pytest.mark.skipif(sys.platform != "linux", reason="counts open files in /proc")
 def test_memory_and_open_files_level_off(tmp_path, out, monkeypatch):
     source = write_collection(
-        tmp_path / "c", recordings(1, captures=100, cameras=("cam_head",)), sidecars=False
+        tmp_path / "c", recordings(1, captures=100, cameras=("cam_head",), size=(16, 16)), sidecars=False
     )
     for number in range(1, 24):
         os.link(episode_file(source, 0), episode_file(source, number))
