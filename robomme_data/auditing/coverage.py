@@ -26,7 +26,7 @@ from robomme_data.core.wording import counted, number_ranges
 from robomme_data.errors import DatasetNotFoundError, UsageError, whole_number
 from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.samplers import Anchored, FrameSamp, Keyframes, Recent, Recurrent, SubtaskAnchored
-from robomme_data.history.token_drop import GRID, TokenDrop, scored_steps
+from robomme_data.history.token_drop import TokenDrop
 from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.loaders.windows import Windows, load_windows
 
@@ -34,7 +34,7 @@ from robomme_data.loaders.windows import Windows, load_windows
 USUAL_HISTORIES = (Recent(seconds=15), Recent(seconds=20), Recent(seconds=60), FrameSamp(32), Recurrent())
 
 _WINDOW_SECONDS = 60
-_TOKEN_DROP_EPISODES = 3  # it decodes an eighth of an episode's frames
+_PIXEL_EPISODES = 3  # TokenDrop decodes an eighth of an episode's frames
 _COLUMNS = ("episode_index", "cue_frames_at_recall", "recall_share", "frame_0_only", "cue_frames_by_subtask")
 _NESTED = (Recent, Recurrent, Keyframes, SubtaskAnchored, TokenDrop)  # a larger one holds all of a smaller
 
@@ -73,7 +73,7 @@ def check_coverage(report: DatasetReport, analysis: AnalysisReader, clock: Clock
     episodes, histories = list(episode_landmarks(analysis)), audited_histories(analysis)
     rows, lines = [], list[str]()
     for history in histories:
-        chosen = at_most(episodes, _TOKEN_DROP_EPISODES) if isinstance(history, TokenDrop) else episodes
+        chosen = at_most(episodes, _PIXEL_EPISODES) if history.needs_pixels else episodes
         by_clock, tried = {}, "" if chosen == episodes else f" ({len(chosen)} episodes tried)"
         for _, rate, label in on_clocks([history], audited_clocks(analysis, clock), analysis.info.rates):
             table = coverage_table(analysis, history, rate, 1, chosen)
@@ -108,7 +108,7 @@ def on_clocks(
     for history in histories:
         require_sampler(history)
         inner = history.inner if isinstance(history, Anchored) else history
-        if isinstance(inner, FrameSamp | Recurrent | TokenDrop) or inner.oracle:
+        if isinstance(inner, FrameSamp | Recurrent) or inner.oracle or inner.needs_pixels:
             yield history, rates[0], _name(history)
         else:
             yield from ((history, rate, f"{history!r} at {_hertz(rate)}") for rate in rates)
@@ -208,9 +208,7 @@ def smallest_cover(
         return all(held(*moment) for moment in moments)
 
     longest = max(marks.length for marks in episodes.values())
-    if isinstance(history, TokenDrop):
-        longest = GRID * GRID * len(scored_steps(longest))
-    sizes = range(1, longest + 1)
+    sizes = range(1, longest * history.slots_per_frame + 1)
     if isinstance(history.inner if isinstance(history, Anchored) else history, _NESTED):
         sizes = sizes[bisect_left(sizes, x=True, key=covers) :][:1]
     return next((_resized(history, size, rate) for size in sizes if covers(size)), None)
@@ -242,7 +240,7 @@ def _cue_frames(
     analysis: AnalysisReader, history: Sampler, clock: Fraction
 ) -> Callable[[int, Landmarks, int], frozenset[int]]:
     """From an episode, its landmarks and a step to the cue frames in the window at that step."""
-    if not (history.oracle or isinstance(history, TokenDrop)):
+    if not history.reads_episode:
         held = cache(partial(cue_frames_at, history, clock))  # it picks the same steps in every episode
         return lambda _, marks, step: held(marks.cue, marks.execution_start, step)
     windows = index_windows(analysis, history, clock)

@@ -27,7 +27,7 @@ from robomme_data.core.wording import counted, number_ranges
 from robomme_data.episode import Pixels
 from robomme_data.errors import UsageError, whole_number
 from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
-from robomme_data.history.token_drop import GRID, TokenDrop, scoring_camera
+from robomme_data.history.token_drop import GRID
 
 _CUE, _CUE_BAND, _GAP_BAND, _RECALL_BAND, _INK = "#c2410c", "#fdd9b5", "#eef0f2", "#cfe3f7", "#334155"
 _WIDTH_INCHES, _CAPTIONS_INCHES = 11, 0.7
@@ -95,9 +95,8 @@ def film_strip_figure(
     edges = {"left": 0.005, "right": 0.995, "bottom": margin, "top": 1 - margin}
     grid = figure.subplots(len(windows), _STRIP_FRAMES, squeeze=False, gridspec_kw=spacing | edges)
     for window, cells in zip(windows, grid, strict=True):
-        name = (
-            scoring_camera(window.history, [], names) if isinstance(window.history, TokenDrop) else main.name
-        )
+        use = window.history.pixel_use([], names)
+        name = use.camera if use else main.name
         distinct = np.unique(window.steps).tolist()
         shown = _shown_steps(distinct, window.cue_frames)
         count = f"{len(shown)} of {counted(len(distinct), 'frame')}"
@@ -160,7 +159,7 @@ def _windows_at_recall(
         raise UsageError(f"episode {episode!r} is not among those with a cue: {number_ranges(landmarks)}")
     marks, windows = landmarks[episode], []
     for history, rate, label in on_clocks(histories or USUAL_HISTORIES, clocks, analysis.info.rates):
-        if history.oracle or isinstance(history, TokenDrop):
+        if history.reads_episode:
             sample = index_windows(analysis, history, rate).at(episode, marks.recall_start)
             steps, positions = sample[columns.HISTORY_STEPS], sample.get(columns.HISTORY_POSITIONS)
         else:

@@ -138,6 +138,28 @@ def test_a_sampler_of_your_own_is_held_to_the_protocol(card):
         card.smallest_cover(Peeking())
 
 
+def test_a_sampler_that_reads_the_state_is_measured_on_each_episodes_own(card):
+    @dataclass(frozen=True)
+    class Highest(Sampler):
+        needs_state = True
+
+        def slots(self, clock):
+            return 1
+
+        def steps(self, now):
+            return now.states[:, :1].argmax(axis=0)
+
+    windows = load_windows(card.policy_folder, index_only=True)
+    expected = [
+        int(np.argmax([windows.at(episode, step)["observation.state"][0] for step in range(start + 1)]) < 2)
+        for episode, start in card.episodes["recall_start"][:10].items()
+    ]
+    assert set(expected) == {0, 1}
+    assert card.coverage(Highest(), episodes=range(10))["cue_frames_at_recall"].tolist() == expected
+    (held,) = card.plot_timeline(Highest(), episode=expected.index(0)).axes[0].texts
+    assert held.get_text() == "misses the cue"
+
+
 def test_an_episode_without_a_cue_keeps_an_empty_row(tmp_path):
     converted(tmp_path, [replace(each, gap=0) for each in fair_episodes(0, 3)])
     edit_json(tmp_path / "source/language_annotation.json", lambda segments: segments.pop("episode_1"))
