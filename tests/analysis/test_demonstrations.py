@@ -33,7 +33,7 @@ def converted(tmp_path, texts, cue):
 )
 def test_recall_starts_after_the_video_that_has_its_text(tmp_path, texts, cue, cue_stop, recall_start):
     analysis = converted(tmp_path, texts, cue)
-    audit(tmp_path / "out", html="page.html")
+    assert audit(tmp_path / "out", html="page.html" if cue_stop == VIDEO_STEPS else None).ok
     assert analysis.episodes.loc[0, ["cue_stop", "recall_start"]].tolist() == [cue_stop, recall_start]
     assert analysis.segments.query("phase == 'recall'")["start"].min() == recall_start
 

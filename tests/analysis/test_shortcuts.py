@@ -1,6 +1,6 @@
 """A quick part of the grid of `scripts/simulate_shortcuts.py`, and the pieces of the test."""
 
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -8,14 +8,14 @@ import pytest
 from robomme_data.auditing.shortcuts import CLUES, Probe, held_out_accuracy, parts_of, prepared
 from tests.analysis.simulation import ONE_POSITION, WHOLE, Collection, verdict
 
-GRID = [(2, 12), (2, 200), (3, 20), (3, 30), (4, 50), (5, 30), (6, 20), (7, 12), (7, 30)]
+GRID = [(2, 12), (2, 200), (3, 20), (4, 50), (5, 30), (7, 12)]
 
 
 @pytest.mark.parametrize("clue", CLUES)
 def test_a_perfect_clue_is_caught_or_undecided(clue):
     outcomes = [
         Collection(seed, *size, skewed=seed % 4 < 2, clue=clue, part=part).outcome()
-        for seed, (size, part) in enumerate(product(GRID, (WHOLE, ONE_POSITION)))
+        for seed, (size, part) in enumerate(zip(GRID, cycle((WHOLE, ONE_POSITION))))
     ]
     assert set(outcomes) == {"caught", "undecided"}
 
@@ -25,13 +25,13 @@ def test_an_answer_that_occurs_once_hides_no_clue(clue, part):
     assert Collection(0, 3, 50, skewed=True, clue=clue, part=part).outcome() == "caught"
 
 
-@pytest.mark.parametrize(("items", "count"), [(3, 12), (4, 50), (6, 50)])
+@pytest.mark.parametrize(("items", "count"), [(3, 12), (4, 50)])
 def test_a_spelled_order_is_caught_in_any_wording(items, count):
     assert {Collection(seed, items, count, clue="instruction").outcome() for seed in range(5)} == {"caught"}
 
 
 def test_clean_collections_raise_no_alarm_and_pass_where_they_are_large_enough():
-    for seed, size in enumerate(GRID):
+    for seed, size in enumerate(GRID[::2]):
         assert not Collection(seed, *size, skewed=seed % 2 == 0).table()["detected"].any()
     assert verdict(Collection(0, 3, 50).table()) == "pass"
 

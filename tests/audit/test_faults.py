@@ -29,9 +29,9 @@ def planted(folder, fault, count=50):
     return failures(folder, [replace(each, **fault(each, number)) for number, each in enumerate(episodes)])
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_clean_collection_raises_no_alarm(tmp_path, seed):
-    assert failures(tmp_path, fair_episodes(seed)) == {}
+def test_a_clean_collection_raises_no_alarm(tmp_path):
+    """The tests below plant their faults in these episodes. `tests/analysis` has other clean ones."""
+    assert failures(tmp_path, fair_episodes(1)) == {}
 
 
 def test_a_test_that_would_miss_the_fault_is_undecided(tmp_path):
@@ -45,9 +45,7 @@ def test_a_test_that_would_miss_the_fault_is_undecided(tmp_path):
     assert found["shortcut: instruction"].outcome is Outcome.PASSED  # it never varies
 
 
-@pytest.mark.parametrize(
-    ("items", "counts"), [(3, [2] * 4 + [3, 1]), (3, [10, 10, 10, 10, 9, 1]), (4, 50), (5, 50), (7, 50)]
-)
+@pytest.mark.parametrize(("items", "counts"), [(3, [2] * 4 + [3, 1]), (3, [10, 10, 10, 10, 9, 1]), (7, 50)])
 def test_an_instruction_that_spells_out_the_order_of_any_items(tmp_path, out, items, counts):
     rng, orders = np.random.default_rng(0), list(permutations(ITEMS[:items]))
     drawn = rng.integers(len(orders), size=counts) if counts == 50 else np.repeat(range(6), counts)

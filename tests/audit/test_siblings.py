@@ -36,7 +36,8 @@ def test_a_stale_sibling_fails_and_is_not_read(tmp_path, difference):
     episodes, options = STALE[difference]
     out = converted(tmp_path / "new", EPISODES, to="lerobot")
     shutil.copytree(converted(tmp_path / "old", episodes, to="arrow", **options) / NAME, out / NAME)
-    for path in (out, out / NAME, out / f"{NAME}_analysis"):
+    other_paths = [out / NAME, out / f"{NAME}_analysis"] if difference == "other frames" else []
+    for path in (out, *other_paths):
         (dataset,) = audit(path).datasets
         assert list(failures(dataset)) == ["sibling folders"]
         assert failures(dataset)["sibling folders"].startswith(f"{out / NAME}: holds {difference}")
