@@ -52,7 +52,12 @@ class TokenDrop(Sampler):
             raise UsageError(f"camera must be the name of one camera, not {self.camera!r}")
 
     def pixel_use(self, history_cameras: Sequence[str], available: Sequence[str]) -> PixelUse:
-        camera = scoring_camera(self, history_cameras, available)
+        if not available:
+            raise UsageError(f"{self!r} needs a camera, and the observation has none")
+        # By rank and not by position, so that the order of a dict at rollout cannot change it.
+        camera = min(history_cameras or available, key=camera_rank) if self.camera is None else self.camera
+        if camera not in available:
+            raise unknown_choice("camera", camera, available)
         return _Patches(replace(self, camera=camera), camera)
 
     def slots(self, clock: Fraction) -> int:
@@ -111,17 +116,6 @@ class _Patches:
         for step, grid in grids.items():
             patches[steps == step] = grid[positions[steps == step]]
         return {columns.HISTORY_PATCHES: patches}
-
-
-def scoring_camera(history: TokenDrop, history_cameras: Sequence[str], available: Sequence[str]) -> str:
-    """By rank and not by position, so that the order of a dict at rollout cannot change it."""
-    if not available:
-        raise UsageError(f"{history!r} needs a camera, and the observation has none")
-    if history.camera is None:
-        return min(history_cameras or available, key=camera_rank)
-    if history.camera not in available:
-        raise unknown_choice("camera", history.camera, available)
-    return history.camera
 
 
 def scored_steps(last: int) -> Steps:
