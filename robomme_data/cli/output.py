@@ -17,7 +17,6 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from robomme_data.cli.interrupts import INTERRUPTED, INTERRUPTED_MESSAGE
-from robomme_data.core.processes import Progress
 from robomme_data.errors import DataError, UsageError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -46,7 +45,7 @@ def say_json(result: Any) -> None:
 
 
 @contextmanager
-def progress_bar(verb: str, unit: str) -> Iterator[Progress]:
+def progress_bar(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
     """A bar with rate and time left, shown from the first call on. A log file gets a line now and then."""
     from rich.console import Console
     from rich.progress import BarColumn, TextColumn

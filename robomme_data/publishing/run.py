@@ -14,7 +14,7 @@ from robomme_data.analysis import Analysis
 from robomme_data.auditing.leak_scan import scan_policy_folder
 from robomme_data.conversion.options import as_path
 from robomme_data.core.processes import Progress, no_progress
-from robomme_data.dataset.dataset import Dataset, Folder, datasets_of, folders_in
+from robomme_data.dataset.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
 from robomme_data.errors import DataError, Problem, UsageError, true_or_false
 from robomme_data.kinds import holds_answers
 from robomme_data.publishing.release import Release, hub_place, license_problem, release_of
@@ -86,17 +86,18 @@ def publish(
     overwrite, dry_run = true_or_false("overwrite", overwrite), true_or_false("dry_run", dry_run)
     if not isinstance(user, str) or not re.fullmatch(r"\w[\w.-]*", user, re.ASCII):
         raise UsageError(f"USER is a Hub user or organisation, with no repository's name; not {user!r}")
-    folders = folders_in(out)
+    if not (folders := folders_in(out)):
+        raise not_an_output(out)
     chosen = [folder for folder in folders if with_analysis or not holds_answers(folder.kind)]
-    if folders and not chosen:
+    if not chosen:
         raise UsageError(f"{out} holds only answers, which go up only with --with-analysis")
     for folder in chosen:
         hub_place(folder, user)  # a bad name should not wait for the long checks
-    datasets = datasets_of(folders) if folders else []
+    datasets = datasets_of(folders)
     stale = [each.problem_with(folder) for each in datasets for folder in each.folders if folder in folders]
     if refused := list(filter(None, [*stale, *map(license_problem, chosen)])):
         raise DataError(*refused)
-    if chosen and not dry_run and get_token() is None:
+    if not dry_run and get_token() is None:
         advice = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
         raise DataError(Problem(out, "cannot be published without a Hub token", advice=advice))
 
