@@ -409,7 +409,7 @@ class Probe:
         # Under shuffling, the share of a column that a part leaves unexplained is about Beta(*shape).
         self._shape = np.maximum(len(values) - counts, 1)[:, None] / 2, (counts - 1)[:, None] / 2
         self._floors = self._least_unexplained(sizes)
-        self.score = float(self._scores(np.arange(len(values))[None])[0])  # lower is more telling
+        self.score = float(self._scores(np.arange(len(values))[None])[0])  # lower is stronger evidence
 
     def p_value(self, max_shuffles: int, seed: int) -> float:
         """Shuffling stops once enough shuffles do as well (Besag and Clifford, 1991): clean data is quick."""
@@ -484,8 +484,8 @@ def held_out_accuracy(values: Values, labels: Codes, seed: int) -> float:
         known = values[folds != fold]
         names, codes, sizes = np.unique(labels[folds != fold], return_inverse=True, return_counts=True)
         means = np.stack([known[codes == code].mean(axis=0) for code in range(len(names))])
-        telling = np.argsort(sizes @ (means - known.mean(axis=0)) ** 2)[-_COLUMNS_USED:]
-        known, means, unknown = known[:, telling], means[:, telling], values[folds == fold][:, telling]
+        best = np.argsort(sizes @ (means - known.mean(axis=0)) ** 2)[-_COLUMNS_USED:]
+        known, means, unknown = known[:, best], means[:, best], values[folds == fold][:, best]
         spread = (known - means[codes]).var(axis=0) + _MIN_SPREAD / len(values)
         distances = ((unknown[:, None] - means) ** 2 / spread).sum(axis=2)
         distances -= 2 * np.log(sizes)  # a clue that says nothing leaves the most common label
