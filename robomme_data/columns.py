@@ -9,6 +9,11 @@ TIMESTAMP = "timestamp"
 IS_VIDEO_DEMO = "is_video_demo"
 IMAGE_PREFIX = "observation.images."
 DEPTH_PREFIX = "observation.depth."
+EXTRA_GROUPS = {  # how the names of each group's columns start
+    "depth": (DEPTH_PREFIX,),
+    "poses": ("observation.pose", "action.pose"),
+    "matrices": ("observation.intrinsics.", "observation.extrinsics."),
+}
 
 ACTION_MASK = "action_mask"
 HISTORY_STATE = "history.state"
@@ -24,3 +29,7 @@ def image(camera: str) -> str:
 
 def history_images(camera: str) -> str:
     return f"history.images.{camera}"
+
+
+def group_of(column: str) -> str | None:
+    return next((group for group, starts in EXTRA_GROUPS.items() if column.startswith(starts)), None)

@@ -9,15 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 _CAMERA_ORDER = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view", "cam_observer", "front")
-EXTRA_GROUPS = {  # how the names of each group's columns start
-    "depth": ("observation.depth.",),
-    "poses": ("observation.pose", "action.pose"),
-    "matrices": ("observation.intrinsics.", "observation.extrinsics."),
-}
-
-
-def group_of(column: str) -> str | None:
-    return next((group for group, starts in EXTRA_GROUPS.items() if column.startswith(starts)), None)
 
 
 def camera_rank(name: str) -> tuple[int, str]:

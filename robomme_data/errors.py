@@ -23,7 +23,11 @@ class Problem:
 
 
 class DataError(Exception):
-    """Files cannot be read or written as asked. `problems` lists every fault that was found."""
+    """Files cannot be read or written as asked.
+
+    Args:
+        problems: Every fault that was found. They are kept in `problems`.
+    """
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__(*problems)

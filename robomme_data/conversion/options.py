@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from robomme_data import kinds
+from robomme_data.columns import EXTRA_GROUPS
 from robomme_data.core.wording import number_ranges
-from robomme_data.episode import EXTRA_GROUPS
 from robomme_data.errors import UsageError, plain_scalar, unknown_choice, whole_number
 from robomme_data.media.video_settings import CRF_RANGES, DEFAULT_CRF, MAX_FPS, VideoCodec
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+from robomme_data.columns import group_of
 from robomme_data.conversion.naming import Identity, distinct_names, identify
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.policy_plan import (
@@ -15,7 +16,7 @@ from robomme_data.conversion.policy_plan import (
 )
 from robomme_data.conversion.selection import select_columns, select_tasks
 from robomme_data.core.wording import number_ranges
-from robomme_data.episode import Features, group_of
+from robomme_data.episode import Features
 from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.discovery import Discovery, none_selected

@@ -6,7 +6,6 @@ from dataclasses import replace
 from robomme_data import columns
 from robomme_data.conversion.naming import identify
 from robomme_data.conversion.options import Options
-from robomme_data.episode import group_of
 from robomme_data.errors import Problem, UsageError, unknown_choice
 from robomme_data.sources.discovery import Discovery, discover, tasks_named_by_paths
 from robomme_data.sources.source import Collection, Survey
@@ -61,7 +60,7 @@ def select_columns(collection: Collection, options: Options) -> None:
         collection.problems += problems
         selected += [] if problems else [survey]
     extras = [set(survey.recording.features.extras) for survey in selected] or [set()]
-    unwanted = {extra for extra in set.union(*extras) if group_of(extra.column) in options.drop}
+    unwanted = {extra for extra in set.union(*extras) if columns.group_of(extra.column) in options.drop}
     if not options.needs_shards:  # no other folder holds extras, so they need not agree
         unwanted |= set.union(*extras) - set.intersection(*extras)
     collection.episodes = [
@@ -83,7 +82,7 @@ def _require_cameras(surveys: Sequence[Survey], cameras: Sequence[str]) -> None:
 
 def _blocking_problems(survey: Survey, options: Options) -> Iterator[Problem]:
     for column, problems in survey.provenance.unreadable.items():
-        is_image, group = column.startswith(columns.IMAGE_PREFIX), group_of(column)
+        is_image, group = column.startswith(columns.IMAGE_PREFIX), columns.group_of(column)
         camera = column.split(".", 2)[2] if is_image or group in ("depth", "matrices") else None
         if camera and options.cameras and camera not in options.cameras:
             continue

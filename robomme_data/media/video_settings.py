@@ -3,9 +3,10 @@
 import os
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, cast
+from typing import TYPE_CHECKING, Literal, cast
 
-from robomme_data.episode import Camera
+if TYPE_CHECKING:  # `--help` reads this module, and should not wait for NumPy
+    from robomme_data.episode import Camera
 
 VideoCodec = Literal["h264", "av1"]
 
@@ -28,7 +29,7 @@ class VideoSettings:
             return "libsvtav1", options | {"preset": "12", "svtav1-params": "lp=1"}
         return "libx264", options | {"preset": "ultrafast", "x264-params": "cpu-independent=1"}
 
-    def can_encode(self, camera: Camera) -> bool:
+    def can_encode(self, camera: "Camera") -> bool:
         """The encoder is asked, since the sizes that it takes differ from release to release."""
         import av
 
@@ -45,6 +46,6 @@ class VideoSettings:
         return True
 
 
-def pixel_format(camera: Camera) -> str:
+def pixel_format(camera: "Camera") -> str:
     """4:2:0, unless an odd side forbids it."""
     return "yuv444p" if camera.height % 2 or camera.width % 2 else "yuv420p"
