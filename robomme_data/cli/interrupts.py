@@ -40,8 +40,8 @@ def ending_on_ctrl_c() -> Iterator[None]:
     threading.Thread(target=_insist, args=(presses,), daemon=True).start()
     try:
         yield
-    except (Exception, KeyboardInterrupt):
-        if not pressed:
+    except BaseException as error:
+        if not pressed or (isinstance(error, SystemExit) and not _is_typers_own_exit(error)):
             raise
         print(f"error: {INTERRUPTED_MESSAGE}", file=sys.stderr)  # C code may have made it another error
         sys.exit(INTERRUPTED)
@@ -65,6 +65,11 @@ def _is_importing(frame: FrameType | None) -> bool:
     while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
         frame = frame.f_back
     return frame is not None
+
+
+def _is_typers_own_exit(ending: SystemExit) -> bool:
+    """It answers a Ctrl-C that comes before the command runs with an exit, and without our line."""
+    return isinstance(ending.__context__ and ending.__context__.__cause__, KeyboardInterrupt)
 
 
 def _is_cleaning_up() -> bool:

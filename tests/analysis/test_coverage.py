@@ -140,7 +140,7 @@ def test_a_sampler_of_your_own_is_held_to_the_protocol(card):
 
 def test_a_sampler_that_reads_the_state_is_measured_on_each_episodes_own(card):
     @dataclass(frozen=True)
-    class Highest(Sampler):
+    class HighestJoint(Sampler):
         needs_state = True
 
         def slots(self, clock):
@@ -155,8 +155,8 @@ def test_a_sampler_that_reads_the_state_is_measured_on_each_episodes_own(card):
         for episode, start in card.episodes["recall_start"][:10].items()
     ]
     assert set(expected) == {0, 1}
-    assert card.coverage(Highest(), episodes=range(10))["cue_frames_at_recall"].tolist() == expected
-    (held,) = card.plot_timeline(Highest(), episode=expected.index(0)).axes[0].texts
+    assert card.coverage(HighestJoint(), episodes=range(10))["cue_frames_at_recall"].tolist() == expected
+    (held,) = card.plot_timeline(HighestJoint(), episode=expected.index(0)).axes[0].texts
     assert held.get_text() == "misses the cue"
 
 

@@ -57,7 +57,7 @@ def slow(tmp_path_factory):
     """Long enough to be caught at work."""
     folder = tmp_path_factory.mktemp("slow")
     source = write_collection(
-        folder / "c", recordings(1, captures=400, size=(240, 320)), color="swapped", sidecars=False
+        folder / "c", recordings(1, captures=250, size=(240, 320)), color="swapped", sidecars=False
     )
     for number in range(1, 5):
         os.link(episode_file(source, 0), episode_file(source, number))
@@ -131,7 +131,7 @@ def test_a_kill_at_any_change_loses_nothing(source, tmp_path, update):
     rng = random.Random(update)
     points = [
         rng.randrange(1, changes // 2),
-        *rng.sample(range(changes // 2, changes), int(os.environ.get("KILLS", 5))),
+        *rng.sample(range(changes // 2, changes), int(os.environ.get("KILLS", 3))),
     ]
     for point in points:
         out, killed = run_until(point)

@@ -33,6 +33,14 @@ sys.addaudithook(press)
 runpy.run_module("robomme_data", run_name="__main__")
 """
 
+CTRL_C_IN_PARSING = """
+import signal, typer.core
+from robomme_data.cli import main
+
+typer.core.TyperGroup.parse_args = lambda *_: signal.raise_signal(signal.SIGINT)
+main()
+"""
+
 SWALLOWED_CTRL_C = """
 import signal, time
 from robomme_data.cli.interrupts import ending_on_ctrl_c
@@ -84,6 +92,10 @@ except BaseException as error:
 @pytest.mark.parametrize("module", ["typer", "numpy"])
 def test_ctrl_c_during_an_import_gives_no_traceback(module):
     assert_ends(start(sys.executable, "-c", CTRL_C_IN_IMPORT, module, "demo"), 130, "interrupted")
+
+
+def test_ctrl_c_while_the_flags_are_read_says_so_too():
+    assert_ends(start(sys.executable, "-c", CTRL_C_IN_PARSING, "demo"), 130, "interrupted")
 
 
 def test_a_ctrl_c_that_a_finalizer_swallows_still_ends_the_command():

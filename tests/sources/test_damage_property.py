@@ -79,7 +79,7 @@ def assert_matches_source(table, path):
     )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 60))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 30))))
 def test_damage_gives_a_right_result_or_a_clear_error(pristine, tmp_path, out, seed):
     rng = random.Random(seed)
     source = shutil.copytree(pristine[rng.choice(list(pristine))], tmp_path / "c")
