@@ -2,7 +2,7 @@
 
     $(scripts/environment lerobot)/bin/python scripts/benchmark CLIPS
 
-On two cores the comparisons take about 12 minutes. `--parts scale` takes 17 more, and 20 GB of disk.
+On two cores the comparisons take about 17 minutes. `--parts scale` takes 17 more, and 20 GB of disk.
 """
 
 import argparse
