@@ -42,6 +42,7 @@ def reword(source):
     ],
 )
 @pytest.mark.parametrize(("to", "stale"), [("arrow", f"{NAME}_lerobot"), ("lerobot", NAME)])
+@pytest.mark.filterwarnings("ignore:.*is stale")
 def test_a_stale_sibling_is_refused_until_it_is_rebuilt(tmp_path, out, change, cause, to, stale):
     source = write_collection(tmp_path / "c", color="swapped", signed=False)
     convert(source, out)

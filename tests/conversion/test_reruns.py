@@ -169,6 +169,7 @@ def test_a_labelled_folder_that_new_labels_leave_behind_is_reported(source, out)
     assert encoded_by_rerun(source, out, preset="mem0") == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*is stale")
 def test_a_folder_left_out_of_a_rerun_is_reported_and_refuses_the_new_labels(source, out):
     convert(source, out)
     episode_file(source, 0).unlink()
