@@ -51,12 +51,6 @@ def unknown_choice(what: str, value: object, valid: Iterable[object]) -> UsageEr
     return UsageError(f"unknown {what} {value!r}; choose from: {', '.join(map(str, valid))}")
 
 
-def require_count(name: str, value: object, minimum: int = 1) -> None:
-    """Refuse anything but a whole number of at least `minimum`. NumPy's integers count, booleans do not."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
-        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
-
-
 def plain_scalar(value: Any) -> Any:
     """The Python value of a NumPy scalar or of a 0-d array or tensor. Anything else is returned as it is."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
