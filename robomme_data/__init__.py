@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are exported
     from robomme_data.analysis import load_analysis as load_analysis
     from robomme_data.auditing.run import audit as audit
+    from robomme_data.comparison.run import compare as compare
     from robomme_data.conversion.run import convert as convert
+    from robomme_data.embedding.run import embed as embed
     from robomme_data.errors import DataError as DataError
     from robomme_data.errors import UsageError as UsageError
     from robomme_data.history.buffer import HistoryBuffer as HistoryBuffer
@@ -25,8 +27,10 @@ if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are e
     from robomme_data.loaders.rows import load_dataset as load_dataset
     from robomme_data.loaders.windows import load_windows as load_windows
     from robomme_data.publishing.run import publish as publish
+    from robomme_data.serving.run import serve as serve
     from robomme_data.synthetic.run import demo as demo
     from robomme_data.verification.run import verify as verify
+    from robomme_data.viewing.run import view as view
 else:
     # The imports above run on first use, so that a policy server does not pay for `datasets` or PyAV.
     _MODULES = {

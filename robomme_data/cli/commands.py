@@ -12,6 +12,8 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.audit import audit, say_audit
+from robomme_data.cli.compare import compare
+from robomme_data.cli.embed import embed
 from robomme_data.cli.output import (
     FAILED,
     JsonFlag,
@@ -21,6 +23,8 @@ from robomme_data.cli.output import (
     say_json,
     say_table,
 )
+from robomme_data.cli.serve import serve
+from robomme_data.cli.view import view
 from robomme_data.conversion.options import OPTIONS
 from robomme_data.core.wording import byte_size, counted
 from robomme_data.errors import DataError
@@ -324,5 +328,5 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in (demo, convert, inspect, verify, audit, publish):
+for _command in (demo, convert, inspect, verify, audit, view, embed, publish, serve, compare):
     app.command()(reporting_failures(_command))

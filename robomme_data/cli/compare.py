@@ -1,0 +1,6 @@
+"""The `compare` command."""
+
+
+def compare() -> None:
+    """Compare the results of evaluations."""
+    raise NotImplementedError

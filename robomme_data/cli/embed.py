@@ -1,0 +1,6 @@
+"""The `embed` command."""
+
+
+def embed() -> None:
+    """Cache a frozen encoder's features of every frame."""
+    raise NotImplementedError
