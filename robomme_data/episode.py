@@ -119,14 +119,23 @@ ArraySeries = Callable[[int, int], NDArray[Any]]
 
 
 @dataclass(frozen=True)
+class Paraphrases:
+    """Wordings of an instruction: those for training, and those that a benchmark holds back for tests."""
+
+    seen: tuple[str, ...] = ()
+    unseen: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Trajectory:
     length: int
-    instruction: str  # empty where the file holds none
+    instruction: str  # the first one stored, since a random choice could depend on the seed; or empty
     features: Features
     clocks: Mapping[str, Fraction]
     tables: Callable[[], Tables]
     frames: Mapping[str, FrameSeries]  # by camera
     extras: Mapping[str, ArraySeries]  # by column
+    paraphrases: Paraphrases = Paraphrases()
 
 
 @dataclass(frozen=True)
@@ -152,6 +161,7 @@ class Recording:
     signature: str  # of a sample of the content: where it differs, the recording does
     samples: Mapping[str, FrameSample]  # by camera
     actions_repeat_state: bool
+    paraphrases: Paraphrases = Paraphrases()
 
     def without(self, extras: Collection[Extra], cameras: Collection[str] | None = None) -> "Recording":
         """Less `extras`, and with only `cameras` where those are given."""

@@ -25,6 +25,7 @@ from robomme_data.dataset.manifest import (
     Manifest,
     fingerprint_of,
 )
+from robomme_data.dataset.paraphrases import PARAPHRASES_FILE, paraphrases_file
 from robomme_data.episode import Tables
 from robomme_data.formats.safe_statistics import widening_notices
 from robomme_data.formats.target import EncodedDataset, EncodedEpisode, Target
@@ -42,12 +43,17 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorshi
     inputs = digest_of(
         code_digest(), info.model_dump_json(), [digest_of(each.shard, each.videos) for each in receipts]
     )
+    paraphrases = paraphrases_file(
+        [(episode.policy.task, episode.survey.recording.paraphrases) for episode in plan.episodes]
+    )
 
     folders = []
     for target in run.options.targets:
         holds_answers = kinds.holds_answers(target.kind)
         dataset = labelled if holds_answers else encoded  # a policy folder is never handed a label
         files = _staged(run, target, dataset, None if holds_answers else inputs)
+        if paraphrases and target.kind in kinds.POLICY:
+            files[PARAPHRASES_FILE] = _stage(run, paraphrases)
         described = documents(target.kind, target.describe(dataset), files, authorship)
         files |= {name: _stage(run, content) for name, content in described.items()}
         labels = labelled.digest if holds_answers else None
@@ -68,13 +74,13 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorshi
 
 
 def _staged(run: DatasetRun, target: Target[Any], dataset: object, inputs: str | None) -> dict[str, Checksum]:
-    """A folder's files but for its documents. They are not made again from the very same `inputs`."""
+    """The files of a folder's target. They are not made again from the very same `inputs`."""
     mark, in_place = run.workspace.root / "listings" / target.kind, run.folders.by_kind[target.kind].files
 
     def mark_of(files: Mapping[str, Checksum]) -> bytes:
         return digest_of(inputs, fingerprint_of(files)).encode()
 
-    files = {name: in_place[name] for name in in_place if name not in DOCUMENTS}
+    files = {name: in_place[name] for name in in_place if name not in (*DOCUMENTS, PARAPHRASES_FILE)}
     is_current = inputs and mark.is_file() and mark.read_bytes() == mark_of(files)
     if not (is_current and all(map(run.folders.find, files.values()))):
         files = {name: _stage(run, content) for name, content in target.files(dataset)}

@@ -18,15 +18,24 @@ from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.annotations import Annotations, Segment, StepLabels
-from robomme_data.episode import ArraySeries, Camera, Extra, Features, FrameSeries, Tables, Trajectory
+from robomme_data.episode import (
+    ArraySeries,
+    Camera,
+    Extra,
+    Features,
+    FrameSeries,
+    Paraphrases,
+    Tables,
+    Trajectory,
+)
 from robomme_data.errors import DataError
 from robomme_data.sources.files import Role
 from robomme_data.sources.hdf5.contents import (
     Faults,
     check_length,
     checked_camera,
-    first_instruction,
     non_finite_problems,
+    read_instructions,
     read_rate,
 )
 from robomme_data.sources.hdf5.node import SUFFIXES, Node, open_file
@@ -125,9 +134,10 @@ def _read(group: Node) -> Episode:
     extras = _extras(group, cameras, faults)
     faults.require_usable(cameras)
     execution_start = cache(lambda: _execution_start(group, length))
+    goals, notices = read_instructions(group, _GOAL)
     trajectory = Trajectory(
         length,
-        first_instruction(group, _GOAL),
+        next(iter(goals), ""),
         Features(
             "panda",
             (*_JOINTS, "finger"),
@@ -140,6 +150,7 @@ def _read(group: Node) -> Episode:
         lambda: Tables(*_state_and_action(group, length), execution_start()),
         {camera.name: _frames(group, camera) for camera in cameras},
         {extra.column: _series(group, key, extra.shape, extra.dtype) for key, extra in extras.items()},
+        Paraphrases(goals),
     )
     benchmark = "RoboMME-Plus" if is_plus else "RoboMME"
     provenance = Provenance(
@@ -151,6 +162,7 @@ def _read(group: Node) -> Episode:
         pairing="observation_first" if is_plus else "action_first",
         variant="plus" if is_plus else None,
         unreadable=faults.by_column,
+        notices=notices,
     )
     return Episode(
         trajectory,

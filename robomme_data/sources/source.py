@@ -64,6 +64,7 @@ class Provenance:
     read_by_step: bool = False  # its tables and labels are too slow to read before it is encoded
     # By column, the cameras and extras that cannot be read. They block only if they are asked for.
     unreadable: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
     notes: Mapping[str, Any] = field(default_factory=dict)  # JSON values, for the source's own later use
 
 

@@ -94,7 +94,9 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
         digest_of(location.number, trajectory.length, content.hexdigest()),
         samples,
         actions_repeat_state,
+        trajectory.paraphrases,
     )
+    found.notices += provenance.notices
     survey = Survey(location, states, recording, replace(provenance, unreadable=unreadable), provenance.color)
     try:
         return replace(survey, annotations=episode.annotations())

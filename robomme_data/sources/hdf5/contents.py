@@ -118,15 +118,21 @@ def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], lis
 _STARTS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*["'\[{]""")  # unlike "[left arm] Lift it."
 
 
-def first_instruction(node: Node, *keys: str) -> str:
-    """The first one stored: a random choice would tie the text to a generator, and so to the seed."""
-    for key in filter(node.__contains__, keys):
-        for text in filter(str.strip, _unwrapped(node, key, node.texts(key))):
-            if (size := len(text.encode())) > MAX_INSTRUCTION_BYTES:
-                cause = f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}"
-                raise node.error(key, cause)
-            return text
-    return ""
+def read_instructions(node: Node, *keys: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Every wording in the order stored, and notices. A fault past the first costs only the later ones."""
+    found: list[str] = []
+    try:
+        for key in filter(node.__contains__, keys):
+            for text in filter(str.strip, _unwrapped(node, key, node.texts(key))):
+                if (size := len(text.encode())) > MAX_INSTRUCTION_BYTES:
+                    cause = f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}"
+                    raise node.error(key, cause)
+                found.append(text)
+    except DataError as error:
+        if not found:
+            raise
+        return tuple(found), (f"{error} Only the paraphrases before it are kept.",)
+    return tuple(found), ()
 
 
 def _unwrapped(node: Node, key: str, texts: Iterable[str]) -> Iterator[str]:

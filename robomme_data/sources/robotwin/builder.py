@@ -16,6 +16,7 @@ from robomme_data.episode import (
     Extra,
     Features,
     FrameSeries,
+    Paraphrases,
     Tables,
     Trajectory,
     camera_rank,
@@ -96,7 +97,9 @@ class TrajectoryBuilder:
                 self.account(f"{self._fields[key]}, {column}" if shift else column, key)
                 self._add_extra(key, column, camera, shift)
 
-    def build(self, instruction: str, robot_type: str, clocks: Mapping[str, Fraction]) -> Trajectory:
+    def build(
+        self, instructions: tuple[str, ...], robot_type: str, clocks: Mapping[str, Fraction]
+    ) -> Trajectory:
         self._require_finished_recording()
         cameras = sorted(self._cameras, key=lambda camera: camera_rank(camera.name))
         self.faults.require_usable(cameras)
@@ -110,7 +113,8 @@ class TrajectoryBuilder:
         tables = Tables(np.hstack(self._parts[columns.STATE]), np.hstack(self._parts[columns.ACTION]))
         frames = {camera.name: self._cameras[camera] for camera in cameras}
         extras = {extra.column: self._extras[extra] for extra in features.extras}
-        return Trajectory(self.rows, instruction, features, clocks, lambda: tables, frames, extras)
+        instruction, wordings = next(iter(instructions), ""), Paraphrases(instructions)
+        return Trajectory(self.rows, instruction, features, clocks, lambda: tables, frames, extras, wordings)
 
     def _require_finished_recording(self) -> None:
         """A black frame or a zero may be data. An end that is blank in every joint and camera is not."""

@@ -12,7 +12,7 @@ from fractions import Fraction
 from robomme_data import columns
 from robomme_data.annotations import Annotations
 from robomme_data.errors import DataError
-from robomme_data.sources.hdf5.contents import first_instruction, read_rate
+from robomme_data.sources.hdf5.contents import read_instructions, read_rate
 from robomme_data.sources.hdf5.node import Node
 from robomme_data.sources.robotwin.builder import TrajectoryBuilder
 from robomme_data.sources.robotwin.sidecars import ORIGINAL_NUMBER, SPARE_CAPTURES
@@ -67,7 +67,8 @@ def read_xpolicylab(group: Node) -> Episode:
         clocks = dict.fromkeys(("declared", "sim"), Fraction(frequency or _ROBODOJO_HERTZ))
     else:
         clocks = _robotwin_clocks(frequency or _DEFAULT_SAVE_STRIDE)
-    trajectory = builder.build(first_instruction(group, "instruction", "instructions"), robot_type, clocks)
+    instructions, notices = read_instructions(group, "instruction", "instructions")
+    trajectory = builder.build(instructions, robot_type, clocks)
 
     is_converted = "instruction" in group and "source_format" in attributes
     dialect = "RoboDojo" if is_robodojo else "converted" if is_converted else "native"
@@ -86,6 +87,7 @@ def read_xpolicylab(group: Node) -> Episode:
             SPARE_CAPTURES: int(not has_actions),  # nothing shows whether its writer dropped the last state
         },
         variant="real" if is_real else None,
+        notices=notices,
         unreadable=builder.faults.by_column,
     )
     return Episode(trajectory, provenance, lambda: _annotations(group))
@@ -168,7 +170,7 @@ def _read_classic(group: Node) -> Episode:
     if "pointcloud" in group and not group.dataset("pointcloud").size:
         builder.account("left out (empty)", "pointcloud")
 
-    trajectory = builder.build("", _robot_type_of(prefixes), _robotwin_clocks(_DEFAULT_SAVE_STRIDE))
+    trajectory = builder.build((), _robot_type_of(prefixes), _robotwin_clocks(_DEFAULT_SAVE_STRIDE))
     provenance = Provenance(
         CLASSIC,
         "RMBench",

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from robomme_data.annotations import Annotations, Segment
 from robomme_data.core.limits import MAX_INSTRUCTION_BYTES, MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
 from robomme_data.core.wording import excerpt, number_ranges
+from robomme_data.episode import Paraphrases
 from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import File, Role
 from robomme_data.sources.source import Collection, Survey
@@ -217,6 +218,8 @@ def _joined(collection: Collection, sidecars: _Sidecars, survey: Survey, number:
             collection.problems.append(Problem(sidecars.instruction_files[number].path, cause, "seen"))
             return None
     instructions: dict[str, list[str]] = label(lambda: sidecars.instructions(number), {})
+    lists = {split: tuple(filter(str.strip, instructions.get(split, ()))) for split in ("seen", "unseen")}
+    paraphrases = Paraphrases(survey.recording.paraphrases.seen + lists["seen"], lists["unseen"])
     captures = survey.provenance.captures + survey.provenance.notes.get(SPARE_CAPTURES, 0)
     annotations = Annotations(
         sidecars.seeds.get(number),
@@ -227,7 +230,9 @@ def _joined(collection: Collection, sidecars: _Sidecars, survey: Survey, number:
         },
         label(lambda: sidecars.segments(number, survey.recording.length, captures), []),
     )
-    return replace(survey, annotations=annotations)
+    return replace(
+        survey, recording=replace(survey.recording, paraphrases=paraphrases), annotations=annotations
+    )
 
 
 def _sidecar_numbers(collection: Collection, sidecars: _Sidecars) -> dict[int | None, int]:
