@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from robomme_data.answers.orders import read_answers
-from robomme_data.answers.reader import AnalysisReader
+from robomme_data.answers.reader import AnalysisReader, as_path
 from robomme_data.auditing.coverage import coverage_table, smallest_cover, timeline_table
 from robomme_data.auditing.cue_colors import cue_pixel_table
 from robomme_data.core.clocks import Clock, Number, exact
@@ -21,6 +21,7 @@ from robomme_data.errors import UsageError, whole_number
 from robomme_data.history.sampler import Sampler
 from robomme_data.kinds import ANALYSIS
 from robomme_data.loaders.selection import chosen_episodes
+from robomme_data.tasks.spec import load_spec
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -169,7 +170,11 @@ class Analysis(AnalysisReader):
 
 
 def load_analysis(
-    source: str | PathLike[str], *, frames: str | PathLike[str] | None = None, revision: str | None = None
+    source: str | PathLike[str],
+    *,
+    frames: str | PathLike[str] | None = None,
+    revision: str | None = None,
+    task_spec: str | PathLike[str] | None = None,
 ) -> Analysis:
     """Open a dataset's answers, and the statistics on them.
 
@@ -178,10 +183,12 @@ def load_analysis(
         frames: The policy folder, for methods that need pixels. The default is the sibling, which for a
             Hub id is fetched only then.
         revision: A commit, tag or branch of the analysis repository.
+        task_spec: A TOML file that fills `answers` and `recalls` in place of the stored spec.
     """
+    spec = None if task_spec is None else load_spec(as_path("task_spec", task_spec))
     folder = locate(source, ANALYSIS, revision=revision)
     # A policy loader that is given the analysis repository's id goes to its siblings.
-    return Analysis(folder, frames or (folder.repository.id if folder.repository else None))
+    return Analysis(folder, frames or (folder.repository.id if folder.repository else None), spec)
 
 
 def _share(name: str, value: object, minimum: float = 0) -> float:

@@ -4,7 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,17 +16,18 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robomme_data.annotations import Segment
+from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
 from robomme_data.answers.labels import COMPLETED, SUBGOALS, Landmarks, episode_labels
-from robomme_data.answers.writer import PROVENANCE_FILE
+from robomme_data.answers.writer import PROVENANCE_FILE, answers_table, recalls_table
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.dataset.dataset import Dataset, Folder, folders_in
 from robomme_data.dataset.finding import SyntheticDataWarning, locate
 from robomme_data.episode import Camera, Pixels
-from robomme_data.errors import DataError, DatasetNotFoundError, Problem, whole_number
+from robomme_data.errors import DataError, DatasetNotFoundError, Problem, UsageError, whole_number
 from robomme_data.kinds import POLICY
 from robomme_data.loaders.episodes import EpisodeLabels, Episodes
 from robomme_data.loaders.selection import chosen_episodes
-from robomme_data.tasks.spec import TaskSpec
+from robomme_data.tasks.spec import TaskSpec, built_in_spec, stored_spec
 
 _STEPS_FILE = "steps.parquet"
 _CACHED_LABEL_STEPS = 500_000
@@ -41,9 +42,13 @@ class AnalysisReader:
     Args:
         folder: The analysis folder.
         frames: The policy folder of the same episodes. The default is the sibling.
+        task_spec: Replaces the stored spec of the task with its name, or of the only task.
     """
 
-    def __init__(self, folder: Folder, frames: str | PathLike[str] | None = None) -> None:
+    def __init__(
+        self, folder: Folder, frames: str | PathLike[str] | None = None, task_spec: TaskSpec | None = None
+    ) -> None:
+        self._task_spec = task_spec
         self.folder = folder
         self.info = folder.info
         self._frames = frames
@@ -68,6 +73,17 @@ class AnalysisReader:
         return self._read("steps") if has_steps else pd.DataFrame(columns=["episode_index", "frame_index"])
 
     @cached_property
+    def answers(self) -> pd.DataFrame:
+        """A row per episode and answer: its `name`, `kind` and `value`."""
+        table = self._read_or_fill("answers")
+        return table.assign(value=pd.Series(map(json.loads, table["value"]), dtype=object))
+
+    @cached_property
+    def recalls(self) -> pd.DataFrame:
+        """A row per recall: what is seen from `cue_start` to `cue_stop` is needed in the span `use`."""
+        return self._read_or_fill("recalls")
+
+    @cached_property
     def provenance(self) -> dict[str, Any]:
         """The source files, where each of their fields went, and what was skipped."""
         content: dict[str, Any] = json.loads(self.folder.file(PROVENANCE_FILE).read_bytes())
@@ -76,7 +92,16 @@ class AnalysisReader:
     @cached_property
     def specs(self) -> dict[str, TaskSpec]:
         """By the `task_name` of `episodes`, as they stood at conversion."""
-        return {spec["name"]: TaskSpec.model_validate(spec) for spec in self.provenance["specs"]}
+        specs = {spec["name"]: stored_spec(spec) for spec in self.provenance["specs"]}
+        tasks = self.episodes["task_name"].unique().tolist()
+        if any("RoboDojo" in layout for layout in self.provenance.get("layouts", ())):
+            # Format 1 had no specs for these.
+            specs = {task: spec for task in tasks if (spec := built_in_spec(task, "RoboDojo"))} | specs
+        if given := self._task_spec:
+            if len(tasks) > 1 and given.name not in tasks:
+                raise UsageError(f"the task spec's name {given.name!r} must be one of: {', '.join(tasks)}")
+            specs[given.name if len(tasks) > 1 else tasks[0]] = given
+        return specs
 
     @cached_property
     def policy_folder(self) -> Path:
@@ -108,41 +133,79 @@ class AnalysisReader:
         )
 
     def _read_labels(self, episode: int) -> EpisodeLabels:
-        rows = self.segments[self.segments["episode_index"] == episode]
-        segments = [
-            Segment(int(row.start), int(row.stop), row.text, None if pd.isna(row.phase) else row.phase)
-            for row in rows.itertuples()
-        ]
-        step_labels = {}
-        if _STEPS_FILE in self.folder.manifest.files:
-            with self.folder.file(_STEPS_FILE).open("rb") as file:
-                steps = pq.ParquetFile(file, pre_buffer=False)
-                names = [name for name in (*SUBGOALS, COMPLETED) if name in steps.schema_arrow.names]
-                step_labels = steps.read_row_group(episode, names, use_threads=False).to_pydict()
+        segments, step_labels = (
+            self._segments.get(episode, []),
+            self._step_labels(episode, *SUBGOALS, COMPLETED),
+        )
         seed = self.episodes["seed"][episode]
         length = self.info.episodes[episode].length
         return episode_labels(length, segments, step_labels, None if pd.isna(seed) else int(seed))
 
+    @cached_property
+    def _segments(self) -> dict[int, list[Segment]]:
+        found: dict[int, list[Segment]] = {}
+        for row in self.segments.itertuples():
+            segment = Segment(
+                int(row.start), int(row.stop), row.text, None if pd.isna(row.phase) else row.phase
+            )
+            found.setdefault(row.episode_index, []).append(segment)
+        return found
+
+    def _step_labels(self, episode: int, *names: str) -> dict[str, list[Any]]:
+        if _STEPS_FILE not in self.folder.manifest.files:
+            return {}
+        with self._parquet(_STEPS_FILE) as steps:
+            known = [name for name in dict.fromkeys(names) if name in steps.schema_arrow.names]
+            return dict(steps.read_row_group(episode, known, use_threads=False).to_pydict())
+
+    def _read_or_fill(self, name: str) -> pd.DataFrame:
+        if f"{name}.parquet" in self.folder.manifest.files and not self._task_spec:
+            return self._read(name)
+        answers, recalls = self._filled
+        return _frame(answers_table(answers) if name == "answers" else recalls_table(recalls))
+
+    @cached_property
+    def _filled(self) -> tuple[list[AnswerRow], list[RecallRow]]:
+        """For format 1, which stored neither table, and for a spec that is being tried."""
+        fields, episodes = scene_fields(self.episodes), []
+        for index, row in enumerate(self.episodes.to_dict("records")):
+            if spec := self.specs.get(row["task_name"]):
+                given = {name: row[column] for name, column in fields.items()}
+                scene = {name: value for name, value in given.items() if pd.isna(value) is not True}
+                labels = cache(
+                    partial(self._step_labels, index, *(rule.label or "" for rule in spec.answers))
+                )
+                info, segments = self.info.episodes[index], self._segments.get(index, [])
+                episodes.append(AnnotatedEpisode(index, info, spec, scene, segments, labels))
+        return filled(episodes)
+
     def _read(self, name: str) -> pd.DataFrame:
-        path = self.folder.file(f"{name}.parquet")
+        with self._parquet(f"{name}.parquet") as file:
+            return _frame(file.read(use_threads=False))
+
+    @contextmanager
+    def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
+        path = self.folder.file(name)
         try:
             with path.open("rb") as file:
-                table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+                yield pq.ParquetFile(file, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
             raise DataError(Problem(path, f"damaged table ({error})", advice="Convert again.")) from error
-        return pd.DataFrame({name: _series(table[name]) for name in table.column_names})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (type(self), self.folder.path, self.folder.manifest.fingerprint, self._frames)
+        folder = self.folder.path, self.folder.manifest.fingerprint
+        return _reopened, (type(self), *folder, self._frames, self._task_spec)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.folder.path)!r}, episodes={len(self.info.episodes)})"
 
 
-def _reopened(
-    kind: type[AnalysisReader], path: Path, fingerprint: str, frames: str | PathLike[str] | None
-) -> AnalysisReader:
-    return kind(Folder.unchanged(path, fingerprint), frames)
+def _reopened(kind: type[AnalysisReader], path: Path, fingerprint: str, *options: Any) -> AnalysisReader:
+    return kind(Folder.unchanged(path, fingerprint), *options)
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    return pd.DataFrame({name: _series(table[name]) for name in table.column_names})
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series:
@@ -159,6 +222,12 @@ class NotApplicableError(DataError):
 
 def not_applicable(analysis: AnalysisReader, cause: str) -> NotApplicableError:
     return NotApplicableError(Problem(analysis.folder.path, cause))
+
+
+def as_path(name: str, value: object) -> Path:
+    if not isinstance(value, str | PathLike):
+        raise UsageError(f"{name} must be a path, not {value!r}")
+    return Path(value).expanduser()
 
 
 def scene_fields(episodes: pd.DataFrame) -> dict[str, str]:

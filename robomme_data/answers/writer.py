@@ -4,18 +4,22 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from fractions import Fraction
+from functools import cache, cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from robomme_data.annotations import Annotations, StepLabels
-from robomme_data.answers.labels import Landmarks, cue_frames_at, landmark_columns, slot_order, with_phases
+from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
+from robomme_data.answers.labels import landmark_columns, slot_order, with_phases
 from robomme_data.cards.facts import Description, Table, plain_columns
 from robomme_data.core.digests import digest_of
 from robomme_data.core.wording import number_ranges
 from robomme_data.dataset.manifest import DatasetInfo
 from robomme_data.formats.arrays import parquet_bytes
 from robomme_data.formats.target import EncodedDataset, FolderFiles, Target
+from robomme_data.history.sampler import Moment, Sampler
 from robomme_data.history.samplers import FrameSamp, Recent
 from robomme_data.kinds import ANALYSIS
 from robomme_data.tasks.spec import TaskSpec
@@ -26,6 +30,8 @@ _HISTORIES_ON_THE_CARD = (*(Recent(seconds=seconds) for seconds in (15, 20, 60))
 _INTEGERS = ("episode_index", "source_episode", "seed", "length", "captures")
 _LANDMARKS = ("cue_start", "cue_stop", "recall_start", "execution_start")
 _OWN_TYPES = dict.fromkeys(_INTEGERS + _LANDMARKS, pa.int64()) | {"slot_order": pa.list_(pa.int64())}
+_ANSWERS = pa.schema(dict.fromkeys(AnswerRow._fields, pa.string()) | {"episode_index": pa.int64()})
+_RECALLS = pa.schema(dict.fromkeys(RecallRow._fields, pa.int64()) | {"answer": pa.string()})
 _SEGMENTS = pa.schema(
     {
         "episode_index": pa.int64(),
@@ -35,6 +41,16 @@ _SEGMENTS = pa.schema(
         "phase": pa.string(),
     }
 )
+
+
+def answers_table(rows: Sequence[AnswerRow]) -> pa.Table:
+    """The values are JSON texts, since they are of several types."""
+    encoded = [row._replace(value=json.dumps(row.value, ensure_ascii=False))._asdict() for row in rows]
+    return pa.Table.from_pylist(encoded, _ANSWERS)
+
+
+def recalls_table(rows: Sequence[RecallRow]) -> pa.Table:
+    return pa.Table.from_pylist([row._asdict() for row in rows], _RECALLS)
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,10 @@ class AnalysisTables:
         yield self._table_file("segments", iter([pa.Table.from_pylist(rows, _SEGMENTS)]))
         if any(episode.step_label_names for episode in self._episodes):
             yield self._table_file("steps", self._step_row_groups())
+        answers, recalls = self._filled
+        for name, table in (("answers", answers_table(answers)), ("recalls", recalls_table(recalls))):
+            if len(table):
+                yield self._table_file(name, iter([table]))
         content = {**provenance, "specs": [spec.model_dump() for spec in self._specs.values()]}
         yield PROVENANCE_FILE, (json.dumps(content, indent=1, default=str) + "\n").encode()
 
@@ -120,11 +140,14 @@ class AnalysisTables:
             for name, schema in self._schemas.items()
             if name != "segments" or any(self._segments)  # `datasets` refuses a table without rows
         ]
-        cues = self._landmarks()
+        _, recalls = self._filled
         facts = {
             "tables": {name: schema.names for name, schema in self._schemas.items()},
-            "gaps": [marks.recall_start - marks.cue_stop for marks in cues],
-            "coverage": self._coverage(cues),
+            "gaps": [row.use_start - row.cue_stop for row in recalls],
+            "coverage": {
+                repr(history): [self._held(history, clock) for clock in self._info.rates.values()]
+                for history in _HISTORIES_ON_THE_CARD
+            },
         }
         return Description(self._info, list(self._specs.values()), tables, template_facts=facts)
 
@@ -143,25 +166,36 @@ class AnalysisTables:
             if numbers:
                 yield f"{self._info.name}, source episode {number_ranges(numbers)}: {finding}."
 
-    def _landmarks(self) -> list[Landmarks]:
-        """Of the episodes that have a cue and a recall."""
-        found = (
-            Landmarks(row["cue_start"], row["cue_stop"], start, episode.length, episode.execution_start)
-            for row, episode in zip(self._rows, self._info.episodes, strict=True)
-            if (start := row.get("recall_start")) is not None
+    @cached_property
+    def _filled(self) -> tuple[list[AnswerRow], list[RecallRow]]:
+        return filled(
+            AnnotatedEpisode(
+                index,
+                info,
+                each.spec,
+                each.annotations.scene,
+                each.annotations.segments,
+                cache(each.step_labels),
+            )
+            for index, (each, info) in enumerate(zip(self._episodes, self._info.episodes, strict=True))
+            if each.spec
         )
-        return [marks for marks in found if marks.cue and marks.recall]
 
-    def _coverage(self, episodes: Sequence[Landmarks]) -> dict[str, list[int]]:
-        """By history and clock, the episodes in which it holds a cue frame when recall starts."""
-        moments = Counter((marks.cue, marks.execution_start, marks.recall_start) for marks in episodes)
-        return {
-            repr(history): [
-                sum(count for moment, count in moments.items() if cue_frames_at(history, clock, *moment))
-                for clock in self._info.rates.values()
-            ]
-            for history in _HISTORIES_ON_THE_CARD
-        }
+    def _held(self, history: Sampler, clock: Fraction) -> tuple[int, int]:
+        """How many cues a history holds as their use starts, and how many of those by frame 0 alone."""
+        cameras = self._info.features.camera_names
+        moments = Counter(
+            (row.cue_start, row.cue_stop, row.use_start)
+            for row in self._filled[1]
+            if (spec := self._episodes[row.episode_index].spec) and spec.shows_cue(cameras)
+        )
+        held = by_frame_0 = 0
+        for (start, stop, step), count in moments.items():
+            steps = history.steps(Moment(step, clock))  # neither kind depends on a video demonstration
+            if len(of_cue := steps[(steps >= start) & (steps < stop)]):
+                held += count
+                by_frame_0 += 0 if of_cue.any() else count
+        return held, by_frame_0
 
     def _table_file(self, name: str, row_groups: Iterator[pa.Table]) -> tuple[str, bytes]:
         def noting_columns() -> Iterator[pa.Table]:

@@ -8,11 +8,12 @@ from fractions import Fraction
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from robomme_data.errors import DataError, Problem, UsageError, plain_scalar, unknown_choice
+from robomme_data.tasks.rules import AnswerRule, Name, OneOrMore, Pattern, RecallRule, Section
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,20 +21,7 @@ else:
     import tomli as tomllib
 
 
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"not a regular expression ({error})") from error
-    return pattern
-
-
-Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]  # searched for, ignoring case
 Events = Annotated[tuple[str, ...], Field(min_length=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Recognition(Section):
@@ -136,6 +124,12 @@ class Scoring(Section):
         return dict(odds)
 
 
+def _from_fraction(chance: Any) -> Any:
+    if isinstance(chance, str) and re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}", chance):
+        return float(Fraction(chance))
+    return chance
+
+
 class TaskSpec(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
     benchmark: str = ""
@@ -147,6 +141,22 @@ class TaskSpec(Section):
     answer: Answer | None = None
     phases: Phases | None = None
     scoring: Scoring | None = None
+    cue_cameras: OneOrMore[Name] = ()  # those that see the cue; without any, all do
+    chance: Annotated[float, Field(ge=0, le=1), BeforeValidator(_from_fraction)] | None = None
+    unknown: str = ""  # what the files cannot tell
+    answers: tuple[AnswerRule, ...] = ()
+    recalls: tuple[RecallRule, ...] = ()
+
+    @model_validator(mode="after")
+    def _names_each_answer_once(self) -> "TaskSpec":
+        names = [rule.name for rule in self.answers]
+        names += [self.answer.order, "slot_order"] if self.answer else []
+        for rule in self.answers:
+            if sum(name == rule.name or rule.gives(name) for name in names) > 1:
+                raise ValueError(f"two answers are named {rule.name}")
+        if unknown := [rule.answer for rule in self.recalls if rule.answer not in (None, *names)]:
+            raise ValueError(f"a recall names the answer {unknown[0]}, which no [[answers]] has")
+        return self
 
     @model_validator(mode="after")
     def _guesses_every_item(self) -> "TaskSpec":
@@ -154,6 +164,20 @@ class TaskSpec(Section):
         if guesser and self.answer and len(guesser.right) != len(self.answer.items):
             raise ValueError("scoring.guesser.right needs one event for each of answer.items")
         return self
+
+    @property
+    def chance_rate(self) -> float | None:
+        """How often a policy succeeds that moves perfectly and remembers nothing. None where unknown."""
+        if self.scoring and self.scoring.guesser:
+            return float(self.scoring.guessing_odds().get(self.scoring.scores[-1], 0))
+        return self.chance
+
+    @property
+    def has_recalls(self) -> bool:
+        return bool(self.phases or self.recalls)
+
+    def shows_cue(self, cameras: Iterable[str]) -> bool:
+        return not self.cue_cameras or not set(self.cue_cameras).isdisjoint(cameras)
 
     def matches_instruction(self, instruction: str) -> bool:
         pattern = self.recognition.instruction
@@ -176,6 +200,31 @@ def load_spec(path: Path) -> TaskSpec:
 
 
 @cache
+def _built_in() -> list[TaskSpec]:
+    return list(map(load_spec, sorted(Path(__file__).parent.glob("*/*.toml"))))
+
+
+@cache
 def built_in_specs() -> dict[str, TaskSpec]:
-    specs = map(load_spec, sorted(Path(__file__).parent.glob("*/*.toml")))
-    return {spec.name: spec for spec in specs}
+    """By name. Where two benchmarks share a name, as for cover_blocks, it is RMBench's task."""
+    specs: dict[str, TaskSpec] = {}
+    for spec in _built_in():
+        specs.setdefault(spec.name, spec)
+    return specs
+
+
+def built_in_spec(name: str, benchmark: str) -> TaskSpec | None:
+    return next((spec for spec in _built_in() if (spec.name, spec.benchmark) == (name, benchmark)), None)
+
+
+def stored_spec(content: dict[str, Any]) -> TaskSpec:
+    """The spec of an analysis folder. Format 1 stored the built-in specs before they had their rules."""
+    spec = TaskSpec.model_validate(content)
+    built_in = built_in_spec(spec.name, spec.benchmark)
+    if (
+        "recalls" in content
+        or not built_in
+        or (spec.answer, spec.phases) != (built_in.answer, built_in.phases)
+    ):
+        return spec
+    return built_in.model_copy(update={key: getattr(spec, key) for key in content})

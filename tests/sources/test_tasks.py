@@ -22,7 +22,7 @@ def plain(root, **options):
     return write_collection(root, recordings(1, instruction="Do it."), sidecars=False, **options)
 
 
-def test_the_built_in_specs_cover_both_benchmarks():
+def test_the_built_in_specs_cover_the_benchmarks():
     specs = built_in_specs().values()
     suites = {
         "M(1)": 5,
@@ -32,6 +32,7 @@ def test_the_built_in_specs_cover_both_benchmarks():
         "Permanence": 4,
         "Reference": 4,
         "Imitation": 4,
+        "": 2,  # RoboDojo's, but for cover_blocks, whose name RMBench has
     }
     assert Counter(spec.suite for spec in specs) == suites
     assert sum(spec.video_conditioned for spec in specs) == 9
