@@ -1,8 +1,8 @@
 """The one assembly of a policy's inputs. Training and rollout differ only in where the values come from."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Protocol
@@ -12,20 +12,32 @@ from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.errors import UsageError, plain_scalar, unknown_choice
-from robomme_data.history.sampler import Moment, PixelUse, Sample, Sampler, Steps, checked_steps
+from robomme_data.history.robot import Robot
+from robomme_data.history.sampler import PADDING, Moment, PixelUse, Sample, Sampler, Steps, checked_steps
+
+Transform = Callable[[Sample], Mapping[str, Any]]
 
 
 class EpisodeValues(Protocol):
-    """Where one episode's values come from: a dataset's files, or what was pushed at rollout."""
+    """Where one episode's values come from: a dataset's files, or what was pushed at rollout.
+
+    Keys and cameras have the robot's own names here.
+    """
 
     @property
     def execution_start(self) -> int: ...
 
-    def constants(self) -> Sample:
+    def constants(self, step: int) -> Sample:
         """The values that have no history, such as `task`."""
 
     def rows(self, key: str, steps: Steps) -> Any:
         """A new array with a row per step. Padding is zeros, never frame 0, which may be the cue."""
+
+    def actions(self, steps: Steps) -> NDArray[np.float32]:
+        """Likewise, the action that is paired with each step."""
+
+    def tokens(self, camera: str, steps: Steps, positions: Steps) -> NDArray[Any]:
+        """Likewise, one token of each step's features."""
 
     def states(self) -> NDArray[np.float32]:
         """A row per step from step 0. Like the next two, it may run past the current step."""
@@ -44,6 +56,8 @@ class Assembly:
     cameras: Sequence[str]
     history_cameras: Sequence[str]
     pixels: PixelUse | None
+    pace: Fraction = Fraction(1)  # recorded steps an action
+    robot: Robot = field(default_factory=Robot)
     decode: bool = True  # False where frames come as encoded bytes
 
     @classmethod
@@ -56,29 +70,39 @@ class Assembly:
         available: Sequence[str],
     ) -> "Assembly":
         """Check a caller's cameras against those that exist, and fill in the defaults."""
-        current = _chosen_cameras(cameras, available, available)
-        past = _chosen_cameras(history_cameras, current, available)
+        current = chosen_cameras(cameras, available, available)
+        past = chosen_cameras(history_cameras, current, available)
         if history is None:
             return cls(None, clock, current, [], None)
         pixels = history.pixel_use(past, available)
         return cls(history, clock, current, [pixels.camera] if pixels and past else past, pixels)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Assembly, tuple(getattr(self, each.name) for each in fields(self))  # without what is cached
+
     @cached_property
     def current_keys(self) -> list[str]:
-        """The keys that a sample holds of the current step."""
-        return [*map(columns.image, self.cameras), columns.STATE]
+        """The keys that a sample holds of the current step, but for its features."""
+        return [*map(columns.image, self.cameras), columns.STATE, *self.robot.columns]
 
     @cached_property
-    def history_keys(self) -> dict[str, str]:
-        """The keys that a sample holds of each picked step, and the key of their history."""
-        images = {columns.image(camera): columns.history_images(camera) for camera in self.history_cameras}
-        return {} if self.history is None else {columns.STATE: columns.HISTORY_STATE, **images}
+    def history_keys(self) -> list[str]:
+        """The same for each picked step."""
+        images = [columns.image(each) for each in self.history_cameras if each not in self.robot.features]
+        return [] if self.history is None else [columns.STATE, *self.robot.columns, *images]
 
-    @property
-    def observed_keys(self) -> list[str]:
-        """The keys that an observation must have."""
-        scored = [columns.image(self.pixels.camera)] if self.pixels else []
-        return list(dict.fromkeys([*self.current_keys, *self.history_keys, *scored]))
+    @cached_property
+    def required_keys(self) -> tuple[list[str], list[str]]:
+        """The keys that the robot must observe at every step, and those that only a sampled step needs."""
+        watched = [*self.history_cameras, *([self.pixels.camera] if self.pixels else [])]
+        always = self.robot.own_keys([columns.STATE, *self.history_keys, *map(columns.image, watched)])
+        now = self.robot.own_keys([*self.current_keys, *map(columns.image, self.robot.features)])
+        return always, [key for key in now if key not in always]
+
+    @cached_property
+    def action_lag(self) -> int:
+        """The rows from a step to its action: the first of its chunk, or the one that led to the step."""
+        return int(self.pace) - 1 if self.robot.pairing == "observation_first" else 0
 
     def moment(self, values: EpisodeValues, step: int) -> Moment:
         """What the sampler declares that it needs, cut at `step` so that it cannot look ahead."""
@@ -105,34 +129,62 @@ class Assembly:
         )
         return picked | {columns.HISTORY_MASK: picked[columns.HISTORY_STEPS] >= 0}
 
-    def samples(
-        self, places: Iterable[tuple[EpisodeValues, int]], fill: Callable[[], None] = lambda: None
-    ) -> list[Sample]:
-        """The inputs at each episode and step.
+    def start(self, values: EpisodeValues, step: int) -> Callable[[], Sample]:
+        """Gather the inputs at a step, and return a function that gives them.
 
-        `rows` may hand out frames that are still empty. `fill` is called once, to decode them all together.
+        `rows` may hand out frames that are still empty. Call the function once they are decoded.
         """
-        samples, whole_frames = [], []
-        for values, step in places:
-            now = np.array([step])
-            sample = {key: values.rows(key, now)[0] for key in self.current_keys}
-            sample |= values.constants() | self.indices(values, step)
-            for key, history_key in self.history_keys.items():
-                steps = sample[columns.HISTORY_STEPS]
-                if self.pixels and self.decode and key == columns.image(self.pixels.camera):
-                    distinct = np.unique(steps[steps >= 0])
-                    frames = dict(zip(distinct.tolist(), values.rows(key, distinct), strict=True))
-                    whole_frames.append((self.pixels, sample, frames))
-                else:
-                    sample[history_key] = values.rows(key, steps)
-            samples.append(sample)
-        fill()
-        for pixels, sample, frames in whole_frames:
-            sample |= pixels.images(sample, frames)
-        return samples
+        now = np.array([step])
+        sample = {key: self._rows(values, key, now)[0] for key in self.current_keys}
+        sample |= values.constants(step) | self.indices(values, step) | self.robot.masks()
+        steps, pixels, frames = sample.get(columns.HISTORY_STEPS, now), self.pixels, None
+        for key in self.history_keys:
+            if pixels and self.decode and key == columns.image(pixels.camera):
+                distinct = np.unique(steps[steps >= 0])
+                frames = dict(zip(distinct.tolist(), self._rows(values, key, distinct), strict=True))
+            else:
+                sample[columns.history(key)] = self._rows(values, key, steps)
+        for camera in self.robot.features:
+            sample |= self._features(values, camera, sample, now)
+        if self.robot.past_actions:
+            is_played = (steps >= values.execution_start) & (steps + self.action_lag < step)
+            played = values.actions(np.where(is_played, steps, PADDING))
+            sample[columns.HISTORY_ACTION] = self.robot.padded(played)
+            sample[columns.HISTORY_ACTION_MASK] = is_played
+        return lambda: sample | pixels.images(sample, frames) if pixels and frames else sample
+
+    def _features(self, values: EpisodeValues, camera: str, indices: Sample, now: Steps) -> Sample:
+        key = columns.features(camera)
+        if camera not in self.history_cameras:
+            return {key: self._rows(values, key, now)[0, ...]}
+        steps = indices[columns.HISTORY_STEPS]
+        if self.pixels:
+            past = values.tokens(self.robot.cameras[camera], steps, indices[columns.HISTORY_POSITIONS])
+            return {key: self._rows(values, key, now)[0], columns.history(key): past}
+        rows = self._rows(values, key, np.concatenate([steps, now]))  # one read, or one batch to encode
+        return {key: rows[-1, ...], columns.history(key): rows[:-1]}
+
+    def _rows(self, values: EpisodeValues, key: str, steps: Steps) -> Any:
+        if absent := self.robot.absent.get(key):
+            is_encoded = not self.decode and key.startswith(columns.IMAGE_PREFIX)
+            return [b""] * len(steps) if is_encoded else absent.zeros(len(steps))
+        rows = values.rows(self.robot.own_key(key), steps)
+        return self.robot.padded(rows) if key == columns.STATE else rows
 
 
-def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
+def require_transform(transform: object) -> None:
+    if not (transform is None or callable(transform)):
+        raise UsageError(f"transform must be a function from a sample to a sample, not {transform!r}")
+
+
+def transformed(sample: Sample, transform: Transform | None) -> Sample:
+    result = sample if transform is None else transform(sample)
+    if not isinstance(result, Mapping):
+        raise UsageError(f"transform must return the sample as a dict, not a {type(result).__name__}")
+    return result if isinstance(result, dict) else dict(result)
+
+
+def listed_names(wanted: str | Iterable[str] | None, what: str, example: str) -> list[str] | None:
     """A list without repeats, from one name or any collection of names."""
     if wanted is None:
         return None
@@ -140,8 +192,12 @@ def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
     is_collection = isinstance(given, Iterable) and not isinstance(given, str)
     names = [plain_scalar(name) for name in (given if is_collection else [given])]
     if not all(isinstance(name, str) for name in names):
-        raise UsageError(f"cameras are chosen by name, such as ['cam_head'], not by {wanted!r}")
+        raise UsageError(f"{what} are chosen by name, such as [{example!r}], not by {wanted!r}")
     return list(dict.fromkeys(names))
+
+
+def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
+    return listed_names(wanted, "cameras", "cam_head")
 
 
 def cameras_in(keys: Iterable[object]) -> list[str]:
@@ -149,7 +205,7 @@ def cameras_in(keys: Iterable[object]) -> list[str]:
     return [key.removeprefix(prefix) for key in keys if isinstance(key, str) and key.startswith(prefix)]
 
 
-def _chosen_cameras(
+def chosen_cameras(
     wanted: str | Iterable[str] | None, default: Sequence[str], available: Sequence[str]
 ) -> list[str]:
     names = camera_names(wanted)

@@ -10,6 +10,7 @@ import numpy as np
 from robomme_data import columns
 from robomme_data.core.digests import digest_of
 from robomme_data.errors import UsageError, whole_number
+from robomme_data.history.sample import transformed
 from robomme_data.history.sampler import Sample
 from robomme_data.loaders.samples import SampleReader
 from robomme_data.loaders.selection import Samples, plain_seed
@@ -94,7 +95,7 @@ class Stream(Samples):
         for sample, (_, flags) in zip(samples, places, strict=True):
             sample |= {key: np.bool_(flag) for key, flag in flags.items()}
             sample[columns.ACTION_MASK] &= flags["valid"]
-        return samples
+        return [transformed(sample, self._reader.transform) for sample in samples]
 
     def _place(self, index: int) -> tuple[tuple[int, int], dict[str, bool]]:
         """A sample's episode and step, and the keys that a stream adds to it."""

@@ -7,29 +7,32 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
-from robomme_data.core.clocks import Clock, Number, step_after, steps_per_action
-from robomme_data.core.statistics import Statistics, exact_statistics
-from robomme_data.core.wording import byte_size, counted
+from robomme_data.core.clocks import Clock, Number
+from robomme_data.core.statistics import Statistics
+from robomme_data.core.wording import counted
 from robomme_data.dataset.finding import locate
 from robomme_data.errors import UsageError, plain_scalar, true_or_false, unknown_choice, whole_number
 from robomme_data.history.buffer import HistoryBuffer
-from robomme_data.history.sample import Assembly, cameras_in
+from robomme_data.history.robot import Robot
+from robomme_data.history.rollout import GivenEncoder
+from robomme_data.history.sample import Transform, require_transform, transformed
 from robomme_data.history.sampler import Sample, Sampler, Steps, require_sampler
-from robomme_data.kinds import ARROW, POLICY
-from robomme_data.loaders.episodes import Episodes, Labels, split_episodes
+from robomme_data.kinds import POLICY
+from robomme_data.loaders.episodes import Episodes, GivenFeatures, Labels
+from robomme_data.loaders.inputs import Inputs
+from robomme_data.loaders.robots import RobotOptions, require_joint_targets
 from robomme_data.loaders.samples import SampleReader
-from robomme_data.loaders.selection import Samples, chosen_episodes, is_several
+from robomme_data.loaders.selection import Samples, chosen_episodes, is_several, plain_seed
+from robomme_data.loaders.splits import split_episodes
+from robomme_data.loaders.statistics import sample_statistics
 from robomme_data.loaders.streams import Stream
 from robomme_data.media.resize import ImageSize, height_and_width
 
-_MAX_SHARE_OF_MEMORY = 0.25  # a loader holds several samples at once, so a larger one cannot be trained on
-_ASSUMED_MEMORY = 16 << 30
 _PHASE = "label.phase"
 _NO_PHASE = ""
 
@@ -45,23 +48,46 @@ class Windows(Samples):
     @property
     def clock(self) -> Fraction:
         """Recorded steps a second, as `HistoryBuffer` takes it."""
-        return self._reader.assembly.clock
+        first, *others = self._clocks
+        if others:
+            raise UsageError("these datasets have several clocks; `buffer(dataset=...).clock` tells each")
+        return first
 
     @property
     def history(self) -> Sampler | None:
         """The sampler."""
-        return self._reader.assembly.history
+        return self._reader.assemblies[0].history
 
     @property
     def episodes(self) -> list[int]:
         """The `episode_index` of each episode that these windows use."""
         return list(self._episodes)
 
+    @property
+    def tasks(self) -> dict[str, list[int]]:
+        """Those episodes by task.
+
+        A task is a dataset. In a merged dataset it is the task's name with `labels`, else the instruction.
+        """
+        tasks: dict[str, list[int]] = {}
+        for episode in self._episodes:
+            tasks.setdefault(self._reader.episodes[episode].task, []).append(episode)
+        return tasks
+
+    def set_epoch(self, epoch: int) -> None:
+        """Draw other paraphrases. Call it before a DataLoader starts its workers, or before `stream`.
+
+        Args:
+            epoch: From 0.
+        """
+        self._reader = replace(self._reader, epoch=whole_number("epoch", epoch, minimum=0))
+
     def __len__(self) -> int:
         return int(self._first_samples[-1])
 
     def _read(self, indices: Sequence[int]) -> list[Sample]:
-        return self._reader.read([self._place(index) for index in indices])
+        samples = self._reader.read([self._place(index) for index in indices])
+        return [transformed(sample, self._reader.transform) for sample in samples]
 
     def locate(self, index: int) -> tuple[int, int]:
         """The episode and the step of a sample.
@@ -83,7 +109,7 @@ class Windows(Samples):
             episode: An `episode_index` of these windows.
             step: A step of its execution.
         """
-        return self._reader.read([self._checked(episode, step)])[0]
+        return transformed(self._reader.read([self._checked(episode, step)])[0], self._reader.transform)
 
     def history_steps(self, episode: int, step: int) -> Steps:
         """The `history.steps` of that sample, without building it.
@@ -95,7 +121,7 @@ class Windows(Samples):
         return self._reader.history_steps(*self._checked(episode, step))
 
     def observation(self, episode: int, step: int) -> Sample:
-        """One step at its recorded size, as `HistoryBuffer.push` takes it.
+        """One step as the robot gives it, and as `HistoryBuffer.push` takes it.
 
         Args:
             episode: An `episode_index` of these windows.
@@ -117,14 +143,37 @@ class Windows(Samples):
         info = self._reader.episodes[episode].info
         return range(info.execution_start), range(info.execution_start, info.length)
 
-    def buffer(self) -> HistoryBuffer:
+    def buffer(
+        self,
+        *,
+        encoder: GivenEncoder = None,
+        transform: Transform | bool = True,
+        dataset: str | int | None = None,
+    ) -> HistoryBuffer:
         """A new `HistoryBuffer` that gives a policy at rollout exactly the inputs of these samples.
 
         Where none can, as when the sampler needs steps that `action_fps` skips, the error says what would.
-        """
-        return self._reader.buffer()
 
-    def split(self, validation: float = 0.1, *, seed: int = 0) -> tuple["Windows", "Windows"]:
+        Args:
+            encoder: With `features`, the function that made them. A model or a resize that `embed` recorded
+                is rebuilt without it, or from the model's folder given here.
+            transform: True for that of these windows, False for none, as for an augmentation, or another.
+            dataset: Where different robots are joined, the name or the position of the one to serve.
+        """
+        datasets, given = self._datasets, plain_scalar(dataset)
+        if given is not None:
+            names = {at: self._reader.episodes.stores[at].info.name for at in datasets}
+            wanted = given if isinstance(given, str) else whole_number("dataset", given, minimum=0)
+            if not (datasets := [at for at, name in names.items() if wanted in (at, name)]):
+                raise unknown_choice("dataset", given, [f"{name} ({at})" for at, name in names.items()])
+        if callable(transform):
+            return self._reader.buffer(datasets, encoder, transform)
+        own = self._reader.transform if true_or_false("transform", transform) else None
+        return self._reader.buffer(datasets, encoder, own)
+
+    def split(
+        self, validation: float = 0.1, *, seed: int = 0, by: Literal["task"] | None = None
+    ) -> tuple["Windows", "Windows"]:
         """Training and validation windows, split by episode.
 
         Episodes with the same index in several datasets stay on one side, as a task's control configs should.
@@ -133,8 +182,11 @@ class Windows(Samples):
         Args:
             validation: The share of episodes to hold out, above 0 and below 1.
             seed: Decides which episodes those are.
+            by: "task" holds out that share of each of `tasks`, and at least one episode.
         """
-        training, validating = split_episodes(self._reader.episodes, self._episodes, validation, seed)
+        training, validating = split_episodes(
+            self._reader.episodes, self._episodes, validation, seed, by_task=_is_by_task(by)
+        )
         return Windows(self._reader, training, self._stride), Windows(self._reader, validating, self._stride)
 
     def phase_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
@@ -154,28 +206,38 @@ class Windows(Samples):
         ]
         if not any(codes):
             raise UsageError("no segment has a phase: convert with a task spec that defines them")
-        if weights is None:
-            counts = np.bincount(coded)[1:]
-            return np.concatenate([[1], counts.mean() / counts])[coded]
-        if not hasattr(weights, "items"):
-            raise UsageError(f"weights are given by phase, such as {{'recall': 5}}, not as {weights!r}")
-        by_code = np.ones(len(codes))
-        for phase, given in weights.items():
-            if phase not in codes:
-                raise unknown_choice("phase", phase, filter(None, codes))
-            weight = plain_scalar(given)
-            if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
-                raise UsageError(f"the weight of {phase} must be 0 or more, not {given!r}")
-            by_code[codes[phase]] = weight
-        return by_code[coded]
+        return _weights("phase", codes, np.array(coded), weights)
 
-    def statistics(self) -> dict[str, Statistics]:
-        """Exact statistics of state and action over these episodes' execution. No image is read."""
-        refs = [self._reader.episodes[episode] for episode in self._episodes]
-        tables = [ref.store.tables(ref.index) for ref in refs]
-        states = np.concatenate([each.state[each.execution_start :] for each in tables])
-        actions = np.concatenate([each.action[each.execution_start :] for each in tables])
-        return {columns.STATE: exact_statistics(states), columns.ACTION: exact_statistics(actions)}
+    def task_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
+        """A weight per sample, for torch's `WeightedRandomSampler`.
+
+        Args:
+            weights: By the names in `tasks`. `{"BinFill": 5}` weighs those samples by 5 and others by 1.
+                By default each task is drawn equally often.
+        """
+        codes = {task: code for code, task in enumerate(self.tasks, start=1)}
+        by_episode = [codes[self._reader.episodes[episode].task] for episode in self._episodes]
+        return _weights("task", codes, np.repeat(by_episode, np.diff(self._first_samples)), weights)
+
+    @overload
+    def statistics(self, *, by: None = None) -> dict[str, Statistics]: ...
+    @overload
+    def statistics(self, *, by: Literal["task"]) -> dict[str, dict[str, Statistics]]: ...
+    def statistics(self, *, by: Literal["task"] | None = None) -> dict[str, Any]:
+        """Exact statistics of the numbers in these samples, before `transform`. No image is read.
+
+        What a mask marks as padding is left out.
+
+        Args:
+            by: "task" gives them for each of `tasks`.
+        """
+
+        def of(episodes: Sequence[int]) -> dict[str, Statistics]:
+            return sample_statistics(self._reader, {each: self._sample_steps(each) for each in episodes})
+
+        return (
+            {task: of(each) for task, each in self.tasks.items()} if _is_by_task(by) else of(self._episodes)
+        )
 
     def stream(
         self, batch_size: int = 1, *, rank: int = 0, world_size: int = 1, seed: int | None = None
@@ -197,27 +259,40 @@ class Windows(Samples):
     def __repr__(self) -> str:
         names = ", ".join(store.info.name for store in self._reader.episodes.stores)
         size = f"{counted(len(self), 'sample')} in {counted(len(self._episodes), 'episode')}"
-        return f"Windows({names}: {size}; {self._describe_history()}; clock {self.clock} steps/s)"
+        clocks = " and ".join(map(str, self._clocks))
+        return f"Windows({names}: {size}; {self._describe_history()}; clock {clocks} steps/s)"
 
     def _describe_history(self) -> str:
+        """For the longest episode, on its clock."""
         if self.history is None:
             return "no history"
-        span, reach = self.history.span(self.clock), "reaching back"
+        longest = max(self._episodes, key=lambda episode: self.recorded_steps(episode)[1].stop)
+        clock = self._reader.assemblies[self._reader.episodes[longest].dataset].clock
+        span, reach = self.history.span(clock), "reaching back"
         if span is None:
-            span, reach = self._reach_at_the_end(self.history), "reaching back up to"
-        slots = counted(self.history.slots(self.clock), "slot") + (", oracle" if self.history.oracle else "")
-        return (
-            f"{self.history!r}: {slots}, {reach} {counted(span, 'step')} = {float(span / self.clock):.1f} s"
-        )
+            span, reach = self._reach_at_the_end(self.history, longest), "reaching back up to"
+        slots = counted(self.history.slots(clock), "slot") + (", oracle" if self.history.oracle else "")
+        return f"{self.history!r}: {slots}, {reach} {counted(span, 'step')} = {float(span / clock):.1f} s"
 
-    def _reach_at_the_end(self, history: Sampler) -> int:
-        """At the last step of the longest episode. No data is read for a repr."""
-        episode = max(self._episodes, key=lambda episode: self.recorded_steps(episode)[1].stop)
+    def _reach_at_the_end(self, history: Sampler, episode: int) -> int:
+        """No data is read for a repr."""
         video, execution = self.recorded_steps(episode)
         if history.reads_episode or not execution:
             return len(video) + len(execution) - 1
         steps = self.history_steps(episode, execution[-1])
         return execution[-1] - int(steps[steps >= 0].min(initial=execution[-1]))
+
+    def _robots(self) -> list[Robot]:
+        return [self._reader.assemblies[dataset].robot for dataset in self._datasets]
+
+    @cached_property
+    def _datasets(self) -> list[int]:
+        """The positions of those that these episodes come from."""
+        return sorted({self._reader.episodes[episode].dataset for episode in self._episodes})
+
+    @property
+    def _clocks(self) -> list[Fraction]:
+        return list(dict.fromkeys(self._reader.assemblies[dataset].clock for dataset in self._datasets))
 
     @cached_property
     def _chosen(self) -> frozenset[int]:
@@ -257,6 +332,35 @@ class Windows(Samples):
         return phases
 
 
+def _is_by_task(by: object) -> bool:
+    if by is not None and not (isinstance(by, str) and by == "task"):
+        raise unknown_choice("by", by, ["task", None])
+    return by is not None
+
+
+def _weights(
+    what: str, codes: Mapping[str, int], coded: Steps, weights: Mapping[str, float] | None
+) -> NDArray[np.float64]:
+    """A weight per sample, from the code of its phase or task. Code 0 is for none, and weighs 1."""
+    by_code = np.ones(max(codes.values()) + 1)
+    if weights is None:
+        counts = np.bincount(coded, minlength=len(by_code))[1:]
+        by_code[1:] = counts[counts > 0].mean() / np.maximum(counts, 1)
+        return by_code[coded]
+    if not hasattr(weights, "items"):
+        raise UsageError(
+            f"weights are given by {what}, such as {{{list(codes)[-1]!r}: 5}}, not as {weights!r}"
+        )
+    for name, given in weights.items():
+        if name not in codes:
+            raise unknown_choice(what, name, filter(None, codes))
+        weight = plain_scalar(given)
+        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+            raise UsageError(f"the weight of {name} must be 0 or more, not {given!r}")
+        by_code[codes[name]] = weight
+    return by_code[coded]
+
+
 def load_windows(
     source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     history: Sampler | None = None,
@@ -275,6 +379,16 @@ def load_windows(
     decode: bool = True,
     index_only: bool = False,
     threads: int | None = None,
+    columns: Iterable[str] | None = None,
+    past_actions: bool = False,
+    action_columns: Iterable[str] | None = None,
+    relative_actions: bool | Iterable[int] = False,
+    features: GivenFeatures = None,
+    instructions: Literal["seen", "unseen"] | None = None,
+    seed: int = 0,
+    pad_to: int | None = None,
+    camera_names: Mapping[str, str] | None = None,
+    transform: Transform | None = None,
 ) -> Windows:
     """Training samples with a history window.
 
@@ -283,7 +397,7 @@ def load_windows(
         history: Picks the past steps of each sample. None gives single frames.
         clock: Recorded steps a second: "declared", "sim", "video" or a number.
         cameras: The cameras of the current frame. The default is all.
-        history_cameras: The cameras of the history. The default is `cameras`.
+        history_cameras: The cameras of the history. The default is `cameras`; with `features`, the cached.
         action_horizon: Actions in each sample's chunk.
         action_fps: Thins the chunk to this rate, keeping the last action of each interval.
         stride: Makes a sample of every `stride`-th step.
@@ -296,6 +410,17 @@ def load_windows(
         decode: False gives each frame's encoded bytes.
         index_only: Leaves out all pixels, for policies that look up cached embeddings.
         threads: For decoding. The default is the cores, or one inside a DataLoader's worker.
+        columns: Further `observation.*` columns, for the current step and for the history.
+        past_actions: Adds `history.action`, the actions of the picked steps before the current one.
+        action_columns: The targets to join in `action`, such as ["action.pose.left"].
+        relative_actions: Subtracts the current state from joint targets; grippers stay absolute. Where
+            names do not tell the joints, give their positions in the `action` column.
+        features: The name of features from `embed`, to serve in place of history images.
+        instructions: "seen" or "unseen" draws each sample's `task` from those paraphrases.
+        seed: Decides that draw, together with the epoch and the sample's episode and step.
+        pad_to: Pads state and action with zeros to this width, and lets different robots be joined.
+        camera_names: Renames cameras, as {old: new}. Other arguments then take the new names.
+        transform: A function from a sample to a sample, applied last. A buffer applies it too.
     """
     action_horizon, stride = whole_number("action_horizon", action_horizon), whole_number("stride", stride)
     threads = None if threads is None else whole_number("threads", threads)
@@ -308,6 +433,14 @@ def load_windows(
             raise UsageError(
                 f"{history!r} is an oracle: pass labels=load_analysis(...), and report it as one"
             )
+    require_transform(transform)
+    if instructions is not None and not (
+        isinstance(instructions, str) and instructions in ("seen", "unseen")
+    ):
+        raise unknown_choice("instructions", instructions, ["seen", "unseen", None])
+    options = RobotOptions.of(columns, past_actions, action_columns, relative_actions, pad_to, camera_names)
+    if options.past_actions and history is None:
+        raise UsageError("past_actions belong to the steps of a history, so pass a sampler too")
     if image_size is None and scaled_decode:
         raise UsageError("scaled_decode only speeds up resizing, so pass image_size too")
     if image_size is not None and not decode:
@@ -317,52 +450,30 @@ def load_windows(
     sources: Any = source if is_several(source) and isinstance(source, Iterable) else [source]
     for each in sources:
         folders.append(locate(each, *POLICY, revision=revision, fetch=False))
-    opened = Episodes(folders, labels if labels is None or isinstance(labels, list | tuple) else [labels])  # type: ignore[list-item]
-    rate = opened.clock(clock)
-
-    assembly = Assembly.choose(history, rate, cameras, history_cameras, opened.cameras)
-    assembly = replace(assembly, cameras=[], history_cameras=[]) if index_only else assembly
-    shapes = {
-        camera: opened.frame_shape(camera) if size is None else (*size, 3)
-        for camera in cameras_in(assembly.observed_keys)
-    }
-    if (
-        not decode
-        and (assembly.cameras or assembly.history_cameras)
-        and any(each.kind != ARROW for each in folders)
-    ):
-        raise UsageError(
-            "decode=False needs the Arrow folder: the frames of a video have no bytes of their own"
-        )
-    features = folders[0].info.features
-    if history is not None:
-        slots = history.slots(rate)
-        pixels = sum(math.prod(shapes[camera]) for camera in assembly.history_cameras if decode)
-        _require_room(
-            f"one window of {history!r} has {slots:,} slots and",
-            slots * (pixels // history.slots_per_frame + 4 * len(features.state_names)),
-            "lower its fps, or pass history_cameras or image_size",
-        )
-    action_bytes = 4 * action_horizon * len(features.action_names)
-    _require_room(f"a chunk of {action_horizon:,} actions", action_bytes, "lower action_horizon")
-
-    pace = steps_per_action(rate, action_fps)
-    # Actions are absolute targets, so the last of each `pace` steps stands for them all.
-    offsets = np.array([step_after(kept, pace) - 1 for kept in range(1, action_horizon + 1)], np.int64)
+    listed: Any = labels if labels is None or isinstance(labels, list | tuple) else [labels]
+    opened = Episodes(folders, listed, features)
+    inputs = Inputs(opened, options, history, size, action_horizon, decode)
+    assemblies = inputs.assemblies(clock, action_fps, cameras, history_cameras, index_only=index_only)
     chosen = chosen_episodes(episodes, len(opened))
     opened.fetch(None if episodes is None else chosen)
-    assembly = replace(assembly, decode=decode)
-    reader = SampleReader(opened, assembly, shapes, size, pace, offsets, scaled_decode, threads)
-    return Windows(reader, chosen, stride)
-
-
-def _require_room(what: str, size: int, advice: str) -> None:
-    memory = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if hasattr(os, "sysconf")
-        else _ASSUMED_MEMORY
+    reader = SampleReader(
+        opened,
+        assemblies,
+        size,
+        action_horizon,
+        scaled_decode,
+        threads,
+        transform,
+        instructions,
+        plain_seed(seed),
     )
-    if size > _MAX_SHARE_OF_MEMORY * memory:
-        raise UsageError(
-            f"{what} takes {byte_size(size)}, too large for {byte_size(memory)} of memory; {advice}"
-        )
+    if options.relative is True:
+        for ref in {opened[episode].dataset: opened[episode] for episode in reversed(chosen)}.values():
+            require_joint_targets(ref)
+    for episode in chosen if instructions else ():
+        if not reader.paraphrases(episode):
+            raise UsageError(
+                f"episode {episode}, of {opened[episode].store.info.name}, has no {instructions} instructions"
+                f": its source has none, or its folder is of format 1, which keeps only the first"
+            )
+    return Windows(reader, chosen, stride)

@@ -35,5 +35,6 @@ def resize_with_pad(frame: Pixels, out: Pixels, fitted: tuple[int, int] | None =
     if (height, width) != frame.shape[:2]:
         frame = np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
     top, left = (out.shape[0] - height) // 2, (out.shape[1] - width) // 2
-    out[:] = 0
+    if frame.shape != out.shape:
+        out[:] = 0
     out[top : top + height, left : left + width] = frame

@@ -1,0 +1,92 @@
+"""Decodes the frames of a batch together: each of them once, straight into its place."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from robomme_data.episode import Pixels
+from robomme_data.formats.target import Store
+from robomme_data.history.sampler import Steps
+from robomme_data.loaders.episodes import EpisodeRef
+
+_MAX_DEFAULT_THREADS = 8
+_MIN_FRAMES_PER_TASK = 8  # fewer are done sooner than handed to a thread
+
+# Once glibc has freed a block this large, it keeps freed frames for reuse. Otherwise it hands them back
+# to the kernel after each sample, and faulting them in again takes half as long as decoding them.
+np.empty(30 << 20, np.uint8)
+
+_Camera = tuple[Store, int, str]  # of one episode
+
+
+@dataclass
+class FrameRequests:
+    """Collects the frames that a batch needs, to decode them together."""
+
+    size: tuple[int, int] | None = None  # None keeps that of each camera
+    threads: int | None = 1
+    scaled: bool = False
+    encoded: bool = False
+    _wanted: dict[_Camera, dict[int, list[Pixels]]] = field(default_factory=dict)  # by step, where it goes
+
+    def shape(self, ref: EpisodeRef, camera: str) -> tuple[int, int, int]:
+        return (*self.size, 3) if self.size else ref.frame_shape(camera)
+
+    def add(self, ref: EpisodeRef, camera: str, steps: Steps) -> Any:
+        """An array that `decode` will fill with the frames at `steps`. Or their bytes, if `encoded`."""
+        if self.encoded:
+            real = np.unique(steps[steps >= 0]).tolist()
+            content = dict(zip(real, ref.store.encoded(ref.index, camera, real), strict=True))
+            return [content.get(step, b"") for step in steps.tolist()]
+        frames = np.empty((len(steps), *self.shape(ref, camera)), np.uint8)
+        places = self._wanted.setdefault((ref.store, ref.index, camera), {})
+        for step, frame in zip(steps.tolist(), frames, strict=True):
+            if step < 0:
+                frame[:] = 0
+            else:
+                places.setdefault(step, []).append(frame)
+        return frames
+
+    def decode(self) -> None:
+        if not self._wanted:
+            return
+        total, threads = sum(map(len, self._wanted.values())), self.threads or _default_threads()
+        size = max(_MIN_FRAMES_PER_TASK, -(-total // threads))
+        tasks = [
+            (source, steps[first : first + size])
+            for source, places in self._wanted.items()
+            for steps in [sorted(places)]
+            for first in range(0, len(steps), size)
+        ]
+        if threads > 1 and total >= 2 * _MIN_FRAMES_PER_TASK:
+            list(_pool(os.getpid(), threads).map(self._run, tasks))
+        else:
+            for task in tasks:
+                self._run(task)
+
+    def _run(self, task: tuple[_Camera, list[int]]) -> None:
+        source, steps = task
+        (store, episode, camera), places = source, self._wanted[source]
+        store.decode(episode, camera, steps, [places[step][0] for step in steps], scaled=self.scaled)
+        for step in steps:
+            for copy in places[step][1:]:
+                copy[:] = places[step][0]
+
+
+@lru_cache(maxsize=4)
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Keyed by process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, "robomme-data-decode")
+
+
+def _default_threads() -> int:
+    """The cores, but one in a DataLoader's worker, since the other workers use the rest."""
+    if multiprocessing.current_process().daemon:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_DEFAULT_THREADS)
