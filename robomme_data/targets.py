@@ -5,10 +5,12 @@ from typing import Any
 from robomme_data.answers.mem0 import Mem0
 from robomme_data.answers.writer import AnalysisFolder
 from robomme_data.formats.arrow import Arrow
+from robomme_data.formats.features import FeatureFolder
 from robomme_data.formats.groot import Groot
 from robomme_data.formats.lerobot import LeRobot, LeRobotV21
 from robomme_data.formats.openpi import Openpi
 from robomme_data.formats.target import Target
+from robomme_data.kinds import family
 
 _ALL: tuple[Target[Any], ...] = (
     Arrow(),
@@ -18,5 +20,11 @@ _ALL: tuple[Target[Any], ...] = (
     Groot(),
     Mem0(),
     AnalysisFolder(),
+    FeatureFolder(),
 )
 TARGETS = {target.kind: target for target in _ALL}
+
+
+def target_of(kind: str) -> Target[Any]:
+    """For any folder's kind, also one of features."""
+    return TARGETS[family(kind)]

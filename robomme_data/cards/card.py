@@ -17,7 +17,7 @@ from robomme_data.core.files import Checksum
 from robomme_data.core.wording import byte_size, counted, visible
 from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import CARD_FILE, CROISSANT_FILE, WIDENED_SUFFIX
-from robomme_data.kinds import ARROW
+from robomme_data.kinds import ARROW, family
 
 _LONGEST_TEXT = 600
 _UNFINISHED_CARD = """---
@@ -108,25 +108,27 @@ def hub_documents(
 
 
 def _render(kind: str, **facts: Any) -> str:
-    return _templates().get_template(f"{kind}.md.jinja").render(kind=kind, **facts)
+    return _templates().get_template(f"{family(kind)}.md.jinja").render(kind=kind, **facts)
 
 
 def _header(facts: FolderFacts) -> dict[str, Any]:
+    configs = [
+        {
+            "config_name": table.name,
+            "default": position == 0,
+            # `datasets` keys its cache on this, and so cannot serve the rows of an earlier conversion.
+            "description": f"fingerprint {facts.fingerprint}",
+            "data_files": [{"split": "train", "path": table.pattern}],
+        }
+        for position, table in enumerate(facts.tables)
+        if table.columns
+    ]
     return {
         "pretty_name": visible(facts.name),
         **({"license": facts.authorship.license} if facts.authorship.license else {}),
         "task_categories": ["robotics"],
         "tags": facts.tags,
-        "configs": [
-            {
-                "config_name": table.name,
-                "default": position == 0,
-                # `datasets` keys its cache on this, and so cannot serve the rows of an earlier conversion.
-                "description": f"fingerprint {facts.fingerprint}",
-                "data_files": [{"split": "train", "path": table.pattern}],
-            }
-            for position, table in enumerate(facts.tables)
-        ],
+        **({"configs": configs} if configs else {"viewer": False}),
     }
 
 

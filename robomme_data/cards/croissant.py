@@ -9,7 +9,7 @@ from typing import Any
 
 from robomme_data.cards.facts import FolderFacts, Table
 from robomme_data.core.wording import counted, visible
-from robomme_data.kinds import ANALYSIS
+from robomme_data.kinds import ANALYSIS, FEATURES, family
 
 _TERMS = (  # the standard context maps each to the same name under cr:
     *("citeAs", "column", "equivalentProperty", "extract", "field", "fileObject", "fileProperty", "fileSet"),
@@ -38,13 +38,17 @@ _DATA_TYPES = {
     "float": "sc:Float",
 }
 _REPOSITORY = "repository"
+_SUBJECTS = {
+    ANALYSIS: "The answers to robot demonstrations",
+    FEATURES: "Image features of robot demonstrations",
+}
 
 
 def croissant(facts: FolderFacts) -> bytes:
     """The `croissant.json` of a local folder."""
     info, license = facts.info, facts.authorship.license
     size = f"{counted(len(info.episodes), 'episode')}, {counted(info.rows, 'row')}"
-    subject = "The answers to robot demonstrations" if facts.kind == ANALYSIS else "Robot demonstrations"
+    subject = _SUBJECTS.get(family(facts.kind), "Robot demonstrations")
     file_sets = [_file_set(f"{table.name}-files", table.pattern, facts.media_type) for table in facts.tables]
     if facts.has_videos:
         file_sets.append(_file_set("videos", "videos/*/*/*.mp4", "video/mp4"))
@@ -61,7 +65,7 @@ def croissant(facts: FolderFacts) -> bytes:
             **({"license": license} if license else {}),
             **_responsible_ai(facts),
             "distribution": file_sets,
-            "recordSet": [_record_set(table) for table in facts.tables],
+            "recordSet": [_record_set(table) for table in facts.tables if table.columns],
         }
     )
 

@@ -62,7 +62,7 @@ def plain_columns(schema: pa.Schema) -> list[Column]:
 class Table:
     name: str  # of its config in `datasets`
     pattern: str  # matches its files
-    columns: Sequence[Column]
+    columns: Sequence[Column]  # none for plain arrays, which `datasets` does not read
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from robomme_data import kinds
 from robomme_data.dataset.hub import Repository, files_of_episodes
@@ -13,6 +14,8 @@ from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo, Manifest, 
 from robomme_data.errors import DataError, Problem
 
 _CONVERT_TOGETHER = "Use folders of one conversion: convert again, with all of them in --to and --preset."
+EMBED_AGAIN = "Run `robomme-data embed` or `embed(...)` again, which keeps what is still right."
+READ_FROM = "read_from"  # among the options of a feature folder: the `frame_storage` of what was encoded
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Folder:
         return self.manifest.kind
 
     @property
+    def is_features(self) -> bool:
+        return kinds.is_features(self.kind)
+
+    @property
     def info(self) -> DatasetInfo:
         return self.manifest.dataset
 
@@ -58,7 +65,8 @@ class Folder:
         found = path.stat().st_size if path.is_file() else None
         if found != expected:
             cause = "missing" if found is None else f"holds {found:,} bytes, not {expected:,}"
-            raise DataError(Problem(path, cause, advice="Copy or convert the dataset again."))
+            advice = EMBED_AGAIN if self.is_features else "Copy or convert the dataset again."
+            raise DataError(Problem(path, cause, advice=advice))
         return path
 
     def fetch(self, episodes: Collection[int] | None = None) -> None:
@@ -68,19 +76,27 @@ class Folder:
             names = files if episodes is None else files_of_episodes(files, episodes)
             self.repository.download(name for name in names if not (self.path / name).exists())
 
+    def fetch_file(self, name: str) -> None:
+        if self.repository and name in self.manifest.files and not (self.path / name).exists():
+            self.repository.download([name])
+
     def require_finished(self) -> None:
         if not self.manifest.finished:
-            advice = "Run the same `robomme-data convert` command again to finish it."
-            raise DataError(Problem(self.path, "its conversion is unfinished", advice=advice))
+            command = "embed" if self.is_features else "convert"
+            advice = f"Run the same `robomme-data {command}` command again to finish it."
+            cause = "is unfinished" if self.is_features else "its conversion is unfinished"
+            raise DataError(Problem(self.path, cause, advice=advice))
 
     def mismatch(self, other: "Folder") -> Problem | None:
         """None if the two belong together. Their cameras, declared rates and codecs may differ."""
         difference = _difference(self.manifest, other.manifest)
-        return (
-            Problem(self.path, f"holds {difference} than {other.path}", advice=_CONVERT_TOGETHER)
-            if difference
-            else None
-        )
+        if difference is None:
+            return None
+        if self.is_features:
+            return Problem(
+                self.path, f"was made from {difference} than {other.path} holds", advice=EMBED_AGAIN
+            )
+        return Problem(self.path, f"holds {difference} than {other.path}", advice=_CONVERT_TOGETHER)
 
     def require_same_recordings(self, other: "Folder") -> None:
         if problem := self.mismatch(other):
@@ -96,9 +112,29 @@ def _difference(own: Manifest, other: Manifest) -> str | None:
         return "other frames"
     if any(a.color_order != b.color_order for a, b in pairs):
         return "frames in another colour order"
+    if kinds.is_features(own.kind) or kinds.is_features(other.kind):  # these hold no text
+        return "differently stored frames" if _is_stored_otherwise(own, other) else None
     if any(a.task != b.task for a, b in pairs):
         return "other instructions"
     return "other subtask labels" if own.labels and other.labels and own.labels != other.labels else None
+
+
+def frame_storage(manifest: Manifest) -> dict[str, Any]:
+    """What decides a policy folder's pixels, given its source's. Format 1 does not record that source."""
+    codecs = {name: manifest.options.get(name) for name in ("image_codec", "video_codec", "crf")}
+    return {
+        "kind": manifest.kind,
+        "fingerprint": manifest.fingerprint,
+        "codecs": codecs if manifest.dataset.frames else None,
+    }
+
+
+def _is_stored_otherwise(features: Manifest, frames: Manifest) -> bool:
+    """Whether the very folder that was encoded may give other pixels now."""
+    then = features.options.get(READ_FROM, {})
+    if then.get("kind") != frames.kind or then.get("fingerprint") == frames.fingerprint:
+        return False
+    return not then.get("codecs") or then["codecs"] != frame_storage(frames)["codecs"]
 
 
 @dataclass(frozen=True)
@@ -130,7 +166,7 @@ class Dataset:
 
     def problem_with(self, folder: Folder) -> Problem | None:
         """Its staleness, or how it differs from a sibling where nothing shows which of the two is stale."""
-        others = (other for other in self.folders if not self.staleness(other))
+        others = (other for other in self.folders if not (other.is_features or self.staleness(other)))
         return self.staleness(folder) or next(filter(None, map(folder.mismatch, others)), None)
 
     def problems_of(self, folder: Folder) -> list[Problem]:

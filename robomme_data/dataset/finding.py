@@ -1,8 +1,10 @@
 """Finds a converted dataset's folder by its path, its name or its Hub id."""
 
+import glob
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from robomme_data.dataset.dataset import Dataset, Folder, folders_in, folders_na
 from robomme_data.dataset.hub import Repository
 from robomme_data.dataset.manifest import read_manifest
 from robomme_data.errors import DataError, DatasetNotFoundError, Problem, UsageError, plain_scalar
-from robomme_data.kinds import ALL, ANALYSIS, suffix
+from robomme_data.kinds import ALL, ANALYSIS, features, is_feature_name, suffix
 
 HOME_VARIABLE = "ROBOMME_DATA_HOME"
 DEMO_OUTPUT = Path("demo", "out")
@@ -55,6 +57,49 @@ def locate(
     if fetch:
         folder.fetch()
     return folder
+
+
+def locate_features(frames: Folder, wanted: object) -> Folder:
+    """The features of a policy folder, by their name, folder or Hub id. From the Hub, the manifest alone."""
+    wanted = plain_scalar(wanted)
+    if isinstance(wanted, str) and is_feature_name(wanted):
+        folder = _features_named(frames, wanted)
+    elif isinstance(wanted, str | os.PathLike):
+        found, repository = Folder.at(Path(wanted).expanduser()), Repository.parse(wanted, None)
+        if found is None and repository and repository.feature_kind and not Path(wanted).parent.is_dir():
+            found = _on_the_hub(repository, [repository.feature_kind])
+        if not (found and found.is_features):
+            raise DatasetNotFoundError(Problem(Path(wanted), "is no folder that `robomme-data embed` wrote"))
+        folder = found
+    else:
+        raise UsageError(f"features are given by their name, folder or Hub id, not by {wanted!r}")
+    folder.require_finished()
+    folder.require_same_recordings(frames)
+    return folder
+
+
+def features_stem(frames: Folder) -> Path:
+    """Where its feature folders go, but for their suffix. The Hub's cache is not ours to write to."""
+    if frames.repository is None:
+        return frames.stem
+    return Path.cwd() / "out" / frames.repository.id.partition("/")[2].removesuffix(suffix(frames.kind))
+
+
+def _features_named(frames: Folder, name: str) -> Folder:
+    stem, kind = features_stem(frames), features(name)
+    local = next(folders_named(stem, [kind]), None)
+    if frames.repository and not (local and local.manifest.finished and not local.mismatch(frames)):
+        with suppress(DatasetNotFoundError):
+            return _on_the_hub(Repository(frames.repository.id), [kind])
+    if local:
+        return local
+    prefix = stem.name + suffix(features(""))
+    names = sorted(path.name.removeprefix(prefix) for path in stem.parent.glob(f"{glob.escape(prefix)}*"))
+    cause = f"has no features named {name!r}" + (f", only {', '.join(names)}" if names else "")
+    advice = f"Make them with `robomme-data embed --name {name}`, or pass the path of their folder."
+    raise DatasetNotFoundError(
+        Problem(Path(frames.repository.id) if frames.repository else frames.path, cause, advice=advice)
+    )
 
 
 def name_leads_to(name: str, kind: str, folder: Path) -> bool:

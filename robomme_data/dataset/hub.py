@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from robomme_data.core.retries import retrying
 from robomme_data.dataset.manifest import MANIFEST_FILE
 from robomme_data.errors import DataError, Problem, UsageError
-from robomme_data.kinds import ALL, ANALYSIS, LABELLED, suffix
+from robomme_data.kinds import ALL, ANALYSIS, LABELLED, features, suffix
 
 _HUB_ID = re.compile(r"(hf://datasets/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 _ANSWER_SUFFIXES = (suffix(ANALYSIS), LABELLED)
@@ -36,9 +36,16 @@ class Repository:
             raise UsageError(f"{source} names a revision already, so leave out revision={revision!r}")
         return cls(match["repo"], named or revision)
 
+    @property
+    def feature_kind(self) -> str | None:
+        """The kind of feature folder that it is named like."""
+        _, found, name = self.id.partition("/")[2].rpartition(suffix(features("")))
+        return features(name) if found else None
+
     def candidates(self, kinds: Sequence[str]) -> list["Repository"]:
         """Where a folder of `kinds` may be, by name alone: answers are not even asked for unless wanted."""
-        ending = max((each for each in map(suffix, ALL) if self.id.endswith(each)), key=len)
+        named = ALL if (own := self.feature_kind) is None else (*ALL, own)
+        ending = max((each for each in map(suffix, named) if self.id.endswith(each)), key=len)
         # A dataset's own name may end like a kind, and a repository may have been renamed.
         as_given = [] if self.id.endswith(_ANSWER_SUFFIXES) else [self.id]
         stems = [*as_given, self.id.removesuffix(ending)]

@@ -109,14 +109,39 @@ ROW_COLUMNS = (  # that every folder of rows has
 )
 
 
-class Store(ABC):
-    """Reads a folder's frames and tables at random. It stops once the folder is converted again."""
+class FolderReader:
+    """Opens a folder's files. It stops once the folder is written again."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.info = folder, folder.info
+        self.fingerprint = folder.manifest.fingerprint
+        self._manifest_path = folder.path / MANIFEST_FILE
+        self._manifest_state = self._stat_manifest()
+
+    def file(self, name: str) -> Path:
+        """Call this to open a file: after a reconversion, what was cached of the old one would mislead."""
+        self.require_unchanged()
+        return self.folder.file(name)
+
+    def require_unchanged(self) -> None:
+        if (state := self._stat_manifest()) != self._manifest_state:
+            Folder.unchanged(self.folder.path, self.fingerprint)
+            self._manifest_state = state
+
+    def _stat_manifest(self) -> tuple[int, int] | None:
+        try:
+            status = self._manifest_path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+
+class Store(FolderReader, ABC):
+    """Reads a folder's frames and tables at random."""
 
     def __init__(self, target: RowTarget[Any], folder: Folder) -> None:
-        self.target, self.folder = target, folder
-        self.info = folder.info
-        self.fingerprint = folder.manifest.fingerprint
-        self._manifest_state = self._stat_manifest()
+        super().__init__(folder)
+        self.target = target
 
     @property
     def is_merged(self) -> bool:
@@ -135,20 +160,6 @@ class Store(ABC):
         self, episode: int, camera: str, steps: Sequence[int], outs: Sequence[Pixels], *, scaled: bool
     ) -> None:
         """Decode rising `steps` into `outs`, resizing with padding where those have another size."""
-
-    def file(self, name: str) -> Path:
-        """Call this to open a file: after a reconversion, what was cached of the old one would mislead."""
-        if (state := self._stat_manifest()) != self._manifest_state:
-            Folder.unchanged(self.folder.path, self.fingerprint)
-            self._manifest_state = state
-        return self.folder.file(name)
-
-    def _stat_manifest(self) -> tuple[int, int] | None:
-        try:
-            status = (self.folder.path / MANIFEST_FILE).stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.target, self.folder.path, self.fingerprint)

@@ -16,7 +16,7 @@ from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import CARD_FILE, MANIFEST_FILE, Manifest
 from robomme_data.errors import DataError, Problem
 from robomme_data.kinds import holds_answers
-from robomme_data.targets import TARGETS
+from robomme_data.targets import target_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def hub_place(folder: Folder, user: str) -> HubPlace:
         advice = "Convert with a --name of letters, digits, '-', '_' and '.', 96 at most with its suffix."
         raise DataError(Problem(folder.path, f"{repo_id!r} cannot name a Hub repository", advice=advice))
     return HubPlace(
-        repo_id, folder.kind, f"{constants.ENDPOINT}/datasets/{repo_id}", TARGETS[folder.kind].contents
+        repo_id, folder.kind, f"{constants.ENDPOINT}/datasets/{repo_id}", target_of(folder.kind).contents
     )
 
 
@@ -74,7 +74,7 @@ def release_of(folder: Folder, published: Sequence[Folder], user: str) -> Releas
         published: Every folder that goes up with it.
         user: The Hub user or organisation.
     """
-    info, target, own = folder.info, TARGETS[folder.kind], hub_place(folder, user)
+    info, target, own = folder.info, target_of(folder.kind), hub_place(folder, user)
     siblings = [
         hub_place(each, user) for each in published if each.info.name == info.name and each is not folder
     ]

@@ -28,7 +28,7 @@ from robomme_data.sources.source import Location
 from robomme_data.sources.survey import Surveyor
 from robomme_data.sources.tree import Tree
 from robomme_data.sources.unpacking import Piece
-from robomme_data.targets import TARGETS
+from robomme_data.targets import target_of
 from robomme_data.verification.answers import StepLabelTask, label_problems
 from robomme_data.verification.contents import EpisodeReader, FrameComparison, SourceEpisode, table_problems
 from robomme_data.verification.matching import SourceIndex
@@ -133,7 +133,7 @@ def _compare_with(
     index = SourceIndex(tree, list(analyses.values()), surveyor)
     sources: dict[Path, Mapping[int, SourceEpisode]] = {}
     for folder, analysis in pairs:
-        if isinstance(TARGETS[folder.kind], RowTarget):
+        if isinstance(target_of(folder.kind), RowTarget):
             sources[folder.path], mismatches = index.match(folder, analysis)
             problems += mismatches
     tasks = []
@@ -155,7 +155,7 @@ def _source_files(task: "_Task") -> Sequence[File]:
 
 
 def _tasks(folder: Folder, sources: Mapping[int, SourceEpisode]) -> Iterator["_Task"]:
-    files, target = list(folder.manifest.files.items()), TARGETS[folder.kind]
+    files, target = list(folder.manifest.files.items()), target_of(folder.kind)
     for first in range(0, len(files), _FILES_PER_TASK):
         yield _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK])
     if isinstance(target, RowTarget):

@@ -1,0 +1,1 @@
+"""Caching an encoder's features of every frame."""

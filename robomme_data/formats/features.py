@@ -1,0 +1,160 @@
+"""A feature folder: a `.npy` file for each episode and camera, and one of TokenDrop's patch scores.
+
+Files are read through memory maps. A process keeps only a few, however many episodes and datasets it has.
+"""
+
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from robomme_data.cards.facts import Description, Table
+from robomme_data.core.bounded_cache import BoundedCache
+from robomme_data.dataset.dataset import EMBED_AGAIN, READ_FROM, Folder
+from robomme_data.dataset.finding import locate_features
+from robomme_data.dataset.manifest import MANIFEST_FILE, Manifest
+from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.formats.target import CHUNK_SIZE, FolderFiles, FolderReader, Target
+from robomme_data.history.token_drop import GRID, scored_steps
+from robomme_data.kinds import FEATURES
+from robomme_data.media.encoders import EncoderRecord
+
+ENCODER = "encoder"  # among the folder's options: its `EncoderRecord`
+FILE_PATTERN = "data/*/chunk-*/episode-*.npy"
+
+_MAPPED_FILES, _MAPPED_BYTES = 64, 2 << 30  # each map holds a file open, and its pages count as resident
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def mapped(self, path: Path) -> np.memmap[Any, Any]:
+        """The array at `path`, provided that it is as described."""
+        try:
+            array: np.memmap[Any, Any] = np.lib.format.open_memmap(path, "r")
+        except Exception as error:  # NumPy's parser of headers raises many kinds
+            raise DataError(Problem(path, f"damaged array ({error})", advice=EMBED_AGAIN)) from error
+        if (array.shape, array.dtype.name) != (self.shape, self.dtype):
+            cause = f"holds {array.dtype} {array.shape}, not {self.dtype} {self.shape}"
+            raise DataError(Problem(path, cause, advice=EMBED_AGAIN))
+        return array
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+
+def episode_files(
+    record: EncoderRecord, episode: int, length: int, camera: str
+) -> tuple[ArrayFile, ArrayFile]:
+    """The features, and the patch scores."""
+    place = f"{camera}/chunk-{episode // CHUNK_SIZE:03d}/episode-{episode:06d}.npy"
+    return (
+        ArrayFile(f"data/features.{place}", (length, *record.shapes[camera]), record.dtype),
+        ArrayFile(f"data/scores.{place}", (len(scored_steps(length - 1)), GRID * GRID), "float32"),
+    )
+
+
+def record_of(folder: Folder) -> EncoderRecord:
+    try:
+        return EncoderRecord.from_dict(folder.manifest.options.get(ENCODER))
+    except UsageError as error:
+        advice = "Delete the folder and embed again."
+        raise DataError(Problem(folder.path / MANIFEST_FILE, str(error), advice=advice)) from error
+
+
+class FeatureFolder(Target[Manifest]):
+    """`embed` writes its arrays, and hands it a manifest that lists them."""
+
+    kind = FEATURES
+    purpose = "for load_windows(features=...)"
+    contents = "an encoder's features of the frames"
+    needs = None
+
+    def files(self, dataset: Manifest) -> FolderFiles:
+        return iter(dataset.files.items())
+
+    def describe(self, dataset: Manifest) -> Description:
+        facts = {
+            "record": EncoderRecord.from_dict(dataset.options[ENCODER]),
+            "read_from": dataset.options[READ_FROM]["kind"],
+        }
+        return Description(
+            dataset.dataset, [], [Table("arrays", FILE_PATTERN, [])], "application/x-npy", facts
+        )
+
+
+def open_features(frames: Folder, features: object) -> "FeatureStore":
+    """The features of a policy folder, by their name, folder or Hub id. Those of other frames are refused."""
+    return FeatureStore(locate_features(frames, features))
+
+
+_maps = BoundedCache[NDArray[Any]](
+    _MAPPED_BYTES, lambda array: max(array.nbytes, _MAPPED_BYTES // _MAPPED_FILES)
+)
+
+
+class FeatureStore(FolderReader):
+    """Reads a feature folder at random. Steps may come in any order, and a negative one gives zeros."""
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        self.record = record_of(folder)
+
+    def rows(self, episode: int, camera: str, steps: ArrayLike) -> NDArray[Any]:
+        """Of shape (len(steps), *record.shapes[camera])."""
+        return self._gather(episode, camera, np.asarray(steps, np.int64), self.record.shapes[camera])
+
+    def tokens(self, episode: int, camera: str, steps: ArrayLike, positions: ArrayLike) -> NDArray[Any]:
+        """One token of the 8x8 grid for each step."""
+        width, picked = self.record.token_width(camera), np.asarray(steps, np.int64)
+        indices = np.where(picked < 0, -1, picked * GRID * GRID + np.asarray(positions, np.int64))
+        return self._gather(episode, camera, indices, (width,))
+
+    def scores(self, episode: int, camera: str) -> NDArray[np.float32]:
+        """TokenDrop's patch scores of the frames as recorded."""
+        file = self._files(episode, camera)[1]
+        return np.array(file.mapped(self.file(file.name)))
+
+    def _files(self, episode: int, camera: str) -> tuple[ArrayFile, ArrayFile]:
+        return episode_files(self.record, episode, self.info.episodes[episode].length, camera)
+
+    def _gather(
+        self, episode: int, camera: str, indices: NDArray[np.int64], shape: tuple[int, ...]
+    ) -> NDArray[Any]:
+        """From the file's numbers, cut into items of `shape`."""
+        self.require_unchanged()
+        key, is_real = (self.folder.path, self.fingerprint, episode, camera), indices >= 0
+        array = _maps.get(key, lambda: self._map(episode, camera, indices[is_real], shape))
+        items: NDArray[Any] = array.reshape(-1, *shape).take(indices * is_real, axis=0)
+        items[~is_real] = 0
+        return items
+
+    def _map(
+        self, episode: int, camera: str, first: NDArray[np.int64], shape: tuple[int, ...]
+    ) -> NDArray[Any]:
+        """The header is not parsed, which takes longer than a window: `file` has checked the size."""
+        file = self._files(episode, camera)[0]
+        with self.folder.file(file.name).open("rb") as opened:
+            mapping = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        start = len(mapping) - file.nbytes
+        array = np.frombuffer(mapping, file.dtype, offset=start).reshape(-1, *shape)
+        if hasattr(mmap, "MADV_WILLNEED"):  # lets a cold disk fetch the first items at once, and nothing else
+            size = array[0].nbytes
+            for position in (start + first[first < len(array)] * size).tolist():
+                skipped = position % mmap.PAGESIZE
+                mapping.madvise(mmap.MADV_WILLNEED, position - skipped, size + skipped)
+        return array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self.folder.path, self.fingerprint)
+
+
+def _reopened(path: Path, fingerprint: str) -> FeatureStore:
+    return FeatureStore(Folder.unchanged(path, fingerprint))
