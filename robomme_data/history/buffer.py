@@ -25,6 +25,7 @@ from robomme_data.history.sample import (
     transformed,
 )
 from robomme_data.history.sampler import Sample, Sampler, require_sampler
+from robomme_data.media.encoders import EncoderRecord
 from robomme_data.media.resize import ImageSize, height_and_width
 
 _JSON_FORMAT = 1
@@ -172,10 +173,7 @@ class HistoryBuffer:
             history = content["history"] and Sampler.from_json(json.dumps(content["history"]))
             buffer = HistoryBuffer(history, **content["settings"])
             robot = TypeAdapter[Robot | None](Robot | None).validate_python(content["robot"])
-            if (record := content["encoder"]) is not None:
-                from robomme_data.media.encoders import EncoderRecord
-
-                record = EncoderRecord.from_dict(record)
+            record = None if content["encoder"] is None else EncoderRecord.from_dict(content["encoder"])
             had_transform = content["has_transform"]
         except KeyError as error:
             raise UsageError(f"not a buffer's JSON: it has no key {error}") from error
@@ -220,7 +218,7 @@ class HistoryBuffer:
 def matched(
     buffer: HistoryBuffer,
     robot: Robot | None,
-    record: Any,
+    record: EncoderRecord | None,
     encoder: GivenEncoder,
     transform: Transform | None,
 ) -> HistoryBuffer:
@@ -230,6 +228,6 @@ def matched(
         raise UsageError("these samples hold no features, so leave out encoder=, or load them with features=")
     if (record is not None) != bool(robot and robot.features):
         raise UsageError("a buffer needs both the cameras to encode and the record of their encoder")
-    encoding = record and Encoding(record, encoder)
+    encoding = Encoding(record, encoder) if record else None
     buffer.robot, buffer._encoding, buffer._transform = robot, encoding, transform  # noqa: SLF001
     return buffer

@@ -1,10 +1,10 @@
 """One running episode: what was pushed, checked and copied, as far as the sampler can still need it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,9 @@ from robomme_data.episode import Pixels
 from robomme_data.errors import UsageError
 from robomme_data.history.sample import Assembly
 from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps
+from robomme_data.media.encoders import Encoder, EncoderRecord
 from robomme_data.media.resize import resize_with_pad
 
-if TYPE_CHECKING:
-    from robomme_data.media.encoders import EncoderRecord
-
-Encoder = Callable[[Pixels], Any]
 GivenEncoder = Encoder | str | os.PathLike[str] | None
 
 
@@ -28,7 +25,7 @@ GivenEncoder = Encoder | str | os.PathLike[str] | None
 class Encoding:
     """How frames become features. Copies of a buffer share it, so a model is loaded once."""
 
-    record: "EncoderRecord"
+    record: EncoderRecord
     given: GivenEncoder
 
     def __post_init__(self) -> None:

@@ -168,7 +168,10 @@ class FrameSamp(Sampler):
         if now.step < self.frames:
             return padded_right(np.arange(now.step + 1), self.frames)
         # Truncated floats, as in RoboMME: exact integer arithmetic picks other steps for some budgets.
-        return np.linspace(0, now.step, self.frames, dtype=np.int64)
+        # This is `np.linspace`, which takes as long as copying several frames of cached features.
+        steps = (np.arange(self.frames) * (now.step / max(1, self.frames - 1))).astype(np.int64)
+        steps[-1] = now.step if self.frames > 1 else 0
+        return steps
 
 
 _MAX_VIDEO_FRAMES = 40

@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
@@ -13,6 +14,7 @@ from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import EpisodeInfo
 from robomme_data.errors import UsageError
 from robomme_data.formats.arrow import Arrow
+from robomme_data.formats.features import FeatureStore, open_features
 from robomme_data.formats.lerobot import LeRobot, LeRobotV21
 from robomme_data.formats.target import EncodedDataset, RowTarget, Store
 
@@ -96,10 +98,8 @@ class Episodes:
         self.stores = [_TARGETS[folder.kind].store(folder) for folder in folders]
         self.labels = labels
         self._firsts = list(accumulate((len(folder.info.episodes) for folder in folders), initial=0))
-        self.features: list[Any] = []
+        self.features: list[FeatureStore] = []
         if features is not None:
-            from robomme_data.formats.features import open_features
-
             names: Any = features if isinstance(features, list | tuple) else [features] * len(folders)
             if len(names) != len(folders):
                 raise UsageError("features takes one name, or a list with one for each dataset")
@@ -116,6 +116,14 @@ class Episodes:
             episode - self._firsts[dataset],
             self.labels[dataset] if self.labels else None,
         )
+
+    @cached_property
+    def blank_labels(self) -> dict[str, Any]:
+        """An empty value for each label of any dataset, since the samples of a batch need the same keys."""
+        firsts = (
+            [each.episode_labels(0).targets for each in self.labels or ()] if len(self.stores) > 1 else []
+        )
+        return {key: type(values[0])() for targets in firsts for key, values in targets.items()}
 
     def fetch(self, episodes: Sequence[int] | None) -> None:
         """Download the files of these episodes, or all files, of the datasets that are on the Hub."""

@@ -45,8 +45,6 @@ class Extras:
                 return ref.store.tables(ref.index).action
             return self.rows(ref, column, np.arange(ref.info.length)).reshape(ref.info.length, -1)
 
-        if joined == (columns.ACTION,):
-            return part(columns.ACTION)
         key = ref.dataset, ref.index, joined
         return self._columns.get(key, lambda: np.concatenate(list(map(part, joined)), 1, dtype=np.float32))
 

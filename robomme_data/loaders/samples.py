@@ -17,8 +17,10 @@ from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.clocks import step_after
 from robomme_data.core.digests import digest_of
 from robomme_data.core.files import cache_folder, write_atomically
-from robomme_data.dataset.paraphrases import read_paraphrases
+from robomme_data.dataset.paraphrases import PARAPHRASES_FILE, read_paraphrases
+from robomme_data.episode import Tables
 from robomme_data.errors import UsageError
+from robomme_data.formats.features import FeatureStore
 from robomme_data.history.buffer import HistoryBuffer, matched
 from robomme_data.history.rollout import GivenEncoder
 from robomme_data.history.sample import Assembly, Transform
@@ -96,7 +98,12 @@ class SampleReader:
         ref, kind = self.episodes[episode], self.instructions
         if kind is None:
             return [ref.info.task]
-        return self._paraphrases.get(ref.dataset, lambda: read_paraphrases(ref.store.folder, kind))[ref.index]
+
+        def read() -> list[list[str]]:
+            ref.store.folder.fetch_file(PARAPHRASES_FILE)  # which the files of chosen episodes leave out
+            return read_paraphrases(ref.store.folder, kind)
+
+        return self._paraphrases.get(ref.dataset, read)[ref.index]
 
     def buffer(
         self, datasets: Sequence[int], encoder: GivenEncoder, transform: Transform | None
@@ -150,6 +157,7 @@ class StoredEpisode:
         self.assembly = reader.assemblies[self._ref.dataset]
         self.action_offsets = reader.action_offsets[self._ref.dataset]
         self.execution_start = self._ref.info.execution_start
+        self._tables: Tables | None = None
 
     def constants(self, step: int) -> Sample:
         reader, texts = self._reader, self._reader.paraphrases(self._episode)
@@ -172,11 +180,13 @@ class StoredEpisode:
         return self._features.tokens(self._ref.index, camera, steps, positions)
 
     def states(self) -> NDArray[np.float32]:
-        return self._ref.store.tables(self._ref.index).state
+        return self._read_tables().state
 
     def all_actions(self) -> NDArray[np.float32]:
         """The `action_columns`, joined, with a row per step."""
-        return self._reader.extras.actions(self._ref, self.assembly.robot.action_columns)
+        if (joined := self.assembly.robot.action_columns) == (columns.ACTION,):
+            return self._read_tables().action
+        return self._reader.extras.actions(self._ref, joined)
 
     def scores(self, pixels: PixelUse) -> NDArray[np.float32]:
         return self._reader.scores.get(self._episode, lambda: self._read_scores(pixels))
@@ -197,6 +207,7 @@ class StoredEpisode:
             chunk[:], mask[:] = 0, False
         targets = {columns.ACTION: robot.padded(chunk), columns.ACTION_MASK: mask}
         if labels := self._ref.labels:
+            targets |= self._reader.episodes.blank_labels
             targets |= {key: values[step] for key, values in labels.targets.items()}
         return targets
 
@@ -211,8 +222,13 @@ class StoredEpisode:
         return {columns.PREVIOUS_ACTION: self.all_actions()[row].copy()}
 
     @property
-    def _features(self) -> Any:
+    def _features(self) -> FeatureStore:
         return self._reader.episodes.features[self._ref.dataset]
+
+    def _read_tables(self) -> Tables:
+        if self._tables is None:
+            self._tables = self._ref.store.tables(self._ref.index)
+        return self._tables
 
     def _read_scores(self, pixels: PixelUse) -> NDArray[np.float32]:
         """Score the whole episode once, for the user's cache. No row depends on a later frame."""

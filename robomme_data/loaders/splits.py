@@ -96,8 +96,9 @@ def _with_whole_scenes(drawn: set[int], scene_seeds: Mapping[int, int | None], s
 
 
 def _warn_of_unknown_seeds(unknown: Sequence[EpisodeRef], stores: Collection[Store]) -> None:
-    """One collection never repeats a seed, but two may."""
-    if len(stores) > 1 or any(store.is_merged for store in stores):
+    """One collection never repeats a seed, but two of the same robot may."""
+    robots = {store.info.features.state_names for store in stores}
+    if len(stores) > len(robots) or any(store.is_merged for store in stores):
         advice = (
             "Their source recorded none."
             if unknown[0].labels_of_dataset

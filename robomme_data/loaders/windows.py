@@ -99,8 +99,8 @@ class Windows(Samples):
 
     def _place(self, index: int) -> tuple[int, int]:
         position = int(self._first_samples.searchsorted(index, side="right")) - 1
-        episode = self._episodes[position]
-        return episode, self._sample_steps(episode)[index - int(self._first_samples[position])]
+        episode, steps = self._episodes[position], self._steps[position]
+        return episode, steps[index - int(self._first_samples[position])]
 
     def at(self, episode: int, step: int) -> Sample:
         """The sample at any step of execution, whatever the stride.
@@ -299,10 +299,12 @@ class Windows(Samples):
         return frozenset(self._episodes)
 
     @cached_property
+    def _steps(self) -> list[range]:
+        return list(map(self._sample_steps, self._episodes))
+
+    @cached_property
     def _first_samples(self) -> Steps:
-        return np.cumsum(
-            [0, *(len(self._sample_steps(episode)) for episode in self._episodes)], dtype=np.int64
-        )
+        return np.cumsum([0, *map(len, self._steps)], dtype=np.int64)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self._reader, self._episodes, self._stride)

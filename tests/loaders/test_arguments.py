@@ -65,6 +65,7 @@ def calls(out):
         return list(loaded["episode_index"]), loaded._fingerprint
 
     options = ("clock", "action_horizon", "stride", "episodes", "image_size", "threads")
+    new = ("columns", "past_actions", "action_columns", "relative_actions", "features", "instructions")
     return {
         **{name: option(name) for name in options},
         "action_fps": option("action_fps", action_horizon=2),
@@ -101,6 +102,15 @@ def calls(out):
         "buffer action_fps": lambda x: pushed(HistoryBuffer(FrameSamp(2), 6, action_fps=x)),
     }, {
         **{name: option(name) for name in ("cameras", "history_cameras", "labels", "decode", "index_only")},
+        **{name: option(name) for name in (*new, "seed", "pad_to", "camera_names")},
+        "transform": lambda x: load_windows(out, transform=x),
+        "split by": lambda x: plain.split(0.5, by=x),
+        "statistics by": lambda x: plain.statistics(by=x),
+        "task weights": plain.task_weights,
+        "epoch": plain.set_epoch,
+        **{name: lambda x, name=name: plain.buffer(**{name: x}) for name in ("encoder", "dataset")},
+        "buffer transform": lambda x: plain.buffer(transform=x),
+        "buffer from_json": HistoryBuffer.from_json,
         "scaled_decode": option("scaled_decode", image_size=8),
         "revision": option("revision"),
         "source": load_windows,
@@ -130,6 +140,7 @@ def test_every_number_gives_one_result_in_every_spelling(recall):
             np.testing.assert_equal(call(spell(2)), expected, err_msg=f"{name} as {spell}")
 
 
+@pytest.mark.filterwarnings("ignore:the buffer would drop")
 def test_no_value_of_any_argument_gives_a_bare_error(recall):
     numbers, others = calls(recall.out)
     bare = []

@@ -15,11 +15,13 @@ from robomme_data import (
     Recurrent,
     SubtaskAnchored,
     TokenDrop,
+    embed,
     load_analysis,
     load_windows,
 )
 from tests.fixtures.collections import write_collection, write_json
 from tests.fixtures.recording import Recording, read_code
+from tests.loaders.test_features import grid_of
 from tests.running import convert
 from tests.samplers.test_steps import Highest
 
@@ -45,6 +47,9 @@ class Altered(Recording):
 def converted(folder, episodes, segments):
     source = write_collection(folder / "c", episodes, sidecars=False)
     write_json(source / "language_annotation.json", {f"episode_{each.number}": segments for each in episodes})
+    for each in episodes:
+        wordings = {"seen": [each.instruction], "unseen": list("abcdefgh")}
+        write_json(source / f"instruction/episode_{each.number:07d}.json", wordings)
     convert(source, folder / "out", to="arrow")
     return folder / "out"
 
@@ -131,6 +136,45 @@ def test_changing_or_cutting_the_future_leaves_the_inputs_unchanged(twins, seed)
         for other in (changed, cut):
             np.testing.assert_equal(inputs(other.at(1, step)), inputs(whole.at(1, step)))
     assert (whole.at(1, CUT + 1)["observation.state"] != changed.at(1, CUT + 1)["observation.state"]).all()
+
+
+def brighten(sample):
+    return sample | {PAST: sample[PAST] // 2 + 128}
+
+
+OPTIONS = [
+    {"columns": ["observation.pose.left", "observation.extrinsics.cam_head"]},
+    {"past_actions": True},
+    {"past_actions": True, "action_fps": 4, "action_horizon": 9},
+    {"past_actions": True, "action_columns": ["action.pose.right", "action"]},
+    {"past_actions": True, "relative_actions": True, "pad_to": 20},
+    {"instructions": "unseen", "camera_names": {"cam_head": "top"}},
+    {"transform": brighten},
+]
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "+".join(options))
+@pytest.mark.parametrize("history", [Recent(frames=6), FrameSamp(5)], ids=repr)
+def test_no_option_lets_the_future_or_the_target_into_the_inputs(twins, history, options):
+    # The action of a row is the next state, so at CUT the target itself differs.
+    whole, changed, cut = (
+        load_windows(out, history, **options) for out in (twins.whole, twins.changed, twins.cut)
+    )
+    for step in (0, 7, CUT - 1, CUT):
+        for other in (changed, cut):
+            np.testing.assert_equal(inputs(other.at(1, step)), inputs(whole.at(1, step)))
+    assert (whole.at(1, CUT)["action"] != changed.at(1, CUT)["action"]).any()
+
+
+@pytest.mark.parametrize("history", [FrameSamp(5), TokenDrop(90)], ids=repr)
+def test_features_hold_nothing_of_the_future(twins, history):
+    for out in (twins.whole, twins.changed):
+        embed(out, grid_of, name="grid")
+    whole, changed = (load_windows(out, history, features="grid") for out in (twins.whole, twins.changed))
+    for step in (0, 7, CUT - 1, CUT):
+        np.testing.assert_equal(inputs(changed.at(1, step)), inputs(whole.at(1, step)))
+    now = "observation.features.cam_head"
+    assert (whole.at(1, CUT + 1)[now] != changed.at(1, CUT + 1)[now]).any()
 
 
 # The choices of TokenDrop and Highest themselves depend on other steps.

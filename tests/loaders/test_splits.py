@@ -95,3 +95,30 @@ def test_a_task_without_a_validation_episode_is_named(out, names):
     with pytest.warns(UserWarning, match="no validation episode for") as caught:
         (episode,) = windows.split(0.1)[1].episodes
     assert ("for first" in str(caught[0].message)) == (episode >= 10)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("names", [("first", "shifted"), ("merged",)])
+@pytest.mark.parametrize(("episodes", "counts"), [(None, [2, 2]), ([*range(10), 13, 14], [2, 1])])
+def test_a_split_by_task_holds_out_the_share_of_each_in_whole_scenes(out, names, labelled, episodes, counts):
+    warnings.filterwarnings("ignore", "several collections are joined")
+    windows, draws = opened(out, *names, labelled=labelled, episodes=episodes), set()
+    scenes = [*SEEDS["first"], *SEEDS["shifted"]] if labelled else [*range(10)] * 2
+    scenes = scenes if labelled or len(names) > 1 else range(20)  # a merged dataset repeats no index
+    for seed in range(8):
+        training, validation = windows.split(0.2, seed=seed, by="task")
+        assert sorted(training.episodes + validation.episodes) == windows.episodes
+        assert {task: len(each) for task, each in validation.tasks.items()} == dict(
+            zip(("first", "shifted"), counts, strict=True)
+        )
+        assert not {scenes[each] for each in training.episodes} & {
+            scenes[each] for each in validation.episodes
+        }
+        draws.add(tuple(validation.episodes))
+    assert len(draws) > 3
+
+
+def test_a_task_with_one_episode_stays_in_training_and_is_named(out):
+    windows = opened(out, "first", "other", labelled=True, episodes=[0, 1, 2, 15])
+    with pytest.warns(UserWarning, match="no validation episode for other. It has too few scenes"):
+        assert list(windows.split(0.5, by="task")[0].tasks) == ["first", "other"]

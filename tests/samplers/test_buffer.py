@@ -1,5 +1,7 @@
 """Rollout gives a policy exactly what training gave it."""
 
+import copy
+import json
 import math
 from fractions import Fraction
 
@@ -198,6 +200,136 @@ def test_a_step_that_was_forgotten_too_soon_is_an_error(monkeypatch):
         buffer.sample()
 
 
+def scaled(sample):
+    sample["history.state"] *= 2  # in place, which must not reach what the buffer holds
+    return sample
+
+
+@pytest.mark.parametrize("history", [FrameSamp(5), Recurrent(4, 3), TokenDrop(70)], ids=repr)
+def test_every_option_is_served_identically_also_after_a_checkpoint(recall, robomme, history):
+    options = {"past_actions": True, "relative_actions": True, "instructions": "seen", "transform": scaled}
+    observed = ["observation.is_gripper_close", "observation.depth.wrist", "observation.extrinsics.front"]
+    for folder, own in (
+        (recall.out, {"columns": "observation.pose.left", "cameras": "cam_head", "pad_to": 20}),
+        (robomme.out, {"columns": observed, "action_columns": ["action.pose", "action"]}),
+        (robomme.out, {"camera_names": {"front": "wrist", "wrist": "front"}, "image_size": 24}),
+    ):
+        windows = load_windows(folder, history, **options, **own)
+        restored = HistoryBuffer.from_json(windows.buffer().to_json(), transform=scaled)
+        assert (restored.to_json(), restored.robot) == (windows.buffer().to_json(), windows.buffer().robot)
+        assert_replay_equals_training(windows, restored, [2, 0])
+
+
+@pytest.mark.parametrize(("clock", "stride"), [(15, 3), (Fraction(50, 3), 10)], ids=str)
+def test_past_actions_match_where_actions_are_thinned(recall, robomme, clock, stride):
+    for folder, episode in ((recall.out, 3), (robomme.out, 1)):
+        windows = load_windows(
+            folder, Recurrent(stride, 4), clock=clock, action_fps=5, cameras=[], past_actions=True
+        )
+        assert_replay_equals_training(windows, windows.buffer(), [episode], pace=Fraction(clock) / 5)
+
+
+@pytest.mark.parametrize("action_fps", [15, 5])
+def test_the_actions_that_a_policy_played_are_its_past_actions(recall, action_fps):
+    options = {"past_actions": True, "relative_actions": True, "pad_to": 16, "action_fps": action_fps}
+    windows = load_windows(recall.out, Recent(frames=5, stride=3), cameras=[], action_horizon=4, **options)
+    buffer, states, step = windows.buffer(), recall.episodes[3].vectors(), 0
+    buffer.push({"observation.state": states[0]})
+    for _ in range(5):
+        for action in buffer.robot_actions(windows.at(3, step)["action"]):
+            step += 15 // action_fps
+            np.testing.assert_allclose(action, states[step], atol=1e-6)
+            buffer.push({"observation.state": states[step], "previous_action": action})
+        online, offline = buffer.sample(), windows.at(3, step)
+        np.testing.assert_array_equal(online["history.action_mask"], offline["history.action_mask"])
+        np.testing.assert_allclose(online["history.action"], offline["history.action"], atol=1e-6)
+
+
+def test_a_robomme_rollout_pairs_each_state_with_the_action_that_led_to_it(robomme):
+    """As its simulator does, this starts with an extra frame, and answers a row's action with that row."""
+    windows = load_windows(robomme.out, Recent(frames=6), cameras=[], past_actions=True)
+    buffer, actions = windows.buffer(), robomme.episodes[1].values(8, 4).astype("f4")
+    for step in range(5):
+        buffer.push({"observation.state": np.zeros(8)}, is_video_demo=step < 4)
+    for row in range(4, 12):
+        state = windows.at(1, row)["observation.state"]
+        buffer.push({"observation.state": state, "previous_action": actions[row]})
+        if row == 5:  # the extra frame has the first action, like the recording's first row
+            np.testing.assert_array_equal(buffer.sample()["history.action"][3:5], actions[[4, 4]])
+    for key in ("history.state", "history.action", "history.action_mask"):
+        np.testing.assert_array_equal(buffer.sample()[key], windows.at(1, 11)[key])
+
+
+def test_a_missing_or_misplaced_action_is_refused(recall):
+    buffer = load_windows(recall.out, FrameSamp(3), cameras=[], past_actions=True, pad_to=16).buffer()
+    state = {"observation.state": np.zeros(14)}
+    with pytest.raises(UsageError, match="no action was played yet"):
+        buffer.push(state | {"previous_action": np.zeros(14)})
+    buffer.push(state)
+    for observation, message in (
+        (state, "needs 'previous_action'"),
+        (state | {"action": np.zeros(14)}, "would drop 'action'"),
+        (state | {"previous_action": np.zeros(16)}, r"\(16,\), after \(14,\)"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            buffer.push(observation)
+    for actions in (np.zeros(14), np.zeros((2, 15)), np.full((2, 14), np.nan)):
+        with pytest.raises(UsageError, match=r"shape \(n, 14\) or \(n, 16\)|NaN"):
+            buffer.robot_actions(actions)
+    assert len(buffer) == 1
+
+
+@pytest.mark.parametrize("key", ["observation.pose.left", "previous_action", "is_video_demo"])
+def test_a_key_that_would_be_dropped_is_refused_but_released_programs_only_hear_of_it(recall, key):
+    windows = load_windows(recall.out, FrameSamp(3), cameras="cam_head")
+    observation = load_windows(recall.out).observation(0, 0)
+    windows.buffer().push(observation)  # the other cameras were left out by choice
+    with pytest.raises(UsageError, match=f"would drop '{key}'"):
+        windows.buffer().push(observation | {key: np.zeros(7)})
+    released = HistoryBuffer(FrameSamp(3), 15, cameras=["cam_head"])
+    with pytest.warns(UserWarning, match=f"would drop '{key}'"):
+        released.push(observation | {key: np.zeros(7)})
+    np.testing.assert_array_equal(released.sample()["history.state"], windows[0]["history.state"])
+
+
+def test_only_a_sampled_step_needs_the_cameras_that_have_no_history(robomme):
+    windows = load_windows(robomme.out, FrameSamp(3), history_cameras="top", camera_names={"front": "top"})
+    buffer, wrist = windows.buffer(), "observation.images.wrist"
+    assert buffer.required_keys == (["observation.state", "observation.images.front"], [wrist])
+    buffer.push({key: windows.observation(0, 4)[key] for key in buffer.required_keys[0]})
+    with pytest.raises(UsageError, match=f"lacks '{wrist}'"):
+        buffer.sample()
+    other = copy.copy(buffer)
+    other.reset()
+    other.push(windows.observation(1, 9))
+    assert (len(buffer), other.sample()[wrist].shape) == (1, (48, 64, 3))
+
+
+def test_a_transform_is_never_lost_or_given_targets_in_silence(recall):
+    windows = load_windows(recall.out, FrameSamp(2), cameras=[], transform=lambda x: {"y": x["action"]})
+    with pytest.raises(UsageError, match="pass it as transform="):
+        HistoryBuffer.from_json(windows.buffer().to_json())
+    strict, plain = windows.buffer(), HistoryBuffer.from_json(windows.buffer(transform=False).to_json())
+    for buffer in (strict, plain):
+        buffer.push(windows.observation(0, 0))
+    assert plain.sample()["history.steps"].tolist() == [0, -1]
+    with pytest.raises(UsageError, match="a rollout has no targets"):
+        strict.sample()
+
+
+def test_damaged_json_is_refused(recall):
+    text = load_windows(recall.out, FrameSamp(2), relative_actions=True, pad_to=14).buffer().to_json()
+    content = json.loads(text)
+    damaged = [text[:-9], "[]", "null", FrameSamp().to_json(), text.replace('"pad_to": 14', '"pad_to": 3')]
+    damaged += [text.replace("[0, 0]", "[0, 99]"), text.replace("observation_first", "other")]
+    damaged += [json.dumps(content | {key: 7}) for key in content]
+    for each in damaged:
+        with pytest.raises(UsageError):
+            HistoryBuffer.from_json(each)
+    by_hand = HistoryBuffer(Recent(frames=2, stride=10), "50/3", image_size=8, action_fps=5)
+    assert repr(HistoryBuffer.from_json(by_hand.to_json())) == repr(by_hand)
+
+
 def test_misuse_is_explained():
     state, buffer = {"observation.state": np.zeros(2)}, HistoryBuffer(FrameSamp(), clock=15)
     with pytest.raises(UsageError, match="oracle"):
@@ -212,5 +344,5 @@ def test_misuse_is_explained():
     with pytest.raises(UsageError, match="must come before execution"):
         buffer.push(state, is_video_demo=True)
     with pytest.raises(UsageError, match=r"lacks 'observation\.state'"):
-        buffer.push({"qpos": np.zeros(2)})
+        buffer.push({"task": "wait"})
     assert buffer.sample()["history.mask"].sum() == 1  # a refused push leaves no trace
