@@ -1,0 +1,1 @@
+"""`compare`: from the result files of evaluators to tables with intervals."""

@@ -1,0 +1,1 @@
+"""A reader for the result files of each evaluator."""

@@ -1,0 +1,196 @@
+"""The tables for a terminal, Markdown, LaTeX or a spreadsheet. Names stay text in each."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from robomme_data.cards.card import _markdown_text
+from robomme_data.comparison.runs import MEAN
+from robomme_data.comparison.statistics import POWER
+from robomme_data.core.wording import counted, visible
+
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # or the `\\` before them would take them for its options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
+    "\N{GREEK SMALL LETTER LAMDA}": r"\ensuremath{\lambda}",
+    **{  # pdfLaTeX has no Greek in text, and policies have names like π0.5
+        letter: rf"\ensuremath{{\{unicodedata.name(letter).split()[-1].lower()}}}"
+        for letter in "αβγδεζηθικμνξπρστυφχψω"
+    },
+}
+
+
+class Section(NamedTuple):
+    title: str
+    rows: list[list[str]]  # the headings first
+
+
+def sections(frames: Mapping[str, pd.DataFrame], confidence: float, wanted: float) -> Iterator[Section]:
+    level = f"{100 * confidence:g}% intervals"
+    summary, difficulties = frames["summary"], frames["difficulties"]
+    yield Section(f"Success by task, in percent, with {level}", _side_by_side(summary, "task"))
+    if frames["suites"]["suite"].nunique() > 1:
+        yield Section("Success by suite", _side_by_side(frames["suites"], "suite"))
+    if len(difficulties):
+        yield Section(
+            "Success by difficulty", _side_by_side(difficulties[difficulties["task"] == MEAN], "difficulty")
+        )
+    if summary["score"].notna().any():
+        runs, scores = list(summary["run"].unique()), summary.set_index(["run", "task"])["score"].dropna()
+        cells = {key: f"{score:.4g}" for key, score in scores.items()}
+        rows = [[task, *(cells.get((run, task), "") for run in runs)] for task in row_order(summary["task"])]
+        yield Section("Mean score", [["task", *runs], *rows])
+    for (run, against), frame in frames["differences"].groupby(["run", "against"], sort=False):
+        title = (
+            f"{run} minus {against}, in points, with {level}. The tasks' p-values are corrected (Holm). "
+            f"Episodes needed: to find {100 * wanted:g} points with {POWER:.0%} power"
+        )
+        headings = ["task", "difference", "p-value", "test", "episodes needed"]
+        yield Section(title, [headings, *map(_difference_row, frame.itertuples())])
+
+
+def row_order(names: pd.Series) -> list[str]:
+    """Each once, with the mean last. The mean of a single task would only repeat it."""
+    others = [name for name in names.unique() if name != MEAN]
+    return [*others, MEAN] if len(others) > 1 and (names == MEAN).any() else others
+
+
+def _side_by_side(frame: pd.DataFrame, by: str) -> list[list[str]]:
+    """A column for each run. Their episodes share one column where they are the same."""
+    names = row_order(frame[by])
+    runs = {
+        run: {getattr(row, by): row for row in rows.itertuples()}
+        for run, rows in frame.groupby("run", sort=False)
+    }
+    episodes = {
+        run: [_episodes(rows[name]) if name in rows else "" for name in names] for run, rows in runs.items()
+    }
+    are_same = len(set(map(tuple, episodes.values()))) == 1
+    columns = [[by, *names]]
+    for index, (run, rows) in enumerate(runs.items(), 1):
+        columns.append(
+            [
+                run,
+                *(
+                    _interval(rows[name], rows[name].success, "") if name in rows else "not run"
+                    for name in names
+                ),
+            ]
+        )
+        if not are_same or index == len(runs):
+            columns.append(["episodes", *episodes[run]])
+    if "chance" in frame and frame["chance"].notna().any():
+        chances = frame.round({"chance": 9}).groupby(by)["chance"].unique()
+        known = {
+            name: f"{100 * each[0]:.1f}" for name, each in chances.items() if len(each) == 1 and each[0] >= 0
+        }
+        columns.append(["chance", *(known.get(name, "") for name in names)])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _interval(row: Any, value: float, sign: str) -> str:
+    value, low, high = (round(100 * each, 1) + 0.0 for each in (value, row.low, row.high))  # never -0.0
+    return f"{value:{sign}.1f} ({low:{sign}.1f}, {high:{sign}.1f})"
+
+
+def _episodes(row: Any) -> str:
+    size = (
+        f"{row.episodes:,}"
+        + f" in {row.tasks} tasks" * (row.tasks > 1)
+        + f" x {row.seeds} seeds" * (row.seeds > 1)
+    )
+    return ", ".join(
+        [size, *[counted(row.errors, "error")] * (row.errors > 0), *["unfinished"] * (not row.finished)]
+    )
+
+
+def _difference_row(row: Any) -> list[str]:
+    pairs = counted(row.pairs, "pair") if row.paired else "partly paired" if row.pairs else "unpaired"
+    return [
+        f"{MEAN} of {counted(row.tasks, 'task')}" if row.task == MEAN else row.task,
+        _interval(row, row.difference, "+"),
+        "<0.001" if row.p_value < 0.001 else f"{row.p_value:.3f}",
+        f"{row.test}, {pairs}",
+        f"{row.episodes_needed:,}",
+    ]
+
+
+def as_text(tables: Sequence[Section]) -> str:
+    def width(text: str) -> int:
+        return sum(
+            0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
+            for each in text
+        )
+
+    blocks: list[str] = []
+    for title, rows in tables:
+        cells = [list(map(visible, row)) for row in rows]
+        widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+        lines = (
+            "".join(f"  {cell}{' ' * (full - width(cell))}" for cell, full in zip(row, widths, strict=True))
+            for row in cells
+        )
+        blocks.append("\n".join([visible(title), *map(str.rstrip, lines)]))
+    return "\n\n".join(blocks)
+
+
+def as_markdown(tables: Sequence[Section], notices: Sequence[str]) -> str:
+    blocks: list[str] = []
+    for title, rows in tables:
+        lines = [f"| {' | '.join(map(_markdown_text, row))} |" for row in rows]
+        lines.insert(1, "|---" + "|--:" * (len(rows[0]) - 1) + "|")
+        blocks += [f"**Table {len(blocks) // 2 + 1}.** {_markdown_text(title)}.", "\n".join(lines)]
+    blocks += [f"**Notice.** {' '.join(map(_markdown_text, notice.split()))}" for notice in notices]
+    return "\n\n".join(blocks) + "\n\n"
+
+
+def as_latex(tables: Sequence[Section], notices: Sequence[str]) -> str:
+    """To `\\input` into a document. It needs no package."""
+    blocks: list[str] = []
+    for title, rows in tables:
+        headings, *lines = (" & ".join(map(_latex_text, row)) + r" \\" for row in rows)
+        begin = rf"\noindent\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+        table = [begin, r"\hline", headings, r"\hline", *lines, r"\hline", r"\end{tabular}\bigskip"]
+        blocks += [rf"\noindent {_latex_text(title)}.\par\nopagebreak\smallskip", "\n".join(table)]
+    blocks += [
+        rf"\noindent Notice: {_latex_text(notice)}".replace("/", r"/\allowbreak{}") for notice in notices
+    ]
+    return "\n\n".join(blocks) + "\n\n"
+
+
+def _latex_text(text: str) -> str:
+    escaped = visible(text).translate(str.maketrans(_LATEX))
+    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", re.sub(r"-(?=-)", "-{}", escaped))
+
+
+def as_csv(frames: Mapping[str, pd.DataFrame], notices: Sequence[str]) -> str:
+    """All tables, unrounded, under one header. The first column names the table."""
+    rows = [{"table": name, **row} for name, frame in frames.items() for row in frame.to_dict("records")]
+    rows += [{"table": "notices", "notice": notice} for notice in notices]
+    headings = dict.fromkeys(["table", *(column for frame in frames.values() for column in frame), "notice"])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(headings), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _csv_cell(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _csv_cell(value: object) -> object:
+    """An apostrophe keeps text from being a formula, also in a spreadsheet that splits at semicolons."""
+    if isinstance(value, str):
+        return re.sub(r"""(^|;)(?=[\s"]*[=+\-@])""", r"\1'", visible(value))
+    return "" if pd.isna(value) else value
