@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are e
     from robomme_data.embedding.run import embed as embed
     from robomme_data.errors import DataError as DataError
     from robomme_data.errors import UsageError as UsageError
+    from robomme_data.evaluation import evaluate as evaluate
     from robomme_data.history.buffer import HistoryBuffer as HistoryBuffer
     from robomme_data.history.sampler import Moment as Moment
     from robomme_data.history.sampler import Sampler as Sampler

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.audit import audit, say_audit
+from robomme_data.cli.baseline import baseline
 from robomme_data.cli.compare import compare
 from robomme_data.cli.embed import embed
 from robomme_data.cli.output import (
@@ -328,5 +329,5 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in (demo, convert, inspect, verify, audit, view, embed, publish, serve, compare):
+for _command in (demo, convert, inspect, verify, audit, view, embed, publish, baseline, serve, compare):
     app.command()(reporting_failures(_command))
