@@ -29,6 +29,8 @@ if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are e
     from robomme_data.loaders.windows import load_windows as load_windows
     from robomme_data.publishing.run import publish as publish
     from robomme_data.serving.run import serve as serve
+    from robomme_data.sources.custom import EpisodeData as EpisodeData
+    from robomme_data.sources.custom import Reader as Reader
     from robomme_data.synthetic.run import demo as demo
     from robomme_data.verification.run import verify as verify
     from robomme_data.viewing.run import view as view

@@ -1,5 +1,6 @@
 """The half of an episode that a policy may see, and the columns that it has."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -29,11 +30,11 @@ class Camera:
 
 @dataclass(frozen=True)
 class Extra:
-    """A column that only the Arrow shards hold: a pose, a camera matrix or a depth map."""
+    """A column that only the Arrow shards hold: a pose, a camera matrix, a depth map or a kept one."""
 
     column: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: str  # NumPy's name for it; "str" for text
     camera: str | None = None
 
 
@@ -77,7 +78,25 @@ class Features:
 
 
 Pixels = NDArray[np.uint8]
-StoredFrame = bytes | Pixels  # an encoded image, or raw RGB
+
+
+class VideoFrame(ABC):
+    """A frame that was decoded from a lossy video, and may not have been turned into RGB yet."""
+
+    shape: tuple[int, int, int]
+
+    @abstractmethod
+    def pixels(self) -> Pixels: ...
+
+    @abstractmethod
+    def jpeg(self) -> bytes: ...
+
+    @abstractmethod
+    def __bytes__(self) -> bytes:
+        """Its decoded levels, for a digest."""
+
+
+StoredFrame = bytes | Pixels | VideoFrame  # bytes are an encoded image, and pixels are raw RGB
 ColorOrder = Literal["rgb", "bgr"]
 ColorRule = Literal["flag", "marker", "video", "assumed", "raw"]
 # Which came first in a row: the observation, so that the action is the next command, or the action.
@@ -113,6 +132,7 @@ class FrameSeries:
 
     key: str  # where the source keeps them, for messages
     read: Callable[[int, int], Sequence[StoredFrame]]
+    in_order: bool = False  # whether it is slow to read in any other way
 
 
 ArraySeries = Callable[[int, int], NDArray[Any]]
@@ -140,12 +160,13 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class FrameSample:
-    """What a camera's first, middle and last frames are like."""
+    """What a camera's first, middle and last frames are like. Of one that is read in order, the first."""
 
     mean_bytes: float
     is_raw: bool
     any_unmarked: bool
     any_marked: bool
+    is_video: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from robomme_data.kinds import ARROW, POLICY
 from robomme_data.loaders.episodes import Episodes
 from robomme_data.media.frames import TrueColorFrame
 from robomme_data.media.images import FrameError
+from robomme_data.sources.custom import Reader
 from robomme_data.sources.discovery import open_tree
 from robomme_data.sources.source import TO_ANALYSIS
 from robomme_data.sources.survey import Surveyor
@@ -81,6 +82,8 @@ def inspect(
     task: str | Iterable[str] | None = None,
     drop: str | Iterable[str] | None = None,
     color_order: str | None = None,
+    keep: str | Iterable[str] | None = None,
+    reader: Reader | str | None = None,
 ) -> Inspection:
     """Describe what a source would give, or what an output holds. Faults are returned in `problems`.
 
@@ -92,8 +95,12 @@ def inspect(
         task: As in `convert`.
         drop: As in `convert`.
         color_order: As in `convert`.
+        keep: As in `convert`.
+        reader: As in `convert`.
     """
-    options = Options(task_spec=task_spec, task=task, drop=drop, color_order=color_order)
+    options = Options(
+        task_spec=task_spec, task=task, drop=drop, color_order=color_order, keep=keep, reader=reader
+    )
     shown = 0 if preview is None else _MAX_PREVIEWS
     if folders := folders_in(path := as_path("path", path)):
         found, previews = _inspect_output(folders, shown)
@@ -107,7 +114,7 @@ def inspect(
 def _inspect_source(
     path: Path, options: Options, shown: int, *, every_frame: bool
 ) -> tuple[Inspection, dict[str, Preview]]:
-    with open_tree(path) as tree:
+    with open_tree(path, reader=options.reader) as tree:
         planning = make_plans(discover_selected(tree, options), options, Surveyor(tree))
         pieces = tree.unpacker.pieces(
             planning.plans[:shown], lambda plan: plan.episodes[0].survey.location.files

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from robomme_data.inspection import Description
     from robomme_data.publishing.run import Publication
 
-_SOURCE_HELP = "A collection, a tree of them, an archive, one episode file, or hf://datasets/USER/NAME."
+_SOURCE_HELP = "A collection or LeRobot dataset, a tree of them, an archive, one episode file, or hf://datasets/USER/NAME."
 _CONFIG_HELP = (
     "demo_clean; demo_clean_chore0, _chore2 or _chore4 (shorter cleanup); demo_clean_onset2 (late cue)."
 )
@@ -178,7 +178,7 @@ def _say_next_step(result: "Conversion") -> None:
     say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")
 
 
-@_with_flags("task_spec", "task", "drop", "color_order")
+@_with_flags("task_spec", "task", "drop", "color_order", "keep", "reader")
 def inspect(
     path: Annotated[Path, Argument(help="A source as `convert` takes it, or an output.")],
     *,

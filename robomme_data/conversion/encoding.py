@@ -30,7 +30,7 @@ class DatasetRun:
         """A job for each of these episodes that was encoded, and whose file was touched since."""
         for episode in map(self.plan.episodes.__getitem__, indices):
             receipt = self.workspace.read_receipt(episode.key)
-            if receipt and receipt.source_state != episode.survey.file_states:
+            if receipt and receipt.source_state != episode.survey.state:
                 yield RecheckJob(
                     workspace=self.workspace,
                     key=episode.key,
@@ -100,7 +100,7 @@ class DatasetRun:
 
     def _usable_receipt(self, episode: PlannedEpisode) -> Receipt | None:
         receipt = self.workspace.read_receipt(episode.key)
-        if receipt is None or receipt.source_state != episode.survey.file_states:
+        if receipt is None or receipt.source_state != episode.survey.state:
             return None
         return receipt if all(map(self._is_staged_intact, receipt.private_files)) else None
 

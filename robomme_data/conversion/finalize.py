@@ -16,6 +16,7 @@ from robomme_data.conversion.plan import Plan, PlannedEpisode
 from robomme_data.conversion.workspace import Receipt, Workspace, recordings_digest
 from robomme_data.core.digests import digest_of
 from robomme_data.core.files import Checksum, code_digest, write_atomically
+from robomme_data.core.limits import MAX_SIDECAR_BYTES
 from robomme_data.dataset.dataset import Dataset, Folder
 from robomme_data.dataset.manifest import (
     CARD_FILE,
@@ -54,6 +55,8 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorshi
         files = _staged(run, target, dataset, None if holds_answers else inputs)
         if paraphrases and target.kind in kinds.POLICY:
             files[PARAPHRASES_FILE] = _stage(run, paraphrases)
+        if target.kind == kinds.ANALYSIS:
+            files |= {name: _stage(run, content) for name, content in _label_files(plan)}
         described = documents(target.kind, target.describe(dataset), files, authorship)
         files |= {name: _stage(run, content) for name, content in described.items()}
         labels = labelled.digest if holds_answers else None
@@ -93,6 +96,18 @@ def _stage(run: DatasetRun, content: bytes | Checksum) -> Checksum:
         return content
     file = Checksum.of_bytes(content)
     return file if run.folders.find(file) else run.workspace.stage_bytes(content)
+
+
+def _label_files(plan: Plan) -> Iterator[tuple[str, bytes]]:
+    for position, files in enumerate(plan.label_files):
+        folder = f"source/{position}" if len(plan.label_files) > 1 else "source"
+        for name, file in files.items():
+            if file.readable.is_file() and file.size <= MAX_SIDECAR_BYTES:
+                yield f"{folder}/{name}", file.readable.read_bytes()
+            else:
+                plan.notices.append(
+                    f"{file.path}: too large or unreadable, so the analysis folder has no copy."
+                )
 
 
 def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:

@@ -63,7 +63,8 @@ class DigestedTrajectory:
         return rows
 
     def _add(self, column: str, content: Any) -> None:
-        self._hashes[column].update(content if isinstance(content, bytes) else np.ascontiguousarray(content))
+        is_array = isinstance(content, np.ndarray)
+        self._hashes[column].update(np.ascontiguousarray(content) if is_array else bytes(content))
 
 
 _OnRows = Callable[[int], object]
@@ -150,7 +151,7 @@ class RecheckJob(Job):
             on_rows(rows.stop)
         if source.digests() != expected:
             return None
-        renewed = {"source_state": self.survey.file_states, "labels": self._read_labels(episode)}
+        renewed = {"source_state": self.survey.state, "labels": self._read_labels(episode)}
         return self.earlier.model_copy(update=renewed)
 
 
@@ -203,7 +204,7 @@ class EncodeJob(Job):
             )
         return Receipt(
             encoding=ENCODING_VERSION,
-            source_state=self.survey.file_states,
+            source_state=self.survey.state,
             source_digests=(earlier.source_digests if earlier else {}) | source.digests(),
             state=workspace.stage_array(tables.state),
             action=workspace.stage_array(tables.action),

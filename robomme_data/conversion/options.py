@@ -7,12 +7,14 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from robomme_data import kinds
 from robomme_data.columns import EXTRA_GROUPS
+from robomme_data.core.clocks import exact
 from robomme_data.core.wording import number_ranges
 from robomme_data.errors import UsageError, plain_scalar, unknown_choice, whole_number
 from robomme_data.media.video_settings import CRF_RANGES, DEFAULT_CRF, MAX_FPS, VideoCodec
@@ -55,6 +57,12 @@ def _text(flag: str, value: object) -> str:
     if not (isinstance(value, str) and value):
         raise UsageError(f"{flag} must be a text, and not empty")
     return str(value)
+
+
+def _rate(flag: str, value: object) -> Fraction:
+    if (rate := exact(flag, value)) > MAX_FPS:
+        raise UsageError(f"{flag} must be at most {MAX_FPS}, not {value}")
+    return rate
 
 
 def _name(flag: str, value: object) -> str:
@@ -165,11 +173,19 @@ class Options:
     name = Option(_optional(_name), "NAME", "The dataset's name. The default is the task's.")
     merge = Option(_optional(_name), "NAME", "Join all collections in one dataset of this name.")
     task_spec = Option(_optional(as_path), "FILE", "A task spec of your own, in TOML.", type=Path)
-    task = Option(_names(), "LIST", "Only these tasks of a tree, as in BinFill.")
+    task = Option(
+        _names(),
+        "LIST",
+        "Only these tasks, by name as in BinFill. In a LeRobot dataset, also by instruction.",
+    )
     episodes = Option(_optional(parse_episodes), "LIST", "Only these source numbers, as in 0-9,12.")
     cameras = Option(_optional(_names()), "LIST", "Only these cameras, as in cam_head,cam_left_wrist.")
     drop = Option(
         _names(EXTRA_GROUPS, may_be_empty=True), "LIST", f"Leave out any of {', '.join(EXTRA_GROUPS)}."
+    )
+    keep = Option(_names(), "LIST", "Columns of a LeRobot dataset that the Arrow shards get too.")
+    reader: Option[Any] = Option(
+        lambda _, value: value, "NAME", "A reader of your own: its entry point's name, or MODULE:CLASS."
     )
     color_order: Option[Literal["rgb", "bgr"] | None] = Option(
         _optional(_one_of("rgb", "bgr")), "rgb|bgr", "What a standard decoder gives for unmarked frames."
@@ -177,7 +193,9 @@ class Options:
     image_codec: Option[Literal["png", "jpeg"]] = Option(
         _one_of("png", "jpeg"), "png|jpeg", "For raw frames in the Arrow shards.", "png"
     )
-    fps = _number("Relabel the declared clock. No frame is added or dropped.")
+    fps = Option(
+        _optional(_rate), "RATE", "State the declared clock, as in 30 or 50/3. No frame is added or dropped."
+    )
     video_codec: Option[VideoCodec] = Option(
         _one_of("h264", "av1"), "h264|av1", "av1 is smaller and slower.", "h264"
     )
@@ -209,12 +227,11 @@ class Options:
             raise unknown_choice("--to", "", kinds.POLICY)
         if self.name and self.merge:
             raise UsageError("--merge names the dataset, so leave out --name")
-        for flag, value, valid in (
-            ("--fps", self.fps, range(1, MAX_FPS + 1)),
-            (f"--crf for {self.video_codec}", self.crf, CRF_RANGES[self.video_codec]),
-        ):
-            if value is not None and whole_number(flag, value, minimum=valid.start) not in valid:
-                raise UsageError(f"{flag} must be at most {valid[-1]}, not {value}")
+        flag, valid = f"--crf for {self.video_codec}", CRF_RANGES[self.video_codec]
+        if self.crf is not None and whole_number(flag, self.crf, minimum=valid.start) not in valid:
+            raise UsageError(f"{flag} must be at most {valid[-1]}, not {self.crf}")
+        if self.keep and not self.needs_shards:
+            raise UsageError("--keep adds columns to the Arrow shards, so add arrow to --to")
         if not self.needs_videos and (self.video_codec, self.crf) != ("h264", None):
             raise UsageError("--video-codec and --crf shape videos, and --to arrow writes none")
         if self.engine != "slurm" and (self.partition, self.time, self.jobs, self.mem) != (None,) * 4:
@@ -240,6 +257,13 @@ class Options:
     def needs_videos(self) -> bool:
         return any(target.needs == "videos" for target in self.targets)
 
+    @property
+    def _shaping_tasks(self) -> list[str] | None:
+        """Names shape only a merged dataset, and an instruction may select a part of a task."""
+        if any(" " in task for task in self.task):
+            return list(self.task)
+        return sorted(self.task) if self.task and self.merge else None
+
     def shaping(self, target: "Target[Any]") -> dict[str, Any]:
         """The options that decide what a folder holds, as its manifest records them."""
         is_analysis = target.kind == kinds.ANALYSIS
@@ -250,12 +274,12 @@ class Options:
             else None,
             "cameras": self.cameras and sorted(self.cameras),
             "drop": sorted(self.drop) or None,
-            # Tasks shape only a merged dataset, and their names come from paths.
-            "task": sorted(self.task) if self.task and self.merge and is_analysis else None,
+            "task": self._shaping_tasks if is_analysis else None,  # their names may come from paths
+            **({"keep": sorted(self.keep) or None} if target.needs != "videos" else {}),
             "color_order": self.color_order,
             "merge": self.merge is not None,
             "blind": self.blind,
-            "fps": self.fps,
+            "fps": self.fps and (int(self.fps) if self.fps.denominator == 1 else str(self.fps)),
             **({"image_codec": self.image_codec} if target.needs == "shards" else {}),
             **(
                 {"video_codec": self.video_codec, "crf": self.effective_crf}

@@ -1,6 +1,6 @@
 """From the collections of a source to the datasets that they will give. Nothing is written here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
@@ -20,6 +20,7 @@ from robomme_data.episode import Features
 from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.discovery import Discovery, none_selected
+from robomme_data.sources.files import File
 from robomme_data.sources.source import LEFT_OUT, Collection, ColorVerdict, Survey
 from robomme_data.sources.survey import Surveyor
 from robomme_data.tasks.spec import TaskSpec, built_in_specs, load_spec
@@ -51,6 +52,7 @@ class Plan:
     label_problems: list[Problem] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     blind_key: str | None = None
+    label_files: list[Mapping[str, File]] = field(default_factory=list)  # of each collection that has some
 
     def field_destinations(self) -> dict[str, str]:
         """Every key of the source, and where it goes."""
@@ -93,7 +95,7 @@ class Planning:
 
     @property
     def all_notices(self) -> list[str]:
-        return self.notices + [notice for plan in self.plans for notice in plan.notices]
+        return list(dict.fromkeys(self.notices + [notice for plan in self.plans for notice in plan.notices]))
 
 
 def make_plans(found: Discovery, options: Options, surveyor: Surveyor, *, is_whole: bool = True) -> Planning:
@@ -153,7 +155,7 @@ def _plan(
                 for own, other, how in disagreements
             )
         )
-    clocks = policy.clocks | ({"declared": Fraction(options.fps)} if options.fps else {})
+    clocks = policy.clocks | ({"declared": options.fps} if options.fps else {})
     video = VideoSettings(max(1, round(clocks["declared"])), options.video_codec, options.effective_crf)
     episodes = [
         PlannedEpisode(each, survey_at(each.position), identities[each.position[0]])
@@ -166,6 +168,7 @@ def _plan(
     for collection in collections:
         plan.problems += collection.problems
         plan.label_problems += collection.label_problems
+        plan.label_files += [own for own in [collection.label_files] if own and own not in plan.label_files]
         plan.notices += [*collection.notices, *_source_notices(collection, options, instruction_from(name))]
     for own, standard, how in policy.odd_episodes:
         location = survey_at(own).location

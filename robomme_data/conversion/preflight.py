@@ -25,7 +25,10 @@ _VIDEO_SHARE_OF_JPEG = 0.3
 def misplaced_output(source: Path, out: Path, collections: Sequence[Collection] = ()) -> Iterator[Problem]:
     resolved = out.resolve()
     episode_folders = {
-        file.parent.resolve() for each in collections if (file := each.parts[0].files[0].path).parent.is_dir()
+        folder.resolve()
+        for each in collections
+        for part in each.parts[:1]
+        if (folder := part.files[0].path.parent).is_dir()
     }
     advice = "Choose a folder beside the source, not above or in it."
     is_loose_file = source.is_file() and source.absolute().parent.name != "data"  # as among downloads
@@ -56,13 +59,19 @@ def target_cautions(plan: Plan, options: Options) -> Iterator[str]:
     return (f"{plan.name}: {caution}" for target in options.targets for caution in target.cautions(*facts))
 
 
-def frame_problems(plans: Sequence[Plan], unpacker: Unpacker) -> Iterator[Problem]:
-    """Cut and empty frames. Finding them reads the whole source, so this only completes a refusal's list."""
+def frame_problems(plans: Sequence[Plan], unpacker: Unpacker, *, videos: bool = True) -> Iterator[Problem]:
+    """Cut and empty frames. Finding them reads the whole source, so this only completes a refusal's list.
+
+    Decoding `videos` takes nearly as long as converting them.
+    """
     encoded = [
         (episode.survey.location, plan.features)
         for plan in plans
         for episode in plan.episodes
-        if not all(sample.is_raw for sample in episode.survey.recording.samples.values())
+        if not all(
+            each.is_raw or (each.is_video and not videos)
+            for each in episode.survey.recording.samples.values()
+        )
     ]
     for piece in unpacker.pieces(encoded, lambda each: each[0].files):
         yield from (problem for _, problems in piece.failed for problem in problems)

@@ -70,7 +70,7 @@ def convert(
     Notices are logged as warnings. Raises `DataError` for bad files and `UsageError` for bad arguments.
 
     Args:
-        source: A collection, a tree of collections, an archive, one episode file or an `hf://` address.
+        source: A collection or a LeRobot dataset, a tree of them, an archive, an episode file or `hf://...`.
         out: The folder that gets NAME/, NAME_lerobot/ and NAME_analysis/.
         executor: Runs the episodes, in place of `workers` local processes.
         progress: Is called with the images done and their total.
@@ -80,7 +80,7 @@ def convert(
     out = as_path("out", out).absolute()
     _refuse(preflight.misplaced_output(as_path("source", source), out))
 
-    with _explained_write_errors(out), open_tree(source, out / PRIVATE_FOLDER) as tree:
+    with _explained_write_errors(out), open_tree(source, out / PRIVATE_FOLDER, options.reader) as tree:
         surveyor = Surveyor(tree, out / PRIVATE_FOLDER, options.workers, executor)
         encoder = Encoder(out, engine, tree.unpacker, progress or no_progress)
         run = _Run(tree, out, options, authorship, surveyor, encoder)
@@ -158,7 +158,7 @@ class _Run:
         blocking = set(planning.all_problems) - set(self.tree.unpacker.problems)
         if not planning.plans or (blocking and not self.options.skip_bad):
             yield from planning.all_problems
-            yield from preflight.frame_problems(planning.plans, self.tree.unpacker)
+            yield from preflight.frame_problems(planning.plans, self.tree.unpacker, videos=False)
 
     def _obstacles(self, plan: Plan, folders: OutputFolders) -> list[Problem]:
         return [*overwrite_problems(folders, self.options), *preflight.target_problems(plan, self.options)]

@@ -8,7 +8,8 @@ from robomme_data.conversion.naming import identify
 from robomme_data.conversion.options import Options
 from robomme_data.errors import Problem, UsageError, unknown_choice
 from robomme_data.sources.discovery import Discovery, discover, tasks_named_by_paths
-from robomme_data.sources.source import Collection, Survey
+from robomme_data.sources.lerobot.source import dataset_roots
+from robomme_data.sources.source import Collection, Selection, Survey
 from robomme_data.sources.tree import Tree
 from robomme_data.tasks.spec import Recognition, built_in_specs
 
@@ -17,11 +18,19 @@ def discover_selected(tree: Tree, options: Options) -> Discovery:
     """The collections that may be of the selected tasks, as far as that shows without opening them."""
     recognisable = {name for name, spec in built_in_specs().items() if spec.recognition != Recognition()}
     by_path = [task for task in options.task if task not in recognisable]
-    if tree.hub and len(named := tasks_named_by_paths(tree)) > 1:  # a slip must not start a huge download
+    # A slip must not start a huge download. A LeRobot dataset's small metadata tells its tasks in time.
+    if tree.hub and not dataset_roots(tree) and len(named := tasks_named_by_paths(tree)) > 1:
         _require_known(by_path, [*named, *tree.folder_names(tree.source)])
-    found = discover(tree, options.task, options.episodes)
+    found = discover(tree, Selection(options.task, options.episodes, options.cameras, options.keep))
+    if is_listed := all(each.instructions is not None for each in found.collections):
+        by_path = list(options.task)
+    if options.keep and not is_listed:
+        raise UsageError("--keep takes columns of a LeRobot dataset, and the source is none")
     if not found.problems:  # else the task may be in an archive that could not be read
-        _require_known(by_path, [task for each in found.collections for task in _tasks_in_path(each)])
+        instructions = [text for each in found.collections for text in each.instructions or ()]
+        _require_known(
+            by_path, [task for each in found.collections for task in _tasks_in_path(each)], instructions
+        )
     if not options.task or len(by_path) < len(options.task):
         return found
     return replace(
@@ -46,9 +55,10 @@ def _tasks_in_path(collection: Collection) -> set[str]:
     return {each.task for each in collection.task_paths}
 
 
-def _require_known(tasks: Sequence[str], known: Iterable[str]) -> None:
-    for task in set(tasks) - {*known}:
-        raise unknown_choice("--task", task, sorted({*known}))
+def _require_known(tasks: Sequence[str], known: Iterable[str], instructions: Sequence[str] = ()) -> None:
+    if unknown := [task for task in tasks if task not in {*known}]:
+        examples = [f"or an instruction, such as {text!r}" for text in instructions[:1]]
+        raise unknown_choice("--task", ", ".join(unknown), [*sorted({*known}), *examples])
 
 
 def select_columns(collection: Collection, options: Options) -> None:

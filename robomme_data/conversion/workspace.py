@@ -57,7 +57,9 @@ class LabelReceipt(Record):
 
 class Receipt(Record):
     encoding: int
-    source_state: tuple[FileState | None, ...]  # of each file that the episode depends on
+    source_state: tuple[
+        FileState | str | None, ...
+    ]  # of each file that the episode depends on, and its reader
     source_digests: dict[str, str]  # by column
     state: Checksum
     action: Checksum

@@ -4,10 +4,12 @@ import errno
 import hashlib
 import os
 import shutil
+import sys
 import uuid
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from robomme_data.core.digests import digest_of
 
@@ -75,3 +77,12 @@ def move_atomically(source: Path, target: Path) -> None:
         finally:
             incoming.unlink(missing_ok=True)
         source.unlink()
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -118,7 +118,7 @@ def is_stored_as_png(extra: Extra) -> bool:
 def _extra_array(extra: Extra, values: NDArray[Any]) -> pa.Array:
     if is_stored_as_png(extra):
         return image_array([encode_png(depth) for depth in values.view(np.uint16)])
-    return number_array(values)
+    return text_array(values.tolist()) if extra.dtype == "str" else number_array(values)
 
 
 def write_shard(path: Path, batches: Iterable[pa.RecordBatch]) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from robomme_data.episode import Camera, Pixels, StoredFrame
+from robomme_data.episode import Camera, Pixels, StoredFrame, VideoFrame
 from robomme_data.media import images
 from robomme_data.media.images import encode_png
 
@@ -28,6 +28,10 @@ class TrueColorFrame:
             self._stored = images.without_orientation(stored) if header.has_orientation else stored
             self._is_jpeg, self._is_common_jpeg = header.is_jpeg, header.is_common_jpeg
             self.kind = "marked" if header.marked else "unmarked"
+        elif stored.shape != camera.shape or not (isinstance(stored, VideoFrame) or stored.dtype == np.uint8):
+            raise images.FrameError(f"the frame is not {camera.width}x{camera.height} RGB like the first")
+        elif isinstance(stored, VideoFrame):
+            self.kind = "unmarked"
         self._swapped = swapped and self.kind == "unmarked"
 
     @property
@@ -37,19 +41,28 @@ class TrueColorFrame:
         return self._stored if usable and isinstance(self._stored, bytes) else None
 
     @property
+    def source_video(self) -> VideoFrame | None:
+        """The source's own decoded frame, where its colours are true."""
+        return self._stored if isinstance(self._stored, VideoFrame) and not self._swapped else None
+
+    @property
     def pixels(self) -> Pixels:
         if self._pixels is None:
-            pixels = images.decode(self._stored) if isinstance(self._stored, bytes) else self._stored
+            stored = self._stored
+            pixels = images.decode(stored) if isinstance(stored, bytes) else stored
+            pixels = pixels.pixels() if isinstance(pixels, VideoFrame) else pixels
             self._pixels = _swap_red_and_blue(pixels) if self._swapped else pixels
         return self._pixels
 
     def encoded(self, lossless_as: ImageCodec) -> bytes:
-        """The image to embed. `lossless_as` applies to frames that the source did not store as JPEG."""
-        if jpeg := self.source_jpeg:
+        """The image to embed. `lossless_as` applies to frames that the source stored without loss."""
+        stored = self._stored
+        if jpeg := self.source_jpeg or (self.source_video and self.source_video.jpeg()):
             return jpeg
-        if self._is_jpeg or lossless_as == "jpeg":
+        if self._is_jpeg or isinstance(stored, VideoFrame) or lossless_as == "jpeg":
             return images.encode_jpeg(self.pixels)
-        return encode_png(self.pixels)
+        is_usable = isinstance(stored, bytes) and not self._swapped and images.is_plain_png(stored)
+        return stored if is_usable and isinstance(stored, bytes) else encode_png(self.pixels)
 
 
 def _swap_red_and_blue(pixels: Pixels) -> Pixels:

@@ -173,6 +173,24 @@ def encode_jpeg(pixels: Pixels) -> bytes:
     return jpeg
 
 
+def encode_jpeg_planes(luma: Pixels, blue: Pixels, red: Pixels) -> bytes:
+    """From full-range Y, Cb and Cr."""
+    jpeg: bytes = simplejpeg.encode_jpeg_yuv_planes(luma, blue, red, JPEG_QUALITY)
+    return jpeg
+
+
+def is_plain_png(png: bytes) -> bool:
+    """Whether it is 8-bit RGB with right checksums, and holds nothing else: no text, gamma or orientation."""
+    view, position = memoryview(png), len(SIGNATURE)
+    while position + 12 <= len(png):
+        stop = position + 8 + int.from_bytes(view[position : position + 4], "big")
+        is_whole = deflate.crc32(view[position + 4 : stop]) == int.from_bytes(view[stop : stop + 4], "big")
+        if not (is_whole and png[position + 4 : position + 8] in (b"IHDR", b"IDAT", b"IEND")):
+            return False
+        position = stop + 4
+    return position == len(png) and png[24:29] == bytes([8, _RGB, 0, 0, 0])
+
+
 def mark_true_color(jpeg: bytes) -> bytes:
     """Insert the true-colour comment after the first header segment, where upstream writers put it."""
     _, _, position = next(_header_segments(jpeg))

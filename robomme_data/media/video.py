@@ -14,10 +14,12 @@ from av.video.frame import PictureType
 from av.video.plane import VideoPlane
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
+from numpy.typing import NDArray
 
 from robomme_data.core.limits import MAX_FRAME_SIDE
-from robomme_data.episode import Camera, Pixels
+from robomme_data.episode import Camera, Pixels, VideoFrame
 from robomme_data.errors import DataError, Problem
+from robomme_data.media import images
 from robomme_data.media.frames import TrueColorFrame
 from robomme_data.media.video_settings import VideoSettings, pixel_format
 
@@ -91,6 +93,40 @@ class VideoReader:
         except av.FFmpegError as error:
             raise self._unreadable(error.strerror) from error
 
+    def count_frames(self) -> int:
+        """Without decoding. Only a fragmented file has to be read through."""
+        try:
+            return self._stream.frames or sum(bool(each.size) for each in self._container.demux(self._stream))
+        except av.FFmpegError as error:
+            raise self._unreadable(error.strerror) from error
+
+    def frames_in_order(
+        self, start: int, stop: int, span: tuple[float, float] | None = None
+    ) -> Iterator[VideoFrame]:
+        """Those from `start` to `stop`, of the whole video or of the span with this first second and rate."""
+        tick, expected = float(self._stream.time_base or 1), start
+        second, rate = span or (0, 0)
+        self._stream.codec_context.options = {"err_detect": "explode"}  # the default paints over damage
+        try:
+            first = second + (start + 0.25) / rate if span else 0
+            self._container.seek(self._first_tick + round(first / tick), stream=self._stream)
+            for position, frame in enumerate(self._container.decode(self._stream)):
+                step = (
+                    round((((frame.pts or 0) - self._first_tick) * tick - second) * rate)
+                    if span
+                    else position
+                )
+                if step < start:
+                    continue
+                if step != expected or frame.is_corrupt:
+                    break
+                yield _DecodedFrame(frame, self._reformat)
+                if (expected := expected + 1) == stop:
+                    return
+        except av.FFmpegError as error:
+            raise self._unreadable(f"frame {expected}: {error.strerror}") from error
+        raise self._unreadable(f"frame {expected} is missing or damaged")
+
     def _step_of(self, frame: av.VideoFrame) -> int:
         return round(((frame.pts or 0) - self._first_tick) / self._ticks_per_frame)
 
@@ -119,10 +155,52 @@ class VideoReader:
         self.close()
 
 
-_BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's AVCOL_SPC_SMPTE170M and AVCOL_RANGE_MPEG
+_BT601, _LIMITED_RANGE, _FULL_RANGE = 6, 1, 2  # FFmpeg's AVCOL_SPC_SMPTE170M, AVCOL_RANGE_MPEG and _JPEG
+_OTHER_MATRICES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M"}  # by FFmpeg's number. Untagged video is BT.601
+_TO_FULL_RANGE = [
+    bytes(np.clip(np.round((np.arange(256) - zero) * 255 / levels + level), 0, 255).astype(np.uint8))
+    for zero, levels, level in ((16, 219, 0), (128, 224, 128), (128, 224, 128))
+]
 # Full range to limited as (level * scale + offset) >> 8, for Y, Cb and Cr. We do this ourselves
 # because it is faster than swscale, and because PyAV releases disagree on when they do it.
 _TO_LIMITED_RANGE = ((220, 4206), (225, 4096), (225, 4096))
+
+
+class _DecodedFrame(VideoFrame):
+    """The usual kind reaches a JPEG or a video as Y, Cb and Cr, which is faster and loses less."""
+
+    def __init__(self, frame: av.VideoFrame, reformat: Callable[..., av.VideoFrame]) -> None:
+        self._frame, self._reformat = frame, reformat
+        self.shape = frame.height, frame.width, 3
+        is_usual = frame.format.name == "yuv420p" and not (frame.height % 2 or frame.width % 2)
+        is_usual &= frame.color_range != _FULL_RANGE and frame.colorspace not in _OTHER_MATRICES
+        self.planes = [_plane_pixels(plane) for plane in frame.planes] if is_usual else None
+
+    def pixels(self) -> Pixels:
+        frame = self._frame
+        is_full = frame.color_range == _FULL_RANGE or frame.format.name.startswith(
+            ("yuvj", "gbr", "rgb", "bgr")
+        )
+        converted = self._reformat(
+            frame,
+            format="rgb24",
+            src_colorspace=_OTHER_MATRICES.get(frame.colorspace, "ITU601"),
+            src_color_range="JPEG" if is_full else "MPEG",
+            dst_color_range="JPEG",
+        )
+        return np.ascontiguousarray(converted.to_ndarray(), np.uint8)
+
+    def jpeg(self) -> bytes:
+        if self.planes is None:
+            return images.encode_jpeg(self.pixels())
+        luma, blue, red = (
+            np.frombuffer(bytearray(plane.tobytes().translate(table)), np.uint8).reshape(plane.shape)
+            for plane, table in zip(self.planes, _TO_FULL_RANGE, strict=True)
+        )
+        return images.encode_jpeg_planes(luma, blue, red)
+
+    def __bytes__(self) -> bytes:
+        return b"".join(plane.tobytes() for plane in self.planes or [self.pixels()])
 
 
 class VideoWriter:
@@ -148,9 +226,13 @@ class VideoWriter:
         context.thread_count = 1
 
     def write(self, frame: TrueColorFrame) -> None:
-        jpeg = frame.source_jpeg
-        planes = self._decode_planes(jpeg) if jpeg else None
-        self._encode(self._from_pixels(frame.pixels) if planes is None else self._from_planes(planes))
+        jpeg, video = frame.source_jpeg, frame.source_video
+        if isinstance(video, _DecodedFrame) and video.planes:
+            self._encode(self._from_planes(video.planes))
+        elif jpeg and (decoded := self._decode_planes(jpeg)):
+            self._encode(self._from_planes(map(_to_limited_range, decoded.planes, _TO_LIMITED_RANGE)))
+        else:
+            self._encode(self._from_pixels(frame.pixels))
 
     def _decode_planes(self, jpeg: bytes) -> av.VideoFrame | None:
         """The JPEG's own Y, Cb and Cr. None for another subsampling, or damage, which RGB decoding names."""
@@ -161,15 +243,10 @@ class VideoWriter:
         found = decoded.format.name.replace("yuvj", "yuv"), decoded.height, decoded.width
         return decoded if found == (self._format, self._camera.height, self._camera.width) else None
 
-    def _from_planes(self, decoded: av.VideoFrame) -> av.VideoFrame:
+    def _from_planes(self, planes: Iterable[NDArray[Any]]) -> av.VideoFrame:
+        """A new frame, since a decoded one would pass on whatever else its video held."""
         frame = av.VideoFrame(self._camera.width, self._camera.height, self._format)
-        for source, target, (scale, offset) in zip(
-            decoded.planes, frame.planes, _TO_LIMITED_RANGE, strict=True
-        ):
-            levels = _plane_pixels(source).astype(np.uint16)
-            levels *= scale
-            levels += offset
-            levels >>= 8
+        for levels, target in zip(planes, frame.planes, strict=True):
             _plane_pixels(target)[:] = levels
         return frame
 
@@ -200,6 +277,14 @@ class VideoWriter:
         with self._container:
             if error is None:
                 self._encode(None)
+
+
+def _to_limited_range(plane: VideoPlane, scale_and_offset: tuple[int, int]) -> NDArray[np.uint16]:
+    levels = _plane_pixels(plane).astype(np.uint16)
+    levels *= scale_and_offset[0]
+    levels += scale_and_offset[1]
+    levels >>= 8
+    return levels
 
 
 def _plane_pixels(plane: VideoPlane) -> Pixels:

@@ -1,11 +1,11 @@
 """A file of a source, whether it lies on disk, on the Hub or in an archive, and what its name says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path, PurePath
-from typing import Protocol
+from typing import Any, Protocol
 
 from robomme_data.errors import DataError
 
@@ -21,10 +21,17 @@ class Role(Enum):
 
 
 class FileNames(Protocol):
+    @property
+    def sources(self) -> Sequence[Any]:
+        """Each `Source` that may read the files."""
+
     def role(self, path: PurePath) -> Role | None: ...
 
     def task(self, path: PurePath) -> str | None:
         """The task that a file or its archive is named after."""
+
+    def number(self, path: PurePath) -> int | None:
+        """The one episode that it is named after."""
 
 
 def is_litter(name: str) -> bool:
@@ -56,7 +63,8 @@ class FileState:
 @dataclass
 class File:
     path: Path  # as messages name it; for a member, its archive's path and then its own name
-    copy: Path | None = None  # where it is read if not at `path`: in the Hub's cache, or unpacked
+    # Where it is read if not at `path`: in the Hub's cache, or unpacked.
+    copy: Path | None = field(default=None, repr=False)
     packed_state: FileState | None = None  # for a member: its own size, and the rest from its archive
 
     @property

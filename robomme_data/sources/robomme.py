@@ -8,8 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import cache
-from itertools import pairwise
+from functools import cache, partial
 from pathlib import PurePath
 from typing import Any
 
@@ -17,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data import columns
-from robomme_data.annotations import Annotations, Segment, StepLabels
+from robomme_data.annotations import Annotations, Segment, StepLabels, segments_of
 from robomme_data.episode import (
     ArraySeries,
     Camera,
@@ -29,12 +28,10 @@ from robomme_data.episode import (
     Trajectory,
 )
 from robomme_data.errors import DataError
+from robomme_data.sources.checks import Faults, demonstration_length, non_finite_problems, require_length
 from robomme_data.sources.files import Role
 from robomme_data.sources.hdf5.contents import (
-    Faults,
-    check_length,
     checked_camera,
-    non_finite_problems,
     read_instructions,
     read_rate,
 )
@@ -50,10 +47,14 @@ from robomme_data.sources.source import (
     Source,
 )
 
+ROBOT, CONTROL_HERTZ = "panda", 20
+STATE_NAMES, ACTION_NAMES = (
+    (*(f"joint_{index}" for index in range(7)), last) for last in ("finger", "gripper")
+)
+
 _FILE_NAME = re.compile(r"record_dataset_(?P<whole>\w+)|(?P<single>\w+?)_ep(?P<number>\d{1,9})_seed\d+\w*")
 _CAMERAS = ("front", "wrist")
-_CONTROL_HERTZ, _VIDEO_FPS = 20, 30
-_JOINTS = tuple(f"joint_{index}" for index in range(7))
+_VIDEO_FPS = 30
 _FIRST = "timestep_0"
 _GOAL, _ACTION = "setup/task_goal", "action/joint_action"
 _PLUS_RATE, _PLUS_ACTION = "setup/control_freq", "action/native_joint_action"
@@ -126,10 +127,14 @@ class RoboMME(Source):
             yield _read(file.child(location.group))
 
 
+def clocks_of(rate: Fraction, *, is_plus: bool) -> dict[str, Fraction]:
+    return {"declared": rate, "sim": rate, "video": rate if is_plus else Fraction(_VIDEO_FPS)}
+
+
 def _read(group: Node) -> Episode:
     length, faults = _count_steps(group), Faults()
     is_plus = bool(group.first_of(_at(_PLUS_ACTION, 0), _PLUS_RATE))
-    rate = Fraction(read_rate(group, _PLUS_RATE) or _CONTROL_HERTZ)
+    rate = Fraction(read_rate(group, _PLUS_RATE) or CONTROL_HERTZ)
     cameras = _cameras(group, faults)
     extras = _extras(group, cameras, faults)
     faults.require_usable(cameras)
@@ -138,15 +143,8 @@ def _read(group: Node) -> Episode:
     trajectory = Trajectory(
         length,
         next(iter(goals), ""),
-        Features(
-            "panda",
-            (*_JOINTS, "finger"),
-            (*_JOINTS, "gripper"),
-            cameras,
-            tuple(extras.values()),
-            has_video_demo=True,
-        ),
-        {"declared": rate, "sim": rate, "video": rate if is_plus else Fraction(_VIDEO_FPS)},
+        Features(ROBOT, STATE_NAMES, ACTION_NAMES, cameras, tuple(extras.values()), has_video_demo=True),
+        clocks_of(rate, is_plus=is_plus),
         lambda: Tables(*_state_and_action(group, length), execution_start()),
         {camera.name: _frames(group, camera) for camera in cameras},
         {extra.column: _series(group, key, extra.shape, extra.dtype) for key, extra in extras.items()},
@@ -159,6 +157,7 @@ def _read(group: Node) -> Episode:
         captures=length,
         fields=_fields(group),
         read_by_step=True,
+        has_slow_tables=True,
         pairing="observation_first" if is_plus else "action_first",
         variant="plus" if is_plus else None,
         unreadable=faults.by_column,
@@ -186,7 +185,7 @@ def _fields(group: Node) -> dict[str, str]:
 
 def _count_steps(group: Node) -> int:
     steps = {name for name in group.names() if name.startswith("timestep_")}
-    check_length(group, "", len(steps), minimum=1)
+    require_length(len(steps), partial(group.error, ""))
     for step in range(len(steps)):
         if f"timestep_{step}" not in steps:
             raise group.error(f"timestep_{step}", f"this step is missing among {len(steps)}")
@@ -253,7 +252,7 @@ def _state_and_action(group: Node, length: int) -> tuple[NDArray[np.float32], ND
     problems = [
         problem
         for key, rows in values.items()
-        for problem in non_finite_problems(group, f"timestep_*/{key}", rows)
+        for problem in non_finite_problems(rows, partial(group.error, f"timestep_*/{key}"))
     ]
     if problems:
         raise DataError(*problems)
@@ -274,12 +273,9 @@ def _action(group: Node, step: int) -> NDArray[np.float32]:
 
 
 def _execution_start(group: Node, length: int) -> int:
-    is_video = _series(group, "info/is_video_demo", ())(0, length) != 0
-    start = length if is_video.all() else int(is_video.argmin())
-    if is_video[start:].any():
-        key = _at("info/is_video_demo", start + int(is_video[start:].argmax()))
-        raise group.error(key, f"is true although execution began at step {start}")
-    return start
+    key = "info/is_video_demo"
+    flags = _series(group, key, ())(0, length)
+    return demonstration_length(flags, lambda step, cause: group.error(_at(key, step), cause))
 
 
 def _annotations(group: Node) -> Annotations:
@@ -298,15 +294,4 @@ def _step_labels(group: Node, length: int, execution_start: int) -> tuple[StepLa
         if _at(key, 0) in group
     }
     texts = labels.get("simple_subgoal")
-    if texts is None:
-        return labels, []
-    is_boundary = labels.get("is_subgoal_boundary", [False] * length)
-    starts = [
-        step
-        for step in range(length)
-        if step in (0, execution_start) or is_boundary[step] or texts[step] != texts[step - 1]
-    ]
-    return labels, [
-        Segment(start, stop, texts[start], "video" if start < execution_start else "execution")
-        for start, stop in pairwise([*starts, length])
-    ]
+    return labels, segments_of(texts, execution_start, labels.get("is_subgoal_boundary")) if texts else []

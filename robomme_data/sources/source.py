@@ -25,6 +25,16 @@ LEFT_OUT = "left out"
 
 
 @dataclass(frozen=True)
+class Selection:
+    """What was asked for. A source may use it to leave files alone; the conversion applies it anyway."""
+
+    tasks: Sequence[str] = ()
+    episodes: frozenset[int] | None = None
+    cameras: Sequence[str] | None = None
+    keep: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Location:
     """One episode: all of its files, or a slice of them."""
 
@@ -32,6 +42,7 @@ class Location:
     number: int | None  # the source's own, which --episodes selects by
     group: str = ""  # tells it from the other episodes of its files
     source: Any = None  # the `Source` that opens it; filled in by the survey
+    notes: Mapping[str, Any] = field(default_factory=dict)  # those of its part
 
     @property
     def file(self) -> Path:
@@ -61,7 +72,8 @@ class Provenance:
     color: ColorVerdict = field(default_factory=ColorVerdict)  # by the writer's habits alone
     variant: str | None = None  # ends the dataset's name, where a benchmark reuses the names of other tasks
     synthetic: bool = False
-    read_by_step: bool = False  # its tables and labels are too slow to read before it is encoded
+    read_by_step: bool = False  # whether it has step labels, which are read only as it is encoded
+    has_slow_tables: bool = False  # too slow to read before then
     # By column, the cameras and extras that cannot be read. They block only if they are asked for.
     unreadable: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
@@ -88,6 +100,11 @@ class Survey:
     color: ColorVerdict
     annotations: Annotations = field(default_factory=Annotations)
 
+    @property
+    def state(self) -> tuple[FileState | str | None, ...]:
+        """While it stays the same, so does the episode."""
+        return (*self.file_states, *filter(None, [self.location.source.version]))
+
 
 @dataclass
 class Findings:
@@ -112,7 +129,9 @@ class Part:
     files: tuple[File, ...]
     number: int | None = None  # of its one episode, where a name tells that
     side_files: tuple[File, ...] = ()  # that only `Source.examine` reads
-    notes: Mapping[str, Any] = field(default_factory=dict)  # JSON values, for the source's own later use
+    notes: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # for the source's own use; their `str` must tell all
 
 
 @dataclass(frozen=True)
@@ -134,6 +153,8 @@ class Collection(Findings):
     parts: Sequence[Part]
     task_paths: Sequence[TaskPath]  # the ways to read its path, the likeliest first
     sidecars: Sequence[str] = ()  # the names of the label files that were found beside it
+    label_files: Mapping[str, File] = field(default_factory=dict)  # by name; the analysis folder gets a copy
+    instructions: Sequence[str] | None = None  # where these, and so its task, are known without a survey
 
     def only(self, parts: Sequence[Part]) -> "Collection":
         """Some of its parts, not yet surveyed."""
@@ -145,7 +166,9 @@ class Collection(Findings):
 class Source(ABC):
     """A new source needs `suffixes`, `episodes_in` and `open`, and a place in `discovery.SOURCES`."""
 
-    suffixes: ClassVar[tuple[str, ...]]  # of its episode files, in lower case
+    suffixes: tuple[str, ...]  # of its episode files, in lower case
+    version: str = ""  # of code outside this package that it runs
+    is_copy: ClassVar[bool] = False  # whether it is read only where the tree holds no other source's episodes
     self_contained: ClassVar[bool] = False  # whether a part can be encoded without a look at any other file
 
     @abstractmethod
@@ -172,7 +195,7 @@ class Source(ABC):
         """The one episode that a file or its archive is named after."""
         return None
 
-    def find(self, tree: Tree, places: Sequence[Path]) -> Iterator[Collection]:
+    def find(self, tree: Tree, places: Sequence[Path], selection: Selection) -> Iterator[Collection]:
         """Group its episode files. By default each is a part, and each folder and named task a collection."""
         grouped: dict[tuple[Path, str | None], list[Part]] = {}
         for place in places:

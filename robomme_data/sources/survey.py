@@ -15,10 +15,9 @@ from robomme_data.core.digests import digest_of
 from robomme_data.core.files import code_digest, write_atomically
 from robomme_data.core.processes import process_pool, usable_cores
 from robomme_data.dataset.manifest import Record
-from robomme_data.episode import FrameSample, Recording, StoredFrame
+from robomme_data.episode import FrameSample, Recording, StoredFrame, VideoFrame
 from robomme_data.errors import DataError, Problem
 from robomme_data.media.images import is_marked
-from robomme_data.sources import discovery
 from robomme_data.sources.source import Collection, Episode, Findings, Location, Part, Source, Survey
 from robomme_data.sources.tree import Tree
 
@@ -26,6 +25,7 @@ _PARTS_WORTH_A_WORKER = 100  # fewer are surveyed sooner than it starts
 _PARTS_PER_TASK = 16
 
 _Value = TypeVar("_Value")
+_Name = tuple[Path, int | None]  # of a part: its first file, which others may share, and its number
 
 
 class _Result(Record):
@@ -69,7 +69,7 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
     trajectory, provenance, content = episode.trajectory, episode.provenance, hashlib.sha256()
     states = tuple(file.state for file in location.files)  # only now: opening writes out unsaved edits
     actions_repeat_state = False
-    if not provenance.read_by_step:
+    if not provenance.has_slow_tables:
         tables = trajectory.tables()
         content.update(tables.state.tobytes() + tables.action.tobytes())
         moves = bool(np.ptp(tables.state, axis=0).any())
@@ -77,7 +77,7 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
     samples, unreadable = {}, dict(provenance.unreadable)
     for camera, series in trajectory.frames.items():
         try:
-            steps = sorted({0, trajectory.length // 2, trajectory.length - 1})
+            steps = [0] if series.in_order else sorted({0, trajectory.length // 2, trajectory.length - 1})
             frames = [series.read(step, step + 1)[0] for step in steps]
         except DataError as error:
             unreadable[columns.image(camera)] = error.problems
@@ -97,7 +97,8 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
         trajectory.paraphrases,
     )
     found.notices += provenance.notices
-    survey = Survey(location, states, recording, replace(provenance, unreadable=unreadable), provenance.color)
+    provenance = replace(provenance, unreadable=unreadable)
+    survey = Survey(replace(location, notes={}), states, recording, provenance, provenance.color)
     try:
         return replace(survey, annotations=episode.annotations())
     except DataError as error:
@@ -106,8 +107,12 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
 
 
 def _sample(frames: Sequence[StoredFrame]) -> FrameSample:
+    if isinstance(frames[0], VideoFrame):
+        return FrameSample(
+            len(frames[0].jpeg()), is_raw=False, any_unmarked=True, any_marked=False, is_video=True
+        )
     marks = {is_marked(frame) for frame in frames if isinstance(frame, bytes)}
-    size = sum(memoryview(frame).nbytes for frame in frames)
+    size = sum(len(bytes(frame)) for frame in frames)
     return FrameSample(size / len(frames), not marks, False in marks, True in marks)
 
 
@@ -124,7 +129,7 @@ class Surveyor:
         self._tree = tree
         self._folder = private and private / ".surveys"  # no dataset's name starts with a dot
         self._workers, self._executor = workers or usable_cores(), executor
-        self._new: dict[Path, _Result] = {}  # by each part's first file
+        self._new: dict[_Name, _Result] = {}
         self._latest: Survey | None = None
 
     def survey(self, collections: Sequence[Collection], selected: frozenset[int] | None) -> None:
@@ -141,7 +146,9 @@ class Surveyor:
                 if selected is None or part.number is None or part.number in selected
             ]
         self._tree.fetch(file for _, part in wanted for file in (*part.files, *part.side_files))
-        tasks = [_task(collection.source, part, selected) for collection, part in wanted]
+        tasks = [
+            _task(collection.source, self._tree.names.sources, part, selected) for collection, part in wanted
+        ]
         for (collection, _), task, result in zip(wanted, tasks, self._results(tasks), strict=True):
             collection.extend(replace(result.findings, episodes=list(self._attached(task, result))))
         for collection in collections:
@@ -151,13 +158,13 @@ class Surveyor:
 
     def has_met(self, part: Part) -> bool:
         """Whether an earlier run surveyed this part, whatever it held then."""
-        return bool((path := self._path_for(part.files[0].path)) and path.exists())
+        return bool((path := self._path_for(_name_of(part))) and path.exists())
 
     def remember(self) -> None:
-        for file, result in list(self._new.items()):
-            if (path := self._path_for(file)) and not _may_be_a_passing_fault(file, result.findings):
+        for name, result in list(self._new.items()):
+            if (path := self._path_for(name)) and not _may_be_a_passing_fault(name[0], result.findings):
                 with suppress(ValueError):  # a path that is not Unicode is simply surveyed again
-                    write_atomically(path, self._new.pop(file).model_dump_json().encode())
+                    write_atomically(path, self._new.pop(name).model_dump_json().encode())
 
     def _results(self, tasks: Sequence[_Task]) -> list[_Result]:
         known = {task.key: result for task in tasks if (result := self._recall(task))}
@@ -168,19 +175,19 @@ class Surveyor:
             for task, problems in piece.failed:
                 known[task.key] = _Result(key=task.key, source=0, findings=Findings(problems=list(problems)))
             for task, result in zip(piece.ready, self._run(piece.ready), strict=True):
-                known[task.key] = self._new[task.part.files[0].path] = self._compact(result)
+                known[task.key] = self._new[_name_of(task.part)] = self._compact(result)
         return [known[task.key] for task in tasks]
 
     def _recall(self, task: _Task) -> _Result | None:
-        file = task.part.files[0].path
-        result = self._new.get(file)
-        if result is None and (path := self._path_for(file)):
+        name = _name_of(task.part)
+        result = self._new.get(name)
+        if result is None and (path := self._path_for(name)):
             with suppress(OSError, ValueError):
                 result = self._compact(_Result.model_validate_json(path.read_bytes()))
         return result if result and result.key == task.key else None
 
-    def _path_for(self, file: Path) -> Path | None:
-        return self._folder and self._folder / f"{digest_of(file)[:32]}.json"
+    def _path_for(self, name: _Name) -> Path | None:
+        return self._folder and self._folder / f"{digest_of(name)[:32]}.json"
 
     def _run(self, tasks: Sequence[_Task]) -> Iterator[_Result]:
         workers = min(self._workers, len(tasks) // _PARTS_WORTH_A_WORKER)
@@ -195,7 +202,9 @@ class Surveyor:
         files = {file.path: file for file in task.part.files}
         for survey in result.findings.episodes:
             current = tuple(files[file.path] for file in survey.location.files)
-            location = replace(survey.location, files=current, source=task.sources[result.source])
+            location = replace(
+                survey.location, files=current, source=task.sources[result.source], notes=task.part.notes
+            )
             yield replace(survey, location=location)
 
     def _compact(self, result: _Result) -> _Result:
@@ -212,22 +221,24 @@ class Surveyor:
         return result
 
 
+def _name_of(part: Part) -> _Name:
+    return part.files[0].path, part.number
+
+
 def parts_at_once(parts: Sequence[Part], workers: int) -> int:
     """How many to unpack together. A part of many episodes is work enough, and may be huge."""
     return workers if all(part.number is not None for part in parts) else 1
 
 
-def _task(source: Source, part: Part, selected: frozenset[int] | None) -> _Task:
-    others = (
-        other for other in discovery.SOURCES if other is not source and other.suffixes == source.suffixes
-    )
+def _task(source: Source, sources: Sequence[Source], part: Part, selected: frozenset[int] | None) -> _Task:
+    others = (other for other in sources if other is not source and other.suffixes == source.suffixes)
     selected = selected if part.number is None else None
     states = [(file.path, file.state) for file in (*part.files, *part.side_files)]
     return _Task(
         part,
         (source, *others),
         selected,
-        digest_of(code_digest(), states, part.notes, selected and sorted(selected)),
+        digest_of(code_digest(), source.version, states, part.notes, selected and sorted(selected)),
     )
 
 

@@ -18,7 +18,7 @@ class Tree:
     """Files are found by their place: a file's path, or for a member the path that unpacking would give."""
 
     def __init__(self, source: str | os.PathLike[str], unpacker: Unpacker, names: FileNames) -> None:
-        self.unpacker, self._names = unpacker, names
+        self.unpacker, self.names = unpacker, names
         self.hub = HubSource(str(source), names) if is_hub_source(source) else None
         # Not resolved, since that would lead into a Hub cache's blobs.
         self.source = self.hub.path if self.hub else Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
@@ -42,6 +42,11 @@ class Tree:
             places |= set(() if self.hub else folder.iterdir())
         return sorted(places)
 
+    def below(self, folder: Path) -> list[Path]:
+        """The places of the source's files in `folder`, at any depth."""
+        folders = (each for each in self._children if each.is_relative_to(folder))
+        return sorted(place for each in folders for place in self._children[each] if place in self.files)
+
     def folder_names(self, folder: Path) -> Sequence[str]:
         """Those down to `folder`: on the Hub, from the repository's own name on."""
         return (folder.relative_to(HUB_ROOT) if self.hub else folder).parts[1:]
@@ -54,7 +59,7 @@ class Tree:
     def fetch(self, files: Iterable[File]) -> None:
         """Download those that are on the Hub."""
         if self.hub:
-            self.hub.download([file for file in files if file.copy is None])
+            self.hub.download(list({file.path: file for file in files if file.copy is None}.values()))
 
     def open_archives(self, wanted: Callable[[Path], bool]) -> dict[Path, Sequence[Problem]]:
         """Put their members among the files. Returns the faults of each archive that has some."""
@@ -132,14 +137,14 @@ class Tree:
         stem, episodes = unpacked_name(archive), [name for name in names if self._holds_episodes(name)]
         is_loose = all(len(name.parts) == 1 for name in names)
         if not episodes:
-            beside = all(map(self._names.role, names))
+            beside = all(map(self.names.role, names))
         elif len(episodes) == len(names) and self._completes_a_collection(
             archive.parent / episodes[0].parent
         ):
             beside = True
         else:
             named_alike = all(stem in (name.parts[0], name.stem) for name in episodes)
-            beside = named_alike or (is_loose and all(map(self._names.task, episodes)))
+            beside = named_alike or (is_loose and all(map(self.names.task, episodes)))
         return archive.parent if beside else archive.with_name(stem)
 
     def _completes_a_collection(self, episode_folder: Path) -> bool:
@@ -147,11 +152,11 @@ class Tree:
             place for each in self.within(episode_folder.parent) for place in (each, *self.within(each))
         )
         return episode_folder.name == "data" and any(
-            self._names.role(place) in (Role.TEXT, Role.SIDE) for place in around
+            self.names.role(place) in (Role.TEXT, Role.SIDE) for place in around
         )
 
     def _holds_episodes(self, path: PurePath) -> bool:
-        return self._names.role(path) is Role.EPISODES
+        return self.names.role(path) is Role.EPISODES
 
     def _size(self, file: File) -> int:
         return self.hub.files[file.path] if self.hub and file.copy is None else file.size
@@ -164,7 +169,9 @@ def _local_files(source: Path) -> list[Path]:
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    if folder.resolve() in visited or (folder / MANIFEST_FILE).exists():  # a circle of links, or our output
+    is_named_for_lerobot = not visited and (folder / "meta/info.json").exists()
+    is_our_output = (folder / MANIFEST_FILE).exists() and not is_named_for_lerobot
+    if is_our_output or folder.resolve() in visited:  # the second is a circle of links
         return
     visited.add(folder.resolve())
     try:

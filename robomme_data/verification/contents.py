@@ -116,6 +116,7 @@ def _extra_problems(reader: EpisodeReader, source: Trajectory, features: Feature
                 found = np.stack([images.decode_depth(image) for image in reader.images(extra.column, rows)])
             else:
                 found = reader.numbers(extra.column, rows)
+                found = found.astype(str).astype(values.dtype) if extra.dtype == "str" else found
             if found.tobytes() != values.tobytes():
                 cause = f"differs from the source within frame {number_ranges(rows)}"
                 yield Problem(reader.table_path, cause, extra.column)

@@ -13,7 +13,7 @@ from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import EpisodeInfo
 from robomme_data.errors import Problem
 from robomme_data.sources.discovery import discover
-from robomme_data.sources.source import Survey
+from robomme_data.sources.source import Selection, Survey
 from robomme_data.sources.survey import Surveyor
 from robomme_data.sources.tree import Tree
 from robomme_data.verification.contents import SourceEpisode, leniency_for
@@ -23,11 +23,17 @@ class SourceIndex:
     """Archives and files on the Hub are left alone where their paths show that no dataset came from them."""
 
     def __init__(self, tree: Tree, analyses: Sequence[Analysis], surveyor: Surveyor) -> None:
+        kept = sorted(
+            {column for each in analyses for column in each.folder.manifest.options.get("keep") or ()}
+        )
         self._source = tree.source
         selections = [_selected_episodes(each) for each in analyses]
         selected = None if None in selections else frozenset().union(*filter(None, selections))
         tasks = [_selected_tasks(each) for each in analyses]
-        found = discover(tree, [task for each in tasks for task in each] if all(tasks) else (), selected)
+        words = [task for each in tasks for task in each] if all(tasks) else []
+        cameras = [each.folder.manifest.options.get("cameras") for each in analyses]
+        chosen = sorted({camera for each in cameras for camera in each or ()}) if cameras and all(cameras) else None
+        found = discover(tree, Selection(words, selected, chosen, kept))
         self._collections = found.collections
         surveyor.survey(self._collections, selected)
         self._by_number: dict[int | None, list[Survey]] = {}
@@ -106,14 +112,15 @@ def _selected_tasks(analysis: Analysis) -> list[str]:
     """None are named for a dataset that merges the whole source."""
     options = analysis.folder.manifest.options
     return list(
-        options.get("task") or () if options.get("merge") else analysis.episodes["task_name"].unique()
+        options.get("task") or (() if options.get("merge") else analysis.episodes["task_name"].unique())
     )
 
 
 def _was_skipped(survey: Survey, analysis: Analysis) -> bool:
     """By `--skip-bad`, which recorded each problem as `file: key: cause`."""
     location = survey.location
-    where = rf"{re.escape(location.file.name)}: " + (rf"{location.group}\b" if location.group else "")
+    names = "|".join(re.escape(file.path.name) for file in location.files)
+    where = f"({names}): " + (rf"{location.group}\b" if location.group else "")
     return any(re.search(rf"(^|[/\\]){where}", line) for line in analysis.provenance["skipped"])
 
 

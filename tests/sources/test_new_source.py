@@ -31,8 +31,8 @@ class Reels(Source):
     def role(self, path):
         return Role.TEXT if path.name == "index.json" else super().role(path)
 
-    def find(self, tree, places):
-        for collection in super().find(tree, places):
+    def find(self, tree, places, selection):
+        for collection in super().find(tree, places, selection):
             index = tree.find(collection.folders[-1] / "index.json")
             yield replace(collection, parts=[Part((*(part.files[0] for part in collection.parts), index))])
 

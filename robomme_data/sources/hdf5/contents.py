@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import h5py
@@ -11,14 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.limits import (
-    MAX_EPISODE_STEPS,
     MAX_FRAME_SIDE,
     MAX_INSTRUCTION_BYTES,
     max_encoded_frame_bytes,
 )
-from robomme_data.core.wording import excerpt, number_ranges
+from robomme_data.core.wording import excerpt
 from robomme_data.episode import ArraySeries, Camera, FrameSeries, StoredFrame
-from robomme_data.errors import DataError, Problem
+from robomme_data.errors import DataError
 from robomme_data.media.images import FrameError, Header, decode_depth, read_header
 from robomme_data.sources.hdf5.node import Node
 
@@ -166,42 +164,3 @@ def read_rate(node: Node, key: str) -> int | None:
     if not (1 <= rate <= _MAX_RATE and rate.is_integer()):
         raise node.error(key, f"is {rate:g}, not a whole number from 1 to {_MAX_RATE}")
     return int(rate)
-
-
-def check_length(node: Node, key: str, steps: int, minimum: int) -> None:
-    if steps < minimum:
-        raise node.error(key, f"holds {steps} steps, too few to pair a state with an action")
-    if steps > MAX_EPISODE_STEPS:
-        raise node.error(key, f"holds {steps:,} steps; the limit is {MAX_EPISODE_STEPS:,}")
-
-
-def non_finite_problems(node: Node, key: str, values: NDArray[Any]) -> list[Problem]:
-    steps = np.flatnonzero(~np.isfinite(values).all(axis=1))
-    cause = f"NaN or infinity at frame {number_ranges(steps.tolist())}"
-    return [Problem(node.path, cause, node.full_key(key))] if len(steps) else []
-
-
-class Faults:
-    """Collects an episode's faults, so that all are reported at once.
-
-    One in a camera or an extra is kept under its column, and costs the episode only if that is asked for.
-    """
-
-    def __init__(self) -> None:
-        self.fatal: list[Problem] = []
-        self.by_column: dict[str, tuple[Problem, ...]] = {}
-
-    @contextmanager
-    def collecting(self, column: str | None = None) -> Iterator[None]:
-        try:
-            yield
-        except DataError as error:
-            if column is None:
-                self.fatal += error.problems
-            else:
-                self.by_column[column] = (*self.by_column.get(column, ()), *error.problems)
-
-    def require_usable(self, cameras: Sequence[Camera]) -> None:
-        if self.fatal or not cameras:
-            optional = [problem for problems in self.by_column.values() for problem in problems]
-            raise DataError(*dict.fromkeys(self.fatal + optional))

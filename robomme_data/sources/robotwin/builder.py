@@ -1,8 +1,8 @@
 """Assembles a trajectory from HDF5 keys by allow-list, and keeps the account of where each key went."""
 
-import re
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,9 @@ from robomme_data.episode import (
     Trajectory,
     camera_rank,
 )
+from robomme_data.sources.checks import CAMERA_NAME, Faults, non_finite_problems, require_length
 from robomme_data.sources.hdf5.contents import (
-    Faults,
-    check_length,
     holds_encoded_images,
-    non_finite_problems,
     open_encoded_depth,
     open_frames,
 )
@@ -42,7 +40,7 @@ class TrajectoryBuilder:
         self._length_key = length_key
         self.stored_rows = (node.dataset(length_key).shape or (0,))[0]
         self.rows = self.stored_rows - action_is_next_row
-        check_length(node, length_key, self.stored_rows, minimum=1 + action_is_next_row)
+        require_length(self.stored_rows, partial(node.error, length_key), minimum=1 + action_is_next_row)
         self.faults = Faults()
         self._state_keys: list[str] = []
         self._frame_keys: list[str] = []
@@ -144,12 +142,12 @@ class TrajectoryBuilder:
                 if is_state and self._node.dataset(key).dtype.kind in "fiu":
                     self._state_keys.append(key)
             values = self._node.numbers(key, (self.stored_rows, *shape))
-            self.faults.fatal += non_finite_problems(self._node, key, values)
+            self.faults.fatal += non_finite_problems(values, partial(self._node.error, key))
             return values
         return None
 
     def _add_camera(self, name: str, key: str) -> None:
-        if not re.fullmatch(r"\w[\w-]{0,63}", name):  # it becomes a folder name
+        if not CAMERA_NAME.fullmatch(name):
             raise self._node.error(key, "a camera's name may hold only letters, digits, '_' and '-'")
         if len(self._cameras) == MAX_CAMERAS:
             raise self._node.error(key, f"the limit is {MAX_CAMERAS} cameras")

@@ -23,12 +23,12 @@ SYNTHETIC_ATTRIBUTE = "robomme_data_synthetic"
 
 _FREQUENCY = "additional_info/frequency"
 _ROBODOJO_ATTRIBUTE = "fix_obs_shift_rgb"
-_ROBODOJO_HERTZ = 25
+ROBODOJO_HERTZ = 25
 _REAL_ROBODOJO_HERTZ = 30
 _PHYSICS_STEPS_PER_SECOND = 250
 _SIDE_VIDEO_FPS = 30
-_DEFAULT_SAVE_STRIDE = 15
-_CAMERA_NAMES = {
+DEFAULT_SAVE_STRIDE = 15
+CAMERA_NAMES = {
     "head_camera": "cam_head",
     "left_camera": "cam_left_wrist",
     "right_camera": "cam_right_wrist",
@@ -61,12 +61,12 @@ def read_xpolicylab(group: Node) -> Episode:
     is_unlike_robotwin = "source_format" not in attributes and "instructions" not in group
     is_real = is_unlike_robotwin and frequency == _REAL_ROBODOJO_HERTZ and "instruction" in group
     is_robodojo = (
-        is_real or _ROBODOJO_ATTRIBUTE in attributes or (is_unlike_robotwin and frequency == _ROBODOJO_HERTZ)
+        is_real or _ROBODOJO_ATTRIBUTE in attributes or (is_unlike_robotwin and frequency == ROBODOJO_HERTZ)
     )
     if is_robodojo:
-        clocks = dict.fromkeys(("declared", "sim"), Fraction(frequency or _ROBODOJO_HERTZ))
+        clocks = dict.fromkeys(("declared", "sim"), Fraction(frequency or ROBODOJO_HERTZ))
     else:
-        clocks = _robotwin_clocks(frequency or _DEFAULT_SAVE_STRIDE)
+        clocks = clocks_of(frequency or DEFAULT_SAVE_STRIDE)
     instructions, notices = read_instructions(group, "instruction", "instructions")
     trajectory = builder.build(instructions, robot_type, clocks)
 
@@ -157,7 +157,7 @@ def _read_classic(group: Node) -> Episode:
     for name in cameras or ["head_camera"]:
         base = f"observation/{name}"
         builder.camera(
-            _CAMERA_NAMES.get(name, name),
+            CAMERA_NAMES.get(name, name),
             f"{base}/rgb",
             intrinsics=[f"{base}/intrinsic_cv"],
             extrinsics=[f"{base}/cam2world_gl"],
@@ -170,7 +170,7 @@ def _read_classic(group: Node) -> Episode:
     if "pointcloud" in group and not group.dataset("pointcloud").size:
         builder.account("left out (empty)", "pointcloud")
 
-    trajectory = builder.build((), _robot_type_of(prefixes), _robotwin_clocks(_DEFAULT_SAVE_STRIDE))
+    trajectory = builder.build((), _robot_type_of(prefixes), clocks_of(DEFAULT_SAVE_STRIDE))
     provenance = Provenance(
         CLASSIC,
         "RMBench",
@@ -182,7 +182,7 @@ def _read_classic(group: Node) -> Episode:
     return Episode(trajectory, provenance)
 
 
-def _robotwin_clocks(frequency: int) -> dict[str, Fraction]:
+def clocks_of(frequency: int) -> dict[str, Fraction]:
     """RoboTwin's `frequency` is a stride in physics steps, although its readers take it for hertz."""
     return {
         "declared": Fraction(frequency),

@@ -1,8 +1,6 @@
 """The files beside a collection's episodes, joined to them on the episode's number."""
 
-import codecs
 import filecmp
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,12 +9,13 @@ from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from robomme_data.annotations import Annotations, Segment
-from robomme_data.core.limits import MAX_INSTRUCTION_BYTES, MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
+from robomme_data.core.limits import MAX_INSTRUCTION_BYTES
 from robomme_data.core.wording import excerpt, number_ranges
 from robomme_data.episode import Paraphrases
 from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import File, Role
 from robomme_data.sources.source import Collection, Survey
+from robomme_data.sources.text import read_json, read_text
 from robomme_data.sources.tree import Tree
 
 SCENES = "scene_info.json"
@@ -32,7 +31,6 @@ _INSTRUCTION_FOLDERS, _VIDEO_FOLDERS = ("instruction", "instructions"), ("video"
 _EPISODE = r"episode[_-]?(\d{1,9})"
 _INSTRUCTION = re.compile(rf"{_EPISODE}\.json", re.IGNORECASE)
 _VIDEO = re.compile(rf"{_EPISODE}(?:_(\w+))?\.mp4", re.IGNORECASE)
-_TOO_DEEP = f"nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"
 
 _Content = TypeVar("_Content")
 
@@ -126,7 +124,7 @@ class _Sidecars:
         if (file := self.instruction_files.get(number)) is None:
             return {}
         with file.reading() as path:
-            content = _read_json_object(path)
+            content = read_json(path, dict)
         lists = {split: content.get(split) or [] for split in ("seen", "unseen")}
         for split, texts in lists.items():
             if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
@@ -160,7 +158,7 @@ def _is_count(value: float) -> bool:
 
 
 def _entries(path: Path) -> dict[int, Any]:
-    content = _read_json_object(path)
+    content = read_json(path, dict)
     entries: dict[int, Any] = {}
     for key, value in content.items():
         if match := re.fullmatch(_EPISODE, key.strip(), re.IGNORECASE):
@@ -175,7 +173,7 @@ def _entries(path: Path) -> dict[int, Any]:
 
 
 def _seeds(path: Path) -> dict[int, int]:
-    words = re.findall(r"[^\s,;\[\]]+", _read_text(path))
+    words = re.findall(r"[^\s,;\[\]]+", read_text(path))
     for position, word in enumerate(words):
         if not re.fullmatch(r"-?[0-9]{1,18}", word):
             raise DataError(Problem(path, f"entry {position} is {excerpt(word)}, not a whole number"))
@@ -299,51 +297,3 @@ def _gaps(collection: Collection, sidecars: _Sidecars, numbers: dict[int | None,
             "so the last frames stay unlabelled."
         )
     return notices
-
-
-def _read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    try:
-        if (size := path.stat().st_size) > MAX_SIDECAR_BYTES:
-            raise DataError(Problem(path, f"holds {size:,} bytes; the limit is {MAX_SIDECAR_BYTES:,}"))
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
-    except OSError as error:
-        raise DataError(Problem(path, f"unreadable ({error.strerror})")) from error
-    except UnicodeDecodeError as error:
-        cause = f"not Unicode text (byte {error.start})"
-        raise DataError(Problem(path, cause, advice="Save it as UTF-8.")) from error
-    if text.startswith("version https://git-lfs"):
-        raise DataError(Problem(path, "a Git LFS pointer, not the data", advice="Run `git lfs pull`."))
-    return text.lstrip(codecs.BOM_UTF8.decode())
-
-
-def _read_json_object(path: Path) -> dict[str, Any]:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for key, value in pairs:
-            if merged.setdefault(key, value) is not value and merged[key] != value:
-                raise DataError(Problem(path, "appears twice with different values", key, "Keep one."))
-        return merged
-
-    text = _read_text(path)
-    try:
-        content = json.loads(text, object_pairs_hook=without_repeats)
-        json.dumps(content, ensure_ascii=False).encode()  # an escaped half of a surrogate pair fails here
-    except RecursionError as error:
-        raise DataError(Problem(path, _TOO_DEEP)) from error
-    except ValueError as error:
-        raise DataError(Problem(path, f"not valid JSON ({error})", advice="Repair or remove it.")) from error
-    if not isinstance(content, dict):
-        raise DataError(Problem(path, f"holds a JSON {type(content).__name__}, not an object"))
-    if _is_too_deep(content):
-        raise DataError(Problem(path, _TOO_DEEP))
-    return content
-
-
-def _is_too_deep(content: object) -> bool:
-    level = [content]
-    for _ in range(MAX_SIDECAR_DEPTH):
-        members = (value.values() if isinstance(value, dict) else value for value in level)
-        level = [item for items in members for item in items if isinstance(item, dict | list)]  # type: ignore[attr-defined]
-    return bool(level)

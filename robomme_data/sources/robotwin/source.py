@@ -12,7 +12,16 @@ from robomme_data.errors import Problem
 from robomme_data.sources.files import Role
 from robomme_data.sources.hdf5.node import SUFFIXES, open_file
 from robomme_data.sources.robotwin import colors, layouts, sidecars
-from robomme_data.sources.source import Collection, Episode, Location, Part, Source, Survey, TaskPath
+from robomme_data.sources.source import (
+    Collection,
+    Episode,
+    Location,
+    Part,
+    Selection,
+    Source,
+    Survey,
+    TaskPath,
+)
 from robomme_data.sources.tree import Tree
 
 _NUMBERED = re.compile(r"episode[_-]?(\d{1,9})(?!\d)", re.IGNORECASE)
@@ -29,8 +38,8 @@ class RoboTwin(Source):
     def number_in_name(self, path: PurePath) -> int | None:
         return int(match[1]) if (match := _NUMBERED.match(path.name)) else None
 
-    def find(self, tree: Tree, places: Sequence[Path]) -> Iterator[Collection]:
-        for collection in super().find(tree, places):
+    def find(self, tree: Tree, places: Sequence[Path], selection: Selection) -> Iterator[Collection]:
+        for collection in super().find(tree, places, selection):
             folder = collection.folders[-1]
             # The parent comes first, so that a stray sidecar among the episodes does not hide the others.
             parents = [each.parent for each in (folder, folder.resolve()) if each.name == "data"]

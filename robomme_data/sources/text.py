@@ -1,0 +1,70 @@
+"""Reading a source's small text and JSON files, within limits."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from robomme_data.core.limits import MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
+from robomme_data.errors import DataError, Problem
+
+_TOO_DEEP = f"nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"
+
+_Content = TypeVar("_Content", dict[str, Any], list[Any])
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        if (size := path.stat().st_size) > MAX_SIDECAR_BYTES:
+            raise DataError(Problem(path, f"holds {size:,} bytes; the limit is {MAX_SIDECAR_BYTES:,}"))
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise DataError(Problem(path, f"unreadable ({error.strerror})")) from error
+    except UnicodeDecodeError as error:
+        cause = f"not Unicode text (byte {error.start})"
+        raise DataError(Problem(path, cause, advice="Save it as UTF-8.")) from error
+    if text.startswith("version https://git-lfs"):
+        raise DataError(Problem(path, "a Git LFS pointer, not the data", advice="Run `git lfs pull`."))
+    return text.lstrip(codecs.BOM_UTF8.decode())
+
+
+def read_json(path: Path, kind: type[_Content]) -> _Content:
+    return _parsed(read_text(path), path, kind)
+
+
+def read_json_lines(path: Path) -> list[dict[str, Any]]:
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return [_parsed(line, path, dict, f"line {number}") for number, line in lines if line.strip()]
+
+
+def _parsed(text: str, path: Path, kind: type[_Content], where: str = "") -> _Content:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for key, value in pairs:
+            if merged.setdefault(key, value) is not value and merged[key] != value:
+                raise DataError(Problem(path, "appears twice with different values", key, "Keep one."))
+        return merged
+
+    try:
+        content = json.loads(text, object_pairs_hook=without_repeats)
+        json.dumps(content, ensure_ascii=False).encode()  # an escaped half of a surrogate pair fails here
+    except RecursionError as error:
+        raise DataError(Problem(path, _TOO_DEEP)) from error
+    except ValueError as error:
+        raise DataError(Problem(path, f"not valid JSON ({error})", where, "Repair or remove it.")) from error
+    if not isinstance(content, kind):
+        wanted = "an object" if kind is dict else "a list"
+        raise DataError(Problem(path, f"holds a JSON {type(content).__name__}, not {wanted}", where))
+    if _is_too_deep(content):
+        raise DataError(Problem(path, _TOO_DEEP))
+    return content
+
+
+def _is_too_deep(content: object) -> bool:
+    level = [content]
+    for _ in range(MAX_SIDECAR_DEPTH):
+        members = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [item for items in members for item in items if isinstance(item, dict | list)]  # type: ignore[attr-defined]
+    return bool(level)
