@@ -32,7 +32,11 @@ class SourceIndex:
         tasks = [_selected_tasks(each) for each in analyses]
         words = [task for each in tasks for task in each] if all(tasks) else []
         cameras = [each.folder.manifest.options.get("cameras") for each in analyses]
-        chosen = sorted({camera for each in cameras for camera in each or ()}) if cameras and all(cameras) else None
+        chosen = (
+            sorted({camera for each in cameras for camera in each or ()})
+            if cameras and all(cameras)
+            else None
+        )
         found = discover(tree, Selection(words, selected, chosen, kept))
         self._collections = found.collections
         surveyor.survey(self._collections, selected)

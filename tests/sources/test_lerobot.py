@@ -41,8 +41,13 @@ def assert_every_row_is_right(folder, episodes):
         assert np.array_equal(numbers(table, "action"), take.vectors(3, 2))
         for key, drawn in CAMERAS.items():
             camera = key.rpartition(".")[2]
-            for frames in (images(table, camera), video_frames(folder.with_name(f"{folder.name}_lerobot"), index, camera)):
-                assert list(map(read_code, frames)) == [(take.number, drawn, step) for step in range(take.length)]
+            for frames in (
+                images(table, camera),
+                video_frames(folder.with_name(f"{folder.name}_lerobot"), index, camera),
+            ):
+                assert list(map(read_code, frames)) == [
+                    (take.number, drawn, step) for step in range(take.length)
+                ]
                 assert max(map(swatch_error, frames)) < 10
 
 
@@ -80,13 +85,21 @@ def test_video_frames_become_jpeg_and_each_is_decoded_once(tmp_path, out, monkey
 @pytest.mark.parametrize("codec", ["PNG", "JPEG"])
 def test_embedded_images_are_copied(tmp_path, out, codec):
     convert(write_lerobot(tmp_path / "drawer", codec=codec), out, to="arrow")
-    assert image_bytes(shard(out / "drawer", 1), "top")[4] == encoded(takes()[1].recording.frame("cam_head", 4), codec)
+    assert image_bytes(shard(out / "drawer", 1), "top")[4] == encoded(
+        takes()[1].recording.frame("cam_head", 4), codec
+    )
 
 
 def test_a_text_inside_an_embedded_png_is_left_behind(tmp_path, out):
-    source, take, note = write_lerobot(tmp_path / "drawer", takes(1), codec="PNG", cameras=TOP), takes()[0], PngImagePlugin.PngInfo()
+    source, take, note = (
+        write_lerobot(tmp_path / "drawer", takes(1), codec="PNG", cameras=TOP),
+        takes()[0],
+        PngImagePlugin.PngInfo(),
+    )
     note.add_text("answer", PLANTED)
-    cells = [{"bytes": encoded(take.recording.frame("cam_head", step), "PNG", pnginfo=note)} for step in range(9)]
+    cells = [
+        {"bytes": encoded(take.recording.frame("cam_head", step), "PNG", pnginfo=note)} for step in range(9)
+    ]
     table = pq.read_table(path := source / "data/chunk-000/file-000.parquet").drop_columns(list(TOP))
     pq.write_table(table.append_column("observation.images.top", pa.array(cells)), path)
     convert(source, out, to="arrow")
@@ -144,7 +157,9 @@ def labelled(word, reward=0.5):
 
 
 def test_every_other_column_and_table_goes_to_the_analysis_folder(tmp_path, out):
-    source = write_lerobot(tmp_path / "drawer", labelled(PLANTED), subtasks=["Look at it.", "Pull the left one."])
+    source = write_lerobot(
+        tmp_path / "drawer", labelled(PLANTED), subtasks=["Look at it.", "Pull the left one."]
+    )
     write_json(source / "meta/notes.json", {"answer": PLANTED})
     convert(source, out)
     analysis = load_analysis(out)
@@ -154,7 +169,11 @@ def test_every_other_column_and_table_goes_to_the_analysis_folder(tmp_path, out)
         [4, 7, "Pull the left one.", "execution"],
     ]
     last = analysis.steps.iloc[-1]
-    assert (last["next.reward"], last["observation.target"], last["observation.hint"]) == (0.5, [0.5, 2], PLANTED)
+    assert (last["next.reward"], last["observation.target"], last["observation.hint"]) == (
+        0.5,
+        [0.5, 2],
+        PLANTED,
+    )
     assert json.loads(last["language_events"])[0]["content"] == last["language_subtask"] == PLANTED
     assert (list(analysis.episodes.seed), analysis.episodes.keyframe_steps[0]) == ([14, 15], [14])
     assert PLANTED in (out / "drawer_analysis/source/meta/notes.json").read_text()
@@ -177,7 +196,9 @@ def test_neither_labels_nor_paths_nor_packing_change_a_policy_folder(tmp_path, c
     ]
     found = []
     for place, source in enumerate(sources):
-        convert(source, tmp_path / str(place), name="one", to="arrow,lerobot,lerobot-v21", preset="openpi,groot")
+        convert(
+            source, tmp_path / str(place), name="one", to="arrow,lerobot,lerobot-v21", preset="openpi,groot"
+        )
         found.append(digests(tmp_path / str(place)))
     policies = [{name: digest for name, digest in each.items() if "_analysis" not in name} for each in found]
     assert policies[0] == policies[1] == policies[2]
@@ -192,7 +213,9 @@ def test_a_task_text_that_changes_is_a_subtask(tmp_path, version):
         assert any("has no instruction" in each for each in convert(source, tmp_path / f"{word}_out").notices)
         assert list(load_analysis(tmp_path / f"{word}_out").segments.text) == [f"Lift {word}.", "Drop it."]
     assert load_windows(tmp_path / "red_out/two_cups")[0]["task"] == "two cups"
-    assert policy_digests(tmp_path / "red_out", "two_cups") == policy_digests(tmp_path / f"{PLANTED}_out", "two_cups")
+    assert policy_digests(tmp_path / "red_out", "two_cups") == policy_digests(
+        tmp_path / f"{PLANTED}_out", "two_cups"
+    )
 
 
 def test_keep_moves_a_column_back(tmp_path, out):
@@ -203,7 +226,9 @@ def test_keep_moves_a_column_back(tmp_path, out):
     assert "next.reward" not in row
     run_command("verify", out, "--source", source)
     assert "--keep was" in run_command("convert", source, out, expect=1).stderr
-    with pytest.raises(UsageError, match=r"unknown --keep 'reward'; choose from: subtask_index, next\.reward"):
+    with pytest.raises(
+        UsageError, match=r"unknown --keep 'reward'; choose from: subtask_index, next\.reward"
+    ):
         convert(source, out, keep="reward")
     with pytest.raises(UsageError, match="add arrow to --to"):
         convert(source, out, keep="next.reward", to="lerobot")
@@ -216,13 +241,17 @@ def test_keep_is_refused_for_another_source(source, out):
 
 def test_task_takes_an_instruction_with_commas_or_its_name(tmp_path, out):
     texts = ["Lift it", "Lift it, then drop it.", "Lift it, then wait.", "Lift it, then drop it."]
-    source = write_lerobot(tmp_path / "many", [Take(at, task=text) for at, text in enumerate(texts)], cameras=TOP)
+    source = write_lerobot(
+        tmp_path / "many", [Take(at, task=text) for at, text in enumerate(texts)], cameras=TOP
+    )
     run_command("convert", source, out, "--task", "lift it, then  drop it", "--to", "arrow")
     convert(source, out, task="lift_it_then_wait", to="arrow")
     assert list(load_analysis(out / "lift_it_then_drop_it").episodes.source_episode) == [1, 3]
     assert read_code(load_windows(out / "lift_it_then_wait")[0]["observation.images.top"])[0] == 2
     run_command("verify", out, "--source", source)
-    with pytest.raises(UsageError, match="unknown --task 'Push'; choose from: many, or an instruction, such as"):
+    with pytest.raises(
+        UsageError, match="unknown --task 'Push'; choose from: many, or an instruction, such as"
+    ):
         convert(source, out, task="Push")
 
 
@@ -231,7 +260,9 @@ def test_each_dataset_of_a_tree_is_a_task(tmp_path, out):
         write_lerobot(tmp_path / "tree" / name, takes(1), cameras=TOP)
     assert [each.name for each in inspect(tmp_path / "tree").datasets] == ["remember_color", "shell_game"]
     (tmp_path / "tree/remember_color/meta/info.json").write_text("{")
-    assert [each.name for each in convert(tmp_path / "tree", out, task="shell_game").datasets] == ["shell_game"]
+    assert [each.name for each in convert(tmp_path / "tree", out, task="shell_game").datasets] == [
+        "shell_game"
+    ]
 
 
 def test_a_copy_beside_hdf5_episodes_is_left_out(source, out):
@@ -244,7 +275,10 @@ def test_a_copy_beside_hdf5_episodes_is_left_out(source, out):
 def test_a_folder_of_our_own_keeps_its_name_and_clocks(recall, out):
     convert(recall.out / f"{NAME}_lerobot", out, to="arrow", episodes="1", cameras="cam_head")
     ours, theirs = (manifest(each / NAME)["dataset"] for each in (out, recall.out))
-    assert (ours["clocks"], ours["features"]["state_names"]) == (theirs["clocks"], theirs["features"]["state_names"])
+    assert (ours["clocks"], ours["features"]["state_names"]) == (
+        theirs["clocks"],
+        theirs["features"]["state_names"],
+    )
     assert read_code(load_windows(out / NAME)[7]["observation.images.cam_head"]) == (1, "cam_head", 7)
 
 

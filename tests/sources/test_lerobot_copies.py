@@ -14,7 +14,10 @@ from tests.running import convert, manifest, policy_digests, run_command
 UNMASK = "watch the video carefully, then pick up the container hiding the green cube"
 BIN_FILL = "put two red cubes and one blue cube into the bin, then press the button to stop"
 TWO_ARMS = {
-    "cameras": {"observation.images.cam_high": "cam_head", "observation.images.cam_left_wrist": "cam_left_wrist"},
+    "cameras": {
+        "observation.images.cam_high": "cam_head",
+        "observation.images.cam_left_wrist": "cam_left_wrist",
+    },
     "width": 14,
 }
 
@@ -33,7 +36,12 @@ def official(number, task, video_steps, subgoal="pick up the container"):
 
 @pytest.fixture(scope="module")
 def copy(tmp_path_factory):
-    episodes = [official(0, UNMASK, 114), official(1, BIN_FILL, 0), official(2, UNMASK, 66), official(3, "new", 2)]
+    episodes = [
+        official(0, UNMASK, 114),
+        official(1, BIN_FILL, 0),
+        official(2, UNMASK, 66),
+        official(3, "new", 2),
+    ]
     return write_lerobot(tmp_path_factory.mktemp("copy") / "robomme", episodes, per_file=4, **ROBOMME_KEYS)
 
 
@@ -48,7 +56,10 @@ def test_robommes_copy_gives_a_dataset_for_each_task(copy, out):
     assert (windows.clock, len(windows)) == (20, 3)
     assert read_code(windows[0]["observation.images.wrist"]) == (2, "wrist", 66)
     assert np.array_equal(windows[0]["action"][0], official(2, UNMASK, 66).vectors(8, 2)[66])
-    assert (list(analysis.specs), list(analysis.segments.text)) == (["VideoUnmask"], ["static", "pick up the container"])
+    assert (list(analysis.specs), list(analysis.segments.text)) == (
+        ["VideoUnmask"],
+        ["static", "pick up the container"],
+    )
     assert analysis.episode_labels(0).targets["label.grounded_subgoal"][-1].endswith("at <17, 71>")
     run_command("verify", out, "--source", copy)
 
@@ -106,16 +117,27 @@ def test_the_released_blocks_tell_the_two_unmask_tasks_apart_without_their_rows(
 def test_robotwins_copy_is_known_by_its_size(tmp_path, out):
     source = write_lerobot(tmp_path / "unified", [Take(0, task="Lift the bottle.")], fps=30, **TWO_ARMS)
     list_more_episodes(source, [*[1] * 599, 6_075_103 - 9 - 599])
-    assert [each.key for each in inspect(source, task="beat_block_hammer").problems] == ["episode 550-599", "episode 600"]
+    assert [each.key for each in inspect(source, task="beat_block_hammer").problems] == [
+        "episode 550-599",
+        "episode 600",
+    ]
     convert(source, out, episodes="0", to="arrow")
     assert load_windows(out / "adjust_bottle", clock="sim").clock == Fraction(50, 3)
 
 
 def test_robomme_plus_has_its_own_pairing_and_its_seeds(tmp_path, out):
-    columns = {"is_video_demo": [False] * 9, "action.native_sequence": [[0.0] * 75] * 9, "subtask_index": [0] * 9}
+    columns = {
+        "is_video_demo": [False] * 9,
+        "action.native_sequence": [[0.0] * 75] * 9,
+        "subtask_index": [0] * 9,
+    }
     keys = {"cameras": {"observation.images.front": "front", "observation.images.wrist": "wrist"}, "width": 8}
-    source = write_lerobot(tmp_path / "plus", [Take(0, 9, UNMASK, columns)], fps=20, subtasks=["wait"], **keys)
-    write_json(source / "meta/source_episodes.json", [{"episode_index": 0, "task": "VideoUnmaskSwap", "seed": 7}])
+    source = write_lerobot(
+        tmp_path / "plus", [Take(0, 9, UNMASK, columns)], fps=20, subtasks=["wait"], **keys
+    )
+    write_json(
+        source / "meta/source_episodes.json", [{"episode_index": 0, "task": "VideoUnmaskSwap", "seed": 7}]
+    )
     convert(source, out, to="arrow")
     analysis = load_analysis(out / "VideoUnmaskSwap_plus")
     assert (analysis.specs, analysis.episodes.seed[0], analysis.steps.simple_subgoal[0]) == ({}, 7, "wait")
@@ -125,7 +147,13 @@ def test_robomme_plus_has_its_own_pairing_and_its_seeds(tmp_path, out):
 @pytest.mark.parametrize(
     ("instruction", "options", "name", "sim", "last_state"),
     [
-        ("Swap the poses of the two T-blocks, as shown.", {"fps": 30}, "swap_T", Fraction(50, 3), "right_gripper"),
+        (
+            "Swap the poses of the two T-blocks, as shown.",
+            {"fps": 30},
+            "swap_T",
+            Fraction(50, 3),
+            "right_gripper",
+        ),
         ("Fold the clothes neatly.", {"fps": 25}, "fold_clothes", 25, "right_gripper"),
         ("Fold the clothes neatly.", {"fps": 25, "width": 16}, "fold_clothes_ee", 25, "state_15"),
         ("Fold the clothes neatly.", {"fps": 50}, "mine", None, "state_13"),

@@ -72,7 +72,11 @@ def video(steps, fps=10):
 
 
 BAD_EPISODES = {  # the change, the message, and the episodes that are left
-    "short span": (entry(0, {f"videos/{TOP}/to_timestamp": 0.8}), f"episode 0: {TOP}: has 8 frames for 9 rows", [1, 2]),
+    "short span": (
+        entry(0, {f"videos/{TOP}/to_timestamp": 0.8}),
+        f"episode 0: {TOP}: has 8 frames for 9 rows",
+        [1, 2],
+    ),
     "overlap": (
         entry(1, {f"videos/{TOP}/from_timestamp": 0.8, f"videos/{TOP}/to_timestamp": 1.8}),
         "episode 1: .* overlaps that of another episode",
@@ -85,13 +89,21 @@ BAD_EPISODES = {  # the change, the message, and the episodes that are left
     "bad video": (file(VIDEO, b"x" * 99), r"file-000\.mp4: episode 1: .* unreadable video", [2]),
     "unfinished data": (file(DATA, b"PAR1" + b"x" * 99), "episode 0: not a readable Parquet file", [2]),
     "pointer": (file(DATA, b"version https://git-lfs"), "a Git LFS pointer", [2]),
-    "wrong length": (entry(1, {"length": 9}), "episode 1: holds 10 rows of it, and the metadata lists 9", [0, 2]),
+    "wrong length": (
+        entry(1, {"length": 9}),
+        "episode 1: holds 10 rows of it, and the metadata lists 9",
+        [0, 2],
+    ),
     "wrong file": (entry(2, {"data/file_index": 0}), "episode 2: holds 0 rows of it", [0, 1]),
     "NaN": (row("action", 11, [0, np.nan, 0]), "episode 1: action: NaN or infinity at frame 2", [0, 2]),
     "null": (row("action", 11, None), "episode 1: action: a value is missing", [0, 2]),
     "ragged": (row("observation.state", 3, [0.0]), "episode 0: observation.state: its rows hold", [1, 2]),
     "shuffled": (row("frame_index", 3, 7), "episode 0: frame_index: does not rise", [1, 2]),
-    "unknown task": (row("task_index", 3, 5), r"task_index: holds 5, which meta/tasks\.parquet does not", [1, 2]),
+    "unknown task": (
+        row("task_index", 3, 5),
+        r"task_index: holds 5, which meta/tasks\.parquet does not",
+        [1, 2],
+    ),
     "no column": (column("action", lambda _: None), "episode 0: action: this column is missing", [2]),
 }
 
@@ -115,7 +127,10 @@ def test_a_camera_that_is_a_frame_short_never_shows_the_next_episode(tmp_path, o
     episodes = takes()
     episodes[0].frames[TOP] = 8
     source = write_lerobot(tmp_path / "drawer", episodes, version=version)
-    assert "episode 0: observation.images.top: has 8 frames for 9" in run_command("inspect", source, expect=1).stderr
+    assert (
+        "episode 0: observation.images.top: has 8 frames for 9"
+        in run_command("inspect", source, expect=1).stderr
+    )
     convert(source, out, to="arrow", skip_bad=True)
     assert read_code(load_windows(out)[0][TOP]) == (1, "cam_head", 0)
     run_command("verify", out, "--source", source)
@@ -134,20 +149,27 @@ def test_a_longer_video_is_cut_with_a_notice(tmp_path, out, version):
 
 def test_a_demonstration_that_does_not_come_first_is_refused(tmp_path, out):
     episodes = takes(1, columns={"is_video_demo": [[True], [False]] + [[True]] * 7})
-    with pytest.raises(DataError, match="episode 0: is_video_demo: is true although execution began at step 1"):
+    with pytest.raises(
+        DataError, match="episode 0: is_video_demo: is true although execution began at step 1"
+    ):
         convert(write_lerobot(tmp_path / "drawer", episodes), out)
 
 
 def test_a_bad_label_costs_only_the_labels(tmp_path, out):
     source = write_lerobot(tmp_path / "drawer", takes(1, columns={"subtask_index": [4] * 9}), subtasks=["a"])
-    with pytest.raises(DataError, match=r"subtask_index: holds 4, which meta/subtasks\.parquet does not list"):
+    with pytest.raises(
+        DataError, match=r"subtask_index: holds 4, which meta/subtasks\.parquet does not list"
+    ):
         convert(source, out, to="arrow")
     assert convert(source, out, to="arrow", skip_bad=True).datasets[0].rows == 9
 
 
 VIDEO_FEATURE = {"dtype": "video", "shape": [3, 96, 128]}
 BAD_DATASETS = {
-    "parent": (info(data_path="../other/data/chunk-000/file-{file_index:03d}.parquet"), "data_path: leads outside"),
+    "parent": (
+        info(data_path="../other/data/chunk-000/file-{file_index:03d}.parquet"),
+        "data_path: leads outside",
+    ),
     "absolute": (info(video_path="/etc/{video_key}.mp4"), "video_path: leads outside"),
     "backslash": (info(data_path="..\\x.parquet"), "data_path: leads outside"),
     "attribute": (info(data_path="{file_index.__class__}"), "is not a path template of LeRobot v3.0"),
@@ -204,5 +226,7 @@ def test_the_oddities_of_early_writers(tmp_path, out):
 
 def test_uneven_timestamps_are_told_and_kept_for_the_analysis(drawer, out):
     row("timestamp", 8, 2.0)(drawer)
-    assert any("episode 0: its timestamps are uneven" in each for each in convert(drawer, out, to="arrow").notices)
+    assert any(
+        "episode 0: its timestamps are uneven" in each for each in convert(drawer, out, to="arrow").notices
+    )
     assert load_analysis(out).steps.timestamp[8] == 2

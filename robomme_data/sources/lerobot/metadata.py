@@ -1,11 +1,11 @@
 """What a LeRobot dataset's `meta/` folder says: its features, its episodes and where their files lie."""
 
-from itertools import pairwise
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
@@ -124,7 +124,9 @@ class Metadata:
 
         for earlier, later in pairwise(self.entries):
             if earlier.number == later.number:
-                raise DataError(Problem(tree.files[later.listed_in].path, f"lists episode {later.number} twice"))
+                raise DataError(
+                    Problem(tree.files[later.listed_in].path, f"lists episode {later.number} twice")
+                )
 
     def _entries(self, place: Path) -> Iterator[Entry]:
         file, info = self._tree.files[place], self.info

@@ -1,23 +1,19 @@
 """Finding LeRobot datasets in a tree, and splitting each into its tasks from the metadata alone."""
 
-from robomme_data.sources.lerobot.episode import Stored, execution_start, open_episode
-from robomme_data.sources.lerobot.tasks import grouped
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path, PurePath
-from typing import Any
 
-from robomme_data.core.digests import digest_of
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.dataset.manifest import MANIFEST_FILE, read_manifest
 from robomme_data.errors import DataError, Problem, unknown_choice
 from robomme_data.sources.files import Role
 from robomme_data.sources.lerobot import known
+from robomme_data.sources.lerobot.episode import Stored, execution_start, open_episode
 from robomme_data.sources.lerobot.layout import BOOKKEEPING, Layout, declared_layout
 from robomme_data.sources.lerobot.metadata import (
     INFO,
@@ -27,8 +23,10 @@ from robomme_data.sources.lerobot.metadata import (
     Metadata,
     read_records,
 )
+from robomme_data.sources.lerobot.tasks import grouped
 from robomme_data.sources.source import Collection, Episode, Location, Part, Selection, Source, TaskPath
 from robomme_data.sources.tree import Tree
+
 
 class LeRobot(Source):
     suffixes = (".parquet",)
@@ -96,7 +94,9 @@ class _Dataset:
                     task_paths=paths,
                     instructions=list(dict.fromkeys(text for entry in own for text in entry.tasks)),
                     label_files={f"meta/{name}": file for name, file in metadata.tables.items()},
-                    numbers_found={each.number for each in (metadata.entries if own and selected else groups[paths])},
+                    numbers_found={
+                        each.number for each in (metadata.entries if own and selected else groups[paths])
+                    },
                     problems=list(self._missing_problems(own)),
                     label_problems=list(self._label_problems),
                     notices=list(self._notices),
@@ -113,8 +113,12 @@ class _Dataset:
         unmask = [entry for entry in entries if tasks[entry.number] == TaskPath(known.UNMASK_TASKS[0])]
         by_block = known.unmask_tasks_by_block(unmask)
         # Else their rows tell the two apart, which must not be downloaded for the sake of another task.
-        is_needed = not wanted or wanted - ({each.task for each in tasks.values() if each} - {*known.UNMASK_TASKS})
-        unsure = [each for each in unmask if is_needed and each.number not in by_block and self._is_selected(each)]
+        is_needed = not wanted or wanted - (
+            {each.task for each in tasks.values() if each} - {*known.UNMASK_TASKS}
+        )
+        unsure = [
+            each for each in unmask if is_needed and each.number not in by_block and self._is_selected(each)
+        ]
         return tasks | by_block | dict(self._unmask_tasks(unsure))
 
     def _unmask_tasks(self, entries: Sequence[Entry]) -> Iterator[tuple[int, TaskPath | None]]:
@@ -126,7 +130,10 @@ class _Dataset:
         self._tree.unpacker.unpack(each.data for each in present)
         for each in present:
             with suppress(DataError, ValueError):  # the survey names the fault
-                yield each.entry.number, known.unmask_task_by_video(execution_start(each.rows(), self._layout))
+                yield (
+                    each.entry.number,
+                    known.unmask_task_by_video(execution_start(each.rows(), self._layout)),
+                )
 
     def _stored(self, entry: Entry) -> Stored:
         files, metadata = self._tree.files, self._metadata
@@ -273,5 +280,3 @@ def _joined_spans(entries: Sequence[Entry], fps: float) -> Mapping[tuple[int, st
             (number, key): (last_stop, number in overlapping) for _, _, number in spans if len(spans) > 1
         }
     return found
-
-

@@ -1,0 +1,33 @@
+"""A LeRobot dataset on the Hub is fetched only as far as the selection needs."""
+
+# ruff: noqa: F811  (fixtures are imported, and then named as arguments)
+
+import pytest
+
+from robomme_data import UsageError
+from tests.fixtures.lerobot import ROBOMME_KEYS, write_lerobot
+from tests.publish.conftest import client, client_process, hub, hub_environment, running_hub, user  # noqa: F401
+from tests.running import convert, policy_digests
+from tests.sources.test_lerobot_copies import BIN_FILL, UNMASK, official
+
+METADATA = {"meta/info.json", "meta/tasks.parquet", "meta/episodes/chunk-000/file-000.parquet"}
+
+
+def test_one_task_and_one_camera_of_a_subfolder(tmp_path, hub, client, user, out):
+    episodes = [official(0, UNMASK, 2), official(1, BIN_FILL, 0), official(2, BIN_FILL, 0)]
+    local = write_lerobot(tmp_path / "repo/data/copy", episodes, per_file=1, **ROBOMME_KEYS)
+    write_lerobot(tmp_path / "repo/data/other")
+    hub.add_folder(f"{user}/repo", tmp_path / "repo")
+    uri, options = f"hf://datasets/{user}/repo/data/copy", {"task": "BinFill", "episodes": "2", "cameras": "front"}
+
+    with pytest.raises(UsageError, match="unknown --task 'recall_order_after_cleanup'"):
+        client(lambda: convert(f"hf://datasets/{user}/repo/data/other", out, task="recall_order_after_cleanup"))
+    client(lambda: convert(uri, out, **options))
+    wanted = {*METADATA, "data/chunk-000/file-002.parquet", "videos/image/chunk-000/file-002.mp4"}
+    assert hub.downloaded(f"{user}/repo") == {
+        *(f"data/copy/{name}" for name in wanted),
+        *(f"data/other/{name}" for name in METADATA),
+    }
+    assert client(lambda: convert(uri, out, **options)).images == 0
+    convert(local, tmp_path / "local", **options)
+    assert policy_digests(out, "BinFill") == policy_digests(tmp_path / "local", "BinFill")

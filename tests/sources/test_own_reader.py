@@ -1,0 +1,162 @@
+"""A user's own reader, with the manual's example."""
+
+import importlib
+import re
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import robomme_data
+from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analysis, load_windows
+from tests.fixtures.archives import pack
+from tests.fixtures.recording import Recording, jpeg, read_code
+from tests.running import convert, policy_digests, run_command, video_frames
+
+PAGE = (Path(__file__).parents[2] / "docs/own-source.md").read_text(encoding="utf-8")
+EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/robomimic_reader.py").write_text(EXAMPLE)
+    monkeypatch.syspath_prepend(tmp_path / "code")
+    yield importlib.import_module("robomimic_reader").Robomimic()
+    del sys.modules["robomimic_reader"]
+
+
+def write_demos(path, demos):
+    """Each demo by its number, as a recording and the steps of it to store."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        for number, (recording, steps) in demos.items():
+            demo = file.create_group(f"data/demo_{number}")
+            for salt, (key, width) in enumerate({"actions": 7, "obs/ee_states": 6, "obs/gripper_states": 2}.items()):
+                demo[key] = recording.values(width, salt)[steps]
+            for key, camera in (("agentview", "front"), ("eye_in_hand", "wrist")):
+                demo[f"obs/{key}_rgb"] = [recording.frame(camera, step) for step in steps]
+
+
+def write_arena(root, first="pick_red"):
+    for seed in (7, 11):
+        for name, steps in ((f"{first}_2", range(5)), ("close_drawer_10", range(5, 12))):
+            write_demos(root / f"subtask_data/{name}_seed{seed}_task4.hdf5", {0: (Recording(seed), steps)})
+    return root
+
+
+def test_the_example_is_short_and_uses_public_names_alone():
+    assert len(EXAMPLE.splitlines()) < 100
+    assert re.findall(r"from robomme_data\S* import", EXAMPLE) == ["from robomme_data import"]
+
+
+def test_it_joins_the_subtask_files_of_an_episode(example, tmp_path, out):
+    source = write_arena(tmp_path / "arena")
+    convert(source, out, reader=example)
+    windows, analysis = load_windows(out / "task4"), load_analysis(out)
+    expected = [(seed, "wrist", step) for seed in (7, 11) for step in range(12)]
+    assert [read_code(sample["observation.images.wrist"]) for sample in windows] == expected
+    assert list(map(read_code, video_frames(out / "task4_lerobot", 1, "wrist"))) == expected[12:]
+    assert np.allclose(windows.at(1, 6)["action"][0], Recording(11).values(7, 0)[6])
+    assert (list(analysis.episodes.seed), windows[0]["task"]) == ([7, 11], "task4")
+    assert analysis.segments.iloc[:2, 1:4].values.tolist() == [[0, 5, "pick red"], [5, 12, "close drawer"]]
+    assert robomme_data.verify(out, source, reader=example, workers=1).ok
+
+    convert(pack(write_arena(tmp_path / "b", "pick_blue"), tmp_path / "b.zip"), tmp_path / "other", reader=example)
+    assert policy_digests(tmp_path / "other", "task4") == policy_digests(out, "task4")
+
+
+def test_it_reads_a_file_of_demos_by_its_entry_point(example, tmp_path, out):
+    (found := tmp_path / "code/readers-1.dist-info").mkdir()
+    (found / "METADATA").write_text("Metadata-Version: 2.1\nName: readers\nVersion: 1\n")
+    (found / "entry_points.txt").write_text("[robomme_data.readers]\nrobomimic = robomimic_reader:Robomimic\n")
+    importlib.invalidate_caches()
+    write_demos(tmp_path / "libero/lift_bowl_demo.hdf5", {each: (Recording(each), range(6)) for each in (0, 2, 10)})
+    run_command("convert", "libero", out, "--reader", "robomimic", "--episodes", "2,10", "--to", "arrow")
+    assert [read_code(load_windows(out / "lift_bowl")[at]["observation.images.front"])[0] for at in (0, 6)] == [2, 10]
+    assert "3, of 6" in run_command("inspect", "libero", "--reader", "robomimic_reader:Robomimic").stdout
+    run_command("verify", out, "--source", "libero", "--reader", "robomimic")
+    assert "choose from: robomimic, MODULE:CLASS" in run_command("convert", "libero", out, "--reader", "x", expect=2).stderr
+
+
+def test_its_errors_name_the_file_and_cost_one_episode(example, tmp_path, out):
+    source = write_arena(tmp_path / "arena")
+    write_demos(source / "subtask_data/open_seed7_task4.hdf5", {0: (Recording(7), range(3))})
+    with pytest.raises(DataError, match=r"seed7_task4\.hdf5: episode 7: Robomimic cannot read it \(ValueError: the order"):
+        convert(source, out, reader=example)
+    assert convert(source, out, reader=example, skip_bad=True, to="arrow").datasets[0].episodes == 1
+
+
+class Drawn(Reader):
+    suffixes = (".txt",)
+
+    def __init__(self, later=0, **changes):
+        self.later, self.changes = later, changes
+
+    def episodes(self, files):
+        return map(int, next(iter(files.values())).read_text().split())
+
+    @contextmanager
+    def open(self, files, number):
+        recording = Recording(number, 8)
+        data = EpisodeData(
+            fps=50 / 3,
+            state=recording.values(3, 1),
+            action=recording.values(2, 2),
+            cameras={"top": lambda step: jpeg(recording.frame("cam_head", step + self.later * (step == 2)))},
+            instruction="Do it.",
+            demonstration_steps=2,
+            scene={"answer": np.int64(3)},
+        )
+        yield replace(data, **self.changes)
+
+
+@pytest.fixture
+def numbers(tmp_path):
+    (tmp_path / "drawn").mkdir()
+    (tmp_path / "drawn/numbers.txt").write_text("0 1")
+    return tmp_path / "drawn"
+
+
+def test_a_class_that_workers_cannot_import_works_in_them(numbers, out):
+    class Local(Drawn):
+        pass
+
+    robomme_data.convert(numbers, out, reader=Local(), workers=1, to="arrow")
+    windows = load_windows(out / "drawn")
+    assert (windows.clock, windows.locate(0), load_analysis(out).episodes.answer[0]) == (Fraction(50, 3), (0, 2), 3)
+
+
+def test_a_changed_reader_reads_again(numbers, out):
+    assert [convert(numbers, out, reader=Drawn(later), to="arrow").images for later in (0, 0, 5)] == [16, 0, 16]
+    assert read_code(load_windows(out)[0]["observation.images.top"])[2] == 7
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"action": np.zeros((7, 2))}, "action: has 7 rows, and the state has 8"),
+        ({"state": np.full((8, 3), np.nan)}, "state: NaN or infinity at frame 0-7"),
+        ({"cameras": {"../x": np.zeros}}, "cameras: must be 1 to 16, named with"),
+        ({"cameras": {"top": lambda step: np.zeros((3, 48, 64), "f4")}}, r"not \(H, W, 3\) uint8"),
+        ({"cameras": {"top": lambda step: np.zeros((48, 64 + 2 * (step == 5), 3), "u1")}}, "frame 5: the frame is not 64x48"),
+        ({"state_names": ["a"]}, "state_names: must be 3 different names"),
+        ({"fps": 0}, "fps must be a positive number"),
+        ({"demonstration_steps": 9}, "is 9, and the episode has 8 steps"),
+        ({"subtasks": [(0, 9, "a")]}, "the subtask 'a' runs from 0 to 9, of 8 steps"),
+    ],
+)
+def test_what_it_gives_is_checked(numbers, out, changes, message):
+    with pytest.raises(DataError, match=rf"numbers\.txt: episode 0.*{message}"):
+        convert(numbers, out, reader=Drawn(**changes))
+
+
+@pytest.mark.parametrize("reader", [Drawn, object(), "no_such_module:Reader"])
+def test_what_is_no_reader_is_a_wrong_call(numbers, out, reader):
+    with pytest.raises(UsageError, match="reader"):
+        convert(numbers, out, reader=reader)
