@@ -8,7 +8,7 @@ from pathlib import Path
 from robomme_data.errors import DataError, Problem
 from robomme_data.kinds import safe_name
 from robomme_data.sources.source import Collection
-from robomme_data.tasks.spec import TaskSpec, built_in_specs
+from robomme_data.tasks.spec import TaskSpec, built_in_spec, built_in_specs
 
 _DEFAULT_CONFIG = "demo_clean"
 
@@ -32,9 +32,7 @@ class Identity:
 
 def identify(collection: Collection, given: TaskSpec | None) -> Identity:
     path, provenance = collection.task_paths[0], collection.episodes[0].provenance
-    spec = given or _recognised_by_content(collection)
-    if spec is None and (namesake := built_in_specs().get(path.task)):
-        spec = namesake if namesake.benchmark == provenance.benchmark else None  # benchmarks share task names
+    spec = given or _recognised_by_content(collection) or built_in_spec(path.task, provenance.benchmark)
     task = spec.name if spec else path.task
     return Identity(
         collection.root, task, path.config, path.embodiment, provenance.variant, spec, (*collection.sidecars,)

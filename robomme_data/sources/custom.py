@@ -71,7 +71,7 @@ class EpisodeData:
     action_names: Sequence[str] = ()
     demonstration_steps: int | None = None
     seed: int | None = None
-    scene: Mapping[str, Any] = field(default_factory=dict)
+    scene: Mapping[str, Any] | None = None
     subtasks: Sequence[tuple[int, int, str]] = ()
 
 
@@ -268,5 +268,5 @@ def _annotations(data: EpisodeData, length: int) -> Annotations:
             )
     seed = None if data.seed is None else int(np.int64(whole_number("seed", data.seed, minimum=None)))
     return Annotations(
-        seed, json.loads(json.dumps(dict(data.scene), default=lambda each: each.tolist())), segments
+        seed, json.loads(json.dumps(dict(data.scene or {}), default=lambda each: each.tolist())), segments
     )

@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 CONVERT = [sys.executable, "-m", "robomme_data", "convert"]
 EPISODES = 2
 ROBOMME_EPISODES = 4
+COPY_ROWS = 730
 READ_ROUNDS = 5
 FINALISTS = 3  # of LeRobot's ways to read
 PEER_WRITERS = {
@@ -80,6 +81,8 @@ def share(out: Path, pattern: str, source: Path) -> str:
 
 
 def details(source: Path, out: Path) -> list[str]:
+    if (source / "meta").exists():
+        return []
     if any(source.glob("*.h5")):
         return [share(out, "*.arrow", source), share(out, "*.mp4", source)]
     video = share(out, "*.mp4", source)
@@ -157,6 +160,16 @@ class Benchmark:
         ]
         writers_table(peers, ours, "Shards, of the source", "Video, of the source")
 
+    def copy(self) -> None:
+        """From a dataset of LeRobot's default writer, with its joined AV1 videos."""
+        recorded = sources.write_recall(self.fresh("short"), self.jpegs, EPISODES, COPY_ROWS)
+        images = EPISODES * COPY_ROWS * len(sources.CAMERAS)
+        self.peer(recorded, images, "default")
+        source = self.scratch / "peer-short-default"
+        peers = [self.peer(source, images, setting) for setting in ("default", "parallel")]
+        ours = [self.ours(source, images, "`convert`, all three folders") for _ in range(3)]
+        writers_table(peers, [sorted(ours, key=lambda written: written.rate)[1]])
+
     def read(self) -> None:
         measure.run([*CONVERT, self.both, self.fresh("converted"), "--name", "set"])
         arrow, video = self.scratch / "converted/set", self.scratch / "converted/set_lerobot"
@@ -228,7 +241,7 @@ class Benchmark:
 
 
 def main() -> None:
-    parts = ("write", "read", "robomme")
+    parts = ("write", "read", "robomme", "copy")
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,4 +1,4 @@
-"""The peer: a plain h5py loop into LeRobot's own writer.
+"""The peer: a plain loop over h5py, or over a `LeRobotDataset`, into LeRobot's own writer.
 
 python lerobot_writer.py SOURCE OUT default|streaming|parallel
 """
@@ -22,7 +22,7 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 NAME = "benchmark/peer"
 
-Episode = tuple[Path, str]  # a file, and a group in it
+Episode = tuple[Path, str]  # a file and a group in it, or a LeRobot folder and an episode
 Rows = Iterator[dict[str, Any]]
 
 
@@ -50,7 +50,24 @@ def robomme_rows(episode: h5py.Group) -> Rows:
         }
 
 
+def lerobot_rows(root: Path, episode: int) -> Rows:
+    dataset = LeRobotDataset(NAME, root, episodes=[episode], return_uint8=True)
+    for row in map(dataset.__getitem__, range(len(dataset))):
+        frames = {key: row[key].permute(1, 2, 0).numpy() for key in dataset.meta.video_keys}
+        yield {"observation.state": row["observation.state"].numpy(), "action": row["action"].numpy(), **frames}
+
+
+def rows_of(path: Path, group: str) -> Rows:
+    if path.is_dir():
+        yield from lerobot_rows(path, int(group))
+        return
+    with h5py.File(path) as file:
+        yield from recall_rows(file) if "vision" in file else robomme_rows(file[group])
+
+
 def episodes(source: Path) -> list[Episode]:
+    if (source / "meta/info.json").exists():
+        return [(source, str(episode)) for episode in range(LeRobotDataset(NAME, source).num_episodes)]
     found = [(path, "/") for path in sorted(source.glob("data/*.hdf5"))]
     for path in source.glob("*.h5"):
         with h5py.File(path) as file:
@@ -67,14 +84,12 @@ def feature(value: Any) -> dict[str, Any]:
 def write(chosen: list[Episode], out: Path, options: dict[str, Any]) -> None:
     dataset = None
     for path, group in chosen:
-        with h5py.File(path) as file:
-            rows = recall_rows(file) if "vision" in file else robomme_rows(file[group])
-            first = next(rows)
+        for row in rows_of(path, group):
             if dataset is None:
-                features = {key: feature(value) for key, value in first.items()}
+                features = {key: feature(value) for key, value in row.items()}
                 dataset = LeRobotDataset.create(NAME, 15, features, root=out, **options)
-            for row in chain([first], rows):
-                dataset.add_frame(row | {"task": "benchmark"})
+            dataset.add_frame(row | {"task": "benchmark"})
+        assert dataset is not None
         dataset.save_episode()
     assert dataset is not None
     dataset.finalize()

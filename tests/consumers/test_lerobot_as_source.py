@@ -10,15 +10,25 @@ from tests.fixtures.lerobot import CAMERAS, takes
 from tests.running import convert, run_command
 from tests.sources.test_lerobot import assert_every_row_is_right
 
-LeRobotDataset = pytest.importorskip("lerobot.datasets.lerobot_dataset", reason="needs lerobot").LeRobotDataset
+LeRobotDataset = pytest.importorskip(
+    "lerobot.datasets.lerobot_dataset", reason="needs lerobot"
+).LeRobotDataset
 WRITES_V21 = version("lerobot").startswith("0.3")
 
 
 @pytest.mark.parametrize("kind", ["av1", "h264", "image"])
 def test_every_row_is_right(tmp_path, out, kind):
-    picture = {"dtype": "image" if kind == "image" else "video", "shape": (96, 128, 3), "names": ["height", "width", "channels"]}
-    features = dict.fromkeys(CAMERAS, picture) | {"subtask": {"dtype": "string", "shape": (1,), "names": None}}
-    features |= {key: {"dtype": "float32", "shape": (3,), "names": None} for key in ("observation.state", "action")}
+    picture = {
+        "dtype": "image" if kind == "image" else "video",
+        "shape": (96, 128, 3),
+        "names": ["height", "width", "channels"],
+    }
+    features = dict.fromkeys(CAMERAS, picture) | {
+        "subtask": {"dtype": "string", "shape": (1,), "names": None}
+    }
+    features |= {
+        key: {"dtype": "float32", "shape": (3,), "names": None} for key in ("observation.state", "action")
+    }
     options = {}
     if kind == "h264" and WRITES_V21:
         pytest.skip("its writer has no choice of codec")
@@ -27,7 +37,9 @@ def test_every_row_is_right(tmp_path, out, kind):
 
         options = {"rgb_encoder": RGBEncoderConfig(vcodec="h264", g=4, crf=20)}
     source = tmp_path / "drawer"
-    dataset = LeRobotDataset.create("user/drawer", 30, {key: dict(each) for key, each in features.items()}, root=source, **options)
+    dataset = LeRobotDataset.create(
+        "user/drawer", 30, {key: dict(each) for key, each in features.items()}, root=source, **options
+    )
     for take in takes():
         for step in range(take.length):
             row = {key: take.recording.frame(camera, step) for key, camera in CAMERAS.items()}

@@ -18,10 +18,15 @@ def test_one_task_and_one_camera_of_a_subfolder(tmp_path, hub, client, user, out
     local = write_lerobot(tmp_path / "repo/data/copy", episodes, per_file=1, **ROBOMME_KEYS)
     write_lerobot(tmp_path / "repo/data/other")
     hub.add_folder(f"{user}/repo", tmp_path / "repo")
-    uri, options = f"hf://datasets/{user}/repo/data/copy", {"task": "BinFill", "episodes": "2", "cameras": "front"}
+    uri, options = (
+        f"hf://datasets/{user}/repo/data/copy",
+        {"task": "BinFill", "episodes": "2", "cameras": "front"},
+    )
 
     with pytest.raises(UsageError, match="unknown --task 'recall_order_after_cleanup'"):
-        client(lambda: convert(f"hf://datasets/{user}/repo/data/other", out, task="recall_order_after_cleanup"))
+        client(
+            lambda: convert(f"hf://datasets/{user}/repo/data/other", out, task="recall_order_after_cleanup")
+        )
     client(lambda: convert(uri, out, **options))
     wanted = {*METADATA, "data/chunk-000/file-002.parquet", "videos/image/chunk-000/file-002.mp4"}
     assert hub.downloaded(f"{user}/repo") == {

@@ -37,7 +37,9 @@ def write_demos(path, demos):
     with h5py.File(path, "w") as file:
         for number, (recording, steps) in demos.items():
             demo = file.create_group(f"data/demo_{number}")
-            for salt, (key, width) in enumerate({"actions": 7, "obs/ee_states": 6, "obs/gripper_states": 2}.items()):
+            for salt, (key, width) in enumerate(
+                {"actions": 7, "obs/ee_states": 6, "obs/gripper_states": 2}.items()
+            ):
                 demo[key] = recording.values(width, salt)[steps]
             for key, camera in (("agentview", "front"), ("eye_in_hand", "wrist")):
                 demo[f"obs/{key}_rgb"] = [recording.frame(camera, step) for step in steps]
@@ -67,27 +69,40 @@ def test_it_joins_the_subtask_files_of_an_episode(example, tmp_path, out):
     assert analysis.segments.iloc[:2, 1:4].values.tolist() == [[0, 5, "pick red"], [5, 12, "close drawer"]]
     assert robomme_data.verify(out, source, reader=example, workers=1).ok
 
-    convert(pack(write_arena(tmp_path / "b", "pick_blue"), tmp_path / "b.zip"), tmp_path / "other", reader=example)
+    convert(
+        pack(write_arena(tmp_path / "b", "pick_blue"), tmp_path / "b.zip"), tmp_path / "other", reader=example
+    )
     assert policy_digests(tmp_path / "other", "task4") == policy_digests(out, "task4")
 
 
 def test_it_reads_a_file_of_demos_by_its_entry_point(example, tmp_path, out):
     (found := tmp_path / "code/readers-1.dist-info").mkdir()
     (found / "METADATA").write_text("Metadata-Version: 2.1\nName: readers\nVersion: 1\n")
-    (found / "entry_points.txt").write_text("[robomme_data.readers]\nrobomimic = robomimic_reader:Robomimic\n")
+    (found / "entry_points.txt").write_text(
+        "[robomme_data.readers]\nrobomimic = robomimic_reader:Robomimic\n"
+    )
     importlib.invalidate_caches()
-    write_demos(tmp_path / "libero/lift_bowl_demo.hdf5", {each: (Recording(each), range(6)) for each in (0, 2, 10)})
+    write_demos(
+        tmp_path / "libero/lift_bowl_demo.hdf5", {each: (Recording(each), range(6)) for each in (0, 2, 10)}
+    )
     run_command("convert", "libero", out, "--reader", "robomimic", "--episodes", "2,10", "--to", "arrow")
-    assert [read_code(load_windows(out / "lift_bowl")[at]["observation.images.front"])[0] for at in (0, 6)] == [2, 10]
+    assert [
+        read_code(load_windows(out / "lift_bowl")[at]["observation.images.front"])[0] for at in (0, 6)
+    ] == [2, 10]
     assert "3, of 6" in run_command("inspect", "libero", "--reader", "robomimic_reader:Robomimic").stdout
     run_command("verify", out, "--source", "libero", "--reader", "robomimic")
-    assert "choose from: robomimic, MODULE:CLASS" in run_command("convert", "libero", out, "--reader", "x", expect=2).stderr
+    assert (
+        "choose from: robomimic, MODULE:CLASS"
+        in run_command("convert", "libero", out, "--reader", "x", expect=2).stderr
+    )
 
 
 def test_its_errors_name_the_file_and_cost_one_episode(example, tmp_path, out):
     source = write_arena(tmp_path / "arena")
     write_demos(source / "subtask_data/open_seed7_task4.hdf5", {0: (Recording(7), range(3))})
-    with pytest.raises(DataError, match=r"seed7_task4\.hdf5: episode 7: Robomimic cannot read it \(ValueError: the order"):
+    with pytest.raises(
+        DataError, match=r"seed7_task4\.hdf5: episode 7: Robomimic cannot read it \(ValueError: the order"
+    ):
         convert(source, out, reader=example)
     assert convert(source, out, reader=example, skip_bad=True, to="arrow").datasets[0].episodes == 1
 
@@ -129,11 +144,19 @@ def test_a_class_that_workers_cannot_import_works_in_them(numbers, out):
 
     robomme_data.convert(numbers, out, reader=Local(), workers=1, to="arrow")
     windows = load_windows(out / "drawn")
-    assert (windows.clock, windows.locate(0), load_analysis(out).episodes.answer[0]) == (Fraction(50, 3), (0, 2), 3)
+    assert (windows.clock, windows.locate(0), load_analysis(out).episodes.answer[0]) == (
+        Fraction(50, 3),
+        (0, 2),
+        3,
+    )
 
 
 def test_a_changed_reader_reads_again(numbers, out):
-    assert [convert(numbers, out, reader=Drawn(later), to="arrow").images for later in (0, 0, 5)] == [16, 0, 16]
+    assert [convert(numbers, out, reader=Drawn(later), to="arrow").images for later in (0, 0, 5)] == [
+        16,
+        0,
+        16,
+    ]
     assert read_code(load_windows(out)[0]["observation.images.top"])[2] == 7
 
 
@@ -144,7 +167,10 @@ def test_a_changed_reader_reads_again(numbers, out):
         ({"state": np.full((8, 3), np.nan)}, "state: NaN or infinity at frame 0-7"),
         ({"cameras": {"../x": np.zeros}}, "cameras: must be 1 to 16, named with"),
         ({"cameras": {"top": lambda step: np.zeros((3, 48, 64), "f4")}}, r"not \(H, W, 3\) uint8"),
-        ({"cameras": {"top": lambda step: np.zeros((48, 64 + 2 * (step == 5), 3), "u1")}}, "frame 5: the frame is not 64x48"),
+        (
+            {"cameras": {"top": lambda step: np.zeros((48, 64 + 2 * (step == 5), 3), "u1")}},
+            "frame 5: the frame is not 64x48",
+        ),
         ({"state_names": ["a"]}, "state_names: must be 3 different names"),
         ({"fps": 0}, "fps must be a positive number"),
         ({"demonstration_steps": 9}, "is 9, and the episode has 8 steps"),
