@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -54,7 +53,11 @@ def lerobot_rows(root: Path, episode: int) -> Rows:
     dataset = LeRobotDataset(NAME, root, episodes=[episode], return_uint8=True)
     for row in map(dataset.__getitem__, range(len(dataset))):
         frames = {key: row[key].permute(1, 2, 0).numpy() for key in dataset.meta.video_keys}
-        yield {"observation.state": row["observation.state"].numpy(), "action": row["action"].numpy(), **frames}
+        yield {
+            "observation.state": row["observation.state"].numpy(),
+            "action": row["action"].numpy(),
+            **frames,
+        }
 
 
 def rows_of(path: Path, group: str) -> Rows:
