@@ -1,0 +1,1 @@
+"""History windows for the training loops of LeRobot, openpi and MME-VLA."""
