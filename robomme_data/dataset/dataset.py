@@ -61,6 +61,8 @@ class Folder:
 
     def file(self, name: str) -> Path:
         """The path of one of the manifest's files, once it is seen to be there at its full size."""
+        if name.startswith("meta/"):  # of no one episode, so `fetch` may have left it on the Hub
+            self.fetch_file(name)
         path, expected = self.path / name, self.manifest.files[name].size
         found = path.stat().st_size if path.is_file() else None
         if found != expected:

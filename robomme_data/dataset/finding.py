@@ -2,6 +2,7 @@
 
 import glob
 import os
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -180,7 +181,8 @@ def _on_the_hub(repository: Repository, kinds: Sequence[str]) -> Folder:
     )
     advice = (
         "For a private repository, run `hf auth login`. "
-        f"For one of HDF5 files, run `robomme-data convert hf://datasets/{repository.id} out/`."
+        f"For one of HDF5 files or a LeRobot dataset, "
+        f"run `robomme-data convert hf://datasets/{repository.id} out/`."
     )
     raise DatasetNotFoundError(Problem(Path(repository.id), cause, advice=advice))
 
@@ -220,6 +222,10 @@ def _remembered(name: str, kinds: Sequence[str]) -> Iterator[Folder]:
 
 
 def _not_found(given: Path, kinds: Sequence[str], *, is_name: bool) -> DatasetNotFoundError:
+    if (given / "meta/info.json").is_file() and read_manifest(given) is None:
+        advice = f"Run `robomme-data convert {shlex.quote(str(given))} out/` first."
+        cause = "is a LeRobot dataset that robomme-data did not write"
+        return DatasetNotFoundError(Problem(given, cause, advice=advice))
     cause = f"no converted dataset with a folder of kind {' or '.join(kinds)}"
     if is_name:
         unset = "" if os.environ.get(HOME_VARIABLE) else f", ${HOME_VARIABLE} (not set)"

@@ -156,8 +156,11 @@ def _source_files(task: "_Task") -> Sequence[File]:
 
 def _tasks(folder: Folder, sources: Mapping[int, SourceEpisode]) -> Iterator["_Task"]:
     files, target = list(folder.manifest.files.items()), target_of(folder.kind)
+    advice = (
+        "Run `robomme-data embed` or `embed(...)` again, without this file." if folder.is_features else ""
+    )
     for first in range(0, len(files), _FILES_PER_TASK):
-        yield _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK])
+        yield _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK], advice)
     if isinstance(target, RowTarget):
         for index, info in enumerate(folder.info.episodes):
             yield _EpisodeTask(folder.path, target, folder.info.features, index, info, sources.get(index))
@@ -176,6 +179,7 @@ def _stray_files(folder: Folder) -> Iterator[Problem]:
 class _ChecksumTask:
     folder: Path
     files: Sequence[tuple[str, Checksum]]
+    advice: str
     location: None = None  # it reads no source
 
     def __call__(self) -> tuple[int, list[Problem]]:
@@ -183,10 +187,10 @@ class _ChecksumTask:
         for name, expected in self.files:
             path = self.folder / name
             if not path.is_file():
-                problems.append(Problem(path, "missing"))
+                problems.append(Problem(path, "missing", advice=self.advice))
             elif Checksum.of_file(path) != expected:
                 fate = "edited" if name.endswith((".md", ".json", ".jsonl")) else "damaged"
-                problems.append(Problem(path, f"its checksum differs: it was {fate}"))
+                problems.append(Problem(path, f"its checksum differs: it was {fate}", advice=self.advice))
         return 0, problems
 
 
