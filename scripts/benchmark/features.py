@@ -8,6 +8,7 @@ It takes under two minutes, and about 1.5 GB of disk.
 import argparse
 import os
 import tempfile
+import time
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -19,7 +20,7 @@ import sources
 
 from robomme_data import Recent, convert, embed, load_windows
 
-CAMERA = "cam_head"
+CAMERA, FPS = "cam_head", 15
 ROUNDS = 3
 TOKENS = {  # reading depends only on the shape, so no model has to run
     "4x4 tokens of 384 (DINOv2 small)": (16, 384),
@@ -44,9 +45,13 @@ def cached(folder: Path, name: str) -> reader.Reader:
 
 
 def rate(opened: reader.Reader, batch: int, seconds: float) -> float:
-    """By the main benchmark's own loop, which takes its reader from `reader.ours`."""
-    reader.ours = lambda *_: opened
-    return reader.time_case(reader.Case("", "ours", "", "window", batch=batch), seconds).per_cpu_second
+    """Frames per CPU second, at random steps that have a full window behind them."""
+    (read, count), rng = opened, np.random.default_rng(0)
+    read([count - 1])  # opens the files
+    frames, started = 0, time.process_time()
+    while (spent := time.process_time() - started) < seconds:
+        frames += read(rng.integers(FPS * reader.SECONDS, count, batch).tolist())
+    return frames / spent
 
 
 def measure(clips: Path, scratch: Path, seconds: float) -> None:
