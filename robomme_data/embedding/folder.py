@@ -6,7 +6,7 @@ Arrays go straight into the folder, whose manifest says "unfinished" until all a
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -80,9 +80,8 @@ class FeatureWriter:
         elif not overwrite:
             if problems := list(self._conflicts(earlier)):
                 raise DataError(*problems)
-            found = (
-                self._intact_receipt(episode, earlier) for episode in range(len(self.store.info.episodes))
-            )
+            listed = {} if earlier.mismatch(self.store.folder) else earlier.manifest.files
+            found = (self._intact_receipt(each, listed) for each in range(len(self.store.info.episodes)))
             self._receipts = {episode: receipt for episode, receipt in enumerate(found) if receipt}
             if self.record.settings["type"] == CALLABLE:
                 self._require_same_encoder(encoder)
@@ -101,7 +100,7 @@ class FeatureWriter:
         unfinished = self._manifest.model_copy(update={"finished": False})
         marks = {MANIFEST_FILE: unfinished.to_bytes(), CARD_FILE: unfinished_card("embed")}
         for episode, receipt in self._receipts.items():
-            if not self._receipt_path(episode).exists():  # it came from the manifest, which is about to go
+            if not receipt.run:  # it came from the manifest, which is about to go
                 self._write_receipt(episode, receipt)
         for episode in episodes:
             self._receipt_path(episode).unlink(missing_ok=True)
@@ -178,22 +177,20 @@ class FeatureWriter:
             self._record_digest, [self.store.folder.manifest.files[name].sha256 for name in names]
         )
 
-    def _intact_receipt(self, episode: int, earlier: Folder) -> Receipt | None:
-        evidence = self._receipt_path(episode)
-        try:
-            receipt = Receipt.model_validate_json(evidence.read_bytes())
-        except (OSError, ValueError):  # as in a copy of the folder, whose manifest may stand in
-            listed, evidence = earlier.manifest.files, self.path / MANIFEST_FILE
-            names = [file.name for camera in self.cameras for file in self.files(episode, camera)]
-            if earlier.manifest.options != self._manifest.options or not all(
-                name in listed for name in names
-            ):
+    def _intact_receipt(self, episode: int, listed: Mapping[str, Checksum]) -> Receipt | None:
+        """`listed` has the files of a finished folder whose frames are as they were. It needs no receipts."""
+        inputs, evidence = self._inputs(episode), self._receipt_path(episode)
+        names = [file.name for camera in self.cameras for file in self.files(episode, camera)]
+        if all(name in listed for name in names):
+            receipt = Receipt(inputs=inputs, run="", files={name: listed[name] for name in names})
+            evidence = self.path / MANIFEST_FILE
+        else:
+            try:
+                receipt = Receipt.model_validate_json(evidence.read_bytes())
+            except (OSError, ValueError):
                 return None
-            receipt = Receipt(
-                inputs=self._inputs(episode), run="", files={name: listed[name] for name in names}
-            )
         written_at = evidence.stat().st_mtime_ns
-        is_intact = receipt.inputs == self._inputs(episode) and all(
+        is_intact = receipt.inputs == inputs and all(
             _size(path := self.path / name) == file.size
             and (path.stat().st_mtime_ns < written_at or Checksum.of_file(path) == file)
             for name, file in receipt.files.items()

@@ -142,10 +142,11 @@ def test_no_path_or_annotation_changes_a_byte(tmp_path):
 def test_features_are_refused_once_the_frames_have_changed(source, out):
     convert(source, out, to="arrow")
     (folder,) = embed(out, Codes(), **HEAD).folders
-    before = digests(folder)
     write_collection(source, recordings(instruction="Other words."))
     convert(source, out, to="arrow", name=NAME)
     assert load_windows(out, FrameSamp(2), features="x").at(2, 5)["observation.features.cam_head"][2] == 5
+    assert embed(out, Codes(), **HEAD).frames == 0
+    before = digests(folder)
 
     write_collection(source, recordings(cue=range(2, 6)))
     convert(source, out, to="arrow")
