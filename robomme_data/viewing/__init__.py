@@ -1,0 +1,1 @@
+"""`view`: one episode in Rerun."""

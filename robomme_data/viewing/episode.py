@@ -1,0 +1,105 @@
+"""The episode to show: its rows from any folder that has some, and its labels from the analysis folder."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from robomme_data.analysis import Analysis
+from robomme_data.annotations import Segment
+from robomme_data.dataset.dataset import Dataset, Folder
+from robomme_data.dataset.finding import locate
+from robomme_data.episode import Pixels
+from robomme_data.errors import whole_number
+from robomme_data.formats.lerobot import LeRobotV21
+from robomme_data.formats.target import RowTarget
+from robomme_data.kinds import POLICY, PRESETS
+from robomme_data.loaders.selection import chosen_episodes
+from robomme_data.targets import TARGETS
+
+_DECODED_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Recall:
+    name: str
+    cue: range
+    use: range
+
+
+@dataclass(frozen=True)
+class Labels:
+    segments: Sequence[Segment] = ()
+    recalls: Sequence[Recall] = ()
+    answers: dict[str, Any] = field(default_factory=dict)
+
+
+class ShownEpisode:
+    def __init__(self, source: str | os.PathLike[str], episode: int) -> None:
+        # As a path, `user/name` is not looked for on the Hub.
+        is_path = isinstance(source, str) and source != Path(source).name
+        self.folder = locate(Path(source) if is_path else source, *POLICY, *PRESETS)
+        info, target = self.folder.info, TARGETS[self.folder.kind]
+        assert isinstance(target, RowTarget)
+        (self.index,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(info.episodes))
+        self.title = f"{info.name}, episode {self.index}"
+        self.info = info.episodes[self.index]
+        # A preset may rearrange the state.
+        self.features = target.features(info.features) if isinstance(target, LeRobotV21) else info.features
+        self.store = target.store(self.folder)
+        self.tables = self.store.tables(self.index)
+        analysis = _analysis_beside(self.folder)
+        self.has_analysis = analysis is not None
+        self.labels = _labels(analysis, self.index) if analysis else Labels()
+
+    def frames(self, camera: str, steps: Sequence[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
+        """At rising steps, as recorded or fitted to a height and width."""
+        recorded = next(each.shape for each in self.features.cameras if each.name == camera)
+        for first in range(0, len(steps), _DECODED_AT_ONCE):
+            some = steps[first : first + _DECODED_AT_ONCE]
+            frames = list(np.empty((len(some), *(size or recorded[:2]), 3), np.uint8))
+            self.store.decode(self.index, camera, some, frames, scaled=size is not None)
+            yield from frames
+
+    def within(self, spans: Iterable[range]) -> NDArray[np.bool_]:
+        """For each step, whether one of the spans has it."""
+        inside = np.zeros(self.info.length, bool)
+        for span in spans:
+            inside[span.start : span.stop] = True
+        return inside
+
+
+def _analysis_beside(folder: Folder) -> Analysis | None:
+    """Not one of another conversion, whose answers would be those of other episodes."""
+    answers = Dataset.around(folder).answers
+    if answers is None:
+        return None
+    if folder.mismatch(answers) or not answers.manifest.finished:
+        cause = "is of another conversion" if answers.manifest.finished else "is unfinished"
+        warnings.warn(f"{answers.path} {cause}, so no subtasks or answers are shown.", stacklevel=4)
+        return None
+    return Analysis(answers)
+
+
+def _labels(analysis: Analysis, episode: int) -> Labels:
+    def rows(table: pd.DataFrame) -> list[Any]:
+        return list(table[table["episode_index"] == episode].itertuples())
+
+    return Labels(
+        [Segment(int(row.start), int(row.stop), row.text) for row in rows(analysis.segments)],
+        [
+            Recall(
+                f"recall {number}" + ("" if pd.isna(row.answer) else f" ({row.answer})"),
+                range(row.cue_start, row.cue_stop),
+                range(row.use_start, row.use_stop),
+            )
+            for number, row in enumerate(rows(analysis.recalls), 1)
+        ],
+        {row.name: row.value for row in rows(analysis.answers)},
+    )

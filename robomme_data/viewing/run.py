@@ -1,0 +1,88 @@
+"""`view`."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from robomme_data.core.clocks import Clock, resolve_clock
+from robomme_data.core.processes import Progress, no_progress
+from robomme_data.dataset.manifest import MANIFEST_FILE
+from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.history.sampler import Sampler, require_sampler
+from robomme_data.viewing.episode import ShownEpisode
+from robomme_data.viewing.held import held_by
+from robomme_data.viewing.sampler_text import sampler_from_text
+from robomme_data.viewing.window import require_screen, show
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """What `view` showed or saved."""
+
+    folder: Path
+    file: Path | None
+    holds_answers: bool
+
+
+def view(
+    source: str | os.PathLike[str],
+    episode: int = 0,
+    *,
+    history: Sampler | str | None = None,
+    history_camera: str | None = None,
+    clock: Clock = "declared",
+    save: str | os.PathLike[str] | None = None,
+    progress: Progress = no_progress,
+) -> Viewing:
+    """Show an episode in Rerun's window, and return when that is closed. Needs the extra `view`.
+
+    Args:
+        source: A converted folder of any kind, an output folder with one dataset, or a dataset's name.
+        episode: Its `episode_index`.
+        history: A sampler, or its text such as "FrameSamp(32)". The frames that it holds are shown too.
+        history_camera: The camera of those frames. The default is the main one.
+        clock: Recorded steps a second, for the sampler and for playing: "declared", "sim", "video" or a number.
+        save: A `.rrd` file to write instead. A file that `view` did not write is never replaced.
+        progress: Called with the images done and their total.
+    """
+    history = sampler_from_text(history) if isinstance(history, str) else history
+    if history is not None:
+        require_sampler(history)
+    elif history_camera is not None:
+        raise UsageError("--history-camera chooses the camera of a history, so give --history too")
+    if not find_spec("rerun"):
+        raise UsageError('view needs the extra: run pip install ".[view]" in the checkout')
+    from robomme_data.viewing.recording import write_recording
+
+    file = None if save is None else _writable(save)
+    shown = ShownEpisode(source, episode)
+    rate = resolve_clock(clock, shown.folder.info.rates)
+    held = None if history is None else held_by(history, shown, rate, history_camera)
+    if file is None:
+        require_screen()
+    else:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".robomme-data-", dir=file and file.parent) as scratch:
+        recording = Path(scratch, "episode.rrd")
+        write_recording(recording, shown, held, rate, progress)
+        if file is None:
+            show(recording, Path(scratch).absolute())
+        else:
+            recording.replace(_writable(file))
+    return Viewing(shown.folder.path, file, shown.has_analysis)
+
+
+def _writable(save: object) -> Path:
+    from robomme_data.viewing.recording import is_recording_of_ours
+
+    if not isinstance(save, str | os.PathLike) or Path(save).suffix != ".rrd":
+        raise UsageError(f"--save writes a Rerun recording, so {save} must be a path that ends in .rrd")
+    path = Path(save).expanduser()
+    if folder := next((each for each in path.resolve().parents if (each / MANIFEST_FILE).exists()), None):
+        raise UsageError(f"--save: the file may show answers, so it must not lie inside the dataset {folder}")
+    if path.is_symlink() or (path.exists() and not is_recording_of_ours(path)):
+        cause = "exists, and was not written by robomme-data"
+        raise DataError(Problem(path, cause, advice="Choose another name."))
+    return path

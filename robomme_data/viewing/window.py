@@ -1,0 +1,52 @@
+"""Rerun's viewer, started so that it sends nothing and listens on loopback only."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from robomme_data.core.files import write_atomically
+from robomme_data.errors import DataError, Problem, UsageError
+
+_ELSEWHERE = "Write a file with --save episode.rrd, and open that on a machine with a screen."
+_LAST_LINES = 3
+
+
+def require_screen() -> None:
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise UsageError(f"there is no screen to open a window on. {_ELSEWHERE}")
+
+
+def show(recording: Path, settings: Path) -> None:
+    """Returns when the window is closed. The viewer's settings go into that folder, not the user's own."""
+    # On the default port, a viewer that is already open would be handed the recording.
+    command = [sys.executable, "-m", "rerun_cli", "--bind", "127.0.0.1", "--port", "0"]
+    command += ["--hide-welcome-screen", str(recording.absolute())]
+    ended = subprocess.run(
+        command, env=_quiet_environment(settings), stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    if ended.returncode:
+        said = " ".join(ended.stderr.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])
+        cause = f"Rerun's viewer failed with exit code {ended.returncode} ({said})"
+        raise DataError(Problem(Path("rerun"), cause, advice=_ELSEWHERE))
+
+
+def _quiet_environment(settings: Path) -> dict[str, str]:
+    """Rerun has no flag for its usage statistics or for its check for updates, only stored settings."""
+    environment = {name: value for name, value in os.environ.items() if name != "FORCE_RERUN_ANALYTICS"}
+    environment["CI"] = "1"  # which switches the statistics off wherever the settings lie
+    if sys.platform == "darwin":
+        environment["HOME"], folder = str(settings), settings / "Library/Application Support/rerun"
+    else:
+        environment["XDG_CONFIG_HOME"] = environment["XDG_DATA_HOME"] = str(settings)
+        folder = settings / "rerun"
+    analytics = {
+        "analytics_enabled": False,
+        "analytics_id": "",
+        "config_file_path": str(folder / "analytics.json"),
+        "data_dir_path": str(folder / "analytics"),
+    }
+    write_atomically(folder / "analytics.json", json.dumps(analytics).encode())
+    write_atomically(folder / "app.ron", b'{"app": "(app_options:(check_for_updates_on_startup:false))"}')
+    return environment
