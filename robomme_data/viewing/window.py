@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from robomme_data.core.files import write_atomically
 from robomme_data.errors import DataError, Problem, UsageError
@@ -23,12 +26,19 @@ def show(recording: Path, settings: Path) -> None:
     # On the default port, a viewer that is already open would be handed the recording.
     command = [sys.executable, "-m", "rerun_cli", "--bind", "127.0.0.1", "--port", "0"]
     command += ["--hide-welcome-screen", str(recording.absolute())]
-    ended = subprocess.run(
-        command, env=_quiet_environment(settings), stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
-    if ended.returncode:
-        said = " ".join(ended.stderr.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])
-        cause = f"Rerun's viewer failed with exit code {ended.returncode} ({said})"
+    environment = _quiet_environment(settings)
+    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as launcher:
+        try:
+            _, log = launcher.communicate()
+        except KeyboardInterrupt:  # the viewer must be gone before its folder is removed
+            with suppress(psutil.NoSuchProcess):
+                for viewer in psutil.Process(launcher.pid).children():
+                    viewer.kill()
+            launcher.communicate()
+            raise
+    if launcher.returncode:
+        said = " ".join(log.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])
+        cause = f"the viewer failed with exit code {launcher.returncode} ({said})"
         raise DataError(Problem(Path("rerun"), cause, advice=_ELSEWHERE))
 
 
@@ -36,6 +46,7 @@ def _quiet_environment(settings: Path) -> dict[str, str]:
     """Rerun has no flag for its usage statistics or for its check for updates, only stored settings."""
     environment = {name: value for name, value in os.environ.items() if name != "FORCE_RERUN_ANALYTICS"}
     environment["CI"] = "1"  # which switches the statistics off wherever the settings lie
+    environment["TMPDIR"] = str(settings)
     if sys.platform == "darwin":
         environment["HOME"], folder = str(settings), settings / "Library/Application Support/rerun"
     else:
