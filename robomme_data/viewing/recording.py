@@ -97,7 +97,8 @@ class _Recording:
         episode = self._episode
         size = f"{counted(len(self._steps), 'step')}, {self._clock} a second"
         lines = [f"{episode.title}: {size}", episode.info.task]
-        lines += [f"{name} = {value}" for name, value in episode.labels.answers.items()]
+        for name, value in episode.labels.answers.items():
+            lines.append(f"{name}: {', '.join(map(str, value)) if isinstance(value, list) else value}")
         if not episode.has_analysis:
             lines.append("Subtasks and answers need the analysis folder.")
         # Plain text, since Markdown would fetch the images that an instruction links to.
