@@ -18,7 +18,7 @@ from PIL import Image
 from robomme_data.core.processes import Progress
 from robomme_data.core.wording import counted, visible
 from robomme_data.episode import Pixels
-from robomme_data.errors import UsageError
+from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.kinds import ARROW
 from robomme_data.media.images import SIGNATURE as PNG_SIGNATURE
 from robomme_data.viewing import lanes
@@ -52,9 +52,12 @@ def write_recording(
     stream = rr.RecordingStream(_APPLICATION, recording_id=_ID_PREFIX + uuid.uuid4().hex)
     if not stream.is_enabled():
         raise UsageError("the variable RERUN switches Rerun off; unset it")
-    stream.save(path)
     try:
+        stream.save(path)
         _Recording(stream, episode, held, clock, progress).write()
+    except RuntimeError as error:  # all that Rerun tells of a failed write
+        cause = f"the recording cannot be written here ({error})"
+        raise DataError(Problem(path.parent.parent, cause, advice="Is the disk full?")) from error
     finally:
         stream.disconnect()  # which closes the file
 

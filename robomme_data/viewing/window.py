@@ -14,6 +14,7 @@ from robomme_data.errors import DataError, Problem, UsageError
 
 _ELSEWHERE = "Write a file with --save episode.rrd, and open that on a machine with a screen."
 _LAST_LINES = 3
+_LAUNCHER = "from rerun_cli.__main__ import main; raise SystemExit(main())"  # `-m` may drop the exit code
 
 
 def require_screen() -> None:
@@ -24,7 +25,7 @@ def require_screen() -> None:
 def show(recording: Path, settings: Path) -> None:
     """Returns when the window is closed. The viewer's settings go into that folder, not the user's own."""
     # On the default port, a viewer that is already open would be handed the recording.
-    command = [sys.executable, "-m", "rerun_cli", "--bind", "127.0.0.1", "--port", "0"]
+    command = [sys.executable, "-c", _LAUNCHER, "--bind", "127.0.0.1", "--port", "0"]
     command += ["--hide-welcome-screen", str(recording.absolute())]
     environment = _quiet_environment(settings)
     with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as launcher:

@@ -1,5 +1,7 @@
 import json
+import resource
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -110,3 +112,11 @@ def test_a_missing_folder_is_not_looked_for_on_the_hub():
 def test_without_rerun_the_extra_is_named(recall, monkeypatch):
     monkeypatch.setitem(sys.modules, "rerun", None)
     assert ".[view]" in run_command("view", recall.out, expect=2).stderr
+
+
+@needs_rerun
+def test_a_full_disk_is_reported_and_leaves_nothing(recall, tmp_path):
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    result = run_command("view", recall.out, "--episode", 3, "--save", "episode.rrd", expect=1, preexec_fn=limit)
+    assert "cannot be written" in result.stderr
+    assert not list(tmp_path.iterdir())
