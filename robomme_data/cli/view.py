@@ -20,7 +20,9 @@ def view(
     history: Annotated[str | None, Option(metavar="SAMPLER", help=_HISTORY_HELP)] = None,
     history_camera: Annotated[str | None, Option(metavar="NAME", help=_CAMERA_HELP)] = None,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
-    save: Annotated[Path | None, Option(metavar="FILE", help="Write a .rrd file, and open no window.")] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a .rrd file, and open no window.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show an episode, with what a sampler holds at each step."""
@@ -28,7 +30,13 @@ def view(
 
     with progress_bar("Preparing", "images") as progress:
         result = run.view(
-            path, episode, history=history, history_camera=history_camera, clock=clock, save=save, progress=progress
+            path,
+            episode,
+            history=history,
+            history_camera=history_camera,
+            clock=clock,
+            save=save,
+            progress=progress,
         )
     if as_json:
         say_json(result)

@@ -22,6 +22,7 @@ from robomme_data.formats.target import RowTarget
 from robomme_data.kinds import POLICY, PRESETS
 from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.targets import TARGETS
+from robomme_data.tasks.spec import TaskSpec
 
 _DECODED_AT_ONCE = 32
 
@@ -37,7 +38,8 @@ class Recall:
 class Labels:
     segments: Sequence[Segment] = ()
     recalls: Sequence[Recall] = ()
-    answers: dict[str, Any] = field(default_factory=dict)
+    answers: dict[str, str] = field(default_factory=dict)
+    spec: TaskSpec | None = None
 
 
 class ShownEpisode:
@@ -58,7 +60,9 @@ class ShownEpisode:
         self.has_analysis = analysis is not None
         self.labels = _labels(analysis, self.index) if analysis else Labels()
 
-    def frames(self, camera: str, steps: Sequence[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
+    def frames(
+        self, camera: str, steps: Sequence[int], size: tuple[int, int] | None = None
+    ) -> Iterator[Pixels]:
         """At rising steps, as recorded or fitted to a height and width."""
         recorded = next(each.shape for each in self.features.cameras if each.name == camera)
         for first in range(0, len(steps), _DECODED_AT_ONCE):
@@ -101,5 +105,12 @@ def _labels(analysis: Analysis, episode: int) -> Labels:
             )
             for number, row in enumerate(rows(analysis.recalls), 1)
         ],
-        {row.name: row.value for row in rows(analysis.answers)},
+        {row.name: _spelled(row.kind, row.value) for row in rows(analysis.answers)},
+        analysis.specs.get(analysis.episodes["task_name"][episode]),
     )
+
+
+def _spelled(kind: str, value: Any) -> str:
+    if kind == "point":
+        return "row {}, column {}".format(*value)
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

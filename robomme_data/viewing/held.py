@@ -28,6 +28,7 @@ class Window:
 class Held:
     history: Sampler
     camera: str
+    sees_cue: bool  # False where the task spec names other cameras
     windows: dict[int, Window]  # by the step from which it stands
 
 
@@ -51,7 +52,8 @@ def held_by(history: Sampler, episode: ShownEpisode, clock: Fraction, camera: st
         indices = assembly.indices(values, step)
         if (picked := [each.tobytes() for each in indices.values()]) != previous:
             windows[step], previous = _window(indices, history.slots_per_frame), picked
-    return Held(history, shown, windows)
+    spec = episode.labels.spec
+    return Held(history, shown, spec is None or spec.shows_cue([shown]), windows)
 
 
 def _window(indices: Sample, slots_per_frame: int) -> Window:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+from robomme_data.answers.labels import cue_frames
+from robomme_data.history.sampler import Steps
 from robomme_data.viewing.episode import ShownEpisode
 from robomme_data.viewing.held import Held
 
 # Rerun orders the lanes by these names.
 CUE, USE, COVERAGE, SUBTASK, VIDEO = "recall/cue", "recall/use", "recall/window", "subtask", "video"
 HELD, FRAME_0_ALONE, MISSED = "holds the cue", "frame 0 alone", "misses the cue"
+UNSEEN = "this camera does not see the cue"
 
 
 def lanes_of(episode: ShownEpisode, held: Held | None) -> dict[str, list[str]]:
@@ -41,10 +44,11 @@ def _coverage(episode: ShownEpisode, held: Held) -> list[str]:
     texts, window = [], held.windows[0]
     for step in range(episode.info.length):
         window = held.windows.get(step, window)
-        latest = [
-            window.steps[(window.steps >= recall.cue.start) & (window.steps < recall.cue.stop)].max(initial=-1)
-            for recall in episode.labels.recalls
-            if step in recall.use
-        ]
-        texts.append({-1: MISSED, 0: FRAME_0_ALONE}.get(min(latest), HELD) if latest else "")
+        cues = [recall.cue for recall in episode.labels.recalls if step in recall.use]
+        texts.append("" if not cues else _finding(window.steps, cues) if held.sees_cue else UNSEEN)
     return texts
+
+
+def _finding(steps: Steps, cues: Iterable[range]) -> str:
+    found = [cue_frames(steps, cue) for cue in cues]
+    return MISSED if not all(found) else FRAME_0_ALONE if {0} in found else HELD

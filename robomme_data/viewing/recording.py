@@ -2,7 +2,7 @@
 
 import io
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from colorsys import hsv_to_rgb
 from fractions import Fraction
 from itertools import cycle, islice
@@ -18,7 +18,7 @@ from PIL import Image
 from robomme_data.core.processes import Progress
 from robomme_data.core.wording import counted, visible
 from robomme_data.episode import Pixels
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.errors import UsageError
 from robomme_data.kinds import ARROW
 from robomme_data.media.images import SIGNATURE as PNG_SIGNATURE
 from robomme_data.viewing import lanes
@@ -34,8 +34,12 @@ _IMAGES_PER_CHUNK = 32
 _FRAME_QUALITY, _SHEET_QUALITY = 90, 70
 _GRAYS = [(75, 80, 90), (110, 115, 125)]
 _LANE_COLORS = {lanes.CUE: [CUE_COLOR, (200, 135, 20)], lanes.USE: [USE_COLOR, (45, 105, 185)]}
-_COVERAGE_COLORS = {lanes.HELD: (60, 160, 90), lanes.FRAME_0_ALONE: (150, 110, 200), lanes.MISSED: (210, 70, 70)}
-
+_COVERAGE_COLORS = {
+    lanes.HELD: (60, 160, 90),
+    lanes.FRAME_0_ALONE: (150, 110, 200),
+    lanes.MISSED: (210, 70, 70),
+    lanes.UNSEEN: (210, 70, 70),
+}
 
 
 def is_recording_of_ours(path: Path) -> bool:
@@ -46,20 +50,15 @@ def is_recording_of_ours(path: Path) -> bool:
     return head.startswith(b"RRF") and _ID_PREFIX.encode() in head
 
 
-def write_recording(
-    path: Path, episode: ShownEpisode, held: Held | None, clock: Fraction, progress: Progress
-) -> None:
+def recording_of(episode: ShownEpisode, held: Held | None, clock: Fraction, progress: Progress) -> bytes:
+    """The content of a `.rrd` file. Rerun's own file writer hangs on a full disk."""
     stream = rr.RecordingStream(_APPLICATION, recording_id=_ID_PREFIX + uuid.uuid4().hex)
     if not stream.is_enabled():
         raise UsageError("the variable RERUN switches Rerun off; unset it")
-    try:
-        stream.save(path)
-        _Recording(stream, episode, held, clock, progress).write()
-    except RuntimeError as error:  # all that Rerun tells of a failed write
-        cause = f"the recording cannot be written here ({error})"
-        raise DataError(Problem(path.parent.parent, cause, advice="Is the disk full?")) from error
-    finally:
-        stream.disconnect()  # which closes the file
+    sink = stream.binary_stream()
+    _Recording(stream, episode, held, clock, progress).write()
+    content: bytes = sink.read()
+    return content
 
 
 class _Recording:
@@ -78,8 +77,14 @@ class _Recording:
         self._progress(0, self._total)
         self._stream.send_recording_name(visible(episode.title))
         texts = lanes.lanes_of(episode, self._held)
-        words = [self._description(), *([self._subtask(texts[lanes.SUBTASK])] if lanes.SUBTASK in texts else [])]
-        top = [*map(self._camera, features.camera_names), rrb.Vertical(*words, row_shares=[2, 1][: len(words)])]
+        words = [
+            self._description(),
+            *([self._subtask(texts[lanes.SUBTASK])] if lanes.SUBTASK in texts else []),
+        ]
+        top = [
+            *map(self._camera, features.camera_names),
+            rrb.Vertical(*words, row_shares=[2, 1][: len(words)]),
+        ]
         plots = [
             self._plot("state", features.state_names, episode.tables.state),
             self._plot("action", features.action_names, episode.tables.action),
@@ -94,14 +99,14 @@ class _Recording:
         time = rrb.TimePanel(state="collapsed", timeline=_STEP, fps=float(self._clock))
         panels = rrb.BlueprintPanel(state="collapsed"), rrb.SelectionPanel(state="collapsed"), time
         self._stream.send_blueprint(rrb.Blueprint(rrb.Vertical(*views, row_shares=shares), *panels))
-        self._stream.flush()
 
     def _description(self) -> Any:
         episode = self._episode
         size = f"{counted(len(self._steps), 'step')}, {self._clock} a second"
         lines = [f"{episode.title}: {size}", episode.info.task]
-        for name, value in episode.labels.answers.items():
-            lines.append(f"{name}: {', '.join(map(str, value)) if isinstance(value, list) else value}")
+        lines += [f"{name}: {value}" for name, value in episode.labels.answers.items()]
+        if episode.labels.spec and episode.labels.spec.unknown:
+            lines.append(f"Not in the files: {episode.labels.spec.unknown}")
         if not episode.has_analysis:
             lines.append("Subtasks and answers need the analysis folder.")
         # Plain text, since Markdown would fetch the images that an instruction links to.
@@ -111,7 +116,11 @@ class _Recording:
 
     def _subtask(self, texts: Sequence[str]) -> Any:
         steps, changed = _changes(texts)
-        self._send("subtask", steps, rr.TextDocument.columns(text=changed, media_type=[rr.MediaType.TEXT] * len(steps)))
+        self._send(
+            "subtask",
+            steps,
+            rr.TextDocument.columns(text=changed, media_type=[rr.MediaType.TEXT] * len(steps)),
+        )
         return rrb.TextDocumentView(origin="subtask", name="subtask")
 
     def _camera(self, camera: str) -> Any:

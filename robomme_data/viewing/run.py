@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from robomme_data.core.clocks import Clock, resolve_clock
+from robomme_data.core.files import write_atomically
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.dataset.manifest import MANIFEST_FILE
 from robomme_data.errors import DataError, Problem, UsageError
@@ -43,7 +43,7 @@ def view(
         episode: Its `episode_index`.
         history: A sampler, or its text such as "FrameSamp(32)". The frames that it holds are shown too.
         history_camera: The camera of those frames. The default is the main one.
-        clock: Recorded steps a second, for the sampler and for playing: "declared", "sim", "video" or a number.
+        clock: Steps a second, for the sampler and for playing: "declared", "sim", "video" or a number.
         save: A `.rrd` file to write instead. A file that `view` did not write is never replaced.
         progress: Called with the images done and their total.
     """
@@ -54,7 +54,7 @@ def view(
         raise UsageError("--history-camera chooses the camera of a history, so give --history too")
     if not find_spec("rerun"):
         raise UsageError('view needs the extra: run pip install ".[view]" in the checkout')
-    from robomme_data.viewing.recording import write_recording
+    from robomme_data.viewing.recording import recording_of
 
     file = None if save is None else _writable(save)
     shown = ShownEpisode(source, episode)
@@ -62,15 +62,13 @@ def view(
     held = None if history is None else held_by(history, shown, rate, history_camera)
     if file is None:
         require_screen()
+        show(recording_of(shown, held, rate, progress))
     else:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".robomme-data-", dir=file and file.parent) as scratch:
-        recording = Path(scratch, "episode.rrd")
-        write_recording(recording, shown, held, rate, progress)
-        if file is None:
-            show(recording, Path(scratch).absolute())
-        else:
-            recording.replace(_writable(file))
+        content = recording_of(shown, held, rate, progress)
+        try:
+            write_atomically(_writable(file), content)
+        except OSError as error:
+            raise DataError(Problem(file, f"cannot be written ({error.strerror})")) from error
     return Viewing(shown.folder.path, file, shown.has_analysis)
 
 

@@ -20,8 +20,8 @@ from robomme_data.viewing.held import Held, Window
 CUE_COLOR, USE_COLOR = (240, 170, 40), (70, 140, 230)
 
 _EPISODE_PIXELS = 400_000_000  # of all its sheets together
-_SHEET_PIXELS = (320_000, 1_000_000)  # at least and at most
-_THUMBNAIL_PIXELS = (56 * 42, 160 * 120)
+_SHEET_PIXELS = (220_000, 1_000_000)  # at least and at most
+_THUMBNAIL_PIXELS = (48 * 36, 160 * 120)
 _SHEET_ASPECT = 6
 _BLOCK = 8  # thumbnails that start on JPEG's blocks stay sharp
 _GAP = 3
@@ -40,11 +40,13 @@ class Sheets:
         scale = math.sqrt(min(pixels / self._capacity, _THUMBNAIL_PIXELS[1]) / (camera.height * camera.width))
         self._height, self._width = (max(1, round(side * scale)) for side in (camera.height, camera.width))
         self._line = 24 if self._height > 96 else 16  # the height of a caption, the ruler and the heading
-        self._cell = [_BLOCK * math.ceil(side / _BLOCK) for side in (self._height + self._line, self._width + _GAP)]
+        self._cell = [
+            _BLOCK * math.ceil(side / _BLOCK) for side in (self._height + self._line, self._width + _GAP)
+        ]
         rows = max(1, round(math.sqrt(self._capacity * self._cell[1] / self._cell[0] / _SHEET_ASPECT)))
         self._columns = math.ceil(self._capacity / rows)
         self.size = rows * self._cell[0] + 2 * self._line, max(_MIN_WIDTH, self._columns * self._cell[1])
-        self._is_cue = episode.within(recall.cue for recall in episode.labels.recalls)
+        self._is_cue = episode.within(recall.cue for recall in episode.labels.recalls if held.sees_cue)
         self._font = ImageFont.load_default(self._line - 4)
 
     def __iter__(self) -> Iterator[Pixels]:
@@ -63,7 +65,7 @@ class Sheets:
                 cell = sheet[top : top + self._line + self._height, left : left + self._width]
                 cell[:] = thumbnails[window.steps[position]]
                 if window.patches is not None:
-                    cell[self._line:][~self._pixel_mask(window.patches[position])] //= _DIMMING
+                    cell[self._line :][~self._pixel_mask(window.patches[position])] //= _DIMMING
             self._mark(sheet, window)
             yield sheet
 
@@ -92,7 +94,9 @@ class Sheets:
             ticks = np.minimum(window.steps * width // length + offset, width - 1)
             sheet[-self._line + _GAP : -self._line // 3, ticks] = _TEXT
         if len(window.steps) > self._capacity:
-            sheet[:self._line] = self._bar(f"{self._capacity} of the {len(window.steps):,} frames held", width)
+            sheet[: self._line] = self._bar(
+                f"{self._capacity} of the {len(window.steps):,} frames held", width
+            )
 
     def _pixel_mask(self, patches: NDArray[np.bool_]) -> NDArray[np.bool_]:
         rows, columns = (np.arange(side) * GRID // side for side in (self._height, self._width))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -22,13 +23,20 @@ def require_screen() -> None:
         raise UsageError(f"there is no screen to open a window on. {_ELSEWHERE}")
 
 
-def show(recording: Path, settings: Path) -> None:
-    """Returns when the window is closed. The viewer's settings go into that folder, not the user's own."""
+def show(recording: bytes) -> None:
+    """Returns when the window is closed. The viewer gets settings of its own, and not the user's."""
+    with TemporaryDirectory(prefix="robomme-data-") as scratch:
+        (file := Path(scratch, "episode.rrd")).write_bytes(recording)
+        _run_viewer(file, _quiet_environment(Path(scratch)))
+
+
+def _run_viewer(file: Path, environment: dict[str, str]) -> None:
     # On the default port, a viewer that is already open would be handed the recording.
     command = [sys.executable, "-c", _LAUNCHER, "--bind", "127.0.0.1", "--port", "0"]
-    command += ["--hide-welcome-screen", str(recording.absolute())]
-    environment = _quiet_environment(settings)
-    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as launcher:
+    command += ["--hide-welcome-screen", str(file)]
+    with subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as launcher:
         try:
             _, log = launcher.communicate()
         except KeyboardInterrupt:  # the viewer must be gone before its folder is removed

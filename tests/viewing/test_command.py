@@ -48,7 +48,9 @@ def test_the_window_sends_nothing_listens_on_loopback_and_leaves_nothing(recall,
 @needs_rerun
 def test_a_window_that_cannot_open_points_to_save(recall, screen, monkeypatch):
     monkeypatch.setenv("FAILURE", "no graphics adapter")
-    assert "no graphics adapter). Write a file with --save" in run_command("view", recall.out, expect=1).stderr
+    assert (
+        "no graphics adapter). Write a file with --save" in run_command("view", recall.out, expect=1).stderr
+    )
     if sys.platform == "linux":
         monkeypatch.delenv("DISPLAY")
         monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
@@ -76,7 +78,9 @@ def test_save_replaces_its_own_file_and_no_other(recall, tmp_path):
     Path("link.rrd").symlink_to("new/ours.rrd")
     for name in ("theirs.rrd", "empty.rrd", "link.rrd"):
         before = Path(name).read_bytes()
-        assert "not written by robomme-data" in run_command("view", recall.out, "--save", name, expect=1).stderr
+        assert (
+            "not written by robomme-data" in run_command("view", recall.out, "--save", name, expect=1).stderr
+        )
         assert Path(name).read_bytes() == before
     inside = recall.out / NAME / "episode.rrd"
     assert "inside the dataset" in run_command("view", recall.out, "--save", inside, expect=2).stderr
@@ -92,7 +96,10 @@ def test_save_replaces_its_own_file_and_no_other(recall, tmp_path):
         (["--history", "Latest(3)"], "unknown sampler"),
         (["--history", "Recent(frames=1000000)"], "1,000,000 slots"),
         (["--history", "FrameSamp", "--history-camera", "front"], "unknown camera"),
-        (["--history", "TokenDrop(camera=cam_head)", "--history-camera", "cam_left_wrist"], "none of cam_left"),
+        (
+            ["--history", "TokenDrop(camera=cam_head)", "--history-camera", "cam_left_wrist"],
+            "none of cam_left",
+        ),
         (["--history-camera", "cam_head"], "give --history too"),
         (["--save", "episode.mp4"], "ends in .rrd"),
     ],
@@ -117,6 +124,8 @@ def test_without_rerun_the_extra_is_named(recall, monkeypatch):
 @needs_rerun
 def test_a_full_disk_is_reported_and_leaves_nothing(recall, tmp_path):
     limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
-    result = run_command("view", recall.out, "--episode", 3, "--save", "episode.rrd", expect=1, preexec_fn=limit)
+    result = run_command(
+        "view", recall.out, "--episode", 3, "--save", "episode.rrd", expect=1, preexec_fn=limit, timeout=120
+    )
     assert "cannot be written" in result.stderr
     assert not list(tmp_path.iterdir())

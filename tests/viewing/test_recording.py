@@ -55,9 +55,13 @@ def every_kind(tmp_path_factory):
 
 
 @pytest.mark.parametrize("suffix", ["", "_lerobot", "_lerobot_v21", "_openpi", "_groot", "_mem0_labelled"])
-def test_each_kind_of_folder_alone_shows_its_frames_and_numbers_and_no_answer(suffix, every_kind, saved, tmp_path):
+def test_each_kind_of_folder_alone_shows_its_frames_and_numbers_and_no_answer(
+    suffix, every_kind, saved, tmp_path
+):
     episode = recordings(2)[1]
-    shown = saved(shutil.copytree(every_kind / f"{NAME}{suffix}", tmp_path / "alone"), 1, history="FrameSamp(3)")
+    shown = saved(
+        shutil.copytree(every_kind / f"{NAME}{suffix}", tmp_path / "alone"), 1, history="FrameSamp(3)"
+    )
     for camera in episode.cameras:
         assert shown.steps(f"/cameras/{camera}", "blob") == list(range(episode.rows))
         for step in range(episode.rows):
@@ -129,15 +133,25 @@ def test_labels_lie_on_their_steps(recall, saved):
     assert [bool(text) for text in shown.lane("/recall/use", 21)] == [step >= 14 for step in range(21)]
     assert shown.lane("/recall/window", 21) == [""] * 14 + ["holds the cue"] * 3 + ["frame 0 alone"] * 4
     texts = [f"{at}. {text}" for at, (text, count) in enumerate(episode.segments(), 1) for _ in range(count)]
-    assert shown.lane("/subtask", 21) == [shown.at("/subtask", "text", at)[0] for at in range(21)] == texts[:21]
+    assert (
+        shown.lane("/subtask", 21) == [shown.at("/subtask", "text", at)[0] for at in range(21)] == texts[:21]
+    )
     assert ", ".join(episode.cue_order) in shown.at("/episode", "text")[0]
-    marked = [read_code(frame)[2] for frame, caption in thumbnails(shown.image(SHEETS, 15)) if caption[0] > 200]
+    marked = [
+        read_code(frame)[2] for frame, caption in thumbnails(shown.image(SHEETS, 15)) if caption[0] > 200
+    ]
     assert marked == [0, 2, 3]
     assert saved(recall.out, 1, history="Recent(frames=2)").lane("/recall/window", 21)[14] == "misses the cue"
 
 
+def test_a_camera_that_does_not_see_the_cue_does_not_hold_it(recall, saved):
+    shown = saved(recall.out, 1, history="FrameSamp(4)", history_camera="cam_left_wrist")
+    assert set(shown.lane("/recall/window", 21)[14:]) == {"this camera does not see the cue"}
+    assert [caption[0] > 200 for _, caption in thumbnails(shown.image(SHEETS, 15))] == [False] * 4
+
+
 def test_a_window_of_more_frames_than_fit_shows_some_from_first_to_last(recall, saved, monkeypatch):
-    monkeypatch.setattr("robomme_data.viewing.sheets._SHEET_PIXELS", (10_000, 10_000))
+    monkeypatch.setattr("robomme_data.viewing.sheets._SHEET_PIXELS", (8_000, 8_000))
     shown = saved(recall.out, 0, history="Recent(frames=1000)")
     assert shown.at("/history/steps", "steps", 18) == list(range(19))
     assert [step for _, _, step in codes(shown.image(SHEETS, 18))] == [0, 6, 12, 18]
@@ -147,7 +161,10 @@ def test_a_window_of_more_frames_than_fit_shows_some_from_first_to_last(recall, 
 def test_the_answers_of_another_conversion_are_not_shown(recall, every_kind, saved, tmp_path):
     folder = shutil.copytree(every_kind / NAME, tmp_path / "mixed" / NAME)
     shutil.copytree(recall.out / f"{NAME}_analysis", tmp_path / "mixed" / f"{NAME}_analysis")
-    with pytest.warns(UserWarning, match="is stale"), pytest.warns(UserWarning, match="no subtasks or answers"):
+    with (
+        pytest.warns(UserWarning, match="is stale"),
+        pytest.warns(UserWarning, match="no subtasks or answers"),
+    ):
         assert CUE_TEXT not in saved(folder).texts
 
 

@@ -2,7 +2,16 @@ from fractions import Fraction
 
 import pytest
 
-from robomme_data import Anchored, FrameSamp, Keyframes, Recent, Recurrent, SubtaskAnchored, TokenDrop, UsageError
+from robomme_data import (
+    Anchored,
+    FrameSamp,
+    Keyframes,
+    Recent,
+    Recurrent,
+    SubtaskAnchored,
+    TokenDrop,
+    UsageError,
+)
 from robomme_data.viewing.sampler_text import sampler_from_text
 
 SPELLINGS = {
