@@ -11,9 +11,9 @@ from robomme_data.core.processes import Progress, no_progress
 from robomme_data.dataset.manifest import MANIFEST_FILE
 from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.history.sampler import Sampler, require_sampler
+from robomme_data.history.spelling import parse_sampler
 from robomme_data.viewing.episode import ShownEpisode
 from robomme_data.viewing.held import held_by
-from robomme_data.viewing.sampler_text import sampler_from_text
 from robomme_data.viewing.window import require_screen, show
 
 
@@ -47,7 +47,7 @@ def view(
         save: A `.rrd` file to write instead. A file that `view` did not write is never replaced.
         progress: Called with the images done and their total.
     """
-    history = sampler_from_text(history) if isinstance(history, str) else history
+    history = parse_sampler(history) if isinstance(history, str) else history
     if history is not None:
         require_sampler(history)
     elif history_camera is not None:

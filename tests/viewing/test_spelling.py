@@ -12,7 +12,7 @@ from robomme_data import (
     TokenDrop,
     UsageError,
 )
-from robomme_data.viewing.sampler_text import sampler_from_text
+from robomme_data.history.spelling import parse_sampler
 
 SPELLINGS = {
     "FrameSamp": FrameSamp(32),
@@ -31,7 +31,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize(("text", "sampler"), SPELLINGS.items())
 def test_a_sampler_is_read_as_typed_as_printed_and_as_json(text, sampler):
-    assert [sampler_from_text(each) for each in (text, repr(sampler), sampler.to_json())] == [sampler] * 3
+    assert [parse_sampler(each) for each in (text, repr(sampler), sampler.to_json())] == [sampler] * 3
 
 
 @pytest.mark.parametrize(
@@ -53,11 +53,11 @@ def test_a_sampler_is_read_as_typed_as_printed_and_as_json(text, sampler):
 )
 def test_a_wrong_text_is_explained(text, message):
     with pytest.raises(UsageError, match=message):
-        sampler_from_text(text)
+        parse_sampler(text)
 
 
 @pytest.mark.parametrize("text", ["open('made', 'w')", "FrameSamp(open('made', 'w').write('ab'))"])
 def test_the_text_is_never_run(text, tmp_path):
     with pytest.raises(UsageError):
-        sampler_from_text(text)
+        parse_sampler(text)
     assert not (tmp_path / "made").exists()
