@@ -4,6 +4,7 @@
 
 import dataclasses
 import inspect
+import multiprocessing
 import re
 import shlex
 import typing
@@ -20,6 +21,7 @@ from robomme_data.conversion.options import OPTIONS
 from robomme_data.synthetic.collection import DemoSettings, draw_collection
 from robomme_data.tasks.spec import load_spec
 from tests.fixtures.collections import recordings, write_collection
+from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.publish.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
 from tests.running import convert, run_command
 
@@ -88,10 +90,15 @@ def run_blocks(blocks):
     import datasets
 
     datasets.config.USE_PARQUET_EXPORT = False  # that is another host's service
+    multiprocessing.set_start_method("fork", force=True)  # for a DataLoader; here it would be loky's
     code = "".join(block.code for block in blocks)
     for name in set(re.findall(r"\b(NAME|OTHER)\b", code)):
         source = write_collection(Path(f"{name}_source"), recordings(2))
         convert(source, "out", name=name, to="arrow,lerobot,lerobot-v21")
+    if "out/VideoUnmask" in code:
+        Path("release").mkdir()
+        write_robomme("release/record_dataset_VideoUnmask.h5", [robomme_recording(0), robomme_recording(1)])
+        convert("release", "out", to="arrow")
     if "USER/" in code:
         run_command("publish", "out", "USER", "--with-analysis")
     names = {"__name__": "__main__"}

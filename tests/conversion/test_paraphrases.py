@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from robomme_data import DataError
 from tests.fixtures.collections import episode_file, recordings, write_collection, write_json
 from tests.fixtures.recording import INSTRUCTION
 from tests.running import NAME, convert, replace_key
@@ -41,3 +42,13 @@ def test_a_bad_paraphrase_costs_no_episode(tmp_path, out, bad):
     replace_key(episode_file(source, 0), "instructions", lambda _: [INSTRUCTION, "Good.", bad])
     assert any("Only the paraphrases before it" in each for each in convert(source, out, to="arrow").notices)
     assert stored(out / NAME)[0]["seen"] == [INSTRUCTION, "Good."]
+
+
+def test_a_bad_file_of_paraphrases_is_refused_or_costs_only_those(source, out):
+    (source / "instruction/episode_0000001.json").write_text("{")
+    with pytest.raises(DataError, match=r"episode_0000001\.json: not valid JSON"):
+        convert(source, out)
+    assert not out.exists()
+    result = convert(source, out, skip_bad=True, to="arrow")
+    assert (len(result.skipped), result.datasets[0].episodes) == (1, 3)
+    assert [len(each["unseen"]) for each in stored(out / NAME)] == [1, 0, 1]

@@ -170,7 +170,7 @@ def test_numbers_and_names_may_be_spelled_in_any_plain_way(source, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"fps": 29.97},
+        {"fps": True},
         {"episodes": True},
         {"episodes": [[0]]},
         {"cameras": 1},

@@ -195,10 +195,6 @@ LABEL_FAULTS = {
     ),
     "negative": (segments([["a", -1]]), r"is not \[text, frame count\]"),
     "half a frame": (segments([["a", 1.5]]), r"is not \[text, frame count\]"),
-    "spare instructions": (
-        sidecar("instruction/episode_0000001.json", "{"),
-        r"episode_0000001\.json: not valid JSON",
-    ),
 }
 
 
