@@ -32,6 +32,9 @@ if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are e
     from robomme_data.sources.custom import EpisodeData as EpisodeData
     from robomme_data.sources.custom import Reader as Reader
     from robomme_data.synthetic.run import demo as demo
+    from robomme_data.trainers.lerobot.checkpoint import load_lerobot_policy as load_lerobot_policy
+    from robomme_data.trainers.mme_vla import MmeVlaDataset as MmeVlaDataset
+    from robomme_data.trainers.openpi import OpenpiDataset as OpenpiDataset
     from robomme_data.verification.run import verify as verify
     from robomme_data.viewing.run import view as view
 else:

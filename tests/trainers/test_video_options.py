@@ -78,8 +78,8 @@ def test_a_size_that_av1_cannot_encode_is_refused_before_any_work(tmp_path, out)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"fps": 0}, "--fps must be a whole number"),
-        ({"fps": 50 / 3}, "--fps must be a whole number"),
+        ({"fps": 0}, "--fps must be a positive number"),
+        ({"fps": "fast"}, "--fps must be a positive number"),
         ({"fps": 241}, "--fps must be at most 240"),
         ({"crf": 52}, "--crf for h264 must be at most 51"),
         ({"crf": 0, "video_codec": "av1"}, "--crf for av1 .* at least 1"),
