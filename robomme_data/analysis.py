@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
-from robomme_data.answers.orders import read_answers
+from robomme_data.answers.orders import order_task
 from robomme_data.answers.reader import AnalysisReader, as_path
+from robomme_data.answers.task import joined, tasks_of, with_answers
 from robomme_data.auditing.coverage import coverage_table, smallest_cover, timeline_table
 from robomme_data.auditing.cue_colors import cue_pixel_table
 from robomme_data.core.clocks import Clock, Number, exact
@@ -33,7 +34,7 @@ class Analysis(AnalysisReader):
     """The answers and annotations of one dataset. Nothing here may reach a policy at evaluation."""
 
     def timeline(self, window_seconds: Number = 60) -> pd.DataFrame:
-        """A row per episode: its length and the gap from cue to recall, in frames and on each clock.
+        """A row per episode: its length and longest gap from cue to recall, in frames and on each clock.
 
         Args:
             window_seconds: `reaching_clock` is the lowest clock at which a window of this length holds the
@@ -48,31 +49,43 @@ class Analysis(AnalysisReader):
         clock: Clock = "declared",
         action_horizon: int = 1,
         episodes: int | Iterable[int] | None = None,
+        by: Literal["episode", "recall"] = "episode",
+        history_cameras: Iterable[str] | None = None,
     ) -> pd.DataFrame:
-        """A row per episode: how much of the cue a window holds while the policy must recall it.
+        """How much of the cue a window holds while the policy must recall it.
 
         Args:
             history: The sampler that picks the window.
             clock: Recorded steps a second: "declared", "sim", "video" or a number.
             action_horizon: Recall begins at the first step whose chunk of this many actions reaches into it.
             episodes: The `episode_index` values to use. The default is all.
+            by: "episode" gives a row per episode, and "recall" one per row of `recalls`.
+            history_cameras: The cameras of the history, of which one must see the cue. The default is all.
         """
-        return coverage_table(self, history, clock, action_horizon, episodes)
+        return coverage_table(
+            self,
+            history,
+            clock,
+            action_horizon=action_horizon,
+            episodes=episodes,
+            by=by,
+            history_cameras=history_cameras,
+        )
 
     def smallest_cover(
         self, history: Sampler, *, clock: Clock = "declared", throughout: bool = True
     ) -> Sampler | None:
-        """The smallest sampler like `history` that holds the cue in every episode, or None if none does.
+        """The smallest sampler like `history` that holds the cue of every recall, or None if none does.
 
         Args:
             history: Gives the kind of sampler and its spacing.
             clock: Recorded steps a second: "declared", "sim", "video" or a number.
             throughout: True asks for the cue at every recall step, False only at the first.
         """
-        return smallest_cover(self, history, clock, throughout=throughout)
+        return smallest_cover(tasks_of(self), history, clock, throughout=throughout)
 
     def balance(self, alpha: float = 0.001, *, accuracy: float = 0.5, seed: int = 0) -> pd.DataFrame:
-        """A row per chi-square test of whether the answers are drawn evenly.
+        """A row per test of whether the answers are drawn evenly.
 
         Args:
             alpha: The significance level of each test.
@@ -82,19 +95,22 @@ class Analysis(AnalysisReader):
         from robomme_data.auditing.balance import balance_table
 
         alpha, accuracy = _share("alpha", alpha, _MIN_ALPHA), _share("accuracy", accuracy)
-        return balance_table(read_answers(self), alpha, accuracy, whole_number("seed", seed, minimum=0))
+        seed = whole_number("seed", seed, minimum=0)
+        return joined({task.name: balance_table(task, alpha, accuracy, seed) for task in with_answers(self)})
 
     def shortcuts(self, alpha: float = 0.01, *, seed: int = 0) -> pd.DataFrame:
         """A row per clue and answer: whether the clue predicts the answer.
 
         Args:
-            alpha: The significance level of all the tests together.
+            alpha: The significance level of all of a task's tests together.
             seed: Fixes the shuffles and the episodes that are drawn.
         """
         from robomme_data.auditing.shortcuts import shortcut_results, shortcut_table
 
         alpha, seed = _share("alpha", alpha, _MIN_ALPHA), whole_number("seed", seed, minimum=0)
-        return shortcut_table(shortcut_results(self, alpha, seed))
+        return joined(
+            {task.name: shortcut_table(shortcut_results(task, alpha, seed)) for task in with_answers(self)}
+        )
 
     def cue_pixels(self, episodes: int | Iterable[int] | None = None) -> pd.DataFrame:
         """A row per episode and camera: the order of the tiles in the frames, against the label.
@@ -102,7 +118,9 @@ class Analysis(AnalysisReader):
         Args:
             episodes: The `episode_index` values to use. The default is all.
         """
-        return cue_pixel_table(self, set(chosen_episodes(episodes, len(self.episodes))), limit=None)
+        return cue_pixel_table(
+            order_task(self), set(chosen_episodes(episodes, len(self.episodes))), limit=None
+        )
 
     def score(self, events: Iterable[str], *, task: str | None = None) -> float:
         """An episode's score by the task spec.
@@ -116,7 +134,7 @@ class Analysis(AnalysisReader):
         return scoring_of(self, task).score(events)
 
     def guessing(self) -> pd.DataFrame:
-        """A row per task: what a policy earns that moves perfectly and has to guess the order."""
+        """A row per task: what a policy earns that moves perfectly and has to guess the answer."""
         from robomme_data.auditing.scoring import guessing_table
 
         return guessing_table(self)
@@ -137,7 +155,7 @@ class Analysis(AnalysisReader):
     def plot_timeline(
         self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None
     ) -> "Figure":
-        """Each window, as it stands when recall starts, laid over an episode's phases.
+        """Each window, as it stands when recall starts, laid over an episode's cues and their use.
 
         Args:
             histories: The samplers to draw. The default is five usual ones.
@@ -146,7 +164,7 @@ class Analysis(AnalysisReader):
         """
         from robomme_data.auditing.figures import timeline_figure
 
-        return timeline_figure(self, histories, [clock], episode)
+        return timeline_figure(tasks_of(self), histories, [clock], episode)
 
     def plot_film_strip(
         self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None
@@ -160,13 +178,13 @@ class Analysis(AnalysisReader):
         """
         from robomme_data.auditing.figures import film_strip_figure
 
-        return film_strip_figure(self, histories, clock, episode)
+        return film_strip_figure(tasks_of(self), histories, clock, episode)
 
     def plot_cue_by_layout(self) -> "Figure":
         """How often each cue order meets each layout."""
         from robomme_data.auditing.figures import cue_by_layout_figure
 
-        return cue_by_layout_figure(self)
+        return cue_by_layout_figure(order_task(self))
 
 
 def load_analysis(

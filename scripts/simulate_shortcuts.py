@@ -9,7 +9,7 @@ from itertools import product
 
 import pandas as pd
 
-from robomme_data.auditing.shortcuts import CLUES
+from robomme_data.auditing.clues import CLUES
 from tests.analysis.simulation import ONE_POSITION, WHOLE, Collection, verdict
 
 ITEMS, SCENES = range(2, 8), (12, 20, 30, 50, 100, 200)

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from robomme_data.annotations import Segment
-from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
 from robomme_data.loaders.episodes import EpisodeLabels
 from robomme_data.tasks.spec import Answer, Phases
 
@@ -18,40 +16,6 @@ SUBGOALS = ("simple_subgoal", "grounded_subgoal", "simple_subgoal_online", "grou
 COMPLETED = "is_completed"
 
 _SUBTASK_END_STEPS = 8  # Mem-0 flags this many steps at the end of each subtask
-
-
-@dataclass(frozen=True)
-class Landmarks:
-    """Of one episode, in rows. Recall lasts from `recall_start` to the end, and has at least one step."""
-
-    cue_start: int
-    cue_stop: int  # exclusive
-    recall_start: int
-    length: int
-    execution_start: int = 0
-
-    @property
-    def cue(self) -> range:
-        return range(self.cue_start, self.cue_stop)
-
-    @property
-    def gap(self) -> range:
-        return range(self.cue_stop, self.recall_start)
-
-    @property
-    def recall(self) -> range:
-        return range(self.recall_start, self.length)
-
-
-def cue_frames(steps: Steps, cue: range) -> frozenset[int]:
-    return frozenset(steps[(steps >= cue.start) & (steps < cue.stop)].tolist())
-
-
-def cue_frames_at(
-    history: Sampler, clock: Fraction, cue: range, execution_start: int, step: int
-) -> frozenset[int]:
-    """The cue frames in the window at `step`, for a sampler that needs neither pixels nor labels."""
-    return cue_frames(checked_steps(history, Moment(step, clock, execution_start)), cue)
 
 
 def with_phases(segments: Sequence[Segment], phases: Phases, execution_start: int) -> list[Segment]:

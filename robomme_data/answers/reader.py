@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from robomme_data.annotations import Segment
 from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
-from robomme_data.answers.labels import COMPLETED, SUBGOALS, Landmarks, episode_labels
+from robomme_data.answers.labels import COMPLETED, SUBGOALS, episode_labels
 from robomme_data.answers.writer import PROVENANCE_FILE, answers_table, recalls_table
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.dataset.dataset import Dataset, Folder, folders_in
@@ -234,28 +234,6 @@ def scene_fields(episodes: pd.DataFrame) -> dict[str, str]:
     """The column of each scene field that one of these episodes has. They follow the table's own columns."""
     later = episodes.loc[:, "source_file":].iloc[:, 1:].drop(columns=_FROM_THE_SPEC, errors="ignore")
     return {column.removeprefix("scene."): column for column in later.dropna(axis="columns", how="all")}
-
-
-def episode_landmarks(analysis: AnalysisReader) -> dict[int, Landmarks]:
-    """The landmarks of each episode that has a cue and a recall."""
-    names = ["cue_start", "cue_stop", "recall_start", "length"]
-    if not set(names) <= set(analysis.episodes):
-        raise not_applicable(analysis, "no task spec with [phases] says where the cue and the recall are")
-    table = analysis.episodes[names].assign(recall_start=recall_starts(analysis))
-    found = {
-        episode: Landmarks(**row, execution_start=analysis.info.episodes[episode].execution_start)
-        for episode, row in table.dropna().astype(int).to_dict("index").items()
-    }
-    usable = {episode: marks for episode, marks in found.items() if marks.cue and marks.recall}
-    if not usable:
-        raise not_applicable(analysis, "no episode's segments hold a cue and a recall")
-    return usable
-
-
-def recall_starts(analysis: AnalysisReader) -> pd.Series:
-    """Each episode's first recall step. Format 1 may store a step of the video, where no policy acts."""
-    starts = analysis.episodes["recall_start"]
-    return starts.clip(lower=analysis.episodes.get("execution_start")) if starts.notna().any() else starts
 
 
 class PolicyReader:

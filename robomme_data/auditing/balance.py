@@ -1,13 +1,13 @@
 """The balance check: whether the answers are drawn evenly, and independently of the layout.
 
 Each test works on a table of counts with a row per condition and a column per outcome. A test of
-evenness has one row.
+evenness has one row. An answer that is not meant to be even is only tested for one value that dominates.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from itertools import permutations
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse, permutations
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from robomme_data.answers.orders import MIN_SCENES, Answers, read_answers, spelled, too_few_scenes
-from robomme_data.answers.reader import AnalysisReader, not_applicable
+from robomme_data.answers.orders import Orders, read_orders, spelled
+from robomme_data.answers.task import MIN_SCENES, AnswerValues, Task, classes_of, too_few_scenes
 from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.core.wording import number_ranges
 from robomme_data.tasks.spec import Answer
@@ -28,6 +28,7 @@ _ALPHA, _FAULTY_ACCURACY = 0.001, 0.5
 _MIN_POWER = 0.5  # a weaker test would miss that fault more often than not
 _TOO_MANY_ORDERS = "the items have too many orders to count"
 _MIN_DRAWS, _POWER_DRAWS = 9_999, 2_000
+_MOST_COMMON_SHARE = 0.5  # a value may be this frequent in an answer that is not meant to be even
 _TIE = 1e-9
 _COLUMNS = (
     *("test", "n", "statistic", "dof", "critical", "p_value", "p_permutation", "power"),
@@ -39,26 +40,37 @@ Counts = NDArray[np.int64]  # (..., conditions, outcomes)
 Values = NDArray[np.float64]
 
 
-def check_balance(report: DatasetReport, analysis: AnalysisReader) -> None:
-    answers = read_answers(analysis)
-    table = report.tables["balance"] = balance_table(answers, _ALPHA, _FAULTY_ACCURACY, seed=0)
-    if table.empty:
-        raise not_applicable(analysis, _TOO_MANY_ORDERS)
-    if answers.left_out:
-        episodes = number_ranges(answers.left_out)
-        report.add("labels", Outcome.INFO, f"no usable answer, so left out: episode {episodes}")
+def check_balance(report: DatasetReport, task: Task) -> None:
+    task.require_answers()
+    table = report.tables["balance"] = balance_table(task, _ALPHA, _FAULTY_ACCURACY, seed=0)
+    if lacking := set(task.episodes.index) - set(task.scenes):
+        report.add("labels", Outcome.INFO, f"no usable answer, so left out: episode {number_ranges(lacking)}")
     for row in table.itertuples():
         report.add("balance", *_verdict(row), subject=row.test)
-    for test in _left_out_tests(answers.spec):
+    for test in _left_out_tests(task.spec.answer) if task.spec.answer else ():
         report.add("balance", Outcome.SKIPPED, _TOO_MANY_ORDERS, subject=test)
+    for answer in filter(_is_given, task.answers):
+        report.add("balance", Outcome.INFO, "not tested, as the instruction gives it", subject=answer.name)
+
+
+def _is_given(answer: AnswerValues) -> bool:
+    return answer.intends("instruction") and not answer.rule.even
 
 
 def _verdict(row: Any) -> tuple[Outcome, str]:
     if not row.dof:
         return Outcome.UNDECIDED, "one layout or one order occurs, so there is nothing to compare"
-    figures = f"chi-square {row.statistic:.2f} (critical {row.critical:.3f}), p={row.p_permutation:.2g}"
+    if pd.isna(row.statistic):
+        figures, by_chance = (
+            f"its share is {row.best_guess:.0%}",
+            f"at most {_MOST_COMMON_SHARE:.0%} is allowed",
+        )
+    else:
+        figures = f"chi-square {row.statistic:.2f} (critical {row.critical:.3f})"
+        by_chance = f"{row.best_guess_by_chance:.0%} by chance"
+    figures += f", p={row.p_permutation:.2g}"
     if row.p_permutation <= _ALPHA:
-        guess = f"a guess gets {row.best_guess:.0%} right ({row.best_guess_by_chance:.0%} by chance)"
+        guess = f"a guess gets {row.best_guess:.0%} right ({by_chance})"
         return Outcome.FAILED, f"detected at n={row.n}: {figures};\n{guess}"
     if row.n < MIN_SCENES:
         return Outcome.UNDECIDED, too_few_scenes(row.n)
@@ -68,16 +80,46 @@ def _verdict(row: Any) -> tuple[Outcome, str]:
     return Outcome.PASSED, f"not detected at n={row.n}: {figures}, power {row.power:.0%}"
 
 
-def balance_table(answers: Answers, alpha: float, accuracy: float, seed: int) -> pd.DataFrame:
+def balance_table(task: Task, alpha: float, accuracy: float, seed: int) -> pd.DataFrame:
     rows = []
-    for name, counts in _count_tables(answers):
-        dof = _degrees_of_freedom(name, counts)
+
+    def add_test(name: str, counts: Counts, dof: int) -> None:
         result = _test(counts, dof, alpha, accuracy, np.random.default_rng(seed)) if dof else {}
         rows.append({"test": name, "n": int(counts.sum()), "dof": dof, **result})
+
+    for name, counts in _count_tables(read_orders(task)) if task.orders else ():
+        add_test(name, counts, _degrees_of_freedom(name, counts))
+    for answer in filterfalse(_is_given, task.answers):
+        rule, values = answer.rule, classes_of(task.in_scenes(answer), answer.rule.kind)
+        is_sequence = rule.kind == "sequence"
+        drawn = Counter(value[0] if is_sequence else value for value in values)
+        even = [drawn[each] for each in rule.choices or drawn] if rule.even and rule.kind != "point" else []
+        if len(even) > 1:
+            add_test(
+                f"first of {answer.name}" if is_sequence else answer.name, np.array([even]), len(even) - 1
+            )
+        if len(even) <= 1 or is_sequence:
+            rows.append({"test": f"most common {answer.name}", **_dominance(values, alpha, accuracy)})
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def cue_by_layout(answers: Answers) -> pd.DataFrame:
+def _dominance(values: Sequence[Any], alpha: float, accuracy: float) -> dict[str, Any]:
+    """An exact binomial test of the most common value. Doubled, as two values may have that share."""
+    count, most = len(values), max(Counter(values).values())
+    if accuracy <= _MOST_COMMON_SHARE:  # which is no fault, so there would be nothing to detect
+        accuracy = (1 + _MOST_COMMON_SHARE) / 2
+    p_values = np.minimum(2 * stats.binom.sf(np.arange(count + 1) - 1, count, _MOST_COMMON_SHARE), 1)
+    return {
+        "n": count,
+        "dof": 1,
+        **dict.fromkeys(("p_value", "p_permutation"), p_values[most]),
+        "power": stats.binom.pmf(np.flatnonzero(p_values <= alpha), count, accuracy).sum(),
+        "power_accuracy": accuracy,
+        "best_guess": most / count,
+    }
+
+
+def cue_by_layout(answers: Orders) -> pd.DataFrame:
     """Scenes by layout (the items from the lowest slot up) and by cue order. Empty without slots."""
     scenes = [scene for scene in answers.scenes if scene.slots]
     slots = sorted({slot for scene in scenes for slot in scene.slots.values()})
@@ -95,7 +137,7 @@ def _left_out_tests(spec: Answer) -> list[str]:
     return [test for test, limit in limits.items() if math.factorial(len(spec.items)) > limit]
 
 
-def _count_tables(answers: Answers) -> Iterator[tuple[str, Counts]]:
+def _count_tables(answers: Orders) -> Iterator[tuple[str, Counts]]:
     items, scenes, left_out = answers.spec.items, answers.scenes, _left_out_tests(answers.spec)
     if ORDERS not in left_out:
         orders = Counter(scene.order for scene in scenes)

@@ -17,14 +17,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
-from robomme_data.answers.orders import Order, read_answers, spelled
+from robomme_data.answers.orders import Order, order_task, read_orders, spelled
 from robomme_data.answers.reader import (
     AnalysisReader,
     PolicyReader,
     at_most,
-    episode_landmarks,
     not_applicable,
 )
+from robomme_data.answers.task import Task, with_recalls
 from robomme_data.auditing.report import PROBLEMS_SHOWN, DatasetReport, Outcome
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.dataset.manifest import DatasetInfo
@@ -39,20 +39,20 @@ _EPISODES_AT_AUDIT, _EPISODES_AT_CONVERSION = 100, 4
 _CONSISTENT_SHARE = 0.75
 
 
-def check_cue_colors(report: DatasetReport, analysis: AnalysisReader) -> None:
+def check_cue_colors(report: DatasetReport, task: Task) -> None:
     check = "pixels against labels"
-    table = report.tables["cue_pixels"] = cue_pixel_table(analysis, None, _EPISODES_AT_AUDIT)
+    table = report.tables["cue_pixels"] = cue_pixel_table(task, None, _EPISODES_AT_AUDIT)
     cameras, tried = _cameras_that_see(table), table["episode_index"].nunique()
     if not cameras:
         report.add(check, Outcome.UNDECIDED, "no camera shows readable tiles that vanish where the cue ends")
         return
     readings = _readings_of(table, cameras[0])
     wrong = readings[readings["verdict"] != AGREES]
-    findings = list(_swap_findings(readings, analysis.info)) or list(_disagreement(wrong))
+    findings = list(_swap_findings(readings, report.info)) or list(_disagreement(wrong))
     agreed = f"the tiles agree with the label in {len(readings) - len(wrong)} of {counted(tried, 'episode')}"
     unread = f" ({tried - len(readings)} unreadable)" if len(readings) < tried else ""
     outcome = Outcome.FAILED if len(wrong) else Outcome.PASSED
-    report.add(check, outcome, *findings, agreed + unread, *_sightings(analysis, readings, cameras, table))
+    report.add(check, outcome, *findings, agreed + unread, *_sightings(task, readings, cameras, table))
 
 
 def swapped_color_notices(analysis: AnalysisReader) -> list[str]:
@@ -61,7 +61,7 @@ def swapped_color_notices(analysis: AnalysisReader) -> list[str]:
     if not assumed:
         return []
     try:
-        table = cue_pixel_table(analysis, assumed, _EPISODES_AT_CONVERSION)
+        table = cue_pixel_table(order_task(analysis), assumed, _EPISODES_AT_CONVERSION)
     except DataError:
         return []
     return [
@@ -71,22 +71,24 @@ def swapped_color_notices(analysis: AnalysisReader) -> list[str]:
     ]
 
 
-def cue_pixel_table(
-    analysis: AnalysisReader, among: Container[int] | None, limit: int | None
-) -> pd.DataFrame:
-    answers, landmarks = read_answers(analysis), episode_landmarks(analysis)
+def cue_pixel_table(task: Task, among: Container[int] | None, limit: int | None) -> pd.DataFrame:
+    analysis, answers = task.analysis, read_orders(task)
+    with_recalls([task])
     hues = hues_of(answers.spec.items)
     if hues is None:
         raise not_applicable(analysis, "the answer's items are not colours that a hue tells apart")
-    usable = [each for each in answers.episodes if each.episode in landmarks]
+    usable = [each for each in answers.episodes if each.episode in task.first_decisions]
     usable = [each for each in usable if among is None or each.episode in among]
     if not usable:
         raise not_applicable(analysis, "no episode has both an answer and an annotated cue")
     policy, rows = PolicyReader(analysis), []
     for answer in at_most(usable, limit or len(usable)):
-        marks = landmarks[answer.episode]
-        first = max(marks.cue_start, marks.cue_stop - 1 - _SEARCH_STEPS)
-        steps = range(first, min(marks.length, marks.cue_stop + _SEARCH_STEPS + 1))
+        cue, length = (
+            task.first_decisions[answer.episode].cues[0],
+            analysis.info.episodes[answer.episode].length,
+        )
+        first = max(cue.start, cue.stop - 1 - _SEARCH_STEPS)
+        steps = range(first, min(length, cue.stop + _SEARCH_STEPS + 1))
         for camera in policy.cameras:
             comparison = _compared(policy.frames(answer.episode, camera, steps), first, answer.order, hues)
             rows.append({"episode_index": answer.episode, "camera": camera.name, **comparison})
@@ -148,9 +150,9 @@ def _disagreement(wrong: pd.DataFrame) -> Iterator[str]:
 
 
 def _sightings(
-    analysis: AnalysisReader, readings: pd.DataFrame, cameras: Sequence[str], table: pd.DataFrame
+    task: Task, readings: pd.DataFrame, cameras: Sequence[str], table: pd.DataFrame
 ) -> Iterator[str]:
-    annotated = analysis.episodes["cue_stop"][readings["episode_index"]].to_numpy()
+    annotated = [task.first_decisions[episode].cues[0].stop for episode in readings["episode_index"]]
     elsewhere = readings["episode_index"][readings["shutter_frame"].to_numpy() != annotated]
     agreement = (
         f"not as annotated in episode {number_ranges(elsewhere)}" if len(elsewhere) else "as annotated"

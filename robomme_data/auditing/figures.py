@@ -11,17 +11,19 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from robomme_data import columns
-from robomme_data.answers.labels import CUE, RECALL, Landmarks, cue_frames
-from robomme_data.answers.orders import read_answers
-from robomme_data.answers.reader import (
-    AnalysisReader,
-    PolicyReader,
-    at_most,
-    episode_landmarks,
-    not_applicable,
-)
+from robomme_data.answers.labels import CUE, RECALL
+from robomme_data.answers.orders import read_orders
+from robomme_data.answers.reader import PolicyReader, at_most, not_applicable
+from robomme_data.answers.task import Decision, Task, with_recalls
 from robomme_data.auditing.balance import MAX_ORDERS_BY_LAYOUT, cue_by_layout
-from robomme_data.auditing.coverage import USUAL_HISTORIES, index_windows, on_clocks
+from robomme_data.auditing.coverage import (
+    FRAME_0_ALONE,
+    USUAL_HISTORIES,
+    cue_counts,
+    index_windows,
+    on_clocks,
+    sees_cue,
+)
 from robomme_data.core.clocks import Clock
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.episode import Pixels
@@ -50,17 +52,18 @@ def png_of(figure: Figure, dpi: int = 100) -> bytes:
 
 
 def timeline_figure(
-    analysis: AnalysisReader, histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
+    tasks: Sequence[Task], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
 ) -> Figure:
-    windows = _windows_at_recall(analysis, histories, clocks, episode)
-    marks, episode = windows[0].landmarks, windows[0].episode
+    windows = _windows_at_recall(tasks, histories, clocks, episode)
+    task, decision = windows[0].task, windows[0].decision
+    episode, length = decision.episode, task.episodes["length"][decision.episode]
     figure = _NotebookFigure((_WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
     axes = figure.subplots()
-    phases = analysis.specs[analysis.episodes["task_name"][episode]].phases
+    gap = range(decision.use.start - decision.reach, decision.use.start)
     bands = [
-        (CUE, marks.cue, _CUE_BAND),
-        (phases.after_cue if phases else "gap", marks.gap, _GAP_BAND),
-        (RECALL, marks.recall, _RECALL_BAND),
+        (task.spec.phases.after_cue if task.spec.phases else "gap", gap, _GAP_BAND),
+        *((CUE, cue, _CUE_BAND) for cue in decision.cues),
+        (RECALL, decision.use, _RECALL_BAND),
     ]
     for _, steps, color in bands:
         axes.axvspan(steps.start, steps.stop, color=color, linewidth=0)
@@ -72,21 +75,23 @@ def timeline_figure(
             _held(window), (1.01, row), xycoords=("axes fraction", "data"), va="center", color=color
         )
     axes.set_yticks(range(len(windows)), [_literal(window.label) for window in windows])
-    axes.set(xlim=(-0.01 * marks.length, marks.length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
+    axes.set(xlim=(-0.01 * length, length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
     axes.set_title(f"Steps held when recall starts (episode {episode})", loc="left")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
-    legend = [Patch(color=color, label=_literal(name)) for name, steps, color in bands if steps]
+    named = {color: name for name, steps, color in sorted(bands, key=lambda band: band[1].start) if steps}
+    legend = [Patch(color=color, label=_literal(name)) for color, name in named.items()]
     axes.legend(handles=legend, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
     return figure
 
 
 def film_strip_figure(
-    analysis: AnalysisReader, histories: Sequence[Sampler], clock: Clock, episode: int | None
+    tasks: Sequence[Task], histories: Sequence[Sampler], clock: Clock, episode: int | None
 ) -> Figure:
-    windows = _windows_at_recall(analysis, histories, [clock], episode)
-    policy = PolicyReader(analysis)
-    names, main = policy.info.features.camera_names, policy.cameras[0]
+    windows = _windows_at_recall(tasks, histories, [clock], episode)
+    policy = PolicyReader(tasks[0].analysis)
+    names, seeing = policy.info.features.camera_names, windows[0].task.spec.cue_cameras
+    main = max(policy.cameras, key=lambda camera: camera.name in seeing)
     frame_inches = 0.95 * _WIDTH_INCHES / _STRIP_FRAMES * min(1.5, main.height / main.width)
     height = (frame_inches + _CAPTIONS_INCHES) * len(windows)
     figure = _NotebookFigure((_WIDTH_INCHES, height))
@@ -98,13 +103,13 @@ def film_strip_figure(
         use = window.history.pixel_use([], names)
         name = use.camera if use else main.name
         distinct = np.unique(window.steps).tolist()
-        shown = _shown_steps(distinct, window.cue_frames)
+        shown = _shown_steps(distinct, window)
         count = f"{len(shown)} of {counted(len(distinct), 'frame')}"
         title = f"{window.label}: {_held(window)} ({count} shown, {name})"
         cells[0].set_title(_literal(title), loc="left", fontsize="medium")
         for cell in cells[len(shown) :]:
             cell.set_axis_off()
-        frames = policy.frames(window.episode, policy.cameras[names.index(name)], shown)
+        frames = policy.frames(window.decision.episode, policy.cameras[names.index(name)], shown)
         for cell, step, frame in zip(cells, shown, frames, strict=False):
             if window.positions is not None:
                 frame = _kept_patches(frame, window.positions[window.steps == step].tolist())
@@ -112,8 +117,8 @@ def film_strip_figure(
     return figure
 
 
-def cue_by_layout_figure(analysis: AnalysisReader) -> Figure:
-    counts = cue_by_layout(read_answers(analysis))
+def cue_by_layout_figure(task: Task) -> Figure:
+    analysis, counts = task.analysis, cue_by_layout(read_orders(task))
     if counts.empty:
         raise not_applicable(analysis, "no episode says in which slots its items start")
     if max(counts.shape) > MAX_ORDERS_BY_LAYOUT:
@@ -135,54 +140,68 @@ def cue_by_layout_figure(analysis: AnalysisReader) -> Figure:
 
 @dataclass(frozen=True)
 class _Window:
-    """A history window as it stands at the first step of an episode's recall."""
+    """A history window as it stands at the first step of a use span."""
 
     history: Sampler
     label: str
-    episode: int
-    landmarks: Landmarks
+    task: Task
+    decision: Decision
     steps: Steps  # without padding
     positions: Steps | None  # TokenDrop's patches, one for each of `steps`
 
     @property
     def cue_frames(self) -> frozenset[int]:
-        return cue_frames(self.steps, self.landmarks.cue)
+        cues = self.decision.cues if sees_cue(self.task, self.history) else ()
+        return frozenset(step for step in self.steps.tolist() if any(step in cue for cue in cues))
 
 
 def _windows_at_recall(
-    analysis: AnalysisReader, histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
+    tasks: Sequence[Task], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
 ) -> list[_Window]:
-    """By default the usual samplers, in the first episode that has a cue and a recall."""
-    landmarks = episode_landmarks(analysis)
-    episode = min(landmarks) if episode is None else whole_number("episode", episode, minimum=0)
-    if episode not in landmarks:
-        raise UsageError(f"episode {episode!r} is not among those with a cue: {number_ranges(landmarks)}")
-    marks, windows = landmarks[episode], []
+    """By default the usual samplers, and the first episode with a recall. The use is its furthest."""
+    owners = {episode: task for task in with_recalls(tasks) for episode in task.first_decisions}
+    episode = min(owners) if episode is None else whole_number("episode", episode, minimum=0)
+    if episode not in owners:
+        raise UsageError(f"episode {episode!r} is not among those with a cue: {number_ranges(owners)}")
+    task, analysis, windows = owners[episode], tasks[0].analysis, []
+    decision = max((each for each in task.decisions if each.episode == episode), key=lambda each: each.reach)
     for history, rate, label in on_clocks(histories or USUAL_HISTORIES, clocks, analysis.info.rates):
         if history.reads_episode:
-            sample = index_windows(analysis, history, rate).at(episode, marks.recall_start)
+            sample = index_windows(analysis, history, rate).at(episode, decision.use.start)
             steps, positions = sample[columns.HISTORY_STEPS], sample.get(columns.HISTORY_POSITIONS)
         else:
-            steps = checked_steps(history, Moment(marks.recall_start, rate, marks.execution_start))
-            positions = None
+            now = Moment(decision.use.start, rate, analysis.info.episodes[episode].execution_start)
+            steps, positions = checked_steps(history, now), None
         is_real = steps >= 0
         kept_positions = None if positions is None else positions[is_real]
-        windows.append(_Window(history, label, episode, marks, steps[is_real], kept_positions))
+        windows.append(_Window(history, label, task, decision, steps[is_real], kept_positions))
     return windows
 
 
 def _held(window: _Window) -> str:
-    if window.cue_frames == {0}:
-        return "holds frame 0 only"
-    return f"holds {counted(len(window.cue_frames), 'cue frame')}" if window.cue_frames else "misses the cue"
+    cues = list(dict.fromkeys(window.decision.cues))
+    if not window.cue_frames:
+        return "misses the cue"
+    if len(cues) > 1:
+        counts = cue_counts(np.unique(window.steps), cues)
+        caveat = ", one by frame 0 alone" if FRAME_0_ALONE in counts else ""
+        return f"holds {sum(map(bool, counts))} of {len(cues)} cues{caveat}"
+    return (
+        "holds frame 0 only"
+        if window.cue_frames == {0}
+        else f"holds {counted(len(window.cue_frames), 'cue frame')}"
+    )
 
 
-def _shown_steps(steps: Sequence[int], cue_frames: frozenset[int]) -> list[int]:
-    """Spread over the window, but never without the cue where the window holds it."""
-    shown = at_most(steps, _STRIP_FRAMES)
-    if cue_frames and cue_frames.isdisjoint(shown):
-        shown = sorted([min(cue_frames), *at_most(steps, _STRIP_FRAMES - 1)])
-    return list(dict.fromkeys(shown))
+def _shown_steps(steps: Sequence[int], window: _Window) -> list[int]:
+    """Spread over the window, but with a frame of each cue that it holds, as far as there is room."""
+    of_cues = [own for cue in window.decision.cues if (own := sorted(window.cue_frames.intersection(cue)))]
+    for count in range(_STRIP_FRAMES, 0, -1):
+        shown = set(at_most(steps, count))
+        shown |= {own[len(own) // 2] for own in of_cues if shown.isdisjoint(own)}
+        if len(shown) <= _STRIP_FRAMES:
+            break
+    return at_most(sorted(shown), _STRIP_FRAMES)
 
 
 def _kept_patches(frame: Pixels, positions: Sequence[int]) -> Pixels:

@@ -270,6 +270,7 @@ def _scene_fields(analysis: AnalysisReader) -> Iterator[str]:
     for spec in analysis.specs.values():
         if spec.answer:
             yield from filter(None, (spec.answer.order, spec.answer.slots))
+        yield from (rule.field for rule in spec.answers if rule.field not in (None, "instruction"))
     for name, column in scene_fields(analysis.episodes).items():
         if "_" in name and name != "task_goal" and analysis.episodes[column].map(repr).nunique() > 1:
             yield name

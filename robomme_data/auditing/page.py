@@ -9,7 +9,8 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from robomme_data.answers.reader import AnalysisReader
+from robomme_data.answers.task import Task, tasks_of
+from robomme_data.auditing import overview
 from robomme_data.auditing.coverage import audited_clocks, audited_histories
 from robomme_data.auditing.figures import cue_by_layout_figure, film_strip_figure, png_of, timeline_figure
 from robomme_data.auditing.report import Report, shown_rows
@@ -51,8 +52,13 @@ def write_page(report: Report, path: Path, clock: Clock) -> None:
         lstrip_blocks=True,
     )
     environment.filters["rows"] = shown_rows
-    pictures = [list(_pictures(each.analysis, clock)) if each.analysis else [] for each in report.datasets]
-    page = environment.get_template("page.html.jinja").render(report=report, pictures=pictures)
+    tasks = [tasks_of(each.analysis) if each.analysis else [] for each in report.datasets]
+    pictures = [
+        [each for task in own for each in _pictures(task, clock, is_alone=len(own) == 1)] for own in tasks
+    ]
+    page = environment.get_template("page.html.jinja").render(
+        report=report, pictures=pictures, overview=overview
+    )
     require_writable(path)
     try:
         write_atomically(path, page.encode(errors="replace"))
@@ -60,18 +66,20 @@ def write_page(report: Report, path: Path, clock: Clock) -> None:
         raise DataError(Problem(path, f"cannot be written ({error.strerror})")) from error
 
 
-def _pictures(analysis: AnalysisReader, clock: Clock) -> Iterator[_Picture]:
-    clocks = audited_clocks(analysis, clock)
+def _pictures(task: Task, clock: Clock, *, is_alone: bool) -> Iterator[_Picture]:
+    analysis, clocks = task.analysis, audited_clocks(task.analysis, clock)
     drawings: dict[str, Callable[[], Figure]] = {
         "Windows over the timeline": lambda: timeline_figure(
-            analysis, audited_histories(analysis), clocks, None
+            [task], audited_histories(analysis), clocks, None
         ),
         "What each sampler sees at recall": lambda: film_strip_figure(
-            analysis, audited_histories(analysis), clock, None
+            [task], audited_histories(analysis), clock, None
         ),
-        "Cue order by layout": lambda: cue_by_layout_figure(analysis),
     }
-    for title, draw in drawings.items():
+    if task.spec.answer:
+        drawings["Cue order by layout"] = lambda: cue_by_layout_figure(task)
+    for name, draw in drawings.items():
+        title = name if is_alone else f"{task.name}: {name}"
         try:
             figure = draw()
         except DataError as error:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -14,6 +15,7 @@ from scipy import stats
 
 from robomme_data.answers.orders import spelled
 from robomme_data.answers.reader import AnalysisReader, not_applicable
+from robomme_data.answers.task import MIN_SCENES, Task, classes_of, too_few_scenes
 from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.auditing.results_file import (
     CUE_ORDER,
@@ -47,14 +49,29 @@ _REPEAT_ADVICE = (
 )
 
 
-def check_guessing(report: DatasetReport, analysis: AnalysisReader) -> None:
-    table = report.tables["guessing"] = guessing_table(analysis)
-    lines = (
-        f"{f'{row.task_name}: ' if len(table) > 1 else ''}perfect motion without memory succeeds "
-        f"{row.success_rate:.1%} of the time and scores {row.mean_score:.1f}"
-        for row in table.itertuples()
-    )
-    report.add("guessing", Outcome.INFO, *lines)
+def check_guessing(report: DatasetReport, task: Task) -> None:
+    if task.spec.chance_rate is not None:
+        table = report.tables["guessing"] = _guessing_rows({task.name: task.spec})
+        rate, score = table.loc[0, ["success_rate", "mean_score"]]
+        scores = "" if pd.isna(score) else f" and scores {score:.1f}"
+        report.add(
+            "guessing", Outcome.INFO, f"perfect motion without memory succeeds {rate:.1%} of the time{scores}"
+        )
+        return
+    task.require_answers()
+    for answer in [*task.orders, *task.answers]:
+        values = classes_of(task.in_scenes(answer), answer.rule.kind)
+        if answer.intends("instruction"):
+            report.add("guessing", Outcome.INFO, "the instruction gives it", subject=answer.name)
+        elif len(values) < MIN_SCENES:
+            report.add("guessing", Outcome.UNDECIDED, too_few_scenes(len(values)), subject=answer.name)
+        else:
+            most = max(Counter(values).values())
+            low, high = stats.binomtest(most, len(values)).proportion_ci()
+            share = f"{most / len(values):.0%} of {len(values)} scenes (95% interval {low:.0%} to {high:.0%})"
+            report.add(
+                "guessing", Outcome.INFO, f"the most common value is right in {share}", subject=answer.name
+            )
 
 
 @dataclass(frozen=True)
@@ -77,10 +94,22 @@ def _guessing_baseline(scoring: Scoring) -> _Baseline | None:
 
 
 def guessing_table(analysis: AnalysisReader) -> pd.DataFrame:
-    baselines = {task: _guessing_baseline(scoring) for task, scoring in _scorings(analysis).items()}
-    rows = [{"task_name": task, **asdict(baseline)} for task, baseline in baselines.items() if baseline]
-    if not rows:
-        raise not_applicable(analysis, "no task spec has a [scoring.guesser]")
+    table = _guessing_rows(analysis.specs)
+    if table.empty:
+        raise not_applicable(
+            analysis, "no task spec with a [scoring.guesser] or a chance says what guessing earns"
+        )
+    return table
+
+
+def _guessing_rows(specs: Mapping[str, TaskSpec]) -> pd.DataFrame:
+    rows = []
+    for task, spec in specs.items():
+        if spec.chance_rate is not None:
+            baseline = spec.scoring and _guessing_baseline(spec.scoring)
+            rows.append(
+                {"task_name": task, **asdict(baseline or _Baseline(spec.chance_rate, math.nan, math.nan))}
+            )
     return pd.DataFrame(rows)
 
 

@@ -1,50 +1,40 @@
 """The shortcut check: whether anything but the cue predicts the answer.
 
-There are two answers. The arm needs the order of slots, and since the layout is in plain view, a clue can
-give that away while it says nothing of the cue order.
+An order-recall task has two answers. The arm needs the order of slots, and since the layout is in plain
+view, a clue can give that away while it says nothing of the cue order.
 
-The file has the verdict first, then the clues, then the statistical test.
+The file has the verdict first, then the statistical test.
 """
 
 import math
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from itertools import groupby, pairwise
+from itertools import groupby, zip_longest
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 from scipy import special, stats
 
-from robomme_data.answers.labels import RECALL
-from robomme_data.answers.orders import MIN_SCENES, Answers, EpisodeAnswer, read_answers, too_few_scenes
-from robomme_data.answers.reader import (
-    AnalysisReader,
-    NotApplicableError,
-    PolicyReader,
-    episode_landmarks,
-    not_applicable,
-    spread,
-)
+from robomme_data.answers.reader import NotApplicableError
+from robomme_data.answers.task import MIN_SCENES, AnswerValues, Task, classes_of, too_few_scenes
+from robomme_data.auditing.clues import CLUES, Clue, Codes, coded
 from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.errors import DatasetNotFoundError
 
-_WHOLE = "the whole order"
+_WHOLE_ORDER, _WHOLE_ANSWER = "the whole order", "the whole answer"
 _ALPHA = 0.01
 _MAX_EPISODES = 500
-_SHUFFLES_TIMES_ALPHA = 60  # so that a p-value can fall well below alpha over the number of tests
+_SHUFFLES_TIMES_ALPHA, _SHUFFLES_TIMES_LEVEL = 60, 5  # so that a p-value can fall well below its level
 _COLUMNS = (
     *("clue", "target", "n", "accuracy", "majority_accuracy", "p_value", "p_corrected", "detected"),
     *("finding", "outcome", "part", "part_accuracy", "part_majority_accuracy"),
 )
 
-Codes = NDArray[np.intp]  # 0, 1, 2, ...
 Values = NDArray[np.float32]  # a row per scene; a column has mean 0 and length 1, or less if it is noise
 _Order = Sequence[Hashable]
 
@@ -54,15 +44,16 @@ class Detection(Enum):
     NOT_DETECTED = "not detected"
     UNDECIDED = "undecided"
     SKIPPED = "skipped"
+    INTENDED = "intended"
 
 
 @dataclass(frozen=True)
 class ClueResult:
-    """Of one clue against one of the two answers."""
+    """Of one clue against one answer."""
 
     n: int
     detection: Detection
-    reason: str = ""  # why it is undecided or skipped
+    reason: str = ""  # why it is undecided, skipped or intended
     clue: str = ""
     target: str = ""
     p_value: float = math.nan
@@ -74,15 +65,17 @@ class ClueResult:
         return self.detection.value + (f": {self.reason}" if self.reason else f" at n={self.n}")
 
 
-def check_shortcuts(report: DatasetReport, analysis: AnalysisReader) -> None:
-    results = shortcut_results(analysis, _ALPHA, seed=0)
+def check_shortcuts(report: DatasetReport, task: Task) -> None:
+    results = shortcut_results(task, _ALPHA, seed=0)
     report.tables["shortcuts"] = shortcut_table(results)
     for clue, own in groupby(results, attrgetter("clue")):
         report.add("shortcut", *verdict_on(list(own)), subject=clue)
 
 
 def verdict_on(results: Sequence[ClueResult]) -> tuple[Outcome, str]:
-    """A clue passes only where it does so for both answers."""
+    """A clue passes only where it does so for every answer that it is not meant to give."""
+    if not (results := [each for each in results if each.detection is not Detection.INTENDED]):
+        return Outcome.INFO, "intended by the task"
     if detected := [each for each in results if each.detection is Detection.DETECTED]:
         return Outcome.FAILED, "\n".join(map(_described, detected))
     if unsettled := [each for each in results if each.detection is not Detection.NOT_DETECTED]:
@@ -96,7 +89,7 @@ def verdict_on(results: Sequence[ClueResult]) -> tuple[Outcome, str]:
 
 def _described(result: ClueResult) -> str:
     found = result.accuracies
-    part = "" if found["part"] == _WHOLE else f"{found['part']} is "
+    part = "" if found["part"] in (_WHOLE_ORDER, _WHOLE_ANSWER) else f"{found['part']} is "
     return (
         f"{result.target} {result.finding}: {part}right in {found['part_accuracy']:.0%} of held-out episodes "
         f"(the most common answer: {found['part_majority_accuracy']:.0%}), "
@@ -113,16 +106,24 @@ def shortcut_table(results: Iterable[ClueResult]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def shortcut_results(analysis: AnalysisReader, alpha: float, seed: int) -> list[ClueResult]:
-    answers = read_answers(analysis)
-    episodes, results = _drawn_episodes(answers, seed), []
+def shortcut_results(task: Task, alpha: float, seed: int) -> list[ClueResult]:
+    task.require_answers()
+    answers, episodes, results = [*task.orders, *task.answers], _drawn_episodes(task.scenes, seed), []
+    level = alpha / (len(CLUES) * len(answers))
     for name, read_clue in CLUES.items():
+        clue, cause = None, ""
         try:
-            own = clue_results(read_clue(analysis, episodes), answers, alpha, seed)
+            clue = None if all(each.intends(name) for each in answers) else read_clue(task, episodes)
         except (NotApplicableError, DatasetNotFoundError) as error:
             cause = error.problems[0].cause
-            own = [ClueResult(0, Detection.SKIPPED, cause, target=target) for target in _targets(answers)]
-        results += [replace(result, clue=name) for result in own]
+        for answer in answers:
+            if answer.intends(name):
+                result = ClueResult(0, Detection.INTENDED, "the spec declares it")
+            elif clue:
+                result = clue_result(clue, answer, task.scenes, alpha, level, seed)
+            else:
+                result = ClueResult(0, Detection.SKIPPED, cause)
+            results.append(replace(result, clue=name, target=answer.name))
     return corrected(results, alpha)
 
 
@@ -138,147 +139,10 @@ def corrected(results: Iterable[ClueResult], alpha: float) -> list[ClueResult]:
     return results
 
 
-def _targets(answers: Answers) -> dict[str, Callable[[EpisodeAnswer], _Order | None]]:
-    fields = {"cue order": "order"} | ({"slot order": "slot_order"} if answers.spec.slots else {})
-    return {name: attrgetter(field) for name, field in fields.items()}
-
-
-def _drawn_episodes(answers: Answers, seed: int) -> list[int]:
+def _drawn_episodes(scenes: Mapping[int, int], seed: int) -> list[int]:
     """Whole scenes at random, since an even spread could fall in step with answers dealt in turn."""
-    turns = np.random.default_rng(seed).permutation(answers.episodes[-1].episode + 1)
-    drawn = sorted(answers.episodes, key=lambda answer: turns[answer.scene])[:_MAX_EPISODES]
-    return sorted(answer.episode for answer in drawn)
-
-
-# The clues: what a policy without memory might go by, as a row of numbers per episode.
-
-_SHORT_PERIODS, _LONGEST_PERIOD = range(2, 13), 120
-_MAX_SEGMENTS = 500
-_STATE_STEPS, _PIXEL_STEPS = 32, 4
-_COARSE_SIZE = (16, 12)
-_STATE_NOISE, _PIXEL_NOISE = 1e-4, 2.0
-_WORD = re.compile(r"[^\W_\u2190-\U0010ffff]+|[\u2190-\U0010ffff]")  # symbols and CJK go one by one
-_MAX_TERMS, _MAX_PLACES = 2000, 100
-_Words = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Clue:
-    episodes: Sequence[int]  # those asked for that have it
-    values: NDArray[np.float64]  # a row each
-    noise: float = 0  # differences this small are rounding, which no policy could use
-    is_exact: bool = False  # it is no measurement, so its values have no spread
-
-
-def _length(analysis: AnalysisReader, episodes: Sequence[int]) -> Clue:
-    return Clue(episodes, analysis.episodes.loc[episodes, ["length"]].to_numpy(float))
-
-
-def _segment_counts(analysis: AnalysisReader, episodes: Sequence[int]) -> Clue:
-    """How many segments there are, and the frames of each before recall. Later ones follow the answer."""
-    segments, rows = analysis.segments, dict[int, list[int]]()
-    segments = segments[segments["episode_index"].isin(episodes)]
-    frames = (segments["stop"] - segments["start"]).to_numpy()
-    is_earlier = (segments["phase"].notna() & (segments["phase"] != RECALL)).to_numpy(bool)
-    for episode, own in segments.groupby("episode_index").indices.items():
-        earlier = frames[own[is_earlier[own]]]
-        rows[int(episode)] = [len(own), len(earlier), *earlier[:_MAX_SEGMENTS]]
-    if not rows:
-        raise not_applicable(analysis, "the episodes have no segments")
-    width = max(map(len, rows.values()))
-    return Clue(list(rows), np.array([row + [0] * (width - len(row)) for row in rows.values()], float))
-
-
-def _instruction(analysis: AnalysisReader, episodes: Sequence[int]) -> Clue:
-    items = [item for spec in analysis.specs.values() if spec.answer for item in spec.answer.items]
-    texts = [analysis.info.episodes[episode].task for episode in episodes]
-    return Clue(episodes, _text_columns(texts, items), is_exact=True)
-
-
-def _episode_number(_: AnalysisReader, episodes: Sequence[int]) -> Clue:
-    """The number shows a drift, and its remainders show answers that were dealt in turn."""
-    numbers = np.array(episodes)
-    remainders = [numbers % period for period in range(2, min(numbers.max(), _LONGEST_PERIOD) + 1)]
-    turns = [numbers % period == turn for period in _SHORT_PERIODS for turn in range(period)]
-    return Clue(episodes, np.stack([numbers, *remainders, *turns], axis=1).astype(float), is_exact=True)
-
-
-def _state(analysis: AnalysisReader, episodes: Sequence[int]) -> Clue:
-    gaps, policy = _gaps(analysis, episodes), PolicyReader(analysis)
-    rows = [policy.states(episode, spread(gap, _STATE_STEPS)).ravel() for episode, gap in gaps.items()]
-    return Clue(list(gaps), np.array(rows, float), _STATE_NOISE)
-
-
-def _pixels(analysis: AnalysisReader, episodes: Sequence[int]) -> Clue:
-    gaps, policy = _gaps(analysis, episodes), PolicyReader(analysis)
-    rows = [
-        [
-            np.asarray(Image.fromarray(frame).resize(_COARSE_SIZE, Image.Resampling.BOX))
-            for camera in policy.cameras
-            for frame in policy.frames(episode, camera, spread(gap, _PIXEL_STEPS))
-        ]
-        for episode, gap in gaps.items()
-    ]
-    return Clue(list(gaps), np.array(rows, float).reshape(len(rows), -1), _PIXEL_NOISE)
-
-
-def _gaps(analysis: AnalysisReader, episodes: Sequence[int]) -> dict[int, range]:
-    landmarks = episode_landmarks(analysis)
-    gaps = {each: landmarks[each].gap for each in episodes if each in landmarks and landmarks[each].gap}
-    if not gaps:
-        raise not_applicable(analysis, "no frame lies between the cue and the recall")
-    return gaps
-
-
-CLUES: dict[str, Callable[[AnalysisReader, Sequence[int]], Clue]] = {
-    "length": _length,
-    "segment counts": _segment_counts,
-    "instruction": _instruction,
-    "episode number": _episode_number,
-    "state": _state,
-    "pixels": _pixels,
-}
-
-
-def _text_columns(texts: Sequence[str], items: Iterable[str]) -> NDArray[np.float64]:
-    """Which text it is, which words and pairs of words it holds, and which word stands in each place.
-
-    Wordings differ in length, so places are also counted among the names of the `items` alone, and among
-    the words that every text holds equally often, as the words of an order are.
-    """
-    worded = [_words(text) for text in texts]
-    counts = [Counter(words) for words in worded]
-    steady = {word for word, count in counts[0].items() if all(own[word] == count for own in counts)}
-    columns = [_coded(texts), *_terms(texts, worded), *_places(worded)]
-    for kept in ({word for item in items for word in _words(item)}, steady):
-        columns += _places([tuple(filter(kept.__contains__, words)) for words in worded])
-    return np.stack(columns, axis=1).astype(float)
-
-
-def _words(text: str) -> _Words:
-    return tuple(_WORD.findall(text.casefold()))
-
-
-def _terms(texts: Sequence[str], worded: Sequence[_Words]) -> Iterator[Codes]:
-    terms = [{(text,), *zip(words), *pairwise(words)} for text, words in zip(texts, worded, strict=True)]
-    counts = Counter(term for own in terms for term in own)
-    varying = [term for term, count in counts.items() if count < len(texts)]
-    for term in sorted(varying, key=lambda term: (-counts[term], term))[:_MAX_TERMS]:
-        yield np.array([term in own for own in terms], np.intp)
-
-
-def _places(worded: Sequence[_Words]) -> Iterator[Codes]:
-    """All the words together, then each place from the start and from the end."""
-    yield _coded(worded)
-    for place in range(min(max(map(len, worded)), _MAX_PLACES)):
-        yield _coded(words[place : place + 1] for words in worded)
-        yield _coded(words[-place - 1 :][:1] if place < len(words) else () for words in worded)
-
-
-def _coded(values: Iterable[Hashable]) -> Codes:
-    """Equal values get equal numbers, counted in the order in which they first occur."""
-    codes: dict[Hashable, int] = {}
-    return np.array([codes.setdefault(value, len(codes)) for value in values], np.intp)
+    turns = np.random.default_rng(seed).permutation(max(scenes) + 1)
+    return sorted(sorted(scenes, key=lambda episode: turns[scenes[episode]])[:_MAX_EPISODES])
 
 
 # The test of one clue.
@@ -293,34 +157,26 @@ _MAX_LOG_ODDS = 200
 _MARK_SPREAD = 0.8  # of the distance between a marked and an unmarked scene
 _FOLDS, _COLUMNS_USED = 10, 16
 _MIN_SPREAD = 1e-3
+_MAX_CLASSES = 12
 
 
-def clue_results(clue: Clue, answers: Answers, alpha: float, seed: int) -> list[ClueResult]:
-    """A result for each of the two answers. None counts as detected until it has been `corrected`."""
-    by_episode, targets = {answer.episode: answer for answer in answers.episodes}, _targets(answers)
-    level, results = alpha / (len(CLUES) * len(targets)), []
-    for name, target in targets.items():
-        rows, orders = defaultdict(list), {}
-        for row, answer in enumerate(map(by_episode.__getitem__, clue.episodes)):
-            if order := target(answer):
-                rows[answer.scene].append(row)
-                orders[answer.scene] = order
-        # A repeat of a scene is no new evidence, so its rows become one.
-        values = np.array([clue.values[own].mean(axis=0) for own in rows.values()])
-        by_scene = replace(clue, episodes=list(rows), values=values)
-        results.append(replace(_tested(by_scene, list(orders.values()), alpha, level, seed), target=name))
-    return results
-
-
-def _tested(clue: Clue, orders: Sequence[_Order], alpha: float, level: float, seed: int) -> ClueResult:
-    """`level` is the p-value that is detected whatever the other tests give."""
-    count = len(orders)
+def clue_result(
+    clue: Clue, answer: AnswerValues, scenes: Mapping[int, int], alpha: float, level: float, seed: int
+) -> ClueResult:
+    """It is not detected until `corrected`. `level` is the p-value that is, whatever the other tests give."""
+    rows = defaultdict(list)
+    for row, episode in enumerate(clue.episodes):
+        if episode in answer.by_episode:
+            rows[scenes[episode]].append(row)
+    count = len(rows)
     if count < MIN_SCENES:
         return ClueResult(count, Detection.UNDECIDED, too_few_scenes(count))
-    if not (parts := parts_of(orders)):
+    if not (parts := parts_of([answer.by_episode[scene] for scene in rows], answer.rule.kind)):
         return ClueResult(count, Detection.UNDECIDED, "every episode has the same answer")
+    # A repeat of a scene is no new evidence, so its rows become one.
+    clue = replace(clue, values=np.array([clue.values[own].mean(axis=0) for own in rows.values()]))
     values = prepared(clue.values, clue.noise)
-    shuffles = round(_SHUFFLES_TIMES_ALPHA / min(alpha, 0.01)) - 1
+    shuffles = round(max(_SHUFFLES_TIMES_ALPHA / min(alpha, 0.01), _SHUFFLES_TIMES_LEVEL / level)) - 1
     # A clue that never varies tells nothing, at any n.
     p_value = Probe(values, parts).p_value(shuffles, seed) if values.size else 1.0
     result = ClueResult(count, Detection.NOT_DETECTED)
@@ -330,27 +186,52 @@ def _tested(clue: Clue, orders: Sequence[_Order], alpha: float, level: float, se
         if Probe(np.hstack([values, planted]), parts).p_value(math.ceil(2 / level), seed) > level / 2:
             reason = f"at n={count}, the test misses a planted clue that gives away {part}"
             result = ClueResult(count, Detection.UNDECIDED, reason)
-    reported = parts if p_value <= alpha else {_WHOLE: parts[_WHOLE]}
+    reported = parts if p_value <= alpha else dict([next(iter(parts.items()))])
     return replace(result, p_value=p_value, accuracies=_accuracies(values, reported, seed))
 
 
-def parts_of(orders: Sequence[_Order]) -> dict[str, Codes]:
-    """Each scene's label in each part of the answer: the whole order, one position, or one item's place.
+def parts_of(values: Sequence[Any], kind: str = "sequence") -> dict[str, Codes]:
+    """Each scene's label in each part of the answer, the whole of it first. Empty if that never varies.
 
-    With many items hardly any order occurs twice, so a clue shows only in the smaller parts. Parts that
-    never vary, or repeat another, are left out.
+    Where hardly any value occurs twice, a clue shows only in the smaller parts. Parts that never vary, or
+    repeat another, are left out.
     """
-    labels: dict[str, Iterable[Hashable]] = {_WHOLE: map(tuple, orders)}
-    labels |= {f"position {at + 1}": items for at, items in enumerate(zip(*orders, strict=True))}
+    classes = classes_of(values, kind)
+    if len(set(classes)) == 1:
+        return {}
+    labels: dict[str, Iterable[Hashable]] = {_WHOLE_ANSWER: classes}
+    if kind == "sequence":
+        labels = _parts_of_orders(values)
+    elif kind != "class":
+        axes = np.array(values, float).reshape(len(values), -1).T
+        names = ("the count",) if kind == "count" else ("the row", "the column")
+        halves = {f"the half of {name}": _bins(axis, 2) for name, axis in zip(names, axes, strict=True)}
+        if len(set(classes)) > _MAX_CLASSES:  # as for points that are spread over the image
+            labels[_WHOLE_ANSWER] = zip(*halves.values(), strict=True)
+        labels |= halves | {
+            f"the third of {name}": _bins(axis, 3) for name, axis in zip(names, axes, strict=True)
+        }
+    parts: dict[str, Codes] = {}
+    for name, codes in zip(labels, map(coded, labels.values()), strict=True):
+        if codes.any() and not any(np.array_equal(codes, earlier) for earlier in parts.values()):
+            parts[name] = codes
+    return parts
+
+
+def _parts_of_orders(orders: Sequence[_Order]) -> dict[str, Iterable[Hashable]]:
+    """The whole order, its length, one position, or one item's place."""
+    labels: dict[str, Iterable[Hashable]] = {_WHOLE_ORDER: map(tuple, orders), "the length": map(len, orders)}
+    labels |= {f"position {at + 1}": items for at, items in enumerate(zip_longest(*orders))}
     if len({frozenset(order) for order in orders}) == 1:
         for item in sorted(set(orders[0]), key=str):
             name = item if isinstance(item, str) else f"slot {item}"
             labels[f"the position of {name}"] = [order.index(item) for order in orders]
-    parts: dict[str, Codes] = {}
-    for name, codes in zip(labels, map(_coded, labels.values()), strict=True):
-        if codes.any() and not any(np.array_equal(codes, earlier) for earlier in parts.values()):
-            parts[name] = codes
-    return parts
+    return labels
+
+
+def _bins(values: NDArray[np.float64], count: int) -> list[int]:
+    """About equally full, with equal values in one bin."""
+    return [int(count * (rank - 0.5) / len(values)) for rank in stats.rankdata(values)]
 
 
 def prepared(values: NDArray[np.float64], noise: float = 0) -> Values:
@@ -464,13 +345,14 @@ def _planted_clues(like: Clue, parts: Mapping[str, Codes], seed: int) -> Iterato
 
 
 def _accuracies(values: Values, parts: Mapping[str, Codes], seed: int) -> dict[str, Any]:
-    """Of the whole order, and of the part in which the clue corrects the largest share of wrong guesses."""
+    """Of the whole answer, and of the part in which the clue corrects the largest share of wrong guesses."""
     held_out = {name: held_out_accuracy(values, labels, seed) for name, labels in parts.items()}
     majority = {name: float(np.bincount(labels).max() / len(labels)) for name, labels in parts.items()}
     best = min(parts, key=lambda name: (1 - held_out[name]) / (1 - majority[name]))
+    whole = next(iter(parts))
     return {
-        "accuracy": held_out[_WHOLE],
-        "majority_accuracy": majority[_WHOLE],
+        "accuracy": held_out[whole],
+        "majority_accuracy": majority[whole],
         "part": best,
         "part_accuracy": held_out[best],
         "part_majority_accuracy": majority[best],

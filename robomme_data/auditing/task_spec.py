@@ -1,46 +1,82 @@
 """The spec check: whether a task spec fits the episodes, since a misspelled field switches checks off."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
-from robomme_data.answers.orders import as_order
-from robomme_data.answers.reader import AnalysisReader, scene_fields
+from robomme_data.answers.filling import SLOT_ORDER
+from robomme_data.answers.reader import scene_fields
+from robomme_data.answers.task import Task
 from robomme_data.auditing.report import DatasetReport, Outcome
-from robomme_data.tasks.spec import Answer, TaskSpec, built_in_specs
+from robomme_data.tasks.rules import AnswerRule, Span
+from robomme_data.tasks.spec import Answer, TaskSpec, built_in_spec
 
 
-def check_specs(report: DatasetReport, analysis: AnalysisReader) -> None:
-    faults = [
-        f"{name}: {fault}" for name, spec in analysis.specs.items() for fault in _faults(analysis, spec)
-    ]
-    if faults:
-        report.add("task spec", Outcome.FAILED, *faults, "Fix the spec or the labels, and convert again.")
+def check_spec(report: DatasetReport, task: Task) -> None:
+    if faults := [f"{task.spec.name}: {fault}" for fault in _faults(task)]:
+        advice = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec without converting again."
+        report.add("task spec", Outcome.FAILED, *faults, advice)
+    if task.spec.unknown:
+        report.add("task spec", Outcome.INFO, f"the files cannot tell: {task.spec.unknown}")
 
 
-def _faults(analysis: AnalysisReader, spec: TaskSpec) -> Iterator[str]:
+def _faults(task: Task) -> Iterator[str]:
     """A built-in spec is also applied to episodes that came without their labels, which is no fault."""
-    episodes, built_in = analysis.episodes, built_in_specs().get(spec.name)
-    rows = episodes[episodes["task_name"] == spec.name]
-    fields = scene_fields(rows)
+    spec, fields = task.spec, scene_fields(task.episodes)
+    built_in = built_in_spec(spec.name, spec.benchmark) or TaskSpec(name=spec.name)
+    texts = [" ".join(text.split()) for text in task.rows_of(task.analysis.segments)["text"].unique()]
     has_labels = bool(fields.keys() - {"source_path"})  # which the episode files bring themselves
-    if spec.answer and (has_labels or not built_in or built_in.answer != spec.answer):
-        yield from _answer_faults(spec.answer, rows, fields)
-    if spec.phases and (not built_in or built_in.phases != spec.phases):
-        if rows["cue_start"].isna().all():
+    if spec.answer and (has_labels or built_in.answer != spec.answer):
+        yield from _answer_faults(task, spec.answer, fields)
+    if spec.phases and built_in.phases != spec.phases and not task.decisions:
+        if not _occurs(spec.phases.cue, texts):
             yield f"[phases] cue = {spec.phases.cue!r} matches no segment of any episode"
-        elif rows["recall_start"].isna().all():
+        else:
             yield f"[phases] recall = {spec.phases.recall!r} matches no segment after the cue in any episode"
+    for rule in spec.answers:
+        if rule not in built_in.answers and (fault := _rule_fault(task, rule, fields, texts)):
+            yield f"[[answers]] {rule.name}: {fault}"
+    for number, recall in enumerate(spec.recalls, 1):
+        if recall not in built_in.recalls:
+            fault = _unmatched(recall.cue, texts) or _unmatched(recall.use, texts)
+            if fault or not task.decisions:
+                yield f"[[recalls]] number {number}: {fault or 'no episode has this cue before this use'}"
 
 
-def _answer_faults(answer: Answer, rows: pd.DataFrame, fields: dict[str, str]) -> Iterator[str]:
+def _rule_fault(task: Task, rule: AnswerRule, fields: dict[str, str], texts: Sequence[str]) -> str:
+    if rule.segments and (fault := _unmatched([rule.segments], texts)):
+        return fault
+    if any(map(rule.gives, task.values)):
+        return ""
+    if rule.field and {rule.field, rule.field.partition(".")[0]}.isdisjoint([*fields, "instruction"]):
+        return f"no episode has the field {rule.field!r}; {_known(fields)}"
+    if rule.label and rule.label not in (labels := task.analysis.steps.columns[2:]):
+        return f"no episode has the step label {rule.label!r}; they have {', '.join(labels) or 'none'}"
+    return f"no episode gives a {rule.kind}" + (" among its choices" if rule.choices else "")
+
+
+def _unmatched(spans: Sequence[Span], texts: Sequence[str]) -> str:
+    """Empty if any of the spans can match, since some may be meant for other episodes."""
+    if any(not span.text or _occurs(span.text, texts) for span in spans):
+        return ""
+    return f"text = {spans[0].text!r} matches no segment of any episode"
+
+
+def _occurs(pattern: str, texts: Sequence[str]) -> bool:
+    return any(re.search(pattern, text, re.IGNORECASE) for text in texts)
+
+
+def _known(fields: dict[str, str]) -> str:
+    return f"they have {', '.join(fields)}" if fields else "they have no scene fields"
+
+
+def _answer_faults(task: Task, answer: Answer, fields: dict[str, str]) -> Iterator[str]:
     named = {"order": answer.order, "slots": answer.slots}
     if lacking := {
         key: name for key, name in named.items() if name and name not in {*fields, *fields.values()}
     }:
-        known = f"they have {', '.join(fields)}" if fields else "they have no scene fields"
+        known = _known(fields)
         yield from (f"no episode has [answer] {key} = {name!r}; {known}" for key, name in lacking.items())
-    elif not any(as_order(label, answer.items) for label in rows[fields.get(answer.order, answer.order)]):
+    elif answer.order not in task.values:
         yield f"no episode's {answer.order} is an order of the [answer] items {', '.join(answer.items)}"
-    elif answer.slots and rows["slot_order"].isna().all():
+    elif answer.slots and SLOT_ORDER not in task.values:
         yield f"no episode's {answer.slots} gives a slot number for each item, as [answer] slots must"

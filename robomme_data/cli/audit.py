@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _CLOCK_HELP = "For coverage and the film strip: declared, sim, video, or steps a second."
 _RESULTS_HELP = "Also summarise an evaluation: CSV or JSON Lines, a row per episode. May be repeated."
+_SPEC_HELP = "Try this task spec in place of the stored one, without converting again."
 
 
 def audit(
@@ -21,13 +22,16 @@ def audit(
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with figures.")] = None,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
     results: Annotated[list[Path] | None, Option(metavar="FILE", help=_RESULTS_HELP)] = None,
+    task_spec: Annotated[Path | None, Option(metavar="FILE", help=_SPEC_HELP)] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check that the task needs memory, and look for ways to the answer without it."""
     from robomme_data.auditing import run
 
     with progress_bar("Auditing", "checks") as progress:
-        report = run.audit(out, html=html, clock=clock, results=results, progress=progress)
+        report = run.audit(
+            out, html=html, clock=clock, results=results, task_spec=task_spec, progress=progress
+        )
     if html:
         say(f"Wrote {html}.", err=True)
     if as_json:
@@ -39,8 +43,13 @@ def audit(
 
 
 def say_audit(report: "Report") -> None:
+    from robomme_data.auditing.overview import LEGEND, overview_rows
     from robomme_data.auditing.report import shown_rows
 
+    if len(report.tasks) > 1:
+        say_table(overview_rows(report.tasks), indent="")
+        for line in (*LEGEND, ""):
+            say(line)
     for caution in report.cautions:
         say(caution)
     for dataset in report.datasets:

@@ -10,9 +10,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from robomme_data.answers.orders import Answers, EpisodeAnswer
-from robomme_data.auditing.shortcuts import CLUES, Clue, clue_results, corrected, shortcut_table
-from robomme_data.tasks.spec import Answer
+from robomme_data.answers.task import AnswerValues
+from robomme_data.auditing.clues import CLUES, Clue
+from robomme_data.auditing.shortcuts import clue_result, corrected, shortcut_table
+from robomme_data.tasks.rules import AnswerRule
 
 ITEMS = ("red", "green", "blue", "yellow", "purple", "orange", "white")
 SYNONYMS = ("ruby", "lime", "navy", "lemon", "plum", "amber", "snow")
@@ -51,11 +52,14 @@ class Collection:
             planted = [planted[turn] for turn in turns]
         other = drawn_orders(rng, items, count, skewed=False)
         pairs = zip(other, planted, strict=True) if self._of_slots else zip(planted, other, strict=True)
-        episodes = [
-            EpisodeAnswer(number, tuple(ITEMS[item] for item in order), slots, number)
-            for number, (order, slots) in enumerate(pairs)
+        orders, slots = zip(*pairs, strict=True)
+        rule = AnswerRule(name="order", kind="sequence", field="order", choices=ITEMS[:items])
+        self._answers = [
+            AnswerValues(
+                "cue order", rule, {at: tuple(ITEMS[each] for each in own) for at, own in enumerate(orders)}
+            ),
+            AnswerValues("slot order", rule, dict(enumerate(slots))),
         ]
-        self.answers = Answers(Answer(order="order", slots="slots", items=ITEMS[:items]), episodes, [])
 
     def outcome(self):
         """Of the planted clue, as if no other test had found anything, which is when the audit is weakest."""
@@ -67,7 +71,10 @@ class Collection:
         return shortcut_table(corrected([each for name in CLUES for each in self._results(name)], ALPHA))
 
     def _results(self, name):
-        return [replace(each, clue=name) for each in clue_results(self._read(name), self.answers, ALPHA, 0)]
+        clue, scenes, level = self._read(name), range(self._count), ALPHA / (2 * len(CLUES))
+        return [
+            replace(clue_result(clue, each, scenes, ALPHA, level, 0), clue=name) for each in self._answers
+        ]
 
     def _read(self, name):
         episodes, is_planted = range(self._count), name == self._clue
@@ -77,19 +84,16 @@ class Collection:
         texts = self._instructions(is_planted) if name == "instruction" else []
         if is_planted:  # exact, or with a spread that keeps the labels apart
             frames[:, 0] = 20 + 5 * self._codes() + rng.integers(rng.choice([1, 5]), size=self._count)
-        segments = {
-            "episode_index": np.repeat(episodes, 3),
-            "start": 0,
-            "stop": frames.ravel(),
-            "phase": "cue",
-        }
-        analysis = SimpleNamespace(
+        segments = {"episode_index": np.repeat(episodes, 3), "start": 0, "stop": frames.ravel()}
+        info = SimpleNamespace(episodes=[SimpleNamespace(task=text) for text in texts])
+        task = SimpleNamespace(
+            analysis=SimpleNamespace(segments=pd.DataFrame(segments), info=info),
             episodes=pd.DataFrame({"length": frames[:, 0]}),
-            segments=pd.DataFrame(segments),
-            info=SimpleNamespace(episodes=[SimpleNamespace(task=text) for text in texts]),
-            specs={"task": SimpleNamespace(answer=self.answers.spec)},
+            first_decisions=dict.fromkeys(episodes, SimpleNamespace(use=range(10**6, 10**7))),
+            orders=self._answers,
+            answers=[],
         )
-        return CLUES[name](analysis, list(episodes))
+        return CLUES[name](task, list(episodes))
 
     def _codes(self):
         """An arbitrary number for each label, which is the hardest kind to see."""

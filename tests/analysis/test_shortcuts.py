@@ -5,7 +5,8 @@ from itertools import cycle, product
 import numpy as np
 import pytest
 
-from robomme_data.auditing.shortcuts import CLUES, Probe, held_out_accuracy, parts_of, prepared
+from robomme_data.auditing.clues import CLUES
+from robomme_data.auditing.shortcuts import Probe, held_out_accuracy, parts_of, prepared
 from tests.analysis.simulation import ONE_POSITION, WHOLE, Collection, verdict
 
 GRID = [(2, 12), (2, 200), (3, 20), (4, 50), (5, 30), (7, 12)]
