@@ -1,7 +1,7 @@
 """Writes the analysis folder: the only writer that is handed annotations."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
@@ -242,13 +242,19 @@ class AnalysisTables:
 
     def _step_row_groups(self) -> Iterator[pa.Table]:
         """A row group per episode, so that a loader reads one episode's labels alone."""
-        types: dict[str, pa.DataType] = {}
+        found = defaultdict[str, set[pa.DataType]](set)
         for episode in self._episodes:
-            if set(episode.step_label_names) - set(types):
-                types |= {name: pa.array(values).type for name, values in episode.step_labels().items()}
+            for name, values in episode.step_labels().items():
+                found[name] |= {pa.array(values).type} - {pa.null()}
+        types = {name: next(iter(kinds), pa.null()) for name, kinds in found.items() if len(kinds) <= 1}
         for index, episode in enumerate(self._episodes):
-            length, labels = self._info.episodes[index].length, episode.step_labels()
-            arrays = {name: pa.array(labels.get(name, [None] * length), kind) for name, kind in types.items()}
+            length, labels, arrays = self._info.episodes[index].length, episode.step_labels(), {}
+            for name in found:
+                values = labels.get(name, [None] * length)
+                # Merged episodes may give one label different types.
+                arrays[name] = pa.array(
+                    values if name in types else json_texts(values), types.get(name, pa.string())
+                )
             yield pa.table({"episode_index": [index] * length, "frame_index": list(range(length)), **arrays})
 
 
@@ -262,8 +268,11 @@ def _scene_column(values: list[Any]) -> pa.Array:
             return array
     except (pa.ArrowException, OverflowError, TypeError):
         pass
-    texts = [None if value is None else json.dumps(value, ensure_ascii=False) for value in canonical]
-    return pa.array(texts, pa.string())
+    return pa.array(json_texts(canonical), pa.string())
+
+
+def json_texts(values: Sequence[Any]) -> list[str | None]:
+    return [None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in values]
 
 
 def _same_values(given: Any, stored: Any) -> bool:

@@ -30,6 +30,7 @@ from robomme_data.core.files import Checksum
 from robomme_data.core.wording import excerpt
 from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import DOCUMENTS, MANIFEST_FILE
+from robomme_data.dataset.paraphrases import PARAPHRASES_FILE, read_paraphrases
 from robomme_data.errors import Problem
 from robomme_data.formats.arrays import IMAGE_TYPE
 from robomme_data.formats.arrow import mapped_sparsely
@@ -84,9 +85,11 @@ def scan_policy_folder(folder: Folder, analysis: AnalysisReader | None) -> list[
 
 class _Scanner:
     def __init__(self, folder: Folder, analysis: AnalysisReader | None) -> None:
-        self._folder, self._secrets = folder, _Secrets(folder.info.tasks, analysis)
+        self._folder, self._instructions = folder, set(folder.info.tasks)
+        if (folder.path / PARAPHRASES_FILE).is_file() and self._is_as_converted(PARAPHRASES_FILE):
+            self._instructions.update(*read_paraphrases(folder, "seen"), *read_paraphrases(folder, "unseen"))
+        self._secrets = _Secrets(self._instructions, analysis)
         self._columns = _allowed_columns(folder)
-        self._instructions = set(folder.info.tasks)
         self._findings = lru_cache(4096)(self._judge)  # episodes repeat most of their contents
 
     def problems(self, path: Path) -> list[Problem]:
@@ -444,6 +447,19 @@ def _zip(path: Path) -> Iterator[Content]:
                 yield from _blocks(file)
 
 
+def _npy(path: Path) -> Iterator[Content]:
+    """Its header, and whatever follows its numbers."""
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except ValueError:  # objects, or no array at all
+        array = None
+    with path.open("rb") as file:
+        if isinstance(array, np.memmap) and array.dtype.kind in "biuf":
+            yield from _printable(file.read(array.offset))
+            file.seek(array.offset + array.nbytes)
+        yield from _blocks(file)
+
+
 def _plain(path: Path) -> Iterator[Content]:
     with path.open("rb") as file:
         yield from _blocks(file)
@@ -468,6 +484,7 @@ _READERS: dict[str, Callable[[Path], Iterable[Content]]] = {
     ".json": _json,
     ".jsonl": _json_lines,
     ".gz": _gzip,
+    ".npy": _npy,
     **dict.fromkeys((".zip", ".npz"), _zip),
     **dict.fromkeys((".md", ".txt", ".csv", ".yaml"), _prose),
 }

@@ -22,6 +22,7 @@ from robomme_data.errors import DataError, Problem, UsageError
 _SIGNATURE = '<meta name="generator" content="robomme-data audit">'
 _HEAD_BYTES = 512
 _DPI = 130
+_MOST_TASKS_IN_FULL = 3  # a film strip takes seconds to draw, and megabytes
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,13 @@ def write_page(report: Report, path: Path, clock: Clock) -> None:
         lstrip_blocks=True,
     )
     environment.filters["rows"] = shown_rows
-    tasks = [tasks_of(each.analysis) if each.analysis else [] for each in report.datasets]
     pictures = [
-        [each for task in own for each in _pictures(task, clock, is_alone=len(own) == 1)] for own in tasks
+        [
+            picture
+            for task in (tasks_of(dataset.analysis) if dataset.analysis else ())
+            for picture in _pictures(task, clock, in_brief=len(report.tasks) > _MOST_TASKS_IN_FULL)
+        ]
+        for dataset in report.datasets
     ]
     page = environment.get_template("page.html.jinja").render(
         report=report, pictures=pictures, overview=overview
@@ -66,7 +71,7 @@ def write_page(report: Report, path: Path, clock: Clock) -> None:
         raise DataError(Problem(path, f"cannot be written ({error.strerror})")) from error
 
 
-def _pictures(task: Task, clock: Clock, *, is_alone: bool) -> Iterator[_Picture]:
+def _pictures(task: Task, clock: Clock, *, in_brief: bool) -> Iterator[_Picture]:
     analysis, clocks = task.analysis, audited_clocks(task.analysis, clock)
     drawings: dict[str, Callable[[], Figure]] = {
         "Windows over the timeline": lambda: timeline_figure(
@@ -76,10 +81,12 @@ def _pictures(task: Task, clock: Clock, *, is_alone: bool) -> Iterator[_Picture]
             [task], audited_histories(analysis), clock, None
         ),
     }
-    if task.spec.answer:
+    if in_brief:
+        drawings = dict([next(iter(drawings.items()))])
+    elif task.spec.answer:
         drawings["Cue order by layout"] = lambda: cue_by_layout_figure(task)
     for name, draw in drawings.items():
-        title = name if is_alone else f"{task.name}: {name}"
+        title = name if len(task.episodes) == len(analysis.episodes) else f"{task.name}: {name}"
         try:
             figure = draw()
         except DataError as error:

@@ -24,7 +24,7 @@ from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.dataset.dataset import Dataset
 from robomme_data.errors import DataError, DatasetNotFoundError, UsageError
-from robomme_data.kinds import ANALYSIS, POLICY
+from robomme_data.kinds import ANALYSIS, POLICY, is_features
 from robomme_data.tasks.spec import TaskSpec, load_spec
 
 _CONFIDENCE = 0.95
@@ -98,7 +98,7 @@ def audit(
 
 def _opened(dataset: Dataset, clock: Clock) -> DatasetReport:
     """Its report, still without verdicts."""
-    info = (dataset.answers or dataset.folders[0]).info
+    info = (dataset.answers or min(dataset.folders, key=lambda folder: is_features(folder.kind))).info
     resolve_clock(clock, info.rates)
     return DatasetReport(info, [folder.path for folder in dataset.folders], _analysis(dataset))
 

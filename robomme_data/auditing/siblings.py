@@ -5,7 +5,7 @@ from pathlib import Path
 from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.dataset.dataset import Dataset, datasets_of, folders_in, not_an_output
 from robomme_data.dataset.finding import locate
-from robomme_data.kinds import ANALYSIS, POLICY
+from robomme_data.kinds import ANALYSIS, POLICY, is_features
 
 
 def datasets_at(path: Path) -> list[Dataset]:
@@ -15,7 +15,10 @@ def datasets_at(path: Path) -> list[Dataset]:
         raise not_an_output(path)
     first, *others = named or [locate(path.name, ANALYSIS, *POLICY)]
     # All the folders beside it are looked at, since a sibling may have been renamed.
-    datasets = datasets_of(named if others else folders_in(first.path.parent) or [first])
+    beside = named if others else folders_in(first.path.parent) or [first]
+    # `embed` may be running for hours, and no check waits for it.
+    embedding = {each.path for each in beside if is_features(each.kind) and not each.manifest.finished}
+    datasets = datasets_of([each for each in beside if each.path not in embedding])
     if not others:
         datasets = [each for each in datasets if first.path in [own.path for own in each.folders]] or [
             Dataset([first])

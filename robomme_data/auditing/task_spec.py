@@ -16,7 +16,7 @@ def check_spec(report: DatasetReport, task: Task) -> None:
         advice = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec without converting again."
         report.add("task spec", Outcome.FAILED, *faults, advice)
     if task.spec.unknown:
-        report.add("task spec", Outcome.INFO, f"the files cannot tell: {task.spec.unknown}")
+        report.add("task spec", Outcome.INFO, f"Not in the files: {task.spec.unknown}")
 
 
 def _faults(task: Task) -> Iterator[str]:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from robomme_data.analysis import Analysis
 from robomme_data.annotations import Annotations, StepLabels
-from robomme_data.answers.writer import AnalysisTables, LabelledEpisode
+from robomme_data.answers.writer import AnalysisTables, LabelledEpisode, json_texts
 from robomme_data.core.wording import number_ranges
 from robomme_data.errors import DataError, Problem
 from robomme_data.sources.source import Location, Survey
@@ -71,6 +71,19 @@ def _by_column(parquet: Any) -> dict[str, dict[int, list[str]]]:
     return found
 
 
+def _has_any(values: list[Any]) -> bool:
+    return any(value is not None for value in values)
+
+
+def _is_stored(expected: list[Any], stored: list[Any]) -> bool:
+    """A label whose type differs between episodes is stored as JSON texts."""
+    if not _has_any(expected):
+        return not stored
+    return json.dumps(stored, default=str) == json.dumps(expected, default=str) or stored == json_texts(
+        expected
+    )
+
+
 @dataclass(frozen=True)
 class StepLabelTask:
     """Compares one episode's step labels, which only a read through the episode gives."""
@@ -89,12 +102,12 @@ class StepLabelTask:
         return 0, [
             Problem(self.folder / _STEPS_FILE, cause, name, _ADVICE)
             for name in sorted(stored.keys() | expected.keys())
-            if json.dumps(stored.get(name)) != json.dumps(expected.get(name))
+            if not _is_stored(expected.get(name, []), stored.get(name, []))
         ]
 
     def _stored(self) -> StepLabels:
         with suppress(OSError, pa.ArrowException), (self.folder / _STEPS_FILE).open("rb") as file:
             rows = pq.ParquetFile(file).read_row_group(self.index, use_threads=False)
             labels = rows.drop_columns(["episode_index", "frame_index"]).to_pydict()
-            return {name: values for name, values in labels.items() if values[0] is not None}
+            return {name: values for name, values in labels.items() if _has_any(values)}
         return {}

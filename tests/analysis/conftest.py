@@ -1,6 +1,6 @@
 import pytest
 
-from tests.analysis.generator import card_episodes, converted, full_length_episodes
+from tests.analysis.generator import card_episodes, converted, full_length_episodes, unmask_task
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +17,8 @@ def full_length(tmp_path_factory):
 @pytest.fixture(scope="session")
 def late_cue(tmp_path_factory):
     return converted(tmp_path_factory.mktemp("late"), full_length_episodes(wait=44))
+
+
+@pytest.fixture(scope="session")
+def unmask(tmp_path_factory):
+    return unmask_task(tmp_path_factory.mktemp("unmask"))

@@ -10,7 +10,7 @@ import numpy as np
 
 from robomme_data import load_analysis
 from tests.fixtures.collections import episode_file, write_json
-from tests.fixtures.layouts import store_buffers
+from tests.fixtures.layouts import robomme_recording, store_buffers, write_robomme
 from tests.fixtures.recording import CUE_TEXT, INSTRUCTION, PAINT, jpeg
 from tests.running import convert
 
@@ -133,4 +133,19 @@ def write_episodes(root, episodes, *, color="marked", seeds=None):
 def converted(folder, episodes, *, to="arrow", **options):
     """The analysis of a conversion into `folder / "out"`."""
     convert(write_episodes(folder / "source", episodes, **options), folder / "out", to=to)
+    return load_analysis(folder / "out")
+
+
+def unmask_task(folder):
+    """One episode of RoboMME's VideoUnmask with two picks. The first container is hidden for a step."""
+    path, pick = folder / "record_dataset_VideoUnmask.h5", "pick up the container{} that hides the red cube"
+    subgoals = [("static", "")] * 40 + [(pick, "")] + [(pick, " at <96, 102>")] * 3
+    subgoals += [("put down the container", "")] * 2 + [(pick, " at <78, 138>")] * 4
+    write_robomme(path, [robomme_recording(0, len(subgoals))], video_steps=40)
+    with h5py.File(path, "r+") as file:
+        for step, (text, point) in enumerate(subgoals):
+            info = file[f"episode_0/timestep_{step}/info"]
+            info["simple_subgoal"][()], info["grounded_subgoal"][()] = text.format(""), text.format(point)
+            info["is_subgoal_boundary"][()] = False
+    convert(path, folder / "out", to="arrow")
     return load_analysis(folder / "out")

@@ -169,10 +169,10 @@ def test_an_episode_without_a_cue_keeps_an_empty_row(tmp_path):
     assert analysis.timeline()["gap_frames"].isna().tolist() == [False, True, False]
 
 
-def test_a_task_without_phases_has_lengths_and_no_coverage(robomme):
+def test_a_task_whose_texts_fit_no_recall_has_lengths_and_no_coverage(robomme):
     analysis = load_analysis(robomme.out)
     assert analysis.timeline()["length_seconds_declared"][1] == analysis.episodes["length"][1] / 20
-    with pytest.raises(DataError, match=r"no task spec with \[phases\]"):
+    with pytest.raises(DataError, match="no episode's segments hold a cue and a recall"):
         analysis.coverage(FrameSamp())
 
 

@@ -41,6 +41,7 @@ def test_recall_starts_after_the_video_that_has_its_text(tmp_path, texts, cue, c
 def test_tables_that_put_the_recall_inside_the_video_are_read_from_its_end(tmp_path):
     analysis = converted(tmp_path, ["show", "pick", "put", "pick", "put"], "show")
     analysis.episodes["recall_start"] = 2  # as format 1 has it
+    del analysis.folder.manifest.files["recalls.parquet"]
     assert analysis.timeline()["gap_frames"].tolist() == [VIDEO_STEPS - 2]
     assert analysis.smallest_cover(TokenDrop())
     strip = analysis.plot_film_strip(FrameSamp(2), TokenDrop())

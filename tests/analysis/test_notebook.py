@@ -14,12 +14,22 @@ def test_the_notebook_holds_no_outputs():
     assert not any(cell["outputs"] or cell["execution_count"] for cell in cells)
 
 
-def test_the_notebook_runs(card, tmp_path, monkeypatch):
+def shown_by_the_notebook(analysis, tmp_path, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    monkeypatch.setenv("ROBOMME_DATA_SOURCE", str(card.folder.path))
+    monkeypatch.setenv("ROBOMME_DATA_SOURCE", str(analysis.folder.path))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     notebook = nbclient.execute(nbformat.read(NOTEBOOK, as_version=4), cwd=tmp_path, timeout=300)
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    return [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def test_the_notebook_runs(card, tmp_path, monkeypatch):
+    shown = shown_by_the_notebook(card, tmp_path, monkeypatch)
     assert sum("image/png" in data for data in shown) == 2
     assert all(text in str(shown) for text in ("3.52", "52.62", "not detected at n=50"))
+
+
+def test_the_notebook_runs_on_a_robomme_task(unmask, tmp_path, monkeypatch):
+    shown = shown_by_the_notebook(unmask, tmp_path, monkeypatch)
+    assert sum("image/png" in data for data in shown) == 1
+    assert all(text in str(shown) for text in ("container_2", "most common container_1", "frame_0_only"))

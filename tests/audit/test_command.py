@@ -72,13 +72,13 @@ def test_several_datasets_each_say_what_was_skipped(robomme, tmp_path, out):
     for found in (video, no_spec, no_sidecars):
         assert found["leak scan"].startswith("pass")
         assert found["timeline"].startswith("info: episodes: ")
-    assert video["balance"] == no_spec["balance"]
-    assert video["balance"].startswith("skipped: no task spec with an [answer]")
+    assert video["balance"] == "skipped: no episode has the answer container"
+    assert no_spec["balance"].startswith("skipped: no task spec with an [answer]")
     assert no_sidecars["balance"].startswith("skipped: no episode has a cue_order")
     assert no_sidecars["coverage"] == "skipped: no episode's segments hold a cue and a recall"
     assert checks(out / "other") == [no_spec]
     audit(out, "--html", "page.html")
-    assert (tmp_path / "page.html").read_text().count("not drawn, since") == 9
+    assert (tmp_path / "page.html").read_text().count("not drawn, since") == 7
 
 
 def test_a_run_that_skipped_most_checks_says_so_first(robomme, recall, tmp_path):
