@@ -142,7 +142,7 @@ class Task:
 
 
 def tasks_of(analysis: AnalysisReader) -> list[Task]:
-    return [Task(analysis, name) for name in analysis.episodes["task_name"].unique()]
+    return [Task(analysis, name) for name in sorted(analysis.episodes["task_name"].unique())]
 
 
 def with_answers(analysis: AnalysisReader) -> list[Task]:

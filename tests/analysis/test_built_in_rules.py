@@ -79,6 +79,14 @@ def test_each_earlier_pass_of_the_cube_is_a_cue(period, word, count):
     assert middles == pytest.approx([period * (each + 0.5) for each in range(count - 1)], abs=2)
 
 
+def test_each_arrival_over_a_target_is_a_cue():
+    swing = [f"move to the top of the {side}-side target for the first time" for side in ("right", "left")]
+    texts = ["pick up the red cube", *swing, *swing, "put the red cube on the table"]
+    answers, cues = tables("SwingXtimes", texts, [0, 111, 134, 172, 210, 248, 284])
+    assert answers == {"swings": 2}
+    assert cues == {172: [(122, 149), (160, 172)], 248: [(122, 149), (160, 187), (198, 225), (236, 248)]}
+
+
 def test_the_swaps_of_a_repick_start_before_their_segments():
     texts = ["pick up the cube", "drop the cube on the table", *["static"] * 3]
     texts += ["pick up the correct cube for the first time", "put it down", "press the button to finish"]
@@ -133,18 +141,6 @@ def test_each_manner_of_moving_the_cube(manner, texts):
             0,
             {"repetitions": 2},
             {20: [(15, 20)], 40: [(15, 20), (35, 40)]},
-        ),
-        (
-            "SwingXtimes",
-            ["pick up the red cube"]
-            + [
-                f"move to the top of the {side}-side target for the first time"
-                for side in ("right", "left") * 2
-            ]
-            + ["put the red cube on the table", "press the button"],
-            0,
-            {"swings": 2},
-            {30: [(17, 20), (27, 30)], 50: [(17, 20), (27, 30), (37, 40), (47, 50)]},
         ),
         (
             "InsertPeg",
