@@ -163,8 +163,8 @@ def as_latex(tables: Sequence[Section], notices: Sequence[str]) -> str:
     blocks: list[str] = []
     for title, rows in tables:
         headings, *lines = (" & ".join(map(_latex_text, row)) + r" \\" for row in rows)
-        begin = rf"\noindent\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
-        table = [begin, r"\hline", headings, r"\hline", *lines, r"\hline", r"\end{tabular}\bigskip"]
+        begin = rf"\noindent{{\footnotesize\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+        table = [begin, r"\hline", headings, r"\hline", *lines, r"\hline", r"\end{tabular}}\bigskip"]
         blocks += [rf"\noindent {_latex_text(title)}.\par\nopagebreak\smallskip", "\n".join(table)]
     blocks += [
         rf"\noindent Notice: {_latex_text(notice)}".replace("/", r"/\allowbreak{}") for notice in notices

@@ -158,6 +158,11 @@ def test_our_table_with_training_seeds_errors_and_a_ladder(tmp_path):
     assert result.difficulties.query("task == 'mean'").success.tolist() == [0.5, 1]
 
 
+def test_a_task_is_the_same_in_any_letter_case(tmp_path):
+    rows, _ = summary(write(tmp_path / "a.csv", "task,success\nmine,1\nMine,0\n"))
+    assert rows.success.to_dict() == {"mine": 0.5, "mean": 0.5}
+
+
 def test_scores_of_different_scales_share_no_mean(tmp_path):
     rows, notices = summary(write(tmp_path / "a.csv", "task,success,score\na,1,0.5\nb,1,50\n"))
     assert (rows.score.dropna().to_dict(), "different scales" in notices) == ({"a": 0.5, "b": 50}, True)

@@ -30,6 +30,7 @@ def read_table(
             "has a score, but does not say if that is success", advice
         )
 
+    table[TASK] = table.groupby(table[TASK].str.casefold())[TASK].transform("first")
     suites = table.groupby(TASK)[SUITE].nunique()
     keys = [TASK, SUITE, RUN_SEED, *RUN_COLUMNS]
     for values, group in table.groupby(keys, sort=False):
