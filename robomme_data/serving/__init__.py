@@ -1,0 +1,1 @@
+"""Serving a policy to the evaluators of the benchmarks, with its memory intact."""

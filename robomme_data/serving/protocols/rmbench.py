@@ -1,0 +1,87 @@
+"""RMBench's evaluator, which imports a policy module and hands it the live environment. That stops here."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from robomme_data import columns
+from robomme_data.errors import UsageError
+from robomme_data.history.buffer import HistoryBuffer
+from robomme_data.history.sampler import Sample
+from robomme_data.serving.log import Log, print_record
+from robomme_data.serving.rollout import Policy, Rollout, Service, require_servable
+
+CAMERA_NAMES = {
+    "head_camera": "cam_head",
+    "left_camera": "cam_left_wrist",
+    "right_camera": "cam_right_wrist",
+    "front_camera": "cam_third_view",
+}
+_CAMERA_COLUMNS = {
+    "rgb": columns.IMAGE_PREFIX,
+    "depth": columns.DEPTH_PREFIX,
+    "intrinsic_cv": "observation.intrinsics.",
+    "cam2world_gl": "observation.extrinsics.",
+}
+_POSES = {"endpose": "", "left_endpose": ".left", "right_endpose": ".right"}
+
+
+def rmbench_functions(
+    policy: Policy, buffer: HistoryBuffer, *, log: str | Path | None = None
+) -> tuple[Callable[[Any], Any], Callable[[Any, Any, Any], None], Callable[[Any], None]]:
+    """The `get_model`, `eval` and `reset_model` of a policy module for RMBench or RoboTwin.
+
+    The policy gets only its samples: neither the environment nor the evaluator's arguments.
+
+    Args:
+        policy: Takes a sample without targets, and returns (n, D) actions. All n are played.
+        buffer: As from `windows.buffer()`. It is copied, and not changed.
+        log: A JSON Lines file, to which a record of each episode is added.
+    """
+    require_servable(policy, buffer)
+    service = Service(policy, buffer, Log(buffer, log, print_record, oracle=False), oracle=False)
+    return lambda arguments: _Model(service), _eval, _Model.reset
+
+
+class _Model:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self.rollout = Rollout(service, "RMBench")
+
+    def reset(self) -> None:
+        self.rollout.end()
+        self.rollout = Rollout(self._service, "RMBench")
+
+
+def _eval(environment: Any, model: _Model, observation: Mapping[str, Any]) -> None:
+    """Play one chunk. The evaluator itself reads the observation after its last action."""
+    rollout, instruction = model.rollout, str(environment.get_instruction())
+    if environment.take_action_cnt not in (rollout.steps, rollout.steps - 1 + len(rollout.unanswered)):
+        raise UsageError(
+            f"the environment is at step {environment.take_action_cnt}, and the history at {rollout.steps}. "
+            "Call reset_model before each episode, and take no action outside eval"
+        )
+    if environment.take_action_cnt == rollout.steps:
+        rollout.observe(_observation(observation, instruction))
+    for played, action in enumerate(rollout.act()):
+        if played:
+            rollout.observe(_observation(environment.get_obs(), instruction))
+        environment.take_action(action.copy())
+        if environment.eval_success or environment.take_action_cnt >= environment.step_lim:
+            rollout.note({"success": bool(environment.eval_success)}, "success")
+            model.reset()
+            return
+
+
+def _observation(content: Mapping[str, Any], instruction: str) -> Sample:
+    poses = content.get("endpose", {})
+    observation = {f"observation.pose{suffix}": poses[key] for key, suffix in _POSES.items() if key in poses}
+    if "vector" in content["joint_action"]:
+        observation[columns.STATE] = content["joint_action"]["vector"]
+    if "third_view_rgb" in content:  # a recording calls it the third view where the robot has no front camera
+        for name in ("cam_observer", "cam_third_view"):
+            observation[columns.image(name)] = content["third_view_rgb"]
+    for name, camera in content["observation"].items():
+        for key in camera.keys() & _CAMERA_COLUMNS:
+            observation[_CAMERA_COLUMNS[key] + CAMERA_NAMES.get(name, name)] = camera[key]
+    return observation | {columns.TASK: instruction}

@@ -1,0 +1,253 @@
+"""XPolicyLab, which RoboDojo evaluates through. A client may run several environments, and may reconnect."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from dataclasses import field as dataclass_field
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data import columns
+from robomme_data.core.wording import excerpt
+from robomme_data.errors import UsageError
+from robomme_data.history.sampler import Sample
+from robomme_data.serving.messages import Message, decode_image, encode, field, numbers
+from robomme_data.serving.protocols.protocol import Protocol, Reply
+from robomme_data.serving.rollout import Actions, Rollout, Service
+
+MAX_ENVIRONMENTS = 1024  # of one client
+MAX_DROPPED_CLIENTS = 16  # whose episodes are kept, in case they come back
+_KEPT_REPLIES = 256
+
+_ACKNOWLEDGED = ("hello", "prepare_case", "trial_end", "heartbeat")
+_ANSWERED = ("reset", "call", "infer")
+_ECHOED = ("message_id", "evaluation_id", "action_case_id", "trial_id", "repeat_index", "step")
+_CAMERA_COLUMNS = {  # where two keys give one column, the later is preferred, as in a conversion
+    "intrinsic_matrix": "observation.intrinsics.",
+    "extrinsic_matrix": "observation.extrinsics.",
+    "extrinsics_matrix": "observation.extrinsics.",
+    "approximate_depth": columns.DEPTH_PREFIX,
+    "depth": columns.DEPTH_PREFIX,
+}
+_POSES = {"ee_pose": "", "left_ee_pose": ".left", "right_ee_pose": ".right"}
+
+
+@dataclass(eq=False)
+class _Client:
+    """What outlives a connection."""
+
+    ids: tuple[str, str]  # of the evaluation and the trial
+    connection: object | None
+    rollouts: dict[int, Rollout] = dataclass_field(default_factory=dict)  # by environment
+    replies: dict[str, Reply] = dataclass_field(default_factory=dict)  # by the id of the message
+    widths: dict[str, int] = dataclass_field(default_factory=dict)  # of the parts of the state
+    fault: str = ""  # why its episodes cannot go on
+
+    def end_episodes(self, fault: str = "") -> None:
+        for rollout in self.rollouts.values():
+            rollout.end()
+        self.rollouts, self.fault = {}, fault
+
+
+class Clients:
+    """All of one server's, oldest first."""
+
+    def __init__(self) -> None:
+        self.server_id = str(uuid.uuid4())
+        self.known: list[_Client] = []
+
+    def join(self, connection: object, message: Message) -> _Client:
+        """The client that a new connection continues, or else a new one."""
+        ids = message["evaluation_id"], field(message, "trial_id", str, "")
+        alike = [each for each in self.known if each.ids == ids]
+        found = [each for each in alike if message["message_id"] in each.replies]
+        is_under_way = field(message, "step", int, 0) > 0
+        if not found and message["message_type"] != "reset":
+            # The old connection may still look open.
+            found = [each for each in alike if not each.connection] or (alike if is_under_way else [])
+            if len(found) > 1 or (is_under_way and not found):
+                raise UsageError("the history of this client's episode is gone, or cannot be told from another's")
+        client = found[0] if found else _Client(ids, connection)
+        client.connection = connection
+        self.known = [*(each for each in self.known if each is not client), client]
+        return client
+
+    def forget(self, client: _Client) -> None:
+        client.end_episodes()
+        self.known.remove(client)
+
+    def drop(self, client: _Client) -> None:
+        client.connection = None
+        for old in [each for each in self.known if not each.connection][:-MAX_DROPPED_CLIENTS]:
+            self.forget(old)
+
+
+class XPolicyLab(Protocol):
+    name = "XPolicyLab"
+
+    def __init__(self, service: Service, clients: Clients) -> None:
+        super().__init__(service)
+        self._clients = clients
+        self._client: _Client | None = None
+
+    @staticmethod
+    def recognises(message: Message) -> bool:
+        return "message_type" in message
+
+    def answer(self, message: Message) -> Reply:
+        kind, message_id, _ = (field(message, key, str) for key in ("message_type", *_ECHOED[:2]))
+        client = self._client if self._client and self._client.connection is self else None
+        if client and kind == "close":
+            self._clients.forget(client)
+            self._client = None
+        elif client and kind == "trial_end":
+            client.end_episodes()
+        if kind in _ACKNOWLEDGED:
+            identity = {"server": "robomme-data", "server_instance_id": self._clients.server_id}
+            return _reply(f"{kind}_ack", message, **(identity if kind == "hello" else {}))
+        if kind == "close":
+            return None
+        if kind not in _ANSWERED:
+            raise UsageError(f"unknown message type {excerpt(kind)}")
+        if self._client and not client:
+            raise UsageError("a newer connection has taken over this episode")
+        self._client = client = client or self._clients.join(self, message)
+        if message_id not in client.replies:
+            client.replies[message_id] = _reply(f"{kind}_result", message, **self._result(client, message))
+            if len(client.replies) > _KEPT_REPLIES:
+                del client.replies[next(iter(client.replies))]
+        return client.replies[message_id]
+
+    def error(self, cause: str, message: Message) -> Reply:
+        kind = message.get("message_type")
+        code = "invalid_frame"
+        if isinstance(kind, str) and kind not in (*_ACKNOWLEDGED, "close"):
+            code = f"{kind}_failed" if kind in _ANSWERED else "unknown_message_type"
+        return _reply("error", message, ok=False, code=code, message=cause, details={})
+
+    def close(self) -> None:
+        if self._client and self._client.connection is self:
+            self._clients.drop(self._client)
+
+    def _result(self, client: _Client, message: Message) -> Message:
+        kind, payload = message["message_type"], field(message, "payload", dict, {})
+        function = field(payload, "func_name", str) if kind == "call" else kind
+        if function == "reset":
+            client.end_episodes()
+            return {}
+        if client.fault:
+            raise UsageError(f"a step of this episode was lost ({client.fault}). Send a reset")
+        if kind == "infer":
+            # Before 1.0, a client sends no frame from within a chunk. With chunks of one, it sends them all.
+            (rollout,) = self._update(client, [payload.get("observation")], message)
+            return {"actions": [_action_map(rollout.next_action(), client.widths)]}
+        if function in ("update_obs", "update_obs_batch"):
+            batch = field(payload, "obs", list) if function.endswith("batch") else [payload.get("obs")]
+            self._update(client, batch, message)
+            return {}
+        if function == "get_action_batch":
+            return {"result": _chunks(client, _indices(payload.get("obs")))}
+        if function == "get_action":
+            if len(client.rollouts) != 1:
+                raise UsageError(f"get_action needs the observations of one environment, not {len(client.rollouts)}")
+            return {"result": _chunks(client, list(client.rollouts))[0]}
+        functions = "update_obs, get_action, update_obs_batch, get_action_batch"
+        raise UsageError(f"unknown function {excerpt(function)}; this server has {functions}")
+
+    def _update(self, client: _Client, batch: Sequence[Any], message: Message) -> list[Rollout]:
+        try:
+            if not all(isinstance(each, dict) for each in batch):
+                raise UsageError("an observation must be a map")
+            indices = [field(each, "env_idx", int, 0) for each in batch]
+            if len(set(indices)) < len(batch) or len({*indices, *client.rollouts}) > MAX_ENVIRONMENTS:
+                raise UsageError(f"each of up to {MAX_ENVIRONMENTS:,} environments needs its own env_idx")
+            for index, content in zip(indices, batch, strict=True):
+                if index not in client.rollouts:
+                    client.rollouts[index] = Rollout(self.service, self.name)
+                    client.rollouts[index].note(message | {"env_idx": index}, "trial_id", "env_idx")
+                observation, client.widths = _observation(content)
+                if not client.rollouts[index].repeats(observation):
+                    client.rollouts[index].observe(observation)
+        except Exception as error:
+            if any(rollout.steps for rollout in client.rollouts.values()):
+                client.end_episodes(fault=str(error))
+            raise
+        return [client.rollouts[index] for index in indices]
+
+
+def _indices(given: object) -> list[Any]:
+    indices = given.tolist() if isinstance(given, np.ndarray) else given
+    if not isinstance(indices, list):
+        raise UsageError("get_action_batch takes a list of env_idx")
+    return indices
+
+
+def _chunks(client: _Client, indices: Sequence[Any]) -> list[list[Message]]:
+    """One for each environment. The client steps them together, so they must be equally long."""
+    if not all(isinstance(index, int) and index in client.rollouts for index in indices):
+        raise UsageError(f"not all of the environments {excerpt(indices)} have sent an observation")
+    rollouts = [client.rollouts[index] for index in indices]
+    acted: list[Rollout] = []
+    length = 0  # which a failure leaves, since the client then gets no action at all
+    try:
+        for rollout in rollouts:
+            rollout.act()
+            acted.append(rollout)
+        length = min((len(rollout.unanswered) for rollout in rollouts), default=0)
+    finally:
+        chunks = [rollout.play_only(length) for rollout in acted]
+    return [[_action_map(action, client.widths) for action in chunk] for chunk in chunks]
+
+
+def _observation(content: Message) -> tuple[Sample, dict[str, int]]:
+    """Under the keys of a sample; and the width of each part of the state."""
+    state: Message = field(content, "state", dict)
+    sides = [side for side in ("left_", "right_") if f"{side}arm_joint_state" in state] or [""]
+    keys = [f"{side}{part}_joint_state" for side in sides for part in ("arm", "ee")]
+    parts = {key: numbers(state.get(key), f"state.{key}") for key in keys}
+    observation: Sample = {
+        columns.STATE: np.hstack(list(parts.values())),
+        columns.TASK: field(content, "instruction", str, ""),
+        **{f"observation.pose{suffix}": state[key] for key, suffix in _POSES.items() if key in state},
+    }
+    vision: Message = field(content, "vision", dict, {})
+    for name in vision:
+        camera: Message = field(vision, name, dict)
+        observation |= {f"{start}{name}": camera[key] for key, start in _CAMERA_COLUMNS.items() if key in camera}
+        if "color" in camera:
+            observation[columns.image(str(name))] = _true_colors(camera["color"])
+    return observation, {key: len(part) for key, part in parts.items()}
+
+
+def _true_colors(color: Any) -> Any:
+    """XPolicyLab encodes RGB with OpenCV, which takes it for BGR. As in its files, a marker says otherwise."""
+    if isinstance(color, np.ndarray) and color.ndim == 1:
+        color = color.tobytes()
+    if not isinstance(color, bytes):
+        return color
+    pixels, is_marked = decode_image(color)
+    return pixels if is_marked else pixels[..., ::-1]
+
+
+def _action_map(action: Actions, widths: dict[str, int]) -> Message:
+    if len(action) != sum(widths.values()):
+        raise UsageError(f"the policy's actions are {len(action)} wide, and the robot takes {widths}")
+    return dict(zip(widths, np.split(action, np.cumsum(list(widths.values()))[:-1]), strict=True))
+
+
+def unasked_hello() -> Message:
+    """A frame that answers no request, which a client therefore passes over."""
+    return {"message_type": "hello_ack", "message_id": "", "evaluation_id": ""}
+
+
+def _reply(kind: str, request: Message, /, **payload: Any) -> bytes:
+    echoed = {key: request[key] for key in _ECHOED if isinstance(request.get(key), str | int)}
+    envelope = {"message_type": kind, "sent_at": datetime.now(timezone.utc).isoformat()}
+    return encode(unasked_hello() | echoed | envelope | {"payload": {"ok": True} | payload}, _write_array)
+
+
+def _write_array(array: NDArray[Any]) -> Message:
+    return {b"nd": True, b"type": array.dtype.str, b"kind": b"", b"shape": array.shape, b"data": array.tobytes()}
