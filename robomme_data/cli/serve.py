@@ -17,8 +17,12 @@ if TYPE_CHECKING:
     from robomme_data.serving.rollout import Policy
 
 _FUNCTION = "MODULE:FUNCTION"
-_POLICY_HELP = "A function from a sample to (n, D) actions. The current folder is searched for the module first."
-_ENCODER_HELP = "For cached features: the encoder, if it was a function, or the folder that its model is in now."
+_POLICY_HELP = (
+    "A function from a sample to (n, D) actions. The current folder is searched for the module first."
+)
+_ENCODER_HELP = (
+    "For cached features: the encoder, if it was a function, or the folder that its model is in now."
+)
 _ORACLE_HELP = "Pass a client's subgoals, which hold the answer, on to the policy."
 
 
@@ -30,13 +34,17 @@ def serve(
     transform: Annotated[
         str | None, Option(metavar=_FUNCTION, help="The buffer's transform, if it has one.")
     ] = None,
-    host: Annotated[str, Option(metavar="ADDRESS", help="0.0.0.0 lets other machines connect.")] = "127.0.0.1",
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="0.0.0.0 lets other machines connect.")
+    ] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", help="0 lets the system choose.")] = 8001,
     api_key: Annotated[
         str | None, Option(metavar="KEY", envvar="ROBOMME_DATA_API_KEY", help="Clients must send it.")
     ] = None,
     oracle: Annotated[bool, Option("--oracle", help=_ORACLE_HELP)] = False,
-    log: Annotated[Path | None, Option(metavar="FILE", help="Add each record to this JSON Lines file.")] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="Add each record to this JSON Lines file.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print each record as a line of JSON.")] = False,
 ) -> None:
     """Serve a policy to a benchmark's evaluator, with the history that it was trained on."""

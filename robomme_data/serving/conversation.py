@@ -59,7 +59,9 @@ class Conversation:
         kind = next((kind for kind in self._starters if kind.recognises(message)), None)
         if kind is None:
             names = ", ".join(kind.name for kind in self._starters)
-            raise UsageError(f"a message with the keys {excerpt(list(message), 200)} is from none of: {names}")
+            raise UsageError(
+                f"a message with the keys {excerpt(list(message), 200)} is from none of: {names}"
+            )
         if not isinstance(self._protocol, kind):  # RoboMME's two share their reset, so they may take turns
             self.close()
             self._protocol = self._starters[kind]()

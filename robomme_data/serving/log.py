@@ -23,7 +23,12 @@ class Log:
     """Each record holds the server's settings too, so that one line tells how an episode was run."""
 
     def __init__(
-        self, buffer: HistoryBuffer, file: str | Path | None, report: Callable[[Record], None], *, oracle: bool
+        self,
+        buffer: HistoryBuffer,
+        file: str | Path | None,
+        report: Callable[[Record], None],
+        *,
+        oracle: bool,
     ) -> None:
         self._file, self._report = None if file is None else Path(file), report
         self._settings = {

@@ -63,7 +63,9 @@ class Rollout:
         targets: The action columns that this client can play.
     """
 
-    def __init__(self, service: Service, protocol: str, targets: Sequence[tuple[str, ...]] = (JOINTS,)) -> None:
+    def __init__(
+        self, service: Service, protocol: str, targets: Sequence[tuple[str, ...]] = (JOINTS,)
+    ) -> None:
         robot = service.buffer.robot
         if robot and tuple(robot.action_columns) not in targets:
             playable = " or ".join(map(" + ".join, targets))
@@ -112,7 +114,9 @@ class Rollout:
         with self._logging_errors():
             if (history := self._buffer.history) is not None:
                 if history.needs_state and not has_state:
-                    raise UsageError(f"{history!r} reads states, and {self._protocol} sends none of the video")
+                    raise UsageError(
+                        f"{history!r} reads states, and {self._protocol} sends none of the video"
+                    )
                 self._push(observation, is_video_demo=True)
                 self._lacks_video_states |= not has_state
             self._video_steps += 1
@@ -122,7 +126,8 @@ class Rollout:
         with self._logging_errors():
             if self.unanswered and self.needs(columns.PREVIOUS_ACTION):
                 observation = observation | {columns.PREVIOUS_ACTION: self.unanswered[0]}
-            self._push(observation, is_video_demo=False)
+            if self.has_history:
+                self._push(observation, is_video_demo=False)
             self.steps, self._latest = self.steps + 1, observation
             if self.unanswered:
                 self.unanswered.popleft()
@@ -135,13 +140,13 @@ class Rollout:
         compared = [columns.STATE] if self._policy_seconds else list(observation)
         return all(np.array_equal(observation.get(key, ()), self._latest.get(key, ())) for key in compared)
 
-    def expect(self, observations: int, advice: str = "") -> None:
+    def expect(self, observations: int) -> None:
         """Refuse a client that sends another number of observations than it got actions."""
         with self._logging_errors():
             if self.has_history and self.steps and observations != len(self.unanswered):
                 raise UsageError(
                     f"the history needs one observation after each action, and {self._protocol} sent "
-                    f"{observations:,} for {counted(len(self.unanswered), 'action')}{advice}"
+                    f"{observations:,} for {counted(len(self.unanswered), 'action')}"
                 )
 
     def act(self) -> Actions:
@@ -149,7 +154,14 @@ class Rollout:
         with self._logging_errors():
             if not self.steps:
                 raise UsageError("the client asked for actions before it sent an observation")
-            self.expect(0, " that were still to come. Let the policy return only the actions that are played")
+            if self.has_history and self.unanswered:
+                raise UsageError(
+                    f"the history needs one observation after each action, {len(self.unanswered):,} of which "
+                    f"never came from {self._protocol}. Let the policy return only the actions that are played"
+                )
+            if not self.has_history:  # the steps in between were never needed
+                self.unanswered.clear()
+                self._push(self._latest, is_video_demo=False)
             started = perf_counter()
             sample = self._sample()
             sampled = perf_counter()
@@ -195,17 +207,20 @@ class Rollout:
 
     def _push(self, observation: Sample, *, is_video_demo: bool) -> None:
         started = perf_counter()
-        is_sampled = not is_video_demo and (len(self.unanswered) <= 1 or not self.has_history)
+        is_sampled = not is_video_demo and len(self.unanswered) <= 1
         wanted = [*self._every_step, *(self._sampled_step if is_sampled else ())]
         self._check(observation, wanted, is_first=is_video_demo or not self.steps)
         # Other cameras pass too: a buffer that names none takes those of the first step.
         cameras = (key for key in map(columns.image, cameras_in(observation)) if not self.needs(key))
         kept = {key: observation[key] for key in [*wanted, *cameras, columns.TASK] if key in observation}
+        for key in kept:
+            if key.startswith(columns.DEPTH_PREFIX) and getattr(kept[key], "shape", ())[2:] == (1,):
+                kept[key] = kept[key][..., 0]  # as a conversion stores it
         self._buffer.push(kept, is_video_demo)
         self._pushing_seconds += perf_counter() - started
 
     def _check(self, observation: Sample, wanted: Sequence[str], *, is_first: bool) -> None:
-        step = self._video_steps + self.steps
+        step = self._video_steps + self.steps - (not self.has_history)
         if step >= MAX_EPISODE_STEPS:
             raise UsageError(f"the limit is {MAX_EPISODE_STEPS:,} steps an episode; was a reset left out?")
         if len(cameras_in(observation)) > MAX_CAMERAS:
@@ -219,7 +234,9 @@ class Rollout:
                 )
         state, robot = np.asarray(observation[columns.STATE]), self._buffer.robot
         if state.ndim != 1 or state.size > MAX_VECTOR_WIDTH or not np.isfinite(state).all():
-            raise UsageError(f"the state of step {step} is not a row of up to {MAX_VECTOR_WIDTH} finite numbers")
+            raise UsageError(
+                f"the state of step {step} is not a row of up to {MAX_VECTOR_WIDTH} finite numbers"
+            )
         if robot and len(state) != len(robot.state_names):
             raise UsageError(
                 f"{self._protocol} sent a state of {counted(len(state), 'number')}, and the policy was trained "

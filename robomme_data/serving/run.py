@@ -61,7 +61,9 @@ def serve(
     with server:
         address, port = server.socket.getsockname()[:2]
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
-            logger.warning("anyone who can reach %s port %d can run the policy. Set an API key", address, port)
+            logger.warning(
+                "anyone who can reach %s port %d can run the policy. Set an API key", address, port
+            )
         service.log.write("start", {"host": address, "port": port})
         try:
             server.run(stop or threading.Event())

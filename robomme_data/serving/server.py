@@ -147,7 +147,9 @@ class _Connection(BaseHTTPRequestHandler):
                 message = UsageError("over HTTP, this server takes only the requests of RoboMME's challenge")
             job = partial(self.server.answer_http, self.client_address[0], message)
             reply = self.server.submit(job).result()
-            self._respond(HTTPStatus.OK if isinstance(reply, bytes) else HTTPStatus.INTERNAL_SERVER_ERROR, reply)
+            self._respond(
+                HTTPStatus.OK if isinstance(reply, bytes) else HTTPStatus.INTERNAL_SERVER_ERROR, reply
+            )
 
     def _talk(self, websocket: WebSocket, conversation: Conversation) -> None:
         try:
@@ -157,7 +159,9 @@ class _Connection(BaseHTTPRequestHandler):
                 if not websocket.messages:
                     websocket.read(None)
                     continue
-                replies = self.server.submit(partial(conversation.answer, _decoded(websocket.messages.popleft())))
+                replies = self.server.submit(
+                    partial(conversation.answer, _decoded(websocket.messages.popleft()))
+                )
                 while not wait([replies], _PING_SECONDS).done:
                     if websocket.is_open and not websocket.messages:  # clients give up on an unanswered ping
                         websocket.read(0)

@@ -35,11 +35,15 @@ class MmeVla(OpenpiFraming):
         }
         current, self._current = self._current, None
         if current is None and rollout.has_history:
-            raise UsageError("the history needs every frame, and no add_buffer came. Evaluate with use_history")
+            raise UsageError(
+                "the history needs every frame, and no add_buffer came. Evaluate with use_history"
+            )
         if current and not all(np.array_equal(current[key], observation.get(key, ())) for key in current):
             raise UsageError("the observation is not the last step of add_buffer, so a step would be lost")
         if "simple_subgoal" in message or "grounded_subgoal" in message:
-            rollout.tell_subgoals(*(field(message, f"{kind}_subgoal", str, "") for kind in ("simple", "grounded")))
+            rollout.tell_subgoals(
+                *(field(message, f"{kind}_subgoal", str, "") for kind in ("simple", "grounded"))
+            )
         rollout.observe(observation)
         rollout.act()
         return self.reply(actions=rollout.play_only(_PLAYED_ACTIONS))
@@ -47,10 +51,14 @@ class MmeVla(OpenpiFraming):
     def _add_history(self, rollout: Rollout, message: Message) -> None:
         frames, states = field(message, "images", np.ndarray), numbers(message.get("state"), "state", axes=2)
         if frames.ndim != 5 or frames.shape[:2] != (len(states), 1) or not len(states):
-            raise UsageError(f"images must be (n, 1, H, W, 3) for n = {len(states)} states, not {frames.shape}")
+            raise UsageError(
+                f"images must be (n, 1, H, W, 3) for n = {len(states)} states, not {frames.shape}"
+            )
         if self._current:
             raise UsageError("add_buffer came twice with no request for actions in between")
-        steps = [{_FRONT: frame[0], columns.STATE: state} for frame, state in zip(frames, states, strict=True)]
+        steps = [
+            {_FRONT: frame[0], columns.STATE: state} for frame, state in zip(frames, states, strict=True)
+        ]
         video_steps = field(message, "exec_start_idx", int, 0)
         if video_steps != (0 if rollout.steps else len(steps) - 1):
             raise UsageError(
@@ -58,8 +66,7 @@ class MmeVla(OpenpiFraming):
                 "then with its video demonstration and one more frame"
             )
         rollout.expect(len(steps))
-        if rollout.has_history or not rollout.steps:
-            add = rollout.observe if rollout.steps else rollout.watch
-            for step in steps[:-1]:
-                add(step)
+        add = rollout.observe if rollout.steps else rollout.watch
+        for step in steps[:-1]:
+            add(step)
         self._current = steps[-1]

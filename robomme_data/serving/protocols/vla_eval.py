@@ -64,7 +64,9 @@ class VlaEval(Protocol):
     def _act(self, payload: Message) -> NDArray[np.float32]:
         rollout = self.rollout
         if rollout is None:
-            raise UsageError("an observation came before episode_start; after a reconnect, the history is gone")
+            raise UsageError(
+                "an observation came before episode_start; after a reconnect, the history is gone"
+            )
         observation = _observation(payload, rollout)
         if not rollout.repeats(observation):
             if not rollout.steps:
@@ -81,7 +83,9 @@ class VlaEval(Protocol):
         return rollout.next_action()
 
     def _watch_video(self, rollout: Rollout, payload: Message, first: Sample) -> None:
-        videos = {column: video for key, column in _VIDEOS.items() if (video := field(payload, key, list, []))}
+        videos = {
+            column: video for key, column in _VIDEOS.items() if (video := field(payload, key, list, []))
+        }
         try:
             if self._has_video and rollout.has_history and not videos:
                 raise UsageError("the history needs this task's video demonstration. Set send_video_history")

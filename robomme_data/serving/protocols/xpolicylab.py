@@ -69,7 +69,9 @@ class Clients:
             # The old connection may still look open.
             found = [each for each in alike if not each.connection] or (alike if is_under_way else [])
             if len(found) > 1 or (is_under_way and not found):
-                raise UsageError("the history of this client's episode is gone, or cannot be told from another's")
+                raise UsageError(
+                    "the history of this client's episode is gone, or cannot be told from another's"
+                )
         client = found[0] if found else _Client(ids, connection)
         client.connection = connection
         self.known = [*(each for each in self.known if each is not client), client]
@@ -152,7 +154,9 @@ class XPolicyLab(Protocol):
             return {"result": _chunks(client, _indices(payload.get("obs")))}
         if function == "get_action":
             if len(client.rollouts) != 1:
-                raise UsageError(f"get_action needs the observations of one environment, not {len(client.rollouts)}")
+                raise UsageError(
+                    f"get_action needs the observations of one environment, not {len(client.rollouts)}"
+                )
             return {"result": _chunks(client, list(client.rollouts))[0]}
         functions = "update_obs, get_action, update_obs_batch, get_action_batch"
         raise UsageError(f"unknown function {excerpt(function)}; this server has {functions}")
@@ -216,7 +220,9 @@ def _observation(content: Message) -> tuple[Sample, dict[str, int]]:
     vision: Message = field(content, "vision", dict, {})
     for name in vision:
         camera: Message = field(vision, name, dict)
-        observation |= {f"{start}{name}": camera[key] for key, start in _CAMERA_COLUMNS.items() if key in camera}
+        observation |= {
+            f"{start}{name}": camera[key] for key, start in _CAMERA_COLUMNS.items() if key in camera
+        }
         if "color" in camera:
             observation[columns.image(str(name))] = _true_colors(camera["color"])
     return observation, {key: len(part) for key, part in parts.items()}
@@ -250,4 +256,10 @@ def _reply(kind: str, request: Message, /, **payload: Any) -> bytes:
 
 
 def _write_array(array: NDArray[Any]) -> Message:
-    return {b"nd": True, b"type": array.dtype.str, b"kind": b"", b"shape": array.shape, b"data": array.tobytes()}
+    return {
+        b"nd": True,
+        b"type": array.dtype.str,
+        b"kind": b"",
+        b"shape": array.shape,
+        b"data": array.tobytes(),
+    }
