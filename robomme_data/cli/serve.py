@@ -14,7 +14,7 @@ from robomme_data.errors import DataError, Problem, UsageError
 
 if TYPE_CHECKING:
     from robomme_data.history.buffer import HistoryBuffer
-    from robomme_data.serving.rollout import Policy
+    from robomme_data.serving.trial import Policy
 
 _FUNCTION = "MODULE:FUNCTION"
 _POLICY_HELP = (

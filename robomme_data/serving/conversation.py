@@ -11,11 +11,12 @@ from robomme_data.serving.protocols import vla_eval, xpolicylab
 from robomme_data.serving.protocols.challenge import Challenge
 from robomme_data.serving.protocols.mme_vla import MmeVla
 from robomme_data.serving.protocols.protocol import OpenpiFraming, Protocol, Reply
-from robomme_data.serving.rollout import Service, cause_of
+from robomme_data.serving.reconnects import Clients
+from robomme_data.serving.trial import Service, cause_of
 
 
 class Conversation:
-    def __init__(self, service: Service, clients: xpolicylab.Clients) -> None:
+    def __init__(self, service: Service, clients: Clients) -> None:
         self._service = service
         self._starters: dict[type[Protocol], Callable[[], Protocol]] = {
             xpolicylab.XPolicyLab: lambda: xpolicylab.XPolicyLab(service, clients),

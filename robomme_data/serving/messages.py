@@ -24,7 +24,7 @@ Message = dict[Any, Any]
 ArrayWriter = Callable[[NDArray[Any]], Message]
 _Value = TypeVar("_Value")
 
-_NUMBERS = [np.dtype(code).newbyteorder(order) for code in "?bBhHiIqQefd" for order in "><"]
+_NUMBERS = [np.dtype(order + code) for code in "?bBhHiIqQefd" for order in "><"]
 _TYPES = {spelling: dtype for dtype in _NUMBERS for spelling in (dtype.str, dtype.name)}
 
 

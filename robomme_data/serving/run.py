@@ -9,7 +9,7 @@ from pathlib import Path
 from robomme_data.errors import UsageError, true_or_false, whole_number
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.serving.log import Log, Record, logger, print_record
-from robomme_data.serving.rollout import Policy, Service, require_servable
+from robomme_data.serving.trial import Policy, Service, require_servable
 
 _HIGHEST_PORT = 65_535
 

@@ -20,8 +20,8 @@ from robomme_data.serving import messages
 from robomme_data.serving.conversation import Conversation
 from robomme_data.serving.log import logger
 from robomme_data.serving.protocols.protocol import Reply
-from robomme_data.serving.protocols.xpolicylab import Clients
-from robomme_data.serving.rollout import Service
+from robomme_data.serving.reconnects import Clients
+from robomme_data.serving.trial import Service
 from robomme_data.serving.websocket import WebSocket, handshake
 
 MAX_CONNECTIONS = 256  # at once; and as many addresses whose HTTP episodes are kept
@@ -80,13 +80,12 @@ class Server(socketserver.ThreadingTCPServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         with self._lock:
-            if len(self._connections) < MAX_CONNECTIONS:
-                self._connections.add(request)
-                return True
-        logger.warning("a connection was refused: the limit is %d at once", MAX_CONNECTIONS)
-        with suppress(OSError):
-            request.sendall(b"HTTP/1.1 503 Too many connections\r\nContent-Length: 0\r\n\r\n")
-        return False
+            self._connections.add(request)
+            return len(self._connections) <= 2 * MAX_CONNECTIONS  # those past the limit are only told so
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._connections) > MAX_CONNECTIONS
 
     def shutdown_request(self, request: Any) -> None:
         with self._lock:
@@ -104,6 +103,7 @@ def _run(job: Callable[[], Any], future: "Future[Any]") -> None:
 
 class _Connection(BaseHTTPRequestHandler):
     server: Server
+    protocol_version = "HTTP/1.1"
     timeout = _REQUEST_SECONDS
     disable_nagle_algorithm = True
 
@@ -115,12 +115,24 @@ class _Connection(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """The log tells of episodes, not of requests."""
 
-    def do_GET(self) -> None:
-        if self.path == "/healthz":
+    def parse_request(self) -> bool:
+        """Whether the request may go on to `do_GET` or `do_POST`."""
+        if not super().parse_request():
+            return False
+        self.close_connection = True
+        if self.server.is_full:
+            logger.warning("a connection was refused: the limit is %d at once", MAX_CONNECTIONS)
+            self._respond(HTTPStatus.SERVICE_UNAVAILABLE, f"the limit is {MAX_CONNECTIONS} connections")
+        elif self.path == "/healthz":
             self._respond(HTTPStatus.OK, "OK")
         elif not self._is_authorized():
             self._respond(HTTPStatus.UNAUTHORIZED, "the API key is missing or wrong")
-        elif "Upgrade" in self.headers:
+        else:
+            return True
+        return False
+
+    def do_GET(self) -> None:
+        if "Upgrade" in self.headers:
             response = handshake(self.path, self.headers.items())
             self.wfile.write(response.serialize())
             if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
@@ -132,9 +144,7 @@ class _Connection(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "0")
-        if not self._is_authorized():
-            self._respond(HTTPStatus.UNAUTHORIZED, "the API key is missing or wrong")
-        elif self.path not in ("/reset", "/infer"):
+        if self.path not in ("/reset", "/infer"):
             self._respond(HTTPStatus.NOT_FOUND, "POST to /reset and /infer")
         elif not (length.isdecimal() and len(length) < 20 and int(length) <= messages.MAX_MESSAGE_BYTES):
             limit = byte_size(messages.MAX_MESSAGE_BYTES)
@@ -187,6 +197,7 @@ class _Connection(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/msgpack" if content is body else "text/plain")
         self.send_header("Content-Length", str(len(content)))
+        self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(content)
 

@@ -1,10 +1,11 @@
-"""What a call costs the policy server, and its memory over 1,000 episodes. Prints Markdown, in about a minute.
+"""What a call costs the policy server, and its memory over 1,000 episodes. Takes about a minute.
 
     python -m scripts.benchmark.serving
 
-The server is a process of its own, with `FrameSamp(32)` at 224 pixels and a policy that does nothing. The client
-speaks RoboMME's challenge, with two cameras of 256 by 256. Costs are the CPU time of all the server's threads,
-its socket included. The yardstick is msgpack's decoding of the same request, and Pillow's resizing of its frames.
+The server is a process of its own, with `FrameSamp(32)` at 224 pixels and a policy that does nothing. The
+client speaks RoboMME's challenge, with two cameras of 256 by 256. Costs are the CPU time of all the server's
+threads, its socket included. The yardstick is msgpack's decoding of the same request, and Pillow's resizing
+of its frames.
 """
 
 import argparse

@@ -1,7 +1,7 @@
-"""Runs RoboMME's own challenge evaluator and simulator, on the CPU, against a policy that is being served.
+r"""Runs RoboMME's own challenge evaluator and simulator, on the CPU, against a policy that is being served.
 
-    $(scripts/environment simulator)/bin/python -m scripts.rollout.evaluate CHECKOUT results/NAME --port 8001 \
-        --split train --max-steps 300 VideoUnmask:61 PatternLock:0-4,9 MoveCube
+    $(scripts/environment simulator)/bin/python -m scripts.rollout.evaluate CHECKOUT results/NAME \
+        --port 8001 --split train --max-steps 300 VideoUnmask:61 PatternLock:0-4,9 MoveCube
 
 CHECKOUT is a clone of RoboMME/robomme_benchmark; this was tried at 598e3b4. The evaluator's own `run_episode`
 plays each episode. Its `main` takes only the first episodes of all 16 test sets, so this script chooses them,

@@ -1,12 +1,13 @@
-"""Replays recorded episodes through the evaluators' own code, and checks every input that the policy gets.
+r"""Replays recorded episodes through the evaluators' own code, and checks every input that the policy gets.
 
     python -m scripts.rollout.replay --robomme out/MoveCube --robotwin out/RECALL \
         --challenge CHECKOUT --mme-vla CHECKOUT --xpolicylab CHECKOUT --rmbench CHECKOUT
 
-The checkouts are clones of RoboMME/robomme_benchmark, RoboMME/robomme_policy_learning, XPolicyLab/XPolicyLab and
-RoboTwin-Platform/RMBench; name any of them. vla-eval is tried where it is installed. Each evaluator's own episode
-loop and client run, with a recording in the place of its simulator, for each sampler, with and without cached
-features. XPolicyLab's client needs msgpack-numpy. The datasets are copied first, and not changed.
+The checkouts are clones of RoboMME/robomme_benchmark, RoboMME/robomme_policy_learning, XPolicyLab/XPolicyLab
+and RoboTwin-Platform/RMBench; name any of them. vla-eval is tried where it is installed. Each evaluator's own
+episode loop and client run, with a recording in the place of its simulator, for each sampler, with and
+without cached features. XPolicyLab's client needs msgpack-numpy. The datasets are copied first, and not
+changed.
 """
 
 import argparse

@@ -47,7 +47,7 @@ def cache_features(folder, camera):
 
 @contextmanager
 def serving(policy, buffer, **options):
-    """A server on a loopback port of the system's choice: `.port`, and `.episodes` once the block has ended."""
+    """A server on a free loopback port: `.port`, `.url`, and `.episodes` once the block has ended."""
     records, stop = SimpleQueue(), threading.Event()
     options |= {"port": 0, "report": records.put, "stop": stop}
     thread = threading.Thread(target=serve, args=(policy, buffer), kwargs=options, daemon=True)

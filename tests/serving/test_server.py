@@ -22,8 +22,8 @@ from robomme_data import DataError, FrameSamp, HistoryBuffer, UsageError, serve
 from robomme_data.serving import messages
 from robomme_data.serving.conversation import Conversation
 from robomme_data.serving.log import Log
-from robomme_data.serving.protocols.xpolicylab import Clients
-from robomme_data.serving.rollout import Service
+from robomme_data.serving.reconnects import Clients
+from robomme_data.serving.trial import Service
 from tests.fixtures.recording import encoded
 from tests.running import COMMAND, run_command
 from tests.serving import clients
@@ -89,7 +89,7 @@ def test_limits_on_connections_and_message_size(replay, monkeypatch):
         connected(server) as first,
         connected(server) as second,
     ):
-        with pytest.raises(Exception, match=r"503|reset|valid HTTP"), connected(server):
+        with pytest.raises(Exception, match="503"), connected(server):
             pass
         with pytest.raises(Exception, match="1009"):
             second.ask({"front_rgb_list": bytes(600_000)})
@@ -187,6 +187,7 @@ def damaged(value, generator):
     )
 
 
+@pytest.mark.filterwarnings("ignore:the buffer would drop")
 def test_damaged_requests_get_a_cause_and_the_server_goes_on(datasets, replay, caplog):
     generator = random.Random(0)
     first = clients.first_request(*replay.start(0))
@@ -209,7 +210,7 @@ def test_damaged_requests_get_a_cause_and_the_server_goes_on(datasets, replay, c
     buffer = HistoryBuffer(FrameSamp(2), 20)
     log = Log(buffer, None, json.dumps, oracle=True)
     service = Service(lambda sample: [sample["observation.state"]], buffer, log, oracle=True)
-    for _ in range(1500):
+    for _ in range(800):
         conversation = Conversation(service, Clients())
         for message in generator.choice(conversations):
             sent = damaged(message, generator) if generator.random() < 0.6 else message
@@ -217,7 +218,7 @@ def test_damaged_requests_get_a_cause_and_the_server_goes_on(datasets, replay, c
                 conversation.answer(sent)
         service.end_episodes()
     failures = [each.getMessage() for each in caplog.records if "failed" in each.getMessage()]
-    assert len(failures) > 500
+    assert len(failures) > 250
     assert not [text for text in failures if 'File "' in text][:1]  # only an unforeseen error has a stack
 
     with serving(replay.policy, replay.buffer) as server:

@@ -124,7 +124,7 @@ def test_xpolicylab_without_the_frames_of_a_chunk_is_refused(datasets):
         for action in client.call("get_action"):
             episode.take_parts(action)
         client.call("update_obs", episode.xpolicylab())
-        with pytest.raises(RefusedError, match="call_failed: .* 4 of which never came"):
+        with pytest.raises(RefusedError, match=r"call_failed: .* 4 of which never came"):
             client.call("get_action")
         with pytest.raises(RefusedError, match="unknown function '__class__'"):
             client.call("__class__")

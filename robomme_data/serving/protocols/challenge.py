@@ -10,7 +10,7 @@ from robomme_data.errors import UsageError
 from robomme_data.history.sampler import Sample
 from robomme_data.serving.messages import Message, field, numbers
 from robomme_data.serving.protocols.protocol import OpenpiFraming, Reply
-from robomme_data.serving.rollout import JOINTS, Rollout
+from robomme_data.serving.trial import JOINTS, Trial
 
 _CAMERAS = ("front", "wrist")
 _JOINTS, _FINGERS = "joint_state_list", "gripper_state_list"
@@ -41,19 +41,19 @@ class Challenge(OpenpiFraming):
         observations = list(_observations(message, goal))
         if field(message, "is_first_step", bool):
             self.close()
-            self.rollout, self._goal = Rollout(self.service, self.name, _TARGETS), goal
+            self.trial, self._goal = Trial(self.service, self.name, _TARGETS), goal
             for observation in observations[:-1]:
-                self.rollout.watch(observation)
+                self.trial.watch(observation)
             del observations[:-1]
-        elif self.rollout is None:
+        elif self.trial is None:
             raise UsageError("the request continues an episode whose first request this connection never got")
         elif goal != self._goal:
             self.close()
             raise UsageError("task_goal changed within an episode. Over HTTP, run one evaluator a machine")
-        self.rollout.expect(len(observations))
+        self.trial.expect(len(observations))
         for observation in observations:
-            self.rollout.observe(observation)
-        return self.reply(actions=self.rollout.act())
+            self.trial.observe(observation)
+        return self.reply(actions=self.trial.act())
 
 
 def _first_goal(message: Message) -> str:

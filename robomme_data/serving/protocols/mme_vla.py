@@ -7,7 +7,7 @@ from robomme_data.errors import UsageError
 from robomme_data.history.sampler import Sample
 from robomme_data.serving.messages import Message, field, numbers
 from robomme_data.serving.protocols.protocol import OpenpiFraming, Reply
-from robomme_data.serving.rollout import Rollout
+from robomme_data.serving.trial import Trial
 
 _PLAYED_ACTIONS = 16  # of any chunk
 _FRONT = columns.image("front")
@@ -25,30 +25,30 @@ class MmeVla(OpenpiFraming):
         return message.get("add_buffer") is True or "observation/state" in message
 
     def answer(self, message: Message) -> Reply:
-        self.rollout = rollout = self.rollout or Rollout(self.service, self.name)
+        self.trial = trial = self.trial or Trial(self.service, self.name)
         if message.get("add_buffer") is True:
-            self._add_history(rollout, message)
+            self._add_history(trial, message)
             return self.reply(add_buffer_finished=True)
-        observation = {column: message[key] for key, column in _IMAGES.items() if key in message} | {
+        observation: Sample = {column: message[key] for key, column in _IMAGES.items() if key in message} | {
             columns.STATE: numbers(message["observation/state"], "observation/state"),
             columns.TASK: field(message, "prompt", str, ""),
         }
         current, self._current = self._current, None
-        if current is None and rollout.has_history:
+        if current is None and trial.has_history:
             raise UsageError(
                 "the history needs every frame, and no add_buffer came. Evaluate with use_history"
             )
         if current and not all(np.array_equal(current[key], observation.get(key, ())) for key in current):
             raise UsageError("the observation is not the last step of add_buffer, so a step would be lost")
         if "simple_subgoal" in message or "grounded_subgoal" in message:
-            rollout.tell_subgoals(
+            trial.tell_subgoals(
                 *(field(message, f"{kind}_subgoal", str, "") for kind in ("simple", "grounded"))
             )
-        rollout.observe(observation)
-        rollout.act()
-        return self.reply(actions=rollout.play_only(_PLAYED_ACTIONS))
+        trial.observe(observation)
+        trial.act()
+        return self.reply(actions=trial.play_only(_PLAYED_ACTIONS))
 
-    def _add_history(self, rollout: Rollout, message: Message) -> None:
+    def _add_history(self, trial: Trial, message: Message) -> None:
         frames, states = field(message, "images", np.ndarray), numbers(message.get("state"), "state", axes=2)
         if frames.ndim != 5 or frames.shape[:2] != (len(states), 1) or not len(states):
             raise UsageError(
@@ -60,13 +60,13 @@ class MmeVla(OpenpiFraming):
             {_FRONT: frame[0], columns.STATE: state} for frame, state in zip(frames, states, strict=True)
         ]
         video_steps = field(message, "exec_start_idx", int, 0)
-        if video_steps != (0 if rollout.steps else len(steps) - 1):
+        if video_steps != (0 if trial.steps else len(steps) - 1):
             raise UsageError(
-                f"exec_start_idx is {video_steps} in {len(steps)} frames. An episode starts with a reset, and "
-                "then with its video demonstration and one more frame"
+                f"exec_start_idx is {video_steps} in {len(steps)} frames. An episode starts with a reset, "
+                "then its video demonstration and one more frame"
             )
-        rollout.expect(len(steps))
-        add = rollout.observe if rollout.steps else rollout.watch
+        trial.expect(len(steps))
+        add = trial.observe if trial.steps else trial.watch
         for step in steps[:-1]:
             add(step)
         self._current = steps[-1]

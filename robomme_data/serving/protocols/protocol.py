@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from robomme_data.serving.messages import Message, encode
-from robomme_data.serving.rollout import Rollout, Service
+from robomme_data.serving.trial import Service, Trial
 
 Reply = bytes | str | None  # a message; an error text, after which the connection is closed; or no reply
 
@@ -19,7 +19,7 @@ class Protocol(ABC):
 
     def __init__(self, service: Service) -> None:
         self.service = service
-        self.rollout: Rollout | None = None
+        self.trial: Trial | None = None
 
     @staticmethod
     @abstractmethod
@@ -33,9 +33,9 @@ class Protocol(ABC):
         """The reply to a message that failed. One that did not decode is given as empty."""
 
     def close(self) -> None:
-        if self.rollout:
-            self.rollout.end()
-        self.rollout = None
+        if self.trial:
+            self.trial.end()
+        self.trial = None
 
 
 class OpenpiFraming(Protocol):

@@ -9,7 +9,7 @@ from robomme_data.errors import UsageError
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample
 from robomme_data.serving.log import Log, print_record
-from robomme_data.serving.rollout import Policy, Rollout, Service, require_servable
+from robomme_data.serving.trial import Policy, Service, Trial, require_servable
 
 CAMERA_NAMES = {
     "head_camera": "cam_head",
@@ -46,29 +46,29 @@ def rmbench_functions(
 class _Model:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self.rollout = Rollout(service, "RMBench")
+        self.trial = Trial(service, "RMBench")
 
     def reset(self) -> None:
-        self.rollout.end()
-        self.rollout = Rollout(self._service, "RMBench")
+        self.trial.end()
+        self.trial = Trial(self._service, "RMBench")
 
 
 def _eval(environment: Any, model: _Model, observation: Mapping[str, Any]) -> None:
     """Play one chunk. The evaluator itself reads the observation after its last action."""
-    rollout, instruction = model.rollout, str(environment.get_instruction())
-    if environment.take_action_cnt not in (rollout.steps, rollout.steps - 1 + len(rollout.unanswered)):
+    trial, instruction = model.trial, str(environment.get_instruction())
+    if environment.take_action_cnt not in (trial.steps, trial.steps - 1 + len(trial.unanswered)):
         raise UsageError(
-            f"the environment is at step {environment.take_action_cnt}, and the history at {rollout.steps}. "
+            f"the environment is at step {environment.take_action_cnt}, and the history at {trial.steps}. "
             "Call reset_model before each episode, and take no action outside eval"
         )
-    if environment.take_action_cnt == rollout.steps:
-        rollout.observe(_observation(observation, instruction))
-    for played, action in enumerate(rollout.act()):
+    if environment.take_action_cnt == trial.steps:
+        trial.observe(_observation(observation, instruction))
+    for played, action in enumerate(trial.act()):
         if played:
-            rollout.observe(_observation(environment.get_obs(), instruction))
+            trial.observe(_observation(environment.get_obs(), instruction))
         environment.take_action(action.copy())
         if environment.eval_success or environment.take_action_cnt >= environment.step_lim:
-            rollout.note({"success": bool(environment.eval_success)}, "success")
+            trial.note({"success": bool(environment.eval_success)}, "success")
             model.reset()
             return
 

@@ -13,7 +13,7 @@ from robomme_data.history.sampler import Sample
 from robomme_data.serving.messages import Message, encode, field, numbers
 from robomme_data.serving.protocols.protocol import Protocol, Reply
 from robomme_data.serving.protocols.rmbench import CAMERA_NAMES
-from robomme_data.serving.rollout import Rollout, Service
+from robomme_data.serving.trial import Service, Trial
 
 _CAMERA_NAMES = {"agentview": "front", **CAMERA_NAMES}
 _STATE_KEYS = ("states", "joint_state", "state")  # of its RoboMME, RoboTwin and RoboDojo
@@ -47,11 +47,11 @@ class VlaEval(Protocol):
             self.close()
             task = field(payload, "task", dict, {})
             self._has_video, self._answered = str(task.get("env_id")) in _TASKS_WITH_VIDEO, None
-            self.rollout = Rollout(self.service, self.name)
-            self.rollout.note(task, "name", "env_id", "episode_idx", "seed")
+            self.trial = Trial(self.service, self.name)
+            self.trial.note(task, "name", "env_id", "episode_idx", "seed")
         elif kind == "episode_end":
-            if self.rollout:
-                self.rollout.note(field(payload, "metrics", dict, {}), "success")
+            if self.trial:
+                self.trial.note(field(payload, "metrics", dict, {}), "success")
             self.close()
         elif kind != "error":
             raise UsageError(f"unknown message type {excerpt(kind)}")
@@ -62,48 +62,48 @@ class VlaEval(Protocol):
         return _reply("error", seq if isinstance(seq, int) else 0, error=cause)
 
     def _act(self, payload: Message) -> NDArray[np.float32]:
-        rollout = self.rollout
-        if rollout is None:
+        trial = self.trial
+        if trial is None:
             raise UsageError(
                 "an observation came before episode_start; after a reconnect, the history is gone"
             )
-        observation = _observation(payload, rollout)
-        if not rollout.repeats(observation):
-            if not rollout.steps:
-                self._watch_video(rollout, payload, observation)
+        observation = _observation(payload, trial)
+        if not trial.repeats(observation):
+            if not trial.steps:
+                self._watch_video(trial, payload, observation)
             elif field(payload, "video_history", list, []):
                 raise UsageError("a video demonstration came within an episode; send episode_start first")
             try:
-                rollout.observe(observation)
+                trial.observe(observation)
             except UsageError:
                 self.close()  # the step is lost, and the next would be taken for it
                 raise
         if "subgoal" in payload:
-            rollout.tell_subgoals(*[field(payload, "subgoal", str, "")] * 2)
-        return rollout.next_action()
+            trial.tell_subgoals(*[field(payload, "subgoal", str, "")] * 2)
+        return trial.next_action()
 
-    def _watch_video(self, rollout: Rollout, payload: Message, first: Sample) -> None:
+    def _watch_video(self, trial: Trial, payload: Message, first: Sample) -> None:
         videos = {
             column: video for key, column in _VIDEOS.items() if (video := field(payload, key, list, []))
         }
         try:
-            if self._has_video and rollout.has_history and not videos:
+            if self._has_video and trial.has_history and not videos:
                 raise UsageError("the history needs this task's video demonstration. Set send_video_history")
             if len(set(map(len, videos.values()))) > 1:
                 raise UsageError("video_history and wrist_video_history differ in length")
             stand_in = {key: np.zeros_like(first[key]) for key in first.keys() & {columns.STATE}}
             for frames in zip(*videos.values(), strict=True):
-                rollout.watch(dict(zip(videos, frames, strict=True)) | stand_in, has_state=False)
+                trial.watch(dict(zip(videos, frames, strict=True)) | stand_in, has_state=False)
         except UsageError:
             self.close()
             raise
 
 
-def _observation(payload: Message, rollout: Rollout) -> Sample:
+def _observation(payload: Message, trial: Trial) -> Sample:
     observation: Sample = {columns.TASK: field(payload, "task_description", str, "")}
     for name, frame in field(payload, "images", dict, {}).items():
         key = columns.image(str(name))
-        observation[key if rollout.needs(key) else columns.image(_CAMERA_NAMES.get(name, str(name)))] = frame
+        observation[key if trial.needs(key) else columns.image(_CAMERA_NAMES.get(name, str(name)))] = frame
     if key := next(filter(payload.__contains__, _STATE_KEYS), ""):
         observation[columns.STATE] = numbers(payload[key], key)
     return observation

@@ -1,9 +1,6 @@
 """XPolicyLab, which RoboDojo evaluates through. A client may run several environments, and may reconnect."""
 
-import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import field as dataclass_field
 from datetime import datetime, timezone
 from typing import Any
 
@@ -16,10 +13,10 @@ from robomme_data.errors import UsageError
 from robomme_data.history.sampler import Sample
 from robomme_data.serving.messages import Message, decode_image, encode, field, numbers
 from robomme_data.serving.protocols.protocol import Protocol, Reply
-from robomme_data.serving.rollout import Actions, Rollout, Service
+from robomme_data.serving.reconnects import Client, Clients
+from robomme_data.serving.trial import Actions, Service, Trial
 
 MAX_ENVIRONMENTS = 1024  # of one client
-MAX_DROPPED_CLIENTS = 16  # whose episodes are kept, in case they come back
 _KEPT_REPLIES = 256
 
 _ACKNOWLEDGED = ("hello", "prepare_case", "trial_end", "heartbeat")
@@ -35,65 +32,13 @@ _CAMERA_COLUMNS = {  # where two keys give one column, the later is preferred, a
 _POSES = {"ee_pose": "", "left_ee_pose": ".left", "right_ee_pose": ".right"}
 
 
-@dataclass(eq=False)
-class _Client:
-    """What outlives a connection."""
-
-    ids: tuple[str, str]  # of the evaluation and the trial
-    connection: object | None
-    rollouts: dict[int, Rollout] = dataclass_field(default_factory=dict)  # by environment
-    replies: dict[str, Reply] = dataclass_field(default_factory=dict)  # by the id of the message
-    widths: dict[str, int] = dataclass_field(default_factory=dict)  # of the parts of the state
-    fault: str = ""  # why its episodes cannot go on
-
-    def end_episodes(self, fault: str = "") -> None:
-        for rollout in self.rollouts.values():
-            rollout.end()
-        self.rollouts, self.fault = {}, fault
-
-
-class Clients:
-    """All of one server's, oldest first."""
-
-    def __init__(self) -> None:
-        self.server_id = str(uuid.uuid4())
-        self.known: list[_Client] = []
-
-    def join(self, connection: object, message: Message) -> _Client:
-        """The client that a new connection continues, or else a new one."""
-        ids = message["evaluation_id"], field(message, "trial_id", str, "")
-        alike = [each for each in self.known if each.ids == ids]
-        found = [each for each in alike if message["message_id"] in each.replies]
-        is_under_way = field(message, "step", int, 0) > 0
-        if not found and message["message_type"] != "reset":
-            # The old connection may still look open.
-            found = [each for each in alike if not each.connection] or (alike if is_under_way else [])
-            if len(found) > 1 or (is_under_way and not found):
-                raise UsageError(
-                    "the history of this client's episode is gone, or cannot be told from another's"
-                )
-        client = found[0] if found else _Client(ids, connection)
-        client.connection = connection
-        self.known = [*(each for each in self.known if each is not client), client]
-        return client
-
-    def forget(self, client: _Client) -> None:
-        client.end_episodes()
-        self.known.remove(client)
-
-    def drop(self, client: _Client) -> None:
-        client.connection = None
-        for old in [each for each in self.known if not each.connection][:-MAX_DROPPED_CLIENTS]:
-            self.forget(old)
-
-
 class XPolicyLab(Protocol):
     name = "XPolicyLab"
 
     def __init__(self, service: Service, clients: Clients) -> None:
         super().__init__(service)
         self._clients = clients
-        self._client: _Client | None = None
+        self._client: Client | None = None
 
     @staticmethod
     def recognises(message: Message) -> bool:
@@ -134,7 +79,7 @@ class XPolicyLab(Protocol):
         if self._client and self._client.connection is self:
             self._clients.drop(self._client)
 
-    def _result(self, client: _Client, message: Message) -> Message:
+    def _result(self, client: Client, message: Message) -> Message:
         kind, payload = message["message_type"], field(message, "payload", dict, {})
         function = field(payload, "func_name", str) if kind == "call" else kind
         if function == "reset":
@@ -144,8 +89,8 @@ class XPolicyLab(Protocol):
             raise UsageError(f"a step of this episode was lost ({client.fault}). Send a reset")
         if kind == "infer":
             # Before 1.0, a client sends no frame from within a chunk. With chunks of one, it sends them all.
-            (rollout,) = self._update(client, [payload.get("observation")], message)
-            return {"actions": [_action_map(rollout.next_action(), client.widths)]}
+            (trial,) = self._update(client, [payload.get("observation")], message)
+            return {"actions": [_action_map(trial.next_action(), client.widths)]}
         if function in ("update_obs", "update_obs_batch"):
             batch = field(payload, "obs", list) if function.endswith("batch") else [payload.get("obs")]
             self._update(client, batch, message)
@@ -153,33 +98,33 @@ class XPolicyLab(Protocol):
         if function == "get_action_batch":
             return {"result": _chunks(client, _indices(payload.get("obs")))}
         if function == "get_action":
-            if len(client.rollouts) != 1:
+            if len(client.trials) != 1:
                 raise UsageError(
-                    f"get_action needs the observations of one environment, not {len(client.rollouts)}"
+                    f"get_action needs the observations of one environment, not {len(client.trials)}"
                 )
-            return {"result": _chunks(client, list(client.rollouts))[0]}
+            return {"result": _chunks(client, list(client.trials))[0]}
         functions = "update_obs, get_action, update_obs_batch, get_action_batch"
         raise UsageError(f"unknown function {excerpt(function)}; this server has {functions}")
 
-    def _update(self, client: _Client, batch: Sequence[Any], message: Message) -> list[Rollout]:
+    def _update(self, client: Client, batch: Sequence[Any], message: Message) -> list[Trial]:
         try:
             if not all(isinstance(each, dict) for each in batch):
                 raise UsageError("an observation must be a map")
             indices = [field(each, "env_idx", int, 0) for each in batch]
-            if len(set(indices)) < len(batch) or len({*indices, *client.rollouts}) > MAX_ENVIRONMENTS:
+            if len(set(indices)) < len(batch) or len({*indices, *client.trials}) > MAX_ENVIRONMENTS:
                 raise UsageError(f"each of up to {MAX_ENVIRONMENTS:,} environments needs its own env_idx")
             for index, content in zip(indices, batch, strict=True):
-                if index not in client.rollouts:
-                    client.rollouts[index] = Rollout(self.service, self.name)
-                    client.rollouts[index].note(message | {"env_idx": index}, "trial_id", "env_idx")
+                if index not in client.trials:
+                    client.trials[index] = Trial(self.service, self.name)
+                    client.trials[index].note(message | {"env_idx": index}, "trial_id", "env_idx")
                 observation, client.widths = _observation(content)
-                if not client.rollouts[index].repeats(observation):
-                    client.rollouts[index].observe(observation)
+                if not client.trials[index].repeats(observation):
+                    client.trials[index].observe(observation)
         except Exception as error:
-            if any(rollout.steps for rollout in client.rollouts.values()):
+            if any(trial.steps for trial in client.trials.values()):
                 client.end_episodes(fault=str(error))
             raise
-        return [client.rollouts[index] for index in indices]
+        return [client.trials[index] for index in indices]
 
 
 def _indices(given: object) -> list[Any]:
@@ -189,20 +134,20 @@ def _indices(given: object) -> list[Any]:
     return indices
 
 
-def _chunks(client: _Client, indices: Sequence[Any]) -> list[list[Message]]:
+def _chunks(client: Client, indices: Sequence[Any]) -> list[list[Message]]:
     """One for each environment. The client steps them together, so they must be equally long."""
-    if not all(isinstance(index, int) and index in client.rollouts for index in indices):
+    if not all(isinstance(index, int) and index in client.trials for index in indices):
         raise UsageError(f"not all of the environments {excerpt(indices)} have sent an observation")
-    rollouts = [client.rollouts[index] for index in indices]
-    acted: list[Rollout] = []
+    trials = [client.trials[index] for index in indices]
+    acted: list[Trial] = []
     length = 0  # which a failure leaves, since the client then gets no action at all
     try:
-        for rollout in rollouts:
-            rollout.act()
-            acted.append(rollout)
-        length = min((len(rollout.unanswered) for rollout in rollouts), default=0)
+        for trial in trials:
+            trial.act()
+            acted.append(trial)
+        length = min((len(trial.unanswered) for trial in trials), default=0)
     finally:
-        chunks = [rollout.play_only(length) for rollout in acted]
+        chunks = [trial.play_only(length) for trial in acted]
     return [[_action_map(action, client.widths) for action in chunk] for chunk in chunks]
 
 
@@ -229,7 +174,7 @@ def _observation(content: Message) -> tuple[Sample, dict[str, int]]:
 
 
 def _true_colors(color: Any) -> Any:
-    """XPolicyLab encodes RGB with OpenCV, which takes it for BGR. As in its files, a marker says otherwise."""
+    """XPolicyLab encodes RGB with OpenCV, which takes it for BGR. As in its files, a marker overrules."""
     if isinstance(color, np.ndarray) and color.ndim == 1:
         color = color.tobytes()
     if not isinstance(color, bytes):

@@ -1,4 +1,4 @@
-"""One running episode, whatever the protocol: each step enters its buffer once, or the client is told why not."""
+"""One episode under evaluation. Each step enters its buffer once, or the client is told why not."""
 
 import copy
 from collections import deque
@@ -32,7 +32,7 @@ class Service:
 
     def __init__(self, policy: Policy, buffer: HistoryBuffer, log: Log, *, oracle: bool) -> None:
         self.policy, self.buffer, self.log, self.oracle = policy, buffer, log, oracle
-        self.running: list[Rollout] = []
+        self.running: list[Trial] = []
         self.episode_numbers = count()
         self._notices: set[str] = set()
 
@@ -43,8 +43,8 @@ class Service:
             logger.warning(text)
 
     def end_episodes(self) -> None:
-        for rollout in list(self.running):
-            rollout.end()
+        for trial in list(self.running):
+            trial.end()
 
 
 def require_servable(policy: object, buffer: object) -> None:
@@ -54,7 +54,7 @@ def require_servable(policy: object, buffer: object) -> None:
         raise UsageError(f"buffer must be a HistoryBuffer, as from windows.buffer(), not {buffer!r}")
 
 
-class Rollout:
+class Trial:
     """Counts the actions that it hands out against the observations that come back.
 
     Args:
@@ -157,7 +157,7 @@ class Rollout:
             if self.has_history and self.unanswered:
                 raise UsageError(
                     f"the history needs one observation after each action, {len(self.unanswered):,} of which "
-                    f"never came from {self._protocol}. Let the policy return only the actions that are played"
+                    f"never came from {self._protocol}. Return only the actions that are played"
                 )
             if not self.has_history:  # the steps in between were never needed
                 self.unanswered.clear()
@@ -239,8 +239,8 @@ class Rollout:
             )
         if robot and len(state) != len(robot.state_names):
             raise UsageError(
-                f"{self._protocol} sent a state of {counted(len(state), 'number')}, and the policy was trained "
-                f"on {len(robot.state_names)} ({robot.robot_type})"
+                f"{self._protocol} sent a state of {counted(len(state), 'number')}, and training had "
+                f"{len(robot.state_names)} ({robot.robot_type})"
             )
 
     def _sample(self) -> Sample:
