@@ -36,6 +36,7 @@ class Extra:
     shape: tuple[int, ...]
     dtype: str  # NumPy's name for it; "str" for text
     camera: str | None = None
+    is_kept: bool = False  # by `--keep`, so that it may hold an answer
 
 
 @dataclass(frozen=True)

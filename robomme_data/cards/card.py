@@ -132,7 +132,7 @@ def _header(facts: FolderFacts) -> dict[str, Any]:
     }
 
 
-def _markdown_text(text: object) -> str:
+def markdown_text(text: object) -> str:
     """Users' text on one line of bounded length, with nothing left that Markdown or HTML would act on."""
     line = " ".join(str(text).split())
     if len(line) > _LONGEST_TEXT:
@@ -158,7 +158,7 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=_as_shown,
     )
-    environment.filters |= {"text": _markdown_text, "python": python_string, "counted": counted}
+    environment.filters |= {"text": markdown_text, "python": python_string, "counted": counted}
     return environment
 
 

@@ -39,7 +39,7 @@ _SOURCE_HELP = "A collection or LeRobot dataset, a tree of them, an archive, one
 _CONFIG_HELP = (
     "demo_clean; demo_clean_chore0, _chore2 or _chore4 (shorter cleanup); demo_clean_onset2 (late cue)."
 )
-_REPAIR = "To repair damaged or missing files, run the same `robomme-data convert` with --overwrite."
+_REPAIR = "To repair a converted folder, run the same `robomme-data convert` with --overwrite."
 _MEGABYTE = 1_000_000
 
 _AFTER_THE_DEMO = """
@@ -237,6 +237,7 @@ def _say_description(dataset: "Description", *, is_output: bool) -> None:
         say_table([(key, "->", destination) for key, destination in dataset.fields.items()], indent="    ")
 
 
+@_with_flags("reader")
 def verify(
     out: _Output,
     *,
@@ -245,10 +246,11 @@ def verify(
     ] = None,
     workers: _Workers = None,
     as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
     """Check every checksum and decode every frame."""
     with progress_bar("Verifying", "checks") as progress:
-        result = robomme_data.verify(out, source, workers=workers, progress=progress)
+        result = robomme_data.verify(out, source, workers=workers, progress=progress, **flags)
     if as_json:
         say_json(asdict(result) | {"ok": result.ok, "problems": list(map(str, result.problems))})
     if result.problems:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from robomme_data.cards.card import _markdown_text
+from robomme_data.cards.card import markdown_text
 from robomme_data.comparison.runs import MEAN
 from robomme_data.comparison.statistics import POWER
 from robomme_data.core.wording import counted, visible
@@ -151,10 +151,10 @@ def as_text(tables: Sequence[Section]) -> str:
 def as_markdown(tables: Sequence[Section], notices: Sequence[str]) -> str:
     blocks: list[str] = []
     for title, rows in tables:
-        lines = [f"| {' | '.join(map(_markdown_text, row))} |" for row in rows]
+        lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
         lines.insert(1, "|---" + "|--:" * (len(rows[0]) - 1) + "|")
-        blocks += [f"**Table {len(blocks) // 2 + 1}.** {_markdown_text(title)}.", "\n".join(lines)]
-    blocks += [f"**Notice.** {' '.join(map(_markdown_text, notice.split()))}" for notice in notices]
+        blocks += [f"**Table {len(blocks) // 2 + 1}.** {markdown_text(title)}.", "\n".join(lines)]
+    blocks += [f"**Notice.** {' '.join(map(markdown_text, notice.split()))}" for notice in notices]
     return "\n\n".join(blocks) + "\n\n"
 
 

@@ -1,5 +1,6 @@
 """`verify`: whether converted folders are whole, and whether they say what their source says."""
 
+from robomme_data.sources.custom import Reader
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -54,6 +55,7 @@ def verify(
     out: str | os.PathLike[str],
     source: str | os.PathLike[str] | None = None,
     *,
+    reader: Reader | str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress = no_progress,
@@ -63,6 +65,7 @@ def verify(
     Args:
         out: An output folder, or one dataset folder in it.
         source: Also compare tables, pixels and labels with this source, as `convert` takes it.
+        reader: The reader of your own with which that source was converted.
         workers: Processes. The default is one a core.
         executor: Runs the checks, in place of those processes.
         progress: Is called with the checks done and their total.
@@ -79,7 +82,8 @@ def verify(
         tasks: list[_Task] = []
         tree = None
         if source:
-            tree = stack.enter_context(open_tree(source, private if os.access(private, os.W_OK) else None))
+            scratch = private if os.access(private, os.W_OK) else None
+            tree = stack.enter_context(open_tree(source, scratch, reader))
             surveyor = Surveyor(tree, private, workers, executor)
             sources, label_tasks, mismatches = _compare_with(
                 tree, surveyor, [(each, datasets[each.path]) for each in finished]

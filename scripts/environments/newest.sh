@@ -1,2 +1,2 @@
 conda_install python=3.12
-pip_install --constraint "$root/.ci/constraints.txt" --editable "$root[test,lint,notebook,slurm]"
+pip_install --constraint "$root/.ci/constraints.txt" --editable "$root[test,lint,notebook,slurm,view]" vla-eval

@@ -224,6 +224,9 @@ def test_keep_moves_a_column_back(tmp_path, out):
     row = load_dataset(out, split="train")[5]
     assert (row["observation.target"], row["observation.hint"], row["subtask_index"]) == ([0.5, 2], "red", 1)
     assert "next.reward" not in row
+    assert "kept with `--keep`, and may hold an answer" in (out / "drawer/README.md").read_text()
+    sample = load_windows(out, columns=["observation.target", "subtask_index"]).at(0, 5)
+    assert (list(sample["observation.target"]), sample["subtask_index"]) == ([0.5, 2], 1)
     run_command("verify", out, "--source", source)
     assert "--keep was" in run_command("convert", source, out, expect=1).stderr
     with pytest.raises(

@@ -1,5 +1,6 @@
 """Finding LeRobot datasets in a tree, and splitting each into its tasks from the metadata alone."""
 
+import re
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -215,6 +216,7 @@ class _Dataset:
         )
         features = self._metadata.info.features
         others = [key for key, each in features.items() if key not in taken and not each.is_picture]
+        others = [key for key in others if re.fullmatch(r"[\w./-]+", key)]  # the name goes into a card
         for column in set(kept) - {*others}:
             raise unknown_choice("--keep", column, others)
         if kept:
