@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument(
         "--chunks", type=int, nargs="*", default=[16, 8, 1], help="actions played for each call"
     )
-    parser.add_argument("--steps", type=int, default=2400, help="the length of the episode")
+    parser.add_argument("--steps", type=int, default=1600, help="the length of the episode")
     parser.add_argument("--episodes", type=int, default=1000)
     arguments = parser.parse_args()
     print(
