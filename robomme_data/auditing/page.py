@@ -16,7 +16,7 @@ from robomme_data.auditing.figures import cue_by_layout_figure, film_strip_figur
 from robomme_data.auditing.report import Report, shown_rows
 from robomme_data.core.clocks import Clock
 from robomme_data.core.files import write_atomically
-from robomme_data.dataset.manifest import MANIFEST_FILE
+from robomme_data.dataset.dataset import require_place_for_answers
 from robomme_data.errors import DataError, Problem, UsageError
 
 _SIGNATURE = '<meta name="generator" content="robomme-data audit">'
@@ -37,11 +37,7 @@ def require_writable(path: Path) -> None:
     """Asked before the audit too, so that a wrong name costs no time."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--html writes a web page, so {path} must end in .html")
-    if folder := next((each for each in path.resolve().parents if (each / MANIFEST_FILE).exists()), None):
-        raise UsageError(f"--html: the page shows answers, so it must not lie inside the dataset {folder}")
-    if path.is_symlink() or (path.exists() and not _is_audit_page(path)):
-        cause = "exists, and was not written by robomme-data"
-        raise DataError(Problem(path, cause, advice="Choose another name."))
+    require_place_for_answers("--html", path, _is_audit_page)
 
 
 def write_page(report: Report, path: Path, clock: Clock) -> None:

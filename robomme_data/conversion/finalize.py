@@ -192,14 +192,13 @@ def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
 
 def _color_notices(plan: Plan, info: DatasetInfo) -> Iterator[str]:
     pairs = zip(plan.episodes, info.episodes, strict=True)
-    for verdict in dict.fromkeys(
-        episode.survey.color for episode, final in pairs if final.color_rule == "assumed"
-    ):
+    assumed = (episode for episode, final in pairs if final.color_rule == "assumed")
+    for root, verdict in dict.fromkeys((each.identity.root, each.survey.color) for each in assumed):
         reading, other = (
             ("have red and blue swapped", "rgb") if verdict.order == "bgr" else ("are standard (rgb)", "bgr")
         )
         yield (
-            f"{plan.name}: assumed that unmarked frames {reading}, since {verdict.evidence} and no "
+            f"{root}: assumed that unmarked frames {reading}, since {verdict.evidence} and no "
             f"side video settles it. If that is wrong, pass --color-order {other}."
         )
 

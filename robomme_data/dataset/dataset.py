@@ -1,7 +1,7 @@
 """`Dataset`: the sibling folders of one conversion, and the one rule for belonging together."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
@@ -11,7 +11,7 @@ from typing import Any
 from robomme_data import kinds
 from robomme_data.dataset.hub import Repository, files_of_episodes
 from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo, Manifest, read_manifest
-from robomme_data.errors import DataError, Problem
+from robomme_data.errors import DataError, Problem, UsageError
 
 _CONVERT_TOGETHER = "Use folders of one conversion: convert again, with all of them in --to and --preset."
 EMBED_AGAIN = "Run `robomme-data embed` or `embed(...)` again, which keeps what is still right."
@@ -232,3 +232,12 @@ def _fit(some: Dataset, others: Dataset) -> bool:
 def not_an_output(path: Path) -> DataError:
     cause = "holds no converted dataset" if path.exists() else "no such folder"
     return DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))
+
+
+def require_place_for_answers(flag: str, path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """A page or a recording that shows answers stays out of every dataset, and replaces only its like."""
+    if folder := next((each for each in path.resolve().parents if (each / MANIFEST_FILE).exists()), None):
+        raise UsageError(f"{flag}: the file shows answers, so it must not lie inside the dataset {folder}")
+    if path.is_symlink() or (path.exists() and not is_ours(path)):
+        cause = "exists, and was not written by robomme-data"
+        raise DataError(Problem(path, cause, advice="Choose another name."))

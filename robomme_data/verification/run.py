@@ -1,6 +1,5 @@
 """`verify`: whether converted folders are whole, and whether they say what their source says."""
 
-from robomme_data.sources.custom import Reader
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -23,6 +22,7 @@ from robomme_data.episode import Camera, Features, Trajectory
 from robomme_data.errors import DataError, Problem, whole_number
 from robomme_data.formats.target import RowTarget
 from robomme_data.media.images import FrameError
+from robomme_data.sources.custom import Reader
 from robomme_data.sources.discovery import open_tree
 from robomme_data.sources.files import File
 from robomme_data.sources.source import Location

@@ -8,7 +8,7 @@ from pathlib import Path
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.files import write_atomically
 from robomme_data.core.processes import Progress, no_progress
-from robomme_data.dataset.manifest import MANIFEST_FILE
+from robomme_data.dataset.dataset import require_place_for_answers
 from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.spelling import parse_sampler
@@ -78,9 +78,5 @@ def _writable(save: object) -> Path:
     if not isinstance(save, str | os.PathLike) or Path(save).suffix != ".rrd":
         raise UsageError(f"--save writes a Rerun recording, so {save} must be a path that ends in .rrd")
     path = Path(save).expanduser()
-    if folder := next((each for each in path.resolve().parents if (each / MANIFEST_FILE).exists()), None):
-        raise UsageError(f"--save: the file may show answers, so it must not lie inside the dataset {folder}")
-    if path.is_symlink() or (path.exists() and not is_recording_of_ours(path)):
-        cause = "exists, and was not written by robomme-data"
-        raise DataError(Problem(path, cause, advice="Choose another name."))
+    require_place_for_answers("--save", path, is_recording_of_ours)
     return path

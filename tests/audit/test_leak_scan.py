@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from robomme_data import load_analysis
 from robomme_data.auditing.leak_scan import is_policy_folder, scan_policy_folder
 from robomme_data.dataset.dataset import folders_in
-from tests.fixtures.collections import edit_json
+from tests.fixtures.collections import edit_json, write_json
 from tests.fixtures.recording import INSTRUCTION
 from tests.running import NAME, convert, shard, shard_path, video_path
 
@@ -199,3 +200,19 @@ def test_the_trainers_folders_are_clean_and_the_labelled_one_is_not(recall, out)
         **dict.fromkeys(("_lerobot_v21", "_openpi", "_groot"), (True, False)),
         **dict.fromkeys(("_mem0_labelled", "_analysis"), (False, True)),
     }
+
+
+def test_a_paraphrase_that_holds_a_subtasks_words_is_an_instruction(source, out):
+    write_json(source / "instruction/episode_0000000.json", {"seen": [f"First wait. {SUBTASK}"]})
+    convert(source, out)
+    assert findings(out) == ""
+    with (out / NAME / "meta/instructions.jsonl").open("a") as file:
+        file.write(json.dumps({"seen": ["Place the green block on the middle yellow pad."]}))
+    assert "the annotation text 'Place the green block" in findings(out)
+
+
+def test_text_after_the_numbers_of_an_array_is_found(copy):
+    np.save(path := copy / NAME / "tokens.npy", np.frombuffer(b"is_subgoal_boundary x.h5", np.uint8))
+    assert findings(copy) == ""
+    path.write_bytes(path.read_bytes() + SUBTASK.encode())
+    assert "the annotation text" in findings(copy)

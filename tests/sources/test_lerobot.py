@@ -237,6 +237,16 @@ def test_keep_moves_a_column_back(tmp_path, out):
         convert(source, out, keep="next.reward", to="lerobot")
 
 
+def test_a_label_may_have_another_type_in_each_merged_dataset(tmp_path, out):
+    for name, value in (("a", 1.5), ("b", "high")):
+        write_lerobot(
+            tmp_path / "tree" / name, takes(1, task=name, columns={"reward": [value] * 9}), cameras=TOP
+        )
+    convert(tmp_path / "tree", out, merge="both", to="arrow")
+    assert list(map(json.loads, load_analysis(out).steps.reward.unique())) == [1.5, "high"]
+    assert (out / "both_analysis/source/1/meta/tasks.parquet").exists()
+
+
 def test_keep_is_refused_for_another_source(source, out):
     with pytest.raises(UsageError, match="--keep takes columns of a LeRobot dataset"):
         convert(source, out, keep="subtasks")

@@ -50,7 +50,8 @@ def test_robommes_copy_gives_a_dataset_for_each_task(copy, out):
     assert [each.name for each in result.datasets] == ["VideoUnmaskSwap", "BinFill", "VideoUnmask", "robomme"]
     assert result.notices[0].endswith(
         "recognised as a copy of RoboMME. Assumed: image as front; wrist_image as wrist; "
-        "the clocks declared 20, sim 20, video 30 (it declares 10 fps); rows paired action_first."
+        "the clocks declared 20, sim 20, video 30 (it declares 10 fps); rows paired action_first. "
+        "A subgoal that repeats, as a move of PatternLock may, counts as one segment."
     )
     windows, analysis = load_windows(out / "VideoUnmask"), load_analysis(out / "VideoUnmask")
     assert (windows.clock, len(windows)) == (20, 3)
@@ -96,6 +97,13 @@ def test_no_subgoal_changes_what_is_recognised(tmp_path):
     for name, take in (("a", with_labels), ("b", bare)):
         convert(write_lerobot(tmp_path / name, [take], codec="PNG", **ROBOMME_KEYS), tmp_path / f"{name}_out")
     assert policy_digests(tmp_path / "a_out", "BinFill") == policy_digests(tmp_path / "b_out", "BinFill")
+
+
+def test_a_repeated_move_of_routestick_gets_its_boundary_back(tmp_path, out):
+    texts = ["move to the nearest left target by circling around the stick clockwise"] * 103
+    take = Take(0, 103, "any", {"is_demo": [False] * 103, "simple_subgoal": texts})
+    convert(write_lerobot(tmp_path / "copy", [take], **ROBOMME_KEYS), out, to="arrow", cameras="front")
+    assert list(load_analysis(out).segments.start) == [0, 50, 100]
 
 
 def list_more_episodes(root, lengths):

@@ -174,7 +174,9 @@ def _table(file: File | None, name: str) -> dict[int, str]:
 
 def _kept(rows: Rows, column: str) -> tuple[Extra, NDArray[Any]]:
     if column in rows and is_text(rows.table[column].type):
-        return Extra(column, (), "str", is_kept=True), np.array([text or "" for text in rows.values(column)], str)
+        return Extra(column, (), "str", is_kept=True), np.array(
+            [text or "" for text in rows.values(column)], str
+        )
     values = rows.numbers(column)
     values = values.astype(np.float32) if values.dtype.kind == "f" else values
     return Extra(column, values.shape[1:], values.dtype.name, is_kept=True), values

@@ -80,6 +80,7 @@ def _robomme(layout: Layout, *, is_plus: bool) -> Copy:
         return TaskPath(listed) if is_plus and is_open and isinstance(listed, str) else task
 
     assumed = f"{_changes(layout, restored)}; rows paired {restored.pairing}"
+    assumed += ". A subgoal that repeats, as a move of PatternLock may, counts as one segment"
     if not layout.demonstration:
         assumed += ". It has no is_demo column, so the rows of a video demonstration count as samples"
     return Copy(restored, task_of, assumed)
@@ -143,6 +144,15 @@ def unmask_tasks_by_block(entries: Sequence[Entry]) -> dict[int, TaskPath]:
 
 def unmask_task_by_video(steps: int) -> TaskPath:
     return TaskPath(UNMASK_TASKS[steps > _facts()["unmask"]["longest_video_without_a_swap"]])
+
+
+def robomme_boundaries(subgoals: Sequence[str | None]) -> list[bool]:
+    """A copy does not mark where a subgoal repeats. Only RouteStick's moves all have one length."""
+    facts = _facts()["route"]
+    return [
+        step % facts["steps_a_move"] == 0 and (text or "").startswith(facts["move"])
+        for step, text in enumerate(subgoals)
+    ]
 
 
 @cache

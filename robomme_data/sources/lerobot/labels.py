@@ -9,6 +9,7 @@ import numpy as np
 
 from robomme_data.annotations import Segment, StepLabels, segments_of
 from robomme_data.errors import DataError
+from robomme_data.sources.lerobot.known import robomme_boundaries
 from robomme_data.sources.lerobot.layout import BOOKKEEPING, Layout
 from robomme_data.sources.lerobot.rows import Rows, is_number, is_text
 
@@ -51,7 +52,8 @@ def step_labels(
     if (chosen := next((name for name in (*_SEGMENT_LABELS, *subtask_names) if name in texts), None)) is None:
         return labels, []
     start = execution_start if layout.demonstration else None
-    return labels, segments_of(labels[chosen], start, labels.get("is_subgoal_boundary"))
+    restored = robomme_boundaries(labels[chosen]) if layout.benchmark == "RoboMME" else None
+    return labels, segments_of(labels[chosen], start, labels.get("is_subgoal_boundary", restored))
 
 
 def has_uneven_times(rows: Rows, layout: Layout) -> bool:

@@ -1,7 +1,7 @@
 """Finding LeRobot datasets in a tree, and splitting each into its tasks from the metadata alone."""
 
-import re
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
