@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are e
     from robomme_data.loaders.rows import load_dataset as load_dataset
     from robomme_data.loaders.windows import load_windows as load_windows
     from robomme_data.publishing.run import publish as publish
+    from robomme_data.serving.protocols.rmbench import rmbench_functions as rmbench_functions
     from robomme_data.serving.run import serve as serve
     from robomme_data.sources.custom import EpisodeData as EpisodeData
     from robomme_data.sources.custom import Reader as Reader

@@ -9,6 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+ROBOTWIN_CAMERAS = {  # our names for those of its simulator
+    "head_camera": "cam_head",
+    "left_camera": "cam_left_wrist",
+    "right_camera": "cam_right_wrist",
+    "front_camera": "cam_third_view",
+}
 _CAMERA_ORDER = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view", "cam_observer", "front")
 
 

@@ -50,8 +50,7 @@ def check_timeline(report: DatasetReport, task: Task) -> None:
                 f"{_range(table[f'{span}_seconds_{clocks[rate]}'])} s at {_hertz(rate)}" for rate in clocks
             )
             lines.append(f"{name}: {_range(table[f'{span}_frames'])} frames; {', '.join(seconds)}")
-    if len(lines) > 1:
-        reaching = table["reaching_clock"].min()
+    if len(lines) > 1 and (reaching := table["reaching_clock"].min()):
         lines.append(f"a window of {_WINDOW_SECONDS} s first reaches a cue at {reaching:.1f} Hz")
     report.add("timeline", Outcome.INFO, *lines)
 

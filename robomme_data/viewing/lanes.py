@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from robomme_data.answers.labels import cue_frames
 from robomme_data.history.sampler import Steps
 from robomme_data.viewing.episode import ShownEpisode
 from robomme_data.viewing.held import Held
@@ -50,5 +49,5 @@ def _coverage(episode: ShownEpisode, held: Held) -> list[str]:
 
 
 def _finding(steps: Steps, cues: Iterable[range]) -> str:
-    found = [cue_frames(steps, cue) for cue in cues]
+    found = [{step for step in steps.tolist() if step in cue} for cue in cues]
     return MISSED if not all(found) else FRAME_0_ALONE if {0} in found else HELD

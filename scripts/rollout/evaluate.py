@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from robomme_data.core.files import write_atomically
-from scripts.simulator.recorder import _drawing_on_the_cpu, _stick_robot_as_in_the_fork
+from scripts.simulator.recorder import patched_simulator
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -61,10 +61,8 @@ def main() -> None:
     def save(*, finished: bool) -> None:
         write_atomically(path, json.dumps(progress | {"finished": finished}, indent=2).encode())
 
-    (software_driver,) = Path(sys.prefix).glob("share/vulkan/icd.d/lvp_icd*.json")
-    os.environ.update(VK_ICD_FILENAMES=str(software_driver), HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
     sys.path[:0] = [str(arguments.checkout), str(arguments.checkout / "src")]
-    with _drawing_on_the_cpu(), _stick_robot_as_in_the_fork():
+    with patched_simulator():
         from challenge_interface.scripts import phase1_eval as evaluator
 
         plan = []

@@ -22,11 +22,9 @@ def record(checkout: Path, task: str, episode: int, folder: Path) -> Path:
     if entry is None:
         sys.exit(f"{listing.parent} lists no episode {episode} of {task}")
 
-    (software_driver,) = Path(sys.prefix).glob("share/vulkan/icd.d/lvp_icd*.json")
-    os.environ.update(VK_ICD_FILENAMES=str(software_driver), HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
     # The generator is in the benchmark's `tests` folder, which any package of that name would hide.
     sys.path = [str(checkout), *(path for path in sys.path if not Path(path, "tests/__init__.py").exists())]
-    with _drawing_on_the_cpu(), _stick_robot_as_in_the_fork():
+    with patched_simulator():
         from tests._shared import dataset_generation as generator
 
         # The recorder keeps no step unless `save_video` is set.
@@ -39,6 +37,15 @@ def record(checkout: Path, task: str, episode: int, folder: Path) -> Path:
     if not solved:
         sys.exit(f"the benchmark's planner did not solve episode {episode} of {task}; try another --episode")
     return folder / "hdf5_files" / f"{task}_ep{episode}_seed{entry['seed']}.h5"
+
+
+@contextmanager
+def patched_simulator() -> Iterator[None]:
+    """ManiSkill as the benchmark's fork has it, drawing on the CPU."""
+    (software_driver,) = Path(sys.prefix).glob("share/vulkan/icd.d/lvp_icd*.json")
+    os.environ.update(VK_ICD_FILENAMES=str(software_driver), HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+    with _drawing_on_the_cpu(), _stick_robot_as_in_the_fork():
+        yield
 
 
 @contextmanager

@@ -5,18 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data import columns
+from robomme_data.episode import ROBOTWIN_CAMERAS
 from robomme_data.errors import UsageError
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample
 from robomme_data.serving.log import Log, print_record
 from robomme_data.serving.trial import Policy, Service, Trial, require_servable
 
-CAMERA_NAMES = {
-    "head_camera": "cam_head",
-    "left_camera": "cam_left_wrist",
-    "right_camera": "cam_right_wrist",
-    "front_camera": "cam_third_view",
-}
 _CAMERA_COLUMNS = {
     "rgb": columns.IMAGE_PREFIX,
     "depth": columns.DEPTH_PREFIX,
@@ -83,5 +78,5 @@ def _observation(content: Mapping[str, Any], instruction: str) -> Sample:
             observation[columns.image(name)] = content["third_view_rgb"]
     for name, camera in content["observation"].items():
         for key in camera.keys() & _CAMERA_COLUMNS:
-            observation[_CAMERA_COLUMNS[key] + CAMERA_NAMES.get(name, name)] = camera[key]
+            observation[_CAMERA_COLUMNS[key] + ROBOTWIN_CAMERAS.get(name, name)] = camera[key]
     return observation | {columns.TASK: instruction}

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.core.wording import excerpt
+from robomme_data.episode import ROBOTWIN_CAMERAS
 from robomme_data.errors import UsageError
 from robomme_data.history.sampler import Sample
 from robomme_data.serving.messages import Message, encode, field, numbers
 from robomme_data.serving.protocols.protocol import Protocol, Reply
-from robomme_data.serving.protocols.rmbench import CAMERA_NAMES
 from robomme_data.serving.trial import Service, Trial
 
-_CAMERA_NAMES = {"agentview": "front", **CAMERA_NAMES}
+_CAMERA_NAMES = {"agentview": "front", **ROBOTWIN_CAMERAS}
 _STATE_KEYS = ("states", "joint_state", "state")  # of its RoboMME, RoboTwin and RoboDojo
 _VIDEOS = {"video_history": columns.image("front"), "wrist_video_history": columns.image("wrist")}
 # Nothing else tells an episode whose video was switched off from one that has none.

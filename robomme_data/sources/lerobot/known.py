@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data.core.files import read_toml
+from robomme_data.episode import ROBOTWIN_CAMERAS
 from robomme_data.sources import robomme
 from robomme_data.sources.lerobot.layout import Layout
 from robomme_data.sources.lerobot.metadata import Entry, Metadata
@@ -23,7 +24,7 @@ UNMASK_TASKS = ("VideoUnmask", "VideoUnmaskSwap")
 
 _RELEASED_EPISODES = 100  # of each RoboMME task
 _ROBOMME_CAMERAS = {"image": "front", "wrist_image": "wrist", "front": "front", "wrist": "wrist"}
-_ROBOTWIN_CAMERAS = {"cam_high": "cam_head", **robotwin.CAMERA_NAMES}
+_TWO_ARM_CAMERAS = {"cam_high": "cam_head", **ROBOTWIN_CAMERAS}
 _PLUS_COLUMN = "action.native_sequence"
 _TWO_ARMS = tuple(
     f"{side}_{part}"
@@ -87,7 +88,7 @@ def _robomme(layout: Layout, *, is_plus: bool) -> Copy:
 
 
 def _two_arms(layout: Layout, benchmark: str, widths: set[int], clocks: dict[str, Fraction]) -> Copy:
-    restored = replace(_renamed(layout, _ROBOTWIN_CAMERAS), clocks=clocks, benchmark=benchmark)
+    restored = replace(_renamed(layout, _TWO_ARM_CAMERAS), clocks=clocks, benchmark=benchmark)
     if widths == {len(_TWO_ARMS)}:
         restored = replace(restored, robot_type="dual_arm", state_names=_TWO_ARMS, action_names=_TWO_ARMS)
         vectors = "state and action as six joints and a gripper, left and then right"

@@ -11,6 +11,7 @@ from fractions import Fraction
 
 from robomme_data import columns
 from robomme_data.annotations import Annotations
+from robomme_data.episode import ROBOTWIN_CAMERAS
 from robomme_data.errors import DataError
 from robomme_data.sources.hdf5.contents import read_instructions, read_rate
 from robomme_data.sources.hdf5.node import Node
@@ -28,12 +29,6 @@ _REAL_ROBODOJO_HERTZ = 30
 _PHYSICS_STEPS_PER_SECOND = 250
 _SIDE_VIDEO_FPS = 30
 DEFAULT_SAVE_STRIDE = 15
-CAMERA_NAMES = {
-    "head_camera": "cam_head",
-    "left_camera": "cam_left_wrist",
-    "right_camera": "cam_right_wrist",
-    "front_camera": "cam_third_view",
-}
 _SWAPPED = ColorVerdict("assumed", "bgr", "the upstream writer of such files swaps red and blue")
 _REAL_ROBOT_COLORS = ColorVerdict("assumed", "rgb", "RoboDojo's real robots store standard JPEG")
 
@@ -157,7 +152,7 @@ def _read_classic(group: Node) -> Episode:
     for name in cameras or ["head_camera"]:
         base = f"observation/{name}"
         builder.camera(
-            CAMERA_NAMES.get(name, name),
+            ROBOTWIN_CAMERAS.get(name, name),
             f"{base}/rgb",
             intrinsics=[f"{base}/intrinsic_cv"],
             extrinsics=[f"{base}/cam2world_gl"],
