@@ -7,6 +7,7 @@ from robomme_data import columns
 from robomme_data.conversion.naming import identify
 from robomme_data.conversion.options import Options
 from robomme_data.errors import Problem, UsageError, unknown_choice
+from robomme_data.sources.archives import is_archive
 from robomme_data.sources.discovery import Discovery, discover, tasks_named_by_paths
 from robomme_data.sources.lerobot.source import dataset_roots
 from robomme_data.sources.source import Collection, Selection, Survey
@@ -19,7 +20,9 @@ def discover_selected(tree: Tree, options: Options) -> Discovery:
     recognisable = {name for name, spec in built_in_specs().items() if spec.recognition != Recognition()}
     by_path = [task for task in options.task if task not in recognisable]
     # A slip must not start a huge download. A LeRobot dataset's small metadata tells its tasks in time.
-    if tree.hub and not dataset_roots(tree) and len(named := tasks_named_by_paths(tree)) > 1:
+    roots = {*dataset_roots(tree)} if tree.hub else set()
+    is_lerobot = roots and not any(is_archive(each) and roots.isdisjoint(each.parents) for each in tree.files)
+    if tree.hub and not is_lerobot and len(named := tasks_named_by_paths(tree)) > 1:
         _require_known(by_path, [*named, *tree.folder_names(tree.source)])
     found = discover(tree, Selection(options.task, options.episodes, options.cameras, options.keep))
     if is_listed := all(each.instructions is not None for each in found.collections):

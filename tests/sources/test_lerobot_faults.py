@@ -88,6 +88,7 @@ BAD_EPISODES = {  # the change, the message, and the episodes that are left
     "no data": (file(DATA, None), f"episode 0-1: {DATA} is missing", [2]),
     "bad video": (file(VIDEO, b"x" * 99), r"file-000\.mp4: episode 1: .* unreadable video", [2]),
     "unfinished data": (file(DATA, b"PAR1" + b"x" * 99), "episode 0: not a readable Parquet file", [2]),
+    "video pointer": (file(VIDEO, b"version https://git-lfs"), r"mp4: episode 0: .* a Git LFS pointer", [2]),
     "pointer": (file(DATA, b"version https://git-lfs"), "a Git LFS pointer", [2]),
     "wrong length": (
         entry(1, {"length": 9}),
@@ -143,7 +144,7 @@ def test_a_longer_video_is_cut_with_a_notice(tmp_path, out, version):
     episodes = takes(2)
     episodes[0].frames[TOP] = 10
     result = convert(write_lerobot(tmp_path / "drawer", episodes, version=version), out, to="arrow")
-    assert any(f"episode 0: {TOP}: has 10 frames for 9 rows" in each for each in result.notices)
+    assert any(f"episode 0: {TOP} has more frames than rows" in each for each in result.notices)
     assert [read_code(load_windows(out)[index][TOP])[::2] for index in (0, 8, 9)] == [(0, 0), (0, 8), (1, 0)]
 
 
@@ -207,6 +208,7 @@ def test_the_oddities_of_early_writers(tmp_path, out):
         column("timestamp", lambda values: [0.1 + each for each in values], name)(source)
     shutil.copy(source / name, source / "data/chunk-000/episode_000002.parquet")
     info(fps=10.0, total_episodes=100, robot_type=None)(source)
+    feature("note", {"dtype": "string", "shape": None})(source)
     feature("observation.images.ghost", VIDEO_FEATURE)(source)
     feature("observation.depth", VIDEO_FEATURE | {"video_info": {"video.is_depth_map": True}})(source)
     feature("action", {"dtype": "float64", "shape": [3], "names": {"motors": ["a", "b", "c"]}})(source)

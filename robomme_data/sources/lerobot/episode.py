@@ -38,9 +38,11 @@ from robomme_data.sources.checks import (
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.labels import has_uneven_times, label_columns, step_labels
 from robomme_data.sources.lerobot.layout import BOOKKEEPING, Layout
-from robomme_data.sources.lerobot.metadata import Entry, read_texts
+from robomme_data.sources.lerobot.metadata import Entry, read_texts, require_no_pointer
 from robomme_data.sources.lerobot.rows import InOrder, Rows, is_text
 from robomme_data.sources.source import LEFT_OUT, REDUNDANT, TO_ANALYSIS, ColorVerdict, Episode, Provenance
+
+ODDITIES = "oddities"  # the note that lists what is odd about an episode, and no fault
 
 _COLORS = ColorVerdict("assumed", "rgb", "LeRobot reads them so")
 _ADVICE = "Another episode's frames could be taken for its own."
@@ -73,7 +75,7 @@ class Stored:
 
 @contextmanager
 def open_episode(stored: Stored) -> Iterator[Episode]:
-    layout, rows, faults, notices = stored.layout, stored.rows(), Faults(), list[str]()
+    layout, rows, faults, oddities = stored.layout, stored.rows(), Faults(), set[str]()
     _require_listed_rows(rows, stored.entry)
     state, action = (
         checked_vectors(rows.numbers(key), partial(rows.error, key)) for key in (layout.state, layout.action)
@@ -81,14 +83,12 @@ def open_episode(stored: Stored) -> Iterator[Episode]:
     tables = Tables(state, action, execution_start(rows, layout))
     tasks, extras = _task_texts(rows, stored), dict(_kept(rows, column) for column in stored.kept)
     if has_uneven_times(rows, layout):
-        notices.append(
-            f"{rows.file.path}: {stored.name}: its timestamps are uneven. Each row counts as one step."
-        )
+        oddities.add("its timestamps are uneven. Each row counts as one step")
     with ExitStack() as stack:
         cameras: dict[Camera, FrameSeries] = {}
         for key in sorted(stored.cameras, key=lambda key: camera_rank(layout.cameras[key])):
             with faults.collecting(columns.image(layout.cameras[key])):
-                camera, series = _open_camera(stored, rows, key, stack, notices)
+                camera, series = _open_camera(stored, rows, key, stack, oddities)
                 cameras[camera] = series
         faults.require_usable(list(cameras))
         features = Features(
@@ -121,7 +121,7 @@ def open_episode(stored: Stored) -> Iterator[Episode]:
             synthetic=layout.synthetic,
             read_by_step=True,
             unreadable=faults.by_column,
-            notices=tuple(notices),
+            notes={ODDITIES: sorted(oddities)},
         )
         yield Episode(
             trajectory,
@@ -187,11 +187,11 @@ def _between(values: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
 
 
 def _open_camera(
-    stored: Stored, rows: Rows, key: str, stack: ExitStack, notices: list[str]
+    stored: Stored, rows: Rows, key: str, stack: ExitStack, oddities: set[str]
 ) -> tuple[Camera, FrameSeries]:
     """Its size is that of its first frame, whatever is declared."""
     if key in stored.videos:
-        frames = InOrder(partial(_video_frames, stored, rows, key, notices))
+        frames = InOrder(partial(_video_frames, stored, rows, key, oddities))
     else:
         frames = InOrder(partial(rows.images, key))
     stack.enter_context(closing(frames))
@@ -203,12 +203,13 @@ def _open_camera(
 
 
 def _video_frames(
-    stored: Stored, rows: Rows, key: str, notices: list[str], start: int
+    stored: Stored, rows: Rows, key: str, oddities: set[str], start: int
 ) -> Generator[StoredFrame, None, None]:
     from robomme_data.media.video import VideoReader  # on use, since most sources need no video library
 
     file, span, fps, length = stored.videos[key], stored.entry.spans[key], float(stored.layout.fps), len(rows)
     where = f"{stored.name}: {key}"
+    require_no_pointer(file, where)
     try:
         with VideoReader(file.readable) as video:
             held = video.count_frames()
@@ -229,11 +230,8 @@ def _video_frames(
                 raise _refusal(file.path, where, cause)
             if own > length and has_uneven_times(rows, stored.layout):
                 raise _refusal(file.path, where, f"has {own:,} frames for {length:,} rows of uneven times")
-            if own > length and not start:
-                notices.append(
-                    f"{file.path}: {where}: has {own:,} frames for {counted(length, 'row')}. "
-                    "The first ones are taken, as LeRobot does."
-                )
+            if own > length:
+                oddities.add(f"{key} has more frames than rows. The first ones are taken, as LeRobot does")
             yield from video.frames_in_order(start, length, (span.start, fps))
     except DataError as error:
         raise DataError(

@@ -68,6 +68,8 @@ def has_uneven_times(rows: Rows, layout: Layout) -> bool:
 def _plain_values(rows: Rows, name: str) -> list[Any]:
     """Numbers, texts and arrays of numbers as they are, and anything else as JSON text."""
     kind, values = rows.table[name].type, rows.values(name)
+    if "halffloat" in str(kind):  # which older pyarrow gives as NumPy numbers
+        values = json.loads(json.dumps(values, default=float))
     if is_number(kind) or is_text(kind):
         return values
     if all(

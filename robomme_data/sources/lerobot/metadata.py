@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, ValidationError
 
 from robomme_data.core.clocks import exact
 from robomme_data.core.wording import excerpt
@@ -27,9 +27,13 @@ _PLACEHOLDER = re.compile(r"\{(\w+)(?::0?(\d)d)?\}")
 _OWN_KEYS = re.compile(r"(data|videos|stats|meta)/|(episode_index|tasks|length|dataset_(from|to)_index)$")
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 class Feature(BaseModel):
     dtype: str
-    shape: tuple[int | None, ...] = ()
+    shape: Annotated[tuple[int | None, ...], BeforeValidator(_as_list)] = ()
     names: Any = None
     info: dict[str, Any] | None = None
     video_info: dict[str, Any] | None = None  # as early releases called `info`
@@ -69,7 +73,7 @@ class Info(BaseModel):
 class _Listed(BaseModel):
     episode_index: NonNegativeInt
     length: NonNegativeInt
-    tasks: list[str | None] | str | None = None
+    tasks: Annotated[list[Any], BeforeValidator(_as_list)] = []
 
 
 @dataclass(frozen=True)
@@ -143,9 +147,8 @@ class Metadata:
             except (KeyError, TypeError, ValueError) as error:
                 cause = f"{error} is missing" if isinstance(error, KeyError) else f"not a number ({error})"
                 raise DataError(Problem(file.path, cause, f"entry {line}")) from error
-            texts = [listed.tasks] if isinstance(listed.tasks, str) else listed.tasks or []
             fields = {key: value for key, value in row.items() if not _OWN_KEYS.match(key)}
-            tasks = tuple(dict.fromkeys(filter(None, texts)))
+            tasks = tuple(dict.fromkeys(text for text in listed.tasks if text and isinstance(text, str)))
             yield Entry(listed.episode_index, listed.length, tasks, place, data, spans, fields)
 
     def _span(self, row: Mapping[str, Any], key: str, numbers: Mapping[str, int]) -> Span:
@@ -233,13 +236,16 @@ def open_parquet(file: File, key: str = "") -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    require_no_pointer(file, key)
     try:
         with file.readable.open("rb") as stream:
-            if stream.read(23) == b"version https://git-lfs":
-                raise DataError(
-                    Problem(file.path, "a Git LFS pointer, not the data", key, "Run `git lfs pull`.")
-                )
             yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         advice = "Download it again. If you wrote this dataset, call its finalize()."
         raise DataError(Problem(file.path, f"not a readable Parquet file ({error})", key, advice)) from error
+
+
+def require_no_pointer(file: File, key: str = "") -> None:
+    with suppress(OSError), file.readable.open("rb") as stream:
+        if stream.read(23) == b"version https://git-lfs":
+            raise DataError(Problem(file.path, "a Git LFS pointer, not the data", key, "Run `git lfs pull`."))

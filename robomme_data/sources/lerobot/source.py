@@ -14,7 +14,7 @@ from robomme_data.dataset.manifest import MANIFEST_FILE, read_manifest
 from robomme_data.errors import DataError, Problem, unknown_choice
 from robomme_data.sources.files import Role
 from robomme_data.sources.lerobot import known
-from robomme_data.sources.lerobot.episode import Stored, execution_start, open_episode
+from robomme_data.sources.lerobot.episode import ODDITIES, Stored, execution_start, open_episode
 from robomme_data.sources.lerobot.layout import BOOKKEEPING, Layout, declared_layout
 from robomme_data.sources.lerobot.metadata import (
     INFO,
@@ -55,6 +55,15 @@ class LeRobot(Source):
 
     def open(self, location: Location) -> AbstractContextManager[Episode]:
         return open_episode(location.notes["stored"])
+
+    def complete(self, tree: Tree, collection: Collection) -> None:
+        """One notice for each oddity, since it tends to be that of every episode."""
+        numbers = defaultdict(list)
+        for survey in collection.episodes:
+            for oddity in survey.provenance.notes[ODDITIES]:
+                numbers[oddity].append(survey.location.number or 0)
+        for oddity, own in numbers.items():
+            collection.notices.append(f"{collection.root}: episode {number_ranges(own)}: {oddity}.")
 
 
 def dataset_roots(tree: Tree) -> list[Path]:
