@@ -4,6 +4,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import deflate
@@ -126,12 +127,12 @@ def decode(image: bytes, out: Pixels | None = None) -> Pixels:
         if image.startswith(_JPEG_START):
             pixels: Pixels = simplejpeg.decode_jpeg(image, buffer=out)
         else:
-            pixels = _decode_png(image)
+            pixels = _decode_png(image, out)
     except (ValueError, OSError, SyntaxError) as error:
         raise FrameError(f"the frame does not decode ({error})") from error
     if out is not None and pixels.shape != out.shape:
         raise FrameError(f"the frame has shape {pixels.shape}, not {out.shape}")
-    if out is not None and not image.startswith(_JPEG_START):
+    if out is not None and pixels is not out and not image.startswith(_JPEG_START):
         out[:] = pixels
     return pixels
 
@@ -149,7 +150,13 @@ def decode_at_least(image: bytes, height: int, width: int) -> Pixels:
     return pixels
 
 
-def _decode_png(image: bytes) -> Pixels:
+def _decode_png(image: bytes, out: Pixels | None) -> Pixels:
+    if (differences := _own_differences(image, 8, _RGB)) is not None:
+        shape = len(differences), differences.shape[1] // 3, 3
+        if out is None or out.shape != shape or not out.flags.c_contiguous:
+            out = np.empty(shape, np.uint8)
+        _sum_downwards(differences, out.reshape(differences.shape))
+        return out
     from PIL import Image
 
     picture = Image.open(io.BytesIO(image), formats=["PNG"])
@@ -163,6 +170,10 @@ def decode_depth(image: bytes) -> NDArray[np.uint16]:
     from PIL import Image
 
     try:
+        if (differences := _own_differences(image, 16, _GRAY)) is not None:
+            rows = np.empty(differences.shape, np.uint8)
+            _sum_downwards(differences, rows)
+            return rows.view(">u2").astype(np.uint16)
         return np.asarray(Image.open(io.BytesIO(image), formats=["PNG"])).astype(np.uint16)
     except (ValueError, OSError, SyntaxError) as error:
         raise FrameError(f"the depth map does not decode ({error})") from error
@@ -227,6 +238,8 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _GRAY, _RGB = 0, 2
 _FILTER_UP = 2  # each byte as its difference from the one above
+_OWN_START = struct.Struct(">16sII5s4xI4s")  # the signature, IHDR, and the length and name of the next chunk
+_BLOCK_ROWS = 16
 
 
 # Pillow tries five filters on every row before zlib starts. One fixed filter and libdeflate give files of the
@@ -241,6 +254,46 @@ def encode_png(pixels: NDArray[Any]) -> bytes:
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _RGB if pixels.ndim == 3 else _GRAY)
     data = deflate.zlib_compress(filtered.tobytes(), 1)
     return SIGNATURE + _chunk(b"IHDR" + header) + _chunk(b"IDAT" + data) + _chunk(b"IEND")
+
+
+def _own_differences(png: bytes, bits: int, kind: int) -> Pixels | None:
+    """The filtered rows of a PNG as `encode_png` writes it. None for any other."""
+    if len(png) < _OWN_START.size:
+        return None
+    start, width, height, coding, size, name = _OWN_START.unpack_from(png)
+    stop, row = _OWN_START.size + size, 1 + width * bits // 8 * (3 if kind == _RGB else 1)
+    if (start, coding, name) != (SIGNATURE + b"\0\0\0\x0dIHDR", bytes([bits, kind, 0, 0, 0]), b"IDAT"):
+        return None
+    if png[stop + 4 : stop + 16] != bytes(4) + _PNG_END or not 0 < width * height <= MAX_FRAME_SIDE**2:
+        return None
+    view = memoryview(png)
+    if deflate.crc32(view[12:29]) != int.from_bytes(view[29:33], "big"):  # the pixels have zlib's checksum
+        return None
+    try:
+        filtered = deflate.zlib_decompress(view[_OWN_START.size : stop], height * row)
+    except deflate.DeflateError as error:
+        if deflate.crc32(view[_OWN_START.size - 4 : stop]) != int.from_bytes(view[stop : stop + 4], "big"):
+            raise ValueError("its checksum is wrong") from error  # which Pillow may not notice
+        return None
+    if len(filtered) != height * row or filtered[::row].count(_FILTER_UP) != height:
+        return None
+    return np.ndarray((height, row - 1), np.uint8, filtered, 1, (row, 1))
+
+
+def _sum_downwards(rows: Pixels, out: Pixels) -> None:
+    """`np.cumsum(rows, 0)`, which goes byte by byte. This adds whole rows, in all blocks of rows at once."""
+    height = min(_BLOCK_ROWS, len(rows))
+    whole, shape = len(rows) - len(rows) % height, (-1, height, rows.shape[1])
+    sums = rows[:whole].reshape(shape).swapaxes(0, 1).copy()  # by the row within a block, then by block
+    for above, below in pairwise(sums):
+        below += above
+    ends = sums[-1].copy()
+    for above, below in pairwise(ends):
+        below += above
+    sums[:, 1:] += ends[:-1]
+    out[:whole].reshape(shape)[:] = sums.swapaxes(0, 1)
+    for row in range(whole, len(rows)):
+        np.add(out[row - 1], rows[row], out[row])
 
 
 def _chunk(kind_and_data: bytes) -> bytes:
