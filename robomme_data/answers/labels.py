@@ -1,11 +1,14 @@
 """What one episode's annotations give: its phases, the steps of its cue and recall, and training labels."""
 
 import re
+import sys
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robomme_data.annotations import Segment
 from robomme_data.loaders.episodes import EpisodeLabels
@@ -57,24 +60,56 @@ def slot_order(scene: Mapping[str, Any], answer: Answer) -> list[int] | None:
     return [int(slot) for slot in found] if is_whole else None
 
 
+@dataclass(frozen=True, slots=True)
+class _Labels:
+    """Holds only where the labels change, so that those of millions of steps fit in memory."""
+
+    length: int
+    segments: Sequence[Segment]
+    subgoals: Mapping[str, tuple[list[int], list[str]]]  # by key: the step at which each text starts, and it
+    seed: int | None
+
+    @property
+    def subtask_starts(self) -> tuple[int, ...]:
+        return tuple(segment.start for segment in self.segments if segment.start < segment.stop)
+
+    def at(self, step: int) -> dict[str, Any]:
+        subtask, phase, is_end = "", "", False
+        for segment in self.segments:
+            if segment.start <= step < segment.stop:
+                subtask, phase = segment.text, segment.phase or ""
+                is_end |= step >= segment.stop - _SUBTASK_END_STEPS
+        labels = {"label.subtask": subtask, "label.subtask_end": np.bool_(is_end), "label.phase": phase}
+        for key, (starts, texts) in self.subgoals.items():
+            labels[key] = texts[bisect_right(starts, step) - 1]
+        return labels
+
+    @property
+    def targets(self) -> dict[str, NDArray[Any]]:
+        changes = {0, *(start for starts, _ in self.subgoals.values() for start in starts)}
+        for segment in self.segments:
+            changes |= {segment.start, segment.stop - _SUBTASK_END_STEPS, segment.stop}
+        steps = sorted(step for step in changes if 0 <= step < self.length)
+        rows, repeats = list(map(self.at, steps)), np.diff([*steps, self.length])
+        return {
+            key: np.array([row[key] for row in rows], object if isinstance(first, str) else bool).repeat(
+                repeats
+            )
+            for key, first in rows[0].items()
+        }
+
+
 def episode_labels(
     length: int, segments: Sequence[Segment], step_labels: Mapping[str, Sequence[Any]], seed: int | None
 ) -> EpisodeLabels:
     """Steps that no segment covers get empty texts."""
-    subtask, phase = np.full(length, "", object), np.full(length, "", object)
-    is_end = np.zeros(length, bool)
-    for segment in segments:
-        subtask[segment.start : segment.stop] = segment.text
-        phase[segment.start : segment.stop] = segment.phase or ""
-        is_end[max(segment.start, segment.stop - _SUBTASK_END_STEPS) : segment.stop] = True
-    targets = {"label.subtask": subtask, "label.subtask_end": is_end, "label.phase": phase}
-
-    # As in RoboMME's builder: lower case, and completed steps keep the last unfinished subgoal.
-    completed = np.array(step_labels.get(COMPLETED, [False] * length), bool)
-    last_unfinished = np.maximum.accumulate(np.where(completed, 0, np.arange(length)))
-    for name in SUBGOALS:
-        if name in step_labels:
-            texts = np.array([(text or "").lower() for text in step_labels[name]], object)
-            targets[f"label.{name}"] = texts[last_unfinished]
-    starts = tuple(segment.start for segment in segments if segment.start < segment.stop)
-    return EpisodeLabels(targets, starts, seed)
+    subgoals: dict[str, tuple[list[int], list[str]]] = {}
+    for name in filter(step_labels.__contains__, SUBGOALS):
+        # As in RoboMME's builder: lower case, and completed steps keep the last unfinished subgoal.
+        starts, texts = subgoals[f"label.{name}"] = [], []
+        completed, last = step_labels.get(COMPLETED, [False] * length), None
+        for step, (text, is_completed) in enumerate(zip(step_labels[name], completed, strict=True)):
+            if step == 0 or not (is_completed or text == last):
+                starts.append(step)
+                texts.append(sys.intern(((last := text) or "").lower()))
+    return _Labels(length, segments, subgoals, seed)

@@ -1,6 +1,7 @@
 """Reading an analysis folder, and the frames and states that its answers are compared with."""
 
 import json
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,6 @@ from robomme_data.annotations import Segment
 from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
 from robomme_data.answers.labels import COMPLETED, SUBGOALS, episode_labels
 from robomme_data.answers.writer import PROVENANCE_FILE, answers_table, recalls_table
-from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.dataset.dataset import Dataset, Folder, folders_in
 from robomme_data.dataset.finding import SyntheticDataWarning, locate
 from robomme_data.episode import Camera, Pixels
@@ -30,7 +30,6 @@ from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.tasks.spec import TaskSpec, built_in_spec, stored_spec
 
 _STEPS_FILE = "steps.parquet"
-_CACHED_LABEL_STEPS = 500_000
 _FROM_THE_SPEC = ["slot_order", "cue_start", "cue_stop", "recall_start"]
 
 _Item = TypeVar("_Item")
@@ -52,9 +51,7 @@ class AnalysisReader:
         self.folder = folder
         self.info = folder.info
         self._frames = frames
-        self._labels = BoundedCache[EpisodeLabels](
-            _CACHED_LABEL_STEPS, lambda labels: len(labels.targets["label.subtask"])
-        )
+        self._labels: dict[int, EpisodeLabels] = {}
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
@@ -122,8 +119,13 @@ class AnalysisReader:
         Args:
             episode: Its `episode_index`.
         """
-        (episode,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(self.info.episodes))
-        return self._labels.get(episode, lambda: self._read_labels(episode))
+        if type(episode) is not int or not 0 <= episode < len(self.info.episodes):  # a loader's is checked
+            (episode,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(self.info.episodes))
+        if episode not in self._labels:
+            length, segments = self.info.episodes[episode].length, self._segments.get(episode, [])
+            step_labels = self._step_labels(episode, *SUBGOALS, COMPLETED)
+            self._labels[episode] = episode_labels(length, segments, step_labels, self._seeds[episode])
+        return self._labels[episode]
 
     def _policy_sibling(self) -> Folder | None:
         """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, which may be stale."""
@@ -132,30 +134,34 @@ class AnalysisReader:
             (each for each in dataset.folders if each.kind in POLICY), None
         )
 
-    def _read_labels(self, episode: int) -> EpisodeLabels:
-        segments, step_labels = (
-            self._segments.get(episode, []),
-            self._step_labels(episode, *SUBGOALS, COMPLETED),
-        )
-        seed = self.episodes["seed"][episode]
-        length = self.info.episodes[episode].length
-        return episode_labels(length, segments, step_labels, None if pd.isna(seed) else int(seed))
+    @cached_property
+    def _seeds(self) -> list[int | None]:
+        with self._parquet("episodes.parquet") as file:
+            return list(file.read(["seed"], use_threads=False)["seed"].to_pylist())
 
     @cached_property
     def _segments(self) -> dict[int, list[Segment]]:
+        with self._parquet("segments.parquet") as file:
+            table = file.read(["episode_index", "start", "stop", "text", "phase"], use_threads=False)
         found: dict[int, list[Segment]] = {}
-        for row in self.segments.itertuples():
-            segment = Segment(
-                int(row.start), int(row.stop), row.text, None if pd.isna(row.phase) else row.phase
-            )
-            found.setdefault(row.episode_index, []).append(segment)
+        for episode, start, stop, text, phase in zip(*table.to_pydict().values(), strict=True):
+            segment = Segment(start, stop, sys.intern(text), phase and sys.intern(phase))
+            found.setdefault(episode, []).append(segment)
         return found
 
-    def _step_labels(self, episode: int, *names: str) -> dict[str, list[Any]]:
+    @cached_property
+    def _steps_footer(self) -> tuple[pq.FileMetaData | None, list[str]]:
+        """With the columns. It grows with the episodes, so it is parsed once."""
         if _STEPS_FILE not in self.folder.manifest.files:
-            return {}
+            return None, []
         with self._parquet(_STEPS_FILE) as steps:
-            known = [name for name in dict.fromkeys(names) if name in steps.schema_arrow.names]
+            return steps.metadata, steps.schema_arrow.names
+
+    def _step_labels(self, episode: int, *names: str) -> dict[str, list[Any]]:
+        footer, stored = self._steps_footer
+        if not (stored and (known := [name for name in dict.fromkeys(names) if name in stored])):
+            return {}
+        with self._parquet(_STEPS_FILE, footer) as steps:
             return dict(steps.read_row_group(episode, known, use_threads=False).to_pydict())
 
     def _read_or_fill(self, name: str) -> pd.DataFrame:
@@ -184,11 +190,11 @@ class AnalysisReader:
             return _frame(file.read(use_threads=False))
 
     @contextmanager
-    def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
+    def _parquet(self, name: str, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
         path = self.folder.file(name)
         try:
             with path.open("rb") as file:
-                yield pq.ParquetFile(file, pre_buffer=False)
+                yield pq.ParquetFile(file, metadata=footer, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
             raise DataError(Problem(path, f"damaged table ({error})", advice="Convert again.")) from error
 

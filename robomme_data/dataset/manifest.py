@@ -1,12 +1,15 @@
 """`robomme.json`: what a folder of ours holds, and the proof that we wrote it."""
 
-import json
+import codecs
 from collections.abc import Mapping
 from fractions import Fraction
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic_core import from_json
+from xxhash import xxh3_128_digest
 
 from robomme_data.core.digests import digest_of
 from robomme_data.core.files import Checksum
@@ -90,7 +93,7 @@ class Manifest(Record):
     @classmethod
     def _stay_inside(cls, files: dict[str, Checksum]) -> dict[str, Checksum]:
         for name in files:
-            if name.startswith("/") or "\\" in name or ".." in PurePosixPath(name).parts:
+            if name.startswith("/") or "\\" in name or (".." in name and ".." in name.split("/")):
                 raise ValueError(f"{name!r} lies outside the folder")
         return files
 
@@ -107,17 +110,24 @@ def fingerprint_of(files: Mapping[str, Checksum]) -> str:
     return digest_of({name: file.sha256 for name, file in files.items() if name not in DOCUMENTS})[:16]
 
 
+# By their text. Opening a dataset reads each several times, and a large one takes long to parse.
+_in_use = WeakValueDictionary[bytes, Manifest]()
+
+
 def read_manifest(folder: Path) -> Manifest | None:
     """The manifest of `folder`, finished or not; None where the folder is not ours."""
     path = folder / MANIFEST_FILE
     try:
-        content = json.loads(path.read_bytes())
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        if known := _in_use.get(digest := xxh3_128_digest(text)):
+            return known
+        content = from_json(text)
         if not isinstance(content, dict) or content.get("tool") != "robomme-data":
             return None
         if isinstance(content.get("format"), int) and content["format"] > FORMAT:
             cause = f"written in format {content['format']}, and this release reads up to {FORMAT}"
             raise DataError(Problem(path, cause, advice="Upgrade robomme-data."))
-        return Manifest.model_validate(content)
+        return _in_use.setdefault(digest, Manifest.model_validate(content))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:

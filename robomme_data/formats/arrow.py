@@ -1,16 +1,16 @@
 """The Arrow folder: one IPC stream file per episode, the format that `datasets` maps without a copy.
 
-To read it, a shard is mapped once, to note where each frame lies. Frames are then read by position, so
+To read it, a shard is indexed once. Its frames and tables are then read by position, so
 that no file stays open and no mapped page counts against the process, however many episodes there are.
 """
 
-import io
 import mmap
-import os
-from collections.abc import Iterable, Mapping, Sequence
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ from robomme_data.dataset.dataset import Folder
 from robomme_data.episode import Extra, Features, Pixels, Tables, Trajectory
 from robomme_data.errors import DataError, Problem
 from robomme_data.formats.arrays import image_array, number_array, record_batch, text_array
+from robomme_data.formats.shard_index import ReplacedError, ShardIndex
 from robomme_data.formats.target import (
     CHUNK_SIZE,
     ROW_COLUMNS,
@@ -30,15 +31,17 @@ from robomme_data.formats.target import (
     FolderFiles,
     RowTarget,
     Store,
-    tables_of,
 )
 from robomme_data.kinds import ARROW
 from robomme_data.media import images
 from robomme_data.media.images import encode_png
 from robomme_data.media.resize import fitted_size, resize_with_pad
 
-_CACHE_BYTES = 128 << 20
+_CACHE_BYTES = 32 << 20  # of state and actions, which are quick to read again
+_INDEX_BYTES = 160 << 20  # enough for 6 million steps from four cameras
 _ADVICE = "Run `robomme-data verify`, and convert again."
+
+_Value = TypeVar("_Value")
 
 
 class Arrow(RowTarget[EncodedDataset]):
@@ -145,48 +148,32 @@ def restamp_shard(source: Path, target: Path, stamp: Stamp) -> None:
         write_shard(target, restamped(pa.ipc.open_stream(file)))
 
 
-@dataclass(frozen=True)
-class _ShardIndex:
-    path: str  # not a Path, whose handling would take a tenth of a frame's time
-    modified: int
-    tables: Tables
-    extents: dict[str, NDArray[np.int64]]  # by camera: each frame's position in the file, and its size
-
-    def read(self, camera: str, steps: Sequence[int]) -> list[bytes]:
-        frames, extents = [], self.extents[camera][steps].tolist()
-        with io.FileIO(self.path) as shard:
-            if os.fstat(shard.fileno()).st_mtime_ns != self.modified:
-                raise FileNotFoundError(self.path)
-            if hasattr(os, "posix_fadvise"):  # lets a cold disk fetch all frames at once, and nothing else
-                for position, size in extents:
-                    os.posix_fadvise(shard.fileno(), position, size, os.POSIX_FADV_WILLNEED)
-            for position, size in extents:
-                shard.seek(position)
-                frames.append(shard.read(size))
-        return frames
-
-    def size(self) -> int:
-        return self.tables.nbytes + sum(extents.nbytes for extents in self.extents.values())
-
-
 class _ArrowStore(Store):
     def __init__(self, target: Arrow, folder: Folder) -> None:
         super().__init__(target, folder)
-        self._indices = BoundedCache(_CACHE_BYTES, _ShardIndex.size)
+        self._indices = BoundedCache[ShardIndex](_INDEX_BYTES, attrgetter("nbytes"))
+        self._tables = BoundedCache[Tables](_CACHE_BYTES, attrgetter("nbytes"))
         self._shapes = {camera.name: camera.shape for camera in self.info.features.cameras}
 
     def tables(self, episode: int) -> Tables:
-        return self._index(episode).tables
+        def read() -> Tables:
+            state, action = self._read(episode, ShardIndex.vectors)
+            return Tables(state, action, self.info.episodes[episode].execution_start)
+
+        return self._tables.get(episode, read)
 
     def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
-        index = self._index(episode)
-        try:
-            return index.read(camera, steps)
-        except FileNotFoundError:  # replaced: `file` tells whether by the same bytes
-            return self._indices.put(episode, self._read_index(episode)).read(camera, steps)
+        return self._read(episode, lambda index: index.frames(columns.image(camera), steps))
 
     def decode(
-        self, episode: int, camera: str, steps: Sequence[int], outs: Sequence[Pixels], *, scaled: bool
+        self,
+        episode: int,
+        camera: str,
+        steps: Sequence[int],
+        outs: Sequence[Pixels],
+        *,
+        scaled: bool,
+        fast: bool = False,
     ) -> None:
         shape = self._shapes[camera]
         for step, frame, out in zip(steps, self.encoded(episode, camera, steps), outs, strict=True):
@@ -196,26 +183,28 @@ class _ArrowStore(Store):
                 else:
                     fitted = fitted_size(shape, out.shape)
                     pixels = images.decode_at_least(frame, *fitted) if scaled else images.decode(frame)
-                    resize_with_pad(pixels, out, fitted)
+                    resize_with_pad(pixels, out, fitted, fast=fast)
             except images.FrameError as error:
                 path, key = self.folder.path / self.target.table_name(episode), columns.image(camera)
                 raise DataError(Problem(path, f"frame {step}: {error}", key, _ADVICE)) from error
 
-    def _index(self, episode: int) -> _ShardIndex:
-        return self._indices.get(episode, lambda: self._read_index(episode))
-
-    def _read_index(self, episode: int) -> _ShardIndex:
-        path = self.file(self.target.table_name(episode))
+    def _read(self, episode: int, read: Callable[[ShardIndex], _Value]) -> _Value:
         try:
-            modified, whole = path.stat().st_mtime_ns, mapped_sparsely(path)
-            table = pa.ipc.open_stream(whole).read_all()
-            tables = tables_of(table, self.info.episodes[episode])
-            extents = {
-                camera: _extents(table[columns.image(camera)], whole.address) for camera in self._shapes
-            }
-        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+            try:
+                return read(self._indices.get(episode, lambda: self._index(episode)))
+            except ReplacedError:  # the manifest tells whether by the same bytes
+                return read(self._indices.put(episode, self._index(episode)))
+        except (pa.ArrowException, OSError, ValueError, KeyError, struct.error, ReplacedError) as error:
+            path = self.file(self.target.table_name(episode))  # which names a missing or a cut file
             raise DataError(Problem(path, f"damaged shard ({error})", advice=_ADVICE)) from error
-        return _ShardIndex(str(path), modified, tables, extents)
+
+    def _index(self, episode: int) -> ShardIndex:
+        name, length = self.target.table_name(episode), self.info.episodes[episode].length
+        index = ShardIndex(f"{self.folder.path}/{name}")
+        self.require_unchanged()
+        if len(index) != length or index.size != self.folder.manifest.files[name].size:
+            raise ValueError(f"{len(index)} rows, not {length}")
+        return index
 
 
 def mapped_sparsely(path: Path) -> pa.Buffer:
@@ -225,13 +214,3 @@ def mapped_sparsely(path: Path) -> pa.Buffer:
     if hasattr(mmap, "MADV_RANDOM"):  # else read-ahead from each batch's header pulls in the whole shard
         mapping.madvise(mmap.MADV_RANDOM)
     return pa.py_buffer(mapping)
-
-
-def _extents(column: pa.ChunkedArray, file_address: int) -> NDArray[np.int64]:
-    positions, sizes = [], []
-    for chunk in column.chunks:
-        _, _, offset_buffer, data, *_ = chunk.buffers()
-        offsets = np.frombuffer(offset_buffer, np.int32, len(chunk) + 1).astype(np.int64)
-        positions.append(offsets[:-1] + (data.address - file_address))
-        sizes.append(offsets[1:] - offsets[:-1])
-    return np.stack([np.concatenate(positions), np.concatenate(sizes)], axis=1)

@@ -3,7 +3,9 @@
 Files are read through memory maps. A process keeps only a few, however many episodes and datasets it has.
 """
 
+import math
 import mmap
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from robomme_data.cards.facts import Description, Table
 from robomme_data.core.bounded_cache import BoundedCache
+from robomme_data.core.recycling import empty_array
 from robomme_data.dataset.dataset import EMBED_AGAIN, READ_FROM, Folder
 from robomme_data.dataset.finding import locate_features
 from robomme_data.dataset.manifest import MANIFEST_FILE, Manifest
@@ -47,7 +50,7 @@ class ArrayFile:
 
     @property
     def nbytes(self) -> int:
-        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 def episode_files(
@@ -106,6 +109,7 @@ class FeatureStore(FolderReader):
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         self.record = record_of(folder)
+        self._path = os.fspath(folder.path)
 
     def rows(self, episode: int, camera: str, steps: ArrayLike) -> NDArray[Any]:
         """Of shape (len(steps), *record.shapes[camera])."""
@@ -130,24 +134,27 @@ class FeatureStore(FolderReader):
     ) -> NDArray[Any]:
         """From the file's numbers, cut into items of `shape`."""
         self.require_unchanged()
-        key, is_real = (self.folder.path, self.fingerprint, episode, camera), indices >= 0
-        array = _maps.get(key, lambda: self._map(episode, camera, indices[is_real], shape))
-        items: NDArray[Any] = array.reshape(-1, *shape).take(indices * is_real, axis=0)
-        items[~is_real] = 0
-        return items
+        key = self._path, self.fingerprint, episode, camera
+        items = _maps.get(key, lambda: self._map(episode, camera, indices, shape)).reshape(-1, *shape)
+        if indices.max(initial=0) >= len(items):
+            raise IndexError(f"episode {episode} has no such step")
+        gathered = empty_array((len(indices), *shape), items.dtype)
+        items.take(indices, 0, gathered, "clip")  # the default mode would copy twice
+        gathered[indices < 0] = 0
+        return gathered
 
     def _map(
         self, episode: int, camera: str, first: NDArray[np.int64], shape: tuple[int, ...]
     ) -> NDArray[Any]:
         """The header is not parsed, which takes longer than a window: `file` has checked the size."""
         file = self._files(episode, camera)[0]
-        with self.folder.file(file.name).open("rb") as opened:
+        with self.folder.file(file.name).open("rb", buffering=0) as opened:
             mapping = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
         start = len(mapping) - file.nbytes
         array = np.frombuffer(mapping, file.dtype, offset=start).reshape(-1, *shape)
         if hasattr(mmap, "MADV_WILLNEED"):  # lets a cold disk fetch the first items at once, and nothing else
             size = array[0].nbytes
-            for position in (start + first[first < len(array)] * size).tolist():
+            for position in (start + first[(first >= 0) & (first < len(array))] * size).tolist():
                 skipped = position % mmap.PAGESIZE
                 mapping.madvise(mmap.MADV_WILLNEED, position - skipped, size + skipped)
         return array

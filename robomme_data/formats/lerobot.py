@@ -404,7 +404,14 @@ class _VideoStore(Store):
         raise UsageError(f"{self.folder.path} holds video, whose frames have no bytes of their own")
 
     def decode(
-        self, episode: int, camera: str, steps: Sequence[int], outs: Sequence[Pixels], *, scaled: bool
+        self,
+        episode: int,
+        camera: str,
+        steps: Sequence[int],
+        outs: Sequence[Pixels],
+        *,
+        scaled: bool,
+        fast: bool = False,
     ) -> None:
         path = self.file(self.target.frames_name(episode, camera))
         reader = self._idle_readers.take(path) or self._open_video(path)
@@ -412,7 +419,7 @@ class _VideoStore(Store):
             if frame.shape == out.shape:
                 out[:] = frame
             else:
-                resize_with_pad(frame, out)
+                resize_with_pad(frame, out, fast=fast)
         self._idle_readers.put(path, reader)
 
     def _read_tables(self, episode: int) -> Tables:

@@ -1,5 +1,6 @@
 """`Target`: one kind of output folder, with how it is written, read and described."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -115,7 +116,7 @@ class FolderReader:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.info = folder, folder.info
         self.fingerprint = folder.manifest.fingerprint
-        self._manifest_path = folder.path / MANIFEST_FILE
+        self._manifest_path = str(folder.path / MANIFEST_FILE)
         self._manifest_state = self._stat_manifest()
 
     def file(self, name: str) -> Path:
@@ -130,7 +131,7 @@ class FolderReader:
 
     def _stat_manifest(self) -> tuple[int, int] | None:
         try:
-            status = self._manifest_path.stat()
+            status = os.stat(self._manifest_path)  # noqa: PTH116 - for every sample
         except OSError:
             return None
         return status.st_ino, status.st_mtime_ns
@@ -157,9 +158,19 @@ class Store(FolderReader, ABC):
 
     @abstractmethod
     def decode(
-        self, episode: int, camera: str, steps: Sequence[int], outs: Sequence[Pixels], *, scaled: bool
+        self,
+        episode: int,
+        camera: str,
+        steps: Sequence[int],
+        outs: Sequence[Pixels],
+        *,
+        scaled: bool,
+        fast: bool = False,
     ) -> None:
-        """Decode rising `steps` into `outs`, resizing with padding where those have another size."""
+        """Decode rising `steps` into `outs`, resizing with padding where those have another size.
+
+        `scaled` and `fast` are the `scaled_decode` and `fast_resize` of `load_windows`.
+        """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.target, self.folder.path, self.fingerprint)

@@ -26,7 +26,7 @@ from robomme_data.history.sample import (
 )
 from robomme_data.history.sampler import Sample, Sampler, require_sampler
 from robomme_data.media.encoders import EncoderRecord
-from robomme_data.media.resize import ImageSize, height_and_width
+from robomme_data.media.resize import ImageSize, checked_fast_resize, height_and_width
 
 _JSON_FORMAT = 1
 
@@ -44,6 +44,7 @@ class HistoryBuffer:
         history_cameras: The cameras of the history. The default is `cameras`.
         image_size: A side or (height, width) to resize to, with padding.
         action_fps: The rate of the actions. Each covers `clock / action_fps` of the steps in `history.steps`.
+        fast_resize: As in `load_windows`.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class HistoryBuffer:
         history_cameras: Iterable[str] | None = None,
         image_size: ImageSize | None = None,
         action_fps: Number | None = None,
+        fast_resize: bool = False,
     ) -> None:
         self.history = history
         self.clock = exact("clock (such as windows.clock)", clock)
@@ -65,6 +67,7 @@ class HistoryBuffer:
             require_playable(history, self.clock, self._pace)
         self._cameras = camera_names(cameras), [] if history is None else camera_names(history_cameras)
         self._image_size = None if image_size is None else height_and_width(image_size)
+        self._fast_resize = checked_fast_resize(fast_resize, image_size)
         self.robot: Robot | None = None  # these three come from windows, through `matched`
         self._encoding: Encoding | None = None
         self._transform: Transform | None = None
@@ -99,7 +102,10 @@ class HistoryBuffer:
             raise UsageError(f"an observation is a dict of arrays, not a {type(observation).__name__}")
         is_video_demo = true_or_false("is_video_demo", is_video_demo)
         rollout = self._rollout or Rollout(
-            self._assembly(cameras_in(observation)), self._image_size, self._encoding
+            self._assembly(cameras_in(observation)),
+            self._image_size,
+            self._encoding,
+            fast_resize=self._fast_resize,
         )
         self._refuse_dropped_keys(observation, rollout.assembly)
         rollout.add(observation, is_video_demo=is_video_demo)
@@ -141,6 +147,7 @@ class HistoryBuffer:
             "history_cameras": self._cameras[1],
             "image_size": self._image_size,
             "action_fps": str(self.clock / self._pace),
+            "fast_resize": self._fast_resize,
         }
         return json.dumps(
             {

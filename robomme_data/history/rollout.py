@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.core.clocks import step_after
+from robomme_data.core.recycling import empty_array
 from robomme_data.episode import Pixels
 from robomme_data.errors import UsageError
 from robomme_data.history.sample import Assembly
@@ -48,9 +49,15 @@ class Rollout:
     """The `EpisodeValues` of a buffer."""
 
     def __init__(
-        self, assembly: Assembly, image_size: tuple[int, int] | None, encoding: Encoding | None
+        self,
+        assembly: Assembly,
+        image_size: tuple[int, int] | None,
+        encoding: Encoding | None,
+        *,
+        fast_resize: bool,
     ) -> None:
         self.assembly, self._image_size, self._encoding = assembly, image_size, encoding
+        self._fast_resize = fast_resize
         self.step = -1
         self.execution_start = 0
         self.executed = 0  # observations pushed after the video demonstration
@@ -158,7 +165,7 @@ class Rollout:
         if not self._image_size:
             return frame.copy()
         resized = np.empty((*self._image_size, 3), np.uint8)
-        resize_with_pad(frame, resized)
+        resize_with_pad(frame, resized, fast=self._fast_resize)
         return resized
 
     def _checked_shape(self, key: str, value: NDArray[Any]) -> NDArray[Any]:
@@ -174,7 +181,7 @@ class Rollout:
         if key.startswith(columns.FEATURES_PREFIX):
             self._encode_missing(key, held)
         like = self._now(key)
-        rows = np.empty((len(held), *like.shape), like.dtype)
+        rows = empty_array((len(held), *like.shape), like.dtype)
         for slot, values in enumerate(held):
             rows[slot] = 0 if values is None else values[key]
         return rows

@@ -92,6 +92,11 @@ class Assembly:
         return [] if self.history is None else [columns.STATE, *self.robot.columns, *images]
 
     @cached_property
+    def history_images(self) -> list[str]:
+        """Those of them that are frames, by the robot's own keys."""
+        return self.robot.own_keys(map(columns.image, cameras_in(self.history_keys)))
+
+    @cached_property
     def required_keys(self) -> tuple[list[str], list[str]]:
         """The keys that the robot must observe at every step, and those that only a sampled step needs."""
         watched = [*self.history_cameras, *([self.pixels.camera] if self.pixels else [])]

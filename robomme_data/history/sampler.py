@@ -41,13 +41,13 @@ class Moment:
     states: NDArray[np.float32] | None = None
 
     def __post_init__(self) -> None:
-        starts = plain_scalar(self.subtask_starts)
-        starts = starts if isinstance(starts, Iterable) else [starts]
         if (type(self.step), type(self.execution_start), type(self.clock)) != (int, int, Fraction):
             keep_whole_numbers(self, "step", "execution_start", minimum=0)
             object.__setattr__(self, "clock", exact("clock", self.clock))
-        plain = tuple(whole_number("a subtask start", start, minimum=0) for start in starts)
-        object.__setattr__(self, "subtask_starts", plain)
+        if type(starts := plain_scalar(self.subtask_starts)) is not tuple or starts:
+            starts = starts if isinstance(starts, Iterable) else [starts]
+            plain = tuple(whole_number("a subtask start", start, minimum=0) for start in starts)
+            object.__setattr__(self, "subtask_starts", plain)
 
 
 class PixelUse(Protocol):

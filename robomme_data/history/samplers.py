@@ -55,17 +55,22 @@ class Recent(Sampler):
             self.slots(Fraction(1))
 
     def slots(self, clock: Fraction) -> int:
-        return _grid(self, exact("clock", clock))[0]
+        return self._on(clock)[0]
 
     def span(self, clock: Fraction) -> int:
-        slots, spacing = _grid(self, exact("clock", clock))
+        slots, spacing = self._on(clock)
         return math.ceil((slots - 1) * spacing)
 
     def steps(self, now: Moment) -> Steps:
-        return np.maximum(now.step - _lags(*_grid(self, now.clock)), PADDING)
+        return np.maximum(now.step - _lags(self, *now.clock.as_integer_ratio()), PADDING)
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
         return np.asarray(steps) >= max(0, now.step - self.span(now.clock))
+
+    def _on(self, clock: Fraction) -> tuple[int, Fraction]:
+        """Caches are keyed by whole numbers, since a fraction is slow to check and to hash."""
+        is_checked = type(clock) is Fraction and clock.numerator > 0
+        return _grid(self, *(clock if is_checked else exact("clock", clock)).as_integer_ratio())
 
     def _settings(self) -> dict[str, Number]:
         return {
@@ -77,8 +82,9 @@ class Recent(Sampler):
 
 
 @lru_cache(maxsize=256)
-def _grid(window: Recent, clock: Fraction) -> tuple[int, Fraction]:
-    """The number of slots, and the steps between two of them."""
+def _grid(window: Recent, *ratio: int) -> tuple[int, Fraction]:
+    """The number of slots, and the steps between two of them, on the clock of this ratio."""
+    clock = Fraction(*ratio)
     if window.seconds is None:
         return window.frames or 1, Fraction(window.stride or 1)
     seconds = exact("seconds", window.seconds)
@@ -95,7 +101,8 @@ def _grid(window: Recent, clock: Fraction) -> tuple[int, Fraction]:
 
 
 @lru_cache(maxsize=256)
-def _lags(slots: int, spacing: Fraction) -> Steps:
+def _lags(window: Recent, *ratio: int) -> Steps:
+    slots, spacing = _grid(window, *ratio)
     # Rounding a lag up takes the latest step at or before the wanted time, so nothing looks ahead.
     lags = (-(-slot * spacing.numerator // spacing.denominator) for slot in reversed(range(slots)))
     return np.fromiter((min(lag, MAX_STEPS) for lag in lags), np.int64, slots)

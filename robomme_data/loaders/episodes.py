@@ -26,11 +26,20 @@ _TARGETS: dict[str, RowTarget[Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class EpisodeLabels:
-    targets: Mapping[str, NDArray[Any]]  # by `label.*` key, a value per step
-    subtask_starts: tuple[int, ...]  # empty where the episode has no segments
-    seed: int | None
+class EpisodeLabels(Protocol):
+    @property
+    def targets(self) -> Mapping[str, NDArray[Any]]:
+        """By `label.*` key, a value per step."""
+
+    @property
+    def subtask_starts(self) -> tuple[int, ...]:
+        """Empty where the episode has no segments."""
+
+    @property
+    def seed(self) -> int | None: ...
+
+    def at(self, step: int) -> dict[str, Any]:
+        """The `targets` of one step."""
 
 
 @runtime_checkable
@@ -120,10 +129,8 @@ class Episodes:
     @cached_property
     def blank_labels(self) -> dict[str, Any]:
         """An empty value for each label of any dataset, since the samples of a batch need the same keys."""
-        firsts = (
-            [each.episode_labels(0).targets for each in self.labels or ()] if len(self.stores) > 1 else []
-        )
-        return {key: type(values[0])() for targets in firsts for key, values in targets.items()}
+        firsts = [each.episode_labels(0).at(0) for each in self.labels or ()] if len(self.stores) > 1 else []
+        return {key: type(value)() for targets in firsts for key, value in targets.items()}
 
     def fetch(self, episodes: Sequence[int] | None) -> None:
         """Download the files of these episodes, or all files, of the datasets that are on the Hub."""

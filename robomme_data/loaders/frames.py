@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from robomme_data.core.recycling import empty_array
 from robomme_data.episode import Pixels
 from robomme_data.formats.target import Store
 from robomme_data.history.sampler import Steps
 from robomme_data.loaders.episodes import EpisodeRef
+from robomme_data.loaders.kept_frames import KeptFrames, Lane
 
 _MAX_DEFAULT_THREADS = 8
 _MIN_FRAMES_PER_TASK = 8  # fewer are done sooner than handed to a thread
 
-# Once glibc has freed a block this large, it keeps freed frames for reuse. Otherwise it hands them back
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands them back
 # to the kernel after each sample, and faulting them in again takes half as long as decoding them.
 np.empty(30 << 20, np.uint8)
 
@@ -31,23 +33,30 @@ class FrameRequests:
     size: tuple[int, int] | None = None  # None keeps that of each camera
     threads: int | None = 1
     scaled: bool = False
+    fast: bool = False
     encoded: bool = False
     _wanted: dict[_Camera, dict[int, list[Pixels]]] = field(default_factory=dict)  # by step, where it goes
+    _lanes: dict[_Camera, Lane] = field(default_factory=dict)
 
     def shape(self, ref: EpisodeRef, camera: str) -> tuple[int, int, int]:
         return (*self.size, 3) if self.size else ref.frame_shape(camera)
 
-    def add(self, ref: EpisodeRef, camera: str, steps: Steps) -> Any:
+    def add(self, ref: EpisodeRef, camera: str, steps: Steps, lane: Lane | None = None) -> Any:
         """An array that `decode` will fill with the frames at `steps`. Or their bytes, if `encoded`."""
         if self.encoded:
             real = np.unique(steps[steps >= 0]).tolist()
             content = dict(zip(real, ref.store.encoded(ref.index, camera, real), strict=True))
             return [content.get(step, b"") for step in steps.tolist()]
-        frames = np.empty((len(steps), *self.shape(ref, camera)), np.uint8)
-        places = self._wanted.setdefault((ref.store, ref.index, camera), {})
+        frames = empty_array((len(steps), *self.shape(ref, camera)), np.dtype(np.uint8))
+        source, kept = (ref.store, ref.index, camera), lane.frames.get(camera, {}) if lane else {}
+        places = self._wanted.setdefault(source, {})
+        if lane:
+            self._lanes[source] = lane
         for step, frame in zip(steps.tolist(), frames, strict=True):
             if step < 0:
                 frame[:] = 0
+            elif (known := kept.get(step)) is not None:
+                frame[:] = known
             else:
                 places.setdefault(step, []).append(frame)
         return frames
@@ -69,10 +78,16 @@ class FrameRequests:
             for task in tasks:
                 self._run(task)
 
+    def keep_in(self, kept: KeptFrames) -> None:
+        """Hand over what was decoded for a lane, before a caller can change it."""
+        for source, lane in self._lanes.items():
+            kept.keep(lane, source[2], ((step, places[0]) for step, places in self._wanted[source].items()))
+
     def _run(self, task: tuple[_Camera, list[int]]) -> None:
         source, steps = task
         (store, episode, camera), places = source, self._wanted[source]
-        store.decode(episode, camera, steps, [places[step][0] for step in steps], scaled=self.scaled)
+        outs = [places[step][0] for step in steps]
+        store.decode(episode, camera, steps, outs, scaled=self.scaled, fast=self.fast)
         for step in steps:
             for copy in places[step][1:]:
                 copy[:] = places[step][0]

@@ -1,8 +1,12 @@
 """The Arrow folder as a `datasets` dataset, memory-mapped in place."""
 
+import ctypes
+import mmap
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from os import PathLike
 from pathlib import Path
 
@@ -66,6 +70,26 @@ def _link_folder(folder: Folder) -> Path:
     return links
 
 
+@lru_cache(maxsize=16)
+def _schema(message: bytes) -> pa.Schema:
+    """One for all shards, since it takes as much memory as a record batch."""
+    return pa.ipc.read_schema(pa.py_buffer(message))
+
+
+def _release_pages(mapped: pa.Buffer) -> None:
+    """With each batch's header, Linux maps the 64 kB around it, which would count against the process.
+
+    Python's own `mmap` could do this, but it holds a file open for each shard.
+    """
+    if sys.platform == "linux":
+        _libc().madvise(ctypes.c_void_p(mapped.address), ctypes.c_size_t(mapped.size), mmap.MADV_DONTNEED)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 @dataclass(frozen=True)
 class _Shard:
     """A shard's record batches. Like its store, it refuses to be unpickled after a reconversion."""
@@ -76,10 +100,15 @@ class _Shard:
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         path = self.store.file(self.name)
         try:
-            batches = list(pa.ipc.open_stream(pa.memory_map(str(path))))
-        except (pa.ArrowException, OSError) as error:
+            with pa.memory_map(str(path)) as file:
+                whole = file.read_buffer()
+            first, *messages = pa.ipc.MessageReader.open_stream(whole)
+            schema = _schema(first.serialize().to_pybytes())
+            batches = [pa.ipc.read_record_batch(message, schema) for message in messages]
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise DataError(Problem(path, f"damaged shard ({error})", advice="Convert again.")) from error
-        self.store.file(self.name)  # in case it was replaced just now
+        self.store.require_unchanged()  # in case it was replaced just now
+        _release_pages(whole)
         return iter(batches)
 
     def __deepcopy__(self, memo: object) -> "_Shard":

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,6 +28,7 @@ from robomme_data.history.sampler import PixelUse, Sample, Steps
 from robomme_data.loaders.episodes import Episodes
 from robomme_data.loaders.extras import Extras, rows_at
 from robomme_data.loaders.frames import FrameRequests
+from robomme_data.loaders.kept_frames import KeptFrames, Lane
 
 _SCORE_CACHE_BYTES = 32 << 20
 _SCORED_AT_ONCE = 32
@@ -42,7 +43,9 @@ class SampleReader:
     image_size: tuple[int, int] | None
     action_horizon: int
     scaled_decode: bool
+    fast_resize: bool
     threads: int | None
+    kept: KeptFrames
     transform: Transform | None  # for its callers to apply, once a sample is whole
     instructions: Literal["seen", "unseen"] | None
     seed: object
@@ -70,8 +73,9 @@ class SampleReader:
         """The sample at each episode and step."""
         frames = self.frame_requests()
         places = [(StoredEpisode(self, episode, frames), step) for episode, step in positions]
-        started = [stored.assembly.start(stored, step) for stored, step in places]
+        started = [stored.start(step) for stored, step in places]
         frames.decode()
+        frames.keep_in(self.kept)
         return [
             inputs() | stored.targets(step) for inputs, (stored, step) in zip(started, places, strict=True)
         ]
@@ -140,12 +144,13 @@ class SampleReader:
             history_cameras=assembly.history_cameras,
             image_size=self.image_size,
             action_fps=assembly.clock / assembly.pace,
+            fast_resize=self.fast_resize,
         )
         return matched(buffer, replace(assembly.robot, datasets=names), record, encoder, transform)
 
     def frame_requests(self, *, for_scores: bool = False) -> FrameRequests:
         encoded = not (self.assemblies[0].decode or for_scores)
-        return FrameRequests(self.image_size, self.threads, self.scaled_decode, encoded)
+        return FrameRequests(self.image_size, self.threads, self.scaled_decode, self.fast_resize, encoded)
 
 
 class StoredEpisode:
@@ -158,6 +163,16 @@ class StoredEpisode:
         self.action_offsets = reader.action_offsets[self._ref.dataset]
         self.execution_start = self._ref.info.execution_start
         self._tables: Tables | None = None
+        self._lane: Lane | None = None
+
+    def start(self, step: int) -> Callable[[], Sample]:
+        """`Assembly.start`, with the frames that were kept if this step continues a reading in order."""
+        assembly, history = self.assembly, self.assembly.history
+        if history is not None and assembly.history_images:
+            self._lane = self._reader.kept.follow(
+                self._episode, step, lambda steps: history.retains(steps, assembly.moment(self, step))
+            )
+        return assembly.start(self, step)
 
     def constants(self, step: int) -> Sample:
         reader, texts = self._reader, self._reader.paraphrases(self._episode)
@@ -171,7 +186,8 @@ class StoredEpisode:
             return self._reader.extras.rows(self._ref, key, steps)
         if key.startswith(columns.FEATURES_PREFIX):
             return self._features.rows(self._ref.index, key.removeprefix(columns.FEATURES_PREFIX), steps)
-        return self._frames.add(self._ref, key.removeprefix(columns.IMAGE_PREFIX), steps)
+        lane = self._lane if self._lane and key in self.assembly.history_images else None
+        return self._frames.add(self._ref, key.removeprefix(columns.IMAGE_PREFIX), steps, lane)
 
     def actions(self, steps: Steps) -> NDArray[np.float32]:
         return rows_at(self.all_actions(), np.where(steps < 0, steps, steps + self.assembly.action_lag))
@@ -208,7 +224,7 @@ class StoredEpisode:
         targets = {columns.ACTION: robot.padded(chunk), columns.ACTION_MASK: mask}
         if labels := self._ref.labels:
             targets |= self._reader.episodes.blank_labels
-            targets |= {key: values[step] for key, values in labels.targets.items()}
+            targets |= labels.at(step)
         return targets
 
     def previous_action(self, step: int) -> Sample:
@@ -236,7 +252,14 @@ class StoredEpisode:
         if pixels.camera in self.assembly.robot.features:
             return self._features.scores(ref.index, camera)
         steps = pixels.scored_steps(ref.info.length - 1)
-        name = digest_of(ref.index, camera, self._frames.shape(ref, camera), reader.scaled_decode)[:32]
+        pixels_of = (
+            ref.index,
+            camera,
+            self._frames.shape(ref, camera),
+            reader.scaled_decode,
+            reader.fast_resize,
+        )
+        name = digest_of(*pixels_of)[:32]
         path = cache_folder() / pixels.name / ref.store.fingerprint / f"{name}.npy"
         with suppress(OSError, ValueError, EOFError):
             cached: NDArray[np.float32] = np.load(path, allow_pickle=False)

@@ -38,7 +38,8 @@ class Samples(ABC):
 
     def _index(self, index: object) -> int:
         """From 0 to `len(self) - 1`. A negative index counts from the end."""
-        position, count = whole_number("a sample's index", index, minimum=None), len(self)
+        position = index if type(index) is int else whole_number("a sample's index", index, minimum=None)
+        count = len(self)
         if not -count <= position < count:
             raise IndexError(f"no sample {position} among {count}")
         return position % count
@@ -58,6 +59,8 @@ def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) ->
 
 
 def is_several(choice: object) -> bool:
+    if type(choice) is int:  # the usual case, for every sample
+        return False
     given = plain_scalar(choice)
     return isinstance(given, slice | Iterable) and not isinstance(given, str | bytes)
 

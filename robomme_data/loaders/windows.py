@@ -25,13 +25,14 @@ from robomme_data.history.sampler import Sample, Sampler, Steps, require_sampler
 from robomme_data.kinds import POLICY
 from robomme_data.loaders.episodes import Episodes, GivenFeatures, Labels
 from robomme_data.loaders.inputs import Inputs
+from robomme_data.loaders.kept_frames import KeptFrames
 from robomme_data.loaders.robots import RobotOptions, require_joint_targets
 from robomme_data.loaders.samples import SampleReader
 from robomme_data.loaders.selection import Samples, chosen_episodes, is_several, plain_seed
 from robomme_data.loaders.splits import split_episodes
 from robomme_data.loaders.statistics import sample_statistics
 from robomme_data.loaders.streams import Stream
-from robomme_data.media.resize import ImageSize, height_and_width
+from robomme_data.media.resize import ImageSize, checked_fast_resize, height_and_width
 
 _PHASE = "label.phase"
 _NO_PHASE = ""
@@ -391,6 +392,8 @@ def load_windows(
     pad_to: int | None = None,
     camera_names: Mapping[str, str] | None = None,
     transform: Transform | None = None,
+    fast_resize: bool = False,
+    cache_mb: int = 256,
 ) -> Windows:
     """Training samples with a history window.
 
@@ -423,11 +426,15 @@ def load_windows(
         pad_to: Pads state and action with zeros to this width, and lets different robots be joined.
         camera_names: Renames cameras, as {old: new}. Other arguments then take the new names.
         transform: A function from a sample to a sample, applied last. A buffer applies it too.
+        fast_resize: Resizes three times as fast, to within one level of the default. A buffer does the same.
+        cache_mb: The most that a process keeps of decoded frames, for samples that are read in order.
     """
     action_horizon, stride = whole_number("action_horizon", action_horizon), whole_number("stride", stride)
     threads = None if threads is None else whole_number("threads", threads)
     size = None if image_size is None else height_and_width(image_size)
     scaled_decode = true_or_false("scaled_decode", scaled_decode)
+    fast_resize = checked_fast_resize(fast_resize, size)
+    kept = KeptFrames(whole_number("cache_mb", cache_mb, minimum=0) << 20)
     decode, index_only = true_or_false("decode", decode), true_or_false("index_only", index_only)
     if history is not None:
         require_sampler(history)
@@ -464,7 +471,9 @@ def load_windows(
         size,
         action_horizon,
         scaled_decode,
+        fast_resize,
         threads,
+        kept,
         transform,
         instructions,
         plain_seed(seed),

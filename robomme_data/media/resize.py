@@ -1,9 +1,13 @@
 """Resizing with padding, shared by training and rollout so that both give the same pixels."""
 
+from functools import cache
+from importlib import import_module
+from typing import Any
+
 import numpy as np
 
 from robomme_data.episode import Pixels
-from robomme_data.errors import UsageError, whole_number
+from robomme_data.errors import UsageError, true_or_false, whole_number
 
 ImageSize = int | tuple[int, int]
 
@@ -27,14 +31,48 @@ def fitted_size(frame: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, i
     return max(1, int(frame[0] / ratio)), max(1, int(frame[1] / ratio))
 
 
-def resize_with_pad(frame: Pixels, out: Pixels, fitted: tuple[int, int] | None = None) -> None:
+def resize_with_pad(
+    frame: Pixels, out: Pixels, fitted: tuple[int, int] | None = None, *, fast: bool = False
+) -> None:
     """Scale bilinearly to fit `out`, and centre on black, as openpi's client does."""
-    from PIL import Image
-
     height, width = fitted or fitted_size(frame.shape, out.shape)
     if (height, width) != frame.shape[:2]:
-        frame = np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
+        frame = (_resized_fast if fast else _resized)(frame, height, width)
     top, left = (out.shape[0] - height) // 2, (out.shape[1] - width) // 2
     if frame.shape != out.shape:
         out[:] = 0
     out[top : top + height, left : left + width] = frame
+
+
+def _resized(frame: Pixels, height: int, width: int) -> Pixels:
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def _resized_fast(frame: Pixels, height: int, width: int) -> Pixels:
+    """Pillow's filter with vector instructions, whose rounding differs."""
+    library, options = _fast_resizer()
+    source = library.ImageData(frame.shape[1], frame.shape[0], library.PixelType.U8x3, frame.tobytes())
+    target = library.ImageData(width, height, library.PixelType.U8x3)
+    library.Resizer().resize(source, target, options)
+    return np.ndarray((height, width, 3), np.uint8, target.get_buffer())
+
+
+def checked_fast_resize(fast_resize: object, image_size: object) -> bool:
+    if fast := true_or_false("fast_resize", fast_resize):
+        if image_size is None:
+            raise UsageError("fast_resize only speeds up resizing, so pass image_size too")
+        _fast_resizer()
+    return fast
+
+
+@cache
+def _fast_resizer() -> tuple[Any, Any]:
+    try:
+        library = import_module("cykooz_resizer")
+    except ImportError as error:
+        raise UsageError(
+            'fast_resize needs the extra: run pip install ".[resize]" in the checkout'
+        ) from error
+    return library, library.ResizeOptions(library.ResizeAlg.convolution(library.FilterType.bilinear))

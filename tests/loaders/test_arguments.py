@@ -112,6 +112,8 @@ def calls(out):
         "buffer transform": lambda x: plain.buffer(transform=x),
         "buffer from_json": HistoryBuffer.from_json,
         "scaled_decode": option("scaled_decode", image_size=8),
+        "fast_resize": option("fast_resize", image_size=8),
+        "cache_mb": option("cache_mb"),
         "revision": option("revision"),
         "source": load_windows,
         "history": lambda x: load_windows(out, x),

@@ -20,21 +20,12 @@ from robomme_data import (
     load_analysis,
     load_windows,
 )
-from robomme_data.media import images as codecs
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.recording import CAMERAS, CUE_TEXT, INSTRUCTION, read_code, swatch_error
 from tests.running import NAME, convert, digests, image_bytes, run_python, shard
 from tests.samplers.test_steps import Highest, Lags
 
 HEAD, PAST = "observation.images.cam_head", "history.images.cam_head"
-
-
-@pytest.fixture
-def decodes(monkeypatch):
-    """Every JPEG that gets decoded."""
-    seen, decode = [], codecs.decode
-    monkeypatch.setattr(codecs, "decode", lambda image, out=None: (seen.append(image), decode(image, out))[1])
-    return seen
 
 
 def test_the_defaults(recall):

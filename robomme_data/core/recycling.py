@@ -1,0 +1,38 @@
+"""Large arrays whose memory is used again, once nothing refers to them or to a view of them.
+
+The allocator hands a freed batch back to the kernel, and faulting it in again takes three times as long as
+copying frames into it. No lock is taken, since an array may be freed at any point of any thread.
+"""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MIN_BYTES = 1 << 20
+_MAX_SPARE_BYTES = 256 << 20
+
+_spare: dict[int, list[NDArray[np.uint8]]] = {}  # by size
+
+
+def empty_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Like `np.empty`."""
+    if (size := math.prod(shape) * dtype.itemsize) < _MIN_BYTES:
+        return np.empty(shape, dtype)
+    try:
+        block = _spare[size].pop()
+    except LookupError:
+        block = np.empty(size, np.uint8)
+    lease = np.frombuffer(block.data, dtype)  # through a memoryview, so that every view refers to the lease
+    weakref.finalize(lease, _take_back, block)
+    return lease.reshape(shape)
+
+
+def _take_back(block: NDArray[np.uint8]) -> None:
+    held = {size: size * len(blocks) for size, blocks in _spare.copy().items()}
+    if sum(held.values()) + block.size <= _MAX_SPARE_BYTES:
+        _spare.setdefault(block.size, []).append(block)
+    elif not held.get(block.size):  # full of sizes that may never be asked for again
+        _spare.clear()
