@@ -146,10 +146,10 @@ class Dataset:
     folders: Sequence[Folder]
 
     @classmethod
-    def around(cls, folder: Folder) -> "Dataset":
+    def around(cls, folder: Folder, wanted: Iterable[str] = kinds.ALL) -> "Dataset":
         """With those that are named like it. One that is damaged, or closed to this user, is left out."""
         folders = [folder]
-        for kind in kinds.ALL:
+        for kind in wanted:
             with suppress(DataError):
                 folders += folders_named(folder.stem, [kind]) if kind != folder.kind else []
         return cls(folders)

@@ -127,7 +127,9 @@ def _at(path: Path, kinds: Sequence[str]) -> Folder | None:
 def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool) -> tuple[Folder, str | None]:
     """`found`, or a current sibling in place of a stale one, and what to warn of."""
     place = found.path.parent / given.name if is_name else Path(os.path.abspath(given))  # noqa: PTH100
-    named, dataset = found if place == found.path else Folder.at(place), Dataset.around(found)
+    named, dataset = found if place == found.path else Folder.at(place), Dataset.around(found, [ANALYSIS])
+    if dataset.answers is None or dataset.staleness(found):  # only then are the other manifests worth reading
+        dataset = Dataset.around(found)
     if dataset.answers is None:  # so nothing shows which of two folders is stale
         if named:
             found.require_same_recordings(named)
