@@ -22,6 +22,12 @@ def no_progress(done: int, total: int) -> None:
 
 
 _PARENT_CHECK_SECONDS = 0.1
+_WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Else glibc returns each batch's buffers to the system, and the next batch faults every page in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 def usable_cores() -> int:
@@ -94,9 +100,7 @@ class _Pool(loky.ProcessPoolExecutor):  # type: ignore[misc]
     def __init__(self, workers: int) -> None:
         if os.name == "posix":
             resource_tracker.ensure_running()  # started along with a worker, it would unblock Ctrl-C
-        super().__init__(
-            workers, initializer=_start_worker, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
-        )
+        super().__init__(workers, initializer=_start_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT)
 
     def submit(self, *args: Any, **kwargs: Any) -> Any:
         with children_without_ctrl_c():

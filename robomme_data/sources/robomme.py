@@ -241,8 +241,12 @@ def _series(group: Node, key: str, shape: tuple[int, ...], dtype: str = "float32
 
 def _frames(group: Node, camera: Camera) -> FrameSeries:
     key = f"obs/{camera.name}_rgb"
-    series = _series(group, key, camera.shape, "uint8")
-    return FrameSeries(group.full_key(f"timestep_*/{key}"), lambda start, stop: list(series(start, stop)))
+    return FrameSeries(
+        group.full_key(f"timestep_*/{key}"),
+        lambda start, stop: [
+            group.numbers(_at(key, step), camera.shape, "uint8") for step in range(start, stop)
+        ],
+    )
 
 
 def _state_and_action(group: Node, length: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

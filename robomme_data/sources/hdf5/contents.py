@@ -15,10 +15,11 @@ from robomme_data.core.limits import (
     max_encoded_frame_bytes,
 )
 from robomme_data.core.wording import excerpt
-from robomme_data.episode import ArraySeries, Camera, FrameSeries, StoredFrame
+from robomme_data.episode import ArraySeries, Camera, FrameSeries
 from robomme_data.errors import DataError
 from robomme_data.media.images import FrameError, Header, decode_depth, read_header
 from robomme_data.sources.hdf5.node import Node
+from robomme_data.sources.hdf5.rows import row_reader
 
 _MAX_RATE = 1000
 
@@ -32,12 +33,8 @@ def open_frames(node: Node, key: str, name: str) -> tuple[Camera, FrameSeries]:
     if not (dtype == np.uint8 and len(shape) == 4 and shape[3] == 3):
         cause = f"holds {dtype} {shape}, which is neither encoded frames nor (T, H, W, 3) uint8"
         raise node.error(key, cause)
-
-    def read(start: int, stop: int) -> list[StoredFrame]:
-        with node.reading(key):
-            return list(stored[start:stop])
-
-    return checked_camera(node, key, Camera(name, shape[1], shape[2])), FrameSeries(key, read)
+    camera, read = checked_camera(node, key, Camera(name, shape[1], shape[2])), row_reader(node, key)
+    return camera, FrameSeries(key, lambda start, stop: list(read(start, stop)))
 
 
 def open_encoded_depth(node: Node, key: str) -> tuple[tuple[int, int], ArraySeries]:
@@ -81,17 +78,19 @@ def checked_camera(node: Node, key: str, camera: Camera) -> Camera:
 def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], list[bytes]]]:
     """The first image's header, and a reader of rows. No image past the size limit is loaded."""
     stored = node.dataset(key)
-    dtype = stored.dtype
+    dtype, read_rows = stored.dtype, row_reader(node, key)
     lengths = node.variable_lengths(key) if dtype.kind == "O" else []
     slot_bytes = max(lengths, default=stored.shape[1] if stored.ndim == 2 else dtype.itemsize)
 
     def read(start: int, stop: int) -> list[bytes]:
         with node.reading(key):
-            rows = stored[start:stop]
-            if dtype.kind == "S":
-                return rows.tolist()  # type: ignore[no-any-return]  # NumPy drops the padding
+            rows = read_rows(start, stop)
             # Only trailing NULs are padding: a JPEG has hundreds inside, and never ends in one.
-            return [bytes(row).rstrip(b"\0") for row in rows]
+            if dtype.kind == "O":
+                return [bytes(row).rstrip(b"\0") for row in rows]
+            # Several times as fast as `rstrip` or NumPy's strings, which look at one byte at a time.
+            slots = rows.view(np.uint8).reshape(len(rows), slot_bytes)
+            return [slot[: (slot != 0).tobytes().rfind(1) + 1].tobytes() for slot in slots]
 
     def require_slots_to_fit(height: int, width: int) -> None:
         if slot_bytes > (limit := max_encoded_frame_bytes(height, width)):

@@ -28,6 +28,7 @@ from robomme_data.sources.hdf5.contents import (
     open_frames,
 )
 from robomme_data.sources.hdf5.node import Node
+from robomme_data.sources.hdf5.rows import row_reader
 from robomme_data.sources.hdf5.storage import start_of_shared_blank_tail
 from robomme_data.sources.source import LEFT_OUT
 
@@ -176,16 +177,16 @@ class TrajectoryBuilder:
         largest = MAX_FRAME_SIDE if is_depth else MAX_VECTOR_WIDTH
         if len(shape) != (2 if camera else 1) or not all(0 < side <= largest for side in shape):
             raise node.error(key, f"rows have shape {shape}, which does not fit {column}")
-        if node.holds_text(key) and not is_depth:
-            stored = node.numbers(key, stored.shape)
-        elif stored_type.kind not in "fiu":
+        parsed = node.numbers(key, stored.shape) if node.holds_text(key) and not is_depth else None
+        if parsed is None and stored_type.kind not in "fiu":
             raise node.error(key, f"holds {stored_type}, not numbers")
         node.require_written(key)
         dtype = stored_type.name if is_depth else "float32"
+        read_rows = row_reader(node, key) if parsed is None else lambda start, stop: parsed[start:stop]
 
         def read(start: int, stop: int) -> NDArray[Any]:
             with node.reading(key), np.errstate(over="ignore", invalid="ignore"):
-                values = stored[()] if is_static else stored[start + shift : stop + shift]
+                values = read_rows(0, shape[0]) if is_static else read_rows(start + shift, stop + shift)
                 return np.broadcast_to(values.reshape(-1, *shape), (stop - start, *shape)).astype(dtype)
 
         self._extras[Extra(column, shape, dtype, camera)] = read
