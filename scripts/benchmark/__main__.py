@@ -1,8 +1,8 @@
-"""Measures robomme-data beside LeRobot in one run, and prints Markdown tables.
+"""Measures writing beside LeRobot in one run, and prints Markdown tables.
 
-    $(scripts/environment lerobot)/bin/python scripts/benchmark CLIPS
+    $(scripts/environment lerobot)/bin/python scripts/benchmark CLIPS --recordings FOLDER --release CHECKOUT
 
-On two cores the comparisons take about 17 minutes. `--parts scale` takes 17 more, and 20 GB of disk.
+On two cores the comparisons take about 8 minutes and 20 GB of disk. `--parts scale` takes 17 minutes more.
 """
 
 import argparse
@@ -11,27 +11,19 @@ import shutil
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import measure
-import numpy as np
-import reader
 import sources
 
-HERE = Path(__file__).parent
-CONVERT = [sys.executable, "-m", "robomme_data", "convert"]
-EPISODES = 2
-ROBOMME_EPISODES = 4
-COPY_ROWS = 730
-READ_ROUNDS = 5
-FINALISTS = 3  # of LeRobot's ways to read
-PEER_WRITERS = {
-    "default": "LeRobot, default",
-    "streaming": "LeRobot, streaming H.264 ultrafast",
-    "parallel": "the same, one process a core",
-}
+HERE = Path(__file__).resolve().parent
+CHECKOUT = HERE.parents[1]
+EPISODES = 4
+COLLECTION_EPISODES = 50  # as in the recall collection
+PEER_WRITERS = {"default": "LeRobot, default", "parallel": "LeRobot, streaming H.264, one process a core"}
 
 
 def row(*cells: object) -> None:
@@ -94,167 +86,140 @@ def require_frames(label: str, counts: list[int], images: int) -> None:
         raise SystemExit(f"{label}: wrote {counts} frames, not {images}")
 
 
+def convert(checkout: Path, *arguments: object) -> measure.Run:
+    python = ["env", "-C", checkout, f"PYTHONPATH={checkout}", sys.executable]
+    return measure.run([*python, "-m", "robomme_data", "convert", *arguments])
+
+
+def mean(runs: list[Written]) -> Written:
+    rate = statistics.harmonic_mean(each.rate for each in runs)
+    return Written(runs[0].label, runs[0].run, rate, runs[0].details)
+
+
+@cache
+def jpegs_of(clips: Path, *, swapped: bool) -> list[bytes]:
+    return sources.as_jpegs(sources.read_footage(clips), swapped=swapped)
+
+
+@dataclass(frozen=True)
 class Benchmark:
-    def __init__(self, clips: Path, scratch: Path, read_seconds: float) -> None:
-        self.clips, self.scratch, self.read_seconds = clips, scratch, read_seconds
-        self.footage = sources.read_footage(clips)
-        self.jpegs = sources.as_jpegs(self.footage, swapped=False)
-        self.both = sources.write_recall(scratch / "both", self.jpegs, EPISODES)
-        self.first = sources.write_recall(scratch / "first", self.jpegs, 1)
-        self.episode_images = sources.FULL_LENGTH * len(sources.CAMERAS)
-        print(", ".join(f"{name} {version(name)}" for name in ("lerobot", "torch", "torchcodec", "av")))
-        print(f"{len(self.jpegs):,} frames, {statistics.mean(map(len, self.jpegs)) / 1000:.1f} kB a JPEG")
+    clips: Path
+    recordings: Path | None
+    release: Path | None
+    rows: int
+    inputs: Path  # kept for later runs
+    outputs: Path
 
     def fresh(self, name: str) -> Path:
-        shutil.rmtree(self.scratch / name, ignore_errors=True)
+        shutil.rmtree(self.outputs / name, ignore_errors=True)
         os.sync()  # so that no run pays for the writes of the one before
-        return self.scratch / name
+        return self.outputs / name
 
-    def peer(self, source: Path, images: int, setting: str, note: str = "") -> Written:
-        label, out = PEER_WRITERS[setting] + note, self.fresh(f"peer-{source.name}-{setting}")
-        run = measure.run([sys.executable, HERE / "lerobot_writer.py", source, out, setting])
+    def recall(self, episodes: int, rows: int, *, swapped: bool = False) -> Path:
+        source = self.inputs / f"{episodes}x{rows}{'-swapped' * swapped}"
+        if not source.exists():
+            jpegs, unfinished = jpegs_of(self.clips, swapped=swapped), self.fresh("source")
+            sources.write_recall(unfinished, jpegs, episodes, rows, swapped=swapped).rename(source)
+        return source
+
+    def peer(self, source: Path, setting: str, episodes: int | None = None) -> Written:
+        """Its start-up is not counted, since it gets less to write than we do."""
+        label, out = PEER_WRITERS[setting], self.fresh(f"{source.name}-{setting}")
+        command = [sys.executable, HERE / "lerobot_writer.py", source, out, setting, episodes]
+        run, images = measure.run(list(filter(None, command))), sum(measure.images_in(source)[:episodes])
         require_frames(label, [measure.video_frames(out)], images)
-        return Written(label, run, images / run.seconds, details(source, out))
+        rate = images / float(run.stdout.split()[-1])
+        return Written(f"{label} ({images:,} images)", run, rate, [] if episodes else details(source, out))
 
-    def ours(self, source: Path, images: int, label: str, *flags: str, cold: bool = False) -> Written:
-        out = self.fresh("ours")
-        if cold:
-            measure.drop_from_page_cache(source)
-        run = measure.run([*CONVERT, source, out, *flags])
+    def ours(self, source: Path, label: str, *flags: str, checkout: Path = CHECKOUT) -> Written:
+        out, images = self.fresh("ours"), sum(measure.images_in(source))
+        run = convert(checkout, source, out, *flags)
         counts = [measure.shard_frames(out), *([] if "arrow" in flags else [measure.video_frames(out)])]
         require_frames(label, counts, images)
-        return Written(label, run, images / run.seconds, details(source, out))
+        return Written(f"{label} ({images:,} images)", run, images / run.seconds, details(source, out))
 
     def write(self) -> None:
-        one, images = self.episode_images, EPISODES * self.episode_images
-        peers, whole, arrow = [], [], []
-        turns = [(self.first, one, "default", ", one episode")]
-        turns += [(self.both, images, setting) for setting in ("streaming", "parallel")]
-        for turn in turns:  # since a shared machine's speed drifts
-            peers.append(self.peer(*turn))
-            whole.append(self.ours(self.both, images, "`convert`, all three folders"))
-            arrow.append(self.ours(self.both, images, "`convert --to arrow`", "--to", "arrow"))
-        jpegs = sources.as_jpegs(self.footage, swapped=True)
-        swapped = sources.write_recall(self.fresh("swapped"), jpegs, EPISODES, swapped=True)
-        ours = [
-            sorted(whole, key=lambda written: written.rate)[1],
-            self.ours(self.both, images, "the same, cold", cold=True),
-            self.ours(self.first, one, "the same, one episode"),
-            self.ours(swapped, images, "the same, red and blue swapped"),
-            sorted(arrow, key=lambda written: written.rate)[1],
-            self.ours(self.both, images, "the same, cold", "--to", "arrow", cold=True),
-        ]
-        writers_table(peers, ours, "Video PSNR", "Video size, of the HDF5")
+        source, peers, whole = self.recall(EPISODES, self.rows), [], []
+        for setting, rows in (("default", self.rows // 8), ("parallel", self.rows // 4)):
+            peers.append(self.peer(self.recall(2, rows), setting))
+            whole.append(self.ours(source, "`convert`"))  # in turns, since a shared machine's speed drifts
+        swapped = self.ours(self.recall(2, self.rows, swapped=True), "the same, red and blue swapped")
+        writers_table(peers, [mean(whole), swapped], "Video PSNR", "Video size, of the HDF5")
+
+        table("Work", "Images/s", "Its floor", "Images/s", "Share of the floor")
+        rate, floor = mean(whole).rate, measure.codec_floor(source)
+        row("`convert`", rate, "JPEG decoding and x264 alone", floor, f"{rate / floor:.0%}")
+        collection = self.recall(COLLECTION_EPISODES, self.rows)
+        arrow = self.ours(collection, "`convert --to arrow`", "--to", "arrow")
+        copying = measure.run(["cp", "-r", "--reflink=never", collection, self.fresh("ours")])
+        floor = sum(measure.images_in(collection)) / copying.seconds
+        row(arrow.label, arrow.rate, "`cp -r` of the source", floor, f"{arrow.rate / floor:.0%}")
 
     def robomme(self) -> None:
-        footage = sources.read_footage(self.clips, 256, 256)
-        source = sources.write_robomme(self.scratch / "robomme", footage, ROBOMME_EPISODES)
-        images = ROBOMME_EPISODES * sources.ROBOMME_LENGTH * 2
-        peers = [self.peer(source, images, "default")]
-        peers.append(
-            replace(self.peer(source, images, "parallel"), label="LeRobot, streaming, one process a core")
-        )
-        ours = [
-            self.ours(source, images, "`convert`, lossless with depth"),
-            self.ours(source, images, "`convert --image-codec jpeg`", "--image-codec", "jpeg"),
-        ]
+        source, peers, whole, released = self.recordings, [], [], []
+        assert source
+        for setting, episodes in (("default", 1), ("parallel", None)):
+            peers.append(self.peer(source, setting, episodes))
+            whole.append(self.ours(source, "`convert`, lossless with depth"))
+            if self.release:
+                released.append(self.ours(source, "the same, by the release", checkout=self.release))
+        ours = [mean(runs) for runs in (whole, released) if runs]
+        for flags in (("--drop", "depth"), ("--image-codec", "jpeg")):
+            ours.append(self.ours(source, f"`convert {' '.join(flags)}`", *flags))
         writers_table(peers, ours, "Shards, of the source", "Video, of the source")
+        if released:
+            print(f"\n`convert` is {ours[0].rate / ours[1].rate:.2f}x as fast as the release.")
 
     def copy(self) -> None:
         """From a dataset of LeRobot's default writer, with its joined AV1 videos."""
-        recorded = sources.write_recall(self.fresh("short"), self.jpegs, EPISODES, COPY_ROWS)
-        images = EPISODES * COPY_ROWS * len(sources.CAMERAS)
-        self.peer(recorded, images, "default")
-        source = self.scratch / "peer-short-default"
-        peers = [self.peer(source, images, setting) for setting in ("default", "parallel")]
-        ours = [self.ours(source, images, "`convert`, all three folders") for _ in range(3)]
-        writers_table(peers, [sorted(ours, key=lambda written: written.rate)[1]])
-
-    def read(self) -> None:
-        measure.run([*CONVERT, self.both, self.fresh("converted"), "--name", "set"])
-        arrow, video = self.scratch / "converted/set", self.scratch / "converted/set_lerobot"
-        videos = {"our videos": video}
-        for name, source, episodes, setting in (
-            ("its own AV1", self.first, 1, "default"),
-            ("its own H.264", self.both, EPISODES, "streaming"),
-        ):
-            videos[name] = self.scratch / f"peer-{source.name}-{setting}"
-            if not videos[name].exists():
-                self.peer(source, episodes * self.episode_images, setting)
-        for work, title in (("window", "32 frames over 60 s"), ("single", "4 cameras, 16 actions")):
-            candidates = reader.lerobot_cases(videos, work)
-            trial = dict(zip(candidates, reader.rates(candidates, self.read_seconds), strict=True))
-            table(f"{title}: LeRobot's trial", "Images per CPU second", "Images/s")
-            for case, rates in trial.items():
-                row(case.label, *rates)
-            finalists = sorted(trial, key=lambda case: trial[case].per_cpu_second)[-FINALISTS:]
-            finalists.append(max(trial, key=lambda case: trial[case].per_second))
-            self.compare_readers(title, reader.our_cases(arrow, video, work), list(dict.fromkeys(finalists)))
-
-    def compare_readers(self, title: str, ours: list[reader.Case], peers: list[reader.Case]) -> None:
-        processes = [*([case] for case in ours), peers]  # LeRobot's share one, since torch is slow to import
-        # In turns, since a shared machine's speed drifts by more than some of the differences.
-        rounds = [
-            [rates for cases in processes for rates in reader.rates(cases, self.read_seconds)]
-            for _ in range(READ_ROUNDS)
-        ]
-        medians = dict(zip([*ours, *peers], np.median(rounds, axis=0), strict=True))
-        best = np.max([medians[case] for case in peers], axis=0)
-        table(title, "Images per CPU second", "Against LeRobot's best", "Images/s", "Against LeRobot's best")
-        for case, rates in medians.items():
-            ratios = [f"{ratio:.1f}x" for ratio in rates / best]
-            row(case.label, rates[0], ratios[0], rates[1], ratios[1])
+        recorded = self.recall(2, self.rows // 8)
+        source = self.outputs / f"{recorded.name}-default"
+        if not source.exists():  # `write` leaves it
+            self.peer(recorded, "default")
+        peers, whole = [], []
+        for setting, episodes in (("default", 1), ("parallel", None)):
+            peers.append(self.peer(source, setting, episodes))
+            whole.append(self.ours(source, "`convert`"))
+        writers_table(peers, [mean(whole)])
 
     def scale(self) -> None:
         table("Episodes", "Seconds", "Images/s", "Worker MB", "Main MB", "Rerun, seconds")
-        for episodes, rows in ((50, 20), (5000, 20), (5, sources.FULL_LENGTH), (50, sources.FULL_LENGTH)):
-            source = sources.write_recall(self.fresh("many"), self.jpegs, episodes, rows)
-            command = [*CONVERT, source, self.fresh("scaled"), "--name", "set"]
-            run, rerun = measure.run(command), measure.run(command)
-            rate = measure.shard_frames(self.scratch / "scaled") / run.seconds
-            row(
-                f"{episodes:,} of {rows:,} rows",
-                f"{run.seconds:.1f}",
-                rate,
-                run.worker_mb,
-                run.main_mb,
-                f"{rerun.seconds:.1f}",
-            )
-        self.start(self.scratch / "scaled" / "set")
-
-    def start(self, folder: Path) -> None:
-        table("Command", "Milliseconds", "Against `import numpy`")
-        windows = f"data.load_windows({str(folder)!r}, data.Recent(seconds=60, frames=32))"
-        first = f"import robomme_data as data; {windows}[2500]"
-        commands = {
-            "`import numpy`": ["-c", "import numpy"],
-            "`robomme-data --help`": ["-m", "robomme_data", "--help"],
-            "first sample of 50 episodes": ["-c", first],
-        }
-        rounds = [
-            [measure.run([sys.executable, *command]).seconds for command in commands.values()]
-            for _ in range(11)
-        ]
-        medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
-        for label, seconds in zip(commands, medians, strict=True):
-            row(label, 1000 * seconds, f"{seconds / medians[0]:.1f}x")
+        for episodes, rows in ((50, 20), (5000, 20), (5, self.rows), (COLLECTION_EPISODES, self.rows)):
+            source, out = self.recall(episodes, rows), self.fresh("ours")
+            run, rerun = (convert(CHECKOUT, source, out) for _ in range(2))
+            rate, size = measure.shard_frames(out) / run.seconds, f"{episodes:,} of {rows:,} rows"
+            row(size, f"{run.seconds:.1f}", rate, run.worker_mb, run.main_mb, f"{rerun.seconds:.1f}")
 
 
 def main() -> None:
-    parts = ("write", "read", "robomme", "copy")
+    def folder(text: str) -> Path:
+        return Path(text).resolve()
+
+    parts = ("write", "robomme", "copy")
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("clips", type=Path, help="a folder of MP4 clips")
+    parser.add_argument("clips", type=folder, help="a folder of MP4 clips")
     parser.add_argument("--parts", nargs="+", choices=[*parts, "scale"], default=parts)
-    parser.add_argument("--scratch", type=Path, help="where to put temporary files; not a RAM disk")
-    parser.add_argument("--read-seconds", type=float, default=1, help="of each reader in each round")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-        os.environ.update(XDG_STATE_HOME=scratch, HF_HOME=scratch, HF_HUB_OFFLINE="1")
-        benchmark = Benchmark(arguments.clips, Path(scratch), arguments.read_seconds)
-        for part in arguments.parts:
+    parser.add_argument("--recordings", type=folder, help="a folder of RoboMME's .h5 files, for `robomme`")
+    parser.add_argument("--release", type=folder, help="a checkout of an earlier release, to compare with")
+    parser.add_argument("--scratch", type=folder, help="keeps the inputs made from CLIPS; not a RAM disk")
+    parser.add_argument("--rows", type=int, default=sources.FULL_LENGTH, help="of a generated episode")
+    given = parser.parse_args()
+    if "robomme" in given.parts and not given.recordings:
+        parser.error("the part `robomme` needs --recordings")
+    if given.release and not (given.release / "robomme_data").is_dir():
+        parser.error(f"{given.release} is not a checkout of robomme-data")
+    if given.scratch:
+        given.scratch.mkdir(parents=True, exist_ok=True)
+    print(", ".join(f"{name} {version(name)}" for name in ("lerobot", "torch", "torchcodec", "av")))
+    with tempfile.TemporaryDirectory(dir=given.scratch) as outputs:
+        os.environ.update(XDG_STATE_HOME=outputs, HF_HOME=outputs, HF_HUB_OFFLINE="1")
+        inputs = given.scratch or Path(outputs)
+        benchmark = Benchmark(given.clips, given.recordings, given.release, given.rows, inputs, Path(outputs))
+        for part in given.parts:
             getattr(benchmark, part)()
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,11 +1,14 @@
 """The peer: a plain loop over h5py, or over a `LeRobotDataset`, into LeRobot's own writer.
 
-python lerobot_writer.py SOURCE OUT default|streaming|parallel
+python lerobot_writer.py SOURCE OUT default|streaming|parallel [EPISODES]
+
+It prints the seconds that the work took, without its imports.
 """
 
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -72,7 +75,7 @@ def episodes(source: Path) -> list[Episode]:
     if (source / "meta/info.json").exists():
         return [(source, str(episode)) for episode in range(LeRobotDataset(NAME, source).num_episodes)]
     found = [(path, "/") for path in sorted(source.glob("data/*.hdf5"))]
-    for path in source.glob("*.h5"):
+    for path in sorted(source.glob("*.h5")):
         with h5py.File(path) as file:
             found += [(path, group) for group in file]
     return found
@@ -108,7 +111,8 @@ def write_on_every_core(chosen: list[Episode], out: Path, options: dict[str, Any
         aggregate_datasets([NAME] * count, NAME, parts, out, concatenate_videos=False, concatenate_data=False)
 
 
-def main(source: Path, out: Path, setting: str) -> None:
+def main(source: Path, out: Path, setting: str, count: int | None = None) -> None:
+    started = time.perf_counter()
     # Every frame is a keyframe, which costs the writer nothing and is the quickest to read at random.
     encoder = RGBEncoderConfig(vcodec="h264", preset="ultrafast", g=1, fast_decode=1)
     fast = {
@@ -118,8 +122,9 @@ def main(source: Path, out: Path, setting: str) -> None:
         "rgb_encoder": encoder,
     }
     writer = write_on_every_core if setting == "parallel" else write
-    writer(episodes(source), out, {} if setting == "default" else fast)
+    writer(episodes(source)[:count], out, {} if setting == "default" else fast)
+    print(time.perf_counter() - started)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], *map(int, sys.argv[4:]))

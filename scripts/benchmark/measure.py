@@ -1,5 +1,6 @@
 """Timing whole commands and checking what they wrote. Linux only, for /proc."""
 
+import json
 import os
 import re
 import resource
@@ -8,8 +9,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
+from multiprocessing import get_context
 from pathlib import Path
 
 import av
@@ -17,6 +21,8 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import simplejpeg
+
+from robomme_data.media.video_settings import VideoSettings
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,46 @@ def drop_from_page_cache(folder: Path) -> None:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def images_in(source: Path) -> list[int]:
+    """Of each episode. Those of a LeRobot dataset are taken to be equally long."""
+    if (source / "meta").exists():
+        episodes = json.loads((source / "meta/info.json").read_text())["total_episodes"]
+        return [video_frames(source) // episodes] * episodes
+    counts = []
+    for path in sorted(source.rglob("*.h*5")):
+        with h5py.File(path) as file:
+            if "vision" in file:
+                counts.append(sum(len(camera["colors"]) for camera in file["vision"].values()))
+            else:  # two cameras, and a group for each step beside `setup`
+                counts += [2 * (len(episode) - 1) for episode in file.values()]
+    return counts
+
+
+def codec_floor(source: Path) -> float:
+    """Images a second of decoding JPEGs and encoding their planes, on every core. Nothing is written."""
+    cores = len(os.sched_getaffinity(0))
+    with ProcessPoolExecutor(cores, get_context("fork")) as pool:
+        return sum(pool.map(_codec_rate, [source / "data/episode_0000000.hdf5"] * cores))
+
+
+def _codec_rate(path: Path) -> float:
+    with h5py.File(path) as file:
+        cameras = [camera["colors"][()].tolist() for camera in file["vision"].values()]
+    name, options = VideoSettings(fps=15).encoder
+    started = time.perf_counter()
+    for jpegs in cameras:
+        decoder, encoder = av.CodecContext.create("mjpeg", "r"), av.CodecContext.create(name, "w")
+        encoder.height, encoder.width = simplejpeg.decode_jpeg_header(jpegs[0])[:2]
+        encoder.pix_fmt, encoder.options, encoder.time_base = "yuvj420p", {**options}, Fraction(1, 15)
+        decoder.thread_count = encoder.thread_count = 1
+        for step, jpeg in enumerate(jpegs):
+            (frame,) = decoder.decode(av.Packet(jpeg))
+            frame.pts, frame.pict_type = step, av.video.frame.PictureType.NONE
+            encoder.encode(frame)
+        encoder.encode(None)
+    return sum(map(len, cameras)) / (time.perf_counter() - started)
 
 
 def video_frames(folder: Path) -> int:

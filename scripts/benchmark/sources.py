@@ -15,7 +15,6 @@ from robomme_data.synthetic.scenes import CUE_TEXT, INSTRUCTION
 
 CAMERAS = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view")
 FULL_LENGTH = 2920
-ROBOMME_LENGTH = 480  # the release's mean
 _GRAIN = 2  # levels, which brings clean renders to the 17 to 19 kB of real JPEGs
 
 Frame = NDArray[np.uint8]
@@ -77,38 +76,3 @@ def _write_episode(path: Path, jpegs: Sequence[bytes], number: int, rows: int, *
             )
             for name, side in (("intrinsic_matrix", 3), ("extrinsics_matrix", 4)):
                 file[f"vision/{camera}/{name}"] = rng.random((rows, side, side), np.float32)
-
-
-def write_robomme(root: Path, footage: Sequence[Frame], episodes: int) -> Path:
-    """All 21 datasets of each step. Depth is the frame's blurred red, to be smooth like real depth."""
-    from scipy.ndimage import uniform_filter
-
-    root.mkdir(parents=True)
-    rng = np.random.default_rng(0)
-    with h5py.File(root / "record_dataset_BinFill.h5", "w") as file:
-        for number in range(episodes):
-            file[f"episode_{number}/setup/task_goal"] = np.array(["fill the bin"], h5py.string_dtype())
-            for step in range(ROBOMME_LENGTH):
-                group = file.create_group(f"episode_{number}/timestep_{step}")
-                for offset, camera in enumerate(("front", "wrist")):
-                    frame = footage[((2 * number + offset) * ROBOMME_LENGTH + step) % len(footage)]
-                    group[f"obs/{camera}_rgb"] = frame
-                    group[f"obs/{camera}_depth"] = uniform_filter(
-                        frame[..., :1].astype(np.int16) * 4, (9, 9, 1)
-                    )
-                    group[f"obs/{camera}_camera_extrinsic"] = rng.random((3, 4), np.float32)
-                widths = {"obs/joint_state": 7, "obs/gripper_state": 2, "obs/eef_state": 6}
-                widths |= {"action/joint_action": 8, "action/eef_action": 7, "action/waypoint_action": 7}
-                group.update({key: rng.random(width) for key, width in widths.items()})
-                for kind in ("simple", "grounded"):
-                    group.update(
-                        dict.fromkeys((f"info/{kind}_subgoal", f"info/{kind}_subgoal_online"), "pick it up")
-                    )
-                flags = (
-                    "info/is_video_demo",
-                    "info/is_subgoal_boundary",
-                    "info/is_completed",
-                    "obs/is_gripper_close",
-                )
-                group.update(dict.fromkeys(flags, np.False_) | {"action/choice_action": "{}"})
-    return root
