@@ -1,11 +1,15 @@
 """A feature folder: a `.npy` file for each episode and camera, and one of TokenDrop's patch scores.
 
-Files are read through memory maps. A process keeps only a few, however many episodes and datasets it has.
+A small folder stays mapped, which makes reading a memory copy. A large one is read by position, which is
+faster than mapping a file anew for each sample.
 """
 
+import io
 import math
 import mmap
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,6 +114,8 @@ class FeatureStore(FolderReader):
         super().__init__(folder)
         self.record = record_of(folder)
         self._path = os.fspath(folder.path)
+        arrays = len(self.info.episodes) * len(self.record.shapes)
+        self._is_mapped = arrays <= _MAPPED_FILES and folder.size <= _MAPPED_BYTES
 
     def rows(self, episode: int, camera: str, steps: ArrayLike) -> NDArray[Any]:
         """Of shape (len(steps), *record.shapes[camera])."""
@@ -134,30 +140,46 @@ class FeatureStore(FolderReader):
     ) -> NDArray[Any]:
         """From the file's numbers, cut into items of `shape`."""
         self.require_unchanged()
-        key = self._path, self.fingerprint, episode, camera
-        items = _maps.get(key, lambda: self._map(episode, camera, indices, shape)).reshape(-1, *shape)
-        if indices.max(initial=0) >= len(items):
+        gathered = empty_array((len(indices), *shape), np.dtype(self.record.dtype))
+        count = self.info.episodes[episode].length * math.prod(self.record.shapes[camera]) // math.prod(shape)
+        if indices.max(initial=0) >= count:
             raise IndexError(f"episode {episode} has no such step")
-        gathered = empty_array((len(indices), *shape), items.dtype)
-        items.take(indices, 0, gathered, "clip")  # the default mode would copy twice
+        if self._is_mapped:
+            items = _maps.get(
+                (self._path, self.fingerprint, episode, camera), lambda: self._map(episode, camera)
+            )
+            items.reshape(-1, *shape).take(indices, 0, gathered, "clip")  # the default mode would copy twice
+        else:
+            self._read(episode, camera, indices, gathered)
         gathered[indices < 0] = 0
         return gathered
 
-    def _map(
-        self, episode: int, camera: str, first: NDArray[np.int64], shape: tuple[int, ...]
-    ) -> NDArray[Any]:
-        """The header is not parsed, which takes longer than a window: `file` has checked the size."""
-        file = self._files(episode, camera)[0]
-        with self.folder.file(file.name).open("rb", buffering=0) as opened:
-            mapping = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-        start = len(mapping) - file.nbytes
-        array = np.frombuffer(mapping, file.dtype, offset=start).reshape(-1, *shape)
-        if hasattr(mmap, "MADV_WILLNEED"):  # lets a cold disk fetch the first items at once, and nothing else
-            size = array[0].nbytes
-            for position in (start + first[(first >= 0) & (first < len(array))] * size).tolist():
-                skipped = position % mmap.PAGESIZE
-                mapping.madvise(mmap.MADV_WILLNEED, position - skipped, size + skipped)
-        return array
+    def _map(self, episode: int, camera: str) -> NDArray[Any]:
+        with self._open(episode, camera) as (file, start):
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.frombuffer(mapping, self.record.dtype, offset=start)
+
+    def _read(self, episode: int, camera: str, indices: NDArray[np.int64], out: NDArray[Any]) -> None:
+        size, content = out.strides[0], out.reshape(-1).view(np.uint8).data
+        with self._open(episode, camera) as (file, start):
+            places = [(slot * size, start + at * size) for slot, at in enumerate(indices.tolist()) if at >= 0]
+            if hasattr(os, "posix_fadvise"):  # lets a cold disk fetch all items at once, and nothing else
+                for _, position in places:
+                    os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_WILLNEED)
+            for first, position in places:
+                file.seek(position)
+                if file.readinto(content[first : first + size]) != size:
+                    raise DataError(Problem(Path(file.name), "was cut short", advice=EMBED_AGAIN))
+
+    @contextmanager
+    def _open(self, episode: int, camera: str) -> Iterator[tuple[io.FileIO, int]]:
+        """With the position of its numbers. The size tells that, and parsing the header would take long."""
+        described = self._files(episode, camera)[0]
+        path, size = f"{self._path}/{described.name}", self.folder.manifest.files[described.name].size
+        if not (os.path.isfile(path) and os.path.getsize(path) == size):  # noqa: PTH113, PTH202 - for every sample
+            self.file(described.name)  # which says what is wrong
+        with io.FileIO(path) as file:
+            yield file, size - described.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.folder.path, self.fingerprint)

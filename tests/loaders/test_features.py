@@ -1,15 +1,25 @@
 """Windows of cached features, and the buffer that encodes the same at rollout."""
 
+import os
 import pickle
 import shutil
 
 import numpy as np
 import pytest
 
-from robomme_data import FrameSamp, HistoryBuffer, Recent, TokenDrop, UsageError, embed, load_windows
+from robomme_data import (
+    DataError,
+    FrameSamp,
+    HistoryBuffer,
+    Recent,
+    TokenDrop,
+    UsageError,
+    embed,
+    load_windows,
+)
 from robomme_data.media import images
 from tests.fixtures.recording import read_code
-from tests.running import NAME
+from tests.running import NAME, convert
 from tests.samplers.test_buffer import assert_replay_equals_training
 
 PAST, NOW = "history.features.front", "observation.features.front"
@@ -134,3 +144,17 @@ def test_misuse_is_explained(cached):
     ):
         with pytest.raises(UsageError, match=message):
             call()
+
+
+@pytest.mark.parametrize("history", [FrameSamp(40), TokenDrop(70), None], ids=repr)
+def test_a_folder_too_large_to_map_gives_the_same_samples(source, out, monkeypatch, history):
+    convert(source, out, to="arrow")
+    embed(out / NAME, lambda frames: frames[:, ::6, ::8].astype("f2"), name="grid", cameras=["cam_head"])
+    mapped = load_windows(out / NAME, history, features="grid", cameras=["cam_head"])[::7]
+    monkeypatch.setattr("robomme_data.formats.features._MAPPED_FILES", 0)
+    windows = load_windows(out / NAME, history, features="grid", cameras=["cam_head"])
+    monkeypatch.delattr("robomme_data.formats.features._maps")
+    np.testing.assert_equal(windows[::7], mapped)
+    os.truncate(min(out.glob("*_grid/data/features.*/*/*.npy")), 200)
+    with pytest.raises(DataError, match="holds 200 bytes"):
+        windows[0]
