@@ -22,6 +22,7 @@ from robomme_data.sources.source import Collection, Episode, Findings, Location,
 from robomme_data.sources.tree import Tree
 
 _PARTS_WORTH_A_WORKER = 100  # fewer are surveyed sooner than it starts
+_BYTES_WORTH_A_WORKER = 2 << 30  # a survey may look at every frame, or at a hundred episodes in one file
 _PARTS_PER_TASK = 16
 
 _Value = TypeVar("_Value")
@@ -190,12 +191,15 @@ class Surveyor:
         return self._folder and self._folder / f"{digest_of(name)[:32]}.json"
 
     def _run(self, tasks: Sequence[_Task]) -> Iterator[_Result]:
-        workers = min(self._workers, len(tasks) // _PARTS_WORTH_A_WORKER)
+        size = sum({task.part.files[0].path: task.part.files[0].size for task in tasks}.values())
+        worth = max(len(tasks) // _PARTS_WORTH_A_WORKER, size // _BYTES_WORTH_A_WORKER)
+        workers = min(self._workers, len(tasks), worth)
         if workers < 2:
             yield from map(_Task.__call__, tasks)
             return
         with process_pool(workers, self._executor) as pool:
-            yield from pool.map(_Task.__call__, tasks, chunksize=_PARTS_PER_TASK)
+            together = _PARTS_PER_TASK if len(tasks) >= workers * _PARTS_WORTH_A_WORKER else 1
+            yield from pool.map(_Task.__call__, tasks, chunksize=together)
 
     def _attached(self, task: _Task, result: _Result) -> Iterator[Survey]:
         """A survey may come from an earlier run, whose copies of the files lay elsewhere."""

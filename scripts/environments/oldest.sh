@@ -5,6 +5,5 @@ pip_install --constraint "$folder/floors.txt" --editable "$root[test,slurm]" \
   draccus==0.10.0 jsonlines deepdiff imageio termcolor
 # Its own list would replace the CPU torch, and adds robot drivers that a dataset does not need.
 pip_install --no-deps lerobot==0.3.3
-# Old wheels would load the system's C++ library first, which may be too old for torch.
-echo "import ctypes; ctypes.CDLL('$folder/lib/libstdc++.so.6')" > "$folder/lib/python3.10/site-packages/cxx.pth"
+load_own_cxx_first
 "$folder/bin/python" -c 'import lerobot.datasets.lerobot_dataset, torchcodec.decoders'  # or its tests would skip

@@ -29,7 +29,8 @@ def examined(
     clocks, samples = dict(recording.clocks), dict(recording.samples)
     for camera in filter(videos.__contains__, samples):
         try:
-            steps = _unmarked_steps(trajectory.frames[camera], recording.length)
+            is_raw = samples[camera].is_raw
+            steps = [] if is_raw else _unmarked_steps(trajectory.frames[camera], recording.length)
             if steps or "video" not in clocks:
                 with videos[camera].reading() as path, VideoReader(path) as video:
                     clocks.setdefault("video", video.rate)
