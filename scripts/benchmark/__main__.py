@@ -2,7 +2,7 @@
 
     $(scripts/environment lerobot)/bin/python scripts/benchmark CLIPS --recordings FOLDER --release CHECKOUT
 
-On two cores the comparisons take about 8 minutes and 20 GB of disk. `--parts scale` takes 17 minutes more.
+On two cores it takes about 8 minutes and 20 GB of disk. The parts `variants` and `scale` run only if named.
 """
 
 import argparse
@@ -72,11 +72,11 @@ def share(out: Path, pattern: str, source: Path) -> str:
     return f"{size / measure.size_of(source, '*.h*5'):.1%}" if size else ""
 
 
-def details(source: Path, out: Path) -> list[str]:
+def details(source: Path, out: Path, *, is_whole: bool = True) -> list[str]:
     if (source / "meta").exists():
         return []
     if any(source.glob("*.h5")):
-        return [share(out, "*.arrow", source), share(out, "*.mp4", source)]
+        return [share(out, "*.arrow", source), share(out, "*.mp4", source) if is_whole else ""]
     video = share(out, "*.mp4", source)
     return [video and f"{measure.mean_psnr(source, out):.1f} dB", video]
 
@@ -129,11 +129,11 @@ class Benchmark:
         run, images = measure.run(list(filter(None, command))), sum(measure.images_in(source)[:episodes])
         require_frames(label, [measure.video_frames(out)], images)
         rate = images / float(run.stdout.split()[-1])
-        return Written(f"{label} ({images:,} images)", run, rate, [] if episodes else details(source, out))
+        return Written(f"{label} ({images:,} images)", run, rate, details(source, out, is_whole=not episodes))
 
     def ours(self, source: Path, label: str, *flags: str, checkout: Path = CHECKOUT) -> Written:
-        out, images = self.fresh("ours"), sum(measure.images_in(source))
-        run = convert(checkout, source, out, *flags)
+        out = self.fresh("ours")
+        run, images = convert(checkout, source, out, *flags), sum(measure.images_in(source))
         counts = [measure.shard_frames(out), *([] if "arrow" in flags else [measure.video_frames(out)])]
         require_frames(label, counts, images)
         return Written(f"{label} ({images:,} images)", run, images / run.seconds, details(source, out))
@@ -143,8 +143,7 @@ class Benchmark:
         for setting, rows in (("default", self.rows // 8), ("parallel", self.rows // 4)):
             peers.append(self.peer(self.recall(2, rows), setting))
             whole.append(self.ours(source, "`convert`"))  # in turns, since a shared machine's speed drifts
-        swapped = self.ours(self.recall(2, self.rows, swapped=True), "the same, red and blue swapped")
-        writers_table(peers, [mean(whole), swapped], "Video PSNR", "Video size, of the HDF5")
+        writers_table(peers, [mean(whole)], "Video PSNR", "Video size, of the HDF5")
 
         table("Work", "Images/s", "Its floor", "Images/s", "Share of the floor")
         rate, floor = mean(whole).rate, measure.codec_floor(source)
@@ -156,16 +155,15 @@ class Benchmark:
         row(arrow.label, arrow.rate, "`cp -r` of the source", floor, f"{arrow.rate / floor:.0%}")
 
     def robomme(self) -> None:
-        source, peers, whole, released = self.recordings, [], [], []
+        source, label, release = self.recordings, "`convert`, lossless with depth", self.release
         assert source
-        for setting, episodes in (("default", 1), ("parallel", None)):
-            peers.append(self.peer(source, setting, episodes))
-            whole.append(self.ours(source, "`convert`, lossless with depth"))
-            if self.release:
-                released.append(self.ours(source, "the same, by the release", checkout=self.release))
-        ours = [mean(runs) for runs in (whole, released) if runs]
-        for flags in (("--drop", "depth"), ("--image-codec", "jpeg")):
-            ours.append(self.ours(source, f"`convert {' '.join(flags)}`", *flags))
+        peers, before = (
+            [self.peer(source, "default", 1), self.peer(source, "parallel")],
+            self.ours(source, label),
+        )
+        released = [self.ours(source, "the same, by the release", checkout=release)] if release else []
+        ours = [mean([before, self.ours(source, label)]), *released]
+        ours.append(self.ours(source, "`convert --drop depth`", "--drop", "depth"))
         writers_table(peers, ours, "Shards, of the source", "Video, of the source")
         if released:
             print(f"\n`convert` is {ours[0].rate / ours[1].rate:.2f}x as fast as the release.")
@@ -181,6 +179,14 @@ class Benchmark:
             peers.append(self.peer(source, setting, episodes))
             whole.append(self.ours(source, "`convert`"))
         writers_table(peers, [mean(whole)])
+
+    def variants(self) -> None:
+        table("Source", "Images/s")
+        source = self.recall(EPISODES, self.rows)
+        row("in the page cache", self.ours(source, "warm").rate)
+        measure.drop_from_page_cache(source)
+        row("cold", self.ours(source, "cold").rate)
+        row("red and blue swapped", self.ours(self.recall(EPISODES, self.rows, swapped=True), "swapped").rate)
 
     def scale(self) -> None:
         table("Episodes", "Seconds", "Images/s", "Worker MB", "Main MB", "Rerun, seconds")
@@ -200,7 +206,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("clips", type=folder, help="a folder of MP4 clips")
-    parser.add_argument("--parts", nargs="+", choices=[*parts, "scale"], default=parts)
+    parser.add_argument("--parts", nargs="+", choices=[*parts, "variants", "scale"], default=parts)
     parser.add_argument("--recordings", type=folder, help="a folder of RoboMME's .h5 files, for `robomme`")
     parser.add_argument("--release", type=folder, help="a checkout of an earlier release, to compare with")
     parser.add_argument("--scratch", type=folder, help="keeps the inputs made from CLIPS; not a RAM disk")

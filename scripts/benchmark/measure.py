@@ -24,6 +24,8 @@ import simplejpeg
 
 from robomme_data.media.video_settings import VideoSettings
 
+_PSNR_ROWS = 730
+
 
 @dataclass(frozen=True)
 class Run:
@@ -129,13 +131,15 @@ def size_of(folder: Path, pattern: str) -> int:
 
 
 def mean_psnr(source: Path, out: Path) -> float:
-    """In RGB, over every tenth frame of all cameras of the first episode."""
+    """In RGB, over every tenth frame of all cameras, at the start of the first episode."""
     ratios = []
     with h5py.File(source / "data/episode_0000000.hdf5") as file:
         order = "BGR" if "source_format" in file.attrs else "RGB"
         for camera, group in file["vision"].items():
             with av.open(str(min(out.rglob(f"observation.images.{camera}/*/*.mp4")))) as container:
-                for row, frame in zip(range(len(group["colors"])), container.decode(video=0), strict=False):
+                for row, frame in zip(
+                    range(min(len(group["colors"]), _PSNR_ROWS)), container.decode(video=0), strict=False
+                ):
                     if row % 10 == row // 10 % 2:  # keyframes and predicted frames alike
                         recorded = simplejpeg.decode_jpeg(group["colors"][row], order)
                         error = frame.to_ndarray(format="rgb24") - recorded.astype(np.float32)
