@@ -88,9 +88,10 @@ def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], lis
             # Only trailing NULs are padding: a JPEG has hundreds inside, and never ends in one.
             if dtype.kind == "O":
                 return [bytes(row).rstrip(b"\0") for row in rows]
-            # Several times as fast as `rstrip` or NumPy's strings, which look at one byte at a time.
+            # Faster than `rstrip` or NumPy's strings, which look at one byte at a time.
             slots = rows.view(np.uint8).reshape(len(rows), slot_bytes)
-            return [slot[: (slot != 0).tobytes().rfind(1) + 1].tobytes() for slot in slots]
+            ends = [filled.tobytes().rfind(1) + 1 for filled in slots != 0]
+            return [slot[:end].tobytes() for slot, end in zip(slots, ends, strict=True)]
 
     def require_slots_to_fit(height: int, width: int) -> None:
         if slot_bytes > (limit := max_encoded_frame_bytes(height, width)):
