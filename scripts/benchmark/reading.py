@@ -3,7 +3,7 @@
     python scripts/benchmark/reading.py CLIPS RECORDINGS RELEASE SCRATCH
 
 Run it in the `lerobot` environment, with `lerobot-lancedb` installed. The first run fills SCRATCH with
-4 GB of datasets, which later runs use again. Those take about 6 minutes on two cores.
+4 GB of datasets, which later runs use again. Those take some minutes.
 """
 
 import argparse

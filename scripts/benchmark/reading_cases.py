@@ -19,7 +19,7 @@ import numpy as np
 
 SLOTS, CHUNK = 32, 16
 BATCH = 8  # lerobot-train's default
-LOADER_WORKERS, LOADER_BATCHES = 2, 16
+LOADER_WORKERS, LOADER_BATCHES = 2, 12
 WARM_UP = 40  # samples in order, after which each frame of a window has been seen
 
 
