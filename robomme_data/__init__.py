@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are exported
     from robomme_data.analysis import load_analysis as load_analysis
     from robomme_data.auditing.run import audit as audit
+    from robomme_data.baselines.run import baseline as baseline
     from robomme_data.comparison.run import compare as compare
     from robomme_data.conversion.run import convert as convert
     from robomme_data.embedding.run import embed as embed
