@@ -20,7 +20,7 @@ from robomme_data import FrameSamp, Recent, Recurrent, TokenDrop, baseline, demo
 CONFIGS = {"Early": "demo_clean", "Late": "demo_clean_onset2"}
 HISTORIES = {
     "framesamp": FrameSamp(32),
-    "tokendrop": TokenDrop(96),
+    "tokendrop": TokenDrop(128),
     "ttt": Recurrent(stride=64, frames=16),  # as far back as RoboMME's 64 frames, at a quarter of the cost
     "rmt": Recurrent(stride=64, frames=16),
     "recent": Recent(seconds=60, frames=32),
@@ -34,7 +34,7 @@ ROWS = [
 ]
 # The arm takes 60 steps to reach a block, so a chunk of 64 tells which one it goes for.
 SETTINGS = {"action_horizon": 64, "grid": 1, "width": 48, "batch_size": 24, "learning_rate": 0.003}
-SETTINGS |= {"focus": 0.9, "validation": 0.25, "evaluation_steps": 1}
+SETTINGS |= {"focus": 1, "validation": 0.25, "evaluation_steps": 1}
 
 COLORS = ["red", "green", "blue"]
 FEATURES = "observation.features.cam_head"
@@ -101,7 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--folder", type=Path, default=Path("demo/memories"))
     parser.add_argument("--episodes", type=int, default=96)
-    parser.add_argument("--steps", type=int, default=800, help="of each training")
+    parser.add_argument("--steps", type=int, default=400, help="of each training")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*synthetic demo data")
 

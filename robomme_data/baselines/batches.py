@@ -19,14 +19,14 @@ from robomme_data.history.sampler import Sample
 
 Batch = dict[str, Tensor]
 
-SUBGOAL = "subgoal"
+SUBGOAL, SUBTASK = "subgoal", "label.subtask"
 _BUCKETS = 1024
 TEXT_WIDTH = _BUCKETS + 2
 
 _POINT = re.compile(r"<\s*(\d{1,9})\s*,\s*(\d{1,9})\s*>")
 _HALF_FRAME = 128  # of RoboMME's, in pixels
 _SUBGOAL_LABELS = {
-    "simple-subgoal": ("label.simple_subgoal", "label.subtask"),
+    "simple-subgoal": ("label.simple_subgoal", SUBTASK),
     "grounded-subgoal": ("label.grounded_subgoal",),
 }
 
@@ -44,7 +44,7 @@ def text_vector(text: str) -> NDArray[np.float32]:
 
 
 def batch_of(samples: Sequence[Sample], record: Record, device: Any) -> Batch:
-    """The keys that the model reads, and the targets if these samples have them. No label but an oracle's."""
+    """The keys that the model reads, and the targets of training if these samples have them."""
     cameras, memory = [columns.features(camera) for camera in record.cameras], record.settings.memory
     floats = [columns.STATE, *cameras, columns.history(cameras[0]), columns.ACTION, columns.ACTION_MASK]
     batch = {
@@ -54,6 +54,8 @@ def batch_of(samples: Sequence[Sample], record: Record, device: Any) -> Batch:
         if key in samples[0]
     }
     texts = {columns.TASK: [sample.get(columns.TASK, "") for sample in samples]}
+    if SUBTASK in samples[0]:
+        texts[SUBTASK] = [sample[SUBTASK] for sample in samples]
     if memory in _SUBGOAL_LABELS:
         texts[SUBGOAL] = [_subgoal(sample, memory) for sample in samples]
     for key, own in texts.items():

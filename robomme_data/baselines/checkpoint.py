@@ -57,7 +57,7 @@ def restore(folder: Path, model: Model, optimizer: Any = None) -> int:
     return step
 
 
-class Policy:
+class TrainedPolicy:
     """A finished run, as a function from a sample to a chunk of actions."""
 
     def __init__(self, folder: Path, record: Record, device: str | None = None) -> None:

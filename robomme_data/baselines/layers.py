@@ -66,7 +66,7 @@ class Keys(Module):
 class Attention(Module):
     def __init__(self, width: int, output_std: float | None = None) -> None:
         super().__init__()
-        self.query = nn.Linear(width, width, bias=False)
+        self.query = small_linear(width, width, width**-0.5)
         self.output = small_linear(width, width, output_std or 0.5 * width**-0.5)
 
     def forward(self, x: Tensor, rotation: Rotation, keys: Tensor, sees: Tensor | None = None) -> Tensor:

@@ -60,6 +60,7 @@ class Memory(Module):
 
     def __init__(self, kind: str, camera: Camera, width: int) -> None:
         super().__init__()
+        self.camera = camera
         self.position = nn.Linear(6 * _WAVES, 6 * _WAVES)
         self.embed_features = nn.Linear(camera.channels if kind == "tokendrop" else camera.token_width, width)
         self.embed_position = nn.Linear(6 * _WAVES, width, bias=False)
@@ -68,10 +69,12 @@ class Memory(Module):
             is_ttt = kind == "ttt"
             self.recurrence = TestTimeTraining(width) if is_ttt else RecurrentMemoryTransformer(width, camera.tokens)
 
-    def forward(self, camera: Camera, features: Tensor, steps: Tensor, positions: Tensor | None) -> Tokens:
+    def forward(self, features: Tensor, steps: Tensor, positions: Tensor | None) -> Tokens:
         """`steps` count from the episode's start, and are negative for padding."""
-        is_whole = positions is None
-        features, places = camera.frames(features, steps.shape[1]) if is_whole else camera.patches(features, positions)
+        if positions is None:
+            features, places = self.camera.frames(features, steps.shape[1])
+        else:
+            features, places = self.camera.patches(features, positions)
         is_real, shape = steps >= 0, (*features.shape[:3], -1)
         position = torch.cat([waves(steps[:, :, None], _WAVES, 10_000).expand(shape), places.expand(shape)], -1)
         frames = self.embed_features(features) + self.embed_position(functional.silu(self.position(position)))

@@ -32,6 +32,8 @@ class Settings(_Strict):
     batch_size: PositiveInt
     learning_rate: float = Field(gt=0)
     focus: float = Field(ge=0, le=1)
+    history_noise: float = Field(ge=0)
+    subtask_weight: float = Field(ge=0)
     seed: int = Field(ge=0, lt=1 << 32)
 
     @classmethod
@@ -44,18 +46,14 @@ class Settings(_Strict):
             raise UsageError(f"--{flag}{first['msg'].removeprefix('Input')}, not {first['input']!r}") from None
 
 
-class Scale(_Strict):
-    mean: list[float]
-    std: list[float]
-
-
 class Record(_Strict):
     """All that is needed to build the model again, and to give it the inputs that it was trained on."""
 
     format: Literal[1] = 1
     settings: Settings
     cameras: dict[str, tuple[PositiveInt, ...]]  # the shape of their features. The first is the history's
-    statistics: dict[Literal["observation.state", "action"], Scale] = Field(min_length=2)
+    state_width: PositiveInt
+    action_width: PositiveInt
     held_out: list[NonNegativeInt]
     buffer: dict[str, Any]
 
@@ -74,7 +72,6 @@ class Record(_Strict):
         """What keeps one run from continuing the other."""
         own, others = dict(self.settings), dict(other.settings)
         changed = [f"--{name.replace('_', '-')} {value}" for name, value in own.items() if value != others[name]]
-        # Statistics follow from the rest, but for their last digits on another machine.
         data = {"cameras": "other features", "held_out": "other held-out episodes"}
         data["buffer"] = "another history, other features, other actions or another dataset"
         return changed or [text for name, text in data.items() if getattr(self, name) != getattr(other, name)]

@@ -18,7 +18,6 @@ from robomme_data.baselines.record import (
     ORACLES,
     RECORD_FILE,
     Record,
-    Scale,
     Settings,
     require_torch,
 )
@@ -71,6 +70,8 @@ def baseline(
     batch_size: int = 32,
     learning_rate: float = 0.002,
     focus: float = 0.25,
+    history_noise: float = 1.5,
+    subtask_weight: float = 0.3,
     validation: float = 0.2,
     evaluation_steps: int = 8,
     seed: int = 0,
@@ -101,6 +102,8 @@ def baseline(
         batch_size: The samples in each.
         learning_rate: At its highest.
         focus: The share of each batch that is drawn from the first steps at which a cue is needed.
+        history_noise: In training, noise of this many deviations is added to the history's features.
+        subtask_weight: Of a second loss, for naming the current subtask. With 0, actions are the only target.
         validation: The share of each task's episodes to hold out. No other argument changes which they are.
         evaluation_steps: The `steps` of `evaluate`.
         seed: Decides the first weights, the batches and the noise.
@@ -120,6 +123,8 @@ def baseline(
         batch_size=batch_size,
         learning_rate=learning_rate,
         focus=focus,
+        history_noise=history_noise,
+        subtask_weight=subtask_weight,
         seed=seed,
     )
     folder, history = as_path("out", out), _sampler(settings, history)
@@ -127,7 +132,7 @@ def baseline(
     if subgoal is not None and not (is_oracle and callable(subgoal)):
         raise UsageError(f"subgoal is a function from a sample to a text, for {' or '.join(ORACLES)}")
     require_torch()
-    from robomme_data.baselines.checkpoint import Policy, chosen_device
+    from robomme_data.baselines.checkpoint import TrainedPolicy, chosen_device
     from robomme_data.baselines.training import train
 
     chosen_device(device)
@@ -147,10 +152,10 @@ def baseline(
         raise UsageError(f"{source} has no grounded subgoals. In Python, `subgoal=` can give them")
     trained_on, held_out = windows.split(validation, by="task")
     record = _record(settings, cameras, trained_on, held_out)
-    record = _claim(folder, record)
+    _claim(folder, record)
     train(folder, record, trained_on, _decisions(analysis, trained_on), device, training)
 
-    policy = Policy(folder, record, device)
+    policy = TrainedPolicy(folder, record, device)
     result = evaluate(policy, held_out, analysis, steps=evaluation_steps, oracle=is_oracle, progress=evaluating)
     report = {"oracle": is_oracle, **result.as_json()}
     write_atomically(folder / EVALUATION_FILE, json.dumps(report, indent=2).encode())
@@ -182,26 +187,21 @@ def _with_subgoal(memory: str, subgoal: Callable[[Sample], str], sample: Sample)
 
 
 def _record(settings: Settings, cameras: dict[str, Any], trained_on: Windows, held_out: Windows) -> Record:
-    statistics: dict[Any, Scale] = {
-        key: Scale(mean=each["mean"].tolist(), std=each["std"].tolist())
-        for key, each in trained_on.statistics().items()
-    }
     # The JSON names the features' own encoder, so any function will do until the run is served.
     buffer = json.loads(trained_on.buffer(encoder=lambda frames: frames, transform=False).to_json())
+    sample = trained_on[0]
     return Record(
-        settings=settings, cameras=cameras, statistics=statistics, held_out=held_out.episodes, buffer=buffer
+        settings=settings, cameras=cameras, state_width=len(sample[columns.STATE]), action_width=sample[columns.ACTION].shape[1], held_out=held_out.episodes, buffer=buffer
     )
 
 
-def _claim(folder: Path, record: Record) -> Record:
-    """Start a run in a new or empty folder, or go on with the same run. Returns the record that it holds."""
+def _claim(folder: Path, record: Record) -> None:
+    """Start a run in a new or empty folder, or go on with the same run."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         write_atomically(folder / RECORD_FILE, record.model_dump_json(indent=2).encode())
-    earlier = Record.read(folder)
-    if differences := earlier.differences(record):
+    if differences := Record.read(folder).differences(record):
         cause = f"holds a run with {', '.join(differences)}"
         raise DataError(Problem(folder, cause, advice="Choose another --out, or delete it."))
-    return earlier
 
 
 def _decisions(analysis: Analysis, windows: Windows) -> list[tuple[int, int]]:

@@ -10,14 +10,14 @@ import torch
 from robomme_data.baselines.batches import batch_of
 from robomme_data.baselines.checkpoint import chosen_device, restore, save
 from robomme_data.baselines.model import Model
-from robomme_data.baselines.record import Record, Settings
+from robomme_data.baselines.record import Record
 from robomme_data.core.processes import Progress
 from robomme_data.errors import UsageError
 from robomme_data.history.sampler import Sample
 from robomme_data.loaders.windows import Windows
 
 _STEPS_BETWEEN_SAVES = 100
-_MEASURED_FRAMES = 256
+_MEASURED_SAMPLES = 256
 _WARM_UP = 0.05  # of the steps
 
 
@@ -34,23 +34,24 @@ def train(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         model = Model(record).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.05, foreach=True)
+    is_fused = torch.__version__ >= "2.4"
+    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=is_fused)
     first = restore(folder, model, optimizer)
     if not first:
-        spread = batch_of(windows[:: math.ceil(len(windows) / _MEASURED_FRAMES)], record, device)
-        for key, camera in zip(model.feature_keys, model.cameras, strict=True):
-            camera.measure(spread[key])
+        drawn = _drawn(windows, decisions, _MEASURED_SAMPLES, settings.focus, np.random.default_rng(0))
+        spread = windows[:: math.ceil(len(windows) / _MEASURED_SAMPLES)]
+        model.measure(batch_of(drawn, record, device), batch_of(spread, record, device))
 
     for step in range(first, settings.steps):
         progress(step - first, settings.steps - first)
         draws = np.random.default_rng([settings.seed, step])
-        batch = batch_of(_drawn(windows, decisions, settings, draws), record, device)
+        batch = batch_of(_drawn(windows, decisions, settings.batch_size, settings.focus, draws), record, device)
         loss = model.loss(batch, torch.Generator().manual_seed(int(draws.integers(1 << 32))))
         if not loss.isfinite():
             raise UsageError(f"the loss is not finite at step {step}. Try a lower --learning-rate")
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.param_groups[0]["lr"] = settings.learning_rate * _schedule((step + 0.5) / settings.steps)
         optimizer.step()
         if step + 1 == settings.steps:
@@ -61,10 +62,10 @@ def train(
 
 
 def _drawn(
-    windows: Windows, decisions: Sequence[tuple[int, int]], settings: Settings, draws: np.random.Generator
+    windows: Windows, decisions: Sequence[tuple[int, int]], count: int, focus: float, draws: np.random.Generator
 ) -> list[Sample]:
-    focused = draws.binomial(settings.batch_size, settings.focus) if decisions else 0
-    samples = windows[draws.integers(len(windows), size=settings.batch_size - focused)]
+    focused = draws.binomial(count, focus) if decisions else 0
+    samples = windows[draws.integers(len(windows), size=count - focused)]
     return samples + [windows.at(*decisions[draws.integers(len(decisions))]) for _ in range(focused)]
 
 

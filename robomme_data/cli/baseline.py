@@ -41,6 +41,12 @@ def baseline(
     batch_size: Annotated[int, Option(metavar="N", help="Samples in each.")] = 32,
     learning_rate: Annotated[float, Option(metavar="RATE", help="At its highest.")] = 0.002,
     focus: Annotated[float, Option(metavar="SHARE", help=_FOCUS_HELP)] = 0.25,
+    history_noise: Annotated[
+        float, Option(metavar="STDS", help="Added to the history's features in training.")
+    ] = 1.5,
+    subtask_weight: Annotated[
+        float, Option(metavar="WEIGHT", help="Of a second loss, for naming the current subtask.")
+    ] = 0.3,
     validation: Annotated[float, Option(metavar="SHARE", help="Of each task's episodes, held out.")] = 0.2,
     evaluation_steps: Annotated[
         int, Option(metavar="N", help="Tried in each phase, and in each use of a cue, of a held-out episode.")
@@ -73,6 +79,8 @@ def baseline(
             batch_size=batch_size,
             learning_rate=learning_rate,
             focus=focus,
+            history_noise=history_noise,
+            subtask_weight=subtask_weight,
             validation=validation,
             evaluation_steps=evaluation_steps,
             seed=seed,

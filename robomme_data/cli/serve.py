@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 _FUNCTION = "MODULE:FUNCTION"
 _POLICY_HELP = (
-    "A function from a sample to (n, D) actions. The current folder is searched for the module first."
+    "A function from a sample to (n, D) actions, whose module is looked for in the current folder first. "
+    "Or the --out folder of `baseline`."
 )
 _ENCODER_HELP = (
     "For cached features: the encoder, if it was a function, or the folder that its model is in now."
@@ -27,7 +28,7 @@ _ORACLE_HELP = "Pass a client's subgoals, which hold the answer, on to the polic
 
 
 def serve(
-    policy: Annotated[str, Argument(metavar=_FUNCTION, help=_POLICY_HELP)],
+    policy: Annotated[str, Argument(metavar=f"{_FUNCTION}|FOLDER", help=_POLICY_HELP)],
     *,
     buffer: Annotated[Path | None, Option(metavar="FILE", help="Holds `windows.buffer().to_json()`.")] = None,
     encoder: Annotated[str | None, Option(metavar=f"{_FUNCTION}|FOLDER", help=_ENCODER_HELP)] = None,
@@ -52,7 +53,7 @@ def serve(
     from robomme_data.serving.log import as_text
 
     run.serve(
-        *_policy_and_buffer(policy, buffer, encoder, transform),
+        *_policy_and_buffer(policy, buffer, encoder, transform, oracle=oracle),
         host=host,
         port=port,
         api_key=api_key,
@@ -63,23 +64,41 @@ def serve(
 
 
 def _policy_and_buffer(
-    policy: str, buffer: Path | None, encoder: str | None, transform: str | None
+    policy: str, buffer: Path | None, encoder: str | None, transform: str | None, *, oracle: bool
 ) -> tuple["Policy", "HistoryBuffer"]:
     """All that the command's argument can name. The buffer comes first, as a policy may be slow to load."""
+    from robomme_data.baselines.record import ORACLES, RECORD_FILE, Record, require_torch
+
+    if ":" in policy and not Path(policy).is_dir():
+        if buffer is None:
+            raise UsageError("--buffer FILE is needed: save `windows.buffer().to_json()` beside the checkpoint")
+        restored = _buffer(buffer, buffer.read_bytes().decode(errors="replace"), encoder, transform)
+        return _imported(policy), restored
+    if not (folder := Path(policy)).is_dir():
+        raise UsageError(f"{policy!r} is not {_FUNCTION}, such as my_policy:act, nor the folder of a baseline")
+    record = Record.read(folder)
+    if buffer is not None:
+        raise UsageError("a baseline holds its own buffer, so leave out --buffer")
+    if record.settings.memory in ORACLES and not oracle:
+        raise UsageError(f"{folder} is an oracle, which takes the client's subgoals. Pass --oracle")
+    require_torch()
+    from robomme_data.baselines.checkpoint import TrainedPolicy
+
+    restored = _buffer(folder / RECORD_FILE, json.dumps(record.buffer), encoder, transform)
+    return TrainedPolicy(folder, record), restored
+
+
+def _buffer(file: Path, text: str, encoder: str | None, transform: str | None) -> "HistoryBuffer":
     from robomme_data.history.buffer import HistoryBuffer
 
-    if buffer is None:
-        raise UsageError("--buffer FILE is needed: save `windows.buffer().to_json()` beside the checkpoint")
-    text = buffer.read_bytes().decode(errors="replace")
     given: dict[str, Any] = {
         "encoder": encoder if encoder is None or Path(encoder).is_dir() else _imported(encoder),
         "transform": transform and _imported(transform),
     }
     try:
-        restored = HistoryBuffer.from_json(text, **given)
+        return HistoryBuffer.from_json(text, **given)
     except UsageError as error:
-        raise DataError(Problem(buffer, str(error).rstrip("."))) from error
-    return _imported(policy), restored
+        raise DataError(Problem(file, str(error).rstrip("."))) from error
 
 
 def _imported(name: str) -> Any:

@@ -13,11 +13,11 @@ CUE, USE = range(4), range(13, 20)
 
 @dataclass(frozen=True)
 class Choice(Recording):
-    """The arms rest, and at the very end go to -1, 0 or 1 by the first colour of the cue."""
+    """The arms rest, and as the recall starts go to -1, 0 or 1 by the first colour of the cue."""
 
     def values(self, width, salt):
         values = np.zeros((self.captures, width))
-        values[-3:] = list(PAINT).index(self.cue_order[0]) - 1
+        values[USE.start + 1 :] = list(PAINT).index(self.cue_order[0]) - 1
         return values
 
 

@@ -33,8 +33,9 @@ def windows_of(source, history, **options):
 
 def chunk_towards(target, sample):
     """The recorded chunk, from the step that the frame spells."""
-    step = read_code(sample["observation.images.cam_head"])[2]
-    chunk = np.repeat(target * (step + np.arange(7)[:, None] >= 17), 14, axis=1).astype(float)
+    steps = read_code(sample["observation.images.cam_head"])[2] + np.arange(7)
+    chunk = np.repeat(target * (steps[:, None] >= USE.start), 14, axis=1).astype(float)
+    chunk[steps >= USE.stop] = 99  # past the episode's end
     chunk[:, GRIPPERS] = (1 + chunk[:, GRIPPERS]) / 2
     return chunk
 
@@ -135,7 +136,7 @@ def test_errors_by_phase_leave_out_the_end_and_count_each_episode_once(choice):
     assert list(errors.index) == ["all", "phase cue", "phase cleanup", "phase recall", "memory needed"]
     assert errors["steps"].tolist() == [6 * count for count in (20, 4, 9, 7, 7)]
     assert errors["error"]["phase cue"] == 0
-    moving = np.mean([min(1, 3 / (20 - step)) for step in USE]) * 13 / 14  # two grippers move half as far
+    moving = 13 / 14  # two grippers move half as far
     by_episode = moving * np.array([1, 1, 0, 0, 1, 1])
     interval = stats.ttest_1samp(by_episode, 0).confidence_interval()
     assert errors.loc["memory needed", "error":].tolist() == pytest.approx([by_episode.mean(), *interval])
@@ -168,7 +169,7 @@ def test_joined_datasets_each_have_their_own_recalls(robomme, choice, tmp_path):
 def test_a_task_without_recalls_still_gets_its_error(robomme):
     windows = load_windows(robomme.out / "VideoUnmask", cameras=[])
     result = evaluate(lambda sample: np.zeros((1, 8)), windows, load_analysis(robomme.out), steps=2)
-    assert (result.verdict, list(result.errors.index)) == ("no recalls", ["all"])
+    assert (result.verdict, list(result.errors.index)) == ("no recalls", ["all", "phase execution"])
 
 
 @pytest.mark.parametrize(

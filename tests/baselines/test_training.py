@@ -17,11 +17,19 @@ needs_torch = pytest.mark.skipif(
 )
 
 ENCODER = "tests.baselines.conftest:tiles"
-TINY = {"features": "tiles", "action_horizon": 7, "grid": 1, "width": 16, "depth": 1, "batch_size": 12}
-TINY |= {"learning_rate": 0.01, "focus": 1, "validation": 0.25, "evaluation_steps": 1, "steps": 120}
+TINY = {"features": "tiles", "action_horizon": 1, "grid": 1, "width": 16, "depth": 1, "batch_size": 12}
+TINY |= {"learning_rate": 0.01, "focus": 1, "validation": 0.25, "evaluation_steps": 1, "steps": 60, "subtask_weight": 0, "history_noise": 0}
 HISTORIES = {"framesamp": FrameSamp(4), "tokendrop": TokenDrop(64), "ttt": Recurrent(4, 5), "rmt": Recurrent(4, 5)}
-# Every target is -1, 0 or 1 for 3 of the 7 actions. No guess errs by less than about 0.25 on average.
-SOLVED, GUESSED = 0.1, 0.18
+# Each target is -1, 0 or 1, so no guess errs by less than about 0.6 on average.
+SOLVED, GUESSED = 0.2, 0.4
+
+
+@pytest.fixture
+def _at_the_choice(monkeypatch):
+    """One step later the state tells the answer. Training on that step alone keeps these tests short."""
+    monkeypatch.setattr("robomme_data.baselines.run._DECISION_STEPS", 1)
+    monkeypatch.setattr("robomme_data.baselines.training._MEASURED_SAMPLES", 24)
+    monkeypatch.setattr("robomme_data.baselines.model._EULER_STEPS", 2)
 
 
 def grounded(sample):
@@ -31,6 +39,7 @@ def grounded(sample):
 
 
 @needs_torch
+@pytest.mark.usefixtures("_at_the_choice")
 @pytest.mark.parametrize(("memory", "integration"), list(product(HISTORIES, ["context", "modulator", "expert"])))
 def test_each_design_learns_what_only_the_cue_tells(choice, memory, integration):
     result = baseline(choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **TINY)
@@ -39,6 +48,7 @@ def test_each_design_learns_what_only_the_cue_tells(choice, memory, integration)
 
 
 @needs_torch
+@pytest.mark.usefixtures("_at_the_choice")
 @pytest.mark.parametrize(("memory", "subgoal"), [("simple-subgoal", None), ("grounded-subgoal", grounded)])
 def test_each_oracle_learns_it_from_the_subgoal(choice, memory, subgoal):
     result = baseline(choice, "run", memory=memory, subgoal=subgoal, **TINY)
@@ -47,6 +57,7 @@ def test_each_oracle_learns_it_from_the_subgoal(choice, memory, subgoal):
 
 
 @needs_torch
+@pytest.mark.usefixtures("_at_the_choice")
 @pytest.mark.parametrize(("memory", "history"), [("none", None), ("recent", Recent(frames=4))])
 def test_the_controls_cannot_learn_it(choice, memory, history):
     result = baseline(choice, "run", memory=memory, history=history, **TINY)
@@ -93,7 +104,7 @@ def test_held_out_episodes_are_not_trained_on(choice, monkeypatch):
 @needs_torch
 @pytest.mark.parametrize(
     "option",
-    [{"seed": 1}, {"focus": 0}, {"learning_rate": 0.1}, {"batch_size": 5}, {"relative_actions": True}, {"grid": 2}],
+    [{"seed": 1}, {"focus": 0}, {"learning_rate": 0.1}, {"batch_size": 5}, {"relative_actions": True}, {"grid": 2}, {"history_noise": 1}, {"subtask_weight": 1}],
     ids=str,
 )
 def test_another_option_gives_other_weights_and_never_replaces_a_run(choice, tmp_path, option):

@@ -83,8 +83,8 @@ def test_the_modulator_changes_only_what_the_feed_forward_layer_reads():
 def model_of(memory, integration):
     settings = {"action_horizon": 4, "grid": 2, "width": WIDTH, "depth": 2, "steps": 1, "batch_size": 1}
     settings |= {"learning_rate": 1, "focus": 0, "seed": 0, "memory": memory, "integration": integration}
-    statistics = dict.fromkeys(["observation.state", "action"], {"mean": [0, 0], "std": [1, 1]})  # noqa: RUF024
-    record = Record(settings=settings, cameras={"a": (64, 3)}, statistics=statistics, held_out=[], buffer={})
+    settings |= {"history_noise": 0, "subtask_weight": 0}
+    record = Record(settings=settings, cameras={"a": (64, 3)}, state_width=2, action_width=2, held_out=[], buffer={})
     return shaken(Model(record))
 
 
@@ -116,8 +116,8 @@ def test_padding_changes_nothing(memory, integration):
     if integration != "modulator" or memory in ("ttt", "rmt"):
         alone = {name: each[:1, steps[0] >= 0] if "history" in name else each[:1] for name, each in batch.items()}
         noisy, time = torch.randn(3, 4, 2), torch.full((3, 1, 1), 0.5)
-        padded = model.denoise(noisy, time, *model.observe(batch))
-        assert torch.allclose(model.denoise(noisy[:1], time[:1], *model.observe(alone)), padded[:1], atol=1e-4)
+        padded = model.denoise(noisy, time, *model.observe(batch))[0]
+        assert torch.allclose(model.denoise(noisy[:1], time[:1], *model.observe(alone))[0], padded[:1], atol=1e-4)
 
 
 @pytest.mark.parametrize(("highest_rate", "is_clipped"), [(0.01, False), (100, True)])
