@@ -88,7 +88,11 @@ def cells_of(found):
     right, count = found["right"], found["episodes"]
     low, high = binomtest(right, count).proportion_ci(method="wilson")
     gaps = [row for row in found["masking"] if row["history"] == "gap" and row["low"] is not None]
-    gap = "{:.1f} ({:.1f} to {:.1f})".format(*(1000 * gaps[0][key] for key in ("error", "low", "high"))) if gaps else ""
+    gap = (
+        "{:.1f} ({:.1f} to {:.1f})".format(*(1000 * gaps[0][key] for key in ("error", "low", "high")))
+        if gaps
+        else ""
+    )
     verdict = found["verdict"].removesuffix(" the cue")
     return [
         f"{found['covered']:.0%}",

@@ -128,10 +128,12 @@ def evaluate(
     return OpenLoopResult(*_verdict(needed, matched, is_seen=is_seen), errors, masking, table)
 
 
-def _analyses(reader: SampleReader, given: object) -> list[Analysis]:
+def _analyses(reader: SampleReader, given: Any) -> list[Analysis]:
     stores, analyses = reader.episodes.stores, list(given) if isinstance(given, list | tuple) else [given]
     if len(analyses) != len(stores) or not all(isinstance(each, Analysis) for each in analyses):
-        raise UsageError("analysis takes what load_analysis(...) returns, one for each dataset of the windows")
+        raise UsageError(
+            "analysis takes what load_analysis(...) returns, one for each dataset of the windows"
+        )
     for store, each in zip(stores, analyses, strict=True):
         each.folder.require_same_recordings(store.folder)
     return analyses
@@ -199,11 +201,15 @@ class _Scorer:
     def _error(self, sample: Sample, place: tuple[int, int], masked: Sequence[Any] = ()) -> float:
         sample = transformed(_with_padding(sample, masked), self.reader.transform)
         if columns.ACTION not in sample:
-            raise UsageError(f"the windows' transform must keep {columns.ACTION!r}, to compare the policy with")
+            raise UsageError(
+                f"the windows' transform must keep {columns.ACTION!r}, to compare the policy with"
+            )
         target = numbers(columns.ACTION, sample.pop(columns.ACTION), np.float64)
         is_real = np.array(sample.pop(columns.ACTION_MASK, np.ones(len(target))), bool)
         width = int(np.asarray(sample.get(columns.ACTION_DIMENSIONS, np.ones(target.shape[1]))).sum())
-        inputs = {key: value for key, value in sample.items() if self.is_oracle or not key.startswith("label.")}
+        inputs = {
+            key: value for key, value in sample.items() if self.is_oracle or not key.startswith("label.")
+        }
         chunk = _checked(self.policy(inputs), {width, target.shape[1]}, place)
         rows = np.flatnonzero(is_real[: len(chunk)])
         return float(np.abs(chunk[rows, :width] - target[rows, :width]).mean()) if len(rows) else np.nan
@@ -221,7 +227,10 @@ def _with_padding(sample: Sample, slots: Sequence[Any]) -> Sample:
 
 def _checked(actions: Any, widths: set[int], place: tuple[int, int]) -> NDArray[np.float64]:
     on_the_cpu = actions.detach().cpu().float() if hasattr(actions, "detach") else actions
-    chunk, where = numbers("the policy's result", on_the_cpu, np.float64), "episode {}, step {}".format(*place)
+    chunk, where = (
+        numbers("the policy's result", on_the_cpu, np.float64),
+        "episode {}, step {}".format(*place),
+    )
     if chunk.ndim != 2 or not len(chunk) or chunk.shape[1] not in widths:
         expected = " or ".join(f"(n, {width})" for width in sorted(widths))
         raise UsageError(f"the policy must return actions of shape {expected}, not {chunk.shape} ({where})")
@@ -231,7 +240,7 @@ def _checked(actions: Any, widths: set[int], place: tuple[int, int]) -> NDArray[
 
 
 def _interval(by_episode: pd.Series) -> tuple[float, float, float]:
-    """The mean and Student's interval. Steps of one episode are not independent, so an episode counts once."""
+    """The mean and Student's interval. An episode counts once, since its steps are not independent."""
     from scipy.special import stdtrit
 
     means = by_episode.dropna().groupby(level=0).mean()
@@ -240,7 +249,9 @@ def _interval(by_episode: pd.Series) -> tuple[float, float, float]:
 
 
 def _summary(index: str, rows: dict[str, pd.Series]) -> pd.DataFrame:
-    found = [(name, each.dropna().index.nunique(), each.count(), *_interval(each)) for name, each in rows.items()]
+    found = [
+        (name, each.dropna().index.nunique(), each.count(), *_interval(each)) for name, each in rows.items()
+    ]
     return pd.DataFrame(found, columns=[index, "episodes", "steps", "error", "low", "high"]).set_index(index)
 
 

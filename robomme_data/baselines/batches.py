@@ -49,7 +49,10 @@ def batch_of(samples: Sequence[Sample], record: Record, device: Any) -> Batch:
     floats = [columns.STATE, *cameras, columns.history(cameras[0]), columns.ACTION, columns.ACTION_MASK]
     batch = {
         key: torch.from_numpy(np.stack([sample[key] for sample in samples])).to(device, dtype)
-        for keys, dtype in ((floats, torch.float32), ([columns.HISTORY_STEPS, columns.HISTORY_POSITIONS], None))
+        for keys, dtype in (
+            (floats, torch.float32),
+            ([columns.HISTORY_STEPS, columns.HISTORY_POSITIONS], None),
+        )
         for key in keys
         if key in samples[0]
     }

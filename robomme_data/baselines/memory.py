@@ -67,7 +67,9 @@ class Memory(Module):
         self.recurrence = None
         if kind in ("ttt", "rmt"):
             is_ttt = kind == "ttt"
-            self.recurrence = TestTimeTraining(width) if is_ttt else RecurrentMemoryTransformer(width, camera.tokens)
+            self.recurrence = (
+                TestTimeTraining(width) if is_ttt else RecurrentMemoryTransformer(width, camera.tokens)
+            )
 
     def forward(self, features: Tensor, steps: Tensor, positions: Tensor | None) -> Tokens:
         """`steps` count from the episode's start, and are negative for padding."""
@@ -76,7 +78,9 @@ class Memory(Module):
         else:
             features, places = self.camera.patches(features, positions)
         is_real, shape = steps >= 0, (*features.shape[:3], -1)
-        position = torch.cat([waves(steps[:, :, None], _WAVES, 10_000).expand(shape), places.expand(shape)], -1)
+        position = torch.cat(
+            [waves(steps[:, :, None], _WAVES, 10_000).expand(shape), places.expand(shape)], -1
+        )
         frames = self.embed_features(features) + self.embed_position(functional.silu(self.position(position)))
         frames = frames * is_real[:, :, None, None]
         if self.recurrence is None:

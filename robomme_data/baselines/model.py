@@ -44,7 +44,9 @@ class Model(Module):
         self.feature_keys = [columns.features(camera) for camera in record.cameras]
         self.history_key = columns.history(self.feature_keys[0])
         self.cameras = nn.ModuleList(Camera(shape, settings.grid) for shape in shapes)
-        self.memory = Memory(settings.memory, Camera(shapes[0], settings.grid), width) if settings.integration else None
+        self.memory = (
+            Memory(settings.memory, Camera(shapes[0], settings.grid), width) if settings.integration else None
+        )
 
         self.embed_images = nn.ModuleList(nn.Linear(camera.token_width, width) for camera in self.cameras)
         self.image_places = nn.Parameter(0.3 * torch.randn(sum(each.tokens for each in self.cameras), width))
@@ -87,13 +89,17 @@ class Model(Module):
         present = torch.cat(images, 1) + self.image_places, torch.stack(text, 1)
         return self.transformer.prefix(memory, *present), memory
 
-    def denoise(self, noisy: Tensor, time: Tensor, prefix: Prefix, memory: Tokens | None) -> tuple[Tensor, Tensor]:
+    def denoise(
+        self, noisy: Tensor, time: Tensor, prefix: Prefix, memory: Tokens | None
+    ) -> tuple[Tensor, Tensor]:
         """The clean chunk a and the last tokens, from `time` * noise + (1 - `time`) * a.
 
         The velocity, noise - a, follows from a. A narrow model could not pass all that noise on itself.
         """
         guess = noisy * (1 - time) / (time**2 + (1 - time) ** 2)  # the best linear one, for unit variance
-        tokens = self.embed_actions(guess.reshape(len(noisy), len(self.action_places), -1)) + self.action_places
+        tokens = (
+            self.embed_actions(guess.reshape(len(noisy), len(self.action_places), -1)) + self.action_places
+        )
         when = self.embed_time(waves(10 * time.flatten(), tokens.shape[-1] // 2, 100))
         tokens = self.transformer(tokens, when, prefix, memory)
         return self.read_actions(tokens).view_as(noisy), tokens
@@ -106,7 +112,7 @@ class Model(Module):
             past, std = batch[self.history_key], self.settings.history_noise * self.memory.camera.std
             batch = batch | {self.history_key: past.addcmul(noise(past), std)}
         clean, is_real = self.action(batch[columns.ACTION]), batch[columns.ACTION_MASK]
-        # Beta(1.5, 1), stretched so that nearly half are pure noise. In the rest, the chunk may give the answer away.
+        # Beta(1.5, 1), stretched so that nearly half are pure noise, which cannot give the answer away.
         beta = torch.rand(len(clean), 1, 1, generator=generator).to(clean.device) ** (1 / 1.5)
         time = (1.5 * beta).clamp(0.001, 1)
         predicted, tokens = self.denoise(time * noise(clean) + (1 - time) * clean, time, *self.observe(batch))

@@ -43,7 +43,9 @@ class Settings(_Strict):
         except ValidationError as error:
             first = error.errors()[0]
             flag = str(first["loc"][0]).replace("_", "-")
-            raise UsageError(f"--{flag}{first['msg'].removeprefix('Input')}, not {first['input']!r}") from None
+            raise UsageError(
+                f"--{flag}{first['msg'].removeprefix('Input')}, not {first['input']!r}"
+            ) from None
 
 
 class Record(_Strict):
@@ -61,17 +63,23 @@ class Record(_Strict):
     def read(cls, folder: Path) -> "Record":
         path = folder / RECORD_FILE
         if not path.is_file():
-            raise DataError(Problem(folder, f"has no {RECORD_FILE}, so `robomme-data baseline` did not write it"))
+            raise DataError(
+                Problem(folder, f"has no {RECORD_FILE}, so `robomme-data baseline` did not write it")
+            )
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
             first = error.errors()[0]
-            raise DataError(Problem(path, f"damaged ({first['msg']})", ".".join(map(str, first["loc"])))) from error
+            raise DataError(
+                Problem(path, f"damaged ({first['msg']})", ".".join(map(str, first["loc"])))
+            ) from error
 
     def differences(self, other: "Record") -> list[str]:
         """What keeps one run from continuing the other."""
         own, others = dict(self.settings), dict(other.settings)
-        changed = [f"--{name.replace('_', '-')} {value}" for name, value in own.items() if value != others[name]]
+        changed = [
+            f"--{name.replace('_', '-')} {value}" for name, value in own.items() if value != others[name]
+        ]
         data = {"cameras": "other features", "held_out": "other held-out episodes"}
         data["buffer"] = "another history, other features, other actions or another dataset"
         return changed or [text for name, text in data.items() if getattr(self, name) != getattr(other, name)]

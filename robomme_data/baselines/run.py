@@ -156,7 +156,9 @@ def baseline(
     train(folder, record, trained_on, _decisions(analysis, trained_on), device, training)
 
     policy = TrainedPolicy(folder, record, device)
-    result = evaluate(policy, held_out, analysis, steps=evaluation_steps, oracle=is_oracle, progress=evaluating)
+    result = evaluate(
+        policy, held_out, analysis, steps=evaluation_steps, oracle=is_oracle, progress=evaluating
+    )
     report = {"oracle": is_oracle, **result.as_json()}
     write_atomically(folder / EVALUATION_FILE, json.dumps(report, indent=2).encode())
     return Baseline(folder, policy, is_oracle, held_out, result)
@@ -165,7 +167,9 @@ def baseline(
 def _sampler(settings: Settings, given: Sampler | None) -> Sampler | None:
     if (usual := _SAMPLERS.get(settings.memory)) is None:
         if given is not None or settings.integration:
-            raise UsageError(f"--memory {settings.memory} has no history, so leave out --history and --integration")
+            raise UsageError(
+                f"--memory {settings.memory} has no history, so leave out --history and --integration"
+            )
         return None
     require_sampler(history := usual if given is None else given)
     if history.needs_pixels != usual.needs_pixels:
@@ -191,7 +195,12 @@ def _record(settings: Settings, cameras: dict[str, Any], trained_on: Windows, he
     buffer = json.loads(trained_on.buffer(encoder=lambda frames: frames, transform=False).to_json())
     sample = trained_on[0]
     return Record(
-        settings=settings, cameras=cameras, state_width=len(sample[columns.STATE]), action_width=sample[columns.ACTION].shape[1], held_out=held_out.episodes, buffer=buffer
+        settings=settings,
+        cameras=cameras,
+        state_width=len(sample[columns.STATE]),
+        action_width=sample[columns.ACTION].shape[1],
+        held_out=held_out.episodes,
+        buffer=buffer,
     )
 
 

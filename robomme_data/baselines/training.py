@@ -1,4 +1,4 @@
-"""The training loop. A step depends only on the seed and its number, so a resumed run equals an unbroken one."""
+"""The training loop. Each step's draws follow from its number, so a resumed run equals an unbroken one."""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +45,9 @@ def train(
     for step in range(first, settings.steps):
         progress(step - first, settings.steps - first)
         draws = np.random.default_rng([settings.seed, step])
-        batch = batch_of(_drawn(windows, decisions, settings.batch_size, settings.focus, draws), record, device)
+        batch = batch_of(
+            _drawn(windows, decisions, settings.batch_size, settings.focus, draws), record, device
+        )
         loss = model.loss(batch, torch.Generator().manual_seed(int(draws.integers(1 << 32))))
         if not loss.isfinite():
             raise UsageError(f"the loss is not finite at step {step}. Try a lower --learning-rate")
@@ -62,11 +64,15 @@ def train(
 
 
 def _drawn(
-    windows: Windows, decisions: Sequence[tuple[int, int]], count: int, focus: float, draws: np.random.Generator
+    windows: Windows,
+    decisions: Sequence[tuple[int, int]],
+    count: int,
+    focus: float,
+    draws: np.random.Generator,
 ) -> list[Sample]:
     focused = draws.binomial(count, focus) if decisions else 0
     samples = windows[draws.integers(len(windows), size=count - focused)]
-    return samples + [windows.at(*decisions[draws.integers(len(decisions))]) for _ in range(focused)]
+    return samples + [windows.at(*decisions[int(draws.integers(len(decisions)))]) for _ in range(focused)]
 
 
 def _schedule(done: float) -> float:

@@ -12,7 +12,7 @@ No part sees a later one, so they run one after another, and all but the actions
 
 - context: memory runs on the weights of the images and the text.
 - expert: memory has weights of its own.
-- modulator: memory is not in the sequence. It scales and shifts the input of the actions' feed-forward layers.
+- modulator: memory is not in the sequence. It scales and shifts what the actions' feed-forward layers read.
 """
 
 from dataclasses import dataclass
@@ -54,7 +54,10 @@ class Encoder(Module):
         """`before` with these tokens added. The first `blind` of them do not see it."""
         x, is_real = tokens.values, tokens.is_real
         before = before or Prefix([], is_real[:, :0])
-        rotation, joined = before.rotation_after(is_real, x.shape[-1]), torch.cat([before.is_real, is_real], 1)
+        rotation, joined = (
+            before.rotation_after(is_real, x.shape[-1]),
+            torch.cat([before.is_real, is_real], 1),
+        )
         sees = joined[:, None].repeat(1, x.shape[1] if blind else 1, 1)
         sees[:, :blind, : before.is_real.shape[1]] = False
         keys = []
@@ -122,7 +125,8 @@ class Transformer(Module):
         is_in_sequence = self.integration in ("context", "expert")
         before = (self.memory_expert or self.encoder)(memory) if is_in_sequence else None
         present = torch.cat([images, text], 1)
-        return self.encoder(Tokens(present, _all_real(present)), before, blind=images.shape[1])
+        prefix: Prefix = self.encoder(Tokens(present, _all_real(present)), before, blind=images.shape[1])
+        return prefix
 
     def forward(self, actions: Tensor, time: Tensor, prefix: Prefix, memory: Tokens | None) -> Tensor:
         is_real = _all_real(actions)

@@ -71,11 +71,15 @@ def _policy_and_buffer(
 
     if ":" in policy and not Path(policy).is_dir():
         if buffer is None:
-            raise UsageError("--buffer FILE is needed: save `windows.buffer().to_json()` beside the checkpoint")
+            raise UsageError(
+                "--buffer FILE is needed: save `windows.buffer().to_json()` beside the checkpoint"
+            )
         restored = _buffer(buffer, buffer.read_bytes().decode(errors="replace"), encoder, transform)
         return _imported(policy), restored
     if not (folder := Path(policy)).is_dir():
-        raise UsageError(f"{policy!r} is not {_FUNCTION}, such as my_policy:act, nor the folder of a baseline")
+        raise UsageError(
+            f"{policy!r} is not {_FUNCTION}, such as my_policy:act, nor the folder of a baseline"
+        )
     record = Record.read(folder)
     if buffer is not None:
         raise UsageError("a baseline holds its own buffer, so leave out --buffer")

@@ -41,8 +41,9 @@ def main() -> None:
     match sys.argv[1:]:
         case ["record", checkout, folder, task, *episodes]:
             for episode in episodes:
-                if not (finished := Path(folder, f"{task}_{episode}.h5")).exists():
-                    record(Path(checkout), task, int(episode), Path(f"{folder}-scratch")).replace(finished)
+                if not any(Path(folder).glob(f"{task}_ep{episode}_*.h5")):
+                    finished = record(Path(checkout), task, int(episode), Path(f"{folder}-scratch"))
+                    finished.replace(Path(folder, finished.name))
         case ["evaluate", *_]:
             del sys.argv[1]
             evaluate.main()

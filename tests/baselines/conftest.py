@@ -22,8 +22,8 @@ class Choice(Recording):
 
 
 def tiles(frames):
-    """An 8x8 grid of colours, from the top of the frame. The rest would spell the episode's number."""
-    return frames[:, :16:2, 4::8].reshape(-1, 64, 3).astype(np.float32)
+    """An 8x8 grid of colours, all from the first tile. The whole frame would spell the episode's number."""
+    return frames[:, :8, :8].reshape(-1, 64, 3).astype(np.float32)
 
 
 @pytest.fixture(scope="session")

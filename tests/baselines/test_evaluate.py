@@ -66,7 +66,9 @@ def test_patches_are_masked_like_frames(recall, tmp_path, features):
     source = shutil.copytree(recall.out / NAME, tmp_path / NAME)
     embed(source, tiles, name="tiles", cameras=["cam_head"])
     seen, windows = [], load_windows(source, TokenDrop(200), features=features, episodes=3)
-    evaluate(lambda sample: seen.append(sample) or np.zeros((1, 14)), windows, load_analysis(recall.out), steps=1)
+    evaluate(
+        lambda sample: seen.append(sample) or np.zeros((1, 14)), windows, load_analysis(recall.out), steps=1
+    )
     whole, without_cue, without_others = windows.at(3, 143), *seen[-2:]
     is_cue = whole["history.steps"] == 0
     assert is_cue.sum() == 64
@@ -93,7 +95,10 @@ def test_masked_slots_are_padding_in_every_key_and_no_target_reaches_the_policy(
     evaluate(lambda sample: seen.append(sample) or guesser(sample), windows, analysis, steps=1)
     assert not [key for sample in seen for key in sample if key.startswith(("action", "label."))]
     whole, without_cue, without_others = windows.at(0, USE.start), *seen[-2:]
-    is_cue, is_other = np.isin(whole["history.steps"], CUE), ~without_others["history.mask"] & whole["history.mask"]
+    is_cue, is_other = (
+        np.isin(whole["history.steps"], CUE),
+        ~without_others["history.mask"] & whole["history.mask"],
+    )
     assert is_cue.sum() == is_other.sum() == 4
     assert not (is_cue & is_other).any()
     assert not is_other[-1]  # the present
@@ -122,7 +127,10 @@ def test_a_history_that_never_held_the_cue_is_named(choice, history, options, re
 
 @pytest.mark.parametrize(
     ("history", "episodes", "reason"),
-    [(FrameSamp(8), [0], "at least 2 episodes"), (Anchored(Recent(frames=1)), range(12), "too few other frames")],
+    [
+        (FrameSamp(8), [0], "at least 2 episodes"),
+        (Anchored(Recent(frames=1)), range(12), "too few other frames"),
+    ],
 )
 def test_a_test_without_a_comparison_is_undecided(choice, history, episodes, reason):
     result = evaluate(reader, windows_of(choice, history, episodes=episodes), load_analysis(choice), steps=1)
@@ -147,7 +155,10 @@ def test_the_transform_sees_the_masked_history(choice):
         return {"chunk": reader(sample), "action": sample["action"], "action_mask": sample["action_mask"]}
 
     windows = windows_of(choice, FrameSamp(8), transform=renamed)
-    assert evaluate(lambda sample: sample["chunk"], windows, load_analysis(choice), steps=1).verdict == "uses the cue"
+    assert (
+        evaluate(lambda sample: sample["chunk"], windows, load_analysis(choice), steps=1).verdict
+        == "uses the cue"
+    )
 
 
 def test_joined_datasets_each_have_their_own_recalls(robomme, choice, tmp_path):
@@ -174,7 +185,12 @@ def test_a_task_without_recalls_still_gets_its_error(robomme):
 
 @pytest.mark.parametrize(
     ("actions", "message"),
-    [(np.zeros(14), r"shape \(n, 14\)"), (np.zeros((7, 1)), "shape"), (np.full((1, 14), np.nan), "NaN"), (None, "None")],
+    [
+        (np.zeros(14), r"shape \(n, 14\)"),
+        (np.zeros((7, 1)), "shape"),
+        (np.full((1, 14), np.nan), "NaN"),
+        (None, "None"),
+    ],
 )
 def test_a_wrong_result_is_refused(choice, actions, message):
     with pytest.raises(UsageError, match=message):

@@ -17,9 +17,22 @@ needs_torch = pytest.mark.skipif(
 )
 
 ENCODER = "tests.baselines.conftest:tiles"
-TINY = {"features": "tiles", "action_horizon": 1, "grid": 1, "width": 16, "depth": 1, "batch_size": 12}
-TINY |= {"learning_rate": 0.01, "focus": 1, "validation": 0.25, "evaluation_steps": 1, "steps": 60, "subtask_weight": 0, "history_noise": 0}
-HISTORIES = {"framesamp": FrameSamp(4), "tokendrop": TokenDrop(64), "ttt": Recurrent(4, 5), "rmt": Recurrent(4, 5)}
+TINY = {"features": "tiles", "action_horizon": 1, "grid": 1, "width": 16, "depth": 1, "batch_size": 16}
+TINY |= {
+    "learning_rate": 0.01,
+    "focus": 1,
+    "validation": 0.25,
+    "evaluation_steps": 1,
+    "steps": 70,
+    "subtask_weight": 0,
+    "history_noise": 0,
+}
+HISTORIES = {
+    "framesamp": FrameSamp(2),
+    "tokendrop": TokenDrop(8),
+    "ttt": Recurrent(6, 3),
+    "rmt": Recurrent(6, 3),
+}
 # Each target is -1, 0 or 1, so no guess errs by less than about 0.6 on average.
 SOLVED, GUESSED = 0.2, 0.4
 
@@ -40,9 +53,13 @@ def grounded(sample):
 
 @needs_torch
 @pytest.mark.usefixtures("_at_the_choice")
-@pytest.mark.parametrize(("memory", "integration"), list(product(HISTORIES, ["context", "modulator", "expert"])))
+@pytest.mark.parametrize(
+    ("memory", "integration"), list(product(HISTORIES, ["context", "modulator", "expert"]))
+)
 def test_each_design_learns_what_only_the_cue_tells(choice, memory, integration):
-    result = baseline(choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **TINY)
+    result = baseline(
+        choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **TINY
+    )
     assert result.evaluation.errors["error"]["memory needed"] < SOLVED
     assert result.evaluation.steps["error_without_cue"].mean() > GUESSED
 
@@ -104,7 +121,16 @@ def test_held_out_episodes_are_not_trained_on(choice, monkeypatch):
 @needs_torch
 @pytest.mark.parametrize(
     "option",
-    [{"seed": 1}, {"focus": 0}, {"learning_rate": 0.1}, {"batch_size": 5}, {"relative_actions": True}, {"grid": 2}, {"history_noise": 1}, {"subtask_weight": 1}],
+    [
+        {"seed": 1},
+        {"focus": 0},
+        {"learning_rate": 0.1},
+        {"batch_size": 5},
+        {"relative_actions": True},
+        {"grid": 2},
+        {"history_noise": 1},
+        {"subtask_weight": 1},
+    ],
     ids=str,
 )
 def test_another_option_gives_other_weights_and_never_replaces_a_run(choice, tmp_path, option):

@@ -33,7 +33,9 @@ def shaken(module):
 
 
 def reaches(output, inputs):
-    gradients = torch.autograd.grad((output * torch.randn_like(output)).sum(), inputs, retain_graph=True, allow_unused=True)
+    gradients = torch.autograd.grad(
+        (output * torch.randn_like(output)).sum(), inputs, retain_graph=True, allow_unused=True
+    )
     return [each is not None and bool(each.any()) for each in gradients]
 
 
@@ -84,7 +86,9 @@ def model_of(memory, integration):
     settings = {"action_horizon": 4, "grid": 2, "width": WIDTH, "depth": 2, "steps": 1, "batch_size": 1}
     settings |= {"learning_rate": 1, "focus": 0, "seed": 0, "memory": memory, "integration": integration}
     settings |= {"history_noise": 0, "subtask_weight": 0}
-    record = Record(settings=settings, cameras={"a": (64, 3)}, state_width=2, action_width=2, held_out=[], buffer={})
+    record = Record(
+        settings=settings, cameras={"a": (64, 3)}, state_width=2, action_width=2, held_out=[], buffer={}
+    )
     return shaken(Model(record))
 
 
@@ -93,7 +97,9 @@ def act(model, batch):
         return model.act(batch, torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize(("memory", "integration"), list(product(["framesamp", "tokendrop", "ttt", "rmt"], INTEGRATIONS)))
+@pytest.mark.parametrize(
+    ("memory", "integration"), list(product(["framesamp", "tokendrop", "ttt", "rmt"], INTEGRATIONS))
+)
 def test_padding_changes_nothing(memory, integration):
     model, key = model_of(memory, integration), "history.features.a"
     steps = torch.arange(12).repeat(3, 1)
@@ -114,10 +120,14 @@ def test_padding_changes_nothing(memory, integration):
     assert not torch.allclose(with_noise(steps == 2)[:2], actions[:2], atol=1e-5)
     # The first row alone, with its padding taken out. The modulator's positions count slots, as published.
     if integration != "modulator" or memory in ("ttt", "rmt"):
-        alone = {name: each[:1, steps[0] >= 0] if "history" in name else each[:1] for name, each in batch.items()}
+        alone = {
+            name: each[:1, steps[0] >= 0] if "history" in name else each[:1] for name, each in batch.items()
+        }
         noisy, time = torch.randn(3, 4, 2), torch.full((3, 1, 1), 0.5)
         padded = model.denoise(noisy, time, *model.observe(batch))[0]
-        assert torch.allclose(model.denoise(noisy[:1], time[:1], *model.observe(alone))[0], padded[:1], atol=1e-4)
+        assert torch.allclose(
+            model.denoise(noisy[:1], time[:1], *model.observe(alone))[0], padded[:1], atol=1e-4
+        )
 
 
 @pytest.mark.parametrize(("highest_rate", "is_clipped"), [(0.01, False), (100, True)])
@@ -129,7 +139,9 @@ def test_ttt_takes_the_gradient_step_that_autograd_gives(highest_rate, is_clippe
     z = key @ weight + bias
     output = z / (z.square().mean(-1, keepdim=True) + 1e-8).sqrt() * (1 + ttt.scale) + ttt.shift
     gradients = torch.autograd.grad((rate * (output - target).square() / 2).sum(), [weight, bias])
-    for before, after, gradient in zip((weight, bias), ttt.step(weight, bias, key, target, rate), gradients, strict=True):
+    for before, after, gradient in zip(
+        (weight, bias), ttt.step(weight, bias, key, target, rate), gradients, strict=True
+    ):
         size = gradient.norm(dim=(-2, -1), keepdim=True)
         assert bool((size > 5).all()) == is_clipped
         assert torch.allclose(after, before - gradient * (5 / size).clamp(max=1), atol=1e-12)
