@@ -57,8 +57,9 @@ def grounded(sample):
     ("memory", "integration"), list(product(HISTORIES, ["context", "modulator", "expert"]))
 )
 def test_each_design_learns_what_only_the_cue_tells(choice, memory, integration):
+    options = TINY | {"steps": 200} if memory in ("ttt", "rmt") else TINY  # their updates start near zero
     result = baseline(
-        choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **TINY
+        choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **options
     )
     assert result.evaluation.errors["error"]["memory needed"] < SOLVED
     assert result.evaluation.steps["error_without_cue"].mean() > GUESSED
