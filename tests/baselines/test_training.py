@@ -35,6 +35,8 @@ HISTORIES = {
 }
 # Each target is -1, 0 or 1, so no guess errs by less than about 0.6 on average.
 SOLVED, GUESSED = 0.2, 0.4
+# The recurrent updates start near zero, and RMT is unstable at a high rate.
+SLOWER = {"ttt": {"steps": 200}, "rmt": {"steps": 200, "learning_rate": 0.003}}
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def grounded(sample):
     ("memory", "integration"), list(product(HISTORIES, ["context", "modulator", "expert"]))
 )
 def test_each_design_learns_what_only_the_cue_tells(choice, memory, integration):
-    options = TINY | {"steps": 200} if memory in ("ttt", "rmt") else TINY  # their updates start near zero
+    options = TINY | SLOWER.get(memory, {})
     result = baseline(
         choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **options
     )
