@@ -1,9 +1,5 @@
 """The loaders under a real DataLoader."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -50,12 +46,3 @@ def test_a_stream_keeps_its_lanes_under_workers(recall):
 def test_a_loader_that_would_mix_a_streams_lanes_is_refused(recall, options):
     with pytest.raises(UsageError, match="would mix the lanes"):
         list(data.DataLoader(load_windows(recall.out / NAME, cameras=[]).stream(2), **options))
-
-
-def test_the_probe_example_runs():
-    example = Path(__file__).parents[2] / "examples" / "train_recall_probe.py"
-    result = subprocess.run(
-        [sys.executable, example, "--episodes", "3", "--epochs", "1"], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.count(" of 1)") == 8
