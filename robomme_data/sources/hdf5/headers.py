@@ -41,7 +41,7 @@ class Headers:
         self._heaps: dict[int, dict[int, tuple[int, int]]] = {}
 
     def find(self, path: str) -> Header | None:
-        if (address := self._address(path)) is None:
+        if not hasattr(os, "preadv") or (address := self._address(path)) is None:  # Windows lacks it
             return None
         block = self._read(address, _MAX_HEADER_BYTES)
         version, size = _PREFIX.unpack_from(block)
