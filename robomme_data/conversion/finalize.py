@@ -72,7 +72,9 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorshi
     plan.notices += authorship.notices(run.folders.by_kind[kinds.ANALYSIS].path / CARD_FILE)
     run.folders.install(manifests)
     workspace.keep_only({episode.key: receipt for episode, receipt in pairs})
-    plan.notices += [*widening_notices(Dataset(folders)), *_pixel_notices(Dataset(folders))]
+    plan.notices += widening_notices(Dataset(folders))
+    if any(episode.identity.spec and episode.identity.spec.answer for episode in plan.episodes):
+        plan.notices += _pixel_notices(Dataset(folders))
     return Dataset(folders)
 
 

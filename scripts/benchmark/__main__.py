@@ -23,6 +23,14 @@ HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
 EPISODES = 4
 COLLECTION_EPISODES = 50  # as in the recall collection
+COPY_REPEATS = 8
+REPEAT = """
+import sys
+from pathlib import Path
+from lerobot.datasets.aggregate import aggregate_datasets
+source, out, count = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+aggregate_datasets(["benchmark/peer"] * count, "benchmark/peer", [source] * count, out)
+"""
 PEER_WRITERS = {"default": "LeRobot, default", "parallel": "LeRobot, streaming H.264, one process a core"}
 
 
@@ -174,10 +182,12 @@ class Benchmark:
         source = self.outputs / f"{recorded.name}-default"
         if not source.exists():  # `write` leaves it
             self.peer(recorded, "default")
+        longer = self.fresh("longer")  # the same episodes several times over, joined by LeRobot
+        measure.run([sys.executable, "-c", REPEAT, source, longer, COPY_REPEATS])
         peers, whole = [], []
         for setting, episodes in (("default", 1), ("parallel", None)):
             peers.append(self.peer(source, setting, episodes))
-            whole.append(self.ours(source, "`convert`"))
+            whole.append(self.ours(longer, "`convert`"))
         writers_table(peers, [mean(whole)])
 
     def variants(self) -> None:
