@@ -168,7 +168,8 @@ def _plan(
     for collection in collections:
         plan.problems += collection.problems
         plan.label_problems += collection.label_problems
-        plan.label_files += [own for own in [collection.label_files] if own and own not in plan.label_files]
+        if collection.label_files and collection.label_files not in plan.label_files:
+            plan.label_files.append(collection.label_files)
         plan.notices += [*collection.notices, *_source_notices(collection, options, instruction_from(name))]
     for own, standard, how in policy.odd_episodes:
         location = survey_at(own).location

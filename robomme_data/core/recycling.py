@@ -36,3 +36,8 @@ def _take_back(block: NDArray[np.uint8]) -> None:
         _spare.setdefault(block.size, []).append(block)
     elif not held.get(block.size):  # full of sizes that may never be asked for again
         _spare.clear()
+
+
+def keep_freed_blocks() -> None:
+    """Once glibc has freed a block this large, it keeps smaller ones for reuse, away from the kernel."""
+    np.empty(30 << 20, np.uint8)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from robomme_data.core.recycling import empty_array
+from robomme_data.core.recycling import empty_array, keep_freed_blocks
 from robomme_data.episode import Pixels
 from robomme_data.formats.target import Store
 from robomme_data.history.sampler import Steps
@@ -19,9 +19,7 @@ from robomme_data.loaders.kept_frames import KeptFrames, Lane
 _MAX_DEFAULT_THREADS = 8
 _MIN_FRAMES_PER_TASK = 8  # fewer are done sooner than handed to a thread
 
-# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands them back
-# to the kernel after each sample, and faulting them in again takes half as long as decoding them.
-np.empty(30 << 20, np.uint8)
+keep_freed_blocks()  # to fault a sample's frames in again takes half as long as to decode them
 
 _Camera = tuple[Store, int, str]  # of one episode
 

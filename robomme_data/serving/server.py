@@ -14,8 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from queue import Empty, SimpleQueue
 from typing import Any
 
-import numpy as np
-
+from robomme_data.core.recycling import keep_freed_blocks
 from robomme_data.core.wording import byte_size
 from robomme_data.errors import UsageError
 from robomme_data.serving import messages
@@ -50,9 +49,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def run(self, stop: threading.Event) -> None:
         """Answer messages in this thread, whose settings, such as torch's, thus hold for the policy."""
-        # Once glibc has freed a block this large, it keeps smaller ones for reuse, and each message and
-        # sample is spared its page faults.
-        np.empty(30 << 20, np.uint8)
+        keep_freed_blocks()  # spares each message and sample its page faults
         threading.Thread(target=self.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
             while not stop.is_set():

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from robomme_data.core.wording import byte_size
 from robomme_data.errors import DataError, Problem
-from robomme_data.sources.files import File
+from robomme_data.sources.files import File, lfs_pointer_problem
 
 MAX_EXPANSION = 500  # RoboMME's recordings expand about 70 times
 FREE_EXPANSION_BYTES = 256 << 20  # up to here, any expansion is allowed
@@ -69,10 +69,8 @@ def members_of(archive: File) -> Generator[tuple[Member, Copier], None, None]:
     seen: set[str] = set()
     with _explained(archive), archive.readable.open("rb") as file:
         head = file.peek(512)
-        if head.startswith(b"version https://git-lfs"):
-            raise DataError(
-                Problem(archive.path, "a Git LFS pointer, not the data", advice="Run `git lfs pull`.")
-            )
+        if pointer := lfs_pointer_problem(archive.path, head):
+            raise DataError(pointer)
         for stored_name, size, fault, open_member in (_zip_entries if head[:2] == b"PK" else _tar_entries)(
             file
         ):

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path, PurePath
 from typing import Any, Protocol
 
-from robomme_data.errors import DataError
+from robomme_data.errors import DataError, Problem
 
 _LITTER_FOLDERS = ("_traj_data", "__MACOSX")
 
@@ -36,6 +36,13 @@ class FileNames(Protocol):
 
 def is_litter(name: str) -> bool:
     return name.startswith(".") or name in _LITTER_FOLDERS
+
+
+def lfs_pointer_problem(path: Path, head: bytes, key: str = "") -> Problem | None:
+    """The problem to report if `head`, the start of a file, is that of a Git LFS pointer."""
+    if head.startswith(b"version https://git-lfs"):
+        return Problem(path, "a Git LFS pointer, not the data", key, "Run `git lfs pull`.")
+    return None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from robomme_data.core.limits import MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
 from robomme_data.errors import DataError, Problem
+from robomme_data.sources.files import lfs_pointer_problem
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"
 
@@ -25,8 +26,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         cause = f"not Unicode text (byte {error.start})"
         raise DataError(Problem(path, cause, advice="Save it as UTF-8.")) from error
-    if text.startswith("version https://git-lfs"):
-        raise DataError(Problem(path, "a Git LFS pointer, not the data", advice="Run `git lfs pull`."))
+    if pointer := lfs_pointer_problem(path, text[:64].encode()):
+        raise DataError(pointer)
     return text.lstrip(codecs.BOM_UTF8.decode())
 
 

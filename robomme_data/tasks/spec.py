@@ -1,7 +1,6 @@
 """The fields of a task spec, its scoring rules, and reading one from TOML."""
 
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
@@ -12,14 +11,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
+from robomme_data.core.files import read_toml
 from robomme_data.errors import DataError, Problem, UsageError, plain_scalar, unknown_choice
 from robomme_data.tasks.rules import AnswerRule, Name, OneOrMore, Pattern, RecallRule, Section
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 
 Events = Annotated[tuple[str, ...], Field(min_length=1)]
 
@@ -189,7 +183,7 @@ class TaskSpec(Section):
 
 def load_spec(path: Path) -> TaskSpec:
     try:
-        return TaskSpec.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return TaskSpec.model_validate(read_toml(path))
     except OSError as error:
         raise DataError(Problem(path, f"cannot read the task spec ({error.strerror})")) from error
     except ValidationError as error:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from robomme_data.core.limits import MAX_TEXT_BYTES
 from robomme_data.core.wording import excerpt
 from robomme_data.errors import DataError, Problem
-from robomme_data.sources.files import File
+from robomme_data.sources.files import File, lfs_pointer_problem
 from robomme_data.sources.hdf5.headers import Header, Headers
 from robomme_data.sources.hdf5.storage import VariableLengths, first_unwritten_row
 
@@ -321,8 +321,8 @@ def _why_unopened(path: Path, error: Exception) -> Problem:
         return Problem(path, "a link to a missing file" if broken_link else f"unreadable ({cause.strerror})")
     if not head:
         return Problem(path, "the file is empty", advice=_COPY_AGAIN)
-    if head.startswith(b"version https://git-lfs"):
-        return Problem(path, "a Git LFS pointer, not the data", advice="Run `git lfs pull`.")
+    if pointer := lfs_pointer_problem(path, head):
+        return pointer
     if head.startswith(_ARCHIVE_SIGNATURES) or head[257:262] == b"ustar":
         return Problem(path, "an archive, not an HDF5 file", advice="Unpack it first.")
     if not head.startswith(b"\x89HDF"):

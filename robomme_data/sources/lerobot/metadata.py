@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, Validati
 from robomme_data.core.clocks import exact
 from robomme_data.core.wording import excerpt
 from robomme_data.errors import DataError, Problem
-from robomme_data.sources.files import File
+from robomme_data.sources.files import File, lfs_pointer_problem
 from robomme_data.sources.text import read_json, read_json_lines
 from robomme_data.sources.tree import Tree
 
@@ -247,5 +247,5 @@ def open_parquet(file: File, key: str = "") -> Iterator[Any]:
 
 def require_no_pointer(file: File, key: str = "") -> None:
     with suppress(OSError), file.readable.open("rb") as stream:
-        if stream.read(23) == b"version https://git-lfs":
-            raise DataError(Problem(file.path, "a Git LFS pointer, not the data", key, "Run `git lfs pull`."))
+        if pointer := lfs_pointer_problem(file.path, stream.read(64), key):
+            raise DataError(pointer)
