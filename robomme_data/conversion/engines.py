@@ -1,6 +1,7 @@
 """Where a conversion's jobs run: on this machine, or on an executor of the caller's. It changes no byte."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -35,12 +36,10 @@ class LocalEngine:
         return self.workers
 
     def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
-        if self.executor is None:
-            jobs = self._with_threads_at_the_end(jobs)
         with process_pool(min(self.workers, len(jobs)), self.executor) as pool:
             futures: dict[Future[tuple[Problem, ...]], int] = {}
             try:
-                for position, job in enumerate(jobs):
+                for position, job in self._schedule(jobs):
                     futures[pool.submit(job)] = position
                 return _await(futures, jobs, progress)
             except BrokenExecutor as error:
@@ -49,13 +48,16 @@ class LocalEngine:
                 if self.executor:  # our own pool is killed instead
                     wait([future for future in futures if not future.cancel()])
 
-    def _with_threads_at_the_end(self, jobs: Sequence[Job]) -> list[Job]:
-        """The last episodes give each camera a thread, to use the cores that other workers leave idle."""
-        first = len(jobs) - self.workers
-        return [
-            replace(job, threads=min(self.workers, len(job.features.cameras))) if position >= first else job
-            for position, job in enumerate(jobs)
-        ]
+    def _schedule(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Job]]:
+        """The longest first, so that the workers end together. Each job comes with its position.
+
+        Where the last round has too few jobs for all workers, their cameras share the idle cores by threads.
+        """
+        last_round = 0 if self.executor else len(jobs) % self.workers
+        longest_first = sorted(enumerate(jobs), key=lambda each: -each[1].images)
+        for rank, (position, job) in enumerate(longest_first):
+            threads = math.ceil(self.workers / last_round) if rank >= len(jobs) - last_round else 1
+            yield position, replace(job, threads=min(threads, len(job.features.cameras)))
 
 
 def _await(

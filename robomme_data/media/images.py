@@ -270,8 +270,8 @@ def encode_png(pixels: NDArray[Any]) -> bytes:
     filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _RGB if pixels.ndim == 3 else _GRAY)
-    data = deflate.zlib_compress(filtered.tobytes(), 1)
-    return SIGNATURE + _chunk(b"IHDR" + header) + _chunk(b"IDAT" + data) + _chunk(b"IEND")
+    data = deflate.zlib_compress(filtered.data.cast("B"), 1)
+    return b"".join([SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", data), *_chunk(b"IEND", b"")])
 
 
 def _own_differences(png: bytes, bits: int, kind: int) -> Pixels | None:
@@ -314,6 +314,6 @@ def _sum_downwards(rows: Pixels, out: Pixels) -> None:
         np.add(out[row - 1], rows[row], out[row])
 
 
-def _chunk(kind_and_data: bytes) -> bytes:
-    length, checksum = len(kind_and_data) - 4, deflate.crc32(kind_and_data)
-    return struct.pack(">I", length) + kind_and_data + struct.pack(">I", checksum)
+def _chunk(kind: bytes, data: bytes) -> tuple[bytes, ...]:
+    """In parts, so that the data is copied only once."""
+    return struct.pack(">I", len(data)), kind, data, struct.pack(">I", deflate.crc32(data, deflate.crc32(kind)))

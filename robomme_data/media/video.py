@@ -161,9 +161,6 @@ _TO_FULL_RANGE = [
     bytes(np.clip(np.round((np.arange(256) - zero) * 255 / levels + level), 0, 255).astype(np.uint8))
     for zero, levels, level in ((16, 219, 0), (128, 224, 128), (128, 224, 128))
 ]
-# Full range to limited as (level * scale + offset) >> 8, for Y, Cb and Cr. We do this ourselves
-# because it is faster than swscale, and because PyAV releases disagree on when they do it.
-_TO_LIMITED_RANGE = ((220, 4206), (225, 4096), (225, 4096))
 
 
 class _DecodedFrame(VideoFrame):
@@ -213,6 +210,7 @@ class VideoWriter:
         self._time_base = Fraction(1, settings.fps)
         self._written = 0
         self._reformat = new_reformatter()
+        self._planar = _PlanarFrame(camera)
         self._jpeg_decoder = av.CodecContext.create("mjpeg", "r")
         self._jpeg_decoder.thread_count = 1
         self._jpeg_decoder.options = {"err_detect": "explode"}  # the default paints over damage
@@ -228,9 +226,9 @@ class VideoWriter:
     def write(self, frame: TrueColorFrame) -> None:
         jpeg, video = frame.source_jpeg, frame.source_video
         if isinstance(video, _DecodedFrame) and video.planes:
-            self._encode(self._from_planes(video.planes))
+            self._encode(self._planar.filled(video.planes))
         elif jpeg and (decoded := self._decode_planes(jpeg)):
-            self._encode(self._from_planes(map(_to_limited_range, decoded.planes, _TO_LIMITED_RANGE)))
+            self._encode(self._planar.filled_from_full_range(map(_plane_pixels, decoded.planes)))
         else:
             self._encode(self._from_pixels(frame.pixels))
 
@@ -242,13 +240,6 @@ class VideoWriter:
             return None
         found = decoded.format.name.replace("yuvj", "yuv"), decoded.height, decoded.width
         return decoded if found == (self._format, self._camera.height, self._camera.width) else None
-
-    def _from_planes(self, planes: Iterable[NDArray[Any]]) -> av.VideoFrame:
-        """A new frame, since a decoded one would pass on whatever else its video held."""
-        frame = av.VideoFrame(self._camera.width, self._camera.height, self._format)
-        for levels, target in zip(planes, frame.planes, strict=True):
-            _plane_pixels(target)[:] = levels
-        return frame
 
     def _from_pixels(self, pixels: Pixels) -> av.VideoFrame:
         frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
@@ -279,14 +270,33 @@ class VideoWriter:
                 self._encode(None)
 
 
-def _to_limited_range(plane: VideoPlane, scale_and_offset: tuple[int, int]) -> NDArray[np.uint16]:
-    levels = _plane_pixels(plane).astype(np.uint16)
-    levels *= scale_and_offset[0]
-    levels += scale_and_offset[1]
-    levels >>= 8
-    return levels
+class _PlanarFrame:
+    """The one frame that an encoder gets, which copies it. A decoded one would pass on its video's tags."""
+
+    def __init__(self, camera: Camera) -> None:
+        self._frame = av.VideoFrame(camera.width, camera.height, pixel_format(camera))
+        self._planes = list(map(_plane_pixels, self._frame.planes))
+        luma, blue, red = self._planes
+        self._levels = np.empty(luma.size + blue.size + red.size, np.uint16)
+        self._luma, self._chroma = np.split(self._levels, [luma.size])
+        self._wide_planes = [self._luma.reshape(luma.shape), *self._chroma.reshape(2, *blue.shape)]
+
+    def filled(self, planes: Iterable[NDArray[Any]]) -> av.VideoFrame:
+        for levels, target in zip(planes, self._planes, strict=True):
+            target[...] = levels
+        return self._frame
+
+    def filled_from_full_range(self, planes: Iterable[Pixels]) -> av.VideoFrame:
+        """Faster than swscale, and PyAV releases disagree on when that changes the range."""
+        for levels, target in zip(planes, self._wide_planes, strict=True):
+            target[...] = levels
+        self._luma *= 220  # 256ths, which takes 0 to 255 to 16 to 235
+        self._luma += 4206
+        self._chroma *= 225  # and to 16 to 240
+        self._chroma += 4096
+        self._levels >>= 8
+        return self.filled(self._wide_planes)
 
 
 def _plane_pixels(plane: VideoPlane) -> Pixels:
-    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)
-    return rows[: plane.height, : plane.width]
+    return np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), 0, (plane.line_size, 1))
