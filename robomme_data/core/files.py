@@ -25,7 +25,7 @@ def state_folder() -> Path:
 _BLOCK_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Checksum:
     sha256: str
     size: int

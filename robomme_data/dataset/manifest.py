@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
@@ -28,7 +29,8 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class EpisodeInfo(Record):
+@dataclass(frozen=True, slots=True, kw_only=True)  # a Record would take ten times the memory
+class EpisodeInfo:
     length: int
     task: str
     execution_start: int = 0

@@ -8,6 +8,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -212,7 +213,7 @@ def _without_texts(info: DatasetInfo, cameras: Sequence[str]) -> DatasetInfo:
         update={
             "features": info.features.with_cameras(cameras).with_extras([]),
             "frames": {camera: digest for camera, digest in info.frames.items() if camera in cameras},
-            "episodes": tuple(episode.model_copy(update={"task": ""}) for episode in info.episodes),
+            "episodes": tuple(replace(episode, task="") for episode in info.episodes),
         }
     )
 

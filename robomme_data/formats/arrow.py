@@ -4,6 +4,7 @@ To read it, a shard is indexed once. Its frames and tables are then read by posi
 that no file stays open and no mapped page counts against the process, however many episodes there are.
 """
 
+import math
 import mmap
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -37,8 +38,11 @@ from robomme_data.media import images
 from robomme_data.media.images import encode_png
 from robomme_data.media.resize import fitted_size, resize_with_pad
 
+_MAX_BATCH_ROWS = 64
+_MAX_BATCH_BYTES = 64 << 20  # of decoded pixels
 _CACHE_BYTES = 32 << 20  # of state and actions, which are quick to read again
 _INDEX_BYTES = 160 << 20  # enough for 6 million steps from four cameras
+_MAPPED_BATCHES = 16  # enough for several readers in order; their pages count against the process
 _ADVICE = "Run `robomme-data verify`, and convert again."
 
 _Value = TypeVar("_Value")
@@ -73,8 +77,8 @@ class Arrow(RowTarget[EncodedDataset]):
     def read_table(self, path: Path) -> pa.Table:
         return pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
 
-    def store(self, folder: Folder) -> Store:
-        return _ArrowStore(self, folder)
+    def store(self, folder: Folder) -> "ArrowStore":
+        return ArrowStore(self, folder)
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,13 @@ class Stamp:
             columns.FRAME_INDEX: number_array(steps),
             columns.TIMESTAMP: number_array((steps / self.fps).astype(np.float32)),
         }
+
+
+def rows_a_batch(features: Features) -> int:
+    """It depends on the shapes alone, so that shards are the same on every machine."""
+    row_bytes = sum(math.prod(camera.shape) for camera in features.cameras)
+    row_bytes += sum(math.prod(extra.shape) * np.dtype(extra.dtype).itemsize for extra in features.extras)
+    return int(np.clip(_MAX_BATCH_BYTES // max(1, row_bytes), 1, _MAX_BATCH_ROWS))
 
 
 def shard_batch(
@@ -148,11 +159,12 @@ def restamp_shard(source: Path, target: Path, stamp: Stamp) -> None:
         write_shard(target, restamped(pa.ipc.open_stream(file)))
 
 
-class _ArrowStore(Store):
+class ArrowStore(Store):
     def __init__(self, target: Arrow, folder: Folder) -> None:
         super().__init__(target, folder)
         self._indices = BoundedCache[ShardIndex](_INDEX_BYTES, attrgetter("nbytes"))
         self._tables = BoundedCache[Tables](_CACHE_BYTES, attrgetter("nbytes"))
+        self._batches = BoundedCache[pa.RecordBatch](_MAPPED_BATCHES)
         self._shapes = {camera.name: camera.shape for camera in self.info.features.cameras}
 
     def tables(self, episode: int) -> Tables:
@@ -161,6 +173,19 @@ class _ArrowStore(Store):
             return Tables(state, action, self.info.episodes[episode].execution_start)
 
         return self._tables.get(episode, read)
+
+    def batches(self, episode: int) -> list[pa.RecordBatch]:
+        return self._read(episode, lambda index: index.mapped_batches(slice(None)))
+
+    def rest_of_batch(self, episode: int, step: int) -> pa.RecordBatch:
+        """The rows from `step` to the end of its record batch."""
+
+        def read(index: ShardIndex) -> pa.RecordBatch:
+            number, row = index.batch_of(step)
+            only = slice(number, number + 1)
+            return self._batches.get((episode, number), lambda: index.mapped_batches(only)[0]).slice(row)
+
+        return self._read(episode, read)
 
     def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
         return self._read(episode, lambda index: index.frames(columns.image(camera), steps))

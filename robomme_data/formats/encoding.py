@@ -1,6 +1,5 @@
 """The long work: one trajectory into its shard and its videos, in a single pass over the frames."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from robomme_data.core.wording import number_ranges
 from robomme_data.episode import Camera, Features, FrameSeries, Tables, Trajectory
 from robomme_data.errors import DataError, Problem
-from robomme_data.formats.arrow import Stamp, shard_batch, write_shard
+from robomme_data.formats.arrow import Stamp, rows_a_batch, shard_batch, write_shard
 from robomme_data.media.frames import FrameKind, ImageCodec, TrueColorFrame
 from robomme_data.media.images import FrameError, channel_histograms
 from robomme_data.media.video_settings import VideoSettings
@@ -23,17 +22,12 @@ from robomme_data.media.video_settings import VideoSettings
 if TYPE_CHECKING:
     from robomme_data.media.video import VideoWriter
 
-_MAX_BATCH_ROWS = 64
-_MAX_BATCH_BYTES = 64 << 20  # of decoded pixels
 _STATISTICS_STRIDE = 32
 _MIN_STATISTICS_FRAMES = 8
 
 
 def batch_rows(features: Features, length: int) -> list[range]:
-    """Row ranges that depend on the shapes alone, so that shards are the same on every machine."""
-    row_bytes = sum(math.prod(camera.shape) for camera in features.cameras)
-    row_bytes += sum(math.prod(extra.shape) * np.dtype(extra.dtype).itemsize for extra in features.extras)
-    size = int(np.clip(_MAX_BATCH_BYTES // max(1, row_bytes), 1, _MAX_BATCH_ROWS))
+    size = rows_a_batch(features)
     return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
 

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from robomme_data.cards.facts import Description, Table
 from robomme_data.core.bounded_cache import BoundedCache
+from robomme_data.core.extents import read_extents_into
 from robomme_data.core.recycling import empty_array
 from robomme_data.dataset.dataset import EMBED_AGAIN, READ_FROM, Folder
 from robomme_data.dataset.finding import locate_features
@@ -161,15 +162,11 @@ class FeatureStore(FolderReader):
 
     def _read(self, episode: int, camera: str, indices: NDArray[np.int64], out: NDArray[Any]) -> None:
         size, content = out.strides[0], out.reshape(-1).view(np.uint8).data
+        slots = (indices >= 0).nonzero()[0]
+        outs = [content[first : first + size] for first in (slots * size).tolist()]
         with self._open(episode, camera) as (file, start):
-            places = [(slot * size, start + at * size) for slot, at in enumerate(indices.tolist()) if at >= 0]
-            if hasattr(os, "posix_fadvise"):  # lets a cold disk fetch all items at once, and nothing else
-                for _, position in places:
-                    os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_WILLNEED)
-            for first, position in places:
-                file.seek(position)
-                if file.readinto(content[first : first + size]) != size:
-                    raise DataError(Problem(Path(file.name), "was cut short", advice=EMBED_AGAIN))
+            if read_extents_into(file, (start + indices[slots] * size).tolist(), outs) != size * len(outs):
+                raise DataError(Problem(Path(file.name), "was cut short", advice=EMBED_AGAIN))
 
     @contextmanager
     def _open(self, episode: int, camera: str) -> Iterator[tuple[io.FileIO, int]]:

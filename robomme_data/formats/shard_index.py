@@ -1,17 +1,20 @@
-"""Where the state, the actions and the frames lie in a shard, so that they can be read by position.
+"""Where a shard's record batches, state, actions and frames lie, so that they can be read by position.
 
 pyarrow takes longer to open a shard than a whole sample takes, and among thousands of episodes most samples
 need another one. So it reads only the schema, once, and each record batch's header is read here.
 Those headers are flatbuffers, which `Message.fbs` of the Arrow format describes.
 """
 
+import ctypes
 import io
+import mmap
 import os
 import struct
+import sys
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,6 +23,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from robomme_data import columns
+from robomme_data.core.extents import read_extents
 
 _PREFIX = struct.Struct("<Ii")  # of a message: a marker, and the size of its header
 _MARKER = 0xFFFFFFFF
@@ -39,6 +43,7 @@ class _Layout(NamedTuple):
     buffers: struct.Struct  # picks their offsets and sizes from a batch's header
     slots: dict[str, int]  # by column, its first among them
     widths: dict[str, int]  # of the vectors
+    schema: pa.Schema
 
 
 @lru_cache(maxsize=64)
@@ -48,7 +53,7 @@ def _layout(schema_message: bytes) -> _Layout:
 
     picks: list[bool] = []
     slots, widths = {}, {}
-    for field in pa.ipc.read_schema(pa.py_buffer(schema_message)):
+    for field in (schema := pa.ipc.read_schema(pa.py_buffer(schema_message))):
         wanted: tuple[int, ...] = ()  # the others tell of nulls
         if field.name in (columns.STATE, columns.ACTION) and pa.types.is_fixed_size_list(field.type):
             wanted, widths[field.name] = (2,), field.type.list_size
@@ -57,19 +62,21 @@ def _layout(schema_message: bytes) -> _Layout:
         if wanted:
             slots[field.name] = sum(picks)
         picks += [at in wanted for at in range(count(field.type))]
-    return _Layout(struct.Struct("<4x" + "".join("qq" if pick else "16x" for pick in picks)), slots, widths)
+    buffers = struct.Struct("<4x" + "".join("qq" if pick else "16x" for pick in picks))
+    return _Layout(buffers, slots, widths, schema)
 
 
 class ShardIndex:
     """Holds no file open. Damage raises ValueError, KeyError, `struct.error` or an error of pyarrow."""
 
-    __slots__ = ("_buffers", "_firsts", "_layout", "_offsets", "_path", "_version", "size")
+    __slots__ = ("_buffers", "_firsts", "_layout", "_offsets", "_path", "_starts", "_version", "size")
 
     def __init__(self, path: str) -> None:
         self._path = path  # not a Path, whose handling would take a tenth of a frame's time
-        self._offsets: dict[str, array[int]] = {}  # by camera, those of its batches in a row
+        self._offsets: dict[int, array[int]] = {}  # by a camera's slot, those of its batches in a row
         lengths: list[int] = []
         buffers: list[int] = []
+        starts: list[int] = []
         with io.FileIO(path) as file:
             status = os.fstat(file.fileno())
             self._version, self.size = status.st_mtime_ns, status.st_size
@@ -78,6 +85,7 @@ class ShardIndex:
             position = _PREFIX.size + len(schema)
             while header := self._header(file):
                 length, body_size, found = _record_batch(header)
+                starts.append(position)
                 position += _PREFIX.size + len(header)
                 lengths.append(length)
                 buffers += (position, *self._layout.buffers.unpack_from(header, found))
@@ -85,6 +93,7 @@ class ShardIndex:
                     raise ValueError("a record batch has a negative size")
                 position = file.seek(position + body_size)
         self._firsts = array("q", accumulate(lengths, initial=0))
+        self._starts = array("q", [*starts, position])  # of each batch's message, and the end of the last
         self._buffers = array("q", buffers)  # for each batch: its body, then each buffer's offset and size
 
     def __len__(self) -> int:
@@ -107,36 +116,45 @@ class ShardIndex:
         return vectors
 
     def frames(self, column: str, steps: Sequence[int]) -> list[bytes]:
-        firsts, buffers, extents, frames = self._firsts, self._buffers, [], []
-        stride, data = len(buffers) // (len(firsts) - 1), 3 + 2 * self._layout.slots[column]
+        firsts, buffers, extents = self._firsts, self._buffers, []
+        slot = self._layout.slots[column]
+        stride, data = len(buffers) // (len(firsts) - 1), 3 + 2 * slot
         with self._open() as file:
-            if (offsets := self._offsets.get(column)) is None:
-                offsets = self._offsets[column] = array("i", self._numbers(file, column, 1, 1))
+            if (offsets := self._offsets.get(slot)) is None:
+                offsets = self._offsets[slot] = array("i", self._numbers(file, column, 1, 1))
             for step in steps:
                 batch = bisect_right(firsts, step) - 1
                 start, stop, at = offsets[step + batch], offsets[step + batch + 1], batch * stride
                 if not 0 <= start <= stop <= buffers[at + data + 1]:
                     raise ValueError(f"frame {step} lies outside its record batch")
                 extents.append((buffers[at] + buffers[at + data] + start, stop - start))
-            if len(extents) > 1 and hasattr(os, "posix_fadvise"):  # lets a cold disk fetch all at once
-                for position, size in extents:
-                    os.posix_fadvise(file.fileno(), position, size, os.POSIX_FADV_WILLNEED)
-            for position, size in extents:
-                file.seek(position)
-                frames.append(file.read(size))
-        return frames
+            return read_extents(file, extents)
+
+    def batch_of(self, step: int) -> tuple[int, int]:
+        """The number of its record batch, and its row there."""
+        batch = bisect_right(self._firsts, step) - 1
+        return batch, step - self._firsts[batch]
+
+    def mapped_batches(self, numbers: slice) -> list[pa.RecordBatch]:
+        """The mapping closes with the last of them, and holds no file open."""
+        with pa.memory_map(self._path) as file, self._open():  # which checks that it is still the same file
+            whole = file.read_buffer()
+        starts = self._starts
+        messages = (whole[starts[at] : starts[at + 1]] for at in range(len(starts) - 1)[numbers])
+        batches = [pa.ipc.read_record_batch(message, self._layout.schema) for message in messages]
+        _release_pages(whole)
+        return batches
 
     def _numbers(self, file: io.FileIO, column: str, a_row: int, a_batch: int) -> bytearray:
         """A column's first buffer from each batch, with so many numbers for each row and for the batch."""
-        firsts, buffers, numbers = self._firsts, self._buffers, bytearray()
+        firsts, buffers, extents = self._firsts, self._buffers, []
         stride, slot = len(buffers) // (len(firsts) - 1), 1 + 2 * self._layout.slots[column]
         for batch, at in enumerate(range(0, len(buffers), stride)):
             size = _NUMBER_BYTES * ((firsts[batch + 1] - firsts[batch]) * a_row + a_batch)
             if not (0 <= size <= buffers[at + slot + 1] <= self.size - buffers[at] - buffers[at + slot]):
                 raise ValueError(f"{column} lies outside its record batch")
-            file.seek(buffers[at] + buffers[at + slot])
-            numbers += file.read(size)
-        return numbers
+            extents.append((buffers[at] + buffers[at + slot], size))
+        return bytearray().join(read_extents(file, extents))
 
     def _header(self, file: io.FileIO) -> bytes:
         """Of the next message. Empty at the end of the stream."""
@@ -165,3 +183,17 @@ def _record_batch(header: bytes) -> tuple[int, int, int]:
     to_length, to_buffers = _BATCH_FIELDS(header, batch - _OFFSET(header, batch)[0])
     buffers = batch + to_buffers + _OFFSET(header, batch + to_buffers)[0]
     return _LONG(header, batch + to_length)[0], _LONG(header, message + to_size)[0], buffers
+
+
+def _release_pages(mapped: pa.Buffer) -> None:
+    """With each batch's header, Linux maps the 64 kB around it, which would count against the process.
+
+    Python's own `mmap` could do this, but it holds a file open for each shard.
+    """
+    if sys.platform == "linux":
+        _libc().madvise(ctypes.c_void_p(mapped.address), ctypes.c_size_t(mapped.size), mmap.MADV_DONTNEED)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -1,30 +1,26 @@
 """The Arrow folder as a `datasets` dataset, memory-mapped in place."""
 
-import ctypes
-import mmap
-import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
 import datasets
 import pyarrow as pa
-from datasets.table import MemoryMappedTable, concat_tables
+from datasets.table import MemoryMappedTable, Table, concat_tables
 
 from robomme_data.core.digests import digest_of
 from robomme_data.core.files import cache_folder, write_atomically
 from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.finding import locate
-from robomme_data.errors import DataError, Problem, unknown_choice
-from robomme_data.formats.arrow import Arrow
-from robomme_data.formats.target import Store
+from robomme_data.errors import unknown_choice
+from robomme_data.formats.arrow import Arrow, ArrowStore, rows_a_batch
 from robomme_data.kinds import ARROW
+from robomme_data.loaders.lazy_table import LazyTable, Rows
 from robomme_data.loaders.selection import chosen_episodes
 
 _SPLIT = "train"
+_MAX_HELD_BATCHES = 6000  # about 140 MB. A larger dataset maps its record batches only as they are read
 
 
 def load_dataset(
@@ -49,7 +45,7 @@ def load_dataset(
     folder.fetch(None if episodes is None else chosen)
     store, links = Arrow().store(folder), _link_folder(folder)
     rows = datasets.Dataset(
-        concat_tables([_Shard(store, store.target.table_name(episode)).mapped(links) for episode in chosen]),
+        _table(Rows(store, chosen), links),
         split=datasets.NamedSplit(_SPLIT),
         fingerprint=digest_of(folder.manifest.fingerprint, list(chosen))[:16],
     )
@@ -70,63 +66,38 @@ def _link_folder(folder: Folder) -> Path:
     return links
 
 
-@lru_cache(maxsize=16)
-def _schema(message: bytes) -> pa.Schema:
-    """One for all shards, since it takes as much memory as a record batch."""
-    return pa.ipc.read_schema(pa.py_buffer(message))
+def _table(rows: Rows, links: Path) -> Table:
+    """`datasets` pickles a table as a path and the steps to replay on it, and so does each derived table.
 
-
-def _release_pages(mapped: pa.Buffer) -> None:
-    """With each batch's header, Linux maps the 64 kB around it, which would count against the process.
-
-    Python's own `mmap` could do this, but it holds a file open for each shard.
+    Our first step replaces what the path holds with our rows, whose store refuses to be unpickled after a
+    reconversion. So that check travels with all of them.
     """
-    if sys.platform == "linux":
-        _libc().madvise(ctypes.c_void_p(mapped.address), ctypes.c_size_t(mapped.size), mmap.MADV_DONTNEED)
+    store = rows.store
+    for episode in rows.episodes:
+        store.file(store.target.table_name(episode))  # which names a missing or a cut file
+    if len(rows.episodes) + rows.count // rows_a_batch(store.info.features) > _MAX_HELD_BATCHES:
+        return LazyTable(rows, _link(store, rows.episodes[0], links), range(rows.count))
+    return concat_tables(
+        [
+            MemoryMappedTable(
+                pa.Table.from_batches(shard), _link(store, episode, links), [("from_batches", (shard,), {})]
+            )
+            for episode in rows.episodes
+            for shard in [Rows(store, [episode])]
+        ]
+    )
 
 
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
-
-
-@dataclass(frozen=True)
-class _Shard:
-    """A shard's record batches. Like its store, it refuses to be unpickled after a reconversion."""
-
-    store: Store
-    name: str
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        path = self.store.file(self.name)
-        try:
-            with pa.memory_map(str(path)) as file:
-                whole = file.read_buffer()
-            first, *messages = pa.ipc.MessageReader.open_stream(whole)
-            schema = _schema(first.serialize().to_pybytes())
-            batches = [pa.ipc.read_record_batch(message, schema) for message in messages]
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise DataError(Problem(path, f"damaged shard ({error})", advice="Convert again.")) from error
-        self.store.require_unchanged()  # in case it was replaced just now
-        _release_pages(whole)
-        return iter(batches)
-
-    def __deepcopy__(self, memo: object) -> "_Shard":
-        return self
-
-    def mapped(self, links: Path) -> MemoryMappedTable:
-        """`datasets` pickles a table as a path and the steps to replay on it, and so does each derived table.
-
-        Our first step replaces what the path holds with this shard, so the check travels with all of them.
-        """
-        table, link = pa.Table.from_batches(self), links / Path(self.name).name
-        try:
-            link.symlink_to(self.store.folder.path / self.name)
-        except FileExistsError:
-            pass
-        except (OSError, NotImplementedError):  # no symlinks here, so a table without rows holds the place
-            if not link.exists():
-                empty = pa.BufferOutputStream()
-                pa.ipc.new_stream(empty, table.schema).close()
-                write_atomically(link, empty.getvalue().to_pybytes())
-        return MemoryMappedTable(table, str(link), [("from_batches", (self,), {})])
+def _link(store: ArrowStore, episode: int, links: Path) -> str:
+    name = store.target.table_name(episode)
+    link = links / Path(name).name
+    try:
+        link.symlink_to(store.folder.path / name)
+    except FileExistsError:
+        pass
+    except (OSError, NotImplementedError):  # no symlinks here, so a table without rows holds the place
+        if not link.exists():
+            empty = pa.BufferOutputStream()
+            pa.ipc.new_stream(empty, store.rest_of_batch(episode, 0).schema).close()
+            write_atomically(link, empty.getvalue().to_pybytes())
+    return str(link)

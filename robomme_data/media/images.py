@@ -316,4 +316,9 @@ def _sum_downwards(rows: Pixels, out: Pixels) -> None:
 
 def _chunk(kind: bytes, data: bytes) -> tuple[bytes, ...]:
     """In parts, so that the data is copied only once."""
-    return struct.pack(">I", len(data)), kind, data, struct.pack(">I", deflate.crc32(data, deflate.crc32(kind)))
+    return (
+        struct.pack(">I", len(data)),
+        kind,
+        data,
+        struct.pack(">I", deflate.crc32(data, deflate.crc32(kind))),
+    )
