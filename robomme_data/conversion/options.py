@@ -190,8 +190,11 @@ class Options:
     color_order: Option[Literal["rgb", "bgr"] | None] = Option(
         _optional(_one_of("rgb", "bgr")), "rgb|bgr", "What a standard decoder gives for unmarked frames."
     )
-    image_codec: Option[Literal["png", "jpeg"]] = Option(
-        _one_of("png", "jpeg"), "png|jpeg", "For raw frames in the Arrow shards.", "png"
+    image_codec: Option[Literal["png", "raw", "jpeg"]] = Option(
+        _one_of("png", "raw", "jpeg"),
+        "png|raw|jpeg",
+        "For lossless frames in the Arrow shards. raw is uncompressed PNG: larger, and far faster.",
+        "png",
     )
     fps = Option(
         _optional(_rate), "RATE", "State the declared clock, as in 30 or 50/3. No frame is added or dropped."

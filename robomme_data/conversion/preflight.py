@@ -18,7 +18,7 @@ from robomme_data.sources.source import Collection
 from robomme_data.sources.unpacking import Unpacker
 
 # Rough output sizes, as shares of raw pixels or of the source's JPEGs.
-_SHARE_OF_RAW = {"png": 0.5, "jpeg": 0.08, "video": 0.025, "depth": 0.25}
+_SHARE_OF_RAW = {"png": 0.5, "raw": 1, "jpeg": 0.08, "video": 0.025, "depth": 0.25}
 _VIDEO_SHARE_OF_JPEG = 0.3
 
 

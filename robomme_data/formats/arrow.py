@@ -34,8 +34,7 @@ from robomme_data.formats.target import (
     Store,
 )
 from robomme_data.kinds import ARROW
-from robomme_data.media import images
-from robomme_data.media.images import encode_png
+from robomme_data.media import images, png
 from robomme_data.media.resize import fitted_size, resize_with_pad
 
 _MAX_BATCH_ROWS = 64
@@ -131,7 +130,7 @@ def is_stored_as_png(extra: Extra) -> bool:
 
 def _extra_array(extra: Extra, values: NDArray[Any]) -> pa.Array:
     if is_stored_as_png(extra):
-        return image_array([encode_png(depth) for depth in values.view(np.uint16)])
+        return image_array([png.encode(depth) for depth in values.view(np.uint16)])
     return text_array(values.tolist()) if extra.dtype == "str" else number_array(values)
 
 

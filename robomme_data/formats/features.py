@@ -172,10 +172,15 @@ class FeatureStore(FolderReader):
     def _open(self, episode: int, camera: str) -> Iterator[tuple[io.FileIO, int]]:
         """With the position of its numbers. The size tells that, and parsing the header would take long."""
         described = self._files(episode, camera)[0]
-        path, size = f"{self._path}/{described.name}", self.folder.manifest.files[described.name].size
-        if not (os.path.isfile(path) and os.path.getsize(path) == size):  # noqa: PTH113, PTH202 - for every sample
+        size = self.folder.manifest.files[described.name].size
+        try:
+            file = io.FileIO(f"{self._path}/{described.name}")
+        except OSError:
             self.file(described.name)  # which says what is wrong
-        with io.FileIO(path) as file:
+            raise
+        with file:
+            if os.fstat(file.fileno()).st_size != size:
+                self.file(described.name)
             yield file, size - described.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,10 +5,9 @@ from typing import Literal
 import numpy as np
 
 from robomme_data.episode import Camera, Pixels, StoredFrame, VideoFrame
-from robomme_data.media import images
-from robomme_data.media.images import encode_png
+from robomme_data.media import images, png
 
-ImageCodec = Literal["png", "jpeg"]
+ImageCodec = Literal["png", "raw", "jpeg"]  # "raw" is PNG without compression
 FrameKind = Literal["raw", "marked", "unmarked"]
 
 
@@ -61,8 +60,9 @@ class TrueColorFrame:
             return jpeg
         if self._is_jpeg or isinstance(stored, VideoFrame) or lossless_as == "jpeg":
             return images.encode_jpeg(self.pixels)
-        is_usable = isinstance(stored, bytes) and not self._swapped and images.is_plain_png(stored)
-        return stored if is_usable and isinstance(stored, bytes) else encode_png(self.pixels)
+        if lossless_as == "png" and isinstance(stored, bytes) and not self._swapped and png.is_plain(stored):
+            return stored
+        return png.encode(self.pixels, compressed=lossless_as == "png")
 
 
 def _swap_red_and_blue(pixels: Pixels) -> Pixels:

@@ -1,26 +1,24 @@
-"""JPEG and PNG: their headers, decoding and encoding."""
+"""JPEG and PNG images: their headers, their decoding, and the encoding of JPEG."""
 
 import io
 import re
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import deflate
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from robomme_data.core.limits import MAX_FRAME_SIDE
 from robomme_data.episode import Pixels
+from robomme_data.media import png
 
 JPEG_QUALITY = 95
 TRUE_COLOR_COMMENT = b"XPL-RGB1"
 
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
-_PNG_END = b"IEND\xaeB`\x82"
 _PNG_GRAY_KINDS = (b"\x08\x00", b"\x10\x00")  # bit depth and colour type
 _COMMENT, _START_OF_SCAN, _EXIF_OR_XMP = 0xFE, 0xDA, 0xE1
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -58,7 +56,7 @@ def read_header(image: bytes) -> Header:
     """Check that an image is whole at both ends and within the size limit, without decoding it."""
     if image.startswith(_JPEG_START):
         header = _jpeg_header(image)
-    elif image.startswith(SIGNATURE):
+    elif image.startswith(png.SIGNATURE):
         header = _png_header(image)
     elif image:
         raise FrameError(f"not a JPEG or PNG: it starts with {image[:8].hex(' ')}")
@@ -71,10 +69,10 @@ def read_header(image: bytes) -> Header:
 
 
 def _png_header(image: bytes) -> Header:
-    if (last_chunk := image.rfind(_PNG_END)) < 26:
+    if (last_chunk := image.rfind(png.END)) < 26:
         raise FrameError("the PNG is cut short")
     width, height = struct.unpack_from(">II", image, 16)
-    return Header(height, width, last_chunk + len(_PNG_END), is_gray_png=image[24:26] in _PNG_GRAY_KINDS)
+    return Header(height, width, last_chunk + len(png.END), is_gray_png=image[24:26] in _PNG_GRAY_KINDS)
 
 
 def _jpeg_header(jpeg: bytes) -> Header:
@@ -169,12 +167,8 @@ def decode_at_least(image: bytes, height: int, width: int) -> Pixels:
 
 
 def _decode_png(image: bytes, out: Pixels | None) -> Pixels:
-    if (differences := _own_differences(image, 8, _RGB)) is not None:
-        shape = len(differences), differences.shape[1] // 3, 3
-        if out is None or out.shape != shape or not out.flags.c_contiguous:
-            out = np.empty(shape, np.uint8)
-        _sum_downwards(differences, out.reshape(differences.shape))
-        return out
+    if (pixels := png.decode_rgb(image, out)) is not None:
+        return pixels
     from PIL import Image
 
     picture = Image.open(io.BytesIO(image), formats=["PNG"])
@@ -188,10 +182,8 @@ def decode_depth(image: bytes) -> NDArray[np.uint16]:
     from PIL import Image
 
     try:
-        if (differences := _own_differences(image, 16, _GRAY)) is not None:
-            rows = np.empty(differences.shape, np.uint8)
-            _sum_downwards(differences, rows)
-            return rows.view(">u2").astype(np.uint16)
+        if (depth := png.decode_depth(image)) is not None:
+            return depth
         return np.asarray(Image.open(io.BytesIO(image), formats=["PNG"])).astype(np.uint16)
     except (ValueError, OSError, SyntaxError) as error:
         raise FrameError(f"the depth map does not decode ({error})") from error
@@ -206,18 +198,6 @@ def encode_jpeg_planes(luma: Pixels, blue: Pixels, red: Pixels) -> bytes:
     """From full-range Y, Cb and Cr."""
     jpeg: bytes = simplejpeg.encode_jpeg_yuv_planes(luma, blue, red, JPEG_QUALITY)
     return jpeg
-
-
-def is_plain_png(png: bytes) -> bool:
-    """Whether it is 8-bit RGB with right checksums, and holds nothing else: no text, gamma or orientation."""
-    view, position = memoryview(png), len(SIGNATURE)
-    while position + 12 <= len(png):
-        stop = position + 8 + int.from_bytes(view[position : position + 4], "big")
-        is_whole = deflate.crc32(view[position + 4 : stop]) == int.from_bytes(view[stop : stop + 4], "big")
-        if not (is_whole and png[position + 4 : position + 8] in (b"IHDR", b"IDAT", b"IEND")):
-            return False
-        position = stop + 4
-    return position == len(png) and png[24:29] == bytes([8, _RGB, 0, 0, 0])
 
 
 def mark_true_color(jpeg: bytes) -> bytes:
@@ -250,75 +230,3 @@ def errors_as_rgb_and_bgr(pixels: Pixels, truth: Pixels) -> tuple[float, float] 
         return None
     ours, true = red_blue[telling], truth[..., ::2][telling]
     return float(np.abs(ours - true).mean()), float(np.abs(ours[:, ::-1] - true).mean())
-
-
-SIGNATURE = b"\x89PNG\r\n\x1a\n"
-
-_GRAY, _RGB = 0, 2
-_FILTER_UP = 2  # each byte as its difference from the one above
-_OWN_START = struct.Struct(">16sII5s4xI4s")  # the signature, IHDR, and the length and name of the next chunk
-_BLOCK_ROWS = 16
-
-
-# Pillow tries five filters on every row before zlib starts. One fixed filter and libdeflate give files of the
-# same size five times as fast, which decides how long the 513 GB of RoboMME take.
-def encode_png(pixels: NDArray[Any]) -> bytes:
-    """From (H, W, 3) uint8 or (H, W) uint16."""
-    height, width = pixels.shape[:2]
-    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
-    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
-    filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
-    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _RGB if pixels.ndim == 3 else _GRAY)
-    data = deflate.zlib_compress(filtered.data.cast("B"), 1)
-    return b"".join([SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", data), *_chunk(b"IEND", b"")])
-
-
-def _own_differences(png: bytes, bits: int, kind: int) -> Pixels | None:
-    """The filtered rows of a PNG as `encode_png` writes it. None for any other."""
-    if len(png) < _OWN_START.size:
-        return None
-    start, width, height, coding, size, name = _OWN_START.unpack_from(png)
-    stop, row = _OWN_START.size + size, 1 + width * bits // 8 * (3 if kind == _RGB else 1)
-    if (start, coding, name) != (SIGNATURE + b"\0\0\0\x0dIHDR", bytes([bits, kind, 0, 0, 0]), b"IDAT"):
-        return None
-    if png[stop + 4 : stop + 16] != bytes(4) + _PNG_END or not 0 < width * height <= MAX_FRAME_SIDE**2:
-        return None
-    view = memoryview(png)
-    if deflate.crc32(view[12:29]) != int.from_bytes(view[29:33], "big"):  # the pixels have zlib's checksum
-        return None
-    try:
-        filtered = deflate.zlib_decompress(view[_OWN_START.size : stop], height * row)
-    except deflate.DeflateError as error:
-        if deflate.crc32(view[_OWN_START.size - 4 : stop]) != int.from_bytes(view[stop : stop + 4], "big"):
-            raise ValueError("its checksum is wrong") from error  # which Pillow may not notice
-        return None
-    if len(filtered) != height * row or filtered[::row].count(_FILTER_UP) != height:
-        return None
-    return np.ndarray((height, row - 1), np.uint8, filtered, 1, (row, 1))
-
-
-def _sum_downwards(rows: Pixels, out: Pixels) -> None:
-    """`np.cumsum(rows, 0)`, which goes byte by byte. This adds whole rows, in all blocks of rows at once."""
-    height = min(_BLOCK_ROWS, len(rows))
-    whole, shape = len(rows) - len(rows) % height, (-1, height, rows.shape[1])
-    sums = rows[:whole].reshape(shape).swapaxes(0, 1).copy()  # by the row within a block, then by block
-    for above, below in pairwise(sums):
-        below += above
-    ends = sums[-1].copy()
-    for above, below in pairwise(ends):
-        below += above
-    sums[:, 1:] += ends[:-1]
-    out[:whole].reshape(shape)[:] = sums.swapaxes(0, 1)
-    for row in range(whole, len(rows)):
-        np.add(out[row - 1], rows[row], out[row])
-
-
-def _chunk(kind: bytes, data: bytes) -> tuple[bytes, ...]:
-    """In parts, so that the data is copied only once."""
-    return (
-        struct.pack(">I", len(data)),
-        kind,
-        data,
-        struct.pack(">I", deflate.crc32(data, deflate.crc32(kind))),
-    )

@@ -20,7 +20,7 @@ from robomme_data.core.wording import counted, visible
 from robomme_data.episode import Pixels
 from robomme_data.errors import UsageError
 from robomme_data.kinds import ARROW
-from robomme_data.media.images import SIGNATURE as PNG_SIGNATURE
+from robomme_data.media.png import SIGNATURE as PNG_SIGNATURE
 from robomme_data.viewing import lanes
 from robomme_data.viewing.episode import ShownEpisode
 from robomme_data.viewing.held import Held

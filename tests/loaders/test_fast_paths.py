@@ -13,7 +13,8 @@ from PIL import Image
 from robomme_data import DataError, FrameSamp, HistoryBuffer, TokenDrop, UsageError, load_windows
 from robomme_data.annotations import Segment
 from robomme_data.answers.labels import episode_labels
-from robomme_data.media import images, resize
+from robomme_data.core import extents
+from robomme_data.media import images, png, resize
 from tests.running import NAME, image_bytes, numbers, shard, shard_path
 from tests.samplers.test_buffer import assert_replay_equals_training
 
@@ -24,41 +25,72 @@ def noise(*shape, dtype=np.uint8):
     return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (2, 5), (15, 1), (16, 3), (17, 3), (48, 64), (77, 10)])
-def test_our_pngs_decode_without_pillow(size, monkeypatch):
+@pytest.mark.parametrize("compressed", [True, False])
+@pytest.mark.parametrize("size", [(1, 1), (2, 5), (15, 1), (16, 3), (17, 3), (48, 64), (77, 10), (200, 300)])
+def test_our_pngs_decode_without_pillow(size, compressed, monkeypatch):
     pixels, depth = noise(*size, 3), noise(*size, dtype=np.uint16)
-    png = images.encode_png(pixels)
-    np.testing.assert_array_equal(Image.open(io.BytesIO(png)), pixels)
+    image = png.encode(pixels, compressed=compressed)
+    np.testing.assert_array_equal(Image.open(io.BytesIO(image)), pixels)
     monkeypatch.delattr(Image, "open")
-    np.testing.assert_array_equal(images.decode(png), pixels)
+    np.testing.assert_array_equal(images.decode(image), pixels)
     for out in (np.zeros_like(pixels), np.zeros((*size, 6), np.uint8)[..., ::2]):
-        images.decode(png, out)
+        images.decode(image, out)
         np.testing.assert_array_equal(out, pixels)
-    np.testing.assert_array_equal(images.decode_depth(images.encode_png(depth)), depth)
+    np.testing.assert_array_equal(images.decode_depth(png.encode(depth)), depth)
     with pytest.raises(images.FrameError, match="has shape"):
-        images.decode(png, np.zeros((3, 4, 3), np.uint8))
+        images.decode(image, np.zeros((3, 4, 3), np.uint8))
 
 
-def test_a_png_with_another_filter_in_one_row_is_left_to_pillow():
-    png = images.encode_png(noise(20, 4, 3))
-    rows = bytearray(zlib.decompress(png[41:-16]))
-    rows[19 * 13] = 1
-    other = png[:33] + images._chunk(b"IDAT" + zlib.compress(rows)) + png[-12:]
+@pytest.mark.parametrize(("compressed", "other_filter"), [(True, 0), (True, 1), (False, 2)])
+def test_a_png_with_another_filter_in_one_row_is_left_to_pillow(compressed, other_filter):
+    image = png.encode(noise(20, 4, 3), compressed=compressed)
+    rows = bytearray(zlib.decompress(image[41:-16]))
+    rows[19 * 13] = other_filter
+    other = b"".join([image[:33], *png._chunk(b"IDAT", zlib.compress(rows)), image[-12:]])
     np.testing.assert_array_equal(images.decode(other), Image.open(io.BytesIO(other)))
-    assert (images.decode(other) != images.decode(png)).any()
+    assert (images.decode(other) != images.decode(image)).any()
 
 
-def test_no_damaged_byte_of_a_png_gives_other_pixels():
+@pytest.mark.parametrize("compressed", [True, False])
+def test_no_damaged_byte_of_a_png_gives_other_pixels(compressed):
     pixels = noise(5, 4, 3)
-    png, refused = images.encode_png(pixels), 0
-    for at in range(len(png)):
+    image, refused = png.encode(pixels, compressed=compressed), 0
+    for at in range(len(image)):
         try:
-            decoded = images.decode(png[:at] + bytes([png[at] ^ 0x10]) + png[at + 1 :])
+            decoded = images.decode(image[:at] + bytes([image[at] ^ 0x10]) + image[at + 1 :])
         except images.FrameError:
             refused += 1
         else:
             np.testing.assert_array_equal(decoded, pixels)
     assert refused > pixels.size
+
+
+@pytest.mark.parametrize("has_pread", [True, False])
+def test_extents_are_read_whole_and_in_order(tmp_path, monkeypatch, has_pread):
+    monkeypatch.setattr(extents, "_HAS_PREAD", has_pread)
+    (path := tmp_path / "file").write_bytes(bytes(range(100)))
+    out = memoryview(bytearray(6))
+    with io.FileIO(path) as file:
+        assert extents.read_extents(file, [(7, 2), (0, 0), (1, 1), (99, 5)]) == [b"\7\10", b"", b"\1", b"c"]
+        assert extents.read_extents_into(file, [50, 98], [out[:3], out[3:]]) == 5
+    assert list(out) == [50, 51, 52, 98, 99, 0]
+
+
+@pytest.mark.parametrize(("waits", "announced"), [([], []), ([1], [20, 30]), ([0, 2], [10, 20, 30])])
+def test_the_rest_is_announced_to_the_disk_once_a_read_had_to_wait(tmp_path, monkeypatch, waits, announced):
+    (path := tmp_path / "file").write_bytes(bytes(range(100)))
+    now, told, pread = [0.0], [], os.pread
+
+    def slow_pread(number, size, position):
+        now[0] += 0.01 * (position // 10 in waits)
+        return pread(number, size, position)
+
+    monkeypatch.setattr(extents, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(os, "pread", slow_pread)
+    monkeypatch.setattr(os, "posix_fadvise", lambda number, position, *_: told.append(position))
+    with io.FileIO(path) as file:
+        assert b"".join(extents.read_extents(file, [(at, 1) for at in (0, 10, 20, 30)])) == b"\0\12\24\36"
+    assert told == announced
 
 
 def test_a_shard_of_several_batches_reads_as_in_pyarrow(recall):

@@ -1,11 +1,12 @@
 """The RoboMME release and its recorder's files."""
 
+import datasets
 import h5py
 import numpy as np
 import pytest
 
 import robomme_data
-from robomme_data import DataError, load_analysis, load_dataset
+from robomme_data import DataError, FrameSamp, load_analysis, load_dataset, load_windows
 from tests.fixtures.layouts import robomme_recording, write_robomme, write_robomme_plus
 from tests.fixtures.recording import read_code, swatch_error
 from tests.running import (
@@ -17,10 +18,12 @@ from tests.running import (
     numbers,
     policy_digests,
     replace_key,
+    run_command,
     shard,
 )
 
 TASK = "VideoUnmask"
+FRONT = "observation.images.front"
 
 
 @pytest.fixture
@@ -84,6 +87,21 @@ def test_jpeg_makes_the_frames_small(release, out):
     assert image_bytes(table, "front")[3].startswith(b"\xff\xd8")
     assert read_code(images(table, "front")[3]) == (1, "front", 3)
     assert swatch_error(images(table, "front")[3]) <= 6
+
+
+def test_raw_frames_are_the_same_pixels_without_compression(robomme, out, monkeypatch):
+    assert convert(robomme.source, out, to="arrow").datasets[0].encoded_episodes == 3
+    assert convert(robomme.source, out, to="arrow", image_codec="raw", overwrite=True).images
+    raw, default = (shard(folder / TASK, 1) for folder in (out, robomme.out))
+    frame = np.asarray(images(default, "front")[3])
+    assert b"\0".join(map(bytes, frame)) in image_bytes(raw, "front")[3]
+    assert raw["observation.depth.front"] == default["observation.depth.front"]
+    np.testing.assert_equal(*(load_windows(each / TASK, FrameSamp(4))[:] for each in (out, robomme.out)))
+    monkeypatch.chdir(out)
+    np.testing.assert_array_equal(
+        datasets.load_dataset(TASK)["train"][len(shard(out / TASK, 0)) + 3][FRONT], frame
+    )
+    run_command("verify", out, "--source", robomme.source)
 
 
 def test_each_task_file_is_a_dataset(release, out):
