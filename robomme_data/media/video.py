@@ -161,6 +161,10 @@ _TO_FULL_RANGE = [
     bytes(np.clip(np.round((np.arange(256) - zero) * 255 / levels + level), 0, 255).astype(np.uint8))
     for zero, levels, level in ((16, 219, 0), (128, 224, 128), (128, 224, 128))
 ]
+# Full range to limited as (level * scale + offset) >> shift. NumPy takes arrays sooner than Python's numbers.
+_LUMA_SCALE, _LUMA_OFFSET, _CHROMA_SCALE, _CHROMA_OFFSET, _SHIFT = (
+    np.array(number, np.uint16) for number in (220, 4206, 225, 4096, 8)
+)
 
 
 class _DecodedFrame(VideoFrame):
@@ -290,11 +294,11 @@ class _PlanarFrame:
         """Faster than swscale, and PyAV releases disagree on when that changes the range."""
         for levels, target in zip(planes, self._wide_planes, strict=True):
             target[...] = levels
-        self._luma *= 220  # 256ths, which takes 0 to 255 to 16 to 235
-        self._luma += 4206
-        self._chroma *= 225  # and to 16 to 240
-        self._chroma += 4096
-        self._levels >>= 8
+        self._luma *= _LUMA_SCALE
+        self._luma += _LUMA_OFFSET
+        self._chroma *= _CHROMA_SCALE
+        self._chroma += _CHROMA_OFFSET
+        self._levels >>= _SHIFT
         return self.filled(self._wide_planes)
 
 

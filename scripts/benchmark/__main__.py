@@ -2,17 +2,18 @@
 
     $(scripts/environment lerobot)/bin/python scripts/benchmark CLIPS --recordings FOLDER --release CHECKOUT
 
-On two cores it takes about 8 minutes and 20 GB of disk. The parts `variants` and `scale` run only if named.
+On two cores it takes about half an hour and 20 GB of disk. `variants` and `scale` run only if named.
 """
 
 import argparse
+import compileall
 import os
 import shutil
-import statistics
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,7 +22,7 @@ import sources
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
-EPISODES = 4
+EPISODES = 8
 COLLECTION_EPISODES = 50  # as in the recall collection
 COPY_REPEATS = 8
 REPEAT = """
@@ -52,13 +53,13 @@ def table(*headings: str) -> None:
 @dataclass(frozen=True)
 class Written:
     label: str
-    run: measure.Run
     rate: float
-    details: list[str]
+    run: measure.Run | None = None  # a floor has none
+    details: Sequence[str] = ()
 
 
-def writers_table(peers: list[Written], ours: list[Written], *details: str) -> None:
-    """`peers` starts with LeRobot's default."""
+def writers_table(writers: Sequence[Written], *details: str) -> None:
+    """The first two are LeRobot's default and its fastest."""
     table(
         "Writer",
         "Images/s",
@@ -68,11 +69,11 @@ def writers_table(peers: list[Written], ours: list[Written], *details: str) -> N
         "Peak MB a process",
         *details,
     )
-    baselines = max(peer.rate for peer in peers), peers[0].rate
-    for written in [*peers, *ours]:
+    baselines = max(peer.rate for peer in writers[:2]), writers[0].rate
+    for written in writers:
         run, ratios = written.run, (f"{written.rate / baseline:.1f}x" for baseline in baselines)
-        busy, memory = f"{run.cpu_seconds / run.seconds:.1f}", max(run.main_mb, run.worker_mb)
-        row(written.label, written.rate, *ratios, busy, memory, *written.details)
+        usage = (f"{run.cpu_seconds / run.seconds:.1f}", max(run.main_mb, run.worker_mb)) if run else ()
+        row(written.label, written.rate, *ratios, *usage, *written.details)
 
 
 def share(out: Path, pattern: str, source: Path) -> str:
@@ -99,9 +100,10 @@ def convert(checkout: Path, *arguments: object) -> measure.Run:
     return measure.run([*python, "-m", "robomme_data", "convert", *arguments])
 
 
-def mean(runs: list[Written]) -> Written:
-    rate = statistics.harmonic_mean(each.rate for each in runs)
-    return Written(runs[0].label, runs[0].run, rate, runs[0].details)
+def in_turns(rounds: int, *writers: Callable[[], Written]) -> list[Written]:
+    """Each writer's median run. They take turns, since a shared machine's speed drifts."""
+    runs = zip(*([write() for write in writers] for _ in range(rounds)), strict=True)
+    return [sorted(each, key=lambda written: written.rate)[rounds // 2] for each in runs]
 
 
 @cache
@@ -115,6 +117,7 @@ class Benchmark:
     recordings: Path | None
     release: Path | None
     rows: int
+    rounds: int
     inputs: Path  # kept for later runs
     outputs: Path
 
@@ -137,44 +140,63 @@ class Benchmark:
         run, images = measure.run(list(filter(None, command))), sum(measure.images_in(source)[:episodes])
         require_frames(label, [measure.video_frames(out)], images)
         rate = images / float(run.stdout.split()[-1])
-        return Written(f"{label} ({images:,} images)", run, rate, details(source, out, is_whole=not episodes))
+        return Written(f"{label} ({images:,} images)", rate, run, details(source, out, is_whole=not episodes))
 
     def ours(self, source: Path, label: str, *flags: str, checkout: Path = CHECKOUT) -> Written:
         out = self.fresh("ours")
         run, images = convert(checkout, source, out, *flags), sum(measure.images_in(source))
-        counts = [measure.shard_frames(out), *([] if "arrow" in flags else [measure.video_frames(out)])]
+        counters = {
+            "lerobot": measure.shard_frames,
+            "arrow": measure.video_frames,
+        }  # by the `--to` that skips it
+        counts = [count(out) for skipping, count in counters.items() if skipping not in flags]
         require_frames(label, counts, images)
-        return Written(f"{label} ({images:,} images)", run, images / run.seconds, details(source, out))
+        return Written(f"{label} ({images:,} images)", images / run.seconds, run, details(source, out))
+
+    def released(self, source: Path) -> list[Callable[[], Written]]:
+        return [partial(self.ours, source, "The release", checkout=self.release)] if self.release else []
 
     def write(self) -> None:
-        source, peers, whole = self.recall(EPISODES, self.rows), [], []
-        for setting, rows in (("default", self.rows // 8), ("parallel", self.rows // 4)):
-            peers.append(self.peer(self.recall(2, rows), setting))
-            whole.append(self.ours(source, "`convert`"))  # in turns, since a shared machine's speed drifts
-        writers_table(peers, [mean(whole)], "Video PSNR", "Video size, of the HDF5")
+        source = self.recall(EPISODES, self.rows)
+        writers = in_turns(
+            self.rounds,
+            partial(self.peer, self.recall(2, self.rows // 8), "default"),
+            partial(self.peer, self.recall(2, self.rows // 4), "parallel"),
+            *self.released(source),
+            partial(self.ours, source, "`convert`"),
+            lambda: Written("Floor: JPEG decoding and x264 alone", measure.codec_floor(source)),
+            partial(self.ours, source, "`convert --to lerobot --crf 30`", "--to", "lerobot", "--crf", "30"),
+        )
+        writers_table(writers, "Video PSNR", "Video size, of the HDF5")
 
-        table("Work", "Images/s", "Its floor", "Images/s", "Share of the floor")
-        rate, floor = mean(whole).rate, measure.codec_floor(source)
-        row("`convert`", rate, "JPEG decoding and x264 alone", floor, f"{rate / floor:.0%}")
-        collection = self.recall(COLLECTION_EPISODES, self.rows)
-        arrow = self.ours(collection, "`convert --to arrow`", "--to", "arrow")
-        copying = measure.run(["cp", "-r", "--reflink=never", collection, self.fresh("ours")])
-        floor = sum(measure.images_in(collection)) / copying.seconds
-        row(arrow.label, arrow.rate, "`cp -r` of the source", floor, f"{arrow.rate / floor:.0%}")
+    def arrow(self) -> None:
+        source = self.recall(COLLECTION_EPISODES, self.rows)
+
+        def copied() -> Written:
+            run = measure.run(["cp", "-r", "--reflink=never", source, self.fresh("ours")])
+            return Written("`cp -r` of the source", sum(measure.images_in(source)) / run.seconds)
+
+        writers = in_turns(
+            self.rounds, partial(self.ours, source, "`convert --to arrow`", "--to", "arrow"), copied
+        )
+        table("Work", "Images/s", "Share of a copy")
+        for written in writers:
+            row(written.label, written.rate, f"{written.rate / writers[-1].rate:.0%}")
 
     def robomme(self) -> None:
-        source, label, release = self.recordings, "`convert`, lossless with depth", self.release
+        source = self.recordings
         assert source
-        peers, before = (
-            [self.peer(source, "default", 1), self.peer(source, "parallel")],
-            self.ours(source, label),
+        writers = in_turns(
+            self.rounds,
+            partial(self.peer, source, "default", 1),
+            partial(self.peer, source, "parallel"),
+            *self.released(source),
+            partial(self.ours, source, "`convert`, lossless with depth"),
+            lambda: Written("Floor: PNG encoding and x264 alone", measure.codec_floor(source)),
+            partial(self.ours, source, "`convert --drop depth`", "--drop", "depth"),
+            partial(self.ours, source, "`convert --image-codec raw`", "--image-codec", "raw"),
         )
-        released = [self.ours(source, "the same, by the release", checkout=release)] if release else []
-        ours = [mean([before, self.ours(source, label)]), *released]
-        ours.append(self.ours(source, "`convert --drop depth`", "--drop", "depth"))
-        writers_table(peers, ours, "Shards, of the source", "Video, of the source")
-        if released:
-            print(f"\n`convert` is {ours[0].rate / ours[1].rate:.2f}x as fast as the release.")
+        writers_table(writers, "Shards, of the source", "Video, of the source")
 
     def copy(self) -> None:
         """From a dataset of LeRobot's default writer, with its joined AV1 videos."""
@@ -184,11 +206,8 @@ class Benchmark:
             self.peer(recorded, "default")
         longer = self.fresh("longer")  # the same episodes several times over, joined by LeRobot
         measure.run([sys.executable, "-c", REPEAT, source, longer, COPY_REPEATS])
-        peers, whole = [], []
-        for setting, episodes in (("default", 1), ("parallel", None)):
-            peers.append(self.peer(source, setting, episodes))
-            whole.append(self.ours(longer, "`convert`"))
-        writers_table(peers, [mean(whole)])
+        peers = partial(self.peer, source, "default", 1), partial(self.peer, source, "parallel")
+        writers_table(in_turns(self.rounds, *peers, partial(self.ours, longer, "`convert`")))
 
     def variants(self) -> None:
         table("Source", "Images/s")
@@ -211,7 +230,7 @@ def main() -> None:
     def folder(text: str) -> Path:
         return Path(text).resolve()
 
-    parts = ("write", "robomme", "copy")
+    parts = ("write", "arrow", "robomme", "copy")
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -221,6 +240,7 @@ def main() -> None:
     parser.add_argument("--release", type=folder, help="a checkout of an earlier release, to compare with")
     parser.add_argument("--scratch", type=folder, help="keeps the inputs made from CLIPS; not a RAM disk")
     parser.add_argument("--rows", type=int, default=sources.FULL_LENGTH, help="of a generated episode")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is their median")
     given = parser.parse_args()
     if "robomme" in given.parts and not given.recordings:
         parser.error("the part `robomme` needs --recordings")
@@ -228,11 +248,15 @@ def main() -> None:
         parser.error(f"{given.release} is not a checkout of robomme-data")
     if given.scratch:
         given.scratch.mkdir(parents=True, exist_ok=True)
+    for checkout in filter(None, (CHECKOUT, given.release)):  # as an install does
+        compileall.compile_dir(checkout / "robomme_data", quiet=1)
     print(", ".join(f"{name} {version(name)}" for name in ("lerobot", "torch", "torchcodec", "av")))
     with tempfile.TemporaryDirectory(dir=given.scratch) as outputs:
         os.environ.update(XDG_STATE_HOME=outputs, HF_HOME=outputs, HF_HUB_OFFLINE="1")
         inputs = given.scratch or Path(outputs)
-        benchmark = Benchmark(given.clips, given.recordings, given.release, given.rows, inputs, Path(outputs))
+        benchmark = Benchmark(
+            given.clips, given.recordings, given.release, given.rows, given.rounds, inputs, Path(outputs)
+        )
         for part in given.parts:
             getattr(benchmark, part)()
 

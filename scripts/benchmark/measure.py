@@ -8,11 +8,12 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -22,6 +23,7 @@ import numpy as np
 import pyarrow as pa
 import simplejpeg
 
+from robomme_data.media import png
 from robomme_data.media.video_settings import VideoSettings
 
 _PSNR_ROWS = 730
@@ -89,28 +91,53 @@ def images_in(source: Path) -> list[int]:
 
 
 def codec_floor(source: Path) -> float:
-    """Images a second of decoding JPEGs and encoding their planes, on every core. Nothing is written."""
-    cores = len(os.sched_getaffinity(0))
+    """Images a second of the codecs alone, on every core. The frames are in memory; nothing is written."""
+    cores, recordings = len(os.sched_getaffinity(0)), sorted(source.glob("*.h5"))
+    rate, given = (
+        (_lossless_rate, recordings) if recordings else (_jpeg_rate, source / "data/episode_0000000.hdf5")
+    )
     with ProcessPoolExecutor(cores, get_context("fork")) as pool:
-        return sum(pool.map(_codec_rate, [source / "data/episode_0000000.hdf5"] * cores))
+        return sum(pool.map(rate, [given] * cores))
 
 
-def _codec_rate(path: Path) -> float:
+def _encode(frames: Iterable[av.VideoFrame], height: int, width: int, pixel_format: str) -> None:
+    name, options = VideoSettings(fps=15).encoder
+    encoder = av.CodecContext.create(name, "w")
+    encoder.height, encoder.width, encoder.pix_fmt = height, width, pixel_format
+    encoder.options, encoder.time_base, encoder.thread_count = {**options}, Fraction(1, 15), 1
+    for step, frame in enumerate(frames):
+        frame.pts, frame.pict_type = step, av.video.frame.PictureType.NONE
+        encoder.encode(frame)
+    encoder.encode(None)
+
+
+def _jpeg_rate(path: Path) -> float:
     with h5py.File(path) as file:
         cameras = [camera["colors"][()].tolist() for camera in file["vision"].values()]
-    name, options = VideoSettings(fps=15).encoder
     started = time.perf_counter()
     for jpegs in cameras:
-        decoder, encoder = av.CodecContext.create("mjpeg", "r"), av.CodecContext.create(name, "w")
-        encoder.height, encoder.width = simplejpeg.decode_jpeg_header(jpegs[0])[:2]
-        encoder.pix_fmt, encoder.options, encoder.time_base = "yuvj420p", {**options}, Fraction(1, 15)
-        decoder.thread_count = encoder.thread_count = 1
-        for step, jpeg in enumerate(jpegs):
-            (frame,) = decoder.decode(av.Packet(jpeg))
-            frame.pts, frame.pict_type = step, av.video.frame.PictureType.NONE
-            encoder.encode(frame)
-        encoder.encode(None)
+        decoder = av.CodecContext.create("mjpeg", "r")
+        decoder.thread_count = 1
+        frames = (frame for jpeg in jpegs for frame in decoder.decode(av.Packet(jpeg)))
+        _encode(frames, *simplejpeg.decode_jpeg_header(jpegs[0])[:2], "yuvj420p")
     return sum(map(len, cameras)) / (time.perf_counter() - started)
+
+
+def _lossless_rate(paths: Sequence[Path]) -> float:
+    """Of RoboMME's files: the first episode of each, with its depth."""
+    images, seconds = 0, 0.0
+    for path, camera in product(paths, ("front", "wrist")):
+        with h5py.File(path) as file:
+            episode = next(iter(file.values()))
+            steps = [episode[f"timestep_{step}/obs"] for step in range(len(episode) - 1)]
+            colors, depths = ([step[f"{camera}_{kind}"][()] for step in steps] for kind in ("rgb", "depth"))
+        started = time.perf_counter()
+        for pixels in [*colors, *depths]:
+            png.encode(pixels)
+        frames = (av.VideoFrame.from_numpy_buffer(pixels, "rgb24") for pixels in colors)
+        _encode(frames, *colors[0].shape[:2], "yuv420p")
+        images, seconds = images + len(colors), seconds + time.perf_counter() - started
+    return images / seconds
 
 
 def video_frames(folder: Path) -> int:

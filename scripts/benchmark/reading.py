@@ -3,7 +3,7 @@
     python scripts/benchmark/reading.py CLIPS RECORDINGS RELEASE SCRATCH
 
 Run it in the `lerobot` environment, with `lerobot-lancedb` installed. The first run fills SCRATCH with
-4 GB of datasets, which later runs use again. Those take some minutes.
+5 GB of datasets, which later runs use again. Those take some minutes.
 """
 
 import argparse
@@ -25,10 +25,11 @@ from reading_cases import BATCH, LOADER_WORKERS, Case
 from robomme_data import embed
 
 HERE = Path(__file__).resolve().parent
-LOADER_ROUNDS = 3  # at most, since each is a whole epoch
+LOADER_ROUNDS = 5  # at most, since each is a whole epoch
 SHORT_ROWS = 300
 TOKENS = {"4x4 tokens of 384": (16, 384), "4x4 tokens of 1,152": (16, 1152)}  # no model has to run
 OURS, RELEASE, LEROBOT, LANCE = "ours", "release", "lerobot", "lance"  # each has a process of its own
+RAW = "raw"
 
 Rows = dict[str, tuple[str, Case]]  # by label: the process, and what it reads
 
@@ -67,13 +68,22 @@ class Workload:
             lambda out: ["-m", "lerobot_lancedb.convert", "--root", self.folder / LEROBOT, "--out", out],
         )
 
+    def raw_case(self, source: Path, order: str = "random", **options: object) -> tuple[str, Case]:
+        """Of the same episodes, converted with `--image-codec raw`."""
+        flags = ["--merge", "set", "--to", "arrow", "--cameras", self.camera, "--image-codec", "raw"]
+        self._make(RAW, lambda out: ["-m", "robomme_data", "convert", source, out, *flags])
+        _, case = self.case(OURS, order, BATCH if order == "loader" else 1, **options)
+        return OURS, case._replace(folder=str(self.folder / RAW / "set"))
+
     def _make(self, side: str, arguments: Callable[[Path], list[object]]) -> None:
         if not (self.folder / side).exists():
             unfinished = self.folder / "unfinished"
             shutil.rmtree(unfinished, ignore_errors=True)
             self.folder.mkdir(parents=True, exist_ok=True)
             command = [sys.executable, *map(str, arguments(unfinished))]
-            subprocess.run(command, stdout=sys.stderr, cwd=self.checkouts[side], check=True)
+            subprocess.run(
+                command, stdout=sys.stderr, cwd=self.checkouts.get(side, HERE.parents[1]), check=True
+            )
             unfinished.rename(self.folder / side)
 
     def case(self, side: str, order: str = "random", batch: int = 1, **options: object) -> tuple[str, Case]:
@@ -122,14 +132,17 @@ def print_tables(
             return json.loads(answer)
 
         for title, rows in tables.items():
-            medians = np.median([[turn(*row) for row in rows.values()] for _ in range(rounds)], axis=0)
-            sides = np.array([side for side, _ in rows.values()])
-            bases = [medians[np.isin(sides, among), 0].max() for among in ([RELEASE], [LEROBOT, LANCE])]
+            turns = np.array([[turn(*row) for row in rows.values()] for _ in range(rounds)])
+            medians, sides = np.median(turns, axis=0), np.array([side for side, _ in rows.values()])
+            bases = [
+                np.argmax(medians[:, 0] * np.isin(sides, among)) for among in ([RELEASE], [LEROBOT, LANCE])
+            ]
+            ratios = np.median(turns[:, :, :1] / turns[:, None, bases, 0], axis=0)  # each within its round
             headings = [title, units[0], "Against the release", "Against the best peer", *units[1:]]
             print("\n|", " | ".join(headings), "|\n|" + "---|" * len(headings))
-            for label, rates in zip(rows, medians, strict=True):
+            for label, rates, against in zip(rows, medians, ratios, strict=True):
                 first, *others = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}" for rate in rates)
-                cells = [label, first, *(f"{rates[0] / base:.2f}x" for base in bases), *others]
+                cells = [label, first, *(f"{ratio:.2f}x" for ratio in against), *others]
                 print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -171,8 +184,8 @@ def main() -> None:
         ("scratch", "where the datasets are kept; not a RAM disk"),
     ):
         parser.add_argument(name, type=lambda path: Path(path).resolve(), help=meaning)
-    parser.add_argument("--seconds", type=float, default=0.4, help="of each row in each round")
-    parser.add_argument("--rounds", type=int, default=5, help="each figure is their median")
+    parser.add_argument("--seconds", type=float, default=0.1, help="of each row in each round")
+    parser.add_argument("--rounds", type=int, default=21, help="each figure is their median")
     parser.add_argument("--only", default="", help="measure the tables whose title holds this text")
     arguments = parser.parse_args()
     home = str(arguments.scratch / "home")
@@ -184,7 +197,6 @@ def main() -> None:
     video = jpeg.case(OURS)[1]._replace(folder=str(jpeg.folder / OURS / "set_lerobot"))
     caches = {name: f"tokens{shape[1]}" for name, shape in TOKENS.items()} | {"frames at 112": "resize112"}
     more = {
-        "the same, cold": jpeg.case(OURS, "cold"),
         "the same, default threads": jpeg.case(OURS, threads=None),
         "the same, from our LeRobot folder": (OURS, video),
         "Floor: JPEG decoding alone": jpeg.floor("jpeg"),
@@ -196,15 +208,21 @@ def main() -> None:
     }
     cached = {
         "Cache of frames at 224": jpeg.case(OURS, features="resize224"),
-        "the same, batches of 32": jpeg.case(OURS, batch=32, features="resize224"),
-        "Large cache of frames at 224": jpeg.case(OURS, "unmapped", features="resize224"),
         "Floor: a memory copy": jpeg.floor("copy", image_size=224),
+        "Large cache of frames at 224": jpeg.case(OURS, "unmapped", features="resize224"),
+        "Floor: reading from the page cache": jpeg.floor("read", image_size=224),
     }
+    raw, at_224 = partial(png.raw_case, arguments.recordings), {"image_size": 224, "fast_resize": True}
     tables = {
         "Random windows, JPEG": jpeg.rows(more=more),
         "Random windows, JPEG at 224": jpeg.rows(more=cached, image_size=224),
-        "Random windows, RoboMME": png.rows(more={"Floor: inflating alone": png.floor("inflate")}),
-        "Random windows, RoboMME at 224": png.rows(image_size=224),
+        "Random windows, RoboMME": png.rows(
+            more={"Floor: inflating alone": png.floor("inflate"), "Raw frames": raw()}
+        ),
+        "Random windows, RoboMME at 224": png.rows(
+            more={"Raw frames": raw(image_size=224), "Raw frames, `fast_resize`": raw(**at_224)},
+            image_size=224,
+        ),
         "Windows in order, JPEG": jpeg.rows("stream", {"Floor: a memory copy": jpeg.floor("copy")}),
         "Windows in order, RoboMME": png.rows("stream"),
         "4 cameras, 16 actions": single.rows(),
@@ -214,14 +232,18 @@ def main() -> None:
     loaders = {
         f"{title}, JPEG": jpeg.rows("loader"),
         f"{title}, JPEG at 224": jpeg.rows("loader", cached, image_size=224),
-        f"{title}, RoboMME at 224": png.rows("loader", image_size=224),
+        f"{title}, RoboMME at 224": png.rows(
+            "loader", {"Raw frames, `fast_resize`": raw("loader", **at_224)}, image_size=224
+        ),
     }
+    cold = {"Cold windows, JPEG": jpeg.rows("cold")}  # last, since it empties the page cache
     print(
         ", ".join(f"{name} {version(name)}" for name in ("lerobot", "lancedb", "torch", "torchcodec", "av"))
     )
     for group, units, rounds in (
         (tables, ["Frames per CPU second", "Frames/s"], arguments.rounds),
         (loaders, [f"Batches of {BATCH} a second"], min(arguments.rounds, LOADER_ROUNDS)),
+        (cold, ["Frames per CPU second", "Frames/s"], arguments.rounds),
     ):
         chosen = {title: rows for title, rows in group.items() if arguments.only in title}
         print_tables(chosen, checkouts, units, rounds, arguments.seconds)

@@ -5,10 +5,12 @@
 
 import json
 import math
+import os
 import sys
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
@@ -19,12 +21,12 @@ import numpy as np
 
 SLOTS, CHUNK = 32, 16
 BATCH = 8  # lerobot-train's default
-LOADER_WORKERS, LOADER_BATCHES = 2, 12
+LOADER_WORKERS, LOADER_BATCHES = 2, 24
 WARM_UP = 40  # samples in order, after which each frame of a window has been seen
 
 
 class Case(NamedTuple):
-    kind: str  # windows, lerobot, or a floor: jpeg, inflate or copy
+    kind: str  # windows, lerobot, or a floor: jpeg, inflate, copy or read
     folder: str
     camera: str | None = None  # of the window. None reads one frame from every camera, and a chunk of actions
     spacing: float = 0  # steps between two slots
@@ -95,15 +97,14 @@ def open_lerobot(case: Case) -> Opened:
 
 
 class Floor:
-    """The one step that no reader can leave out, on frames that are in memory already."""
+    """The one step that no reader can leave out. `work` gets the steps of a window."""
 
-    def __init__(self, case: Case, frames: Sequence[Any], work: Callable[[Any, int], object]) -> None:
-        self._lags, self._frames, self._work = lags(case), frames, work
+    def __init__(self, case: Case, work: Callable[[np.ndarray], object]) -> None:
+        self._lags, self._work = np.array(lags(case)), work
 
     def __getitems__(self, indices: list[int]) -> list[int]:
         for index in indices:
-            for slot, lag in enumerate(self._lags):
-                self._work(self._frames[index - lag], slot)
+            self._work(index - self._lags)
         return indices
 
 
@@ -114,17 +115,29 @@ def open_floor(case: Case) -> Opened:
     from robomme_data import load_windows
 
     key, options = f"observation.images.{case.camera}", json.loads(case.options)
-    decoded = load_windows(case.folder, cameras=[case.camera], **options)
-    out = np.stack([decoded[0][key]] * SLOTS)
-    if case.kind == "copy":
-        frames, work = np.stack([out[0]] * (lags(case)[0] + 128)), lambda frame, at: np.copyto(out[at], frame)
-    else:
-        frames = [sample[key] for sample in load_windows(case.folder, cameras=[case.camera], decode=False)]
-        work = {
-            "jpeg": lambda jpeg, _: simplejpeg.decode_jpeg(jpeg, buffer=out[0]),
-            "inflate": lambda png, _: deflate.zlib_decompress(memoryview(png)[41:-16], 2 * out[0].size),
-        }[case.kind]
-    return Opened(Floor(case, frames, work), [range(lags(case)[0], len(frames))], lambda _: SLOTS)
+    first = load_windows(case.folder, cameras=[case.camera], **options)[0][key]
+    frames = [sample[key] for sample in load_windows(case.folder, cameras=[case.camera], decode=False)]
+    out = np.stack([first] * SLOTS)
+    if case.kind in (
+        "copy",
+        "read",
+    ):  # from a file in the page cache, which is too large for the CPU's caches
+        file = tempfile.TemporaryFile(dir=Path(case.folder).parent)  # noqa: SIM115
+        file.writelines([first.tobytes()] * len(frames))
+        file.flush()
+        mapped = np.memmap(file, np.uint8, "r", shape=(len(frames), *first.shape))
+        mapped.max()
+    work = {
+        "jpeg": lambda steps: [simplejpeg.decode_jpeg(frames[step], buffer=out[0]) for step in steps],
+        "inflate": lambda steps: [
+            len(deflate.zlib_decompress(memoryview(frames[step])[41:-16], 2 * first.size)) for step in steps
+        ],
+        "copy": lambda steps: mapped.take(steps, 0, out, "clip"),
+        "read": lambda steps: [
+            os.preadv(file.fileno(), [slot], step * first.size) for slot, step in zip(out, steps, strict=True)
+        ],
+    }[case.kind]
+    return Opened(Floor(case, work), [range(lags(case)[0], len(frames))], lambda _: SLOTS)
 
 
 def batches(case: Case, opened: Opened) -> Iterator[list[int]]:
@@ -137,11 +150,16 @@ def batches(case: Case, opened: Opened) -> Iterator[list[int]]:
     indices, rng = [index for episode in opened.episodes for index in episode], np.random.default_rng(0)
     for episode in filter(None, opened.episodes):  # opens its files
         opened.dataset.__getitems__([episode[0]])
+    if "features" in json.loads(case.options):  # maps its pages, as the first minutes of training do
+        for index in indices:
+            opened.dataset[index]
     while True:
         yield rng.choice(indices, case.batch).tolist()
 
 
 def timer(case: Case) -> Callable[[float], list[float]]:
+    for path in filter(Path.is_file, Path(case.folder).rglob("*")):  # into the page cache
+        path.read_bytes()
     opened = {"windows": open_windows, "lerobot": open_lerobot}.get(case.kind, open_floor)(case)
     if case.order == "loader":
         return loader_timer(case, opened)

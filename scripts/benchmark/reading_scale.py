@@ -13,13 +13,16 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 ROWS, SIDE = 218, 16
 SMALL, LARGE = 50, 27_500
-ROUNDS = 3
+ROUNDS, SAMPLES, SAMPLES_A_TURN = 3, 2000, 200
 _EPISODE_FILE = re.compile(r"chunk-000/(episode-00000|file-00)([01])\.")
 
 
@@ -61,40 +64,59 @@ def peak_mb() -> float:
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
-def measure(part: str, folder: str) -> dict[str, float]:
-    """In a new process, whose start counts."""
+def opened(folder: str, *, labelled: bool) -> Any:
     import robomme_data as data
 
-    if part == "load_dataset":
-        data.load_dataset(folder, split="train")[100]
-        return {"`load_dataset`: first row, s": time.process_time(), "`load_dataset`: peak MB": peak_mb()}
-    data.load_windows  # noqa: B018 - imports it
-    imported = time.process_time()
-    labels = None if part == "open" else data.load_analysis(folder)
+    labels = data.load_analysis(folder) if labelled else None
     windows = data.load_windows(
         folder, data.FrameSamp(8), history_cameras=["cam_head"], action_horizon=16, labels=labels, threads=1
     )
     windows[100]
-    opened, rng = time.process_time(), np.random.default_rng(0)
-    if part == "open":
-        return {"`load_windows`: first sample, s": opened, "the same without imports, s": opened - imported}
-    figures = {"With labels: first sample, s": opened}
+    return windows
 
-    def cost() -> float:
-        indices, started = rng.integers(len(windows), size=2000).tolist(), time.process_time()
+
+def read_every_episode(windows: Any) -> None:
+    for episode in windows.episodes:
+        windows.at(episode, 0)
+
+
+def sample_costs(datasets: Sequence[Any], rng: np.random.Generator) -> list[float]:
+    """Microseconds a random sample. The datasets take turns, since a shared machine's speed drifts."""
+    seconds = np.zeros(len(datasets))
+    for _, (at, dataset) in product(range(SAMPLES // SAMPLES_A_TURN), enumerate(datasets)):
+        indices, started = rng.integers(len(dataset), size=SAMPLES_A_TURN).tolist(), time.process_time()
         for index in indices:
-            windows[index]
-        return (time.process_time() - started) / len(indices) * 1e6
+            dataset[index]
+        seconds[at] += time.process_time() - started
+    return (seconds / SAMPLES * 1e6).tolist()
 
-    figures["A labelled random sample, the first 2,000, µs"] = cost()
-    if part == "steady":
-        for episode in windows.episodes:
-            windows.at(episode, 0)
-        figures = {
-            "the same once every episode was read, µs": float(np.median([cost() for _ in range(ROUNDS)]))
-        }
-        figures["Peak MB by then"] = peak_mb()
-    return figures
+
+def measure(part: str, *folders: str) -> dict[str, Any]:
+    """In a new process, whose start counts. `cost` takes both folders, and the other parts one."""
+    import robomme_data as data
+
+    rng = np.random.default_rng(0)
+    if part == "cost":
+        both = [opened(folder, labelled=True) for folder in folders]
+        figures = {f"A labelled random sample, among the first {SAMPLES:,}, µs": sample_costs(both, rng)}
+        for windows in both:
+            read_every_episode(windows)
+        figures["the same once every episode was read, µs"] = sample_costs(both, rng)
+        rows = [data.load_dataset(folder, split="train") for folder in folders]
+        return figures | {"`load_dataset`: a random row, µs": sample_costs(rows, rng)}
+    (folder,) = folders
+    if part == "load_dataset":
+        (rows := data.load_dataset(folder, split="train"))[100]
+        figures = {"`load_dataset`: first row, s": time.process_time()}
+        sample_costs([rows], rng)
+        return figures | {f"`load_dataset`: peak MB after {SAMPLES:,} random rows": peak_mb()}
+    data.load_windows  # noqa: B018 - imports it
+    imported = time.process_time()
+    windows, seconds = opened(folder, labelled=part == "labels"), time.process_time()
+    if part == "open":
+        return {"`load_windows`: first sample, s": seconds, "the same without imports, s": seconds - imported}
+    read_every_episode(windows)
+    return {"With labels: first sample, s": seconds, "Peak MB once every episode was read": peak_mb()}
 
 
 def main() -> None:
@@ -106,7 +128,7 @@ def main() -> None:
         "--checkout", type=Path, default=Path(__file__).parents[2], help="the code to measure"
     )
     parser.add_argument("--episodes", type=int, default=LARGE, help="an even number")
-    parts = ["open", "first", "steady", "load_dataset"]
+    parts = ["open", "labels", "cost", "load_dataset"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     scratch, checkout = arguments.scratch.resolve(), arguments.checkout.resolve()
@@ -116,14 +138,19 @@ def main() -> None:
         if not folder.exists():
             build(folder, int(folder.name), checkout)
     print(f"| | {SMALL} episodes | {arguments.episodes:,} episodes | Ratio |\n|---|---|---|---|")
+
+    def figures_of(part: str) -> dict[str, list[float]]:
+        """Each for the small dataset and the large one."""
+        command, sets = [sys.executable, __file__, "--measure", part], [folder / "set" for folder in folders]
+        if part == "cost":
+            return json.loads(subprocess.check_output([*command, *sets]))
+        small, large = (json.loads(subprocess.check_output([*command, each])) for each in sets)
+        return {label: [small[label], large[label]] for label in small}
+
     for part in arguments.parts:
-        commands = [[sys.executable, __file__, "--measure", part, folder / "set"] for folder in folders]
-        rounds = [  # in turns, since a shared machine's speed drifts
-            [json.loads(subprocess.check_output(command)) for command in commands]
-            for _ in range(ROUNDS if part in ("open", "first") else 1)
-        ]
-        for label in rounds[0][0]:
-            small, large = np.median([[figures[label] for figures in pair] for pair in rounds], axis=0)
+        rounds = [figures_of(part) for _ in range(ROUNDS)]
+        for label in rounds[0]:
+            small, large = np.median([figures[label] for figures in rounds], axis=0)
             cells = (f"{value:,.0f}" if value >= 100 else f"{value:.2f}" for value in (small, large))
             print("|", label, "|", " | ".join(cells), f"| {large / small:.2f}x |", flush=True)
 
