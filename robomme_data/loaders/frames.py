@@ -50,13 +50,16 @@ class FrameRequests:
         places = self._wanted.setdefault(source, {})
         if lane:
             self._lanes[source] = lane
-        for step, frame in zip(steps.tolist(), frames, strict=True):
-            if step < 0:
-                frame[:] = 0
-            elif (known := kept.get(step)) is not None:
-                frame[:] = known
-            else:
-                places.setdefault(step, []).append(frame)
+        known: list[Any] = list(map(kept.get, wanted := steps.tolist()))
+        for slot, step in enumerate(wanted):
+            if known[slot] is None:
+                known[slot] = frame = frames[slot]  # which NumPy does not copy onto itself
+                if step < 0:
+                    frame[:] = 0
+                else:
+                    places.setdefault(step, []).append(frame)
+        if kept and wanted:  # in one call, since each copy pushes Python's own data out of the CPU's cache
+            np.concatenate(known, out=frames.reshape(-1, *frames.shape[2:]))
         return frames
 
     def decode(self) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robomme_data.core.recycling import aligned_bytes
 from robomme_data.episode import Pixels
 from robomme_data.history.sampler import Steps
 
@@ -79,7 +80,9 @@ class KeptFrames:
             kept = lane.frames.setdefault(camera, {})
             for step, frame in frames:
                 if step not in kept and self._nbytes + frame.nbytes <= self._capacity:
-                    kept[step] = frame.copy()
+                    copy = aligned_bytes(frame.nbytes).reshape(frame.shape)
+                    copy[...] = frame
+                    kept[step] = copy
                     lane.nbytes += frame.nbytes
                     self._nbytes += frame.nbytes
 

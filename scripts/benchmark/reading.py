@@ -3,7 +3,7 @@
     python scripts/benchmark/reading.py CLIPS RECORDINGS RELEASE SCRATCH
 
 Run it in the `lerobot` environment, with `lerobot-lancedb` installed. The first run fills SCRATCH with
-5 GB of datasets, which later runs use again. Those take some minutes.
+5 GB of datasets, which later runs use again. Those take 12 minutes on two cores.
 """
 
 import argparse
@@ -208,9 +208,9 @@ def main() -> None:
     }
     cached = {
         "Cache of frames at 224": jpeg.case(OURS, features="resize224"),
-        "Floor: a memory copy": jpeg.floor("copy", image_size=224),
+        "Floor: a memory copy": jpeg.floor("copy", image_size=224, features="resize224"),
         "Large cache of frames at 224": jpeg.case(OURS, "unmapped", features="resize224"),
-        "Floor: reading from the page cache": jpeg.floor("read", image_size=224),
+        "Floor: reading from the page cache": jpeg.floor("read", image_size=224, features="resize224"),
     }
     raw, at_224 = partial(png.raw_case, arguments.recordings), {"image_size": 224, "fast_resize": True}
     tables = {

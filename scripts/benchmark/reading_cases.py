@@ -7,7 +7,6 @@ import json
 import math
 import os
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -115,26 +114,26 @@ def open_floor(case: Case) -> Opened:
     from robomme_data import load_windows
 
     key, options = f"observation.images.{case.camera}", json.loads(case.options)
+    cache_name = options.pop("features", None)
     first = load_windows(case.folder, cameras=[case.camera], **options)[0][key]
     frames = [sample[key] for sample in load_windows(case.folder, cameras=[case.camera], decode=False)]
     out = np.stack([first] * SLOTS)
-    if case.kind in (
-        "copy",
-        "read",
-    ):  # from a file in the page cache, which is too large for the CPU's caches
-        file = tempfile.TemporaryFile(dir=Path(case.folder).parent)  # noqa: SIM115
-        file.writelines([first.tobytes()] * len(frames))
-        file.flush()
-        mapped = np.memmap(file, np.uint8, "r", shape=(len(frames), *first.shape))
-        mapped.max()
+    if cache_name:  # the very pages that `load_windows` reads
+        path = min(Path(f"{case.folder}_features_{cache_name}").glob("data/features.*/*/*.npy"))
+        stored, file = np.load(path, mmap_mode="r"), os.open(path, os.O_RDONLY)
+        frames = frames[: len(stored)]
+        stored.max()
+    elif case.kind == "copy":
+        stored = np.stack([first] * len(frames))
     work = {
         "jpeg": lambda steps: [simplejpeg.decode_jpeg(frames[step], buffer=out[0]) for step in steps],
         "inflate": lambda steps: [
             len(deflate.zlib_decompress(memoryview(frames[step])[41:-16], 2 * first.size)) for step in steps
         ],
-        "copy": lambda steps: mapped.take(steps, 0, out, "clip"),
+        "copy": lambda steps: stored.take(steps, 0, out, "clip"),
         "read": lambda steps: [
-            os.preadv(file.fileno(), [slot], step * first.size) for slot, step in zip(out, steps, strict=True)
+            os.preadv(file, [slot], stored.offset + step * first.size)
+            for slot, step in zip(out, steps, strict=True)
         ],
     }[case.kind]
     return Opened(Floor(case, work), [range(lags(case)[0], len(frames))], lambda _: SLOTS)
@@ -150,7 +149,9 @@ def batches(case: Case, opened: Opened) -> Iterator[list[int]]:
     indices, rng = [index for episode in opened.episodes for index in episode], np.random.default_rng(0)
     for episode in filter(None, opened.episodes):  # opens its files
         opened.dataset.__getitems__([episode[0]])
-    if "features" in json.loads(case.options):  # maps its pages, as the first minutes of training do
+    if case.kind == "windows" and "features" in json.loads(
+        case.options
+    ):  # maps its pages, as the first minutes of training do
         for index in indices:
             opened.dataset[index]
     while True:
