@@ -5,7 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,17 @@ class UsageError(ValueError):
 
 def unknown_choice(what: str, value: object, valid: Iterable[object]) -> UsageError:
     return UsageError(f"unknown {what} {value!r}; choose from: {', '.join(map(str, valid))}")
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f'{what} needs the extra: run pip install ".[{extra}]" in the checkout')
+
+
+def invalid_fields(file: Path, error: "ValidationError", within: str = "") -> DataError:
+    """A problem for each fault that pydantic found, keyed by `within` and its field."""
+    return DataError(
+        *(Problem(file, each["msg"], within + ".".join(map(str, each["loc"]))) for each in error.errors())
+    )
 
 
 def plain_scalar(value: Any) -> Any:

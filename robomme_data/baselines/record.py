@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.errors import DataError, Problem, UsageError, missing_extra
 
 RECORD_FILE, WEIGHTS_FILE, EVALUATION_FILE = "baseline.json", "model.safetensors", "evaluation.json"
 
@@ -87,4 +87,4 @@ class Record(_Strict):
 
 def require_torch() -> None:
     if not (find_spec("torch") and find_spec("safetensors")):
-        raise UsageError('a baseline needs the extra: run pip install ".[torch]" in the checkout')
+        raise missing_extra("a baseline", "torch")

@@ -16,7 +16,7 @@ from robomme_data.conversion.engines import Failures, LocalEngine
 from robomme_data.conversion.jobs import Job
 from robomme_data.conversion.options import Options
 from robomme_data.core.processes import Progress, children_without_ctrl_c, deferred_ctrl_c, no_progress
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.errors import DataError, Problem, UsageError, missing_extra
 
 _JOBS, _MINUTES = 16, "120"
 _POLL_SECONDS = 2
@@ -57,9 +57,7 @@ class SlurmEngine:
         try:
             import submitit  # noqa: F401
         except ImportError as error:
-            raise UsageError(
-                '--engine slurm needs the extra: run pip install ".[slurm]" in the checkout'
-            ) from error
+            raise missing_extra("--engine slurm", "slurm") from error
         if not (shutil.which("sbatch") and shutil.which("squeue")):
             raise UsageError("--engine slurm needs sbatch and squeue; run it on the cluster's login node")
 

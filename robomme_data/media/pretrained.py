@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.episode import Pixels
-from robomme_data.errors import DataError, UsageError
+from robomme_data.errors import DataError, UsageError, missing_extra
 from robomme_data.media.model_files import WEIGHTS, ModelFiles
 
 DEFAULT_MODEL = "google/siglip-so400m-patch14-224"  # what pi0.5's encoder, and so RoboMME's, started from
@@ -139,7 +139,7 @@ class PretrainedEncoder:
 
 def _require_extra() -> None:
     if not all(map(find_spec, ("torch", "timm", "transformers"))):
-        raise UsageError('a pretrained model needs the extra: run pip install ".[torch]" in the checkout')
+        raise missing_extra("a pretrained model", "torch")
 
 
 def _first_line(error: Exception) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from robomme_data.episode import Pixels
-from robomme_data.errors import UsageError, true_or_false, whole_number
+from robomme_data.errors import UsageError, missing_extra, true_or_false, whole_number
 
 ImageSize = int | tuple[int, int]
 
@@ -72,7 +72,5 @@ def _fast_resizer() -> tuple[Any, Any]:
     try:
         library = import_module("cykooz_resizer")
     except ImportError as error:
-        raise UsageError(
-            'fast_resize needs the extra: run pip install ".[resize]" in the checkout'
-        ) from error
+        raise missing_extra("fast_resize", "resize") from error
     return library, library.ResizeOptions(library.ResizeAlg.convolution(library.FilterType.bilinear))

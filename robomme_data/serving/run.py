@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from robomme_data.errors import UsageError, true_or_false, whole_number
+from robomme_data.errors import UsageError, missing_extra, true_or_false, whole_number
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.serving.log import Log, Record, logger, print_record
 from robomme_data.serving.trial import Policy, Service, require_servable
@@ -50,7 +50,7 @@ def serve(
     if api_key is not None and not (isinstance(api_key, str) and api_key):
         raise UsageError("the API key must be a text that is not empty")
     if not (find_spec("msgpack") and find_spec("websockets")):
-        raise UsageError('serve needs the extra: run pip install ".[serve]" in the checkout')
+        raise missing_extra("serve", "serve")
     from robomme_data.serving.server import Server
 
     service = Service(policy, buffer, Log(buffer, log, report, oracle=oracle), oracle=oracle)

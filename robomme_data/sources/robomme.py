@@ -156,7 +156,7 @@ def _read(group: Node) -> Episode:
         benchmark=benchmark,
         captures=length,
         fields=_fields(group),
-        read_by_step=True,
+        has_step_labels=True,
         has_slow_tables=True,
         pairing="observation_first" if is_plus else "action_first",
         variant="plus" if is_plus else None,

@@ -72,7 +72,7 @@ class Provenance:
     color: ColorVerdict = field(default_factory=ColorVerdict)  # by the writer's habits alone
     variant: str | None = None  # ends the dataset's name, where a benchmark reuses the names of other tasks
     synthetic: bool = False
-    read_by_step: bool = False  # whether it has step labels, which are read only as it is encoded
+    has_step_labels: bool = False  # which are read only as it is encoded
     has_slow_tables: bool = False  # too slow to read before then
     # By column, the cameras and extras that cannot be read. They block only if they are asked for.
     unreadable: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)

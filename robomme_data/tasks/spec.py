@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from robomme_data.core.files import read_toml
-from robomme_data.errors import DataError, Problem, UsageError, plain_scalar, unknown_choice
+from robomme_data.errors import DataError, Problem, UsageError, invalid_fields, plain_scalar, unknown_choice
 from robomme_data.tasks.rules import AnswerRule, Name, OneOrMore, Pattern, RecallRule, Section
 
 Events = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -187,8 +187,7 @@ def load_spec(path: Path) -> TaskSpec:
     except OSError as error:
         raise DataError(Problem(path, f"cannot read the task spec ({error.strerror})")) from error
     except ValidationError as error:
-        faults = (Problem(path, fault["msg"], ".".join(map(str, fault["loc"]))) for fault in error.errors())
-        raise DataError(*faults) from error
+        raise invalid_fields(path, error) from error
     except ValueError as error:
         raise DataError(Problem(path, f"not valid TOML in UTF-8 ({error})")) from error
 

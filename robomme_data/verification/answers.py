@@ -37,7 +37,9 @@ def label_problems(analysis: Analysis, surveys: Sequence[Survey | None]) -> Iter
     episodes = [_labelled(survey) for survey in surveys]
     files = dict(AnalysisTables(analysis.info, episodes).files({}))
     # A layout that labels each step has no segments of its own: they follow from those labels.
-    with_segments = [index for index, each in enumerate(surveys) if each and not each.provenance.read_by_step]
+    with_segments = [
+        index for index, each in enumerate(surveys) if each and not each.provenance.has_step_labels
+    ]
     for name, compared in (
         ("episodes.parquet", [index for index, each in enumerate(surveys) if each]),
         ("segments.parquet", with_segments),

@@ -149,7 +149,7 @@ def _compare_with(
         tasks += [
             StepLabelTask(path, episode, survey.location)
             for episode, survey in enumerate(surveys)
-            if survey and survey.provenance.read_by_step
+            if survey and survey.provenance.has_step_labels
         ]
     return sources, tasks, problems + tree.unpacker.problems
 

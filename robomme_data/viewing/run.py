@@ -9,7 +9,7 @@ from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.files import write_atomically
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.dataset.dataset import require_place_for_answers
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.errors import DataError, Problem, UsageError, missing_extra
 from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.spelling import parse_sampler
 from robomme_data.viewing.episode import ShownEpisode
@@ -53,7 +53,7 @@ def view(
     elif history_camera is not None:
         raise UsageError("--history-camera chooses the camera of a history, so give --history too")
     if not find_spec("rerun"):
-        raise UsageError('view needs the extra: run pip install ".[view]" in the checkout')
+        raise missing_extra("view", "view")
     from robomme_data.viewing.recording import recording_of
 
     file = None if save is None else _writable(save)

@@ -119,7 +119,7 @@ def open_episode(stored: Stored) -> Iterator[Episode]:
             color=_COLORS,
             variant=layout.variant,
             synthetic=layout.synthetic,
-            read_by_step=True,
+            has_step_labels=True,
             unreadable=faults.by_column,
             notes={ODDITIES: sorted(oddities)},
         )

@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, Validati
 
 from robomme_data.core.clocks import exact
 from robomme_data.core.wording import excerpt
-from robomme_data.errors import DataError, Problem
+from robomme_data.errors import DataError, Problem, invalid_fields
 from robomme_data.sources.files import File, lfs_pointer_problem
 from robomme_data.sources.text import read_json, read_json_lines
 from robomme_data.sources.tree import Tree
@@ -143,7 +143,7 @@ class Metadata:
                 data = self._place("data_path", numbers | self._slot(row, "data"))
                 spans = {key: self._span(row, key, numbers) for key in videos}
             except ValidationError as error:
-                raise _invalid(file, error, f"entry {line}, ") from error
+                raise invalid_fields(file.path, error, f"entry {line}, ") from error
             except (KeyError, TypeError, ValueError) as error:
                 cause = f"{error} is missing" if isinstance(error, KeyError) else f"not a number ({error})"
                 raise DataError(Problem(file.path, cause, f"entry {line}")) from error
@@ -194,14 +194,7 @@ def _read_info(file: File) -> Info:
     try:
         return Info.model_validate(content)
     except ValidationError as error:
-        raise _invalid(file, error) from error
-
-
-def _invalid(file: File, error: ValidationError, where: str = "") -> DataError:
-    faults = error.errors()
-    return DataError(
-        *(Problem(file.path, each["msg"], where + ".".join(map(str, each["loc"]))) for each in faults)
-    )
+        raise invalid_fields(file.path, error) from error
 
 
 def read_records(file: File) -> Sequence[dict[str, Any]]:
