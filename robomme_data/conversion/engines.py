@@ -1,9 +1,8 @@
 """Where a conversion's jobs run: on this machine, or on an executor of the caller's. It changes no byte."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from robomme_data.conversion.jobs import Job
@@ -39,34 +38,28 @@ class LocalEngine:
         with process_pool(min(self.workers, len(jobs)), self.executor) as pool:
             futures: dict[Future[tuple[Problem, ...]], int] = {}
             try:
-                for position, job in self._schedule(jobs):
+                # The longest first, so that the workers end together.
+                for position, job in sorted(enumerate(jobs), key=lambda each: -each[1].images):
                     futures[pool.submit(job)] = position
-                return _await(futures, jobs, progress)
+                return _await(futures, jobs, progress, cores=0 if self.executor else self.workers)
             except BrokenExecutor as error:
                 raise _dead_worker(jobs) from error
             finally:
                 if self.executor:  # our own pool is killed instead
                     wait([future for future in futures if not future.cancel()])
 
-    def _schedule(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Job]]:
-        """The longest first, so that the workers end together. Each job comes with its position.
-
-        Where the last round has too few jobs for all workers, their cameras share the idle cores by threads.
-        """
-        last_round = 0 if self.executor else len(jobs) % self.workers
-        longest_first = sorted(enumerate(jobs), key=lambda each: -each[1].images)
-        for rank, (position, job) in enumerate(longest_first):
-            threads = math.ceil(self.workers / last_round) if rank >= len(jobs) - last_round else 1
-            yield position, replace(job, threads=min(threads, len(job.features.cameras)))
-
 
 def _await(
-    futures: dict[Future[tuple[Problem, ...]], int], jobs: Sequence[Job], progress: Progress
+    futures: dict[Future[tuple[Problem, ...]], int], jobs: Sequence[Job], progress: Progress, cores: int
 ) -> Failures:
+    """Once fewer jobs are left than `cores`, they are offered the idle ones."""
     failures, pending = {}, set(futures)
     total, finished = sum(job.images for job in jobs), 0
     progress(0, total)
     while pending:
+        if len(pending) < cores:
+            for future in pending:
+                jobs[futures[future]].offer_idle_cores()
         done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
         for future in done:
             finished += jobs[futures[future]].images

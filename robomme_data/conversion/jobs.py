@@ -78,7 +78,6 @@ class Job(ABC):
     key: str
     survey: Survey
     features: Features
-    threads: int = 1
 
     @property
     def images(self) -> int:
@@ -88,6 +87,14 @@ class Job(ABC):
     def progress_file(self) -> Path:
         """Its size is the number of rows done. A file serves every executor, even across machines."""
         return self.workspace.scratch / f"{self.key}.{type(self).__name__}.progress"
+
+    @property
+    def _idle_cores_file(self) -> Path:
+        return self.progress_file.with_suffix(".idle-cores")
+
+    def offer_idle_cores(self) -> None:
+        """It may then give each camera a thread. While all cores are busy, threads only cost time."""
+        self._idle_cores_file.touch()
 
     def images_done(self) -> int:
         try:
@@ -189,7 +196,7 @@ class EncodeJob(Job):
             swapped=self.swapped,
             shard=shard,
             videos=videos,
-            threads=self.threads,
+            has_idle_cores=self._idle_cores_file.exists,
             on_rows=on_rows,
         )
         shard_receipt, video_receipt = (earlier.shard, earlier.videos) if earlier else (None, None)

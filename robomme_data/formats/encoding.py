@@ -111,10 +111,13 @@ def write_episode(
     swapped: bool = False,
     shard: ShardOutput | None = None,
     videos: VideoOutputs | None = None,
-    threads: int = 1,
+    has_idle_cores: Callable[[], bool] = lambda: False,
     on_rows: Callable[[int], object] = lambda done: None,
 ) -> FrameSummary:
-    """With no output, only check the frames. `source` serves messages alone; `threads` changes no byte."""
+    """With no output, only check the frames. `source` serves messages alone.
+
+    While there are idle cores, each camera gets a thread, which changes no byte.
+    """
     with ExitStack() as stack:
         writers = {}
         if videos:
@@ -134,8 +137,12 @@ def write_episode(
             )
             for camera in features.cameras
         ]
-        pool = stack.enter_context(ThreadPoolExecutor(threads)) if threads > 1 else None
-        batches = _sound_batches(passes, batch_rows(features, trajectory.length), pool, on_rows)
+        pool = stack.enter_context(ThreadPoolExecutor(max(1, len(passes))))
+
+        def run(rows: range) -> Iterator[list[bytes]]:
+            return (pool.map if has_idle_cores() else map)(CameraPass.run, passes, [rows] * len(passes))
+
+        batches = _sound_batches(passes, batch_rows(features, trajectory.length), run, on_rows)
         if shard:
             write_shard(
                 shard.path,
@@ -153,13 +160,13 @@ def write_episode(
 def _sound_batches(
     passes: Sequence[CameraPass],
     batches: Sequence[range],
-    pool: ThreadPoolExecutor | None,
+    run: Callable[[range], Iterator[list[bytes]]],
     on_rows: Callable[[int], object],
 ) -> Iterator[tuple[range, dict[str, list[bytes]]]]:
     """Rows and their images, up to the first bad frame. The rest is then only checked, to list all faults."""
     cameras = [camera_pass.camera.name for camera_pass in passes]
     for rows in batches:
-        images = list((pool.map if pool else map)(CameraPass.run, passes, [rows] * len(passes)))
+        images = list(run(rows))
         if any(camera_pass.faults for camera_pass in passes):
             for camera_pass in passes:
                 camera_pass.only_check_from_now()
