@@ -134,10 +134,10 @@ def print_tables(
         for title, rows in tables.items():
             turns = np.array([[turn(*row) for row in rows.values()] for _ in range(rounds)])
             medians, sides = np.median(turns, axis=0), np.array([side for side, _ in rows.values()])
-            bases = [
-                np.argmax(medians[:, 0] * np.isin(sides, among)) for among in ([RELEASE], [LEROBOT, LANCE])
-            ]
-            ratios = np.median(turns[:, :, :1] / turns[:, None, bases, 0], axis=0)  # each within its round
+            paired = np.median(turns[:, :, :1] / turns[:, None, :, 0], axis=0)  # each ratio within its round
+            ratios = np.transpose(
+                [paired[:, np.isin(sides, among)].min(axis=1) for among in ([RELEASE], [LEROBOT, LANCE])]
+            )
             headings = [title, units[0], "Against the release", "Against the best peer", *units[1:]]
             print("\n|", " | ".join(headings), "|\n|" + "---|" * len(headings))
             for label, rates, against in zip(rows, medians, ratios, strict=True):
