@@ -124,6 +124,8 @@ def _difference(own: Manifest, other: Manifest) -> str | None:
 def frame_storage(manifest: Manifest) -> dict[str, Any]:
     """What decides a policy folder's pixels, given its source's. Format 1 does not record that source."""
     codecs = {name: manifest.options.get(name) for name in ("image_codec", "video_codec", "crf")}
+    if codecs["image_codec"] == "raw":  # the same pixels
+        codecs["image_codec"] = "png"
     return {
         "kind": manifest.kind,
         "fingerprint": manifest.fingerprint,

@@ -161,6 +161,8 @@ def test_features_are_refused_once_the_frames_have_changed(source, out):
 def test_features_are_refused_once_the_frames_are_stored_otherwise(robomme, out):
     convert(robomme.source, out, to="arrow")
     embed(out, patch_means, name="x")
+    convert(robomme.source, out, to="arrow", image_codec="raw", overwrite=True)  # the same pixels
+    assert len(load_windows(out, FrameSamp(2), features="x"))
     convert(robomme.source, out, to="arrow", image_codec="jpeg", overwrite=True)
     with pytest.raises(DataError, match="differently stored frames"):
         load_windows(out, FrameSamp(2), features="x")
