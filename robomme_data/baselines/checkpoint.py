@@ -14,19 +14,11 @@ from robomme_data.baselines.batches import batch_of
 from robomme_data.baselines.model import Model
 from robomme_data.baselines.record import WEIGHTS_FILE, Record
 from robomme_data.core.files import write_atomically
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.errors import DataError, Problem
 from robomme_data.history.sampler import Sample
+from robomme_data.media.pretrained import chosen_device
 
 _STEP, _OPTIMIZER = "step", "optimizer."
-
-
-def chosen_device(name: str | None) -> Any:
-    fastest = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        return torch.zeros(1, device=name or fastest).device
-    except Exception as error:  # each backend has its own
-        cause = str(error).strip().partition("\n")[0]
-        raise UsageError(f"torch cannot use the device {name!r} ({cause})") from error
 
 
 def save(folder: Path, model: Model, step: int, optimizer: Any = None) -> None:

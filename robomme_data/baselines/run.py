@@ -30,6 +30,7 @@ from robomme_data.history.sampler import Sample, Sampler, require_sampler
 from robomme_data.history.samplers import FrameSamp, Recent, Recurrent
 from robomme_data.history.token_drop import TokenDrop
 from robomme_data.loaders.windows import Windows, load_windows
+from robomme_data.media.pretrained import chosen_device
 
 _SAMPLERS: dict[str, Sampler] = {
     "framesamp": FrameSamp(32),
@@ -132,7 +133,7 @@ def baseline(
     if subgoal is not None and not (is_oracle and callable(subgoal)):
         raise UsageError(f"subgoal is a function from a sample to a text, for {' or '.join(ORACLES)}")
     require_torch()
-    from robomme_data.baselines.checkpoint import TrainedPolicy, chosen_device
+    from robomme_data.baselines.checkpoint import TrainedPolicy
     from robomme_data.baselines.training import train
 
     chosen_device(device)

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from robomme_data.baselines.batches import batch_of
-from robomme_data.baselines.checkpoint import chosen_device, restore, save
+from robomme_data.baselines.checkpoint import restore, save
 from robomme_data.baselines.model import Model
 from robomme_data.baselines.record import Record
 from robomme_data.core.processes import Progress
 from robomme_data.errors import UsageError
 from robomme_data.history.sampler import Sample
 from robomme_data.loaders.windows import Windows
+from robomme_data.media.pretrained import chosen_device
 
 _STEPS_BETWEEN_SAVES = 100
 _MEASURED_SAMPLES = 256

@@ -46,16 +46,13 @@ class PretrainedEncoder:
         import torch
 
         self.settings, self._feature_map = settings, backbone.feature_map
-        fastest = (
-            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        )
+        self._device = chosen_device(device)
         try:
-            self._device = torch.device(device or fastest)
             self._mean, self._std = (
                 torch.tensor(settings[key], device=self._device).view(-1, 1, 1) for key in ("mean", "std")
             )
-        except Exception as error:  # each backend has its own
-            raise UsageError(f"torch cannot use the device {device!r} ({_first_line(error)})") from error
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise UsageError(f"the record of the encoder is damaged ({error!r})") from error
         backbone.module.float().eval().to(self._device)
 
     @classmethod
@@ -135,6 +132,17 @@ class PretrainedEncoder:
                 antialias=True,
             )
             return self._feature_map((pixels.clamp(0, 1).to(self._device) - self._mean) / self._std)
+
+
+def chosen_device(name: str | None) -> Any:
+    """The named one, or the fastest there is, once torch has put a tensor on it."""
+    import torch
+
+    fastest = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name or fastest).device
+    except Exception as error:  # each backend has its own
+        raise UsageError(f"torch cannot use the device {name!r} ({_first_line(error)})") from error
 
 
 def _require_extra() -> None:
