@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import tracemalloc
 from contextlib import suppress
 
@@ -239,3 +240,11 @@ def test_a_large_picture_may_take_more_than_a_megabyte(tmp_path, out):
     replace_buffers(episode_file(source, 0), HEAD, [encoded(noise, "PNG")] * 2, "vlen")
     convert(source, out, to="arrow", color_order="rgb")
     np.testing.assert_array_equal(load_windows(out / NAME)[1]["observation.images.cam_head"], noise)
+
+
+def test_a_system_without_pread_reads_the_same(robomme, out, monkeypatch):
+    monkeypatch.delattr(os, "pread")
+    monkeypatch.delattr(os, "preadv")
+    monkeypatch.setattr("robomme_data.core.extents._HAS_PREAD", False)
+    convert(robomme.source, out)
+    assert policy_digests(out, "VideoUnmask") == policy_digests(robomme.out, "VideoUnmask")

@@ -7,7 +7,6 @@ that a recorder reserved and never wrote are read as the fill value, without an 
 
 import io
 import math
-import os
 import re
 import struct
 from collections import Counter
@@ -19,6 +18,8 @@ from typing import Any
 import h5py
 import numpy as np
 from numpy.typing import NDArray
+
+from robomme_data.core.extents import read_extents
 
 
 class VariableLengths:
@@ -32,7 +33,8 @@ class VariableLengths:
     def of_dataset(self, stored: h5py.h5d.DatasetID, count: int) -> list[int]:
         """`count` is its number of values, which the caller has limited."""
         if (offset := stored.get_offset()) is not None:
-            return self._lengths(os.pread(self._raw.fileno(), count * self._descriptor.itemsize, offset))
+            (descriptors,) = read_extents(self._raw, [(offset, count * self._descriptor.itemsize)])
+            return self._lengths(descriptors)
         creation = stored.get_create_plist()
         if creation.get_layout() != h5py.h5d.CHUNKED:
             return []
