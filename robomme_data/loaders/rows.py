@@ -77,15 +77,13 @@ def _table(rows: Rows, links: Path) -> Table:
         store.file(store.target.table_name(episode))  # which names a missing or a cut file
     if len(rows.episodes) + rows.count // rows_a_batch(store.info.features) > _MAX_HELD_BATCHES:
         return LazyTable(rows, _link(store, rows.episodes[0], links), range(rows.count))
-    return concat_tables(
-        [
-            MemoryMappedTable(
-                pa.Table.from_batches(shard), _link(store, episode, links), [("from_batches", (shard,), {})]
-            )
-            for episode in rows.episodes
-            for shard in [Rows(store, [episode])]
-        ]
-    )
+    return concat_tables([_held_shard(store, episode, links) for episode in rows.episodes])
+
+
+def _held_shard(store: ArrowStore, episode: int, links: Path) -> MemoryMappedTable:
+    rows = Rows(store, [episode])
+    table = pa.Table.from_batches(rows)
+    return MemoryMappedTable(table, _link(store, episode, links), [("from_batches", (rows,), {})])
 
 
 def _link(store: ArrowStore, episode: int, links: Path) -> str:

@@ -145,11 +145,8 @@ class Benchmark:
     def ours(self, source: Path, label: str, *flags: str, checkout: Path = CHECKOUT) -> Written:
         out = self.fresh("ours")
         run, images = convert(checkout, source, out, *flags), sum(measure.images_in(source))
-        counters = {
-            "lerobot": measure.shard_frames,
-            "arrow": measure.video_frames,
-        }  # by the `--to` that skips it
-        counts = [count(out) for skipping, count in counters.items() if skipping not in flags]
+        counts = [] if "lerobot" in flags else [measure.shard_frames(out)]
+        counts += [] if "arrow" in flags else [measure.video_frames(out)]
         require_frames(label, counts, images)
         return Written(f"{label} ({images:,} images)", images / run.seconds, run, details(source, out))
 
