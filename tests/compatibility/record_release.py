@@ -1,6 +1,6 @@
-"""Records what a release promises: its public surface, and a tiny output of every kind of folder.
+"""Records what a release promises: its public surface, and a tiny copy of all that users store.
 
-Run it once for each release, with that release's package first on the path:
+Run it once for each release, in an environment with torch, with that release's package first on the path:
 
     PYTHONPATH=RELEASE_CHECKOUT:. python -P tests/compatibility/record_release.py
 """
@@ -11,7 +11,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from robomme_data import embed
 from robomme_data.dataset.manifest import FORMAT
+from tests.compatibility import stored
 from tests.compatibility.surface import commands, python_names
 from tests.fixtures.collections import write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
@@ -26,11 +28,20 @@ def without_owner(member):
 
 
 def record_output(folder):
+    out = folder / "out"
     write_collection(folder / "recall", color="swapped", video=True)
-    convert(folder / "recall", folder / "out", to="arrow,lerobot,lerobot-v21", preset="openpi,groot,mem0")
+    convert(folder / "recall", out, to="arrow,lerobot,lerobot-v21", preset="openpi,groot,mem0")
     (folder / "robomme").mkdir()
     write_robomme(folder / "robomme/record_dataset_VideoUnmask.h5", map(robomme_recording, range(2)))
-    convert(folder / "robomme", folder / "out")
+    convert(folder / "robomme", out, to="arrow,lerobot,lerobot-v21", preset="openpi,groot")
+    for name in stored.DATASETS:
+        embed(out / name, stored.bits, name="bits")
+        embed(out / name, "resize", name="resized", image_size=(24, 32))
+
+    buffer = stored.load_buffer_windows(out).buffer(encoder=stored.bits)
+    (folder / "buffer.json").write_text(buffer.to_json())
+    expected = {"samples": stored.summarize_samples(out), "actions": stored.run_baseline(out, folder / "run")}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1))
     with tarfile.open(HERE / f"format-{FORMAT}.tar.xz", "x:xz") as archive:
         archive.add(folder, ".", filter=without_owner)
 

@@ -18,6 +18,11 @@ def _returned_types():
     return [conversion, dataset, *opened, typing.get_type_hints(robomme_data.DataError.__init__)["problems"]]
 
 
+def _spell(default):
+    """The repr of a function holds its address."""
+    return default.__name__ if inspect.isfunction(default) else repr(default)
+
+
 def _parameters(function):
     """Each as `name`, `name=default`, or `*name` where it can only be given by keyword."""
     try:
@@ -27,7 +32,7 @@ def _parameters(function):
     return [
         ("*" if each.kind == each.KEYWORD_ONLY else "")
         + each.name
-        + ("" if each.default is each.empty else f"={each.default!r}")
+        + ("" if each.default is each.empty else f"={_spell(each.default)}")
         for each in parameters
         if each.name != "self" and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
