@@ -124,18 +124,23 @@ def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
             camera: digest_of([receipt.source_digests[columns.image(camera)] for receipt in receipts])[:16]
             for camera in plan.features.camera_names
         },
-        episodes=tuple(map(_episode_info, plan.episodes, receipts)),
+        episodes=tuple(
+            _episode_info(episode, receipt, plan.features.camera_names)
+            for episode, receipt in zip(plan.episodes, receipts, strict=True)
+        ),
     )
 
 
-def _episode_info(episode: PlannedEpisode, receipt: Receipt) -> EpisodeInfo:
+def _episode_info(episode: PlannedEpisode, receipt: Receipt, cameras: Sequence[str]) -> EpisodeInfo:
     frames, verdict = receipt.frame_kinds, episode.survey.color
+    content = [columns.STATE, columns.ACTION, *map(columns.image, cameras)]
     return EpisodeInfo(
         length=episode.survey.recording.length,
         task=episode.policy.task,
         execution_start=receipt.execution_start,
         color_rule=verdict.rule if "unmarked" in frames else "marker" if "marked" in frames else "raw",
         color_order=verdict.order if "unmarked" in frames else "rgb",
+        content=digest_of([receipt.source_digests[column] for column in content])[:16],
     )
 
 

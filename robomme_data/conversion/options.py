@@ -184,6 +184,8 @@ class Options:
         _names(EXTRA_GROUPS, may_be_empty=True), "LIST", f"Leave out any of {', '.join(EXTRA_GROUPS)}."
     )
     keep = Option(_names(), "LIST", "Columns of a LeRobot dataset that the Arrow shards get too.")
+    state = Option(_names(), "LIST", "The columns of a LeRobot dataset that make up the state, in order.")
+    action = Option(_names(), "LIST", "The columns of a LeRobot dataset that make up the action, in order.")
     reader: Option[Any] = Option(
         lambda _, value: value, "NAME", "A reader of your own: its entry point's name, or MODULE:CLASS."
     )
@@ -279,6 +281,8 @@ class Options:
             "drop": sorted(self.drop) or None,
             "task": self._shaping_tasks if is_analysis else None,  # their names may come from paths
             **({"keep": sorted(self.keep) or None} if target.needs != "videos" else {}),
+            "state": list(self.state) or None,
+            "action": list(self.action) or None,
             "color_order": self.color_order,
             "merge": self.merge is not None,
             "blind": self.blind,

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from robomme_data.annotations import Segment
 from robomme_data.core.digests import digest_of
-from robomme_data.core.files import Checksum, write_atomically
+from robomme_data.core.files import Checksum, flush_to_disk, write_atomically
 from robomme_data.core.locks import Lock
 from robomme_data.dataset.manifest import Record
 from robomme_data.errors import DataError, Problem
@@ -113,6 +113,7 @@ class Workspace:
 
     def stage_file(self, temporary: Path) -> Checksum:
         file = Checksum.of_file(temporary)
+        flush_to_disk(temporary)  # before a receipt vouches for it
         temporary.replace(self.staged(file))
         return file
 

@@ -52,6 +52,12 @@ def code_digest() -> str:
 INCOMING = ".incoming.tmp"  # always the same name, so that a killed copy leaves nothing after the next run
 
 
+def flush_to_disk(path: Path) -> None:
+    """Wait until the disk holds the file. A power cut can otherwise leave zeros in it, at its full size."""
+    with path.open("r+b") as file:  # Windows flushes only what is open for writing
+        os.fsync(file.fileno())
+
+
 def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
     """Write under a temporary name in `scratch` (by default beside `path`), then rename."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ CARD_FILE = "README.md"
 CROISSANT_FILE = "croissant.json"
 DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
 WIDENED_SUFFIX = ".widened.json"  # beside a file of statistics: the exact values of those that were widened
-FORMAT = 2
+FORMAT = 3
 
 
 class Record(BaseModel):
@@ -36,6 +36,8 @@ class EpisodeInfo:
     execution_start: int = 0
     color_rule: ColorRule
     color_order: ColorOrder  # what a standard decoder gave for the source's unmarked frames
+    # A digest of its states, actions and frames, which its copies share. Formats 1 and 2 have none.
+    content: str | None = None
 
 
 class DatasetInfo(Record):

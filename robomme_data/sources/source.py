@@ -32,6 +32,8 @@ class Selection:
     episodes: frozenset[int] | None = None
     cameras: Sequence[str] | None = None
     keep: Sequence[str] = ()
+    state: Sequence[str] = ()
+    action: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ def result_of(dataset):
     video = read_json(dataset.folders["lerobot"] / "meta/info.json")["features"]
     frames = video_frames(dataset.folders["lerobot"], 0, dataset.cameras[0])
     episodes = manifest(dataset.folders["arrow"])["dataset"]["episodes"]
+    for episode in episodes:
+        del episode["content"]  # a digest of the fixture's JPEG bytes, which differ between codec releases
     content.update(
         repr((video, [(read_code(each), swatch_error(each) < 12) for each in frames], episodes)).encode()
     )
