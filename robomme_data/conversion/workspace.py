@@ -31,7 +31,7 @@ from robomme_data.sources.files import FileState
 PRIVATE_FOLDER = ".robomme"
 # Raise it whenever a reader or an encoder gives another result for the same source. Episodes that an earlier
 # version encoded are then encoded again. tests/compatibility/test_encoding.py holds the result.
-ENCODING_VERSION = 2
+ENCODING_VERSION = 3
 
 
 class ShardReceipt(Record):

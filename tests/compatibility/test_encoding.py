@@ -16,7 +16,7 @@ from tests.trainers.folders import read_json
 
 # If a result below changes on purpose, raise ENCODING_VERSION and record the new results under it.
 GOLDEN = {
-    2: {
+    3: {
         "native": "9c48057fc0cac197",
         "converted": "9c48057fc0cac197",
         "robodojo": "79bf2717ee519b88",
@@ -44,6 +44,8 @@ def result_of(dataset):
     video = read_json(dataset.folders["lerobot"] / "meta/info.json")["features"]
     frames = video_frames(dataset.folders["lerobot"], 0, dataset.cameras[0])
     episodes = manifest(dataset.folders["arrow"])["dataset"]["episodes"]
+    for episode in episodes:
+        episode.pop("content", None)  # a digest of the source's bytes, which depend on the codec release
     for episode in episodes:
         del episode["content"]  # a digest of the fixture's JPEG bytes, which differ between codec releases
     content.update(
