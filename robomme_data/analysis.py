@@ -6,7 +6,6 @@ Methods import scipy and matplotlib when they run, since a training job opens th
 from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
@@ -138,19 +137,6 @@ class Analysis(AnalysisReader):
         from robomme_data.auditing.scoring import guessing_table
 
         return guessing_table(self)
-
-    def results(self, file: str | PathLike[str], *, confidence: float = 0.95) -> pd.DataFrame:
-        """Summarise an evaluation by task, suite and cue order.
-
-        Args:
-            file: CSV or JSON Lines, with a row per episode.
-            confidence: The level of the intervals.
-        """
-        from robomme_data.auditing.scoring import results_table
-
-        if not isinstance(file, str | PathLike):
-            raise UsageError(f"file must be the path of one results file, not {file!r}")
-        return results_table([Path(file).expanduser()], [self], _share("confidence", confidence))
 
     def plot_timeline(
         self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None

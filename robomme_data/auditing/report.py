@@ -72,7 +72,6 @@ class Report:
     """What `audit` returns."""
 
     datasets: list[DatasetReport]
-    results: pd.DataFrame | None = None  # of the user's evaluation
     tasks: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row per task of each dataset
 
     @property
@@ -120,14 +119,7 @@ class Report:
             }
             for dataset in self.datasets
         ]
-        results = {} if self.results is None else {"results": _records(self.results)}
-        return {
-            "summary": self.summary,
-            "ok": self.ok,
-            "tasks": _records(self.tasks),
-            "datasets": datasets,
-            **results,
-        }
+        return {"summary": self.summary, "ok": self.ok, "tasks": _records(self.tasks), "datasets": datasets}
 
     def _count(self, outcome: Outcome) -> int:
         return sum(verdict.outcome is outcome for verdict in self.verdicts)

@@ -1,10 +1,9 @@
 """`audit`: running every check that applies to the datasets of a folder."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import Any
 
 import pandas as pd
 
@@ -16,7 +15,7 @@ from robomme_data.auditing.cue_colors import check_cue_colors
 from robomme_data.auditing.leak_scan import check_leaks
 from robomme_data.auditing.overview import task_row
 from robomme_data.auditing.report import DatasetReport, Outcome, Report
-from robomme_data.auditing.scoring import check_guessing, results_table
+from robomme_data.auditing.scoring import check_guessing
 from robomme_data.auditing.shortcuts import check_shortcuts
 from robomme_data.auditing.siblings import check_siblings, datasets_at
 from robomme_data.auditing.task_spec import check_spec
@@ -27,8 +26,6 @@ from robomme_data.errors import DataError, DatasetNotFoundError, UsageError
 from robomme_data.kinds import ANALYSIS, POLICY, is_features
 from robomme_data.tasks.spec import TaskSpec, load_spec
 
-_CONFIDENCE = 0.95
-
 _Check = Callable[[DatasetReport], None]
 
 
@@ -37,9 +34,8 @@ def audit(
     *,
     html: str | PathLike[str] | None = None,
     clock: Clock = "declared",
-    results: str | PathLike[str] | Iterable[str | PathLike[str]] | None = None,
     task_spec: str | PathLike[str] | None = None,
-    progress: Progress = no_progress,
+    progress: Progress | None = None,
 ) -> Report:
     """Check that a task needs memory, and look for ways to the answer without it.
 
@@ -50,13 +46,10 @@ def audit(
         html: Also writes this page, with figures. It shows answers, so it may not lie inside a dataset.
         clock: For coverage and the film strip: "declared", "sim", "video" or steps a second.
             Coverage is measured on the named clocks too.
-        results: One or several evaluations to summarise: CSV or JSON Lines, a row per episode.
         task_spec: A TOML file to try in place of the stored spec. Among several tasks, its name says which.
         progress: Called with the number of checks done, and their total.
     """
-    several = isinstance(results, Iterable) and not isinstance(results, str | bytes)
-    given: Any = results if several else [] if results is None else [results]
-    files = [as_path("results", each) for each in given]
+    progress = progress or no_progress
     if html is not None:
         from robomme_data.auditing import page  # on use, since it brings matplotlib
 
@@ -67,9 +60,6 @@ def audit(
         report = Report([_opened(dataset, clock) for dataset in datasets])
         if spec:
             _try_spec(report, datasets, spec)
-        if files:
-            analyses = [each.analysis for each in report.datasets if each.analysis]
-            report.results = results_table(files, analyses, _CONFIDENCE)
         checks, by_task = [], []
         for dataset, own in zip(datasets, report.datasets, strict=True):
             checks += [(own, *each) for each in _folder_checks(dataset, own.analysis, clock)]

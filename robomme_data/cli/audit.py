@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from robomme_data.auditing.report import Report
 
 _CLOCK_HELP = "For coverage and the film strip: declared, sim, video, or steps a second."
-_RESULTS_HELP = "Also summarise an evaluation: CSV or JSON Lines, a row per episode. May be repeated."
 _SPEC_HELP = "Try this task spec in place of the stored one, without converting again."
 
 
@@ -21,7 +20,6 @@ def audit(
     *,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with figures.")] = None,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
-    results: Annotated[list[Path] | None, Option(metavar="FILE", help=_RESULTS_HELP)] = None,
     task_spec: Annotated[Path | None, Option(metavar="FILE", help=_SPEC_HELP)] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -29,9 +27,7 @@ def audit(
     from robomme_data.auditing import run
 
     with progress_bar("Auditing", "checks") as progress:
-        report = run.audit(
-            out, html=html, clock=clock, results=results, task_spec=task_spec, progress=progress
-        )
+        report = run.audit(out, html=html, clock=clock, task_spec=task_spec, progress=progress)
     if html:
         say(f"Wrote {html}.", err=True)
     if as_json:
@@ -44,7 +40,6 @@ def audit(
 
 def say_audit(report: "Report") -> None:
     from robomme_data.auditing.overview import LEGEND, overview_rows
-    from robomme_data.auditing.report import shown_rows
 
     if len(report.tasks) > 1:
         say_table(overview_rows(report.tasks), indent="")
@@ -61,7 +56,4 @@ def say_audit(report: "Report") -> None:
                 for position, line in enumerate(verdict.detail.split("\n"))
             ]
         )
-    if report.results is not None:
-        say("Evaluation results, with 95% intervals")
-        say_table(shown_rows(report.results))
     say(report.summary)

@@ -11,8 +11,7 @@ HISTORY = Recent(seconds=1)
 
 
 @pytest.fixture
-def analysis(recall, tmp_path):
-    (tmp_path / "results.csv").write_text("success\n1\n0\n")
+def analysis(recall):
     return load_analysis(recall.out)
 
 
@@ -29,11 +28,10 @@ def analysis(recall, tmp_path):
         ("balance", {"alpha": np.float32(0.05), "seed": 1.0}, {"alpha": 0.05, "seed": 1}),
         ("balance", {"accuracy": Fraction(3, 4), "seed": np.array(1)}, {"accuracy": 0.75, "seed": 1}),
         ("shortcuts", {"alpha": np.array(0.05), "seed": np.float64(1)}, {"alpha": 0.05, "seed": 1}),
-        ("results", {"confidence": np.array(0.9)}, {"confidence": 0.9}),
     ],
 )
 def test_a_plain_meaning_gives_the_same_table(analysis, method, given, plain):
-    first = {"coverage": [HISTORY], "results": ["results.csv"]}.get(method, [])
+    first = {"coverage": [HISTORY]}.get(method, [])
     call = getattr(analysis, method)
     assert call(*first, **given).equals(call(*first, **plain))
 
@@ -60,7 +58,6 @@ def test_figures_labels_and_scores_take_numpy_values(analysis):
         ("plot_film_strip", {"episode": True}),
         ("episode_labels", {"episode": 4}),
         ("episode_labels", {"episode": -1}),
-        ("results", {"file": ["results.csv"]}),
         ("score", {"events": 3}),
         ("score", {"task": ["a"], "events": []}),
     ],

@@ -119,14 +119,6 @@ def test_scenes_that_lack_the_built_in_specs_answer_fail(source, out):
     assert "no episode has [answer] order = 'cue_order'" in audit(out, expect=1)
 
 
-def test_results_given_twice_are_both_summarised(robomme, tmp_path):
-    for name, outcome in (("a.csv", 1), ("b.csv", 0)):
-        (tmp_path / name).write_text(f"success\n{outcome}\n")
-    output = audit(robomme.out, "--results", "a.csv", "--results", "b.csv", "--json")
-    rows = [row for row in parsed(output)["results"] if row["by"] == "all"]
-    assert [(row["file"], row["success_rate"]) for row in rows] == [("a.csv", 1), ("b.csv", 0)]
-
-
 def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):
     (policy,) = checks(shutil.copytree(recall.out / NAME, tmp_path / "a" / "renamed"))
     assert policy["leak scan"].startswith("undecided")
@@ -161,8 +153,9 @@ def test_a_damaged_shard_fails_the_checks_that_read_it(source, out):
 
 
 def test_the_page_stands_alone_and_keeps_users_text_as_text(recall, tmp_path):
-    (tmp_path / "results.csv").write_text("task,success\n<script>alert(1)</script>,1\n")
-    output = audit(recall.out, "--html", "page.html", "--results", "results.csv", "--clock", "50")
+    spec = (files("robomme_data") / f"tasks/rmbench/{NAME}.toml").read_text()
+    (tmp_path / "spec.toml").write_text('unknown = "<script>alert(1)</script>"\n' + spec)
+    output = audit(recall.out, "--html", "page.html", "--task-spec", "spec.toml", "--clock", "50")
     page = (tmp_path / "page.html").read_text()
     assert "<script>alert(1)</script>" in output
     assert "&lt;script&gt;" in page
@@ -187,7 +180,7 @@ def test_only_a_page_of_ours_is_replaced(robomme, tmp_path):
     [
         (["--clock", "0"], 2, "unknown clock '0'"),
         (["--html", "page.txt"], 2, "must end in .html"),
-        (["--results", "absent.csv"], 1, "absent.csv: cannot be read"),
+        (["--task-spec", "absent.toml"], 1, "absent.toml: cannot read"),
     ],
 )
 def test_a_wrong_call_is_explained(recall, arguments, code, message):
@@ -195,13 +188,12 @@ def test_a_wrong_call_is_explained(recall, arguments, code, message):
 
 
 def test_the_function_takes_texts_writes_the_page_and_reports_what_the_command_prints(robomme, tmp_path):
-    (tmp_path / "a.csv").write_text("success\n1\n")
-    report = robomme_data.audit(str(robomme.out), html="page.html", results="a.csv")
+    report = robomme_data.audit(str(robomme.out), html="page.html", progress=None)
     assert report.ok
     assert report.summary in (tmp_path / "page.html").read_text()
     assert [verdict.check for verdict in report.verdicts][:2] == ["leak scan"] * 2
-    assert report.as_json() == parsed(audit(robomme.out, "--results", "a.csv", "--json"))
-    for wrong in ({"out": 3}, {"html": True}, {"results": [None]}):
+    assert report.as_json() == parsed(audit(robomme.out, "--json"))
+    for wrong in ({"out": 3}, {"html": True}, {"task_spec": [None]}):
         with pytest.raises(UsageError, match=f"{next(iter(wrong))} must be a path"):
             robomme_data.audit(**{"out": robomme.out} | wrong)
 
