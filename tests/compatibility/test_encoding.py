@@ -45,8 +45,6 @@ def result_of(dataset):
     frames = video_frames(dataset.folders["lerobot"], 0, dataset.cameras[0])
     episodes = manifest(dataset.folders["arrow"])["dataset"]["episodes"]
     for episode in episodes:
-        episode.pop("content", None)  # a digest of the source's bytes, which depend on the codec release
-    for episode in episodes:
         del episode["content"]  # a digest of the fixture's JPEG bytes, which differ between codec releases
     content.update(
         repr((video, [(read_code(each), swatch_error(each) < 12) for each in frames], episodes)).encode()
