@@ -105,7 +105,8 @@ class VideoFrame(ABC):
 
 StoredFrame = bytes | Pixels | VideoFrame  # bytes are an encoded image, and pixels are raw RGB
 ColorOrder = Literal["rgb", "bgr"]
-ColorRule = Literal["flag", "marker", "video", "assumed", "raw"]
+# How the order is known. "assumed" means that it is not: only formats 1 and 2 were written so.
+ColorRule = Literal["flag", "marker", "video", "writer", "raw", "assumed"]
 # Which came first in a row: the observation, so that the action is the next command, or the action.
 Pairing = Literal["observation_first", "action_first"]
 

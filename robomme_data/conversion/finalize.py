@@ -116,6 +116,7 @@ def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
     return DatasetInfo(
         name=plan.name,
         synthetic=any(episode.survey.provenance.synthetic for episode in plan.episodes),
+        source_format=plan.episodes[0].survey.location.source.format,
         features=plan.features,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
         pairing=plan.episodes[0].survey.recording.pairing,
@@ -141,6 +142,7 @@ def _episode_info(episode: PlannedEpisode, receipt: Receipt, cameras: Sequence[s
         color_rule=verdict.rule if "unmarked" in frames else "marker" if "marked" in frames else "raw",
         color_order=verdict.order if "unmarked" in frames else "rgb",
         content=digest_of([receipt.source_digests[column] for column in content])[:16],
+        collection=episode.policy.collection,
     )
 
 

@@ -16,7 +16,7 @@ from robomme_data import kinds
 from robomme_data.columns import EXTRA_GROUPS
 from robomme_data.core.clocks import exact
 from robomme_data.core.wording import number_ranges
-from robomme_data.errors import UsageError, plain_scalar, unknown_choice, whole_number
+from robomme_data.errors import UsageError, plain_scalar, true_or_false, unknown_choice, whole_number
 from robomme_data.media.video_settings import CRF_RANGES, DEFAULT_CRF, MAX_FPS, VideoCodec
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class Share:
 
 
 def _switch(help: str) -> Option[bool]:
-    return Option(lambda _, value: bool(value), None, help, default=False, type=bool)
+    return Option(true_or_false, None, help, default=False, type=bool)
 
 
 def _number(help: str, minimum: int = 1) -> Option[int | None]:

@@ -27,6 +27,7 @@ class PolicyEpisode:
     task: str  # the instruction that policies get
     key: str  # names its receipt
     label: str  # tells it from the others by content alone, for blinding
+    collection: int  # the rank of its collection, by content
 
 
 @dataclass
@@ -73,7 +74,8 @@ def plan_policy(name: str, collections: Sequence[Sequence[tuple[Recording, Color
             plan.clocks = {**recording.clocks, **plan.clocks}
             key = digest_of(recording.signature, plan.features, order)[:32]
             label = f"{rank if len(groups) > 1 else ''}/{recording.number}"
-            plan.episodes.append(PolicyEpisode(position, recording.instruction, f"{key}-{uses[key]}", label))
+            receipt = f"{key}-{uses[key]}"
+            plan.episodes.append(PolicyEpisode(position, recording.instruction, receipt, label, rank))
             uses[key] += 1
     return plan
 

@@ -43,9 +43,14 @@ class Checksum:
             return cls(digest.hexdigest(), file.tell())
 
 
+# Raise it whenever a reader, a survey or an encoder gives another result for the same source. Archives are
+# then unpacked and episodes encoded again. tests/compatibility/test_encoding.py holds the result.
+ENCODING_VERSION = 3
+
+
 @cache
 def code_digest() -> str:
-    """Of this package's source, so that no release trusts what another has worked out."""
+    """Of this package's source, so that no release reuses the tables that another has built."""
     return digest_of([Checksum.of_file(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
 
 

@@ -38,6 +38,8 @@ class EpisodeInfo:
     color_order: ColorOrder  # what a standard decoder gave for the source's unmarked frames
     # A digest of its states, actions and frames, which its copies share. Formats 1 and 2 have none.
     content: str | None = None
+    # Which of the merged collections it came from, in the order of their content. Formats 1 and 2 have none.
+    collection: int | None = None
 
 
 class DatasetInfo(Record):
@@ -45,6 +47,7 @@ class DatasetInfo(Record):
 
     name: str
     synthetic: bool
+    source_format: str | None = None  # "hdf5", "lerobot" or "custom"; formats 1 and 2 have none
     features: Features
     clocks: dict[str, str]  # steps a second, as exact fractions
     pairing: Pairing

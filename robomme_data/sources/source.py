@@ -169,6 +169,7 @@ class Source(ABC):
     """A new source needs `suffixes`, `episodes_in` and `open`, and a place in `discovery.SOURCES`."""
 
     suffixes: tuple[str, ...]  # of its episode files, in lower case
+    format: ClassVar[str] = "custom"  # how its episodes are stored, for the cards
     version: str = ""  # of code outside this package that it runs
     is_copy: ClassVar[bool] = False  # whether it is read only where the tree holds no other source's episodes
     self_contained: ClassVar[bool] = False  # whether a part can be encoded without a look at any other file

@@ -12,7 +12,7 @@ import numpy as np
 
 from robomme_data import columns
 from robomme_data.core.digests import digest_of
-from robomme_data.core.files import code_digest, write_atomically
+from robomme_data.core.files import ENCODING_VERSION, write_atomically
 from robomme_data.core.processes import process_pool, usable_cores
 from robomme_data.dataset.manifest import Record
 from robomme_data.episode import FrameSample, Recording, StoredFrame, VideoFrame
@@ -242,7 +242,7 @@ def _task(source: Source, sources: Sequence[Source], part: Part, selected: froze
         part,
         (source, *others),
         selected,
-        digest_of(code_digest(), source.version, states, part.notes, selected and sorted(selected)),
+        digest_of(ENCODING_VERSION, source.version, states, part.notes, selected and sorted(selected)),
     )
 
 

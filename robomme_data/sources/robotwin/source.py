@@ -31,6 +31,7 @@ _EMBODIMENT = re.compile(r"(aloha|arx|franka|piper|ur5)[\w-]*", re.IGNORECASE)
 
 class RoboTwin(Source):
     suffixes = SUFFIXES
+    format = "hdf5"
 
     def role(self, path: PurePath) -> Role | None:
         return super().role(path) or sidecars.role(path)
