@@ -24,11 +24,15 @@ def discover_selected(tree: Tree, options: Options) -> Discovery:
     is_lerobot = roots and not any(is_archive(each) and roots.isdisjoint(each.parents) for each in tree.files)
     if tree.hub and not is_lerobot and len(named := tasks_named_by_paths(tree)) > 1:
         _require_known(by_path, [*named, *tree.folder_names(tree.source)])
-    found = discover(tree, Selection(options.task, options.episodes, options.cameras, options.keep))
+    selection = Selection(
+        options.task, options.episodes, options.cameras, options.keep, options.state, options.action
+    )
+    found = discover(tree, selection)
     if is_listed := all(each.instructions is not None for each in found.collections):
         by_path = list(options.task)
-    if options.keep and not is_listed:
-        raise UsageError("--keep takes columns of a LeRobot dataset, and the source is none")
+    for flag, names in (("--keep", options.keep), ("--state", options.state), ("--action", options.action)):
+        if names and not is_listed:
+            raise UsageError(f"{flag} takes columns of a LeRobot dataset, and the source is not one")
     if not found.problems:  # else the task may be in an archive that could not be read
         instructions = [text for each in found.collections for text in each.instructions or ()]
         _require_known(

@@ -8,7 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.limits import MAX_EPISODE_STEPS, MAX_FRAME_SIDE, MAX_VECTOR_WIDTH
+from robomme_data.core.limits import (
+    MAX_EPISODE_STEPS,
+    MAX_FRAME_SIDE,
+    MAX_INSTRUCTION_BYTES,
+    MAX_VECTOR_WIDTH,
+)
 from robomme_data.core.wording import number_ranges
 from robomme_data.episode import Camera, StoredFrame
 from robomme_data.errors import DataError, Problem
@@ -24,6 +29,12 @@ def require_length(steps: int, error: Error, minimum: int = 1) -> None:
         raise error(f"holds {steps} steps, too few to pair a state with an action")
     if steps > MAX_EPISODE_STEPS:
         raise error(f"holds {steps:,} steps; the limit is {MAX_EPISODE_STEPS:,}")
+
+
+def require_short_instruction(text: str, error: Error) -> None:
+    size = len(text.encode())
+    if size > MAX_INSTRUCTION_BYTES:
+        raise error(f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}")
 
 
 def non_finite_problems(values: NDArray[Any], error: Error) -> Sequence[Problem]:
@@ -51,7 +62,9 @@ def names_for(declared: tuple[str, ...], width: int, stem: str) -> tuple[str, ..
 def demonstration_length(flags: NDArray[Any], error: Callable[[int, str], DataError]) -> int:
     """The steps of the video demonstration, which must all come first. `error` also takes the step."""
     is_video = flags != 0
-    start = len(flags) if is_video.all() else int(is_video.argmin())
+    if is_video.all():
+        raise error(0, "is true on every row, so the episode would be all demonstration and give no sample")
+    start = int(is_video.argmin())
     if is_video[start:].any():
         raise error(
             start + int(is_video[start:].argmax()), f"is true although execution began at step {start}"

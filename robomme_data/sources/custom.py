@@ -20,10 +20,17 @@ from robomme_data import columns
 from robomme_data.annotations import Annotations, Segment
 from robomme_data.core.clocks import exact
 from robomme_data.core.digests import digest_of
-from robomme_data.core.limits import MAX_CAMERAS, MAX_INSTRUCTION_BYTES
+from robomme_data.core.limits import MAX_CAMERAS
 from robomme_data.episode import Features, FrameSeries, StoredFrame, Tables, Trajectory, camera_rank
-from robomme_data.errors import DataError, Problem, UsageError, unknown_choice, whole_number
-from robomme_data.sources.checks import CAMERA_NAME, camera_of, checked_vectors, names_for, require_length
+from robomme_data.errors import DataError, Problem, UsageError, plain_scalar, unknown_choice, whole_number
+from robomme_data.sources.checks import (
+    CAMERA_NAME,
+    camera_of,
+    checked_vectors,
+    names_for,
+    require_length,
+    require_short_instruction,
+)
 from robomme_data.sources.files import Role
 from robomme_data.sources.source import (
     TO_ANALYSIS,
@@ -37,6 +44,7 @@ from robomme_data.sources.source import (
     Source,
     TaskPath,
 )
+from robomme_data.sources.text import first_wording, parse_free_text, parse_wordings
 from robomme_data.sources.tree import Tree
 
 ENTRY_POINTS = "robomme_data.readers"
@@ -46,12 +54,15 @@ ENTRY_POINTS = "robomme_data.readers"
 class EpisodeData:
     """One episode, as a `Reader` gives it. `seed`, `scene` and `subtasks` reach only the analysis folder.
 
+    Every text may also be UTF-8 bytes, as h5py gives them.
+
     Args:
         fps: Steps a second. It may be a fraction.
         state: An array with a row per step.
         action: The same. Row t is the target for row t of `state`.
         cameras: By name, a function from a step to its frame: RGB as (H, W, 3) uint8, or JPEG or PNG bytes.
-        instruction: What a policy is told. The default is the dataset's name.
+        instruction: What a policy is told: a text, a list of wordings, or a dict with `seen` and `unseen`.
+            The default is the dataset's name.
         robot_type: The robot's name.
         state_names: A name for each number of the state.
         action_names: The same for the action.
@@ -65,7 +76,7 @@ class EpisodeData:
     state: Any
     action: Any
     cameras: Mapping[str, Callable[[int], Any]]
-    instruction: str = ""
+    instruction: str | Sequence[str] | Mapping[str, str | Sequence[str]] = ""
     robot_type: str = "unknown"
     state_names: Sequence[str] = ()
     action_names: Sequence[str] = ()
@@ -145,7 +156,7 @@ class _OwnSource(Source):
         for place in places:
             with self._explained(tree.files[place].path):
                 task, key = self._reader.group(place)
-                tasks[str(task)][str(key)].append(place)
+                tasks[_as_text(task)][str(key)].append(place)
         for task, groups in tasks.items():
             folder = next(iter(groups.values()))[0].parent
             parts = [Part(tuple(map(tree.files.__getitem__, own))) for own in groups.values()]
@@ -175,7 +186,7 @@ class _OwnSource(Source):
             fields = {name: name for name in policy} | dict.fromkeys(
                 ("seed", "scene", "subtasks"), TO_ANALYSIS
             )
-            color = ColorVerdict("assumed", "rgb", f"{self._name} gives them so")
+            color = ColorVerdict("writer", "rgb", f"{self._name} gives them so")
             provenance = Provenance(self._name, "", trajectory.length, fields, color=color)
             yield Episode(trajectory, provenance, explained()(partial(_annotations, data, trajectory.length)))
 
@@ -234,39 +245,64 @@ def _trajectory(
         checked_vectors(np.asarray(getattr(data, key), float), partial(error, key))
         for key in ("state", "action")
     )
-    for key, names, rows in (("state", data.state_names, state), ("action", data.action_names, action)):
-        if len(names) and names_for(tuple(names), rows.shape[1], key) != tuple(names):
+    state_names = tuple(map(_as_text, data.state_names))
+    action_names = tuple(map(_as_text, data.action_names))
+    for key, names, rows in (("state", state_names, state), ("action", action_names, action)):
+        if names and names_for(names, rows.shape[1], key) != names:
             raise error(f"{key}_names", f"must be {rows.shape[1]} different names")
-    if not (0 < len(data.cameras) <= MAX_CAMERAS and all(map(CAMERA_NAME.fullmatch, data.cameras))):
+    cameras = {_as_text(name): frame_at for name, frame_at in data.cameras.items()}
+    if not (0 < len(cameras) <= MAX_CAMERAS and all(map(CAMERA_NAME.fullmatch, cameras))):
         raise error("cameras", f"must be 1 to {MAX_CAMERAS}, named with letters, digits, '_' and '-'")
-    if len(data.instruction.encode()) > MAX_INSTRUCTION_BYTES:
-        raise error("instruction", f"is longer than {MAX_INSTRUCTION_BYTES:,} bytes")
+    wordings = parse_free_text(data.instruction)
+    for text in wordings.seen + wordings.unseen:
+        require_short_instruction(text, partial(error, "instruction"))
     start = whole_number("demonstration_steps", data.demonstration_steps or 0, minimum=0)
-    if start > length:
-        raise error("demonstration_steps", f"is {start}, and the episode has {length} steps")
+    if start >= length:
+        cause = f"is {start}, and the episode has {length} steps, so it would give no sample"
+        raise error("demonstration_steps", cause)
     frames = {
-        name: FrameSeries(f"{location.group}: {name}", partial(read, data.cameras[name]))
-        for name in sorted(data.cameras, key=camera_rank)
+        name: FrameSeries(f"{location.group}: {name}", partial(read, cameras[name]))
+        for name in sorted(cameras, key=camera_rank)
     }
     features = Features(
-        str(data.robot_type),
-        names_for(tuple(map(str, data.state_names)), state.shape[1], "state"),
-        names_for(tuple(map(str, data.action_names)), action.shape[1], "action"),
+        _as_text(data.robot_type),
+        names_for(state_names, state.shape[1], "state"),
+        names_for(action_names, action.shape[1], "action"),
         tuple(camera_of(name, series.read(0, 1)[0]) for name, series in frames.items()),
         has_video_demo=data.demonstration_steps is not None,
     )
     tables, clocks = Tables(state, action, start), {"declared": exact("fps", data.fps)}
-    return Trajectory(length, str(data.instruction), features, clocks, lambda: tables, frames, {})
+    return Trajectory(length, first_wording(wordings), features, clocks, lambda: tables, frames, {}, wordings)
 
 
 def _annotations(data: EpisodeData, length: int) -> Annotations:
-    segments = [Segment(int(start), int(stop), str(text)) for start, stop, text in data.subtasks]
+    segments = [Segment(int(start), int(stop), _as_text(text)) for start, stop, text in data.subtasks]
     for each in segments:
         if not 0 <= each.start <= each.stop <= length:
             raise ValueError(
                 f"the subtask {each.text!r} runs from {each.start} to {each.stop}, of {length} steps"
             )
     seed = None if data.seed is None else int(np.int64(whole_number("seed", data.seed, minimum=None)))
-    return Annotations(
-        seed, json.loads(json.dumps(dict(data.scene or {}), default=lambda each: each.tolist())), segments
-    )
+    scene = json.loads(json.dumps(_as_plain(dict(data.scene or {}))))
+    return Annotations(seed, scene, segments)
+
+
+def _as_text(value: Any) -> str:
+    """Make a name or a label into text. Of several wordings, take the first."""
+    value = plain_scalar(value)
+    if isinstance(value, bytes | list | tuple | Mapping | np.ndarray):
+        return first_wording(parse_wordings(value))
+    return str(value)
+
+
+def _as_plain(value: Any) -> Any:
+    """Replace NumPy's values by Python's and bytes by text, at any depth."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, Mapping):
+        return {_as_plain(key): _as_plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_plain(each) for each in value]
+    return value

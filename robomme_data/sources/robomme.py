@@ -23,18 +23,13 @@ from robomme_data.episode import (
     Extra,
     Features,
     FrameSeries,
-    Paraphrases,
     Tables,
     Trajectory,
 )
 from robomme_data.errors import DataError
 from robomme_data.sources.checks import Faults, demonstration_length, non_finite_problems, require_length
 from robomme_data.sources.files import Role
-from robomme_data.sources.hdf5.contents import (
-    checked_camera,
-    read_instructions,
-    read_rate,
-)
+from robomme_data.sources.hdf5.contents import checked_camera, read_rate, read_wordings
 from robomme_data.sources.hdf5.node import SUFFIXES, Node, open_file
 from robomme_data.sources.source import (
     LEFT_OUT,
@@ -46,6 +41,7 @@ from robomme_data.sources.source import (
     Provenance,
     Source,
 )
+from robomme_data.sources.text import first_wording
 
 ROBOT, CONTROL_HERTZ = "panda", 20
 STATE_NAMES, ACTION_NAMES = (
@@ -98,6 +94,7 @@ _STEP_LABELS: dict[str, Callable[[Node, str], Any]] = {
 
 class RoboMME(Source):
     suffixes = SUFFIXES
+    format = "hdf5"
     self_contained = True
 
     def role(self, path: PurePath) -> Role | None:
@@ -139,16 +136,16 @@ def _read(group: Node) -> Episode:
     extras = _extras(group, cameras, faults)
     faults.require_usable(cameras)
     execution_start = cache(lambda: _execution_start(group, length))
-    goals, notices = read_instructions(group, _GOAL)
+    goals, notices = read_wordings(group, _GOAL)
     trajectory = Trajectory(
         length,
-        next(iter(goals), ""),
+        first_wording(goals),
         Features(ROBOT, STATE_NAMES, ACTION_NAMES, cameras, tuple(extras.values()), has_video_demo=True),
         clocks_of(rate, is_plus=is_plus),
         lambda: Tables(*_state_and_action(group, length), execution_start()),
         {camera.name: _frames(group, camera) for camera in cameras},
         {extra.column: _series(group, key, extra.shape, extra.dtype) for key, extra in extras.items()},
-        Paraphrases(goals),
+        goals,
     )
     benchmark = "RoboMME-Plus" if is_plus else "RoboMME"
     provenance = Provenance(
@@ -283,7 +280,7 @@ def _execution_start(group: Node, length: int) -> int:
 
 
 def _annotations(group: Node) -> Annotations:
-    goals = group.texts(_GOAL) if _GOAL in group else []
+    goals = list(read_wordings(group, _GOAL)[0].seen)
     scene: dict[str, Any] = {
         name: group.text(f"setup/{name}") for name in _SETUP_TEXTS if f"setup/{name}" in group
     }

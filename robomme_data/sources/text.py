@@ -1,17 +1,78 @@
-"""Reading a source's small text and JSON files, within limits."""
+"""Reading a source's texts, and its small text and JSON files, within limits."""
 
 import codecs
 import json
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from robomme_data.core.limits import MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
+from robomme_data.core.wording import excerpt
+from robomme_data.episode import Paraphrases
 from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import lfs_pointer_problem
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"
+_STARTS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*["'\[{]""")  # unlike "[left arm] Lift it."
 
 _Content = TypeVar("_Content", dict[str, Any], list[Any])
+
+
+def parse_wordings(value: Any) -> Paraphrases:
+    """Read a text that is given as a string, a list of strings, or an object with `seen` and `unseen`.
+
+    Each may also be bytes, a NumPy value or JSON text. Blank texts are left out. Raises `ValueError`.
+    """
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, bytes | bytearray):
+        value = value.decode("utf-8-sig")
+    if value is None:
+        return Paraphrases()
+    if isinstance(value, str):
+        return _parse_string(value)
+    if isinstance(value, list | tuple):
+        return join_wordings(map(parse_wordings, value))
+    if isinstance(value, Mapping) and ("seen" in value or "unseen" in value):
+        seen, unseen = parse_wordings(value.get("seen")), parse_wordings(value.get("unseen"))
+        return Paraphrases(seen.seen, seen.unseen + unseen.seen + unseen.unseen)
+    raise ValueError(f"{excerpt(value)} is not a string, a list of strings, or a seen/unseen object")
+
+
+def parse_free_text(value: Any) -> Paraphrases:
+    """Like `parse_wordings`, for a source that allows any string: other JSON stays the text that it is."""
+    try:
+        return parse_wordings(value)
+    except ValueError:
+        if isinstance(value, str):
+            return Paraphrases((value,))
+        raise
+
+
+def _parse_string(text: str) -> Paraphrases:
+    text.encode()  # half of a surrogate pair fails here
+    if text.lstrip().startswith(("[", "{", '"')):
+        try:
+            return parse_wordings(json.loads(text))
+        except (json.JSONDecodeError, RecursionError) as error:
+            if _STARTS_LIKE_JSON.match(text):
+                raise ValueError(f"not a JSON list of strings: {excerpt(text)}") from error
+    return Paraphrases((text,) if text.strip() else ())
+
+
+def join_wordings(parts: Iterable[Paraphrases]) -> Paraphrases:
+    seen: list[str] = []
+    unseen: list[str] = []
+    for part in parts:
+        seen += part.seen
+        unseen += part.unseen
+    return Paraphrases(tuple(seen), tuple(unseen))
+
+
+def first_wording(wordings: Paraphrases) -> str:
+    """Return the text to train on, or "" where there is none. An unseen text is never taken."""
+    return wordings.seen[0] if wordings.seen else ""
 
 
 def read_text(path: Path) -> str:

@@ -114,7 +114,7 @@ FAULTS = {
     "no rows": (key("state/left_arm_joint_states", lambda rows: rows[:0]), "holds 0 steps"),
     "bad instructions": (key("instructions", lambda _: '["unclosed'), "instructions: not a JSON list"),
     "python list": (key("instructions", lambda _: ["['Lift it.']"]), "instructions: not a JSON list"),
-    "json object": (key("instructions", lambda _: '{"seen": ["a"]}'), "instructions: not a JSON list"),
+    "json object": (key("instructions", lambda _: '{"other": ["a"]}'), "or a seen/unseen object"),
     "long instruction": (key("instructions", lambda _: "é" * 5000), "takes 10,000 bytes; the limit is 8,192"),
     "word for a frequency": (key("additional_info/frequency", lambda _: "fast"), "'fast', not a number"),
     "zero frequency": (key("additional_info/frequency", lambda _: 0), "frequency: is 0"),

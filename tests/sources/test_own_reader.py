@@ -16,7 +16,8 @@ import robomme_data
 from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analysis, load_windows
 from tests.fixtures.archives import pack
 from tests.fixtures.recording import Recording, jpeg, read_code
-from tests.running import convert, policy_digests, run_command, video_frames
+from tests.running import convert, manifest, policy_digests, run_command, video_frames
+from tests.sources.test_robomme import WORDINGS, stored_wordings
 
 PAGE = (Path(__file__).parents[2] / "docs/own-source.md").read_text(encoding="utf-8")
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -151,6 +152,35 @@ def test_a_class_that_workers_cannot_import_works_in_them(numbers, out):
     )
 
 
+@pytest.mark.parametrize(
+    "stored",
+    [str.encode, np.bytes_, lambda text: np.array(text.encode(), object), lambda text: (text.encode(),)],
+    ids=["bytes", "numpy", "array", "list"],
+)
+def test_bytes_become_text(numbers, out, stored):
+    reader = Drawn(
+        instruction=stored("Do it."),
+        robot_type=stored("panda"),
+        state_names=np.array([b"x", b"y", b"z"]),
+        action_names=[stored("u"), stored("v")],
+        cameras={b"top": lambda step: np.zeros((48, 64, 3), "u1")},
+        subtasks=[(0, 8, stored("pick up"))],
+        scene={b"answer": b"red", "order": np.array([b"red", b"blue"])},
+    )
+    convert(numbers, out, reader=reader, to="arrow")
+    features, analysis = manifest(out / "drawn")["dataset"]["features"], load_analysis(out)
+    assert (features["robot_type"], features["state_names"]) == ("panda", ["x", "y", "z"])
+    assert (features["action_names"], load_windows(out)[0]["task"]) == (["u", "v"], "Do it.")
+    assert (analysis.segments.text[0], analysis.episodes.answer[0]) == ("pick up", "red")
+    assert list(analysis.episodes.order[0]) == ["red", "blue"]
+
+
+@pytest.mark.parametrize(("stored", "seen", "unseen"), WORDINGS.values(), ids=WORDINGS)
+def test_an_instruction_may_have_several_wordings(numbers, out, stored, seen, unseen):
+    convert(numbers, out, reader=Drawn(instruction=stored), to="arrow")
+    assert stored_wordings(out / "drawn") == (seen, unseen)
+
+
 def test_a_changed_reader_reads_again(numbers, out):
     assert [convert(numbers, out, reader=Drawn(later), to="arrow").images for later in (0, 0, 5)] == [
         16,
@@ -174,6 +204,8 @@ def test_a_changed_reader_reads_again(numbers, out):
         ({"state_names": ["a"]}, "state_names: must be 3 different names"),
         ({"fps": 0}, "fps must be a positive number"),
         ({"demonstration_steps": 9}, "is 9, and the episode has 8 steps"),
+        ({"demonstration_steps": 8}, "is 8, and the episode has 8 steps, so it would give no sample"),
+        ({"robot_type": b"\xff"}, "can't decode byte 0xff"),
         ({"subtasks": [(0, 9, "a")]}, "the subtask 'a' runs from 0 to 9, of 8 steps"),
     ],
 )

@@ -1,5 +1,7 @@
 """The RoboMME release and its recorder's files."""
 
+import json
+
 import datasets
 import h5py
 import numpy as np
@@ -24,6 +26,17 @@ from tests.running import (
 
 TASK = "VideoUnmask"
 FRONT = "observation.images.front"
+WORDINGS = {  # as stored, and then the seen and the unseen ones
+    "list": (["Lift it.", "Raise it."], ["Lift it.", "Raise it."], []),
+    "object": ({"seen": ["Lift it.", "Raise it."], "unseen": ["Up."]}, ["Lift it.", "Raise it."], ["Up."]),
+    "object of strings": ({"unseen": "Up.", "seen": "Lift it."}, ["Lift it."], ["Up."]),
+}
+
+
+def stored_wordings(folder):
+    first = json.loads((folder / "meta/instructions.jsonl").read_text().splitlines()[0])
+    assert load_windows(folder)[0]["task"] == first["seen"][0]
+    return first["seen"], first["unseen"]
 
 
 @pytest.fixture
@@ -189,3 +202,24 @@ def test_an_action_stored_as_one_row(release, out):
     replace_key(release, "episode_0/timestep_3/action/joint_action", lambda values: values[None])
     convert(release, out, to="arrow")
     np.testing.assert_array_equal(numbers(shard(out / TASK, 0), "action")[3], action.astype("f4"))
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize(("stored", "seen", "unseen"), WORDINGS.values(), ids=WORDINGS)
+def test_a_goal_may_have_several_wordings(release, out, stored, seen, unseen, as_json):
+    with h5py.File(release, "r+") as file:
+        setup = file["episode_0/setup"]
+        del setup["task_goal"]
+        if isinstance(stored, dict) and not as_json:
+            setup.create_group("task_goal").update(stored)
+        else:
+            setup["task_goal"] = json.dumps(stored) if as_json else stored
+    convert(release, out, to="arrow")
+    assert stored_wordings(out / TASK) == (seen, unseen)
+
+
+def test_an_episode_that_is_all_demonstration_is_refused(release, out):
+    recording = robomme_recording(0)
+    write_robomme(release, [recording], video_steps=recording.captures)
+    with pytest.raises(DataError, match="info/is_video_demo: is true on every row"):
+        convert(release, out, to="arrow")

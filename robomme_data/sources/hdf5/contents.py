@@ -1,25 +1,21 @@
 """An episode's frames, depth maps, instruction and rate, in each way that HDF5 can hold them."""
 
-import json
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.limits import (
-    MAX_FRAME_SIDE,
-    MAX_INSTRUCTION_BYTES,
-    max_encoded_frame_bytes,
-)
-from robomme_data.core.wording import excerpt
-from robomme_data.episode import ArraySeries, Camera, FrameSeries
+from robomme_data.core.limits import MAX_FRAME_SIDE, max_encoded_frame_bytes
+from robomme_data.episode import ArraySeries, Camera, FrameSeries, Paraphrases
 from robomme_data.errors import DataError
 from robomme_data.media.images import FrameError, Header, decode_depth, read_header
+from robomme_data.sources.checks import require_short_instruction
 from robomme_data.sources.hdf5.node import Node
 from robomme_data.sources.hdf5.rows import row_reader
+from robomme_data.sources.text import join_wordings, parse_wordings
 
 _MAX_RATE = 1000
 
@@ -113,48 +109,44 @@ def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], lis
     return checked_header(0), read
 
 
-_STARTS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*["'\[{]""")  # unlike "[left arm] Lift it."
-
-
 def read_instructions(node: Node, *keys: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Every wording in the order stored, and notices. A fault past the first costs only the later ones."""
-    found: list[str] = []
+    wordings, notices = read_wordings(node, *keys)
+    return wordings.seen, notices
+
+
+def read_wordings(node: Node, *keys: str) -> tuple[Paraphrases, tuple[str, ...]]:
+    """Read every wording of the instruction, in the order stored, and give notices with them.
+
+    A fault after the first wording costs only the later ones.
+    """
+    found: list[Paraphrases] = []
     try:
-        for key in filter(node.__contains__, keys):
-            for text in filter(str.strip, _unwrapped(node, key, node.texts(key))):
-                if (size := len(text.encode())) > MAX_INSTRUCTION_BYTES:
-                    cause = f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}"
-                    raise node.error(key, cause)
-                found.append(text)
+        for key in keys:
+            for value in _stored_wordings(node, key):
+                found.append(_checked_wordings(node, key, value))
     except DataError as error:
-        if not found:
+        if not any(each.seen for each in found):
             raise
-        return tuple(found), (f"{error} Only the paraphrases before it are kept.",)
-    return tuple(found), ()
+        return join_wordings(found), (f"{error} Only the paraphrases before it are kept.",)
+    return join_wordings(found), ()
 
 
-def _unwrapped(node: Node, key: str, texts: Iterable[str]) -> Iterator[str]:
-    for text in texts:
-        try:
-            inner = _texts_in_json(text)
-        except (ValueError, TypeError, RecursionError) as error:
-            raise node.error(key, f"not a JSON list of strings: {excerpt(text)}") from error
-        yield from [text] if inner is None else _unwrapped(node, key, inner)
+def _stored_wordings(node: Node, key: str) -> Sequence[Any]:
+    """The key holds one string or several, or it is a group with `seen` and `unseen`."""
+    splits = [name for name in node.names(key) if name in ("seen", "unseen")]
+    if splits:
+        return [{split: node.texts(f"{key}/{split}") for split in splits}]
+    return node.texts(key) if key in node else []
 
 
-def _texts_in_json(text: str) -> list[str] | None:
-    """None for plain text."""
-    if not text.lstrip().startswith(("[", "{", '"')):
-        return None
+def _checked_wordings(node: Node, key: str, value: Any) -> Paraphrases:
     try:
-        content = json.loads(text)
-    except ValueError:
-        if _STARTS_LIKE_JSON.match(text):
-            raise
-        return None
-    texts = content if isinstance(content, list) else [content]
-    "".join(texts).encode()  # fails on anything but well-formed strings
-    return texts
+        wordings = parse_wordings(value)
+    except ValueError as error:
+        raise node.error(key, str(error)) from error
+    for text in wordings.seen + wordings.unseen:
+        require_short_instruction(text, partial(node.error, key))
+    return wordings
 
 
 def read_rate(node: Node, key: str) -> int | None:

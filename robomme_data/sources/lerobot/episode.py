@@ -44,7 +44,7 @@ from robomme_data.sources.source import LEFT_OUT, REDUNDANT, TO_ANALYSIS, ColorV
 
 ODDITIES = "oddities"  # the note that lists what is odd about an episode, and no fault
 
-_COLORS = ColorVerdict("assumed", "rgb", "LeRobot reads them so")
+_COLORS = ColorVerdict("writer", "rgb", "LeRobot reads them so")
 _ADVICE = "Another episode's frames could be taken for its own."
 
 _texts = BoundedCache[dict[int, str]](4)

@@ -31,6 +31,7 @@ from robomme_data.sources.tree import Tree
 
 class LeRobot(Source):
     suffixes = (".parquet",)
+    format = "lerobot"
     is_copy = True
 
     def role(self, path: PurePath) -> Role | None:
