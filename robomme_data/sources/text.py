@@ -16,7 +16,7 @@ from robomme_data.sources.files import lfs_pointer_problem
 _TOO_DEEP = f"nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"
 _STARTS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*["'\[{]""")  # unlike "[left arm] Lift it."
 
-_Content = TypeVar("_Content", dict[str, Any], list[Any])
+_Content = TypeVar("_Content", dict[str, Any], list[Any], object)
 
 
 def parse_wordings(value: Any) -> Paraphrases:
@@ -96,6 +96,11 @@ def read_json(path: Path, kind: type[_Content]) -> _Content:
     return _parsed(read_text(path), path, kind)
 
 
+def read_json_value(path: Path) -> Any:
+    """Read a file that may hold JSON of any kind."""
+    return _parsed(read_text(path), path, object)
+
+
 def read_json_lines(path: Path) -> list[dict[str, Any]]:
     lines = enumerate(read_text(path).split("\n"), 1)
     return [_parsed(line, path, dict, f"line {number}") for number, line in lines if line.strip()]
@@ -125,8 +130,8 @@ def _parsed(text: str, path: Path, kind: type[_Content], where: str = "") -> _Co
 
 
 def _is_too_deep(content: object) -> bool:
-    level = [content]
+    level = [content] if isinstance(content, dict | list) else []
     for _ in range(MAX_SIDECAR_DEPTH):
         members = (value.values() if isinstance(value, dict) else value for value in level)
-        level = [item for items in members for item in items if isinstance(item, dict | list)]  # type: ignore[attr-defined]
+        level = [item for items in members for item in items if isinstance(item, dict | list)]
     return bool(level)
