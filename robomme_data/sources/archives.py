@@ -28,6 +28,7 @@ UNREADABLE = re.compile(
     r"\.(xz|gz|bz2|zst|7z|rar|z\d\d)$|\.(zip|tar|tgz|xz|gz|bz2|zst|7z)[._-](part[._-]?\w+|\d+|a[a-z])$",
     re.IGNORECASE,
 )
+COMPRESSIONS = (".xz", ".gz", ".bz2", ".zst")
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,

@@ -86,12 +86,19 @@ def discover(tree: Tree, selection: Selection) -> Discovery:
         f"{tree.shown(root)}: a LeRobot dataset beside other episodes was left out. Name it to convert it."
         for root in (dataset_roots(tree) if has_originals and any(each.is_copy for each in places) else ())
     ]
+    unopened = []
+    for place in filter(is_selected, tree.unopened_archives()):
+        path = tree.files[place].path
+        if any(_may_continue_in(collection, place, tree) for collection in collections):
+            advice = "It may hold episodes or labels. Unpack it first, or pass --skip-bad."
+            faults[place] = [Problem(path, _UNOPENED, advice=advice)]
+        else:
+            unopened.append(Problem(path, _UNOPENED, advice="Unpack it first."))
     for archive, problems in faults.items():
         for collection in collections:
             collection.problems += problems if _may_continue_in(collection, archive, tree) else []
 
     problems = [problem for problems in faults.values() for problem in problems]
-    unopened = [Problem(path, _UNOPENED, advice="Unpack it first.") for path in tree.unopened_archives()]
     if not collections:
         raise DataError(*(problems + unopened or [_nothing_found(tree, episodes)]))
     return Discovery(

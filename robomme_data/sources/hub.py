@@ -20,8 +20,10 @@ HUB_ROOT = Path("hf:/datasets")
 _DOWNLOADS_AT_ONCE = 4
 
 
-def is_hub_source(source: object) -> bool:
-    return str(source).startswith("hf:/")
+def hub_uri(source: object) -> str | None:
+    """The `hf://` address that `source` spells, or None for a local path."""
+    text = str(source).replace("\\", "/")  # `Path` turns the slashes round on Windows
+    return text if text.startswith("hf:/") else None
 
 
 class HubSource:

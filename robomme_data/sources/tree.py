@@ -1,8 +1,9 @@
 """The files of a source, with each archive standing for its members as they would lie once unpacked."""
 
+import filecmp
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path, PurePath, PurePosixPath
 
 from robomme_data.dataset.manifest import MANIFEST_FILE
@@ -10,7 +11,7 @@ from robomme_data.errors import DataError, Problem
 from robomme_data.sources import archives
 from robomme_data.sources.archives import unpacked_name
 from robomme_data.sources.files import File, FileNames, Role, is_litter
-from robomme_data.sources.hub import HUB_ROOT, HubSource, is_hub_source
+from robomme_data.sources.hub import HUB_ROOT, HubSource, hub_uri
 from robomme_data.sources.unpacking import Unpacker
 
 
@@ -19,7 +20,8 @@ class Tree:
 
     def __init__(self, source: str | os.PathLike[str], unpacker: Unpacker, names: FileNames) -> None:
         self.unpacker, self.names = unpacker, names
-        self.hub = HubSource(str(source), names) if is_hub_source(source) else None
+        uri = hub_uri(source)
+        self.hub = HubSource(uri, names) if uri else None
         # Not resolved, since that would lead into a Hub cache's blobs.
         self.source = self.hub.path if self.hub else Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
         self.files: dict[Path, File] = {}  # at or below the source, by place
@@ -64,10 +66,13 @@ class Tree:
     def open_archives(self, wanted: Callable[[Path], bool]) -> dict[Path, Sequence[Problem]]:
         """Put their members among the files. Returns the faults of each archive that has some."""
         found = [file for place, file in self.files.items() if archives.READABLE.search(place.name)]
-        packed = [file for file in found if wanted(file.path) and not self._is_unpacked_episode(file.path)]
+        packed = [file for file in found if wanted(file.path)]
         self.fetch(packed)
         faults = {}
         for archive in packed:
+            if copy := self._episode_file_beside(archive.path):
+                self._require_size_in_header(copy, archive)
+                continue
             members, problems = self.unpacker.list_files(archive)
             if members:
                 problems = [*problems, *self._mount(archive.path, members)]
@@ -78,26 +83,46 @@ class Tree:
         return faults
 
     def unopened_archives(self) -> list[Path]:
-        """Those of other formats, in parts, or inside another one, unless an unpacked copy is there."""
-        return [
-            file.path
-            for place, file in self.files.items()
-            if (
-                file.packed_state
-                if archives.READABLE.search(place.name)
-                else archives.UNREADABLE.search(place.name)
-            )
-            and not self.find(place.with_name(place.name.partition(".")[0] or "_"))
-            and not self.find(place.with_suffix(""))
-        ]
+        """The places of archives of other formats, in parts or inside another one, that are not unpacked."""
+        return [place for place in self.files if self._is_unopened(place)]
+
+    def _is_unopened(self, place: Path) -> bool:
+        if not archives.is_archive(place):
+            return False
+        if archives.READABLE.search(place.name) and not self.files[place].packed_state:
+            return False
+        inner = place.with_suffix("")
+        if self.find(inner) or self.find(place.with_name(place.name.partition(".")[0] or "_")):
+            return False
+        # One compressed file, such as run.log.gz, matters only if we would read it.
+        is_one_file = place.suffix.lower() in archives.COMPRESSIONS and not archives.is_archive(inner)
+        return not is_one_file or self.names.role(inner) is not None
 
     def _add(self, place: Path, file: File, *, is_inside: bool = True) -> None:
         (self.files if is_inside else self._beside)[place] = file
         self._children.setdefault(place.parent, set()).add(place)
 
-    def _is_unpacked_episode(self, archive: Path) -> bool:
+    def _episode_file_beside(self, archive: Path) -> File | None:
+        """`X.h5`, where that lies beside `X.h5.tar.xz`."""
         unpacked = archive.with_name(unpacked_name(archive))
-        return self._holds_episodes(unpacked) and unpacked in self.files
+        return self.files.get(unpacked) if self._holds_episodes(unpacked) else None
+
+    def _require_size_in_header(self, copy: File, archive: File) -> None:
+        """Compare sizes, reading only the archive's start. A broken archive leaves the copy to be read."""
+        member = None
+        with suppress(DataError), closing(archives.members_of(archive)) as members:
+            member = next((each for each, _ in members if PurePath(each.name).name == copy.path.name), None)
+        if member and member.size != self._size(copy):
+            raise _two_versions(copy, archive.path)
+
+    def _is_same(self, copy: File, member: File, name: PurePath) -> bool:
+        """Compare small text files by content. The others are still packed, so only their size is known."""
+        if self._size(copy) != member.size:
+            return False
+        if self.names.role(name) is not Role.TEXT:
+            return True
+        self.fetch([copy])
+        return filecmp.cmp(copy.readable, member.readable, shallow=False)
 
     def _mount(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Iterator[Problem]:
         folder = self._folder_of_copy(archive, members) or self._folder_for(archive, members)
@@ -110,13 +135,12 @@ class Tree:
         for name, member in members.items():
             if (other := self.files.get(folder / name)) is None:
                 self._add(folder / name, member)
-            elif other.packed_state and not (
-                other.size == member.size and unpacked_name(archive) in str(other.path)
-            ):
+            elif not other.packed_state:
+                if not self._is_same(other, member, folder / name):
+                    raise _two_versions(other, archive)
+            elif other.size != member.size or unpacked_name(archive) not in str(other.path):
                 advice = "Convert one of the two archives at a time."
                 yield Problem(archive, f"would be unpacked over {other.path}", str(name), advice)
-            elif self._holds_episodes(name) and self._size(other) != member.size:
-                self.notices.append(f"{other.path}: was read in place of {member.path}, which differs.")
 
     def _folder_of_copy(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Path | None:
         """Where the user has unpacked it already, wholly or in part."""
@@ -160,6 +184,13 @@ class Tree:
 
     def _size(self, file: File) -> int:
         return self.hub.files[file.path] if self.hub and file.copy is None else file.size
+
+
+def _two_versions(copy: File, archive: Path) -> DataError:
+    """It is raised, and not collected, since --skip-bad must not choose between the two."""
+    cause = f"differs from the file of that name in {archive}, and nothing shows which is meant"
+    advice = "Move one of the two away, or name the one that you mean as the source."
+    return DataError(Problem(copy.path, cause, advice=advice))
 
 
 def _local_files(source: Path) -> list[Path]:

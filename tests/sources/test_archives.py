@@ -359,7 +359,17 @@ def test_an_archive_that_cannot_be_opened_is_named(source, tmp_path, out, name):
         (folder / name).write_bytes(b"x")
     with pytest.raises(DataError, match=f"{name}: an unopened archive"):
         convert(tmp_path / "download", out)
-    assert f"{name}: an unopened archive" in convert(source, out, to="arrow").notices[0]
+    with pytest.raises(DataError, match=f"{name}: an unopened archive.*--skip-bad"):
+        convert(source, out, to="arrow")  # it may hold episodes or labels of this collection
+    assert convert(source, out, to="arrow", skip_bad=True).datasets
+
+
+def test_an_unopened_archive_that_is_of_no_collection_blocks_none(tmp_path, out):
+    source = write_collection(tmp_path / "tree/a", recordings(1))
+    (tmp_path / "tree/b.7z").write_bytes(b"x")
+    (source / "collection.log.gz").write_bytes(b"x")
+    (notice,) = convert(tmp_path / "tree", out, to="arrow").notices
+    assert "b.7z: an unopened archive" in notice
 
 
 def test_what_a_killed_run_had_unpacked_is_removed(release, out):
@@ -367,3 +377,38 @@ def test_what_a_killed_run_had_unpacked_is_removed(release, out):
     left.write_bytes(b"x")
     convert(release.packed, out, task="BinFill", to="arrow")
     assert not list(out.glob(".robomme/.archives/unpacked-*"))
+
+
+@pytest.mark.parametrize("suffix", [".tar.xz", ".zip"])
+def test_an_old_file_beside_its_archive_is_refused(release, tmp_path, out, suffix):
+    name = "record_dataset_BinFill.h5"
+    archive = pack_files({name: release.unpacked / name}, tmp_path / f"download/{name}{suffix}")
+    write_robomme(archive.with_name(name), [robomme_recording(0, 8)])
+    with pytest.raises(DataError, match=rf"{name}: differs from .*{name}\{suffix}.*Move one of the two"):
+        convert(archive.parent, out, skip_bad=True)
+    assert not out.exists()
+    assert convert(archive, out, to="arrow").datasets[0].encoded_episodes == 2
+
+
+def test_a_whole_file_beside_its_archive_is_read_without_unpacking(release, tmp_path, out, unpacked):
+    download = shutil.copytree(release.packed, tmp_path / "download")
+    shutil.copytree(release.unpacked, download, dirs_exist_ok=True)
+    (download / "record_dataset_BinFill.h5.tar.xz").write_bytes(b"emptied to free the disk")
+    assert len(convert(download, out, to="arrow").datasets) == 3
+    assert unpacked == []
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("data/episode1.hdf5", lambda content: content + bytes(8)),
+        ("video/episode1.mp4", lambda content: content[:-8]),
+        ("seed.txt", lambda content: content.replace(b"101", b"777")),
+    ],
+)
+def test_any_unpacked_file_that_differs_from_its_archives_is_refused(plain, tmp_path, out, name, change):
+    archive = pack(plain.root, tmp_path / f"download/{TASK}.zip")
+    copy = shutil.copytree(plain.root, archive.with_name(TASK))
+    (copy / name).write_bytes(change((copy / name).read_bytes()))
+    with pytest.raises(DataError, match=rf"{name}: differs from .*{TASK}\.zip"):
+        convert(archive.parent, out)
