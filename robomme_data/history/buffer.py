@@ -1,7 +1,6 @@
 """The rollout side of a history window. It needs NumPy alone, and Pillow to resize."""
 
 import json
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from robomme_data import columns
 from robomme_data.core.clocks import Number, exact, steps_per_action
+from robomme_data.core.memory import require_memory
 from robomme_data.errors import UsageError, true_or_false
 from robomme_data.history.playable import require_playable
 from robomme_data.history.robot import Robot
@@ -29,6 +29,7 @@ from robomme_data.media.encoders import EncoderRecord
 from robomme_data.media.resize import ImageSize, checked_fast_resize, height_and_width
 
 _JSON_FORMAT = 1
+_IS_VIDEO_DEMO = "is_video_demo"
 
 
 class HistoryBuffer:
@@ -45,6 +46,7 @@ class HistoryBuffer:
         image_size: A side or (height, width) to resize to, with padding.
         action_fps: The rate of the actions. Each covers `clock / action_fps` of the steps in `history.steps`.
         fast_resize: As in `load_windows`.
+        past_states: False leaves `history.state` out of the samples, before the transform sees them.
     """
 
     def __init__(
@@ -57,17 +59,19 @@ class HistoryBuffer:
         image_size: ImageSize | None = None,
         action_fps: Number | None = None,
         fast_resize: bool = False,
+        past_states: bool = True,
     ) -> None:
         self.history = history
         self.clock = exact("clock (such as windows.clock)", clock)
         self._pace = steps_per_action(self.clock, action_fps)
         if history is not None:
             require_sampler(history)
-            history.slots(self.clock)
+            require_memory(f"listing the steps of {history!r}", 8 * history.slots(self.clock), "use fewer")
             require_playable(history, self.clock, self._pace)
         self._cameras = camera_names(cameras), [] if history is None else camera_names(history_cameras)
         self._image_size = None if image_size is None else height_and_width(image_size)
         self._fast_resize = checked_fast_resize(fast_resize, image_size)
+        self.past_states = true_or_false("past_states", past_states)
         self.robot: Robot | None = None  # these three come from windows, through `matched`
         self._encoding: Encoding | None = None
         self._transform: Transform | None = None
@@ -82,6 +86,11 @@ class HistoryBuffer:
         return len(self._rollout.past) if self._rollout else 0
 
     @property
+    def has_transform(self) -> bool:
+        """Whether it applies a transform to its samples."""
+        return self._transform is not None
+
+    @property
     def required_keys(self) -> tuple[list[str], list[str]]:
         """The keys that every observation needs, and those that only one before `sample()` needs."""
         always, sampled = [columns.STATE], list[str]()
@@ -90,17 +99,18 @@ class HistoryBuffer:
         played = [columns.PREVIOUS_ACTION] if self.robot and self.robot.past_actions else []
         return always + played, list(sampled)
 
-    def push(self, observation: Mapping[str, Any], is_video_demo: bool = False) -> None:  # noqa: FBT001, FBT002
+    def push(self, observation: Mapping[str, Any], is_video_demo: bool | None = None) -> None:  # noqa: FBT001
         """Add the next step.
 
         Args:
             observation: `observation.state`, any `observation.images.<camera>`, the `columns` of the windows,
                 and perhaps `task`. With `past_actions`, also `previous_action`: the action that led to it.
-            is_video_demo: True for a frame of the video demonstration before execution.
+            is_video_demo: True for a frame of the video demonstration before execution. The default is the
+                observation's key of that name, and else False.
         """
         if not isinstance(observation, Mapping):
             raise UsageError(f"an observation is a dict of arrays, not a {type(observation).__name__}")
-        is_video_demo = true_or_false("is_video_demo", is_video_demo)
+        is_video_demo = _is_video_demo(observation, is_video_demo)
         rollout = self._rollout or Rollout(
             self._assembly(cameras_in(observation)),
             self._image_size,
@@ -115,6 +125,8 @@ class HistoryBuffer:
         """The inputs for the step pushed last, under the keys of a training sample."""
         rollout = self._running()
         inputs = rollout.assembly.start(rollout, rollout.step)()
+        if not self.past_states:
+            inputs.pop(columns.HISTORY_STATE, None)
         try:
             return transformed(inputs, self._transform)
         except KeyError as error:
@@ -148,6 +160,7 @@ class HistoryBuffer:
             "image_size": self._image_size,
             "action_fps": str(self.clock / self._pace),
             "fast_resize": self._fast_resize,
+            "past_states": self.past_states,
         }
         return json.dumps(
             {
@@ -156,7 +169,7 @@ class HistoryBuffer:
                 "settings": settings,
                 "robot": self.robot and asdict(self.robot),
                 "encoder": self._encoding and self._encoding.record.as_dict(),
-                "has_transform": self._transform is not None,
+                "has_transform": self.has_transform,
             }
         )
 
@@ -184,6 +197,8 @@ class HistoryBuffer:
             had_transform = content["has_transform"]
         except KeyError as error:
             raise UsageError(f"not a buffer's JSON: it has no key {error}") from error
+        except UsageError:
+            raise
         except (ValueError, TypeError, RecursionError) as error:
             raise UsageError(f"not a buffer's JSON: {error}") from error
         if had_transform and transform is None:
@@ -206,20 +221,30 @@ class HistoryBuffer:
 
     def _refuse_dropped_keys(self, observation: Mapping[str, Any], assembly: Assembly) -> None:
         always, sampled = assembly.required_keys
-        used = [*always, *sampled, columns.TASK, *[columns.PREVIOUS_ACTION] * assembly.robot.past_actions]
+        used = [*always, *sampled, columns.TASK, _IS_VIDEO_DEMO]
+        if assembly.robot.past_actions:
+            used.append(columns.PREVIOUS_ACTION)
         unchosen = () if self._cameras[0] is None else map(columns.image, cameras_in(observation))
         if dropped := observation.keys() - {*used, *unchosen}:
-            message = (
+            raise UsageError(
                 f"the buffer would drop {', '.join(sorted(map(repr, dropped)))}; it takes {', '.join(used)}. "
                 f"For more, use the buffer of windows loaded with columns= or past_actions=True"
             )
-            if self.robot:
-                raise UsageError(message)
-            warnings.warn(message, stacklevel=3)  # programs for the first release may push whole rows
 
     def __repr__(self) -> str:
         thinned = f", action_fps={self.clock / self._pace}" if self._pace > 1 else ""
         return f"HistoryBuffer({self.history!r}, clock={self.clock}{thinned}, holding {len(self)} steps)"
+
+
+def _is_video_demo(observation: Mapping[str, Any], argument: object) -> bool:
+    """Read the flag from the argument or from the observation. Where both have it, they must agree."""
+    passed = true_or_false(_IS_VIDEO_DEMO, argument)
+    if observation.get(_IS_VIDEO_DEMO) is None:
+        return passed
+    observed = true_or_false(_IS_VIDEO_DEMO, observation[_IS_VIDEO_DEMO])
+    if argument is not None and passed != observed:
+        raise UsageError(f"is_video_demo is {observed} in the observation, but {passed} as an argument")
+    return observed
 
 
 def matched(

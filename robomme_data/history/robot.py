@@ -54,6 +54,8 @@ class Robot:
     absent: Mapping[str, ArrayType] = field(default_factory=dict)  # the keys of the cameras that it lacks
     features: tuple[str, ...] = ()  # the cameras that are encoded
     columns: Mapping[str, ArrayType] = field(default_factory=dict)
+    # By its own cameras, the shapes of the recorded frames. Empty in a buffer that was saved with format 2.
+    frame_shapes: Mapping[str, tuple[tuple[int, int, int], ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         actions, states = len(self.action_names), len(self.state_names)

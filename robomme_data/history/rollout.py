@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.core.clocks import step_after
+from robomme_data.core.memory import require_memory
 from robomme_data.core.recycling import empty_array
 from robomme_data.episode import Pixels
 from robomme_data.errors import UsageError
 from robomme_data.history.sample import Assembly
-from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps
+from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps, only_declared
 from robomme_data.media.encoders import Encoder, EncoderRecord
-from robomme_data.media.resize import resize_with_pad
+from robomme_data.media.resize import fitted_size, resize_with_pad
 
 GivenEncoder = Encoder | str | os.PathLike[str] | None
 
@@ -91,6 +92,8 @@ class Rollout:
             )
         action = self._previous_action(observation, is_video_demo=is_video_demo)
         latest, scored = self._own_copies(observation)
+        if self.step < 0:
+            self._require_room(latest)
         step = self.execution_start + step_after(self.executed, self.assembly.pace)
         pixels = self.assembly.pixels
         if pixels and self._score and scored is not None and pixels.scored_steps(step)[-1] == step:
@@ -112,6 +115,14 @@ class Rollout:
         if (history := self.assembly.history) is not None:
             self._remember(history)
 
+    def _require_room(self, latest: Sample) -> None:
+        history = self.assembly.history
+        if history is not None:
+            keys = self.assembly.robot.own_keys(self.assembly.history_keys)
+            slot = sum(latest[key].nbytes for key in keys) // history.slots_per_frame
+            size = slot * history.slots(self.assembly.clock)
+            require_memory(f"one window of {history!r}", size, "use fewer frames, or a smaller image_size")
+
     def _remember(self, history: Sampler) -> None:
         self.past[self.step] = self.latest
         if history.needs_state:
@@ -119,7 +130,8 @@ class Rollout:
         # Until the video ends, nobody knows which of its frames will be picked.
         if self.executed and type(history).retains is not Sampler.retains:
             held = np.fromiter(self.past, np.int64)
-            for step in held[~history.retains(held, self.assembly.moment(self, self.step))].tolist():
+            now = only_declared(history, self.assembly.moment(self, self.step))
+            for step in held[~history.retains(held, now)].tolist():
                 del self.past[step]
 
     def _previous_action(self, observation: Mapping[str, Any], *, is_video_demo: bool) -> Any:
@@ -151,15 +163,29 @@ class Rollout:
             frame = numbers(key, observation[key])
             if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3 or not frame.size:
                 raise UsageError(f"{key} must be (H, W, 3) uint8, not {frame.shape} {frame.dtype}")
+            self._require_training_size(key, frame)
             if key in self._shown or key not in self._features:
                 latest[key] = self._checked_shape(key, self._resized(frame))
             if key in self._features:  # encoders and their scores see frames as they were recorded
-                if frame.shape != (expected := self._encoded_shapes.get(key, frame.shape)):
-                    raise UsageError(f"{key} has shape {frame.shape}, but the cached frames had {expected}")
                 latest[self._features[key]] = _Unencoded(frame.copy())
             if key == self._scored:
                 scored = frame if key in self._features else latest[key]
         return latest, scored
+
+    def _require_training_size(self, key: str, frame: Pixels) -> None:
+        """Refuse a frame of another size. Resizing would hide that it comes from another camera setup."""
+        expected = self._encoded_shapes.get(key, frame.shape)
+        if key in self._features and frame.shape != expected:
+            raise UsageError(f"{key} has shape {frame.shape}, but the cached frames had {expected}")
+        recorded = self.assembly.robot.frame_shapes.get(key.removeprefix(columns.IMAGE_PREFIX))
+        if not recorded or frame.shape in recorded:
+            return
+        if frame.shape[:2] == self._image_size and any(_is_padded(frame, shape) for shape in recorded):
+            return  # the client has resized it as training did, which openpi's clients do
+        raise UsageError(
+            f"{key} has shape {frame.shape}, but the frames in training had "
+            f"{' or '.join(map(str, recorded))}. Send frames of that size"
+        )
 
     def _resized(self, frame: Pixels) -> Pixels:
         if not self._image_size:
@@ -241,6 +267,14 @@ class Rollout:
 
     def subtask_starts(self) -> Sequence[int]:
         return ()  # a buffer takes no oracle
+
+
+def _is_padded(frame: Pixels, original: tuple[int, ...]) -> bool:
+    """Whether `frame` is black wherever resizing a frame of the shape `original` puts padding."""
+    picture = np.ones((*fitted_size(original, frame.shape), 3), np.uint8)
+    placed = np.empty(frame.shape, np.uint8)
+    resize_with_pad(picture, placed, picture.shape[:2])
+    return not frame[placed == 0].any()
 
 
 def numbers(name: str, value: object, dtype: Any = None) -> NDArray[Any]:

@@ -1,11 +1,12 @@
 """The protocol that training, rollout and audit share."""
 
 import json
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from fractions import Fraction
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,37 @@ Steps = NDArray[np.int64]
 Sample = dict[str, Any]
 PADDING = -1
 MAX_STEPS = 1 << 40  # more than any episode has, and safe to compute with in 64 bits
+
+
+@dataclass(frozen=True)
+class _Undeclared:
+    """Stands in a `Moment` for what the sampler did not declare. Any use of it is an error.
+
+    An empty value would let a sampler pick wrong steps in silence.
+    """
+
+    _message: str
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError(self._message)
+
+    __len__ = __iter__ = __getitem__ = __array__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # pickle and NumPy look for optional methods
+            raise AttributeError(name)
+        self._refuse()
+
+
+_NO_STARTS: Any = _Undeclared(
+    "the sampler reads `subtask_starts`, which only an oracle gets. "
+    "Set `oracle = True` in its class, or in the class that wraps it"
+)
+_NO_STATES: Any = _Undeclared(
+    "the sampler reads `states` without declaring it. "
+    "Set `needs_state = True` in its class, or in the class that wraps it"
+)
+_NO_SCORES: Any = _Undeclared("a sampler that depends on pixels, such as TokenDrop, cannot be wrapped")
 
 
 @dataclass(frozen=True)
@@ -44,7 +76,8 @@ class Moment:
         if (type(self.step), type(self.execution_start), type(self.clock)) != (int, int, Fraction):
             keep_whole_numbers(self, "step", "execution_start", minimum=0)
             object.__setattr__(self, "clock", exact("clock", self.clock))
-        if type(starts := plain_scalar(self.subtask_starts)) is not tuple or starts:
+        if not isinstance(self.subtask_starts, _Undeclared):
+            starts = plain_scalar(self.subtask_starts)
             starts = starts if isinstance(starts, Iterable) else [starts]
             plain = tuple(whole_number("a subtask start", start, minimum=0) for start in starts)
             object.__setattr__(self, "subtask_starts", plain)
@@ -78,17 +111,15 @@ class PixelUse(Protocol):
 class Sampler(ABC):
     """Picks the steps of a history window. Subclass it as a frozen dataclass of its settings."""
 
-    _by_name: ClassVar[dict[str, type["Sampler"]]] = {}
+    _by_name: ClassVar[dict[str, list[type["Sampler"]]]] = {}  # the classes of each name, oldest first
     _json_name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
         # A built-in sampler keeps its name in JSON. The prefix is not the module, which may be `__main__`.
-        known = Sampler._by_name.get(cls.__name__)
-        is_taken = (
-            known and known.__module__ != cls.__module__ and known.__module__.startswith("robomme_data.")
-        )
+        namesakes = Sampler._by_name.get(cls.__name__, [])
+        is_taken = any(_is_built_in(each) for each in namesakes) and not _is_built_in(cls)
         cls._json_name = f"user.{cls.__name__}" if is_taken else cls.__name__
-        Sampler._by_name[cls._json_name] = cls
+        Sampler._by_name[cls._json_name] = [*Sampler._by_name.get(cls._json_name, []), cls]
 
     @property
     def oracle(self) -> bool:
@@ -173,6 +204,8 @@ class Sampler(ABC):
         """
         try:
             sampler = json.loads(text, object_hook=_decoded)
+        except UsageError:
+            raise
         except (ValueError, TypeError, ZeroDivisionError) as error:
             raise UsageError(f"not a sampler's JSON: {error}") from error
         if not isinstance(sampler, Sampler):
@@ -194,9 +227,21 @@ def keep_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
         object.__setattr__(frozen, name, value)
 
 
+def only_declared(sampler: Sampler, now: Moment) -> Moment:
+    """The same moment, in which it is an error to read what the sampler did not declare."""
+    return Moment(
+        now.step,
+        now.clock,
+        now.execution_start,
+        now.subtask_starts if sampler.oracle else _NO_STARTS,
+        now.patch_scores if sampler.needs_pixels else _NO_SCORES,
+        now.states if sampler.needs_state else _NO_STATES,
+    )
+
+
 def checked_steps(sampler: Sampler, now: Moment) -> Steps:
     """The sampler's steps, checked for their number and for lying in the past."""
-    steps, slots = np.asarray(sampler.steps(now)), sampler.slots(now.clock)
+    steps, slots = np.asarray(sampler.steps(only_declared(sampler, now))), sampler.slots(now.clock)
     if steps.shape != (slots,) or steps.dtype.kind not in "iu":
         raise UsageError(f"{sampler!r} must give {slots} whole numbers, not {steps.dtype} {steps.shape}")
     if slots and not PADDING <= steps.min() <= steps.max() <= now.step:
@@ -213,10 +258,43 @@ def padded_right(steps: Steps, slots: int) -> Steps:
     return np.concatenate([steps, np.full(slots - len(steps), PADDING)]).astype(np.int64)
 
 
+def _is_built_in(kind: type[Sampler]) -> bool:
+    return kind.__module__.startswith("robomme_data.")
+
+
+def _full_name(kind: type[Sampler]) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _was_defined_again(kind: type[Sampler]) -> bool:
+    """Whether a later class has taken its place, as when a notebook runs a cell again."""
+    namesakes = Sampler._by_name[kind._json_name]  # noqa: SLF001
+    latest = {_full_name(each): each for each in namesakes}
+    return latest[_full_name(kind)] is not kind
+
+
+def _find_class(name: str) -> type[Sampler]:
+    """Find the one class of this name. Of several definitions in one place, the latest counts."""
+    known = Sampler._by_name  # noqa: SLF001
+    if name not in known:
+        raise unknown_choice("sampler", name, sorted(known))
+    by_place = {}
+    for kind in known[name]:
+        # By file, since a script may run as `__main__` and be imported under its name too.
+        file = getattr(sys.modules.get(kind.__module__), "__file__", kind.__module__)
+        by_place[file, kind.__qualname__] = kind
+    if len(by_place) > 1:
+        listed = " and ".join(map(_full_name, by_place.values()))
+        raise UsageError(f"{listed} have the same name. Rename the class that is not meant")
+    return known[name][-1]
+
+
 def _encoded(value: Any) -> Any:
     if isinstance(value, Sampler):
         if not is_dataclass(value):
             raise TypeError("it is not a dataclass")
+        if _was_defined_again(type(value)):
+            raise TypeError(f"its class {type(value).__name__} was defined again. Create the sampler again")
         settings = {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
         return {"sampler": value._json_name, **settings}  # noqa: SLF001
     if isinstance(value, Fraction):
@@ -229,9 +307,5 @@ def _encoded(value: Any) -> Any:
 def _decoded(content: dict[str, Any]) -> Any:
     if "sampler" not in content:
         return Fraction(*content["fraction"]) if list(content) == ["fraction"] else content
-    name, known = content.pop("sampler"), Sampler._by_name  # noqa: SLF001
-    if name not in known:
-        raise unknown_choice("sampler", name, sorted(known))
-    return known[name](
-        **{key: tuple(value) if isinstance(value, list) else value for key, value in content.items()}
-    )
+    kind = _find_class(content.pop("sampler"))
+    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in content.items()})

@@ -218,9 +218,20 @@ class Recurrent(Sampler):
         return np.arange(0, length, max(1, self.stride // 2) if is_short else self.stride)
 
 
+def _subtask_starts(now: Moment) -> list[int]:
+    """List the steps at which a subtask has started, oldest first.
+
+    The episode and its execution each start one, even where no label says so.
+    """
+    starts = {0, *now.subtask_starts}
+    if now.execution_start < now.step:  # during a demonstration the two are equal
+        starts.add(now.execution_start)
+    return sorted(starts)
+
+
 @dataclass(frozen=True)
 class Keyframes(Sampler):
-    """The first frame of each subtask so far, padded on the left.
+    """The first frame of each subtask so far, also of a video demonstration, padded on the left.
 
     Every labelled segment counts. MemER's keyframes are similar, but skip "All tasks completed".
 
@@ -238,8 +249,7 @@ class Keyframes(Sampler):
         return self.frames
 
     def steps(self, now: Moment) -> Steps:
-        later = [start for start in now.subtask_starts if start > now.execution_start]
-        return padded_left(np.array([now.execution_start, *later]), self.frames)
+        return padded_left(np.array(_subtask_starts(now)), self.frames)
 
 
 @dataclass(frozen=True)
@@ -262,6 +272,6 @@ class SubtaskAnchored(Sampler):
         return 1 + self.frames
 
     def steps(self, now: Moment) -> Steps:
-        start = max((now.execution_start, *now.subtask_starts))
+        start = _subtask_starts(now)[-1]
         window = padded_left(np.arange(max(start, now.step - self.frames), now.step), self.frames)
         return np.concatenate([[start if start < now.step else PADDING], window])

@@ -1,6 +1,5 @@
 """The `Assembly` of each joined dataset, such that all their samples have the same keys and shapes."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -8,7 +7,7 @@ from functools import cached_property
 
 from robomme_data import columns
 from robomme_data.core.clocks import Clock, Number, resolve_clock, steps_per_action
-from robomme_data.core.wording import byte_size
+from robomme_data.core.memory import require_memory
 from robomme_data.episode import Camera
 from robomme_data.errors import UsageError, unknown_choice
 from robomme_data.history.robot import ArrayType, Robot
@@ -19,7 +18,6 @@ from robomme_data.loaders.episodes import Episodes
 from robomme_data.loaders.robots import RobotOptions
 
 _MAX_SHARE_OF_MEMORY = 0.25  # a loader holds several samples at once, so a larger one cannot be trained on
-_ASSUMED_MEMORY = 16 << 30
 _TO_MIX = "(pass pad_to to join different robots)"
 
 
@@ -173,7 +171,12 @@ class Inputs:
             cameras={name: own[name].name for name in used if name in own},
             camera_masks={name: name in own for name in used if self._is_mixed},
             absent={key: types[key] for key in lacking if key in types},
+            frame_shapes={own[name].name: self._recorded_shapes(name) for name in used if name in own},
         )
+
+    def _recorded_shapes(self, camera: str) -> tuple[tuple[int, int, int], ...]:
+        """The shapes of this camera's frames in all datasets, since one buffer may serve them all."""
+        return tuple(sorted({own[camera].shape for own in self._cameras if camera in own}))
 
     def _require_room(self, assembly: Assembly, types: Mapping[str, ArrayType]) -> None:
         robot, history = assembly.robot, self.history
@@ -185,26 +188,19 @@ class Inputs:
                 robot.pad_to or len(robot.state_names)
             )
             slots = history.slots(assembly.clock)
-            _require_memory(
+            require_memory(
                 f"one window of {history!r} has {slots:,} slots and",
                 slots * slot,
                 "lower its fps, or pass history_cameras or image_size",
+                _MAX_SHARE_OF_MEMORY,
             )
+        current = sum(types[columns.image(camera)].size for camera in assembly.cameras)
+        advice = "pass fewer cameras or a smaller image_size"
+        require_memory("one frame of each camera", current, advice, _MAX_SHARE_OF_MEMORY)
         width = robot.pad_to or len(robot.action_names)
-        _require_memory(
+        require_memory(
             f"a chunk of {self.action_horizon:,} actions of {width:,} numbers",
             4 * self.action_horizon * width,
             "lower action_horizon",
-        )
-
-
-def _require_memory(what: str, size: int, advice: str) -> None:
-    memory = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if hasattr(os, "sysconf")
-        else _ASSUMED_MEMORY
-    )
-    if size > _MAX_SHARE_OF_MEMORY * memory:
-        raise UsageError(
-            f"{what} takes {byte_size(size)}, too large for {byte_size(memory)} of memory; {advice}"
+            _MAX_SHARE_OF_MEMORY,
         )

@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -15,13 +16,15 @@ from robomme_data import (
     Keyframes,
     Recent,
     Recurrent,
+    Sampler,
     SubtaskAnchored,
     TokenDrop,
     UsageError,
     load_analysis,
     load_windows,
 )
-from tests.running import NAME, run_python
+from tests.fixtures.collections import recordings, write_collection
+from tests.running import NAME, convert, run_python
 from tests.samplers.test_steps import Highest, Lags
 
 PUBLIC = {kind.__name__: kind for kind in (Anchored, Recent, Recurrent)}
@@ -215,8 +218,9 @@ def test_every_option_is_served_identically_also_after_a_checkpoint(recall, robo
         (robomme.out, {"camera_names": {"front": "wrist", "wrist": "front"}, "image_size": 24}),
     ):
         windows = load_windows(folder, history, **options, **own)
-        restored = HistoryBuffer.from_json(windows.buffer().to_json(), transform=scaled)
-        assert (restored.to_json(), restored.robot) == (windows.buffer().to_json(), windows.buffer().robot)
+        saved = windows.buffer(transform=True)
+        restored = HistoryBuffer.from_json(saved.to_json(), transform=scaled)
+        assert (restored.to_json(), restored.robot) == (saved.to_json(), saved.robot)
         assert_replay_equals_training(windows, restored, [2, 0])
 
 
@@ -279,17 +283,90 @@ def test_a_missing_or_misplaced_action_is_refused(recall):
     assert len(buffer) == 1
 
 
-@pytest.mark.parametrize("key", ["observation.pose.left", "previous_action", "is_video_demo"])
-def test_a_key_that_would_be_dropped_is_refused_but_released_programs_only_hear_of_it(recall, key):
+@pytest.mark.parametrize("key", ["observation.pose.left", "previous_action", "action"])
+def test_a_key_that_would_be_dropped_is_refused(recall, key):
     windows = load_windows(recall.out, FrameSamp(3), cameras="cam_head")
     observation = load_windows(recall.out).observation(0, 0)
     windows.buffer().push(observation)  # the other cameras were left out by choice
-    with pytest.raises(UsageError, match=f"would drop '{key}'"):
-        windows.buffer().push(observation | {key: np.zeros(7)})
-    released = HistoryBuffer(FrameSamp(3), 15, cameras=["cam_head"])
-    with pytest.warns(UserWarning, match=f"would drop '{key}'"):
-        released.push(observation | {key: np.zeros(7)})
-    np.testing.assert_array_equal(released.sample()["history.state"], windows[0]["history.state"])
+    for buffer in (windows.buffer(), HistoryBuffer(FrameSamp(3), 15, cameras=["cam_head"])):
+        with pytest.raises(UsageError, match=f"would drop '{key}'"):
+            buffer.push(observation | {key: np.zeros(7)})
+
+
+def test_is_video_demo_counts_as_a_key_of_the_observation(robomme):
+    windows = load_windows(robomme.out, Recurrent(4, 6))
+    for buffer in (windows.buffer(), HistoryBuffer(Recurrent(4, 6), 20)):
+        for step in range(10):
+            buffer.push(windows.observation(1, step) | {"is_video_demo": np.bool_(step < 4)})
+        assert buffer.sample()["history.steps"].tolist() == [-1, -1, 0, 2, 5, 9]
+        with pytest.raises(UsageError, match="is_video_demo is True in the observation"):
+            buffer.push(windows.observation(1, 10) | {"is_video_demo": True}, is_video_demo=False)
+
+
+@pytest.mark.parametrize("history", [None, FrameSamp(3), TokenDrop(70)], ids=repr)
+@pytest.mark.parametrize("image_size", [None, 32])
+@pytest.mark.parametrize("shape", [(96, 128, 3), (64, 48, 3), (32, 32, 3)])
+def test_frames_of_another_size_than_in_training_are_refused(robomme, history, image_size, shape):
+    windows = load_windows(robomme.out, history, image_size=image_size, camera_names={"front": "top"})
+    observation = windows.observation(0, 0) | {"observation.images.front": np.full(shape, 9, np.uint8)}
+    content = json.loads(windows.buffer().to_json())
+    with pytest.raises(UsageError, match=r"observation\.images\.front has shape .* had \(48, 64, 3\)"):
+        HistoryBuffer.from_json(json.dumps(content)).push(observation)
+
+    del content["robot"]["frame_shapes"]  # as in a buffer of format 2
+    unchecked = HistoryBuffer.from_json(json.dumps(content))
+    unchecked.push(observation)
+    assert unchecked.sample()["observation.images.top"].max() == 9
+
+
+def test_frames_that_the_client_resized_as_training_did_are_taken(robomme):
+    windows = load_windows(robomme.out, FrameSamp(2), cameras="front", image_size=32)
+    buffer, expected = windows.buffer(), windows.at(0, 4)["observation.images.front"]
+    buffer.push(windows.observation(0, 4) | {"observation.images.front": expected})
+    np.testing.assert_array_equal(buffer.sample()["observation.images.front"], expected)
+
+
+def test_a_buffer_of_joined_datasets_takes_the_frames_of_each(tmp_path):
+    folders = []
+    for side in (16, 24):
+        source = write_collection(tmp_path / f"source{side}", recordings(1, captures=15, size=(side, side)))
+        convert(source, tmp_path / f"out{side}", to="arrow", name=f"side{side}")
+        folders.append(tmp_path / f"out{side}")
+    windows = load_windows(folders, FrameSamp(2), cameras="cam_head", image_size=8)
+    assert_replay_equals_training(windows, windows.buffer(), [0, 1])
+
+
+@dataclass(frozen=True)
+class Delayed(Sampler):
+    """Wraps a sampler, and does not declare what that one needs."""
+
+    inner: Sampler
+
+    def slots(self, clock):
+        return self.inner.slots(clock)
+
+    def steps(self, now):
+        return self.inner.steps(replace(now, step=max(0, now.step - 1)))
+
+
+@pytest.mark.parametrize(
+    ("inner", "message"),
+    [
+        (Keyframes(3), "oracle = True"),
+        (SubtaskAnchored(3), "oracle = True"),
+        (Highest(), "needs_state = True"),
+        (TokenDrop(70), "depends on pixels"),
+    ],
+    ids=str,
+)
+def test_reading_what_was_not_declared_is_an_error(recall, inner, message):
+    windows = load_windows(recall.out, Delayed(inner), cameras=[], labels=load_analysis(recall.out))
+    buffer = windows.buffer()
+    buffer.push(windows.observation(0, 0))
+    for read in (buffer.sample, lambda: windows[9]):
+        with pytest.raises(UsageError, match=message):
+            read()
+    assert load_windows(recall.out, Delayed(Recent(frames=2))).history_steps(0, 9).tolist() == [7, 8]
 
 
 def test_only_a_sampled_step_needs_the_cameras_that_have_no_history(robomme):
@@ -308,8 +385,9 @@ def test_only_a_sampled_step_needs_the_cameras_that_have_no_history(robomme):
 def test_a_transform_is_never_lost_or_given_targets_in_silence(recall):
     windows = load_windows(recall.out, FrameSamp(2), cameras=[], transform=lambda x: {"y": x["action"]})
     with pytest.raises(UsageError, match="pass it as transform="):
-        HistoryBuffer.from_json(windows.buffer().to_json())
-    strict, plain = windows.buffer(), HistoryBuffer.from_json(windows.buffer(transform=False).to_json())
+        HistoryBuffer.from_json(windows.buffer(transform=True).to_json())
+    strict = windows.buffer(transform=True)
+    plain = HistoryBuffer.from_json(windows.buffer(transform=False).to_json())
     for buffer in (strict, plain):
         buffer.push(windows.observation(0, 0))
     assert plain.sample()["history.steps"].tolist() == [0, -1]
@@ -328,6 +406,14 @@ def test_damaged_json_is_refused(recall):
             HistoryBuffer.from_json(each)
     by_hand = HistoryBuffer(Recent(frames=2, stride=10), "50/3", image_size=8, action_fps=5)
     assert repr(HistoryBuffer.from_json(by_hand.to_json())) == repr(by_hand)
+
+
+def test_a_window_that_cannot_fit_into_memory_is_refused():
+    with pytest.raises(UsageError, match=r"steps of FrameSamp.* too large"):
+        HistoryBuffer(FrameSamp(10**12), 15, action_fps=5)
+    observation = {"observation.state": [0], "observation.images.a": np.zeros((999, 999, 3), np.uint8)}
+    with pytest.raises(UsageError, match=r"one window of FrameSamp.* too large"):
+        HistoryBuffer(FrameSamp(10**7), 15).push(observation)
 
 
 def test_misuse_is_explained():

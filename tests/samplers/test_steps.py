@@ -112,7 +112,7 @@ def test_token_drop_keeps_what_an_online_heap_keeps():
 
 
 def test_the_oracles_follow_the_subtasks():
-    assert picked(Keyframes(4), 30, execution_start=5, subtask_starts=(0, 5, 12, 30)) == [-1, 5, 12, 30]
+    assert picked(Keyframes(4), 30, subtask_starts=(0, 12, 30)) == [-1, 0, 12, 30]
     assert picked(SubtaskAnchored(3), 12, subtask_starts=(0, 12)) == [-1, -1, -1, -1]
     assert picked(SubtaskAnchored(3), 14, subtask_starts=(0, 12)) == [12, -1, 12, 13]
     assert picked(SubtaskAnchored(3), 20, subtask_starts=(0, 12)) == [12, 17, 18, 19]
@@ -123,6 +123,13 @@ def test_the_oracles_follow_the_subtasks():
         True,
         False,
     ]
+
+
+def test_the_subtasks_of_a_video_demonstration_count():
+    assert picked(Keyframes(5), 30, execution_start=9, subtask_starts=(0, 4, 9, 12)) == [-1, 0, 4, 9, 12]
+    during_it = {"execution_start": 7, "subtask_starts": (0, 4)}
+    assert picked(Keyframes(3), 7, **during_it) == [-1, 0, 4]
+    assert picked(SubtaskAnchored(2), 7, **during_it) == [4, 5, 6]
 
 
 @dataclass(frozen=True)
@@ -181,6 +188,22 @@ def test_a_users_class_may_have_the_name_of_a_built_in_one(monkeypatch):
             assert Sampler.from_json(sampler.to_json()) == sampler
     assert Sampler.from_json('{"sampler": "FrameSamp", "frames": 4}') == FrameSamp(4)
     assert Sampler.from_json('{"sampler": "Lags", "lags": [5, 1]}') == Lags((5, 1))
+
+
+def test_two_classes_of_one_name_are_never_taken_for_each_other(monkeypatch):
+    monkeypatch.setattr(Sampler, "_by_name", dict(Sampler._by_name))
+
+    def define(module):
+        return dataclass(frozen=True)(type("Mine", (Lags,), {"__module__": module}))()
+
+    outdated, latest = define("first"), define("first")
+    text = latest.to_json()
+    assert Sampler.from_json(text) == latest
+    with pytest.raises(UsageError, match="Mine was defined again"):
+        outdated.to_json()
+    define("second")
+    with pytest.raises(UsageError, match=r"first\.Mine and second\.Mine"):
+        Sampler.from_json(text)
 
 
 @pytest.mark.parametrize(
