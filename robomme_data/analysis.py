@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
-from robomme_data.answers.orders import order_task
 from robomme_data.answers.reader import AnalysisReader, as_path
 from robomme_data.answers.task import joined, tasks_of, with_answers
 from robomme_data.auditing.coverage import coverage_table, smallest_cover, timeline_table
@@ -117,9 +116,8 @@ class Analysis(AnalysisReader):
         Args:
             episodes: The `episode_index` values to use. The default is all.
         """
-        return cue_pixel_table(
-            order_task(self), set(chosen_episodes(episodes, len(self.episodes))), limit=None
-        )
+        task = max(tasks_of(self), key=lambda task: (bool(task.order), bool(task.spec.order)))
+        return cue_pixel_table(task, set(chosen_episodes(episodes, len(self.episodes))), limit=None)
 
     def score(self, events: Iterable[str], *, task: str | None = None) -> float:
         """An episode's score by the task spec.
@@ -167,10 +165,10 @@ class Analysis(AnalysisReader):
         return film_strip_figure(tasks_of(self), histories, clock, episode)
 
     def plot_cue_by_layout(self) -> "Figure":
-        """How often each cue order meets each layout."""
+        """How often each value of the answer with `slots` meets each layout."""
         from robomme_data.auditing.figures import cue_by_layout_figure
 
-        return cue_by_layout_figure(order_task(self))
+        return cue_by_layout_figure(max(tasks_of(self), key=lambda task: bool(task.layouts)))
 
 
 def load_analysis(

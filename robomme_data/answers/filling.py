@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,13 +11,12 @@ from itertools import groupby, product
 from typing import Any, NamedTuple
 
 from robomme_data.annotations import Segment
-from robomme_data.answers.labels import landmark_columns, slot_order, with_phases
+from robomme_data.answers.phases import Recall
 from robomme_data.dataset.manifest import EpisodeInfo
-from robomme_data.tasks.rules import AnswerRule, RecallRule, Span
+from robomme_data.tasks.rules import SLOT_ORDER, AnswerRule, RecallRule, Span
 from robomme_data.tasks.spec import TaskSpec
 
-SLOT_ORDER = "slot_order"
-
+_MAX_SLOT = 1 << 31
 _POINT = re.compile(r"(-?\d+(?:\.\d+)?)[,\s]+(-?\d+(?:\.\d+)?)")
 _CARDINALS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
@@ -49,72 +49,104 @@ class AnnotatedEpisode:
     step_labels: Callable[[], Mapping[str, Sequence[Any]]]
 
     def field(self, name: str) -> Any:
-        """A scene field or the instruction. A dot leads into a field that has fields of its own."""
-        value: Any = {"instruction": self.info.task, **self.scene}
-        for key in [name] if name in value else name.removeprefix("scene.").split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-            if isinstance(value, str):  # one odd value turns a whole column into JSON texts
-                with suppress(ValueError):
-                    value = json.loads(value)
-        return value
+        """Return a scene field or the instruction."""
+        return read_field({"instruction": self.info.task, **self.scene}, name)
+
+
+def read_field(scene: Mapping[str, Any], name: str) -> Any:
+    """Return a scene field, or None. A dot leads into a field that has fields of its own."""
+    value: Any = scene
+    for key in [name] if name in value else name.removeprefix("scene.").split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, str):  # one odd value turns a whole column into JSON texts
+            with suppress(ValueError):
+                value = json.loads(value)
+    return value
 
 
 def filled(episodes: Iterable[AnnotatedEpisode]) -> tuple[list[AnswerRow], list[RecallRow]]:
     answers, recalls = list[AnswerRow](), list[RecallRow]()
     for episode in episodes:
-        own = [*_order_answers(episode), *_answers(episode)]
+        own = list(find_answers(episode))
         names = {row.name for row in own}
-        found = [*_phase_recalls(episode)]
-        found += [row for rule in episode.spec.recalls for row in _recalls(episode, rule)]
-        linked = (row if row.answer in names else row._replace(answer=None) for row in found)
+        rows = [
+            RecallRow(
+                episode.index, name if name in names else None, cue.start, cue.stop, use.start, use.stop
+            )
+            for name, cue, use in find_recalls(episode)
+            if use
+        ]
         answers += own
-        recalls += sorted(dict.fromkeys(linked), key=lambda row: (row.use_start, row.cue_start))
+        recalls += dict.fromkeys(rows)
     return answers, recalls
 
 
-def _order_answers(episode: AnnotatedEpisode) -> Iterator[AnswerRow]:
-    """Those of the section [answer]."""
-    if not (answer := episode.spec.answer):
-        return
-    scene = {name: episode.field(name) for name in filter(None, (answer.order, answer.slots))}
-    order = scene[answer.order]
-    if isinstance(order, list) and sorted(map(repr, order)) == sorted(map(repr, answer.items)):
-        yield AnswerRow(episode.index, answer.order, "sequence", order)
-        if slots := slot_order(scene, answer):
-            yield AnswerRow(episode.index, SLOT_ORDER, "sequence", slots)
+def find_recalls(episode: AnnotatedEpisode) -> list[Recall]:
+    """Apply the spec's `[[recalls]]`. The recalls come in the order of their uses."""
+    found: list[Recall] = []
+    for rule in episode.spec.recalls:
+        found += _recalls(episode, rule)
+    return sorted(found, key=lambda recall: (recall.use.start, recall.cue.start))
 
 
-def _phase_recalls(episode: AnnotatedEpisode) -> Iterator[RecallRow]:
-    """That of the section [phases]. It lasts to the episode's end."""
-    spec, info = episode.spec, episode.info
-    if not spec.phases:
-        return
-    plain = [replace(segment, phase=None) for segment in episode.segments]
-    marks = landmark_columns(with_phases(plain, spec.phases, info.execution_start), info.execution_start)
-    start, stop, use = marks["cue_start"] or 0, marks["cue_stop"] or 0, marks["recall_start"]
-    if use is not None and start < stop and use < info.length:
-        answer = spec.answer.order if spec.answer else None
-        yield RecallRow(episode.index, answer, start, stop, use, info.length)
-
-
-def _recalls(episode: AnnotatedEpisode, rule: RecallRule) -> Iterator[RecallRow]:
+def _recalls(episode: AnnotatedEpisode, rule: RecallRule) -> Iterator[Recall]:
     first = episode.info.execution_start  # no policy acts in a video demonstration
     cues = [each for span in rule.cue for each in _ranges(episode, span)]
     spans = (each if each.fixed else each.model_copy(update={"during": "execution"}) for each in rule.use)
-    uses = list(enumerate(each for span in spans for each in _ranges(episode, span)))
+    uses = [each for span in spans for each in _ranges(episode, span)]
     answer = next((each for each in episode.spec.answers if each.name == rule.answer), None)
-    for (position, use), cue in zip(uses, cues, strict=False) if rule.paired else product(uses, cues):
+    if rule.to_end:
+        if cues:
+            yield Recall(answer.name_of(0) if answer else rule.answer, *_span_to_end(episode, cues, uses))
+        return
+    pairs = zip(enumerate(uses), cues, strict=False) if rule.paired else product(enumerate(uses), cues)
+    for (position, use), cue in pairs:
         start = max(use.start, first)
         if cue.start < start < use.stop:
             name = answer.name_of(position) if answer else rule.answer
-            yield RecallRow(episode.index, name, cue.start, min(cue.stop, start), start, use.stop)
+            yield Recall(name, range(cue.start, min(cue.stop, start)), range(start, use.stop))
 
 
-def _answers(episode: AnnotatedEpisode) -> Iterator[AnswerRow]:
+def _span_to_end(
+    episode: AnnotatedEpisode, cues: Sequence[Segment], uses: Sequence[Segment]
+) -> tuple[range, range]:
+    """Return the first unbroken cue, and the steps from the next use to the episode's end."""
+    first, length = episode.info.execution_start, episode.info.length
+    cue_start = cue_stop = min(cue.start for cue in cues)
+    for cue in sorted(cues, key=lambda cue: cue.start):
+        if cue.start <= cue_stop:
+            cue_stop = max(cue_stop, cue.stop)
+    # The execution may open with the text on which the demonstration ended. That is a use, not more cue.
+    starts = [use.start for use in uses if use.start >= cue_stop or cue_start < use.start <= first]
+    use_start = max(min(starts, default=length), first)
+    return range(cue_start, min(cue_stop, use_start)), range(use_start, length)
+
+
+def find_answers(episode: AnnotatedEpisode) -> Iterator[AnswerRow]:
+    """Apply the spec's `[[answers]]`."""
     for rule in episode.spec.answers:
         for position, found in enumerate(_read(episode, rule)):
-            if (value := _of_kind(found, rule)) is not None:
-                yield AnswerRow(episode.index, rule.name_of(position), rule.kind, value)
+            value = _of_kind(found, rule)
+            if value is None:
+                continue
+            yield AnswerRow(episode.index, rule.name_of(position), rule.kind, value)
+            layout = read_layout(episode.scene, rule)
+            items = value if rule.kind == "sequence" else [value]
+            if layout and all(item in layout for item in items):
+                yield AnswerRow(episode.index, SLOT_ORDER, "sequence", [layout[item] for item in items])
+
+
+def read_layout(scene: Mapping[str, Any], rule: AnswerRule) -> dict[str | int, int]:
+    """Return the slot in which each of the rule's choices starts. It is empty for a rule without `slots`."""
+    slots = read_field(scene, rule.slots) if rule.slots else None
+    if not isinstance(slots, dict):
+        return {}
+    layout = {}
+    for key, value in slots.items():
+        item, slot = _item(key, rule), _number(value)
+        if item is not None and isinstance(slot, int) and 0 <= slot < _MAX_SLOT:
+            layout[item] = slot
+    return layout
 
 
 def _read(episode: AnnotatedEpisode, rule: AnswerRule) -> list[Any]:
@@ -169,6 +201,8 @@ def _of_kind(value: Any, rule: AnswerRule) -> Any:
         return _point(value)
     if rule.kind == "sequence":
         items = [_item(each, rule) for each in value] if isinstance(value, list) else []
+        if rule.permutation and Counter(items) != Counter(rule.choices):
+            return None
         return items if items and None not in items else None
     if rule.kind == "class":
         return _item(value, rule)

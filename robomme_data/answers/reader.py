@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from robomme_data.annotations import Segment
 from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
 from robomme_data.answers.labels import COMPLETED, SUBGOALS, episode_labels
+from robomme_data.answers.phases import Phases, Recall, find_phases
 from robomme_data.answers.writer import PROVENANCE_FILE, answers_table, recalls_table
 from robomme_data.dataset.dataset import Dataset, Folder, folders_in
 from robomme_data.dataset.finding import SyntheticDataWarning, locate
@@ -30,6 +31,7 @@ from robomme_data.loaders.selection import chosen_episodes
 from robomme_data.tasks.spec import TaskSpec, built_in_spec, stored_spec
 
 _STEPS_FILE = "steps.parquet"
+_FIRST_FORMAT_WITH_PHASES_BY_STEP = 3
 _FROM_THE_SPEC = ["slot_order", "cue_start", "cue_stop", "recall_start"]
 
 _Item = TypeVar("_Item")
@@ -55,7 +57,7 @@ class AnalysisReader:
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
-        """A row per episode: its seed, lengths, scene fields and the landmarks that the spec defines."""
+        """A row per episode: its seed, lengths, scene fields and the landmarks of its first recall."""
         return self._read("episodes")
 
     @cached_property
@@ -124,8 +126,25 @@ class AnalysisReader:
         if episode not in self._labels:
             length, segments = self.info.episodes[episode].length, self._segments.get(episode, [])
             step_labels = self._step_labels(episode, *SUBGOALS, COMPLETED)
-            self._labels[episode] = episode_labels(length, segments, step_labels, self._seeds[episode])
+            seed, phases = self._seeds[episode], self._phases(episode)
+            self._labels[episode] = episode_labels(length, segments, step_labels, seed, phases)
         return self._labels[episode]
+
+    def _phases(self, episode: int) -> Phases | None:
+        """Return the phases that the recalls give. An older folder keeps the phases of its segments."""
+        is_older = self.folder.manifest.format < _FIRST_FORMAT_WITH_PHASES_BY_STEP
+        if (is_older and not self._task_spec) or episode not in self._recalls:
+            return None
+        spec = self.specs[self.episodes["task_name"][episode]]
+        return find_phases(self._recalls[episode], spec, self.info.episodes[episode].length)
+
+    @cached_property
+    def _recalls(self) -> dict[int, list[Recall]]:
+        found: dict[int, list[Recall]] = {}
+        for row in self.recalls.itertuples():
+            cue, use = range(row.cue_start, row.cue_stop), range(row.use_start, row.use_stop)
+            found.setdefault(row.episode_index, []).append(Recall(row.answer, cue, use))
+        return found
 
     def _policy_sibling(self) -> Folder | None:
         """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, which may be stale."""
@@ -173,11 +192,9 @@ class AnalysisReader:
     @cached_property
     def _filled(self) -> tuple[list[AnswerRow], list[RecallRow]]:
         """For format 1, which stored neither table, and for a spec that is being tried."""
-        fields, episodes = scene_fields(self.episodes), []
-        for index, row in enumerate(self.episodes.to_dict("records")):
-            if spec := self.specs.get(row["task_name"]):
-                given = {name: row[column] for name, column in fields.items()}
-                scene = {name: value for name, value in given.items() if pd.isna(value) is not True}
+        episodes = []
+        for index, scene in read_scenes(self.episodes).items():
+            if spec := self.specs.get(self.episodes["task_name"][index]):
                 labels = cache(
                     partial(self._step_labels, index, *(rule.label or "" for rule in spec.answers))
                 )
@@ -240,6 +257,17 @@ def scene_fields(episodes: pd.DataFrame) -> dict[str, str]:
     """The column of each scene field that one of these episodes has. They follow the table's own columns."""
     later = episodes.loc[:, "source_file":].iloc[:, 1:].drop(columns=_FROM_THE_SPEC, errors="ignore")
     return {column.removeprefix("scene."): column for column in later.dropna(axis="columns", how="all")}
+
+
+def read_scenes(episodes: pd.DataFrame) -> dict[int, dict[str, Any]]:
+    """Return the scene fields that each of these episodes has."""
+    fields, scenes = scene_fields(episodes), {}
+    for row in episodes.to_dict("records"):
+        given = {name: row[column] for name, column in fields.items()}
+        scenes[row["episode_index"]] = {
+            name: value for name, value in given.items() if pd.isna(value) is not True
+        }
+    return scenes
 
 
 class PolicyReader:

@@ -1,7 +1,7 @@
 """One task's rows of the tables `answers` and `recalls`, in the forms that the checks take."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robomme_data.answers.filling import SLOT_ORDER
-from robomme_data.answers.reader import AnalysisReader, not_applicable
-from robomme_data.tasks.rules import AnswerRule
+from robomme_data.answers.filling import read_layout
+from robomme_data.answers.reader import AnalysisReader, not_applicable, read_scenes
+from robomme_data.tasks.rules import SLOT_ORDER, AnswerRule
 from robomme_data.tasks.spec import TaskSpec
 
 MIN_SCENES = 10  # with fewer, not even a perfect shortcut stands out from chance
@@ -90,38 +90,85 @@ class Task:
         return dict(found)
 
     @cached_property
-    def scenes(self) -> dict[int, int]:
-        """For each episode with an answer, the first that plays the same scene, as control configs do."""
-        by_seed = defaultdict[object, dict[int, object]](dict)
-        for episode, seed, number in self.episodes[["seed", "source_episode"]].itertuples():
-            answers = tuple(own.get(episode) for own in self.values.values())
-            if set(answers) - {None}:
-                key = seed if pd.notna(seed) else ("number", number) if pd.notna(number) else (episode,)
-                by_seed[key][episode] = answers
-        scenes: dict[int, int] = {}
-        for labels in by_seed.values():
-            is_one_scene = len(set(labels.values())) == 1  # else the seed does not fix the scene
-            scenes |= {episode: min(labels) if is_one_scene else episode for episode in labels}
-        return dict(sorted(scenes.items()))
+    def originals(self) -> dict[int, int]:
+        """For each episode, the first of which it is a copy: the same recording, with the same answers."""
+        firsts: dict[object, int] = {}
+        originals = {}
+        for episode in self.episodes.index:
+            content = self.analysis.info.episodes[episode].content or episode  # formats 1 and 2 have none
+            originals[episode] = firsts.setdefault((content, self._answers_of(episode)), episode)
+        return originals
+
+    def without_copies(self, episodes: Iterable[int]) -> list[int]:
+        """Keep the first of the episodes that are copies of each other."""
+        firsts: dict[int, int] = {}
+        for episode in sorted(episodes):
+            firsts.setdefault(self.originals[episode], episode)
+        return list(firsts.values())
 
     @cached_property
-    def orders(self) -> list[AnswerValues]:
-        """The answers of the section [answer], under their released names."""
-        if not (answer := self.spec.answer) or answer.order not in self.values:
-            return []
-        rule = AnswerRule(name=answer.order, kind="sequence", field=answer.order, choices=answer.items)
-        names = {"cue order": answer.order} | ({"slot order": SLOT_ORDER} if answer.slots else {})
-        return [AnswerValues(title, rule, self.values.get(name, {})) for title, name in names.items()]
+    def scenes(self) -> dict[int, int]:
+        """For each episode with an answer, the first that plays the same scene.
+
+        Copies play one scene, and so do episodes with one seed, as those of control configs.
+        """
+        by_seed = defaultdict[object, list[int]](list)
+        earlier: dict[int, int] = {}  # leads from an episode to the first of its scene
+        for episode, seed, number in self.episodes[["seed", "source_episode"]].itertuples():
+            if set(self._answers_of(episode)) - {None}:
+                key = seed if pd.notna(seed) else ("number", number) if pd.notna(number) else (episode,)
+                by_seed[key].append(episode)
+                earlier[episode] = self.originals[episode]
+
+        def find_first(episode: int) -> int:
+            while earlier[episode] != episode:
+                episode = earlier[episode]
+            return episode
+
+        for episodes in by_seed.values():
+            if len(set(map(self._answers_of, episodes))) == 1:  # else the seed does not fix the scene
+                firsts = set(map(find_first, episodes))
+                earlier |= dict.fromkeys(firsts, min(firsts))
+        return {episode: find_first(episode) for episode in earlier}
+
+    def _answers_of(self, episode: int) -> tuple[Any, ...]:
+        return tuple(own.get(episode) for own in self.values.values())
 
     @cached_property
     def answers(self) -> list[AnswerValues]:
-        """Those of the sections [[answers]] that an episode has."""
+        """Those of the spec's answers that an episode has. The slot order is not among them."""
         return [
-            AnswerValues(name, rule, own)
+            AnswerValues("cue order" if rule.permutation else name, rule, own)
             for rule in self.spec.answers
             for name, own in sorted(self.values.items())
             if rule.gives(name)
         ]
+
+    @property
+    def order(self) -> AnswerValues | None:
+        """The answer that is an order of all its choices."""
+        return next((answer for answer in self.answers if answer.rule.permutation), None)
+
+    @property
+    def placed_answer(self) -> AnswerValues | None:
+        """The answer whose items start in slots."""
+        return next((answer for answer in self.answers if answer.rule.slots), None)
+
+    @cached_property
+    def targets(self) -> list[AnswerValues]:
+        """All that a policy could go by: the answers, and the slots of their items, which the arm needs."""
+        if not self.placed_answer:
+            return self.answers
+        rule = self.placed_answer.rule.model_copy(update={"kind": "sequence"})
+        return [*self.answers, AnswerValues("slot order", rule, self.values.get(SLOT_ORDER, {}))]
+
+    @cached_property
+    def layouts(self) -> dict[int, dict[str | int, int]]:
+        """The slot in which each item starts, for each episode that has a slot order."""
+        if not self.placed_answer:
+            return {}
+        scenes, rule = read_scenes(self.episodes), self.placed_answer.rule
+        return {episode: read_layout(scenes[episode], rule) for episode in self.values.get(SLOT_ORDER, {})}
 
     def in_scenes(self, answer: AnswerValues) -> list[Any]:
         """Its value in one episode of each scene: a repeat is no new evidence."""
@@ -130,14 +177,12 @@ class Task:
     def require_answers(self) -> None:
         if self.values:
             return
-        if answer := self.spec.answer:
-            cause = f"no episode has a {answer.order} that orders {', '.join(answer.items)}"
-        elif self.spec.answers:
+        if self.spec.answers:
             cause = f"no episode has the answer {' or '.join(rule.name for rule in self.spec.answers)}"
         elif self.spec.unknown:
             cause = "the files cannot tell the answer"
         else:
-            cause = "no task spec with an [answer] or [[answers]] says where the answer is"
+            cause = "no task spec with [[answers]] says where the answer is"
         raise not_applicable(self.analysis, cause)
 
 
@@ -149,16 +194,16 @@ def with_answers(analysis: AnalysisReader) -> list[Task]:
     tasks = tasks_of(analysis)
     found = [task for task in tasks if task.values]
     if not found:
-        max(tasks, key=lambda task: bool(task.spec.answer or task.spec.answers)).require_answers()
+        max(tasks, key=lambda task: bool(task.spec.answers)).require_answers()
     return found
 
 
 def with_recalls(tasks: Sequence[Task]) -> list[Task]:
     if found := [task for task in tasks if task.decisions]:
         return found
-    if any(task.spec.has_recalls for task in tasks):
+    if any(task.spec.recalls for task in tasks):
         raise not_applicable(tasks[0].analysis, "no episode's segments hold a cue and a recall")
-    cause = "no task spec with [phases] or [[recalls]] says where the cue and the recall are"
+    cause = "no task spec with [[recalls]] says where the cue and the recall are"
     raise not_applicable(tasks[0].analysis, cause)
 
 
@@ -183,6 +228,11 @@ def classes_of(values: Sequence[Any], kind: str) -> list[Any]:
         if places[index] < 0:
             places[near(index) & (places < 0)] = index
     return [values[place] for place in places]
+
+
+def spell_answer(value: Any) -> str:
+    """Write a sequence or a point with spaces between its items."""
+    return " ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
 def too_few_scenes(count: int) -> str:

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from robomme_data.annotations import Annotations, StepLabels
-from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
-from robomme_data.answers.labels import landmark_columns, slot_order, with_phases
+from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled, find_recalls
+from robomme_data.answers.phases import find_phases, label_segments, landmark_columns
 from robomme_data.cards.facts import Description, Table, plain_columns
 from robomme_data.core.digests import digest_of
 from robomme_data.core.wording import number_ranges
@@ -22,6 +22,7 @@ from robomme_data.formats.target import EncodedDataset, FolderFiles, Target
 from robomme_data.history.sampler import Moment, Sampler
 from robomme_data.history.samplers import FrameSamp, Recent
 from robomme_data.kinds import ANALYSIS
+from robomme_data.tasks.rules import SLOT_ORDER
 from robomme_data.tasks.spec import TaskSpec
 
 PROVENANCE_FILE = "provenance.json"
@@ -29,7 +30,7 @@ PROVENANCE_FILE = "provenance.json"
 _HISTORIES_ON_THE_CARD = (*(Recent(seconds=seconds) for seconds in (15, 20, 60)), FrameSamp(32))
 _INTEGERS = ("episode_index", "source_episode", "seed", "length", "captures")
 _LANDMARKS = ("cue_start", "cue_stop", "recall_start", "execution_start")
-_OWN_TYPES = dict.fromkeys(_INTEGERS + _LANDMARKS, pa.int64()) | {"slot_order": pa.list_(pa.int64())}
+_OWN_TYPES = dict.fromkeys(_INTEGERS + _LANDMARKS, pa.int64()) | {SLOT_ORDER: pa.list_(pa.int64())}
 _ANSWERS = pa.schema(dict.fromkeys(AnswerRow._fields, pa.string()) | {"episode_index": pa.int64()})
 _RECALLS = pa.schema(dict.fromkeys(RecallRow._fields, pa.int64()) | {"answer": pa.string()})
 _SEGMENTS = pa.schema(
@@ -106,13 +107,11 @@ class AnalysisTables:
     def __init__(self, info: DatasetInfo, episodes: Sequence[LabelledEpisode]) -> None:
         self._info = info
         self._episodes = episodes
-        self._segments = [
-            with_phases(episode.annotations.segments, episode.spec.phases, policy.execution_start)
-            if episode.spec and episode.spec.phases
-            else episode.annotations.segments
-            for episode, policy in zip(episodes, info.episodes, strict=True)
-        ]
-        self._rows = [self._own_fields(index) for index in range(len(episodes))]
+        self._segments = [episode.annotations.segments for episode in episodes]
+        self._recalls = {each.index: find_recalls(each) for each in self._annotated_episodes()}
+        for each in self._annotated_episodes():
+            phases = find_phases(self._recalls[each.index], each.spec, each.info.length)
+            self._segments[each.index] = label_segments(each.segments, phases)
         self._specs = {episode.spec.name: episode.spec for episode in episodes if episode.spec}
         self._schemas: dict[str, pa.Schema] = {}
 
@@ -152,12 +151,15 @@ class AnalysisTables:
         return Description(self._info, list(self._specs.values()), tables, template_facts=facts)
 
     def notices(self) -> Iterator[str]:
-        """Where the spec expects something that an episode's annotations do not hold."""
+        """Name the episodes that lack the one recall which a `to_end` rule expects of each."""
         no_cue, no_recall = [], []
-        for row, episode in zip(self._rows, self._episodes, strict=True):
-            if episode.annotations.segments and row.get("cue_start", 0) is None:
+        for index, episode in enumerate(self._episodes):
+            expects_recall = episode.spec and any(rule.to_end for rule in episode.spec.recalls)
+            if not (expects_recall and episode.annotations.segments):
+                continue
+            if not self._recalls[index]:
                 no_cue.append(episode.source_episode or 0)
-            elif row.get("cue_start") is not None and row["recall_start"] is None:
+            elif not all(recall.use for recall in self._recalls[index]):
                 no_recall.append(episode.source_episode or 0)
         for numbers, finding in (
             (no_cue, "no segment's text matches the cue, so it has no phases"),
@@ -168,18 +170,19 @@ class AnalysisTables:
 
     @cached_property
     def _filled(self) -> tuple[list[AnswerRow], list[RecallRow]]:
-        return filled(
-            AnnotatedEpisode(
-                index,
-                info,
-                each.spec,
-                each.annotations.scene,
-                each.annotations.segments,
-                cache(each.step_labels),
-            )
-            for index, (each, info) in enumerate(zip(self._episodes, self._info.episodes, strict=True))
-            if each.spec
-        )
+        return filled(self._annotated_episodes())
+
+    @cached_property
+    def _slot_orders(self) -> dict[int, list[int]]:
+        answers, _ = self._filled
+        return {row.episode_index: row.value for row in answers if row.name == SLOT_ORDER}
+
+    def _annotated_episodes(self) -> Iterator[AnnotatedEpisode]:
+        """Yield the episodes that have a spec, one at a time, since each keeps its step labels."""
+        for index, (each, info) in enumerate(zip(self._episodes, self._info.episodes, strict=True)):
+            if each.spec:
+                scene, segments = each.annotations.scene, each.annotations.segments
+                yield AnnotatedEpisode(index, info, each.spec, scene, segments, cache(each.step_labels))
 
     def _held(self, history: Sampler, clock: Fraction) -> tuple[int, int]:
         """How many cues a history holds as their use starts, and how many of those by frame 0 alone."""
@@ -214,10 +217,10 @@ class AnalysisTables:
             "length": policy.length,
             "captures": episode.captures,
         }
-        if spec and spec.answer and spec.answer.slots:
-            row["slot_order"] = slot_order(episode.annotations.scene, spec.answer)
-        if spec and spec.phases:
-            row |= landmark_columns(self._segments[index], policy.execution_start)
+        if spec and any(rule.slots for rule in spec.answers):
+            row[SLOT_ORDER] = self._slot_orders.get(index)
+        if spec and spec.recalls:
+            row |= landmark_columns(self._recalls[index])
         if self._info.features.has_video_demo:
             row["execution_start"] = policy.execution_start
         return row | {
@@ -228,10 +231,9 @@ class AnalysisTables:
         }
 
     def _episodes_table(self) -> pa.Table:
-        names = dict.fromkeys(name for row in self._rows for name in row)
-        table = {
-            name: pa.array([row.get(name) for row in self._rows], _OWN_TYPES.get(name)) for name in names
-        }
+        rows = [self._own_fields(index) for index in range(len(self._episodes))]
+        names = dict.fromkeys(name for row in rows for name in row)
+        table = {name: pa.array([row.get(name) for row in rows], _OWN_TYPES.get(name)) for name in names}
         scenes = [episode.annotations.scene for episode in self._episodes]
         for field in sorted({field for scene in scenes for field in scene}):
             name = field

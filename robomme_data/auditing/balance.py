@@ -6,7 +6,7 @@ evenness has one row. An answer that is not meant to be even is only tested for 
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import filterfalse, permutations
 from typing import Any
 
@@ -15,13 +15,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from robomme_data.answers.orders import Orders, read_orders, spelled
-from robomme_data.answers.task import MIN_SCENES, AnswerValues, Task, classes_of, too_few_scenes
+from robomme_data.answers.task import MIN_SCENES, AnswerValues, Task, classes_of, spell_answer, too_few_scenes
 from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.core.wording import number_ranges
-from robomme_data.tasks.spec import Answer
+from robomme_data.tasks.rules import SLOT_ORDER
 
-ORDERS, FIRST_SLOT, BY_LAYOUT = "cue orders", "first item's slot", "cue order by layout"
+ORDERS, FIRST_SLOT = "cue orders", "first item's slot"
 MAX_ORDERS, MAX_ORDERS_BY_LAYOUT = 720, 24  # beyond these, nearly every cell is empty
 
 _ALPHA, _FAULTY_ACCURACY = 0.001, 0.5
@@ -38,6 +37,7 @@ _COLUMNS = (
 
 Counts = NDArray[np.int64]  # (..., conditions, outcomes)
 Values = NDArray[np.float64]
+_Layout = dict[str | int, int]  # the slot of each item
 
 
 def check_balance(report: DatasetReport, task: Task) -> None:
@@ -47,7 +47,7 @@ def check_balance(report: DatasetReport, task: Task) -> None:
         report.add("labels", Outcome.INFO, f"no usable answer, so left out: episode {number_ranges(lacking)}")
     for row in table.itertuples():
         report.add("balance", *_verdict(row), subject=row.test)
-    for test in _left_out_tests(task.spec.answer) if task.spec.answer else ():
+    for test in _left_out_tests(task):
         report.add("balance", Outcome.SKIPPED, _TOO_MANY_ORDERS, subject=test)
     for answer in filter(_is_given, task.answers):
         report.add("balance", Outcome.INFO, "not tested, as the instruction gives it", subject=answer.name)
@@ -59,7 +59,7 @@ def _is_given(answer: AnswerValues) -> bool:
 
 def _verdict(row: Any) -> tuple[Outcome, str]:
     if not row.dof:
-        return Outcome.UNDECIDED, "one layout or one order occurs, so there is nothing to compare"
+        return Outcome.UNDECIDED, "one layout or one answer occurs, so there is nothing to compare"
     if pd.isna(row.statistic):
         figures, by_chance = (
             f"its share is {row.best_guess:.0%}",
@@ -81,25 +81,38 @@ def _verdict(row: Any) -> tuple[Outcome, str]:
 
 
 def balance_table(task: Task, alpha: float, accuracy: float, seed: int) -> pd.DataFrame:
-    rows = []
+    rows, left_out = [], _left_out_tests(task)
 
     def add_test(name: str, counts: Counts, dof: int) -> None:
         result = _test(counts, dof, alpha, accuracy, np.random.default_rng(seed)) if dof else {}
         rows.append({"test": name, "n": int(counts.sum()), "dof": dof, **result})
 
-    for name, counts in _count_tables(read_orders(task)) if task.orders else ():
-        add_test(name, counts, _degrees_of_freedom(name, counts))
+    def add_evenness_test(name: str, drawn: Iterable[Any], outcomes: Iterable[Any]) -> None:
+        counter = Counter(drawn)
+        counts = [counter[outcome] for outcome in outcomes]
+        add_test(name, np.array([counts]), len(counts) - 1)
+
     for answer in filterfalse(_is_given, task.answers):
         rule, values = answer.rule, classes_of(task.in_scenes(answer), answer.rule.kind)
+        if rule.permutation and rule.even:
+            if ORDERS not in left_out:
+                add_evenness_test(ORDERS, values, dict.fromkeys(permutations(rule.choices)))
+            continue
         is_sequence = rule.kind == "sequence"
-        drawn = Counter(value[0] if is_sequence else value for value in values)
-        even = [drawn[each] for each in rule.choices or drawn] if rule.even and rule.kind != "point" else []
-        if len(even) > 1:
-            add_test(
-                f"first of {answer.name}" if is_sequence else answer.name, np.array([even]), len(even) - 1
-            )
-        if len(even) <= 1 or is_sequence:
+        drawn = [value[0] if is_sequence else value for value in values]
+        outcomes = rule.choices or dict.fromkeys(drawn)
+        is_even = rule.even and rule.kind != "point" and len(outcomes) > 1
+        if is_even:
+            add_evenness_test(f"first of {answer.name}" if is_sequence else answer.name, drawn, outcomes)
+        if is_sequence or not is_even:
             rows.append({"test": f"most common {answer.name}", **_dominance(values, alpha, accuracy)})
+    if task.placed_answer and task.layouts:
+        layouts = _scene_layouts(task)
+        first_slots = [task.values[SLOT_ORDER][scene][0] for scene in layouts]
+        add_evenness_test(FIRST_SLOT, first_slots, _slots_of(layouts))
+        if _by_layout(task.placed_answer) not in left_out:
+            counts = cue_by_layout(task).to_numpy()
+            add_test(_by_layout(task.placed_answer), counts, (counts.shape[0] - 1) * (counts.shape[1] - 1))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
@@ -119,40 +132,50 @@ def _dominance(values: Sequence[Any], alpha: float, accuracy: float) -> dict[str
     }
 
 
-def cue_by_layout(answers: Orders) -> pd.DataFrame:
-    """Scenes by layout (the items from the lowest slot up) and by cue order. Empty without slots."""
-    scenes = [scene for scene in answers.scenes if scene.slots]
-    slots = sorted({slot for scene in scenes for slot in scene.slots.values()})
-
-    def layout(occupied: dict[str, int]) -> str:
-        return " ".join("+".join(sorted(i for i in occupied if occupied[i] == slot)) or "-" for slot in slots)
-
-    layouts = pd.Series([layout(scene.slots) for scene in scenes], name="layout", dtype=object)
-    return pd.crosstab(layouts, pd.Series([spelled(s.order) for s in scenes], name="cue order", dtype=object))
-
-
-def _left_out_tests(spec: Answer) -> list[str]:
-    """The tests for which the items have too many orders."""
-    limits = {ORDERS: MAX_ORDERS} | ({BY_LAYOUT: MAX_ORDERS_BY_LAYOUT} if spec.slots else {})
-    return [test for test, limit in limits.items() if math.factorial(len(spec.items)) > limit]
+def cue_by_layout(task: Task) -> pd.DataFrame:
+    """Count the scenes by layout (the items from the lowest slot up) and by answer. Empty without slots."""
+    answer, layouts = task.placed_answer, _scene_layouts(task)
+    if answer is None:
+        return pd.DataFrame()
+    slots = _slots_of(layouts)
+    rows = [_spell_layout(layout, slots) for layout in layouts.values()]
+    columns = [spell_answer(answer.by_episode[scene]) for scene in layouts]
+    return pd.crosstab(
+        pd.Series(rows, name="layout", dtype=object), pd.Series(columns, name=answer.name, dtype=object)
+    )
 
 
-def _count_tables(answers: Orders) -> Iterator[tuple[str, Counts]]:
-    items, scenes, left_out = answers.spec.items, answers.scenes, _left_out_tests(answers.spec)
-    if ORDERS not in left_out:
-        orders = Counter(scene.order for scene in scenes)
-        yield ORDERS, np.array([[orders[order] for order in permutations(items)]])
-    if slot_orders := [scene.slot_order for scene in scenes if scene.slot_order]:
-        first = Counter(slot_order[0] for slot_order in slot_orders)
-        yield FIRST_SLOT, np.array([[first[slot] for slot in sorted(set().union(*slot_orders))]])
-        if BY_LAYOUT not in left_out:
-            yield BY_LAYOUT, cue_by_layout(answers).to_numpy()
+def _scene_layouts(task: Task) -> dict[int, _Layout]:
+    """Return the layout of one episode of each scene: a repeat is no new evidence."""
+    return {episode: layout for episode, layout in task.layouts.items() if task.scenes[episode] == episode}
 
 
-def _degrees_of_freedom(name: str, counts: Counts) -> int:
-    """0 where one layout or one order occurs, which leaves nothing to compare."""
-    conditions, outcomes = counts.shape
-    return int((outcomes - 1) * (conditions - 1 if name == BY_LAYOUT else 1))
+def _slots_of(layouts: dict[int, _Layout]) -> list[int]:
+    return sorted({slot for layout in layouts.values() for slot in layout.values()})
+
+
+def _spell_layout(layout: _Layout, slots: Sequence[int]) -> str:
+    words = []
+    for slot in slots:
+        items = sorted(str(item) for item in layout if layout[item] == slot)
+        words.append("+".join(items) or "-")
+    return " ".join(words)
+
+
+def _by_layout(answer: AnswerValues) -> str:
+    return f"{answer.name} by layout"
+
+
+def _left_out_tests(task: Task) -> list[str]:
+    """Name the tests for which the items have too many orders."""
+    tests = []
+    for answer in task.answers:
+        orders = math.factorial(len(answer.rule.choices))
+        if answer.rule.permutation and orders > MAX_ORDERS:
+            tests.append(ORDERS)
+        if answer.rule.slots and orders > MAX_ORDERS_BY_LAYOUT:
+            tests.append(_by_layout(answer))
+    return tests
 
 
 def _test(

@@ -54,13 +54,12 @@ def _segment_counts(task: Task, episodes: Sequence[int]) -> Clue:
 
 
 def _instruction(task: Task, episodes: Sequence[int]) -> Clue:
-    answers = [*task.orders, *task.answers]
-    items = {str(item) for each in answers for item in each.rule.choices}
+    items = {str(item) for each in task.answers for item in each.rule.choices}
     for answer in filter(lambda each: each.rule.kind == "sequence", task.answers):
         items |= {str(item) for value in answer.by_episode.values() for item in value}
     texts = [task.analysis.info.episodes[episode].task for episode in episodes]
     columns = _text_columns(texts, items)
-    if any(each.rule.kind in ("point", "count") for each in answers):
+    if any(each.rule.kind in ("point", "count") for each in task.answers):
         columns = np.hstack([columns, _number_columns(texts)])
     return Clue(episodes, columns, is_exact=True)
 

@@ -58,7 +58,7 @@ def check_timeline(report: DatasetReport, task: Task) -> None:
 def timeline_table(analysis: AnalysisReader, window_seconds: Number) -> pd.DataFrame:
     episodes, seconds = analysis.episodes, exact("window_seconds", window_seconds)
     table = episodes[["episode_index", "captures"]].rename(columns={"captures": "length_frames"})
-    has_gap = any(spec.has_recalls for spec in analysis.specs.values())
+    has_gap = any(spec.recalls for spec in analysis.specs.values())
     if has_gap:
         recalls = analysis.recalls
         gaps = (recalls["use_start"] - recalls["cue_stop"]).groupby(recalls["episode_index"]).max()
@@ -73,7 +73,7 @@ def timeline_table(analysis: AnalysisReader, window_seconds: Number) -> pd.DataF
 
 def check_coverage(report: DatasetReport, task: Task, clock: Clock) -> None:
     with_recalls([task])
-    analysis, episodes = task.analysis, sorted(task.first_decisions)
+    analysis, episodes = task.analysis, task.without_copies(task.first_decisions)
     histories, rows, lines = audited_histories(analysis), [], list[str]()
     for history in histories:
         chosen = at_most(episodes, _PIXEL_EPISODES) if history.needs_pixels else episodes
@@ -92,7 +92,7 @@ def check_coverage(report: DatasetReport, task: Task, clock: Clock) -> None:
         )
     if TokenDrop() not in histories:
         lines.append("TokenDrop is left out, as no Arrow or LeRobot folder gives it pixels")
-    if lacking := set(task.episodes.index) - set(episodes):
+    if lacking := set(task.episodes.index) - set(task.first_decisions):
         lines.append(f"no cue or no recall is annotated in episode {number_ranges(lacking)}")
     report.add("coverage", Outcome.INFO, *lines)
 
@@ -180,7 +180,7 @@ def _smallest(report: DatasetReport, task: Task, clock: Fraction) -> Iterator[st
         rows.append(row)
     report.tables["smallest_cover"] = pd.DataFrame(rows)
     if found:
-        count = len(task.first_decisions)
+        count = len(task.without_copies(task.first_decisions))
         yield f"smallest that always hold the cue: {', '.join(found)}"
         yield f"at n={count}, up to 1 in {count + 1} new episodes may need a longer Recent"
 

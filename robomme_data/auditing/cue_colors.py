@@ -1,47 +1,25 @@
-"""The check of pixels against labels: whether the cue's tiles stand in the order that the label gives.
+"""The check of pixels against labels: whether the cue's tiles stand in the order that the label gives."""
 
-The tiles are read from the pixels that change as a shutter hides them. The reader goes by hue, which light
-and shade leave alone. Things of the same colours elsewhere in the picture do not change, and things that
-move turn up again, so neither is taken for a tile.
-"""
+from collections.abc import Container, Iterator, Sequence
 
-import colorsys
-from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, product
-from typing import Any
-
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from PIL import Image, ImageColor
 
-from robomme_data.answers.orders import Order, order_task, read_orders, spelled
-from robomme_data.answers.reader import (
-    AnalysisReader,
-    PolicyReader,
-    at_most,
-    not_applicable,
-)
-from robomme_data.answers.task import Task, with_recalls
+from robomme_data.answers.reader import AnalysisReader, PolicyReader, at_most, not_applicable
+from robomme_data.answers.task import Task, spell_answer, tasks_of, with_recalls
 from robomme_data.auditing.report import PROBLEMS_SHOWN, DatasetReport, Outcome
+from robomme_data.auditing.tiles import AGREES, SWAPPED, UNDECIDED, check_tiles, hues_of, steps_to_search
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.dataset.manifest import DatasetInfo
-from robomme_data.episode import Pixels
 from robomme_data.errors import DataError
 
-# The released values of the column `verdict`.
-AGREES, SWAPPED, DIFFERS, UNDECIDED = "agrees", "exchanged", "differs", "undecided"
-
-_SEARCH_STEPS = 6  # on either side of the cue's annotated end
 _EPISODES_AT_AUDIT, _EPISODES_AT_CONVERSION = 100, 4
 _CONSISTENT_SHARE = 0.75
 
 
 def check_cue_colors(report: DatasetReport, task: Task) -> None:
     check = "pixels against labels"
-    table = report.tables["cue_pixels"] = cue_pixel_table(task, None, _EPISODES_AT_AUDIT)
+    distinct = set(task.without_copies(task.first_decisions))
+    table = report.tables["cue_pixels"] = cue_pixel_table(task, distinct, _EPISODES_AT_AUDIT)
     cameras, tried = _cameras_that_see(table), table["episode_index"].nunique()
     if not cameras:
         report.add(check, Outcome.UNDECIDED, "no camera shows readable tiles that vanish where the cue ends")
@@ -61,7 +39,9 @@ def swapped_color_notices(analysis: AnalysisReader) -> list[str]:
     if not assumed:
         return []
     try:
-        table = cue_pixel_table(order_task(analysis), assumed, _EPISODES_AT_CONVERSION)
+        table = cue_pixel_table(
+            max(tasks_of(analysis), key=lambda task: bool(task.order)), assumed, _EPISODES_AT_CONVERSION
+        )
     except DataError:
         return []
     return [
@@ -71,44 +51,35 @@ def swapped_color_notices(analysis: AnalysisReader) -> list[str]:
     ]
 
 
-def cue_pixel_table(task: Task, among: Container[int] | None, limit: int | None) -> pd.DataFrame:
-    analysis, answers = task.analysis, read_orders(task)
+def cue_pixel_table(task: Task, among: Container[int], limit: int | None) -> pd.DataFrame:
+    analysis = task.analysis
+    if not task.spec.order:
+        raise not_applicable(analysis, "no answer of the task spec is a permutation of colours")
+    task.require_answers()
     with_recalls([task])
-    hues = hues_of(answers.spec.items)
+    hues = hues_of(task.spec.order.choices)
     if hues is None:
         raise not_applicable(analysis, "the answer's items are not colours that a hue tells apart")
-    usable = [each for each in answers.episodes if each.episode in task.first_decisions]
-    usable = [each for each in usable if among is None or each.episode in among]
+    labels = task.values.get(task.spec.order.name, {})
+    usable = [episode for episode in labels if episode in task.first_decisions and episode in among]
     if not usable:
         raise not_applicable(analysis, "no episode has both an answer and an annotated cue")
     policy, rows = PolicyReader(analysis), []
-    for answer in at_most(usable, limit or len(usable)):
-        cue, length = (
-            task.first_decisions[answer.episode].cues[0],
-            analysis.info.episodes[answer.episode].length,
-        )
-        first = max(cue.start, cue.stop - 1 - _SEARCH_STEPS)
-        steps = range(first, min(length, cue.stop + _SEARCH_STEPS + 1))
+    for episode in at_most(usable, limit or len(usable)):
+        steps = steps_to_search(task.first_decisions[episode].cues[0], analysis.info.episodes[episode].length)
         for camera in policy.cameras:
-            comparison = _compared(policy.frames(answer.episode, camera, steps), first, answer.order, hues)
-            rows.append({"episode_index": answer.episode, "camera": camera.name, **comparison})
+            found = check_tiles(policy.frames(episode, camera, steps), steps, labels[episode], hues)
+            rows.append(
+                {
+                    "episode_index": episode,
+                    "camera": camera.name,
+                    "shutter_frame": found.shutter_step,
+                    "seen": list(found.seen) if found.seen else None,
+                    "label": list(labels[episode]),
+                    "verdict": found.verdict,
+                }
+            )
     return pd.DataFrame(rows).astype({"shutter_frame": "Int64"})
-
-
-def _compared(frames: Pixels, first: int, label: Order, hues: Mapping[str, float]) -> dict[str, Any]:
-    seen = reading = read_tiles(frames, hues)
-    if seen and seen.order == label:
-        verdict = AGREES
-    elif (corrected := read_tiles(frames[..., ::-1], hues)) and corrected.order == label:
-        verdict, reading = SWAPPED, corrected
-    else:
-        verdict = DIFFERS if seen else UNDECIDED
-    return {
-        "shutter_frame": first + reading.frame if reading else None,
-        "seen": list(seen.order) if seen else None,
-        "label": list(label),
-        "verdict": verdict,
-    }
 
 
 def _cameras_that_see(table: pd.DataFrame) -> list[str]:
@@ -145,8 +116,8 @@ def _swap_findings(readings: pd.DataFrame, info: DatasetInfo) -> Iterator[str]:
 
 def _disagreement(wrong: pd.DataFrame) -> Iterator[str]:
     for row in wrong.head(PROBLEMS_SHOWN).itertuples():
-        seen = spelled(row.seen) if row.seen else "swapped colours"
-        yield f"episode {row.episode_index} shows {seen}, and is labelled {spelled(row.label)}"
+        seen = spell_answer(row.seen) if row.seen else "swapped colours"
+        yield f"episode {row.episode_index} shows {seen}, and is labelled {spell_answer(row.label)}"
 
 
 def _sightings(
@@ -160,134 +131,3 @@ def _sightings(
     yield f"the shutter closes at frame {number_ranges(readings['shutter_frame'])}, {agreement}"
     others = [camera for camera in table["camera"].unique() if camera not in cameras]
     yield f"seen by {', '.join(cameras)}" + (f"; not readable in {', '.join(others)}" if others else "")
-
-
-# Reading the tiles.
-
-_WORKING_HEIGHT = 120  # larger frames are thinned to about this
-_MIN_CHANGE = 30  # of 255, in some channel; well above JPEG noise
-_MIN_SATURATION, _MIN_BRIGHTNESS = 0.3, 0.15
-_HUE_TOLERANCE = 35 / 360
-_MIN_TILE_PIXELS = 4
-_MAX_REAPPEARING_SHARE = 0.3
-_MAX_SIZE_RATIO = 4
-_CANDIDATES = 3  # patches of each colour
-_NO_COLOR = -1
-
-
-@dataclass(frozen=True)
-class Reading:
-    frame: int  # the first without the tiles
-    order: tuple[str, ...]  # left to right
-    tile_pixels: int  # of the smallest tile
-
-
-@dataclass(frozen=True)
-class _Blob:
-    name: str  # of its colour
-    size: int
-    left: int
-    right: int
-    top: int
-    bottom: int
-
-    @property
-    def x(self) -> float:
-        return (self.left + self.right) / 2
-
-    @property
-    def side(self) -> int:
-        return max(self.right - self.left, self.bottom - self.top)
-
-    def reappears_in(self, gained: NDArray[np.bool_]) -> bool:
-        reach = 2 * self.side
-        nearby = gained[
-            max(0, self.top - reach) : self.bottom + reach, max(0, self.left - reach) : self.right + reach
-        ]
-        return bool(nearby.sum() > _MAX_REAPPEARING_SHARE * self.size)
-
-    def is_beside(self, right: "_Blob") -> bool:
-        is_alike = max(self.size, right.size) <= _MAX_SIZE_RATIO * min(self.size, right.size)
-        is_level = self.top < right.bottom and right.top < self.bottom
-        return is_alike and is_level and self.x < right.left < self.right + 3 * self.side
-
-
-def hues_of(names: Sequence[str]) -> dict[str, float] | None:
-    """From 0 to 1. None unless every name is a CSS colour with a hue of its own."""
-    if not all(name.lower() in ImageColor.colormap for name in names):
-        return None
-    colors = {name: colorsys.rgb_to_hsv(*ImageColor.getrgb(name)[:3]) for name in names}
-    hues = {name: hue for name, (hue, saturation, _) in colors.items() if saturation >= _MIN_SATURATION}
-    return hues if len(set(hues.values())) == len(names) else None
-
-
-def read_tiles(frames: Pixels, hues: Mapping[str, float]) -> Reading | None:
-    """Where, among consecutive frames, one tile of every colour vanishes at once."""
-    stride = max(1, min(frames.shape[1:3]) // _WORKING_HEIGHT)
-    thinned = np.ascontiguousarray(frames[:, ::stride, ::stride])
-    readings = [_vanishing(frame, *pair, hues) for frame, pair in enumerate(pairwise(thinned), 1)]
-    return max(filter(None, readings), key=lambda reading: reading.tile_pixels, default=None)
-
-
-def _vanishing(frame: int, before: Pixels, after: Pixels, hues: Mapping[str, float]) -> Reading | None:
-    difference = np.maximum(before, after) - np.minimum(before, after)
-    is_changed = (
-        np.maximum(np.maximum(difference[..., 0], difference[..., 1]), difference[..., 2]) >= _MIN_CHANGE
-    )
-    if is_changed.sum() < _MIN_TILE_PIXELS * len(hues):
-        return None
-    was, now = np.full((2, *is_changed.shape), _NO_COLOR)
-    was[is_changed], now[is_changed] = _colors(before[is_changed], hues), _colors(after[is_changed], hues)
-    candidates = []
-    for color, name in enumerate(hues):
-        lost, gained = _solid((was == color) & (now != color)), _solid((now == color) & (was != color))
-        gone = [blob for blob in _blobs(name, lost) if not blob.reappears_in(gained)]
-        if not gone:
-            return None
-        candidates.append(gone)
-    rows = (sorted(tiles, key=lambda tile: tile.x) for tiles in product(*candidates))
-    readings = [
-        Reading(frame, tuple(tile.name for tile in row), min(tile.size for tile in row))
-        for row in rows
-        if all(left.is_beside(right) for left, right in pairwise(row))
-    ]
-    return max(readings, key=lambda reading: reading.tile_pixels, default=None)
-
-
-def _solid(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Without the thin fringes of false colour that JPEG leaves along edges."""
-    return np.asarray(mask[1:, 1:] & mask[1:, :-1] & mask[:-1, 1:] & mask[:-1, :-1])
-
-
-def _blobs(name: str, mask: NDArray[np.bool_]) -> list[_Blob]:
-    """The largest connected patches, found by joining runs of pixels that touch from row to row."""
-    rows, edges = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
-    runs = np.stack([rows[::2], edges[::2], edges[1::2]], axis=1).tolist()
-    unvisited: dict[int, set[tuple[int, int]]] = defaultdict(set)
-    for row, start, stop in runs:
-        unvisited[row].add((start, stop))
-    blobs = []
-    for row, start, stop in runs:
-        if (start, stop) not in unvisited[row]:
-            continue
-        unvisited[row].remove((start, stop))
-        patch = [(row, start, stop)]
-        for y, left, right in patch:  # grows as it is walked
-            for near in (y - 1, y + 1):
-                touching = {run for run in unvisited[near] if run[0] < right and left < run[1]}
-                unvisited[near] -= touching
-                patch += [(near, *run) for run in touching]
-        ys, lefts, rights = zip(*patch, strict=True)
-        if (size := sum(rights) - sum(lefts)) >= _MIN_TILE_PIXELS:
-            blobs.append(_Blob(name, size, min(lefts), max(rights), min(ys), max(ys) + 1))
-    return sorted(blobs, key=lambda blob: -blob.size)[:_CANDIDATES]
-
-
-def _colors(pixels: Pixels, hues: Mapping[str, float]) -> NDArray[np.intp]:
-    """For each pixel, the position in `hues` of its colour."""
-    hue, saturation, brightness = np.asarray(Image.fromarray(pixels[None]).convert("HSV"))[0].T / 255
-    distances = np.abs((hue - np.array(list(hues.values()))[:, None] + 0.5) % 1 - 0.5)
-    is_colored = (saturation >= _MIN_SATURATION) & (brightness >= _MIN_BRIGHTNESS)
-    return np.where(
-        is_colored & (distances.min(axis=0) <= _HUE_TOLERANCE), distances.argmin(axis=0), _NO_COLOR
-    )

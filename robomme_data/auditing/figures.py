@@ -11,8 +11,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from robomme_data import columns
-from robomme_data.answers.labels import CUE, RECALL
-from robomme_data.answers.orders import read_orders
+from robomme_data.answers.phases import CUE, RECALL
 from robomme_data.answers.reader import PolicyReader, at_most, not_applicable
 from robomme_data.answers.task import Decision, Task, with_recalls
 from robomme_data.auditing.balance import MAX_ORDERS_BY_LAYOUT, cue_by_layout
@@ -61,7 +60,7 @@ def timeline_figure(
     axes = figure.subplots()
     gap = range(decision.use.start - decision.reach, decision.use.start)
     bands = [
-        (task.spec.phases.after_cue if task.spec.phases else "gap", gap, _GAP_BAND),
+        (task.spec.after_cue, gap, _GAP_BAND),
         *((CUE, cue, _CUE_BAND) for cue in decision.cues),
         (RECALL, decision.use, _RECALL_BAND),
     ]
@@ -118,11 +117,11 @@ def film_strip_figure(
 
 
 def cue_by_layout_figure(task: Task) -> Figure:
-    analysis, counts = task.analysis, cue_by_layout(read_orders(task))
+    analysis, counts = task.analysis, cue_by_layout(task)
     if counts.empty:
         raise not_applicable(analysis, "no episode says in which slots its items start")
     if max(counts.shape) > MAX_ORDERS_BY_LAYOUT:
-        raise not_applicable(analysis, f"{counts.shape[0]} layouts by {counts.shape[1]} orders are too many")
+        raise not_applicable(analysis, f"{counts.shape[0]} layouts by {counts.shape[1]} answers are too many")
     cells = counts.to_numpy()
     darkest = max(cells.max(), 4 * cells.mean())
     figure = _NotebookFigure((3 + 0.5 * max(6, cells.shape[1]), 2 + 0.5 * len(cells)), layout="constrained")
@@ -133,7 +132,7 @@ def cue_by_layout_figure(task: Task) -> Figure:
         axes.text(column, row, str(count), ha="center", va="center", color=ink)
     axes.set_xticks(range(cells.shape[1]), map(_literal, counts.columns), rotation=35, ha="right")
     axes.set_yticks(range(len(cells)), map(_literal, counts.index))
-    axes.set(xlabel="cue order", ylabel="layout, from the lowest slot")
+    axes.set(xlabel=_literal(counts.columns.name), ylabel="layout, from the lowest slot")
     axes.set_title(f"{counted(cells.sum(), 'scene')}, {cells.mean():.1f} a cell on average")
     return figure
 

@@ -1,21 +1,19 @@
-"""The leak scan: searching a policy folder, decompressed, for answer fields, annotations and source paths.
+"""The leak scan: searching a policy folder, decompressed, for answers, annotations and source paths.
 
-The file has the scan first, then what counts as a secret, then the readers of each kind of file.
+The file has the scan first, then the readers of each kind of file.
 """
 
 import gzip
-import html
 import json
 import os
 import re
 import struct
 import zipfile
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise, permutations
-from pathlib import Path, PurePath
+from itertools import pairwise
+from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,8 +21,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robomme_data import columns
-from robomme_data.answers.labels import COMPLETED, SUBGOALS
-from robomme_data.answers.reader import AnalysisReader, at_most, scene_fields
+from robomme_data.answers.reader import AnalysisReader, at_most
+from robomme_data.answers.task import tasks_of
+from robomme_data.auditing.leak_secrets import ANSWER_FIELDS, Secrets
 from robomme_data.auditing.report import PROBLEMS_SHOWN, DatasetReport, Outcome
 from robomme_data.core.files import Checksum
 from robomme_data.core.wording import excerpt
@@ -48,7 +47,7 @@ _UNREADABLE = (pa.ArrowException, OSError, EOFError, RuntimeError, ValueError, z
 
 
 class Content(NamedTuple):
-    role: Literal["column", "key", "cell", "text"]
+    role: Literal["column", "key", "cell", "text", "json"]  # "json" is a whole document, keys beside values
     text: str
     place: str = ""  # the column, where there is one
 
@@ -60,13 +59,15 @@ def check_leaks(report: DatasetReport, folder: Folder, analysis: AnalysisReader 
     elif problems := scan_policy_folder(folder, analysis):
         more = [f"and {len(problems) - PROBLEMS_SHOWN:,} more"] if len(problems) > PROBLEMS_SHOWN else []
         report.add("leak scan", Outcome.FAILED, *map(str, problems[:PROBLEMS_SHOWN]), *more)
-    elif analysis:
-        report.add(
-            "leak scan", Outcome.PASSED, f"{name}: no answer field, annotation text or source path found"
-        )
-    else:
-        unknown = "its annotation texts and source paths are unknown without the analysis folder"
+    elif analysis is None:
+        unknown = "its answers, annotation texts and source paths are unknown without the analysis folder"
         report.add("leak scan", Outcome.UNDECIDED, f"{name}: no answer field found;", unknown)
+    elif unanswered := [task.name for task in tasks_of(analysis) if not task.values]:
+        finding = f"{name}: no answer field, annotation text or source path found;"
+        unknown = f"the answers of {', '.join(unanswered)} are unknown, so they could not be searched for"
+        report.add("leak scan", Outcome.UNDECIDED, finding, unknown)
+    else:
+        report.add("leak scan", Outcome.PASSED, f"{name}: no answer, annotation text or source path found")
 
 
 def is_policy_folder(folder: Folder) -> bool:
@@ -77,7 +78,7 @@ def is_policy_folder(folder: Folder) -> bool:
 def scan_policy_folder(folder: Folder, analysis: AnalysisReader | None) -> list[Problem]:
     """Every file is read, whether or not the manifest lists it. One that cannot be read is a problem too.
 
-    Without `analysis` the episodes' own texts and paths are unknown, so only names are checked.
+    Without `analysis` the episodes' own answers, texts and paths are unknown, so only names are checked.
     """
     scanner = _Scanner(folder, analysis)
     return [problem for path in _files(folder.path) for problem in scanner.problems(path)]
@@ -88,7 +89,7 @@ class _Scanner:
         self._folder, self._instructions = folder, set(folder.info.tasks)
         if (folder.path / PARAPHRASES_FILE).is_file() and self._is_as_converted(PARAPHRASES_FILE):
             self._instructions.update(*read_paraphrases(folder, "seen"), *read_paraphrases(folder, "unseen"))
-        self._secrets = _Secrets(self._instructions, analysis)
+        self._secrets = Secrets(self._instructions, analysis)
         self._columns = _allowed_columns(folder)
         self._findings = lru_cache(4096)(self._judge)  # episodes repeat most of their contents
 
@@ -99,19 +100,19 @@ class _Scanner:
         except _UNREADABLE as error:  # the file is not what its name says
             return [Problem(path, f"cannot be scanned ({error})", advice="Run `robomme-data verify`.")]
         contents.add(Content("key", path.stem))
-        findings = self._findings_in(name, contents, _ANSWER_FIELDS | self._secrets.scene_fields)
+        findings = self._findings_in(name, contents, is_edited=True)
         if findings and self._is_as_converted(name):
-            # A scene field may share its name with a key of the format, such as `color_order`.
-            findings = self._findings_in(name, contents, _ANSWER_FIELDS)
+            # A scene field or an answer may share its name with a key of the format, such as `color_order`.
+            findings = self._findings_in(name, contents, is_edited=False)
         shown = sorted(findings)[:_FINDINGS_A_FILE]
         return [Problem(path, f"holds {finding}", place, _ADVICE) for place, finding in shown]
 
-    def _findings_in(self, name: str, contents: set[Content], fields: frozenset[str]) -> set[tuple[str, str]]:
+    def _findings_in(self, name: str, contents: set[Content], *, is_edited: bool) -> set[tuple[str, str]]:
         is_card, has_rows = name in DOCUMENTS, name.startswith("data/")
         return {
             (content.place, finding)
             for content in contents
-            for finding in self._findings(content, fields, is_card=is_card, has_rows=has_rows)
+            for finding in self._findings(content, is_edited=is_edited, is_card=is_card, has_rows=has_rows)
         }
 
     def _is_as_converted(self, name: str) -> bool:
@@ -121,8 +122,15 @@ class _Scanner:
             return _has_no_other_keys(json.loads(path.read_bytes()), manifest.model_dump(mode="json"))
         return name in manifest.files and Checksum.of_file(path) == manifest.files[name]
 
-    def _judge(self, content: Content, fields: frozenset[str], *, is_card: bool, has_rows: bool) -> list[str]:
+    def _judge(self, content: Content, *, is_edited: bool, is_card: bool, has_rows: bool) -> list[str]:
         role, text, place = content
+        if role == "json":
+            return list(self._secrets.answers_in(text)) if is_edited else []
+        fields = ANSWER_FIELDS
+        if is_edited:
+            fields |= self._secrets.scene_fields
+        if is_edited and role == "column":  # as a key, a name such as "end" or "target" is too common
+            fields |= self._secrets.answer_names
         findings = list(self._secrets.values_in(text))
         if role in ("column", "key"):
             named = fields.intersection([text, *re.split(r"[./]", text)]) - _ROW_COLUMNS
@@ -168,140 +176,6 @@ def _declared_columns(folder: Folder) -> set[str]:
         return set(json.loads((folder.path / LEROBOT_INFO).read_bytes())["features"])
     except (OSError, ValueError, KeyError, TypeError):
         return set()
-
-
-# What must not appear in a policy folder, and finding it in a text.
-
-_ANSWER_FIELDS = frozenset(
-    {
-        *("cue_order", "color_slots", "slot_order", "cue_start", "cue_stop", "recall_start"),
-        *("seed", "source_episode", "source_file", "source_path", "blind_key"),
-        *("subtask", "subtasks", "subtask_index", "subtask_end", "language_persistent"),
-        *(*SUBGOALS, COMPLETED, "is_subgoal_boundary", "choice_action", "waypoint_action"),
-        *("difficulty", "available_multi_choices", "episode_metadata", "waypoint_action_valid"),
-    }
-)
-_WORD = re.compile(r"[a-z0-9_]+|\w")  # other scripts go letter by letter, as not all of them use spaces
-_SOURCE_FILE = re.compile(r"[\w/\\.-]{0,200}\w\.(?:hdf5|h5)\b")
-_MIN_WORDS, _MIN_CHARACTERS = 3, 12  # a shorter text, such as "wait", turns up in any prose
-_MAX_PERMUTED_ITEMS = 4
-
-
-def _words(text: str) -> list[str]:
-    """Whatever its case, punctuation and escapes, a text has the same words."""
-    return _WORD.findall(html.unescape(text).casefold())
-
-
-class _Phrases:
-    """Finds any of many phrases in one pass over a text."""
-
-    def __init__(self, phrases: Iterable[str]) -> None:
-        self._by_opening: dict[tuple[str, ...], list[tuple[list[str], str]]] = defaultdict(list)
-        for phrase in sorted(phrases):
-            words = _words(phrase)
-            if len(words) >= _MIN_WORDS and len(" ".join(words)) >= _MIN_CHARACTERS:
-                self._by_opening[tuple(words[:_MIN_WORDS])].append((words, phrase))
-
-    def found_in(self, words: list[str]) -> Iterator[str]:
-        for start in range(len(words) if self._by_opening else 0):
-            for wanted, phrase in self._by_opening.get(tuple(words[start : start + _MIN_WORDS]), ()):
-                if words[start : start + len(wanted)] == wanted:
-                    yield phrase
-
-
-class _Secrets:
-    """Without an analysis folder, only the names of known fields and of HDF5 files are secret."""
-
-    def __init__(self, instructions: Iterable[str], analysis: AnalysisReader | None) -> None:
-        self._instructions = set(instructions)
-        self._texts = set(_annotation_texts(analysis)) - self._instructions if analysis else set()
-        self._paths = sorted(set(_source_paths(analysis))) if analysis else []
-        self.scene_fields = frozenset(_scene_fields(analysis) if analysis else ()) - _ANSWER_FIELDS
-
-        def apart_from_instructions(phrases: Iterable[str]) -> _Phrases:
-            phrases = set(phrases)
-            everything = _Phrases(phrases)
-            public = {found for text in self._instructions for found in everything.found_in(_words(text))}
-            spelled = {tuple(_words(phrase)) for phrase in public}
-            return _Phrases(phrase for phrase in phrases if tuple(_words(phrase)) not in spelled)
-
-        self._annotations = apart_from_instructions(self._texts)
-        self._stated_answers = apart_from_instructions(_stated_answers(analysis) if analysis else ())
-        self._bare_answers = apart_from_instructions(_bare_answers(analysis) if analysis else ())
-
-    def values_in(self, text: str) -> Iterator[str]:
-        """What belongs to particular episodes. Not even a card may hold these."""
-        if text in self._instructions:
-            return
-        words = _words(text)
-        yield from (f"the annotation text {excerpt(found)}" for found in self._annotations.found_in(words))
-        yield from (f"the answer {excerpt(found)}" for found in self._stated_answers.found_in(words))
-        for path in self._paths:
-            if path in text and re.search(rf"(?<!\w){re.escape(path)}(?![\w-])", text):
-                yield f"the source path {path}"
-
-    def traces_in(self, text: str, fields: Iterable[str], *, is_cell: bool) -> Iterator[str]:
-        """What prose may mention, and data may not."""
-        if text in self._instructions:
-            return
-        words = _words(text)
-        if is_cell and text in self._texts:
-            yield f"the annotation text {excerpt(text)}"
-        unmistakable = {field.casefold() for field in fields if "_" in field}
-        yield from (f"the answer field {name}" for name in sorted(unmistakable.intersection(words)))
-        yield from (f"the answer {excerpt(found)}" for found in self._bare_answers.found_in(words))
-        if ".h" in text and (file := _SOURCE_FILE.search(text)):
-            yield f"the source path {file[0]}"
-
-
-def _annotation_texts(analysis: AnalysisReader) -> Iterator[str]:
-    yield from analysis.segments["text"].dropna().unique()
-    for name in analysis.steps.columns.intersection(SUBGOALS):
-        yield from analysis.steps[name].dropna().unique()
-
-
-def _source_paths(analysis: AnalysisReader) -> Iterator[str]:
-    files = [PurePath(file) for file in analysis.episodes["source_file"].unique()]
-    roots = [PurePath(collection["root"]) for collection in analysis.provenance["collections"]]
-    # A folder as short as /data says nothing, and is part of many a harmless text.
-    yield from (str(root) for root in roots if len(root.parts) > 2)
-    yield from (str(file.parent if len(file.parts) > 3 else file) for file in files)
-
-
-def _scene_fields(analysis: AnalysisReader) -> Iterator[str]:
-    """The spec's answer, and other fields that vary. A plain word like `info` is also a key of formats."""
-    for spec in analysis.specs.values():
-        if spec.answer:
-            yield from filter(None, (spec.answer.order, spec.answer.slots))
-        yield from (rule.field for rule in spec.answers if rule.field not in (None, "instruction"))
-    for name, column in scene_fields(analysis.episodes).items():
-        if "_" in name and name != "task_goal" and analysis.episodes[column].map(repr).nunique() > 1:
-            yield name
-
-
-def _orders(analysis: AnalysisReader) -> Iterator[tuple[int, str, str]]:
-    """Each episode's number, the field that holds its order, and that order in words."""
-    for field in {spec.answer.order for spec in analysis.specs.values() if spec.answer}:
-        for episode, order in enumerate(analysis.episodes.get(field, ())):
-            if isinstance(order, list):
-                yield episode, field, " ".join(map(str, order))
-
-
-def _stated_answers(analysis: AnalysisReader) -> Iterator[str]:
-    """An answer after its field's name or its episode's number."""
-    for episode, field, order in _orders(analysis):
-        yield from (f"{field} {order}", f"episode {episode} {order}", f"episode_{episode} {order}")
-    for field in {spec.answer.slots for spec in analysis.specs.values() if spec.answer and spec.answer.slots}:
-        for slots in analysis.episodes.get(field, ()):
-            if isinstance(slots, dict) and len(slots) <= _MAX_PERMUTED_ITEMS:
-                for pairs in permutations(slots.items()):
-                    yield " ".join([field, *(f"{item} {slot}" for item, slot in pairs)])
-
-
-def _bare_answers(analysis: AnalysisReader) -> set[str]:
-    """Apart from the spec's own order: "red green blue" also names an image's channels."""
-    listed = {" ".join(spec.answer.items) for spec in analysis.specs.values() if spec.answer}
-    return {order for _, _, order in _orders(analysis)} - listed
 
 
 # The names and texts that a file holds, once it is decompressed. Numbers and pixels are passed over.
@@ -416,7 +290,8 @@ def _json_or_text(text: str) -> Iterator[Content]:
         parsed = json.loads(text)
     except ValueError:
         parsed = text
-    return _json_value(parsed)
+    yield from _json_value(parsed)
+    yield Content("json", json.dumps(parsed, ensure_ascii=False))
 
 
 def _json_value(value: Any) -> Iterator[Content]:

@@ -23,11 +23,12 @@ _WORST_FIRST = (Outcome.FAILED, Outcome.UNDECIDED, Outcome.PASSED, Outcome.INFO,
 
 def task_row(task: Task, report: DatasetReport, clock: Clock) -> dict[str, Any]:
     """`report` holds the checks of this task alone."""
+    distinct = set(task.without_copies(task.first_decisions))
     row = {
         "dataset": report.info.name,
         "task": task.name,
         "episodes": len(task.episodes),
-        "recalls": sum(len(each.cues) for each in task.decisions),
+        "recalls": sum(len(each.cues) for each in task.decisions if each.episode in distinct),
         "longest_gap": max((each.reach for each in task.decisions), default=None),
         "coverage": dict(_coverage(task, report, clock)),
         "smallest": report.tables.get("smallest_cover", pd.DataFrame()).to_dict("records"),

@@ -79,8 +79,8 @@ def _pictures(task: Task, clock: Clock, *, in_brief: bool) -> Iterator[_Picture]
     }
     if in_brief:
         drawings = dict([next(iter(drawings.items()))])
-    elif task.spec.answer:
-        drawings["Cue order by layout"] = lambda: cue_by_layout_figure(task)
+    elif any(rule.slots for rule in task.spec.answers):
+        drawings["The answer by layout"] = lambda: cue_by_layout_figure(task)
     for name, draw in drawings.items():
         title = name if len(task.episodes) == len(analysis.episodes) else f"{task.name}: {name}"
         try:

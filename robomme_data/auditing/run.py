@@ -21,6 +21,7 @@ from robomme_data.auditing.siblings import check_siblings, datasets_at
 from robomme_data.auditing.task_spec import check_spec
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.processes import Progress, no_progress
+from robomme_data.core.wording import counted
 from robomme_data.dataset.dataset import Dataset
 from robomme_data.errors import DataError, DatasetNotFoundError, UsageError
 from robomme_data.kinds import ANALYSIS, POLICY, is_features
@@ -124,13 +125,14 @@ def _folder_checks(
     if not scanned:
         yield _skipped("leak scan", "no policy folder of these episodes is beside the analysis folder")
     for kind in () if analysis else _task_checks(clock):
-        if kind != "task spec":
+        if kind not in ("task spec", "copies"):
             yield _skipped(kind, "no analysis folder of these episodes is beside the policy folder")
 
 
 def _task_checks(clock: Clock) -> Mapping[str, Callable[..., None]]:
     return {
         "task spec": check_spec,
+        "copies": _report_copies,
         "pixels against labels": check_cue_colors,
         "balance": check_balance,
         "shortcuts": check_shortcuts,
@@ -138,6 +140,13 @@ def _task_checks(clock: Clock) -> Mapping[str, Callable[..., None]]:
         "coverage": partial(check_coverage, clock=clock),
         "guessing": check_guessing,
     }
+
+
+def _report_copies(report: DatasetReport, task: Task) -> None:
+    count, distinct = len(task.episodes), len(task.without_copies(task.episodes.index))
+    if distinct < count:
+        finding = f"the {count} episodes hold {counted(distinct, 'distinct recording')}; copies count once"
+        report.add("copies", Outcome.INFO, finding)
 
 
 def _gather(report: DatasetReport, parts: Sequence[tuple[Task, DatasetReport]]) -> None:

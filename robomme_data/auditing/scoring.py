@@ -26,7 +26,7 @@ def check_guessing(report: DatasetReport, task: Task) -> None:
         )
         return
     task.require_answers()
-    for answer in [*task.orders, *task.answers]:
+    for answer in task.targets:
         values = classes_of(task.in_scenes(answer), answer.rule.kind)
         if answer.intends("instruction"):
             report.add("guessing", Outcome.INFO, "the instruction gives it", subject=answer.name)

@@ -1,7 +1,7 @@
 """The shortcut check: whether anything but the cue predicts the answer.
 
-An order-recall task has two answers. The arm needs the order of slots, and since the layout is in plain
-view, a clue can give that away while it says nothing of the cue order.
+A task whose items start in slots has two answers. The arm needs the order of slots, and since the layout is
+in plain view, a clue can give that away while it says nothing of the cue order.
 
 The file has the verdict first, then the statistical test.
 """
@@ -108,7 +108,7 @@ def shortcut_table(results: Iterable[ClueResult]) -> pd.DataFrame:
 
 def shortcut_results(task: Task, alpha: float, seed: int) -> list[ClueResult]:
     task.require_answers()
-    answers, episodes, results = [*task.orders, *task.answers], _drawn_episodes(task.scenes, seed), []
+    answers, episodes, results = task.targets, _drawn_episodes(task.scenes, seed), []
     level = alpha / (len(CLUES) * len(answers))
     for name, read_clue in CLUES.items():
         clue, cause = None, ""

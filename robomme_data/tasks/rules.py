@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+SLOT_ORDER = "slot_order"  # the answer that a rule with `slots` adds
+
 Kind = Literal["class", "sequence", "point", "count"]
 ClueName = Literal["length", "segment counts", "instruction", "episode number", "state", "pixels"]
 
@@ -81,6 +83,8 @@ class AnswerRule(Section):
     pattern: Pattern | None = None  # its groups are the value
     each: StrictBool = False  # an answer for each of `segments`, named NAME_1, NAME_2, ...
     choices: tuple[str | StrictInt, ...] = ()  # the possible values, or the items of a sequence
+    permutation: StrictBool = False  # the sequence has each of `choices` once, from left to right
+    slots: Name | None = None  # a scene field that maps each of `choices` to the slot that it starts in
     even: StrictBool = True  # whether the task draws its values evenly
     intended: OneOrMore[ClueName | Literal["all"]] = ()  # clues that may give it away
 
@@ -90,8 +94,13 @@ class AnswerRule(Section):
             raise ValueError("give either field, or segments or label")
         if self.each and not (self.segments and self.kind in ("class", "point")):
             raise ValueError("each needs segments, and the kind class or point")
-        if self.choices and (self.kind == "point" or not 1 < len(set(self.choices)) == len(self.choices)):
+        has_repeats = len(set(self.choices)) < len(self.choices) and not self.permutation
+        if self.choices and (self.kind == "point" or len(self.choices) < 2 or has_repeats):
             raise ValueError("choices must be two or more different values, and a point has none")
+        if self.permutation and not (self.kind == "sequence" and self.choices):
+            raise ValueError("permutation needs choices, and the kind sequence")
+        if self.slots and (self.each or self.kind == "count" or not self.choices):
+            raise ValueError("slots needs choices, and one class or sequence")
         return self
 
     def name_of(self, position: int) -> str:
@@ -109,3 +118,10 @@ class RecallRule(Section):
     cue: Annotated[OneOrMore[Span], Field(min_length=1)]
     use: Annotated[OneOrMore[Span], Field(min_length=1)]
     paired: StrictBool = False  # the n-th use needs only the n-th cue
+    to_end: StrictBool = False  # one recall: the first cue is needed from the next use to the episode's end
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "RecallRule":
+        if self.paired and self.to_end:
+            raise ValueError("give either paired or to_end")
+        return self

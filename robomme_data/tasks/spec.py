@@ -7,13 +7,15 @@ from fractions import Fraction
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from robomme_data.core.files import read_toml
 from robomme_data.errors import DataError, Problem, UsageError, invalid_fields, plain_scalar, unknown_choice
-from robomme_data.tasks.rules import AnswerRule, Name, OneOrMore, Pattern, RecallRule, Section
+from robomme_data.tasks.rules import SLOT_ORDER, AnswerRule, Name, OneOrMore, Pattern, RecallRule, Section
+from robomme_data.tasks.short_forms import expand_short_forms
 
 Events = Annotated[tuple[str, ...], Field(min_length=1)]
 
@@ -23,23 +25,6 @@ class Recognition(Section):
 
     instruction: Pattern | None = None
     scene_keys: tuple[str, ...] = ()
-
-
-class Answer(Section):
-    """Where `scene_info.json` keeps the answer of an order-recall task."""
-
-    order: str  # field holding the items in the order shown
-    slots: str | None = None  # field mapping each item to the slot that it starts in
-    items: Annotated[tuple[str, ...], Field(min_length=2)]
-
-
-class Phases(Section):
-    """How to tell the phases from the texts of an episode's segments."""
-
-    cue: Pattern
-    recall: Pattern  # recall starts at the first segment after the cue that matches
-    before_cue: str = "wait"
-    after_cue: str = "delay"
 
 
 class Rung(Section):
@@ -132,19 +117,28 @@ class TaskSpec(Section):
     video_conditioned: bool = False
     remember: str = ""
     recognition: Recognition = Recognition()
-    answer: Answer | None = None
-    phases: Phases | None = None
     scoring: Scoring | None = None
     cue_cameras: OneOrMore[Name] = ()  # those that see the cue; without any, all do
     chance: Annotated[float, Field(ge=0, le=1), BeforeValidator(_from_fraction)] | None = None
     unknown: str = ""  # what the files cannot tell
     answers: tuple[AnswerRule, ...] = ()
     recalls: tuple[RecallRule, ...] = ()
+    before_cue: str = "wait"  # the name of that phase
+    after_cue: str = "delay"  # the name of the phase between a cue and its use
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_forms(cls, content: Any) -> Any:
+        return expand_short_forms(content) if isinstance(content, dict) else content
 
     @model_validator(mode="after")
     def _names_each_answer_once(self) -> "TaskSpec":
         names = [rule.name for rule in self.answers]
-        names += [self.answer.order, "slot_order"] if self.answer else []
+        names += [SLOT_ORDER for rule in self.answers if rule.slots]
+        if sum(bool(rule.slots) for rule in self.answers) > 1:
+            raise ValueError("only one answer may have slots")
+        if sum(rule.permutation for rule in self.answers) > 1:
+            raise ValueError("only one answer may be a permutation")
         for rule in self.answers:
             if sum(name == rule.name or rule.gives(name) for name in names) > 1:
                 raise ValueError(f"two answers are named {rule.name}")
@@ -155,8 +149,8 @@ class TaskSpec(Section):
     @model_validator(mode="after")
     def _guesses_every_item(self) -> "TaskSpec":
         guesser = self.scoring.guesser if self.scoring else None
-        if guesser and self.answer and len(guesser.right) != len(self.answer.items):
-            raise ValueError("scoring.guesser.right needs one event for each of answer.items")
+        if guesser and self.order and len(guesser.right) != len(self.order.choices):
+            raise ValueError("scoring.guesser.right needs one event for each item of the order")
         return self
 
     @property
@@ -167,8 +161,14 @@ class TaskSpec(Section):
         return self.chance
 
     @property
-    def has_recalls(self) -> bool:
-        return bool(self.phases or self.recalls)
+    def order(self) -> AnswerRule | None:
+        """The answer that is an order of all its choices."""
+        return next((rule for rule in self.answers if rule.permutation), None)
+
+    @property
+    def answer(self) -> Any:
+        """The order, for the two modules that do not read `order` yet."""
+        return self.order and SimpleNamespace(order=self.order.name, items=self.order.choices)
 
     def shows_cue(self, cameras: Iterable[str]) -> bool:
         return not self.cue_cameras or not set(self.cue_cameras).isdisjoint(cameras)
@@ -214,10 +214,8 @@ def stored_spec(content: dict[str, Any]) -> TaskSpec:
     """The spec of an analysis folder. Format 1 stored the built-in specs before they had their rules."""
     spec = TaskSpec.model_validate(content)
     built_in = built_in_spec(spec.name, spec.benchmark)
-    if (
-        "recalls" in content
-        or not built_in
-        or (spec.answer, spec.phases) != (built_in.answer, built_in.phases)
-    ):
+    if "recalls" in content or not built_in:
         return spec
-    return built_in.model_copy(update={key: getattr(spec, key) for key in content})
+    if (spec.answers, spec.recalls) not in (((), ()), (built_in.answers, built_in.recalls)):
+        return spec  # a user's own, under a built-in name
+    return built_in.model_copy(update={key: getattr(spec, key) for key in spec.model_fields_set})

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.resources import files
 from itertools import permutations
 
 import h5py
@@ -12,8 +13,9 @@ from robomme_data import load_analysis
 from tests.fixtures.collections import episode_file, write_json
 from tests.fixtures.layouts import robomme_recording, store_buffers, write_robomme
 from tests.fixtures.recording import CUE_TEXT, INSTRUCTION, PAINT, jpeg
-from tests.running import convert
+from tests.running import NAME, convert
 
+RECALL_SPEC = files("robomme_data") / f"tasks/rmbench/{NAME}.toml"
 COLORS = tuple(PAINT)
 ORDERS = list(permutations(COLORS))  # rgb, rbg, grb, gbr, brg, bgr
 CARD_ORDERS, CARD_SLOTS = (8, 8, 7, 13, 8, 6), (21, 15, 14)
@@ -98,7 +100,7 @@ def _frame(tiles, layout, glint, color):
 
 
 def write_episodes(root, episodes, *, color="marked", seeds=None):
-    """Unsigned files, so that unmarked frames are assumed to be standard JPEGs."""
+    """Unsigned files, which do not tell the colour order of unmarked frames."""
     (root / "data").mkdir(parents=True)
     for number, episode in enumerate(episodes):
         joints = np.random.default_rng([number, episode.captures]).normal(size=(episode.captures, 7))
@@ -134,6 +136,14 @@ def converted(folder, episodes, *, to="arrow", **options):
     """The analysis of a conversion into `folder / "out"`."""
     convert(write_episodes(folder / "source", episodes, **options), folder / "out", to=to)
     return load_analysis(folder / "out")
+
+
+def convert_swapped(folder, episodes, to="arrow"):
+    """Return an output with red and blue swapped. `convert` gets an empty spec, so it cannot tell."""
+    source = write_episodes(folder / "source", episodes, color="swapped")
+    (folder / "empty.toml").write_text(f'name = "{NAME}"')
+    convert(source, folder / "out", to=to, color_order="rgb", task_spec=folder / "empty.toml")
+    return folder / "out"
 
 
 def unmask_task(folder):

@@ -90,8 +90,7 @@ class Collection:
             analysis=SimpleNamespace(segments=pd.DataFrame(segments), info=info),
             episodes=pd.DataFrame({"length": frames[:, 0]}),
             first_decisions=dict.fromkeys(episodes, SimpleNamespace(use=range(10**6, 10**7))),
-            orders=self._answers,
-            answers=[],
+            answers=self._answers[:1],
         )
         return CLUES[name](task, list(episodes))
 

@@ -35,8 +35,8 @@ def tables(name, texts, starts=None, *, video=0, instruction="", benchmark=None,
 
 def test_every_built_in_task_has_recalls_and_an_answer_or_says_why_not():
     for spec in [*built_in_specs().values(), built_in_spec("cover_blocks", "RoboDojo")]:
-        assert spec.has_recalls
-        assert spec.answer or spec.answers or spec.unknown
+        assert spec.recalls
+        assert spec.answers or spec.unknown
     rates = [
         built_in_specs()[name].chance_rate for name in ("recall_order_after_cleanup", "MoveCube", "BinFill")
     ]

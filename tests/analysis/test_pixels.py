@@ -1,15 +1,18 @@
 import io
-from dataclasses import replace
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 from robomme_data import load_analysis
-from robomme_data.auditing.cue_colors import hues_of, read_tiles, swapped_color_notices
-from tests.analysis.generator import COLORS, ORDERS, converted, fair_episodes
-from tests.fixtures.recording import jpeg
-from tests.running import convert
+from robomme_data.annotations import Annotations, Segment
+from robomme_data.auditing.tiles import check_labelled_colors, hues_of, read_tiles
+from robomme_data.tasks.spec import built_in_specs
+from tests.analysis.generator import COLORS, ORDERS, RECALL_SPEC, convert_swapped, fair_episodes
+from tests.fixtures.recording import CUE_TEXT, jpeg
+from tests.running import NAME, convert
 
 HUES = hues_of(COLORS)
 MATERIALS = {"red": (0.9, 0.12, 0.1), "green": (0.15, 0.75, 0.25), "blue": (0.12, 0.3, 0.9)}
@@ -64,18 +67,41 @@ def test_each_camera_gets_a_verdict(recall):
 
 
 @pytest.mark.parametrize("to", ["arrow", "lerobot"])
-def test_a_wrong_assumption_is_noticed_and_its_advice_repairs_it(tmp_path, to):
-    analysis = converted(tmp_path, fair_episodes(0, 6), color="swapped", to=to)
+def test_swapped_frames_are_noticed_and_the_other_order_repairs_them(tmp_path, to):
+    analysis = load_analysis(convert_swapped(tmp_path, fair_episodes(0, 6), to), task_spec=RECALL_SPEC)
     assert set(analysis.cue_pixels()["verdict"]) == {"exchanged"}
-    (notice,) = swapped_color_notices(analysis)
-    assert notice.endswith("in 4 of 4 episodes read. Convert again with --color-order bgr.")
     convert(tmp_path / "source", tmp_path / "out", to="lerobot", color_order="bgr", overwrite=True)
     assert set(load_analysis(tmp_path / "out").cue_pixels()["verdict"]) == {"agrees"}
 
 
-@pytest.mark.parametrize(
-    "change", [{}, {"shown": ("green",) * 3}, {"cue": 0}, {"order": ("red", "pink", "blue"), "shown": COLORS}]
-)
-def test_no_notice_where_the_colours_are_right_or_cannot_be_told(tmp_path, change):
-    episodes = [replace(episode, **change) for episode in fair_episodes(0, 2)]
-    assert swapped_color_notices(converted(tmp_path, episodes, color="standard")) == []
+def checked(frames, label, *, task=NAME, cue_text=CUE_TEXT):
+    """`frames` holds six frames of each camera."""
+    segments = [Segment(0, 3, cue_text), Segment(3, 5, "Clean up."), Segment(5, 6, "Place the red block.")]
+    annotations = Annotations(scene={"cue_order": list(label)}, segments=segments)
+    return check_labelled_colors(
+        built_in_specs()[task], annotations, 6, list(frames), lambda camera, step: frames[camera][step]
+    )
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_the_labels_tell_right_frames_from_swapped_ones(order):
+    frames = rendered(0, order)
+    assert checked({"cam_head": frames}, order) == "agrees"
+    assert checked({"cam_head": frames[..., ::-1]}, order) == "exchanged"
+
+
+def test_the_labels_decide_nothing_where_they_cannot():
+    frames, unreadable = rendered(0, COLORS), {"cam_head": None}
+    assert checked({"cam_head": frames}, ("green", "red", "blue")) == "undecided"
+    assert checked({"cam_head": rendered(0, COLORS, closes=0)}, COLORS) == "undecided"
+    assert checked({"cam_third_view": frames[:, :, ::-1]}, COLORS) == "undecided"  # seen from behind
+    assert checked(unreadable, ("red", "pink", "blue")) == "undecided"
+    assert checked(unreadable, COLORS, cue_text="Wait.") == "undecided"
+    assert checked(unreadable, COLORS, task="put_back_block") == "undecided"
+
+
+def test_the_check_for_convert_loads_no_statistics_library():
+    code = (
+        "import sys, robomme_data.auditing.tiles; sys.exit('pandas' in sys.modules or 'scipy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

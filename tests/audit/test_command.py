@@ -70,11 +70,12 @@ def test_several_datasets_each_say_what_was_skipped(robomme, tmp_path, out):
     convert(other, out, to="arrow")
     video, no_spec, no_sidecars = checks(out)
     for found in (video, no_spec, no_sidecars):
-        assert found["leak scan"].startswith("pass")
+        assert found["leak scan"].endswith("are unknown, so they could not be searched for")
+        assert found["leak scan"].startswith("undecided")
         assert found["timeline"].startswith("info: episodes: ")
     assert video["balance"] == "skipped: no episode has the answer container"
-    assert no_spec["balance"].startswith("skipped: no task spec with an [answer]")
-    assert no_sidecars["balance"].startswith("skipped: no episode has a cue_order")
+    assert no_spec["balance"].startswith("skipped: no task spec with [[answers]]")
+    assert no_sidecars["balance"].startswith("skipped: no episode has the answer cue_order")
     assert no_sidecars["coverage"] == "skipped: no episode's segments hold a cue and a recall"
     assert checks(out / "other") == [no_spec]
     audit(out, "--html", "page.html")
@@ -84,7 +85,7 @@ def test_several_datasets_each_say_what_was_skipped(robomme, tmp_path, out):
 def test_a_run_that_skipped_most_checks_says_so_first(robomme, recall, tmp_path):
     caution = "Most checks of VideoUnmask were skipped (5 of 7)."
     lines = [line for line in audit(robomme.out).splitlines() if not line.startswith("Auditing")]
-    assert (lines[0], lines[-1]) == (caution, f"{caution} No check failed: 2 passed, 5 skipped.")
+    assert (lines[0], lines[-1]) == (caution, f"{caution} No check failed: 2 undecided, 5 skipped.")
     audit(robomme.out, "--html", "page.html")
     assert f'<span class="badge undecided">{caution}' in (tmp_path / "page.html").read_text()
     assert "Most checks" not in audit(recall.out)
@@ -93,30 +94,28 @@ def test_a_run_that_skipped_most_checks_says_so_first(robomme, recall, tmp_path)
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        (
-            'order = "cue_order"',
-            'order = "cue_ordr"',
-            "no episode has [answer] order = 'cue_ordr'; they have",
-        ),
-        ('order = "cue_order"', 'order = "length"', "no episode has [answer] order = 'length'"),
-        ('slots = "color_slots"', 'slots = "slots"', "no episode has [answer] slots = 'slots'"),
+        ('field = "cue_order"', 'field = "cue_ordr"', "no episode has the field 'cue_ordr'; they have"),
+        ('field = "cue_order"', 'field = "length"', "no episode has the field 'length'"),
+        ('slots = "color_slots"', 'slots = "slots"', "no episode has the field 'slots'"),
         ('slots = "color_slots"', 'slots = "chore_blocks"', "no episode's chore_blocks gives a slot number"),
-        ('"blue"]', '"Blue"]', "no episode's cue_order is an order of the [answer] items red, green, Blue"),
-        ("cue = 'memori", "cue = 'forget", "[phases] cue = 'forget"),
-        ("recall = '", "recall = 'pink", "[phases] recall = 'pink"),
+        ('"blue"]', '"navy"]', "no episode gives an order of red, green, navy"),
+        ("text = 'memori", "text = 'forget", "recall number 1: text = 'forget"),
+        ("use = { text = '", "use = { text = 'pink", "recall number 1: text = 'pink"),
     ],
 )
 def test_a_spec_that_fits_no_episode_fails(source, out, tmp_path, right, wrong, message):
     spec = (files("robomme_data") / f"tasks/rmbench/{NAME}.toml").read_text()
     (tmp_path / "spec.toml").write_text(spec.replace(right, wrong))
     convert(source, out, to="arrow", task_spec=tmp_path / "spec.toml")
-    assert checks(out, expect=1)[0]["task spec"].startswith(f"fail: {NAME}: {message}")
+    found = checks(out, expect=1)[0]["task spec"]
+    assert found.startswith(f"fail: {NAME}: ")
+    assert message in found
 
 
 def test_scenes_that_lack_the_built_in_specs_answer_fail(source, out):
     edit_json(source / "scene_info.json", lambda scenes: [each.pop("cue_order") for each in scenes.values()])
     convert(source, out, to="arrow")
-    assert "no episode has [answer] order = 'cue_order'" in audit(out, expect=1)
+    assert "the answer cue_order: no episode has the field 'cue_order'" in audit(out, expect=1)
 
 
 def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):

@@ -8,7 +8,15 @@ import pytest
 
 from robomme_data import audit
 from robomme_data.auditing.report import Outcome
-from tests.analysis.generator import ORDERS, Episode, converted, fair_episodes, write_episodes
+from tests.analysis.generator import (
+    ORDERS,
+    RECALL_SPEC,
+    Episode,
+    convert_swapped,
+    converted,
+    fair_episodes,
+    write_episodes,
+)
 from tests.analysis.simulation import ITEMS
 from tests.fixtures.collections import write_json
 from tests.fixtures.recording import INSTRUCTION
@@ -117,7 +125,8 @@ def test_a_clue_that_gives_the_order_away(tmp_path, clue, fault):
 
 
 def test_swapped_colours(tmp_path):
-    found = failures(tmp_path, fair_episodes(1, 6), color="swapped")
+    report = audit(convert_swapped(tmp_path, fair_episodes(1, 6)), task_spec=RECALL_SPEC)
+    found = {each.check: each.detail for each in report.verdicts if each.outcome is Outcome.FAILED}
     assert list(found) == ["pixels against labels"]
     assert "in 6 of 6 episodes read. Convert again with --color-order bgr." in found["pixels against labels"]
 
