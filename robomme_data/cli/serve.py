@@ -25,6 +25,8 @@ _ENCODER_HELP = (
     "For cached features: the encoder, if it was a function, or the folder that its model is in now."
 )
 _ORACLE_HELP = "Pass a client's subgoals, which hold the answer, on to the policy."
+_THIRD_VIEW_HELP = "The client's cam_third_view is the camera that was recorded under that name."
+_NO_PAST_STATES_HELP = "The policy needs no history.state, so leave it out. vla-eval sends none of a video."
 
 
 def serve(
@@ -43,6 +45,10 @@ def serve(
         str | None, Option(metavar="KEY", envvar="ROBOMME_DATA_API_KEY", help="Clients must send it.")
     ] = None,
     oracle: Annotated[bool, Option("--oracle", help=_ORACLE_HELP)] = False,
+    third_view_as_recorded: Annotated[
+        bool, Option("--third-view-as-recorded", help=_THIRD_VIEW_HELP)
+    ] = False,
+    no_past_states: Annotated[bool, Option("--no-past-states", help=_NO_PAST_STATES_HELP)] = False,
     log: Annotated[
         Path | None, Option(metavar="FILE", help="Add each record to this JSON Lines file.")
     ] = None,
@@ -52,12 +58,17 @@ def serve(
     from robomme_data.serving import run
     from robomme_data.serving.log import as_text
 
+    act, restored = _policy_and_buffer(policy, buffer, encoder, transform, oracle=oracle)
+    if no_past_states:
+        restored.past_states = False
     run.serve(
-        *_policy_and_buffer(policy, buffer, encoder, transform, oracle=oracle),
+        act,
+        restored,
         host=host,
         port=port,
         api_key=api_key,
         oracle=oracle,
+        third_view_as_recorded=third_view_as_recorded,
         log=log,
         report=lambda record: say(json.dumps(record) if as_json else as_text(record)),
     )

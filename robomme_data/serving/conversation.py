@@ -10,6 +10,7 @@ from robomme_data.serving.messages import Message
 from robomme_data.serving.protocols import vla_eval, xpolicylab
 from robomme_data.serving.protocols.challenge import Challenge
 from robomme_data.serving.protocols.mme_vla import MmeVla
+from robomme_data.serving.protocols.openpi import Openpi
 from robomme_data.serving.protocols.protocol import OpenpiFraming, Protocol, Reply
 from robomme_data.serving.reconnects import Clients
 from robomme_data.serving.trial import Service, cause_of
@@ -23,6 +24,7 @@ class Conversation:
             vla_eval.VlaEval: lambda: vla_eval.VlaEval(service),
             Challenge: lambda: Challenge(service),
             MmeVla: lambda: MmeVla(service),
+            Openpi: lambda: Openpi(service),
         }
         self._protocol: Protocol | None = None
         self._has_greeted = False
@@ -50,7 +52,10 @@ class Conversation:
         is_answered = is_first and self._has_greeted and isinstance(protocol, vla_eval.VlaEval)
         return [] if is_answered and message["type"] == "hello" else [reply]
 
-    def close(self) -> None:
+    def close(self, error: UsageError | None = None) -> None:
+        """End the client's episode. An `error` goes into its record."""
+        if error and self._protocol and self._protocol.trial:
+            self._protocol.trial.note_error(error)
         if self._protocol:
             self._protocol.close()
 
@@ -63,6 +68,8 @@ class Conversation:
             raise UsageError(
                 f"a message with the keys {excerpt(list(message), 200)} is from none of: {names}"
             )
+        if kind is Openpi and isinstance(self._protocol, Challenge | MmeVla):
+            kind = MmeVla  # it asks for actions as openpi's client does, but it has sent a reset first
         if not isinstance(self._protocol, kind):  # RoboMME's two share their reset, so they may take turns
             self.close()
             self._protocol = self._starters[kind]()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable
 from datetime import datetime, timezone
@@ -31,6 +32,7 @@ class Log:
         oracle: bool,
     ) -> None:
         self._file, self._report = None if file is None else Path(file), report
+        self._failure: Problem | None = None
         self._settings = {
             "oracle": oracle,
             "datasets": dict(buffer.robot.datasets) if buffer.robot else {},
@@ -47,9 +49,14 @@ class Log:
             try:
                 with self._file.open("a", encoding="utf-8") as file:
                     file.write(f"{json.dumps(record)}\n")
-            except OSError as error:  # a full disk need not end an evaluation
-                logger.warning("%s: a record was not written (%s)", self._file, error.strerror)
+            except OSError as error:  # raised later, since here it would only become a reply to the client
+                self._failure = Problem(self._file, f"a record could not be written ({error.strerror})")
         self._report(record)
+
+    def require_whole(self) -> None:
+        """Raise if a record was lost. The log may be the only place that has each episode's result."""
+        if self._failure:
+            raise DataError(self._failure)
 
 
 def _settings_of(buffer: HistoryBuffer) -> Any:
@@ -66,6 +73,10 @@ def _claim(path: Path) -> None:
         with path.open("a+b") as file:
             file.seek(0)
             start = file.read(len(_RECORD_START))
+            if start == _RECORD_START:
+                file.seek(-1, os.SEEK_END)
+                if file.read() != b"\n":  # a full disk cut the last record, which must not spoil the next
+                    file.write(b"\n")
     except OSError as error:
         raise DataError(Problem(path, f"cannot be written ({error.strerror})")) from error
     if start not in (b"", _RECORD_START):

@@ -1,7 +1,7 @@
 """msgpack messages with arrays in them. Only numbers and images are ever built from what a client sends."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgpack
@@ -30,7 +30,25 @@ _TYPES = {spelling: dtype for dtype in _NUMBERS for spelling in (dtype.str, dtyp
 
 def decode(content: bytes | bytearray) -> Message:
     """Takes the arrays of openpi, of msgpack-numpy and of vla-eval. They are read-only."""
-    reader = _Reader()
+    reader = _Reader(decode_images=False)
+    message = _unpack(content, reader)
+    if not reader.encoded_images:
+        return message
+    require_decodable(reader.encoded_images)
+    del message, reader
+    return _unpack(content, _Reader(decode_images=True))
+
+
+def require_decodable(encoded_images: Iterable[bytes]) -> None:
+    """Refuse, from their headers alone, the images of one message if they would take too much memory."""
+    size = sum(3 * header.height * header.width for header in map(_image_header, encoded_images))
+    if size > MAX_MESSAGE_BYTES:
+        raise UsageError(
+            f"the message's images decode to {byte_size(size)}; the limit is {byte_size(MAX_MESSAGE_BYTES)}"
+        )
+
+
+def _unpack(content: bytes | bytearray, reader: "_Reader") -> Message:
     try:
         message = msgpack.unpackb(
             content,
@@ -52,8 +70,10 @@ def decode(content: bytes | bytearray) -> Message:
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self._values = self._image_bytes = 0
+    def __init__(self, *, decode_images: bool) -> None:
+        self._decode_images = decode_images
+        self._values = 0
+        self.encoded_images: list[bytes] = []
 
     def counted(self, values: Any) -> Any:
         self._values += 1 + len(values)
@@ -73,11 +93,8 @@ class _Reader:
             return array if content[b"nd"] is True else array.item()
         if "__image__" in content and "dtype" not in content:
             encoded = field(content, "data", bytes)
-            height, width = _image_header(encoded)[:2]
-            self._image_bytes += 3 * height * width
-            if self._image_bytes > MAX_MESSAGE_BYTES:
-                raise UsageError(f"the message's images decode to more than {byte_size(MAX_MESSAGE_BYTES)}")
-            return decode_image(encoded)[0]
+            self.encoded_images.append(encoded)
+            return decode_image(encoded)[0] if self._decode_images else encoded
         if "__ndarray__" in content or "__image__" in content:
             return _array(get("data"), get("dtype"), get("shape"))
         return content

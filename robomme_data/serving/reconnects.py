@@ -19,12 +19,13 @@ class Client:
     trials: dict[int, Trial] = dataclasses.field(default_factory=dict)  # by environment
     replies: dict[str, bytes] = dataclasses.field(default_factory=dict)  # by the id of the message
     widths: dict[str, int] = dataclasses.field(default_factory=dict)  # of the parts of the state
+    case: Message = dataclasses.field(default_factory=dict)  # what its latest `prepare_case` told
     fault: str = ""  # why its episodes cannot go on
 
-    def end_episodes(self, fault: str = "") -> None:
+    def end_episodes(self) -> None:
         for trial in self.trials.values():
             trial.end()
-        self.trials, self.fault = {}, fault
+        self.trials, self.fault = {}, ""
 
 
 class Clients:
@@ -40,7 +41,11 @@ class Clients:
         alike = [each for each in self.known if each.ids == ids]
         found = [each for each in alike if message["message_id"] in each.replies]
         is_under_way = field(message, "step", int, 0) > 0
-        if not found and message["message_type"] != "reset":
+        if not found and message["message_type"] == "trial_end":
+            found = [each for each in alike if not each.connection] or alike
+            if len(found) > 1:  # the outcome gets a record of its own, and not that of another's episode
+                found = []
+        elif not found and message["message_type"] != "reset":
             # The old connection may still look open.
             found = [each for each in alike if not each.connection] or (alike if is_under_way else [])
             if len(found) > 1 or (is_under_way and not found):

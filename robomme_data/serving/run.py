@@ -22,11 +22,12 @@ def serve(
     port: int = 8001,
     api_key: str | None = None,
     oracle: bool = False,
+    third_view_as_recorded: bool = False,
     log: str | Path | None = None,
     report: Callable[[Record], None] = print_record,
     stop: threading.Event | None = None,
 ) -> None:
-    """Serve a policy to RoboMME's challenge, MME-VLA's evaluator, XPolicyLab and vla-eval, until stopped.
+    """Serve a policy to RoboMME's challenge, MME-VLA, openpi, XPolicyLab and vla-eval, until stopped.
 
     The policy is called in this thread, one sample at a time.
 
@@ -37,12 +38,15 @@ def serve(
         port: With 0, the system chooses one, and the first record names it.
         api_key: Clients must send it.
         oracle: Pass the subgoals that a client sends on to the policy. They hold the answer.
+        third_view_as_recorded: Give the policy whatever a client sends as `cam_third_view`. RMBench's
+            evaluator sends its observer camera there, while its recordings hold the front camera.
         log: A JSON Lines file, to which a record of the start and of each episode is added.
         report: Is called with each record. The default prints a line.
         stop: Set this event, from another thread, to end the server.
     """
     require_servable(policy, buffer)
     oracle = true_or_false("oracle", oracle)
+    third_view_as_recorded = true_or_false("third_view_as_recorded", third_view_as_recorded)
     if whole_number("port", port, minimum=0) > _HIGHEST_PORT:
         raise UsageError(f"port must be at most {_HIGHEST_PORT}, not {port}")
     if not (isinstance(host, str) and host):
@@ -53,7 +57,8 @@ def serve(
         raise missing_extra("serve", "serve")
     from robomme_data.serving.server import Server
 
-    service = Service(policy, buffer, Log(buffer, log, report, oracle=oracle), oracle=oracle)
+    records = Log(buffer, log, report, oracle=oracle)
+    service = Service(policy, buffer, records, oracle=oracle, third_view_as_recorded=third_view_as_recorded)
     try:
         server = Server(service, host, int(port), api_key)
     except OSError as error:
@@ -64,8 +69,9 @@ def serve(
             logger.warning(
                 "anyone who can reach %s port %d can run the policy. Set an API key", address, port
             )
-        service.log.write("start", {"host": address, "port": port})
+        records.write("start", {"host": address, "port": port})
         try:
             server.run(stop or threading.Event())
         finally:
             service.end_episodes()
+    records.require_whole()

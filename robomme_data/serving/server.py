@@ -19,6 +19,7 @@ from robomme_data.core.wording import byte_size
 from robomme_data.errors import UsageError
 from robomme_data.serving import messages
 from robomme_data.serving.conversation import Conversation
+from robomme_data.serving.http_client import HttpClient
 from robomme_data.serving.log import logger
 from robomme_data.serving.protocols.protocol import Reply
 from robomme_data.serving.reconnects import Clients
@@ -38,10 +39,11 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, service: Service, host: str, port: int, api_key: str | None) -> None:
         self.api_key = api_key
+        self._log = service.log
         self.converse = partial(Conversation, service, Clients())
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._connections: set[Any] = set()
-        self._http: dict[str, Conversation] = {}
+        self._http: dict[str, HttpClient] = {}
         self._lock = threading.Lock()
         self._has_stopped = False
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -55,6 +57,7 @@ class Server(socketserver.ThreadingTCPServer):
             while not stop.is_set():
                 with suppress(Empty):
                     _run(*self._jobs.get(timeout=_POLL_SECONDS))
+                self._log.require_whole()
         finally:
             self.shutdown()
             with self._lock:
@@ -75,10 +78,10 @@ class Server(socketserver.ThreadingTCPServer):
 
     def answer_http(self, address: str, message: messages.Message | UsageError) -> Reply:
         """An HTTP client makes a connection for each request, so only its address tells who it is."""
-        self._http[address] = conversation = self._http.pop(address, None) or self.converse()
+        self._http[address] = client = self._http.pop(address, None) or HttpClient(self.converse())
         if len(self._http) > MAX_CONNECTIONS:
             self._http.pop(next(iter(self._http))).close()
-        return conversation.answer(message)[-1]
+        return client.answer(message)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         with self._lock:

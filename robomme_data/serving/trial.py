@@ -1,6 +1,7 @@
 """One episode under evaluation. Each step enters its buffer once, or the client is told why not."""
 
 import copy
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,21 +18,33 @@ from robomme_data.core.wording import counted
 from robomme_data.errors import UsageError
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sample import cameras_in
-from robomme_data.history.sampler import Sample
+from robomme_data.history.sampler import Sample, Sampler
 from robomme_data.serving.log import Log, logger
 
 Policy = Callable[[Sample], ArrayLike]
 Actions = NDArray[np.float32]
 
 JOINTS = (columns.ACTION,)
+THIRD_VIEW, OBSERVER = "cam_third_view", "cam_observer"
+_SIMPLE_SUBGOAL, _GROUNDED_SUBGOAL = "label.simple_subgoal", "label.grounded_subgoal"
+_COORDINATES = re.compile(r"<\s*-?\d+\s*,\s*-?\d+\s*>")  # only a grounded subgoal has them
 _LONGEST_LOGGED_TEXT = 200
 
 
 class Service:
     """What all episodes share. Only one thread uses it, so a policy need not be thread-safe."""
 
-    def __init__(self, policy: Policy, buffer: HistoryBuffer, log: Log, *, oracle: bool) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        buffer: HistoryBuffer,
+        log: Log,
+        *,
+        oracle: bool,
+        third_view_as_recorded: bool = False,
+    ) -> None:
         self.policy, self.buffer, self.log, self.oracle = policy, buffer, log, oracle
+        self.third_view_as_recorded = third_view_as_recorded
         self.running: list[Trial] = []
         self.episode_numbers = count()
         self._notices: set[str] = set()
@@ -77,6 +90,7 @@ class Trial:
         self._latest: Sample = {}
         self._subgoals: dict[str, str] = {}
         self._lacks_video_states = False
+        self._absences: dict[str, str] = {}  # why a key is missing, for the error if it is needed
         self.unanswered: deque[Actions] = deque()  # actions whose observation has not come yet
         self.steps = self._video_steps = 0
         self._client: dict[str, Any] = {}
@@ -93,6 +107,30 @@ class Trial:
     def needs(self, key: str) -> bool:
         return key in self._every_step or key in self._sampled_step
 
+    def column_type(self, column: str) -> np.dtype[Any] | None:
+        """Return the type that one of the windows' `columns` had in training."""
+        robot = self._buffer.robot
+        return np.dtype(robot.columns[column].dtype) if robot and column in robot.columns else None
+
+    def explain_absence(self, key: str, reason: str) -> None:
+        """Say why a key is held back. That is an error only if the history or the policy needs the key."""
+        self._absences[key] = reason
+
+    def accepts_as_third_view(self, *, is_observer: bool) -> bool:
+        """Whether a camera that is, or may be, RMBench's observer can stand for the recorded third view."""
+        self.explain_absence(
+            columns.image(THIRD_VIEW),
+            f"The client's third view {'is' if is_observer else 'may be'} the observer camera ({OBSERVER}), "
+            f"and RMBench's recordings hold the front camera as {THIRD_VIEW}. Train without that camera. "
+            "If your recordings do show the client's view, pass --third-view-as-recorded "
+            "(in Python, third_view_as_recorded=True)",
+        )
+        return self._service.third_view_as_recorded
+
+    def note_error(self, error: Exception) -> None:
+        """Keep the episode's first error for the log."""
+        self._error = self._error or cause_of(error)
+
     def note(self, facts: Mapping[Any, Any], *keys: str) -> None:
         """For the log alone: what a client tells of the episode, such as its seed."""
         for key in keys:
@@ -101,29 +139,34 @@ class Trial:
 
     def tell_subgoals(self, simple: str, grounded: str) -> None:
         """An oracle's policy gets them as `labels=` gave them in training."""
-        if self._service.oracle:
-            self._subgoals = {
-                "label.simple_subgoal": simple.lower(),
-                "label.grounded_subgoal": grounded.lower(),
-            }
-        else:
+        if not self._service.oracle:
             self._service.notice("the client sends subgoals. Without --oracle, the policy does not get them")
+            return
+        self._subgoals = {_SIMPLE_SUBGOAL: simple.lower(), _GROUNDED_SUBGOAL: grounded.lower()}
+        if _COORDINATES.search(simple):  # the evaluators send one text for both kinds
+            del self._subgoals[_SIMPLE_SUBGOAL]
+            self.explain_absence(
+                _SIMPLE_SUBGOAL,
+                "The client sends grounded subgoals. Set vla-eval's subgoal_mode or MME-VLA's subgoal_type",
+            )
 
     def watch(self, observation: Sample, *, has_state: bool = True) -> None:
         """Add a frame of the video demonstration. Without `has_state`, its state only stands in."""
         with self._logging_errors():
             if (history := self._buffer.history) is not None:
-                if history.needs_state and not has_state:
-                    raise UsageError(
-                        f"{history!r} reads states, and {self._protocol} sends none of the video"
-                    )
+                if not has_state:
+                    self._leave_out_past_states(history)
                 self._push(observation, is_video_demo=True)
-                self._lacks_video_states |= not has_state
             self._video_steps += 1
 
     def observe(self, observation: Sample) -> None:
         """Add the first observation, or the one that follows the oldest unanswered action."""
         with self._logging_errors():
+            if self.has_history and self._policy_seconds and not self.unanswered:
+                raise UsageError(
+                    f"the history needs one observation after each action, and {self._protocol} sent one "
+                    "more. Was a step sent twice, or a reset left out?"
+                )
             if self.unanswered and self.needs(columns.PREVIOUS_ACTION):
                 observation = observation | {columns.PREVIOUS_ACTION: self.unanswered[0]}
             if self.has_history:
@@ -163,9 +206,9 @@ class Trial:
                 self.unanswered.clear()
                 self._push(self._latest, is_video_demo=False)
             started = perf_counter()
-            sample = self._sample()
+            sample = self._buffer.sample() | self._subgoals
             sampled = perf_counter()
-            chunk = self._service.policy(sample)
+            chunk = self._call_policy(sample)
             self._policy_seconds.append(perf_counter() - sampled)
             self._buffer_seconds.append(self._pushing_seconds + sampled - started)
             self._pushing_seconds = 0.0
@@ -190,7 +233,7 @@ class Trial:
         self._service.running.remove(self)
         self._buffer.reset()
         self._latest = {}
-        if self.steps or self._error:
+        if self.steps or self._error or "success" in self._client:
             facts = {
                 "episode": next(self._service.episode_numbers),
                 "protocol": self._protocol,
@@ -228,9 +271,9 @@ class Trial:
         for key in wanted:
             if key not in observation and not (is_first and key == columns.PREVIOUS_ACTION):
                 user = "history" if self.has_history and key in self._every_step else "policy"
+                reason = self._absences.get(key, f"It sent {', '.join(observation)}")
                 raise UsageError(
-                    f"the {user} needs {key}, which {self._protocol} did not send for step {step}. "
-                    f"It sent {', '.join(observation)}"
+                    f"the {user} needs {key}, which {self._protocol} did not send for step {step}. {reason}"
                 )
         state, robot = np.asarray(observation[columns.STATE]), self._buffer.robot
         if state.ndim != 1 or state.size > MAX_VECTOR_WIDTH or not np.isfinite(state).all():
@@ -243,22 +286,37 @@ class Trial:
                 f"{len(robot.state_names)} ({robot.robot_type})"
             )
 
-    def _sample(self) -> Sample:
-        sample = self._buffer.sample() | self._subgoals
-        if self._lacks_video_states:
-            self._service.notice(
-                f"{self._protocol} sends no states of the video demonstration, so the samples of episodes "
-                f"that have one lack {columns.HISTORY_STATE}"
+    def _leave_out_past_states(self, history: Sampler) -> None:
+        """Keep the states that stand in for those of the video out of every sample of this episode."""
+        cause = f"{self._protocol} sends no states of the video demonstration"
+        if history.needs_state:
+            raise UsageError(f"{history!r} reads states, and {cause}")
+        if self._buffer.past_states and self._buffer.has_transform:
+            raise UsageError(
+                f"{cause}, and the buffer's transform may read {columns.HISTORY_STATE}. If the policy needs "
+                "no past state, pass --no-past-states (in Python, set buffer.past_states = False)"
             )
-            sample.pop(columns.HISTORY_STATE, None)
-        return sample
+        if self._buffer.past_states:
+            self._service.notice(f"{cause}, so the samples of such episodes lack {columns.HISTORY_STATE}")
+        self.explain_absence(columns.HISTORY_STATE, f"{cause}. Use RoboMME's own evaluator")
+        self._buffer.past_states = False
+        self._lacks_video_states = True
+
+    def _call_policy(self, sample: Sample) -> ArrayLike:
+        try:
+            return self._service.policy(sample)
+        except KeyError as error:
+            for key, reason in self._absences.items():
+                if error.args == (key,) and key not in sample:
+                    raise UsageError(f"the policy needs {key}. {reason}") from error
+            raise
 
     @contextmanager
     def _logging_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._error = self._error or cause_of(error)
+            self.note_error(error)
             raise
 
 

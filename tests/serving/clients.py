@@ -52,8 +52,12 @@ class Client:
         values = {key if isinstance(key, str) else key.decode(): value for key, value in content.items()}
         return np.frombuffer(values["data"], values.get("dtype") or values["type"]).reshape(values["shape"])
 
-    def xpolicylab(self, kind, message_id=None, step=0, **payload):
-        envelope = {"message_id": message_id or str(uuid.uuid4()), "evaluation_id": "run", "step": step}
+    def xpolicylab(self, kind, message_id=None, step=0, evaluation_id="run", **payload):
+        envelope = {
+            "message_id": message_id or str(uuid.uuid4()),
+            "evaluation_id": evaluation_id,
+            "step": step,
+        }
         reply = self.ask(envelope | {"message_type": kind, "trial_id": "swap_T-run", "payload": payload})
         assert reply["message_id"] == envelope["message_id"]
         if reply["message_type"] == "error":
@@ -75,10 +79,10 @@ class Client:
 
 
 @contextmanager
-def connected(server, write_array=openpi_array, **options):
+def connected(server, write_array=openpi_array, *, reset=True, **options):
     with connect(server.url, max_size=None, compression=None, **options) as socket:
         client = Client(socket, write_array)
-        if write_array is openpi_array:
+        if write_array is openpi_array and reset:
             client.send({"reset": True})  # ahead of the greeting, which spares the server its wait
             assert isinstance(client.receive(), dict)
             assert client.receive() == {"reset_finished": True}

@@ -11,7 +11,9 @@ import subprocess
 import sys
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
@@ -154,6 +156,13 @@ def test_what_the_decoder_refuses(content, cause):
     assert not Path("unpickled").exists()
 
 
+def test_the_decoder_refuses_too_many_pixels_before_it_decodes_any(monkeypatch):
+    monkeypatch.setattr("robomme_data.media.images.decode", lambda *_: 1 / 0)
+    image = {"__image__": True, "data": encoded(np.zeros((4096, 4096), bool), "PNG")}
+    with pytest.raises(UsageError, match="the limit is 2"):
+        messages.decode(msgpack.packb({"video_history": [image] * 100}))
+
+
 def test_the_decoder_gives_a_map_or_a_cause_for_any_damage():
     generator, frame = random.Random(0), np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
     values = [
@@ -194,6 +203,7 @@ def test_damaged_requests_get_a_cause_and_the_server_goes_on(datasets, replay, c
     step = Replay(datasets.robotwin, None).start(0)[0].xpolicylab()
     images = {"agentview": first["front_rgb_list"][0], "wrist": first["front_rgb_list"][0]}
     payload = {"images": images, "states": np.zeros(8), "video_history": first["front_rgb_list"]}
+    payload["task_description"] = "find it"
     call = {"message_type": "call", "message_id": "1", "evaluation_id": "", "step": 0}
     conversations = [
         [first],
@@ -256,10 +266,42 @@ def test_the_log_never_adds_to_another_file(replay):
     assert Path("notes.txt").read_text() == "mine"
 
 
+def test_the_server_stops_when_a_record_is_lost(replay):
+    def spoil_the_log(record):
+        if record["event"] != "start":
+            return
+        Path("log.jsonl").unlink()
+        Path("log.jsonl").mkdir()
+        address = SimpleNamespace(port=record["port"])
+        first = clients.first_request(*replay.start(0))
+        threading.Thread(target=play, args=(address, first), daemon=True).start()
+
+    def play(address, first):
+        request(address, "POST", "/infer", first)
+        with suppress(OSError, http.client.HTTPException):  # the server may stop before it replies
+            request(address, "POST", "/reset")
+
+    stop = threading.Event()
+    timer = threading.Timer(60, stop.set)
+    timer.start()
+    with pytest.raises(DataError, match="a record could not be written"):
+        serve(replay.policy, replay.buffer, port=0, log="log.jsonl", report=spoil_the_log, stop=stop)
+    timer.cancel()
+    assert not stop.is_set()
+
+
+def test_a_record_that_was_cut_short_does_not_spoil_the_next(replay):
+    Path("log.jsonl").write_text('{"tool": "robomme-data", "event": "epi')
+    with serving(replay.policy, replay.buffer, log="log.jsonl"):
+        pass
+    assert json.loads(Path("log.jsonl").read_text().splitlines()[1])["event"] == "start"
+
+
 def test_the_command(replay, datasets):
     Path("still.py").write_text("def act(sample):\n    return [sample['observation.state']] * 3\n")
     Path("buffer.json").write_text(replay.buffer.to_json())
     words = ["serve", "still:act", "--buffer", "buffer.json", "--port", "0", "--json", "--log", "log.jsonl"]
+    words += ["--no-past-states", "--third-view-as-recorded"]
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as process:
         try:
             start = json.loads(process.stdout.readline())
@@ -272,6 +314,7 @@ def test_the_command(replay, datasets):
             process.kill()
     _, episode = map(json.loads, Path("log.jsonl").read_text().splitlines())
     assert (episode["steps"], episode["video_steps"], episode["calls"]) == (1, 4, 1)
+    replay.buffer.past_states = False
     assert episode["buffer"] == json.loads(replay.buffer.to_json())
     assert episode["datasets"] == replay.buffer.robot.datasets != {}
     assert set(episode["policy_ms"]) == set(episode["buffer_ms"]) == {"mean", "median", "max"}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from robomme_data import FrameSamp, UsageError
+from robomme_data import FrameSamp, HistoryBuffer, UsageError
 from robomme_data.serving.protocols.rmbench import rmbench_functions
 from tests.fixtures.recording import jpeg, swatch_error
 from tests.serving import clients
@@ -131,6 +131,75 @@ def test_xpolicylab_without_the_frames_of_a_chunk_is_refused(datasets):
         with pytest.raises(RefusedError, match="unknown_message_type"):
             client.xpolicylab("shutdown")
         clients.play_xpolicylab(client, *replay.start(1))
+
+
+def test_xpolicylab_with_more_observations_than_actions_is_refused(datasets):
+    replay = robotwin_replay(datasets, HISTORY, chunk=2)
+    (episode,) = replay.start(0)
+    with serving(replay.policy, replay.buffer) as server, connected(server, msgpack_numpy_array) as client:
+        client.call("update_obs", episode.xpolicylab())
+        first, second = client.call("get_action")
+        episode.take_parts(first)
+        for _ in range(2):
+            client.call("update_obs", episode.xpolicylab())
+        episode.take_parts(second)
+        with pytest.raises(RefusedError, match="sent one more"):
+            client.call("update_obs", episode.xpolicylab())
+
+
+def ask_after_a_video(replay, policy, buffer):
+    """Send vla-eval's first observation, whose video has no states."""
+    (episode,) = replay.start(0)
+    video = {"video_history": episode.robomme(with_video=True)["front_rgb_list"][:-1]}
+    with serving(policy, buffer) as server, connected(server, vla_eval_array) as client:
+        client.vla_eval("episode_start", 1, {"task": {"env_id": "VideoUnmask"}})
+        client.vla_eval("observation", 2, vla_eval_observation(episode) | video)
+
+
+def test_states_that_vla_eval_does_not_send_reach_no_transform_and_no_policy(datasets):
+    def rename(sample):
+        return {key.replace("history.state", "past"): value for key, value in sample.items()}
+
+    def policy(sample):
+        samples.append(sample)
+        return np.zeros((1, 8))
+
+    replay, samples = robomme_replay(datasets, HISTORY), []
+    with pytest.raises(RefusedError, match=r"the policy needs history\.state\. vla-eval sends no states"):
+        ask_after_a_video(replay, lambda sample: sample["history.state"], replay.buffer)
+    buffer = replay.windows.buffer(transform=rename)
+    with pytest.raises(RefusedError, match="--no-past-states"):
+        ask_after_a_video(replay, policy, buffer)
+    buffer.past_states = False
+    ask_after_a_video(replay, policy, HistoryBuffer.from_json(buffer.to_json(), transform=rename))
+    (sample,) = samples
+    assert sample["history.mask"].sum() == 5
+    assert not {"past", "history.state"} & sample.keys()
+
+
+def test_openpi_gets_the_whole_chunk_or_a_refusal(datasets):
+    def ask(replay):
+        _, inference = clients.mme_vla_messages(clients.first_request(*replay.start(0)))
+        with serving(replay.policy, replay.buffer) as server, connected(server, reset=False) as client:
+            client.receive()
+            chunks = [client.ask(inference)["actions"].shape for _ in range(2)]
+        return chunks, server.episodes[0]["protocol"]
+
+    assert ask(robomme_replay(datasets, None, chunk=50)) == ([(50, 8)] * 2, "openpi's client")
+    with pytest.raises(RefusedError, match="openpi's client sends neither"):
+        ask(robomme_replay(datasets, HISTORY))
+
+
+def test_a_grounded_subgoal_is_not_passed_as_a_simple_one(datasets):
+    replay = robomme_replay(datasets, None)
+    observation = vla_eval_observation(*replay.start(0)) | {"subgoal": "pick the cube at <12, 34>"}
+    with (
+        serving(lambda sample: sample["label.simple_subgoal"], replay.buffer, oracle=True) as server,
+        connected(server, vla_eval_array) as client,
+    ):
+        client.vla_eval("episode_start", 1, {})
+        with pytest.raises(RefusedError, match="subgoal_mode"):
+            client.vla_eval("observation", 2, observation)
 
 
 def test_rmbench_refuses_an_action_outside_eval(datasets):

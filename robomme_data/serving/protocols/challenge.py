@@ -10,7 +10,8 @@ from robomme_data.errors import UsageError
 from robomme_data.history.sampler import Sample
 from robomme_data.serving.messages import Message, field, numbers
 from robomme_data.serving.protocols.protocol import OpenpiFraming, Reply
-from robomme_data.serving.trial import JOINTS, Trial
+from robomme_data.serving.repeats import LatestSteps
+from robomme_data.serving.trial import JOINTS, Service, Trial
 
 _CAMERAS = ("front", "wrist")
 _JOINTS, _FINGERS = "joint_state_list", "gripper_state_list"
@@ -27,7 +28,12 @@ _TARGETS = (JOINTS, ("action.pose",))  # the evaluator's --action_space joint_an
 
 class Challenge(OpenpiFraming):
     name = "RoboMME's challenge"
-    _goal = ""
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(service)
+        self._goal = ""
+        self._latest = LatestSteps()
+        self._answered: tuple[bool, bytes] | None = None  # whether those were the first steps, and the reply
 
     @staticmethod
     def recognises(message: Message) -> bool:
@@ -39,14 +45,31 @@ class Challenge(OpenpiFraming):
             return self.reply(reset_finished=True)
         goal = _first_goal(message)
         observations = list(_observations(message, goal))
-        if field(message, "is_first_step", bool):
+        is_first = field(message, "is_first_step", bool)
+        if self._answered and self._answered[0] == is_first and self._latest.are_repeated_by(observations):
+            return self._answered[1]
+        reply = self._act(observations, goal, is_first=is_first)
+        if self.service.buffer.history is not None:
+            self._latest.remember(observations)
+            self._answered = is_first, reply
+        return reply
+
+    def close(self) -> None:
+        super().close()
+        self._latest, self._answered = LatestSteps(), None
+
+    def _act(self, observations: list[Sample], goal: str, *, is_first: bool) -> bytes:
+        if is_first:
             self.close()
             self.trial, self._goal = Trial(self.service, self.name, _TARGETS), goal
             for observation in observations[:-1]:
                 self.trial.watch(observation)
-            del observations[:-1]
+            observations = observations[-1:]
         elif self.trial is None:
-            raise UsageError("the request continues an episode whose first request this connection never got")
+            raise UsageError(
+                "the request continues an episode that has ended, or whose first request the server never "
+                "got. Over HTTP, run one evaluator a machine"
+            )
         elif goal != self._goal:
             self.close()
             raise UsageError("task_goal changed within an episode. Over HTTP, run one evaluator a machine")

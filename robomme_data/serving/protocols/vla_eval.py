@@ -100,7 +100,7 @@ class VlaEval(Protocol):
 
 
 def _observation(payload: Message, trial: Trial) -> Sample:
-    observation: Sample = {columns.TASK: field(payload, "task_description", str, "")}
+    observation: Sample = {columns.TASK: field(payload, "task_description", str)}
     for name, frame in field(payload, "images", dict, {}).items():
         key = columns.image(str(name))
         observation[key if trial.needs(key) else columns.image(_CAMERA_NAMES.get(name, str(name)))] = frame

@@ -1,4 +1,4 @@
-"""XPolicyLab, which RoboDojo evaluates through. A client may run several environments, and may reconnect."""
+"""XPolicyLab, for RoboDojo and RMBench. A client may run several environments, and may reconnect."""
 
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -7,29 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
 from robomme_data.core.wording import excerpt
 from robomme_data.errors import UsageError
-from robomme_data.history.sampler import Sample
-from robomme_data.serving.messages import Message, decode_image, encode, field, numbers
+from robomme_data.serving.messages import Message, encode, field, require_decodable
 from robomme_data.serving.protocols.protocol import Protocol, Reply
+from robomme_data.serving.protocols.xpolicylab_observation import encoded_frames, read_observation
 from robomme_data.serving.reconnects import Client, Clients
 from robomme_data.serving.trial import Actions, Service, Trial
 
 MAX_ENVIRONMENTS = 1024  # of one client
 _KEPT_REPLIES = 256
 
-_ACKNOWLEDGED = ("hello", "prepare_case", "trial_end", "heartbeat")
-_ANSWERED = ("reset", "call", "infer")
-_ECHOED = ("message_id", "evaluation_id", "action_case_id", "trial_id", "repeat_index", "step")
-_CAMERA_COLUMNS = {  # where two keys give one column, the later is preferred, as in a conversion
-    "intrinsic_matrix": "observation.intrinsics.",
-    "extrinsic_matrix": "observation.extrinsics.",
-    "extrinsics_matrix": "observation.extrinsics.",
-    "approximate_depth": columns.DEPTH_PREFIX,
-    "depth": columns.DEPTH_PREFIX,
+_ACKNOWLEDGED = ("hello", "prepare_case", "heartbeat")
+_ANSWERED = {
+    "reset": "reset_result",
+    "call": "call_result",
+    "infer": "infer_result",
+    "trial_end": "trial_end_ack",
 }
-_POSES = {"ee_pose": "", "left_ee_pose": ".left", "right_ee_pose": ".right"}
+_ECHOED = ("message_id", "evaluation_id", "action_case_id", "trial_id", "repeat_index", "step")
 
 
 class XPolicyLab(Protocol):
@@ -39,6 +35,7 @@ class XPolicyLab(Protocol):
         super().__init__(service)
         self._clients = clients
         self._client: Client | None = None
+        self._case: Message | None = None  # `prepare_case` names no trial, so it waits for the next message
 
     @staticmethod
     def recognises(message: Message) -> bool:
@@ -50,8 +47,8 @@ class XPolicyLab(Protocol):
         if client and kind == "close":
             self._clients.forget(client)
             self._client = None
-        elif client and kind == "trial_end":
-            client.end_episodes()
+        if kind == "prepare_case":
+            self._case = field(message, "payload", dict, {})
         if kind in _ACKNOWLEDGED:
             identity = {"server": "robomme-data", "server_instance_id": self._clients.server_id}
             return _reply(f"{kind}_ack", message, **(identity if kind == "hello" else {}))
@@ -62,8 +59,16 @@ class XPolicyLab(Protocol):
         if self._client and not client:
             raise UsageError("a newer connection has taken over this episode")
         self._client = client = client or self._clients.join(self, message)
+        if self._case is not None:
+            client.case, self._case = self._case, None
         if message_id not in client.replies:
-            client.replies[message_id] = _reply(f"{kind}_result", message, **self._result(client, message))
+            try:
+                result = self._result(client, message)
+            except Exception as error:
+                for trial in client.trials.values():
+                    trial.note_error(error)
+                raise
+            client.replies[message_id] = _reply(_ANSWERED[kind], message, **result)
             if len(client.replies) > _KEPT_REPLIES:
                 del client.replies[next(iter(client.replies))]
         return client.replies[message_id]
@@ -71,7 +76,7 @@ class XPolicyLab(Protocol):
     def error(self, cause: str, message: Message) -> Reply:
         kind = message.get("message_type")
         code = "invalid_frame"
-        if isinstance(kind, str) and kind not in (*_ACKNOWLEDGED, "close"):
+        if isinstance(kind, str) and kind not in (*_ACKNOWLEDGED, "trial_end", "close"):
             code = f"{kind}_failed" if kind in _ANSWERED else "unknown_message_type"
         return _reply("error", message, ok=False, code=code, message=cause, details={})
 
@@ -84,6 +89,9 @@ class XPolicyLab(Protocol):
         function = field(payload, "func_name", str) if kind == "call" else kind
         if function == "reset":
             client.end_episodes()
+            return {}
+        if kind == "trial_end":
+            self._end_trial(client, message, payload)
             return {}
         if client.fault:
             raise UsageError(f"a step of this episode was lost ({client.fault}). Send a reset")
@@ -113,18 +121,44 @@ class XPolicyLab(Protocol):
             indices = [field(each, "env_idx", int, 0) for each in batch]
             if len(set(indices)) < len(batch) or len({*indices, *client.trials}) > MAX_ENVIRONMENTS:
                 raise UsageError(f"each of up to {MAX_ENVIRONMENTS:,} environments needs its own env_idx")
-            for index, content in zip(indices, batch, strict=True):
+            for index in indices:
                 if index not in client.trials:
-                    client.trials[index] = Trial(self.service, self.name)
-                    client.trials[index].note(message | {"env_idx": index}, "trial_id", "env_idx")
-                observation, client.widths = _observation(content)
+                    client.trials[index] = self._start_trial(client, message | {"env_idx": index})
+            _require_joint_actions(client.case)
+            require_decodable(frame for content in batch for frame in encoded_frames(content))
+            for index, content in zip(indices, batch, strict=True):
+                observation, client.widths = read_observation(content, client.case, client.trials[index])
                 if not client.trials[index].repeats(observation):
                     client.trials[index].observe(observation)
         except Exception as error:
             if any(trial.steps for trial in client.trials.values()):
-                client.end_episodes(fault=str(error))
+                client.fault = str(error)  # the episodes stay open, since their outcome may still come
             raise
         return [client.trials[index] for index in indices]
+
+    def _start_trial(self, client: Client, envelope: Message) -> Trial:
+        trial = Trial(self.service, self.name)
+        trial.note(envelope, "evaluation_id", "trial_id", "env_idx")
+        trial.note(client.case, "task_name", "seed")
+        return trial
+
+    def _end_trial(self, client: Client, message: Message, outcome: Message) -> None:
+        if not client.trials:  # the episode failed before its first observation
+            client.trials[0] = self._start_trial(client, message)
+        if len(client.trials) == 1:  # one outcome says nothing of each environment in a batch
+            (trial,) = client.trials.values()
+            trial.note(outcome, "task_name", "seed", "success")
+        client.end_episodes()
+
+
+def _require_joint_actions(case: Message) -> None:
+    """An evaluator that waits for poses would find none in our actions, and would hold the arms still."""
+    action_type = str(case.get("action_type", "joint"))
+    if action_type.lower() not in ("joint", "qpos"):
+        raise UsageError(
+            f"the evaluator's action_type is {excerpt(action_type)}, and this server gives joint targets. "
+            "Evaluate with --additional_info action_type=joint"
+        )
 
 
 def _indices(given: object) -> list[Any]:
@@ -149,38 +183,6 @@ def _chunks(client: Client, indices: Sequence[Any]) -> list[list[Message]]:
     finally:
         chunks = [trial.play_only(length) for trial in acted]
     return [[_action_map(action, client.widths) for action in chunk] for chunk in chunks]
-
-
-def _observation(content: Message) -> tuple[Sample, dict[str, int]]:
-    """Under the keys of a sample; and the width of each part of the state."""
-    state: Message = field(content, "state", dict)
-    sides = [side for side in ("left_", "right_") if f"{side}arm_joint_state" in state] or [""]
-    keys = [f"{side}{part}_joint_state" for side in sides for part in ("arm", "ee")]
-    parts = {key: numbers(state.get(key), f"state.{key}") for key in keys}
-    observation: Sample = {
-        columns.STATE: np.hstack(list(parts.values())),
-        columns.TASK: field(content, "instruction", str, ""),
-        **{f"observation.pose{suffix}": state[key] for key, suffix in _POSES.items() if key in state},
-    }
-    vision: Message = field(content, "vision", dict, {})
-    for name in vision:
-        camera: Message = field(vision, name, dict)
-        observation |= {
-            f"{start}{name}": camera[key] for key, start in _CAMERA_COLUMNS.items() if key in camera
-        }
-        if "color" in camera:
-            observation[columns.image(str(name))] = _true_colors(camera["color"])
-    return observation, {key: len(part) for key, part in parts.items()}
-
-
-def _true_colors(color: Any) -> Any:
-    """XPolicyLab encodes RGB with OpenCV, which takes it for BGR. As in its files, a marker overrules."""
-    if isinstance(color, np.ndarray) and color.ndim == 1:
-        color = color.tobytes()
-    if not isinstance(color, bytes):
-        return color
-    pixels, is_marked = decode_image(color)
-    return pixels if is_marked else pixels[..., ::-1]
 
 
 def _action_map(action: Actions, widths: dict[str, int]) -> Message:
