@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import OfflineModeIsEnabled, RepositoryNotFoundError, RevisionNotFoundError
 from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
 
 from robomme_data.cards.card import unfinished_card
 from robomme_data.core.files import Checksum
@@ -26,7 +27,8 @@ from robomme_data.errors import DataError, Problem
 from robomme_data.formats.lerobot import LEROBOT_INFO
 from robomme_data.publishing.release import Release
 
-FILES_PER_COMMIT = 100  # the Hub's advice: larger commits may time out
+# The Hub takes about 128 commits an hour. This is the largest commit that its own client makes.
+FILES_PER_COMMIT = 1000
 _FILES_PER_TRANSFER = 16
 _ENTRY_POINTS = (LEROBOT_INFO, CARD_FILE, MANIFEST_FILE)  # what readers open first, so they change last
 _UNFINISHED_CARD = unfinished_card("publish")
@@ -115,7 +117,7 @@ class Upload:
             if self._release.tag:
                 retrying(partial(self._move_tag, self._release.tag, commit))
             if self._public and remote.private:
-                self._ask(self._api.update_repo_settings, private=False)
+                retrying(self._make_public)
             advance(sum(sizes[name] for name in lacking if name in _ENTRY_POINTS))
         return commit, len(lacking), len(stale)
 
@@ -208,6 +210,11 @@ class Upload:
             raise DataError(self._problem(cause, "Run the same command again."))
         return remote.commit
 
+    def _make_public(self) -> None:
+        """The client's method for this has another name in huggingface-hub 0.25, which RMBench pins."""
+        url = f"{self._api.endpoint}/api/datasets/{self._repo_id}/settings"
+        hf_raise_for_status(get_session().put(url, json={"private": False}, headers=build_hf_headers()))
+
     def _move_tag(self, tag: str, commit: str) -> None:
         """`create_tag(exist_ok=True)` would leave an old tag where it is."""
         with suppress(RevisionNotFoundError):
@@ -240,6 +247,9 @@ def _explanation(error: Exception, user: str) -> tuple[str, str]:
     if status == 403:
         advice = f"Log in with a token that has write access to {user}, and check its storage quota."
         return f"you may not write here ({detail})", advice
+    if status == 429:
+        advice = "Run the same command in an hour: what has arrived is not sent again."
+        return f"the Hub's rate limit is reached ({detail})", advice
     if status == 400:
         advice = "If it names the licence, convert with another --license."
         return f"the Hub refused the upload ({detail})", advice

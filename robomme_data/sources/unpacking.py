@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Generic, TypeVar
 
 from robomme_data.core.digests import digest_of
-from robomme_data.core.files import code_digest
+from robomme_data.core.files import ENCODING_VERSION
 from robomme_data.core.locks import Lock
 from robomme_data.core.wording import byte_size
 from robomme_data.errors import DataError, Problem
@@ -187,7 +187,7 @@ class Unpacker:
     def _noted(self, archive: File, scratch: Path, members: list[Member]) -> Path:
         """Fill `members`, from an earlier run's note if there is one. Returns the text files' folder."""
         kept, place = self._open_folders()[0], digest_of(archive.path)[:16]
-        folder = kept / f"{place}-{digest_of(archive.state, code_digest())[:16]}"
+        folder = kept / f"{place}-{digest_of(archive.state, ENCODING_VERSION)[:16]}"
         if (folder / _INDEX).is_file():
             members += [Member(*each) for each in json.loads((folder / _INDEX).read_bytes())]
             return folder

@@ -4,6 +4,7 @@ import os
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import loky
 import pytest
@@ -80,12 +81,12 @@ def client(client_process, hub, tmp_path):
 
 @pytest.fixture
 def publish(client, user):
-    def run(out, *, token=WRITER, files_per_commit=100, **options):
+    def run(out, *, token=WRITER, files_per_commit=None, **options):
         def publishing():
             from robomme_data.publishing import run, upload
 
-            upload.FILES_PER_COMMIT = files_per_commit
-            with ThreadPoolExecutor(1) as executor:
+            limit = patch.object(upload, "FILES_PER_COMMIT", files_per_commit or upload.FILES_PER_COMMIT)
+            with limit, ThreadPoolExecutor(1) as executor:
                 return run.publish(out, user, executor=executor, **options)
 
         return client(publishing, token)
