@@ -2,11 +2,12 @@
 
 import re
 
-ARROW, ANALYSIS = "arrow", "analysis"
+ARROW, LEROBOT, ANALYSIS = "arrow", "lerobot", "analysis"
 LABELLED = "_labelled"  # ends the kind of an export that holds answers
 
-POLICY = (ARROW, "lerobot", "lerobot-v21")  # what --to takes and `load_windows` reads, the best first
+POLICY = (ARROW, LEROBOT, "lerobot-v21")  # what --to takes and `load_windows` reads, the best first
 PRESETS = ("openpi", "groot", f"mem0{LABELLED}")
+LEROBOT_V21 = ("lerobot-v21", *PRESETS)  # all that are in that format
 ALL = (*POLICY, *PRESETS, ANALYSIS)  # what `convert` writes
 FEATURES = "features"  # what `embed` writes. Each name is a kind of its own, such as features_dino
 

@@ -5,6 +5,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,3 +69,10 @@ def parquet_bytes(row_groups: Iterable[pa.Table]) -> bytes:
             writer.write_table(group)
     content: bytes = sink.getvalue().to_pybytes()
     return content
+
+
+def read_parquet(path: Path, names: Sequence[str] | None = None) -> pa.Table:
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as file:  # no threads: a pool started here would not survive a fork
+        return pq.ParquetFile(file, pre_buffer=False).read(names, use_threads=False)
