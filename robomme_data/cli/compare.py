@@ -15,6 +15,11 @@ _OUT_HELP = "Also write tables (.md, .tex, .csv) or a plot (.png, .pdf, .svg). M
 _AGAINST_HELP = "Compare the other runs with this one. By default, every pair is compared."
 _DIFFERENCE_HELP = "Count the episodes needed to find this difference in success."
 _SPEC_HELP = "The spec of a task of your own, for its suite, ladder and chance rate. May be repeated."
+_EPISODES_HELP = "The number of episodes of a task whose file holds only a rate."
+_FILES_HELP = "What several files of one task are, where nothing in them tells."
+_COLUMN_HELP = "What a heading of your own table means, as in level=task. May be repeated."
+_ACROSS_HELP = "Test two runs although this setting, such as max_steps, differs. May be repeated."
+_ZERO_TASKS_HELP = "What MME-VLA's tasks with only failures and no video are."
 
 
 def compare(
@@ -25,21 +30,35 @@ def compare(
     confidence: Annotated[float, Option(metavar="LEVEL", help="The level of the intervals.")] = 0.95,
     difference: Annotated[float, Option(metavar="FRACTION", help=_DIFFERENCE_HELP)] = 0.1,
     task_spec: Annotated[list[Path] | None, Option(metavar="FILE", help=_SPEC_HELP)] = None,
+    episodes: Annotated[int | None, Option(metavar="N", help=_EPISODES_HELP)] = None,
+    files: Annotated[str | None, Option(metavar="seeds|parts", help=_FILES_HELP)] = None,
+    column: Annotated[list[str] | None, Option(metavar="HEADING=NAME", help=_COLUMN_HELP)] = None,
+    across: Annotated[list[str] | None, Option(metavar="SETTING", help=_ACROSS_HELP)] = None,
+    zero_tasks: Annotated[str | None, Option(metavar="failed|excluded", help=_ZERO_TASKS_HELP)] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Compare the results of evaluations, with intervals and paired tests."""
     from robomme_data.comparison.saving import require_writable
 
-    files = [file.expanduser() for file in out or []]
-    for file in files:
+    outputs = [file.expanduser() for file in out or []]
+    for file in outputs:
         require_writable(file)
     paths: dict[str, list[str]] = {}
     for name, path in map(_name_and_path, runs):
         paths.setdefault(name, []).append(path)
     result = robomme_data.compare(
-        paths, against=against, confidence=confidence, difference=difference, task_spec=task_spec
+        paths,
+        against=against,
+        confidence=confidence,
+        difference=difference,
+        task_spec=task_spec,
+        episodes=episodes,
+        files=files,
+        columns=dict(map(_heading_and_name, column or [])),
+        across=across or (),
+        zero_tasks=zero_tasks,
     )
-    for file in files:
+    for file in outputs:
         result.save(file)
         say(f"Wrote {file}.", err=True)
     if as_json:
@@ -56,3 +75,10 @@ def _name_and_path(argument: str) -> tuple[str, str]:
     if not (name.strip() and path):
         raise UsageError(f"{argument!r} is not NAME=PATH")
     return name, path
+
+
+def _heading_and_name(argument: str) -> tuple[str, str]:
+    heading, _, name = argument.rpartition("=")
+    if not heading:
+        raise UsageError(f"{argument!r} is not HEADING=NAME")
+    return heading, name

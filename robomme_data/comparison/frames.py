@@ -1,208 +1,170 @@
-"""The tables of a comparison as DataFrames: success by task, suite and difficulty, and the differences."""
+"""The tables of success as DataFrames: by task, suite, difficulty and answer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from robomme_data.comparison.evaluation import listed
+from robomme_data.comparison.episodes import grouped, listed, natural_order
 from robomme_data.comparison.evaluators.robodojo import ROBODOJO
-from robomme_data.comparison.runs import MEAN, Run, Task, grouped
-from robomme_data.comparison.statistics import Contrast, Difference, holm, mean_over_seeds, success_interval
+from robomme_data.comparison.runs import MEAN, Run, Task, find_shared_tasks
+from robomme_data.comparison.statistics import (
+    mean_over_seeds,
+    mean_success,
+    p_value_against_chance,
+    success_interval,
+)
 
-_SUCCESS = ["episodes", "success", "low", "high", "tasks", "seeds", "errors", "finished", "chance", "score"]
-_DIFFERENCES = [
-    *("run", "against", "task", "difference", "low", "high", "p_value", "paired"),
-    *("p_uncorrected", "test", "pairs", "tasks", "episodes_needed"),
-]
+_SUCCESS = ["episodes", "success", "low", "high", "tasks", "seeds", "errors", "finished"]
+_WITH_CHANCE = [*_SUCCESS, "chance", "score", "p_chance"]
 _DIFFICULTY_ORDER = {"easy": 0, "medium": 1, "hard": 2}
+
+_Groups = Sequence[Sequence[Task]]  # each group weighs the same, and so does each task within it
 
 
 def by_task(runs: Sequence[Run], confidence: float) -> pd.DataFrame:
+    shared = find_shared_tasks([run.tasks for run in runs])
     rows = []
     for run in runs:
-        for name, task in sorted(run.tasks.items(), key=lambda item: (item[1].suite, item[0])):
-            rows.append({"run": run.name, "task": name, **_success([[task]], confidence)})
-        mean = _success([list(run.tasks.values())], confidence)
-        rows.append({"run": run.name, "task": MEAN, **mean, "finished": run.finished})
-    return pd.DataFrame(rows, columns=["run", "task", *_SUCCESS])
+        for name, task in run.tasks.items():
+            rows.append({"run": run.name, "task": name, **_with_chance([[task]], confidence)})
+        if shared:
+            mean = _with_chance([[run.tasks[name] for name in shared]], confidence)
+            rows.append({"run": run.name, "task": MEAN, **mean, "finished": run.finished})
+    return pd.DataFrame(rows, columns=["run", "task", *_WITH_CHANCE])
 
 
 def by_suite(runs: Sequence[Run], confidence: float) -> pd.DataFrame:
+    """A suite's mean is over the tasks that are in all runs that have the suite."""
+    shared = find_shared_tasks([run.tasks for run in runs])
     rows = []
     for run in runs:
-        suites = grouped((task for task in run.tasks.values() if task.suite), lambda task: task.suite)
-        groups = {name: [suites[name]] for name in sorted(suites)}
+        for suite in sorted({task.suite for task in run.tasks.values()} - {""}):
+            peers = [
+                other.tasks for other in runs if any(task.suite == suite for task in other.tasks.values())
+            ]
+            tasks = [run.tasks[name] for name in find_shared_tasks(peers) if run.tasks[name].suite == suite]
+            if tasks:
+                rows.append({"run": run.name, "suite": suite, **_with_chance([tasks], confidence)})
+        suites = grouped((run.tasks[name] for name in shared), lambda task: task.suite)
+        suites.pop("", None)
         if len(suites) > 1 and any(task.benchmark == ROBODOJO for task in run.tasks.values()):
-            groups["mean of suites"] = list(suites.values())  # its leaderboard's overall figure
-        rows += [
-            {"run": run.name, "suite": name, **_success(each, confidence)} for name, each in groups.items()
-        ]
-    return pd.DataFrame(rows, columns=["run", "suite", *_SUCCESS])
+            overall = _with_chance(list(suites.values()), confidence)  # as on its leaderboard
+            rows.append({"run": run.name, "suite": "mean of suites", **overall})
+    return pd.DataFrame(rows, columns=["run", "suite", *_WITH_CHANCE])
 
 
 def by_difficulty(runs: Sequence[Run], confidence: float) -> pd.DataFrame:
+    levels = {run.name: _split_by_difficulty(run) for run in runs}
+    rows = []
+    for run, own_levels in levels.items():
+        for level, tasks in own_levels.items():
+            groups = {name: [task] for name, task in tasks.items()}
+            shared = find_shared_tasks([other[level] for other in levels.values() if level in other])
+            if shared:
+                groups[MEAN] = [tasks[name] for name in shared]
+            for name, group in groups.items():
+                rows.append({"run": run, "task": name, "difficulty": level, **_success([group], confidence)})
+    return pd.DataFrame(rows, columns=["run", "task", "difficulty", *_SUCCESS, "score"])
+
+
+def _split_by_difficulty(run: Run) -> dict[str, Mapping[str, Task]]:
+    levels = {each.difficulty for task in run.tasks.values() for each in task.episodes} - {""}
+    split: dict[str, Mapping[str, Task]] = {}
+    for level in sorted(levels, key=lambda level: (_DIFFICULTY_ORDER.get(level, 3), level)):
+        tasks = {name: _at_difficulty(task, level) for name, task in run.tasks.items()}
+        split[level] = {name: task for name, task in tasks.items() if task.seeds}
+    return split
+
+
+def _at_difficulty(task: Task, difficulty: str) -> Task:
+    return task.where(lambda episode: episode.difficulty == difficulty)
+
+
+def by_answer(runs: Sequence[Run], confidence: float) -> pd.DataFrame:
+    """There is no test against chance here: a policy that always gives one answer gets that one right."""
     rows = []
     for run in runs:
-        levels = {each.difficulty for task in run.tasks.values() for each in task.outcomes} - {""}
-        for level in sorted(levels, key=lambda level: (_DIFFICULTY_ORDER.get(level, 3), level)):
-            groups = {name: [part] for name, task in run.tasks.items() if (part := _at(task, level)).seeds}
-            groups[MEAN] = [part for (part,) in groups.values()]
-            for name, tasks in groups.items():
-                rows.append(
-                    {"run": run.name, "task": name, "difficulty": level, **_success([tasks], confidence)}
-                )
-    return pd.DataFrame(rows, columns=["run", "task", "difficulty", *_SUCCESS]).drop(columns="chance")
+        for name, task in run.tasks.items():
+            answers = {answer for episode in task.episodes for answer in episode.answers}
+            for answer, value in sorted(answers, key=lambda pair: (pair[0], natural_order(pair[1]))):
+                success = _success([[_with_answer(task, answer, value)]], confidence)
+                rows.append({"run": run.name, "task": name, "answer": answer, "value": value, **success})
+    return pd.DataFrame(rows, columns=["run", "task", "answer", "value", *_SUCCESS, "score"])
 
 
-def _at(task: Task, difficulty: str) -> Task:
-    return task.where(lambda outcome: outcome.difficulty == difficulty)
+def _with_answer(task: Task, answer: str, value: str) -> Task:
+    return task.where(lambda episode: (answer, value) in episode.answers)
 
 
-def _success(groups: Sequence[Sequence[Task]], confidence: float) -> dict[str, Any]:
-    """The mean of the groups' means. A figure that one task lacks is left empty."""
-    weighted = [(task, 1 / len(groups) / len(group)) for group in groups for task in group]
+def _weigh(groups: _Groups) -> list[tuple[Task, float]]:
+    return [(task, 1 / len(groups) / len(group)) for group in groups for task in group]
+
+
+def _success(groups: _Groups, confidence: float) -> dict[str, Any]:
+    """Give the mean of the groups' means. A figure that one task lacks is left out."""
+    weighted = _weigh(groups)
     tasks = [task for task, _ in weighted]
-    interval = success_interval([(task.seeds, weight) for task, weight in weighted], confidence)
-    has_one_scale = len({scale for task in tasks for scale in task.scales}) <= 1
-    return {
-        "episodes": sum(max(map(len, task.seeds.values())) for task in tasks),
-        **dict(zip(("success", "low", "high"), map(float, interval), strict=True)),
+    seeds = [(task.seeds, weight) for task, weight in weighted]
+    row: dict[str, Any] = {
+        "success": mean_success(seeds),
         "tasks": len(tasks),
         "seeds": max(len(task.seeds) for task in tasks),
-        "errors": sum(each.error for task in tasks for each in task.outcomes),
+        "errors": sum(each.error for task in tasks for each in task.episodes),
         "finished": all(task.finished for task in tasks),
-        "chance": sum(
-            weight * (math.nan if task.chance is None else task.chance) for task, weight in weighted
-        ),
-        "score": sum(weight * _score(task) for task, weight in weighted) if has_one_scale else math.nan,
     }
+    if all(task.is_counted for task in tasks):
+        interval = success_interval(seeds, confidence)
+        episodes = sum(max(map(len, task.seeds.values())) for task in tasks)
+        row |= {"episodes": episodes, "low": float(interval.low), "high": float(interval.high)}
+    if len({task.scale for task in tasks} - {None}) <= 1:
+        row["score"] = sum(weight * _mean_score(task) for task, weight in weighted)
+    return row
 
 
-def _score(task: Task) -> float:
-    return (
-        mean_over_seeds(
-            [(0 if each.error else math.nan) if each.score is None else each.score for each in outcomes]
-            for outcomes in task.seeds.values()
-        )
-        if any(each.score is not None for each in task.outcomes)
-        else math.nan
-    )
+def _with_chance(groups: _Groups, confidence: float) -> dict[str, Any]:
+    row, weighted = _success(groups, confidence), _weigh(groups)
+    if any(task.chance is None for task, _ in weighted):
+        return row
+    row["chance"] = sum(weight * (task.chance or 0) for task, weight in weighted)
+    sound = [(task.without_errors().seeds, weight) for task, weight in weighted]
+    if "episodes" in row and all(seeds for seeds, _ in sound):
+        row["p_chance"] = p_value_against_chance(sound, row["chance"])
+    return row
 
 
-def differences(
-    pairs: Sequence[tuple[Run, Run]],
-    order: Sequence[str],
-    confidence: float,
-    wanted: float,
-    notices: list[str],
-) -> pd.DataFrame:
-    """`order` lists the tasks. `wanted` is the difference for which the episodes are counted."""
-    rows = []
-    for run, against in pairs:
-        contrasts = dict(_contrasts(run, against, order, notices))
-        if not contrasts:
-            continue
-        alpha = 1 - confidence
-        found = {
-            name: _difference([each], confidence, wanted, alpha / len(contrasts))
-            for name, each in contrasts.items()
-        }
-        corrected = holm([each["p_uncorrected"] for each in found.values()])
-        found[MEAN] = _difference(list(contrasts.values()), confidence, wanted, alpha)
-        for (name, row), p_value in zip(
-            found.items(), [*corrected, found[MEAN]["p_uncorrected"]], strict=True
-        ):
-            rows.append({"run": run.name, "against": against.name, "task": name, "p_value": p_value, **row})
-    return pd.DataFrame(rows, columns=_DIFFERENCES)
+def _mean_score(task: Task) -> float:
+    """An episode that broke down without a score earns 0."""
+    episodes = task.episodes
+    if all(each.score is None for each in episodes):
+        return math.nan
+    if any(each.score is None and not each.error for each in episodes):
+        return math.nan
+    return mean_over_seeds([each.score or 0 for each in found] for found in task.seeds.values())
 
 
-def _difference(
-    contrasts: Sequence[Contrast], confidence: float, wanted: float, alpha: float
-) -> dict[str, Any]:
-    difference = Difference(contrasts)
-    return {
-        **dict(zip(("difference", "low", "high"), map(float, difference.interval(confidence)), strict=True)),
-        **dict(zip(("test", "p_uncorrected"), difference.test(), strict=True)),
-        "paired": all(each.paired for each in contrasts),
-        "pairs": sum(
-            len({outcome.scene for outcomes in each.first.values() for outcome in outcomes})
-            for each in contrasts
-            if each.paired
-        ),
-        "tasks": len(contrasts),
-        "episodes_needed": difference.episodes_needed(wanted, alpha),
-    }
+def explain_means(runs: Sequence[Run]) -> Iterator[str]:
+    """Yield notices of what the means leave out."""
+    shared = find_shared_tasks([run.tasks for run in runs])
+    others = [name for run in runs for name in run.tasks if name not in shared]
+    if not shared:
+        yield "No task is in all runs, under one benchmark, so there is no mean over tasks."
+    elif others:
+        yield f"Means are over the tasks that all runs have. They leave out {listed(others)}."
 
-
-def _contrasts(
-    run: Run, against: Run, order: Sequence[str], notices: list[str]
-) -> Iterator[tuple[str, Contrast]]:
-    """The tasks that both have. One is paired if most scenes of each run are also in the other."""
-    lacking, trimmed, unpaired = [], [], []
-    for name in order:
-        first, second = run.tasks.get(name), against.tasks.get(name)
-        if not (first and second) or _are_namesakes(first, second):
-            lacking += [name] if first or second else []
-            continue
-        scenes = [_scenes(task) for task in (first, second)]
-        shared = set.intersection(*({each for each in found if isinstance(each, str)} for found in scenes))
-        sizes = f"{name} ({len(scenes[0])} and {len(scenes[1])} scenes, {len(shared)} known to be in both)"
-        is_paired = 2 * len(shared) > max(map(len, scenes))
-        if is_paired and scenes[0] != scenes[1]:
-            trimmed.append(sizes)
-            first, second = (task.where(lambda each: each.scene in shared) for task in (first, second))  # noqa: B023
-        elif not is_paired:
-            unpaired.append(sizes)
-        yield name, Contrast(first.seeds, second.seeds, is_paired)
-
-    for cases, text in (
-        (lacking, "unequal task sets, so their means are not comparable. The differences leave out"),
-        (trimmed, "unequal episode sets. The differences use only the scenes that are in both, for"),
-        (unpaired, "unequal or unnamed episode sets, so the differences are not paired for"),
-    ):
-        if cases:
-            notices.append(f"{run.name} and {against.name}: {text} {listed(cases)}.")
-
-
-def _are_namesakes(first: Task, second: Task) -> bool:
-    """RMBench and RoboDojo both have a swap_T."""
-    return bool(first.benchmark and second.benchmark) and first.benchmark != second.benchmark
-
-
-def _scenes(task: Task) -> set[str | int]:
-    """An episode whose scene is unknown stands under its position, and matches nothing."""
-    return {each.scene or index for outcomes in task.seeds.values() for index, each in enumerate(outcomes)}
-
-
-def mismatches(runs: Sequence[Run]) -> Iterator[str]:
-    """Notices of settings and scales that differ, within a run or between runs."""
-    settings = {
-        (key, value, run.name): None
-        for run in runs
-        for task in run.tasks.values()
-        for key, value in sorted(task.settings)
-    }
-    for key, found in grouped(settings, lambda each: each[0]).items():
-        by_run = grouped(found, lambda each: each[2])
-        if len({value for _, value, _ in found}) > 1:
-            cases = (
-                f"{' and '.join(value for _, value, _ in each)} in {name}" for name, each in by_run.items()
-            )
-            yield f"The evaluations differ in {key}: {listed(cases)}."
     scales = grouped(
         (
-            (scale, f"{run.name} {name}")
+            (task.scale, f"{run.name} {name}")
             for run in runs
             for name, task in run.tasks.items()
-            for scale in sorted(task.scales)
+            if task.scale
         ),
-        lambda each: each[0],
+        lambda pair: pair[0],
     )
     if len(scales) > 1:
-        cases = (
-            f"{'over 100' if math.isinf(top) else f'0-{top:g}'} in {listed(name for _, name in each)}"
-            for top, each in scales.items()
-        )
+        cases = []
+        for top, found in scales.items():
+            scale = "over 100" if math.isinf(top) else f"0-{top:g}"
+            cases.append(f"{scale} in {listed(name for _, name in found)}")
         yield f"Scores are on different scales, and no mean mixes them: {'; '.join(cases)}."

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from robomme_data.comparison.rendering import row_order
+from robomme_data.comparison.rendering import name_the_mean
 from robomme_data.core.wording import counted, visible
 
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
@@ -20,11 +20,11 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # names are not
 
 
 def success_figure(summary: pd.DataFrame, confidence: float, notices: int) -> Figure:
-    tasks, runs = row_order(summary["task"]), list(summary["run"].unique())
+    shown = name_the_mean(summary)
+    tasks, runs = list(shown["task"].unique()), list(shown["run"].unique())
     height = 1.5 + len(tasks) * (0.16 + 0.1 * len(runs)) + 0.1 * len(runs)
     figure = Figure((_WIDTH_INCHES, min(height, _MAX_HEIGHT_INCHES)), layout="constrained")
     axes = figure.subplots()
-    shown = summary[summary["task"].isin(tasks)]
     shown = shown.assign(
         y=shown["task"].map(tasks.index), is_sound=shown["finished"] & (shown["errors"] == 0)
     )

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -42,18 +43,20 @@ class Section(NamedTuple):
 def sections(frames: Mapping[str, pd.DataFrame], confidence: float, wanted: float) -> Iterator[Section]:
     level = f"{100 * confidence:g}% intervals"
     summary, difficulties = frames["summary"], frames["difficulties"]
+    summary = name_the_mean(summary)
     yield Section(f"Success by task, in percent, with {level}", _side_by_side(summary, "task"))
+    if summary["p_chance"].notna().any():
+        title = "Is success above chance? One-sided p-values, not corrected over tasks"
+        yield Section(title, _one_column(summary, "p_chance", _p_value))
     if frames["suites"]["suite"].nunique() > 1:
         yield Section("Success by suite", _side_by_side(frames["suites"], "suite"))
-    if len(difficulties):
-        yield Section(
-            "Success by difficulty", _side_by_side(difficulties[difficulties["task"] == MEAN], "difficulty")
-        )
+    means = difficulties[difficulties["task"] == MEAN]
+    if len(means):
+        yield Section("Success by difficulty", _side_by_side(means, "difficulty"))
+    for (task, answer), frame in frames["answers"].groupby(["task", "answer"], sort=False):
+        yield Section(f"Success in {task}, by {answer}", _side_by_side(frame, "value"))
     if summary["score"].notna().any():
-        runs, scores = list(summary["run"].unique()), summary.set_index(["run", "task"])["score"].dropna()
-        cells = {key: f"{score:.4g}" for key, score in scores.items()}
-        rows = [[task, *(cells.get((run, task), "") for run in runs)] for task in row_order(summary["task"])]
-        yield Section("Mean score", [["task", *runs], *rows])
+        yield Section("Mean score", _one_column(summary, "score", "{:.4g}".format))
     for (run, against), frame in frames["differences"].groupby(["run", "against"], sort=False):
         title = (
             f"{run} minus {against}, in points, with {level}. The tasks' p-values are corrected (Holm). "
@@ -63,15 +66,29 @@ def sections(frames: Mapping[str, pd.DataFrame], confidence: float, wanted: floa
         yield Section(title, [headings, *map(_difference_row, frame.itertuples())])
 
 
-def row_order(names: pd.Series) -> list[str]:
-    """Each once, with the mean last. The mean of a single task would only repeat it."""
-    others = [name for name in names.unique() if name != MEAN]
-    return [*others, MEAN] if len(others) > 1 and (names == MEAN).any() else others
+def name_the_mean(summary: pd.DataFrame) -> pd.DataFrame:
+    """Say so where the mean leaves tasks out. Drop the mean of a single task, which only repeats it."""
+    is_mean = summary["task"] == MEAN
+    tasks = summary.loc[~is_mean, "task"]
+    if tasks.nunique() == 1:
+        return summary[~is_mean]
+    shown = pd.concat([summary[~is_mean], summary[is_mean]]) if is_mean.any() else summary
+    if (summary.loc[is_mean, "tasks"] < tasks.nunique()).any():
+        return shown.replace({"task": {MEAN: "mean of shared tasks"}})
+    return shown
+
+
+def _one_column(summary: pd.DataFrame, column: str, spell: Callable[[float], str]) -> list[list[str]]:
+    """Show one figure for each task and run, without the tasks that lack it."""
+    runs, known = list(summary["run"].unique()), summary.dropna(subset=column)
+    cells = {(row.run, row.task): spell(getattr(row, column)) for row in known.itertuples()}
+    rows = [[task, *(cells.get((run, task), "") for run in runs)] for task in known["task"].unique()]
+    return [["task", *runs], *rows]
 
 
 def _side_by_side(frame: pd.DataFrame, by: str) -> list[list[str]]:
     """A column for each run. Their episodes share one column where they are the same."""
-    names = row_order(frame[by])
+    names = list(frame[by].unique())
     runs = {
         run: {getattr(row, by): row for row in rows.itertuples()}
         for run, rows in frame.groupby("run", sort=False)
@@ -104,29 +121,35 @@ def _side_by_side(frame: pd.DataFrame, by: str) -> list[list[str]]:
 
 def _interval(row: Any, value: float, sign: str) -> str:
     value, low, high = (round(100 * each, 1) + 0.0 for each in (value, row.low, row.high))  # never -0.0
+    if math.isnan(low):
+        return f"{value:{sign}.1f}"
     return f"{value:{sign}.1f} ({low:{sign}.1f}, {high:{sign}.1f})"
 
 
 def _episodes(row: Any) -> str:
-    size = (
-        f"{row.episodes:,}"
-        + f" in {row.tasks} tasks" * (row.tasks > 1)
-        + f" x {row.seeds} seeds" * (row.seeds > 1)
-    )
-    return ", ".join(
-        [size, *[counted(row.errors, "error")] * (row.errors > 0), *["unfinished"] * (not row.finished)]
-    )
+    text = "unknown" if math.isnan(row.episodes) else f"{row.episodes:,.0f}"
+    if row.tasks > 1:
+        text += f" in {row.tasks} tasks"
+    if row.seeds > 1:
+        text += f" x {row.seeds} seeds"
+    if row.errors:
+        text += f", {counted(row.errors, 'error')}"
+    if not row.finished:
+        text += ", unfinished"
+    return text
+
+
+def _p_value(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def _difference_row(row: Any) -> list[str]:
+    task = f"{MEAN} of {counted(row.tasks, 'task')}" if row.task == MEAN else row.task
+    difference = _interval(row, row.difference, "+")
+    if row.untested:
+        return [task, difference, "", f"{row.test}: {row.untested}", ""]
     pairs = counted(row.pairs, "pair") if row.paired else "partly paired" if row.pairs else "unpaired"
-    return [
-        f"{MEAN} of {counted(row.tasks, 'task')}" if row.task == MEAN else row.task,
-        _interval(row, row.difference, "+"),
-        "<0.001" if row.p_value < 0.001 else f"{row.p_value:.3f}",
-        f"{row.test}, {pairs}",
-        f"{row.episodes_needed:,}",
-    ]
+    return [task, difference, _p_value(row.p_value), f"{row.test}, {pairs}", f"{row.episodes_needed:,.0f}"]
 
 
 def as_text(tables: Sequence[Section]) -> str:

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special, stats
 
-from robomme_data.comparison.evaluation import Outcome
+from robomme_data.comparison.episodes import Episode
 
-Seeds = Mapping[str, Sequence[Outcome]]  # one task of one run
+Seeds = Mapping[str, Sequence[Episode]]  # one task of one run
 Weighted = Sequence[tuple[Seeds, float]]  # tasks, each with its weight in the mean
 
 POWER = 0.8
@@ -49,10 +49,10 @@ class _Sample:
     def of(cls, tasks: Weighted) -> "_Sample":
         rows = []
         for seeds, weight in tasks:
-            for outcomes in seeds.values():
-                unit, repeats = weight / len(outcomes), Counter(each.scene for each in outcomes if each.scene)
+            for episodes in seeds.values():
+                unit, repeats = weight / len(episodes), Counter(each.scene for each in episodes if each.scene)
                 rows += [
-                    (each.success, unit / len(seeds), unit * (repeats[each.scene] or 1)) for each in outcomes
+                    (each.success, unit / len(seeds), unit * (repeats[each.scene] or 1)) for each in episodes
                 ]
         return cls(*np.array(rows, float).reshape(-1, 3).T)
 
@@ -88,12 +88,31 @@ def mean_over_seeds(seeds: Iterable[Sequence[float]]) -> float:
 
 
 def success_interval(tasks: Weighted, confidence: float) -> Interval:
-    sample, tail = _Sample.of(tasks), (1 - confidence) / 2
-    rate = _mean(tasks)
-    high, low = (
-        _upper_limit(sample, sample.value == 1, tail),
-        1 - _upper_limit(sample, sample.value == 0, tail),
-    )
+    return _interval(tasks, _Sample.of(tasks), (1 - confidence) / 2)
+
+
+def p_value_against_chance(tasks: Weighted, chance: float) -> float:
+    """Test, one-sided, whether success is above `chance`. With one seed it is the exact binomial test."""
+    sample = _Sample.of(tasks)
+    if _is_plain(sample):
+        return float(stats.binom.sf(sample.value.sum() - 1, len(sample.value), chance))
+
+    def lead(log_p: float) -> float:
+        """How far the lower limit at this level lies above chance."""
+        return _interval(tasks, sample, math.exp(log_p)).low - chance
+
+    lowest, highest = math.log(_SMALLEST_P), math.log(0.5)
+    if lead(highest) <= 0:
+        return 1.0
+    if lead(lowest) >= 0:
+        return _SMALLEST_P
+    return math.exp(optimize.brentq(lead, lowest, highest))
+
+
+def _interval(tasks: Weighted, sample: _Sample, tail: float) -> Interval:
+    rate = mean_success(tasks)
+    high = _upper_limit(sample, sample.value == 1, tail)
+    low = 1 - _upper_limit(sample, sample.value == 0, tail)
     margin = _seed_margin([_seed_variance(tasks)], tail)
     return Interval(
         rate, max(0, rate - math.hypot(rate - low, margin)), min(1, rate + math.hypot(high - rate, margin))
@@ -106,7 +125,7 @@ class Difference:
     def __init__(self, contrasts: Sequence[Contrast]) -> None:
         weight = 1 / len(contrasts)
         runs = [(each.first, weight) for each in contrasts], [(each.second, weight) for each in contrasts]
-        self.value = _mean(runs[0]) - _mean(runs[1])
+        self.value = mean_success(runs[0]) - mean_success(runs[1])
         self._seeds = [_seed_variance(run) for run in runs]
         self._pairs = _Sample.of_pairs((each for each in contrasts if each.paired), weight)
         self._first = _Sample.of([(each.first, weight) for each in contrasts if not each.paired])
@@ -164,19 +183,19 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [min(1.0, float(p)) for p in corrected[np.argsort(order)]]
 
 
-def _rate(outcomes: Sequence[Outcome]) -> float:
-    return sum(each.success for each in outcomes) / len(outcomes)
+def _rate(episodes: Sequence[Episode]) -> float:
+    return sum(each.success for each in episodes) / len(episodes)
 
 
-def _mean(tasks: Weighted) -> float:
+def mean_success(tasks: Weighted) -> float:
     rates = (weight * math.fsum(map(_rate, seeds.values())) / len(seeds) for seeds, weight in tasks)
     return math.fsum(rates) / math.fsum(weight for _, weight in tasks)
 
 
 def _by_scene(seeds: Seeds) -> dict[str, float]:
     scenes = defaultdict(list)
-    for outcomes in seeds.values():
-        for each in outcomes:
+    for episodes in seeds.values():
+        for each in episodes:
             scenes[each.scene].append(each.success)
     return {scene: sum(successes) / len(successes) for scene, successes in scenes.items()}
 
@@ -203,7 +222,7 @@ def _seed_variance(tasks: Weighted) -> tuple[float, int]:
     deviations, freedoms = defaultdict[str, float](float), []
     for seeds, weight in tasks:
         if (count := len(seeds)) > 1:
-            rates = {seed: _rate(outcomes) for seed, outcomes in seeds.items()}
+            rates = {seed: _rate(episodes) for seed, episodes in seeds.items()}
             mean = math.fsum(rates.values()) / count
             freedoms.append(count - 1)
             for seed, rate in rates.items():

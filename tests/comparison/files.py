@@ -16,12 +16,12 @@ def table(path, first_seed=0, **tasks):
     return write(path, "\n".join(["task,seed,success", *rows]))
 
 
-def challenge(folder, episodes=4, finished=True, max_steps=1500, **tasks):
+def challenge(folder, episodes=4, finished=True, max_steps=1500, split="test", **tasks):
     words = {"1": "success", "0": "fail", "t": "timeout", "e": "error"}
     completed = {
         task: {i: {"outcome": words[each]} for i, each in enumerate(text)} for task, text in tasks.items()
     }
-    config = {"num_episodes": episodes, "dataset": "test", "max_steps": max_steps}
+    config = {"num_episodes": episodes, "dataset": split, "max_steps": max_steps}
     return write(folder / "progress.json", {"config": config, "completed": completed, "finished": finished})
 
 
@@ -55,6 +55,15 @@ def rmbench(root, text, task="swap_T", policy="pi05", seed=0, day=1, finished=Tr
     return write(folder / "eval_log.txt", "\n".join(lines) + "\n")
 
 
+def bare_rate(folder, rate, videos=0, name="_result.txt"):
+    """As RMBench writes it through XPolicyLab."""
+    for number in range(videos):
+        write(folder / f"episode{number}.mp4", "")
+    return write(
+        folder / name, f"Timestamp: 2026-01-02_03-04-05_000006\n\nInstruction Type: unseen\n\n{rate}"
+    )
+
+
 def robodojo(root, successes, task="swap_T", episodes=50, seed=0):
     details = {
         i: {"layout_id": i, "success": i < successes, "score": 1.0 if i < successes else 0.5}
@@ -67,6 +76,10 @@ def robodojo(root, successes, task="swap_T", episodes=50, seed=0):
         folder / "_result.json",
         {"success_rate": successes / episodes, "eval_time": episodes, "details": details},
     )
+
+
+def cells(frame, *columns):
+    return frame[list(columns)].to_numpy().tolist()
 
 
 def summary(path, **options):

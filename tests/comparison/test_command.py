@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from robomme_data import DataError, UsageError, compare
-from tests.comparison.files import robodojo, table, write
+from tests.comparison.files import bare_rate, robodojo, table, write
 from tests.running import run_command
 
 NAME = "=1+1 | <b>$x_$</b> \\input{a} 5% π\x1b"
@@ -12,9 +12,8 @@ NAME = "=1+1 | <b>$x_$</b> \\input{a} 5% π\x1b"
 
 @pytest.fixture
 def result(tmp_path):
-    return compare(
-        {NAME: table(tmp_path / "a.csv", a="1110", b="10"), "_b": table(tmp_path / "b.csv", a="1000")}
-    )
+    first, second = table(tmp_path / "x/a.csv", a="1110", b="10"), table(tmp_path / "y/b.csv", 9, a="1000")
+    return compare({NAME: first, "_b": second})
 
 
 def test_the_command_prints_tables_or_json(tmp_path):
@@ -30,6 +29,17 @@ def test_the_command_prints_tables_or_json(tmp_path):
     assert (content["differences"][0]["difference"], content["summary"][0]["chance"]) == (-0.25, None)
 
 
+def test_what_has_no_interval_or_test_is_shown_without_one(tmp_path):
+    words = [f"{name}={tmp_path / name}" for name in "xy"]
+    bare_rate(tmp_path / "x/lift_pot", 0.8)
+    bare_rate(tmp_path / "y/lift_pot", 0.6)
+    lines = run_command("compare", *words, "--out", tmp_path / "a.png").stdout.splitlines()
+    assert lines[2].split() == ["lift_pot", "80.0", "60.0", "unknown"]
+    assert " ".join(lines[-2].split()) == "lift_pot +20.0 none: no count of episodes"
+    assert json.loads(run_command("compare", *words, "--json").stdout)["differences"][0]["p_value"] is None
+    assert "0.628" in run_command("compare", *words, "--episodes", 10).stdout
+
+
 def test_a_bare_path_may_hold_an_equals_sign(tmp_path):
     assert "20.0 (" in run_command("compare", robodojo(tmp_path, 10)).stdout
 
@@ -41,6 +51,11 @@ def test_a_bare_path_may_hold_an_equals_sign(tmp_path):
         (["y="], 2, "not NAME=PATH"),
         (["--against", "z"], 2, "unknown run 'z'"),
         (["--confidence", "95"], 2, "between 0 and 1"),
+        (["--episodes", "0"], 2, "at least 1"),
+        (["--files", "runs"], 2, "choose from: seeds, parts"),
+        (["--column", "level"], 2, "not HEADING=NAME"),
+        (["--column", "level=tusk"], 2, "unknown column 'tusk'"),
+        (["--across", "steps"], 2, "no result gives the setting 'steps'"),
         (["--out", "a.docx"], 2, "must end in"),
     ],
 )
@@ -71,7 +86,7 @@ def test_names_stay_text(result, tmp_path):
     rows = pd.read_csv(tmp_path / "out.csv")
     assert rows.run[0].startswith("'=1+1")
     assert rows.query("table == 'summary'").success.tolist() == result.summary.success.tolist()
-    assert rows.query("table == 'notices'").notice.str.startswith("'=1+1").tolist() == [True]
+    assert rows.query("table == 'notices'").notice.str.startswith("'=1+1").any()
     assert result.plot().legends[0].get_texts()[1].get_text() == "_b"
 
 
@@ -88,5 +103,5 @@ def test_only_our_own_files_are_replaced(result, tmp_path, suffix):
 
 
 def test_our_table_is_not_read_as_results(result, tmp_path):
-    result.save(tmp_path / "out.csv")
-    assert "no results in out.csv" in compare({"x": tmp_path}).notices[0]
+    result.save(tmp_path / "x/out.csv")
+    assert "no results in out.csv" in compare({"x": tmp_path / "x"}).notices[0]

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from robomme_data import compare
-from robomme_data.comparison.evaluation import Outcome
-from robomme_data.comparison.statistics import Contrast, Difference, success_interval
-from tests.comparison.files import summary, table
+from robomme_data.comparison.episodes import Episode
+from robomme_data.comparison.statistics import Contrast, Difference, p_value_against_chance, success_interval
+from tests.comparison.files import cells, challenge, summary, table, write
 
 Z = stats.norm.ppf(0.975)
 FIRST, SECOND = "1" * 12 + "0" * 2 + "1" * 16 + "0" * 20, "0" * 12 + "1" * 2 + "1" * 16 + "0" * 20
@@ -53,7 +53,7 @@ def test_other_scenes_get_fisher(tmp_path):
     margin = Z * math.sqrt(x * (1 - x) / 52 + y * (1 - y) / 42)
     assert (row.paired, row.p_value) == (False, pytest.approx(stats.fisher_exact([[28, 22], [18, 22]])[1]))
     assert (row.low, row.high) == pytest.approx((x - y - margin, x - y + margin))
-    assert "not paired for a (50 and 40 scenes, 0 known to be in both)" in result.notices[0]
+    assert "not paired for: a (50 and 40 scenes, 0 known to be in both)" in result.notices[0]
 
 
 def test_unequal_sets_are_compared_on_what_they_share(tmp_path):
@@ -62,10 +62,63 @@ def test_unequal_sets_are_compared_on_what_they_share(tmp_path):
     )
     assert result.differences[["task", "pairs"]].to_numpy().tolist() == [["a", 3], ["mean", 3]]
     assert result.differences.difference.tolist() == pytest.approx([2 / 3] * 2)
-    assert [notice.split(": ")[1][:16] for notice in result.notices] == [
-        "unequal task set",
-        "unequal episode ",
-    ]
+    assert "only the scenes that are in both, for: a (4 and 4 scenes, 3 known" in result.notices[1]
+
+
+def test_means_are_over_the_tasks_that_all_runs_have(tmp_path):
+    first = challenge(tmp_path / "x", BinFill="1000", StopCube="1111", MoveCube="1111")
+    result = compare({"x": first, "y": challenge(tmp_path / "y", BinFill="1100")})
+    assert cells(result.summary.query("task == 'mean'"), "success", "tasks") == [[0.25, 1], [0.5, 1]]
+    assert result.suites.query("suite == 'Counting'").success.tolist() == [0.25, 0.5]
+    assert result.difficulties.query("task == 'mean' and difficulty == 'easy'").success.tolist() == [0.5, 1]
+    assert "mean of shared tasks" in str(result)
+    apart = compare({"x": table(tmp_path / "x.csv", a="10"), "y": table(tmp_path / "y.csv", b="11")})
+    assert apart.summary.task.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(("setting", "value"), [("max_steps", 300), ("split", "val")])
+def test_unlike_settings_get_no_test(tmp_path, setting, value):
+    rows = [f"BinFill,{episode},0,{value}" for episode in range(4)]
+    own = write(tmp_path / "y.csv", "\n".join([f"task,episode,success,{setting}", *rows]))
+    for other in (challenge(tmp_path / "y", BinFill="0000", **{setting: value}), own):
+        runs = {"x": challenge(tmp_path / "x", BinFill="1111"), "y": other}
+        found = compare(runs).differences
+        assert found[["low", "high", "p_value", "episodes_needed"]].isna().all(axis=None)
+        assert cells(found, "difference", "paired", "untested") == [[1, False, f"unlike {setting}"]] * 2
+        assert compare(runs, across=setting).differences.p_value.notna().all()
+    assert compare({"run": [tmp_path / "x", tmp_path / "y"]}).summary.run.nunique() == 2
+
+
+@pytest.mark.parametrize(("first_seed", "pairs"), [(0, 30), (100, 0)])
+def test_errors_count_in_the_rate_but_not_in_the_test(tmp_path, first_seed, pairs):
+    broken = table(tmp_path / "x.csv", put_back_block=["1"] * 30 + ["error"] * 20)
+    result = compare({"x": broken, "y": table(tmp_path / "y.csv", first_seed, put_back_block="1" * 50)})
+    assert result.summary.success.tolist() == [0.6, 0.6, 1, 1]
+    assert cells(result.differences, "difference", "p_value", "pairs")[0] == [0, 1, pairs]
+    assert result.summary.p_chance[0] == pytest.approx(0.25**30, abs=0)
+
+
+def test_a_task_with_only_errors_gets_no_test(tmp_path):
+    result = compare({name: challenge(tmp_path / name, MoveCube=name) for name in ("eeee", "1111")})
+    assert result.differences.untested[0] == "only errors"
+    assert math.isnan(result.summary.p_chance[0])
+
+
+def test_beating_one_in_six_takes_14_of_50(tmp_path):
+    for wins, is_significant in ((13, False), (14, True)):
+        path = table(tmp_path / "a.csv", recall_order_after_cleanup="1" * wins + "0" * (50 - wins))
+        p_value = summary(path)[0].p_chance.iloc[0]
+        assert p_value == pytest.approx(stats.binomtest(wins, 50, 1 / 6, "greater").pvalue)
+        assert (p_value < 0.05) == is_significant
+
+
+def test_a_specs_chance_is_tested_and_copies_of_a_seed_do_not_help(tmp_path):
+    spec = write(tmp_path / "spec.toml", 'name = "mine"\nchance = "2/5"')
+    paths = [table(tmp_path / f"{i}.csv", mine=FIRST, unknown="10") for i in range(3)]
+    for given in (paths[0], paths):
+        rows, _ = summary(given, task_spec=spec)
+        assert rows.p_chance["mine"] == pytest.approx(stats.binomtest(28, 50, 0.4, "greater").pvalue)
+        assert rows.p_chance[["unknown", "mean"]].isna().all()
 
 
 def test_seeds_are_not_more_episodes(tmp_path):
@@ -110,7 +163,7 @@ def test_coverage_and_false_alarms_of_equally_good_runs(sizes, seeds, paired):
         return [
             {
                 str(seed): [
-                    Outcome(bool(x > 0), str(i))
+                    Episode(None, bool(x > 0), str(i))
                     for i, x in enumerate(each + shift + random.normal(size=len(each)))
                 ]
                 for seed, shift in enumerate(luck * (seeds > 1))
@@ -118,7 +171,7 @@ def test_coverage_and_false_alarms_of_equally_good_runs(sizes, seeds, paired):
             for each in hardness
         ]
 
-    misses = np.zeros(3)
+    misses = np.zeros(4)
     for _ in range(repeats):
         scenes = [[random.normal(size=size) for size in sizes] for _ in range(2)]
         first, second = draw(scenes[0]), draw(scenes[0 if paired else 1])
@@ -129,5 +182,6 @@ def test_coverage_and_false_alarms_of_equally_good_runs(sizes, seeds, paired):
             not rate.low <= 0.5 <= rate.high,
             not gap.low <= 0 <= gap.high,
             difference.test()[1] < 0.05,
+            p_value_against_chance([(task, 1 / len(sizes)) for task in first], 0.5) < 0.05,
         ]
     assert (misses <= stats.binom.ppf(0.99, repeats, 0.05)).all()

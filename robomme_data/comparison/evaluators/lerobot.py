@@ -1,14 +1,13 @@
 """The `eval_info.json` of `lerobot-eval`, by task and, in lerobot 0.3, by episode."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel
 
-from robomme_data.comparison.evaluation import Count, Evaluation, Outcome, ResultFile
-from robomme_data.comparison.evaluators.robomme import ROBOMME, robomme_outcome, robomme_tasks
-from robomme_data.comparison.results_table import NOT_GIVEN
+from robomme_data.comparison.episodes import NOT_GIVEN, Episode, Origin, episodes_of_rate, grouped
+from robomme_data.comparison.evaluators.robomme import robomme_episode, robomme_origin, robomme_tasks
+from robomme_data.comparison.result_file import Count, ResultFile
 
 
 class _Metrics(BaseModel):
@@ -31,38 +30,35 @@ class _Info(BaseModel):
     per_episode: list[_Episode] = []
 
 
-def read_lerobot(file: ResultFile, content: Any) -> Iterator[Evaluation]:
+def read_lerobot(file: ResultFile, content: Any) -> Iterator[Episode]:
     info = file.parse(_Info, content)
-    if info.per_episode and not info.per_task:
-        scenes = ["" if each.seed is None else f"seed {each.seed}" for each in info.per_episode]
-        yield Evaluation(NOT_GIVEN, list(map(Outcome, (each.success for each in info.per_episode), scenes)))
+    if not info.per_task:
+        origin = Origin(file, file.options.default_task or NOT_GIVEN)
+        for number, episode in enumerate(info.per_episode):
+            scene = "" if episode.seed is None else f"seed {episode.seed}"
+            yield Episode(origin, episode.success, scene, str(number))
+    for group, tasks in grouped(info.per_task, lambda task: task.task_group).items():
+        if group in robomme_tasks():
+            yield from _read_robomme(file, group, tasks)
+            continue
+        for task in tasks:
+            origin = Origin(file, f"{group}/{task.task_id}", suite=group)
+            for number, success in enumerate(task.metrics.successes):
+                yield Episode(origin, success, number=str(number))
 
-    robomme = defaultdict[str, list[_Task]](list)
-    for task in info.per_task:
-        if task.task_group in robomme_tasks():
-            robomme[task.task_group].append(task)
-        else:
-            outcomes = list(map(Outcome, task.metrics.successes))
-            yield Evaluation(f"{task.task_group}/{task.task_id}", outcomes, suite=task.task_group)
-    if robomme:
-        yield from _robomme_evaluations(file, robomme)
 
-
-def _robomme_evaluations(file: ResultFile, tasks: dict[str, list[_Task]]) -> Iterator[Evaluation]:
+def _read_robomme(file: ResultFile, task: str, batches: list[_Task]) -> Iterator[Episode]:
     """There the group is the task, and `task_id` is the first episode of a batch of unknown size."""
     file.notice(
         "lerobot-eval keeps RoboMME's video demonstration from the policy, and by default stops at step 300"
     )
-    is_numbered = all(len(each.metrics.successes) == 1 for batches in tasks.values() for each in batches)
-    if not is_numbered:
-        file.notice(
-            "does not say which episodes were played. Beyond eval.batch_size they repeat, "
-            "and then the intervals are too narrow"
-        )
-    for name, batches in tasks.items():
-        outcomes = [
-            robomme_outcome(batch.task_id, success=success) if is_numbered else Outcome(success)
-            for batch in batches
-            for success in batch.metrics.successes
-        ]
-        yield Evaluation(name, outcomes, variant={"benchmark": ROBOMME})
+    origin = robomme_origin(file, task, demonstration="withheld")
+    successes = [success for batch in batches for success in batch.metrics.successes]
+    if all(len(batch.metrics.successes) == 1 for batch in batches):
+        for batch in batches:
+            yield robomme_episode(origin, batch.task_id, success=batch.metrics.successes[0])
+    elif successes:
+        if (file.options.episodes or 0) > len(successes):
+            raise file.error(f"has {len(successes)} episodes, which is fewer than --episodes", task)
+        # Episodes beyond eval.batch_size repeat, and the file does not show how many differ.
+        yield from episodes_of_rate(origin, sum(successes) / len(successes))

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from robomme_data.comparison.evaluation import Evaluation, Outcome, Rate, ResultFile
-from robomme_data.comparison.results_table import NOT_GIVEN
+from robomme_data.comparison.episodes import BENCHMARK, CHECKPOINT, NOT_GIVEN, Episode, Origin
+from robomme_data.comparison.result_file import Rate, ResultFile
 
 ROBODOJO = "RoboDojo"
 
@@ -42,49 +42,43 @@ class _Result(BaseModel):
     task_name: str = NOT_GIVEN
 
 
-def read_robodojo(file: ResultFile, content: Any) -> Iterator[Evaluation]:
-    """Its folder is TASK/POLICY/CONFIG/SEED_INFO/ATTEMPT."""
+def read_robodojo(file: ResultFile, content: Any) -> Iterator[Episode]:
     result = file.parse(_Result, content)
     if result.eval_time not in (None, len(result.details)):
-        file.notice(f"says that it has {result.eval_time} episodes, and lists {len(result.details)}")
-    episodes = [(detail, False) for detail in result.details.values()]
-    found = re.fullmatch(r"(\d+)(?:_(.*))?", file.folders[1]) if len(file.folders) > 5 else None
-    if not found:
-        yield replace(robodojo_evaluation(result.task_name, episodes, "", ""), expected=_EPISODES)
-        return
-    config, policy, task = file.folders[2:5]
-    evaluation = robodojo_evaluation(task, episodes, config, found[1])
+        cause = f"says that it has {result.eval_time} episodes, and lists {len(result.details)}"
+        raise file.error(cause, advice="Correct eval_time if the list is whole.")
+    task, origin = _read_folders(file, result.task_name)
+    for number, detail in result.details.items():
+        yield robodojo_episode(replace(origin, expected=_EPISODES), task, number, detail)
+
+
+def _read_folders(file: ResultFile, default_task: str) -> tuple[str, Origin]:
+    """Read TASK/POLICY/CONFIG/SEED_INFO/ATTEMPT. INFO is several folders if the checkpoint is a path."""
+    folders = file.folders
+    top = next((index for index, name in enumerate(folders) if re.match(r"\d+_ckpt_name=", name)), 1)
+    found = re.fullmatch(r"(\d+)(?:_(.*))?", "/".join(folders[top:0:-1]))
+    if not found or len(folders) < top + 5:
+        return default_task, robodojo_origin(file, default_task, "", "")
+    config, policy, task = folders[top + 1 : top + 4]
+    origin = robodojo_origin(file, task, config, found[1])
     info = found[2] or ""
     action_type = "".join(re.findall(r"action_type=([^,]*)", info))
-    yield replace(
-        evaluation,
-        checkpoint=info,
-        variant={**evaluation.variant, "policy": policy, "action_type": action_type},
-        expected=_EPISODES,
-        attempts=file.path.parents[1],
-    )
+    checkpoint = re.sub(r"ckpt_name=|,?action_type=[^,]*", "", info)
+    run = {**origin.run, "policy": policy, "action_type": action_type, CHECKPOINT: checkpoint}
+    return task, replace(origin, run=run, attempts=file.path.parents[1])
 
 
-def robodojo_evaluation(task: str, episodes: list[tuple[Detail, bool]], config: str, seed: str) -> Evaluation:
-    """`episodes` also say whether each broke down. Each config and seed has its own numbered layouts."""
+def robodojo_origin(file: ResultFile, task: str, config: str, seed: str) -> Origin:
     base = task.removesuffix("_random")
     name = base if _SUITES.get(base) == _HALVED else task
-    outcomes = [
-        Outcome(
-            detail.success,
-            "" if detail.layout_id is None else f"{task} {config} seed {seed} layout {detail.layout_id}",
-            error,
-            None if detail.score is None else 100 * detail.score,
-        )
-        for detail, error in episodes
-    ]
-    return Evaluation(
-        name,
-        outcomes,
-        suite=_SUITES.get(name, ""),
-        seed=seed and f"seed {seed}",
-        half=task.removeprefix(name),
-        variant={"benchmark": ROBODOJO, "config": config},
-        settings={"config": config},
-        top_score=100,
-    )
+    setting = {BENCHMARK: ROBODOJO, "task_config": config}
+    seed = seed and f"seed {seed}"
+    return Origin(file, name, setting, setting, seed, suite=_SUITES.get(name, ""), top_score=100)
+
+
+def robodojo_episode(origin: Origin, task: str, number: int, detail: Detail) -> Episode:
+    """Each config and seed has its own numbered layouts. `task` keeps its ending `_random`."""
+    layouts = f"{task} {origin.setting['task_config']} {origin.seed}"
+    scene = "" if detail.layout_id is None else f"{layouts} layout {detail.layout_id}"
+    score = None if detail.score is None else 100 * detail.score
+    return Episode(origin, detail.success, scene, f"{task} {number}", score=score)
