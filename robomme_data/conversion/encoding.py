@@ -24,6 +24,7 @@ class DatasetRun:
         self.workspace = workspace
         self.options = options
         self.folders = OutputFolders(workspace, distrust=options.overwrite)
+        self._video_spans = frozenset(target.video_span for target in options.targets if target.video_span)
         self._checked: dict[Checksum, Path | None] = {}
 
     def recheck_jobs(self, indices: Iterable[int]) -> Iterator[RecheckJob]:
@@ -57,11 +58,14 @@ class DatasetRun:
                 swapped=episode.survey.color.order == "bgr",
                 stamp=self._stamp(index),
                 image_codec=options.image_codec if needs_shard else None,
-                video=plan.video if needs_videos else None,
+                video=plan.video,
+                video_spans=self._video_spans if needs_videos else frozenset(),
                 earlier=receipt,
             )
             size = needs_shard * shard_bytes(episode, plan.features, options.image_codec)
-            yield job, size + needs_videos * video_bytes(episode, plan.features)
+            # Only a video demonstration makes the spans differ, and its length is not known yet.
+            videos = len(job.video_spans) if plan.features.has_video_demo else needs_videos
+            yield job, size + videos * video_bytes(episode, plan.features)
 
     def drop(self, key: str, problems: Sequence[Problem]) -> None:
         self.plan.episodes = [episode for episode in self.plan.episodes if episode.key != key]
@@ -117,11 +121,10 @@ class DatasetRun:
 
     def _has_videos(self, receipt: Receipt) -> bool:
         videos = receipt.videos
-        return bool(
-            videos
-            and videos.settings == self.plan.video
-            and all(map(self.folders.find, videos.files.values()))
-        )
+        if videos is None or videos.settings != self.plan.video or self._video_spans - videos.files.keys():
+            return False
+        files = (file for span in self._video_spans for file in videos.files[span].values())
+        return all(map(self.folders.find, files))
 
 
 class Encoder:

@@ -25,6 +25,7 @@ from robomme_data.episode import Features, Tables, Trajectory
 from robomme_data.errors import DataError, Problem
 from robomme_data.formats.arrow import Stamp, restamp_shard
 from robomme_data.formats.encoding import ShardOutput, VideoOutputs, batch_rows, write_episode
+from robomme_data.formats.target import VideoSpan
 from robomme_data.media.frames import ImageCodec
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.source import Episode, Survey
@@ -169,25 +170,39 @@ class EncodeJob(Job):
     swapped: bool
     stamp: Stamp
     image_codec: ImageCodec | None  # None where no shard is needed
-    video: VideoSettings | None
+    video: VideoSettings
+    video_spans: frozenset[VideoSpan]  # empty where no video is needed
     earlier: Receipt | None
 
     def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt:
+        source = DigestedTrajectory(episode.trajectory)
+        tables = source.trajectory.tables()
         shard_path = self.workspace.temporary()
-        video_paths = {camera: self.workspace.temporary() for camera in self.features.camera_names}
+        starts = {_video_starts(tables)[span] for span in self.video_spans}
+        video_paths = {
+            start: {camera: self.workspace.temporary() for camera in self.features.camera_names}
+            for start in starts
+        }
         shard = ShardOutput(shard_path, self.stamp, self.image_codec) if self.image_codec else None
-        videos = VideoOutputs(video_paths, self.video) if self.video else None
+        videos = VideoOutputs(video_paths, self.video) if video_paths else None
         try:
-            return self._encode(episode, shard, videos, on_rows)
+            return self._encode(episode, source, tables, shard, videos, on_rows)
         finally:
-            for path in (shard_path, *video_paths.values()):
-                path.unlink(missing_ok=True)
+            shard_path.unlink(missing_ok=True)
+            for paths in video_paths.values():
+                for path in paths.values():
+                    path.unlink(missing_ok=True)
 
     def _encode(
-        self, episode: Episode, shard: ShardOutput | None, videos: VideoOutputs | None, on_rows: _OnRows
+        self,
+        episode: Episode,
+        source: DigestedTrajectory,
+        tables: Tables,
+        shard: ShardOutput | None,
+        videos: VideoOutputs | None,
+        on_rows: _OnRows,
     ) -> Receipt:
-        workspace, earlier, source = self.workspace, self.earlier, DigestedTrajectory(episode.trajectory)
-        tables = source.trajectory.tables()
+        workspace, earlier = self.workspace, self.earlier
         summary = write_episode(
             source.trajectory,
             tables,
@@ -204,8 +219,14 @@ class EncodeJob(Job):
             file = workspace.stage_file(shard.path)
             shard_receipt = ShardReceipt(file=file, image_codec=shard.image_codec, stamp=shard.stamp)
         if videos:
+            staged = {
+                start: {camera: workspace.stage_file(path) for camera, path in paths.items()}
+                for start, paths in videos.paths.items()
+            }
             video_receipt = VideoReceipt(
-                files={camera: workspace.stage_file(path) for camera, path in videos.paths.items()},
+                files={
+                    span: staged[start] for span, start in _video_starts(tables).items() if start in staged
+                },
                 histograms=workspace.stage_array(summary.histograms),
                 settings=videos.settings,
             )
@@ -221,6 +242,11 @@ class EncodeJob(Job):
             shard=shard_receipt,
             videos=video_receipt,
         )
+
+
+def _video_starts(tables: Tables) -> dict[VideoSpan, int]:
+    """Return the first step of each span. Without a video demonstration, one video serves for both."""
+    return {"episode": 0, "execution": tables.execution_start}
 
 
 def restamp(workspace: Workspace, key: str, receipt: Receipt, shard: Path, stamp: Stamp) -> Receipt:

@@ -24,6 +24,7 @@ from robomme_data.core.locks import Lock
 from robomme_data.dataset.manifest import Record
 from robomme_data.errors import DataError, Problem
 from robomme_data.formats.arrow import Stamp
+from robomme_data.formats.target import VideoSpan
 from robomme_data.media.frames import FrameKind, ImageCodec
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.files import FileState
@@ -41,7 +42,7 @@ class ShardReceipt(Record):
 
 
 class VideoReceipt(Record):
-    files: dict[str, Checksum]  # by camera
+    files: dict[VideoSpan, dict[str, Checksum]]  # then by camera
     histograms: Checksum
     settings: VideoSettings
 

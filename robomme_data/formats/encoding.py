@@ -32,17 +32,20 @@ def batch_rows(features: Features, length: int) -> list[range]:
 
 
 class CameraPass:
-    """With neither `image_codec` nor `video`, it only checks that each frame is whole."""
+    """With neither `image_codec` nor `videos`, it only checks that each frame is whole.
+
+    `videos` are by the step at which each starts. The histograms come from the steps of `execution`.
+    """
 
     def __init__(
         self,
         camera: Camera,
         series: FrameSeries,
-        length: int,
+        execution: range,
         *,
         swapped: bool = False,
         image_codec: ImageCodec | None = None,
-        video: "VideoWriter | None" = None,
+        videos: "Mapping[int, VideoWriter] | None" = None,
     ) -> None:
         self.camera = camera
         self.kinds: Counter[FrameKind] = Counter()
@@ -51,21 +54,22 @@ class CameraPass:
         self._series = series
         self._swapped = swapped
         self._image_codec = image_codec
-        self._video = video
-        samples = max(_MIN_STATISTICS_FRAMES, length // _STATISTICS_STRIDE)
-        self._sampled_steps = set(np.linspace(0, length - 1, samples, dtype=int).tolist())
+        self._videos = videos or {}
+        count = max(_MIN_STATISTICS_FRAMES, len(execution) // _STATISTICS_STRIDE)
+        self._sampled_steps = set(np.linspace(execution.start, execution.stop - 1, count, dtype=int).tolist())
 
     def run(self, rows: range) -> list[bytes]:
-        """Feed `rows` to the video, and return their images for the shard."""
+        """Feed `rows` to the videos, and return their images for the shard."""
         images = []
         for step, stored in zip(rows, self._series.read(rows.start, rows.stop), strict=True):
             try:
                 frame = TrueColorFrame(stored, self.camera, swapped=self._swapped)
                 self.kinds[frame.kind] += 1
-                if self._video:
-                    self._video.write(frame)
-                    if step in self._sampled_steps:
-                        self.histograms += channel_histograms(frame.pixels)
+                for start, video in self._videos.items():
+                    if step >= start:
+                        video.write(frame)
+                if self._videos and step in self._sampled_steps:
+                    self.histograms += channel_histograms(frame.pixels)
                 if self._image_codec:
                     images.append(frame.encoded(self._image_codec))
             except FrameError as error:
@@ -73,7 +77,8 @@ class CameraPass:
         return images
 
     def only_check_from_now(self) -> None:
-        self._video = self._image_codec = None
+        self._videos = {}
+        self._image_codec = None
 
     def problems(self, file: Path) -> list[Problem]:
         key = self._series.key
@@ -92,8 +97,17 @@ class ShardOutput:
 
 @dataclass(frozen=True)
 class VideoOutputs:
-    paths: Mapping[str, Path]  # by camera
+    paths: Mapping[int, Mapping[str, Path]]  # by the step at which they start, then by camera
     settings: VideoSettings
+
+    def open(self, camera: Camera, stack: ExitStack) -> "dict[int, VideoWriter]":
+        """Open a camera's videos, which close with `stack`."""
+        from robomme_data.media.video import VideoWriter
+
+        return {
+            start: stack.enter_context(VideoWriter(paths[camera.name], camera, self.settings))
+            for start, paths in self.paths.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -119,21 +133,14 @@ def write_episode(
     While there are idle cores, each camera gets a thread, which changes no byte.
     """
     with ExitStack() as stack:
-        writers = {}
-        if videos:
-            from robomme_data.media.video import VideoWriter
-
-            for camera in features.cameras:
-                writer = VideoWriter(videos.paths[camera.name], camera, videos.settings)
-                writers[camera.name] = stack.enter_context(writer)
         passes = [
             CameraPass(
                 camera,
                 trajectory.frames[camera.name],
-                trajectory.length,
+                range(tables.execution_start, trajectory.length),
                 swapped=swapped,
                 image_codec=shard.image_codec if shard else None,
-                video=writers.get(camera.name),
+                videos=videos.open(camera, stack) if videos else None,
             )
             for camera in features.cameras
         ]

@@ -1,6 +1,7 @@
 """LeRobot v3.0 and v2.1, with one Parquet file per episode and one MP4 per episode and camera.
 
 Joined videos would pass 1,024 s, where the float32 time lookup of LeRobot up to 0.6.1 misses frames.
+The rows are those of the execution: `dataset/video_demos.py` says where a video demonstration goes.
 """
 
 import json
@@ -18,14 +19,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from robomme_data import columns
+from robomme_data import columns, kinds
 from robomme_data.cards.facts import Column, Description, Table
-from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, exact_statistics, image_statistics
 from robomme_data.dataset.dataset import Folder
-from robomme_data.episode import Camera, Features, Pixels, Tables
-from robomme_data.errors import DataError, Problem, UsageError
-from robomme_data.formats.arrays import number_array, parquet_bytes, record_batch, text_array
+from robomme_data.dataset.manifest import DatasetInfo
+from robomme_data.episode import Camera, Features, Tables
+from robomme_data.formats.arrays import number_array, parquet_bytes, read_parquet, record_batch, text_array
+from robomme_data.formats.demo_table import DEMO_TABLE_FILE, demo_table_bytes
 from robomme_data.formats.safe_statistics import SafeStatistics, widened_file
 from robomme_data.formats.target import (
     CHUNK_SIZE,
@@ -34,9 +35,9 @@ from robomme_data.formats.target import (
     FolderFiles,
     RowTarget,
     Store,
-    tables_of,
+    VideoSpan,
 )
-from robomme_data.media.resize import resize_with_pad
+from robomme_data.formats.video_store import VideoStore
 from robomme_data.media.video_settings import VideoSettings, pixel_format
 
 LEROBOT_INFO = "meta/info.json"
@@ -44,8 +45,6 @@ LEROBOT_INFO = "meta/info.json"
 _EPISODES_PER_ROW_GROUP = 250
 _V21_STATISTICS = ("min", "max", "mean", "std")  # it knows no quantiles
 _EXACT_SECONDS = 1024  # beyond it, a float32 time is coarser than LeRobot's tolerance
-_CACHE_BYTES = 128 << 20
-_OPEN_VIDEOS = 64
 
 Columns = dict[str, NDArray[Any]]  # texts are arrays of objects
 _Dataset = TypeVar("_Dataset", bound=EncodedDataset)
@@ -55,6 +54,7 @@ class _AnyLeRobot(RowTarget[_Dataset]):
     """What both versions have in common. A trainer's folder may rename cameras and rearrange the state."""
 
     needs = "videos"
+    video_span: ClassVar[VideoSpan]
     entry_points = (LEROBOT_INFO,)
     data_path: ClassVar[str]
     video_path: ClassVar[str]
@@ -67,22 +67,27 @@ class _AnyLeRobot(RowTarget[_Dataset]):
     def meta_files(self, tables: "LeRobotTables") -> FolderFiles: ...
 
     def more_columns(self, dataset: _Dataset, episode: int) -> Columns:
-        """Each with one value a row."""
+        """Each with one value a step, those of a video demonstration included."""
         return {}
 
     def files(self, dataset: _Dataset) -> FolderFiles:
         tables = LeRobotTables(self, dataset)
         for index, episode in enumerate(dataset.episodes):
             yield self.table_name(index), tables.data_file(index)
-            yield from ((self.frames_name(index, camera), file) for camera, file in episode.videos.items())
+            for camera, file in episode.videos[self.video_span].items():
+                yield self.frames_name(index, camera), file
         yield from self.meta_files(tables)
 
     def describe(self, dataset: _Dataset) -> Description:
-        info = dataset.info.model_copy(update={"features": self.features(dataset.info.features)})
+        info = _executions(dataset.info).model_copy(update={"features": self.features(dataset.info.features)})
         indices = (Column(name, "integer") for name in ("index", "task_index"))
         rows = Table("default", "data/chunk-*/*.parquet", [*ROW_COLUMNS, *indices])
         images = {camera: self.image_key(camera) for camera in info.features.camera_names}
-        facts = {"image_columns": images, **self.describe_loading(dataset.info.features)}
+        facts = {
+            "image_columns": images,
+            "demo_steps": dataset.info.rows - info.rows,
+            **self.describe_loading(dataset.info.features),
+        }
         return Description(info, dataset.specs, [rows], template_facts=facts)
 
     def refusals(self, features: Features, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
@@ -108,14 +113,11 @@ class _AnyLeRobot(RowTarget[_Dataset]):
         numbers = {**_slot(episode), "episode_chunk": episode // CHUNK_SIZE, "episode_index": episode}
         return self.video_path.format(video_key=self.image_key(camera), **numbers)
 
-    def read_table(self, path: Path, names: Sequence[str] | None = None) -> pa.Table:
-        import pyarrow.parquet as pq
-
-        with path.open("rb") as file:  # no threads: a pool started here would not survive a fork
-            return pq.ParquetFile(file, pre_buffer=False).read(names, use_threads=False)
+    def read_table(self, path: Path) -> pa.Table:
+        return read_parquet(path)
 
     def store(self, folder: Folder) -> Store:
-        return _VideoStore(self, folder)
+        return VideoStore(self, folder)
 
     def image_key(self, camera: str) -> str:
         return self.image_keys.get(camera) or columns.image(camera)
@@ -139,10 +141,11 @@ class _AnyLeRobot(RowTarget[_Dataset]):
 
 
 class LeRobot(_AnyLeRobot[EncodedDataset]):
-    kind = "lerobot"
+    kind = kinds.LEROBOT
     purpose = "for LeRobot"
     contents = "Parquet and video, in LeRobot's v3.0 format"
     hub_tag = "v3.0"
+    video_span = "episode"  # `from_timestamp` says where in it the rows start
     # LeRobot's merge tool assumes its default templates, whatever info.json says.
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
@@ -150,6 +153,8 @@ class LeRobot(_AnyLeRobot[EncodedDataset]):
     def meta_files(self, tables: "LeRobotTables") -> FolderFiles:
         yield "meta/episodes/chunk-000/file-000.parquet", parquet_bytes(_episode_row_groups(tables))
         yield "meta/tasks.parquet", parquet_bytes([_tasks_table(tables.info.tasks)])
+        if any(tables.execution_starts):
+            yield DEMO_TABLE_FILE, demo_table_bytes(episode.tables() for episode in tables.episodes)
         yield "meta/stats.json", json_bytes(tables.statistics())
         yield from widened_file("meta/stats", tables.vectors, STATISTIC_NAMES)
         yield LEROBOT_INFO, tables.info_file(data_files_size_in_mb=100, video_files_size_in_mb=200)
@@ -162,6 +167,7 @@ class LeRobotV21(_AnyLeRobot[_Dataset]):
     purpose = "for LeRobot up to 0.3"
     contents = "Parquet and video, in LeRobot's v2.1 format"
     hub_tag = "v2.1"
+    video_span = "execution"  # some of its readers take frame k for row k, whatever the timestamp
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
@@ -182,13 +188,21 @@ class LeRobotV21(_AnyLeRobot[_Dataset]):
         videos, chunks = count * len(info.features.cameras), math.ceil(count / CHUNK_SIZE)
         yield LEROBOT_INFO, tables.info_file(total_videos=videos, total_chunks=chunks)
 
-    def cautions(self, features: Features, clock: Fraction, longest: int) -> Iterator[str]:
-        if features.has_video_demo:
+    def notices(self, dataset: _Dataset) -> Iterator[str]:
+        if any(episode.execution_start for episode in dataset.info.episodes):
             yield (
-                "trainers that read LeRobot v2.1 take every row for a sample. "
-                "Have yours skip the rows where is_video_demo is true."
+                f"{dataset.info.name}: folders in LeRobot's v2.1 format hold only the execution, without the "
+                "video demonstrations. To train with those as history, load the Arrow or the v3.0 folder."
             )
-        yield from super().cautions(features, clock, longest)
+
+
+def _executions(info: DatasetInfo) -> DatasetInfo:
+    """Describe the dataset as its rows have it: each episode starts where its execution does."""
+    episodes = tuple(
+        replace(episode, length=episode.length - episode.execution_start, execution_start=0)
+        for episode in info.episodes
+    )
+    return info.model_copy(update={"episodes": episodes})
 
 
 def _slot(episode: int) -> dict[str, int]:
@@ -199,19 +213,21 @@ class LeRobotTables:
     """The columns of a LeRobot folder, an episode at a time, with their statistics and their description."""
 
     def __init__(self, target: _AnyLeRobot[_Dataset], dataset: _Dataset) -> None:
-        self.info, self.episodes, self._video = dataset.info, dataset.episodes, dataset.video
+        self.info, self.episodes, self._video = _executions(dataset.info), dataset.episodes, dataset.video
+        self.execution_starts = [episode.execution_start for episode in dataset.info.episodes]
         self.first_rows = list(accumulate((episode.length for episode in self.info.episodes), initial=0))
         self._target: _AnyLeRobot[Any] = target
         self._more_columns = partial(target.more_columns, dataset)
         self._task_indices = {task: index for index, task in enumerate(self.info.tasks)}
 
     def columns(self, episode: int) -> Columns:
-        tables = self._target.arranged(self.episodes[episode].tables(), self.info.features)
+        tables = self._target.arranged(self.episodes[episode].execution(), self.info.features)
+        start = self.execution_starts[episode]
         steps = np.arange(len(tables), dtype=np.int64)
         return {
             columns.STATE: tables.state,
             columns.ACTION: tables.action,
-            **self._more_columns(episode),
+            **{name: values[start:] for name, values in self._more_columns(episode).items()},
             **({columns.IS_VIDEO_DEMO: tables.is_video_demo} if self.info.features.has_video_demo else {}),
             columns.TIMESTAMP: tables.timestamps(self.info.fps),
             columns.FRAME_INDEX: steps,
@@ -350,7 +366,8 @@ def _episode_row(tables: LeRobotTables, index: int) -> dict[str, Any]:
         "dataset_from_index": tables.first_rows[index],
         "dataset_to_index": tables.first_rows[index + 1],
     }
-    span = {"from_timestamp": 0.0, "to_timestamp": episode.length / info.fps}
+    start = tables.execution_starts[index]
+    span = {"from_timestamp": start / info.fps, "to_timestamp": (start + episode.length) / info.fps}
     for camera in info.features.camera_names:
         row |= {f"videos/{columns.image(camera)}/{key}": value for key, value in (slot | span).items()}
     for feature, statistics in tables.episode_statistics(index).items():
@@ -384,49 +401,3 @@ def _episode_stats(tables: LeRobotTables, index: int) -> dict[str, Any]:
 
 def _json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
     return b"".join(json_bytes(record, indent=None) for record in records)
-
-
-class _VideoStore(Store):
-    """Reads frame-exactly."""
-
-    def __init__(self, target: _AnyLeRobot[Any], folder: Folder) -> None:
-        from robomme_data.media.video import VideoReader  # on use: the Arrow folder needs no video library
-
-        super().__init__(target, folder)
-        self._read_table, self._open_video = target.read_table, VideoReader
-        self._tables = BoundedCache[Tables](_CACHE_BYTES, lambda tables: tables.nbytes)
-        self._idle_readers = BoundedCache[VideoReader](_OPEN_VIDEOS)
-
-    def tables(self, episode: int) -> Tables:
-        return self._tables.get(episode, lambda: self._read_tables(episode))
-
-    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
-        raise UsageError(f"{self.folder.path} holds video, whose frames have no bytes of their own")
-
-    def decode(
-        self,
-        episode: int,
-        camera: str,
-        steps: Sequence[int],
-        outs: Sequence[Pixels],
-        *,
-        scaled: bool,
-        fast: bool = False,
-    ) -> None:
-        path = self.file(self.target.frames_name(episode, camera))
-        reader = self._idle_readers.take(path) or self._open_video(path)
-        for frame, out in zip(reader.frames_at(steps), outs, strict=True):
-            if frame.shape == out.shape:
-                out[:] = frame
-            else:
-                resize_with_pad(frame, out, fast=fast)
-        self._idle_readers.put(path, reader)
-
-    def _read_tables(self, episode: int) -> Tables:
-        path = self.file(self.target.table_name(episode))
-        try:
-            return tables_of(
-                self._read_table(path, [columns.STATE, columns.ACTION]), self.info.episodes[episode]
-            )
-        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-            raise DataError(Problem(path, f"damaged table ({error})", advice="Convert again.")) from error

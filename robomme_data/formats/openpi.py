@@ -68,7 +68,7 @@ class OpenpiConfig:
 
 def _norm_stats(features: Features, episodes: Sequence[EncodedEpisode]) -> FolderFiles:
     """An asset for joint actions as stored, and one for joint actions relative to the chunk's first state."""
-    tables = [episode.tables() for episode in episodes]
+    tables = [episode.execution() for episode in episodes]
     state = [_summary(each.state[:, at] for each in tables) for at in range(len(features.state_names))]
     absolute = [_summary(_chunks(each, at) for each in tables) for at in range(len(features.action_names))]
     delta = absolute.copy()

@@ -16,12 +16,15 @@ from robomme_data import columns
 from robomme_data.cards.facts import Column, Description
 from robomme_data.core.files import Checksum
 from robomme_data.dataset.dataset import Folder
-from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo, EpisodeInfo
+from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo
 from robomme_data.episode import Features, Pixels, Tables
 from robomme_data.media.video_settings import VideoSettings
 from robomme_data.tasks.spec import TaskSpec
 
 CHUNK_SIZE = 1000  # files to a directory
+
+# What a video shows: the whole episode, or only what follows its video demonstration.
+VideoSpan = Literal["episode", "execution"]
 
 # Each file of a folder by its path there: new content, or a file that is encoded already.
 FolderFiles = Iterator[tuple[str, bytes | Checksum]]
@@ -30,9 +33,14 @@ FolderFiles = Iterator[tuple[str, bytes | Checksum]]
 @dataclass(frozen=True)
 class EncodedEpisode:
     tables: Callable[[], Tables]
-    histograms: Callable[[], NDArray[np.int64]]  # (camera, channel, level)
+    histograms: Callable[[], NDArray[np.int64]]  # (camera, channel, level), of the execution
     shard: Checksum | None
-    videos: Mapping[str, Checksum]  # by camera
+    videos: Mapping[VideoSpan, Mapping[str, Checksum]]  # then by camera
+
+    def execution(self) -> Tables:
+        """Return the tables without the steps of a video demonstration."""
+        whole = self.tables()
+        return Tables(whole.state[whole.execution_start :], whole.action[whole.execution_start :])
 
 
 @dataclass
@@ -55,6 +63,7 @@ class Target(ABC, Generic[_Dataset]):
     purpose: ClassVar[str]  # for the summary of a conversion
     contents: ClassVar[str]  # for the list of siblings on the Hub
     needs: ClassVar[Literal["shards", "videos"] | None]  # what must be encoded for it
+    video_span: ClassVar[VideoSpan | None] = None  # where it needs videos
     entry_points: ClassVar[tuple[str, ...]] = ()  # what other readers open first: removed first, written last
     hub_tag: ClassVar[str | None] = None  # the revision that its readers ask the Hub for
 
@@ -178,16 +187,3 @@ class Store(FolderReader, ABC):
 
 def _reopened(target: RowTarget[Any], path: Path, fingerprint: str) -> Store:
     return target.store(Folder.unchanged(path, fingerprint))
-
-
-def tables_of(table: pa.Table, episode: EpisodeInfo) -> Tables:
-    if len(table) != episode.length:
-        raise ValueError(f"{len(table)} rows, not {episode.length}")
-    return Tables(_vectors(table[columns.STATE]), _vectors(table[columns.ACTION]), episode.execution_start)
-
-
-def _vectors(column: pa.ChunkedArray) -> NDArray[np.float32]:
-    """From the buffers, because `to_numpy` imports pandas, which takes longer than all the rest."""
-    width = column.type.list_size
-    chunks = [np.frombuffer(chunk.buffers()[-1], np.float32, len(chunk) * width) for chunk in column.chunks]
-    return np.concatenate(chunks).reshape(-1, width)

@@ -3,8 +3,10 @@
 This shares no reading code with the window loader, and so can check it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ from numpy.typing import NDArray
 from robomme_data import columns
 from robomme_data.core.wording import number_ranges
 from robomme_data.dataset.manifest import Manifest
+from robomme_data.dataset.video_demos import HeldSteps
 from robomme_data.episode import Camera, Features, Pixels, Trajectory
 from robomme_data.errors import DataError, Problem
 from robomme_data.formats.arrow import is_stored_as_png
+from robomme_data.formats.demo_table import DEMO_TABLE_FILE, DemoTableReader
 from robomme_data.formats.encoding import batch_rows
 from robomme_data.formats.target import RowTarget
 from robomme_data.media import images
@@ -33,16 +37,25 @@ _MAX_BLOCK_ERROR = 64
 _CRF_STEPS_TO_DOUBLE = 16  # both limits, which hold at a codec's default quality
 
 
-class EpisodeReader:
-    def __init__(self, target: RowTarget[Any], folder: Path, episode: int) -> None:
-        self.target, self._folder, self._episode = target, folder, episode
-        self.has_frames_inside = target.needs == "shards"
-        self.table_path = folder / target.table_name(episode)
+class TableReader:
+    """One episode's rows in one file, which should be those of `steps`."""
+
+    def __init__(self, path: Path, read: Callable[[Path], pa.Table], episode: int, steps: range) -> None:
+        self.table_path, self.steps, self._episode = path, steps, episode
         try:
-            self.table = target.read_table(self.table_path)
+            self.table = read(path)
             self.table.validate(full=True)
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise DataError(Problem(self.table_path, f"damaged table ({error})")) from error
+        except (pa.ArrowException, OSError, ValueError, IndexError) as error:
+            raise DataError(Problem(path, f"damaged table ({error})")) from error
+
+    def require_own_rows(self) -> None:
+        rows = range(len(self.steps))
+        if len(self.table) != len(rows):
+            raise DataError(Problem(self.table_path, f"holds {len(self.table)} rows, not {len(rows)}"))
+        for name, expected in ((columns.FRAME_INDEX, np.array(rows)), (columns.EPISODE_INDEX, self._episode)):
+            if (self.numbers(name, rows)[:, 0] != expected).any():
+                cause = f"does not count the rows of episode {self._episode}"
+                raise DataError(Problem(self.table_path, cause, name))
 
     def column(self, name: str) -> pa.ChunkedArray:
         if name not in self.table.column_names:
@@ -55,6 +68,24 @@ class EpisodeReader:
         while pa.types.is_fixed_size_list(values.type):
             values = values.flatten()
         return np.asarray(values.to_numpy(zero_copy_only=False)).reshape(len(rows), -1)
+
+
+class EpisodeReader(TableReader):
+    """The rows of an episode, with its frames, and with the rows that a v3.0 folder keeps in `meta/`."""
+
+    def __init__(self, target: RowTarget[Any], folder: Path, episode: int, held: HeldSteps) -> None:
+        super().__init__(folder / target.table_name(episode), target.read_table, episode, held.rows)
+        self.target, self._folder = target, folder
+        self.has_frames_inside = target.needs == "shards"
+        self.demo_rows = None
+        if held.before_rows:
+            read = partial(DemoTableReader().read, episode=episode)
+            self.demo_rows = TableReader(folder / DEMO_TABLE_FILE, read, episode, held.before_rows)
+
+    def require_own_rows(self) -> None:
+        super().require_own_rows()
+        if self.demo_rows:
+            self.demo_rows.require_own_rows()
 
     def frames_path(self, camera: Camera) -> Path:
         return self._folder / self.target.frames_name(self._episode, camera.name)
@@ -91,11 +122,25 @@ def leniency_for(manifest: Manifest) -> float:
 
 
 def table_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
-    tables, everything = reader.target.arranged(source.tables(), features), range(source.length)
-    expected = {columns.STATE: tables.state, columns.ACTION: tables.action}
+    tables = reader.target.arranged(source.tables(), features)
+    expected: dict[str, NDArray[Any]] = {columns.STATE: tables.state, columns.ACTION: tables.action}
+    if reader.steps.start not in (0, tables.execution_start):
+        cause = f"starts at step {reader.steps.start}, and the source's execution at {tables.execution_start}"
+        yield Problem(reader.table_path, cause)
+    if reader.demo_rows:
+        yield from _column_problems(reader.demo_rows, expected)
     if features.has_video_demo:
-        expected[columns.IS_VIDEO_DEMO] = tables.is_video_demo[:, None]  # type: ignore[assignment]
-    for name, values in expected.items():
+        expected[columns.IS_VIDEO_DEMO] = tables.is_video_demo[:, None]
+    yield from _column_problems(reader, expected)
+    if reader.has_frames_inside:
+        yield from _extra_problems(reader, source, features)
+
+
+def _column_problems(reader: TableReader, expected: Mapping[str, NDArray[Any]]) -> Iterator[Problem]:
+    """`expected` has a row for every step of the episode."""
+    everything = range(len(reader.steps))
+    for name, whole in expected.items():
+        values = whole[reader.steps.start : reader.steps.stop]
         found = reader.numbers(name, everything)
         wrong = (
             np.flatnonzero((found != values).any(axis=1)).tolist()
@@ -104,8 +149,6 @@ def table_problems(reader: EpisodeReader, source: Trajectory, features: Features
         )
         if wrong:
             yield Problem(reader.table_path, f"differs from the source at frame {number_ranges(wrong)}", name)
-    if reader.has_frames_inside:
-        yield from _extra_problems(reader, source, features)
 
 
 def _extra_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
@@ -124,16 +167,17 @@ def _extra_problems(reader: EpisodeReader, source: Trajectory, features: Feature
 
 
 class FrameComparison:
-    """Give it one camera's converted frames in order."""
+    """Give it one camera's converted frames in order. The first is that of the step `start`."""
 
-    def __init__(self, camera: Camera, source: Trajectory, episode: SourceEpisode) -> None:
+    def __init__(self, camera: Camera, source: Trajectory, episode: SourceEpisode, start: int) -> None:
         series = source.frames[camera.name]
         self._camera, self._episode = camera, episode
-        self._stored = (
+        stored = (
             frame
             for rows in batch_rows(source.features, source.length)
             for frame in series.read(rows.start, rows.stop)
         )
+        self._stored = islice(stored, start, None)
         self._wrong: dict[str, list[int]] = {}
 
     def add(self, step: int, image: bytes | None, pixels: Pixels) -> None:
