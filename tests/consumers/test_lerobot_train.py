@@ -242,8 +242,8 @@ def test_away_from_the_start_an_item_is_what_lerobot_itself_reads(robomme, polic
     rows, _ = items(root, policy, {"episodes": [0]})
     fps = json.loads((root / "meta/info.json").read_text())["fps"]
     seconds = {key: [offset / fps for offset in each] for key, each in offsets.items()}
-    theirs = LeRobotDataset("x", root, delta_timestamps=seconds, return_uint8=True)[12]
-    ours = rows[12 - VIDEO_STEPS]
+    theirs = LeRobotDataset("x", root, delta_timestamps=seconds, return_uint8=True)[8]
+    ours = rows[8]
     assert ours.pop("task") == theirs["task"]
     assert set(ours) == {STATE, FRONT, WRIST, "action", *(f"{key}_is_pad" for key in offsets)}
     for key, value in ours.items():

@@ -56,12 +56,3 @@ def test_the_mem0_folder_opens_as_mem0_opens_it(source, out):
         assert item["subtask"] == [text for text, count in episode.segments() for _ in range(count)][step]
         assert (item["action"].shape, item["global_task"]) == ((30, 16), INSTRUCTION)
         assert (int(item["episode_id"]), bool(item["subtask_end"])) == (episode.number, True)
-
-
-def test_a_video_demonstration_loads(robomme, out):
-    convert(robomme.source, out, to="lerobot-v21")
-    item = LeRobotDataset("any", out / "VideoUnmask_lerobot_v21")[15]
-    assert (read_code(pixels(item["observation.images.wrist"])), bool(item["is_video_demo"])) == (
-        (2, "wrist", 1),
-        True,
-    )

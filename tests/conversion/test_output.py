@@ -175,7 +175,7 @@ def test_every_folder_has_a_manifest_that_lists_its_files(recall):
         folder = recall.out / f"{NAME}{suffix}"
         listed = {name: file["sha256"] for name, file in manifest(folder)["files"].items()}
         assert listed == {name: digest for name, digest in digests(folder).items() if name != "robomme.json"}
-        assert manifest(folder)["format"] == 2
+        assert manifest(folder)["format"] == 3
 
 
 def test_the_lerobot_card_warns_against_streaming_it(recall):

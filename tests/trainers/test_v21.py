@@ -11,7 +11,7 @@ from robomme_data.auditing.leak_scan import is_policy_folder, scan_policy_folder
 from robomme_data.dataset.dataset import folders_in
 from tests.fixtures.collections import episode_file
 from tests.fixtures.recording import INSTRUCTION, read_code
-from tests.running import NAME, convert, replace_key, run_command, video_path, with_row
+from tests.running import NAME, replace_key, run_command, video_path, with_row
 from tests.trainers.folders import V21_SUFFIXES, episode_path, frames, read_json, rows, verify
 
 HEAD = "observation.images.cam_head"
@@ -84,9 +84,3 @@ def test_the_command_takes_every_flag(source, out):
     assert f'load_windows("{NAME}")' in printed
     video = read_json(out / f"{NAME}_mem0_labelled/meta/info.json")["features"][HEAD_KEYS["_mem0_labelled"]]
     assert (video["info"]["video.fps"], video["info"]["video.crf"]) == (30, 25)
-
-
-def test_a_video_demonstration_is_flagged_and_told(robomme, out):
-    result = convert(robomme.source, out, to="lerobot-v21")
-    assert any("skip the rows where is_video_demo" in notice for notice in result.notices)
-    assert rows(out / "VideoUnmask_lerobot_v21", 0).is_video_demo.tolist()[:6] == [True] * 4 + [False] * 2
