@@ -9,7 +9,11 @@ from robomme_data.loaders.windows import Windows
 
 
 def safe_statistics(windows: Windows) -> dict[str, Statistics]:
-    statistics, robots = windows.statistics(), windows._robots()  # noqa: SLF001
+    statistics = {
+        key: {name: np.array(values) for name, values in own.items()}
+        for key, own in windows.statistics().items()
+    }
+    robots = windows._robots()  # noqa: SLF001
     narrowest = {
         columns.STATE: min(len(robot.state_names) for robot in robots),
         columns.ACTION: min(len(robot.action_names) for robot in robots),
