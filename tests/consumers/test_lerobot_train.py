@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import h5py
 import numpy as np
 import pytest
 
@@ -16,6 +17,8 @@ from robomme_data import FrameSamp, HistoryBuffer, Recent, Sampler, UsageError, 
 from robomme_data.cli.lerobot_train import main
 from robomme_data.synthetic.collection import DemoSettings, draw_collection
 from robomme_data.trainers.lerobot.checkpoint import load_lerobot_policy
+from tests.fixtures.collections import edit_json
+from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import read_code
 from tests.running import NAME, convert, digests
 
@@ -254,6 +257,71 @@ def test_held_out_and_excluded_episodes_stay_out_of_training(source):
     sides = items(source, PI05, {"eval_split": 0.3, "exclude_episodes": [1]})
     found = [[read_code(row[FRONT].movedim(0, -1))[::2] for row in rows] for rows in sides]
     assert found == [[(n, step) for step in range(VIDEO_STEPS, stop)] for n, stop in ((0, 14), (10, 15))]
+
+
+def test_max_eval_samples_limits_the_held_out_samples(source):
+    settings = {"steps": 1, "eval_steps": 1, "batch_size": 2, "num_workers": 0, "save_checkpoint": False}
+    config = configured(source, DIFFUSION, {"eval_split": 0.3}, max_eval_samples=3, **settings)
+    batch = train(lambda: train_on_windows(config))
+    held_out = [read_code(frames[-1])[::2] for frames in pixels(batch[FRONT][2:])]
+    assert held_out == [(10, step) for step in range(VIDEO_STEPS, VIDEO_STEPS + 3)]
+
+
+def test_copies_of_an_episode_are_not_held_out_from_each_other(tmp_path, out):
+    write_robomme(path := tmp_path / "record_dataset_VideoUnmask.h5", map(robomme_recording, (0, 1)))
+    with h5py.File(path, "r+") as file:
+        file.copy("episode_0", "episode_2")
+    convert(path, out, to="arrow")
+    with pytest.raises(UsageError, match=r"--dataset.exclude_episodes=\[2\]"):
+        items(out, PI05, {"eval_split": 0.3})
+    assert list(map(len, items(out, PI05, {"eval_split": 0.3, "exclude_episodes": [2]}))) == [10, 10]
+
+
+def uploads_of(*flags):
+    """Whether the command would upload the policy, its checkpoints and its logs. Nothing is trained."""
+    found = []
+
+    def note(config):
+        config.validate()
+        found.extend([config.policy.push_to_hub, config.save_checkpoint_to_hub, config.trackio.push_to_hub])
+
+    with (
+        patch("robomme_data.trainers.lerobot.training.train", SimpleNamespace(__wrapped__=note)),
+        patch.object(sys, "argv", ["robomme-lerobot-train", *flags]),
+    ):
+        main()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], [False, False, False]),
+        (["--policy.repo_id=me/policy"], [True, False, False]),
+        (["--trackio.space_id", "me/logs"], [False, False, True]),
+    ],
+)
+def test_it_uploads_only_what_a_flag_asks_for(source, flags, expected):
+    assert uploads_of(f"--dataset.repo_id={source}", "--policy.type=act", *flags) == expected
+
+
+@pytest.mark.parametrize("resume", [True, False])
+def test_a_checkpoint_does_not_pass_its_uploads_on(run, source, tmp_path, caplog, resume):
+    checkpoint = tmp_path / "checkpoints/000002/pretrained_model"
+    shutil.copytree(run.checkpoint, checkpoint, ignore=shutil.ignore_patterns("*.safetensors"))
+    uploading = {"push_to_hub": True, "repo_id": "someone/policy"}
+
+    def upload_everything(config):
+        config["policy"] |= uploading
+        config["trackio"] |= {"push_to_hub": True, "space_id": "someone/logs"}
+        config["save_checkpoint_to_hub"] = True
+
+    edit_json(checkpoint / "train_config.json", upload_everything)
+    edit_json(checkpoint / "config.json", lambda config: config.update(uploading))
+    fine_tune = f"--policy.path={checkpoint}", f"--dataset.repo_id={source}"
+    flags = (f"--config_path={checkpoint}", "--resume=true") if resume else fine_tune
+    assert uploads_of(*flags) == [False, False, False]
+    assert "Nothing is uploaded to someone/policy" in caplog.text
 
 
 def test_padding_stays_black_under_augmentation_and_a_camera_may_have_no_past(source):

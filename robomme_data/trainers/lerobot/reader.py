@@ -15,7 +15,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import torch
-from lerobot.datasets.dataset_reader import BaseDatasetReader
+from lerobot.datasets.dataset_reader import DatasetReader
 from lerobot.datasets.io_utils import write_episodes, write_info, write_stats, write_tasks
 from lerobot.datasets.storage import register_dataset_reader
 from lerobot.datasets.utils import DatasetInfo
@@ -47,7 +47,7 @@ def offered(rows: Rows) -> Iterator[Path]:
 def _write_metadata(rows: Rows, root: Path) -> None:
     # Episodes keep their indices, so those that were not chosen are listed too, as empty.
     listed = [rows.episodes.get(index, _EMPTY) for index in range(max(rows.episodes) + 1)]
-    tasks = sorted({task for task, _ in rows.episodes.values()})
+    tasks = rows.tasks
     info = DatasetInfo(
         codebase_version="v3.0",
         fps=rows.fps,
@@ -70,7 +70,9 @@ def _write_metadata(rows: Rows, root: Path) -> None:
     write_episodes(datasets.Dataset.from_dict(episodes), root)
 
 
-class WindowsReader(BaseDatasetReader):  # type: ignore[misc]
+class WindowsReader(DatasetReader):  # type: ignore[misc]
+    """It reads nothing as its parent does. But LeRobot takes `hf_dataset` from no other class of reader."""
+
     def __init__(
         self,
         root: str | Path,
@@ -95,6 +97,14 @@ class WindowsReader(BaseDatasetReader):  # type: ignore[misc]
     @property
     def absolute_to_relative_idx(self) -> Mapping[int, int]:
         return {index: position for position, index in enumerate(self._indices.tolist())}
+
+    @property
+    def hf_dataset(self) -> datasets.Dataset:
+        """The task of each row. Without it, LeRobot's training loop ignores `--max_eval_samples`."""
+        listed = [self._rows.episodes.get(each, _EMPTY) for each in self.episodes]
+        task_indices = {task: index for index, task in enumerate(self._rows.tasks)}
+        column = [task_indices[task] for task, indices in listed for _ in indices]
+        return datasets.Dataset.from_dict({"task_index": column})
 
     def get_item(self, idx: int) -> Sample:
         return self.get_items([idx])[0]

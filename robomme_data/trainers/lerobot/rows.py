@@ -60,6 +60,7 @@ class Rows:
         self.fps = max(1, round(clocks[0]))
         self.buffers = _buffers(self.windows)
         self.episodes = self._episodes()
+        self.tasks = sorted({task for task, _ in self.episodes.values()})
 
         self.statistics = safe_statistics(self.windows)
         padding = {
@@ -81,6 +82,17 @@ class Rows:
             episode: (self._targets[stop - 1][columns.TASK], range(stop - count, stop))
             for (episode, count), stop in zip(counts.items(), accumulate(counts.values()), strict=True)
         }
+
+    def copies(self) -> list[int]:
+        """Return the episodes that repeat an earlier one. Folders of formats 1 and 2 do not tell."""
+        stored = self.windows._reader.episodes  # noqa: SLF001
+        seen, copies = set(), []
+        for episode in self.episodes:
+            content = stored[episode].info.content
+            if content is not None and content in seen:
+                copies.append(episode)
+            seen.add(content)
+        return copies
 
     def read(self, indices: Sequence[int]) -> list[Sample]:
         items = []

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import logging
+import sys
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
@@ -35,6 +37,12 @@ _NOT_PASSED = {  # options of `load_windows`, and why
     **dict.fromkeys(("labels", "past_actions"), "LeRobot drops those keys before the policy sees them"),
     **dict.fromkeys(("features", "index_only", "decode"), "LeRobot's policies take pixels"),
 }
+# LeRobot's switches that upload, each with the further flags that ask for that upload.
+_UPLOADS = {
+    "policy.push_to_hub": ("policy.repo_id",),
+    "trackio.push_to_hub": ("trackio.space_id",),
+    "save_checkpoint_to_hub": (),
+}
 
 
 @dataclass
@@ -52,7 +60,10 @@ class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
         """The loop calls this first, in each process. Only now is the policy's config known."""
         super().validate()
         self._refuse_flags()
+        self._tell_of_skipped_uploads()
         rows = self._rows()
+        if self.dataset.eval_split:
+            self._refuse_copies(rows)
         buffers = {buffer_file(name): buffer.to_json() for name, buffer in rows.buffers.items()}
         if self.resume:
             _require_same(self.checkpoint_path / PRETRAINED_MODEL_DIR, buffers)
@@ -94,6 +105,23 @@ class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
                 raise UsageError(f"--windows cannot take {name}: {_NOT_PASSED[name]}")
             if name not in known:
                 raise unknown_choice("option of --windows", name, sorted(known.keys() - _NOT_PASSED.keys()))
+
+    def _tell_of_skipped_uploads(self) -> None:
+        """A config file may name a repository. Only a flag sends anything to it."""
+        for part, place in (("policy", self.policy.repo_id), ("trackio", self.trackio.space_id)):
+            if place and not getattr(self, part).push_to_hub:
+                logging.getLogger("robomme_data").warning(
+                    "Nothing is uploaded to %s. For that, pass --%s.push_to_hub=true.", place, part
+                )
+
+    def _refuse_copies(self, rows: Rows) -> None:
+        """LeRobot holds out the last episodes of each task, whatever they contain."""
+        if copies := rows.copies():
+            excluded = ",".join(map(str, sorted({*copies, *(self.dataset.exclude_episodes or ())})))
+            raise UsageError(
+                "some episodes are copies of others, so --dataset.eval_split could hold out what is trained "
+                f"on. Pass --dataset.exclude_episodes=[{excluded}]"
+            )
 
     def _rows(self) -> Rows:
         dataset = self.dataset
@@ -150,6 +178,19 @@ def train_on_windows(config: HistoryConfig) -> None:
         train.__wrapped__(config)  # its wrapper only parses the flags, for its own class
 
 
+def _flags_against_uploads() -> list[str]:
+    """Return a flag that turns off each upload which the command line does not ask for.
+
+    LeRobot uploads by default, and also inherits uploads from the config of a checkpoint. A flag beats both.
+    """
+    return [
+        f"--{switch}=false"
+        for switch, asking in _UPLOADS.items()
+        if all(parser.parse_arg(flag) is None for flag in (switch, *asking))
+    ]
+
+
 def run() -> None:
+    sys.argv += _flags_against_uploads()  # LeRobot reads its flags from there, more than once
     register_third_party_plugins()
     train_on_windows()
