@@ -104,12 +104,22 @@ def test_mem0_trains_an_m1_task_as_one_subtask(source, out, tmp_path):
     assert (set(table.subtask), table.subtask_end.tolist()) == ({INSTRUCTION}, [False] * 12 + [True] * 8)
 
 
-def test_mem0_tells_of_an_episode_without_labels(source, out):
+def test_mem0_refuses_an_episode_that_lacks_the_labels_of_the_others(source, out):
     edit_json(source / "language_annotation.json", lambda content: content.pop("episode_1"))
-    notices = convert(source, out, preset="mem0", skip_bad=True).notices
-    assert any("episode 1: has no subtask labels" in notice for notice in notices)
-    first = [rows(out / f"{NAME}_mem0_labelled", index).subtask[0] for index in range(3)]
-    assert first == [CUE_TEXT, INSTRUCTION, CUE_TEXT]
+    with pytest.raises(DataError, match=r"episode_0000001\.hdf5: has no subtask labels.*--episodes"):
+        convert(source, out, preset="mem0", skip_bad=True)
+    convert(source, out, preset="mem0", skip_bad=True, episodes="0,2")
+    assert [rows(out / f"{NAME}_mem0_labelled", index).subtask[0] for index in range(2)] == [CUE_TEXT] * 2
+
+
+def test_mem0_takes_a_task_without_labels_as_one_subtask_unless_its_spec_has_several(source, out, tmp_path):
+    (source / "language_annotation.json").unlink()
+    notices = convert(source, out, preset="mem0").notices
+    assert any("the instruction is its one subtask" in notice for notice in notices)
+    assert set(rows(out / f"{NAME}_mem0_labelled", 0).subtask) == {INSTRUCTION}
+    (tmp_path / "spec.toml").write_text('name = "often"\nsuite = "M(n)"')
+    with pytest.raises(DataError, match="no subtask labels, which Mem-0 needs for often"):
+        convert(source, out, preset="mem0", task_spec="spec.toml")
 
 
 @pytest.mark.parametrize(("fps", "is_told"), [(None, True), (30, False)])
@@ -125,6 +135,8 @@ def test_mem0_refuses_what_it_cannot_train_on_before_any_work(robomme, source, o
         convert(write_collection(tmp_path / "c", recordings(1, joints=8)), out, preset="mem0")
     with pytest.raises(DataError, match="Mem-0 needs cam_head"):
         convert(source, out, preset="mem0", cameras="cam_left_wrist")
+    with pytest.raises(DataError, match=r"would skip actions.*--fps 30"):
+        convert(source, out, preset="mem0", fps=60)
     assert not out.exists()
 
 
