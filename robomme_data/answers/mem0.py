@@ -82,7 +82,7 @@ class Mem0(LeRobotV21[LabelledDataset]):
 
 
 def _require_subtasks(dataset: LabelledDataset) -> None:
-    """Refuse an episode without labels, where its spec or another episode shows that the task has subtasks."""
+    """Refuse an episode without labels, where its spec or another episode shows several subtasks."""
     divided = {episode.task_name for episode in dataset.labels if _has_subtasks(episode)}
     problems = [
         Problem(

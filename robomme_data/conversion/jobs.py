@@ -14,13 +14,13 @@ import xxhash
 
 from robomme_data import columns
 from robomme_data.conversion.workspace import (
-    ENCODING_VERSION,
     LabelReceipt,
     Receipt,
     ShardReceipt,
     VideoReceipt,
     Workspace,
 )
+from robomme_data.core.files import ENCODING_VERSION
 from robomme_data.episode import Features, Tables, Trajectory
 from robomme_data.errors import DataError, Problem
 from robomme_data.formats.arrow import Stamp, restamp_shard

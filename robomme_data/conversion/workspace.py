@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from robomme_data.annotations import Segment
 from robomme_data.core.digests import digest_of
-from robomme_data.core.files import Checksum, flush_to_disk, write_atomically
+from robomme_data.core.files import ENCODING_VERSION, Checksum, flush_to_disk, write_atomically
 from robomme_data.core.locks import Lock
 from robomme_data.dataset.manifest import Record
 from robomme_data.errors import DataError, Problem
@@ -30,9 +30,6 @@ from robomme_data.media.video_settings import VideoSettings
 from robomme_data.sources.files import FileState
 
 PRIVATE_FOLDER = ".robomme"
-# Raise it whenever a reader or an encoder gives another result for the same source. Episodes that an earlier
-# version encoded are then encoded again. tests/compatibility/test_encoding.py holds the result.
-ENCODING_VERSION = 3
 
 
 class ShardReceipt(Record):

@@ -46,6 +46,7 @@ def result_of(dataset):
     episodes = manifest(dataset.folders["arrow"])["dataset"]["episodes"]
     for episode in episodes:
         del episode["content"]  # a digest of the fixture's JPEG bytes, which differ between codec releases
+        del episode["collection"]
     content.update(
         repr((video, [(read_code(each), swatch_error(each) < 12) for each in frames], episodes)).encode()
     )
