@@ -78,7 +78,7 @@ def evaluate(
     steps: int = 16,
     oracle: bool = False,
     seed: int = 0,
-    progress: Progress = no_progress,
+    progress: Progress | None = None,
 ) -> OpenLoopResult:
     """Measure a policy's action error without a simulator, and test whether it uses its memory.
 
@@ -99,10 +99,12 @@ def evaluate(
         raise UsageError(f"a policy is a function from a sample to actions, not a {type(policy).__name__}")
     if not isinstance(windows, Windows):
         raise UsageError(f"windows must come from load_windows, and not be a {type(windows).__name__}")
+    progress = progress or no_progress
     reader = windows._reader  # noqa: SLF001 - slots are masked before the windows' transform sees them
     analyses, steps = _analyses(reader, analysis), whole_number("steps", steps)
     scorer = _Scorer(policy, reader, true_or_false("oracle", oracle), whole_number("seed", seed, minimum=0))
-    trials = [trial for episode in windows.episodes for trial in _trials(reader, analyses, episode, steps)]
+    episodes = _without_copies(reader, windows.episodes)
+    trials = [trial for episode in episodes for trial in _trials(reader, analyses, episode, steps)]
     if not trials:
         raise UsageError("these windows have no step to try")
     rows = []
@@ -137,6 +139,14 @@ def _analyses(reader: SampleReader, given: Any) -> list[Analysis]:
     for store, each in zip(stores, analyses, strict=True):
         each.folder.require_same_recordings(store.folder)
     return analyses
+
+
+def _without_copies(reader: SampleReader, episodes: Sequence[int]) -> list[int]:
+    """Keep one of each set of identical episodes. Copies would narrow the intervals with no new evidence."""
+    firsts: dict[str | int, int] = {}
+    for episode in episodes:
+        firsts.setdefault(reader.episodes[episode].info.content or episode, episode)
+    return list(firsts.values())
 
 
 def _trials(reader: SampleReader, analyses: Sequence[Analysis], episode: int, most: int) -> Iterator[_Trial]:

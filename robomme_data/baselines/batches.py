@@ -56,7 +56,9 @@ def batch_of(samples: Sequence[Sample], record: Record, device: Any) -> Batch:
         for key in keys
         if key in samples[0]
     }
-    texts = {columns.TASK: [sample.get(columns.TASK, "") for sample in samples]}
+    if columns.TASK not in samples[0]:
+        raise UsageError(f"a baseline reads the instruction, so push {columns.TASK!r} with the observation")
+    texts = {columns.TASK: [sample[columns.TASK] for sample in samples]}
     if SUBTASK in samples[0]:
         texts[SUBTASK] = [sample[SUBTASK] for sample in samples]
     if memory in _SUBGOAL_LABELS:

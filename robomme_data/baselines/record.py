@@ -1,5 +1,6 @@
 """A baseline's settings, and the JSON that lies beside its weights."""
 
+import copy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from robomme_data.errors import DataError, Problem, UsageError, missing_extra
+from robomme_data.media.encoders import EncoderRecord
 
 RECORD_FILE, WEIGHTS_FILE, EVALUATION_FILE = "baseline.json", "model.safetensors", "evaluation.json"
 
@@ -80,9 +82,28 @@ class Record(_Strict):
         changed = [
             f"--{name.replace('_', '-')} {value}" for name, value in own.items() if value != others[name]
         ]
-        data = {"cameras": "other features", "held_out": "other held-out episodes"}
-        data["buffer"] = "another history, other features, other actions or another dataset"
-        return changed or [text for name, text in data.items() if getattr(self, name) != getattr(other, name)]
+        if changed:
+            return changed
+        if self.cameras != other.cameras:
+            changed.append("other features")
+        if self.held_out != other.held_out:
+            changed.append("other held-out episodes")
+        if _training_inputs(self.buffer) != _training_inputs(other.buffer):
+            changed.append("another history, other features, other actions or another dataset")
+            return changed
+        encoder = EncoderRecord.from_dict(self.buffer["encoder"])
+        if change := encoder.describe_change(EncoderRecord.from_dict(other.buffer["encoder"])):
+            changed.append(f"the features of another encoder ({change})")
+        return changed
+
+
+def _training_inputs(buffer: dict[str, Any]) -> dict[str, Any]:
+    """Copy a buffer's JSON without the keys that only a rollout uses. A run of format 2 lacks them."""
+    buffer = copy.deepcopy(buffer)
+    for part, key in (("settings", "past_states"), ("robot", "frame_shapes"), ("encoder", "probes")):
+        if isinstance(buffer.get(part), dict):
+            buffer[part].pop(key, None)
+    return buffer
 
 
 def require_torch() -> None:

@@ -1,6 +1,7 @@
 """`baseline`: choose the windows, train, and evaluate on the held-out episodes."""
 
 import json
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from robomme_data.baselines.record import (
     require_torch,
 )
 from robomme_data.core.files import write_atomically
+from robomme_data.core.memory import require_memory
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.episode import camera_rank
 from robomme_data.errors import DataError, Problem, UsageError, true_or_false, unknown_choice, whole_number
@@ -30,6 +32,7 @@ from robomme_data.history.sampler import Sample, Sampler, require_sampler
 from robomme_data.history.samplers import FrameSamp, Recent, Recurrent
 from robomme_data.history.token_drop import TokenDrop
 from robomme_data.loaders.windows import Windows, load_windows
+from robomme_data.media.encoders import no_encoder
 from robomme_data.media.pretrained import chosen_device
 
 _SAMPLERS: dict[str, Sampler] = {
@@ -78,8 +81,8 @@ def baseline(
     seed: int = 0,
     device: str | None = None,
     subgoal: Callable[[Sample], str] | None = None,
-    training: Progress = no_progress,
-    evaluating: Progress = no_progress,
+    training: Progress | None = None,
+    evaluating: Progress | None = None,
 ) -> Baseline:
     """Train a small version of one of RoboMME's memory policies on cached features, and `evaluate` it.
 
@@ -153,8 +156,9 @@ def baseline(
         raise UsageError(f"{source} has no grounded subgoals. In Python, `subgoal=` can give them")
     trained_on, held_out = windows.split(validation, by="task")
     record = _record(settings, cameras, trained_on, held_out)
+    _require_room(settings, trained_on[0])
     _claim(folder, record)
-    train(folder, record, trained_on, _decisions(analysis, trained_on), device, training)
+    train(folder, record, trained_on, _decisions(analysis, trained_on), device, training or no_progress)
 
     policy = TrainedPolicy(folder, record, device)
     result = evaluate(
@@ -192,8 +196,7 @@ def _with_subgoal(memory: str, subgoal: Callable[[Sample], str], sample: Sample)
 
 
 def _record(settings: Settings, cameras: dict[str, Any], trained_on: Windows, held_out: Windows) -> Record:
-    # The JSON names the features' own encoder, so any function will do until the run is served.
-    buffer = json.loads(trained_on.buffer(encoder=lambda frames: frames, transform=False).to_json())
+    buffer = json.loads(trained_on.buffer(encoder=no_encoder, transform=False).to_json())
     sample = trained_on[0]
     return Record(
         settings=settings,
@@ -203,6 +206,17 @@ def _record(settings: Settings, cameras: dict[str, Any], trained_on: Windows, he
         held_out=held_out.episodes,
         buffer=buffer,
     )
+
+
+def _require_room(settings: Settings, sample: Sample) -> None:
+    """Refuse a model or a batch that cannot fit into memory. Both sizes are lower bounds."""
+    # A layer has over 16 * width**2 weights. Each has a gradient and Adam's two averages, all in float32.
+    model = settings.depth * 16 * settings.width**2 * 4 * 4
+    what = f"a model of --width {settings.width:,} and --depth {settings.depth:,}"
+    require_memory(what, model, "lower them")
+    numbers = sum(math.prod(getattr(value, "shape", ())) for value in sample.values())
+    # The samples, and their copy as float32.
+    require_memory(f"--batch-size {settings.batch_size:,}", settings.batch_size * numbers * 5, "lower it")
 
 
 def _claim(folder: Path, record: Record) -> None:

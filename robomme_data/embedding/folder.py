@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data import kinds
@@ -20,7 +19,7 @@ from robomme_data.cards.authorship import Authorship, StoredCard
 from robomme_data.cards.card import documents, unfinished_card
 from robomme_data.conversion.workspace import Workspace
 from robomme_data.core.digests import digest_of
-from robomme_data.core.files import INCOMING, Checksum, move_atomically, write_atomically
+from robomme_data.core.files import INCOMING, Checksum, flush_to_disk, move_atomically, write_atomically
 from robomme_data.core.locks import Lock
 from robomme_data.dataset.dataset import READ_FROM, Folder, frame_storage
 from robomme_data.dataset.manifest import CARD_FILE, DOCUMENTS, MANIFEST_FILE, DatasetInfo, Manifest, Record
@@ -36,10 +35,10 @@ from robomme_data.formats.features import (
     record_of,
 )
 from robomme_data.formats.target import Store
-from robomme_data.media.encoders import CALLABLE, Encoder, EncoderRecord
+from robomme_data.media.encoders import Encoder, EncoderRecord
+from robomme_data.media.probes import Probe
 
-# Of the features' norm. Another device or batch size, and half precision, stay well below it.
-_SAME_ENCODER_TOLERANCE = 0.02
+_OTHER_ENCODER = "holds other features than this encoder gives"
 _REPLACE = "Choose another --name, or pass --overwrite to replace it."
 
 
@@ -56,12 +55,17 @@ class FeatureWriter:
         self.store, self.record, self.path = store, record, workspace.out / workspace.name
         self.cameras = store.info.features.with_cameras(record.shapes).cameras
         self._workspace, self._run = workspace, uuid.uuid4().hex
-        self._record_digest = digest_of(record.as_dict())
+        self._kind = kinds.features(name)
+        # Without the probes, whose last digits change with the device.
+        self._record_digest = digest_of(replace(record, probes={}).as_dict())
         self._receipts: dict[int, Receipt] = {}
-        self._manifest = Manifest(
-            kind=kinds.features(name),
-            options={ENCODER: record.as_dict(), READ_FROM: frame_storage(store.folder.manifest)},
-            dataset=_without_texts(store.info, list(record.shapes)),
+
+    @property
+    def _manifest(self) -> Manifest:
+        return Manifest(
+            kind=self._kind,
+            options={ENCODER: self.record.as_dict(), READ_FROM: frame_storage(self.store.folder.manifest)},
+            dataset=_without_texts(self.store.info, list(self.record.shapes)),
             files={},
         )
 
@@ -71,10 +75,7 @@ class FeatureWriter:
     def take_stock(self, encoder: Encoder, *, overwrite: bool) -> None:
         """Find the episodes that can stay, and refuse to replace anything else unasked. Changes nothing."""
         earlier = Folder.at(self.path)
-        if earlier is None or (earlier.kind, earlier.info.name) != (
-            self._manifest.kind,
-            self.store.info.name,
-        ):
+        if earlier is None or (earlier.kind, earlier.info.name) != (self._kind, self.store.info.name):
             if os.path.lexists(self.path) and not (self.path.is_dir() and not any(self.path.iterdir())):
                 cause = "exists, and robomme-data did not write it for this dataset"
                 raise DataError(Problem(self.path, cause, advice="Choose another --name."))
@@ -84,8 +85,8 @@ class FeatureWriter:
             listed = {} if earlier.mismatch(self.store.folder) else earlier.manifest.files
             found = (self._intact_receipt(each, listed) for each in range(len(self.store.info.episodes)))
             self._receipts = {episode: receipt for episode, receipt in enumerate(found) if receipt}
-            if self.record.settings["type"] == CALLABLE:
-                self._require_same_encoder(encoder)
+            self._require_same_features(encoder, record_of(earlier))
+            self._keep_probes(record_of(earlier))
 
     def lacking(self, episodes: Iterable[int]) -> list[int]:
         return [episode for episode in episodes if episode not in self._receipts]
@@ -115,6 +116,7 @@ class FeatureWriter:
     def write(self, file: ArrayFile, parts: Iterable[NDArray[Any]]) -> dict[str, Checksum]:
         temporary, path = self._workspace.temporary(), self.path / file.name
         checksum = write_array(temporary, file, parts)
+        flush_to_disk(temporary)  # before a receipt vouches for it
         path.parent.mkdir(parents=True, exist_ok=True)
         move_atomically(temporary, path)
         return {file.name: checksum}
@@ -152,24 +154,33 @@ class FeatureWriter:
         if changed := [name for name in now if then.get(name) != now[name]]:
             shown = "; ".join(f"{name} was {then.get(name)} and is now {now[name]}" for name in changed[:2])
             yield Problem(self.path, f"was made with other settings: {shown}", advice=_REPLACE)
+        elif change := record.describe_change(self.record):
+            yield Problem(self.path, f"{_OTHER_ENCODER}: {change}", advice=_REPLACE)
         for name in DOCUMENTS if earlier.manifest.finished else ():
             path = self.path / name
             if _size(path) and Checksum.of_file(path) != earlier.manifest.files.get(name):
                 yield Problem(path, "was edited", advice="Save your changes elsewhere, then delete it.")
 
-    def _require_same_encoder(self, encoder: Encoder) -> None:
-        """Nothing identifies a callable but its results, so it repeats two frames of each earlier run."""
+    def _keep_probes(self, earlier: EncoderRecord) -> None:
+        """Keep the first run's probes, so that a rerun changes no byte and small changes cannot add up."""
+        probes = {size: earlier.probes.get(size, probe) for size, probe in self.record.probes.items()}
+        self.record = replace(self.record, probes=probes)
+
+    def _require_same_features(self, encoder: Encoder, earlier: EncoderRecord) -> None:
+        """Encode two stored frames of each earlier run again.
+
+        The probes cannot vouch for every run: format 2 has none, and a shard may have overwritten them.
+        """
         camera = self.cameras[0]
+        rounding = max(self.record.rounding(camera.name), earlier.rounding(camera.name))
         for episode in {receipt.run: episode for episode, receipt in self._receipts.items()}.values():
             file = self.files(episode, camera)[0]
             steps = sorted({file.shape[0] // 2, file.shape[0] - 1})
             self.store.folder.fetch([episode])
-            then = file.mapped(self.path / file.name)[steps].astype(np.float64)
+            then = file.mapped(self.path / file.name)[steps]
             now = self.record.encode(encoder, camera.name, decoded(self.store, episode, camera, steps))
-            if np.linalg.norm(now - then) > _SAME_ENCODER_TOLERANCE * np.linalg.norm(then):
-                cause = (
-                    "holds other features than this encoder gives (is it another one, or in training mode?)"
-                )
+            if change := Probe.summarize(then).describe_change(Probe.summarize(now, rounding)):
+                cause = f"{_OTHER_ENCODER}: they differ by {change}"
                 raise DataError(Problem(self.path, cause, f"episode {episode}", _REPLACE))
 
     def _inputs(self, episode: int) -> str:

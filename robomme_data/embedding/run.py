@@ -1,5 +1,6 @@
 """`embed`: check every dataset and the disk, and only then encode."""
 
+import math
 import os
 import re
 import shutil
@@ -19,6 +20,8 @@ from robomme_data import kinds
 from robomme_data.conversion.options import Share, as_path
 from robomme_data.conversion.workspace import Workspace, claim
 from robomme_data.core.files import Checksum
+from robomme_data.core.limits import MAX_FRAME_SIDE
+from robomme_data.core.memory import require_memory
 from robomme_data.core.processes import Progress, no_progress, usable_cores
 from robomme_data.core.wording import byte_size
 from robomme_data.dataset.dataset import Folder, folders_in
@@ -30,7 +33,7 @@ from robomme_data.errors import DataError, Problem, UsageError, true_or_false, u
 from robomme_data.formats.target import RowTarget, Store
 from robomme_data.history.sample import camera_names
 from robomme_data.history.token_drop import GRID, PatchScorer, scored_steps
-from robomme_data.media.encoders import RESIZE, Encoder, EncoderRecord, Resize, encoded, settings_of
+from robomme_data.media.encoders import MODEL, RESIZE, Encoder, EncoderRecord, Resize, encoded, settings_of
 from robomme_data.media.pretrained import DEFAULT_MODEL, PretrainedEncoder
 from robomme_data.media.resize import ImageSize, height_and_width
 from robomme_data.targets import target_of
@@ -67,7 +70,7 @@ def embed(
     shard: str | None = None,
     out: Source | None = None,
     overwrite: bool = False,
-    progress: Progress = no_progress,
+    progress: Progress | None = None,
 ) -> Embedding:
     """Cache a frozen encoder's features of every frame, in the folder NAME_features_<name>.
 
@@ -90,6 +93,7 @@ def embed(
         progress: Is called with the frames done and their total.
     """
     started = time.monotonic()
+    progress = progress or no_progress
     batch_size, overwrite = whole_number("--batch-size", batch_size), true_or_false("overwrite", overwrite)
     threads = whole_number(
         "--threads", min(usable_cores(), _MAX_DEFAULT_THREADS) if threads is None else threads
@@ -101,12 +105,18 @@ def embed(
     chosen = [_chosen_cameras(store, camera_names(cameras)) for store in stores]
     encode, default_name = _encoder(encoder, grid, image_size, device)
     name = _require_name(name or default_name)
+    records = []
+    for store, own in zip(stores, chosen, strict=True):
+        record = _record(encode, store, own)
+        _require_room(record, store, batch_size, threads)
+        records.append(record.with_probes(encode))
+        if batch_size > 1:
+            records[-1].require_independent_rows(encode)
 
     with ExitStack() as stack:
         writers = []
         own_claim = "all" if shard is None else f"{share.index}-of-{share.count}"
-        for store, own, stem in zip(stores, chosen, _stems(stores, out), strict=True):
-            record = _record(encode, store, own)
+        for store, record, stem in zip(stores, records, _stems(stores, out), strict=True):
             workspace = Workspace(stem.parent, stem.name + kinds.suffix(kinds.features(name)), own_claim)
             stack.enter_context(claim(workspace))
             workspace.prepare()
@@ -198,6 +208,8 @@ def _encoder(
         return given, ""
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"encoder must be a callable, or a model's name or folder, not {given!r}")
+    if size and max(size) > MAX_FRAME_SIDE:
+        raise UsageError(f"--image-size must be at most {MAX_FRAME_SIDE:,} pixels a side, not {max(size):,}")
     if given == RESIZE:
         if size is None or (grid, device) != (None, None):
             raise UsageError("the encoder 'resize' needs --image-size, and takes no --grid or --device")
@@ -218,6 +230,22 @@ def _record(encoder: Encoder, store: Store, cameras: Sequence[Camera]) -> Encode
         {camera.name: results[camera.shape].shape[1:] for camera in cameras},
         {camera.name: camera.shape for camera in cameras},
     )
+
+
+def _require_room(record: EncoderRecord, store: Store, batch_size: int, threads: int) -> None:
+    """Refuse batches that cannot fit into memory. What a model needs inside comes on top, and is unknown."""
+    lengths = [episode.length for episode in store.info.episodes]
+    batch = min(batch_size, max(lengths))
+    waiting = min(threads * batch, sum(lengths) * len(record.shapes))  # frames that are decoded ahead
+    frame = max(map(math.prod, record.frame_shapes.values()))
+    features = max(map(math.prod, record.shapes.values())) * np.dtype(record.dtype).itemsize
+    size = waiting * frame + 2 * batch * features
+    if record.settings["type"] == RESIZE:  # it runs on those threads
+        size += waiting * features
+    if record.settings["type"] == MODEL:  # its input is float32, before and after normalising
+        size += 2 * batch * record.settings["height"] * record.settings["width"] * 3 * 4
+    what = f"encoding {store.info.name} with --batch-size {batch_size:,} and --threads {threads:,}"
+    require_memory(what, size, "lower those, --image-size or --grid")
 
 
 def _require_disk_space(writers: Sequence[FeatureWriter]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import combinations
 
 from robomme_data import columns
 from robomme_data.core.clocks import Clock, Number, resolve_clock, steps_per_action
@@ -114,7 +115,7 @@ class Inputs:
         available = [name for name in anywhere if self._is_mixed or all(name in own for own in self._cameras)]
         if not (stores := self.episodes.features):
             return Assembly.choose(self.history, clock, cameras, history_cameras, available), []
-        self.episodes.agreed("encoder of their features", [store.record.settings for store in stores])
+        self._require_one_encoder()
         pairs = list(zip(self._cameras, stores, strict=True))
         cached = [
             name
@@ -135,6 +136,16 @@ class Inputs:
                 f"there are no features of {lacking}; cached in all datasets: {', '.join(cached) or 'none'}"
             )
         return chosen, encoded
+
+    def _require_one_encoder(self) -> None:
+        stores = self.episodes.features
+        self.episodes.agreed("encoder of their features", [store.record.settings for store in stores])
+        for first, second in combinations(stores, 2):
+            if change := first.record.describe_change(second.record):
+                raise UsageError(
+                    f"the datasets disagree on the encoder of their features: {change}. Embed them with one "
+                    f"encoder, and pass overwrite=True. They are {first.folder.path} and {second.folder.path}"
+                )
 
     def _frame_type(self, camera: str) -> ArrayType:
         if self.image_size:

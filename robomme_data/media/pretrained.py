@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robomme_data.core.memory import require_memory
 from robomme_data.episode import Pixels
 from robomme_data.errors import DataError, UsageError, missing_extra
 from robomme_data.media.model_files import WEIGHTS, ModelFiles
@@ -66,7 +67,9 @@ class PretrainedEncoder:
         identity = {"model": files.repository, "revision": files.revision, "weights": files.digest}
         encoder = cls(backbone, {"grid": grid, **identity, **backbone.settings}, device)
         with _explained(files, "cannot encode a frame"):
-            rows, columns = encoder._maps(np.zeros((1, 8, 8, 3), np.uint8), half=False).shape[2:]
+            width, rows, columns = encoder._maps(np.zeros((1, 8, 8, 3), np.uint8), half=False).shape[1:]
+        # Pooled in float32, and copied twice in float16.
+        require_memory(f"one frame with --grid {grid:,}", grid * grid * width * 8, "lower it", share=0.25)
         if grid > min(rows, columns):
             _log.warning(
                 "the model gives only %dx%d patches, so tokens of --grid %d overlap. "

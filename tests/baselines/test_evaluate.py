@@ -199,3 +199,9 @@ def test_a_wrong_result_is_refused(choice, actions, message):
 
 def test_torch_is_not_imported():
     run_python("import sys; from robomme_data import baseline, evaluate; assert 'torch' not in sys.modules")
+
+
+def test_copies_of_an_episode_count_once(choice):
+    twice = load_windows([choice, shutil.copytree(choice, "copy/" + NAME)], episodes=[0, 1, 24, 25])
+    result = evaluate(guesser, twice, [load_analysis(choice)] * 2, steps=1)
+    assert set(result.errors["episodes"]) == {2}

@@ -147,6 +147,19 @@ def test_another_option_gives_other_weights_and_never_replaces_a_run(choice, tmp
     assert digests(tmp_path / "other")["model.safetensors"] != before["model.safetensors"]
 
 
+@needs_torch
+def test_a_run_never_goes_on_with_the_features_of_another_encoder(choice, tmp_path):
+    source, options = shutil.copytree(choice.parent, tmp_path / "out") / choice.name, TINY | {"steps": 2}
+    baseline(source, "run", **options)
+
+    def tiles(frames):  # it has the name of the first encoder
+        return frames[:, :8, :8, ::-1].reshape(-1, 64, 3).astype(np.float32)
+
+    embed(source, tiles, name="tiles", cameras=["cam_head"], overwrite=True)
+    with pytest.raises(DataError, match="holds a run with the features of another encoder"):
+        baseline(source, "run", **options)
+
+
 @pytest.fixture
 def unmask(robomme, tmp_path):
     """With both cameras cached by an encoder that a checkpoint can rebuild."""
@@ -179,6 +192,9 @@ def test_the_command_writes_a_run_that_serve_takes(unmask, memory, monkeypatch):
         buffer.push(observation, is_video_demo=step < 4)
     labels = {"label.grounded_subgoal": sample["label.grounded_subgoal"]} if report["oracle"] else {}
     assert np.array_equal(policy(buffer.sample() | labels), trained.policy(sample))
+    del sample["task"]
+    with pytest.raises(UsageError, match="reads the instruction"):
+        policy(sample)
 
 
 @needs_torch
@@ -203,6 +219,8 @@ def test_other_files_are_left_alone_and_damage_is_named(unmask, tmp_path):
         ({"subgoal": grounded}, "for simple-subgoal or grounded-subgoal"),
         pytest.param({"memory": "grounded-subgoal"}, "no grounded subgoals", marks=needs_torch),
         pytest.param({"camera": "cam_left_wrist"}, "choose from: cam_head", marks=needs_torch),
+        pytest.param({"width": 8_000_000}, "--width 8,000,000 .* too large", marks=needs_torch),
+        pytest.param({"batch_size": 10**12}, "--batch-size .* too large", marks=needs_torch),
         pytest.param({"device": "abacus"}, "cannot use the device", marks=needs_torch),
     ],
 )

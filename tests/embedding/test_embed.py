@@ -209,8 +209,17 @@ def test_disk_space_is_checked_before_any_work(dataset, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     with pytest.raises(DataError, match="not enough disk space"):
         embed(dataset, encoder := Codes(), **HEAD)
-    assert encoder.frames == 1
+    assert encoder.frames < 20  # only test frames
     assert not list(dataset.parent.glob("*_features_*"))
+
+
+def test_batches_that_cannot_fit_into_memory_are_refused_before_any_work(dataset, monkeypatch):
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 50_000, "SC_PAGE_SIZE": 1000}.get)
+    options = {"image_size": 300, "threads": 2, **HEAD}
+    with pytest.raises(UsageError, match=r"--batch-size 64 and --threads 2 takes .* too large"):
+        embed(dataset, "resize", batch_size=64, **options)
+    assert not list(dataset.parent.glob("*_features_*"))
+    assert embed(dataset, "resize", batch_size=8, progress=None, **options).frames == ROWS
 
 
 def test_what_we_did_not_write_is_never_replaced(dataset):
@@ -231,10 +240,12 @@ def test_what_we_did_not_write_is_never_replaced(dataset):
     [
         (lambda frames: {"tokens": frames}, {}, "one array of numbers, not dict"),
         (lambda frames: frames[0], {}, "a row for each frame"),
-        (lambda frames: np.zeros((len(frames), len(frames))), {}, r"gave shape \(20,\)"),
+        (lambda frames: np.zeros((len(frames), len(frames))), {}, r"gave shape \(2,\)"),
         (lambda frames: np.full(len(frames), np.nan), {}, "NaN"),
         (3, {}, "must be a callable"),
         ("resize", {}, "needs --image-size"),
+        ("resize", {"image_size": 16_384}, "--image-size must be at most 4,096"),
+        (patch_means, {"overwrite": "false"}, "True or False"),
         (patch_means, {"grid": 4}, "not for a callable"),
         (patch_means, {"cameras": "nose"}, "unknown camera"),
         (patch_means, {"cameras": []}, "no camera"),

@@ -132,6 +132,30 @@ def test_a_callable_may_return_a_tensor(short, out):
     assert (result.shapes, result.dtype) == ({"cam_head": (2,)}, "float32")
 
 
+def test_a_grid_that_cannot_fit_into_memory_is_refused(short, tmp_path):
+    saved(tmp_path)
+    with pytest.raises(UsageError, match=r"--grid 1,000,000 takes .* too large"):
+        embed(short, tmp_path, grid=10**6)
+
+
+class Convolutional:
+    def __init__(self, dtype=torch.float32, gain=1):
+        torch.manual_seed(0)
+        self.model, self.dtype, self.gain = timm.create_model("resnet10t").eval().to(dtype), dtype, gain
+
+    def __call__(self, frames):
+        return self.gain * self.model.forward_features(normalized(frames).to(self.dtype)).float()
+
+
+def test_bfloat16_is_the_same_encoder_and_a_change_of_scale_is_not(short, out):
+    (folder,) = embed(short, Convolutional(), name="x", out=out).folders
+    windows = load_windows(short, FrameSamp(3), features=folder)
+    windows.buffer(encoder=Convolutional(torch.bfloat16))
+    assert embed(short, Convolutional(torch.bfloat16), name="x", out=out).frames == 0
+    with pytest.raises(UsageError, match="not the encoder that made the features"):
+        windows.buffer(encoder=Convolutional(torch.bfloat16, gain=1.015))
+
+
 def by_dinov2(pixels):
     patches = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(pixels).last_hidden_state[:, 1:]
     return patches.reshape(-1, 4, 4, 4, 4, 384).mean((2, 4)).flatten(1, 2)

@@ -108,6 +108,7 @@ def test_the_buffer_encodes_only_what_a_sample_holds_and_only_once(cached, histo
 
     windows = load_windows(cached, history, features="grid")
     buffer = windows.buffer(encoder=counting)
+    encoded.clear()  # it was given the test frame
     for step in range(40):
         buffer.push(windows.observation(1, step), is_video_demo=step < 4)
         if step % 8 == 4:
