@@ -155,7 +155,7 @@ def _trials(reader: SampleReader, analyses: Sequence[Analysis], episode: int, mo
     rows = list(analysis.recalls[analysis.recalls["episode_index"] == ref.index].itertuples())
     recalls = [(range(row.cue_start, row.cue_stop), range(row.use_start, row.use_stop)) for row in rows]
     phases = analysis.episode_labels(ref.index).targets["label.phase"]
-    if recalls and not any(phases):  # only order-recall tasks name their phases
+    if recalls and not any(phases):  # formats 1 and 2 name the phases of the recall task only
         phases = np.full(len(phases), "other", object)
         for name, spans in zip(("cue", "recall"), zip(*recalls, strict=True), strict=True):
             phases[[step for span in spans for step in span]] = name

@@ -65,7 +65,9 @@ def fixed_frame(height: int, width: int) -> Pixels:
         rows, columns = np.arange(height) * count // height, np.arange(width) * count // width
         return colors[np.ix_(rows, columns)]
 
-    return (1 + tiles(6) // 4 * 3 + tiles(25) // 5).astype(np.uint8)
+    mixed = tiles(6) // 4 * 3 + tiles(25) // 5
+    tinted = mixed // 4 * np.array([4, 3, 2])  # so that even the mean colour shows swapped channels
+    return np.asarray(1 + tinted, np.uint8)
 
 
 def take_probe(encode: Callable[[Pixels], NDArray[Any]], height: int, width: int) -> Probe:
