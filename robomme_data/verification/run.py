@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from robomme_data import columns
 from robomme_data.analysis import Analysis
 from robomme_data.conversion.options import as_path
@@ -18,6 +16,7 @@ from robomme_data.core.files import Checksum
 from robomme_data.core.processes import Progress, no_progress, process_pool, usable_cores
 from robomme_data.dataset.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
 from robomme_data.dataset.manifest import MANIFEST_FILE, EpisodeInfo
+from robomme_data.dataset.video_demos import HeldSteps, held_steps
 from robomme_data.episode import Camera, Features, Trajectory
 from robomme_data.errors import DataError, Problem, whole_number
 from robomme_data.formats.target import RowTarget
@@ -167,7 +166,10 @@ def _tasks(folder: Folder, sources: Mapping[int, SourceEpisode]) -> Iterator["_T
         yield _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK], advice)
     if isinstance(target, RowTarget):
         for index, info in enumerate(folder.info.episodes):
-            yield _EpisodeTask(folder.path, target, folder.info.features, index, info, sources.get(index))
+            held = held_steps(folder.manifest, info)
+            yield _EpisodeTask(
+                folder.path, target, folder.info.features, index, info, held, sources.get(index)
+            )
 
 
 def _stray_files(folder: Folder) -> Iterator[Problem]:
@@ -205,6 +207,7 @@ class _EpisodeTask:
     features: Features
     index: int
     info: EpisodeInfo
+    held: HeldSteps
     source: SourceEpisode | None
 
     @property
@@ -217,7 +220,7 @@ class _EpisodeTask:
         problems: list[Problem] = []
         try:
             with ExitStack() as stack:
-                reader = EpisodeReader(self.target, self.folder, self.index)
+                reader = EpisodeReader(self.target, self.folder, self.index, self.held)
                 self._require_own_rows(reader)
                 trajectory = None
                 if self.source:
@@ -234,14 +237,7 @@ class _EpisodeTask:
         return decoded, problems
 
     def _require_own_rows(self, reader: EpisodeReader) -> None:
-        rows = range(self.info.length)
-        if len(reader.table) != len(rows):
-            raise DataError(Problem(reader.table_path, f"holds {len(reader.table)} rows, not {len(rows)}"))
-        for name, expected in ((columns.FRAME_INDEX, np.array(rows)), (columns.EPISODE_INDEX, self.index)):
-            if (reader.numbers(name, rows)[:, 0] != expected).any():
-                raise DataError(
-                    Problem(reader.table_path, f"does not count the rows of episode {self.index}", name)
-                )
+        reader.require_own_rows()
         own_task = [self.info.task]
         if reader.has_frames_inside and reader.column(columns.TASK).unique().to_pylist() != own_task:
             raise DataError(Problem(reader.table_path, "is not the episode's instruction", columns.TASK))
@@ -249,7 +245,10 @@ class _EpisodeTask:
     def _check_camera(
         self, reader: EpisodeReader, camera: Camera, source: Trajectory | None
     ) -> tuple[int, list[Problem]]:
-        comparison = FrameComparison(camera, source, self.source) if source and self.source else None
+        steps = self.held.frames
+        comparison = (
+            FrameComparison(camera, source, self.source, steps.start) if source and self.source else None
+        )
         path, key, count = reader.frames_path(camera), columns.image(camera.name), 0
         try:
             for count, (image, pixels) in enumerate(reader.frames(camera), 1):
@@ -261,8 +260,8 @@ class _EpisodeTask:
         except DataError as error:
             return count, list(error.problems)
         problems = comparison.problems(path) if comparison else []
-        if count != self.info.length:
-            problems.append(Problem(path, f"holds {count} frames for {self.info.length} rows", key))
+        if count != len(steps):
+            problems.append(Problem(path, f"holds {count} frames for {len(steps)} rows", key))
         return count, problems
 
 
