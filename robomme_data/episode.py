@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -165,6 +166,25 @@ class Trajectory:
     extras: Mapping[str, ArraySeries]  # by column
     paraphrases: Paraphrases = Paraphrases()
 
+    def shift_actions(self) -> "Trajectory":
+        """Give each step the action and the target poses of the next. The last step keeps its own."""
+        last = self.length - 1
+
+        def read_next(read: ArraySeries, start: int, stop: int) -> NDArray[Any]:
+            steps = np.minimum(np.arange(start, stop) + 1, last)
+            first = int(steps[0])
+            return read(first, int(steps[-1]) + 1)[steps - first]
+
+        def read_tables() -> Tables:
+            tables = self.tables()
+            return replace(tables, action=np.concatenate([tables.action[1:], tables.action[last:]]))
+
+        extras = {
+            column: partial(read_next, read) if column.startswith("action.pose") else read
+            for column, read in self.extras.items()
+        }
+        return replace(self, tables=read_tables, extras=extras)
+
 
 @dataclass(frozen=True)
 class FrameSample:
@@ -188,6 +208,7 @@ class Recording:
     clocks: Mapping[str, Fraction]  # steps a second; "declared" is always among them
     pairing: Pairing
     signature: str  # of a sample of the content: where it differs, the recording does
+    frame_signature: str  # of the frames in that sample alone
     samples: Mapping[str, FrameSample]  # by camera
     actions_repeat_state: bool
     paraphrases: Paraphrases = Paraphrases()

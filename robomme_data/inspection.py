@@ -1,42 +1,33 @@
 """`inspect`: what a source would give or an output holds, and a picture of its first episode."""
 
-import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from robomme_data.analysis import Analysis
 from robomme_data.conversion.options import Options, as_path
 from robomme_data.conversion.plan import Plan, PlannedEpisode, make_plans
 from robomme_data.conversion.preflight import frame_problems, shard_bytes, video_bytes
+from robomme_data.conversion.preview import SheetRows, preview_episode, preview_source, write_contact_sheet
+from robomme_data.conversion.questions import open_questions
 from robomme_data.conversion.selection import discover_selected
-from robomme_data.core.files import write_atomically
 from robomme_data.core.wording import counted
 from robomme_data.dataset.dataset import Dataset, Folder, datasets_of, folders_in
-from robomme_data.episode import Camera, Features, Pixels
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.episode import Features, Pixels
+from robomme_data.errors import Problem
 from robomme_data.kinds import ARROW, POLICY
 from robomme_data.loaders.episodes import Episodes
-from robomme_data.media.frames import TrueColorFrame
-from robomme_data.media.images import FrameError
 from robomme_data.sources.custom import Reader
 from robomme_data.sources.discovery import open_tree
 from robomme_data.sources.source import TO_ANALYSIS
 from robomme_data.sources.survey import Surveyor
 
-Preview = dict[str, dict[int, Pixels]]  # a first episode's frames in true colour, by camera and step
-
-_PREVIEW_STEPS = 6
 _MAX_PREVIEWS = 64
-_MAX_ROWS = 64
-_CELL_WIDTH, _CELL_HEIGHT, _CAPTION, _GAP = 240, 180, 18, 6
-_SIGNATURE = ("Software", "robomme-data")
 _RULE_EVIDENCE = {"marker": "the frames carry the XPL-RGB1 comment", "raw": "the frames are raw RGB"}
 
 
@@ -82,6 +73,10 @@ def inspect(
     task: str | Iterable[str] | None = None,
     drop: str | Iterable[str] | None = None,
     color_order: str | None = None,
+    action_alignment: str | None = None,
+    sidecar_numbers: str | None = None,
+    state: str | Iterable[str] | None = None,
+    action: str | Iterable[str] | None = None,
     keep: str | Iterable[str] | None = None,
     reader: Reader | str | None = None,
 ) -> Inspection:
@@ -95,11 +90,24 @@ def inspect(
         task: As in `convert`.
         drop: As in `convert`.
         color_order: As in `convert`.
+        action_alignment: As in `convert`.
+        sidecar_numbers: As in `convert`.
+        state: As in `convert`.
+        action: As in `convert`.
         keep: As in `convert`.
         reader: As in `convert`.
     """
     options = Options(
-        task_spec=task_spec, task=task, drop=drop, color_order=color_order, keep=keep, reader=reader
+        task_spec=task_spec,
+        task=task,
+        drop=drop,
+        color_order=color_order,
+        action_alignment=action_alignment,
+        sidecar_numbers=sidecar_numbers,
+        state=state,
+        action=action,
+        keep=keep,
+        reader=reader,
     )
     shown = 0 if preview is None else _MAX_PREVIEWS
     if folders := folders_in(path := as_path("path", path)):
@@ -107,21 +115,24 @@ def inspect(
     else:
         found, previews = _inspect_source(path, options, shown, every_frame=every_frame)
     if preview is not None and found.datasets:
-        _write_contact_sheet(previews, as_path("preview", preview))
+        write_contact_sheet(previews, as_path("preview", preview))
     return found
 
 
 def _inspect_source(
     path: Path, options: Options, shown: int, *, every_frame: bool
-) -> tuple[Inspection, dict[str, Preview]]:
+) -> tuple[Inspection, SheetRows]:
     with open_tree(path, reader=options.reader) as tree:
         planning = make_plans(discover_selected(tree, options), options, Surveyor(tree))
         pieces = tree.unpacker.pieces(
             planning.plans[:shown], lambda plan: plan.episodes[0].survey.location.files
         )
-        previews = {plan.name: _source_preview(plan) for piece in pieces for plan in piece.ready}
+        previews: SheetRows = {}
+        for plan in (plan for piece in pieces for plan in piece.ready):
+            previews |= preview_source(plan, plan.episodes[0])
         problems = [
             *planning.all_problems,
+            *(problem for plan in planning.plans for problem in open_questions(plan, tree.unpacker)),
             *(frame_problems(planning.plans, tree.unpacker) if every_frame else ()),
         ]
     datasets = [_describe_plan(plan) for plan in planning.plans]
@@ -163,35 +174,16 @@ def _color_findings(verdicts: Sequence[tuple[str, str, str]]) -> list[ColorFindi
     return [ColorFinding(*verdict, count, evidence[verdict]) for verdict, count in counts.items()]
 
 
-def _preview(features: Features, length: int, read: Callable[[Camera, int], Pixels]) -> Preview:
-    steps = np.unique(np.linspace(0, length - 1, _PREVIEW_STEPS, dtype=int)).tolist()
-    return {camera.name: {step: read(camera, step) for step in steps} for camera in features.cameras}
-
-
-def _source_preview(plan: Plan) -> Preview:
-    episode = plan.episodes[0]
-
-    def read(camera: Camera, step: int) -> Pixels:
-        location = episode.survey.location
-        with location.open() as opened:
-            series = opened.trajectory.frames[camera.name]
-            (stored,) = series.read(step, step + 1)
-        try:
-            return TrueColorFrame(stored, camera, swapped=episode.survey.color.order == "bgr").pixels
-        except FrameError as error:
-            raise DataError(Problem(location.file, f"frame {step}: {error}", series.key)) from error
-
-    return _preview(plan.features, episode.survey.recording.length, read)
-
-
-def _inspect_output(folders: Sequence[Folder], shown: int) -> tuple[Inspection, dict[str, Preview]]:
+def _inspect_output(folders: Sequence[Folder], shown: int) -> tuple[Inspection, SheetRows]:
     datasets, problems = [], []
     for dataset in datasets_of(folders):
         found = {each.path: dataset.problems_of(each) for each in dataset.folders if each in folders}
         problems += [problem for own in found.values() for problem in own]
         if usable := [each for each in dataset.folders if found.get(each.path) == []]:
             datasets.append(Dataset(usable))
-    previews = {dataset.name: _output_preview(dataset) for dataset in datasets[:shown]}
+    previews: SheetRows = {}
+    for dataset in datasets[:shown]:
+        previews |= _preview_output(dataset)
     return Inspection(
         is_output=True, datasets=list(map(_describe_output, datasets)), problems=problems
     ), previews
@@ -223,54 +215,16 @@ def _describe_output(dataset: Dataset) -> Description:
     )
 
 
-def _output_preview(dataset: Dataset) -> Preview:
+def _preview_output(dataset: Dataset) -> SheetRows:
     folder = dataset.current(POLICY)
     if folder is None:
         return {}
+    store = Episodes([folder], None).stores[0]
+    shapes = {camera.name: camera.shape for camera in folder.info.features.cameras}
 
-    def read(camera: Camera, step: int) -> Pixels:
-        frame = np.empty(camera.shape, np.uint8)
-        Episodes([folder], None).stores[0].decode(0, camera.name, [step], [frame], scaled=False)
+    def read(camera: str, step: int) -> Pixels:
+        frame = np.empty(shapes[camera], np.uint8)
+        store.decode(0, camera, [step], [frame], scaled=False)
         return frame
 
-    return _preview(folder.info.features, folder.info.episodes[0].length, read)
-
-
-def _write_contact_sheet(previews: dict[str, Preview], path: Path) -> None:
-    if path.suffix.lower() != ".png":
-        raise UsageError(f"--preview writes a PNG, so {path} must end in .png")
-    if path.exists() and not _is_ours(path):
-        raise DataError(
-            Problem(path, "exists, and is no contact sheet of ours", advice="Choose another name.")
-        )
-    rows = [
-        (f"{name}, first episode, {camera}", frames)
-        for name, preview in sorted(previews.items())
-        for camera, frames in preview.items()
-    ][:_MAX_ROWS]
-    if not rows:
-        raise DataError(Problem(path, "not written, since there are no frames to show"))
-
-    pitch = (_CELL_WIDTH + _GAP, _CELL_HEIGHT + 2 * _CAPTION + _GAP)
-    sheet = Image.new("RGB", (_PREVIEW_STEPS * pitch[0] + _GAP, len(rows) * pitch[1] + _GAP), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    for row, (caption, frames) in enumerate(rows):
-        top = _GAP + row * pitch[1]
-        pen.text((_GAP, top), caption, "black", font)
-        for column, (step, pixels) in enumerate(frames.items()):
-            frame, left = Image.fromarray(pixels), _GAP + column * pitch[0]
-            frame.thumbnail((_CELL_WIDTH, _CELL_HEIGHT))
-            sheet.paste(frame, (left, top + _CAPTION))
-            pen.text((left, top + _CAPTION + frame.height + 1), f"step {step}", "dimgray", font)
-    content, metadata = io.BytesIO(), PngImagePlugin.PngInfo()
-    metadata.add_text(*_SIGNATURE)
-    sheet.save(content, "PNG", pnginfo=metadata)
-    write_atomically(path, content.getvalue())
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        with Image.open(path, formats=["PNG"]) as image:
-            return image.info.get(_SIGNATURE[0]) == _SIGNATURE[1]
-    except OSError:
-        return False
+    return preview_episode(f"{dataset.name}, episode 0", list(shapes), folder.info.episodes[0].length, read)

@@ -95,3 +95,11 @@ def test_a_wrong_argument_is_refused_before_any_drawing(tmp_path, wrong):
     with pytest.raises(UsageError, match=next(iter(wrong)).rstrip("s")):
         demo(**wrong)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:.*synthetic")
+def test_a_second_demo_with_fewer_episodes_replaces_the_first():
+    small = {"config": "demo_clean_chore0", "cameras": "cam_head", "height": 48, "width": 64, "to": "arrow"}
+    with ThreadPoolExecutor(1) as executor:
+        results = [demo(episodes=count, executor=executor, **small) for count in (2, 1)]
+    assert [result.conversion.datasets[0].episodes for result in results] == [2, 1]

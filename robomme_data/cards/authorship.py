@@ -1,7 +1,6 @@
 """What only a dataset's author can say: its prose and its licence, as given and as a card stores them."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -67,8 +66,11 @@ class StoredCard:
         return str(header["license"]) if isinstance(header, dict) and "license" in header else None
 
     @property
-    def has_prose(self) -> bool:
-        return "<!-- author -->" in self.text
+    def prose(self) -> str:
+        """The author's text. It may itself hold any comment, so it ends at the last closing one."""
+        _, _, rest = self.text.partition("\n<!-- author -->\n")
+        prose, _, _ = rest.rpartition("\n<!-- /author -->\n")
+        return prose.strip()
 
     def kept_on_the_hub(self) -> dict[str, str] | None:
         """The parts around its Load section and its list of siblings. None where it lacks one of those."""
@@ -85,7 +87,7 @@ class StoredCard:
 class Authorship:
     """What `--card` and `--license` give."""
 
-    prose: str = ""  # Markdown, which goes on every card as it is
+    prose: str | None = None  # Markdown, which goes on every card as it is
     license: str | None = None  # as the Hub spells it
 
     @classmethod
@@ -99,18 +101,7 @@ class Authorship:
         identifier = None if license is None else license.strip().lower()
         if identifier is not None and identifier not in HUB_LICENSES:
             raise UsageError(f"the Hub knows no licence {license!r}. {license_advice(identifier)}")
-        return cls("" if card_file is None else _read_prose(card_file), identifier)
-
-    def notices(self, earlier_card: Path) -> Iterator[str]:
-        """Where an earlier run's card has prose or a licence that this run is about to leave off."""
-        earlier = StoredCard.at(earlier_card)
-        for flag, is_lost in (
-            ("--card", earlier.has_prose and not self.prose),
-            ("--license", earlier.license and not self.license),
-        ):
-            if is_lost:
-                loss = "Without it, the cards lose what it added."
-                yield f"{earlier_card.parent}: was converted with {flag}. {loss}"
+        return cls(None if card_file is None else _read_prose(card_file), identifier)
 
 
 def _read_prose(path: Path) -> str:

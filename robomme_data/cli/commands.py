@@ -178,7 +178,18 @@ def _say_next_step(result: "Conversion") -> None:
     say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")
 
 
-@_with_flags("task_spec", "task", "drop", "color_order", "keep", "reader")
+@_with_flags(
+    "task_spec",
+    "task",
+    "drop",
+    "color_order",
+    "action_alignment",
+    "sidecar_numbers",
+    "state",
+    "action",
+    "keep",
+    "reader",
+)
 def inspect(
     path: Annotated[Path, Argument(help="A source as `convert` takes it, or an output.")],
     *,

@@ -17,9 +17,9 @@ from robomme_data.conversion.workspace import Receipt, Workspace, recordings_dig
 from robomme_data.core.digests import digest_of
 from robomme_data.core.files import Checksum, code_digest, write_atomically
 from robomme_data.core.limits import MAX_SIDECAR_BYTES
+from robomme_data.core.wording import counted
 from robomme_data.dataset.dataset import Dataset, Folder
 from robomme_data.dataset.manifest import (
-    CARD_FILE,
     DOCUMENTS,
     DatasetInfo,
     EpisodeInfo,
@@ -32,9 +32,10 @@ from robomme_data.formats.safe_statistics import widening_notices
 from robomme_data.formats.target import EncodedDataset, EncodedEpisode, Target
 
 
-def finalize(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorship) -> Dataset:
-    """Put the folders in place and return them. Findings join the plan's notices."""
+def stage_folders(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorship) -> Dataset:
+    """Make every file of the folders, and return these as they will be. No folder is changed yet."""
     plan, workspace = run.plan, run.workspace
+    authorship = plan.earlier.complete_authorship(authorship, run.folders.pending_card)
     pairs = list(zip(plan.episodes, receipts, strict=True))
     info, specs = _dataset_info(plan, receipts), plan.public_specs(given=run.options.task_spec is not None)
     encoded = EncodedDataset(info, [_encoded(workspace, receipt) for receipt in receipts], plan.video, specs)
@@ -66,16 +67,16 @@ def finalize(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorshi
         folders.append(Folder(run.folders.by_kind[target.kind].path, manifest))
         plan.notices += target.notices(dataset)
 
-    manifests = {folder.kind: folder.manifest for folder in folders}
-    plan.notices += run.folders.mark_stale_format_1(Dataset(folders))
-    plan.notices += [*_color_notices(plan, info), *_replacement_notices(run, Dataset(folders))]
-    plan.notices += authorship.notices(run.folders.by_kind[kinds.ANALYSIS].path / CARD_FILE)
-    run.folders.install(manifests)
-    workspace.keep_only({episode.key: receipt for episode, receipt in pairs})
-    plan.notices += widening_notices(Dataset(folders))
-    if any(episode.identity.spec and episode.identity.spec.answer for episode in plan.episodes):
-        plan.notices += _pixel_notices(Dataset(folders))
+    plan.notices += _copy_notices(info)
     return Dataset(folders)
+
+
+def install_folders(run: DatasetRun, receipts: Sequence[Receipt], staged: Dataset) -> None:
+    """Put the staged folders in place."""
+    run.folders.install({folder.kind: folder.manifest for folder in staged.folders})
+    keys = [episode.key for episode in run.plan.episodes]
+    run.workspace.keep_only(dict(zip(keys, receipts, strict=True)))
+    run.plan.notices += widening_notices(staged)
 
 
 def _staged(run: DatasetRun, target: Target[Any], dataset: object, inputs: str | None) -> dict[str, Checksum]:
@@ -186,6 +187,8 @@ def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
             for identity in dict.fromkeys(episode.identity for episode in plan.episodes)
         ],
         "signatures": [survey.recording.signature for survey in surveys],
+        "frame_signatures": [survey.recording.frame_signature for survey in surveys],
+        "has_own_spec": plan.options.task_spec is not None,
         "layouts": sorted({survey.provenance.layout for survey in surveys}),
         "fields": plan.field_destinations(),
         "color": [
@@ -199,41 +202,10 @@ def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
     }
 
 
-def _color_notices(plan: Plan, info: DatasetInfo) -> Iterator[str]:
-    pairs = zip(plan.episodes, info.episodes, strict=True)
-    assumed = (episode for episode, final in pairs if final.color_rule == "assumed")
-    for root, verdict in dict.fromkeys((each.identity.root, each.survey.color) for each in assumed):
-        reading, other = (
-            ("have red and blue swapped", "rgb") if verdict.order == "bgr" else ("are standard (rgb)", "bgr")
-        )
+def _copy_notices(info: DatasetInfo) -> Iterator[str]:
+    distinct = len({episode.content for episode in info.episodes})
+    if distinct < len(info.episodes):
         yield (
-            f"{root}: assumed that unmarked frames {reading}, since {verdict.evidence} and no "
-            f"side video settles it. If that is wrong, pass --color-order {other}."
+            f"{info.name}: {counted(len(info.episodes), 'episode')}, {distinct:,} distinct. The others are "
+            "copies, with the same states, actions and frames. Splits and the audit count each once."
         )
-
-
-def _replacement_notices(run: DatasetRun, written: Dataset) -> Iterator[str]:
-    new, info = {folder.kind for folder in written.folders}, written.folders[0].info
-    for folder in run.folders.earlier:
-        if folder.kind not in new and (stale := written.staleness(folder)):
-            yield (
-                f"{folder.path}: not in --to or --preset, so it was left as it is "
-                f"and no longer matches its siblings: it {stale.cause}."
-            )
-        elif folder.kind == kinds.ANALYSIS and folder.info.recordings != info.recordings:
-            counts = f"{len(folder.info.episodes)} episodes before, {len(info.episodes)} now"
-            yield f"{info.name}: replaces a conversion that held other episodes ({counts})."
-
-
-def _pixel_notices(written: Dataset) -> list[str]:
-    """What the cue's pixels say of an assumed colour order."""
-    frames = written.current(kinds.POLICY)
-    if not (frames and written.answers) or all(
-        episode.color_rule != "assumed" for episode in frames.info.episodes
-    ):
-        return []
-    # Imported on use, since they bring pandas and scipy.
-    from robomme_data.analysis import Analysis
-    from robomme_data.auditing.cue_colors import swapped_color_notices
-
-    return swapped_color_notices(Analysis(written.answers, frames.path))

@@ -7,15 +7,15 @@ Only files that its manifest lists are ever removed or replaced.
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from robomme_data.cards.card import unfinished_card
 from robomme_data.conversion.workspace import Workspace
-from robomme_data.core.files import INCOMING, Checksum, move_atomically, write_atomically
-from robomme_data.dataset.dataset import Dataset, Folder
-from robomme_data.dataset.manifest import CARD_FILE, FORMAT, MANIFEST_FILE, Manifest, read_manifest
+from robomme_data.core.files import INCOMING, Checksum, flush_to_disk, move_atomically, write_atomically
+from robomme_data.dataset.dataset import Folder
+from robomme_data.dataset.manifest import CARD_FILE, MANIFEST_FILE, Manifest, read_manifest
 from robomme_data.errors import DataError, Problem
 from robomme_data.kinds import ALL, ANALYSIS, suffix
 from robomme_data.targets import TARGETS
@@ -110,6 +110,8 @@ class OutputFolders:
     def __init__(self, workspace: Workspace, *, distrust: bool = False) -> None:
         self._workspace = workspace
         self.by_kind = {kind: OutputFolder(workspace, kind, distrust=distrust) for kind in ALL}
+        # Unfinished folders have no cards of their own, so a copy keeps the author's text through a crash.
+        self.pending_card = workspace.root / "pending-card.md"
         self._places: dict[Checksum, list[tuple[OutputFolder, str]]] = {}
         for folder in self.by_kind.values():
             for name, file in folder.files.items():
@@ -126,46 +128,6 @@ class OutputFolders:
             return staged
         places = self._places.get(file, [])
         return next((folder.path / name for folder, name in places if folder.is_intact(name)), None)
-
-    def mark_stale_format_1(self, written: Dataset) -> Iterator[str]:
-        """Format 1 does not record its frames, so one left behind with others is marked. Yields notices."""
-        manifests = {folder.kind: folder.manifest for folder in written.folders}
-        left = [
-            (self.by_kind[folder.kind], folder.manifest)
-            for folder in self.earlier
-            if not (folder.kind in manifests or folder.info.frames or written.staleness(folder))
-        ]
-        same_frames = self._holds_the_same_frames(manifests) if left else True
-        for folder, manifest in left:
-            if same_frames is None:
-                yield (
-                    f"{folder.path}: was written by an earlier release, and cannot be compared with the "
-                    "frames of the source. If those have changed since, add it to --to or --preset."
-                )
-            elif not same_frames:
-                frames = dict.fromkeys(manifest.dataset.features.camera_names, "outdated")
-                dataset = manifest.dataset.model_copy(update={"frames": frames})
-                folder.manifest = manifest.model_copy(update={"format": FORMAT, "dataset": dataset})
-                folder.write(MANIFEST_FILE, folder.manifest.to_bytes())
-
-    def _holds_the_same_frames(self, manifests: Mapping[str, Manifest]) -> bool | None:
-        """Whether the run before this one had the same frames. None where nothing tells."""
-        earlier = self.by_kind[ANALYSIS].manifest
-        if earlier and earlier.dataset.frames:
-            now = manifests[ANALYSIS].dataset.frames
-            return all(now.get(camera, digest) == digest for camera, digest in earlier.dataset.frames.items())
-        rewritten = [
-            all(
-                before.files.get(name) == file
-                for name, file in wanted.files.items()
-                if name.endswith(_SHARED_SUFFIXES)
-            )
-            for kind, wanted in manifests.items()
-            if kind != ANALYSIS
-            and (before := self.by_kind[kind].manifest)
-            and (dict.fromkeys(wanted.options) | before.options) == wanted.options
-        ]
-        return any(rewritten) if rewritten else None
 
     def install(self, manifests: Mapping[str, Manifest]) -> None:
         """Make each folder hold what its manifest lists. Every file must be staged or in some folder."""
@@ -189,6 +151,8 @@ class OutputFolders:
                 raise DataError(Problem(staged, "vanished during the conversion", advice=advice))
             if source != staged:
                 self._duplicate(source, staged, link=file in shared)
+        if changes and (card := self.find(manifests[ANALYSIS].files[CARD_FILE])):
+            self._duplicate(card, self.pending_card, link=False)
         for folder, wanted, lacking in changes:
             folder.begin(wanted, lacking)
         for folder, wanted, lacking in changes:
@@ -201,6 +165,7 @@ class OutputFolders:
                 else:
                     move_atomically(self._workspace.staged(file), target)
             folder.write(MANIFEST_FILE, wanted.to_bytes())
+        self.pending_card.unlink(missing_ok=True)
 
     def _refuse_foreign_files(self, changes: list[tuple[OutputFolder, Manifest, list[str]]]) -> None:
         foreign = [
@@ -221,6 +186,7 @@ class OutputFolders:
                 os.link(source, temporary)
         if not temporary.exists():
             shutil.copyfile(source, temporary)
+            flush_to_disk(temporary)
         move_atomically(temporary, target)
 
 

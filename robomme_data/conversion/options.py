@@ -3,12 +3,12 @@
 It imports nothing slow, since `--help` reads it.
 """
 
+import copy
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -192,6 +192,16 @@ class Options:
     color_order: Option[Literal["rgb", "bgr"] | None] = Option(
         _optional(_one_of("rgb", "bgr")), "rgb|bgr", "What a standard decoder gives for unmarked frames."
     )
+    action_alignment: Option[Literal["next", "same"] | None] = Option(
+        _optional(_one_of("next", "same")),
+        "next|same",
+        "For actions that equal their own step's state: take the next step's state, or keep them.",
+    )
+    sidecar_numbers: Option[Literal["file", "source"] | None] = Option(
+        _optional(_one_of("file", "source")),
+        "file|source",
+        "For renumbered episodes: match sidecars by the number in the file's name, or in its source_path.",
+    )
     image_codec: Option[Literal["png", "raw", "jpeg"]] = Option(
         _one_of("png", "raw", "jpeg"),
         "png|raw|jpeg",
@@ -205,12 +215,12 @@ class Options:
         _one_of("h264", "av1"), "h264|av1", "av1 is smaller and slower.", "h264"
     )
     crf = _number("Higher is smaller and coarser. The default is 21, and 30 for av1.", minimum=0)
-    card = Option(_optional(as_path), "FILE", "Your Markdown for the cards.", type=Path)
-    license = _spelled("ID", "The licence on the cards, as in cc-by-4.0.")
+    card = Option(_optional(as_path), "FILE", "Your Markdown for the cards. Later runs keep it.", type=Path)
+    license = _spelled("ID", "The licence on the cards, as in cc-by-4.0. Later runs keep it.")
     blind = _switch("Renumber the episodes by a secret key.")
     blind_key = Option(_optional(_text), "KEY", "That key. The default is a random one.")
     skip_bad = _switch("Leave out bad episodes and labels.")
-    overwrite = _switch("Replace a conversion of another source, with other options, or with edits.")
+    overwrite = _switch("Allow other options, and the loss of earlier episodes, labels or edits.")
     workers = _number("Processes. The default is one a core.")
     shard = Option(
         _optional(Share.parse), "I/N", "Encode one part. A run without it then finishes the folders."
@@ -242,11 +252,19 @@ class Options:
         if self.engine != "slurm" and (self.partition, self.time, self.jobs, self.mem) != (None,) * 4:
             raise UsageError("--partition, --time, --jobs and --mem go with --engine slurm")
 
+    def with_folders(self, more: Collection[str], codecs: Mapping[str, Any]) -> "Options":
+        """Return these options with more kinds of folder, and with the codec options that those need."""
+        to = [kind for kind in kinds.POLICY if kind in self.to or kind in more]
+        preset = [name for name, kind in _PRESETS.items() if name in self.preset or kind in more]
+        extended = copy.copy(self)
+        extended.values = {**self.values, **codecs, "to": tuple(to), "preset": tuple(preset)}
+        return extended
+
     @property
     def effective_crf(self) -> int:
         return DEFAULT_CRF[self.video_codec] if self.crf is None else self.crf
 
-    @cached_property
+    @property
     def targets(self) -> "list[Target[Any]]":
         """The folders to write."""
         from robomme_data.targets import TARGETS
@@ -254,11 +272,11 @@ class Options:
         chosen = {*self.to, *map(_PRESETS.get, self.preset), kinds.ANALYSIS}
         return [TARGETS[kind] for kind in kinds.ALL if kind in chosen]
 
-    @cached_property
+    @property
     def needs_shards(self) -> bool:
         return any(target.needs == "shards" for target in self.targets)
 
-    @cached_property
+    @property
     def needs_videos(self) -> bool:
         return any(target.needs == "videos" for target in self.targets)
 
@@ -284,6 +302,8 @@ class Options:
             "state": list(self.state) or None,
             "action": list(self.action) or None,
             "color_order": self.color_order,
+            "action_alignment": self.action_alignment,
+            "sidecar_numbers": self.sidecar_numbers,
             "merge": self.merge is not None,
             "blind": self.blind,
             "fps": self.fps and (int(self.fps) if self.fps.denominator == 1 else str(self.fps)),

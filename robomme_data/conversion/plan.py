@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from pathlib import Path
 
 from robomme_data.columns import group_of
+from robomme_data.conversion.earlier import EarlierOutput
 from robomme_data.conversion.naming import Identity, distinct_names, identify
 from robomme_data.conversion.options import Options
 from robomme_data.conversion.policy_plan import (
@@ -15,6 +17,7 @@ from robomme_data.conversion.policy_plan import (
     plan_policy,
 )
 from robomme_data.conversion.selection import select_columns, select_tasks
+from robomme_data.conversion.workspace import Workspace
 from robomme_data.core.wording import number_ranges
 from robomme_data.episode import Features
 from robomme_data.errors import DataError, Problem, UsageError
@@ -44,6 +47,8 @@ class Plan:
     """One dataset."""
 
     name: str
+    options: Options  # with the folders that exist already
+    earlier: EarlierOutput
     features: Features
     clocks: dict[str, Fraction]
     video: VideoSettings
@@ -77,6 +82,13 @@ class Plan:
         tasks = {episode.policy.task for episode in self.episodes}
         return [spec for spec in built_in_specs().values() if any(map(spec.matches_instruction, tasks))]
 
+    def has_unmarked_frames(self, episode: PlannedEpisode) -> bool:
+        samples = episode.survey.recording.samples
+        return any(samples[camera].any_unmarked for camera in self.features.camera_names)
+
+    def has_unknown_colors(self, episode: PlannedEpisode) -> bool:
+        return episode.survey.color.rule == "assumed" and self.has_unmarked_frames(episode)
+
     def blind(self, key: str) -> None:
         self.blind_key = key
         self.episodes.sort(key=lambda episode: blind_rank(episode.policy, key))
@@ -98,8 +110,18 @@ class Planning:
         return list(dict.fromkeys(self.notices + [notice for plan in self.plans for notice in plan.notices]))
 
 
-def make_plans(found: Discovery, options: Options, surveyor: Surveyor, *, is_whole: bool = True) -> Planning:
-    """Without `is_whole`, `found` is only a piece of the source, which need not hold every selected task."""
+def make_plans(
+    found: Discovery, options: Options, surveyor: Surveyor, out: Path | None = None, *, is_whole: bool = True
+) -> Planning:
+    """Survey the collections, and plan their datasets.
+
+    Args:
+        found: The collections.
+        options: What was asked for.
+        surveyor: Takes the first look at each episode.
+        out: The output folder, from which a plan takes over what earlier runs settled.
+        is_whole: False where `found` is only a piece of the source, which need not hold every selected task.
+    """
     spec = load_spec(options.task_spec) if options.task_spec else None
     _require_one_for_a_name([] if options.task else found.collections, options)
     surveyor.survey(found.collections, options.episodes)
@@ -116,12 +138,12 @@ def make_plans(found: Discovery, options: Options, surveyor: Surveyor, *, is_who
 
     identities = [identify(collection, spec) for collection in collections]
     if options.merge and collections:
-        planning.plans = [_plan(options.merge, collections, identities, options)]
+        planning.plans = [_plan(options.merge, collections, identities, options, out)]
         planning.plans[0].problems += planning.problems  # they may be episodes of this dataset
     else:
         named = zip(distinct_names(identities, options.name), collections, identities, strict=True)
         planning.plans = [
-            _plan(name, [collection], [identity], options) for name, collection, identity in named
+            _plan(name, [collection], [identity], options, out) for name, collection, identity in named
         ]
     return planning
 
@@ -134,13 +156,20 @@ def _require_one_for_a_name(collections: Sequence[Collection], options: Options)
 
 
 def _plan(
-    name: str, collections: Sequence[Collection], identities: Sequence[Identity], options: Options
+    name: str,
+    collections: Sequence[Collection],
+    identities: Sequence[Identity],
+    options: Options,
+    out: Path | None,
 ) -> Plan:
-    flagged = options.color_order and ColorVerdict("flag", options.color_order, "--color-order says so")
-    surveys = [
-        [replace(each, color=flagged or each.color) for each in collection.episodes]
-        for collection in collections
-    ]
+    earlier = EarlierOutput(Workspace(out, name) if out else None)
+    options = earlier.complete_options(options)
+
+    def settle(survey: Survey) -> Survey:
+        color = _choose_color(survey.color, options, earlier.color_of(survey.recording))
+        return replace(survey, color=color).align_actions(options.action_alignment)
+
+    surveys = [list(map(settle, collection.episodes)) for collection in collections]
     policy = plan_policy(name, [[(each.recording, each.color.order) for each in own] for own in surveys])
 
     def survey_at(position: Position) -> Survey:
@@ -161,7 +190,7 @@ def _plan(
         PlannedEpisode(each, survey_at(each.position), identities[each.position[0]])
         for each in policy.episodes
     ]
-    plan = Plan(name, policy.features, clocks, video, episodes)
+    plan = Plan(name, options, earlier, policy.features, clocks, video, episodes)
     if policy.uneven_columns:
         listed = ", ".join(policy.uneven_columns)
         plan.notices.append(f"{name}: left out {listed}, which not all of the merged collections have alike.")
@@ -179,6 +208,18 @@ def _plan(
     return plan
 
 
+def _choose_color(found: ColorVerdict, options: Options, earlier: ColorVerdict | None) -> ColorVerdict:
+    """Weigh what the source shows now against the flag, and against an earlier verdict on the same frames."""
+    if options.color_order:
+        if found.rule == "video" and found.order != options.color_order:
+            return found  # the contradiction is refused later
+        return ColorVerdict("flag", options.color_order, "--color-order says so")
+    if earlier is None:
+        return found
+    has_better_evidence = found.rule == "video" and (earlier.rule != "video" or not found.is_borrowed)
+    return found if has_better_evidence else earlier
+
+
 def _source_notices(collection: Collection, options: Options, fallback_task: str) -> Iterator[str]:
     """What a user should hear about a source that converts all the same."""
     root, surveys = collection.root, collection.episodes
@@ -190,17 +231,6 @@ def _source_notices(collection: Collection, options: Options, fallback_task: str
         yield f"{root}: has no episode {number_ranges(absent)}, which --episodes asks for."
     if wordless := [survey for survey in surveys if not survey.recording.instruction]:
         yield f"{root}: episode {numbers(wordless)} has no instruction, so its task is {fallback_task!r}."
-    if unshifted := [survey for survey in surveys if survey.recording.actions_repeat_state]:
-        yield (
-            f"{root}: in episode {numbers(unshifted)} each action equals the state of its own step, not "
-            "of the next. They are kept as stored; a policy trained on them learns to stand still."
-        )
-    shown = [survey for survey in surveys if survey.color.rule == "video"]
-    if contradicted := [survey for survey in shown if options.color_order not in (None, survey.color.order)]:
-        yield (
-            f"{root}: --color-order {options.color_order} is applied, but the side video of episode "
-            f"{numbers(contradicted)} contradicts it: {contradicted[0].color.evidence}."
-        )
     if left_out := sorted(
         {key for each in surveys for key, to in each.provenance.fields.items() if to == LEFT_OUT}
     ):

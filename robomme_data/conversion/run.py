@@ -4,6 +4,7 @@ import errno
 import inspect
 import logging
 import os
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -17,15 +18,17 @@ from robomme_data.cards.authorship import Authorship
 from robomme_data.conversion import preflight
 from robomme_data.conversion.encoding import DatasetRun, Encoder
 from robomme_data.conversion.engines import Engine, LocalEngine
-from robomme_data.conversion.finalize import finalize
+from robomme_data.conversion.finalize import install_folders, stage_folders
 from robomme_data.conversion.install import OutputFolders
 from robomme_data.conversion.options import OPTIONS, Options, Share, as_path
 from robomme_data.conversion.plan import Plan, Planning, make_plans
-from robomme_data.conversion.replacing import EarlierEpisodes, overwrite_problems, recorded_blind_key
+from robomme_data.conversion.questions import open_questions
+from robomme_data.conversion.replacing import overwrite_problems, planned_losses, staged_losses
 from robomme_data.conversion.selection import discover_selected
 from robomme_data.conversion.slurm import SlurmEngine
-from robomme_data.conversion.workspace import PRIVATE_FOLDER, Workspace, claim, shared_blind_key
+from robomme_data.conversion.workspace import PRIVATE_FOLDER, Receipt, Workspace, claim, shared_blind_key
 from robomme_data.core.processes import Progress, no_progress, usable_cores
+from robomme_data.dataset.dataset import Dataset
 from robomme_data.dataset.finding import remember
 from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.sources.discovery import Discovery, open_tree
@@ -81,6 +84,8 @@ def convert(
     _refuse(preflight.misplaced_output(as_path("source", source), out))
 
     with _explained_write_errors(out), open_tree(source, out / PRIVATE_FOLDER, options.reader) as tree:
+        if options.overwrite:
+            _distrust_readers(tree)
         surveyor = Surveyor(tree, out / PRIVATE_FOLDER, options.workers, executor)
         encoder = Encoder(out, engine, tree.unpacker, progress or no_progress)
         run = _Run(tree, out, options, authorship, surveyor, encoder)
@@ -107,6 +112,13 @@ def _list_options(function: Any) -> None:
 _list_options(convert)
 
 
+def _distrust_readers(tree: Tree) -> None:
+    """Make a user's `Reader` read its source again. Its version misses the modules that it imports."""
+    for source in tree.names.sources:
+        if source.version:
+            source.version += uuid.uuid4().hex
+
+
 def _engine(options: Options, executor: Executor | None) -> Engine:
     if options.engine == "local":
         return LocalEngine(options.workers or usable_cores(), executor)
@@ -130,14 +142,14 @@ class _Run:
         _refuse(preflight.misplaced_output(self.tree.source, self.out, found.collections))
         if self.options.shard is None:
             self._encode_while_unpacked(found)
-        planning = make_plans(found, self.options, self.surveyor)
+        planning = make_plans(found, self.options, self.surveyor, self.out)
         _refuse(self._early_problems(planning))
         with self._claimed(planning.plans) as runs:
             for plan in planning.plans:
-                plan.notices += preflight.target_cautions(plan, self.options)
+                plan.notices += preflight.target_cautions(plan, plan.options)
             self._log_new(planning)
             self.encoder.encode(runs, self.options.shard or Share())
-            datasets = [] if self.options.shard else list(filter(None, map(self._finish, runs)))
+            datasets = [] if self.options.shard else self._finish(runs)
         self._log_new(planning)
         return planning, datasets
 
@@ -150,18 +162,23 @@ class _Run:
 
     def _early_problems(self, planning: Planning) -> Iterator[Problem]:
         for plan in planning.plans:
-            folders = OutputFolders(Workspace(self.out, plan.name))
-            yield from self._obstacles(plan, folders)
-            if self.options.skip_bad or not plan.problems:
-                yield from EarlierEpisodes(folders, self.tree.source, plan, self.options).problems()
+            obstacles = self._obstacles(plan)
+            yield from obstacles
+            if not obstacles and (self.options.skip_bad or not plan.problems):
+                yield from planned_losses(plan)
         # A bad archive is told at the end: all the rest can be encoded while it is downloaded again.
         blocking = set(planning.all_problems) - set(self.tree.unpacker.problems)
         if not planning.plans or (blocking and not self.options.skip_bad):
             yield from planning.all_problems
             yield from preflight.frame_problems(planning.plans, self.tree.unpacker, videos=False)
 
-    def _obstacles(self, plan: Plan, folders: OutputFolders) -> list[Problem]:
-        return [*overwrite_problems(folders, self.options), *preflight.target_problems(plan, self.options)]
+    def _obstacles(self, plan: Plan) -> list[Problem]:
+        workspace = Workspace(self.out, plan.name)
+        return [
+            *open_questions(plan, self.tree.unpacker, workspace.root / "color-orders.png"),
+            *overwrite_problems(plan, OutputFolders(workspace)),
+            *preflight.target_problems(plan, plan.options),
+        ]
 
     def _encode_while_unpacked(self, found: Discovery) -> None:
         """Plan and encode each piece of self-contained archives by itself, so that none is unpacked twice.
@@ -185,12 +202,8 @@ class _Run:
                 each.only([part for own, part in piece.ready if own is each]) for each in found.collections
             ]
             ready = Discovery([each for each in collections if each.parts], [], [])
-            plans = make_plans(ready, options, self.surveyor, is_whole=False).plans
-            _refuse(
-                problem
-                for plan in plans
-                for problem in self._obstacles(plan, OutputFolders(Workspace(self.out, plan.name)))
-            )
+            plans = make_plans(ready, options, self.surveyor, self.out, is_whole=False).plans
+            _refuse(problem for plan in plans for problem in self._obstacles(plan))
             if plans:
                 with self._claimed(plans) as runs:
                     self.encoder.encode(runs, Share(), share_of_rest=_size(piece.ready) / bytes_left)
@@ -209,27 +222,38 @@ class _Run:
                 stack.enter_context(claim(workspace))
                 workspace.prepare()
                 stack.callback(workspace.clear_scratch)
-                runs.append(run := DatasetRun(plan, workspace, options))
+                runs.append(DatasetRun(plan, workspace, plan.options))
                 if options.blind:
-                    plan.blind(
-                        shared_blind_key(workspace, options.blind_key or recorded_blind_key(run.folders))
-                    )
+                    preferred = options.blind_key or plan.earlier.provenance.get("blind_key")
+                    plan.blind(shared_blind_key(workspace, preferred))
             self.surveyor.remember()
             yield runs
 
-    def _finish(self, run: DatasetRun) -> ConvertedDataset | None:
-        """None where faults stand in the way. The encoded episodes then wait for the next run."""
+    def _finish(self, runs: Sequence[DatasetRun]) -> list[ConvertedDataset]:
+        """Stage every dataset before any is installed, so that a refusal changes nothing."""
+        ready = []
+        for run in runs:
+            if receipts := self._final_receipts(run):
+                _refuse(planned_losses(run.plan, receipts))
+                staged = stage_folders(run, receipts, self.authorship)
+                _refuse(staged_losses(run.plan, staged, run.folders))
+                ready.append((run, receipts, staged))
+        return [self._install(*each) for each in ready]
+
+    def _final_receipts(self, run: DatasetRun) -> list[Receipt]:
+        """Return none where faults stand in the way. The encoded episodes then wait for the next run."""
         plan, skip_bad = run.plan, self.options.skip_bad
         if not plan.episodes or (plan.problems and not skip_bad):
-            return None
+            return []
         receipts = run.final_receipts()
         plan.label_problems += [
             problem for each in receipts if each.labels for problem in each.labels.problems
         ]
-        if plan.label_problems and not skip_bad:
-            return None
-        _refuse(EarlierEpisodes(run.folders, self.tree.source, plan, self.options).late_problems(receipts))
-        folders = finalize(run, receipts, self.authorship).folders
+        return [] if plan.label_problems and not skip_bad else receipts
+
+    def _install(self, run: DatasetRun, receipts: Sequence[Receipt], staged: Dataset) -> ConvertedDataset:
+        plan, folders = run.plan, staged.folders
+        install_folders(run, receipts, staged)
         try:
             remember(self.out / plan.name)
         except OSError as error:

@@ -64,11 +64,12 @@ def flush_to_disk(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
-    """Write under a temporary name in `scratch` (by default beside `path`), then rename."""
+    """Write under a temporary name in `scratch` (by default beside `path`), flush, then rename."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
     try:
         temporary.write_bytes(content)
+        flush_to_disk(temporary)
         move_atomically(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -84,6 +85,7 @@ def move_atomically(source: Path, target: Path) -> None:
         incoming = target.with_name(INCOMING)
         try:
             shutil.copyfile(source, incoming)
+            flush_to_disk(incoming)
             incoming.replace(target)
         finally:
             incoming.unlink(missing_ok=True)

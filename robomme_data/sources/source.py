@@ -6,8 +6,8 @@ lie on disk, on the Hub or in archives: a source sees them all through `Tree` an
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any, ClassVar
 
@@ -34,6 +34,7 @@ class Selection:
     keep: Sequence[str] = ()
     state: Sequence[str] = ()
     action: Sequence[str] = ()
+    sidecar_numbers: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,24 @@ class Location:
     group: str = ""  # tells it from the other episodes of its files
     source: Any = None  # the `Source` that opens it; filled in by the survey
     notes: Mapping[str, Any] = field(default_factory=dict)  # those of its part
+    shifts_actions: bool = False  # by `--action-alignment next`
 
     @property
     def file(self) -> Path:
         return self.files[0].path
 
     def open(self) -> AbstractContextManager["Episode"]:
-        source: Source = self.source
-        return source.open(self)
+        return self._align(self.source.open(self))
+
+    def open_to_verify(self) -> AbstractContextManager["Episode"]:
+        return self._align(self.source.open_to_verify(self))
+
+    @contextmanager
+    def _align(self, opening: AbstractContextManager["Episode"]) -> Iterator["Episode"]:
+        with opening as episode:
+            if self.shifts_actions:
+                episode = replace(episode, trajectory=episode.trajectory.shift_actions())
+            yield episode
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,8 @@ class ColorVerdict:
 
     rule: ColorRule = "assumed"
     order: ColorOrder = "rgb"
-    evidence: str = "no upstream writer signed the files"
+    evidence: str = "nothing shows the order"
+    is_borrowed: bool = False  # from the side videos of other episodes
 
 
 @dataclass(frozen=True)
@@ -105,7 +117,14 @@ class Survey:
     @property
     def state(self) -> tuple[FileState | str | None, ...]:
         """While it stays the same, so does the episode."""
-        return (*self.file_states, *filter(None, [self.location.source.version]))
+        alignment = "shifted" if self.location.shifts_actions else None
+        return (*self.file_states, *filter(None, [self.location.source.version, alignment]))
+
+    def align_actions(self, alignment: str | None) -> "Survey":
+        """Apply `--action-alignment`. It changes only an episode whose actions repeat its states."""
+        if alignment == "next" and self.recording.actions_repeat_state:
+            return replace(self, location=replace(self.location, shifts_actions=True))
+        return self
 
 
 @dataclass
@@ -181,6 +200,10 @@ class Source(ABC):
     @abstractmethod
     def open(self, location: Location) -> AbstractContextManager[Episode]:
         """Check the episode's keys and shapes. Frames are read on demand. Any process may call this."""
+
+    def open_to_verify(self, location: Location) -> AbstractContextManager[Episode]:
+        """Open it for `verify`. A source that has to work out each row's frame does so in a second way."""
+        return self.open(location)
 
     def unknown_layout(self, part: Part) -> Problem:
         """What to say of files in which no source finds an episode."""

@@ -75,7 +75,7 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
         content.update(tables.state.tobytes() + tables.action.tobytes())
         moves = bool(np.ptp(tables.state, axis=0).any())
         actions_repeat_state = moves and np.array_equal(tables.state, tables.action)
-    samples, unreadable = {}, dict(provenance.unreadable)
+    samples, unreadable, frame_content = {}, dict(provenance.unreadable), hashlib.sha256()
     for camera, series in trajectory.frames.items():
         try:
             steps = [0] if series.in_order else sorted({0, trajectory.length // 2, trajectory.length - 1})
@@ -83,7 +83,9 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
         except DataError as error:
             unreadable[columns.image(camera)] = error.problems
             continue
-        content.update(b"".join(map(bytes, frames)))
+        sampled = b"".join(map(bytes, frames))
+        content.update(sampled)
+        frame_content.update(sampled)
         samples[camera] = _sample(frames)
     recording = Recording(
         location.number,
@@ -93,6 +95,7 @@ def _survey_episode(location: Location, episode: Episode, found: Findings) -> Su
         trajectory.clocks,
         provenance.pairing,
         digest_of(location.number, trajectory.length, content.hexdigest()),
+        digest_of(trajectory.length, frame_content.hexdigest())[:16],
         samples,
         actions_repeat_state,
         trajectory.paraphrases,

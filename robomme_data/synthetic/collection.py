@@ -65,8 +65,8 @@ def draw_collection(
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress = no_progress,
-) -> None:
-    """Draw a collection. Episodes that were drawn with the same settings before are kept.
+) -> bool:
+    """Draw a collection, and return whether it replaces episodes that were drawn with other settings.
 
     Args:
         root: A folder that is new, empty or an earlier demo.
@@ -75,7 +75,7 @@ def draw_collection(
         executor: Draws the episodes, in place of those processes.
         progress: Is called with the episodes done and their total.
     """
-    _make_room(root, settings)
+    has_replaced = _make_room(root, settings)
     missing = [seed for seed in range(settings.episodes) if not _files(root, seed)[0].exists()]
     if missing:
         progress(0, len(missing))
@@ -94,20 +94,25 @@ def draw_collection(
     _write_json(root / "scene_info.json", scenes)
     _write_json(root / "language_annotation.json", segments)
     write_atomically(root / "seed.txt", "".join(f"{seed} " for seed in range(settings.episodes)).encode())
+    return has_replaced
 
 
-def _make_room(root: Path, settings: DemoSettings) -> None:
+def _make_room(root: Path, settings: DemoSettings) -> bool:
+    """Remove the episodes that do not fit the settings, and return whether there were any."""
+    unfit = range(0)
     record, wanted = root / _RECORD_FILE, json.loads(json.dumps(asdict(settings)))
     if record.is_file():
         earlier = json.loads(record.read_bytes())
         is_alike = earlier | {"episodes": settings.episodes} == wanted
-        for seed in range(settings.episodes if is_alike else 0, earlier["episodes"]):
+        unfit = range(settings.episodes if is_alike else 0, earlier["episodes"])
+        for seed in unfit:
             for path in _files(root, seed):
                 path.unlink(missing_ok=True)
     elif root.exists() and not (root.is_dir() and not any(root.iterdir())):
         cause = "exists, and was not written by robomme-data"
         raise DataError(Problem(root, cause, advice="Choose another folder."))
     _write_json(record, wanted)
+    return bool(unfit)
 
 
 def _files(root: Path, seed: int) -> tuple[Path, Path, Path]:

@@ -11,6 +11,7 @@ from robomme_data.auditing.run import audit
 from robomme_data.conversion.options import OPTIONS, Options, as_path
 from robomme_data.conversion.run import Conversion, convert
 from robomme_data.core.processes import Progress, no_progress
+from robomme_data.dataset.dataset import folders_in
 from robomme_data.errors import true_or_false, whole_number
 from robomme_data.synthetic.collection import DemoSettings, draw_collection
 from robomme_data.synthetic.scenes import CAMERAS
@@ -46,9 +47,9 @@ def demo(
     name: str | None = None,
     to: str | Sequence[str] = OPTIONS["to"].default,
     executor: Executor | None = None,
-    drawing: Progress = no_progress,
-    converting: Progress = no_progress,
-    auditing: Progress = no_progress,
+    drawing: Progress | None = None,
+    converting: Progress | None = None,
+    auditing: Progress | None = None,
 ) -> Demo:
     """Draw a synthetic recall collection, convert it and audit it. A second run reuses what is there.
 
@@ -83,9 +84,20 @@ def demo(
     )
     root = as_path("folder", folder)
     source = root / "source" / config
-    draw_collection(source, settings, workers=options.workers, executor=executor, progress=drawing)
+    has_replaced = draw_collection(
+        source, settings, workers=options.workers, executor=executor, progress=drawing or no_progress
+    )
+    # The earlier drawing's conversion is replaced with it, but never one of real data.
+    overwrite = has_replaced and all(each.info.synthetic for each in folders_in(root / "out"))
     conversion = convert(
-        source, root / "out", name=name, to=to, workers=workers, executor=executor, progress=converting
+        source,
+        root / "out",
+        name=name,
+        to=to,
+        overwrite=overwrite,
+        workers=workers,
+        executor=executor,
+        progress=converting,
     )
     converted, *_ = conversion.datasets[0].folders.values()
     return Demo(source, converted, conversion, audit(converted, progress=auditing))

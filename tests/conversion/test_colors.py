@@ -1,14 +1,29 @@
-"""The four colour-order rules. In the recall task, a swap of red and blue changes the answer."""
+"""The colour-order rules. In the recall task, a swap of red and blue changes the answer."""
+
+import shutil
 
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
+from robomme_data import DataError, inspect
 from robomme_data import convert as convert_with_workers
 from tests.fixtures.collections import episode_file, recordings, write_collection, write_video
 from tests.fixtures.layouts import store_buffers
-from tests.fixtures.recording import Recording, jpeg, read_code, read_tiles, swatch_error
-from tests.running import NAME, convert, image_bytes, images, manifest, shard, video_frames
+from tests.fixtures.recording import SWATCH, Recording, jpeg, read_code, read_tiles, swatch_error
+from tests.running import (
+    NAME,
+    convert,
+    digests,
+    image_bytes,
+    images,
+    manifest,
+    replace_key,
+    shard,
+    video_frames,
+    with_row,
+)
 
 
 def assert_true_colors(out, episode=0):
@@ -33,10 +48,9 @@ def verdicts(out):
         ({"color": "mixed", "signed": False, "video": True}, None, ("video", "bgr")),
         ({"color": "standard", "signed": True, "video": True}, None, ("video", "rgb")),
         ({"color": "swapped", "signed": False, "video": True}, None, ("video", "bgr")),
-        ({"color": "swapped", "signed": True}, None, ("assumed", "bgr")),
-        ({"color": "swapped", "layout": "classic"}, None, ("assumed", "bgr")),
-        ({"color": "mixed", "signed": False}, None, ("assumed", "bgr")),
-        ({"color": "standard", "signed": False}, None, ("assumed", "rgb")),
+        ({"color": "swapped", "signed": True}, None, ("writer", "bgr")),
+        ({"color": "swapped", "layout": "classic"}, None, ("writer", "bgr")),
+        ({"color": "mixed", "signed": False}, None, ("writer", "bgr")),
         ({"container": "raw"}, "bgr", ("raw", "rgb")),
     ],
 )
@@ -44,15 +58,78 @@ def test_the_first_rule_that_applies_gives_true_colors(tmp_path, out, files, fla
     result = convert(write_collection(tmp_path / "c", recordings(1), **files), out, color_order=flag)
     assert_true_colors(out)
     assert verdicts(out) == [verdict]
-    assumptions = [notice for notice in result.notices if "assumed" in notice and "--color-order" in notice]
-    assert len(assumptions) == (verdict[0] == "assumed")
+    assert result.notices == []
 
 
-def test_the_flag_wins_over_the_video_and_the_contradiction_is_told(tmp_path, out):
-    source = write_collection(tmp_path / "c", recordings(1), color="standard", video=True)
-    notices = convert(source, out, color_order="bgr").notices
-    assert swatch_error(images(shard(out / NAME, 0))[0]) > 150
-    assert any("side video of episode 0 contradicts it" in notice for notice in notices)
+@pytest.mark.parametrize("skip_bad", [False, True])
+@pytest.mark.parametrize("color", ["standard", "swapped"])
+def test_an_order_without_evidence_is_refused_with_a_preview_of_both(tmp_path, out, color, skip_bad):
+    source = write_collection(tmp_path / "c", recordings(2), color=color, signed=False)
+    with pytest.raises(DataError, match=r"episode 0-1: .*--color-order rgb or --color-order bgr") as refusal:
+        convert(source, out, skip_bad=skip_bad)
+    assert digests(out) == {}
+    (preview,) = out.rglob("*.png")
+    assert str(preview) in str(refusal.value)
+    pixels = np.asarray(Image.open(preview)).astype(int)
+    for swatch in (SWATCH, SWATCH[::-1]):
+        assert (np.abs(pixels - swatch).max(axis=2) < 12).sum() > 1000
+    assert "--color-order" in str(inspect(source).problems[0])
+
+
+@pytest.mark.parametrize(
+    ("files", "flag", "right"),
+    [
+        ({"color": "standard", "signed": True}, None, "rgb"),
+        ({"color": "standard", "signed": False}, "bgr", "rgb"),
+        ({"color": "swapped", "signed": False}, "rgb", "bgr"),
+    ],
+)
+def test_labels_refuse_an_order_and_never_choose_one(tmp_path, out, files, flag, right):
+    source = write_collection(tmp_path / "c", **files)
+    with pytest.raises(DataError, match=f"only with red and blue swapped.* --color-order {right}"):
+        convert(source, out, color_order=flag)
+    assert digests(out) == {}
+    convert(source, out, color_order=right)
+    assert_true_colors(out)
+
+
+def test_a_flag_that_the_video_contradicts_is_refused(tmp_path, out):
+    source = write_collection(tmp_path / "c", recordings(1), color="standard", video=True, sidecars=False)
+    with pytest.raises(DataError, match="side video of episode 0 contradicts --color-order bgr"):
+        convert(source, out, color_order="bgr")
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("files", [{"color": "standard"}, {"color": "swapped", "signed": False}])
+def test_the_verdict_of_a_deleted_video_holds_for_the_same_frames(tmp_path, out, files, overwrite):
+    source = write_collection(tmp_path / "c", video=True, sidecars=False, **files)
+    convert(source, out)
+    before = verdicts(out)
+    shutil.rmtree(source / "video")
+    shutil.rmtree(out / ".robomme")
+    replace_key(episode_file(source, 0), "action/left_arm_joint_states", with_row(4, 0))
+    convert(source, out, overwrite=overwrite)
+    assert verdicts(out) == before
+    assert_true_colors(out)
+
+
+def test_an_earlier_verdict_does_not_reach_other_frames(tmp_path, out):
+    source = write_collection(tmp_path / "c", recordings(1), color="swapped", signed=False, video=True)
+    convert(source, out)
+    shutil.rmtree(source / "video")
+    write_collection(source, recordings(1), color="standard", signed=False)
+    with pytest.raises(DataError, match="nothing shows whether red and blue are swapped"):
+        convert(source, out, overwrite=True)
+
+
+def test_a_video_that_arrives_later_changes_the_colors_only_with_overwrite(tmp_path, out):
+    source = write_collection(tmp_path / "c", color="standard", sidecars=False)
+    convert(source, out)
+    write_video(source / "video/episode_0000001.mp4", recordings()[1])
+    with pytest.raises(DataError, match=r"change places in episode 0-2.* --overwrite"):
+        convert(source, out)
+    convert(source, out, overwrite=True)
+    assert_true_colors(out)
 
 
 def test_marked_frames_keep_their_bytes_among_corrected_ones(tmp_path, out):
@@ -114,14 +191,14 @@ def test_each_episode_follows_its_own_video(tmp_path, out):
 
 
 @pytest.mark.parametrize("video", ["gray", "cut"])
-def test_a_video_that_tells_nothing_leaves_the_assumption(tmp_path, out, video):
+def test_a_video_that_tells_nothing_leaves_the_writers_convention(tmp_path, out, video):
     source = write_collection(tmp_path / "c", recordings(1), color="swapped")
     path = source / "video/episode_0000000.mp4"
     write_video(path, Recording(), frame=lambda camera, step: np.full((48, 64, 3), 120, np.uint8))
     if video == "cut":
         path.write_bytes(path.read_bytes()[:500])
     notices = convert(source, out).notices
-    assert verdicts(out) == [("assumed", "bgr")]
+    assert verdicts(out) == [("writer", "bgr")]
     assert any("unreadable video" in notice for notice in notices) == (video == "cut")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from robomme_data import DataError, load_analysis, load_windows
+from robomme_data import DataError
 from robomme_data.verification.run import verify
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.recording import Recording
@@ -33,44 +33,51 @@ def reword(source):
     return {}
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (swap_two_frames, "other frames"),
-        (lambda _: {"color_order": "bgr", "overwrite": True}, "frames in another colour order"),
-        (reword, "other instructions"),
-    ],
-)
-@pytest.mark.parametrize(("to", "stale"), [("arrow", f"{NAME}_lerobot"), ("lerobot", NAME)])
-@pytest.mark.filterwarnings("ignore:.*is stale")
-def test_a_stale_sibling_is_refused_until_it_is_rebuilt(tmp_path, out, change, cause, to, stale):
-    source = write_collection(tmp_path / "c", color="swapped", signed=False)
-    convert(source, out)
-    options = change(source)
-    assert any(cause in notice for notice in convert(source, out, to=to, **options).notices)
-    assert f"{stale}: holds {cause}" in verification(out)
-    assert cause in verification(out / stale)
-    with pytest.raises(DataError, match=cause):
-        load_windows(out / stale, labels=load_analysis(out))
-    convert(source, out, **options)
+def relabel(source):
+    edit_json(
+        source / "language_annotation.json", lambda content: content["episode_1"][1].__setitem__(0, "Other.")
+    )
+    return {}
+
+
+def mend_colors(source):
+    (source / "scene_info.json").unlink()  # its labels would refuse the order
+    return {"color_order": "rgb", "overwrite": True}
+
+
+@pytest.mark.parametrize("change", [swap_two_frames, mend_colors, reword, relabel])
+@pytest.mark.parametrize("to", ["arrow", "lerobot"])
+def test_a_rerun_updates_every_sibling_that_exists(tmp_path, out, change, to):
+    source = write_collection(tmp_path / "c", recordings(2), color="swapped")
+    convert(source, out, **EVERY_FOLDER)
+    before, options = digests(out), change(source)
+    convert(source, out, to=to, **options)
+    convert(source, tmp_path / "fresh", **EVERY_FOLDER, **options)
+    assert before != digests(out) == digests(tmp_path / "fresh")
     assert verification(out) == ""
 
 
-def test_a_sibling_with_fewer_cameras_or_another_rate_is_not_stale(source, out):
-    convert(source, out)
-    convert(source, out, to="arrow", cameras="cam_head", fps=30, overwrite=True)
-    assert verification(out) == ""
+@pytest.mark.parametrize("to", ["arrow", "lerobot"])
+def test_a_sibling_that_a_rerun_does_not_name_keeps_its_codec(tmp_path, out, to):
+    source = write_collection(tmp_path / "c", recordings(1), container="raw")
+    codecs = {"arrow": {"image_codec": "raw"}, "lerobot": {"crf": 35}}
+    convert(source, out, **codecs["arrow"], **codecs["lerobot"])
+    write_collection(source, recordings(2), container="raw")
+    convert(source, out, to=to, **codecs[to])
+    convert(source, tmp_path / "fresh", **codecs["arrow"], **codecs["lerobot"])
+    assert digests(out) == digests(tmp_path / "fresh")
 
 
 def test_a_damaged_shard_is_checked_before_it_is_renumbered(source, tmp_path, out):
+    aside = episode_file(source, 0).rename(tmp_path / "aside")
     convert(source, out)
-    path = shard_path(out / NAME, 2)
+    path = shard_path(out / NAME, 1)
     status, content = path.stat(), bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    episode_file(source, 0).unlink()
-    assert convert(source, out).datasets[0].encoded_episodes == 1
+    aside.rename(episode_file(source, 0))
+    assert convert(source, out).datasets[0].encoded_episodes == 2
     convert(source, tmp_path / "fresh")
     assert digests(out) == digests(tmp_path / "fresh")
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -10,8 +11,9 @@ import pytest
 
 import robomme_data
 from robomme_data import DataError, load_analysis, load_windows
+from robomme_data.core.files import code_digest
 from robomme_data.dataset.manifest import read_manifest
-from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection, write_video
+from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_native, write_robomme
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, digests, replace_key, shard, shard_path, video_path, with_row
@@ -44,10 +46,12 @@ def test_an_episode_added_in_front_renumbers_the_others_without_encoding_them(so
     assert encoded_by_rerun(source, out) == 1
 
 
-def test_a_changed_episode_is_encoded_alone(source, out):
+def test_a_replaced_episode_needs_overwrite_and_is_encoded_alone(source, out):
     convert(source, out)
     write_native(episode_file(source, 1), Recording(7, 22))
-    assert encoded_by_rerun(source, out) == 1
+    with pytest.raises(DataError, match=r"holds 1 episode that the source does not give.*0000001\.hdf5"):
+        convert(source, out)
+    assert encoded_by_rerun(source, out, overwrite=True) == 1
 
 
 @pytest.mark.parametrize(
@@ -94,14 +98,6 @@ def test_in_a_file_of_many_episodes_only_the_changed_and_the_added_are_encoded(t
     assert "Reworded" in set(load_analysis(out).segments.text)
 
 
-def test_a_side_video_that_arrives_later_decides_the_colors(tmp_path, out):
-    source = write_collection(tmp_path / "c", color="swapped", signed=False)
-    assert convert(source, out).datasets[0].color_rules == ["assumed (rgb)"]
-    write_video(source / "video/episode_0000001.mp4", recordings()[1])
-    assert encoded_by_rerun(source, out) == 3
-    assert convert(source, out).datasets[0].color_rules == ["video (bgr)"]
-
-
 def test_an_unchanged_rerun_opens_no_episode_and_builds_no_table(source, out, monkeypatch):
     convert(source, out)
     monkeypatch.delattr("h5py.File")
@@ -117,11 +113,10 @@ def test_workers_survey_a_large_source_to_the_same_result(source, tmp_path, out,
     assert digests(out) == digests(tmp_path / "alone")
 
 
-def test_a_removed_episode_leaves_no_file_behind_and_is_told(source, out):
+def test_a_removed_episode_leaves_no_file_behind(source, out):
     convert(source, out)
     episode_file(source, 0).unlink()
-    assert "3 episodes before, 2 now" in convert(source, out).notices[-1]
-    assert encoded_by_rerun(source, out) == 0
+    assert encoded_by_rerun(source, out, overwrite=True) == 0
 
 
 def test_changed_sidecars_and_a_moved_source_encode_nothing(tmp_path, out):
@@ -129,7 +124,6 @@ def test_changed_sidecars_and_a_moved_source_encode_nothing(tmp_path, out):
     convert(source, out)
     edit_json(source / "scene_info.json", lambda content: content["episode_1"].update(chore_blocks=2))
     edit_json(source / "instructions/episode1.json", lambda content: content.update(seen=["Reworded."]))
-    shutil.rmtree(source / "video")
     assert encoded_by_rerun(source.rename(tmp_path / "moved"), out) == 0
     assert (load_analysis(out).episodes.chore_blocks[1], shard(out / NAME, 1)["task"][0].as_py()) == (
         2,
@@ -161,23 +155,6 @@ def test_an_option_that_an_older_manifest_lacks_counts_as_its_default(source, ou
     assert encoded_by_rerun(source, out, crf=21) == 0
 
 
-def test_a_labelled_folder_that_new_labels_leave_behind_is_reported(source, out):
-    convert(source, out, preset="mem0")
-    assert not any("no longer matches" in notice for notice in convert(source, out).notices)
-    edit_json(source / "language_annotation.json", lambda content: content.update(episode_1=[["Other.", 22]]))
-    assert any("_mem0_labelled: not in --to" in notice for notice in convert(source, out).notices)
-    assert encoded_by_rerun(source, out, preset="mem0") == 0
-
-
-@pytest.mark.filterwarnings("ignore:.*is stale")
-def test_a_folder_left_out_of_a_rerun_is_reported_and_refuses_the_new_labels(source, out):
-    convert(source, out)
-    episode_file(source, 0).unlink()
-    assert any("no longer matches" in notice for notice in convert(source, out, to="arrow").notices)
-    with pytest.raises(DataError, match="holds other episodes"):
-        load_windows(out / f"{NAME}_lerobot", labels=load_analysis(out))
-
-
 def test_lost_and_damaged_files_are_made_again(source, out):
     convert(source, out)
     video_path(out / f"{NAME}_lerobot", 0).unlink()
@@ -191,6 +168,7 @@ def test_lost_and_damaged_files_are_made_again(source, out):
     "options",
     [
         {"color_order": "bgr"},
+        {"action_alignment": "next"},
         {"cameras": "cam_head"},
         {"episodes": "0-1"},
         {"image_codec": "jpeg"},
@@ -201,7 +179,7 @@ def test_lost_and_damaged_files_are_made_again(source, out):
     ],
 )
 def test_other_options_need_overwrite(tmp_path, out, options):
-    source = write_collection(tmp_path / "c", recordings(size=(64, 64)), color="standard", signed=False)
+    source = write_collection(tmp_path / "c", recordings(size=(64, 64)), color="swapped")
     convert(source, out)
     before = digests(out)
     with pytest.raises(DataError, match=r"other options: --\w.* Pass --overwrite"):
@@ -255,20 +233,52 @@ def test_prose_and_a_licence_change_the_documents_alone(source, out, tmp_path):
         assert "Recorded for *this* test." in card.read_text()
 
 
-@pytest.mark.parametrize("to", ["arrow", "lerobot"])
-def test_a_wrong_assumption_about_colors_is_told_on_every_run_until_it_is_fixed(tmp_path, out, to):
-    source = write_collection(tmp_path / "c", color="swapped", signed=False)
+def test_an_upgrade_that_keeps_the_encoding_version_opens_no_episode(source, out, monkeypatch):
+    convert(source, out)
+    monkeypatch.delattr("h5py.File")
+    monkeypatch.setattr("pathlib.Path.rglob", lambda *_: [])  # the package's files now have another digest
+    code_digest.cache_clear()
+    try:
+        assert convert(source, out).images == 0
+    finally:
+        code_digest.cache_clear()
 
-    def is_told(**options):
-        notices = convert(source, out, to=to, **options).notices
-        return any("Convert again with --color-order bgr" in notice for notice in notices)
 
-    assert [is_told(), is_told(), is_told(color_order="bgr", overwrite=True)] == [True, True, False]
+def test_every_file_is_on_disk_before_a_receipt_or_manifest_names_it(source, out, monkeypatch):
+    flushed, named_too_early = set(), []
+    fsync, replace = os.fsync, Path.replace
+
+    def note_flush(descriptor):
+        fsync(descriptor)
+        flushed.add((os.fstat(descriptor).st_ino, os.fstat(descriptor).st_mtime_ns))
+
+    def check_rename(old, new):
+        if old.is_file() and (old.stat().st_ino, old.stat().st_mtime_ns) not in flushed:
+            named_too_early.append(new)
+        return replace(old, new)
+
+    monkeypatch.setattr(os, "fsync", note_flush)
+    monkeypatch.setattr(Path, "replace", check_rename)
+    convert(source, out, **EVERY_FOLDER)
+    assert named_too_early == []
 
 
-def test_leaving_off_the_prose_or_the_licence_is_told(source, tmp_path, out):
-    (tmp_path / "about.md").write_text("About this set.")
-    authorship = {"card": tmp_path / "about.md", "license": "mit", "to": "arrow"}
-    assert convert(source, out, **authorship).notices == convert(source, out, **authorship).notices == []
-    prose, licence = convert(source, out, to="arrow").notices
-    assert ("--card" in prose, "--license" in licence) == (True, True)
+def test_overwrite_reads_the_source_of_a_users_reader_again(tmp_path, out, monkeypatch):
+    class Scaled(robomme_data.Reader):
+        suffixes = (".npy",)
+
+        def episodes(self, files):
+            return [0]
+
+        @contextmanager
+        def open(self, files, number):
+            state = np.load(*files.values())
+            action = state * float(os.environ["SCALE"])  # like a constant in a module that it imports
+            cameras = {"front": lambda step: np.zeros((16, 16, 3), np.uint8)}
+            yield robomme_data.EpisodeData(state=state, action=action, cameras=cameras, fps=10)
+
+    np.save(source := tmp_path / "demo.npy", np.arange(6.0).reshape(3, 2))
+    for scale in (2, 3):
+        monkeypatch.setenv("SCALE", str(scale))
+        convert(source, out, reader=Scaled(), name="own", to="arrow", overwrite=True)
+        assert shard(out / "own", 0)["action"][1].as_py() == [2 * scale, 3 * scale]

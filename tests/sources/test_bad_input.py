@@ -253,7 +253,7 @@ def test_skipping_everything_is_a_failure(tmp_path, out):
 
 def test_a_classic_episode_cannot_do_without_its_instruction_file(tmp_path, out):
     source = write_collection(tmp_path / "c", recordings(2), layout="classic")
-    (source / "instructions/episode0.json").write_text('{"seen": "one"}')
+    (source / "instructions/episode0.json").write_text('{"seen": 1}')
     assert convert(source, out, skip_bad=True).datasets[0].episodes == 1
 
 

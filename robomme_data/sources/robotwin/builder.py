@@ -31,6 +31,7 @@ from robomme_data.sources.hdf5.node import Node
 from robomme_data.sources.hdf5.rows import row_reader
 from robomme_data.sources.hdf5.storage import start_of_shared_blank_tail
 from robomme_data.sources.source import LEFT_OUT
+from robomme_data.sources.text import first_wording
 
 
 class TrajectoryBuilder:
@@ -96,9 +97,7 @@ class TrajectoryBuilder:
                 self.account(f"{self._fields[key]}, {column}" if shift else column, key)
                 self._add_extra(key, column, camera, shift)
 
-    def build(
-        self, instructions: tuple[str, ...], robot_type: str, clocks: Mapping[str, Fraction]
-    ) -> Trajectory:
+    def build(self, wordings: Paraphrases, robot_type: str, clocks: Mapping[str, Fraction]) -> Trajectory:
         self._require_finished_recording()
         cameras = sorted(self._cameras, key=lambda camera: camera_rank(camera.name))
         self.faults.require_usable(cameras)
@@ -112,7 +111,7 @@ class TrajectoryBuilder:
         tables = Tables(np.hstack(self._parts[columns.STATE]), np.hstack(self._parts[columns.ACTION]))
         frames = {camera.name: self._cameras[camera] for camera in cameras}
         extras = {extra.column: self._extras[extra] for extra in features.extras}
-        instruction, wordings = next(iter(instructions), ""), Paraphrases(instructions)
+        instruction = first_wording(wordings)
         return Trajectory(self.rows, instruction, features, clocks, lambda: tables, frames, extras, wordings)
 
     def _require_finished_recording(self) -> None:

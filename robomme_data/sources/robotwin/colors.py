@@ -63,12 +63,11 @@ def agreed(surveys: Sequence[Survey]) -> list[Survey]:
         if survey.color.rule == "video":
             return survey.color
         if len(seen := orders.get(_writer(survey), set())) == 1:
-            return ColorVerdict(
-                "video", min(seen), "the side videos of the collection's other episodes agree"
-            )
+            evidence = "the side videos of the collection's other episodes agree"
+            return ColorVerdict("video", min(seen), evidence, is_borrowed=True)
         if survey.color.order == "rgb" and _writer(survey) in marking:
             return ColorVerdict(
-                "assumed", "bgr", "the marked frames beside them show a writer that swaps the others"
+                "writer", "bgr", "the marked frames beside them show a writer that swaps the others"
             )
         return survey.color
 

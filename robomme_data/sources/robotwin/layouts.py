@@ -11,9 +11,9 @@ from fractions import Fraction
 
 from robomme_data import columns
 from robomme_data.annotations import Annotations
-from robomme_data.episode import ROBOTWIN_CAMERAS
+from robomme_data.episode import ROBOTWIN_CAMERAS, Paraphrases
 from robomme_data.errors import DataError
-from robomme_data.sources.hdf5.contents import read_instructions, read_rate
+from robomme_data.sources.hdf5.contents import read_rate, read_wordings
 from robomme_data.sources.hdf5.node import Node
 from robomme_data.sources.robotwin.builder import TrajectoryBuilder
 from robomme_data.sources.robotwin.sidecars import ORIGINAL_NUMBER, SPARE_CAPTURES
@@ -29,8 +29,8 @@ _REAL_ROBODOJO_HERTZ = 30
 _PHYSICS_STEPS_PER_SECOND = 250
 _SIDE_VIDEO_FPS = 30
 DEFAULT_SAVE_STRIDE = 15
-_SWAPPED = ColorVerdict("assumed", "bgr", "the upstream writer of such files swaps red and blue")
-_REAL_ROBOT_COLORS = ColorVerdict("assumed", "rgb", "RoboDojo's real robots store standard JPEG")
+_SWAPPED = ColorVerdict("writer", "bgr", "the upstream writer of such files swaps red and blue")
+_REAL_ROBOT_COLORS = ColorVerdict("writer", "rgb", "RoboDojo's real robots store standard JPEG")
 
 
 def reader_for(file: Node) -> Callable[[Node], Episode] | None:
@@ -62,8 +62,8 @@ def read_xpolicylab(group: Node) -> Episode:
         clocks = dict.fromkeys(("declared", "sim"), Fraction(frequency or ROBODOJO_HERTZ))
     else:
         clocks = clocks_of(frequency or DEFAULT_SAVE_STRIDE)
-    instructions, notices = read_instructions(group, "instruction", "instructions")
-    trajectory = builder.build(instructions, robot_type, clocks)
+    wordings, notices = read_wordings(group, "instruction", "instructions")
+    trajectory = builder.build(wordings, robot_type, clocks)
 
     is_converted = "instruction" in group and "source_format" in attributes
     dialect = "RoboDojo" if is_robodojo else "converted" if is_converted else "native"
@@ -165,7 +165,7 @@ def _read_classic(group: Node) -> Episode:
     if "pointcloud" in group and not group.dataset("pointcloud").size:
         builder.account("left out (empty)", "pointcloud")
 
-    trajectory = builder.build((), _robot_type_of(prefixes), clocks_of(DEFAULT_SAVE_STRIDE))
+    trajectory = builder.build(Paraphrases(), _robot_type_of(prefixes), clocks_of(DEFAULT_SAVE_STRIDE))
     provenance = Provenance(
         CLASSIC,
         "RMBench",

@@ -3,7 +3,8 @@
 import filecmp
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from robomme_data.episode import Paraphrases
 from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import File, Role
 from robomme_data.sources.source import Collection, Survey
-from robomme_data.sources.text import read_json, read_text
+from robomme_data.sources.text import join_wordings, parse_wordings, read_json, read_json_value, read_text
 from robomme_data.sources.tree import Tree
 
 SCENES = "scene_info.json"
@@ -24,7 +25,8 @@ SEEDS = "seed.txt"
 # RoboTwin's converter numbers its files anew, but not the sidecars.
 CONVERSION_RECORD = "conversion_meta.json"
 # Keys of the notes on a part, and on an episode.
-RENUMBERED, ORIGINAL_NUMBER, SPARE_CAPTURES = "renumbered", "original_number", "spare_captures"
+NUMBERING, ORIGINAL_NUMBER, SPARE_CAPTURES = "numbering", "original_number", "spare_captures"
+BY_SOURCE = "source"  # the numbering by each file's source_path. None means that nothing states one
 
 _TEXT_FILES = (SCENES, SEGMENTS, SEEDS, CONVERSION_RECORD)
 _INSTRUCTION_FOLDERS, _VIDEO_FOLDERS = ("instruction", "instructions"), ("video", "preview_video")
@@ -61,9 +63,9 @@ def by_camera(videos: Sequence[File], number: int | None) -> dict[str, File]:
     return {match[2] or "cam_head": video for match, video in matches if match and int(match[1]) == number}
 
 
-def sidecar_number(survey: Survey, *, is_renumbered: bool) -> int | None:
+def sidecar_number(survey: Survey, numbering: str | None) -> int | None:
     original: int | None = survey.provenance.notes.get(ORIGINAL_NUMBER)
-    return original if is_renumbered and original is not None else survey.location.number
+    return original if numbering == BY_SOURCE and original is not None else survey.location.number
 
 
 def join(tree: Tree, collection: Collection) -> None:
@@ -84,7 +86,7 @@ class _Sidecars:
 
     def __init__(self, tree: Tree, collection: Collection) -> None:
         self._tree, self._collection = tree, collection
-        self.is_renumbered = any(part.notes.get(RENUMBERED) for part in collection.parts)
+        self.numbering: str | None = collection.parts[0].notes.get(NUMBERING)
         self.files: dict[str, File] = {}  # those of SCENES, SEGMENTS and SEEDS that exist
         self.unreadable: set[str] = set()
         self.scenes = self._load(SCENES, _entries)
@@ -119,17 +121,25 @@ class _Sidecars:
             raise DataError(Problem(path, cause, key, "Check that the file belongs to this collection."))
         return segments
 
+    def count_frames(self) -> dict[int, float]:
+        """Return the frames that the segments of each entry add up to. A malformed entry is left out."""
+        totals = {}
+        for number, entries in self.segment_counts.items():
+            with suppress(TypeError, ValueError):  # `segments` reports it
+                totals[number] = sum(count for _, count in entries)
+        return totals
+
     def instructions(self, number: int) -> dict[str, list[str]]:
         """The `seen` and `unseen` lists."""
         if (file := self.instruction_files.get(number)) is None:
             return {}
         with file.reading() as path:
-            content = read_json(path, dict)
-        lists = {split: content.get(split) or [] for split in ("seen", "unseen")}
-        for split, texts in lists.items():
-            if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
-                raise DataError(Problem(file.path, f"is {excerpt(texts)}, not a list of strings", split))
-        return lists
+            content = read_json_value(path)
+        try:
+            wordings = parse_wordings(content or None)
+        except ValueError as error:
+            raise DataError(Problem(file.path, str(error))) from error
+        return {"seen": list(wordings.seen), "unseen": list(wordings.unseen)}
 
     def _load(self, name: str, parse: Callable[[Path], dict[int, _Content]]) -> dict[int, _Content]:
         copies = [file for folder in self._collection.folders if (file := self._tree.find(folder / name))]
@@ -147,9 +157,10 @@ class _Sidecars:
             return {}
         for stray in strays:
             if not (stray.readable.is_file() and filecmp.cmp(stray.readable, file.readable, shallow=False)):
-                self._collection.notices.append(
-                    f"{stray.path}: not used. It differs from {file.path}, which is."
-                )
+                cause = f"differs from {file.path}, and nothing shows which of the two is right"
+                self._collection.label_problems.append(Problem(stray.path, cause, advice="Move one away."))
+                self.unreadable.add(name)
+                return {}
         return content
 
 
@@ -209,16 +220,15 @@ def _joined(collection: Collection, sidecars: _Sidecars, survey: Survey, number:
         except DataError as error:
             collection.problems += error.problems
             return None
-        instruction = next((text for text in seen if text.strip()), "")
+        instruction = next(iter(seen), "")
         survey = replace(survey, recording=replace(survey.recording, instruction=instruction))
         if (size := len(instruction.encode())) > MAX_INSTRUCTION_BYTES:
             cause = f"the instruction holds {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}"
             collection.problems.append(Problem(sidecars.instruction_files[number].path, cause, "seen"))
             return None
     instructions: dict[str, list[str]] = label(lambda: sidecars.instructions(number), {})
-    lists = {split: tuple(filter(str.strip, instructions.get(split, ()))) for split in ("seen", "unseen")}
-    paraphrases = Paraphrases(survey.recording.paraphrases.seen + lists["seen"], lists["unseen"])
-    captures = survey.provenance.captures + survey.provenance.notes.get(SPARE_CAPTURES, 0)
+    lists = {split: tuple(instructions.get(split, ())) for split in ("seen", "unseen")}
+    paraphrases = join_wordings([survey.recording.paraphrases, Paraphrases(**lists)])
     annotations = Annotations(
         sidecars.seeds.get(number),
         {
@@ -226,7 +236,7 @@ def _joined(collection: Collection, sidecars: _Sidecars, survey: Survey, number:
             **{f"instructions_{split}": texts for split, texts in instructions.items()},
             **label(lambda: sidecars.scene(number), {}),
         },
-        label(lambda: sidecars.segments(number, survey.recording.length, captures), []),
+        label(lambda: sidecars.segments(number, survey.recording.length, _max_captures(survey)), []),
     )
     return replace(
         survey, recording=replace(survey.recording, paraphrases=paraphrases), annotations=annotations
@@ -235,36 +245,65 @@ def _joined(collection: Collection, sidecars: _Sidecars, survey: Survey, number:
 
 def _sidecar_numbers(collection: Collection, sidecars: _Sidecars) -> dict[int | None, int]:
     """By each file's own number, the one that its sidecars go by. An episode without one is not listed."""
+    if sidecars.numbering is None and (evidence := _find_renumbering(collection, sidecars)):
+        cause = f"the sidecars seem to be numbered otherwise than the episode files: {evidence}"
+        advice = (
+            "Pass --sidecar-numbers file if they go by the files' names, or --sidecar-numbers source if they "
+            "go by each file's source_path. Else give the files their old names."
+        )
+        collection.label_problems.append(Problem(collection.root, cause, advice=advice))
+        return {}
     numbers = {}
     for survey in collection.episodes:
-        number = sidecar_number(survey, is_renumbered=sidecars.is_renumbered)
+        number = sidecar_number(survey, sidecars.numbering)
         if number is not None:
             numbers[survey.location.number] = number
-    moved = number_ranges(
-        survey.location.number or 0
-        for survey in collection.episodes
-        if survey.provenance.notes.get(ORIGINAL_NUMBER) not in (None, survey.location.number)
-    )
-    if not moved or not (sidecars.files or any(part.side_files for part in collection.parts)):
-        return numbers
-    if sidecars.is_renumbered:
-        notice = (
-            "an upstream converter renumbered the episodes, so sidecars are joined on the number in each "
-            "file's source_path."
-        )
-    else:
-        notice = (
-            f"the source_path of episode {moved} has another number than its file. Sidecars are joined on "
-            f"the files' numbers, since there is no {CONVERSION_RECORD}. If RoboTwin's converter wrote "
-            "them, put that file back."
-        )
-    collection.notices.append(f"{collection.root}: {notice}")
     uses = Counter(numbers.values())
     for survey in collection.episodes:
         if uses[number := numbers.get(survey.location.number, -1)] > 1:
             cause = f"its sidecars cannot be told apart from another file's: both were episode {number}"
             collection.label_problems.append(Problem(survey.location.file, cause, "source_path"))
     return {own: number for own, number in numbers.items() if uses[number] == 1}
+
+
+def _find_renumbering(collection: Collection, sidecars: _Sidecars) -> str | None:
+    """Return what shows that the sidecars do not go by the numbers of the files, if anything does."""
+    has_videos = any(part.side_files for part in collection.parts)
+    if not (sidecars.files or sidecars.instruction_files or has_videos):
+        return None
+    surveys = {each.location.number: each for each in collection.episodes if each.location.number is not None}
+    for number, survey in surveys.items():
+        original = survey.provenance.notes.get(ORIGINAL_NUMBER)
+        if original not in (None, number):
+            return f"the source_path of episode {number} names episode {original}"
+    for name, entries in ((SCENES, sidecars.scenes), (SEGMENTS, sidecars.segment_counts)):
+        # The collector writes the entry before the file, so an interrupted run never leaves both of these.
+        missing, orphans = surveys.keys() - entries.keys(), entries.keys() - collection.numbers_found
+        if missing and orphans:
+            return f"{name} has episode {number_ranges(orphans)} in place of {number_ranges(missing)}"
+    return _compare_lengths(surveys, sidecars.count_frames())
+
+
+def _compare_lengths(surveys: Mapping[int, Survey], totals: Mapping[int, float]) -> str | None:
+    """Return an example where every episode that does not fit its own segments fits those of another.
+
+    Segments may also just end early. The longest such episode then fits no entry.
+    """
+
+    def fits(survey: Survey, entry: int) -> bool:
+        return survey.provenance.captures <= totals[entry] <= _max_captures(survey)
+
+    unfit = [number for number, survey in surveys.items() if number in totals and not fits(survey, number)]
+    free = [entry for entry in totals if entry in unfit or entry not in surveys]
+    others = [next((entry for entry in free if fits(surveys[number], entry)), None) for number in unfit]
+    if not unfit or None in others:
+        return None
+    return f"episode {unfit[0]} has the length that {SEGMENTS} gives for episode {others[0]}"
+
+
+def _max_captures(survey: Survey) -> int:
+    spare: int = survey.provenance.notes.get(SPARE_CAPTURES, 0)
+    return survey.provenance.captures + spare
 
 
 def _gaps(collection: Collection, sidecars: _Sidecars, numbers: dict[int | None, int]) -> list[str]:

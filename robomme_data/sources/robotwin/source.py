@@ -48,14 +48,16 @@ class RoboTwin(Source):
                 (each for each in (*parents, folder) if sidecars.lie_in(tree, each)), collection.folders[0]
             )
             folders = tuple(dict.fromkeys([root, folder]))
-            is_renumbered = any(tree.find(each / sidecars.CONVERSION_RECORD) for each in folders)
+            has_record = any(tree.find(each / sidecars.CONVERSION_RECORD) for each in folders)
+            numbering = selection.sidecar_numbers or (sidecars.BY_SOURCE if has_record else None)
             videos = sidecars.side_videos(tree, folders)
             every_video = tuple(video for own in videos.values() for video in own)
+            is_renumbered = numbering == sidecars.BY_SOURCE
             parts = [
                 replace(
                     part,
                     side_files=every_video if is_renumbered else videos.get(_number_of(part), ()),
-                    notes={sidecars.RENUMBERED: is_renumbered},
+                    notes={sidecars.NUMBERING: numbering},
                 )
                 for part in collection.parts
             ]
@@ -81,7 +83,7 @@ class RoboTwin(Source):
             yield (layouts.reader_for(file) or layouts.read_xpolicylab)(file)
 
     def examine(self, part: Part, episode: Episode, survey: Survey, notices: list[str]) -> Survey:
-        number = sidecars.sidecar_number(survey, is_renumbered=bool(part.notes.get(sidecars.RENUMBERED)))
+        number = sidecars.sidecar_number(survey, part.notes.get(sidecars.NUMBERING))
         return colors.examined(
             survey, episode.trajectory, sidecars.by_camera(part.side_files, number), notices
         )
