@@ -22,8 +22,8 @@ SEEDS = {
 def out(tmp_path_factory):
     """A dataset for each of SEEDS, and "merged", whose two tasks have the seeds of the first two."""
     root = tmp_path_factory.mktemp("splits")
-    for name, seeds in SEEDS.items():
-        episodes = recordings(10, captures=3, cameras=("cam_head",), size=(16, 16), instruction=name)
+    for captures, (name, seeds) in enumerate(SEEDS.items(), 3):  # so that no episode is a copy
+        episodes = recordings(10, captures=captures, cameras=("cam_head",), size=(16, 16), instruction=name)
         tree = root / ("rest" if name == "other" else "tree")
         source = write_collection(tree / name / "demo_clean", episodes, sidecars=False)
         (source / "seed.txt").write_text(" ".join(map(str, seeds)))
@@ -52,9 +52,36 @@ def test_the_held_out_episodes_are_those_of_the_first_release(out, labelled, spe
     assert [windows.split(0.2, seed=spell(seed))[1].episodes for seed in range(3)] == [[1, 3], [2, 4], [0, 3]]
 
 
-@pytest.mark.parametrize("second", ["first", "other"])
-def test_labels_change_nothing_where_no_scene_is_cut(out, second):
-    plain, labelled = (opened(out, "first", second, labelled=flag) for flag in (False, True))
+# What the release that wrote format 2 held out, at a share of 0.2 and the seeds 0 and 1.
+RELEASED = {
+    ("first", False, None): [[1, 3], [2, 4]],
+    ("first", False, "task"): [[1, 3], [2, 4]],
+    ("first", True, None): [[1, 3], [2, 4]],
+    ("first", True, "task"): [[1, 3], [2, 4]],
+    ("first shifted", False, None): [[1, 3, 11, 13], [2, 4, 12, 14]],
+    ("first shifted", False, "task"): [[1, 3, 11, 13], [2, 4, 12, 14]],
+    ("first shifted", True, None): [[2, 3, 11, 12], [2, 4, 11, 13]],
+    ("first shifted", True, "task"): [[3, 4, 12, 13], [2, 3, 11, 12]],
+    ("first other", False, None): [[1, 3, 11, 13], [2, 4, 12, 14]],
+    ("first other", False, "task"): [[1, 3, 11, 13], [2, 4, 12, 14]],
+    ("first other", True, None): [[1, 3, 11, 13], [2, 4, 12, 14]],
+    ("first other", True, "task"): [[1, 3, 11, 13], [2, 4, 12, 14]],
+    ("merged", False, None): [[1, 3, 16, 17], [2, 10, 12, 17]],
+    ("merged", False, "task"): [[1, 3, 16, 17], [2, 4, 10, 12]],
+    ("merged", True, None): [[3, 8, 12, 17], [2, 3, 11, 12]],
+    ("merged", True, "task"): [[3, 8, 12, 17], [2, 3, 11, 12]],
+}
+
+
+@pytest.mark.parametrize(("names", "labelled", "by"), RELEASED)
+def test_datasets_without_copies_keep_their_released_split(out, names, labelled, by):
+    windows = opened(out, *names.split(), labelled=labelled)
+    splits = [windows.split(0.2, seed=seed, by=by)[1].episodes for seed in range(2)]
+    assert splits == RELEASED[names, labelled, by]
+
+
+def test_labels_change_nothing_where_no_scene_is_cut(out):
+    plain, labelled = (opened(out, "first", "other", labelled=flag) for flag in (False, True))
     for seed in range(8):
         assert held_out(labelled, seed=seed) == held_out(plain, seed=seed)
 
@@ -78,15 +105,7 @@ def test_neither_side_is_left_empty(out, share):
     windows = opened(out, "merged", labelled=True, episodes=[1, 2, 10, 11])
     assert {tuple(held_out(windows, share, seed)) for seed in range(12)} == {(1, 10), (2, 11)}
     with pytest.raises(UsageError, match="of 1 scene"):
-        opened(out, "merged", labelled=True, episodes=[1, 10]).split(share)
-
-
-@pytest.mark.parametrize("names", [("first", "shifted"), ("merged",)])
-def test_joined_collections_warn_unless_their_seeds_are_known(out, names):
-    with pytest.warns(UserWarning, match="seeds of 20 episodes are unknown.*Pass labels") as caught:
-        opened(out, *names).split(0.5)
-    assert caught[0].filename == __file__
-    opened(out, *names, labelled=True).split(0.5)
+        opened(out, "merged", labelled=True, episodes=[1]).split(share)
 
 
 @pytest.mark.parametrize("names", [("first", "other"), ("merged",)])
@@ -101,7 +120,6 @@ def test_a_task_without_a_validation_episode_is_named(out, names):
 @pytest.mark.parametrize("names", [("first", "shifted"), ("merged",)])
 @pytest.mark.parametrize(("episodes", "counts"), [(None, [2, 2]), ([*range(10), 13, 14], [2, 1])])
 def test_a_split_by_task_holds_out_the_share_of_each_in_whole_scenes(out, names, labelled, episodes, counts):
-    warnings.filterwarnings("ignore", "several collections are joined")
     windows, draws = opened(out, *names, labelled=labelled, episodes=episodes), set()
     scenes = [*SEEDS["first"], *SEEDS["shifted"]] if labelled else [*range(10)] * 2
     scenes = scenes if labelled or len(names) > 1 else range(20)  # a merged dataset repeats no index
