@@ -13,7 +13,7 @@ from robomme_data.dataset.hub import Repository, files_of_episodes
 from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo, Manifest, read_manifest
 from robomme_data.errors import DataError, Problem, UsageError
 
-_CONVERT_TOGETHER = "Use folders of one conversion: convert again, with all of them in --to and --preset."
+_CONVERT_TOGETHER = "Use folders of one conversion: converting again updates all that lie together."
 EMBED_AGAIN = "Run `robomme-data embed` or `embed(...)` again, which keeps what is still right."
 READ_FROM = "read_from"  # among the options of a feature folder: the `frame_storage` of what was encoded
 

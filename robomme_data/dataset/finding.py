@@ -4,10 +4,12 @@ import glob
 import os
 import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from robomme_data.core.digests import digest_of
 from robomme_data.core.files import state_folder, write_atomically
@@ -15,10 +17,10 @@ from robomme_data.dataset.dataset import Dataset, Folder, folders_in, folders_na
 from robomme_data.dataset.hub import Repository
 from robomme_data.dataset.manifest import read_manifest
 from robomme_data.errors import DataError, DatasetNotFoundError, Problem, UsageError, plain_scalar
-from robomme_data.kinds import ALL, ANALYSIS, features, is_feature_name, suffix
+from robomme_data.kinds import ALL, ANALYSIS, POLICY, features, is_feature_name, suffix
 
 HOME_VARIABLE = "ROBOMME_DATA_HOME"
-DEMO_OUTPUT = Path("demo", "out")
+_OPEN_AS_IT_IS = "To open it as it is, move it away from its siblings."
 
 
 class SyntheticDataWarning(UserWarning):
@@ -30,7 +32,7 @@ def locate(
 ) -> Folder:
     """The folder of the first of `kinds` that `source` has. Naming one folder also reaches its siblings.
 
-    A stale folder, which a later conversion left behind, is opened only by its own path, with a warning.
+    A stale folder, which a later conversion left behind, is never opened.
     Without `fetch`, a folder on the Hub comes with its manifest alone, until `Folder.fetch` is called.
     """
     source, revision = plain_scalar(source), plain_scalar(revision)
@@ -58,6 +60,51 @@ def locate(
     if fetch:
         folder.fetch()
     return folder
+
+
+def dataset_sources(sources: Iterable[Any]) -> list[Any]:
+    """List what to `locate`. An output folder with several datasets stands for each of them."""
+    listed: list[Any] = []
+    for source in map(plain_scalar, sources):
+        if not isinstance(source, str | os.PathLike):
+            listed.append(source)  # for `locate` to refuse
+            continue
+        path = Path(source).expanduser()
+        stems = _stems_in(path)
+        is_hidden = path.name.startswith(".") and path.exists()
+        if len(stems) > 1:
+            listed += stems
+        elif stems or not is_hidden:  # `Path.glob("*")` also lists the hidden files of an output folder
+            listed.append(source)
+    return listed
+
+
+def _stems_in(path: Path) -> list[Path]:
+    folders = [folder for folder in folders_in(path) if folder.kind in POLICY]
+    for one, other in combinations(folders, 2):
+        if one.info.name == other.info.name and one.stem != other.stem:  # a renamed folder may be outdated
+            other.require_same_recordings(one)
+    return sorted({folder.stem for folder in folders})
+
+
+def best_of_each(folders: Sequence[Folder]) -> list[Folder]:
+    """Keep the best policy folder of each dataset."""
+    best: list[Folder] = []
+    for folder in sorted(folders, key=lambda folder: POLICY.index(folder.kind)):
+        if not any(_is_same_dataset(folder, other) for other in best):
+            best.append(folder)
+    if len(best) == len(folders):
+        return list(folders)
+    # Siblings come from a glob, whose order differs between machines. Episode indices must not.
+    return sorted(best, key=lambda folder: folder.stem)
+
+
+def _is_same_dataset(one: Folder, other: Folder) -> bool:
+    if one.stem == other.stem:
+        return True
+    # Format 1 records no frames, so its control configs would look alike.
+    has_same_frames = bool(one.info.frames) and one.info.frames == other.info.frames
+    return one.info.name == other.info.name and has_same_frames and not one.mismatch(other)
 
 
 def locate_features(frames: Folder, wanted: object) -> Folder:
@@ -125,7 +172,7 @@ def _at(path: Path, kinds: Sequence[str]) -> Folder | None:
 
 
 def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool) -> tuple[Folder, str | None]:
-    """`found`, or a current sibling in place of a stale one, and what to warn of."""
+    """Give `found`, or a current sibling in place of a stale one, and what to tell the user."""
     place = found.path.parent / given.name if is_name else Path(os.path.abspath(given))  # noqa: PTH100
     named, dataset = found if place == found.path else Folder.at(place), Dataset.around(found, [ANALYSIS])
     if dataset.answers is None or dataset.staleness(found):  # only then are the other manifests worth reading
@@ -134,12 +181,11 @@ def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool)
         if named:
             found.require_same_recordings(named)
         if problem := dataset.problem_with(found):
-            return found, str(replace(problem, cause=f"{problem.cause}, so one of the two is stale"))
+            raise _stale_error(replace(problem, cause=f"{problem.cause}, so one of the two is stale"))
     elif stale := _staleness(dataset, found):
-        if named is found and not is_name:  # asked for by its own path
-            return found, str(stale)
-        if (current := dataset.current(kinds)) is None:
-            raise DataError(stale)
+        current, is_own_path = dataset.current(kinds), named is found and not is_name
+        if current is None or is_own_path:
+            raise _stale_error(stale)
         return current, f"{stale} Reading {current.path} instead."
     elif named and not (is_name and found.kind == ANALYSIS) and (stale := _staleness(dataset, named)):
         return found, f"{stale} Reading {found.path}."
@@ -149,6 +195,10 @@ def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool)
 def _staleness(dataset: Dataset, folder: Folder) -> Problem | None:
     problem = dataset.staleness(folder)
     return problem and replace(problem, cause=f"is stale: it {problem.cause}")
+
+
+def _stale_error(problem: Problem) -> DataError:
+    return DataError(replace(problem, advice=f"{problem.advice} {_OPEN_AS_IT_IS}"))
 
 
 def _inside(path: Path, kinds: Sequence[str]) -> Folder | None:
@@ -195,18 +245,16 @@ def _search_places() -> list[Path]:
 
 
 def _by_name(name: str, kinds: Sequence[str]) -> Folder | None:
-    places = [*_search_places(), Path.cwd() / DEMO_OUTPUT]
-    nearby = [folder for place in places if (folder := _at(place / name, kinds))]
-    for synthetic in (False, True):  # a demo never displaces a real conversion
-        if matches := [folder for folder in nearby if folder.info.synthetic == synthetic]:
-            return matches[0]
-        matches = [folder for folder in _remembered(name, kinds) if folder.info.synthetic == synthetic]
-        if len(matches) > 1:
-            cause = "several conversions have this name: " + ", ".join(str(folder.path) for folder in matches)
-            raise DataError(Problem(Path(name), cause, advice="Pass the folder that you mean."))
-        if matches:
-            return matches[0]
-    return None
+    """Find a real dataset. Synthetic data has a benchmark's name, and must not pass for it."""
+    for place in _search_places():
+        folder = _at(place / name, kinds)
+        if folder and not folder.info.synthetic:
+            return folder
+    matches = [folder for folder in _remembered(name, kinds) if not folder.info.synthetic]
+    if len(matches) > 1:
+        cause = "several conversions have this name: " + ", ".join(str(folder.path) for folder in matches)
+        raise DataError(Problem(Path(name), cause, advice="Pass the folder that you mean."))
+    return matches[0] if matches else None
 
 
 def _remembered(name: str, kinds: Sequence[str]) -> Iterator[Folder]:
@@ -235,6 +283,11 @@ def _not_found(given: Path, kinds: Sequence[str], *, is_name: bool) -> DatasetNo
             f"; looked in {', '.join(map(str, _search_places()))}{unset} and among your earlier conversions"
         )
     advice = "Run `robomme-data convert SOURCE out/` first, or `robomme-data demo` to try it out."
+    synthetic = next(_remembered(given.name, kinds), None) if is_name else None
+    if synthetic:  # a real one would have been found
+        advice = (
+            f"{synthetic.path} is synthetic demo data, which a name does not find. To use it, pass that path."
+        )
     return DatasetNotFoundError(Problem(given, cause, advice=advice))
 
 

@@ -80,14 +80,13 @@ class ShownEpisode:
 
 
 def _analysis_beside(folder: Folder) -> Analysis | None:
-    """Not one of another conversion, whose answers would be those of other episodes."""
     answers = Dataset.around(folder).answers
     if answers is None:
         return None
-    if folder.mismatch(answers) or not answers.manifest.finished:
-        cause = "is of another conversion" if answers.manifest.finished else "is unfinished"
-        warnings.warn(f"{answers.path} {cause}, so no subtasks or answers are shown.", stacklevel=4)
+    if not answers.manifest.finished:
+        warnings.warn(f"{answers.path} is unfinished, so no subtasks or answers are shown.", stacklevel=4)
         return None
+    folder.require_same_recordings(answers)
     return Analysis(answers)
 
 

@@ -34,7 +34,7 @@ def view(
     history_camera: str | None = None,
     clock: Clock = "declared",
     save: str | os.PathLike[str] | None = None,
-    progress: Progress = no_progress,
+    progress: Progress | None = None,
 ) -> Viewing:
     """Show an episode in Rerun's window, and return when that is closed. Needs the extra `view`.
 
@@ -56,6 +56,7 @@ def view(
         raise missing_extra("view", "view")
     from robomme_data.viewing.recording import recording_of
 
+    progress = progress or no_progress
     file = None if save is None else _writable(save)
     shown = ShownEpisode(source, episode)
     rate = resolve_clock(clock, shown.folder.info.rates)

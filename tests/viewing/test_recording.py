@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from robomme_data import (
     Anchored,
+    DataError,
     FrameSamp,
     Keyframes,
     Recent,
@@ -161,11 +162,8 @@ def test_a_window_of_more_frames_than_fit_shows_some_from_first_to_last(recall, 
 def test_the_answers_of_another_conversion_are_not_shown(recall, every_kind, saved, tmp_path):
     folder = shutil.copytree(every_kind / NAME, tmp_path / "mixed" / NAME)
     shutil.copytree(recall.out / f"{NAME}_analysis", tmp_path / "mixed" / f"{NAME}_analysis")
-    with (
-        pytest.warns(UserWarning, match="is stale"),
-        pytest.warns(UserWarning, match="no subtasks or answers"),
-    ):
-        assert CUE_TEXT not in saved(folder).texts
+    with pytest.raises(DataError, match="is stale"):
+        saved(folder)
 
 
 def test_an_oracle_needs_the_analysis_folder(recall, saved, tmp_path):
