@@ -99,13 +99,8 @@ class Episodes:
     ) -> None:
         if not folders:
             raise UsageError("name at least one dataset")
-        if labels is not None:
-            if len(labels) != len(folders) or not all(isinstance(each, Labels) for each in labels):
-                raise UsageError("labels takes what load_analysis(...) returns, one for each dataset")
-            for folder, each in zip(folders, labels, strict=True):
-                each.folder.require_same_recordings(folder)
+        self.labels = None if labels is None else _pair_labels(folders, labels)
         self.stores = [_TARGETS[folder.kind].store(folder) for folder in folders]
-        self.labels = labels
         self._firsts = list(accumulate((len(folder.info.episodes) for folder in folders), initial=0))
         self.features: list[FeatureStore] = []
         if features is not None:
@@ -148,3 +143,16 @@ class Episodes:
             found = "; ".join(f"{store.info.name}: {value}" for store, value in given)
             raise UsageError(f"the datasets disagree on the {what}. {found}")
         return given[0][1]
+
+
+def _pair_labels(folders: Sequence[Folder], labels: Sequence[Labels]) -> list[Labels]:
+    """Give each folder its labels: those of its sibling, or else those at its position."""
+    by_stem = {each.folder.stem: each for each in labels if isinstance(each, Labels)}
+    if all(folder.stem in by_stem for folder in folders):
+        labels = [by_stem[folder.stem] for folder in folders]
+    if len(labels) != len(folders) or not all(isinstance(each, Labels) for each in labels):
+        names = ", ".join(folder.info.name for folder in folders)
+        raise UsageError(f"labels takes what load_analysis(...) returns, one for each dataset: {names}")
+    for folder, each in zip(folders, labels, strict=True):
+        each.folder.require_same_recordings(folder)
+    return list(labels)

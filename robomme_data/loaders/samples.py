@@ -26,6 +26,7 @@ from robomme_data.history.rollout import GivenEncoder
 from robomme_data.history.sample import Assembly, Transform
 from robomme_data.history.sampler import PixelUse, Sample, Steps
 from robomme_data.loaders.episodes import Episodes
+from robomme_data.loaders.epoch import Epoch
 from robomme_data.loaders.extras import Extras, rows_at
 from robomme_data.loaders.frames import FrameRequests
 from robomme_data.loaders.kept_frames import KeptFrames, Lane
@@ -49,7 +50,7 @@ class SampleReader:
     transform: Transform | None  # for its callers to apply, once a sample is whole
     instructions: Literal["seen", "unseen"] | None
     seed: object
-    epoch: int = 0
+    epoch: Epoch = field(default_factory=Epoch)
     extras: Extras = field(default_factory=Extras, repr=False)
     scores: BoundedCache[NDArray[np.float32]] = field(
         default_factory=lambda: BoundedCache(_SCORE_CACHE_BYTES, attrgetter("nbytes")), repr=False
@@ -176,7 +177,9 @@ class StoredEpisode:
 
     def constants(self, step: int) -> Sample:
         reader, texts = self._reader, self._reader.paraphrases(self._episode)
-        drawn = int(digest_of(reader.seed, reader.epoch, self._episode, step), 16) if len(texts) > 1 else 0
+        if len(texts) == 1:
+            return {columns.TASK: texts[0]}
+        drawn = int(digest_of(reader.seed, reader.epoch.number, self._episode, step), 16)
         return {columns.TASK: texts[drawn % len(texts)]}
 
     def rows(self, key: str, steps: Steps) -> Any:

@@ -8,17 +8,20 @@ from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, exact_statistics
+from robomme_data.formats.safe_statistics import SafeStatistics
 from robomme_data.history.sampler import Steps
 from robomme_data.loaders.extras import is_image_like
 from robomme_data.loaders.samples import SampleReader, StoredEpisode
+
+PlainStatistics = dict[str, dict[str, list[Any]]]  # by a sample's key, and then by the statistic's name
 
 # One episode's share of a key: its width, and the values of one dimension. Chunks overlap, and those of
 # all dimensions at once would take `action_horizon` times the memory of the tables.
 _Part = tuple[int, Callable[[int], NDArray[Any]]]
 
 
-def sample_statistics(reader: SampleReader, steps: Mapping[int, range]) -> dict[str, Statistics]:
-    """Over the samples at these steps of each episode."""
+def sample_statistics(reader: SampleReader, steps: Mapping[int, range], *, exact: bool) -> PlainStatistics:
+    """Describe the samples at these steps of each episode."""
     robot = reader.assemblies[0].robot
     shapes = {key: each.shape for key, each in robot.columns.items() if not is_image_like(key, each.shape)}
     parts: dict[str, list[_Part]] = {}
@@ -30,10 +33,25 @@ def sample_statistics(reader: SampleReader, steps: Mapping[int, range]) -> dict[
             found[columns.HISTORY_ACTION] = _plain(stored.all_actions()[stored.execution_start : -1])
         for key, part in found.items():
             parts.setdefault(key, []).append(part)
-    return {
-        key: _joined(each, shapes.get(key, (robot.pad_to or each[0][0],)) or (1,))
-        for key, each in parts.items()
-    }
+
+    described = {}
+    for key, own in parts.items():
+        widths = [width for width, _ in own]
+        shape = shapes.get(key, (robot.pad_to or widths[0],))
+        statistics = _joined(own, shape or (1,))
+        if not exact:
+            statistics = _widen(statistics, first_padded=min(widths))
+        described[key] = {name: values.tolist() for name, values in statistics.items()}
+    return described
+
+
+def _widen(exact: Statistics, first_padded: int) -> Statistics:
+    """Make them safe to divide by, also for the zeros that `pad_to` adds to a narrower robot."""
+    least, most = exact["min"].copy(), exact["max"].copy()
+    least[first_padded:] = least[first_padded:].clip(max=0)
+    most[first_padded:] = most[first_padded:].clip(min=0)
+    unnamed = np.full(least.shape, "").tolist()
+    return SafeStatistics.of(unnamed, exact | {"min": least, "max": most}).safe
 
 
 def _plain(rows: NDArray[Any]) -> _Part:
@@ -42,11 +60,8 @@ def _plain(rows: NDArray[Any]) -> _Part:
 
 
 def _chunks(stored: StoredEpisode, steps: Steps) -> _Part:
+    """The unmasked entries of the chunks at these steps."""
     actions, robot = stored.all_actions(), stored.assembly.robot
-    if not (robot.relative or robot.pad_to or robot.action_columns != (columns.ACTION,)):
-        # Released checkpoints were normalised by these, in which a row counts once whatever the horizon.
-        held = np.unique(steps[:, None] + stored.action_offsets)
-        return _plain(actions[held[held < len(actions)]])
     origins = robot.origin(stored.states()[steps])
 
     def values(dimension: int) -> NDArray[np.float32]:

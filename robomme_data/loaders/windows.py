@@ -1,21 +1,18 @@
 """`load_windows`, and the dataset of history windows that it returns."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
-from numbers import Real
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.clocks import Clock, Number
-from robomme_data.core.statistics import Statistics
 from robomme_data.core.wording import counted
-from robomme_data.dataset.finding import locate
+from robomme_data.dataset.finding import best_of_each, dataset_sources, locate
 from robomme_data.errors import UsageError, plain_scalar, true_or_false, unknown_choice, whole_number
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.robot import Robot
@@ -23,6 +20,7 @@ from robomme_data.history.rollout import GivenEncoder
 from robomme_data.history.sample import Transform, require_transform, transformed
 from robomme_data.history.sampler import Sample, Sampler, Steps, require_sampler
 from robomme_data.kinds import POLICY
+from robomme_data.loaders.describing import describe_history, warn_of_unsent_camera
 from robomme_data.loaders.episodes import Episodes, GivenFeatures, Labels
 from robomme_data.loaders.inputs import Inputs
 from robomme_data.loaders.kept_frames import KeptFrames
@@ -30,12 +28,10 @@ from robomme_data.loaders.robots import RobotOptions, require_joint_targets
 from robomme_data.loaders.samples import SampleReader
 from robomme_data.loaders.selection import Samples, chosen_episodes, is_several, plain_seed
 from robomme_data.loaders.splits import split_episodes
-from robomme_data.loaders.statistics import sample_statistics
+from robomme_data.loaders.statistics import PlainStatistics, sample_statistics
 from robomme_data.loaders.streams import Stream
+from robomme_data.loaders.weights import weigh_by_phase, weigh_by_task
 from robomme_data.media.resize import ImageSize, checked_fast_resize, height_and_width
-
-_PHASE = "label.phase"
-_NO_PHASE = ""
 
 
 class Windows(Samples):
@@ -76,12 +72,12 @@ class Windows(Samples):
         return tasks
 
     def set_epoch(self, epoch: int) -> None:
-        """Draw other paraphrases. Call it before a DataLoader starts its workers, or before `stream`.
+        """Draw other paraphrases: here, in a DataLoader's workers, and in the halves and streams of these.
 
         Args:
             epoch: From 0.
         """
-        self._reader = replace(self._reader, epoch=whole_number("epoch", epoch, minimum=0))
+        self._reader.epoch.set(whole_number("epoch", epoch, minimum=0))
 
     def __len__(self) -> int:
         return int(self._first_samples[-1])
@@ -148,7 +144,7 @@ class Windows(Samples):
         self,
         *,
         encoder: GivenEncoder = None,
-        transform: Transform | bool = True,
+        transform: Transform | bool | None = None,
         dataset: str | int | None = None,
     ) -> HistoryBuffer:
         """A new `HistoryBuffer` that gives a policy at rollout exactly the inputs of these samples.
@@ -158,7 +154,8 @@ class Windows(Samples):
         Args:
             encoder: With `features`, the function that made them. A model or a resize that `embed` recorded
                 is rebuilt without it, or from the model's folder given here.
-            transform: True for that of these windows, False for none, as for an augmentation, or another.
+            transform: Needed where these windows have one. True applies it at rollout too, as a
+                normalisation needs. False leaves it out, as an augmentation needs. A function replaces it.
             dataset: Where different robots are joined, the name or the position of the one to serve.
         """
         datasets, given = self._datasets, plain_scalar(dataset)
@@ -169,16 +166,21 @@ class Windows(Samples):
                 raise unknown_choice("dataset", given, [f"{name} ({at})" for at, name in names.items()])
         if callable(transform):
             return self._reader.buffer(datasets, encoder, transform)
-        own = self._reader.transform if true_or_false("transform", transform) else None
-        return self._reader.buffer(datasets, encoder, own)
+        if transform is None and self._reader.transform is not None:
+            raise UsageError(
+                "these windows have a transform, so say whether a rollout applies it too: "
+                "buffer(transform=True) for a normalisation, or buffer(transform=False) for an augmentation"
+            )
+        applies = transform is not None and true_or_false("transform", transform)
+        return self._reader.buffer(datasets, encoder, self._reader.transform if applies else None)
 
     def split(
         self, validation: float = 0.1, *, seed: int = 0, by: Literal["task"] | None = None
     ) -> tuple["Windows", "Windows"]:
-        """Training and validation windows, split by episode.
+        """Training and validation windows, which share no scene.
 
-        Episodes with the same index in several datasets stay on one side, as a task's control configs should.
-        Labels change nothing, except that they bring episodes with the same scene seed to one side.
+        Copies of an episode count once, and stay on one side. So do a task's episodes with one seed, which
+        `labels` tell, or else with one index in their own datasets.
 
         Args:
             validation: The share of episodes to hold out, above 0 and below 1.
@@ -188,7 +190,11 @@ class Windows(Samples):
         training, validating = split_episodes(
             self._reader.episodes, self._episodes, validation, seed, by_task=_is_by_task(by)
         )
-        return Windows(self._reader, training, self._stride), Windows(self._reader, validating, self._stride)
+        return self._half(training), self._half(validating)
+
+    def _half(self, episodes: Sequence[int]) -> "Windows":
+        reader = replace(self._reader, epoch=self._reader.epoch.add_follower())
+        return Windows(reader, episodes, self._stride)
 
     def phase_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
         """A weight per sample, for torch's `WeightedRandomSampler`. Needs `labels`.
@@ -199,15 +205,7 @@ class Windows(Samples):
             weights: By phase. `{"recall": 5}` weighs those samples by 5 and others by 1.
                 By default each phase is drawn equally often.
         """
-        codes = {_NO_PHASE: 0}
-        coded = [
-            codes.setdefault(phase, len(codes))
-            for episode in self._episodes
-            for phase in self._phases(episode)
-        ]
-        if not any(codes):
-            raise UsageError("no segment has a phase: convert with a task spec that defines them")
-        return _weights("phase", codes, np.array(coded), weights)
+        return weigh_by_phase(self._reader.episodes, self._steps_of(self._episodes), weights)
 
     def task_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
         """A weight per sample, for torch's `WeightedRandomSampler`.
@@ -216,29 +214,29 @@ class Windows(Samples):
             weights: By the names in `tasks`. `{"BinFill": 5}` weighs those samples by 5 and others by 1.
                 By default each task is drawn equally often.
         """
-        codes = {task: code for code, task in enumerate(self.tasks, start=1)}
-        by_episode = [codes[self._reader.episodes[episode].task] for episode in self._episodes]
-        return _weights("task", codes, np.repeat(by_episode, np.diff(self._first_samples)), weights)
+        return weigh_by_task(self._reader.episodes, self._steps_of(self._episodes), weights)
 
     @overload
-    def statistics(self, *, by: None = None) -> dict[str, Statistics]: ...
+    def statistics(self, *, by: None = None, exact: bool = False) -> PlainStatistics: ...
     @overload
-    def statistics(self, *, by: Literal["task"]) -> dict[str, dict[str, Statistics]]: ...
-    def statistics(self, *, by: Literal["task"] | None = None) -> dict[str, Any]:
-        """Exact statistics of the numbers in these samples, before `transform`. No image is read.
+    def statistics(self, *, by: Literal["task"], exact: bool = False) -> dict[str, PlainStatistics]: ...
+    def statistics(self, *, by: Literal["task"] | None = None, exact: bool = False) -> dict[str, Any]:
+        """Statistics of the numbers in these samples, before `transform`, as lists. No image is read.
 
-        What a mask marks as padding is left out.
+        What a mask marks as padding is left out. They are safe to divide by: where a dimension hardly
+        moves, its spread is widened.
 
         Args:
             by: "task" gives them for each of `tasks`.
+            exact: Widens nothing, so a standard deviation may be 0.
         """
-
-        def of(episodes: Sequence[int]) -> dict[str, Statistics]:
-            return sample_statistics(self._reader, {each: self._sample_steps(each) for each in episodes})
-
-        return (
-            {task: of(each) for task, each in self.tasks.items()} if _is_by_task(by) else of(self._episodes)
-        )
+        exact = true_or_false("exact", exact)
+        if not _is_by_task(by):
+            return sample_statistics(self._reader, self._steps_of(self._episodes), exact=exact)
+        return {
+            task: sample_statistics(self._reader, self._steps_of(episodes), exact=exact)
+            for task, episodes in self.tasks.items()
+        }
 
     def stream(
         self, batch_size: int = 1, *, rank: int = 0, world_size: int = 1, seed: int | None = None
@@ -261,27 +259,8 @@ class Windows(Samples):
         names = ", ".join(store.info.name for store in self._reader.episodes.stores)
         size = f"{counted(len(self), 'sample')} in {counted(len(self._episodes), 'episode')}"
         clocks = " and ".join(map(str, self._clocks))
-        return f"Windows({names}: {size}; {self._describe_history()}; clock {clocks} steps/s)"
-
-    def _describe_history(self) -> str:
-        """For the longest episode, on its clock."""
-        if self.history is None:
-            return "no history"
-        longest = max(self._episodes, key=lambda episode: self.recorded_steps(episode)[1].stop)
-        clock = self._reader.assemblies[self._reader.episodes[longest].dataset].clock
-        span, reach = self.history.span(clock), "reaching back"
-        if span is None:
-            span, reach = self._reach_at_the_end(self.history, longest), "reaching back up to"
-        slots = counted(self.history.slots(clock), "slot") + (", oracle" if self.history.oracle else "")
-        return f"{self.history!r}: {slots}, {reach} {counted(span, 'step')} = {float(span / clock):.1f} s"
-
-    def _reach_at_the_end(self, history: Sampler, episode: int) -> int:
-        """No data is read for a repr."""
-        video, execution = self.recorded_steps(episode)
-        if history.reads_episode or not execution:
-            return len(video) + len(execution) - 1
-        steps = self.history_steps(episode, execution[-1])
-        return execution[-1] - int(steps[steps >= 0].min(initial=execution[-1]))
+        history = describe_history(self._reader, self._episodes)
+        return f"Windows({names}: {size}; {history}; clock {clocks} steps/s)"
 
     def _robots(self) -> list[Robot]:
         return [self._reader.assemblies[dataset].robot for dataset in self._datasets]
@@ -313,6 +292,9 @@ class Windows(Samples):
     def _sample_steps(self, episode: int) -> range:
         return self.recorded_steps(episode)[1][:: self._stride]
 
+    def _steps_of(self, episodes: Sequence[int]) -> dict[int, range]:
+        return {episode: self._sample_steps(episode) for episode in episodes}
+
     def _checked(self, episode: int, step: int, *, allow_video: bool = False) -> tuple[int, int]:
         episode, step = (
             whole_number("episode", episode, minimum=None),
@@ -327,41 +309,11 @@ class Windows(Samples):
             raise IndexError(f"no step {step} in episode {episode}, which has 0 to {execution.stop - 1}")
         return episode, step
 
-    def _phases(self, episode: int) -> list[str]:
-        labels, steps = self._reader.episodes[episode].labels, self._sample_steps(episode)
-        if labels is None:
-            raise UsageError("phases are labels: pass labels=load_analysis(...) to load_windows")
-        phases: list[str] = labels.targets[_PHASE][steps.start :: steps.step].tolist()
-        return phases
-
 
 def _is_by_task(by: object) -> bool:
     if by is not None and not (isinstance(by, str) and by == "task"):
         raise unknown_choice("by", by, ["task", None])
     return by is not None
-
-
-def _weights(
-    what: str, codes: Mapping[str, int], coded: Steps, weights: Mapping[str, float] | None
-) -> NDArray[np.float64]:
-    """A weight per sample, from the code of its phase or task. Code 0 is for none, and weighs 1."""
-    by_code = np.ones(max(codes.values()) + 1)
-    if weights is None:
-        counts = np.bincount(coded, minlength=len(by_code))[1:]
-        by_code[1:] = counts[counts > 0].mean() / np.maximum(counts, 1)
-        return by_code[coded]
-    if not hasattr(weights, "items"):
-        raise UsageError(
-            f"weights are given by {what}, such as {{{list(codes)[-1]!r}: 5}}, not as {weights!r}"
-        )
-    for name, given in weights.items():
-        if name not in codes:
-            raise unknown_choice(what, name, filter(None, codes))
-        weight = plain_scalar(given)
-        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
-            raise UsageError(f"the weight of {name} must be 0 or more, not {given!r}")
-        by_code[codes[name]] = weight
-    return by_code[coded]
 
 
 def load_windows(
@@ -398,7 +350,8 @@ def load_windows(
     """Training samples with a history window.
 
     Args:
-        source: A dataset's folder, name or Hub id, or a list of them to join.
+        source: A dataset's folder, name or Hub id, or a list of them to join. An output folder gives all its
+            datasets. Each dataset is read once, from the best of its folders that are given.
         history: Picks the past steps of each sample. None gives single frames.
         clock: Recorded steps a second: "declared", "sim", "video" or a number.
         cameras: The cameras of the current frame. The default is all.
@@ -425,7 +378,7 @@ def load_windows(
         seed: Decides that draw, together with the epoch and the sample's episode and step.
         pad_to: Pads state and action with zeros to this width, and lets different robots be joined.
         camera_names: Renames cameras, as {old: new}. Other arguments then take the new names.
-        transform: A function from a sample to a sample, applied last. A buffer applies it too.
+        transform: A function from a sample to a sample, applied last.
         fast_resize: Resizes three times as fast, to within one level of the default. A buffer does the same.
         cache_mb: The most that a process keeps of decoded frames, for samples that are read in order.
     """
@@ -456,11 +409,10 @@ def load_windows(
         raise UsageError("image_size needs decoded frames, so leave out decode=False")
 
     folders = []  # by a loop, since a comprehension would shift the stack level of warnings
-    sources: Any = source if is_several(source) and isinstance(source, Iterable) else [source]
-    for each in sources:
+    for each in dataset_sources(source if is_several(source) and isinstance(source, Iterable) else [source]):
         folders.append(locate(each, *POLICY, revision=revision, fetch=False))
     listed: Any = labels if labels is None or isinstance(labels, list | tuple) else [labels]
-    opened = Episodes(folders, listed, features)
+    opened = Episodes(best_of_each(folders), listed, features)
     inputs = Inputs(opened, options, history, size, action_horizon, decode)
     assemblies = inputs.assemblies(clock, action_fps, cameras, history_cameras, index_only=index_only)
     chosen = chosen_episodes(episodes, len(opened))
@@ -487,4 +439,5 @@ def load_windows(
                 f"episode {episode}, of {opened[episode].store.info.name}, has no {instructions} instructions"
                 f": its source has none, or its folder is of format 1, which keeps only the first"
             )
+    warn_of_unsent_camera(reader)
     return Windows(reader, chosen, stride)

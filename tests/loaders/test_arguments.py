@@ -106,6 +106,7 @@ def calls(out):
         "transform": lambda x: load_windows(out, transform=x),
         "split by": lambda x: plain.split(0.5, by=x),
         "statistics by": lambda x: plain.statistics(by=x),
+        "statistics exact": lambda x: plain.statistics(exact=x),
         "task weights": plain.task_weights,
         "epoch": plain.set_epoch,
         **{name: lambda x, name=name: plain.buffer(**{name: x}) for name in ("encoder", "dataset")},
@@ -142,7 +143,6 @@ def test_every_number_gives_one_result_in_every_spelling(recall):
             np.testing.assert_equal(call(spell(2)), expected, err_msg=f"{name} as {spell}")
 
 
-@pytest.mark.filterwarnings("ignore:the buffer would drop")
 def test_no_value_of_any_argument_gives_a_bare_error(recall):
     numbers, others = calls(recall.out)
     bare = []

@@ -152,6 +152,7 @@ def test_labels_are_the_same_by_step_and_by_episode():
 @pytest.mark.parametrize("folder", [NAME, f"{NAME}_lerobot"])
 @pytest.mark.parametrize("history", [FrameSamp(3), TokenDrop(70)], ids=repr)
 def test_the_fast_resize_is_within_a_level_and_the_buffer_follows_it(recall, folder, history):
+    pytest.importorskip("cykooz_resizer")
     exact, fast = (
         load_windows(
             recall.out / folder, history, cameras=["cam_head"], image_size=(41, 40), fast_resize=flag

@@ -11,7 +11,7 @@ from tests.loaders.test_options import assert_describes
 from tests.running import NAME
 from tests.samplers.test_buffer import assert_replay_equals_training
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:these samples use cam_third_view")
 
 MIXED = {"pad_to": 16, "camera_names": {"front": "cam_head", "wrist": "cam_right_wrist"}}
 MASKED = "VideoUnmask"  # its episodes are 4, 5 and 6
@@ -86,7 +86,7 @@ def test_statistics_leave_out_the_padding_and_come_by_task(both):
         chunks[NAME if sample["dimension_mask.action"][8] else MASKED] += list(
             sample["action"][sample["action_mask"]]
         )
-    by_task, pooled = windows.statistics(by="task"), windows.statistics()["action"]
+    by_task, pooled = windows.statistics(by="task", exact=True), windows.statistics(exact=True)["action"]
     assert windows.tasks == {NAME: [0, 1, 2, 3], MASKED: [4, 5, 6]}
     for task, rows in chunks.items():
         assert_describes(by_task[task]["action"], rows)

@@ -1,12 +1,12 @@
-"""Finding a dataset by its name."""
+"""Finding datasets by a name, an output folder or a glob."""
 
 import json
 import shutil
 
 import pytest
 
-from robomme_data import DataError, load_analysis, load_dataset, load_windows
-from tests.fixtures.collections import recordings, write_collection
+from robomme_data import DataError, UsageError, load_analysis, load_dataset, load_windows
+from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.running import NAME, convert, manifest, run_command
 
 
@@ -67,3 +67,64 @@ def test_a_newer_format_asks_for_an_upgrade(source, out):
     (out / NAME / "robomme.json").write_text(json.dumps(manifest(out / NAME) | {"format": 99}))
     with pytest.raises(DataError, match=r"format 99.*Upgrade"):
         load_dataset(out / NAME)
+
+
+@pytest.mark.filterwarnings("ignore:.*synthetic demo data")
+@pytest.mark.parametrize("load", [load_dataset, load_windows, load_analysis])
+def test_synthetic_data_is_found_only_by_its_path_or_from_its_folder(source, tmp_path, monkeypatch, load):
+    out = tmp_path / "demo/out"
+    convert(source, out, to="arrow")
+    for file in out.glob("*/robomme.json"):
+        edit_json(file, lambda content: content["dataset"].update(synthetic=True))
+    monkeypatch.setenv("ROBOMME_DATA_HOME", str(out))
+    for place in (tmp_path, out.parent, source):
+        monkeypatch.chdir(place)
+        with pytest.raises(FileNotFoundError, match=f"demo/out/{NAME}.* is synthetic demo data"):
+            load(NAME)
+    load(out)
+    load(out / NAME)
+    monkeypatch.chdir(out)
+    load(NAME)
+
+
+@pytest.fixture(scope="module")
+def two_tasks(tmp_path_factory):
+    root = tmp_path_factory.mktemp("two_tasks")
+    for name, episodes in (("push", recordings(3)[:2]), ("push_again", recordings(3)[2:])):
+        source = write_collection(root / name, episodes)
+        convert(source, root / "out", name=name, to="arrow,lerobot,lerobot-v21", preset="openpi")
+    return root / "out"
+
+
+def folders_read(windows):
+    return [store.folder.path.name for store in windows._reader.episodes.stores]
+
+
+def test_a_glob_and_the_output_folder_give_each_dataset_once_from_its_best_folder(two_tasks):
+    paths = sorted(two_tasks.glob("*"))
+    assert len(paths) == 11  # five of each task, and the hidden one
+    for source in (two_tasks, [two_tasks], paths, paths[::-1], [two_tasks, two_tasks / "push"]):
+        windows = load_windows(source)
+        assert folders_read(windows) == ["push", "push_again"]
+        assert (len(windows), windows.tasks) == (63, {"push": [0, 1], "push_again": [2]})
+    assert folders_read(load_windows(two_tasks.glob("*_lerobot*"))) == ["push_lerobot", "push_again_lerobot"]
+
+
+def test_a_list_of_different_datasets_keeps_its_order(two_tasks):
+    assert folders_read(load_windows([two_tasks / "push_again", two_tasks / "push"])) == [
+        "push_again",
+        "push",
+    ]
+
+
+def test_a_copy_of_a_sibling_is_the_same_dataset(two_tasks, tmp_path):
+    copy = shutil.copytree(two_tasks / "push_lerobot", tmp_path / "copy")
+    assert folders_read(load_windows([copy, two_tasks / "push"])) == ["push"]
+
+
+def test_labels_find_their_dataset_in_any_order(two_tasks):
+    labels = [load_analysis(path) for path in sorted(two_tasks.glob("*_analysis"))]
+    for given in (labels, labels[::-1]):
+        assert "label.subtask" in load_windows(two_tasks, labels=given)[-1]
+    with pytest.raises(UsageError, match="one for each dataset: push, push_again"):
+        load_windows(two_tasks, labels=labels[0])

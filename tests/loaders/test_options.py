@@ -1,12 +1,13 @@
 """Further columns, past and relative actions, paraphrases, transforms, and the statistics of it all."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
 from robomme_data import FrameSamp, Recent, UsageError, load_windows
-from tests.fixtures.collections import edit_json, recordings, write_collection, write_json
+from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection, write_json
 from tests.fixtures.recording import INSTRUCTION
 from tests.publish.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
 from tests.running import NAME, convert, replace_key
@@ -184,7 +185,7 @@ def assert_describes(statistics, rows):
     }
     for name, values in expected.items():
         np.testing.assert_allclose(statistics[name], values, atol=1e-9, err_msg=name)
-    assert statistics["count"] == len(rows)
+    assert statistics["count"] == [len(rows)]
 
 
 @pytest.mark.parametrize(
@@ -192,6 +193,7 @@ def assert_describes(statistics, rows):
     [
         {"stride": 3},
         {"action_fps": 5},
+        {"action_horizon": 50},
         {"relative_actions": True, "action_horizon": 5, "action_fps": 7, "stride": 2},
         {"action_columns": ["action.pose", "action"], "action_horizon": 4, "pad_to": 16},
     ],
@@ -202,7 +204,7 @@ def test_statistics_are_those_of_the_samples(robomme, options):
     windows = load_windows(
         robomme.out, FrameSamp(40), cameras=[], columns=columns, past_actions=True, **options
     )
-    statistics, samples = windows.statistics(), list(windows)
+    statistics, samples = windows.statistics(exact=True), list(windows)
     for key in ("observation.state", *columns):
         assert_describes(statistics[key], [sample[key] for sample in samples])
     assert_describes(
@@ -211,6 +213,48 @@ def test_statistics_are_those_of_the_samples(robomme, options):
     lasts = [windows.at(episode, windows.recorded_steps(episode)[1][-1]) for episode in windows.episodes]
     played = [each["history.action"][each["history.action_mask"]] for each in lasts]
     assert_describes(statistics["history.action"], np.vstack(played))
+
+
+def test_options_that_change_no_sample_change_no_statistic(robomme):
+    plain = load_windows(robomme.out, action_horizon=50).statistics()
+    for options in ({"pad_to": 8}, {"action_columns": ["action"]}, {"relative_actions": []}):
+        assert load_windows(robomme.out, action_horizon=50, **options).statistics() == plain
+
+
+@pytest.mark.parametrize("by", [None, "task"])
+def test_statistics_are_plain_values(robomme, by):
+    windows = load_windows(
+        robomme.out, FrameSamp(2), columns="observation.extrinsics.front", past_actions=True
+    )
+    for exact in (False, True):
+        statistics = windows.statistics(by=by, exact=exact)
+        assert repr(json.loads(json.dumps(statistics))) == repr(statistics)
+
+
+def test_statistics_are_safe_to_divide_by(source, out):
+    for number in range(3):  # the left gripper never moves
+        for group in ("state", "action"):
+            replace_key(episode_file(source, number), f"{group}/left_ee_joint_states", np.ones_like)
+    convert(source, out, to="arrow")
+    windows = load_windows(out, cameras=[], pad_to=16)
+    for key in ("observation.state", "action"):
+        safe, exact = windows.statistics()[key], windows.statistics(exact=True)[key]
+        assert [at for at, std in enumerate(exact["std"]) if std == 0] == [6, 14, 15]
+        assert (safe["mean"], safe["std"][:6]) == (exact["mean"], exact["std"][:6])
+        values = np.vstack([sample[key] for sample in windows])
+        assert np.abs((values - safe["mean"]) / safe["std"]).max() <= 10
+        for low, high in (("min", "max"), ("q01", "q99"), ("q10", "q90")):
+            assert np.abs((values - safe[low]) / np.subtract(safe[high], safe[low])).max() <= 10
+
+
+def test_a_buffer_applies_a_transform_only_when_told_to(recall):
+    windows = load_windows(recall.out, cameras=[], transform=lambda sample: sample | {"augmented": True})
+    with pytest.raises(UsageError, match=r"transform=True.*transform=False"):
+        windows.buffer()
+    for applies in (True, False):
+        buffer = windows.buffer(transform=applies)
+        buffer.push(windows.observation(0, 0))
+        assert ("augmented" in buffer.sample()) == applies
 
 
 def test_paraphrases_are_fetched_with_chosen_episodes_from_the_hub(source, out, hub, client):  # noqa: F811

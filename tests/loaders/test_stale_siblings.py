@@ -59,16 +59,29 @@ def test_another_folders_path_never_leads_to_a_stale_one(left_behind, out):
 
 
 @pytest.mark.parametrize("suffix", ["", "_lerobot"])
-def test_its_own_path_loads_with_a_warning_but_takes_no_labels(left_behind, suffix):
+def test_its_own_path_is_refused_until_it_is_moved_away(left_behind, out, tmp_path, suffix):
     stale = left_behind(suffix)
-    with pytest.warns(UserWarning, match=STALE):
-        assert shows_cue(load_windows(stale))
-    with pytest.warns(UserWarning, match=STALE):
-        assert shows_cue(load_dataset(stale, split="train")) == (suffix == "")
-    with pytest.warns(UserWarning, match=STALE):
-        labels = load_analysis(stale)
-    with pytest.warns(UserWarning, match=STALE), pytest.raises(DataError, match="other frames"):
-        load_windows(stale, labels=labels)
+    for source in (stale, str(stale), sorted(out.glob("*"))):
+        with pytest.raises(DataError, match=f"{STALE}.*move it away"):
+            load_windows(source)
+    moved = shutil.move(stale, tmp_path / "kept")
+    assert shows_cue(load_windows(moved))
+    with pytest.raises(DataError, match="other frames"):
+        load_windows(moved, labels=load_analysis(out))
+
+
+def test_load_dataset_refuses_it_too_and_its_path_leads_to_current_siblings(left_behind):
+    stale = left_behind("")
+    with pytest.raises(DataError, match=STALE):
+        load_dataset(stale)
+    with pytest.warns(UserWarning, match=f"{STALE}.*Reading .*_analysis"):
+        load_analysis(stale)
+
+
+def test_an_output_folder_does_not_join_a_renamed_stale_folder(left_behind, out):
+    left_behind("").rename(out / "earlier")
+    with pytest.raises(DataError, match="other frames"):
+        load_windows(out)
 
 
 def test_a_hub_id_does_not_lead_to_a_repository_with_other_frames(left_behind, out, monkeypatch):
@@ -84,13 +97,13 @@ def test_a_stale_folder_that_is_not_read_does_no_harm(left_behind):
 
 
 @pytest.mark.parametrize("analysis", ["gone", "damaged"])
-def test_without_the_analysis_folder_a_disagreement_is_still_told(left_behind, out, analysis):
+def test_without_the_analysis_folder_a_disagreement_is_refused(left_behind, out, analysis):
     left_behind("")
     if analysis == "gone":
         shutil.rmtree(out / f"{NAME}_analysis")
     else:
         (out / f"{NAME}_analysis/robomme.json").write_text("{")
-    with pytest.warns(UserWarning, match="one of the two is stale"):
-        assert shows_cue(load_windows(NAME))
+    with pytest.raises(DataError, match="one of the two is stale"):
+        load_windows(NAME)
     with pytest.raises(DataError, match="other frames"):
         load_dataset(out / f"{NAME}_lerobot")

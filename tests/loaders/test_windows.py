@@ -188,7 +188,8 @@ def test_the_video_prefix_is_history_only(robomme):
     with pytest.raises(IndexError, match="history only"):
         windows.at(0, 3)
     actions = np.vstack([episode.values(8, 4)[4:] for episode in robomme.episodes])
-    np.testing.assert_allclose(windows.statistics()["action"]["mean"], actions.mean(axis=0), atol=1e-6)
+    mean = load_windows(robomme.out).statistics()["action"]["mean"]
+    np.testing.assert_allclose(mean, actions.mean(axis=0), atol=1e-6)
 
 
 def test_labels_come_only_when_asked_for(recall):
@@ -279,6 +280,7 @@ def test_several_datasets_as_one(recall, tmp_path, out):
 
 def test_datasets_that_pair_observation_and_action_differently_are_not_joined(robomme, tmp_path):
     other = shutil.copytree(robomme.out / "VideoUnmask", tmp_path / "other")
+    edit_json(other / "robomme.json", lambda content: content["dataset"].update(name="other"))
     assert len(load_windows([robomme.out / "VideoUnmask", other]).episodes) == 6
     edit_json(other / "robomme.json", lambda content: content["dataset"].update(pairing="observation_first"))
     with pytest.raises(UsageError, match=r"pairing.*action_first.*observation_first"):
@@ -331,7 +333,10 @@ def test_a_sampler_sees_the_states_so_far_only_if_it_declares_that(recall, monke
     buffer = windows.buffer()
     buffer.push(windows.observation(3, 0))
     buffer.sample()
-    assert told == [None, None]
+    assert len(told) == 2
+    for states in told:
+        with pytest.raises(UsageError, match="needs_state = True"):
+            len(states)
 
 
 def test_it_pickles_small_after_reading(recall):
