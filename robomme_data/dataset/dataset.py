@@ -11,6 +11,7 @@ from typing import Any
 from robomme_data import kinds
 from robomme_data.dataset.hub import Repository, files_of_episodes
 from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo, Manifest, read_manifest
+from robomme_data.dataset.video_demos import lacks_demo_frames
 from robomme_data.errors import DataError, Problem, UsageError
 
 _CONVERT_TOGETHER = "Use folders of one conversion: converting again updates all that lie together."
@@ -182,11 +183,14 @@ class Dataset:
         return list(filter(None, [self.problem_with(folder)]))
 
     def current(self, wanted: Sequence[str]) -> Folder | None:
-        """The first of the `wanted` kinds that is finished and not stale. Format 1, being unsure, is last."""
+        """The first of the `wanted` kinds that is whole and not stale. Format 1, being unsure, is last."""
         usable = [
             each
             for each in self.folders
-            if each.kind in wanted and each.manifest.finished and not self.staleness(each)
+            if each.kind in wanted
+            and each.manifest.finished
+            and not lacks_demo_frames(each.manifest)
+            and not self.staleness(each)
         ]
         return min(usable, key=lambda each: (not each.info.frames, wanted.index(each.kind)), default=None)
 

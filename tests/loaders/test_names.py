@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis, load_dataset, load_windows
+from robomme_data.dataset.dataset import Dataset
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.running import NAME, convert, manifest, run_command
 
@@ -128,3 +129,10 @@ def test_labels_find_their_dataset_in_any_order(two_tasks):
         assert "label.subtask" in load_windows(two_tasks, labels=given)[-1]
     with pytest.raises(UsageError, match="one for each dataset: push, push_again"):
         load_windows(two_tasks, labels=labels[0])
+
+
+def test_a_folder_without_its_video_demonstration_is_never_the_best(robomme, out):
+    convert(robomme.source, out, to="lerobot,lerobot-v21")
+    assert folders_read(load_windows(sorted(out.glob("*"), reverse=True))) == ["VideoUnmask_lerobot"]
+    dataset = Dataset.around(load_analysis(out).folder)
+    assert dataset.current(["lerobot-v21", "lerobot"]).kind == "lerobot"
