@@ -1,5 +1,7 @@
 """A video demonstration is history for `load_windows`, and nothing at all for a stock trainer."""
 
+# ruff: noqa: F811  (fixtures are imported, and then named as arguments)
+
 import json
 import pickle
 import shutil
@@ -13,7 +15,10 @@ import pytest
 from robomme_data import DataError, FrameSamp, OpenpiDataset, embed, load_analysis, load_windows, verify
 from robomme_data.auditing.leak_scan import scan_policy_folder
 from robomme_data.dataset.dataset import Folder
+from robomme_data.viewing.episode import ShownEpisode
+from tests.compatibility.conftest import released  # noqa: F401
 from tests.fixtures.recording import read_code
+from tests.publish.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
 from tests.running import convert, digests, run_command, video_frames
 from tests.trainers.folders import EVERY_FOLDER, V21_SUFFIXES, episode_path, frames, read_json, rows
 from tests.trainers.video_demos import DEMO_STEPS, EPISODES, EXECUTED, Demonstrated, write_source
@@ -96,8 +101,9 @@ def test_the_v30_folder_alone_gives_the_windows_of_the_arrow_folder(shown, tmp_p
         load_windows,
         lambda folder: OpenpiDataset(folder, action_horizon=2),
         lambda folder: embed(folder, "resize", image_size=8),
+        lambda folder: ShownEpisode(folder, 0),
     ],
-    ids=["load_windows", "OpenpiDataset", "embed"],
+    ids=["load_windows", "OpenpiDataset", "embed", "view"],
 )
 def test_a_v21_folder_is_refused_with_the_folder_to_use(shown, tmp_path, use):
     with pytest.raises(DataError, match="holds no video demonstrations") as error:
@@ -105,6 +111,26 @@ def test_a_v21_folder_is_refused_with_the_folder_to_use(shown, tmp_path, use):
     assert f"Use {shown.out / 'shown'}." in str(error.value)
     with pytest.raises(DataError, match=r"Use shown or shown_lerobot, .* --to arrow,lerobot"):
         use(shutil.copytree(shown.out / "shown_lerobot_v21", tmp_path / "shown_lerobot_v21"))
+
+
+def test_one_episode_from_the_hub_has_its_demonstration_in_a_worker(shown, hub, client):
+    hub.add_folder("user/shown_lerobot", shown.out / "shown_lerobot")
+
+    def first_states():
+        windows = load_windows("user/shown_lerobot", FrameSamp(4), episodes=[2])
+        return pickle.loads(pickle.dumps(windows))[0]["history.state"]
+
+    np.testing.assert_array_equal(client(first_states), EPISODES[2].vectors()[[0, 2, 5, 8]])
+    assert not hub.requested(r"file-00[01]\.mp4")
+
+
+def test_a_released_folder_keeps_its_demonstration_in_its_rows(released):
+    folders = list(released.out.glob("VideoUnmask_lerobot*"))
+    assert folders
+    for folder in folders:
+        history = load_windows(folder, FrameSamp(5))[0]["history.images.front"]
+        assert [read_code(frame)[2] for frame in history] == [0, 1, 2, 3, 4]
+        assert problems_of(folder, released.robomme) == []
 
 
 def test_a_v21_folder_opens_where_no_episode_has_a_demonstration(shown):
