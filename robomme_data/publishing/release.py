@@ -1,5 +1,6 @@
 """What each repository is to hold. Nothing here uses the network or writes a file."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +16,12 @@ from robomme_data.core.files import Checksum
 from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import CARD_FILE, MANIFEST_FILE, Manifest
 from robomme_data.errors import DataError, Problem
-from robomme_data.kinds import holds_answers
+from robomme_data.kinds import ANALYSIS, holds_answers
+from robomme_data.publishing.privacy import PathCutter, public_copies
 from robomme_data.targets import target_of
+from robomme_data.tasks.spec import built_in_specs
+
+_BENCHMARKS = ("RMBench", "RoboTwin", "RoboDojo", "RoboMME")
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Release:
 
     place: HubPlace
     folder: Path
-    manifest: Manifest  # with the checksums of the rewritten documents
+    manifest: Manifest  # with the checksums of the rewritten files
     rewritten: Mapping[str, bytes]  # what goes up in place of the folder's own
     tag: str | None  # the revision that LeRobot reads
 
@@ -66,21 +71,57 @@ def license_problem(folder: Folder) -> Problem | None:
     return Problem(card, f"the Hub knows no licence {stated!r}", advice=advice)
 
 
-def release_of(folder: Folder, published: Sequence[Folder], user: str) -> Release:
+def synthetic_problem(folder: Folder) -> Problem | None:
+    """Refuse demo data under the name of a benchmark or of its task, unless the name says "synthetic"."""
+    if not folder.info.synthetic:
+        return None
+    for name in (folder.path.name, folder.info.name):  # the repository's, and the one on its card
+        is_taken = any(_has_words(name, real) for real in (*_BENCHMARKS, *built_in_specs()))
+        if is_taken and not _has_words(name, "synthetic"):
+            cause = f"is synthetic demo data, and the name {name} would pass it off as a benchmark's"
+            advice = f"Convert the demo's source with --name {folder.info.name}_synthetic, and publish that."
+            return Problem(folder.path, cause, advice=advice)
+    return None
+
+
+def _has_words(name: str, words: str) -> bool:
+    """Whether `words` are in `name`, whatever the letter case and the separators."""
+    whole, part = (re.sub(r"[\W_]+", " ", text.lower()) for text in (name, words))
+    return f" {part} " in f" {whole} "
+
+
+def release_of(folder: Folder, published: Sequence[Folder], user: str, paths: PathCutter) -> Release:
     """What goes up for one folder.
 
     Args:
         folder: A verified folder.
         published: Every folder that goes up with it.
         user: The Hub user or organisation.
+        paths: Cuts the paths of this machine.
     """
     info, target, own = folder.info, target_of(folder.kind), hub_place(folder, user)
+    copies = public_copies(folder, paths) if folder.kind == ANALYSIS else {}
+    manifest = _with_files(folder.manifest, copies)
+    rewritten = {name: content for name, content in copies.items() if content is not None}
+
     siblings = [
         hub_place(each, user) for each in published if each.info.name == info.name and each is not folder
     ]
     documents = hub_documents(folder, own, siblings, target.describe_loading(info.features))
-    checksums = {name: Checksum.of_bytes(content) for name, content in documents.items()}
-    manifest = folder.manifest.model_copy(update={"files": folder.manifest.files | checksums})
-    return Release(
-        own, folder.path, manifest, documents | {MANIFEST_FILE: manifest.to_bytes()}, target.hub_tag
-    )
+    for name, content in documents.items():
+        text = paths.cut(content.decode())
+        rewritten[name] = text.replace(folder.manifest.fingerprint, manifest.fingerprint).encode()
+    manifest = _with_files(manifest, rewritten)
+    rewritten[MANIFEST_FILE] = manifest.to_bytes()
+    return Release(own, folder.path, manifest, rewritten, target.hub_tag)
+
+
+def _with_files(manifest: Manifest, contents: Mapping[str, bytes | None]) -> Manifest:
+    """The manifest with these files in place of its own. None removes one."""
+    files = dict(manifest.files)
+    for name, content in contents.items():
+        if content is None:
+            del files[name]
+        else:
+            files[name] = Checksum.of_bytes(content)
+    return manifest.model_copy(update={"files": files})

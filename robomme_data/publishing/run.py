@@ -1,6 +1,5 @@
 """`publish`: check every folder and every repository, and only then upload."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -14,14 +13,13 @@ from robomme_data.analysis import Analysis
 from robomme_data.auditing.leak_scan import scan_policy_folder
 from robomme_data.conversion.options import as_path
 from robomme_data.core.processes import Progress, no_progress
-from robomme_data.dataset.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
+from robomme_data.dataset.dataset import Folder, datasets_of, folders_in, not_an_output
 from robomme_data.errors import DataError, Problem, UsageError, true_or_false
 from robomme_data.kinds import holds_answers
-from robomme_data.publishing.release import Release, hub_place, license_problem, release_of
+from robomme_data.publishing.privacy import PathCutter, key_problem
+from robomme_data.publishing.release import Release, hub_place, license_problem, release_of, synthetic_problem
 from robomme_data.publishing.upload import Upload
 from robomme_data.verification.run import verify
-
-_log = logging.getLogger("robomme_data")
 
 
 @dataclass(frozen=True)
@@ -57,11 +55,12 @@ def publish(
     public: bool = False,
     with_analysis: bool = False,
     overwrite: bool = False,
+    allow_unscanned: bool = False,
     dry_run: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
-    verifying: Progress = no_progress,
-    uploading: Progress = no_progress,
+    verifying: Progress | None = None,
+    uploading: Progress | None = None,
 ) -> Publication:
     """Upload each folder to its own dataset repository on the Hugging Face Hub, privately by default.
 
@@ -75,6 +74,8 @@ def publish(
         public: Open them to everyone. Those that hold answers are gated.
         with_analysis: Also upload the answers: the analysis and labelled folders.
         overwrite: Replace a repository that holds other files, or a card that was edited on the Hub.
+        allow_unscanned: Publish a policy folder that has no analysis folder beside it. Its answers and the
+            source's paths are then unknown, so the leak scan cannot search for them.
         dry_run: Only check, and list what would go up. Needs no token and no network.
         workers: Processes for verifying. The default is one a core.
         executor: Verifies, in place of those processes.
@@ -84,6 +85,7 @@ def publish(
     out = as_path("out", out)
     public, with_analysis = true_or_false("public", public), true_or_false("with_analysis", with_analysis)
     overwrite, dry_run = true_or_false("overwrite", overwrite), true_or_false("dry_run", dry_run)
+    allow_unscanned = true_or_false("allow_unscanned", allow_unscanned)
     if not isinstance(user, str) or not re.fullmatch(r"\w[\w.-]*", user, re.ASCII):
         raise UsageError(f"USER is a Hub user or organisation, with no repository's name; not {user!r}")
     if not (folders := folders_in(out)):
@@ -93,36 +95,51 @@ def publish(
         raise UsageError(f"{out} holds only answers, which go up only with --with-analysis")
     for folder in chosen:
         hub_place(folder, user)  # a bad name should not wait for the long checks
-    datasets = datasets_of(folders)
-    stale = [each.problem_with(folder) for each in datasets for folder in each.folders if folder in folders]
-    if refused := list(filter(None, [*stale, *map(license_problem, chosen)])):
-        raise DataError(*refused)
+    datasets = {folder.path: dataset for dataset in datasets_of(folders) for folder in dataset.folders}
+    refusals = [datasets[folder.path].problem_with(folder) for folder in folders]
+    for folder in chosen:
+        refusals += [license_problem(folder), synthetic_problem(folder)]
+        if not (datasets[folder.path].answers or allow_unscanned):
+            refusals.append(_unscanned_problem(folder))
+    if any(refusals):
+        raise DataError(*filter(None, refusals))
     if not dry_run and get_token() is None:
         advice = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
         raise DataError(Problem(out, "cannot be published without a Hub token", advice=advice))
 
-    problems = verify(out, workers=workers, executor=executor, progress=verifying).problems
-    if problems := problems or list(_leaks(chosen, datasets)):
+    if problems := verify(out, workers=workers, executor=executor, progress=verifying).problems:
         raise DataError(*problems)
-    releases = [release_of(folder, chosen, user) for folder in chosen]
+    releases = []
+    for folder in chosen:
+        answers = datasets[folder.path].answers
+        analysis = Analysis(answers) if answers else None
+        problems += _leaks(folder, analysis)
+        releases.append(release_of(folder, chosen, user, PathCutter.of(folder, analysis)))
+    if problems:
+        raise DataError(*problems)
     repositories = [_described(release, public=public) for release in releases]
     if not dry_run:
         api = HfApi(library_name="robomme-data")
         uploads = [Upload(api, release, public=public) for release in releases]
         if problems := [problem for each in uploads for problem in each.obstacles(overwrite=overwrite)]:
             raise DataError(*problems)
-        repositories = list(_uploaded(uploads, repositories, uploading))
+        repositories = list(_uploaded(uploads, repositories, uploading or no_progress))
     return Publication(repositories, [folder.path for folder in folders if folder not in chosen], dry_run)
 
 
-def _leaks(chosen: Sequence[Folder], datasets: Sequence[Dataset]) -> Iterator[Problem]:
-    for folder, answers in ((folder, dataset.answers) for dataset in datasets for folder in dataset.folders):
-        if folder in chosen and not holds_answers(folder.kind):
-            if answers is None:
-                _log.warning(
-                    "%s: no analysis folder beside it, so its answers cannot be searched for.", folder.path
-                )
-            yield from scan_policy_folder(folder, Analysis(answers) if answers else None)
+def _unscanned_problem(folder: Folder) -> Problem | None:
+    """Features are made from frames alone, and a folder of answers has nothing to hide."""
+    if folder.is_features or holds_answers(folder.kind):
+        return None
+    cause = "has no analysis folder beside it, so it cannot be searched for its answers"
+    return Problem(folder.path, cause, advice="Put that folder back, or pass --allow-unscanned.")
+
+
+def _leaks(folder: Folder, analysis: Analysis | None) -> Iterator[Problem]:
+    if not holds_answers(folder.kind):
+        yield from scan_policy_folder(folder, analysis)
+    if analysis and (problem := key_problem(folder, analysis)):
+        yield problem
 
 
 def _described(release: Release, *, public: bool) -> PublishedRepository:

@@ -174,6 +174,19 @@ def test_between_commits_readers_are_stopped_and_a_rerun_finishes(source, out, h
     assert json.loads(repo.files("v3.0")["robomme.json"])["finished"]
 
 
+def test_thousands_of_files_take_a_few_commits(own_copy, hub, publish, user):
+    folder, names = own_copy / ANALYSIS, [f"source/{number}.txt" for number in range(1200)]
+    (folder / "source").mkdir()
+    for name in names:
+        (folder / name).write_bytes(b"x")
+    rewrite_manifest(
+        folder, files=read_manifest(folder).files | dict.fromkeys(names, Checksum.of_bytes(b"x"))
+    )
+    publish(folder, with_analysis=True, verifying=None, uploading=None)
+    assert set(hub.repos[f"{user}/{ANALYSIS}"].files()) == listed_files(folder)
+    assert len(hub.requested("/commit/")) == 3
+
+
 @pytest.mark.parametrize(("status", "late"), [(429, False), (502, True)])
 def test_passing_faults_are_retried_even_if_the_request_took_effect(recall, hub, publish, user, status, late):
     repo = hub.add(f"{user}/{LEROBOT}", {"stale.txt": b"old"})
@@ -249,8 +262,9 @@ def test_a_licence_that_the_hub_does_not_know_is_refused_before_any_request(own_
 def test_wrong_calls(own_copy, hub, publish):
     with pytest.raises(UsageError, match="--with-analysis"):
         publish(own_copy / ANALYSIS)
-    with pytest.raises(UsageError, match="public must be True or False"):
-        publish(own_copy, public="no")
+    for flag in ("public", "with_analysis", "overwrite", "allow_unscanned", "dry_run"):
+        with pytest.raises(UsageError, match=f"{flag} must be True or False"):
+            publish(own_copy, **{flag: "false"})
     with pytest.raises(DataError, match="no such folder"):
         publish(own_copy / "typo")
     (own_copy / NAME).rename(own_copy / "two words")
