@@ -29,6 +29,7 @@ class Tree:
         self._beside: dict[Path, File] = {}  # on the Hub, those around the source
         self._children: dict[Path, set[Path]] = {}
         self._mounts: dict[Path, Path] = {}  # the archive that each place of a folder stands for
+        self._opened: dict[Path, Sequence[Problem]] = {}  # the archives, each with its faults
         for path in self.hub.files if self.hub else _local_files(self.source):
             self._add(path, File(path), is_inside=path.is_relative_to(self.source))
 
@@ -66,25 +67,27 @@ class Tree:
     def open_archives(self, wanted: Callable[[Path], bool]) -> dict[Path, Sequence[Problem]]:
         """Put their members among the files. Returns the faults of each archive that has some."""
         found = [file for place, file in self.files.items() if archives.READABLE.search(place.name)]
-        packed = [file for file in found if wanted(file.path)]
+        packed = [file for file in found if wanted(file.path) and not file.packed_state]
         self.fetch(packed)
-        faults = {}
         for archive in packed:
-            if copy := self._episode_file_beside(archive.path):
-                self._require_size_in_header(copy, archive)
-                continue
-            members, problems = self.unpacker.list_files(archive)
-            if members:
-                problems = [*problems, *self._mount(archive.path, members)]
-            elif not problems:
-                self.notices.append(f"{archive.path}: the archive holds no episodes.")
-            if problems:
-                faults[archive.path] = problems
-        return faults
+            if archive.path not in self._opened:
+                self._opened[archive.path] = self._open_archive(archive)
+        return {each.path: self._opened[each.path] for each in packed if self._opened[each.path]}
 
     def unopened_archives(self) -> list[Path]:
         """The places of archives of other formats, in parts or inside another one, that are not unpacked."""
         return [place for place in self.files if self._is_unopened(place)]
+
+    def _open_archive(self, archive: File) -> Sequence[Problem]:
+        if copy := self._episode_file_beside(archive.path):
+            self._require_size_in_header(copy, archive)
+            return []
+        members, problems = self.unpacker.list_files(archive)
+        if members:
+            return [*problems, *self._mount(archive.path, members)]
+        if not problems:
+            self.notices.append(f"{archive.path}: the archive holds no episodes.")
+        return problems
 
     def _is_unopened(self, place: Path) -> bool:
         if not archives.is_archive(place):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from robomme_data.conversion.options import parse_episodes
 from robomme_data.core.wording import number_ranges
 from robomme_data.dataset.dataset import Folder
 from robomme_data.dataset.manifest import EpisodeInfo
-from robomme_data.errors import Problem
+from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.sources.discovery import discover
 from robomme_data.sources.source import Selection, Survey
 from robomme_data.sources.survey import Surveyor
@@ -19,34 +20,70 @@ from robomme_data.sources.tree import Tree
 from robomme_data.verification.contents import SourceEpisode, leniency_for
 
 
+def index_source(tree: Tree, analyses: Sequence[Analysis], surveyor: Surveyor) -> dict[Path, "SourceIndex"]:
+    """Survey a source for the datasets that came from it. Gives the index of each, by its analysis folder.
+
+    They are known by the paths that they record or, where the source has moved, by their episodes. If none
+    is known, all are taken, so that a wrong source fails the comparison.
+    """
+    in_place = [each for each in analyses if _records_a_path_in(each, tree.source)]
+    groups: dict[Selection, list[Analysis]] = {}
+    for analysis in in_place or analyses:
+        groups.setdefault(_reading_options(analysis), []).append(analysis)
+
+    indexes: dict[Path, SourceIndex] = {}
+    known: dict[Path, SourceIndex] = {}
+    errors: list[DataError | UsageError] = []
+    for group in groups.values():
+        try:
+            index = SourceIndex(tree, group, surveyor)
+        except (DataError, UsageError) as error:  # it may lack the columns of another source's dataset
+            errors.append(error)
+            continue
+        for analysis in group:
+            indexes[analysis.folder.path] = index
+            if in_place or index.holds_most_of(analysis):
+                known[analysis.folder.path] = index
+    if errors and (in_place or not known):
+        raise errors[0]
+    return known or indexes
+
+
 class SourceIndex:
-    """Archives and files on the Hub are left alone where their paths show that no dataset came from them."""
+    """A source's episodes, as they are read for datasets that were converted with the same options.
+
+    Archives and files on the Hub are left alone where their paths show that no dataset came from them.
+    """
 
     def __init__(self, tree: Tree, analyses: Sequence[Analysis], surveyor: Surveyor) -> None:
-        kept = sorted(
-            {column for each in analyses for column in each.folder.manifest.options.get("keep") or ()}
-        )
         self._source = tree.source
         selections = [_selected_episodes(each) for each in analyses]
         selected = None if None in selections else frozenset().union(*filter(None, selections))
         tasks = [_selected_tasks(each) for each in analyses]
         words = [task for each in tasks for task in each] if all(tasks) else []
-        cameras = [each.folder.manifest.options.get("cameras") for each in analyses]
-        chosen = (
-            sorted({camera for each in cameras for camera in each or ()})
-            if cameras and all(cameras)
-            else None
-        )
-        found = discover(tree, Selection(words, selected, chosen, kept))
+        found = discover(tree, replace(_reading_options(analyses[0]), tasks=words, episodes=selected))
         self._collections = found.collections
         surveyor.survey(self._collections, selected)
         self._by_number: dict[int | None, list[Survey]] = {}
         for survey in (survey for collection in self._collections for survey in collection.episodes):
             self._by_number.setdefault(survey.location.number, []).append(survey)
 
+    def holds_most_of(self, analysis: Analysis) -> bool:
+        """Whether most of a dataset's episodes are here. A task with few scenes shares some by chance."""
+        episodes, found = analysis.info.episodes, 0
+        for origin, signature, info in zip(
+            self.origins(analysis), _signatures(analysis), episodes, strict=True
+        ):
+            if origin and signature:
+                found += origin.recording.signature == signature
+            elif origin:
+                found += origin.recording.length == info.length
+        return 2 * found > len(episodes)
+
     def match(self, folder: Folder, analysis: Analysis) -> tuple[dict[int, SourceEpisode], list[Problem]]:
         """The source of each episode that fits one, and the problems that show without reading a frame."""
         matched, problems, leniency = {}, [], leniency_for(folder.manifest)
+        alignment = analysis.folder.manifest.options.get("action_alignment")
         for index, origin in enumerate(self.origins(analysis)):
             if origin is None:
                 continue
@@ -54,7 +91,8 @@ class SourceIndex:
             causes = _mismatches(folder, info, origin)
             order = verdict.order if info.color_rule in ("marker", "raw") else info.color_order
             if not causes:
-                matched[index] = SourceEpisode(origin.location, order == "bgr", leniency)
+                location = origin.align_actions(alignment).location
+                matched[index] = SourceEpisode(location, order == "bgr", leniency)
             if verdict.rule == "video" and verdict.order != order:
                 causes.append(
                     f"red and blue are swapped: it was read as {info.color_order}, but {verdict.evidence}. "
@@ -93,8 +131,7 @@ class SourceIndex:
         """Only the analysis folder knows them: a policy folder holds no source number or path."""
         numbers = analysis.episodes["source_episode"].to_numpy(object, na_value=None)
         files = map(Path, analysis.episodes["source_file"])
-        signatures = analysis.provenance.get("signatures", [None] * len(numbers))  # format 1 has none
-        return [self._likeliest(*each) for each in zip(numbers, files, signatures, strict=True)]
+        return [self._likeliest(*each) for each in zip(numbers, files, _signatures(analysis), strict=True)]
 
     def _likeliest(self, number: int | None, file: Path, signature: str | None) -> Survey | None:
         return max(
@@ -105,6 +142,27 @@ class SourceIndex:
             ),
             default=None,
         )
+
+
+def _records_a_path_in(analysis: Analysis, source: Path) -> bool:
+    return any(Path(file).is_relative_to(source) for file in analysis.episodes["source_file"].unique())
+
+
+def _signatures(analysis: Analysis) -> list[str | None]:
+    """Format 1 has none."""
+    return list(analysis.provenance.get("signatures", [None] * len(analysis.info.episodes)))
+
+
+def _reading_options(analysis: Analysis) -> Selection:
+    """The options of a conversion that decide how each episode is read."""
+    options = analysis.folder.manifest.options
+    return Selection(
+        cameras=tuple(options["cameras"]) if options.get("cameras") else None,
+        keep=tuple(options.get("keep") or ()),
+        state=tuple(options.get("state") or ()),
+        action=tuple(options.get("action") or ()),
+        sidecar_numbers=options.get("sidecar_numbers"),
+    )
 
 
 def _selected_episodes(analysis: Analysis) -> frozenset[int] | None:

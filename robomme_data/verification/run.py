@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from robomme_data.sources.unpacking import Piece
 from robomme_data.targets import target_of
 from robomme_data.verification.answers import StepLabelTask, label_problems
 from robomme_data.verification.contents import EpisodeReader, FrameComparison, SourceEpisode, table_problems
-from robomme_data.verification.matching import SourceIndex
+from robomme_data.verification.matching import index_source
 
 _FILES_PER_TASK = 8
 _SWEPT_FOLDERS = ("data", "meta/episodes")  # readers take every table in these for rows
@@ -44,6 +44,7 @@ class Verification:
     frames: int  # decoded
     compared_with_source: bool
     problems: list[Problem]
+    of_other_sources: list[Path]  # the folders that were checked, but not compared with the source
 
     @property
     def ok(self) -> bool:
@@ -57,19 +58,21 @@ def verify(
     reader: Reader | str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
-    progress: Progress = no_progress,
+    progress: Progress | None = None,
 ) -> Verification:
     """Check every checksum and decode every frame. What is wrong is returned in `problems`, not raised.
 
     Args:
         out: An output folder, or one dataset folder in it.
         source: Also compare tables, pixels and labels with this source, as `convert` takes it.
+            Folders that came from another source are not compared, and are listed in `of_other_sources`.
         reader: The reader of your own with which that source was converted.
         workers: Processes. The default is one a core.
         executor: Runs the checks, in place of those processes.
         progress: Is called with the checks done and their total.
     """
     workers = usable_cores() if workers is None else whole_number("--workers", workers)
+    progress = progress or no_progress
     if not (folders := folders_in(out := as_path("out", out))):
         raise not_an_output(out)
     datasets = {folder.path: dataset for dataset in datasets_of(folders) for folder in dataset.folders}
@@ -77,21 +80,18 @@ def verify(
     finished = [folder for folder in folders if folder.manifest.finished]
     private = folders[0].path.parent / PRIVATE_FOLDER  # its disk had room for a piece of the source before
     with ExitStack() as stack:
-        sources: dict[Path, Mapping[int, SourceEpisode]] = {}
-        tasks: list[_Task] = []
+        compared = _Comparison()
         tree = None
         if source:
             scratch = private if os.access(private, os.W_OK) else None
             tree = stack.enter_context(open_tree(source, scratch, reader))
             surveyor = Surveyor(tree, private, workers, executor)
-            sources, label_tasks, mismatches = _compare_with(
-                tree, surveyor, [(each, datasets[each.path]) for each in finished]
-            )
-            tasks += label_tasks
-            problems += mismatches
+            compared = _compare_with(tree, surveyor, [(each, datasets[each.path]) for each in finished])
+        problems += compared.problems
+        tasks: list[_Task] = [*compared.label_tasks]
         for folder in finished:
             problems += _stray_files(folder)
-            tasks += _tasks(folder, sources.get(folder.path, {}))
+            tasks += _tasks(folder, compared.sources.get(folder.path, {}))
 
         pieces = tree.unpacker.pieces(tasks, _source_files, workers) if tree else [Piece(tasks, [])]
         pool = stack.enter_context(process_pool(workers, executor))
@@ -107,24 +107,29 @@ def verify(
                 progress(done, len(tasks))
     files = sum(len(task.files) for task in tasks if isinstance(task, _ChecksumTask))
     paths = [folder.path for folder in folders]
-    return Verification(paths, files, frames, source is not None, list(dict.fromkeys(problems)))
+    problems = list(dict.fromkeys(problems))
+    return Verification(paths, files, frames, source is not None, problems, compared.of_other_sources)
 
 
-def _compare_with(
-    tree: Tree, surveyor: Surveyor, folders: Sequence[tuple[Folder, Dataset]]
-) -> tuple[dict[Path, Mapping[int, SourceEpisode]], list[StepLabelTask], list[Problem]]:
-    """Each folder's source episodes, the step labels to compare, and what differs at first sight."""
-    problems: list[Problem] = []
+@dataclass
+class _Comparison:
+    """What a first look at the source gives."""
+
+    sources: dict[Path, Mapping[int, SourceEpisode]] = field(default_factory=dict)  # by folder and episode
+    label_tasks: list[StepLabelTask] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    of_other_sources: list[Path] = field(default_factory=list)
+
+
+def _compare_with(tree: Tree, surveyor: Surveyor, folders: Sequence[tuple[Folder, Dataset]]) -> _Comparison:
+    """Find each folder's source episodes, and what differs without reading a frame."""
+    found = _Comparison()
     analyses: dict[Path, Analysis] = {}
     pairs = []
     for folder, dataset in folders:
         if (answers := dataset.answers) is None:
-            problems.append(
-                Problem(
-                    folder.path,
-                    "cannot be compared with a source, since its analysis folder is not beside it",
-                )
-            )
+            cause = "cannot be compared with a source, since its analysis folder is not beside it"
+            found.problems.append(Problem(folder.path, cause))
         elif not dataset.staleness(folder):
             try:
                 answers.require_finished()
@@ -132,25 +137,26 @@ def _compare_with(
                 _ = analysis.episodes, analysis.provenance
                 pairs.append((folder, analyses.setdefault(answers.path, analysis)))
             except DataError as error:
-                problems += error.problems
-    index = SourceIndex(tree, list(analyses.values()), surveyor)
-    sources: dict[Path, Mapping[int, SourceEpisode]] = {}
+                found.problems += error.problems
+    indexes = index_source(tree, list(analyses.values()), surveyor)
     for folder, analysis in pairs:
-        if isinstance(target_of(folder.kind), RowTarget):
-            sources[folder.path], mismatches = index.match(folder, analysis)
-            problems += mismatches
-    tasks = []
-    for path, analysis in analyses.items():
-        surveys = index.origins(analysis)
-        problems += index.episode_problems(analysis)
+        if (index := indexes.get(analysis.folder.path)) is None:
+            found.of_other_sources.append(folder.path)
+        elif isinstance(target_of(folder.kind), RowTarget):
+            found.sources[folder.path], mismatches = index.match(folder, analysis)
+            found.problems += mismatches
+    for path, index in indexes.items():
+        surveys = index.origins(analyses[path])
+        found.problems += index.episode_problems(analyses[path])
         with suppress(DataError, OSError):  # a damaged table fails its checksum
-            problems += label_problems(analysis, surveys)
-        tasks += [
+            found.problems += label_problems(analyses[path], surveys)
+        found.label_tasks += [
             StepLabelTask(path, episode, survey.location)
             for episode, survey in enumerate(surveys)
             if survey and survey.provenance.has_step_labels
         ]
-    return sources, tasks, problems + tree.unpacker.problems
+    found.problems += tree.unpacker.problems
+    return found
 
 
 def _source_files(task: "_Task") -> Sequence[File]:
@@ -224,7 +230,7 @@ class _EpisodeTask:
                 self._require_own_rows(reader)
                 trajectory = None
                 if self.source:
-                    trajectory = stack.enter_context(self.source.location.open()).trajectory
+                    trajectory = stack.enter_context(self.source.location.open_to_verify()).trajectory
                     problems += table_problems(reader, trajectory, self.features)
                 for camera in self.features.cameras:
                     count, found = self._check_camera(reader, camera, trajectory)

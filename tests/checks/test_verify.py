@@ -11,6 +11,7 @@ import pytest
 
 from robomme_data.verification.run import verify
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection, write_video
+from tests.fixtures.lerobot import write_lerobot
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, manifest, replace_key, run_command, shard_path, video_path, with_row
 
@@ -204,3 +205,32 @@ def test_a_task_that_was_added_to_a_merged_tree_is_reported(tmp_path, out):
 
 def test_a_folder_without_datasets_fails(tmp_path):
     assert "holds no converted dataset" in run_command("verify", tmp_path, expect=1).stderr
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_dataset_of_another_source_is_left_out_and_named(tmp_path, out, has_moved):
+    cups = write_collection(tmp_path / "cups", recordings(2, instruction="Stack the cups."), sidecars=False)
+    # Its first episode is a copy of one of the cups, as happens with a task of few scenes.
+    others = [*recordings(1, instruction="Stack the cups."), *recordings(3, captures=30)[1:]]
+    convert(cups, out, to="arrow")
+    convert(write_collection(tmp_path / "more", others, sidecars=False), out, to="arrow", name="more")
+    drawer = write_lerobot(tmp_path / "drawer", state="joints", action="commands")
+    convert(drawer, out, to="arrow", name="drawer", state="joints", action="commands")
+    if has_moved:
+        cups, drawer = cups.rename(tmp_path / "moved"), drawer.rename(tmp_path / "moved too")
+
+    def left_out(source):
+        with ThreadPoolExecutor(1) as executor:
+            result = verify(out, source, executor=executor, progress=None)
+        assert result.problems == []
+        return [path.name.removesuffix("_analysis") for path in result.of_other_sources]
+
+    assert left_out(cups) == ["drawer", "drawer", "more", "more"]
+    assert left_out(drawer) == ["cups", "cups", "more", "more"]
+    replace_key(episode_file(cups, 1), "state/left_ee_poses", with_row(3, 0))
+    assert "observation.pose.left: differs" in problems(out, cups)
+
+
+def test_a_source_that_gave_none_of_the_datasets_fails(recall, tmp_path):
+    other = write_collection(tmp_path / "other", recordings(2, captures=30))
+    assert "has 20 rows, and episode_0000000.hdf5 has 29" in problems(recall.out, other)
