@@ -59,6 +59,7 @@ def documents(
         specs=facts.specs,
         size=byte_size(sum(file.size for file in files.values())),
         colors=Counter((episode.color_rule, episode.color_order) for episode in facts.info.episodes),
+        origin=facts.origin,
         citations=facts.citations,
         widened=[name for name in sorted(files) if name.endswith(WIDENED_SUFFIX)],
         **facts.template_facts,

@@ -9,7 +9,7 @@ from typing import Any
 
 from robomme_data.cards.facts import FolderFacts, Table
 from robomme_data.core.wording import counted, visible
-from robomme_data.kinds import ANALYSIS, FEATURES, family
+from robomme_data.kinds import ANALYSIS, ARROW, FEATURES, family
 
 _TERMS = (  # the standard context maps each to the same name under cr:
     *("citeAs", "column", "equivalentProperty", "extract", "field", "fileObject", "fileProperty", "fileSet"),
@@ -129,11 +129,14 @@ def _responsible_ai(facts: FolderFacts) -> dict[str, Any]:
 
 
 def _preprocessing(facts: FolderFacts) -> Iterator[str]:
-    yield "Converted from HDF5 by robomme-data."
+    yield facts.origin
     if facts.kind == ANALYSIS:
         return
     if not facts.holds_answers:
         yield "Scene fields, seeds and subtask texts were left out."
+    kept = [visible(extra.column) for extra in facts.info.features.extras if extra.is_kept]
+    if kept and facts.kind == ARROW:
+        yield f"These columns of the source were kept, and may hold an answer: {', '.join(kept)}."
     if swapped := sum(episode.color_order == "bgr" for episode in facts.info.episodes):
         yield f"In {counted(swapped, 'episode')}, frames with red and blue swapped were corrected."
     if facts.has_videos:
@@ -141,7 +144,7 @@ def _preprocessing(facts: FolderFacts) -> Iterator[str]:
 
 
 def _limitations(facts: FolderFacts) -> Iterator[str]:
-    yield "The source stores no time for a step, so seconds are nominal."
+    yield "Rows are steps at a stated rate, so seconds are nominal."
     if facts.kind == ANALYSIS:
         return
     yield "An episode's number and length can give its answer away, so neither belongs in a policy's input."

@@ -37,6 +37,11 @@ _ROBOMME = """@article{dai2026robomme,
   year={2026}
 }"""
 _BY_BENCHMARK = {"RMBench": (_RMBENCH, _ROBOTWIN), "RoboTwin": (_ROBOTWIN,), "RoboMME": (_ROBOMME,)}
+_SOURCE_FORMATS: dict[str | None, str] = {
+    "hdf5": "HDF5 files",
+    "lerobot": "a LeRobot dataset",
+    "custom": "the author's files, read by their own code",
+}
 
 
 @dataclass(frozen=True)
@@ -110,8 +115,17 @@ class FolderFacts(Description):
         return ["robomme-data", "memory", *(tag for tag in applies if applies[tag])]
 
     @property
+    def origin(self) -> str:
+        """A sentence on what the data was made from. Formats 1 and 2 do not record that."""
+        source = _SOURCE_FORMATS.get(self.info.source_format)
+        return f"robomme-data converted it from {source}." if source else "robomme-data converted it."
+
+    @property
     def citations(self) -> list[str]:
-        """BibTeX entries. Only RoboMME's layout, which has a video flag, belongs to a single benchmark."""
+        """BibTeX entries of the benchmarks that the task specs or the layout show."""
         benchmarks = [spec.benchmark for spec in self.specs]
-        benchmarks += ["RoboMME"] if self.info.features.has_video_demo else []
+        # Any LeRobot dataset or reader may have a demonstration, but only RoboMME puts the action first.
+        is_robommes_layout = self.info.source_format == "hdf5" or self.info.pairing == "action_first"
+        if self.info.features.has_video_demo and is_robommes_layout:
+            benchmarks.append("RoboMME")
         return list(dict.fromkeys(entry for name in benchmarks for entry in _BY_BENCHMARK.get(name, ())))

@@ -3,12 +3,14 @@
 import json
 import re
 import shutil
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from robomme_data import DataError, UsageError, load_analysis
+from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analysis
 from robomme_data.cards.authorship import Authorship
 from robomme_data.cards.card import documents
 from robomme_data.dataset.dataset import folders_in
@@ -16,6 +18,7 @@ from robomme_data.dataset.manifest import read_manifest
 from robomme_data.targets import TARGETS
 from tests.compatibility.conftest import format_1  # noqa: F401
 from tests.fixtures.collections import edit_json, recordings, write_collection
+from tests.fixtures.lerobot import Take, write_lerobot
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert
 
@@ -94,13 +97,13 @@ def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish
 def test_renamed_folders_and_a_downloaded_copy_get_the_ids_that_they_go_to(recall, out, hub, publish, user):
     for name, renamed in zip(FOLDERS[:2], ("rows", "videos"), strict=True):
         shutil.copytree(recall.out / name, out / renamed)
-    publish(out)
+    publish(out, allow_unscanned=True)
     files = hub.repos[f"{user}/videos"].files()
     assert f'LeRobotDataset("{user}/videos")' in files["README.md"].decode()
     assert f'load_dataset("{user}/rows", streaming=True)' in files["README.md"].decode()
     for name in ("README.md", "croissant.json", "robomme.json"):
         (out / "videos" / name).write_bytes(files[name])
-    publish((out / "videos").rename(out / "copy"))
+    publish((out / "videos").rename(out / "copy"), allow_unscanned=True)
     card = hub.repos[f"{user}/copy"].files()["README.md"].decode()
     assert re.findall(rf"{user}/(\w+)", card) == ["copy", NAME]
 
@@ -230,3 +233,42 @@ def test_croissant_discloses_an_assumed_and_corrected_colour_order(tmp_path, out
     assert any(
         "2 episodes, frames with red and blue" in text for text in document["rai:dataPreprocessingProtocol"]
     )
+
+
+class WithDemonstration(Reader):
+    suffixes = (".take",)
+
+    def episodes(self, files):
+        return [0]
+
+    def open(self, files, number):
+        cameras = {"top": partial(Recording().frame, "cam_head")}
+        rows = Recording().values(3, 0)
+        return nullcontext(
+            EpisodeData(fps=10, state=rows, action=rows + 1, cameras=cameras, demonstration_steps=4)
+        )
+
+
+def told_in(out):
+    """The card and the Croissant file of each folder."""
+    paths = [path for name in ("README.md", "croissant.json") for path in out.glob(f"*/{name}")]
+    assert len(paths) == 6
+    return [path.read_text() for path in paths]
+
+
+def test_documents_tell_what_the_source_was_and_cite_no_other_benchmark(robomme, tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/a.take").touch()
+    convert(tmp_path / "own", tmp_path / "from reader", reader=WithDemonstration())
+    watched = [Take(0, 9, columns={"is_demo": [True] * 4 + [False] * 5})]
+    convert(write_lerobot(tmp_path / "drawer", watched), tmp_path / "from lerobot")
+    for out, origin in (
+        (robomme.out, "HDF5 files"),
+        (tmp_path / "from lerobot", "a LeRobot dataset"),
+        (tmp_path / "from reader", "the author's files, read by their own code"),
+    ):
+        assert all(folder.info.features.has_video_demo for folder in folders_in(out))
+        for text in told_in(out):
+            assert f"robomme-data converted it from {origin}." in text
+            assert ("HDF5" in text) == (out == robomme.out)
+        assert any("dai2026robomme" in text for text in told_in(out)) == (out == robomme.out)
