@@ -1,14 +1,13 @@
 """Our folders on the Hugging Face Hub. Files go to huggingface_hub's cache, and are read there."""
 
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from robomme_data.core.retries import retrying
+from robomme_data.core.retries import retrying, status_of
 from robomme_data.dataset.manifest import MANIFEST_FILE
 from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.kinds import ALL, ANALYSIS, LABELLED, features, suffix
@@ -82,23 +81,27 @@ class Repository:
             self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision
         )
         is_pinned = isinstance(cached, str) and Path(cached).parent.name == self.revision
-        if isinstance(cached, str) and not is_pinned and not hub.constants.HF_HUB_OFFLINE:
-            url = hub.hf_hub_url(self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision)
-            try:
-                retrying(lambda: hub.get_hf_file_metadata(url))
-            except Exception:
-                manifest = self._download(MANIFEST_FILE)  # raises where the cache may not stand in
-                cause = "the Hub did not deliver it, so the cached version is used"
-                warnings.warn(f"{self.id}: {cause}. Set HF_HUB_OFFLINE=1 to skip asking.", stacklevel=2)
-                return manifest
-        return self._download(MANIFEST_FILE)
+        if not isinstance(cached, str) or is_pinned or hub.constants.HF_HUB_OFFLINE:
+            return self._download(MANIFEST_FILE)
+        url = hub.hf_hub_url(self.id, MANIFEST_FILE, repo_type="dataset", revision=self.revision)
+        try:
+            newest = retrying(lambda: hub.get_hf_file_metadata(url)).commit_hash
+        except Exception as error:
+            if status_of(error) in (401, 403, 404):
+                raise
+            cause = "the Hub does not answer, so the cached version may be out of date"
+            advice = "Set HF_HUB_OFFLINE=1 to use it all the same."
+            raise DataError(Problem(Path(self.id), cause, advice=advice)) from error
+        manifest = self._download(MANIFEST_FILE)  # by the revision's name, which offline mode then knows
+        if manifest.parent.name != newest:
+            return self._download(MANIFEST_FILE, newest)
+        return manifest
 
-    def _download(self, name: str) -> Path:
+    def _download(self, name: str, commit: str | None = None) -> Path:
         from huggingface_hub import hf_hub_download
 
-        return Path(
-            retrying(lambda: hf_hub_download(self.id, name, repo_type="dataset", revision=self.revision))
-        )
+        revision = commit or self.revision
+        return Path(retrying(lambda: hf_hub_download(self.id, name, repo_type="dataset", revision=revision)))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -106,6 +109,8 @@ class Repository:
 
         try:
             yield
+        except DataError:
+            raise
         except errors.GatedRepoError as error:
             advice = "Ask for access on its Hub page, then run `hf auth login`."
             raise DataError(Problem(Path(self.id), "is gated", advice=advice)) from error

@@ -1,5 +1,7 @@
 """`convert hf://datasets/USER/NAME`."""
 
+from pathlib import PureWindowsPath
+
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
@@ -81,3 +83,10 @@ def test_a_source_that_cannot_be_fetched_is_explained(hub, client, user, out, en
 def test_a_malformed_source_is_a_wrong_call(out):
     with pytest.raises(UsageError, match="hf://datasets/USER/NAME"):
         convert("hf://models/user/name", out)
+
+
+def test_an_address_that_went_through_a_windows_path_is_still_one(source, hub, client, user, out):
+    hub.add_folder(f"{user}/c", source.parent)
+    address = str(PureWindowsPath(f"hf://datasets/{user}/c@main/collection"))
+    assert address.startswith("hf:\\datasets")
+    assert client(lambda: convert(address, out, to="arrow")).datasets[0].encoded_episodes == 3

@@ -105,7 +105,7 @@ def test_loaders_outlast_the_clients_own_retries(recall, hub, publish, client, u
     assert all(fault.after < -6 for fault in hub.faults)
 
 
-def test_the_cache_serves_an_earlier_version_only_in_a_lasting_outage(
+def test_an_outage_never_serves_an_earlier_version_from_the_cache(
     source, out, hub, publish, client, user, waits
 ):
     convert(source, out, to="arrow")
@@ -114,13 +114,10 @@ def test_the_cache_serves_an_earlier_version_only_in_a_lasting_outage(
     convert(source, out, to="arrow", episodes="1", overwrite=True)
     publish(out)
 
-    def warned():
-        with pytest.warns(UserWarning, match="cached version"):
-            return in_windows(f"{user}/{NAME}")
-
     hub.faults = [Fault("robomme.json", 503, times=math.inf)]
-    assert client(warned) == source_codes(0, 1, 2)
-    hub.faults = [Fault("robomme.json", 503)]
+    with pytest.raises(DataError, match=r"may be out of date.*HF_HUB_OFFLINE=1"):
+        client(lambda: in_windows(f"{user}/{NAME}"))
+    hub.faults = [Fault("robomme.json", 503, after=1)]  # the client's own request, after ours
     assert client(lambda: in_windows(f"{user}/{NAME}")) == source_codes(1)
 
 
