@@ -14,6 +14,7 @@ from robomme_data.serving.protocols.protocol import Reply
 Thumbnail = NDArray[np.int16]
 
 _KEPT_EPISODES = 8
+_CHECKED_REQUESTS = 16  # of an episode. By then, an evaluator that still runs has been heard again
 _THUMBNAIL_SIDE = 64
 _MARGIN = 2  # one difference between frames is clearly larger than another, if by this factor
 
@@ -25,6 +26,7 @@ class HttpClient:
         self._conversation = conversation
         self._ends: deque[Thumbnail] = deque(maxlen=_KEPT_EPISODES)  # the last frames of earlier episodes
         self._latest: list[Thumbnail] = []  # the last two frames of this episode's execution
+        self._requests = 0  # in this episode
         self._reply: Reply = None
 
     def answer(self, message: Message | UsageError) -> Reply:
@@ -52,12 +54,16 @@ class HttpClient:
         if is_first:
             self._ends.extend(self._latest[-1:])
             self._latest = [_thumbnail(frames[-1])]
+            self._requests = 1
         else:
+            self._requests += 1
             self._latest = [*self._latest, *map(_thumbnail, frames[-2:])][-2:]
 
     def _continues_another(self, frames: list[Pixels]) -> bool:
         """Whether the frames jump away from this episode, and back to where an earlier one stopped."""
-        if not self._latest or np.array_equal(self._latest[-1], _thumbnail(frames[-1])):
+        if not self._ends or self._requests > _CHECKED_REQUESTS:
+            return False
+        if np.array_equal(self._latest[-1], _thumbnail(frames[-1])):
             return False  # it may be the latest request again, which jumps back too
         new = [_thumbnail(frame) for frame in frames[:2]]
         jump = _difference(self._latest[-1], new[0])

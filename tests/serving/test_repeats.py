@@ -116,6 +116,16 @@ def test_one_evaluator_may_pass_where_its_last_episode_stopped():
     assert [each["steps"] for each in server.episodes] == [4, 8, 8]
 
 
+def test_one_evaluator_may_play_a_scene_again_whose_cube_jumps():
+    with counting(1) as server:
+        for length in (21, 25):
+            scene = Scene(0, speed=0)
+            messages = [{"reset": True}, *(scene.request() for _ in range(20))]
+            scene.cube = 30
+            messages += [scene.request() for _ in range(length - 20)]
+            assert {post(server, message)[0] for message in messages} == {200}
+
+
 def test_damaged_frames_over_http_get_their_own_cause():
     scene = Scene(0)
     with counting(1) as server:

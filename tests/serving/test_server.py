@@ -196,7 +196,6 @@ def damaged(value, generator):
     )
 
 
-@pytest.mark.filterwarnings("ignore:the buffer would drop")
 def test_damaged_requests_get_a_cause_and_the_server_goes_on(datasets, replay, caplog):
     generator = random.Random(0)
     first = clients.first_request(*replay.start(0))
