@@ -85,7 +85,7 @@ def _front_frames(message: Message) -> list[Pixels]:
 
 def _thumbnail(frame: Pixels) -> Thumbnail:
     rows, columns = (np.arange(_THUMBNAIL_SIDE) * side // _THUMBNAIL_SIDE for side in frame.shape[:2])
-    return frame[rows][:, columns].astype(np.int16)
+    return np.array(frame[rows][:, columns], np.int16)
 
 
 def _difference(frame: Thumbnail, other: Thumbnail) -> float:

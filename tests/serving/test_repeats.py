@@ -107,6 +107,14 @@ def test_a_second_evaluator_with_the_same_goal_is_refused(chunk, requests_before
     assert "two evaluators" in server.episodes[-1]["error"]
 
 
+def test_of_two_evaluators_that_start_at_once_the_first_goes_on():
+    first, second = Scene(0), Scene(30)
+    with counting(4) as server:
+        messages = [{"reset": True}, {"reset": True}, first.request(), second.request(), first.request(4)]
+        assert [post(server, message)[0] for message in messages] == [200, 200, 200, 500, 200]
+    assert [each["steps"] for each in server.episodes] == [5]
+
+
 def test_one_evaluator_may_pass_where_its_last_episode_stopped():
     with counting(1) as server:
         for cube, length in ((0, 4), (0, 8), (30, 8)):

@@ -32,6 +32,7 @@ class Challenge(OpenpiFraming):
     def __init__(self, service: Service) -> None:
         super().__init__(service)
         self._goal = ""
+        self._unused_resets = 0  # each evaluator sends one before each first request
         self._latest = LatestSteps()
         self._answered: tuple[bool, bytes] | None = None  # whether those were the first steps, and the reply
 
@@ -42,6 +43,7 @@ class Challenge(OpenpiFraming):
     def answer(self, message: Message) -> Reply:
         if message.get("reset") is True:
             self.close()
+            self._unused_resets += 1
             return self.reply(reset_finished=True)
         goal = _first_goal(message)
         observations = list(_observations(message, goal))
@@ -60,6 +62,9 @@ class Challenge(OpenpiFraming):
 
     def _act(self, observations: list[Sample], goal: str, *, is_first: bool) -> bytes:
         if is_first:
+            if self.trial and self._unused_resets:
+                raise UsageError("two evaluators started an episode at once. Over HTTP, run one a machine")
+            self._unused_resets = max(0, self._unused_resets - 1)
             self.close()
             self.trial, self._goal = Trial(self.service, self.name, _TARGETS), goal
             for observation in observations[:-1]:
