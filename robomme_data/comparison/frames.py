@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from robomme_data.comparison.episodes import grouped, listed, natural_order
+from robomme_data.comparison.episodes import NOT_GIVEN, Episode, grouped, listed, natural_order
 from robomme_data.comparison.evaluators.robodojo import ROBODOJO
 from robomme_data.comparison.runs import MEAN, Run, Task, find_shared_tasks
 from robomme_data.comparison.statistics import (
@@ -87,15 +87,19 @@ def by_answer(runs: Sequence[Run], confidence: float) -> pd.DataFrame:
     rows = []
     for run in runs:
         for name, task in run.tasks.items():
-            answers = {answer for episode in task.episodes for answer in episode.answers}
-            for answer, value in sorted(answers, key=lambda pair: (pair[0], natural_order(pair[1]))):
-                success = _success([[_with_answer(task, answer, value)]], confidence)
-                rows.append({"run": run.name, "task": name, "answer": answer, "value": value, **success})
+            for answer in sorted({answer for each in task.episodes for answer, _ in each.answers}):
+                for value, part in _split_by_answer(task, answer):
+                    success = _success([[part]], confidence)
+                    rows.append({"run": run.name, "task": name, "answer": answer, "value": value, **success})
     return pd.DataFrame(rows, columns=["run", "task", "answer", "value", *_SUCCESS, "score"])
 
 
-def _with_answer(task: Task, answer: str, value: str) -> Task:
-    return task.where(lambda episode: (answer, value) in episode.answers)
+def _split_by_answer(task: Task, answer: str) -> Iterator[tuple[str, Task]]:
+    def value_of(episode: Episode) -> str:
+        return dict(episode.answers).get(answer, NOT_GIVEN)
+
+    for value in sorted(set(map(value_of, task.episodes)), key=natural_order):
+        yield value, task.where(lambda episode: value_of(episode) == value)  # noqa: B023
 
 
 def _weigh(groups: _Groups) -> list[tuple[Task, float]]:

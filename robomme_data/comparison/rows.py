@@ -105,7 +105,7 @@ class Row:
 
 
 def read_rows(file: ResultFile, text: str) -> list[Row]:
-    is_json = re.match(r"\s*(\{|\[\s*[{\]])", text)
+    is_json = file.path.suffix in (".jsonl", ".ndjson") or re.match(r"\s*(\{|\[\s*[{\]])", text)
     records = list(_json_records(file, text) if is_json else _csv_records(file, text))
     if not records:
         raise NoResultsError(Problem(file.path, "holds no episode"))
@@ -203,14 +203,13 @@ def _is_totals(columns: Sequence[str | None], cells: Sequence[str]) -> bool:
     first_column = filled[0][0]
     if first_column not in _NAMING:
         return True
+    successes = [cell for column, cell in filled if column == SUCCESS and _NUMBER.fullmatch(cell)]
+    if any(float(cell.replace(",", ".")) not in (0, 1) for cell in successes):
+        return True
     other_names = {column for column in columns if column in _NAMING} - {first_column}
-    if other_names:
-        return all(column not in other_names for column, _ in filled)
-    return any(column == SUCCESS and not _is_flag(cell) for column, cell in filled)
-
-
-def _is_flag(cell: str) -> bool:
-    return cell.casefold() in (*_TRUE, *_FALSE, ERROR) or bool(re.fullmatch(r"[01]([.,]0+)?", cell))
+    if TASK in other_names:
+        other_names = {TASK}  # a spreadsheet may have summed up the seeds too
+    return bool(other_names) and all(column not in other_names for column, _ in filled)
 
 
 def _find_header(file: ResultFile, lines: list[str]) -> tuple[int, str, list[str]]:

@@ -371,7 +371,7 @@ def test_a_folder_may_hold_other_files_and_a_loop(tmp_path):
         ("_result.json", {"details": {"0": {"success": True, "score": 100}}}, "details.0.score"),
         ("eval_log.txt", "Eval log for a | b | c | d\nresult=Maybe\n", "line 2"),
         ("a.csv", "task,score\na,3\n", "line 2: has a score, but"),
-        ("a.csv", "seed,task,success\n1,mean,1\n", "a task named mean"),
+        ("a.csv", "seed,task,success\n1,mean,1\n2,mean,1\n", "a task named mean"),
         ("recording.sqlite", "", "vla-eval export"),
     ],
 )

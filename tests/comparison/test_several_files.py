@@ -65,6 +65,13 @@ def test_files_that_could_be_parts_or_seeds_need_the_flag(tmp_path, first, secon
     assert summary(paths, files="seeds")[0].success["mean"] == 0.5
 
 
+def test_a_part_that_cannot_be_read_is_not_passed_over(tmp_path):
+    table(tmp_path / "a.csv", a="11")
+    write(tmp_path / "b.jsonl", '# the rest\n{"task": "a", "seed": 2, "success": false}')
+    with pytest.raises(DataError, match=r"b\.jsonl: line 1: not valid JSON"):
+        summary(tmp_path)
+
+
 def test_an_export_beside_its_source_is_not_more_episodes(tmp_path):
     challenge(tmp_path, BinFill="1100")
     table(tmp_path / "export.csv", 540000, BinFill="1100")

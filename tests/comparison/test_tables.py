@@ -72,8 +72,9 @@ def test_every_spelling_gives_the_same_split_by_answer(read, content, encoding):
 def test_any_answer_of_a_spec_splits_its_task(read, tmp_path):
     rule = '[[answers]]\nname = "left_mat"\nkind = "class"\nfield = "mat"'
     spec = write(tmp_path / "spec.toml", f'name = "mine"\n{rule}')
-    result = read("Left mat,success\nRed,1\nred,0\nblue,0\n", task_spec=spec)
+    result = read("Left mat,success\nRed,1\nred,0\nblue,0\n,1\n", task_spec=spec)
     assert cells(result.answers, "answer", "value", "success") == [
+        ["left_mat", "(not given)", 1],
         ["left_mat", "blue", 0],
         ["left_mat", "red", 0.5],
     ]
@@ -155,6 +156,8 @@ def test_a_policy_may_be_named_mean(read, content):
         "episode,success\n0,1\n1,0\nTotal,1\n",
         "task,seed,success\na,0,1\na,1,0\nTotal,,1\n",
         "task,seed,success\na,0,1\na,1,0\na,sum,1\n",
+        "policy,task,seed,success\nx,a,3,1\nx,a,4,0\nTotal,,7,1\n",
+        "task,seed,success\na,3,1\na,4,1\nTotal,7,2\n",
         "task,success\na,1\na,0\nMean,0.5\n",
     ],
 )
@@ -175,6 +178,7 @@ def test_a_row_of_totals_is_left_out(read, content):
         ("success,score\n1,100\n0,\n", "line 3: has no score"),
         ("success,error\ntrue,lost\n", "line 2: is a success, and also has an error"),
         ("task,success\na,1\na,0\nTotal,1\n", "line 4: Total could be a task or a row of totals"),
+        ("task,seed,success\na,3,1\na,4,0\nTotal,7,1\n", "line 4: Total could be a task"),
         (of_recall("success,score", "1,60"), "line 2: success is true, and the score is 60"),
         (of_recall("score", "50"), "not on the task's ladder"),
         (of_recall("score,events", "30,all_in_bin"), "its events score 15, not 30"),

@@ -66,7 +66,8 @@ def _require_in_all_or_none(rows: Sequence[Row], column: str) -> None:
 
 
 def _require_no_totals(task: str, rows: Sequence[Row]) -> None:
-    if TOTALS.fullmatch(task) and not (rows[0].text(SEED) or rows[0].text(EPISODE)):
+    has_scenes = len(rows) > 1 and (SEED in rows[0].cells or EPISODE in rows[0].cells)
+    if TOTALS.fullmatch(task) and not has_scenes:
         raise rows[0].error(f"{task} could be a task or a row of totals", "Rename it, or remove the row.")
 
 
