@@ -42,9 +42,10 @@ class HttpClient:
             self._conversation.close(error)  # it may hold steps of the other evaluator already
             return self._conversation.answer(error)[-1]
         reply = self._conversation.answer(message)[-1]
-        if frames and reply is not self._reply:  # a repeated request gets the very same reply
+        is_accepted = isinstance(reply, bytes)
+        if frames and is_accepted and reply is not self._reply:  # a repeat gets the very same reply
             self._remember(frames, is_first=is_first)
-        self._reply = reply
+            self._reply = reply
         return reply
 
     def close(self) -> None:
