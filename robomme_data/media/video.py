@@ -39,6 +39,7 @@ def _one_thread() -> dict[str, Any]:
 
 
 _DECODE_AHEAD = 2  # a frame this near is cheaper to decode up to than to seek to
+_MARGIN = 1  # seconds; frames are not stored in the order in which they are shown
 
 
 class VideoReader:
@@ -57,6 +58,7 @@ class VideoReader:
         self._stream = streams[0]
         self.rate = Fraction(rate.numerator, rate.denominator)
         self._ticks_per_frame = 1 / (self.rate * Fraction(tick.numerator, tick.denominator))
+        self._tick = float(tick)  # in seconds
         self._first_tick = self._stream.start_time or 0
         context = self._stream.codec_context
         context.thread_count = 1
@@ -93,39 +95,53 @@ class VideoReader:
         except av.FFmpegError as error:
             raise self._unreadable(error.strerror) from error
 
-    def count_frames(self) -> int:
-        """Without decoding. Only a fragmented file has to be read through."""
+    def extent(self) -> tuple[float, float]:
+        """Return the seconds at which it begins and ends. Only a fragmented file has to be read for that."""
         try:
-            return self._stream.frames or sum(bool(each.size) for each in self._container.demux(self._stream))
+            count = self._stream.frames or sum(
+                bool(each.size) for each in self._container.demux(self._stream)
+            )
         except av.FFmpegError as error:
             raise self._unreadable(error.strerror) from error
+        begin = self._first_tick * self._tick
+        return begin, begin + count / float(self.rate)
 
-    def frames_in_order(
-        self, start: int, stop: int, span: tuple[float, float] | None = None
-    ) -> Iterator[VideoFrame]:
-        """Those from `start` to `stop`, of the whole video or of the span with this first second and rate."""
-        tick, expected = float(self._stream.time_base or 1), start
-        second, rate = span or (0, 0)
-        self._stream.codec_context.options = {"err_detect": "explode"}  # the default paints over damage
+    def frame_times(self, first: float, last: float) -> list[float]:
+        """List the seconds of the frames from `first` to `last`, and of some around them. Decodes none."""
+        ticks = []
         try:
-            first = second + (start + 0.25) / rate if span else 0
-            self._container.seek(self._first_tick + round(first / tick), stream=self._stream)
-            for position, frame in enumerate(self._container.decode(self._stream)):
-                step = (
-                    round((((frame.pts or 0) - self._first_tick) * tick - second) * rate)
-                    if span
-                    else position
-                )
-                if step < start:
+            latest_start = self._first_tick + (self._stream.duration or 0)
+            start = min(latest_start, max(self._first_tick, (first - _MARGIN) / self._tick))
+            self._container.seek(round(start), stream=self._stream)
+            for packet in self._container.demux(self._stream):
+                if packet.pts is None or packet.is_discard:
                     continue
-                if step != expected or frame.is_corrupt:
+                if (packet.dts or 0) * self._tick > last + _MARGIN:
                     break
-                yield _DecodedFrame(frame, self._reformat)
-                if (expected := expected + 1) == stop:
-                    return
+                ticks.append(packet.pts)
         except av.FFmpegError as error:
-            raise self._unreadable(f"frame {expected}: {error.strerror}") from error
-        raise self._unreadable(f"frame {expected} is missing or damaged")
+            raise self._unreadable(error.strerror) from error
+        return [tick * self._tick for tick in sorted(ticks)]
+
+    def frames_shown_at(self, times: Iterable[float]) -> Iterator[VideoFrame]:
+        """Decode the frames at these seconds, which `frame_times` gave. They may repeat, and go back."""
+        self._stream.codec_context.options = {"err_detect": "explode"}  # the default paints over damage
+        decoded: Iterator[av.VideoFrame] = iter(())
+        frame = None
+        for time in times:
+            tick = round(time / self._tick)
+            try:
+                if frame is None or tick < (frame.pts or 0):
+                    self._container.seek(tick, stream=self._stream)
+                    decoded = self._container.decode(self._stream)
+                    frame = next(decoded, None)
+                while frame is not None and (frame.pts or 0) < tick:
+                    frame = next(decoded, None)
+            except av.FFmpegError as error:
+                raise self._unreadable(f"the frame at {time:g} s: {error.strerror}") from error
+            if frame is None or frame.pts != tick or frame.is_corrupt:
+                raise self._unreadable(f"the frame at {time:g} s is missing or damaged")
+            yield _DecodedFrame(frame, self._reformat)
 
     def _step_of(self, frame: av.VideoFrame) -> int:
         return round(((frame.pts or 0) - self._first_tick) / self._ticks_per_frame)

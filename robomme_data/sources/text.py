@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -102,11 +103,15 @@ def read_json_value(path: Path) -> Any:
 
 
 def read_json_lines(path: Path) -> list[dict[str, Any]]:
-    lines = enumerate(read_text(path).split("\n"), 1)
-    return [_parsed(line, path, dict, f"line {number}") for number, line in lines if line.strip()]
+    """Read the lines that hold an object. The caller must notice if one that it needs is missing."""
+    records = []
+    for line in read_text(path).split("\n"):
+        with suppress(DataError):
+            records.append(_parsed(line, path, dict))
+    return records
 
 
-def _parsed(text: str, path: Path, kind: type[_Content], where: str = "") -> _Content:
+def _parsed(text: str, path: Path, kind: type[_Content]) -> _Content:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for key, value in pairs:
@@ -120,10 +125,10 @@ def _parsed(text: str, path: Path, kind: type[_Content], where: str = "") -> _Co
     except RecursionError as error:
         raise DataError(Problem(path, _TOO_DEEP)) from error
     except ValueError as error:
-        raise DataError(Problem(path, f"not valid JSON ({error})", where, "Repair or remove it.")) from error
+        raise DataError(Problem(path, f"not valid JSON ({error})", advice="Repair or remove it.")) from error
     if not isinstance(content, kind):
         wanted = "an object" if kind is dict else "a list"
-        raise DataError(Problem(path, f"holds a JSON {type(content).__name__}, not {wanted}", where))
+        raise DataError(Problem(path, f"holds a JSON {type(content).__name__}, not {wanted}"))
     if _is_too_deep(content):
         raise DataError(Problem(path, _TOO_DEEP))
     return content

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import PngImagePlugin
 
-from robomme_data import UsageError, inspect, load_analysis, load_dataset, load_windows
+from robomme_data import DataError, UsageError, inspect, load_analysis, load_dataset, load_windows
+from robomme_data.dataset.manifest import MANIFEST_FILE
 from robomme_data.media import video
 from tests.fixtures.archives import pack
 from tests.fixtures.collections import edit_json, write_json
@@ -293,6 +294,19 @@ def test_a_folder_of_our_own_keeps_its_name_and_clocks(recall, out):
         theirs["features"]["state_names"],
     )
     assert read_code(load_windows(out / NAME)[7]["observation.images.cam_head"]) == (1, "cam_head", 7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "has_manifest"), [("lerobot", True), ("lerobot", False), ("lerobot-v21", True)]
+)
+def test_a_folder_of_our_own_without_its_demonstration_rows_is_refused(tmp_path, out, kind, has_manifest):
+    source = write_lerobot(tmp_path / "drawer", takes(1, columns={"is_demo": [True] * 2 + [False] * 7}))
+    convert(source, out, to=kind)
+    (folder,) = out.glob("drawer_lerobot*")
+    if not has_manifest:
+        (folder / MANIFEST_FILE).unlink()
+    with pytest.raises(DataError, match="its rows leave out the video demonstrations"):
+        convert(folder, tmp_path / "again")
 
 
 def test_shards_reruns_and_changes(tmp_path, out):

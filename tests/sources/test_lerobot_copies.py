@@ -13,6 +13,7 @@ from tests.running import convert, manifest, policy_digests, run_command
 
 UNMASK = "watch the video carefully, then pick up the container hiding the green cube"
 BIN_FILL = "put two red cubes and one blue cube into the bin, then press the button to stop"
+ROUTE = "watch the video carefully, then use the stick to navigate around the sticks"
 TWO_ARMS = {
     "cameras": {
         "observation.images.cam_high": "cam_head",
@@ -49,7 +50,7 @@ def test_robommes_copy_gives_a_dataset_for_each_task(copy, out):
     result = convert(copy, out, to="arrow")
     assert [each.name for each in result.datasets] == ["VideoUnmaskSwap", "BinFill", "VideoUnmask", "robomme"]
     assert result.notices[0].endswith(
-        "recognised as a copy of RoboMME. Assumed: image as front; wrist_image as wrist; "
+        "is a copy of RoboMME, so it gets image as front; wrist_image as wrist; "
         "the clocks declared 20, sim 20, video 30 (it declares 10 fps); rows paired action_first. "
         "A subgoal that repeats, as a move of PatternLock may, counts as one segment."
     )
@@ -101,7 +102,7 @@ def test_no_subgoal_changes_what_is_recognised(tmp_path):
 
 def test_a_repeated_move_of_routestick_gets_its_boundary_back(tmp_path, out):
     texts = ["move to the nearest left target by circling around the stick clockwise"] * 103
-    take = Take(0, 103, "any", {"is_demo": [False] * 103, "simple_subgoal": texts})
+    take = Take(0, 103, ROUTE, {"is_demo": [True] * 50 + [False] * 53, "simple_subgoal": texts})
     convert(write_lerobot(tmp_path / "copy", [take], **ROBOMME_KEYS), out, to="arrow", cameras="front")
     assert list(load_analysis(out).segments.start) == [0, 50, 100]
 
@@ -174,3 +175,29 @@ def test_the_copies_with_two_arms(tmp_path, instruction, options, name, sim, las
     assert (found.name, found.clocks.get("sim"), found.features.state_names[-1]) == (name, sim, last_state)
     assert set(found.features.camera_names) == {"cam_head" if sim else "cam_high", "cam_left_wrist"}
     assert found.specs == (["swap_T"] if name == "swap_T" else [])
+
+
+def test_a_demonstration_flag_alone_makes_no_copy_of_robomme(tmp_path):
+    (found,) = inspect(
+        write_lerobot(tmp_path / "mine", [official(0, "Wipe it.", 2)], **ROBOMME_KEYS)
+    ).datasets
+    assert (found.clocks, found.features.robot_type) == ({"declared": 10}, "arm")
+
+
+@pytest.mark.parametrize("columns", [{}, {"is_demo": [False] * 9}])
+def test_a_video_task_without_a_marked_demonstration_is_refused(tmp_path, out, columns):
+    episodes = [Take(0, 9, ROUTE, columns), Take(1, 9, BIN_FILL, columns)]
+    source = write_lerobot(tmp_path / "copy", episodes, **ROBOMME_KEYS)
+    with pytest.raises(DataError, match="episode 0: its task starts with a video demonstration, and no row"):
+        convert(source, out, to="arrow")
+    assert convert(source, out, to="arrow", task="BinFill").datasets[0].rows == 9
+
+
+def test_a_copy_that_declares_another_order_of_joints_keeps_its_names(tmp_path):
+    names = [f"{side}_{joint}" for side in ("right", "left") for joint in range(7)]
+    source = write_lerobot(tmp_path / "mine", [Take(0, task="Fold the clothes neatly.")], fps=25, **TWO_ARMS)
+    edit_json(
+        source / "meta/info.json", lambda info: info["features"]["observation.state"].update(names=names)
+    )
+    (found,) = inspect(source).datasets
+    assert (found.name, list(found.features.state_names)) == ("fold_clothes", names)

@@ -9,11 +9,11 @@ import pytest
 
 from robomme_data import DataError, load_analysis, load_windows
 from tests.fixtures.collections import edit_json
-from tests.fixtures.lerobot import read_listing, takes, write_frames, write_lerobot, write_listing
+from tests.fixtures.lerobot import CAMERAS, read_listing, takes, write_frames, write_lerobot, write_listing
+from tests.fixtures.lerobot_edits import FROM, TO, TOP
 from tests.fixtures.recording import read_code
 from tests.running import convert, images, manifest, run_command, shard
 
-TOP = "observation.images.top"
 VIDEO, DATA = f"videos/{TOP}/chunk-000/file-000.mp4", "data/chunk-000/file-000.parquet"
 
 
@@ -26,6 +26,11 @@ def sound(tmp_path_factory):
 def drawer(sound, tmp_path):
     """Episodes 0 and 1 share their files, and episode 2 has its own."""
     return shutil.copytree(sound, tmp_path / "drawer")
+
+
+def steps_shown(out, index, name="drawer"):
+    """The episode and the step that each frame of a converted episode spells."""
+    return [read_code(each)[::2] for each in images(shard(out / name, index), "top")]
 
 
 def column(name, change, file=DATA):
@@ -72,34 +77,49 @@ def video(steps, fps=10):
 
 
 BAD_EPISODES = {  # the change, the message, and the episodes that are left
-    "short span": (
-        entry(0, {f"videos/{TOP}/to_timestamp": 0.8}),
-        f"episode 0: {TOP}: has 8 frames for 9 rows",
+    "late span": (
+        entry(0, {FROM: 0.1, TO: 1.0}),
+        f"episode 0: {TOP}: row 8 would get the frame at 0.9 s, which the metadata gives to episode 1",
         [1, 2],
     ),
-    "overlap": (
-        entry(1, {f"videos/{TOP}/from_timestamp": 0.8, f"videos/{TOP}/to_timestamp": 1.8}),
-        "episode 1: .* overlaps that of another episode",
-        [2],
+    "early span": (
+        entry(1, {FROM: 0.8, TO: 1.8}),
+        f"episode 1: {TOP}: row 0 would get the frame at 0.8 s, which the metadata gives to episode 0",
+        [0, 2],
     ),
-    "lost frame": (video(18), "episode 0: .* has 18 frames, and the metadata places 19", [2]),
-    "other rate": (video(19, fps=30), "runs at 30 fps, and meta/info.json states 10", [2]),
+    "late row": (row("timestamp", 8, 1.2), "episode 0: .* row 8 would get the frame at 1.2 s", [1, 2]),
+    "other video": (entry(2, {f"videos/{TOP}/file_index": 0}), "episode 2: .* gives to episode 0", [0, 1]),
+    "not encoded": (
+        entry(1, {FROM: None, TO: None, f"videos/{TOP}/file_index": None}),
+        f"episode 1: {TOP}: meta/episodes does not say in which video",
+        [0, 2],
+    ),
+    "no line": (
+        lambda root: write_listing(root, read_listing(root)[::2]),
+        f"episode 1: {TOP}: meta/episodes does not say in which video",
+        [0, 2],
+    ),
+    "lost frame": (video(18), "episode 0: .* runs from 0 to 1.8 s, and .* from 0 to 1.9 s", [2]),
+    "other rate": (video(19, fps=30), "runs from 0 to 0.633333 s", [2]),
     "no video": (file(VIDEO, None), f"episode 0-1: {VIDEO} is missing", [2]),
     "no data": (file(DATA, None), f"episode 0-1: {DATA} is missing", [2]),
     "bad video": (file(VIDEO, b"x" * 99), r"file-000\.mp4: episode 1: .* unreadable video", [2]),
     "unfinished data": (file(DATA, b"PAR1" + b"x" * 99), "episode 0: not a readable Parquet file", [2]),
     "video pointer": (file(VIDEO, b"version https://git-lfs"), r"mp4: episode 0: .* a Git LFS pointer", [2]),
     "pointer": (file(DATA, b"version https://git-lfs"), "a Git LFS pointer", [2]),
-    "wrong length": (
-        entry(1, {"length": 9}),
-        "episode 1: holds 10 rows of it, and the metadata lists 9",
+    "no rows": (
+        lambda root: pq.write_table(pq.read_table(root / DATA)[:9], root / DATA),
+        "episode 1: holds no rows of it",
         [0, 2],
     ),
-    "wrong file": (entry(2, {"data/file_index": 0}), "episode 2: holds 0 rows of it", [0, 1]),
     "NaN": (row("action", 11, [0, np.nan, 0]), "episode 1: action: NaN or infinity at frame 2", [0, 2]),
     "null": (row("action", 11, None), "episode 1: action: a value is missing", [0, 2]),
     "ragged": (row("observation.state", 3, [0.0]), "episode 0: observation.state: its rows hold", [1, 2]),
-    "shuffled": (row("frame_index", 3, 7), "episode 0: frame_index: does not rise", [1, 2]),
+    "shuffled": (
+        lambda root: [row("frame_index", 3, 7)(root), row("timestamp", 3, 0.7)(root)],
+        "episode 0: frame_index: does not rise",
+        [1, 2],
+    ),
     "unknown task": (
         row("task_index", 3, 5),
         r"task_index: holds 5, which meta/tasks\.parquet does not",
@@ -118,20 +138,18 @@ def test_a_bad_episode_is_named_and_can_be_skipped(drawer, out, change, message,
     convert(drawer, out, to="arrow", skip_bad=True)
     assert list(load_analysis(out).episodes.source_episode) == left
     for index, number in enumerate(left):
-        assert [read_code(each)[::2] for each in images(shard(out / "drawer", index), "top")] == [
-            (number, step) for step in range(9 + number)
-        ]
+        assert steps_shown(out, index) == [(number, step) for step in range(9 + number)]
 
 
-@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
-def test_a_camera_that_is_a_frame_short_never_shows_the_next_episode(tmp_path, out, version):
+@pytest.mark.parametrize(
+    ("version", "cause"),
+    [("v2.1", "has 8 frames for 9 rows"), ("v3.0", "row 8 would get the frame at 0.8 s")],
+)
+def test_a_camera_that_is_a_frame_short_never_shows_the_next_episode(tmp_path, out, version, cause):
     episodes = takes()
     episodes[0].frames[TOP] = 8
     source = write_lerobot(tmp_path / "drawer", episodes, version=version)
-    assert (
-        "episode 0: observation.images.top: has 8 frames for 9"
-        in run_command("inspect", source, expect=1).stderr
-    )
+    assert f"episode 0: {TOP}: {cause}" in run_command("inspect", source, expect=1).stderr
     convert(source, out, to="arrow", skip_bad=True)
     assert read_code(load_windows(out)[0][TOP]) == (1, "cam_head", 0)
     run_command("verify", out, "--source", source)
@@ -174,17 +192,23 @@ BAD_DATASETS = {
     "absolute": (info(video_path="/etc/{video_key}.mp4"), "video_path: leads outside"),
     "backslash": (info(data_path="..\\x.parquet"), "data_path: leads outside"),
     "attribute": (info(data_path="{file_index.__class__}"), "is not a path template of LeRobot v3.0"),
-    "unlisted camera": (feature("../x", VIDEO_FEATURE), "entry 1: 'videos/../x/chunk_index' is missing"),
+    "placeholder": (
+        info(data_path="data/chunk-{episode:03d}/x.parquet"),
+        "is not a path template of LeRobot v3.0, which has {episode_index}",
+    ),
+    "no camera": (
+        lambda root: [feature(key, None)(root) for key in CAMERAS],
+        r"info\.json: no camera is declared",
+    ),
     "old": (info(codebase_version="v1.6"), "codebase_version: is 'v1.6', and not v2.0, v2.1, v3.0"),
     "lance": (info(storage_format="lance"), "storage_format: is 'lance'"),
     "no rate": (info(fps=0), r"info\.json: fps: "),
-    "no action": (feature("action", None), "none is called action or actions; it has"),
+    "no action": (feature("action", None), "none is called action or actions; it has .* --action A,B"),
     "bad JSON": (file("meta/info.json", b"{"), r"info\.json: not valid JSON"),
     "no tasks": (file("meta/tasks.parquet", None), r"meta: has no tasks\.parquet"),
     "no listing": (lambda root: shutil.rmtree(root / "meta/episodes"), "meta: has no episodes/"),
     "no videos": (lambda root: shutil.rmtree(root / "videos"), "no colour camera has any frames"),
     "no rows": (lambda root: shutil.rmtree(root / "data"), r"episode 0-2: \S+ and 1 other file are missing"),
-    "twice": (entry(1, {"episode_index": 0}), "lists episode 0 twice"),
 }
 
 
@@ -207,7 +231,7 @@ def test_the_oddities_of_early_writers(tmp_path, out):
         column("episode_index", lambda values: [7] * len(values), name)(source)
         column("timestamp", lambda values: [0.1 + each for each in values], name)(source)
     shutil.copy(source / name, source / "data/chunk-000/episode_000002.parquet")
-    info(fps=10.0, total_episodes=100, robot_type=None)(source)
+    info(fps=10.0, robot_type=None)(source)
     feature("note", {"dtype": "string", "shape": None})(source)
     feature("observation.images.ghost", VIDEO_FEATURE)(source)
     feature("observation.depth", VIDEO_FEATURE | {"video_info": {"video.is_depth_map": True}})(source)
@@ -217,8 +241,8 @@ def test_the_oddities_of_early_writers(tmp_path, out):
     for expected in (
         "left out the camera observation.images.ghost, which has no video file",
         "left out observation.depth",
-        "states 100 episodes, not 2",
-        "left out 1 data file for which meta/ lists no episode",
+        "left out what remains of episode 2, which meta/info.json does not count",
+        "has one frame for each row, at other times. They are taken in order",
     ):
         assert expected in notices
     features = manifest(out / "drawer")["dataset"]["features"]
@@ -227,8 +251,9 @@ def test_the_oddities_of_early_writers(tmp_path, out):
 
 
 def test_uneven_timestamps_are_told_and_kept_for_the_analysis(drawer, out):
-    row("timestamp", 8, 2.0)(drawer)
+    row("timestamp", 8, 0.7)(drawer)
     assert any(
         "episode 0: its timestamps are uneven" in each for each in convert(drawer, out, to="arrow").notices
     )
-    assert load_analysis(out).steps.timestamp[8] == 2
+    assert load_analysis(out).steps.timestamp[8] == pytest.approx(0.7)
+    assert steps_shown(out, 0)[-3:] == [(0, 6), (0, 7), (0, 7)]

@@ -4,8 +4,8 @@
 
 import pytest
 
-from robomme_data import UsageError
-from tests.fixtures.lerobot import ROBOMME_KEYS, write_lerobot
+from robomme_data import UsageError, load_analysis
+from tests.fixtures.lerobot import ROBOMME_KEYS, Take, read_listing, write_lerobot, write_listing
 from tests.publish.conftest import client, client_process, hub, hub_environment, running_hub, user  # noqa: F401
 from tests.running import convert, policy_digests
 from tests.sources.test_lerobot_copies import BIN_FILL, UNMASK, official
@@ -36,3 +36,24 @@ def test_one_task_and_one_camera_of_a_subfolder(tmp_path, hub, client, user, out
     assert client(lambda: convert(uri, out, **options)).images == 0
     convert(local, tmp_path / "local", **options)
     assert policy_digests(out, "BinFill") == policy_digests(tmp_path / "local", "BinFill")
+
+
+@pytest.mark.parametrize(
+    ("codec", "stale", "options", "tables", "episodes"),
+    [
+        ("h264", {"tasks": ["Shut it."]}, {"task": "Open it."}, 3, [0, 2]),
+        ("h264", {"data/file_index": 1}, {"episodes": "2"}, 3, [2]),
+        ("PNG", {}, {"task": "Open it."}, 2, [0, 2]),
+    ],
+)
+def test_more_tables_are_fetched_only_where_they_are_small_or_the_listing_is_stale(
+    tmp_path, hub, client, user, out, codec, stale, options, tables, episodes
+):
+    takes = [Take(number, task=text) for number, text in enumerate(["Open it.", "Shut it.", "Open it."])]
+    root = write_lerobot(tmp_path / "repo", takes, per_file=1, codec=codec)
+    lines = read_listing(root)
+    write_listing(root, [*lines[:2], lines[2] | stale])
+    hub.add_folder(f"{user}/repo", root)
+    client(lambda: convert(f"hf://datasets/{user}/repo", out, to="arrow", **options))
+    assert list(load_analysis(out).episodes.source_episode) == episodes
+    assert sum(name.startswith("data/") for name in hub.downloaded(f"{user}/repo")) == tables

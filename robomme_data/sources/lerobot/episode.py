@@ -1,10 +1,9 @@
 """Opening one episode of a LeRobot dataset, with each camera's frames checked against its rows."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,12 @@ from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.annotations import Annotations
-from robomme_data.core.bounded_cache import BoundedCache
-from robomme_data.core.limits import MAX_INSTRUCTION_BYTES
-from robomme_data.core.wording import counted
 from robomme_data.episode import (
     Camera,
     Extra,
     Features,
     FrameSeries,
+    Paraphrases,
     StoredFrame,
     Tables,
     Trajectory,
@@ -33,21 +30,24 @@ from robomme_data.sources.checks import (
     checked_vectors,
     demonstration_length,
     names_for,
-    require_length,
+    require_short_instruction,
 )
 from robomme_data.sources.files import File
+from robomme_data.sources.lerobot.known import needs_demonstration
 from robomme_data.sources.lerobot.labels import has_uneven_times, label_columns, step_labels
 from robomme_data.sources.lerobot.layout import BOOKKEEPING, Layout
+from robomme_data.sources.lerobot.lookup import look_up_frames
 from robomme_data.sources.lerobot.metadata import Entry, read_texts, require_no_pointer
 from robomme_data.sources.lerobot.rows import InOrder, Rows, is_text
+from robomme_data.sources.lerobot.timeline import FrameFinder, Timeline
 from robomme_data.sources.source import LEFT_OUT, REDUNDANT, TO_ANALYSIS, ColorVerdict, Episode, Provenance
+from robomme_data.sources.text import first_wording
 
 ODDITIES = "oddities"  # the note that lists what is odd about an episode, and no fault
 
 _COLORS = ColorVerdict("writer", "rgb", "LeRobot reads them so")
 _ADVICE = "Another episode's frames could be taken for its own."
-
-_texts = BoundedCache[dict[int, str]](4)
+_KEEP_ADVICE = "If the column does not mark a video demonstration, add --keep is_demo."
 
 
 @dataclass(frozen=True)
@@ -56,39 +56,49 @@ class Stored:
 
     layout: Layout
     entry: Entry
-    data: File
+    data: tuple[File, ...]
     tasks: File
+    tasks_go_by_position: bool
     subtasks: File | None
     videos: Mapping[str, File]  # by feature, of the chosen cameras
     cameras: tuple[str, ...]  # the chosen ones' features
     kept: tuple[str, ...]
-    # By feature, of a video with several episodes: where its last one ends, and if this one overlaps another.
-    joined: Mapping[str, tuple[float, bool]]
+    timelines: Mapping[str, Timeline]  # by feature, where its video holds other episodes too
 
     @property
     def name(self) -> str:
         return f"episode {self.entry.number}"
 
-    def rows(self) -> Rows:
-        return Rows(self.data, self.entry.number if self.layout.version == "v3.0" else None, self.name)
+
+def read_rows(files: Sequence[File], number: int, layout: Layout) -> Rows:
+    return Rows(files, number if layout.version == "v3.0" else None, f"episode {number}")
 
 
 @contextmanager
-def open_episode(stored: Stored) -> Iterator[Episode]:
-    layout, rows, faults, oddities = stored.layout, stored.rows(), Faults(), set[str]()
-    _require_listed_rows(rows, stored.entry)
-    state, action = (
-        checked_vectors(rows.numbers(key), partial(rows.error, key)) for key in (layout.state, layout.action)
-    )
+def open_episode(stored: Stored, *, to_verify: bool = False) -> Iterator[Episode]:
+    layout, faults, oddities = stored.layout, Faults(), set[str]()
+    rows = read_rows(stored.data, stored.entry.number, layout)
+    _require_rows_in_order(rows)
+    state, action = _vectors(rows, layout.state), _vectors(rows, layout.action)
     tables = Tables(state, action, execution_start(rows, layout))
-    tasks, extras = _task_texts(rows, stored), dict(_kept(rows, column) for column in stored.kept)
+    wordings = _task_wordings(rows, stored)
+    tasks = [first_wording(each) for each in wordings]
+    paraphrases = wordings[0] if len(set(tasks)) == 1 else Paraphrases()  # a text that changes is a subtask
+    for text in paraphrases.seen + paraphrases.unseen:
+        require_short_instruction(text, partial(rows.error, "task_index"))
+    if needs_demonstration(layout, tasks[0]) and tables.execution_start == 0:
+        cause = "its task starts with a video demonstration, and no row is marked as one by is_demo"
+        raise rows.error(
+            "", cause, "Convert RoboMME's HDF5 or its official copy, or select other tasks with --task."
+        )
+    extras = dict(_kept(rows, column) for column in stored.kept)
     if has_uneven_times(rows, layout):
-        oddities.add("its timestamps are uneven. Each row counts as one step")
+        oddities.add("its timestamps are uneven, or do not fit its fps. Each row counts as one step")
     with ExitStack() as stack:
         cameras: dict[Camera, FrameSeries] = {}
         for key in sorted(stored.cameras, key=lambda key: camera_rank(layout.cameras[key])):
             with faults.collecting(columns.image(layout.cameras[key])):
-                camera, series = _open_camera(stored, rows, key, stack, oddities)
+                camera, series = _open_camera(stored, rows, key, stack, oddities, to_verify=to_verify)
                 cameras[camera] = series
         faults.require_usable(list(cameras))
         features = Features(
@@ -101,15 +111,14 @@ def open_episode(stored: Stored) -> Iterator[Episode]:
         )
         trajectory = Trajectory(
             len(rows),
-            tasks[0] if len(set(tasks)) == 1 else "",  # a text that changes is a subtask
+            first_wording(paraphrases),
             features,
             layout.clocks,
             lambda: tables,
             {camera.name: series for camera, series in cameras.items()},
             {extra.column: partial(_between, values) for extra, values in extras.items()},
+            paraphrases,
         )
-        if len(trajectory.instruction.encode()) > MAX_INSTRUCTION_BYTES:
-            raise rows.error("task_index", f"the instruction is longer than {MAX_INSTRUCTION_BYTES:,} bytes")
         provenance = Provenance(
             layout=f"LeRobot {layout.version}" + (f" ({layout.benchmark})" if layout.benchmark else ""),
             benchmark=layout.benchmark,
@@ -127,49 +136,48 @@ def open_episode(stored: Stored) -> Iterator[Episode]:
             trajectory,
             provenance,
             partial(_annotations, stored.entry),
-            partial(
-                step_labels,
-                rows,
-                layout,
-                tables.execution_start,
-                tasks,
-                partial(_table, stored.subtasks, "subtask"),
-            ),
+            partial(step_labels, rows, layout, tables.execution_start, tasks, partial(_subtasks, stored)),
         )
 
 
 def execution_start(rows: Rows, layout: Layout) -> int:
-    if layout.demonstration is None:
+    column = layout.demonstration
+    if column is None:
         return 0
-    flags = rows.numbers(layout.demonstration).reshape(len(rows), -1)[:, 0]
-    return demonstration_length(flags, lambda _, cause: rows.error(layout.demonstration or "", cause))
+    flags = rows.numbers(column).reshape(len(rows), -1)[:, 0]
+    advice = _KEEP_ADVICE if column == "is_demo" and flags.all() else ""
+    return demonstration_length(flags, lambda _, cause: rows.error(column, cause, advice))
 
 
-def _require_listed_rows(rows: Rows, entry: Entry) -> None:
-    if len(rows) != entry.length:
-        cause = f"holds {counted(len(rows), 'row')} of it, and the metadata lists {entry.length:,}"
-        raise rows.error("", cause, "Download the data and meta/ from one revision.")
-    require_length(len(rows), partial(rows.error, ""))
-    if columns.FRAME_INDEX in rows and (np.diff(rows.numbers(columns.FRAME_INDEX).ravel()) <= 0).any():
-        raise rows.error(columns.FRAME_INDEX, "does not rise from row to row")
+def _require_rows_in_order(rows: Rows) -> None:
+    """A history is made of earlier rows, so rows must be in the order of time. One column may be stale."""
+    if columns.FRAME_INDEX not in rows or (np.diff(rows.timestamps()) >= 0).all():
+        return
+    if (np.diff(rows.numbers(columns.FRAME_INDEX).ravel()) < 0).any():
+        raise rows.error(columns.FRAME_INDEX, "does not rise from row to row, nor does the timestamp")
 
 
-def _task_texts(rows: Rows, stored: Stored) -> list[str]:
+def _vectors(rows: Rows, keys: Sequence[str]) -> NDArray[np.float32]:
+    """Join these columns, in order."""
+    parts = [checked_vectors(rows.numbers(key), partial(rows.error, key)) for key in keys]
+    return checked_vectors(np.hstack(parts), partial(rows.error, ",".join(keys)))
+
+
+def _task_wordings(rows: Rows, stored: Stored) -> list[Paraphrases]:
+    """Return the task of each row."""
     if "task_index" not in rows:
-        return list(stored.entry.tasks[:1] if len(stored.entry.tasks) == 1 else [""]) * len(rows)
-    texts, indices = (
-        _table(stored.tasks, "task"),
-        rows.numbers("task_index").reshape(len(rows), -1)[:, 0].tolist(),
-    )
+        listed = stored.entry.tasks
+        return [Paraphrases(listed if len(listed) == 1 else ())] * len(rows)
+    texts = read_texts(stored.tasks, "task", by_position=stored.tasks_go_by_position)
+    indices = rows.numbers("task_index").reshape(len(rows), -1)[:, 0].tolist()
     if unknown := set(indices) - texts.keys():
-        raise rows.error(
-            "task_index", f"holds {unknown.pop()}, which meta/{stored.tasks.path.name} does not list"
-        )
-    return [texts[index] if texts[index].strip() else "" for index in indices]
+        cause = f"holds {unknown.pop()}, which meta/{stored.tasks.path.name} does not list with one text"
+        raise rows.error("task_index", cause)
+    return [texts[index] for index in indices]
 
 
-def _table(file: File | None, name: str) -> dict[int, str]:
-    return _texts.get((file.readable, file.state), lambda: read_texts(file, name)) if file else {}
+def _subtasks(stored: Stored) -> Mapping[int, Paraphrases]:
+    return read_texts(stored.subtasks, "subtask") if stored.subtasks else {}
 
 
 def _kept(rows: Rows, column: str) -> tuple[Extra, NDArray[Any]]:
@@ -178,6 +186,9 @@ def _kept(rows: Rows, column: str) -> tuple[Extra, NDArray[Any]]:
             [text or "" for text in rows.values(column)], str
         )
     values = rows.numbers(column)
+    if column == "is_demo" and len(np.unique(values)) > 1:
+        cause = "changes within the episode, as the mark of a video demonstration does"
+        raise rows.error(column, cause, "Leave it out of --keep.")
     values = values.astype(np.float32) if values.dtype.kind == "f" else values
     return Extra(column, values.shape[1:], values.dtype.name, is_kept=True), values
 
@@ -187,11 +198,14 @@ def _between(values: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
 
 
 def _open_camera(
-    stored: Stored, rows: Rows, key: str, stack: ExitStack, oddities: set[str]
+    stored: Stored, rows: Rows, key: str, stack: ExitStack, oddities: set[str], *, to_verify: bool
 ) -> tuple[Camera, FrameSeries]:
     """Its size is that of its first frame, whatever is declared."""
     if key in stored.videos:
-        frames = InOrder(partial(_video_frames, stored, rows, key, oddities))
+        frames = InOrder(partial(_video_frames, stored, rows, key, oddities, to_verify=to_verify))
+    elif key in stored.layout.videos:
+        cause = "meta/episodes does not say in which video, and from which time, its frames are"
+        raise rows.error(key, cause, "If you recorded it, its video was probably never encoded.")
     else:
         frames = InOrder(partial(rows.images, key))
     stack.enter_context(closing(frames))
@@ -203,44 +217,31 @@ def _open_camera(
 
 
 def _video_frames(
-    stored: Stored, rows: Rows, key: str, oddities: set[str], start: int
+    stored: Stored, rows: Rows, key: str, oddities: set[str], start: int, *, to_verify: bool
 ) -> Generator[StoredFrame, None, None]:
     from robomme_data.media.video import VideoReader  # on use, since most sources need no video library
 
-    file, span, fps, length = stored.videos[key], stored.entry.spans[key], float(stored.layout.fps), len(rows)
-    where = f"{stored.name}: {key}"
+    file, span, timeline = stored.videos[key], stored.entry.spans[key], stored.timelines.get(key)
+    where, fps = f"{stored.name}: {key}", float(stored.layout.fps)
+
+    def refusal(cause: str) -> DataError:
+        return DataError(Problem(file.path, cause, where, _ADVICE if timeline else ""))
+
     require_no_pointer(file, where)
     try:
         with VideoReader(file.readable) as video:
-            held = video.count_frames()
-            last_stop, overlaps = stored.joined.get(key, (0, False))
-            own = held if span.stop is None else round((span.stop - span.start) * fps)
-            if overlaps:
-                raise _refusal(file.path, where, "its time span overlaps that of another episode")
-            if own < length:
-                raise _refusal(file.path, where, f"has {counted(own, 'frame')} for {counted(length, 'row')}")
-            if span.start == 0 and held == length and key not in stored.joined:
-                yield from video.frames_in_order(start, length)
-                return
-            if abs(video.rate / fps - 1) > 0.01:
-                cause = f"runs at {float(video.rate):g} fps, and meta/info.json states {fps:g}"
-                raise _refusal(file.path, where, cause)
-            if held < (listed := round(max(last_stop, span.stop or 0) * fps)):
-                cause = f"the video has {counted(held, 'frame')}, and the metadata places {listed:,} in it"
-                raise _refusal(file.path, where, cause)
-            if own > length and has_uneven_times(rows, stored.layout):
-                raise _refusal(file.path, where, f"has {own:,} frames for {length:,} rows of uneven times")
-            if own > length:
-                oddities.add(f"{key} has more frames than rows. The first ones are taken, as LeRobot does")
-            yield from video.frames_in_order(start, length, (span.start, fps))
+            if to_verify:
+                timestamps = rows.timestamps().tolist()
+                times = look_up_frames(video, span, timestamps, fps, is_shared=timeline is not None)
+            else:
+                finder = FrameFinder(video, stored.entry.number, span, timeline, refusal)
+                times = finder.find(rows.timestamps(), fps).tolist()
+                oddities.update(f"{key} {oddity}" for oddity in finder.oddities)
+            yield from video.frames_shown_at(times[start:])
     except DataError as error:
         raise DataError(
             *(Problem(file.path, each.cause, where, each.advice) for each in error.problems)
         ) from error
-
-
-def _refusal(path: Path, where: str, cause: str) -> DataError:
-    return DataError(Problem(path, cause, where, _ADVICE))
 
 
 def _annotations(entry: Entry) -> Annotations:
@@ -261,8 +262,8 @@ def _fields(rows: Rows, stored: Stored) -> dict[str, str]:
             key: columns.image(name) if key in stored.cameras else "left out (--cameras)"
             for key, name in layout.cameras.items()
         },
-        layout.state: columns.STATE,
-        layout.action: columns.ACTION,
+        **dict.fromkeys(layout.state, columns.STATE),
+        **dict.fromkeys(layout.action, columns.ACTION),
         **({layout.demonstration: columns.IS_VIDEO_DEMO} if layout.demonstration else {}),
         **{column: column for column in stored.kept},
     }

@@ -4,11 +4,10 @@ The signs are cameras, widths, instructions and lengths. A label is none, so it 
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from robomme_data.core.files import read_toml
 from robomme_data.episode import ROBOTWIN_CAMERAS
 from robomme_data.sources import robomme
 from robomme_data.sources.lerobot.layout import Layout
-from robomme_data.sources.lerobot.metadata import Entry, Metadata
+from robomme_data.sources.lerobot.metadata import Entry, Feature
 from robomme_data.sources.robotwin import layouts as robotwin
 from robomme_data.sources.source import TaskPath
 
@@ -37,19 +36,19 @@ _TWO_ARMS = tuple(
 class Copy:
     layout: Layout
     task_of: Callable[[Entry], TaskPath | None] = lambda entry: None
-    assumed: str = ""  # for a notice; empty where it is no known copy
+    restored: str = ""  # what it gets back, for a notice; empty where it is no known copy
 
 
-def recognise(metadata: Metadata, layout: Layout) -> Copy:
-    features, entries = metadata.info.features, metadata.entries
-    widths = {prod(side or 0 for side in features[key].shape) for key in (layout.state, layout.action)}
+def recognise(features: Mapping[str, Feature], entries: Sequence[Entry], layout: Layout) -> Copy:
+    widths = {sum(features[key].width for key in keys) for keys in (layout.state, layout.action)}
 
     def is_mostly_of(benchmark: str) -> bool:
         return 2 * sum(bool(_by_instruction(benchmark, entry)) for entry in entries) > len(entries)
 
     has_robommes_cameras = not _ROBOMME_CAMERAS.keys().isdisjoint(layout.cameras.values())
-    if widths == {8} and has_robommes_cameras and (layout.demonstration or is_mostly_of("RoboMME")):
-        return _robomme(layout, is_plus=_PLUS_COLUMN in features)
+    is_plus = _PLUS_COLUMN in features
+    if widths == {8} and has_robommes_cameras and (is_plus or is_mostly_of("RoboMME")):
+        return _robomme(layout, is_plus=is_plus)
     if widths not in ({14}, {16}):
         return Copy(layout)
     if is_mostly_of("RMBench"):
@@ -59,7 +58,7 @@ def recognise(metadata: Metadata, layout: Layout) -> Copy:
     if sum(entry.length for entry in entries) == _facts()["robotwin"]["rows"]:
         copy = _two_arms(layout, "RoboTwin", widths, robotwin.clocks_of(robotwin.DEFAULT_SAVE_STRIDE))
         order = "the tasks in alphabetical blocks, each with its clean episodes first"
-        return replace(copy, task_of=_robotwin_task, assumed=f"{copy.assumed}; {order}")
+        return replace(copy, task_of=_robotwin_task, restored=f"{copy.restored}; {order}")
     return Copy(layout)
 
 
@@ -80,19 +79,22 @@ def _robomme(layout: Layout, *, is_plus: bool) -> Copy:
         is_open = task is None or task.task in UNMASK_TASKS
         return TaskPath(listed) if is_plus and is_open and isinstance(listed, str) else task
 
-    assumed = f"{_changes(layout, restored)}; rows paired {restored.pairing}"
-    assumed += ". A subgoal that repeats, as a move of PatternLock may, counts as one segment"
-    if not layout.demonstration:
-        assumed += ". It has no is_demo column, so the rows of a video demonstration count as samples"
-    return Copy(restored, task_of, assumed)
+    changes = f"{_changes(layout, restored)}; rows paired {restored.pairing}"
+    changes += ". A subgoal that repeats, as a move of PatternLock may, counts as one segment"
+    return Copy(restored, task_of, changes)
+
+
+def needs_demonstration(layout: Layout, instruction: str) -> bool:
+    """Tell whether this is an episode of a RoboMME task that shows its cue in a video."""
+    return layout.benchmark == "RoboMME" and instruction.casefold().startswith("watch the video")
 
 
 def _two_arms(layout: Layout, benchmark: str, widths: set[int], clocks: dict[str, Fraction]) -> Copy:
     restored = replace(_renamed(layout, _TWO_ARM_CAMERAS), clocks=clocks, benchmark=benchmark)
-    if widths == {len(_TWO_ARMS)}:
+    if widths == {len(_TWO_ARMS)} and all(map(_fits_two_arms, (layout.state_names, layout.action_names))):
         restored = replace(restored, robot_type="dual_arm", state_names=_TWO_ARMS, action_names=_TWO_ARMS)
         vectors = "state and action as six joints and a gripper, left and then right"
-    elif benchmark == "RoboDojo":  # its look-alike, whose names say joints
+    elif benchmark == "RoboDojo" and widths == {16}:  # its look-alike, whose names say joints
         restored = replace(restored, state_names=(), action_names=(), variant="ee")
         vectors = "state and action as end-effector poses, since they are 16 wide"
     else:
@@ -100,6 +102,16 @@ def _two_arms(layout: Layout, benchmark: str, widths: set[int], clocks: dict[str
     return Copy(
         restored, lambda entry: _by_instruction(benchmark, entry), f"{_changes(layout, restored)}; {vectors}"
     )
+
+
+def _fits_two_arms(declared: Sequence[str]) -> bool:
+    """Tell whether the declared names allow the benchmarks' order: a gripper after each arm, left first."""
+    if len(declared) != len(_TWO_ARMS):
+        return True
+    for name, usual in zip(declared, _TWO_ARMS, strict=True):
+        if any(word in name.casefold() and word not in usual for word in ("left", "right", "gripper")):
+            return False
+    return True
 
 
 def _renamed(layout: Layout, names: dict[str, str]) -> Layout:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from robomme_data.annotations import Segment, StepLabels, segments_of
-from robomme_data.errors import DataError
+from robomme_data.episode import Paraphrases
 from robomme_data.sources.lerobot.known import robomme_boundaries
 from robomme_data.sources.lerobot.layout import BOOKKEEPING, Layout
 from robomme_data.sources.lerobot.rows import Rows, is_number, is_text
+from robomme_data.sources.text import first_wording
 
 _SUBTASK_INDEX = re.compile(r"(\w*subtask\w*)_index")
 _CHANGING_TASK, _SPOKEN_SUBTASK = "task", "language_subtask"
@@ -20,7 +21,7 @@ _SEGMENT_LABELS = ("simple_subgoal", "subtask", _CHANGING_TASK, _SPOKEN_SUBTASK)
 
 
 def label_columns(rows: Rows, layout: Layout) -> list[str]:
-    taken = (*BOOKKEEPING, layout.state, layout.action, layout.demonstration, *layout.cameras)
+    taken = (*BOOKKEEPING, *layout.state, *layout.action, layout.demonstration, *layout.cameras)
     return [name for name in rows.table.column_names if name not in taken]
 
 
@@ -29,7 +30,7 @@ def step_labels(
     layout: Layout,
     execution_start: int,
     tasks: Sequence[str],
-    subtasks: Callable[[], Mapping[int, str]],
+    subtasks: Callable[[], Mapping[int, Paraphrases]],
 ) -> tuple[StepLabels, list[Segment]]:
     """`tasks` has the task text of each row. `subtasks` reads the table that indices point into."""
     labels = {name: _plain_values(rows, name) for name in label_columns(rows, layout)}
@@ -58,10 +59,7 @@ def step_labels(
 
 def has_uneven_times(rows: Rows, layout: Layout) -> bool:
     """Whether a timestamp lies half a step or more from its place."""
-    try:
-        times = rows.numbers("timestamp").reshape(len(rows), -1)[:, 0].astype(np.float64)
-    except DataError:
-        return False
+    times = rows.timestamps()
     return bool((np.abs((times - times[0]) * float(layout.fps) - np.arange(len(rows))) >= 0.5).any())
 
 
@@ -85,12 +83,12 @@ def _plain_values(rows: Rows, name: str) -> list[Any]:
     return [each if isinstance(each, str | None) else json.dumps(each, default=str) for each in values]
 
 
-def _looked_up(rows: Rows, name: str, texts: Mapping[int, str]) -> list[str | None]:
+def _looked_up(rows: Rows, name: str, texts: Mapping[int, Paraphrases]) -> list[str | None]:
     """A negative index stands for no subtask."""
     indices = [None if each is None or each < 0 else each for each in _numbers(rows, name)]
     if unknown := set(indices) - {None, *texts}:
         raise rows.error(name, f"holds {unknown.pop()}, which meta/subtasks.parquet does not list")
-    return [None if index is None else texts[index] for index in indices]
+    return [None if index is None else first_wording(texts[index]) for index in indices]
 
 
 def _numbers(rows: Rows, name: str) -> list[Any]:
@@ -103,10 +101,13 @@ def _numbers(rows: Rows, name: str) -> list[Any]:
 def _spoken_subtasks(rows: Rows, layout: Layout) -> list[str | None]:
     """LeRobot repeats all of an episode's subtasks on every row, each with the time at which it starts."""
     texts: list[str | None] = [None] * len(rows)
+    fps, times = float(layout.fps), rows.timestamps()
+    if np.isnan(times).any():
+        times = np.arange(len(rows)) / fps
     try:
         spoken = [each for each in rows.table[_LANGUAGE][0].as_py() or () if each["style"] == "subtask"]
         for each in sorted(spoken, key=lambda each: each["timestamp"]):
-            start = min(len(rows), max(0, int(np.ceil(each["timestamp"] * float(layout.fps) - 0.01))))
+            start = int((times < each["timestamp"] - 0.01 / fps).sum())
             texts[start:] = [each["content"]] * (len(rows) - start)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise rows.error(_LANGUAGE, f"is not a list of LeRobot's language rows ({error!r})") from error

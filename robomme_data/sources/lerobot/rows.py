@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,7 @@ from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.wording import excerpt
 from robomme_data.episode import StoredFrame
 from robomme_data.errors import DataError, Problem
+from robomme_data.sources.checks import require_length
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.metadata import open_parquet
 
@@ -27,38 +29,49 @@ _row_groups = BoundedCache[pa.Table](64 << 20, lambda table: table.nbytes)
 
 @dataclass(frozen=True)
 class _Run:
-    """Consecutive rows of one row group."""
+    """An episode's rows in one row group."""
 
+    file: File
     group: int
-    start: int
-    count: int
+    positions: NDArray[np.intp]
 
 
 class Rows:
     """Without `number`, all rows of the file: one with a file of its own may have been renumbered."""
 
-    def __init__(self, file: File, number: int | None, name: str) -> None:
-        self.file, self.name = file, name
-        with open_parquet(file, name) as parquet:
-            schema = parquet.schema_arrow
-            if number is not None and EPISODE_INDEX not in schema.names:
-                raise self.error(EPISODE_INDEX, "this column is missing")
-            self.bulky = _bulky_columns(parquet)  # pictures and the like, which `table` lacks
-            names = [name for name in schema.names if name not in self.bulky]
-            self._runs: list[_Run] = []
-            parts = [schema.empty_table().select(names)]
-            for group in _groups_with(parquet.metadata, number):
-                table = _row_groups.get(
-                    (file.readable, file.state, group),
-                    lambda: parquet.read_row_group(group, names, use_threads=False),  # noqa: B023
-                )
-                if run := self._run_in(table, group, number):
-                    self._runs.append(run)
-                    parts.append(table.slice(run.start, run.count))
-        self.table = pa.concat_tables(parts[1:] or parts)
+    def __init__(self, files: Sequence[File], number: int | None, name: str) -> None:
+        self.file, self.name = files[0], name
+        self.bulky: set[str] = set()  # pictures and the like, which `table` lacks
+        self._runs: list[_Run] = []
+        parts = [part for file in files for part in self._read_parts(file, number)]
+        if not parts:
+            raise self.error("", "holds no rows of it", "Download the data and meta/ from one revision.")
+        try:
+            self.table = pa.concat_tables(parts, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise self.error("", f"its rows go on in a table with other columns ({error})") from error
+
+    def _read_parts(self, file: File, number: int | None) -> Iterator[pa.Table]:
+        with open_parquet(file, self.name) as parquet:
+            groups, certain_rows = _groups_with(parquet.metadata, number)
+            require_length(certain_rows, partial(self.error, ""), minimum=0)
+            self.bulky |= _bulky_columns(parquet)
+            names = [name for name in parquet.schema_arrow.names if name not in self.bulky]
+            for group in groups:
+                read = partial(parquet.read_row_group, group, use_threads=False)
+                key = file.readable, file.state, group
+                if number is None:
+                    positions = np.arange(parquet.metadata.row_group(group).num_rows)
+                else:
+                    numbers = _row_groups.get((*key, EPISODE_INDEX), partial(read, [EPISODE_INDEX]))
+                    positions = np.flatnonzero(read_episode_numbers(numbers, file, self.name) == number)
+                if len(positions):
+                    self._runs.append(_Run(file, group, positions))
+                    require_length(len(self), partial(self.error, ""))
+                    yield _row_groups.get(key, partial(read, names)).take(positions)
 
     def __len__(self) -> int:
-        return sum(run.count for run in self._runs)
+        return sum(len(run.positions) for run in self._runs)
 
     def __contains__(self, column: str) -> bool:
         return column in self.table.column_names
@@ -84,23 +97,38 @@ class Rows:
             raise self.error(column, f"holds {values.type}, not numbers")
         return np.asarray(values.to_numpy(zero_copy_only=False)).reshape(shape)
 
+    def timestamps(self) -> NDArray[np.float64]:
+        """Return each row's time in seconds. All are NaN where the column is missing or unusable."""
+        try:
+            return self.numbers("timestamp").reshape(len(self), -1)[:, 0].astype(np.float64)
+        except DataError:
+            return np.full(len(self), np.nan)
+
     def images(self, column: str, start: int) -> Generator[bytes, None, None]:
-        """The embedded ones, from a step on."""
-        with open_parquet(self.file, self.name) as parquet:
-            if column not in self.bulky:
-                raise self.error(column, "this column is missing, or holds no images")
-            for run in self._runs:
-                skipped, start = min(start, run.count), max(0, start - run.count)
-                batches = parquet.iter_batches(_IMAGES_A_BATCH, [run.group], [column], use_threads=False)
-                cells = (cell for batch in batches for cell in batch[0])
-                for cell in islice(cells, run.start + skipped, run.start + run.count):
-                    image = cell.as_py()
-                    image = image.get("bytes") if isinstance(image, dict) else image
-                    if not isinstance(image, bytes):
-                        raise self.error(
-                            column, "an image is not embedded in the file, and paths are not followed"
-                        )
-                    yield image
+        """Read the embedded images, from a step on."""
+        if column not in self.bulky:
+            raise self.error(column, "this column is missing, or holds no images")
+        for run in self._runs:
+            positions = run.positions[start:].tolist()
+            start = max(0, start - len(run.positions))
+            for image in self._cells(run, column, positions):
+                content = image.get("bytes") if isinstance(image, dict) else image
+                if not isinstance(content, bytes):
+                    raise self.error(
+                        column, "an image is not embedded in the file, and paths are not followed"
+                    )
+                yield content
+
+    def _cells(self, run: _Run, column: str, positions: Sequence[int]) -> Iterator[Any]:
+        with open_parquet(run.file, self.name) as parquet:
+            if column not in parquet.schema_arrow.names:
+                raise self.error(column, f"this column is missing in {run.file.path.name}")
+            batches = parquet.iter_batches(_IMAGES_A_BATCH, [run.group], [column], use_threads=False)
+            cells = (cell for batch in batches for cell in batch[0])
+            passed = 0
+            for position in positions:
+                yield next(islice(cells, position - passed, None)).as_py()
+                passed = position + 1
 
     def _column(self, name: str) -> pa.Array:
         if name not in self:
@@ -109,13 +137,22 @@ class Rows:
         values = self.table[name].combine_chunks()
         return values.storage if isinstance(values, pa.ExtensionArray) else values
 
-    def _run_in(self, table: pa.Table, group: int, number: int | None) -> _Run | None:
-        if number is None:
-            return _Run(group, 0, len(table))
-        own = np.flatnonzero(table[EPISODE_INDEX].to_numpy() == number)
-        if len(own) and own[-1] - own[0] >= len(own):
-            raise self.error(EPISODE_INDEX, "its rows lie among those of other episodes")
-        return _Run(group, int(own[0]), len(own)) if len(own) else None
+
+def read_indices(table: pa.Table | pa.RecordBatch, name: str) -> NDArray[np.int64]:
+    """Read a column of whole numbers, with -1 for each that is missing."""
+    if name not in table.column_names:
+        return np.full(len(table), -1)
+    values = table[name]
+    while _is_list(values.type):  # as some writers store LeRobot's shape (1,)
+        values = pc.list_element(values, 0)
+    return np.asarray(values.cast(pa.int64()).fill_null(-1))
+
+
+def read_episode_numbers(table: pa.Table | pa.RecordBatch, file: File, key: str = "") -> NDArray[np.int64]:
+    numbers = read_indices(table, EPISODE_INDEX)
+    if EPISODE_INDEX not in table.column_names or (numbers < 0).any():
+        raise DataError(Problem(file.path, f"a row has no {EPISODE_INDEX}", key))
+    return numbers
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -151,16 +188,24 @@ def _bulky_columns(parquet: Any) -> set[str]:
     return bulky
 
 
-def _groups_with(metadata: Any, number: int | None) -> Iterator[int]:
-    """Those that may hold the episode, by their statistics."""
+def _groups_with(metadata: Any, number: int | None) -> tuple[list[int], int]:
+    """Find from the footer the row groups that may hold the episode, and how many rows it has at least."""
+    every_group = list(range(metadata.num_row_groups))
+    if number is None:
+        return every_group, metadata.num_rows
     paths = [metadata.schema.column(at).path for at in range(metadata.num_columns)]
-    for group in range(metadata.num_row_groups):
-        if number is None or EPISODE_INDEX not in paths:
-            yield group
-            continue
+    if EPISODE_INDEX not in paths:
+        return every_group, 0
+    groups, certain_rows = [], 0
+    for group in every_group:
         known = metadata.row_group(group).column(paths.index(EPISODE_INDEX)).statistics
-        if not (known and known.has_min_max) or known.min <= number <= known.max:
-            yield group
+        if not (known and known.has_min_max and isinstance(known.min, int)):
+            groups.append(group)
+        elif known.min <= number <= known.max:
+            groups.append(group)
+            if known.min == known.max:
+                certain_rows += metadata.row_group(group).num_rows
+    return groups, certain_rows
 
 
 class InOrder:

@@ -19,7 +19,7 @@ def grouped(
 ) -> Groups:
     """Episodes of no known task go by the dataset's `name`, or by the instruction that chose them.
 
-    Where the words choose nothing, all are returned, so that the caller can list the choices.
+    There is no group where the words choose nothing.
     """
     texts = {text for entry in entries for text in entry.tasks} if words else set()
     choosers = _choosers(texts, words)
@@ -34,8 +34,11 @@ def grouped(
             path = TaskPath(_name_for(text)) if text and not (task or by_name) else path
             groups[path].append(entry)
             used[path].update(by_name, choosers.get(text, ()))
-    found = {(path, *map(TaskPath, sorted(used[path]))): own for path, own in groups.items()}
-    return found or grouped(entries, tasks, name, ())
+    return {(path, *map(TaskPath, sorted(used[path]))): own for path, own in groups.items()}
+
+
+def asks_for_any(texts: Collection[str], words: Sequence[str]) -> bool:
+    return bool(_choosers(texts, words))
 
 
 def _choosers(texts: Collection[str], words: Sequence[str]) -> dict[str, Sequence[str]]:

@@ -1,0 +1,182 @@
+"""Which frame of a video belongs to each row, and whether that frame is another episode's.
+
+LeRobot shows the frame at `from_timestamp + timestamp`, and checks nothing else.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.core.digests import digest_of
+from robomme_data.core.wording import counted
+from robomme_data.sources.checks import Error
+from robomme_data.sources.lerobot.metadata import Entry, Span
+
+if TYPE_CHECKING:
+    from robomme_data.media.video import VideoReader
+
+Seconds = NDArray[np.float64]
+
+_TOLERANCE = 1e-4  # seconds, as in LeRobot
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The spans that the metadata gives to the episodes of one video, in the order of their numbers."""
+
+    digest: str  # stands for the arrays, which are too long to spell out for each episode
+    numbers: NDArray[np.int64] = field(repr=False, compare=False)
+    starts: Seconds = field(repr=False, compare=False)
+    stops: Seconds = field(repr=False, compare=False)
+    durations: Seconds = field(repr=False, compare=False)  # of each episode's rows
+    # Whether the listing goes on to a new video just before each episode, and just after it.
+    is_after_a_cut: NDArray[np.bool_] = field(repr=False, compare=False)
+    is_before_a_cut: NDArray[np.bool_] = field(repr=False, compare=False)
+
+
+def build_timelines(entries: Sequence[Entry], fps: float) -> Mapping[tuple[str, Path], Timeline]:
+    """Make a timeline for each video that holds several episodes. The keys are the feature and the video."""
+    by_video = defaultdict(list)
+    for key in {key for entry in entries for key in entry.spans}:
+        placed = [entry for entry in entries if key in entry.spans]
+        spans = [entry.spans[key] for entry in placed]
+        cuts = [
+            True,
+            *(later.video > each.video and later.start == 0 for each, later in pairwise(spans)),
+            True,
+        ]
+        for at, (entry, span) in enumerate(zip(placed, spans, strict=True)):
+            duration = entry.length / fps
+            stop = span.start + duration if span.stop is None else span.stop
+            by_video[key, span.video].append(
+                (entry.number, span.start, stop, duration, cuts[at], cuts[at + 1])
+            )
+    timelines = {}
+    for video, rows in by_video.items():
+        if len(rows) > 1:
+            columns = [np.array(column) for column in zip(*rows, strict=True)]
+            timelines[video] = Timeline(digest_of(rows), *columns)
+    return timelines
+
+
+class FrameFinder:
+    """Finds one episode's frames in one video. `timeline` is None where the video holds no other episode."""
+
+    def __init__(
+        self, video: "VideoReader", number: int, span: Span, timeline: Timeline | None, error: Error
+    ) -> None:
+        self._video, self._number, self._span, self._error = video, number, span, error
+        self._timeline = timeline
+        self._begin, self._end = video.extent()
+        self._half_frame = 0.5 / float(video.rate)
+        self.oddities: list[str] = []
+
+    def find(self, timestamps: Seconds, fps: float) -> Seconds:
+        """Return the time in the video of each row's frame. A missing timestamp is NaN."""
+        if self._timeline is not None:
+            self._require_spans_on_video(self._timeline)
+        start = self._span.start
+        stop = start + len(timestamps) / fps if self._span.stop is None else self._span.stop
+        wanted = start + timestamps
+        if self._timeline is None:
+            shown = np.array(self._video.frame_times(self._begin, self._end))
+        else:
+            around = [start, stop, *wanted[np.isfinite(wanted)]]
+            shown = np.array(self._video.frame_times(min(around), max(around)))
+        in_span = shown[self._is_between(shown, start, stop)]
+        times = self._choose(wanted, shown, in_span)
+        if self._timeline is not None:
+            self._require_own_frames(self._timeline, times)
+        if len(shown if self._span.stop is None and self._timeline is None else in_span) > len(times):
+            self.oddities.append("has more frames than rows. Each row gets the frame at its timestamp")
+        return times
+
+    def _choose(self, wanted: Seconds, shown: Seconds, in_span: Seconds) -> Seconds:
+        if not len(shown):
+            raise self._error("has no frame at the times of its rows")
+        midpoints = (shown[:-1] + shown[1:]) / 2
+        nearest: Seconds = shown[np.searchsorted(midpoints, wanted)]
+        distances = np.abs(nearest - wanted)
+        if (distances <= _TOLERANCE).all():
+            return nearest
+
+        # LeRobot fails on this episode. Some writers count from 1, and some store the time of a wall clock.
+        is_in_video = self._is_between(wanted, self._begin, self._end)
+        names_frames = is_in_video.any() and (distances[is_in_video] <= _TOLERANCE).all()
+        in_order = None
+        if self._timeline is None and len(shown) == len(wanted):
+            in_order = shown
+        elif len(in_span) == len(wanted) and not names_frames:
+            in_order = in_span
+        if in_order is not None:
+            if (in_order != nearest).any():
+                self.oddities.append("has one frame for each row, at other times. They are taken in order")
+            return in_order
+
+        is_near = distances <= self._half_frame / 2
+        if is_near.all():
+            return nearest
+        row = int(is_near.argmin())
+        counts = f"has {counted(len(in_span), 'frame')} for {counted(len(wanted), 'row')}"
+        raise self._error(f"{counts}, and none at {wanted[row]:g} s, which is the time of row {row}")
+
+    def _require_spans_on_video(self, timeline: Timeline) -> None:
+        """Refuse where spans that fit each other reach outside the video. Any of them may then be off."""
+        starts, stops = timeline.starts, timeline.stops
+        is_outside = (starts < self._begin - self._half_frame) | (stops > self._end + self._half_frame)
+        follows_previous, precedes_next = self._meetings(timeline)
+        suspects = is_outside & (follows_previous | precedes_next)
+        has_one_end_right = self._is_same(starts[0], self._begin) or self._is_same(stops[-1], self._end)
+        if has_one_end_right:
+            suspects &= self._is_same(stops - starts, timeline.durations)  # else just that one time is stale
+        if suspects.any():
+            raise self._error(
+                f"the video runs from {self._begin:g} to {self._end:g} s, "
+                f"and the metadata places its episodes from {starts.min():g} to {stops.max():g} s"
+            )
+
+    def _require_own_frames(self, timeline: Timeline, times: Seconds) -> None:
+        """Refuse a frame that another episode claims, unless this episode's claim is the better one."""
+        starts, stops = timeline.starts, timeline.stops
+        claimed_to = np.maximum(stops, starts + timeline.durations)
+        own = int(np.searchsorted(timeline.numbers, self._number))
+        is_in_own_span = self._is_between(times, starts[own], stops[own])
+        support = self._count_support(timeline)
+        may_overlap = (starts - self._half_frame <= times.max()) & (claimed_to > times.min())
+        may_overlap[own] = False
+        for other in np.flatnonzero(may_overlap):
+            is_lost = self._is_between(times, starts[other], claimed_to[other])
+            if support[own] > support[other]:
+                is_lost &= ~is_in_own_span
+            if is_lost.any():
+                row = int(is_lost.argmax())
+                raise self._error(
+                    f"row {row} would get the frame at {times[row]:g} s, "
+                    f"which the metadata gives to episode {timeline.numbers[other]}"
+                )
+
+    def _count_support(self, timeline: Timeline) -> NDArray[np.int64]:
+        """Count for each span how many of its start, its stop and its length agree with something else."""
+        follows_previous, precedes_next = self._meetings(timeline)
+        opens_video = timeline.is_after_a_cut & self._is_same(timeline.starts, self._begin)
+        closes_video = timeline.is_before_a_cut & self._is_same(timeline.stops, self._end)
+        start_agrees, stop_agrees = follows_previous | opens_video, precedes_next | closes_video
+        length_agrees = self._is_same(timeline.stops - timeline.starts, timeline.durations)
+        return np.asarray(np.sum([start_agrees, stop_agrees, length_agrees], axis=0))
+
+    def _meetings(self, timeline: Timeline) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Tell for each span whether it starts as the previous one stops, and stops as the next starts."""
+        meets = self._is_same(timeline.stops[:-1], timeline.starts[1:])
+        return np.append(False, meets), np.append(meets, False)
+
+    def _is_same(self, times: Seconds, others: Seconds | float) -> NDArray[np.bool_]:
+        return np.abs(times - others) < self._half_frame
+
+    def _is_between(self, times: Seconds, start: float, stop: float) -> NDArray[np.bool_]:
+        return (times >= start - self._half_frame) & (times < stop - self._half_frame)
