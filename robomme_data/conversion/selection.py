@@ -25,7 +25,13 @@ def discover_selected(tree: Tree, options: Options) -> Discovery:
     if tree.hub and not is_lerobot and len(named := tasks_named_by_paths(tree)) > 1:
         _require_known(by_path, [*named, *tree.folder_names(tree.source)])
     selection = Selection(
-        options.task, options.episodes, options.cameras, options.keep, options.state, options.action
+        options.task,
+        options.episodes,
+        options.cameras,
+        options.keep,
+        options.state,
+        options.action,
+        sidecar_numbers=options.sidecar_numbers,
     )
     found = discover(tree, selection)
     if is_listed := all(each.instructions is not None for each in found.collections):

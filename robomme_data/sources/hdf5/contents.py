@@ -109,11 +109,6 @@ def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], lis
     return checked_header(0), read
 
 
-def read_instructions(node: Node, *keys: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    wordings, notices = read_wordings(node, *keys)
-    return wordings.seen, notices
-
-
 def read_wordings(node: Node, *keys: str) -> tuple[Paraphrases, tuple[str, ...]]:
     """Read every wording of the instruction, in the order stored, and give notices with them.
 
