@@ -15,9 +15,9 @@ import pytest
 from robomme_data import DataError, load_analysis, verify
 from tests.consumers.items import pixels
 from tests.fixtures.lerobot import CAMERAS, Take, takes, write_lerobot
-from tests.fixtures.lerobot_edits import EDITS, TOP, Editable
 from tests.fixtures.recording import read_code
 from tests.running import convert, images, run_command, shard
+from tests.sources.lerobot_edits import EDITS, TOP, Editable
 from tests.sources.test_lerobot import assert_every_row_is_right
 
 LeRobotDataset = pytest.importorskip(

@@ -13,8 +13,8 @@ from robomme_data import DataError, UsageError, inspect, load_analysis, load_win
 from robomme_data.sources.lerobot.timeline import FrameFinder
 from tests.fixtures.collections import edit_json
 from tests.fixtures.lerobot import Take, read_listing, takes, write_frames, write_lerobot, write_listing
-from tests.fixtures.lerobot_edits import TO, TOP
 from tests.running import convert, manifest, numbers, run_command, shard
+from tests.sources.lerobot_edits import TO, TOP
 from tests.sources.test_lerobot_faults import DATA, column, entry, steps_shown
 from tests.sources.test_robomme import WORDINGS, stored_wordings
 

@@ -10,9 +10,9 @@ import pytest
 from robomme_data import DataError, load_analysis, load_windows
 from tests.fixtures.collections import edit_json
 from tests.fixtures.lerobot import CAMERAS, read_listing, takes, write_frames, write_lerobot, write_listing
-from tests.fixtures.lerobot_edits import FROM, TO, TOP
 from tests.fixtures.recording import read_code
 from tests.running import convert, images, manifest, run_command, shard
+from tests.sources.lerobot_edits import FROM, TO, TOP
 
 VIDEO, DATA = f"videos/{TOP}/chunk-000/file-000.mp4", "data/chunk-000/file-000.parquet"
 

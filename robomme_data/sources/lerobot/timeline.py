@@ -113,7 +113,8 @@ class FrameFinder:
         if self._timeline is None and len(shown) == len(wanted):
             in_order = shown
         elif len(in_span) == len(wanted) and not names_frames:
-            in_order = in_span
+            starts_on_a_frame = abs(in_span[0] - self._span.start) <= self._half_frame / 2
+            in_order = in_span if starts_on_a_frame else None
         if in_order is not None:
             if (in_order != nearest).any():
                 self.oddities.append("has one frame for each row, at other times. They are taken in order")
@@ -127,19 +128,21 @@ class FrameFinder:
         raise self._error(f"{counts}, and none at {wanted[row]:g} s, which is the time of row {row}")
 
     def _require_spans_on_video(self, timeline: Timeline) -> None:
-        """Refuse where spans that fit each other reach outside the video. Any of them may then be off."""
-        starts, stops = timeline.starts, timeline.stops
-        is_outside = (starts < self._begin - self._half_frame) | (stops > self._end + self._half_frame)
-        follows_previous, precedes_next = self._meetings(timeline)
-        suspects = is_outside & (follows_previous | precedes_next)
-        has_one_end_right = self._is_same(starts[0], self._begin) or self._is_same(stops[-1], self._end)
-        if has_one_end_right:
-            suspects &= self._is_same(stops - starts, timeline.durations)  # else just that one time is stale
-        if suspects.any():
-            raise self._error(
-                f"the video runs from {self._begin:g} to {self._end:g} s, "
-                f"and the metadata places its episodes from {starts.min():g} to {stops.max():g} s"
-            )
+        """Refuse where episodes that follow each other reach outside the video. Any of them may be off."""
+        starts = timeline.starts
+        row_stops = starts + timeline.durations
+        for stops, is_stated in ((timeline.stops, True), (row_stops, False)):
+            is_outside = (starts < self._begin - self._half_frame) | (stops > self._end + self._half_frame)
+            follows_previous, precedes_next = self._meetings(starts, stops)
+            suspects = is_outside & (follows_previous | precedes_next)
+            if self._is_same(starts[0], self._begin) or self._is_same(stops[-1], self._end):
+                # They are not shifted as a whole. So frames were lost only if span and rows agree on that.
+                suspects &= self._is_same(stops, row_stops) & is_stated
+            if suspects.any():
+                raise self._error(
+                    f"the video runs from {self._begin:g} to {self._end:g} s, "
+                    f"and the metadata places its episodes from {starts.min():g} to {stops.max():g} s"
+                )
 
     def _require_own_frames(self, timeline: Timeline, times: Seconds) -> None:
         """Refuse a frame that another episode claims, unless this episode's claim is the better one."""
@@ -163,16 +166,16 @@ class FrameFinder:
 
     def _count_support(self, timeline: Timeline) -> NDArray[np.int64]:
         """Count for each span how many of its start, its stop and its length agree with something else."""
-        follows_previous, precedes_next = self._meetings(timeline)
+        follows_previous, precedes_next = self._meetings(timeline.starts, timeline.stops)
         opens_video = timeline.is_after_a_cut & self._is_same(timeline.starts, self._begin)
         closes_video = timeline.is_before_a_cut & self._is_same(timeline.stops, self._end)
         start_agrees, stop_agrees = follows_previous | opens_video, precedes_next | closes_video
         length_agrees = self._is_same(timeline.stops - timeline.starts, timeline.durations)
         return np.asarray(np.sum([start_agrees, stop_agrees, length_agrees], axis=0))
 
-    def _meetings(self, timeline: Timeline) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    def _meetings(self, starts: Seconds, stops: Seconds) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Tell for each span whether it starts as the previous one stops, and stops as the next starts."""
-        meets = self._is_same(timeline.stops[:-1], timeline.starts[1:])
+        meets = self._is_same(stops[:-1], starts[1:])
         return np.append(False, meets), np.append(meets, False)
 
     def _is_same(self, times: Seconds, others: Seconds | float) -> NDArray[np.bool_]:
