@@ -25,7 +25,7 @@ def tiles(frame):
 def test_the_demo_converts_says_that_it_is_synthetic_and_displaces_nothing(source, tmp_path):
     assert "Try next" in run_command("demo", "--episodes", 2).stdout
     with pytest.warns(UserWarning, match="synthetic"):
-        rows, analysis = load_dataset(NAME, split="train"), load_analysis(NAME)
+        rows, analysis = load_dataset("demo/out", split="train"), load_analysis("demo/out")
     assert tiles(rows[65]["observation.images.cam_head"]) == analysis.episodes.cue_order[0]
     assert np.ptp(rows[66]["observation.images.cam_head"].getpixel((117, 36))) < 20  # the gray shutter
     convert(source, tmp_path / "elsewhere")
