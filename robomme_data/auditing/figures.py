@@ -124,7 +124,9 @@ def cue_by_layout_figure(task: Task) -> Figure:
         raise not_applicable(analysis, f"{counts.shape[0]} layouts by {counts.shape[1]} answers are too many")
     cells = counts.to_numpy()
     darkest = max(cells.max(), 4 * cells.mean())
-    figure = _NotebookFigure((3 + 0.5 * max(6, cells.shape[1]), 2 + 0.5 * len(cells)), layout="constrained")
+    figure = _NotebookFigure(
+        (3 + 0.5 * max(6, cells.shape[1]), 2 + 0.5 * max(4, len(cells))), layout="constrained"
+    )
     axes = figure.subplots()
     axes.imshow(cells, cmap="Blues", vmin=0, vmax=darkest)
     for (row, column), count in np.ndenumerate(cells):

@@ -1,8 +1,12 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+
+from robomme_data import load_analysis
+from tests.fixtures.collections import edit_json
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOK = ROOT / "notebooks" / "cue_order_vs_layout.ipynb"
@@ -29,7 +33,10 @@ def test_the_notebook_runs(card, tmp_path, monkeypatch):
     assert all(text in str(shown) for text in ("3.52", "52.62", "not detected at n=50"))
 
 
-def test_the_notebook_runs_on_a_robomme_task(unmask, tmp_path, monkeypatch):
-    shown = shown_by_the_notebook(unmask, tmp_path, monkeypatch)
+def test_the_notebook_runs_on_a_robomme_task_without_a_sim_clock(unmask, tmp_path, monkeypatch):
+    folder = shutil.copytree(unmask.folder.path.parent, tmp_path / "out")
+    for manifest in folder.glob("*/robomme.json"):
+        edit_json(manifest, lambda content: content["dataset"].update(clocks={"declared": "20"}))
+    shown = shown_by_the_notebook(load_analysis(folder), tmp_path, monkeypatch)
     assert sum("image/png" in data for data in shown) == 1
     assert all(text in str(shown) for text in ("container_2", "most common container_1", "frame_0_only"))
