@@ -23,6 +23,7 @@ from robomme_data.answers.phases import Phases, Recall, find_phases
 from robomme_data.answers.writer import PROVENANCE_FILE, answers_table, recalls_table
 from robomme_data.dataset.dataset import Dataset, Folder, folders_in
 from robomme_data.dataset.finding import SyntheticDataWarning, locate
+from robomme_data.dataset.video_demos import lacks_demo_frames
 from robomme_data.episode import Camera, Pixels
 from robomme_data.errors import DataError, DatasetNotFoundError, Problem, UsageError, whole_number
 from robomme_data.kinds import POLICY
@@ -113,6 +114,9 @@ class AnalysisReader:
             )
         policy.require_finished()
         policy.require_same_recordings(self.folder)
+        if lacks_demo_frames(policy.manifest):
+            cause = "a LeRobot v2.1 folder does not hold the video demonstrations"
+            raise DatasetNotFoundError(Problem(policy.path, cause, advice="Convert with --to arrow too."))
         return policy.path
 
     def episode_labels(self, episode: int) -> EpisodeLabels:

@@ -91,7 +91,7 @@ def check_coverage(report: DatasetReport, task: Task, clock: Clock) -> None:
             f"the cue is seen by {cameras}, which {'a history must hold' if is_recorded else 'is not here'}"
         )
     if TokenDrop() not in histories:
-        lines.append("TokenDrop is left out, as no Arrow or LeRobot folder gives it pixels")
+        lines.append("TokenDrop is left out, as no Arrow or LeRobot folder gives it every frame")
     if lacking := set(task.episodes.index) - set(task.first_decisions):
         lines.append(f"no cue or no recall is annotated in episode {number_ranges(lacking)}")
     report.add("coverage", Outcome.INFO, *lines)

@@ -33,6 +33,7 @@ from robomme_data.dataset.paraphrases import PARAPHRASES_FILE, read_paraphrases
 from robomme_data.errors import Problem
 from robomme_data.formats.arrays import IMAGE_TYPE
 from robomme_data.formats.arrow import mapped_sparsely
+from robomme_data.formats.demo_table import DEMO_TABLE_FILE
 from robomme_data.formats.lerobot import LEROBOT_INFO
 from robomme_data.kinds import POLICY, holds_answers
 
@@ -108,7 +109,8 @@ class _Scanner:
         return [Problem(path, f"holds {finding}", place, _ADVICE) for place, finding in shown]
 
     def _findings_in(self, name: str, contents: set[Content], *, is_edited: bool) -> set[tuple[str, str]]:
-        is_card, has_rows = name in DOCUMENTS, name.startswith("data/")
+        is_card = name in DOCUMENTS
+        has_rows = name.startswith("data/") or name == DEMO_TABLE_FILE
         return {
             (content.place, finding)
             for content in contents

@@ -10,7 +10,7 @@ from tests.running import convert
 VIDEO_STEPS = 6
 
 
-def converted(tmp_path, texts, cue):
+def converted(tmp_path, texts, cue, to="arrow"):
     """`texts` are the subgoals of two steps each. The fourth is the first after the video."""
     path = tmp_path / "record_dataset_Mine.h5"
     write_robomme(path, [robomme_recording(0, 2 * len(texts))], video_steps=VIDEO_STEPS)
@@ -19,7 +19,7 @@ def converted(tmp_path, texts, cue):
             info = file[f"episode_0/timestep_{step}/info"]
             info["simple_subgoal"][()], info["is_subgoal_boundary"][()] = texts[step // 2], step % 2 == 0
     (tmp_path / "spec.toml").write_text(f'name = "Mine"\n[phases]\ncue = "{cue}"\nrecall = "pick"')
-    convert(path, tmp_path / "out", to="arrow", task_spec=tmp_path / "spec.toml")
+    convert(path, tmp_path / "out", to=to, task_spec=tmp_path / "spec.toml")
     return load_analysis(tmp_path / "out")
 
 
@@ -36,6 +36,14 @@ def test_recall_starts_after_the_video_that_has_its_text(tmp_path, texts, cue, c
     assert audit(tmp_path / "out", html="page.html" if cue_stop == VIDEO_STEPS else None).ok
     assert analysis.episodes.loc[0, ["cue_stop", "recall_start"]].tolist() == [cue_stop, recall_start]
     assert analysis.segments.query("phase == 'recall'")["start"].min() == recall_start
+
+
+def test_checks_of_pixels_are_skipped_on_a_folder_without_the_demonstration(tmp_path):
+    converted(tmp_path, ["show", "pick", "put", "pick", "put"], "show", to="lerobot-v21")
+    report = audit(tmp_path / "out", html="page.html")
+    assert report.ok
+    assert "TokenDrop is left out" in next(each.detail for each in report.verdicts if each.kind == "coverage")
+    assert "does not hold the video demonstrations" in (tmp_path / "page.html").read_text()
 
 
 def test_tables_that_put_the_recall_inside_the_video_are_read_from_its_end(tmp_path):

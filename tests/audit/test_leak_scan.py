@@ -112,6 +112,13 @@ def test_a_further_column_is_found_without_the_analysis_folder(copy, column, fou
     assert found in findings(copy, with_analysis=False)
 
 
+def test_a_further_column_in_the_table_of_demonstrations_is_found(robomme, out):
+    path = shutil.copytree(robomme.out, out) / "VideoUnmask_lerobot/meta/video_demos.parquet"
+    table = pq.read_table(path)
+    pq.write_table(table.append_column("hint", [[1] * len(table)]), path)
+    assert "video_demos.parquet: hint: holds a column that is not on" in findings(out)
+
+
 def test_schema_metadata_is_searched(copy, recall):
     rewrite_shard(copy, lambda table: table.replace_schema_metadata({"from": str(recall.source)}))
     assert f"holds the source path {recall.source}" in findings(copy)
