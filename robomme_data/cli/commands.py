@@ -170,9 +170,13 @@ def _say_conversion(result: "Conversion") -> None:
 def _say_next_step(result: "Conversion") -> None:
     from robomme_data.cards.card import python_string
     from robomme_data.dataset.finding import name_leads_to
+    from robomme_data.dataset.manifest import read_manifest
+    from robomme_data.dataset.video_demos import lacks_demo_frames
 
     dataset = result.datasets[0]
     kind, folder = next(iter(dataset.folders.items()))
+    if (manifest := read_manifest(folder)) and lacks_demo_frames(manifest):
+        return  # our loaders refuse such a folder
     loader = "load_dataset" if kind == "arrow" else "load_windows"
     source = dataset.name if name_leads_to(dataset.name, kind, folder) else _shown(folder)
     say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")
@@ -262,6 +266,8 @@ def verify(
     """Check every checksum and decode every frame."""
     with progress_bar("Verifying", "checks") as progress:
         result = robomme_data.verify(out, source, workers=workers, progress=progress, **flags)
+    for folder in result.of_other_sources:
+        say(f"{_shown(folder)}: came from another source, so it was not compared with this one.", err=True)
     if as_json:
         say_json(asdict(result) | {"ok": result.ok, "problems": list(map(str, result.problems))})
     if result.problems:
@@ -284,6 +290,9 @@ def publish(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace a repository that holds other files.")
     ] = False,
+    allow_unscanned: Annotated[
+        bool, Option("--allow-unscanned", help="Publish a folder with no analysis folder to scan it against.")
+    ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check, and list what would go up. Uses no network.")
     ] = False,
@@ -301,6 +310,7 @@ def publish(
             public=public,
             with_analysis=with_analysis,
             overwrite=overwrite,
+            allow_unscanned=allow_unscanned,
             dry_run=dry_run,
             workers=workers,
             verifying=verifying,
