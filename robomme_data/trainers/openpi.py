@@ -15,7 +15,6 @@ from robomme_data.history.sample import cameras_in
 from robomme_data.history.sampler import Sample, Sampler
 from robomme_data.loaders.selection import Samples
 from robomme_data.loaders.windows import Windows, load_windows
-from robomme_data.trainers.statistics import safe_statistics
 
 
 class OpenpiDataset(Samples):
@@ -67,9 +66,9 @@ class OpenpiDataset(Samples):
             folder: The config's `assets_dir`, followed by its `asset_id`.
             delta: Whether the config has `DeltaActions` for the joints.
         """
-        statistics = safe_statistics(self._load(relative_actions=true_or_false("delta", delta)))
+        statistics = self._load(relative_actions=true_or_false("delta", delta)).statistics()
         content = {
-            name: {each: statistics[key][each].tolist() for each in ("mean", "std", "q01", "q99")}
+            name: {each: statistics[key][each] for each in ("mean", "std", "q01", "q99")}
             for name, key in (("state", columns.STATE), ("actions", columns.ACTION))
         }
         path, text = Path(folder) / "norm_stats.json", json.dumps({"norm_stats": content}, indent=2).encode()

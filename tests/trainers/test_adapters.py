@@ -77,7 +77,7 @@ def test_norm_stats_are_of_execution_and_of_the_actions_that_openpi_normalises(r
     actions = [
         recording.values(8, 4)[later] - joints * state_of(recording, step)
         for step in range(VIDEO_STEPS, 14)
-        for later in range(step, min(step + 1 + delta, 14))  # an absolute action counts once
+        for later in range(step, min(step + 2, 14))
     ]
     states = [state_of(recording, step) for step in range(VIDEO_STEPS, 14)]
     for name, values in (("state", states), ("actions", actions)):

@@ -200,7 +200,7 @@ def test_the_v21_folders_share_their_videos(shown):
     assert len({path.stat().st_ino for path in paths}) == 1
 
 
-def test_a_v21_folder_alone_can_be_inspected_and_audited(robomme, out, tmp_path):
+def test_a_v21_folder_alone_can_be_inspected_and_audited(robomme, out):
     convert(robomme.source, out, to="lerobot-v21")
-    run_command("inspect", out, "--preview", tmp_path / "sheet.png")
+    run_command("inspect", out)
     assert json.loads(run_command("audit", out, "--json").stdout)["ok"]

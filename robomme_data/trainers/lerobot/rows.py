@@ -14,7 +14,6 @@ from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample, Sampler
 from robomme_data.loaders.windows import Windows
 from robomme_data.trainers.lerobot.inputs import PolicyInputs, Request
-from robomme_data.trainers.statistics import safe_statistics
 
 _CENTERS = {  # by LeRobot's normalisation mode, the statistics whose mean it turns into zero
     "MEAN_STD": ("mean",),
@@ -62,7 +61,10 @@ class Rows:
         self.episodes = self._episodes()
         self.tasks = sorted({task for task, _ in self.episodes.values()})
 
-        self.statistics = safe_statistics(self.windows)
+        self.statistics = {
+            key: {name: np.array(values) for name, values in own.items()}
+            for key, own in self.windows.statistics().items()
+        }
         padding = {
             key: np.mean([each[name] for name in _CENTERS[normalisation]], axis=0).tolist()
             for key, each in self.statistics.items()
