@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from robomme_data import columns
 from robomme_data.episode import Tables
@@ -23,7 +24,7 @@ def demo_table_bytes(episodes: Iterable[Tables]) -> bytes:
 
 def _row_group(episode: int, tables: Tables) -> pa.Table:
     steps = np.arange(tables.execution_start, dtype=np.int64)
-    values = {
+    values: dict[str, NDArray[Any]] = {
         columns.STATE: tables.state[steps],
         columns.ACTION: tables.action[steps],
         columns.EPISODE_INDEX: np.full_like(steps, episode),

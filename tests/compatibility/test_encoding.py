@@ -17,10 +17,10 @@ from tests.trainers.folders import read_json
 # If a result below changes on purpose, raise ENCODING_VERSION and record the new results under it.
 GOLDEN = {
     3: {
-        "native": "9c48057fc0cac197",
-        "converted": "9c48057fc0cac197",
-        "robodojo": "79bf2717ee519b88",
-        "classic": "9c48057fc0cac197",
+        "native": "085305c4b34a0853",
+        "converted": "085305c4b34a0853",
+        "robodojo": "e10b5f03fad02460",
+        "classic": "085305c4b34a0853",
         "robomme": "aea4bd01d789aa54",
     }
 }

@@ -152,7 +152,7 @@ def test_scene_fields_of_any_shape_and_name_are_kept(source, out):
 
 
 def test_the_cards_own_keys_convert_without_sidecars_from_the_collections_root(tmp_path):
-    root = write_collection(tmp_path / "bare", sidecars=False, signed=False, color="standard")
+    root = write_collection(tmp_path / "bare", sidecars=False, video=True, signed=False, color="standard")
     before = digests(root / "data")
     result = run_command("convert", "data/", "out/", cwd=root)
     assert "no sidecar scene_info.json, language_annotation.json, seed.txt" in result.stderr
