@@ -117,8 +117,9 @@ def test_wrong_pixels_in_a_video_show_against_the_source(recall, copy, frame, ca
 
 
 def test_a_wrong_color_flag_shows_against_the_side_video(tmp_path, out):
-    source = write_collection(tmp_path / "c", recordings(1), color="swapped", video=True)
+    source = write_collection(tmp_path / "c", recordings(1), color="swapped", sidecars=False)
     convert(source, out, color_order="rgb")
+    write_video(source / "video/episode_0000000.mp4", recordings(1)[0])
     assert "Convert with --color-order bgr" in problems(out, source)
 
 

@@ -14,7 +14,7 @@ from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analys
 from robomme_data.cards.authorship import Authorship
 from robomme_data.cards.card import documents
 from robomme_data.dataset.dataset import folders_in
-from robomme_data.dataset.manifest import read_manifest
+from robomme_data.dataset.manifest import Manifest, read_manifest
 from robomme_data.targets import TARGETS
 from tests.compatibility.conftest import format_1  # noqa: F401
 from tests.fixtures.collections import edit_json, recordings, write_collection
@@ -89,6 +89,9 @@ def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish
         assert set(named) <= {repo_id, f"{user}/{folder.info.name}"}
         assert "root=" not in card
         assert "the folder that holds this one" not in card
+        hosted = Manifest.model_validate_json(hub.repos[repo_id].files()["robomme.json"])
+        assert (hosted.fingerprint == folder.manifest.fingerprint) == (folder.kind != "analysis")
+        local = local.replace(folder.manifest.fingerprint, hosted.fingerprint)
         assert card.startswith(local[: local.index("## Load")])
         assert local[local.index("## Task") : local.index("<!-- siblings -->")] in card
         assert card.endswith(local[local.index("<!-- /siblings -->") :])
@@ -226,10 +229,9 @@ def test_mlcroissant_reads_the_parquet_rows(recall, mlcroissant):
     assert orders == [episode.cue_order for episode in recall.episodes]
 
 
-def test_croissant_discloses_an_assumed_and_corrected_colour_order(tmp_path, out):
+def test_croissant_discloses_a_corrected_colour_order(tmp_path, out):
     convert(write_collection(tmp_path / "c", recordings(2), layout="classic"), out, to="arrow")
     document = json.loads((out / NAME / "croissant.json").read_bytes())
-    assert "The colour order of 2 episodes is assumed." in document["rai:dataLimitations"]
     assert any(
         "2 episodes, frames with red and blue" in text for text in document["rai:dataPreprocessingProtocol"]
     )

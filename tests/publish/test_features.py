@@ -25,7 +25,7 @@ def test_published_features_load_by_their_name_until_the_frames_change(source, o
     with pytest.raises(DataError, match="no features named 'other'"):
         client(lambda: history(f"{user}/{NAME}", "other"))
 
-    convert(write_collection(source, recordings(cue=range(2, 6))), out, to="arrow")
+    convert(write_collection(source, recordings(cue=range(2, 6))), out, to="arrow", overwrite=True)
     publish(out / NAME)
     with pytest.raises(DataError, match="was made from other frames"):
         client(lambda: history(f"{user}/{NAME}", "my-codes"))

@@ -28,13 +28,13 @@ CHANGES = {
 def test_a_stale_policy_folder_is_refused_however_it_is_named(tmp_path, out, hub, publish, difference):
     episodes, order = CHANGES[difference]
     convert(
-        write_collection(tmp_path / "a", recordings(1), color="standard"),
+        write_collection(tmp_path / "a", recordings(1), color="standard", sidecars=False),
         out,
         name=NAME,
         to="lerobot",
         color_order="bgr",
     )
-    source = write_collection(tmp_path / "b", episodes, color="standard")
+    source = write_collection(tmp_path / "b", episodes, color="standard", sidecars=False)
     convert(source, tmp_path / "later", name=NAME, to="arrow", color_order=order)
     stale = (out / f"{NAME}_lerobot").rename(tmp_path / "later" / f"{NAME}_lerobot")
 
