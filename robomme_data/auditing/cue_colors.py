@@ -4,15 +4,14 @@ from collections.abc import Container, Iterator, Sequence
 
 import pandas as pd
 
-from robomme_data.answers.reader import AnalysisReader, PolicyReader, at_most, not_applicable
-from robomme_data.answers.task import Task, spell_answer, tasks_of, with_recalls
+from robomme_data.answers.reader import PolicyReader, at_most, not_applicable
+from robomme_data.answers.task import Task, spell_answer, with_recalls
 from robomme_data.auditing.report import PROBLEMS_SHOWN, DatasetReport, Outcome
 from robomme_data.auditing.tiles import AGREES, SWAPPED, UNDECIDED, check_tiles, hues_of, steps_to_search
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.dataset.manifest import DatasetInfo
-from robomme_data.errors import DataError
 
-_EPISODES_AT_AUDIT, _EPISODES_AT_CONVERSION = 100, 4
+_EPISODES_AT_AUDIT = 100
 _CONSISTENT_SHARE = 0.75
 
 
@@ -31,24 +30,6 @@ def check_cue_colors(report: DatasetReport, task: Task) -> None:
     unread = f" ({tried - len(readings)} unreadable)" if len(readings) < tried else ""
     outcome = Outcome.FAILED if len(wrong) else Outcome.PASSED
     report.add(check, outcome, *findings, agreed + unread, *_sightings(task, readings, cameras, table))
-
-
-def swapped_color_notices(analysis: AnalysisReader) -> list[str]:
-    """The check on a few episodes whose colour order was assumed. Silent where it cannot tell."""
-    assumed = {index for index, each in enumerate(analysis.info.episodes) if each.color_rule == "assumed"}
-    if not assumed:
-        return []
-    try:
-        table = cue_pixel_table(
-            max(tasks_of(analysis), key=lambda task: bool(task.order)), assumed, _EPISODES_AT_CONVERSION
-        )
-    except DataError:
-        return []
-    return [
-        f"{analysis.info.name}: {finding}"
-        for camera in _cameras_that_see(table)[:1]
-        for finding in _swap_findings(_readings_of(table, camera), analysis.info)
-    ]
 
 
 def cue_pixel_table(task: Task, among: Container[int], limit: int | None) -> pd.DataFrame:

@@ -7,7 +7,6 @@ from fractions import Fraction
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
@@ -164,11 +163,6 @@ class TaskSpec(Section):
     def order(self) -> AnswerRule | None:
         """The answer that is an order of all its choices."""
         return next((rule for rule in self.answers if rule.permutation), None)
-
-    @property
-    def answer(self) -> Any:
-        """The order, for the two modules that do not read `order` yet."""
-        return self.order and SimpleNamespace(order=self.order.name, items=self.order.choices)
 
     def shows_cue(self, cameras: Iterable[str]) -> bool:
         return not self.cue_cameras or not set(self.cue_cameras).isdisjoint(cameras)

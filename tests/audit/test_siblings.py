@@ -22,8 +22,15 @@ STALE = {
 
 def converted(folder, episodes, **options):
     source = write_episodes(folder / "source", episodes, color="standard")
-    convert(source, folder / "out", name=NAME, **options)
+    convert(source, folder / "out", name=NAME, **{"color_order": "rgb"} | options)
     return folder / "out"
+
+
+def converted_unchecked(folder, episodes, **options):
+    """Under an empty spec, so that `convert` accepts frames which contradict their labels."""
+    folder.mkdir()
+    (folder / "empty.toml").write_text(f'name = "{NAME}"')
+    return converted(folder, episodes, to="arrow", task_spec=folder / "empty.toml", **options)
 
 
 def failures(dataset):
@@ -35,7 +42,7 @@ def failures(dataset):
 def test_a_stale_sibling_fails_and_is_not_read(tmp_path, difference):
     episodes, options = STALE[difference]
     out = converted(tmp_path / "new", EPISODES, to="lerobot")
-    shutil.copytree(converted(tmp_path / "old", episodes, to="arrow", **options) / NAME, out / NAME)
+    shutil.copytree(converted_unchecked(tmp_path / "old", episodes, **options) / NAME, out / NAME)
     other_paths = [out / NAME, out / f"{NAME}_analysis"] if difference == "other frames" else []
     for path in (out, *other_paths):
         (dataset,) = audit(path).datasets
@@ -61,7 +68,7 @@ def test_a_folder_without_frame_digests_belongs_and_is_read_last(tmp_path):
 
 def test_renamed_folders_go_with_those_that_they_fit(tmp_path):
     out = converted(tmp_path / "new", EPISODES, to="arrow")
-    old = converted(tmp_path / "old", STALE["other frames"][0], to="arrow")
+    old = converted_unchecked(tmp_path / "old", STALE["other frames"][0])
     (out / NAME).rename(out / "frames")
     for suffix in ("", "_analysis"):
         (old / f"{NAME}{suffix}").rename(out / f"old{suffix}")
