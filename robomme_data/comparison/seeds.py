@@ -71,9 +71,9 @@ def _best_attempt(attempts: Sequence[_Group]) -> _Group:
     def rank(attempt: _Group) -> tuple[int, str]:
         progress = len(attempt) if are_counted else not is_unfinished(attempt)
         name = attempt[0].origin.file.path.parent.name
-        return progress, re.sub(r"\D", "", name) if is_time(
-            name
-        ) else name  # times are spelled in several ways
+        if is_time(name):
+            name = re.sub(r"\D", "", name)  # times are spelled in several ways
+        return progress, name
 
     return max(attempts, key=rank)
 
