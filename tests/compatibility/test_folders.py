@@ -80,22 +80,20 @@ def test_converting_over_it_gives_the_bytes_of_a_fresh_conversion(released, out)
     assert converted == digests(out)
 
 
-def test_the_folders_that_a_new_conversion_leaves_out_still_belong_to_it(format_1):
-    convert(format_1.recall, format_1.out, to="arrow")
-    run_command("verify", format_1.out, "--workers", 1)
-    assert (
-        len(load_windows(format_1.out / f"{NAME}_lerobot", labels=load_analysis(format_1.out / NAME))) == 63
-    )
+def test_a_rerun_updates_the_folders_that_it_does_not_name(released):
+    replace_key(episode_file(released.recall, 1), "vision/cam_head/colors", lambda frames: frames[::-1])
+    convert(released.recall, released.out, to="arrow", overwrite=True)
+    windows = load_windows(released.out / f"{NAME}_lerobot", labels=load_analysis(released.out / NAME))
+    assert read_code(windows.at(1, 0)["observation.images.cam_head"]) == (1, "cam_head", 20)
 
 
-@pytest.mark.parametrize("upgraded_before", [False, True])
-def test_the_folders_that_new_frames_leave_behind_are_refused(format_1, upgraded_before):
-    if upgraded_before:
-        convert(format_1.recall, format_1.out, to="arrow")
-    replace_key(episode_file(format_1.recall, 1), "vision/cam_head/colors", lambda frames: frames[::-1])
-    convert(format_1.recall, format_1.out, to="arrow", overwrite=True)
-    with pytest.warns(UserWarning, match="is stale"), pytest.raises(DataError, match="other frames"):
-        load_windows(format_1.out / f"{NAME}_lerobot", labels=load_analysis(format_1.out / NAME))
+@pytest.mark.parametrize("name", ["data/episode_0000001.hdf5", "scene_info.json"])
+def test_a_rerun_loses_nothing_of_it(released, name):
+    before = digests(released.out)
+    (released.recall / name).unlink()
+    with pytest.raises(DataError, match="--overwrite"):
+        convert(released.recall, released.out)
+    assert digests(released.out) == before
 
 
 def test_another_source_does_not_replace_it_unasked(released):
