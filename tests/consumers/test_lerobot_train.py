@@ -209,9 +209,11 @@ def test_it_trains_on_the_demo(tmp_path):
     convert(tmp_path / "source/demo_clean", tmp_path / "out", to="arrow", name="demo")
     settings = {"steps": 2, "batch_size": 3, "num_workers": 0, "save_checkpoint": False}
     options = {"image_size": 48, "clock": "sim"}
-    config = configured("demo", DIFFUSION, history="Recent(seconds=6, fps=1)", windows=options, **settings)
+    config = configured(
+        "out/demo", DIFFUSION, history="Recent(seconds=6, fps=1)", windows=options, **settings
+    )
     batch = train(lambda: train_on_windows(config))
-    windows = load_windows("demo", Recent(seconds=6, fps=1), **options)
+    windows = load_windows("out/demo", Recent(seconds=6, fps=1), **options)
     known = {sample["history.images.cam_head"].tobytes() for sample in windows}
     frames = pixels(batch["observation.images.cam_head"])
     assert len(frames) == 6
