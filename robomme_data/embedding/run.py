@@ -24,8 +24,8 @@ from robomme_data.core.limits import MAX_FRAME_SIDE
 from robomme_data.core.memory import require_memory
 from robomme_data.core.processes import Progress, no_progress, usable_cores
 from robomme_data.core.wording import byte_size
-from robomme_data.dataset.dataset import Folder, folders_in
-from robomme_data.dataset.finding import features_stem, locate
+from robomme_data.dataset.dataset import Folder
+from robomme_data.dataset.finding import best_of_each, dataset_sources, features_stem, locate
 from robomme_data.embedding.batches import ahead, decoded
 from robomme_data.embedding.folder import FeatureWriter
 from robomme_data.episode import Camera, Pixels
@@ -79,7 +79,8 @@ def embed(
     Args:
         source: A dataset's folder, name or Hub id, a list of them, or an output folder for all its datasets.
         encoder: A callable from (N, H, W, 3) uint8 RGB frames to an (N, ...) array, whose dtype is kept.
-            Or a Hugging Face or timm model, by name or folder. Or "resize", with `image_size`.
+            It must take any frame. Or a Hugging Face or timm model, by name or folder.
+            Or "resize", with `image_size`.
         name: Tells these features from others. A callable needs one. The default is the model's name.
         cameras: The default is all.
         grid: A model's tokens are averaged to this many a side. The default is 4, and TokenDrop needs 8.
@@ -161,16 +162,11 @@ def _require_name(name: object) -> str:
 
 
 def _datasets(source: Source | Sequence[Source]) -> list[Folder]:
-    """The policy folder of each."""
-    sources: list[Any] = []
-    for each in source if isinstance(source, list | tuple) else [source]:
-        inside = folders_in(Path(each).expanduser()) if isinstance(each, str | os.PathLike) else []
-        stems = dict.fromkeys(folder.stem for folder in inside if folder.kind in kinds.POLICY)
-        sources += stems if len(stems) > 1 else [each]
+    """The best policy folder of each."""
+    sources = dataset_sources(source if isinstance(source, list | tuple) else [source])
     if not sources:
         raise UsageError("name at least one dataset")
-    folders = (locate(each, *kinds.POLICY, fetch=False) for each in sources)
-    return list({folder.stem: folder for folder in folders}.values())
+    return best_of_each([locate(each, *kinds.POLICY, fetch=False) for each in sources])
 
 
 def _store(folder: Folder) -> Store:

@@ -83,7 +83,7 @@ def take_probe(encode: Callable[[Pixels], NDArray[Any]], height: int, width: int
         raise UsageError(f"its results for one frame differ by {change}. Is it in training mode?")
 
     # Make a few pixels one level greener, and one level less green. The two effects cancel out, and what
-    # remains is rounding: under 0.1% for a network in float32, and 1% to 1.5% in bfloat16.
+    # remains is rounding: about 0.1% or less for a network in float32, and over 1% in bfloat16.
     nudge = np.zeros_like(frame)
     nudge[::16, ::16, 1] = 1
     noise = output(frame + nudge) + output(frame - nudge) - 2 * plain

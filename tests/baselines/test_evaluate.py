@@ -22,7 +22,7 @@ from robomme_data import (
 )
 from tests.baselines.conftest import CUE, USE, tiles
 from tests.fixtures.recording import read_code
-from tests.running import NAME, run_python
+from tests.running import NAME, convert, run_python
 
 GRIPPERS = [6, 13]
 
@@ -201,7 +201,8 @@ def test_torch_is_not_imported():
     run_python("import sys; from robomme_data import baseline, evaluate; assert 'torch' not in sys.modules")
 
 
-def test_copies_of_an_episode_count_once(choice):
-    twice = load_windows([choice, shutil.copytree(choice, "copy/" + NAME)], episodes=[0, 1, 24, 25])
-    result = evaluate(guesser, twice, [load_analysis(choice)] * 2, steps=1)
+def test_copies_of_an_episode_count_once(choice, out):
+    convert(choice.parents[1] / "collection", out, to="arrow", name="copies", episodes="0-1")
+    twice = load_windows([choice, out], episodes=[0, 1, 24, 25])
+    result = evaluate(guesser, twice, [load_analysis(choice), load_analysis(out)], steps=1)
     assert set(result.errors["episodes"]) == {2}

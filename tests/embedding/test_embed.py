@@ -38,6 +38,11 @@ def test_each_row_is_of_its_own_frame_also_in_the_demonstration(robomme, out, su
             assert stored(result.folders[0], index, camera).tolist() == expected
 
 
+def test_of_several_folders_of_a_dataset_the_lossless_one_is_encoded(dataset):
+    (folder,) = embed([dataset, f"{dataset}_lerobot"], patch_means, **HEAD).folders
+    assert Folder.at(folder).manifest.options["read_from"]["kind"] == "arrow"
+
+
 def test_a_window_equals_encoding_its_frames_and_decodes_none(dataset, monkeypatch):
     embed(dataset, patch_means, **HEAD)
     options = {"cameras": [], "history_cameras": ["cam_head"]}
