@@ -154,7 +154,7 @@ def test_features_are_refused_once_the_frames_have_changed(source, out):
     before = digests(folder)
 
     write_collection(source, recordings(cue=range(2, 6)))
-    convert(source, out, to="arrow")
+    convert(source, out, to="arrow", overwrite=True)
     assert digests(folder) == before
     with pytest.raises(DataError, match=r"was made from other frames.*embed"):
         load_windows(out, FrameSamp(2), features="x")
