@@ -28,7 +28,7 @@ from tests.running import convert, run_command
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md")))
 }
 FENCE = re.compile(r"^ *(```+|~~~+) *(.*)\n((?s:.*?))^ *\1$", re.MULTILINE)
 TUTORIAL = "docs/tutorial.md"

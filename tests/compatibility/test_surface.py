@@ -7,7 +7,19 @@ import pytest
 
 from tests.compatibility.surface import commands, python_names
 
-RELEASED = json.loads(Path(__file__).with_name("surface.json").read_bytes())
+# Both defaults report no progress.
+RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text().replace("=no_progress", "=None"))
+
+# What was broken on purpose. CHANGELOG.md has the upgrade step of each. A new release empties this.
+ON_PURPOSE = {
+    "python": {
+        "Analysis.results": ["is gone"],
+        "HistoryBuffer.push": ["is_video_demo=False moved", "is_video_demo=False is gone"],
+        "Windows.buffer": ["*transform=True is gone"],
+        "audit": ["*results=None is gone"],
+    },
+    "commands": {"audit": ["*--results=None is gone"]},
+}
 
 
 def breaks(released, now):
@@ -36,9 +48,11 @@ def _same(released, now):
 @pytest.mark.parametrize(("part", "describe"), [("python", python_names), ("commands", commands)])
 def test_every_released_name_still_takes_what_it_took(part, describe):
     now = describe()
-    assert set(RELEASED[part]) - set(now) == set()
-    found = {name: breaks(released, now[name] or []) for name, released in RELEASED[part].items() if released}
-    assert {name: faults for name, faults in found.items() if faults} == {}
+    found = {
+        name: breaks(released or [], now[name] or []) if name in now else ["is gone"]
+        for name, released in RELEASED[part].items()
+    }
+    assert {name: faults for name, faults in found.items() if faults} == ON_PURPOSE[part]
 
 
 @pytest.mark.parametrize(
