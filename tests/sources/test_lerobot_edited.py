@@ -79,8 +79,8 @@ def test_a_spoken_subtask_starts_at_its_time_in_trimmed_rows(tmp_path, out):
     assert list(load_analysis(out).segments.start) == [0, 2]
 
 
-def end_inclusively(root):
-    write_listing(root, [line | {TO: line[TO] - 0.1} for line in read_listing(root)])
+def move_ends(seconds):
+    return lambda root: write_listing(root, [line | {TO: line[TO] + seconds} for line in read_listing(root)])
 
 
 def split_an_episode(root):
@@ -99,7 +99,8 @@ def shift_task_indices(root):
 
 
 STALE = {
-    "inclusive end": end_inclusively,
+    "inclusive end": move_ends(-0.1),
+    "late ends": move_ends(0.2),
     "late end": entry(0, {TO: 1.2}),
     "no end": entry(0, {TO: None}),
     "length": entry(1, {"length": 9}),

@@ -87,6 +87,11 @@ BAD_EPISODES = {  # the change, the message, and the episodes that are left
         f"episode 1: {TOP}: row 0 would get the frame at 0.8 s, which the metadata gives to episode 0",
         [0, 2],
     ),
+    "late starts": (
+        lambda root: [entry(0, {FROM: 0.2})(root), entry(1, {FROM: 1.1})(root)],
+        "episode 0: .* runs from 0 to 1.9 s, and .* from 0.2 to 2.1 s",
+        [2],
+    ),
     "late row": (row("timestamp", 8, 1.2), "episode 0: .* row 8 would get the frame at 1.2 s", [1, 2]),
     "other video": (entry(2, {f"videos/{TOP}/file_index": 0}), "episode 2: .* gives to episode 0", [0, 1]),
     "not encoded": (

@@ -5,7 +5,7 @@ LeRobot shows the frame at `from_timestamp + timestamp`, and checks nothing else
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -72,9 +72,9 @@ class FrameFinder:
         self, video: "VideoReader", number: int, span: Span, timeline: Timeline | None, error: Error
     ) -> None:
         self._video, self._number, self._span, self._error = video, number, span, error
-        self._timeline = timeline
         self._begin, self._end = video.extent()
         self._half_frame = 0.5 / float(video.rate)
+        self._timeline = None if timeline is None else self._drop_stale_stops(timeline)
         self.oddities: list[str] = []
 
     def find(self, timestamps: Seconds, fps: float) -> Seconds:
@@ -96,6 +96,12 @@ class FrameFinder:
         if len(shown if self._span.stop is None and self._timeline is None else in_span) > len(times):
             self.oddities.append("has more frames than rows. Each row gets the frame at its timestamp")
         return times
+
+    def _drop_stale_stops(self, timeline: Timeline) -> Timeline:
+        """Where the episodes' rows fill the video exactly, they tell where each one stops."""
+        row_stops = timeline.starts + timeline.durations
+        fills_video = self._is_same(np.append(self._begin, row_stops), np.append(timeline.starts, self._end))
+        return replace(timeline, stops=row_stops) if fills_video.all() else timeline
 
     def _choose(self, wanted: Seconds, shown: Seconds, in_span: Seconds) -> Seconds:
         if not len(shown):
