@@ -14,7 +14,7 @@ from robomme_data.sources.lerobot.timeline import FrameFinder
 from tests.fixtures.collections import edit_json
 from tests.fixtures.lerobot import Take, read_listing, takes, write_frames, write_lerobot, write_listing
 from tests.running import convert, manifest, numbers, run_command, shard
-from tests.sources.lerobot_edits import TO, TOP
+from tests.sources.lerobot_edits import FROM, TO, TOP
 from tests.sources.test_lerobot_faults import DATA, column, entry, steps_shown
 from tests.sources.test_robomme import WORDINGS, stored_wordings
 
@@ -129,6 +129,32 @@ def test_embedded_images_follow_their_rows(tmp_path, out, change):
     change(source)
     write_listing(source, read_listing(source)[:2])
     assert_all_is_converted(source, out)
+
+
+def test_rows_that_were_renumbered_alone_do_not_get_the_deleted_episodes_frames(tmp_path, out):
+    source = write_drawer(tmp_path, [Take(0, 9), Take(1, 10), Take(2, 8)], per_file=3)
+    rows = pq.read_table(source / DATA).to_pylist()
+    kept = rows[:9] + [row | {"episode_index": 1} for row in rows[19:]]
+    pq.write_table(pa.Table.from_pylist(kept), source / DATA)
+    with pytest.raises(DataError, match=r"episode 1: has another length, .* may be another episode's"):
+        convert(source, out, to="arrow")
+    assert convert(source, out, to="arrow", skip_bad=True).datasets[0].rows == 9
+
+
+def test_an_inclusive_end_is_read_beside_a_lost_line(tmp_path, out):
+    source = write_drawer(tmp_path, per_file=3)
+    move_ends(-0.1)(source)
+    write_listing(source, read_listing(source)[::2])
+    convert(source, out, to="arrow", skip_bad=True)
+    assert [steps_shown(out, index)[-1] for index in range(2)] == [(0, 8), (2, 10)]
+
+
+def test_a_frame_in_the_place_of_a_lost_line_is_refused(tmp_path, out):
+    source = write_drawer(tmp_path, per_file=3)
+    entry(0, {FROM: 0.1})(source)
+    write_listing(source, read_listing(source)[::2])
+    with pytest.raises(DataError, match=r"row 8 would get the frame at 0\.9 s, outside the episode's span"):
+        convert(source, out, to="arrow", episodes="0")
 
 
 @pytest.mark.parametrize("again", [{}, {"length": 4}])

@@ -26,6 +26,7 @@ _ROWS_A_BATCH = 1 << 18
 _WHOLE_FILE = 0  # stands for the episode's number where each has a file of its own
 _LISTED_TWICE = "is listed twice, in different ways"
 _NO_ROWS = "names no data file, and no table has its rows"
+_OTHER_ROWS = "has another length, and the last episode has no rows. So its rows may be another episode's"
 _NOT_LISTED = "has a data file, but no readable line here"
 
 
@@ -84,10 +85,18 @@ class Listing:
     def __init__(self, metadata: Metadata, scans: Scans) -> None:
         self._metadata, self._scans = metadata, scans
         self._named: dict[int, list[Entry]] = defaultdict(list)
+        self._by_first_index: dict[int | None, list[Entry]] = defaultdict(list)
+        self._distinct_lines: list[Entry] = []
         for line in metadata.lines:
             if line not in self._named[line.number]:
                 self._named[line.number].append(line)
+                self._by_first_index[line.first_index].append(line)
+                self._distinct_lines.append(line)
         self._rows = self._rows_by_episode()
+        # Some rows have no line of their number, and some line is left over.
+        without_line = self._rows.keys() - self._named.keys()
+        with_line = self._rows.keys() & self._named.keys()
+        self._are_numbers_stale = bool(without_line) and len(self._distinct_lines) > len(with_line)
         self.tasks_go_by_position = self._do_tasks_go_by_position()
         self.texts = read_texts(metadata.tasks_file, "task", by_position=self.tasks_go_by_position)
 
@@ -137,6 +146,7 @@ class Listing:
     def _match_entries(self) -> Iterator[Entry]:
         taken: set[int] = set()  # the numbers of lines that turned out to describe another episode
         unlisted = self._unlisted_own_files()
+        may_be_renumbered = self._may_rows_be_renumbered()
         for number in self._rows:
             lines = self._best_lines(number)
             if not lines:
@@ -144,7 +154,11 @@ class Listing:
                 continue
             taken.add(lines[0].number)
             entry = self._correct(replace(lines[0], number=number))
-            yield entry if len(lines) == 1 else replace(entry, fault=_LISTED_TWICE)
+            if len(lines) > 1:
+                entry = replace(entry, fault=_LISTED_TWICE)
+            elif entry.length != lines[0].length and may_be_renumbered:
+                entry = replace(entry, fault=_OTHER_ROWS)
+            yield entry
 
         for number in self._named.keys() - self._rows.keys() - taken:
             line = self._named[number][0]
@@ -162,25 +176,45 @@ class Listing:
         else:
             yield from (self._correct(entry) for entry in unlisted.values())
 
+    def _may_rows_be_renumbered(self) -> bool:
+        """Tell whether the last line has no rows, as when an episode was deleted from the tables alone."""
+        last = self._named[max(self._named)][0]
+        if not self._metadata.info.joins_episodes or self._are_numbers_stale or last.number in self._rows:
+            return False
+        return any(place in self._scans for place in last.data)
+
     def _best_lines(self, number: int) -> list[Entry]:
         """Find the line of an episode that has rows. Several are returned where nothing decides between them.
 
         LeRobot v3.0 takes the line at position `number`, whatever number that line states.
         """
-        lines, named = self._metadata.lines, self._named.get(number, [])
-        at_position = lines[number] if self._metadata.info.joins_episodes and number < len(lines) else None
+        lines, named = self._distinct_lines, self._named.get(number, [])
+        has_position = self._metadata.info.joins_episodes and number < len(lines)
+        at_position = [lines[number]] if has_position else []
+        if self._are_numbers_stale:
+            starts = {held.first_index for held in self._rows[number].values()}
+            candidates = [line for start in starts for line in self._by_first_index.get(start, [])]
+            candidates = [line for line in candidates if self._has_its_rows(line, number)]
+            if len(lines) == len(self._rows):
+                candidates += [line for line in at_position if line not in candidates]
+            return candidates
 
         def rank(line: Entry) -> tuple[bool, ...]:
-            held = self._held(line, number)[1]
-            has_its_length = line.length == held.count
-            has_its_rows = has_its_length and line.first_index == held.first_index
-            return has_its_rows, line.number == number, has_its_length, line == at_position
+            has_its_length = line.length == self._held(line, number)[1].count
+            return (
+                self._has_its_rows(line, number),
+                line.number == number,
+                has_its_length,
+                line in at_position,
+            )
 
-        candidates = list(named)
-        if at_position is not None and at_position not in named and rank(at_position)[0]:
-            candidates.append(at_position)
+        candidates = named + [line for line in at_position if line not in named and rank(line)[0]]
         best = max(map(rank, candidates), default=None)
         return [line for line in candidates if rank(line) == best]
+
+    def _has_its_rows(self, line: Entry, number: int) -> bool:
+        held = self._held(line, number)[1]
+        return (line.first_index, line.length) == (held.first_index, held.count)
 
     def _held(self, line: Entry, number: int) -> tuple[tuple[Path, ...], Held]:
         """Return the tables with the episode's rows, and those rows together."""

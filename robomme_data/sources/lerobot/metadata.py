@@ -172,8 +172,7 @@ class Metadata:
         start = _number(row.get(f"videos/{key}/from_timestamp"))
         if start is None:
             return None
-        stop = _number(row.get(f"videos/{key}/to_timestamp"))
-        return Span(video, start, stop if stop is not None and stop > start else None)
+        return Span(video, start, _number(row.get(f"videos/{key}/to_timestamp")))
 
     def _slot(self, row: Mapping[str, Any], prefix: str) -> dict[str, int] | None:
         """Return the numbers that a v3.0 path is made from, or None where one is missing."""

@@ -74,7 +74,7 @@ class FrameFinder:
         self._video, self._number, self._span, self._error = video, number, span, error
         self._begin, self._end = video.extent()
         self._half_frame = 0.5 / float(video.rate)
-        self._timeline = None if timeline is None else self._drop_stale_stops(timeline)
+        self._timeline = None if timeline is None else self._correct_stops(timeline)
         self.oddities: list[str] = []
 
     def find(self, timestamps: Seconds, fps: float) -> Seconds:
@@ -92,16 +92,20 @@ class FrameFinder:
         in_span = shown[self._is_between(shown, start, stop)]
         times = self._choose(wanted, shown, in_span)
         if self._timeline is not None:
-            self._require_own_frames(self._timeline, times)
+            self._require_no_better_claim(self._timeline, times)
+            self._require_own_span(self._timeline, times)
         if len(shown if self._span.stop is None and self._timeline is None else in_span) > len(times):
             self.oddities.append("has more frames than rows. Each row gets the frame at its timestamp")
         return times
 
-    def _drop_stale_stops(self, timeline: Timeline) -> Timeline:
-        """Where the episodes' rows fill the video exactly, they tell where each one stops."""
-        row_stops = timeline.starts + timeline.durations
-        fills_video = self._is_same(np.append(self._begin, row_stops), np.append(timeline.starts, self._end))
-        return replace(timeline, stops=row_stops) if fills_video.all() else timeline
+    def _correct_stops(self, timeline: Timeline) -> Timeline:
+        """Replace the stated stops by others with which the episodes fill the video exactly."""
+        after_rows = timeline.starts + timeline.durations
+        one_frame_later = timeline.stops + 2 * self._half_frame  # some writers state the last frame's time
+        for stops in (after_rows, one_frame_later):
+            if self._joints(timeline.starts, stops).all():
+                return replace(timeline, stops=stops)
+        return timeline
 
     def _choose(self, wanted: Seconds, shown: Seconds, in_span: Seconds) -> Seconds:
         if not len(shown):
@@ -139,9 +143,10 @@ class FrameFinder:
         row_stops = starts + timeline.durations
         for stops, is_stated in ((timeline.stops, True), (row_stops, False)):
             is_outside = (starts < self._begin - self._half_frame) | (stops > self._end + self._half_frame)
-            follows_previous, precedes_next = self._meetings(starts, stops)
-            suspects = is_outside & (follows_previous | precedes_next)
-            if self._is_same(starts[0], self._begin) or self._is_same(stops[-1], self._end):
+            joints = self._joints(starts, stops)
+            has_a_neighbour = np.append(False, joints[1:-1]) | np.append(joints[1:-1], False)
+            suspects = is_outside & has_a_neighbour
+            if joints[0] or joints[-1]:
                 # They are not shifted as a whole. So frames were lost only if span and rows agree on that.
                 suspects &= self._is_same(stops, row_stops) & is_stated
             if suspects.any():
@@ -150,7 +155,7 @@ class FrameFinder:
                     f"and the metadata places its episodes from {starts.min():g} to {stops.max():g} s"
                 )
 
-    def _require_own_frames(self, timeline: Timeline, times: Seconds) -> None:
+    def _require_no_better_claim(self, timeline: Timeline, times: Seconds) -> None:
         """Refuse a frame that another episode claims, unless this episode's claim is the better one."""
         starts, stops = timeline.starts, timeline.stops
         claimed_to = np.maximum(stops, starts + timeline.durations)
@@ -170,19 +175,35 @@ class FrameFinder:
                     f"which the metadata gives to episode {timeline.numbers[other]}"
                 )
 
+    def _require_own_span(self, timeline: Timeline, times: Seconds) -> None:
+        """Refuse a frame outside the episode's span. It may be of an episode whose line is wrong or lost."""
+        own = int(np.searchsorted(timeline.numbers, self._number))
+        start, stop = timeline.starts[own], timeline.stops[own]
+        row_stops = timeline.starts + timeline.durations
+        joints = self._joints(timeline.starts, row_stops)
+        if joints[: own + 1].all() or joints[own + 1 :].all():  # the other rows prove its start
+            stop = max(stop, row_stops[own])
+        is_inside = self._is_between(times, start, stop)
+        if not is_inside.all():
+            row = int(is_inside.argmin())
+            raise self._error(
+                f"row {row} would get the frame at {times[row]:g} s, "
+                f"outside the episode's span from {start:g} to {stop:g} s"
+            )
+
     def _count_support(self, timeline: Timeline) -> NDArray[np.int64]:
         """Count for each span how many of its start, its stop and its length agree with something else."""
-        follows_previous, precedes_next = self._meetings(timeline.starts, timeline.stops)
+        joints = self._joints(timeline.starts, timeline.stops)
+        follows_previous, precedes_next = np.append(False, joints[1:-1]), np.append(joints[1:-1], False)
         opens_video = timeline.is_after_a_cut & self._is_same(timeline.starts, self._begin)
         closes_video = timeline.is_before_a_cut & self._is_same(timeline.stops, self._end)
         start_agrees, stop_agrees = follows_previous | opens_video, precedes_next | closes_video
         length_agrees = self._is_same(timeline.stops - timeline.starts, timeline.durations)
         return np.asarray(np.sum([start_agrees, stop_agrees, length_agrees], axis=0))
 
-    def _meetings(self, starts: Seconds, stops: Seconds) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Tell for each span whether it starts as the previous one stops, and stops as the next starts."""
-        meets = self._is_same(stops[:-1], starts[1:])
-        return np.append(False, meets), np.append(meets, False)
+    def _joints(self, starts: Seconds, stops: Seconds) -> NDArray[np.bool_]:
+        """Tell whether the video's beginning, each two neighbours and the video's end meet, in that order."""
+        return self._is_same(np.append(self._begin, stops), np.append(starts, self._end))
 
     def _is_same(self, times: Seconds, others: Seconds | float) -> NDArray[np.bool_]:
         return np.abs(times - others) < self._half_frame
