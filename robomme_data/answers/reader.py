@@ -151,7 +151,7 @@ class AnalysisReader:
         return found
 
     def _policy_sibling(self) -> Folder | None:
-        """A conversion with `--to lerobot` leaves an earlier Arrow folder as it was, which may be stale."""
+        """Prefer a current folder. An earlier release may have left a stale one beside it."""
         dataset = Dataset.around(self.folder)
         return dataset.current(POLICY) or next(
             (each for each in dataset.folders if each.kind in POLICY), None
