@@ -8,7 +8,7 @@ from pathlib import Path
 
 from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from robomme_data.cards.authorship import HUB_LICENSES, StoredCard, license_advice
 from robomme_data.cards.card import HubPlace, hub_documents
