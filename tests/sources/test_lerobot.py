@@ -294,6 +294,8 @@ def test_a_folder_of_our_own_keeps_its_name_and_clocks(recall, out):
         theirs["features"]["state_names"],
     )
     assert read_code(load_windows(out / NAME)[7]["observation.images.cam_head"]) == (1, "cam_head", 7)
+    kept, original = ((each / NAME / "meta/instructions.jsonl").read_text() for each in (out, recall.out))
+    assert json.loads(kept) == json.loads(original.splitlines()[1]) | {"episode_index": 0}
 
 
 @pytest.mark.parametrize(

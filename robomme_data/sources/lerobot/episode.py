@@ -41,12 +41,15 @@ from robomme_data.sources.lerobot.metadata import Entry, read_texts, require_no_
 from robomme_data.sources.lerobot.rows import InOrder, Rows, is_text
 from robomme_data.sources.lerobot.timeline import FrameFinder, Timeline
 from robomme_data.sources.source import LEFT_OUT, REDUNDANT, TO_ANALYSIS, ColorVerdict, Episode, Provenance
-from robomme_data.sources.text import first_wording
+from robomme_data.sources.text import first_wording, join_wordings
 
 ODDITIES = "oddities"  # the note that lists what is odd about an episode, and no fault
 
 _COLORS = ColorVerdict("writer", "rgb", "LeRobot reads them so")
 _ADVICE = "Another episode's frames could be taken for its own."
+_UNEVEN_TIMES = (
+    "its timestamps are uneven, or do not fit its fps. Each row counts as one step, and --fps sets their rate"
+)
 _KEEP_ADVICE = "If the column does not mark a video demonstration, add --keep is_demo."
 
 
@@ -64,6 +67,7 @@ class Stored:
     cameras: tuple[str, ...]  # the chosen ones' features
     kept: tuple[str, ...]
     timelines: Mapping[str, Timeline]  # by feature, where its video holds other episodes too
+    more_wordings: Paraphrases  # of its instruction, where the folder is one of ours
 
     @property
     def name(self) -> str:
@@ -84,6 +88,8 @@ def open_episode(stored: Stored, *, to_verify: bool = False) -> Iterator[Episode
     wordings = _task_wordings(rows, stored)
     tasks = [first_wording(each) for each in wordings]
     paraphrases = wordings[0] if len(set(tasks)) == 1 else Paraphrases()  # a text that changes is a subtask
+    if paraphrases.seen[:1] == stored.more_wordings.seen[:1]:  # else the folder was edited since
+        paraphrases = join_wordings([paraphrases, stored.more_wordings])
     for text in paraphrases.seen + paraphrases.unseen:
         require_short_instruction(text, partial(rows.error, "task_index"))
     if needs_demonstration(layout, tasks[0]) and tables.execution_start == 0:
@@ -93,7 +99,7 @@ def open_episode(stored: Stored, *, to_verify: bool = False) -> Iterator[Episode
         )
     extras = dict(_kept(rows, column) for column in stored.kept)
     if has_uneven_times(rows, layout):
-        oddities.add("its timestamps are uneven, or do not fit its fps. Each row counts as one step")
+        oddities.add(_UNEVEN_TIMES)
     with ExitStack() as stack:
         cameras: dict[Camera, FrameSeries] = {}
         for key in sorted(stored.cameras, key=lambda key: camera_rank(layout.cameras[key])):

@@ -12,7 +12,9 @@ from typing import Any
 from robomme_data import columns
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo, read_manifest
+from robomme_data.dataset.paraphrases import PARAPHRASES_FILE
 from robomme_data.dataset.video_demos import lacks_demo_rows
+from robomme_data.episode import Paraphrases
 from robomme_data.errors import DataError, Problem, unknown_choice
 from robomme_data.formats.demo_table import DEMO_TABLE_FILE
 from robomme_data.sources.files import Role
@@ -31,7 +33,7 @@ from robomme_data.sources.lerobot.metadata import (
 from robomme_data.sources.lerobot.tasks import asks_for_any, grouped
 from robomme_data.sources.lerobot.timeline import build_timelines
 from robomme_data.sources.source import Collection, Episode, Location, Part, Selection, Source, TaskPath
-from robomme_data.sources.text import first_wording
+from robomme_data.sources.text import first_wording, parse_wordings
 from robomme_data.sources.tree import Tree
 
 
@@ -93,6 +95,7 @@ class _Dataset:
         self._own = self._read_own_manifest()
         if self._own:
             self._name = self._own.name
+        self._own_wordings = self._read_own_wordings()
         self._declared = declared_layout(self._metadata, self._usable_pictures(), selection.keep)
 
         self._apply_rows_of(())  # so that a wrong option is found before any table is fetched
@@ -222,6 +225,7 @@ class _Dataset:
                 for key, video in videos.items()
                 if (key, video) in self._timelines
             },
+            self._own_wordings.get(entry.number, Paraphrases()),
         )
         described_by = metadata.info_file, files[entry.listed_in], stored.tasks, stored.subtasks
         own_files = (*stored.data, *stored.videos.values(), *filter(None, described_by))
@@ -322,6 +326,16 @@ class _Dataset:
     def _with_source_episode(self, entry: Entry) -> Entry:
         fields = {**entry.fields, **self._source_episodes.get(str(entry.number), {})}
         return replace(entry, fields=json.loads(json.dumps(fields, default=str))) if fields else entry
+
+    def _read_own_wordings(self) -> dict[int, Paraphrases]:
+        """Read the wordings of each instruction, which a folder that robomme-data wrote may have."""
+        file = self._tree.files.get(self._metadata.root / PARAPHRASES_FILE)
+        if self._own is None or file is None:
+            return {}
+        try:
+            return {line["episode_index"]: parse_wordings(line) for line in read_records(file)}
+        except (KeyError, TypeError, ValueError) as error:
+            raise DataError(Problem(file.path, f"damaged ({error})")) from error
 
     def _read_own_manifest(self) -> DatasetInfo | None:
         """Read what a folder that robomme-data wrote says of itself."""
