@@ -173,7 +173,7 @@ class Trajectory:
         def read_next(read: ArraySeries, start: int, stop: int) -> NDArray[Any]:
             steps = np.minimum(np.arange(start, stop) + 1, last)
             first = int(steps[0])
-            return read(first, int(steps[-1]) + 1)[steps - first]
+            return read(first, int(steps[-1]) + 1).take(steps - first, axis=0)
 
         def read_tables() -> Tables:
             tables = self.tables()
