@@ -14,7 +14,7 @@ from robomme_data.sources.lerobot.timeline import FrameFinder
 from tests.fixtures.collections import edit_json
 from tests.fixtures.lerobot import Take, read_listing, takes, write_frames, write_lerobot, write_listing
 from tests.running import convert, manifest, numbers, run_command, shard
-from tests.sources.lerobot_edits import FROM, TO, TOP
+from tests.sources.lerobot_edits import FROM, TO, TOP, VIDEO_FILE
 from tests.sources.test_lerobot_faults import DATA, column, entry, steps_shown
 from tests.sources.test_robomme import WORDINGS, stored_wordings
 
@@ -265,3 +265,17 @@ def test_a_huge_table_is_refused_from_its_footer(tmp_path, out, version, name, r
         file.write(b"\xff" * 8)
     with pytest.raises(DataError, match=cause):
         convert(source, out)
+
+
+@pytest.mark.parametrize("lost_place", [{FROM: None}, {VIDEO_FILE: 5}], ids=["no time", "another video"])
+def test_a_span_that_has_slipped_into_an_episode_without_a_place_is_refused(tmp_path, out, lost_place):
+    source = write_drawer(tmp_path, [Take(number, 6) for number in range(3)], per_file=3)
+    lines = read_listing(source)
+    frame = lines[0][TO] / 6
+    lines[1].update(lost_place)
+    lines[2].update({key: lines[2][key] - frame for key in (FROM, TO)})
+    write_listing(source, lines)
+    with pytest.raises(DataError, match=r"episode 2: .*may hold frames of episode 1"):
+        convert(source, out, to="arrow", episodes="2")
+    convert(source, out, to="arrow", skip_bad=True)
+    assert list(load_analysis(out).episodes.source_episode) == [0]

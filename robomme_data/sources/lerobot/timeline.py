@@ -38,6 +38,7 @@ class Timeline:
     # Whether the listing goes on to a new video just before each episode, and just after it.
     is_after_a_cut: NDArray[np.bool_] = field(repr=False, compare=False)
     is_before_a_cut: NDArray[np.bool_] = field(repr=False, compare=False)
+    stray: int | None  # an episode that may be in this video, although the metadata does not place it here
 
 
 def build_timelines(entries: Sequence[Entry], fps: float) -> Mapping[tuple[str, Path], Timeline]:
@@ -58,11 +59,22 @@ def build_timelines(entries: Sequence[Entry], fps: float) -> Mapping[tuple[str, 
                 (entry.number, span.start, stop, duration, cuts[at], cuts[at + 1])
             )
     timelines = {}
-    for video, rows in by_video.items():
+    positions = {entry.number: position for position, entry in enumerate(entries)}
+    for (key, video), rows in by_video.items():
         if len(rows) > 1:
-            columns = [np.array(column) for column in zip(*rows, strict=True)]
-            timelines[video] = Timeline(digest_of(rows), *columns)
+            numbers, *columns = (np.array(column) for column in zip(*rows, strict=True))
+            stray = _find_stray(entries, positions[numbers[0]], positions[numbers[-1]], key, video)
+            timelines[key, video] = Timeline(digest_of(rows), numbers, *columns, stray=stray)
     return timelines
+
+
+def _find_stray(entries: Sequence[Entry], first: int, last: int, key: str, video: Path) -> int | None:
+    """Find an episode among those of a video that is placed elsewhere, or one beside them with no place."""
+    for position in range(max(first - 1, 0), min(last + 2, len(entries))):
+        span = entries[position].spans.get(key)
+        if span is None or (first < position < last and span.video != video):
+            return entries[position].number
+    return None
 
 
 class FrameFinder:
@@ -94,6 +106,7 @@ class FrameFinder:
         if self._timeline is not None:
             self._require_no_better_claim(self._timeline, times)
             self._require_own_span(self._timeline, times)
+            self._require_support_beside_a_stray(self._timeline)
         if len(shown if self._span.stop is None and self._timeline is None else in_span) > len(times):
             self.oddities.append("has more frames than rows. Each row gets the frame at its timestamp")
         return times
@@ -179,10 +192,8 @@ class FrameFinder:
         """Refuse a frame outside the episode's span. It may be of an episode whose line is wrong or lost."""
         own = int(np.searchsorted(timeline.numbers, self._number))
         start, stop = timeline.starts[own], timeline.stops[own]
-        row_stops = timeline.starts + timeline.durations
-        joints = self._joints(timeline.starts, row_stops)
-        if joints[: own + 1].all() or joints[own + 1 :].all():  # the other rows prove its start
-            stop = max(stop, row_stops[own])
+        if self._is_start_proven(timeline, own):
+            stop = max(stop, start + timeline.durations[own])
         is_inside = self._is_between(times, start, stop)
         if not is_inside.all():
             row = int(is_inside.argmin())
@@ -190,6 +201,22 @@ class FrameFinder:
                 f"row {row} would get the frame at {times[row]:g} s, "
                 f"outside the episode's span from {start:g} to {stop:g} s"
             )
+
+    def _require_support_beside_a_stray(self, timeline: Timeline) -> None:
+        """Refuse a span that may have slipped into a stray episode, which claims no frames of this video."""
+        own = int(np.searchsorted(timeline.numbers, self._number))
+        if timeline.stray is None or self._is_start_proven(timeline, own):
+            return
+        if self._count_support(timeline)[own] < 2:
+            raise self._error(
+                f"its span does not fit its neighbours, and may hold frames of episode {timeline.stray}, "
+                "which the metadata does not place in this video"
+            )
+
+    def _is_start_proven(self, timeline: Timeline, own: int) -> bool:
+        """Tell whether rows fill the video without a gap, from this episode to its beginning or its end."""
+        joints = self._joints(timeline.starts, timeline.starts + timeline.durations)
+        return bool(joints[: own + 1].all() or joints[own + 1 :].all())
 
     def _count_support(self, timeline: Timeline) -> NDArray[np.int64]:
         """Count for each span how many of its start, its stop and its length agree with something else."""
