@@ -153,7 +153,8 @@ class OutputFolders:
                 self._duplicate(source, staged, link=file in shared)
         if changes and (card := self.find(manifests[ANALYSIS].files[CARD_FILE])):
             self._duplicate(card, self.pending_card, link=False)
-        for folder, wanted, lacking in changes:
+        # The analysis folder is last. Else it could make a finished folder look stale.
+        for folder, wanted, lacking in sorted(changes, key=lambda change: change[1].kind == ANALYSIS):
             folder.begin(wanted, lacking)
         for folder, wanted, lacking in changes:
             for name in lacking:

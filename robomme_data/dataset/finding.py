@@ -185,6 +185,7 @@ def _current(found: Folder, kinds: Sequence[str], given: Path, *, is_name: bool)
     elif stale := _staleness(dataset, found):
         current, is_own_path = dataset.current(kinds), named is found and not is_name
         if current is None or is_own_path:
+            found.require_finished()
             raise _stale_error(stale)
         return current, f"{stale} Reading {current.path} instead."
     elif named and not (is_name and found.kind == ANALYSIS) and (stale := _staleness(dataset, named)):

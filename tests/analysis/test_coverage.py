@@ -163,7 +163,7 @@ def test_a_sampler_that_reads_the_state_is_measured_on_each_episodes_own(card):
 def test_an_episode_without_a_cue_keeps_an_empty_row(tmp_path):
     converted(tmp_path, [replace(each, gap=0) for each in fair_episodes(0, 3)])
     edit_json(tmp_path / "source/language_annotation.json", lambda segments: segments.pop("episode_1"))
-    convert(tmp_path / "source", tmp_path / "out", to="arrow")
+    convert(tmp_path / "source", tmp_path / "out", to="arrow", overwrite=True)
     analysis = load_analysis(tmp_path / "out")
     assert analysis.coverage(FrameSamp(2))["recall_share"].isna().tolist() == [False, True, False]
     assert analysis.timeline()["gap_frames"].isna().tolist() == [False, True, False]

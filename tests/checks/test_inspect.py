@@ -52,6 +52,6 @@ def test_the_contact_sheet_shows_true_colors_and_replaces_only_its_own(recall, t
         assert (read_code(first), swatch_error(first) <= 6) == ((0, "cam_head", 0), True)
     Image.new("RGB", (4, 4)).save("photo.png")
     assert (
-        "no contact sheet of ours"
+        "was not written by robomme-data"
         in run_command("inspect", recall.out, "--preview", "photo.png", expect=1).stderr
     )

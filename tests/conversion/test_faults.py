@@ -111,7 +111,6 @@ def assert_whole_or_unloadable(out, row_counts):
 
 
 @pytest.mark.parametrize("update", [False, True], ids=["first run", "update that renumbers"])
-@pytest.mark.filterwarnings("ignore:.*is stale")
 def test_a_kill_at_any_change_loses_nothing(source, tmp_path, update):
     before = tmp_path / "before"
     before.mkdir()

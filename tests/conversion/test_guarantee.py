@@ -88,6 +88,8 @@ def test_a_mutation_changes_only_the_analysis_folder(tmp_path, mutate, instructi
     episodes = recordings(2) if instruction is None else recordings(2, instruction=instruction)
     root = write_collection(tmp_path / "collection", episodes)
     options = {"name": NAME, "fps": 30, "crf": 25, "license": "mit", **EVERY_FOLDER}
+    if mutate is break_annotations:
+        options["preset"] = "openpi,groot"  # Mem-0's folder holds labels, and is refused without them
     convert(root, tmp_path / "before", **options)
     convert(mutate(root) or root, tmp_path / "after", skip_bad=mutate is break_annotations, **options)
     assert policy_digests(tmp_path / "after") == policy_digests(tmp_path / "before")

@@ -54,7 +54,8 @@ def test_a_reconversion_is_never_served_stale(source, out, monkeypatch, load):
     monkeypatch.chdir(out)
     assert read_code(load(NAME)["train"].filter(lambda row: row["frame_index"] == 1)[0][HEAD])[0] == 0
     shutil.rmtree(source)
-    convert(write_collection(source, [Recording(number, 21 + number - 5) for number in (5, 6, 7)]), out)
+    write_collection(source, [Recording(number, 21 + number - 5) for number in (5, 6, 7)])
+    convert(source, out, overwrite=True)
     assert read_code(load(NAME)["train"].filter(lambda row: row["frame_index"] == 1)[0][HEAD])[0] == 5
 
 

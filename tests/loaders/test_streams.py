@@ -10,7 +10,7 @@ import pytest
 
 from robomme_data import FrameSamp, Keyframes, SubtaskAnchored, UsageError, load_analysis, load_windows
 from robomme_data.formats import arrow as arrow_store
-from robomme_data.formats import lerobot as lerobot_store
+from robomme_data.formats import video_store
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.recording import read_code
 from tests.running import NAME, convert
@@ -100,9 +100,9 @@ def test_memory_and_open_files_level_off(tmp_path, out, monkeypatch):
     for number in range(1, 24):
         os.link(episode_file(source, 0), episode_file(source, number))
     convert(source, out)
-    for module in (arrow_store, lerobot_store):
+    for module in (arrow_store, video_store):
         monkeypatch.setattr(module, "_CACHE_BYTES", 50_000)  # four of these episodes
-    monkeypatch.setattr(lerobot_store, "_OPEN_VIDEOS", 4)
+    monkeypatch.setattr(video_store, "_OPEN_VIDEOS", 4)
     for folder in (NAME, f"{NAME}_lerobot"):
         windows, held = load_windows(out / folder), []
         tracemalloc.start()

@@ -354,7 +354,7 @@ def test_a_reconversion_under_a_loader_is_an_error_and_not_other_frames(source, 
     windows = load_windows(out / NAME)
     assert read_code(windows[0][HEAD])[0] == 0
     episode_file(source, 0).unlink()
-    convert(source, out)
+    convert(source, out, overwrite=True)
     with pytest.raises(DataError, match="changed since it was loaded"):
         windows[0]
 

@@ -62,7 +62,7 @@ KINDS = {
 
 @pytest.fixture
 def single(tmp_path):
-    return write_collection(tmp_path / "c", recordings(1), signed=False, color="standard")
+    return write_collection(tmp_path / "c", recordings(1), signed=False, color="standard", video=True)
 
 
 def centres(picture):

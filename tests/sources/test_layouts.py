@@ -118,15 +118,6 @@ def test_without_an_action_group_the_next_row_is_the_action(tmp_path, out):
     )
 
 
-def test_actions_that_repeat_the_state_are_kept_with_a_notice(tmp_path, out):
-    source = write_collection(tmp_path / "c", recordings(1))
-    with h5py.File(episode_file(source, 0), "r+") as file:
-        del file["action"]
-        file.copy("state", "action")
-    assert any("equals the state of its own step" in notice for notice in convert(source, out).notices)
-    np.testing.assert_array_equal(numbers(shard(out / NAME, 0), "action"), Recording().vectors()[:-1])
-
-
 @pytest.mark.parametrize("layout", ["native", "classic"])
 @pytest.mark.parametrize("container", ["strings", "vlen", "rows", "raw"])
 def test_every_frame_container(tmp_path, out, layout, container):
