@@ -9,6 +9,7 @@ import secrets
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,8 +111,11 @@ class Workspace:
         return self.root / "staged" / file.sha256
 
     def stage_file(self, temporary: Path) -> Checksum:
-        file = Checksum.of_file(temporary)
-        flush_to_disk(temporary)  # before a receipt vouches for it
+        """Take a file's checksum, and flush it before a receipt can vouch for it."""
+        with ThreadPoolExecutor(1) as thread:  # the processor works while the disk does
+            flushing = thread.submit(flush_to_disk, temporary)
+            file = Checksum.of_file(temporary)
+            flushing.result()
         temporary.replace(self.staged(file))
         return file
 
