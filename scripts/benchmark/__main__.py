@@ -95,9 +95,10 @@ def require_frames(label: str, counts: list[int], images: int) -> None:
         raise SystemExit(f"{label}: wrote {counts} frames, not {images}")
 
 
-def convert(checkout: Path, *arguments: object) -> measure.Run:
+def convert(checkout: Path, source: Path, *arguments: object) -> measure.Run:
     python = ["env", "-C", checkout, f"PYTHONPATH={checkout}", sys.executable]
-    return measure.run([*python, "-m", "robomme_data", "convert", *arguments])
+    colors = [] if source.name.endswith("-swapped") else sources.TRUE_COLORS
+    return measure.run([*python, "-m", "robomme_data", "convert", source, *arguments, *colors])
 
 
 def in_turns(rounds: int, *writers: Callable[[], Written]) -> list[Written]:

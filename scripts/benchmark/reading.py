@@ -32,6 +32,7 @@ OURS, RELEASE, LEROBOT, LANCE = "ours", "release", "lerobot", "lance"  # each ha
 RAW = "raw"
 
 Rows = dict[str, tuple[str, Case]]  # by label: the process, and what it reads
+CONVERT = ("-m", "robomme_data", "convert", *sources.TRUE_COLORS)
 
 
 def leading_pixels(frames: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -50,9 +51,7 @@ class Workload:
         only = ["--cameras", self.camera] if self.camera else []
         for side, to in ((OURS, targets), (RELEASE, "arrow")):
             flags = ["--merge", "set", "--to", to, *only]
-            self._make(
-                side, lambda out, flags=flags: ["-m", "robomme_data", "convert", source(), out, *flags]
-            )
+            self._make(side, lambda out, flags=flags: [*CONVERT, source(), out, *flags])
         self._make(LEROBOT, lambda out: [HERE / "lerobot_writer.py", source(), out, "streaming"])
         if self.camera:  # LeRobot cannot select cameras, so it gets a dataset that has only this one
             path = self.folder / LEROBOT / "meta/info.json"
@@ -71,7 +70,7 @@ class Workload:
     def raw_case(self, source: Path, order: str = "random", **options: object) -> tuple[str, Case]:
         """Of the same episodes, converted with `--image-codec raw`."""
         flags = ["--merge", "set", "--to", "arrow", "--cameras", self.camera, "--image-codec", "raw"]
-        self._make(RAW, lambda out: ["-m", "robomme_data", "convert", source, out, *flags])
+        self._make(RAW, lambda out: [*CONVERT, source, out, *flags])
         _, case = self.case(OURS, order, BATCH if order == "loader" else 1, **options)
         return OURS, case._replace(folder=str(self.folder / RAW / "set"))
 

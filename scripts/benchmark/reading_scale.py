@@ -35,7 +35,8 @@ def build(out: Path, episodes: int, checkout: Path) -> None:
     frames = np.random.default_rng(0).integers(256, size=(ROWS, SIDE, SIDE, 3), dtype=np.uint8)
     shutil.rmtree(source := out.with_name("source"), ignore_errors=True)
     sources.write_recall(source, sources.as_jpegs(list(frames), swapped=False), 2, ROWS)
-    command = [sys.executable, "-m", "robomme_data", "convert", source, out, "--name", "set"]
+    flags = ["--name", "set", *sources.TRUE_COLORS]
+    command = [sys.executable, "-m", "robomme_data", "convert", source, out, *flags]
     subprocess.run(command, stdout=subprocess.DEVNULL, cwd=checkout, check=True)
     for path in out.glob("set*/robomme.json"):
         manifest, folder = json.loads(path.read_bytes()), path.parent

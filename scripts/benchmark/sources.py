@@ -15,6 +15,7 @@ from robomme_data.synthetic.scenes import CUE_TEXT, INSTRUCTION
 
 CAMERAS = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view")
 FULL_LENGTH = 2920
+TRUE_COLORS = ("--color-order", "rgb")  # nothing in a file that is not swapped tells its colour order
 _GRAIN = 2  # levels, which brings clean renders to the 17 to 19 kB of real JPEGs
 
 Frame = NDArray[np.uint8]
@@ -42,7 +43,7 @@ def as_jpegs(footage: Sequence[Frame], *, swapped: bool) -> list[bytes]:
 def write_recall(
     root: Path, jpegs: Sequence[bytes], episodes: int, rows: int = FULL_LENGTH, *, swapped: bool = False
 ) -> Path:
-    """Two distinct episodes, and hard links to them for the rest. Rule 4 reads both kinds rightly."""
+    """Two distinct episodes, and hard links to them for the rest."""
     (root / "data").mkdir(parents=True)
     paths = [root / "data" / f"episode_{number:07d}.hdf5" for number in range(episodes)]
     for number, path in enumerate(paths):
