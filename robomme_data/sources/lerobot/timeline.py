@@ -31,6 +31,7 @@ class Timeline:
     """The spans that the metadata gives to the episodes of one video, in the order of their numbers."""
 
     digest: str  # stands for the arrays, which are too long to spell out for each episode
+    stray: int | None  # an episode that may be in this video, although the metadata does not place it here
     numbers: NDArray[np.int64] = field(repr=False, compare=False)
     starts: Seconds = field(repr=False, compare=False)
     stops: Seconds = field(repr=False, compare=False)
@@ -38,7 +39,6 @@ class Timeline:
     # Whether the listing goes on to a new video just before each episode, and just after it.
     is_after_a_cut: NDArray[np.bool_] = field(repr=False, compare=False)
     is_before_a_cut: NDArray[np.bool_] = field(repr=False, compare=False)
-    stray: int | None  # an episode that may be in this video, although the metadata does not place it here
 
 
 def build_timelines(entries: Sequence[Entry], fps: float) -> Mapping[tuple[str, Path], Timeline]:
@@ -64,7 +64,7 @@ def build_timelines(entries: Sequence[Entry], fps: float) -> Mapping[tuple[str, 
         if len(rows) > 1:
             numbers, *columns = (np.array(column) for column in zip(*rows, strict=True))
             stray = _find_stray(entries, positions[numbers[0]], positions[numbers[-1]], key, video)
-            timelines[key, video] = Timeline(digest_of(rows), numbers, *columns, stray=stray)
+            timelines[key, video] = Timeline(digest_of(rows), stray, numbers, *columns)
     return timelines
 
 
