@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are exported
-    from robomme_data.analysis import load_analysis as load_analysis
-    from robomme_data.auditing.run import audit as audit
-    from robomme_data.baselines.run import baseline as baseline
-    from robomme_data.comparison.run import compare as compare
-    from robomme_data.conversion.run import convert as convert
-    from robomme_data.embedding.run import embed as embed
-    from robomme_data.errors import DataError as DataError
-    from robomme_data.errors import UsageError as UsageError
-    from robomme_data.evaluation import evaluate as evaluate
+    from robomme_data.auditing.analysis import load_analysis as load_analysis
+    from robomme_data.auditing.audit import audit as audit
+    from robomme_data.auditing.viewing.view import view as view
+    from robomme_data.core.errors import DataError as DataError
+    from robomme_data.core.errors import UsageError as UsageError
+    from robomme_data.evaluation.comparison.compare import compare as compare
+    from robomme_data.evaluation.evaluate import evaluate as evaluate
+    from robomme_data.evaluation.serving.protocols.rmbench import rmbench_functions as rmbench_functions
+    from robomme_data.evaluation.serving.serve import serve as serve
     from robomme_data.history.buffer import HistoryBuffer as HistoryBuffer
     from robomme_data.history.sampler import Moment as Moment
     from robomme_data.history.sampler import Sampler as Sampler
@@ -25,20 +25,20 @@ if TYPE_CHECKING:  # the public names; `as` tells a type checker that they are e
     from robomme_data.history.samplers import Recurrent as Recurrent
     from robomme_data.history.samplers import SubtaskAnchored as SubtaskAnchored
     from robomme_data.history.token_drop import TokenDrop as TokenDrop
-    from robomme_data.inspection import inspect as inspect
-    from robomme_data.loaders.rows import load_dataset as load_dataset
-    from robomme_data.loaders.windows import load_windows as load_windows
-    from robomme_data.publishing.run import publish as publish
-    from robomme_data.serving.protocols.rmbench import rmbench_functions as rmbench_functions
-    from robomme_data.serving.run import serve as serve
+    from robomme_data.loading.rows import load_dataset as load_dataset
+    from robomme_data.loading.windows import load_windows as load_windows
+    from robomme_data.pipeline.conversion.convert import convert as convert
+    from robomme_data.pipeline.demo.demo import demo as demo
+    from robomme_data.pipeline.embedding.embed import embed as embed
+    from robomme_data.pipeline.inspection import inspect as inspect
+    from robomme_data.pipeline.publishing.publish import publish as publish
+    from robomme_data.pipeline.verification.verify import verify as verify
     from robomme_data.sources.custom import EpisodeData as EpisodeData
     from robomme_data.sources.custom import Reader as Reader
-    from robomme_data.synthetic.run import demo as demo
-    from robomme_data.trainers.lerobot.checkpoint import load_lerobot_policy as load_lerobot_policy
-    from robomme_data.trainers.mme_vla import MmeVlaDataset as MmeVlaDataset
-    from robomme_data.trainers.openpi import OpenpiDataset as OpenpiDataset
-    from robomme_data.verification.run import verify as verify
-    from robomme_data.viewing.run import view as view
+    from robomme_data.training.baselines.baseline import baseline as baseline
+    from robomme_data.training.lerobot.checkpoint import load_lerobot_policy as load_lerobot_policy
+    from robomme_data.training.mme_vla import MmeVlaDataset as MmeVlaDataset
+    from robomme_data.training.openpi import OpenpiDataset as OpenpiDataset
 else:
     # The imports above run on first use, so that a policy server does not pay for `datasets` or PyAV.
     _MODULES = {

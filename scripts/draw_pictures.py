@@ -21,7 +21,7 @@ from robomme_data import (
     load_analysis,
     load_windows,
 )
-from robomme_data.synthetic.collection import DemoSettings, draw_collection
+from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
 
 DOCS = Path(__file__).parents[1] / "docs"
 INK, GREEN, RED = "#222222", "#1a7f37", "#c0392b"

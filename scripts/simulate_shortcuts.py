@@ -9,8 +9,8 @@ from itertools import product
 
 import pandas as pd
 
-from robomme_data.auditing.clues import CLUES
-from tests.analysis.simulation import ONE_POSITION, WHOLE, Collection, verdict
+from robomme_data.auditing.checks.clues import CLUES
+from tests.auditing.analysis.simulation import ONE_POSITION, WHOLE, Collection, verdict
 
 ITEMS, SCENES = range(2, 8), (12, 20, 30, 50, 100, 200)
 SPELLED_ORDERS = [(3, 12, False), (3, 50, True), *((items, 50, False) for items in range(4, 8))]

@@ -17,12 +17,12 @@ from pathlib import Path
 import pytest
 
 import robomme_data
-from robomme_data.conversion.options import OPTIONS
-from robomme_data.synthetic.collection import DemoSettings, draw_collection
-from robomme_data.tasks.spec import load_spec
+from robomme_data.core.tasks.spec import load_spec
+from robomme_data.pipeline.conversion.options import OPTIONS
+from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
-from tests.publish.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
+from tests.pipeline.publishing.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
 from tests.running import convert, run_command
 
 ROOT = Path(__file__).parents[1]

@@ -24,7 +24,7 @@ def test_no_modules_import_each_other_in_a_circle():
         return names & modules.keys()
 
     graph = {name: imported_by(path) for name, path in modules.items()}
-    assert "robomme_data.errors" in graph["robomme_data.conversion.run"]
+    assert "robomme_data.core.errors" in graph["robomme_data.pipeline.conversion.convert"]
     assert len(list(TopologicalSorter(graph).static_order())) == len(modules)  # raises CycleError
 
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
-from robomme_data.annotations import Segment
 from robomme_data.answers.phases import Recall
-from robomme_data.dataset.manifest import EpisodeInfo
-from robomme_data.tasks.rules import SLOT_ORDER, AnswerRule, RecallRule, Span
-from robomme_data.tasks.spec import TaskSpec
+from robomme_data.core.annotations import Segment
+from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule, RecallRule, Span
+from robomme_data.core.tasks.spec import TaskSpec
+from robomme_data.storage.manifest import EpisodeInfo
 
 _MAX_SLOT = 1 << 31
 _POINT = re.compile(r"(-?\d+(?:\.\d+)?)[,\s]+(-?\d+(?:\.\d+)?)")

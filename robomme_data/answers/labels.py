@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.annotations import Segment
 from robomme_data.answers.phases import Phases
-from robomme_data.loaders.episodes import EpisodeLabels
+from robomme_data.core.annotations import Segment
+from robomme_data.loading.episodes import EpisodeLabels
 
 SUBGOALS = ("simple_subgoal", "grounded_subgoal", "simple_subgoal_online", "grounded_subgoal_online")
 COMPLETED = "is_completed"

@@ -7,15 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from robomme_data.annotations import Segment
 from robomme_data.answers.labels import episode_labels
 from robomme_data.answers.writer import LabelledDataset, LabelledEpisode
+from robomme_data.core.annotations import Segment
+from robomme_data.core.episode import Features
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.wording import number_ranges
-from robomme_data.episode import Features
-from robomme_data.errors import DataError, Problem
-from robomme_data.formats.lerobot import Columns, LeRobotV21
-from robomme_data.formats.target import FolderFiles
-from robomme_data.media.video_settings import VideoSettings
+from robomme_data.storage.formats.lerobot import Columns, LeRobotV21
+from robomme_data.storage.formats.target import FolderFiles
 
 _UNDIVIDED_SUITE = "M(1)"  # Mem-0 clears its memory as a subtask ends, so it trains these as one subtask
 _DIVIDED_SUITE = "M(n)"

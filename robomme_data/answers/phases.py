@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from robomme_data.annotations import Segment
-from robomme_data.tasks.spec import TaskSpec
+from robomme_data.core.annotations import Segment
+from robomme_data.core.tasks.spec import TaskSpec
 
 CUE, RECALL, DONE = "cue", "recall", "done"
 

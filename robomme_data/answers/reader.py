@@ -16,20 +16,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robomme_data.annotations import Segment
 from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
 from robomme_data.answers.labels import COMPLETED, SUBGOALS, episode_labels
 from robomme_data.answers.phases import Phases, Recall, find_phases
 from robomme_data.answers.writer import PROVENANCE_FILE, answers_table, recalls_table
-from robomme_data.dataset.dataset import Dataset, Folder, folders_in
-from robomme_data.dataset.finding import SyntheticDataWarning, locate
-from robomme_data.dataset.video_demos import lacks_demo_frames
-from robomme_data.episode import Camera, Pixels
-from robomme_data.errors import DataError, DatasetNotFoundError, Problem, UsageError, whole_number
-from robomme_data.kinds import POLICY
-from robomme_data.loaders.episodes import EpisodeLabels, Episodes
-from robomme_data.loaders.selection import chosen_episodes
-from robomme_data.tasks.spec import TaskSpec, built_in_spec, stored_spec
+from robomme_data.core.annotations import Segment
+from robomme_data.core.episode import Camera, Pixels
+from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, whole_number
+from robomme_data.core.tasks.spec import TaskSpec, built_in_spec, stored_spec
+from robomme_data.loading.episodes import EpisodeLabels, Episodes
+from robomme_data.loading.selection import chosen_episodes
+from robomme_data.storage.dataset import Dataset, Folder, folders_in
+from robomme_data.storage.finding import SyntheticDataWarning, locate
+from robomme_data.storage.kinds import POLICY
+from robomme_data.storage.video_demos import lacks_demo_frames
 
 _STEPS_FILE = "steps.parquet"
 _FIRST_FORMAT_WITH_PHASES_BY_STEP = 3

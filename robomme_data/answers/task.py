@@ -11,8 +11,8 @@ import pandas as pd
 
 from robomme_data.answers.filling import read_layout
 from robomme_data.answers.reader import AnalysisReader, not_applicable, read_scenes
-from robomme_data.tasks.rules import SLOT_ORDER, AnswerRule
-from robomme_data.tasks.spec import TaskSpec
+from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule
+from robomme_data.core.tasks.spec import TaskSpec
 
 MIN_SCENES = 10  # with fewer, not even a perfect shortcut stands out from chance
 

@@ -10,20 +10,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from robomme_data.annotations import Annotations, StepLabels
 from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled, find_recalls
 from robomme_data.answers.phases import find_phases, label_segments, landmark_columns
-from robomme_data.cards.facts import Description, Table, plain_columns
+from robomme_data.core.annotations import Annotations, StepLabels
 from robomme_data.core.digests import digest_of
+from robomme_data.core.tasks.rules import SLOT_ORDER
+from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.core.wording import number_ranges
-from robomme_data.dataset.manifest import DatasetInfo
-from robomme_data.formats.arrays import parquet_bytes
-from robomme_data.formats.target import EncodedDataset, FolderFiles, Target
 from robomme_data.history.sampler import Moment, Sampler
 from robomme_data.history.samplers import FrameSamp, Recent
-from robomme_data.kinds import ANALYSIS
-from robomme_data.tasks.rules import SLOT_ORDER
-from robomme_data.tasks.spec import TaskSpec
+from robomme_data.storage.cards.facts import Description, Table, plain_columns
+from robomme_data.storage.formats.arrays import parquet_bytes
+from robomme_data.storage.formats.target import EncodedDataset, FolderFiles, Target
+from robomme_data.storage.kinds import ANALYSIS
+from robomme_data.storage.manifest import DatasetInfo
 
 PROVENANCE_FILE = "provenance.json"
 

@@ -10,12 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
-from robomme_data import columns
 from robomme_data.answers.phases import CUE, RECALL
 from robomme_data.answers.reader import PolicyReader, at_most, not_applicable
 from robomme_data.answers.task import Decision, Task, with_recalls
-from robomme_data.auditing.balance import MAX_ORDERS_BY_LAYOUT, cue_by_layout
-from robomme_data.auditing.coverage import (
+from robomme_data.auditing.checks.balance import MAX_ORDERS_BY_LAYOUT, cue_by_layout
+from robomme_data.auditing.checks.coverage import (
     FRAME_0_ALONE,
     USUAL_HISTORIES,
     cue_counts,
@@ -23,10 +22,11 @@ from robomme_data.auditing.coverage import (
     on_clocks,
     sees_cue,
 )
+from robomme_data.core import columns
 from robomme_data.core.clocks import Clock
+from robomme_data.core.episode import Pixels
+from robomme_data.core.errors import UsageError, whole_number
 from robomme_data.core.wording import counted, number_ranges
-from robomme_data.episode import Pixels
-from robomme_data.errors import UsageError, whole_number
 from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
 from robomme_data.history.token_drop import GRID
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from robomme_data.answers.task import Task
-from robomme_data.auditing.coverage import audited_histories, on_clocks
+from robomme_data.auditing.checks.coverage import audited_histories, on_clocks
 from robomme_data.auditing.report import DatasetReport, Outcome
 from robomme_data.core.clocks import Clock
 from robomme_data.history.samplers import Recent

@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 
 from robomme_data.answers.task import Task, tasks_of
 from robomme_data.auditing import overview
-from robomme_data.auditing.coverage import audited_clocks, audited_histories
+from robomme_data.auditing.checks.coverage import audited_clocks, audited_histories
 from robomme_data.auditing.figures import cue_by_layout_figure, film_strip_figure, png_of, timeline_figure
 from robomme_data.auditing.report import Report, shown_rows
 from robomme_data.core.clocks import Clock
+from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.files import write_atomically
-from robomme_data.dataset.dataset import require_place_for_answers
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.storage.dataset import require_place_for_answers
 
 _SIGNATURE = '<meta name="generator" content="robomme-data audit">'
 _HEAD_BYTES = 512

@@ -11,7 +11,7 @@ import pandas as pd
 
 from robomme_data.answers.reader import AnalysisReader
 from robomme_data.core.wording import counted
-from robomme_data.dataset.manifest import DatasetInfo
+from robomme_data.storage.manifest import DatasetInfo
 
 PROBLEMS_SHOWN = 5  # in one verdict
 

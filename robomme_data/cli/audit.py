@@ -24,7 +24,7 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Check that the task needs memory, and look for ways to the answer without it."""
-    from robomme_data.auditing import run
+    from robomme_data.auditing import audit as run
 
     with progress_bar("Auditing", "checks") as progress:
         report = run.audit(out, html=html, clock=clock, task_spec=task_spec, progress=progress)

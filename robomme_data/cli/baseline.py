@@ -58,8 +58,8 @@ def baseline(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a small memory policy on cached features, and test it on held-out episodes. It resumes."""
-    from robomme_data.baselines import run
     from robomme_data.history.spelling import parse_sampler
+    from robomme_data.training.baselines import baseline as run
 
     with progress_bar("Training", "steps") as training, progress_bar("Evaluating", "steps") as evaluating:
         result = run.baseline(

@@ -26,14 +26,14 @@ from robomme_data.cli.output import (
 )
 from robomme_data.cli.serve import serve
 from robomme_data.cli.view import view
-from robomme_data.conversion.options import OPTIONS
+from robomme_data.core.errors import DataError
 from robomme_data.core.wording import byte_size, counted
-from robomme_data.errors import DataError
+from robomme_data.pipeline.conversion.options import OPTIONS
 
 if TYPE_CHECKING:
-    from robomme_data.conversion.run import Conversion
-    from robomme_data.inspection import Description
-    from robomme_data.publishing.run import Publication
+    from robomme_data.pipeline.conversion.convert import Conversion
+    from robomme_data.pipeline.inspection import Description
+    from robomme_data.pipeline.publishing.publish import Publication
 
 _SOURCE_HELP = "A collection or LeRobot dataset, a tree of them, an archive, one episode file, or hf://datasets/USER/NAME."
 _CONFIG_HELP = (
@@ -97,7 +97,7 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Draw a small synthetic recall collection, convert it and audit it."""
-    from robomme_data.cards.card import python_string
+    from robomme_data.storage.cards.card import python_string
 
     with (
         progress_bar("Drawing", "episodes") as drawing,
@@ -150,7 +150,7 @@ def convert(
 
 
 def _say_conversion(result: "Conversion") -> None:
-    from robomme_data.targets import TARGETS
+    from robomme_data.pipeline.targets import TARGETS
 
     for dataset in result.datasets:
         reused = dataset.episodes - dataset.encoded_episodes
@@ -168,10 +168,10 @@ def _say_conversion(result: "Conversion") -> None:
 
 
 def _say_next_step(result: "Conversion") -> None:
-    from robomme_data.cards.card import python_string
-    from robomme_data.dataset.finding import name_leads_to
-    from robomme_data.dataset.manifest import read_manifest
-    from robomme_data.dataset.video_demos import lacks_demo_frames
+    from robomme_data.storage.cards.card import python_string
+    from robomme_data.storage.finding import name_leads_to
+    from robomme_data.storage.manifest import read_manifest
+    from robomme_data.storage.video_demos import lacks_demo_frames
 
     dataset = result.datasets[0]
     kind, folder = next(iter(dataset.folders.items()))

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.output import JsonFlag, say, say_json
-from robomme_data.errors import UsageError
+from robomme_data.core.errors import UsageError
 
 _RUNS_HELP = "A name and its result file or folder. Repeat a name to add seeds."
 _OUT_HELP = "Also write tables (.md, .tex, .csv) or a plot (.png, .pdf, .svg). May be repeated."
@@ -38,7 +38,7 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Compare the results of evaluations, with intervals and paired tests."""
-    from robomme_data.comparison.saving import require_writable
+    from robomme_data.evaluation.comparison.saving import require_writable
 
     outputs = [file.expanduser() for file in out or []]
     for file in outputs:

@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.output import JsonFlag, progress_bar, say, say_json, say_table
+from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import counted
-from robomme_data.errors import UsageError
 
 _ENCODER_HELP = (
     "A Hugging Face or timm model, by name or folder; or `resize`. "
@@ -48,8 +48,8 @@ def embed(
     as_json: JsonFlag = False,
 ) -> None:
     """Cache a frozen encoder's features of every frame. Run it again to resume or to update."""
-    from robomme_data.cards.card import python_string
-    from robomme_data.media.pretrained import DEFAULT_MODEL
+    from robomme_data.core.media.pretrained import DEFAULT_MODEL
+    from robomme_data.storage.cards.card import python_string
 
     with progress_bar("Embedding", "frames") as progress:
         result = robomme_data.embed(

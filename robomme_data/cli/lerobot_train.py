@@ -3,13 +3,13 @@
 import sys
 
 from robomme_data.cli.output import FAILED, WRONG_CALL, say
-from robomme_data.errors import DataError, UsageError
+from robomme_data.core.errors import DataError, UsageError
 
 
 def main() -> None:
     try:
         try:
-            from robomme_data.trainers.lerobot.training import run
+            from robomme_data.training.lerobot.training import run
         except ImportError as error:
             advice = "pip install 'lerobot[training]==0.7.1'"
             raise UsageError(f"this command needs lerobot 0.7.1 ({error}): {advice}") from error

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from robomme_data.cli.output import say
-from robomme_data.errors import DataError, Problem, UsageError
+from robomme_data.core.errors import DataError, Problem, UsageError
 
 if TYPE_CHECKING:
+    from robomme_data.evaluation.serving.trial import Policy
     from robomme_data.history.buffer import HistoryBuffer
-    from robomme_data.serving.trial import Policy
 
 _FUNCTION = "MODULE:FUNCTION"
 _POLICY_HELP = (
@@ -55,8 +55,8 @@ def serve(
     as_json: Annotated[bool, Option("--json", help="Print each record as a line of JSON.")] = False,
 ) -> None:
     """Serve a policy to a benchmark's evaluator, with the history that it was trained on."""
-    from robomme_data.serving import run
-    from robomme_data.serving.log import as_text
+    from robomme_data.evaluation.serving import serve as run
+    from robomme_data.evaluation.serving.log import as_text
 
     act, restored = _policy_and_buffer(policy, buffer, encoder, transform, oracle=oracle)
     if no_past_states:
@@ -78,7 +78,7 @@ def _policy_and_buffer(
     policy: str, buffer: Path | None, encoder: str | None, transform: str | None, *, oracle: bool
 ) -> tuple["Policy", "HistoryBuffer"]:
     """All that the command's argument can name. The buffer comes first, as a policy may be slow to load."""
-    from robomme_data.baselines.record import ORACLES, RECORD_FILE, Record, require_torch
+    from robomme_data.training.baselines.record import ORACLES, RECORD_FILE, Record, require_torch
 
     if ":" in policy and not Path(policy).is_dir():
         if buffer is None:
@@ -97,7 +97,7 @@ def _policy_and_buffer(
     if record.settings.memory in ORACLES and not oracle:
         raise UsageError(f"{folder} is an oracle, which takes the client's subgoals. Pass --oracle")
     require_torch()
-    from robomme_data.baselines.checkpoint import TrainedPolicy
+    from robomme_data.training.baselines.checkpoint import TrainedPolicy
 
     restored = _buffer(folder / RECORD_FILE, json.dumps(record.buffer), encoder, transform)
     return TrainedPolicy(folder, record), restored

@@ -26,7 +26,7 @@ def view(
     as_json: JsonFlag = False,
 ) -> None:
     """Show an episode, with what a sampler holds at each step."""
-    from robomme_data.viewing import run
+    from robomme_data.auditing.viewing import view as run
 
     with progress_bar("Preparing", "images") as progress:
         result = run.view(

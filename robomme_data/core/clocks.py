@@ -7,8 +7,8 @@ from contextlib import suppress
 from fractions import Fraction
 from numbers import Rational, Real
 
+from robomme_data.core.errors import UsageError, plain_scalar
 from robomme_data.core.limits import MAX_EPISODE_STEPS
-from robomme_data.errors import UsageError, plain_scalar
 
 Number = int | float | Fraction
 Clock = str | Number

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from robomme_data.errors import DataError, Problem
+from robomme_data.core.errors import DataError, Problem
 
 _NO_FLOCK = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _WAIT_SECONDS = 120

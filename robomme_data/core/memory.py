@@ -2,8 +2,8 @@
 
 import os
 
+from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import byte_size
-from robomme_data.errors import UsageError
 
 _ASSUMED_MEMORY = 16 << 30  # on Windows, which has no sysconf
 

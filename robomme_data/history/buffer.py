@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robomme_data import columns
+from robomme_data.core import columns
 from robomme_data.core.clocks import Number, exact, steps_per_action
+from robomme_data.core.errors import UsageError, true_or_false
+from robomme_data.core.media.encoders import EncoderRecord
+from robomme_data.core.media.resize import ImageSize, checked_fast_resize, height_and_width
 from robomme_data.core.memory import require_memory
-from robomme_data.errors import UsageError, true_or_false
 from robomme_data.history.playable import require_playable
 from robomme_data.history.robot import Robot
 from robomme_data.history.rollout import Encoding, GivenEncoder, Rollout, numbers
@@ -25,8 +27,6 @@ from robomme_data.history.sample import (
     transformed,
 )
 from robomme_data.history.sampler import Sample, Sampler, require_sampler
-from robomme_data.media.encoders import EncoderRecord
-from robomme_data.media.resize import ImageSize, checked_fast_resize, height_and_width
 
 _JSON_FORMAT = 1
 _IS_VIDEO_DEMO = "is_video_demo"

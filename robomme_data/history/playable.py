@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from robomme_data.core.clocks import plain_number, step_after
-from robomme_data.errors import UsageError
+from robomme_data.core.errors import UsageError
 from robomme_data.history.sampler import Moment, Sampler, checked_steps
 from robomme_data.history.samplers import Anchored, Recent, Recurrent
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
-from robomme_data.episode import Pairing
-from robomme_data.errors import UsageError
+from robomme_data.core import columns
+from robomme_data.core.episode import Pairing
+from robomme_data.core.errors import UsageError
 from robomme_data.history.sampler import Sample
 
 

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
+from robomme_data.core import columns
 from robomme_data.core.clocks import step_after
+from robomme_data.core.episode import Pixels
+from robomme_data.core.errors import UsageError
+from robomme_data.core.media.encoders import Encoder, EncoderRecord
+from robomme_data.core.media.resize import fitted_size, resize_with_pad
 from robomme_data.core.memory import require_memory
 from robomme_data.core.recycling import empty_array
-from robomme_data.episode import Pixels
-from robomme_data.errors import UsageError
 from robomme_data.history.sample import Assembly
 from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps, only_declared
-from robomme_data.media.encoders import Encoder, EncoderRecord
-from robomme_data.media.resize import fitted_size, resize_with_pad
 
 GivenEncoder = Encoder | str | os.PathLike[str] | None
 

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
-from robomme_data.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.core import columns
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
 from robomme_data.history.robot import Robot
 from robomme_data.history.sampler import PADDING, Moment, PixelUse, Sample, Sampler, Steps, checked_steps
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.clocks import exact
-from robomme_data.episode import Pixels
-from robomme_data.errors import UsageError, plain_scalar, unknown_choice, whole_number
+from robomme_data.core.episode import Pixels
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice, whole_number
 
 Steps = NDArray[np.int64]
 Sample = dict[str, Any]

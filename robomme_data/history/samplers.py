@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.clocks import Number, exact, plain_number
-from robomme_data.errors import UsageError, whole_number
+from robomme_data.core.errors import UsageError, whole_number
 from robomme_data.history.sampler import (
     MAX_STEPS,
     PADDING,

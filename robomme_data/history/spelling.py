@@ -5,8 +5,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+from robomme_data.core.errors import UsageError, unknown_choice
 from robomme_data.core.wording import excerpt
-from robomme_data.errors import UsageError, unknown_choice
 from robomme_data.history.sampler import Sampler
 from robomme_data.history.samplers import Anchored, FrameSamp, Keyframes, Recent, Recurrent, SubtaskAnchored
 from robomme_data.history.token_drop import TokenDrop

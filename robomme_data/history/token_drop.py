@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
-from robomme_data.episode import Pixels, camera_rank
-from robomme_data.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.core import columns
+from robomme_data.core.episode import Pixels, camera_rank
+from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
 from robomme_data.history.sampler import (
     Moment,
     PixelUse,

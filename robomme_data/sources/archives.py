@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any
 
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import byte_size
-from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import File, lfs_pointer_problem
 
 MAX_EXPANSION = 500  # RoboMME's recordings expand about 70 times

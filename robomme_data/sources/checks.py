@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robomme_data.core.episode import Camera, StoredFrame
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import (
     MAX_EPISODE_STEPS,
     MAX_FRAME_SIDE,
     MAX_INSTRUCTION_BYTES,
     MAX_VECTOR_WIDTH,
 )
+from robomme_data.core.media.images import FrameError, read_header
 from robomme_data.core.wording import number_ranges
-from robomme_data.episode import Camera, StoredFrame
-from robomme_data.errors import DataError, Problem
-from robomme_data.media.images import FrameError, read_header
 
 CAMERA_NAME = re.compile(r"\w[\w-]{0,63}")  # it becomes a folder's name
 

@@ -16,13 +16,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from robomme_data import columns
-from robomme_data.annotations import Annotations, Segment
+from robomme_data.core import columns
+from robomme_data.core.annotations import Annotations, Segment
 from robomme_data.core.clocks import exact
 from robomme_data.core.digests import digest_of
+from robomme_data.core.episode import Features, FrameSeries, StoredFrame, Tables, Trajectory, camera_rank
+from robomme_data.core.errors import (
+    DataError,
+    Problem,
+    UsageError,
+    plain_scalar,
+    unknown_choice,
+    whole_number,
+)
 from robomme_data.core.limits import MAX_CAMERAS
-from robomme_data.episode import Features, FrameSeries, StoredFrame, Tables, Trajectory, camera_rank
-from robomme_data.errors import DataError, Problem, UsageError, plain_scalar, unknown_choice, whole_number
 from robomme_data.sources.checks import (
     CAMERA_NAME,
     camera_of,

@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import number_ranges
-from robomme_data.errors import DataError, Problem
 from robomme_data.sources.archives import is_archive, unpacked_name
 from robomme_data.sources.custom import Reader, as_source
 from robomme_data.sources.files import Role

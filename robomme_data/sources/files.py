@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path, PurePath
 from typing import Any, Protocol
 
-from robomme_data.errors import DataError, Problem
+from robomme_data.core.errors import DataError, Problem
 
 _LITTER_FOLDERS = ("_traj_data", "__MACOSX")
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.retries import retrying
-from robomme_data.errors import DataError, Problem, UsageError
 from robomme_data.sources.archives import is_archive
 from robomme_data.sources.files import File, FileNames, is_litter
 

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
-from robomme_data.annotations import Annotations, Segment, StepLabels, segments_of
-from robomme_data.episode import (
+from robomme_data.core import columns
+from robomme_data.core.annotations import Annotations, Segment, StepLabels, segments_of
+from robomme_data.core.episode import (
     ArraySeries,
     Camera,
     Extra,
@@ -26,7 +26,7 @@ from robomme_data.episode import (
     Tables,
     Trajectory,
 )
-from robomme_data.errors import DataError
+from robomme_data.core.errors import DataError
 from robomme_data.sources.checks import Faults, demonstration_length, non_finite_problems, require_length
 from robomme_data.sources.files import Role
 from robomme_data.sources.hdf5.contents import checked_camera, read_rate, read_wordings

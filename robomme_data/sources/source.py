@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any, ClassVar
 
-from robomme_data.annotations import Annotations, Segment, StepLabels
-from robomme_data.episode import ColorOrder, ColorRule, Pairing, Recording, Trajectory
-from robomme_data.errors import Problem
+from robomme_data.core.annotations import Annotations, Segment, StepLabels
+from robomme_data.core.episode import ColorOrder, ColorRule, Pairing, Recording, Trajectory
+from robomme_data.core.errors import Problem
 from robomme_data.sources.files import File, FileState, Role
 from robomme_data.sources.tree import Tree
 

@@ -10,16 +10,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from robomme_data import columns
+from robomme_data.core import columns
 from robomme_data.core.digests import digest_of
+from robomme_data.core.episode import FrameSample, Recording, StoredFrame, VideoFrame
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import ENCODING_VERSION, write_atomically
+from robomme_data.core.media.images import is_marked
 from robomme_data.core.processes import process_pool, usable_cores
-from robomme_data.dataset.manifest import Record
-from robomme_data.episode import FrameSample, Recording, StoredFrame, VideoFrame
-from robomme_data.errors import DataError, Problem
-from robomme_data.media.images import is_marked
 from robomme_data.sources.source import Collection, Episode, Findings, Location, Part, Source, Survey
 from robomme_data.sources.tree import Tree
+from robomme_data.storage.manifest import Record
 
 _PARTS_WORTH_A_WORKER = 100  # fewer are surveyed sooner than it starts
 _BYTES_WORTH_A_WORKER = 2 << 30  # a survey may look at every frame, or at a hundred episodes in one file

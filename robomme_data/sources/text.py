@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from robomme_data.core.episode import Paraphrases
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
 from robomme_data.core.wording import excerpt
-from robomme_data.episode import Paraphrases
-from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import lfs_pointer_problem
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"

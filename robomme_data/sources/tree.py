@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import closing, suppress
 from pathlib import Path, PurePath, PurePosixPath
 
-from robomme_data.dataset.manifest import MANIFEST_FILE
-from robomme_data.errors import DataError, Problem
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.sources import archives
 from robomme_data.sources.archives import unpacked_name
 from robomme_data.sources.files import File, FileNames, Role, is_litter
 from robomme_data.sources.hub import HUB_ROOT, HubSource, hub_uri
 from robomme_data.sources.unpacking import Unpacker
+from robomme_data.storage.manifest import MANIFEST_FILE
 
 
 class Tree:

@@ -16,10 +16,10 @@ from pathlib import Path, PurePosixPath
 from typing import Generic, TypeVar
 
 from robomme_data.core.digests import digest_of
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import ENCODING_VERSION
 from robomme_data.core.locks import Lock
 from robomme_data.core.wording import byte_size
-from robomme_data.errors import DataError, Problem
 from robomme_data.sources.archives import (
     Copier,
     CutArchiveError,

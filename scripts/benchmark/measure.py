@@ -23,8 +23,8 @@ import numpy as np
 import pyarrow as pa
 import simplejpeg
 
-from robomme_data.media import png
-from robomme_data.media.video_settings import VideoSettings
+from robomme_data.core.media import png
+from robomme_data.core.media.video_settings import VideoSettings
 
 _PSNR_ROWS = 730
 

@@ -53,7 +53,9 @@ def open_windows(case: Case) -> Opened:
         return Opened(windows, [range(len(windows))], lambda sample: sum(".images." in key for key in sample))
     history = Recent(seconds=SLOTS * case.spacing / 15, frames=SLOTS)
     with (
-        patch("robomme_data.formats.features._MAPPED_FILES", 0) if case.order == "unmapped" else nullcontext()
+        patch("robomme_data.storage.formats.features._MAPPED_FILES", 0)
+        if case.order == "unmapped"
+        else nullcontext()
     ):
         windows = load_windows(
             case.folder, history, clock=15, cameras=[], history_cameras=[case.camera], **options

@@ -11,7 +11,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from robomme_data.synthetic.scenes import CUE_TEXT, INSTRUCTION
+from robomme_data.pipeline.demo.scenes import CUE_TEXT, INSTRUCTION
 
 CAMERAS = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view")
 FULL_LENGTH = 2920

@@ -26,8 +26,15 @@ from unittest.mock import MagicMock, patch
 
 import numpy as np
 
-from robomme_data.serving.protocols.rmbench import rmbench_functions
-from tests.serving.replay import SAMPLERS, Replay, RoboTwinEnvironment, cache_features, play_vla_eval, serving
+from robomme_data.evaluation.serving.protocols.rmbench import rmbench_functions
+from tests.evaluation.serving.replay import (
+    SAMPLERS,
+    Replay,
+    RoboTwinEnvironment,
+    cache_features,
+    play_vla_eval,
+    serving,
+)
 
 _SIMULATOR_MODULES = (
     *("robomme", "robomme.env_record_wrapper", "robomme.robomme_env", "cv2", "imageio", "subgoal_predictor"),

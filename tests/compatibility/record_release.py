@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from robomme_data import embed
-from robomme_data.dataset.manifest import FORMAT
+from robomme_data.storage.manifest import FORMAT
 from tests.compatibility import stored
 from tests.compatibility.surface import commands, python_names
 from tests.fixtures.collections import write_collection

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robomme_data.conversion import workspace
+from robomme_data.pipeline.conversion import workspace
 from tests.fixtures.collections import WRITERS, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import Recording, read_code, swatch_error
 from tests.running import convert, manifest, shard, video_frames
-from tests.trainers.folders import read_json
+from tests.training.trainers.folders import read_json
 
 # If a result below changes on purpose, raise ENCODING_VERSION and record the new results under it.
 GOLDEN = {
@@ -66,7 +66,9 @@ def test_the_encoded_result_is_that_of_this_encoding_version(tmp_path, out, layo
 
 def test_episodes_of_another_encoding_version_are_encoded_again(source, out, monkeypatch):
     convert(source, out, to="arrow")
-    monkeypatch.setattr("robomme_data.conversion.jobs.ENCODING_VERSION", workspace.ENCODING_VERSION + 1)
+    monkeypatch.setattr(
+        "robomme_data.pipeline.conversion.jobs.ENCODING_VERSION", workspace.ENCODING_VERSION + 1
+    )
     monkeypatch.setattr(workspace, "ENCODING_VERSION", workspace.ENCODING_VERSION + 1)
     assert [convert(source, out, to="arrow").datasets[0].encoded_episodes for _ in range(2)] == [3, 0]
 

@@ -11,7 +11,7 @@ from tests.fixtures.collections import episode_file, recordings
 from tests.fixtures.layouts import robomme_recording
 from tests.fixtures.recording import read_code, swatch_error
 from tests.running import NAME, convert, digests, manifest, replace_key, run_command, with_row
-from tests.trainers.folders import EVERY_FOLDER, V21_SUFFIXES, frames, read_json, rows
+from tests.training.trainers.folders import EVERY_FOLDER, V21_SUFFIXES, frames, read_json, rows
 
 
 def test_the_fixture_holds_every_kind_of_folder(released):

@@ -61,7 +61,7 @@ def test_its_baseline_gives_the_actions_that_it_gave(format_2):
 @needs_torch
 def test_its_baseline_is_served(format_2, monkeypatch):
     served = []
-    monkeypatch.setattr("robomme_data.serving.run.serve", lambda *both, **_: served.extend(both))
+    monkeypatch.setattr("robomme_data.evaluation.serving.serve.serve", lambda *both, **_: served.extend(both))
     run_command("serve", format_2.folder / "run", "--encoder", "tests.compatibility.stored:bits")
     policy, buffer = served
     windows = load_windows(format_2.out / NAME)

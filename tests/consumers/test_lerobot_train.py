@@ -15,8 +15,8 @@ import pytest
 
 from robomme_data import FrameSamp, HistoryBuffer, Recent, Sampler, UsageError, load_windows
 from robomme_data.cli.lerobot_train import main
-from robomme_data.synthetic.collection import DemoSettings, draw_collection
-from robomme_data.trainers.lerobot.checkpoint import load_lerobot_policy
+from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
+from robomme_data.training.lerobot.checkpoint import load_lerobot_policy
 from tests.fixtures.collections import edit_json
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import read_code
@@ -31,7 +31,7 @@ from lerobot.datasets import LeRobotDataset, make_train_eval_datasets
 from lerobot.policies import PreTrainedPolicy, make_policy_config
 from lerobot.transforms import ImageTransformConfig, ImageTransformsConfig
 
-from robomme_data.trainers.lerobot.training import HistoryConfig, train_on_windows
+from robomme_data.training.lerobot.training import HistoryConfig, train_on_windows
 
 FRONT, WRIST, STATE = "observation.images.front", "observation.images.wrist", "observation.state"
 VIDEO_STEPS = 4
@@ -288,7 +288,7 @@ def uploads_of(*flags):
         found.extend([config.policy.push_to_hub, config.save_checkpoint_to_hub, config.trackio.push_to_hub])
 
     with (
-        patch("robomme_data.trainers.lerobot.training.train", SimpleNamespace(__wrapped__=note)),
+        patch("robomme_data.training.lerobot.training.train", SimpleNamespace(__wrapped__=note)),
         patch.object(sys, "argv", ["robomme-lerobot-train", *flags]),
     ):
         main()

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
+from robomme_data.pipeline.verification.verify import verify
 from robomme_data.sources import archives, unpacking
-from robomme_data.verification.run import verify
 from tests.fixtures.archives import FORMATS, pack, pack_files
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme

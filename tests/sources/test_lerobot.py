@@ -11,8 +11,8 @@ import pytest
 from PIL import PngImagePlugin
 
 from robomme_data import DataError, UsageError, inspect, load_analysis, load_dataset, load_windows
-from robomme_data.dataset.manifest import MANIFEST_FILE
-from robomme_data.media import video
+from robomme_data.core.media import video
+from robomme_data.storage.manifest import MANIFEST_FILE
 from tests.fixtures.archives import pack
 from tests.fixtures.collections import edit_json, write_json
 from tests.fixtures.lerobot import CAMERAS, Take, takes, write_frames, write_lerobot

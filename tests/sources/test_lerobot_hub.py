@@ -6,7 +6,7 @@ import pytest
 
 from robomme_data import UsageError, load_analysis
 from tests.fixtures.lerobot import ROBOMME_KEYS, Take, read_listing, write_lerobot, write_listing
-from tests.publish.conftest import client, client_process, hub, hub_environment, running_hub, user  # noqa: F401
+from tests.pipeline.publishing.conftest import client, client_process, hub, hub_environment, running_hub, user  # noqa: F401
 from tests.running import convert, policy_digests
 from tests.sources.test_lerobot_copies import BIN_FILL, UNMASK, official
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from robomme_data import load_analysis, load_dataset, load_windows
-from robomme_data.annotations import Annotations, Segment
-from robomme_data.episode import Camera, Features, FrameSeries, Tables, Trajectory
+from robomme_data.core.annotations import Annotations, Segment
+from robomme_data.core.episode import Camera, Features, FrameSeries, Tables, Trajectory
 from robomme_data.sources import discovery
 from robomme_data.sources.files import Role
 from robomme_data.sources.source import Episode, Location, Part, Provenance, Source

@@ -9,7 +9,7 @@ from tests.fixtures.collections import episode_file, recordings, write_collectio
 from tests.fixtures.layouts import write_converted
 from tests.fixtures.recording import Recording, swatch_error
 from tests.running import NAME, convert, digests, images, manifest, shard
-from tests.trainers.folders import verify
+from tests.training.trainers.folders import verify
 
 SIDECARS = ["seed.txt", "scene_info.json", "language_annotation.json"]
 

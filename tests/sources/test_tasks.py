@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
-from robomme_data.tasks.spec import built_in_specs
+from robomme_data.core.tasks.spec import built_in_specs
 from tests.fixtures.collections import recordings, write_collection
 from tests.running import NAME, convert
 

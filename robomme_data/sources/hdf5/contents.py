@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from robomme_data.core.episode import ArraySeries, Camera, FrameSeries, Paraphrases
+from robomme_data.core.errors import DataError
 from robomme_data.core.limits import MAX_FRAME_SIDE, max_encoded_frame_bytes
-from robomme_data.episode import ArraySeries, Camera, FrameSeries, Paraphrases
-from robomme_data.errors import DataError
-from robomme_data.media.images import FrameError, Header, decode_depth, read_header
+from robomme_data.core.media.images import FrameError, Header, decode_depth, read_header
 from robomme_data.sources.checks import require_short_instruction
 from robomme_data.sources.hdf5.node import Node
 from robomme_data.sources.hdf5.rows import row_reader

@@ -12,9 +12,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_TEXT_BYTES
 from robomme_data.core.wording import excerpt
-from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import File, lfs_pointer_problem
 from robomme_data.sources.hdf5.headers import Header, Headers
 from robomme_data.sources.hdf5.storage import VariableLengths, first_unwritten_row

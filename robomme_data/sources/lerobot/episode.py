@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
-from robomme_data.annotations import Annotations
-from robomme_data.episode import (
+from robomme_data.core import columns
+from robomme_data.core.annotations import Annotations
+from robomme_data.core.episode import (
     Camera,
     Extra,
     Features,
@@ -22,8 +22,8 @@ from robomme_data.episode import (
     Trajectory,
     camera_rank,
 )
-from robomme_data.errors import DataError, Problem
-from robomme_data.media.images import FrameError
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.media.images import FrameError
 from robomme_data.sources.checks import (
     Faults,
     camera_of,
@@ -225,7 +225,7 @@ def _open_camera(
 def _video_frames(
     stored: Stored, rows: Rows, key: str, oddities: set[str], start: int, *, to_verify: bool
 ) -> Generator[StoredFrame, None, None]:
-    from robomme_data.media.video import VideoReader  # on use, since most sources need no video library
+    from robomme_data.core.media.video import VideoReader  # on use, since most sources need no video library
 
     file, span, timeline = stored.videos[key], stored.entry.spans[key], stored.timelines.get(key)
     where, fps = f"{stored.name}: {key}", float(stored.layout.fps)

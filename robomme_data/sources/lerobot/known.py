@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from robomme_data.core.episode import ROBOTWIN_CAMERAS
 from robomme_data.core.files import read_toml
-from robomme_data.episode import ROBOTWIN_CAMERAS
 from robomme_data.sources import robomme
 from robomme_data.sources.lerobot.layout import Layout
 from robomme_data.sources.lerobot.metadata import Entry, Feature

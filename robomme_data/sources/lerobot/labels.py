@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from robomme_data.annotations import Segment, StepLabels, segments_of
-from robomme_data.episode import Paraphrases
+from robomme_data.core.annotations import Segment, StepLabels, segments_of
+from robomme_data.core.episode import Paraphrases
 from robomme_data.sources.lerobot.known import robomme_boundaries
 from robomme_data.sources.lerobot.layout import BOOKKEEPING, Layout
 from robomme_data.sources.lerobot.rows import Rows, is_number, is_text

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+from robomme_data.core.episode import Pairing
+from robomme_data.core.errors import DataError, Problem, unknown_choice
 from robomme_data.core.limits import MAX_CAMERAS, MAX_VECTOR_WIDTH
 from robomme_data.core.wording import excerpt
-from robomme_data.episode import Pairing
-from robomme_data.errors import DataError, Problem, unknown_choice
 from robomme_data.sources.lerobot.metadata import Feature, Metadata
 from robomme_data.sources.text import first_wording, parse_free_text
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from robomme_data.columns import EPISODE_INDEX
+from robomme_data.core.columns import EPISODE_INDEX
+from robomme_data.core.errors import DataError
 from robomme_data.core.wording import counted, number_ranges
-from robomme_data.errors import DataError
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.metadata import Entry, Metadata, open_parquet, read_texts
 from robomme_data.sources.lerobot.rows import read_episode_numbers, read_indices

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from robomme_data.sources.lerobot.metadata import Span
 
 if TYPE_CHECKING:
-    from robomme_data.media.video import VideoReader
+    from robomme_data.core.media.video import VideoReader
 
 _LEROBOT_TOLERANCE = 1e-4  # seconds
 

@@ -14,9 +14,9 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.clocks import exact
+from robomme_data.core.episode import Paraphrases
+from robomme_data.core.errors import DataError, Problem, invalid_fields
 from robomme_data.core.wording import excerpt
-from robomme_data.episode import Paraphrases
-from robomme_data.errors import DataError, Problem, invalid_fields
 from robomme_data.sources.files import File, lfs_pointer_problem
 from robomme_data.sources.text import first_wording, parse_free_text, read_json, read_json_lines
 from robomme_data.sources.tree import Tree

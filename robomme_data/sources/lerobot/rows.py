@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from robomme_data.columns import EPISODE_INDEX
 from robomme_data.core.bounded_cache import BoundedCache
+from robomme_data.core.columns import EPISODE_INDEX
+from robomme_data.core.episode import StoredFrame
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import excerpt
-from robomme_data.episode import StoredFrame
-from robomme_data.errors import DataError, Problem
 from robomme_data.sources.checks import require_length
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.metadata import open_parquet

@@ -9,14 +9,10 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from robomme_data import columns
+from robomme_data.core import columns
+from robomme_data.core.episode import Paraphrases
+from robomme_data.core.errors import DataError, Problem, unknown_choice
 from robomme_data.core.wording import counted, number_ranges
-from robomme_data.dataset.manifest import MANIFEST_FILE, DatasetInfo, read_manifest
-from robomme_data.dataset.paraphrases import PARAPHRASES_FILE
-from robomme_data.dataset.video_demos import lacks_demo_rows
-from robomme_data.episode import Paraphrases
-from robomme_data.errors import DataError, Problem, unknown_choice
-from robomme_data.formats.demo_table import DEMO_TABLE_FILE
 from robomme_data.sources.files import Role
 from robomme_data.sources.lerobot import known
 from robomme_data.sources.lerobot.episode import ODDITIES, Stored, execution_start, open_episode, read_rows
@@ -35,6 +31,10 @@ from robomme_data.sources.lerobot.timeline import build_timelines
 from robomme_data.sources.source import Collection, Episode, Location, Part, Selection, Source, TaskPath
 from robomme_data.sources.text import first_wording, parse_wordings
 from robomme_data.sources.tree import Tree
+from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE
+from robomme_data.storage.manifest import MANIFEST_FILE, DatasetInfo, read_manifest
+from robomme_data.storage.paraphrases import PARAPHRASES_FILE
+from robomme_data.storage.video_demos import lacks_demo_rows
 
 
 class LeRobot(Source):

@@ -19,7 +19,7 @@ from robomme_data.sources.checks import Error
 from robomme_data.sources.lerobot.metadata import Entry, Span
 
 if TYPE_CHECKING:
-    from robomme_data.media.video import VideoReader
+    from robomme_data.core.media.video import VideoReader
 
 Seconds = NDArray[np.float64]
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data import columns
-from robomme_data.core.limits import MAX_CAMERAS, MAX_FRAME_SIDE, MAX_VECTOR_WIDTH
-from robomme_data.episode import (
+from robomme_data.core import columns
+from robomme_data.core.episode import (
     ArraySeries,
     Camera,
     Extra,
@@ -21,6 +20,7 @@ from robomme_data.episode import (
     Trajectory,
     camera_rank,
 )
+from robomme_data.core.limits import MAX_CAMERAS, MAX_FRAME_SIDE, MAX_VECTOR_WIDTH
 from robomme_data.sources.checks import CAMERA_NAME, Faults, non_finite_problems, require_length
 from robomme_data.sources.hdf5.contents import (
     holds_encoded_images,

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from robomme_data.episode import ColorOrder, FrameSeries, Trajectory
-from robomme_data.errors import DataError
-from robomme_data.media import images
-from robomme_data.media.images import errors_as_rgb_and_bgr
-from robomme_data.media.video import VideoReader
+from robomme_data.core.episode import ColorOrder, FrameSeries, Trajectory
+from robomme_data.core.errors import DataError
+from robomme_data.core.media import images
+from robomme_data.core.media.images import errors_as_rgb_and_bgr
+from robomme_data.core.media.video import VideoReader
 from robomme_data.sources.files import File
 from robomme_data.sources.source import ColorVerdict, Survey
 

@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 
-from robomme_data import columns
-from robomme_data.annotations import Annotations
-from robomme_data.episode import ROBOTWIN_CAMERAS, Paraphrases
-from robomme_data.errors import DataError
+from robomme_data.core import columns
+from robomme_data.core.annotations import Annotations
+from robomme_data.core.episode import ROBOTWIN_CAMERAS, Paraphrases
+from robomme_data.core.errors import DataError
 from robomme_data.sources.hdf5.contents import read_rate, read_wordings
 from robomme_data.sources.hdf5.node import Node
 from robomme_data.sources.robotwin.builder import TrajectoryBuilder

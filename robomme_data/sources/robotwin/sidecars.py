@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
-from robomme_data.annotations import Annotations, Segment
+from robomme_data.core.annotations import Annotations, Segment
+from robomme_data.core.episode import Paraphrases
+from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_INSTRUCTION_BYTES
 from robomme_data.core.wording import excerpt, number_ranges
-from robomme_data.episode import Paraphrases
-from robomme_data.errors import DataError, Problem
 from robomme_data.sources.files import File, Role
 from robomme_data.sources.source import Collection, Survey
 from robomme_data.sources.text import join_wordings, parse_wordings, read_json, read_json_value, read_text

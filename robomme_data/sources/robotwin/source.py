@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path, PurePath
 
+from robomme_data.core.errors import Problem
 from robomme_data.core.wording import excerpt
-from robomme_data.errors import Problem
 from robomme_data.sources.files import Role
 from robomme_data.sources.hdf5.node import SUFFIXES, open_file
 from robomme_data.sources.robotwin import colors, layouts, sidecars

@@ -1,0 +1,1 @@
+"""One file for each check of the audit, and the measurements that they share."""

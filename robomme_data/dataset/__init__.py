@@ -1,1 +1,0 @@
-"""A converted dataset: its folders, their manifests, and how they are found."""

@@ -1,0 +1,1 @@
+"""Evaluating a policy: on recordings, in closed loop, and from result files."""

@@ -1,0 +1,1 @@
+"""Loading converted folders as rows, history windows and streams."""

@@ -1,0 +1,1 @@
+"""The commands that write or check converted folders: convert, embed, verify, inspect, publish and demo."""

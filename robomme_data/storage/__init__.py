@@ -1,0 +1,1 @@
+"""Converted folders: their formats, manifests and cards, and how they are found."""

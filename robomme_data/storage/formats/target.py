@@ -1,0 +1,189 @@
+"""`Target`: one kind of output folder, with how it is written, read and described."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from robomme_data.core import columns
+from robomme_data.core.episode import Features, Pixels, Tables
+from robomme_data.core.files import Checksum
+from robomme_data.core.media.video_settings import VideoSettings
+from robomme_data.core.tasks.spec import TaskSpec
+from robomme_data.storage.cards.facts import Column, Description
+from robomme_data.storage.dataset import Folder
+from robomme_data.storage.manifest import MANIFEST_FILE, DatasetInfo
+
+CHUNK_SIZE = 1000  # files to a directory
+
+# What a video shows: the whole episode, or only what follows its video demonstration.
+VideoSpan = Literal["episode", "execution"]
+
+# Each file of a folder by its path there: new content, or a file that is encoded already.
+FolderFiles = Iterator[tuple[str, bytes | Checksum]]
+
+
+@dataclass(frozen=True)
+class EncodedEpisode:
+    tables: Callable[[], Tables]
+    histograms: Callable[[], NDArray[np.int64]]  # (camera, channel, level), of the execution
+    shard: Checksum | None
+    videos: Mapping[VideoSpan, Mapping[str, Checksum]]  # then by camera
+
+    def execution(self) -> Tables:
+        """Return the tables without the steps of a video demonstration."""
+        whole = self.tables()
+        return Tables(whole.state[whole.execution_start :], whole.action[whole.execution_start :])
+
+
+@dataclass
+class EncodedDataset:
+    """All that a policy folder is made from. None of it comes from an annotation or a path."""
+
+    info: DatasetInfo
+    episodes: Sequence[EncodedEpisode]
+    video: VideoSettings
+    specs: Sequence[TaskSpec]  # those that its card may tell of
+
+
+_Dataset = TypeVar("_Dataset")
+
+
+class Target(ABC, Generic[_Dataset]):
+    """A new one also needs a card template of its kind's name, and a line in `kinds.py` and `targets.py`."""
+
+    kind: ClassVar[str]
+    purpose: ClassVar[str]  # for the summary of a conversion
+    contents: ClassVar[str]  # for the list of siblings on the Hub
+    needs: ClassVar[Literal["shards", "videos"] | None]  # what must be encoded for it
+    video_span: ClassVar[VideoSpan | None] = None  # where it needs videos
+    entry_points: ClassVar[tuple[str, ...]] = ()  # what other readers open first: removed first, written last
+    hub_tag: ClassVar[str | None] = None  # the revision that its readers ask the Hub for
+
+    @abstractmethod
+    def files(self, dataset: _Dataset) -> FolderFiles:
+        """All but its documents and its manifest."""
+
+    @abstractmethod
+    def describe(self, dataset: _Dataset) -> Description:
+        """For its card and its Croissant file."""
+
+    def describe_loading(self, features: Features) -> Mapping[str, Any]:
+        """For the Load section of its card, which `publish` renders again from the manifest alone."""
+        return {}
+
+    def refusals(self, features: Features, video: VideoSettings) -> Iterable[tuple[str, str, str]]:
+        """Why it cannot be made, as the cause, key and advice of each problem. Asked before any work."""
+        return ()
+
+    def cautions(self, features: Features, clock: Fraction, longest: int) -> Iterable[str]:
+        """What a user should hear before any work. `longest` counts the rows of the longest episode."""
+        return ()
+
+    def notices(self, dataset: _Dataset) -> Iterable[str]:
+        """What a user should hear once it is made."""
+        return ()
+
+
+class RowTarget(Target[_Dataset]):
+    """One that holds rows: a table for each episode, with its frames in it or beside it."""
+
+    @abstractmethod
+    def table_name(self, episode: int) -> str: ...
+
+    @abstractmethod
+    def frames_name(self, episode: int, camera: str) -> str: ...
+
+    @abstractmethod
+    def read_table(self, path: Path) -> pa.Table: ...
+
+    @abstractmethod
+    def store(self, folder: Folder) -> "Store": ...
+
+    def arranged(self, recorded: Tables, features: Features) -> Tables:
+        """State and action as its columns hold them."""
+        return recorded
+
+
+ROW_COLUMNS = (  # that every folder of rows has
+    *(Column(name, "float", is_list=True) for name in (columns.STATE, columns.ACTION)),
+    *(Column(name, "integer") for name in (columns.EPISODE_INDEX, columns.FRAME_INDEX)),
+    Column(columns.TIMESTAMP, "float"),
+)
+
+
+class FolderReader:
+    """Opens a folder's files. It stops once the folder is written again."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.info = folder, folder.info
+        self.fingerprint = folder.manifest.fingerprint
+        self._manifest_path = str(folder.path / MANIFEST_FILE)
+        self._manifest_state = self._stat_manifest()
+
+    def file(self, name: str) -> Path:
+        """Call this to open a file: after a reconversion, what was cached of the old one would mislead."""
+        self.require_unchanged()
+        return self.folder.file(name)
+
+    def require_unchanged(self) -> None:
+        if (state := self._stat_manifest()) != self._manifest_state:
+            Folder.unchanged(self.folder.path, self.fingerprint)
+            self._manifest_state = state
+
+    def _stat_manifest(self) -> tuple[int, int] | None:
+        try:
+            status = os.stat(self._manifest_path)  # noqa: PTH116 - for every sample
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+
+class Store(FolderReader, ABC):
+    """Reads a folder's frames and tables at random."""
+
+    def __init__(self, target: RowTarget[Any], folder: Folder) -> None:
+        super().__init__(folder)
+        self.target = target
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether `--merge` made it, so that it may hold several tasks and repeat a scene."""
+        return bool(self.folder.manifest.options.get("merge"))
+
+    @abstractmethod
+    def tables(self, episode: int) -> Tables: ...
+
+    @abstractmethod
+    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
+        """The frames as stored, for a decoder of the caller's."""
+
+    @abstractmethod
+    def decode(
+        self,
+        episode: int,
+        camera: str,
+        steps: Sequence[int],
+        outs: Sequence[Pixels],
+        *,
+        scaled: bool,
+        fast: bool = False,
+    ) -> None:
+        """Decode rising `steps` into `outs`, resizing with padding where those have another size.
+
+        `scaled` and `fast` are the `scaled_decode` and `fast_resize` of `load_windows`.
+        """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self.target, self.folder.path, self.fingerprint)
+
+
+def _reopened(target: RowTarget[Any], path: Path, fingerprint: str) -> Store:
+    return target.store(Folder.unchanged(path, fingerprint))

@@ -1,1 +1,0 @@
-"""History windows for the training loops of LeRobot, openpi and MME-VLA."""

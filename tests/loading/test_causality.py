@@ -1,0 +1,188 @@
+"""For every sampler and seeded random settings, a sample knows its own episode's past, and no more."""
+
+import random
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from robomme_data import (
+    Anchored,
+    FrameSamp,
+    Keyframes,
+    Recent,
+    Recurrent,
+    SubtaskAnchored,
+    TokenDrop,
+    embed,
+    load_analysis,
+    load_windows,
+)
+from tests.fixtures.collections import write_collection, write_json
+from tests.fixtures.recording import Recording, read_code
+from tests.history.test_steps import Highest
+from tests.loading.test_features import grid_of
+from tests.running import convert
+
+CUT, LENGTH = 40, 90
+PAST = "history.images.cam_head"
+
+
+@dataclass(frozen=True)
+class Altered(Recording):
+    """The same recording, except at `steps`."""
+
+    steps: frozenset = frozenset()
+
+    def frame(self, camera, step):
+        return 255 - super().frame(camera, step) if step in self.steps else super().frame(camera, step)
+
+    def values(self, width, salt):
+        values = super().values(width, salt)
+        values[sorted(self.steps)] += 5
+        return values
+
+
+def converted(folder, episodes, segments):
+    source = write_collection(folder / "c", episodes, sidecars=False)
+    write_json(source / "language_annotation.json", {f"episode_{each.number}": segments for each in episodes})
+    for each in episodes:
+        wordings = {"seen": [each.instruction], "unseen": list("abcdefgh")}
+        write_json(source / f"instruction/episode_{each.number:07d}.json", wordings)
+    convert(source, folder / "out", to="arrow")
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    """Datasets whose episode 1 is the same up to step CUT, and in which nothing else is."""
+    options, shared = {"cameras": ("cam_head",)}, [["a", 9], ["b", 20]]
+    future = frozenset(range(CUT + 1, LENGTH))
+    variants = {
+        "whole": (
+            [Recording(number, LENGTH, **options) for number in range(3)],
+            [*shared, ["c", 30], ["d", 31]],
+        ),
+        "changed": (
+            [Altered(1, LENGTH, steps=future, **options), Recording(0, LENGTH + 9, **options)],
+            [*shared, ["c", 13], ["e", 4]],
+        ),
+        "cut": ([Recording(number, CUT + 2, **options) for number in range(2)], [*shared, ["c", 13]]),
+    }
+    return SimpleNamespace(
+        **{name: converted(tmp_path_factory.mktemp(name), *each) for name, each in variants.items()}
+    )
+
+
+def random_sampler(seed):
+    rng = random.Random(seed)
+    count, seconds = rng.randint(1, 12), rng.uniform(1, 5)
+    samplers = [
+        Recent(seconds=seconds, fps=rng.uniform(1, 20)),
+        Recent(seconds=seconds, frames=count),
+        Recent(frames=count, stride=rng.randint(1, 9)),
+        Anchored(Recent(frames=count)),
+        FrameSamp(count),
+        Recurrent(rng.randint(1, 9), count),
+        TokenDrop(60 + 3 * count),
+        Keyframes(count),
+        SubtaskAnchored(count),
+        Highest(count),
+    ]
+    return samplers[seed % len(samplers)], rng.choice(["declared", "sim", "video", 7.3])
+
+
+def open_windows(out, history, clock):
+    return load_windows(out, history, clock=clock, labels=load_analysis(out) if history.oracle else None)
+
+
+def inputs(sample):
+    return {
+        key: value for key, value in sample.items() if key.startswith(("observation.", "history.", "task"))
+    }
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_step_is_later_or_from_another_episode(twins, seed):
+    windows = open_windows(twins.whole, *random_sampler(seed))
+    for episode, step in [
+        (1, 0),
+        (1, 1),
+        (1, LENGTH - 2),
+        *((seed % 3, step) for step in range(seed % 11, LENGTH - 1, 11)),
+    ]:
+        sample = windows.at(episode, step)
+        steps, mask = sample["history.steps"], sample["history.mask"]
+        assert steps.max() <= step
+        assert (mask == (steps >= 0)).all()
+        assert (np.diff(steps[mask]) >= 0).all()
+        np.testing.assert_array_equal(
+            sample["history.state"][mask], Recording(episode, LENGTH).vectors()[steps[mask]]
+        )
+        if PAST in sample:
+            assert [read_code(frame) for frame in sample[PAST][mask]] == [
+                (episode, "cam_head", each) for each in steps[mask]
+            ]
+        assert not sample.get(PAST, sample.get("history.patches"))[~mask].any()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_changing_or_cutting_the_future_leaves_the_inputs_unchanged(twins, seed):
+    whole, changed, cut = (
+        open_windows(out, *random_sampler(seed)) for out in (twins.whole, twins.changed, twins.cut)
+    )
+    for step in (seed, CUT - 1, CUT):
+        for other in (changed, cut):
+            np.testing.assert_equal(inputs(other.at(1, step)), inputs(whole.at(1, step)))
+    assert (whole.at(1, CUT + 1)["observation.state"] != changed.at(1, CUT + 1)["observation.state"]).all()
+
+
+def brighten(sample):
+    return sample | {PAST: sample[PAST] // 2 + 128}
+
+
+OPTIONS = [
+    {"columns": ["observation.pose.left", "observation.extrinsics.cam_head"]},
+    {"past_actions": True},
+    {"past_actions": True, "action_fps": 4, "action_horizon": 9},
+    {"past_actions": True, "action_columns": ["action.pose.right", "action"]},
+    {"past_actions": True, "relative_actions": True, "pad_to": 20},
+    {"instructions": "unseen", "camera_names": {"cam_head": "top"}},
+    {"transform": brighten},
+]
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "+".join(options))
+@pytest.mark.parametrize("history", [Recent(frames=6), FrameSamp(5)], ids=repr)
+def test_no_option_lets_the_future_or_the_target_into_the_inputs(twins, history, options):
+    # The action of a row is the next state, so at CUT the target itself differs.
+    whole, changed, cut = (
+        load_windows(out, history, **options) for out in (twins.whole, twins.changed, twins.cut)
+    )
+    for step in (0, 7, CUT - 1, CUT):
+        for other in (changed, cut):
+            np.testing.assert_equal(inputs(other.at(1, step)), inputs(whole.at(1, step)))
+    assert (whole.at(1, CUT)["action"] != changed.at(1, CUT)["action"]).any()
+
+
+@pytest.mark.parametrize("history", [FrameSamp(5), TokenDrop(90)], ids=repr)
+def test_features_hold_nothing_of_the_future(twins, history):
+    for out in (twins.whole, twins.changed):
+        embed(out, grid_of, name="grid")
+    whole, changed = (load_windows(out, history, features="grid") for out in (twins.whole, twins.changed))
+    for step in (0, 7, CUT - 1, CUT):
+        np.testing.assert_equal(inputs(changed.at(1, step)), inputs(whole.at(1, step)))
+    now = "observation.features.cam_head"
+    assert (whole.at(1, CUT + 1)[now] != changed.at(1, CUT + 1)[now]).any()
+
+
+# The choices of TokenDrop and Highest themselves depend on other steps.
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 7, 8])
+def test_only_the_reported_steps_reach_the_sample(twins, tmp_path, seed):
+    history, clock = random_sampler(seed)
+    original = open_windows(twins.whole, history, clock).at(0, 70)
+    unreported = frozenset(range(LENGTH)) - {70, *original["history.steps"].tolist()}
+    episode = Altered(0, LENGTH, ("cam_head",), steps=unreported)
+    out = converted(tmp_path, [episode], [["a", 9], ["b", 20], ["c", 30], ["d", 31]])
+    np.testing.assert_equal(inputs(open_windows(out, history, clock).at(0, 70)), inputs(original))

@@ -1,0 +1,199 @@
+"""After any interruption, the same command ends with the bytes of a clean run."""
+
+import errno
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import datasets
+import pytest
+
+from robomme_data import DataError, load_windows
+from tests.fixtures.collections import episode_file, recordings, write_collection
+from tests.pipeline.conversion.processes import (
+    assert_ends,
+    ctrl_c,
+    ctrl_c_again_and_again,
+    errors_at_the_end,
+    kill_a_worker,
+    start,
+    wait_for,
+)
+from tests.running import COMMAND, NAME, convert, digests, manifest, run_command
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
+
+WITH_SMALL_FILES = [shutil.which("bash"), "-c", 'ulimit -f 60; exec "$@"', "bash"]
+
+# Dies without cleaning up, as under kill -9, just before its n-th change to the output folder.
+DIE_AT = """
+import os, signal, sys
+from concurrent.futures import ThreadPoolExecutor
+from robomme_data import convert
+
+source, out, left = sys.argv[1], sys.argv[2], int(sys.argv[3])
+
+def count(event, arguments):
+    global left
+    if event in ("os.rename", "os.remove", "os.link") and str(arguments[0]).startswith(out):
+        left -= 1
+        if left == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(count)
+convert(source, out, executor=ThreadPoolExecutor(1))
+print(-left)
+"""
+
+
+@pytest.fixture(scope="module")
+def slow(tmp_path_factory):
+    """Long enough to be caught at work."""
+    folder = tmp_path_factory.mktemp("slow")
+    source = write_collection(
+        folder / "c", recordings(1, captures=250, size=(240, 320)), color="swapped", sidecars=False
+    )
+    for number in range(1, 5):
+        os.link(episode_file(source, 0), episode_file(source, number))
+    convert(source, folder / "out")
+    return SimpleNamespace(source=source, clean=digests(folder / "out"))
+
+
+def start_working(source, out, *flags):
+    process = start(*COMMAND, "convert", source, out, "--workers", "2", *flags)
+    wait_for(lambda: list(out.glob(".robomme/*/scratch/*/*.progress")))
+    return process
+
+
+@pytest.mark.parametrize(
+    ("interrupt", "code", "message"),
+    [
+        (ctrl_c, 130, "interrupted"),
+        (ctrl_c_again_and_again, 130, "interrupted"),
+        (subprocess.Popen.kill, -9, ""),
+        (kill_a_worker, 1, "a worker died"),
+    ],
+    ids=["ctrl-c", "many ctrl-c", "kill -9", "dead worker"],
+)
+def test_an_interrupted_run_leaves_no_worker_and_resumes(slow, out, interrupt, code, message):
+    process = start_working(slow.source, out)
+    wait_for(lambda: list(out.glob(".robomme/*/receipts/*")))
+    interrupt(process)
+    assert_ends(process, code, message)
+    assert 0 < convert(slow.source, out).datasets[0].encoded_episodes < 5
+    assert digests(out) == slow.clean
+
+
+def assert_whole_or_unloadable(out, row_counts):
+    """A folder that says it is finished must read to its end. Any other must be refused when it is opened."""
+    for folder in (out / NAME, out / f"{NAME}_lerobot"):
+        if (folder / "robomme.json").exists() and manifest(folder)["finished"]:
+            windows = load_windows(folder)
+            assert len(windows) in row_counts
+            assert len(list(windows)) == len(windows)
+        else:
+            with pytest.raises(DataError, match="unfinished" if folder.exists() else None):
+                load_windows(folder)
+        if folder.exists():
+            with suppress(FileNotFoundError):
+                rows = datasets.load_dataset(str(folder), split="train", streaming=True)
+                assert len(list(rows.select_columns("frame_index"))) in row_counts
+    lerobot = out / f"{NAME}_lerobot"
+    if (lerobot / "meta/info.json").exists():
+        episodes = int((lerobot / "meta/info.json").read_text().split('"total_episodes": ')[1][0])
+        assert len(list(lerobot.glob("data/*/*"))) == episodes == len(list(lerobot.glob("videos/*/*/*"))) / 2
+
+
+@pytest.mark.parametrize("update", [False, True], ids=["first run", "update that renumbers"])
+def test_a_kill_at_any_change_loses_nothing(source, tmp_path, update):
+    before = tmp_path / "before"
+    before.mkdir()
+    if update:
+        aside = episode_file(source, 0).rename(tmp_path / "aside")
+        convert(source, before)
+        aside.rename(episode_file(source, 0))
+
+    def run_until(change):
+        out = shutil.copytree(before, tmp_path / f"out{change}")
+        return out, subprocess.run(
+            [sys.executable, "-c", DIE_AT, source, out, str(change)], capture_output=True
+        )
+
+    clean, finished = run_until(0)
+    changes = int(finished.stdout)
+    # Most go to the last stretch, in which the folders themselves change.
+    rng = random.Random(update)
+    points = [
+        rng.randrange(1, changes // 2),
+        *rng.sample(range(changes // 2, changes), int(os.environ.get("KILLS", 3))),
+    ]
+    for point in points:
+        out, killed = run_until(point)
+        assert killed.returncode == -9
+        assert_whole_or_unloadable(out, {43, 63})
+        assert convert(source, out).datasets[0].encoded_episodes <= (1 if update else 3)
+        assert digests(out) == digests(clean)
+
+
+@pytest.mark.parametrize("to", ["arrow", "lerobot"])
+def test_a_write_that_fails_midway_is_explained_and_resumed(slow, out, to):
+    process = start(*WITH_SMALL_FILES, *COMMAND, "convert", slow.source, out, "--to", to)
+    assert_ends(process, 1, "Free some disk space")
+    convert(slow.source, out)
+    assert digests(out) == slow.clean
+
+
+def test_a_write_that_fails_ends_the_demo():
+    process = start(*WITH_SMALL_FILES, *COMMAND, "demo", "--episodes", 30)
+    assert "too large" in errors_at_the_end(process).rpartition("\nerror: ")[2]
+    assert process.returncode == 1
+
+
+def test_a_disk_that_fills_while_finalizing_leaves_no_half_folder(source, tmp_path, out, monkeypatch):
+    write_bytes = Path.write_bytes
+
+    def full_at_the_manifest(path, content):
+        if b'"finished": true' in content:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full_at_the_manifest)
+        with pytest.raises(DataError, match="No space left"):
+            convert(source, out)
+    with pytest.raises(DataError, match="unfinished"):
+        load_windows(out / NAME)
+    assert convert(source, out).images == 0
+    convert(source, tmp_path / "clean")
+    assert digests(out) == digests(tmp_path / "clean")
+
+
+def test_disk_space_is_checked_first(source, out, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    with pytest.raises(
+        DataError, match=r"not enough disk space: about \d+.\d kB is needed and 1.0 kB is free"
+    ):
+        convert(source, out)
+    assert not list(out.glob(".robomme/*/staged/*"))
+
+
+def test_a_second_converter_is_refused_and_shards_run_side_by_side(slow, out):
+    first = start_working(slow.source, out, "--shard", "0/2")
+    os.killpg(first.pid, signal.SIGSTOP)
+    try:
+        for shard in (None, "0/2", "1/3"):
+            with pytest.raises(DataError, match="another converter is already running"):
+                convert(slow.source, out, shard=shard)
+        assert "without --shard" in run_command("convert", slow.source, out, "--shard", "1/2").stdout
+    finally:
+        os.killpg(first.pid, signal.SIGCONT)
+    first.communicate()
+    assert (first.returncode, (out / NAME).exists()) == (0, False)
+    assert convert(slow.source, out).images == 0
+    assert digests(out) == slow.clean

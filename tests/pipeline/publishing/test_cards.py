@@ -1,0 +1,276 @@
+"""Cards and Croissant files, here and as they go to the Hub."""
+
+import json
+import re
+import shutil
+from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analysis
+from robomme_data.pipeline.targets import TARGETS
+from robomme_data.storage.cards.authorship import Authorship
+from robomme_data.storage.cards.card import documents
+from robomme_data.storage.dataset import folders_in
+from robomme_data.storage.manifest import Manifest, read_manifest
+from tests.compatibility.conftest import format_1  # noqa: F401
+from tests.fixtures.collections import edit_json, recordings, write_collection
+from tests.fixtures.lerobot import Take, write_lerobot
+from tests.fixtures.recording import Recording
+from tests.running import NAME, convert
+
+FOLDERS = (NAME, f"{NAME}_lerobot", f"{NAME}_analysis")
+
+
+@pytest.fixture(scope="module")
+def mlcroissant():
+    return pytest.importorskip("mlcroissant")
+
+
+def header(card):
+    return yaml.safe_load(card.split("---\n")[1])
+
+
+def test_a_card_states_measured_facts_and_invents_no_licence(recall):
+    rows = sum(episode.rows for episode in recall.episodes)
+    for folder in (recall.out / name for name in FOLDERS):
+        card = (folder / "README.md").read_text()
+        assert f"4 episodes, {rows} rows" in card
+        assert f"robomme-data fingerprint `{read_manifest(folder).fingerprint}`" in card
+        assert "@article{chen2026rmbench" in card
+        assert "license" not in header(card) | json.loads((folder / "croissant.json").read_bytes())
+        assert ("holds the answers.**" in card) == ("Cue coverage" in card) == (folder.name == FOLDERS[2])
+    assert "| sim | 50/3 | 1.2 to 9.0 |" in (recall.out / NAME / "README.md").read_text()
+
+
+def test_cue_coverage_counts_the_episodes_on_each_clock(tmp_path, out):
+    episodes = [Recording(number, captures, ("cam_head",)) for number, captures in enumerate((21, 400))]
+    convert(write_collection(tmp_path / "c", episodes), out, to="arrow")
+    tables = load_analysis(out).episodes
+    short, long = tables["recall_start"] - tables["cue_stop"]
+    assert 20 * 50 / 3 < long < 15 * 30
+    card = (out / FOLDERS[2] / "README.md").read_text()
+    assert f"{short} to {long} rows lie between" in card
+    assert "| `Recent(seconds=20)` | 1 of 2 | 1 of 2 | 2 of 2 |" in card
+    assert "| `Recent(seconds=60)` | 2 of 2 | 2 of 2 | 2 of 2 |" in card
+
+
+def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
+    source, out, tmp_path, hub, publish, user
+):
+    prose = f'Mine, with {{{{ braces }}}}.\n\n```python\nload_dataset("{NAME}")\n```\n'
+    prose += "<!-- siblings -->\n<!-- /author -->\n\n## Load\n\n## Task\n<!-- /siblings -->\n\u202eEnd."
+    (tmp_path / "prose.md").write_text(prose, encoding="utf-8")
+    convert(source, out, card="prose.md", license="mit")
+    publish(out)
+    arrow, lerobot = (hub.repos[f"{user}/{name}"].files()["README.md"].decode() for name in FOLDERS[:2])
+    assert header(arrow)["license"] == "mit"
+    assert prose in arrow
+    assert f'load_dataset("{user}/{NAME}", split="train"' in arrow
+    assert f'LeRobotDataset("{user}/{NAME}_lerobot")\n' in lerobot
+    assert f'load_dataset("{user}/{NAME}", streaming=True)' in lerobot
+    assert "From the folder" not in arrow + lerobot
+    assert re.findall(r"\]\((.*?)\)", arrow) == [f"{hub.url}/datasets/{user}/{NAME}_lerobot"]
+    publish(out, with_analysis=True)
+    assert f"/{NAME}_analysis): the answers" in hub.repos[f"{user}/{NAME}"].files()["README.md"].decode()
+
+
+def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish, user):  # noqa: F811
+    publish(str(format_1.out), with_analysis=True)
+    assert len(hub.repos) == 10
+    for folder in folders_in(format_1.out):
+        repo_id, local = f"{user}/{folder.path.name}", (folder.path / "README.md").read_text()
+        card = hub.repos[repo_id].files()["README.md"].decode()
+        named = re.findall(r'(?:load_\w+\(|LeRobotDataset\(|repo_id=|root=)"(.*?)"', card)
+        assert named[0] == repo_id
+        assert set(named) <= {repo_id, f"{user}/{folder.info.name}"}
+        assert "root=" not in card
+        assert "the folder that holds this one" not in card
+        hosted = Manifest.model_validate_json(hub.repos[repo_id].files()["robomme.json"])
+        assert (hosted.fingerprint == folder.manifest.fingerprint) == (folder.kind != "analysis")
+        local = local.replace(folder.manifest.fingerprint, hosted.fingerprint)
+        assert card.startswith(local[: local.index("## Load")])
+        assert local[local.index("## Task") : local.index("<!-- siblings -->")] in card
+        assert card.endswith(local[local.index("<!-- /siblings -->") :])
+
+
+def test_renamed_folders_and_a_downloaded_copy_get_the_ids_that_they_go_to(recall, out, hub, publish, user):
+    for name, renamed in zip(FOLDERS[:2], ("rows", "videos"), strict=True):
+        shutil.copytree(recall.out / name, out / renamed)
+    publish(out, allow_unscanned=True)
+    files = hub.repos[f"{user}/videos"].files()
+    assert f'LeRobotDataset("{user}/videos")' in files["README.md"].decode()
+    assert f'load_dataset("{user}/rows", streaming=True)' in files["README.md"].decode()
+    for name in ("README.md", "croissant.json", "robomme.json"):
+        (out / "videos" / name).write_bytes(files[name])
+    publish((out / "videos").rename(out / "copy"), allow_unscanned=True)
+    card = hub.repos[f"{user}/copy"].files()["README.md"].decode()
+    assert re.findall(rf"{user}/(\w+)", card) == ["copy", NAME]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "cannot read"), (b"\xff\xfe", "not UTF-8"), (b"---\nlicense: mit\n---\nText", "YAML header")],
+)
+def test_unusable_prose_is_refused_before_any_work(source, out, tmp_path, content, message):
+    if content:
+        (tmp_path / "prose.md").write_bytes(content)
+    with pytest.raises(DataError, match=rf"prose\.md: .*{message}"):
+        convert(source, out, card="prose.md")
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ("apache2", "Did you mean apache-2.0?"),
+        ("Apache License 2.0", "Did you mean apache-2.0?"),
+        ("CC BY", "Did you mean cc-by-4.0?"),
+        ("cc-by-nc", "Did you mean cc-by-nc-4.0?"),
+        ("cc0", "Did you mean cc0-1.0?"),
+        ("GPLv3", "Did you mean gpl-3.0?"),
+        ("mit license", "Did you mean mit?"),
+        ("mit\nviewer: false", "such as cc-by-4.0"),
+        ("", "such as cc-by-4.0"),
+    ],
+)
+def test_a_licence_that_the_hub_does_not_know_is_refused_before_any_work(source, out, given, advice):
+    with pytest.raises(UsageError, match=re.escape(advice)):
+        convert(source, out, license=given)
+    assert not out.exists()
+
+
+def test_a_card_says_which_of_action_and_observation_comes_first(recall, robomme):
+    for out, pairing in ((recall.out, "observation_first"), (robomme.out, "action_first")):
+        cards = [path for path in out.glob("*/README.md") if "_analysis" not in path.parent.name]
+        assert [re.findall(r"`(\w+_first)`", card.read_text()) for card in cards] == [[pairing]] * 2
+        for card in cards:
+            is_told = "after the row's action" in card.with_name("croissant.json").read_text()
+            assert is_told == (pairing == "action_first")
+
+
+def test_the_lerobot_card_names_the_release_that_streams_it(recall):
+    assert (
+        "`StreamingLeRobotDataset` needs lerobot 0.7.1" in (recall.out / FOLDERS[1] / "README.md").read_text()
+    )
+
+
+def test_hidden_characters_are_spelled_out_in_every_document(tmp_path, out):
+    hidden = "\x1b\x07\x7f\x9b\u202e\u2066\u200f\ufeff\U000e0041"
+    text = f"Lift{hidden}[2J the \u0645\u06cc\u200c\u0631\u0648\u062f cup"
+    source = write_collection(tmp_path / "c", recordings(1, instruction=text))
+    edit_json(source / "scene_info.json", lambda scenes: scenes["episode_0"].update({f"field{hidden}": 1}))
+    escaped = "".join(f"\\U{ord(character):08x}" for character in hidden)
+    (tmp_path / "spec.toml").write_text(f'name = "cups"\nbenchmark = "B{escaped}"\nremember = "R{escaped}"')
+    convert(source, out, preset="openpi,groot,mem0", task_spec="spec.toml")
+    for folder in folders_in(out):
+        # A name reaches the documents by the same way, whatever the converter allows in one.
+        renamed = folder.info.model_copy(update={"name": f"a{hidden}\nb"})
+        written = {name: (folder.path / name).read_bytes() for name in ("README.md", "croissant.json")}
+        versions = [written]
+        if folder.kind != "analysis":
+            description = TARGETS[folder.kind].describe(SimpleNamespace(info=renamed, specs=[]))
+            versions.append(documents(folder.kind, description, {}, Authorship()))
+        for version in versions:
+            card, croissant = version["README.md"].decode(), json.loads(version["croissant.json"])
+            assert not set(hidden) & set(
+                card + header(card)["pretty_name"] + croissant["name"] + croissant["citeAs"]
+            )
+            assert "u202e" in card
+    assert text[-10:] in (out / "cups" / "README.md").read_text(encoding="utf-8")
+    assert read_manifest(out / "cups").dataset.tasks == [text]
+
+
+def test_a_long_instruction_is_shortened_on_the_card_alone(tmp_path, out):
+    text = "Stack the cups. " * 199 + "Then stop."
+    convert(write_collection(tmp_path / "c", recordings(1, instruction=text)), out, to="arrow")
+    [quoted] = re.findall(r"^> (.*)", (out / NAME / "README.md").read_text(), re.MULTILINE)
+    assert quoted == f"{text[:600]}... (shortened from 3,194 characters)"
+    assert read_manifest(out / NAME).dataset.tasks == [text]
+
+
+def test_mlcroissant_accepts_every_file_here_and_on_the_hub(recall, robomme, hub, publish, mlcroissant):
+    publish(recall.out, with_analysis=True)
+    local = [
+        json.loads(path.read_bytes())
+        for out in (recall.out, robomme.out)
+        for path in out.glob("*/croissant.json")
+    ]
+    hosted = [json.loads(repo.files()["croissant.json"]) for repo in hub.repos.values()]
+    assert (len(local), [each["url"] for each in hosted]) == (
+        6,
+        [f"{hub.url}/datasets/{name}" for name in hub.repos],
+    )
+    for document in local + hosted:
+        metadata = mlcroissant.Dataset(document).metadata
+        assert metadata.data_use_cases
+        assert metadata.data_limitations
+        assert not metadata.personal_sensitive_information
+        # It misses only what no file tells.
+        warnings = [
+            text for text in metadata.issues.warnings if not re.search("license|datePublished|version", text)
+        ]
+        assert not warnings
+
+
+def test_mlcroissant_reads_the_parquet_rows(recall, mlcroissant):
+    def records(folder, name):
+        return list(mlcroissant.Dataset(recall.out / folder / "croissant.json").records(name))
+
+    rows = records(FOLDERS[1], "default")
+    assert len(rows) == sum(episode.rows for episode in recall.episodes)
+    assert rows[3]["default/action"] == pytest.approx(recall.episodes[0].vectors()[4].tolist())
+    orders = [
+        [color.decode() for color in row["episodes/cue_order"]] for row in records(FOLDERS[2], "episodes")
+    ]
+    assert orders == [episode.cue_order for episode in recall.episodes]
+
+
+def test_croissant_discloses_a_corrected_colour_order(tmp_path, out):
+    convert(write_collection(tmp_path / "c", recordings(2), layout="classic"), out, to="arrow")
+    document = json.loads((out / NAME / "croissant.json").read_bytes())
+    assert any(
+        "2 episodes, frames with red and blue" in text for text in document["rai:dataPreprocessingProtocol"]
+    )
+
+
+class WithDemonstration(Reader):
+    suffixes = (".take",)
+
+    def episodes(self, files):
+        return [0]
+
+    def open(self, files, number):
+        cameras = {"top": partial(Recording().frame, "cam_head")}
+        rows = Recording().values(3, 0)
+        return nullcontext(
+            EpisodeData(fps=10, state=rows, action=rows + 1, cameras=cameras, demonstration_steps=4)
+        )
+
+
+def told_in(out):
+    """The card and the Croissant file of each folder."""
+    paths = [path for name in ("README.md", "croissant.json") for path in out.glob(f"*/{name}")]
+    assert len(paths) == 6
+    return [path.read_text() for path in paths]
+
+
+def test_documents_tell_what_the_source_was_and_cite_no_other_benchmark(robomme, tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/a.take").touch()
+    convert(tmp_path / "own", tmp_path / "from reader", reader=WithDemonstration())
+    watched = [Take(0, 9, columns={"is_demo": [True] * 4 + [False] * 5})]
+    convert(write_lerobot(tmp_path / "drawer", watched), tmp_path / "from lerobot")
+    for out, origin in (
+        (robomme.out, "HDF5 files"),
+        (tmp_path / "from lerobot", "a LeRobot dataset"),
+        (tmp_path / "from reader", "the author's files, read by their own code"),
+    ):
+        assert all(folder.info.features.has_video_demo for folder in folders_in(out))
+        for text in told_in(out):
+            assert f"robomme-data converted it from {origin}." in text
+            assert ("HDF5" in text) == (out == robomme.out)
+        assert any("dai2026robomme" in text for text in told_in(out)) == (out == robomme.out)

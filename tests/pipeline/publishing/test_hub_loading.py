@@ -1,0 +1,214 @@
+"""Published data in stock `datasets`, real LeRobot and our loaders."""
+
+import os
+import pickle
+import re
+import shutil
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robomme_data
+from robomme_data import DataError, Recent, UsageError
+from tests.fixtures.recording import read_code
+from tests.pipeline.publishing.stand_in_hub import READER
+from tests.running import NAME, convert, run_python
+
+HEAD = "observation.images.cam_head"
+READS_V21 = find_spec("lerobot") and version("lerobot").startswith("0.3")
+LEROBOT_SUFFIX = "_lerobot_v21" if READS_V21 else "_lerobot"
+TARGETS = "arrow,lerobot,lerobot-v21" if READS_V21 else "arrow,lerobot"
+
+
+def codes_of(episodes):
+    return [(episode.number, "cam_head", step) for episode in episodes for step in range(episode.rows)]
+
+
+def source_codes(*numbers):
+    """Of the `source` fixture."""
+    return [(number, "cam_head", step) for number in numbers for step in range(20 + number)]
+
+
+def stock_datasets():
+    import datasets
+
+    datasets.config.USE_PARQUET_EXPORT = False  # that is another host's service
+    return datasets
+
+
+def in_datasets(repo_id, **options):
+    rows = stock_datasets().load_dataset(repo_id, split="train", **options)
+    return [read_code(np.asarray(row[HEAD])) for row in rows]
+
+
+def streamed(repo_id):
+    return in_datasets(repo_id, streaming=True)
+
+
+def in_load_dataset(repo_id, **options):
+    rows = robomme_data.load_dataset(repo_id, split="train", **options)
+    return [read_code(np.asarray(row[HEAD])) for row in rows]
+
+
+def in_windows(source, **options):
+    windows = robomme_data.load_windows(source, Recent(frames=2, stride=3), cameras=["cam_head"], **options)
+    return [read_code(sample[HEAD]) for sample in pickle.loads(pickle.dumps(windows))]  # as a worker gets it
+
+
+def in_video_windows(repo_id):
+    return in_windows(f"{repo_id}_lerobot")
+
+
+def in_lerobot(repo_id):
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    if READS_V21:  # 0.3.3 downloads over its earlier copy, and then reads the removed episodes too
+        shutil.rmtree(Path(os.environ["HF_LEROBOT_HOME"], repo_id + LEROBOT_SUFFIX), ignore_errors=True)
+    dataset = LeRobotDataset(repo_id + LEROBOT_SUFFIX, video_backend="pyav", force_cache_sync=True)
+    frames = (dataset[index][HEAD] for index in range(len(dataset)))
+    return [read_code((frame.permute(1, 2, 0) * 255).round().numpy()) for frame in frames]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        *(in_datasets, streamed, in_load_dataset, in_windows, in_video_windows),
+        pytest.param(in_lerobot, marks=pytest.mark.skipif(not find_spec("lerobot"), reason="needs lerobot")),
+    ],
+)
+def test_every_reader_gets_each_frame_and_no_stale_row_after_a_republish(
+    source, out, hub, publish, client, user, read
+):
+    convert(source, out, to=TARGETS)
+    publish(out, with_analysis=True)
+    hub.requests.clear()
+    assert client(lambda: read(f"{user}/{NAME}")) == source_codes(0, 1, 2)
+    assert not hub.requested("_analysis")
+    convert(source, out, to=TARGETS, episodes="0,2", overwrite=True)
+    publish(out)
+    assert client(lambda: read(f"{user}/{NAME}")) == source_codes(0, 2)
+
+
+def test_a_revision_pins_all_three_loaders(source, out, publish, client, user):
+    convert(source, out, to="arrow")
+    rows, answers = (each.commit for each in publish(out, with_analysis=True).repositories)
+    convert(source, out, to="arrow", episodes="1", overwrite=True)
+    publish(out, with_analysis=True)
+    repo_id = f"{user}/{NAME}"
+    assert client(lambda: in_load_dataset(repo_id, revision=rows)) == source_codes(0, 1, 2)
+    assert client(lambda: in_windows(repo_id, revision=rows)) == source_codes(0, 1, 2)
+    assert client(lambda: len(robomme_data.load_analysis(repo_id, revision=answers).episodes)) == 3
+    assert client(lambda: len(robomme_data.load_analysis(repo_id).episodes)) == 1
+    both = [f"hf://datasets/{repo_id}@{rows}", repo_id]
+    assert client(lambda: in_windows(both, episodes=[3, 2])) == source_codes(1, 2)
+    with pytest.raises(DataError, match="has no revision 'v9'"):
+        client(lambda: in_windows(repo_id, revision="v9"))
+
+
+def test_only_the_chosen_episodes_are_fetched(recall, hub, publish, client, user):
+    publish(recall.out)
+    repo_id, episodes = f"{user}/{NAME}", recall.episodes
+    assert client(lambda: in_load_dataset(repo_id, episodes=[2])) == codes_of([episodes[2]])
+    assert client(lambda: in_windows(repo_id, episodes=[0])) == codes_of([episodes[0]])
+    shards = {f"data/chunk-000/episode-00000{number}.arrow" for number in (0, 2)}
+    assert hub.downloaded(repo_id) == {"robomme.json", *shards}
+    assert client(lambda: in_windows(f"{repo_id}_lerobot", revision="v3.0", episodes=[1])) == codes_of(
+        [episodes[1]]
+    )
+    fetched = hub.downloaded(f"{repo_id}_lerobot") - {"robomme.json"}
+    assert sorted(name.rpartition("/")[2] for name in fetched) == [*["file-001.mp4"] * 4, "file-001.parquet"]
+
+
+def test_a_policy_loader_does_not_ask_for_the_answers_even_when_given_their_id(
+    recall, hub, publish, client, user
+):
+    publish(recall.out / f"{NAME}_lerobot")
+    publish(recall.out / f"{NAME}_analysis", with_analysis=True)
+    hub.requests.clear()
+    assert client(lambda: in_windows(f"{user}/{NAME}_analysis", episodes=[0])) == codes_of(
+        recall.episodes[:1]
+    )
+    with pytest.raises(FileNotFoundError, match=f"as {user}/{NAME}\\. "):
+        client(lambda: in_load_dataset(f"{user}/{NAME}_analysis"))
+    assert not hub.requested("_analysis")
+
+
+def test_answers_from_the_hub_label_windows_and_fetch_pixels_only_on_demand(
+    recall, hub, publish, client, user
+):
+    publish(recall.out, with_analysis=True)
+    repo_id = f"{user}/{NAME}"
+
+    def first_label(source):
+        labels = robomme_data.load_analysis(source)
+        return robomme_data.load_windows(source, labels=labels, episodes=[0])[0]["label.subtask"]
+
+    assert client(lambda: first_label(repo_id)) == first_label(recall.out)
+    assert len(hub.downloaded(repo_id)) == 2
+    folder = client(lambda: robomme_data.load_analysis(repo_id).policy_folder)
+    assert len(list(folder.glob("data/*/*.arrow"))) == len(recall.episodes)
+
+
+def test_the_code_on_a_published_card_runs_as_it_stands(recall, hub, publish, client, user):
+    publish(recall.out, with_analysis=True)
+    folders = [
+        NAME,
+        f"{NAME}_analysis",
+        *([f"{NAME}_lerobot"] if find_spec("lerobot") and not READS_V21 else []),
+    ]
+    for folder in folders:
+        card = hub.repos[f"{user}/{folder}"].files()["README.md"].decode()
+        code = "".join(re.findall(r"```python\n(.*?)```", card, re.DOTALL))
+        client(lambda code=code: stock_datasets() and exec(code, {}))
+        assert any(name.endswith((".arrow", ".parquet")) for name in hub.downloaded(f"{user}/{folder}"))
+
+
+def test_what_was_fetched_loads_offline(recall, hub, publish, client, user, hub_environment):
+    publish(recall.out / f"{NAME}_lerobot")
+    client(lambda: in_windows(f"{user}/{NAME}", episodes=[1]))
+    hub.requests.clear()
+    code = f"""
+from robomme_data import load_windows
+print(len(load_windows("{user}/{NAME}", episodes=[1])[0]["action"]))
+"""
+    assert run_python(code, env=os.environ | hub_environment | {"HF_HUB_OFFLINE": "1"}).stdout == "1\n"
+    assert not hub.requests
+
+
+def test_a_name_that_ends_like_a_kind_is_not_taken_for_a_sibling(source, out, publish, client, user):
+    convert(source, out, to="arrow", name="cups", episodes="0")
+    convert(source, out, to="arrow", name="cups_lerobot", episodes="1-2")
+    publish(out, with_analysis=True)
+    assert client(lambda: in_load_dataset(f"{user}/cups_lerobot")) == source_codes(1, 2)
+    assert client(lambda: len(robomme_data.load_analysis(f"{user}/cups_lerobot").episodes)) == 2
+
+
+def test_missing_access_is_explained(recall, publish, client, user):
+    publish(recall.out / NAME)
+    publish(recall.out / f"{NAME}_analysis", with_analysis=True, public=True)
+    with pytest.raises(FileNotFoundError, match="hf auth login"):
+        client(lambda: in_windows(f"{user}/{NAME}"), READER)
+    with pytest.raises(DataError, match="is gated"):
+        client(lambda: robomme_data.load_analysis(f"{user}/{NAME}"), READER)
+
+
+def test_a_local_folder_comes_first_and_a_slip_in_it_stays_local(source, out, hub, client):
+    convert(source, out, to="arrow")
+    assert client(lambda: in_windows(f"out/{NAME}", episodes=[0])) == source_codes(0)
+    with pytest.raises(FileNotFoundError, match="no converted dataset"):
+        client(lambda: in_windows("out/typo"))
+    assert not hub.requests
+    with pytest.raises(UsageError, match="revision is for a Hub id"):
+        robomme_data.load_windows(out, revision="main")
+
+
+def test_local_windows_import_no_hub_client(recall):
+    code = f"""
+import sys, robomme_data
+robomme_data.load_windows({str(recall.out / NAME)!r})[0]
+print(sorted({{"huggingface_hub", "jinja2", "pandas"}} & set(sys.modules)))
+"""
+    assert run_python(code).stdout == "[]\n"
