@@ -10,7 +10,7 @@ import numpy as np
 from robomme_data.answers.labels import episode_labels
 from robomme_data.answers.writer import LabelledDataset, LabelledEpisode
 from robomme_data.core.annotations import Segment
-from robomme_data.core.episode import Features
+from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.wording import number_ranges
@@ -32,7 +32,7 @@ class Mem0(LeRobotV21[LabelledDataset]):
         *("left_gripper", "right_gripper"),
     )
 
-    def refusals(self, features: Features, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
+    def refusals(self, features: Schema, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
         yield from super().refusals(features, video)
         for names in (features.state_names, features.action_names):
             if not {"left_gripper", "right_gripper"} <= set(names) <= set(self.vector_names):
@@ -48,7 +48,7 @@ class Mem0(LeRobotV21[LabelledDataset]):
             )
             yield cause, "", f"Pass --fps {_FPS}."
 
-    def cautions(self, features: Features, clock: Fraction, longest: int) -> Iterator[str]:
+    def cautions(self, features: Schema, clock: Fraction, longest: int) -> Iterator[str]:
         if (fps := round(clock)) != _FPS:
             yield (
                 f"Mem-0's loader assumes {_FPS} fps, and this data is labelled {fps}. "

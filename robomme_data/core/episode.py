@@ -47,7 +47,7 @@ class Extra:
 
 
 @dataclass(frozen=True)
-class Features:
+class Schema:
     robot_type: str
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
@@ -59,15 +59,15 @@ class Features:
     def camera_names(self) -> list[str]:
         return [camera.name for camera in self.cameras]
 
-    def with_cameras(self, names: Collection[str]) -> "Features":
+    def with_cameras(self, names: Collection[str]) -> "Schema":
         cameras = tuple(camera for camera in self.cameras if camera.name in names)
         extras = tuple(extra for extra in self.extras if extra.camera is None or extra.camera in names)
         return replace(self, cameras=cameras, extras=extras)
 
-    def with_extras(self, kept: Iterable[Extra]) -> "Features":
+    def with_extras(self, kept: Iterable[Extra]) -> "Schema":
         return replace(self, extras=tuple(filter(set(kept).__contains__, self.extras)))
 
-    def differences(self, other: "Features") -> Iterator[str]:
+    def differences(self, other: "Schema") -> Iterator[str]:
         """Name each feature that `other` has otherwise."""
         ours, theirs = self._described(), other._described()  # noqa: SLF001
         for name in ours | theirs:
@@ -159,7 +159,7 @@ class Paraphrases:
 class Trajectory:
     length: int
     instruction: str  # the first one stored, since a random choice could depend on the seed; or empty
-    features: Features
+    features: Schema
     clocks: Mapping[str, Fraction]
     tables: Callable[[], Tables]
     frames: Mapping[str, FrameSeries]  # by camera
@@ -204,7 +204,7 @@ class Recording:
     number: int | None  # the source's own
     length: int
     instruction: str
-    features: Features
+    features: Schema
     clocks: Mapping[str, Fraction]  # steps a second; "declared" is always among them
     pairing: Pairing
     signature: str  # of a sample of the content: where it differs, the recording does

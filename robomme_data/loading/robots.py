@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Features
+from robomme_data.core.episode import Schema
 from robomme_data.core.errors import UsageError, true_or_false, whole_number
 from robomme_data.history.robot import ArrayType, Robot
 from robomme_data.history.sample import listed_names
@@ -136,7 +136,7 @@ def _column_type(store: Store, column: str, *, is_target: bool) -> ArrayType:
     return ArrayType(extras[column].shape, extras[column].dtype)
 
 
-def _joints(features: Features, dataset: str) -> list[tuple[int, int]]:
+def _joints(features: Schema, dataset: str) -> list[tuple[int, int]]:
     """Each joint's position in the action and in the state. Every dimension must be known by its name."""
     states, actions = features.state_names, features.action_names
     joints = [name for name in actions if not _GRIPPER.search(name)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from robomme_data.auditing.analysis import Analysis
-from robomme_data.core.episode import Features, Pixels
+from robomme_data.core.episode import Pixels, Schema
 from robomme_data.core.errors import Problem
 from robomme_data.core.wording import counted
 from robomme_data.loading.episodes import Episodes
@@ -54,7 +54,7 @@ class Description:
     synthetic: bool
     specs: list[str]
     lengths: list[int]  # rows of each episode
-    features: Features
+    features: Schema
     clocks: dict[str, Fraction]
     colors: list[ColorFinding]
     fields: dict[str, str]  # where each source field goes

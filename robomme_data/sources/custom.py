@@ -20,7 +20,7 @@ from robomme_data.core import columns
 from robomme_data.core.annotations import Annotations, Segment
 from robomme_data.core.clocks import exact
 from robomme_data.core.digests import digest_of
-from robomme_data.core.episode import Features, FrameSeries, StoredFrame, Tables, Trajectory, camera_rank
+from robomme_data.core.episode import FrameSeries, Schema, StoredFrame, Tables, Trajectory, camera_rank
 from robomme_data.core.errors import (
     DataError,
     Problem,
@@ -271,7 +271,7 @@ def _trajectory(
         name: FrameSeries(f"{location.group}: {name}", partial(read, cameras[name]))
         for name in sorted(cameras, key=camera_rank)
     }
-    features = Features(
+    features = Schema(
         _as_text(data.robot_type),
         names_for(state_names, state.shape[1], "state"),
         names_for(action_names, action.shape[1], "action"),

@@ -21,8 +21,8 @@ from robomme_data.core.episode import (
     ArraySeries,
     Camera,
     Extra,
-    Features,
     FrameSeries,
+    Schema,
     Tables,
     Trajectory,
 )
@@ -140,7 +140,7 @@ def _read(group: Node) -> Episode:
     trajectory = Trajectory(
         length,
         first_wording(goals),
-        Features(ROBOT, STATE_NAMES, ACTION_NAMES, cameras, tuple(extras.values()), has_video_demo=True),
+        Schema(ROBOT, STATE_NAMES, ACTION_NAMES, cameras, tuple(extras.values()), has_video_demo=True),
         clocks_of(rate, is_plus=is_plus),
         lambda: Tables(*_state_and_action(group, length), execution_start()),
         {camera.name: _frames(group, camera) for camera in cameras},

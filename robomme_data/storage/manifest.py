@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from xxhash import xxh3_128_digest
 
 from robomme_data.core.digests import digest_of
-from robomme_data.core.episode import ColorOrder, ColorRule, Features, Pairing
+from robomme_data.core.episode import ColorOrder, ColorRule, Pairing, Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import Checksum
 
@@ -48,7 +48,7 @@ class DatasetInfo(Record):
     name: str
     synthetic: bool
     source_format: str | None = None  # "hdf5", "lerobot" or "custom"; formats 1 and 2 have none
-    features: Features
+    features: Schema
     clocks: dict[str, str]  # steps a second, as exact fractions
     pairing: Pairing
     recordings: str  # digest of the episodes' tables in order

@@ -10,7 +10,7 @@ import pytest
 
 from robomme_data import load_analysis, load_dataset, load_windows
 from robomme_data.core.annotations import Annotations, Segment
-from robomme_data.core.episode import Camera, Features, FrameSeries, Tables, Trajectory
+from robomme_data.core.episode import Camera, FrameSeries, Schema, Tables, Trajectory
 from robomme_data.sources import discovery
 from robomme_data.sources.files import Role
 from robomme_data.sources.source import Episode, Location, Part, Provenance, Source
@@ -59,7 +59,7 @@ class Reels(Source):
         trajectory = Trajectory(
             length,
             "Open the drawer.",
-            Features("arm", names, names, (Camera("top", 48, 64),)),
+            Schema("arm", names, names, (Camera("top", 48, 64),)),
             {"declared": Fraction(50, 3)},
             lambda: Tables(state, action),
             {"top": FrameSeries("frames", lambda start, stop: list(frames[start:stop]))},

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Features, Tables, Trajectory
+from robomme_data.core.episode import Schema, Tables, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import ENCODING_VERSION
 from robomme_data.core.media.frames import ImageCodec
@@ -78,7 +78,7 @@ class Job(ABC):
     workspace: Workspace
     key: str
     survey: Survey
-    features: Features
+    features: Schema
 
     @property
     def images(self) -> int:

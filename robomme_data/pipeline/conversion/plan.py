@@ -6,7 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from robomme_data.core.columns import group_of
-from robomme_data.core.episode import Features
+from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.tasks.spec import TaskSpec, built_in_specs, load_spec
@@ -49,7 +49,7 @@ class Plan:
     name: str
     options: Options  # with the folders that exist already
     earlier: EarlierOutput
-    features: Features
+    features: Schema
     clocks: dict[str, Fraction]
     video: VideoSettings
     episodes: list[PlannedEpisode]  # in the order of `episode_index`

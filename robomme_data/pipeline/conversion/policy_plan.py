@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from robomme_data.core.digests import digest_of
-from robomme_data.core.episode import ColorOrder, Features, Recording
+from robomme_data.core.episode import ColorOrder, Recording, Schema
 
 Position = tuple[int, int]  # of a collection among those given, and of a recording within it
 
@@ -32,7 +32,7 @@ class PolicyEpisode:
 
 @dataclass
 class PolicyPlan:
-    features: Features
+    features: Schema
     clocks: dict[str, Fraction]
     episodes: list[PolicyEpisode] = field(default_factory=list)
     # Those that differ from the recording at another position, and how.

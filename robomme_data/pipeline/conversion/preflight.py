@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robomme_data.core.episode import Features
+from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.frames import ImageCodec
 from robomme_data.core.wording import byte_size
@@ -85,7 +85,7 @@ def frame_problems(plans: Sequence[Plan], unpacker: Unpacker, *, videos: bool = 
                 yield from error.problems
 
 
-def shard_bytes(episode: PlannedEpisode, features: Features, image_codec: ImageCodec) -> float:
+def shard_bytes(episode: PlannedEpisode, features: Schema, image_codec: ImageCodec) -> float:
     samples = [episode.survey.recording.samples[camera] for camera in features.camera_names]
     row = sum(sample.mean_bytes * (_SHARE_OF_RAW[image_codec] if sample.is_raw else 1) for sample in samples)
     for extra in features.extras:
@@ -95,7 +95,7 @@ def shard_bytes(episode: PlannedEpisode, features: Features, image_codec: ImageC
     return row * episode.survey.recording.length
 
 
-def video_bytes(episode: PlannedEpisode, features: Features) -> float:
+def video_bytes(episode: PlannedEpisode, features: Schema) -> float:
     samples = [episode.survey.recording.samples[camera] for camera in features.camera_names]
     row = sum(
         sample.mean_bytes * (_SHARE_OF_RAW["video"] if sample.is_raw else _VIDEO_SHARE_OF_JPEG)

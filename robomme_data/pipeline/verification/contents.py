@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Camera, Features, Pixels, Trajectory
+from robomme_data.core.episode import Camera, Pixels, Schema, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media import images
 from robomme_data.core.media.frames import TrueColorFrame
@@ -121,7 +121,7 @@ def leniency_for(manifest: Manifest) -> float:
     return float(2 ** (max(0, manifest.options.get("crf", default) - default) / _CRF_STEPS_TO_DOUBLE))
 
 
-def table_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
+def table_problems(reader: EpisodeReader, source: Trajectory, features: Schema) -> Iterator[Problem]:
     tables = reader.target.arranged(source.tables(), features)
     expected: dict[str, NDArray[Any]] = {columns.STATE: tables.state, columns.ACTION: tables.action}
     if reader.steps.start not in (0, tables.execution_start):
@@ -151,7 +151,7 @@ def _column_problems(reader: TableReader, expected: Mapping[str, NDArray[Any]]) 
             yield Problem(reader.table_path, f"differs from the source at frame {number_ranges(wrong)}", name)
 
 
-def _extra_problems(reader: EpisodeReader, source: Trajectory, features: Features) -> Iterator[Problem]:
+def _extra_problems(reader: EpisodeReader, source: Trajectory, features: Schema) -> Iterator[Problem]:
     for extra in features.extras:
         for rows in batch_rows(features, source.length):
             values = source.extras[extra.column](rows.start, rows.stop)

@@ -10,7 +10,7 @@ from typing import Any
 
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.core import columns
-from robomme_data.core.episode import Camera, Features, Trajectory
+from robomme_data.core.episode import Camera, Schema, Trajectory
 from robomme_data.core.errors import DataError, Problem, whole_number
 from robomme_data.core.files import Checksum
 from robomme_data.core.media.images import FrameError
@@ -215,7 +215,7 @@ class _ChecksumTask:
 class _EpisodeTask:
     folder: Path
     target: RowTarget[Any]
-    features: Features
+    features: Schema
     index: int
     info: EpisodeInfo
     held: HeldSteps

@@ -14,9 +14,9 @@ from robomme_data.core.annotations import Annotations
 from robomme_data.core.episode import (
     Camera,
     Extra,
-    Features,
     FrameSeries,
     Paraphrases,
+    Schema,
     StoredFrame,
     Tables,
     Trajectory,
@@ -107,7 +107,7 @@ def open_episode(stored: Stored, *, to_verify: bool = False) -> Iterator[Episode
                 camera, series = _open_camera(stored, rows, key, stack, oddities, to_verify=to_verify)
                 cameras[camera] = series
         faults.require_usable(list(cameras))
-        features = Features(
+        features = Schema(
             layout.robot_type,
             names_for(layout.state_names, state.shape[1], "state"),
             names_for(layout.action_names, action.shape[1], "action"),

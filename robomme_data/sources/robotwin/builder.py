@@ -13,9 +13,9 @@ from robomme_data.core.episode import (
     ArraySeries,
     Camera,
     Extra,
-    Features,
     FrameSeries,
     Paraphrases,
+    Schema,
     Tables,
     Trajectory,
     camera_rank,
@@ -101,7 +101,7 @@ class TrajectoryBuilder:
         self._require_finished_recording()
         cameras = sorted(self._cameras, key=lambda camera: camera_rank(camera.name))
         self.faults.require_usable(cameras)
-        features = Features(
+        features = Schema(
             robot_type,
             tuple(self._names[columns.STATE]),
             tuple(self._names[columns.ACTION]),

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.bounded_cache import BoundedCache
-from robomme_data.core.episode import Extra, Features, Pixels, Tables, Trajectory
+from robomme_data.core.episode import Extra, Pixels, Schema, Tables, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media import images, png
 from robomme_data.core.media.resize import fitted_size, resize_with_pad
@@ -98,7 +98,7 @@ class Stamp:
         }
 
 
-def rows_a_batch(features: Features) -> int:
+def rows_a_batch(features: Schema) -> int:
     """It depends on the shapes alone, so that shards are the same on every machine."""
     row_bytes = sum(math.prod(camera.shape) for camera in features.cameras)
     row_bytes += sum(math.prod(extra.shape) * np.dtype(extra.dtype).itemsize for extra in features.extras)
@@ -108,7 +108,7 @@ def rows_a_batch(features: Features) -> int:
 def shard_batch(
     trajectory: Trajectory,
     tables: Tables,
-    features: Features,
+    features: Schema,
     stamp: Stamp,
     rows: range,
     images: Mapping[str, Sequence[bytes]],

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.episode import Camera, Features, FrameSeries, Tables, Trajectory
+from robomme_data.core.episode import Camera, FrameSeries, Schema, Tables, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.frames import FrameKind, ImageCodec, TrueColorFrame
 from robomme_data.core.media.images import FrameError, channel_histograms
@@ -26,7 +26,7 @@ _STATISTICS_STRIDE = 32
 _MIN_STATISTICS_FRAMES = 8
 
 
-def batch_rows(features: Features, length: int) -> list[range]:
+def batch_rows(features: Schema, length: int) -> list[range]:
     size = rows_a_batch(features)
     return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
@@ -119,7 +119,7 @@ class FrameSummary:
 def write_episode(
     trajectory: Trajectory,
     tables: Tables,
-    features: Features,
+    features: Schema,
     *,
     source: Path,
     swapped: bool = False,

@@ -20,7 +20,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Camera, Features, Tables
+from robomme_data.core.episode import Camera, Schema, Tables
 from robomme_data.core.media.video_settings import VideoSettings, pixel_format
 from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, exact_statistics, image_statistics
 from robomme_data.storage import kinds
@@ -97,12 +97,12 @@ class _AnyLeRobot(RowTarget[_Dataset]):
         }
         return Description(info, dataset.specs, [rows], template_facts=facts)
 
-    def refusals(self, features: Features, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
+    def refusals(self, features: Schema, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
         for camera in filterfalse(video.can_encode, features.cameras):
             cause = f"{video.codec} cannot encode frames of {camera.width}x{camera.height}"
             yield cause, camera.name, "Leave it out with --cameras, or choose another --video-codec."
 
-    def cautions(self, features: Features, clock: Fraction, longest: int) -> Iterator[str]:
+    def cautions(self, features: Schema, clock: Fraction, longest: int) -> Iterator[str]:
         if clock != (fps := max(1, round(clock))):
             yield f"LeRobot takes a whole number of frames a second, so {clock} is labelled {fps} there."
         if longest / fps > _EXACT_SECONDS:
@@ -129,11 +129,11 @@ class _AnyLeRobot(RowTarget[_Dataset]):
     def image_key(self, camera: str) -> str:
         return self.image_keys.get(camera) or columns.image(camera)
 
-    def features(self, recorded: Features) -> Features:
+    def features(self, recorded: Schema) -> Schema:
         names = self.vector_names
         return replace(recorded, state_names=names, action_names=names) if names else recorded
 
-    def arranged(self, recorded: Tables, features: Features) -> Tables:
+    def arranged(self, recorded: Tables, features: Schema) -> Tables:
         def arrange(
             rows: NDArray[np.float32], own: Sequence[str], names: Sequence[str]
         ) -> NDArray[np.float32]:

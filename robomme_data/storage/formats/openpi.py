@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Features, Tables
+from robomme_data.core.episode import Schema, Tables
 from robomme_data.storage.formats.lerobot import LeRobotTables, LeRobotV21, json_bytes
 from robomme_data.storage.formats.safe_statistics import SafeStatistics, widened_file
 from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode, FolderFiles
@@ -33,7 +33,7 @@ class Openpi(LeRobotV21[EncodedDataset]):
     def meta_files(self, tables: LeRobotTables) -> FolderFiles:
         return chain(super().meta_files(tables), _norm_stats(tables.info.features, tables.episodes))
 
-    def describe_loading(self, features: Features) -> dict[str, "OpenpiConfig"]:
+    def describe_loading(self, features: Schema) -> dict[str, "OpenpiConfig"]:
         return {"openpi": OpenpiConfig(features)}
 
 
@@ -41,7 +41,7 @@ class Openpi(LeRobotV21[EncodedDataset]):
 class OpenpiConfig:
     """What differs between robots in the config on the card."""
 
-    features: Features
+    features: Schema
 
     @property
     def relative(self) -> list[bool]:
@@ -66,7 +66,7 @@ class OpenpiConfig:
         return {view: Openpi().image_key(camera) for view, camera in views.items()}
 
 
-def _norm_stats(features: Features, episodes: Sequence[EncodedEpisode]) -> FolderFiles:
+def _norm_stats(features: Schema, episodes: Sequence[EncodedEpisode]) -> FolderFiles:
     """An asset for joint actions as stored, and one for joint actions relative to the chunk's first state."""
     tables = [episode.execution() for episode in episodes]
     state = [_summary(each.state[:, at] for each in tables) for at in range(len(features.state_names))]

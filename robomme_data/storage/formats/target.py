@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Features, Pixels, Tables
+from robomme_data.core.episode import Pixels, Schema, Tables
 from robomme_data.core.files import Checksum
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.tasks.spec import TaskSpec
@@ -75,15 +75,15 @@ class Target(ABC, Generic[_Dataset]):
     def describe(self, dataset: _Dataset) -> Description:
         """For its card and its Croissant file."""
 
-    def describe_loading(self, features: Features) -> Mapping[str, Any]:
+    def describe_loading(self, features: Schema) -> Mapping[str, Any]:
         """For the Load section of its card, which `publish` renders again from the manifest alone."""
         return {}
 
-    def refusals(self, features: Features, video: VideoSettings) -> Iterable[tuple[str, str, str]]:
+    def refusals(self, features: Schema, video: VideoSettings) -> Iterable[tuple[str, str, str]]:
         """Why it cannot be made, as the cause, key and advice of each problem. Asked before any work."""
         return ()
 
-    def cautions(self, features: Features, clock: Fraction, longest: int) -> Iterable[str]:
+    def cautions(self, features: Schema, clock: Fraction, longest: int) -> Iterable[str]:
         """What a user should hear before any work. `longest` counts the rows of the longest episode."""
         return ()
 
@@ -107,7 +107,7 @@ class RowTarget(Target[_Dataset]):
     @abstractmethod
     def store(self, folder: Folder) -> "Store": ...
 
-    def arranged(self, recorded: Tables, features: Features) -> Tables:
+    def arranged(self, recorded: Tables, features: Schema) -> Tables:
         """State and action as its columns hold them."""
         return recorded
 
