@@ -1,0 +1,94 @@
+"""Check the arguments of a public function against its type annotations.
+
+    @check_arguments
+    def repeat(folder: PathArgument, times: Count = 1, *, overwrite: Flag = False) -> None: ...
+
+`repeat("~/out", np.int64(3))` receives an expanded `Path` and a plain 3. `repeat("out", 0)` raises
+`UsageError("times must be a whole number of at least 1, not 0")`.
+
+pydantic checks every other annotation too, such as `Literal["seen", "unseen"]`. It copies lists and dicts,
+and wraps an `Iterable`. Write `Unchecked[...]` around a type to receive that argument as it was passed.
+
+The `history` package does not use this module, so that a policy server does not wait for pydantic.
+"""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from pydantic import ConfigDict, PlainValidator, SkipValidation, ValidationError, validate_call
+
+from robomme_data.core.errors import UsageError, true_or_false, whole_number
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_Value = TypeVar("_Value")
+
+# pydantic's messages start with this word, as in "Input should be a valid string". The argument's name
+# replaces it.
+_PLACEHOLDER = "Input"
+
+
+def as_path(name: str, value: object) -> Path:
+    """Return the argument called `name` as a `Path`, with `~` expanded."""
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} must be a path, not {value!r}")
+    return Path(value).expanduser()
+
+
+def checked_by(convert: Callable[..., object], **keywords: object) -> PlainValidator:
+    """Return the `Annotated` mark that passes an argument through `convert(name, value, **keywords)`.
+
+    `convert` returns the plain value, or raises a `UsageError` whose message starts with the name.
+    """
+    return PlainValidator(lambda value: convert(_PLACEHOLDER, value, **keywords))
+
+
+Count = Annotated[int, checked_by(whole_number, minimum=1)]  # 1, 2, 3, ...
+WholeNumber = Annotated[int, checked_by(whole_number, minimum=0)]  # 0, 1, 2, ...
+Integer = Annotated[int, checked_by(whole_number, minimum=None)]  # It may be negative.
+Flag = Annotated[bool, checked_by(true_or_false)]
+PathArgument = Annotated[str | os.PathLike[str], checked_by(as_path)]
+Unchecked = Annotated[_Value, SkipValidation]
+
+
+def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Make `function` convert its arguments to their annotated types, or raise `UsageError`.
+
+    Default values are not checked. The wrapper is one more frame for the `stacklevel` of a warning.
+    """
+    signature = inspect.signature(function)
+
+    # pydantic calls this stand-in, so that an error from the real function is never taken for a bad argument.
+    @functools.wraps(function)
+    def return_arguments(*args: Any, **kwargs: Any) -> Any:
+        return args, kwargs
+
+    @functools.cache  # The validator is built on the first call, to keep imports fast.
+    def build_validator() -> Callable[..., Any]:
+        return validate_call(return_arguments, config=ConfigDict(arbitrary_types_allowed=True))
+
+    @functools.wraps(function)
+    def call_checked(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        signature.bind(*args, **kwargs)  # A missing or unknown argument stays a TypeError.
+        try:
+            plain_args, plain_kwargs = build_validator()(*args, **kwargs)
+        except ValidationError as error:
+            raise UsageError(_describe_first_fault(error, list(signature.parameters))) from None
+        return function(*plain_args, **plain_kwargs)
+
+    return call_checked
+
+
+def _describe_first_fault(error: ValidationError, parameter_names: list[str]) -> str:
+    fault = error.errors()[0]
+    parameter = fault["loc"][0]  # This is a position if the argument was passed without its name.
+    name = parameter_names[parameter] if isinstance(parameter, int) else parameter
+
+    if fault["type"] == "value_error":  # A function given to `checked_by` wrote the whole message.
+        return str(fault["ctx"]["error"]).replace(_PLACEHOLDER, name, 1)
+    expectation = fault["msg"].removeprefix(f"{_PLACEHOLDER} should be ")
+    return f"{name} must be {expectation}, not {fault['input']!r}"
