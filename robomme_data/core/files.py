@@ -6,12 +6,15 @@ import os
 import shutil
 import sys
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from robomme_data.core.digests import digest_of
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.wording import byte_size
 
 
 def cache_folder() -> Path:
@@ -99,3 +102,59 @@ def read_toml(path: Path) -> dict[str, Any]:
         import tomli as tomllib
 
     return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+
+
+@dataclass(frozen=True)
+class FolderListing:
+    """What one folder contains.
+
+    Attributes:
+        path: The folder.
+        subfolders: The sorted names of its subfolders. Remove a name to keep `walk_folders` out of it.
+        files: The sorted names of everything else in it, broken links included.
+    """
+
+    path: Path
+    subfolders: list[str]
+    files: list[str]
+
+
+def walk_folders(top: Path) -> Iterator[FolderListing]:
+    """Yield the listing of `top` and of each folder below it, in sorted order and parents first.
+
+    Links to folders are followed. A folder that several paths lead to is listed once, so a loop of links
+    ends. Raises `DataError` for a folder that cannot be read.
+    """
+    visited = set()
+    for name, subfolders, files in os.walk(top, onerror=_refuse_unreadable, followlinks=True):
+        folder = Path(name)
+        real_folder = folder.resolve()
+        if real_folder in visited:
+            subfolders.clear()
+            continue
+        visited.add(real_folder)
+        subfolders.sort()
+        yield FolderListing(folder, subfolders, sorted(files))
+
+
+def _refuse_unreadable(error: OSError) -> NoReturn:
+    raise DataError(Problem(Path(error.filename), f"cannot be read ({error.strerror})")) from error
+
+
+def nearest_existing(path: Path) -> Path:
+    """Return `path` if it exists, or else the nearest folder above it that does."""
+    path = path.absolute()
+    return next(candidate for candidate in (path, *path.parents) if candidate.exists())
+
+
+def free_disk_space(folder: Path) -> int:
+    """Return the free bytes on the disk that holds `folder`, or that would hold it."""
+    return shutil.disk_usage(nearest_existing(folder)).free
+
+
+def require_disk_space(folder: Path, needed: float, advice: str) -> None:
+    """Raise `DataError`, with `advice`, if the disk of `folder` has fewer than `needed` free bytes."""
+    free = free_disk_space(folder)
+    if needed > free:
+        cause = f"not enough disk space: about {byte_size(needed)} is needed and {byte_size(free)} is free"
+        raise DataError(Problem(folder, cause, advice=advice))
