@@ -1,7 +1,6 @@
 """`convert`: plan, encode each episode, finish the folders."""
 
 import errno
-import inspect
 import logging
 import os
 import uuid
@@ -15,13 +14,14 @@ from time import monotonic
 from typing import Any
 
 from robomme_data.core.errors import DataError, Problem, UsageError
+from robomme_data.core.options import with_keywords
 from robomme_data.core.processes import Progress, no_progress, usable_cores
 from robomme_data.pipeline.conversion import preflight
 from robomme_data.pipeline.conversion.encoding import DatasetRun, Encoder
 from robomme_data.pipeline.conversion.engines import Engine, LocalEngine
 from robomme_data.pipeline.conversion.finalize import install_folders, stage_folders
 from robomme_data.pipeline.conversion.install import OutputFolders
-from robomme_data.pipeline.conversion.options import OPTIONS, Options, Share, as_path
+from robomme_data.pipeline.conversion.options import Options, Share, as_path
 from robomme_data.pipeline.conversion.plan import Plan, Planning, make_plans
 from robomme_data.pipeline.conversion.questions import open_questions
 from robomme_data.pipeline.conversion.replacing import overwrite_problems, planned_losses, staged_losses
@@ -66,6 +66,7 @@ class Conversion:
     seconds: float
 
 
+@with_keywords(Options)
 def convert(
     source: str | os.PathLike[str],
     out: str | os.PathLike[str],
@@ -102,20 +103,6 @@ def convert(
     for line in skipped:
         _log.warning("skipped: %s", line)
     return Conversion(datasets, skipped, run.notices, encoder.images, monotonic() - started)
-
-
-def _list_options(function: Any) -> None:
-    """Show each option as a keyword of `function`, to `help` and to editors."""
-    signature = inspect.signature(function)
-    source, out, *own, _ = signature.parameters.values()
-    keywords = [inspect.Parameter(name, own[0].kind, default=each.default) for name, each in OPTIONS.items()]
-    function.__signature__ = signature.replace(parameters=[source, out, *keywords, *own])
-    function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "".join(
-        f"\n    {name}: {each.help}" for name, each in OPTIONS.items()
-    )
-
-
-_list_options(convert)
 
 
 def _distrust_readers(tree: Tree) -> None:

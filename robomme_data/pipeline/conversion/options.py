@@ -4,18 +4,29 @@ It imports nothing slow, since `--help` reads it.
 """
 
 import copy
-import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from robomme_data.core.clocks import exact
 from robomme_data.core.columns import EXTRA_GROUPS
-from robomme_data.core.errors import UsageError, plain_scalar, true_or_false, unknown_choice, whole_number
+from robomme_data.core.errors import UsageError, unknown_choice, whole_number
 from robomme_data.core.media.video_settings import CRF_RANGES, DEFAULT_CRF, MAX_FPS, VideoCodec
+from robomme_data.core.options import (
+    Option,
+    OptionSet,
+    as_list,
+    name_list,
+    one_of,
+    optional,
+    optional_number_option,
+    parse_path,
+    parse_text,
+    switch_option,
+)
 from robomme_data.core.wording import number_ranges
 from robomme_data.storage import kinds
 
@@ -24,39 +35,6 @@ if TYPE_CHECKING:
 
 _MAX_SELECTED = 10_000_000
 _PRESETS = {kind.removesuffix(kinds.LABELLED): kind for kind in kinds.PRESETS}
-
-_Value = TypeVar("_Value")
-
-
-@dataclass
-class Option(Generic[_Value]):
-    parse: Callable[[str, Any], _Value]  # from the flag, for messages, and from what the caller gave
-    metavar: str | None
-    help: str
-    default: Any = None
-    type: Any = str  # on the command line
-    name: str = ""
-
-    @property
-    def flag(self) -> str:
-        return f"--{self.name.replace('_', '-')}"
-
-    def __set_name__(self, owner: object, name: str) -> None:
-        self.name = name
-
-    def __get__(self, options: "Options", owner: object) -> _Value:
-        value: _Value = options.values[self.name]
-        return value
-
-
-def _optional(parse: Callable[[str, Any], _Value]) -> Callable[[str, Any], _Value | None]:
-    return lambda flag, value: None if value is None else parse(flag, value)
-
-
-def _text(flag: str, value: object) -> str:
-    if not (isinstance(value, str) and value):
-        raise UsageError(f"{flag} must be a text, and not empty")
-    return str(value)
 
 
 def _rate(flag: str, value: object) -> Fraction:
@@ -71,59 +49,17 @@ def _name(flag: str, value: object) -> str:
     return safe
 
 
-def as_path(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"{name} must be a path, not {value!r}")
-    return Path(value).expanduser()
-
-
-def _one_of(*valid: _Value) -> Callable[[str, Any], _Value]:
-    def parse(flag: str, value: Any) -> _Value:
-        if not isinstance(value, str) or value not in valid:
-            raise unknown_choice(flag, value, valid)
-        return valid[valid.index(value)]
-
-    return parse
-
-
-def _names(
-    valid: Collection[str] | None = None, *, may_be_empty: bool = False
-) -> Callable[[str, Any], tuple[str, ...]]:
-    """From `"a,b"` or `["a", "b"]`. None gives none."""
-
-    def parse(flag: str, value: Any) -> tuple[str, ...]:
-        if value is None:
-            return ()
-        listed = [name.strip() for name in value.split(",")] if isinstance(value, str) else _as_list(value)
-        if not all(isinstance(name, str) for name in listed):
-            raise UsageError(f"{flag} takes names, not {value!r}")
-        names = tuple(dict.fromkeys(map(str, filter(None, listed))))
-        for name in names or ([] if may_be_empty else [""]):
-            if not name and valid is None:
-                raise UsageError(f"{flag} must name at least one")
-            if valid is not None and name not in valid:
-                raise unknown_choice(flag, name, valid)
-        return names
-
-    return parse
-
-
-def _as_list(values: Any) -> list[Any]:
-    values = plain_scalar(values)
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
-
-
 def parse_episodes(flag: str, episodes: Any) -> frozenset[int]:
     """From `"0-9,12"`, from a number or from several."""
     numbers: list[int] = []
-    for part in _names()(flag, episodes) if isinstance(episodes, str) else ():
+    for part in name_list()(flag, episodes) if isinstance(episodes, str) else ():
         match = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not 0 < len(span) <= _MAX_SELECTED:
             raise UsageError(f"{flag} takes numbers and rising ranges such as 0-9,12, not {part!r}")
         numbers += span
     if not (
-        numbers := numbers or [whole_number("an episode", each, minimum=0) for each in _as_list(episodes)]
+        numbers := numbers or [whole_number("an episode", each, minimum=0) for each in as_list(episodes)]
     ):
         raise UsageError(f"{flag} must name at least one episode")
     return frozenset(numbers)
@@ -151,92 +87,86 @@ class Share:
             earlier += length
 
 
-def _switch(help: str) -> Option[bool]:
-    return Option(true_or_false, None, help, default=False, type=bool)
-
-
-def _number(help: str, minimum: int = 1) -> Option[int | None]:
-    return Option(_optional(lambda flag, value: whole_number(flag, value, minimum)), "N", help, type=int)
-
-
 def _spelled(metavar: str, help: str) -> Option[str | None]:
-    return Option(_optional(lambda _, value: str(value).strip() or repr(value)), metavar, help)
+    return Option(optional(lambda _, value: str(value).strip() or repr(value)), metavar, help)
 
 
-class Options:
+class Options(OptionSet):
     """What a caller may ask of a conversion, checked before any file is read."""
 
     to = Option(
-        _names(kinds.POLICY), "LIST", f"The policy folders: {', '.join(kinds.POLICY)}.", kinds.POLICY[:2]
+        name_list(kinds.POLICY), "LIST", f"The policy folders: {', '.join(kinds.POLICY)}.", kinds.POLICY[:2]
     )
-    preset = Option(_names(_PRESETS), "LIST", f"Add a folder for a trainer: {', '.join(_PRESETS)}.")
-    name = Option(_optional(_name), "NAME", "The dataset's name. The default is the task's.")
-    merge = Option(_optional(_name), "NAME", "Join all collections in one dataset of this name.")
-    task_spec = Option(_optional(as_path), "FILE", "A task spec of your own, in TOML.", type=Path)
+    preset = Option(name_list(_PRESETS), "LIST", f"Add a folder for a trainer: {', '.join(_PRESETS)}.")
+    name = Option(optional(_name), "NAME", "The dataset's name. The default is the task's.")
+    merge = Option(optional(_name), "NAME", "Join all collections in one dataset of this name.")
+    task_spec = Option(optional(parse_path), "FILE", "A task spec of your own, in TOML.", flag_type=Path)
     task = Option(
-        _names(),
+        name_list(),
         "LIST",
         "Only these tasks, by name as in BinFill. In a LeRobot dataset, also by instruction.",
     )
-    episodes = Option(_optional(parse_episodes), "LIST", "Only these source numbers, as in 0-9,12.")
-    cameras = Option(_optional(_names()), "LIST", "Only these cameras, as in cam_head,cam_left_wrist.")
+    episodes = Option(optional(parse_episodes), "LIST", "Only these source numbers, as in 0-9,12.")
+    cameras = Option(optional(name_list()), "LIST", "Only these cameras, as in cam_head,cam_left_wrist.")
     drop = Option(
-        _names(EXTRA_GROUPS, may_be_empty=True), "LIST", f"Leave out any of {', '.join(EXTRA_GROUPS)}."
+        name_list(EXTRA_GROUPS, may_be_empty=True), "LIST", f"Leave out any of {', '.join(EXTRA_GROUPS)}."
     )
-    keep = Option(_names(), "LIST", "Columns of a LeRobot dataset that the Arrow shards get too.")
-    state = Option(_names(), "LIST", "The columns of a LeRobot dataset that make up the state, in order.")
-    action = Option(_names(), "LIST", "The columns of a LeRobot dataset that make up the action, in order.")
+    keep = Option(name_list(), "LIST", "Columns of a LeRobot dataset that the Arrow shards get too.")
+    state = Option(name_list(), "LIST", "The columns of a LeRobot dataset that make up the state, in order.")
+    action = Option(
+        name_list(), "LIST", "The columns of a LeRobot dataset that make up the action, in order."
+    )
     reader: Option[Any] = Option(
         lambda _, value: value, "NAME", "A reader of your own: its entry point's name, or MODULE:CLASS."
     )
     color_order: Option[Literal["rgb", "bgr"] | None] = Option(
-        _optional(_one_of("rgb", "bgr")), "rgb|bgr", "What a standard decoder gives for unmarked frames."
+        optional(one_of("rgb", "bgr")), "rgb|bgr", "What a standard decoder gives for unmarked frames."
     )
     action_alignment: Option[Literal["next", "same"] | None] = Option(
-        _optional(_one_of("next", "same")),
+        optional(one_of("next", "same")),
         "next|same",
         "For actions that equal their own step's state: take the next step's state, or keep them.",
     )
     sidecar_numbers: Option[Literal["file", "source"] | None] = Option(
-        _optional(_one_of("file", "source")),
+        optional(one_of("file", "source")),
         "file|source",
         "For renumbered episodes: match sidecars by the number in the file's name, or in its source_path.",
     )
     image_codec: Option[Literal["png", "raw", "jpeg"]] = Option(
-        _one_of("png", "raw", "jpeg"),
+        one_of("png", "raw", "jpeg"),
         "png|raw|jpeg",
         "For lossless frames in the Arrow shards. raw is uncompressed PNG: larger, and far faster.",
         "png",
     )
     fps = Option(
-        _optional(_rate), "RATE", "State the declared clock, as in 30 or 50/3. No frame is added or dropped."
+        optional(_rate), "RATE", "State the declared clock, as in 30 or 50/3. No frame is added or dropped."
     )
     video_codec: Option[VideoCodec] = Option(
-        _one_of("h264", "av1"), "h264|av1", "av1 is smaller and slower.", "h264"
+        one_of("h264", "av1"), "h264|av1", "av1 is smaller and slower.", "h264"
     )
-    crf = _number("Higher is smaller and coarser. The default is 21, and 30 for av1.", minimum=0)
-    card = Option(_optional(as_path), "FILE", "Your Markdown for the cards. Later runs keep it.", type=Path)
+    crf = optional_number_option(
+        "Higher is smaller and coarser. The default is 21, and 30 for av1.", minimum=0
+    )
+    card = Option(
+        optional(parse_path), "FILE", "Your Markdown for the cards. Later runs keep it.", flag_type=Path
+    )
     license = _spelled("ID", "The licence on the cards, as in cc-by-4.0. Later runs keep it.")
-    blind = _switch("Renumber the episodes by a secret key.")
-    blind_key = Option(_optional(_text), "KEY", "That key. The default is a random one.")
-    skip_bad = _switch("Leave out bad episodes and labels.")
-    overwrite = _switch("Allow other options, and the loss of earlier episodes, labels or edits.")
-    workers = _number("Processes. The default is one a core.")
+    blind = switch_option("Renumber the episodes by a secret key.")
+    blind_key = Option(optional(parse_text), "KEY", "That key. The default is a random one.")
+    skip_bad = switch_option("Leave out bad episodes and labels.")
+    overwrite = switch_option("Allow other options, and the loss of earlier episodes, labels or edits.")
+    workers = optional_number_option("Processes. The default is one a core.")
     shard = Option(
-        _optional(Share.parse), "I/N", "Encode one part. A run without it then finishes the folders."
+        optional(Share.parse), "I/N", "Encode one part. A run without it then finishes the folders."
     )
-    engine = Option(_one_of("local", "slurm"), "local|slurm", "Where the episodes are encoded.", "local")
+    engine = Option(one_of("local", "slurm"), "local|slurm", "Where the episodes are encoded.", "local")
     partition = _spelled("NAME", "The SLURM partition.")
     time = _spelled("LIMIT", "The time for each SLURM job. The default is 120 minutes.")
-    jobs = _number("SLURM jobs at most. The default is 16.")
+    jobs = optional_number_option("SLURM jobs at most. The default is 16.")
     mem = _spelled("SIZE|none", "The memory for each SLURM job, as in 8G. The default is 1G a process.")
 
     def __init__(self, **given: Any) -> None:
-        for name in given.keys() - OPTIONS.keys():
-            raise TypeError(f"convert() got an unexpected keyword argument {name!r}")
-        self.values = {
-            name: each.parse(each.flag, given.get(name, each.default)) for name, each in OPTIONS.items()
-        }
+        super().__init__(**given)
         self.values["blind"] |= self.blind_key is not None
         if not self.to:
             raise unknown_choice("--to", "", kinds.POLICY)
@@ -316,6 +246,5 @@ class Options:
         }
 
 
-OPTIONS: dict[str, Option[Any]] = {
-    name: each for name, each in vars(Options).items() if isinstance(each, Option)
-}
+OPTIONS = Options.declared
+as_path = parse_path
