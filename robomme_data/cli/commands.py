@@ -1,11 +1,9 @@
-"""The commands. Each calls its public function, which is imported only then, and prints the result."""
+"""The list of commands."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import asdict
-from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -14,7 +12,9 @@ import robomme_data
 from robomme_data.cli.audit import audit, say_audit
 from robomme_data.cli.baseline import baseline
 from robomme_data.cli.compare import compare
+from robomme_data.cli.convert import convert, say_conversion
 from robomme_data.cli.embed import embed
+from robomme_data.cli.flags import OutputArgument, WorkersFlag, with_flags
 from robomme_data.cli.output import (
     FAILED,
     JsonFlag,
@@ -23,25 +23,17 @@ from robomme_data.cli.output import (
     say,
     say_json,
     say_table,
+    short_path,
 )
 from robomme_data.cli.serve import serve
 from robomme_data.cli.view import view
 from robomme_data.core.errors import DataError
 from robomme_data.core.wording import byte_size, counted
-from robomme_data.pipeline.conversion.options import OPTIONS
+from robomme_data.pipeline.conversion.options import Options
 
-if TYPE_CHECKING:
-    from robomme_data.pipeline.conversion.convert import Conversion
-    from robomme_data.pipeline.inspection import Description
-    from robomme_data.pipeline.publishing.publish import Publication
-
-_SOURCE_HELP = "A collection or LeRobot dataset, a tree of them, an archive, one episode file, or hf://datasets/USER/NAME."
 _CONFIG_HELP = (
     "demo_clean; demo_clean_chore0, _chore2 or _chore4 (shorter cleanup); demo_clean_onset2 (late cue)."
 )
-_REPAIR = "To repair a converted folder, run the same `robomme-data convert` with --overwrite."
-_MEGABYTE = 1_000_000
-
 _AFTER_THE_DEMO = """
 Try next, in Python:
   from robomme_data import FrameSamp, Recent, load_analysis, load_dataset, load_windows
@@ -56,36 +48,6 @@ and in the shell:
   robomme-data inspect {collection} --preview sheet.png
   robomme-data convert YOUR_COLLECTION out/"""
 
-_Output = Annotated[Path, Argument(help="An output folder, or one dataset folder in it.")]
-_Workers = Annotated[int | None, Option(metavar="N", help="Processes. The default is one a core.")]
-_Command = TypeVar("_Command")
-
-
-def _flag(name: str) -> Any:
-    """The annotation that makes typer offer one of `convert`'s options."""
-    option = OPTIONS[name]
-    kind = option.type if option.default is not None else option.type | None
-    return Annotated[kind, Option(option.flag, metavar=option.metavar, help=option.help)]
-
-
-def _with_flags(*names: str) -> Callable[[_Command], _Command]:
-    """Adds these options to a command that takes `**flags`."""
-
-    def add(command: Any) -> Any:
-        *own, as_json, _ = signature(command).parameters.values()
-        defaults = {
-            name: ",".join(each) if isinstance(each := OPTIONS[name].default, tuple) else each
-            for name in names
-        }
-        added = [as_json.replace(name=name, annotation=_flag(name), default=defaults[name]) for name in names]
-        command.__signature__ = Signature([*own, *added, as_json])
-        command.__annotations__ = {
-            name: each.annotation for name, each in command.__signature__.parameters.items()
-        }
-        return command
-
-    return add
-
 
 def demo(
     folder: Annotated[Path, Argument(help="Gets source/ and out/.")] = Path("demo"),
@@ -93,7 +55,7 @@ def demo(
     full_size: Annotated[bool, Option("--full-size", help="50 episodes of about 2,920 frames.")] = False,
     episodes: Annotated[int | None, Option(metavar="N", help="[default: 12, or 50 at full size]")] = None,
     config: Annotated[str, Option(metavar="NAME", help=_CONFIG_HELP)] = "demo_clean",
-    workers: _Workers = None,
+    workers: WorkersFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Draw a small synthetic recall collection, convert it and audit it."""
@@ -118,71 +80,22 @@ def demo(
         say_json(asdict(result.conversion) | {"audit": result.audit.as_json()})
     else:
         say(f"Drew a synthetic collection in {result.source}.")
-        _say_conversion(result.conversion)
+        say_conversion(result.conversion)
         say()
         say_audit(result.audit)
-        converted = _shown(result.folder)
+        converted = short_path(result.folder)
         paths = {"collection": shlex.quote(str(result.source)), "converted": shlex.quote(str(converted))}
         say(_AFTER_THE_DEMO.format(source=python_string(converted), **paths))
     if not result.ok:
         raise typer.Exit(FAILED)
 
 
-@_with_flags(*OPTIONS)
-def convert(
-    source: Annotated[str, Argument(help=_SOURCE_HELP)],
-    out: Annotated[Path, Argument(help="Gets NAME/, NAME_lerobot/ and NAME_analysis/.")],
-    *,
-    as_json: JsonFlag = False,
-    **flags: Any,
-) -> None:
-    """Convert episodes. Run it again to resume or to update."""
-    with progress_bar("Converting", "images") as progress:
-        result = robomme_data.convert(source, out, progress=progress, **flags)
-    if as_json:
-        say_json(result)
-    elif flags["shard"]:
-        _say_conversion(result)
-        say("Once every shard is done, run the same command without --shard to finalize.")
-    else:
-        _say_conversion(result)
-        _say_next_step(result)
+if TYPE_CHECKING:
+    from robomme_data.pipeline.inspection import Description
 
 
-def _say_conversion(result: "Conversion") -> None:
-    from robomme_data.pipeline.targets import TARGETS
-
-    for dataset in result.datasets:
-        reused = dataset.episodes - dataset.encoded_episodes
-        episodes = counted(dataset.episodes, "episode") + (f" ({reused:,} reused)" if reused else "")
-        sizes = f"{episodes}, {counted(dataset.rows, 'row')}, {counted(len(dataset.cameras), 'camera')}"
-        say(f"{dataset.name}: {sizes}; colour order: {', '.join(dataset.color_rules)}")
-        say_table(
-            [
-                (_shown(folder), byte_size(dataset.sizes[kind]), TARGETS[kind].purpose)
-                for kind, folder in dataset.folders.items()
-            ]
-        )
-    skipped = f", skipping {counted(len(result.skipped), 'fault')}" if result.skipped else ""
-    say(f"Encoded {counted(result.images, 'image')} in {result.seconds:.1f} s{skipped}.")
-
-
-def _say_next_step(result: "Conversion") -> None:
-    from robomme_data.storage.cards.card import python_string
-    from robomme_data.storage.finding import name_leads_to
-    from robomme_data.storage.manifest import read_manifest
-    from robomme_data.storage.video_demos import lacks_demo_frames
-
-    dataset = result.datasets[0]
-    kind, folder = next(iter(dataset.folders.items()))
-    if (manifest := read_manifest(folder)) and lacks_demo_frames(manifest):
-        return  # our loaders refuse such a folder
-    loader = "load_dataset" if kind == "arrow" else "load_windows"
-    source = dataset.name if name_leads_to(dataset.name, kind, folder) else _shown(folder)
-    say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")
-
-
-@_with_flags(
+@with_flags(
+    Options,
     "task_spec",
     "task",
     "drop",
@@ -252,14 +165,17 @@ def _say_description(dataset: "Description", *, is_output: bool) -> None:
         say_table([(key, "->", destination) for key, destination in dataset.fields.items()], indent="    ")
 
 
-@_with_flags("reader")
+_REPAIR = "To repair a converted folder, run the same `robomme-data convert` with --overwrite."
+
+
+@with_flags(Options, "reader")
 def verify(
-    out: _Output,
+    out: OutputArgument,
     *,
     source: Annotated[
         str | None, Option(metavar="PATH", help="Also compare tables, pixels and labels with it.")
     ] = None,
-    workers: _Workers = None,
+    workers: WorkersFlag = None,
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> None:
@@ -267,7 +183,9 @@ def verify(
     with progress_bar("Verifying", "checks") as progress:
         result = robomme_data.verify(out, source, workers=workers, progress=progress, **flags)
     for folder in result.of_other_sources:
-        say(f"{_shown(folder)}: came from another source, so it was not compared with this one.", err=True)
+        say(
+            f"{short_path(folder)}: came from another source, so it was not compared with this one.", err=True
+        )
     if as_json:
         say_json(asdict(result) | {"ok": result.ok, "problems": list(map(str, result.problems))})
     if result.problems:
@@ -279,8 +197,15 @@ def verify(
         say(f"OK: in {counted(len(result.folders), 'folder')}, {checked}.{compared}")
 
 
+if TYPE_CHECKING:
+    from robomme_data.pipeline.publishing.publish import Publication
+
+
+_MEGABYTE = 1_000_000
+
+
 def publish(
-    out: _Output,
+    out: OutputArgument,
     user: Annotated[str, Argument(help="The Hub user or organisation that gets a repository per folder.")],
     *,
     public: Annotated[bool, Option("--public", help="Open to everyone; answers are gated.")] = False,
@@ -296,7 +221,7 @@ def publish(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check, and list what would go up. Uses no network.")
     ] = False,
-    workers: _Workers = None,
+    workers: WorkersFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Upload to the Hugging Face Hub, privately by default. Run it again to resume or to update."""
@@ -336,14 +261,12 @@ def _say_publication(result: "Publication") -> None:
             changes = f"{repository.changed:,} added or changed, {repository.removed:,} removed"
             say(f"  {repository.url}\n  revision {repository.commit}: {changes}")
     for folder in result.withheld:
-        say(f"{_shown(folder)}: holds answers, so it stays here. --with-analysis publishes it.")
+        say(f"{short_path(folder)}: holds answers, so it stays here. --with-analysis publishes it.")
     if result.dry_run:
         say("Dry run: nothing was sent.")
 
 
-def _shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
+COMMANDS = (demo, convert, inspect, verify, audit, view, embed, publish, baseline, serve, compare)
 
 app = typer.Typer(
     help="Convert robot memory benchmarks to Arrow and LeRobot, with the answer kept apart.",
@@ -352,5 +275,5 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in (demo, convert, inspect, verify, audit, view, embed, publish, baseline, serve, compare):
-    app.command()(reporting_failures(_command))
+for command in COMMANDS:
+    app.command()(reporting_failures(command))

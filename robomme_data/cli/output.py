@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import timedelta
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -42,6 +43,11 @@ def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
 
 def say_json(result: Any) -> None:
     say(json.dumps(result if isinstance(result, dict) else asdict(result), indent=2, default=str))
+
+
+def short_path(path: Path) -> Path:
+    """Return `path` relative to the current folder if it is inside it, and unchanged otherwise."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 @contextmanager
