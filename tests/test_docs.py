@@ -7,7 +7,6 @@ import inspect
 import multiprocessing
 import re
 import shlex
-import typing
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -16,10 +15,9 @@ from pathlib import Path
 
 import pytest
 
-import robomme_data
 from robomme_data.core.tasks.spec import load_spec
-from robomme_data.pipeline.conversion.options import OPTIONS
 from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
+from scripts import write_reference
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.pipeline.publishing.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
@@ -28,7 +26,7 @@ from tests.running import convert, run_command
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md")))
+    for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")))
 }
 FENCE = re.compile(r"^ *(```+|~~~+) *(.*)\n((?s:.*?))^ *\1$", re.MULTILINE)
 TUTORIAL = "docs/tutorial.md"
@@ -39,6 +37,14 @@ INSTALLED = {
     "torch": find_spec("torch"),
     "lerobot-0.3": READS_V21,
     "lerobot": find_spec("lerobot") and not READS_V21,
+}
+
+# The mark that selects a page's test in CI, by what its examples need.
+MARKS = {
+    "nothing": pytest.mark.slow,
+    "torch": pytest.mark.lerobot,
+    "lerobot-0.3": pytest.mark.oldest,
+    "lerobot": pytest.mark.lerobot,
 }
 
 
@@ -112,7 +118,10 @@ def run_blocks(blocks):
                 run_command(*words)
 
 
-@pytest.mark.parametrize(("page", "needs"), sorted({(each.page, each.needs) for each in BLOCKS if each.runs}))
+RUNS = sorted({(block.page, block.needs) for block in BLOCKS if block.runs})
+
+
+@pytest.mark.parametrize(("page", "needs"), [pytest.param(*run, marks=MARKS[run[1]]) for run in RUNS])
 def test_the_examples_of_a_page_run_in_order(page, needs, demo, hub, client, tmp_path):
     if not INSTALLED[needs]:
         pytest.skip(f"needs {needs}; `scripts/environment` builds environments that have it")
@@ -154,116 +163,33 @@ def test_the_readme_lists_every_page():
     assert {"README.md", *re.findall(r"^\| \[.*?\]\((.*?)\)", PAGES["README.md"], re.MULTILINE)} == set(PAGES)
 
 
-def table_rows(page):
-    """The first two cells of each row that starts with code."""
-    rows = re.findall(r"^\| (`.*?) \|(.*?)\|", PAGES[page], re.MULTILINE)
-    return {first.replace("\\|", "|"): second.strip() for first, second in rows}
+def test_the_reference_lists_the_public_names_as_they_are():
+    assert PAGES["docs/reference.md"] == write_reference.render_page(), (
+        "run python -m scripts.write_reference"
+    )
 
 
-def test_one_page_lists_every_flag_of_convert():
-    rows = {flag.strip("`"): default for flag, default in table_rows("docs/converting.md").items()}
-    flags = {f"{option.flag} {option.metavar or ''}".strip(): option for option in OPTIONS.values()}
-    assert set(rows) == {*flags, "--json"}
-    for flag, option in flags.items():
-        if default := option.default:
-            assert rows[flag] == f"`{default if isinstance(default, str) else ','.join(default)}`"
+def undocumented_arguments(name, value):
+    docstring = inspect.getdoc(value) or ""
+    if not docstring:
+        return [f"{name}: no docstring"]
+    if inspect.isclass(value):
+        docstring += f"\n{inspect.getdoc(value.__init__)}"
+    documented = re.findall(r"^ +\**(\w+): +\S", docstring.partition("Args:")[2], re.MULTILINE)
+    return [f"{name}: {each}" for each in write_reference.parameter_names(value) if each not in documented]
 
 
-# Reachable from public names, but left off the API page, so that they may change.
-INTERNAL = {
-    *("AnalysisReader", "DatasetInfo", "EpisodeLabels", "Features", "Outcome", "TaskSpec"),
-    *("DatasetReport.add", "DatasetReport.analysis", "DatasetReport.info", "DatasetReport.mostly_skipped"),
-    *("Sampler.pixel_use", "Sampler.reads_episode", "Sampler.slots_per_frame"),
-}
-
-
-def own_classes(hint):
-    if inspect.isclass(hint) and hint.__module__.startswith("robomme_data") and hint.__name__ not in INTERNAL:
-        yield hint
-    for argument in typing.get_args(hint):
-        yield from own_classes(argument)
-
-
-def members(kind):
-    """Its fields, properties and methods, except those that its signature or a base class already shows."""
-    shown = {name for base in kind.__mro__[1:] if is_exported_or_foreign(base) for name in dir(base)}
-    shown |= {each.name for each in parameters(kind)} if is_exported_or_foreign(kind) else set()
-    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    return {
-        name: member
-        for name, member in (dict(inspect.getmembers(kind)) | dict.fromkeys(fields)).items()
-        if not (name.startswith("_") or name in shown or f"{kind.__name__}.{name}" in INTERNAL)
-    }
-
-
-def is_exported_or_foreign(kind):
-    return kind.__name__ in robomme_data.__all__ or not kind.__module__.startswith("robomme_data")
-
-
-def result_hint(member):
-    function = member.func if isinstance(member, cached_property) else getattr(member, "fget", member)
-    if not inspect.isroutine(function):
-        return None
-    # A figure's class is imported only for the type checker.
-    return typing.get_type_hints(function, localns={"Figure": object}).get("return")
-
-
-def public_surface():
-    """By dotted name: all of `__all__`, and the members of those classes and of all that they return."""
-    surface = {name: getattr(robomme_data, name) for name in robomme_data.__all__}
-    hints = [each if inspect.isclass(each) else result_hint(each) for each in surface.values()]
-    hints.append(typing.get_type_hints(robomme_data.DataError.__init__)["problems"])
-    seen = set()
-    while hints:
-        for kind in set(own_classes(hints.pop())) - seen:
-            seen.add(kind)
-            for name, member in members(kind).items():
-                surface[f"{kind.__name__}.{name}"] = member
-                hints.append(result_hint(member) if member is not None else field_hint(kind, name))
-    return surface
-
-
-def field_hint(kind, name):
-    return typing.get_type_hints(kind).get(name)
-
-
-def parameters(value):
-    """None for what cannot be called."""
-    if not (inspect.isclass(value) or inspect.isroutine(value)) or isinstance(value, cached_property):
-        return None
-    if inspect.isclass(value) and not inspect.isfunction(value.__init__):
-        return []
-    return [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
-
-
-def spelled(name, value):
-    """As the API page has it: without types, and with the options of `convert` left to their own page."""
-    if (found := parameters(value)) is None:
-        return name
-    if name == "convert":
-        found = [each for each in found if each.name not in OPTIONS]
-        found.append(inspect.Parameter("flags", inspect.Parameter.VAR_KEYWORD))
-    signature = str(inspect.Signature([each.replace(annotation=each.empty) for each in found]))
-    return name + re.sub(r"<function (\w+) at \w+>", r"\1", signature).replace("'", '"')
-
-
-def test_the_api_page_has_every_public_name_with_its_signature():
-    listed = set()
-    for cell in table_rows("docs/api.md"):  # such as: `Problem.file`, `.key`
-        first, *others = re.findall(r"`(.*?)`", cell)
-        listed |= {first, *(first.partition(".")[0] + other for other in others)}
-    assert listed == {spelled(*each) for each in public_surface().items()}
-
-
-def test_every_public_callable_documents_its_arguments():
+def test_every_public_argument_and_field_is_documented():
     missing = []
-    for name, value in public_surface().items():
-        if (found := parameters(value)) is None:
-            continue
-        docstring = inspect.getdoc(value) or ""
-        if inspect.isclass(value):
-            docstring += f"\n{inspect.getdoc(value.__init__)}"
-        documented = re.findall(r"^ +\**(\w+): +\S", docstring.partition("Args:")[2], re.MULTILINE)
-        missing += [f"{name}: {each.name}" for each in found if each.name not in documented]
-        missing += [] if docstring else [f"{name}: no docstring"]
+    for name, value in write_reference.exported_names().items():
+        missing += undocumented_arguments(name, value)
+    for cls in write_reference.public_classes():
+        class_docstrings = "\n".join(base.__doc__ or "" for base in cls.__mro__)
+        for name, member in write_reference.public_members(cls).items():
+            is_listed = re.search(rf"^ +{name}: +\S", class_docstrings, re.MULTILINE)
+            has_docstring = isinstance(member, property | cached_property) and inspect.getdoc(member)
+            if write_reference.is_callable(member):
+                missing += undocumented_arguments(f"{cls.__name__}.{name}", member)
+            elif not (is_listed or has_docstring):
+                missing.append(f"{cls.__name__}.{name}")
     assert not missing, "\n".join(missing)

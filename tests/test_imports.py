@@ -1,8 +1,9 @@
-"""import-linter holds the order of the packages. This holds the modules inside each."""
+"""Rules for the modules inside the packages. import-linter holds the order of the packages themselves."""
 
 import ast
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -26,6 +27,15 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = {name: imported_by(path) for name, path in modules.items()}
     assert "robomme_data.core.errors" in graph["robomme_data.pipeline.conversion.convert"]
     assert len(list(TopologicalSorter(graph).static_order())) == len(modules)  # raises CycleError
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter()
+    for path in PACKAGE.rglob("*.py"):
+        statements = ast.parse(path.read_bytes()).body
+        names.update(node.name for node in statements if isinstance(node, ast.ClassDef))
+    assert names["Windows"] == 1
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 
 def test_help_waits_for_no_large_library():
