@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.wording import number_ranges
-from robomme_data.storage.formats.lerobot import Columns, LeRobotV21
+from robomme_data.storage.formats.lerobot import Columns
+from robomme_data.storage.formats.mem0 import Mem0Layout
 from robomme_data.storage.formats.target import FolderFiles
 
 _UNDIVIDED_SUITE = "M(1)"  # Mem-0 clears its memory as a subtask ends, so it trains these as one subtask
@@ -22,16 +22,7 @@ _DIVIDED_SUITE = "M(n)"
 _FPS = 30
 
 
-class Mem0(LeRobotV21[LabelledDataset]):
-    kind = "mem0_labelled"
-    purpose = "for Mem-0; its subtasks hold the answers"
-    contents = "rows with subtask labels, private or gated"
-    image_keys: ClassVar = {"cam_head": "observation.image.head_camera"}
-    vector_names: ClassVar[tuple[str, ...]] = (
-        *(f"{side}_joint_{index}" for side in ("left", "right") for index in range(7)),
-        *("left_gripper", "right_gripper"),
-    )
-
+class Mem0(Mem0Layout[LabelledDataset]):
     def refusals(self, features: Schema, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
         yield from super().refusals(features, video)
         for names in (features.state_names, features.action_names):

@@ -1,30 +1,23 @@
-"""The `Target` of each kind of folder."""
+"""The `Target` that writes each kind of folder.
+
+`storage/registry.py` lists the folders of rows. This adds the folders with answers, which `storage` must not
+import, and the feature folder.
+"""
 
 from typing import Any
 
 from robomme_data.answers.mem0 import Mem0
 from robomme_data.answers.writer import AnalysisFolder
-from robomme_data.storage.formats.arrow import Arrow
 from robomme_data.storage.formats.features import FeatureFolder
-from robomme_data.storage.formats.groot import Groot
-from robomme_data.storage.formats.lerobot import LeRobot, LeRobotV21
-from robomme_data.storage.formats.openpi import Openpi
 from robomme_data.storage.formats.target import Target
 from robomme_data.storage.kinds import family
+from robomme_data.storage.registry import ROW_TARGETS
 
-_ALL: tuple[Target[Any], ...] = (
-    Arrow(),
-    LeRobot(),
-    LeRobotV21(),
-    Openpi(),
-    Groot(),
-    Mem0(),
-    AnalysisFolder(),
-    FeatureFolder(),
-)
+# `Mem0` takes the place of `Mem0Layout`, which has the same kind but no labels.
+_ALL: tuple[Target[Any], ...] = (*ROW_TARGETS, Mem0(), AnalysisFolder(), FeatureFolder())
 TARGETS = {target.kind: target for target in _ALL}
 
 
 def target_of(kind: str) -> Target[Any]:
-    """For any folder's kind, also one of features."""
+    """Return the target for a folder's kind, such as "arrow" or "features_dino"."""
     return TARGETS[family(kind)]

@@ -39,6 +39,10 @@ class Folder:
             raise DataError(Problem(path, "changed since it was loaded", advice="Load it again."))
         return cls(path, manifest)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the path and the fingerprint, so that unpickling fails if the data has changed."""
+        return Folder.unchanged, (self.path, self.manifest.fingerprint)
+
     @property
     def kind(self) -> str:
         return self.manifest.kind

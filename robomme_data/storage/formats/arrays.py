@@ -41,6 +41,24 @@ def _bytes_array(values: Sequence[bytes], kind: pa.DataType) -> pa.Array:
     )
 
 
+def column_to_numpy(column: pa.ChunkedArray, dtype: str, row_shape: tuple[int, ...]) -> NDArray[Any]:
+    """Copy a column of numbers or booleans into an array of shape (rows, *row_shape)."""
+    flat_chunks = [_flatten_to_numpy(chunk, dtype) for chunk in column.chunks]
+    return np.concatenate(flat_chunks).reshape(len(column), *row_shape)
+
+
+def _flatten_to_numpy(array: pa.Array, dtype: str) -> NDArray[Any]:
+    while pa.types.is_fixed_size_list(array.type):
+        array = array.flatten()
+    _, data = array.buffers()
+    stop = array.offset + len(array)
+    if dtype == "bool":  # Arrow stores one bit for each boolean.
+        values = np.unpackbits(np.frombuffer(data, np.uint8), count=stop, bitorder="little").view(bool)
+    else:
+        values = np.frombuffer(data, dtype, stop)
+    return values[array.offset :]
+
+
 def record_batch(arrays: Mapping[str, pa.Array]) -> pa.RecordBatch:
     """With the metadata from which `datasets` learns which columns are images."""
     features = {name: _feature(array.type) for name, array in arrays.items()}

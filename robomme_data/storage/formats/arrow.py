@@ -25,7 +25,13 @@ from robomme_data.core.media import images, png
 from robomme_data.core.media.resize import fitted_size, resize_with_pad
 from robomme_data.storage.cards.facts import Column, Description, Table
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.formats.arrays import image_array, number_array, record_batch, text_array
+from robomme_data.storage.formats.arrays import (
+    column_to_numpy,
+    image_array,
+    number_array,
+    record_batch,
+    text_array,
+)
 from robomme_data.storage.formats.shard_index import ReplacedError, ShardIndex
 from robomme_data.storage.formats.target import (
     CHUNK_SIZE,
@@ -33,9 +39,9 @@ from robomme_data.storage.formats.target import (
     EncodedDataset,
     FolderFiles,
     RowTarget,
-    Store,
 )
 from robomme_data.storage.kinds import ARROW
+from robomme_data.storage.store import Store
 
 _MAX_BATCH_ROWS = 64
 _MAX_BATCH_BYTES = 64 << 20  # of decoded pixels
@@ -164,7 +170,7 @@ class ArrowStore(Store):
         self._indices = BoundedCache[ShardIndex](_INDEX_BYTES, attrgetter("nbytes"))
         self._tables = BoundedCache[Tables](_CACHE_BYTES, attrgetter("nbytes"))
         self._batches = BoundedCache[pa.RecordBatch](_MAPPED_BATCHES)
-        self._shapes = {camera.name: camera.shape for camera in self.info.features.cameras}
+        self._mapped_tables = BoundedCache[pa.Table](8)
 
     def tables(self, episode: int) -> Tables:
         def read() -> Tables:
@@ -196,10 +202,10 @@ class ArrowStore(Store):
         steps: Sequence[int],
         outs: Sequence[Pixels],
         *,
-        scaled: bool,
+        scaled: bool = False,
         fast: bool = False,
     ) -> None:
-        shape = self._shapes[camera]
+        shape = self.frame_shape(camera)
         for step, frame, out in zip(steps, self.encoded(episode, camera, steps), outs, strict=True):
             try:
                 if out.shape == shape:
@@ -211,6 +217,25 @@ class ArrowStore(Store):
             except images.FrameError as error:
                 path, key = self.folder.path / self.target.table_name(episode), columns.image(camera)
                 raise DataError(Problem(path, f"frame {step}: {error}", key, _ADVICE)) from error
+
+    def extra_rows(self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        path = self.file(self.target.table_name(episode))
+        length = self.info.episodes[episode].length
+        try:
+            table = self._mapped_tables.get(
+                path, lambda: pa.ipc.open_stream(mapped_sparsely(path)).read_all()
+            )
+            if len(table) != length:
+                raise ValueError(f"{len(table)} rows, not {length}")
+            column = table[extra.column]
+            if steps is None:
+                return _extra_values(column, extra)
+            rows = np.zeros((len(steps), *extra.shape), extra.dtype)
+            for step in np.unique(steps[steps >= 0]).tolist():
+                rows[steps == step] = _extra_values(column.slice(step, 1), extra)
+            return rows
+        except (pa.ArrowException, OSError, ValueError, KeyError, images.FrameError) as error:
+            raise DataError(Problem(path, f"damaged shard ({error})", extra.column, _ADVICE)) from error
 
     def _read(self, episode: int, read: Callable[[ShardIndex], _Value]) -> _Value:
         try:
@@ -229,6 +254,13 @@ class ArrowStore(Store):
         if len(index) != length or index.size != self.folder.manifest.files[name].size:
             raise ValueError(f"{len(index)} rows, not {length}")
         return index
+
+
+def _extra_values(column: pa.ChunkedArray, extra: Extra) -> NDArray[Any]:
+    if is_stored_as_png(extra):
+        depth_maps = [images.decode_depth(image["bytes"]) for image in column.to_pylist()]
+        return np.stack(depth_maps).view(extra.dtype)
+    return column_to_numpy(column, extra.dtype, extra.shape)
 
 
 def mapped_sparsely(path: Path) -> pa.Buffer:

@@ -26,9 +26,10 @@ from robomme_data.history.token_drop import GRID, scored_steps
 from robomme_data.storage.cards.facts import Description, Table
 from robomme_data.storage.dataset import EMBED_AGAIN, READ_FROM, Folder
 from robomme_data.storage.finding import locate_features
-from robomme_data.storage.formats.target import CHUNK_SIZE, FolderFiles, FolderReader, Target
+from robomme_data.storage.formats.target import CHUNK_SIZE, FolderFiles, Target
 from robomme_data.storage.kinds import FEATURES
 from robomme_data.storage.manifest import MANIFEST_FILE, Manifest
+from robomme_data.storage.store import FolderReader
 
 ENCODER = "encoder"  # among the folder's options: its `EncoderRecord`
 FILE_PATTERN = "data/*/chunk-*/episode-*.npy"
@@ -184,8 +185,4 @@ class FeatureStore(FolderReader):
             yield file, size - described.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self.folder.path, self.fingerprint)
-
-
-def _reopened(path: Path, fingerprint: str) -> FeatureStore:
-    return FeatureStore(Folder.unchanged(path, fingerprint))
+        return type(self), (self.folder,)

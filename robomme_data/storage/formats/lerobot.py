@@ -41,11 +41,11 @@ from robomme_data.storage.formats.target import (
     EncodedDataset,
     FolderFiles,
     RowTarget,
-    Store,
     VideoSpan,
 )
 from robomme_data.storage.formats.video_store import VideoStore
 from robomme_data.storage.manifest import DatasetInfo
+from robomme_data.storage.store import Store
 
 LEROBOT_INFO = "meta/info.json"
 
@@ -86,7 +86,9 @@ class _AnyLeRobot(RowTarget[_Dataset]):
         yield from self.meta_files(tables)
 
     def describe(self, dataset: _Dataset) -> Description:
-        info = _executions(dataset.info).model_copy(update={"features": self.features(dataset.info.features)})
+        info = _executions(dataset.info).model_copy(
+            update={"features": self.stored_schema(dataset.info.features)}
+        )
         indices = (Column(name, "integer") for name in ("index", "task_index"))
         rows = Table("default", "data/chunk-*/*.parquet", [*ROW_COLUMNS, *indices])
         images = {camera: self.image_key(camera) for camera in info.features.camera_names}
@@ -129,9 +131,11 @@ class _AnyLeRobot(RowTarget[_Dataset]):
     def image_key(self, camera: str) -> str:
         return self.image_keys.get(camera) or columns.image(camera)
 
-    def features(self, recorded: Schema) -> Schema:
+    def stored_schema(self, recorded: Schema) -> Schema:
         names = self.vector_names
         return replace(recorded, state_names=names, action_names=names) if names else recorded
+
+    features = stored_schema
 
     def arranged(self, recorded: Tables, features: Schema) -> Tables:
         def arrange(
@@ -261,7 +265,7 @@ class LeRobotTables:
     @cached_property
     def vectors(self) -> dict[str, SafeStatistics]:
         """The statistics of state and action."""
-        recorded, written = self.info.features, self._target.features(self.info.features)
+        recorded, written = self.info.features, self._target.stored_schema(self.info.features)
         padding = {*written.state_names, *written.action_names} - {
             *recorded.state_names,
             *recorded.action_names,
@@ -314,7 +318,7 @@ class LeRobotTables:
         return json_bytes(content)
 
     def _features(self, video: VideoSettings) -> dict[str, Any]:
-        features = self._target.features(self.info.features)
+        features = self._target.stored_schema(self.info.features)
         names = {columns.STATE: features.state_names, columns.ACTION: features.action_names}
         return {
             self._target.image_key(camera.name): _video_feature(camera, video) for camera in features.cameras

@@ -1,6 +1,5 @@
 """`Target`: one kind of output folder, with how it is written, read and described."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Pixels, Schema, Tables
+from robomme_data.core.episode import Schema, Tables
 from robomme_data.core.files import Checksum
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.storage.cards.facts import Column, Description
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.manifest import MANIFEST_FILE, DatasetInfo
+from robomme_data.storage.manifest import DatasetInfo
+from robomme_data.storage.store import Store
 
 CHUNK_SIZE = 1000  # files to a directory
 
@@ -105,7 +105,10 @@ class RowTarget(Target[_Dataset]):
     def read_table(self, path: Path) -> pa.Table: ...
 
     @abstractmethod
-    def store(self, folder: Folder) -> "Store": ...
+    def store(self, folder: Folder) -> Store: ...
+
+    def stored_schema(self, recorded: Schema) -> Schema:
+        return recorded
 
     def arranged(self, recorded: Tables, features: Schema) -> Tables:
         """State and action as its columns hold them."""
@@ -117,73 +120,3 @@ ROW_COLUMNS = (  # that every folder of rows has
     *(Column(name, "integer") for name in (columns.EPISODE_INDEX, columns.FRAME_INDEX)),
     Column(columns.TIMESTAMP, "float"),
 )
-
-
-class FolderReader:
-    """Opens a folder's files. It stops once the folder is written again."""
-
-    def __init__(self, folder: Folder) -> None:
-        self.folder, self.info = folder, folder.info
-        self.fingerprint = folder.manifest.fingerprint
-        self._manifest_path = str(folder.path / MANIFEST_FILE)
-        self._manifest_state = self._stat_manifest()
-
-    def file(self, name: str) -> Path:
-        """Call this to open a file: after a reconversion, what was cached of the old one would mislead."""
-        self.require_unchanged()
-        return self.folder.file(name)
-
-    def require_unchanged(self) -> None:
-        if (state := self._stat_manifest()) != self._manifest_state:
-            Folder.unchanged(self.folder.path, self.fingerprint)
-            self._manifest_state = state
-
-    def _stat_manifest(self) -> tuple[int, int] | None:
-        try:
-            status = os.stat(self._manifest_path)  # noqa: PTH116 - for every sample
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns
-
-
-class Store(FolderReader, ABC):
-    """Reads a folder's frames and tables at random."""
-
-    def __init__(self, target: RowTarget[Any], folder: Folder) -> None:
-        super().__init__(folder)
-        self.target = target
-
-    @property
-    def is_merged(self) -> bool:
-        """Whether `--merge` made it, so that it may hold several tasks and repeat a scene."""
-        return bool(self.folder.manifest.options.get("merge"))
-
-    @abstractmethod
-    def tables(self, episode: int) -> Tables: ...
-
-    @abstractmethod
-    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
-        """The frames as stored, for a decoder of the caller's."""
-
-    @abstractmethod
-    def decode(
-        self,
-        episode: int,
-        camera: str,
-        steps: Sequence[int],
-        outs: Sequence[Pixels],
-        *,
-        scaled: bool,
-        fast: bool = False,
-    ) -> None:
-        """Decode rising `steps` into `outs`, resizing with padding where those have another size.
-
-        `scaled` and `fast` are the `scaled_decode` and `fast_resize` of `load_windows`.
-        """
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self.target, self.folder.path, self.fingerprint)
-
-
-def _reopened(target: RowTarget[Any], path: Path, fingerprint: str) -> Store:
-    return target.store(Folder.unchanged(path, fingerprint))

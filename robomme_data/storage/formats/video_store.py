@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.bounded_cache import BoundedCache
-from robomme_data.core.episode import Pixels, Tables
+from robomme_data.core.episode import Extra, Pixels, Tables
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.media.resize import resize_with_pad
 from robomme_data.storage import kinds
 from robomme_data.storage.dataset import Dataset, Folder
 from robomme_data.storage.formats.arrays import read_parquet
 from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE, DemoTableReader
-from robomme_data.storage.formats.target import RowTarget, Store
+from robomme_data.storage.formats.target import RowTarget
+from robomme_data.storage.store import Store
 from robomme_data.storage.video_demos import held_steps, lacks_demo_frames
 
 _CACHE_BYTES = 128 << 20
@@ -49,6 +50,9 @@ class VideoStore(Store):
     def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
         raise UsageError(f"{self.folder.path} holds video, whose frames have no bytes of their own")
 
+    def extra_rows(self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
+        raise UsageError(f"{extra.column} is only in the Arrow folder, not in {self.folder.path}")
+
     def decode(
         self,
         episode: int,
@@ -56,7 +60,7 @@ class VideoStore(Store):
         steps: Sequence[int],
         outs: Sequence[Pixels],
         *,
-        scaled: bool,
+        scaled: bool = False,
         fast: bool = False,
     ) -> None:
         path = self.file(self.target.frames_name(episode, camera))

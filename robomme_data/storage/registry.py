@@ -1,0 +1,21 @@
+"""The list of all kinds of folder that hold rows, and `open_store`, which opens any of them."""
+
+from typing import Any
+
+from robomme_data.storage.dataset import Folder
+from robomme_data.storage.formats.arrow import Arrow
+from robomme_data.storage.formats.groot import Groot
+from robomme_data.storage.formats.lerobot import LeRobot, LeRobotV21
+from robomme_data.storage.formats.mem0 import Mem0Layout
+from robomme_data.storage.formats.openpi import Openpi
+from robomme_data.storage.formats.target import RowTarget
+from robomme_data.storage.store import Store
+
+ROW_TARGETS: tuple[RowTarget[Any], ...] = (Arrow(), LeRobot(), LeRobotV21(), Openpi(), Groot(), Mem0Layout())
+
+_BY_KIND = {target.kind: target for target in ROW_TARGETS}
+
+
+def open_store(folder: Folder) -> Store:
+    """Return the store that reads a policy folder or a trainer's preset folder."""
+    return _BY_KIND[folder.kind].store(folder)
