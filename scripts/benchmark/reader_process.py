@@ -111,9 +111,6 @@ def draw_random_batches(case: Case, samples: Samples) -> Iterator[list[int]]:
     for episode in samples.episodes:
         samples.dataset.__getitems__(episode[:1] or [0])
     indices = np.concatenate(samples.episodes).astype(int)
-    if "features" in json.loads(case.options):
-        for index in indices.tolist():  # maps the cache's pages, as the first minutes of training do
-            samples.dataset[index]
     rng = np.random.default_rng(0)
     while True:
         yield rng.choice(indices, case.batch_size).tolist()
