@@ -15,7 +15,6 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from robomme_data.core.errors import UsageError
-from robomme_data.core.recycling import keep_freed_blocks
 from robomme_data.core.wording import byte_size
 from robomme_data.evaluation.serving import messages
 from robomme_data.evaluation.serving.conversation import Conversation
@@ -51,7 +50,6 @@ class Server(socketserver.ThreadingTCPServer):
 
     def run(self, stop: threading.Event) -> None:
         """Answer messages in this thread, whose settings, such as torch's, thus hold for the policy."""
-        keep_freed_blocks()  # spares each message and sample its page faults
         threading.Thread(target=self.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
             while not stop.is_set():
