@@ -1,11 +1,18 @@
-"""The failures that a user can expect, each printed without a traceback."""
+"""The errors and warnings that users are meant to see, and the checks of single values that raise them.
 
+The command line prints a `DataError` or a `UsageError` without a traceback.
+"""
+
+import inspect
+import math
+import warnings
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from robomme_data.core.exports import PACKAGE
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -13,7 +20,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault in one file."""
+    """One fault in one file.
+
+    Attributes:
+        file: The file or folder that has the fault.
+        cause: What is wrong, without a final period.
+        key: Where in the file the fault is, such as a column or an HDF5 path. It may be empty.
+        advice: What the user can do about it. It may be empty.
+    """
 
     file: Path
     cause: str
@@ -21,15 +35,19 @@ class Problem:
     advice: str = ""
 
     def __str__(self) -> str:
-        where = f"{self.file}: {self.key}" if self.key else f"{self.file}"
-        return f"{where}: {self.cause}." + (f" {self.advice}" if self.advice else "")
+        location = f"{self.file}: {self.key}" if self.key else str(self.file)
+        sentence = f"{location}: {self.cause}."
+        return f"{sentence} {self.advice}" if self.advice else sentence
 
 
 class DataError(Exception):
-    """Files cannot be read or written as asked.
+    """The error for files that cannot be read or written as asked.
 
     Args:
-        problems: Every fault that was found. They are kept in `problems`.
+        problems: Every fault that was found.
+
+    Attributes:
+        problems: A `Problem` for each fault.
     """
 
     def __init__(self, *problems: Problem) -> None:
@@ -39,52 +57,83 @@ class DataError(Exception):
     def __str__(self) -> str:
         if len(self.problems) == 1:
             return str(self.problems[0])
-        return "\n".join([f"{len(self.problems)} problems:", *(f"  {problem}" for problem in self.problems)])
+        lines = [f"  {problem}" for problem in self.problems]
+        return "\n".join([f"{len(self.problems)} problems:", *lines])
 
 
 class DatasetNotFoundError(DataError, FileNotFoundError):
-    """No converted dataset answers to a name."""
+    """The error for a name, path or Hub id that leads to no converted dataset."""
 
 
 class UsageError(ValueError):
-    """An argument is wrong, whatever the files hold."""
+    """The error for a wrong argument. It is a `ValueError`."""
 
 
 def unknown_choice(what: str, value: object, valid: Iterable[object]) -> UsageError:
-    return UsageError(f"unknown {what} {value!r}; choose from: {', '.join(map(str, valid))}")
+    """Return an error such as "unknown camera 'top'; choose from: front, wrist"."""
+    choices = ", ".join(map(str, valid))
+    return UsageError(f"unknown {what} {value!r}; choose from: {choices}")
 
 
 def missing_extra(what: str, extra: str) -> UsageError:
+    """Return the error for a feature whose optional dependencies are not installed."""
     return UsageError(f'{what} needs the extra: run pip install ".[{extra}]" in the checkout')
 
 
 def invalid_fields(file: Path, error: "ValidationError", within: str = "") -> DataError:
-    """A problem for each fault that pydantic found, keyed by `within` and its field."""
-    return DataError(
-        *(Problem(file, each["msg"], within + ".".join(map(str, each["loc"]))) for each in error.errors())
-    )
+    """Return an error with a `Problem` for each field of `file` that pydantic refused.
+
+    Each problem's key is the dotted path of the field, with `within` in front.
+    """
+    problems = []
+    for fault in error.errors():
+        field_path = ".".join(map(str, fault["loc"]))
+        problems.append(Problem(file, fault["msg"], within + field_path))
+    return DataError(*problems)
+
+
+def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's line that called into this package."""
+    stack_level = 1
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(f"{PACKAGE}."):
+        frame = frame.f_back
+        stack_level += 1
+    warnings.warn(message, category, stacklevel=stack_level)
 
 
 def plain_scalar(value: Any) -> Any:
-    """The Python value of a NumPy scalar or of a 0-d array or tensor. Anything else is returned as it is."""
+    """Return the Python value in a NumPy scalar, 0-d array or 0-d tensor. Return anything else unchanged."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def whole_number(name: str, value: object, minimum: int | None = 1) -> int:
-    """`value` as a plain int. NumPy numbers, 0-d arrays and whole floats count, but no boolean or text."""
+    """Return the argument called `name` as a plain int, or raise `UsageError`.
+
+    NumPy numbers, 0-d arrays and whole floats such as 30.0 count. Booleans and text do not.
+    """
     number = plain_scalar(value)
-    if isinstance(number, Real) and not isinstance(number, bool):
-        with suppress(ValueError, OverflowError):  # NaN and infinity
-            whole = int(number.__trunc__())
-            if number == whole and (minimum is None or whole >= minimum):
-                return whole
+    if _is_whole(number) and (minimum is None or number >= minimum):
+        return int(number)
     bound = "" if minimum is None else f" of at least {minimum}"
     raise UsageError(f"{name} must be a whole number{bound}, not {value!r}")
 
 
+def _is_whole(number: object) -> bool:
+    if isinstance(number, bool) or not isinstance(number, Real):
+        return False
+    is_finite = abs(number) < math.inf  # This is false for NaN too.
+    return is_finite and number == math.floor(number)
+
+
 def true_or_false(name: str, value: Any) -> bool:
-    """`value` as a plain bool. None, 0 and 1 count, but no text, since "false" would be true."""
-    flag = plain_scalar(value[0] if getattr(value, "shape", None) == (1,) else value)
-    if flag is None or (isinstance(flag, Real) and flag in (0, 1)):
+    """Return the argument called `name` as a plain bool, or raise `UsageError`.
+
+    None, 0, 1 and arrays of one such value count. Text does not, since "false" would be true.
+    """
+    is_array_of_one = getattr(value, "shape", None) == (1,)
+    flag = plain_scalar(value[0] if is_array_of_one else value)
+    is_zero_or_one = isinstance(flag, Real) and flag in (0, 1)
+    if flag is None or is_zero_or_one:
         return bool(flag)
     raise UsageError(f"{name} must be True or False, not {value!r}")

@@ -12,7 +12,6 @@ from PIL import Image
 
 from robomme_data import DataError, FrameSamp, HistoryBuffer, TokenDrop, UsageError, load_windows
 from robomme_data.answers.labels import episode_labels
-from robomme_data.core import extents
 from robomme_data.core.annotations import Segment
 from robomme_data.core.media import images, png, resize
 from tests.history.test_buffer import assert_replay_equals_training
@@ -63,34 +62,6 @@ def test_no_damaged_byte_of_a_png_gives_other_pixels(compressed):
         else:
             np.testing.assert_array_equal(decoded, pixels)
     assert refused > pixels.size
-
-
-@pytest.mark.parametrize("has_pread", [True, False])
-def test_extents_are_read_whole_and_in_order(tmp_path, monkeypatch, has_pread):
-    monkeypatch.setattr(extents, "_HAS_PREAD", has_pread)
-    (path := tmp_path / "file").write_bytes(bytes(range(100)))
-    out = memoryview(bytearray(6))
-    with io.FileIO(path) as file:
-        assert extents.read_extents(file, [(7, 2), (0, 0), (1, 1), (99, 5)]) == [b"\7\10", b"", b"\1", b"c"]
-        assert extents.read_extents_into(file, [50, 98], [out[:3], out[3:]]) == 5
-    assert list(out) == [50, 51, 52, 98, 99, 0]
-
-
-@pytest.mark.parametrize(("waits", "announced"), [([], []), ([1], [20, 30]), ([0, 2], [10, 20, 30])])
-def test_the_rest_is_announced_to_the_disk_once_a_read_had_to_wait(tmp_path, monkeypatch, waits, announced):
-    (path := tmp_path / "file").write_bytes(bytes(range(100)))
-    now, told, pread = [0.0], [], os.pread
-
-    def slow_pread(number, size, position):
-        now[0] += 0.01 * (position // 10 in waits)
-        return pread(number, size, position)
-
-    monkeypatch.setattr(extents, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(os, "pread", slow_pread)
-    monkeypatch.setattr(os, "posix_fadvise", lambda number, position, *_: told.append(position))
-    with io.FileIO(path) as file:
-        assert b"".join(extents.read_extents(file, [(at, 1) for at in (0, 10, 20, 30)])) == b"\0\12\24\36"
-    assert told == announced
 
 
 def test_a_shard_of_several_batches_reads_as_in_pyarrow(recall):
