@@ -1,52 +1,41 @@
-"""A lock between processes that ends with its holder, also on file systems without `flock`."""
+"""A lock between processes. It is free again once its holder has ended, even by `kill -9`."""
 
 import errno
-import os
-import socket
-import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from robomme_data.core.errors import DataError, Problem
 
-_NO_FLOCK = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+# Some network mounts answer `flock` with these errors. filelock itself handles only ENOSYS.
+_FLOCK_UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP)
 _WAIT_SECONDS = 120
-_POLL_SECONDS = 0.05
 
 
 class Lock:
-    """Without `flock`, the holder writes its host and process into a marker file beside `path`."""
+    """A lock on the file `path`. As a context manager, it waits until the lock is free.
+
+    On a mount without locks, filelock uses a marker file that names the holder's machine and process.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._flock = FileLock(path, timeout=0) if _has_flock(path.parent) else None
-        self.path = path if self._flock else path.with_suffix(".holder")
+        self._path = path
+        self._lock: BaseFileLock = FileLock(path)
 
-    def try_acquire(self) -> bool:
-        if self._flock:
-            try:
-                self._flock.acquire()
-            except Timeout:
-                return False
-            return True
-        if self._holder_died():
-            self.path.unlink(missing_ok=True)
+    def try_acquire(self, wait_seconds: float = 0) -> bool:
+        """Take the lock, and return whether that succeeded."""
         try:
-            with self.path.open("x") as marker:
-                marker.write(f"{socket.gethostname()} {os.getpid()}")
-        except FileExistsError:
+            self._acquire(wait_seconds)
+        except Timeout:
             return False
         return True
 
     def release(self) -> None:
-        if self._flock:
-            self._flock.release()
-        else:
-            self.path.unlink(missing_ok=True)
+        """Give the lock back."""
+        self._lock.release()
 
     def is_held(self) -> bool:
+        """Return whether someone else has the lock."""
         if not self.try_acquire():
             return True
         self.release()
@@ -54,36 +43,21 @@ class Lock:
 
     @property
     def advice(self) -> str:
-        """A marker of another machine cannot be checked, so the user may have to remove it."""
-        return "Wait for it, or stop it." + ("" if self._flock else f" If none runs, delete {self.path}.")
+        """What a user can do about a lock that is taken. Another machine's marker never expires."""
+        return f"Wait for it, or stop it. If it was killed on another machine, delete {self._lock.lock_file}."
 
     def __enter__(self) -> None:
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while not self.try_acquire():
-            if time.monotonic() > deadline:
-                raise DataError(Problem(self.path, "another converter holds this lock", advice=self.advice))
-            time.sleep(_POLL_SECONDS)
+        if not self.try_acquire(_WAIT_SECONDS):
+            raise DataError(Problem(self._path, "another converter holds this lock", advice=self.advice))
 
     def __exit__(self, *error: object) -> None:
         self.release()
 
-    def _holder_died(self) -> bool:
-        import psutil
-
-        with suppress(OSError, ValueError):
-            host, process = self.path.read_text().split()
-            return host == socket.gethostname() and not psutil.pid_exists(int(process))
-        return False
-
-
-def _has_flock(folder: Path) -> bool:
-    try:
-        import fcntl
-    except ImportError:  # Windows, whose own locks filelock uses
-        return True
-    with tempfile.TemporaryFile(dir=folder) as probe:
+    def _acquire(self, wait_seconds: float) -> None:
         try:
-            fcntl.flock(probe.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock.acquire(timeout=wait_seconds)
         except OSError as error:
-            return error.errno not in _NO_FLOCK
-    return True
+            if error.errno not in _FLOCK_UNSUPPORTED:
+                raise
+            self._lock = SoftFileLock(self._path.with_suffix(".holder"))
+            self._lock.acquire(timeout=wait_seconds)

@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -186,19 +188,35 @@ def test_a_folder_may_be_a_link_to_another_disk(source, tmp_path, out, monkeypat
     assert digests(disk) == digests(tmp_path / "fresh" / NAME)
 
 
-def test_converters_keep_apart_on_a_file_system_without_locks(source, out, monkeypatch):
+KILLED_WITH_A_LOCK = """
+import fcntl, os, pathlib, sys
+from robomme_data.core.locks import Lock
+
+def no_locks(*_):
+    raise OSError(int(sys.argv[2]), "No locks available")
+
+fcntl.flock = no_locks
+lock = Lock(pathlib.Path(sys.argv[1]))
+assert lock.try_acquire()
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_converters_keep_apart_on_a_file_system_without_locks(source, out, monkeypatch, code):
     def no_locks(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
+        raise OSError(code, "No locks available")
 
     def convert_beside(*_):
-        with pytest.raises(DataError, match=r"another converter is already running.* delete .*holder"):
+        with pytest.raises(DataError, match=r"another converter is already running.* delete .*claims/all"):
             convert(source, out)
         refusals.append(True)
 
     monkeypatch.setattr("fcntl.flock", no_locks)
     refusals = []
-    (dead := out / f".robomme/{NAME}/claims/all.holder").parent.mkdir(parents=True)
-    dead.write_text(f"{os.uname().nodename} {2**22 + 1}")  # of a converter that was killed
-    assert convert(source, out, blind=True, progress=convert_beside).datasets[0].episodes == 3
+    (claims := out / f".robomme/{NAME}/claims").mkdir(parents=True)
+    subprocess.run([sys.executable, "-c", KILLED_WITH_A_LOCK, claims / "all.lock", str(code)], check=True)
+    assert any(marker.read_text() for marker in claims.iterdir())
+    assert convert(source, out, to="arrow", blind=True, progress=convert_beside).datasets[0].episodes == 3
     assert refusals
-    assert convert(source, out, blind=True).images == 0
+    assert convert(source, out, to="arrow", blind=True).images == 0
