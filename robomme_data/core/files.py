@@ -8,11 +8,9 @@ import sys
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from robomme_data.core.digests import digest_of
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import byte_size
 
@@ -49,12 +47,6 @@ class Checksum:
 # Raise it whenever a reader, a survey or an encoder gives another result for the same source. Archives are
 # then unpacked and episodes encoded again. tests/compatibility/test_encoding.py holds the result.
 ENCODING_VERSION = 3
-
-
-@cache
-def code_digest() -> str:
-    """Of this package's source, so that no release reuses the tables that another has built."""
-    return digest_of([Checksum.of_file(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
 
 
 INCOMING = ".incoming.tmp"  # always the same name, so that a killed copy leaves nothing after the next run

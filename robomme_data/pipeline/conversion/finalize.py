@@ -1,7 +1,7 @@
 """The last step: tables, cards and manifests around the encoded episodes. No pixel is touched."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from robomme_data.core import columns
 from robomme_data.core.annotations import StepLabels
 from robomme_data.core.digests import digest_of
 from robomme_data.core.episode import Tables
-from robomme_data.core.files import Checksum, code_digest, write_atomically
+from robomme_data.core.files import Checksum
 from robomme_data.core.limits import MAX_SIDECAR_BYTES
 from robomme_data.core.wording import counted
 from robomme_data.pipeline.conversion.encoding import DatasetRun
@@ -22,13 +22,11 @@ from robomme_data.storage.cards.authorship import Authorship
 from robomme_data.storage.cards.card import documents
 from robomme_data.storage.dataset import Dataset, Folder
 from robomme_data.storage.formats.safe_statistics import widening_notices
-from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode, Target
+from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode
 from robomme_data.storage.manifest import (
-    DOCUMENTS,
     DatasetInfo,
     EpisodeInfo,
     Manifest,
-    fingerprint_of,
 )
 from robomme_data.storage.paraphrases import PARAPHRASES_FILE, paraphrases_file
 
@@ -43,9 +41,6 @@ def stage_folders(run: DatasetRun, receipts: Sequence[Receipt], authorship: Auth
     labelled = LabelledDataset(
         encoded, [_labelled(workspace, *pair) for pair in pairs], _provenance(plan, receipts)
     )
-    inputs = digest_of(
-        code_digest(), info.model_dump_json(), [digest_of(each.shard, each.videos) for each in receipts]
-    )
     paraphrases = paraphrases_file(
         [(episode.policy.task, episode.survey.recording.paraphrases) for episode in plan.episodes]
     )
@@ -54,7 +49,7 @@ def stage_folders(run: DatasetRun, receipts: Sequence[Receipt], authorship: Auth
     for target in run.options.targets:
         holds_answers = kinds.holds_answers(target.kind)
         dataset = labelled if holds_answers else encoded  # a policy folder is never handed a label
-        files = _staged(run, target, dataset, None if holds_answers else inputs)
+        files = {name: _stage(run, content) for name, content in target.files(dataset)}
         if paraphrases and target.kind in kinds.POLICY:
             files[PARAPHRASES_FILE] = _stage(run, paraphrases)
         if target.kind == kinds.ANALYSIS:
@@ -78,21 +73,6 @@ def install_folders(run: DatasetRun, receipts: Sequence[Receipt], staged: Datase
     keys = [episode.key for episode in run.plan.episodes]
     run.workspace.keep_only(dict(zip(keys, receipts, strict=True)))
     run.plan.notices += widening_notices(staged)
-
-
-def _staged(run: DatasetRun, target: Target[Any], dataset: object, inputs: str | None) -> dict[str, Checksum]:
-    """The files of a folder's target. They are not made again from the very same `inputs`."""
-    mark, in_place = run.workspace.root / "listings" / target.kind, run.folders.by_kind[target.kind].files
-
-    def mark_of(files: Mapping[str, Checksum]) -> bytes:
-        return digest_of(inputs, fingerprint_of(files)).encode()
-
-    files = {name: in_place[name] for name in in_place if name not in (*DOCUMENTS, PARAPHRASES_FILE)}
-    is_current = inputs and mark.is_file() and mark.read_bytes() == mark_of(files)
-    if not (is_current and all(map(run.folders.find, files.values()))):
-        files = {name: _stage(run, content) for name, content in target.files(dataset)}
-        write_atomically(mark, mark_of(files), run.workspace.scratch)
-    return files
 
 
 def _stage(run: DatasetRun, content: bytes | Checksum) -> Checksum:

@@ -11,7 +11,6 @@ import pytest
 
 import robomme_data
 from robomme_data import DataError, load_analysis, load_windows
-from robomme_data.core.files import code_digest
 from robomme_data.storage.manifest import read_manifest
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_native, write_robomme
@@ -98,10 +97,9 @@ def test_in_a_file_of_many_episodes_only_the_changed_and_the_added_are_encoded(t
     assert "Reworded" in set(load_analysis(out).segments.text)
 
 
-def test_an_unchanged_rerun_opens_no_episode_and_builds_no_table(source, out, monkeypatch):
+def test_an_unchanged_rerun_opens_no_episode(source, out, monkeypatch):
     convert(source, out)
     monkeypatch.delattr("h5py.File")
-    monkeypatch.delattr("robomme_data.storage.formats.lerobot.LeRobotTables")
     assert convert(source, out).datasets[0].rows == 63
 
 
@@ -231,17 +229,6 @@ def test_prose_and_a_licence_change_the_documents_alone(source, out, tmp_path):
     for card in out.glob("*/README.md"):
         assert "license: cc-by-4.0\n" in card.read_text()
         assert "Recorded for *this* test." in card.read_text()
-
-
-def test_an_upgrade_that_keeps_the_encoding_version_opens_no_episode(source, out, monkeypatch):
-    convert(source, out)
-    monkeypatch.delattr("h5py.File")
-    monkeypatch.setattr("pathlib.Path.rglob", lambda *_: [])  # the package's files now have another digest
-    code_digest.cache_clear()
-    try:
-        assert convert(source, out).images == 0
-    finally:
-        code_digest.cache_clear()
 
 
 def test_every_file_is_on_disk_before_a_receipt_or_manifest_names_it(source, out, monkeypatch):
