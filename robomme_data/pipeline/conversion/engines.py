@@ -41,7 +41,7 @@ class LocalEngine:
                 # The longest first, so that the workers end together.
                 for position, job in sorted(enumerate(jobs), key=lambda each: -each[1].images):
                     futures[pool.submit(job)] = position
-                return _await(futures, jobs, progress, cores=0 if self.executor else self.workers)
+                return _await(futures, jobs, progress)
             except BrokenExecutor as error:
                 raise _dead_worker(jobs) from error
             finally:
@@ -50,16 +50,12 @@ class LocalEngine:
 
 
 def _await(
-    futures: dict[Future[tuple[Problem, ...]], int], jobs: Sequence[Job], progress: Progress, cores: int
+    futures: dict[Future[tuple[Problem, ...]], int], jobs: Sequence[Job], progress: Progress
 ) -> Failures:
-    """Once fewer jobs are left than `cores`, they are offered the idle ones."""
     failures, pending = {}, set(futures)
     total, finished = sum(job.images for job in jobs), 0
     progress(0, total)
     while pending:
-        if len(pending) < cores:
-            for future in pending:
-                jobs[futures[future]].offer_idle_cores()
         done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
         for future in done:
             finished += jobs[futures[future]].images

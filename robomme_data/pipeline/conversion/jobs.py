@@ -89,14 +89,6 @@ class Job(ABC):
         """Its size is the number of rows done. A file serves every executor, even across machines."""
         return self.workspace.scratch / f"{self.key}.{type(self).__name__}.progress"
 
-    @property
-    def _idle_cores_file(self) -> Path:
-        return self.progress_file.with_suffix(".idle-cores")
-
-    def offer_idle_cores(self) -> None:
-        """It may then give each camera a thread. While all cores are busy, threads only cost time."""
-        self._idle_cores_file.touch()
-
     def images_done(self) -> int:
         try:
             return self.progress_file.stat().st_size * len(self.features.cameras)
@@ -211,7 +203,6 @@ class EncodeJob(Job):
             swapped=self.swapped,
             shard=shard,
             videos=videos,
-            has_idle_cores=self._idle_cores_file.exists,
             on_rows=on_rows,
         )
         shard_receipt, video_receipt = (earlier.shard, earlier.videos) if earlier else (None, None)
