@@ -36,6 +36,10 @@ def overwrite_problems(plan: Plan, folders: OutputFolders) -> Iterator[Problem]:
             )
         if folder.manifest is None or options.overwrite:
             continue
+        if folder.manifest.format == 1:
+            cause = "was written in format 1, which records too little to show that nothing would be lost"
+            yield Problem(folder.path, cause, advice="Pass --overwrite to replace it.")
+            continue
         earlier = Options().shaping(target) | folder.manifest.options  # one that it lacks was at its default
         for option, wanted in options.shaping(target).items():
             if (recorded := earlier[option]) != wanted:
@@ -162,7 +166,7 @@ def _find_successors(episodes: Sequence[EarlierEpisode], plan: Plan) -> dict[int
 def _keys_of_earlier(episode: EarlierEpisode) -> list[Hashable]:
     """The same recording anywhere, or an edit of it: the same file with the same frames."""
     if episode.signature is None:
-        return [(episode.number, episode.info.length)]
+        return [episode.info.length]
     return [episode.signature, (episode.file, episode.number, episode.frame_signature or episode.info.length)]
 
 
@@ -173,8 +177,7 @@ def _keys_of_planned(survey: Survey) -> set[Hashable]:
         recording.signature,
         (file, number, recording.frame_signature),
         (file, number, recording.length),
-        (number, recording.length),
-        (None, recording.length),
+        recording.length,
     }
 
 
