@@ -17,7 +17,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from robomme_data.cli.interrupts import INTERRUPTED, INTERRUPTED_MESSAGE
+from robomme_data.cli import INTERRUPTED, INTERRUPTED_MESSAGE
 from robomme_data.core.errors import DataError, UsageError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

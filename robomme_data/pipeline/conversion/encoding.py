@@ -135,7 +135,7 @@ class Encoder:
 
     @property
     def width(self) -> int:
-        return self._engine.width
+        return self._engine.parallel_jobs
 
     @property
     def images(self) -> int:
@@ -168,7 +168,7 @@ class Encoder:
         failures: Failures = {}
         positions = range(len(jobs))
         for piece in self._unpacker.pieces(
-            positions, lambda at: jobs[at].survey.location.files, self._engine.width
+            positions, lambda at: jobs[at].survey.location.files, self._engine.parallel_jobs
         ):
             failures |= {at: tuple(problems) for at, problems in piece.failed}
             if ready := [jobs[at] for at in piece.ready]:

@@ -1,73 +1,99 @@
-"""Where a conversion's jobs run: on this machine, or on an executor of the caller's. It changes no byte."""
+"""An engine is where a conversion's jobs run. The choice of engine never changes the output.
+
+This module has the interface and the local engine. `slurm.py` has the other one.
+"""
 
 from collections.abc import Sequence
-from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass
+from itertools import takewhile
+from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.processes import Progress, process_pool
 from robomme_data.pipeline.conversion.jobs import Job
 
-Failures = dict[int, tuple[Problem, ...]]  # by the position of each job whose episode was bad
+# The problems of each bad episode, by the index of its job.
+Failures = dict[int, tuple[Problem, ...]]
 
+_JobFuture = Future[tuple[Problem, ...]]
 _POLL_SECONDS = 0.25
 
 
 class Engine(Protocol):
-    """Runs jobs to their end. One conversion may call it several times."""
+    """A way to run jobs. One conversion may call it several times."""
 
     @property
-    def width(self) -> int:
-        """How many jobs it runs at once."""
+    def parallel_jobs(self) -> int:
+        """The number of jobs that the engine runs at once."""
 
-    def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures: ...
+    def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
+        """Run every job to its end. Report progress in images."""
 
 
 @dataclass(frozen=True)
 class LocalEngine:
+    """An engine that uses the caller's `executor`, or else `workers` processes on this machine."""
+
     workers: int
     executor: Executor | None = None
 
     @property
-    def width(self) -> int:
-        """An executor does not tell its size, so `workers` stands for that too."""
+    def parallel_jobs(self) -> int:
+        """The number of workers. An executor does not tell its size, so this stands for that too."""
         return self.workers
 
     def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
+        # The longest jobs go first, so that the workers finish together.
+        order = sorted(range(len(jobs)), key=lambda index: jobs[index].images, reverse=True)
+        job_indices: dict[_JobFuture, int] = {}
         with process_pool(min(self.workers, len(jobs)), self.executor) as pool:
-            futures: dict[Future[tuple[Problem, ...]], int] = {}
             try:
-                # The longest first, so that the workers end together.
-                for position, job in sorted(enumerate(jobs), key=lambda each: -each[1].images):
-                    futures[pool.submit(job)] = position
-                return _await(futures, jobs, progress)
+                for index in order:
+                    job_indices[pool.submit(jobs[index])] = index
+                return _collect_failures(job_indices, jobs, progress)
             except BrokenExecutor as error:
-                raise _dead_worker(jobs) from error
+                raise _dead_worker_error(jobs) from error
             finally:
-                if self.executor:  # our own pool is killed instead
-                    wait([future for future in futures if not future.cancel()])
+                if self.executor:  # It outlives this call, so none of our jobs may go on in it.
+                    wait([future for future in job_indices if not future.cancel()])
 
 
-def _await(
-    futures: dict[Future[tuple[Problem, ...]], int], jobs: Sequence[Job], progress: Progress
+def _collect_failures(
+    job_indices: dict[_JobFuture, int], jobs: Sequence[Job], progress: Progress
 ) -> Failures:
-    failures, pending = {}, set(futures)
-    total, finished = sum(job.images for job in jobs), 0
+    """Wait for every future, and report progress meanwhile."""
+    # `concurrent.futures.wait` locks every future on each call. Ctrl-C could leave one locked, and hang loky.
+    finished: SimpleQueue[_JobFuture] = SimpleQueue()
+    for future in job_indices:
+        future.add_done_callback(finished.put)
+
+    unfinished = {index: jobs[index] for index in job_indices.values()}
+    total = sum(job.images for job in jobs)
+    images_of_finished = 0
+    failures: Failures = {}
     progress(0, total)
-    while pending:
-        done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
-        for future in done:
-            finished += jobs[futures[future]].images
+    while unfinished:
+        try:
+            future = finished.get(timeout=_POLL_SECONDS)
+        except Empty:
+            pass
+        else:
+            index = job_indices[future]
+            images_of_finished += unfinished.pop(index).images
             if problems := future.result():
-                failures[futures[future]] = problems
-        running = (jobs[futures[future]] for future in pending if future.running())
-        progress(finished + sum(job.images_done() for job in running), total)
+                failures[index] = problems
+        # Jobs start in the order of submission, so those after the first idle one need no look.
+        images_of_running = takewhile(bool, (job.count_images_done() for job in unfinished.values()))
+        progress(images_of_finished + sum(images_of_running), total)
     return failures
 
 
-def _dead_worker(jobs: Sequence[Job]) -> DataError:
-    started = ", ".join(dict.fromkeys(str(job.survey.location.file) for job in jobs if job.is_under_way()))
-    cause = "a worker died, perhaps for lack of memory" + (f", while converting {started}" if started else "")
-    advice = "Finished episodes are kept: run the same command again, with fewer --workers if it recurs."
+def _dead_worker_error(jobs: Sequence[Job]) -> DataError:
+    cause = "a worker died, perhaps for lack of memory"
+    files = dict.fromkeys(str(job.survey.location.file) for job in jobs if job.is_under_way())
+    if files:
+        cause += f", while converting {', '.join(files)}"
+    advice = "Finished episodes are kept. Run the same command again, with fewer --workers if this recurs."
     return DataError(Problem(jobs[0].workspace.out, cause, advice=advice))

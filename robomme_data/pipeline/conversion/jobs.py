@@ -89,14 +89,14 @@ class Job(ABC):
         """Its size is the number of rows done. A file serves every executor, even across machines."""
         return self.workspace.scratch / f"{self.key}.{type(self).__name__}.progress"
 
-    def images_done(self) -> int:
+    def count_images_done(self) -> int:
         try:
             return self.progress_file.stat().st_size * len(self.features.cameras)
         except OSError:
             return 0
 
     def is_under_way(self) -> bool:
-        return self.progress_file.exists() and self.images_done() < self.images
+        return self.progress_file.exists() and self.count_images_done() < self.images
 
     def __call__(self) -> tuple[Problem, ...]:
         """The episode's faults. An exception means that the conversion as a whole cannot go on."""

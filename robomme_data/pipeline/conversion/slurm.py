@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data.core.errors import DataError, Problem, UsageError, missing_extra
-from robomme_data.core.processes import Progress, children_without_ctrl_c, deferred_ctrl_c, no_progress
+from robomme_data.core.processes import Progress, ctrl_c_ignored, no_progress
 from robomme_data.pipeline.conversion.engines import Failures, LocalEngine
 from robomme_data.pipeline.conversion.jobs import Job
 from robomme_data.pipeline.conversion.options import Options
@@ -62,7 +62,7 @@ class SlurmEngine:
             raise UsageError("--engine slurm needs sbatch and squeue; run it on the cluster's login node")
 
     @property
-    def width(self) -> int:
+    def parallel_jobs(self) -> int:
         return self.jobs * self.workers
 
     def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
@@ -72,12 +72,12 @@ class SlurmEngine:
         logs = jobs[0].workspace.root / "logs"
         tasks: list[Any] = []
         try:
-            with deferred_ctrl_c(), children_without_ctrl_c():  # or we would not know what to cancel
+            with ctrl_c_ignored():  # or we would not know what to cancel
                 tasks = self._submit([jobs[first::count] for first in range(count)], logs)
             _follow(_array_of(tasks), jobs, progress)
         except BaseException:
             if tasks:
-                with deferred_ctrl_c(), children_without_ctrl_c():
+                with ctrl_c_ignored():
                     _ask_slurm("scancel", _array_of(tasks))
             raise
 
@@ -157,7 +157,7 @@ def _follow(array: str, jobs: Sequence[Job], progress: Progress) -> None:
     progress(0, total)
     while _is_queued(array):
         time.sleep(_POLL_SECONDS)
-        counts = [(job, job.images_done()) for job in unfinished]
+        counts = [(job, job.count_images_done()) for job in unfinished]
         unfinished = [job for job, done in counts if done < job.images]
         progress(min(total - 1, finished + sum(done for _, done in counts)), total)
         finished += sum(done for job, done in counts if done == job.images)

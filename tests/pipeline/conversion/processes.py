@@ -12,7 +12,7 @@ def wait_for(condition):
     deadline = time.monotonic() + 120
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
+        time.sleep(0.02)
     return result
 
 
@@ -50,11 +50,14 @@ def ctrl_c(process):
     os.killpg(process.pid, signal.SIGINT)
 
 
-def ctrl_c_again_and_again(process):
-    for _ in range(200):
-        if process.poll() is None:
-            ctrl_c(process)
-            time.sleep(0.002)
+def ctrl_c_until_it_ends(process):
+    def press_or_end():
+        if process.poll() is not None:
+            return True
+        ctrl_c(process)
+        return False
+
+    wait_for(press_or_end)
 
 
 def errors_at_the_end(process):

@@ -19,7 +19,7 @@ from tests.fixtures.collections import episode_file, recordings, write_collectio
 from tests.pipeline.conversion.processes import (
     assert_ends,
     ctrl_c,
-    ctrl_c_again_and_again,
+    ctrl_c_until_it_ends,
     errors_at_the_end,
     kill_a_worker,
     start,
@@ -75,7 +75,7 @@ def start_working(source, out, *flags):
     ("interrupt", "code", "message"),
     [
         (ctrl_c, 130, "interrupted"),
-        (ctrl_c_again_and_again, 130, "interrupted"),
+        (ctrl_c_until_it_ends, 130, "interrupted"),
         (subprocess.Popen.kill, -9, ""),
         (kill_a_worker, 1, "a worker died"),
     ],

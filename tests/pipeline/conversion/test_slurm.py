@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.fixtures.collections import episode_file, recordings, write_collection
-from tests.pipeline.conversion.processes import ctrl_c_again_and_again, wait_for
+from tests.pipeline.conversion.processes import ctrl_c_until_it_ends, wait_for
 from tests.running import COMMAND, NAME, convert, digests, replace_key, run_command, with_row
 
 pytestmark = pytest.mark.skipif(not os.environ.get("ROBOMME_TEST_SLURM"), reason="needs scripts/slurm-node")
@@ -107,7 +107,7 @@ def test_ctrl_c_while_sbatch_runs_cancels_the_array(long, out, tmp_path, monkeyp
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     process = submit(long / "c", out)
     wait_for((tmp_path / "submitted").exists)
-    ctrl_c_again_and_again(process)
+    ctrl_c_until_it_ends(process)
     process.communicate()
     assert (process.returncode, queued()) == (130, [])
 
