@@ -16,7 +16,6 @@ from robomme_data.core.errors import UsageError
 from robomme_data.core.media.encoders import Encoder, EncoderRecord
 from robomme_data.core.media.resize import fitted_size, resize_with_pad
 from robomme_data.core.memory import require_memory
-from robomme_data.core.recycling import empty_array
 from robomme_data.history.sample import Assembly
 from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps, only_declared
 
@@ -207,7 +206,7 @@ class Rollout:
         if key.startswith(columns.FEATURES_PREFIX):
             self._encode_missing(key, held)
         like = self._now(key)
-        rows = empty_array((len(held), *like.shape), like.dtype)
+        rows = np.empty((len(held), *like.shape), like.dtype)
         for slot, values in enumerate(held):
             rows[slot] = 0 if values is None else values[key]
         return rows

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from robomme_data.core.episode import Pixels
-from robomme_data.core.recycling import empty_array, keep_freed_blocks
 from robomme_data.history.sampler import Steps
 from robomme_data.loading.episodes import EpisodeRef
 from robomme_data.loading.kept_frames import KeptFrames, Lane
@@ -19,7 +18,6 @@ from robomme_data.storage.formats.target import Store
 _MAX_DEFAULT_THREADS = 8
 _MIN_FRAMES_PER_TASK = 8  # fewer are done sooner than handed to a thread
 
-keep_freed_blocks()  # to fault a sample's frames in again takes half as long as to decode them
 
 _Camera = tuple[Store, int, str]  # of one episode
 
@@ -45,7 +43,7 @@ class FrameRequests:
             real = np.unique(steps[steps >= 0]).tolist()
             content = dict(zip(real, ref.store.encoded(ref.index, camera, real), strict=True))
             return [content.get(step, b"") for step in steps.tolist()]
-        frames = empty_array((len(steps), *self.shape(ref, camera)), np.dtype(np.uint8))
+        frames = np.empty((len(steps), *self.shape(ref, camera)), np.dtype(np.uint8))
         source, kept = (ref.store, ref.index, camera), lane.frames.get(camera, {}) if lane else {}
         places = self._wanted.setdefault(source, {})
         if lane:

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.episode import Pixels
-from robomme_data.core.recycling import aligned_bytes
 from robomme_data.history.sampler import Steps
 
 _ADVANCES_IN_ORDER = 3  # in a row. Shuffled steps of one episode do that one time in 24
@@ -80,9 +79,7 @@ class KeptFrames:
             kept = lane.frames.setdefault(camera, {})
             for step, frame in frames:
                 if step not in kept and self._nbytes + frame.nbytes <= self._capacity:
-                    copy = aligned_bytes(frame.nbytes).reshape(frame.shape)
-                    copy[...] = frame
-                    kept[step] = copy
+                    kept[step] = frame.copy()
                     lane.nbytes += frame.nbytes
                     self._nbytes += frame.nbytes
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from robomme_data import FrameSamp, Recent, load_windows
-from robomme_data.core.recycling import empty_array
 from tests.fixtures.recording import read_code
 from tests.history.test_buffer import SAMPLERS
 from tests.running import NAME
@@ -90,16 +89,3 @@ def test_threads_may_share_the_windows(recall):
     with ThreadPoolExecutor(4) as pool:
         for step, sample in enumerate(pool.map(windows.__getitem__, range(4, 150)), start=4):
             assert [read_code(frame)[2] for frame in sample[PAST]] == [step - 4, step - 2, step]
-
-
-def test_memory_is_used_again_only_once_no_view_of_it_is_left():
-    def new():
-        return empty_array((3, 1 << 20, 1), np.dtype(np.uint8))
-
-    first = new()
-    address, views = first.ctypes.data, [first[1:].T[0], memoryview(first[0])]
-    del first
-    while views:
-        assert new().ctypes.data != address
-        views.pop()
-    assert new().ctypes.data == address
