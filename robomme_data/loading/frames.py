@@ -28,7 +28,6 @@ class FrameRequests:
 
     size: tuple[int, int] | None = None  # None keeps that of each camera
     threads: int | None = 1
-    scaled: bool = False
     fast: bool = False
     encoded: bool = False
     _wanted: dict[_Camera, dict[int, list[Pixels]]] = field(default_factory=dict)  # by step, where it goes
@@ -86,7 +85,7 @@ class FrameRequests:
         source, steps = task
         (store, episode, camera), places = source, self._wanted[source]
         outs = [places[step][0] for step in steps]
-        store.decode(episode, camera, steps, outs, scaled=self.scaled, fast=self.fast)
+        store.decode(episode, camera, steps, outs, fast=self.fast)
         for step in steps:
             for copy in places[step][1:]:
                 copy[:] = places[step][0]

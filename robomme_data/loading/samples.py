@@ -43,7 +43,6 @@ class SampleReader:
     assemblies: Sequence[Assembly]  # by dataset
     image_size: tuple[int, int] | None
     action_horizon: int
-    scaled_decode: bool
     fast_resize: bool
     threads: int | None
     kept: KeptFrames
@@ -127,11 +126,6 @@ class SampleReader:
                 f"Pass dataset=, with a position in the list or one of: {', '.join(names)}"
             )
         has_images = assembly.cameras or set(assembly.history_cameras) - set(assembly.robot.features)
-        if self.scaled_decode and (has_images or (assembly.pixels and not record)):
-            raise UsageError(
-                "scaled_decode gives pixels that no rollout can reproduce. For the closest buffer, "
-                "load the same windows without it"
-            )
         if not assembly.decode and has_images:
             raise UsageError(
                 "these samples hold encoded bytes, and a buffer gives pixels. For that buffer, "
@@ -151,7 +145,7 @@ class SampleReader:
 
     def frame_requests(self, *, for_scores: bool = False) -> FrameRequests:
         encoded = not (self.assemblies[0].decode or for_scores)
-        return FrameRequests(self.image_size, self.threads, self.scaled_decode, self.fast_resize, encoded)
+        return FrameRequests(self.image_size, self.threads, self.fast_resize, encoded)
 
 
 class StoredEpisode:
@@ -259,7 +253,6 @@ class StoredEpisode:
             ref.index,
             camera,
             self._frames.shape(ref, camera),
-            reader.scaled_decode,
             reader.fast_resize,
         )
         name = digest_of(*pixels_of)[:32]

@@ -330,7 +330,6 @@ def load_windows(
     revision: str | None = None,
     labels: Labels | Sequence[Labels] | None = None,
     image_size: ImageSize | None = None,
-    scaled_decode: bool = False,
     decode: bool = True,
     index_only: bool = False,
     threads: int | None = None,
@@ -364,7 +363,6 @@ def load_windows(
         revision: The commit, tag or branch of a Hub id. In a list, `user/name@revision` pins each one.
         labels: `load_analysis(...)`, to add `label.*` targets and allow oracle samplers.
         image_size: A side or (height, width) to resize to, with padding.
-        scaled_decode: Lets the JPEG decoder do part of the resizing. Faster, and inexact.
         decode: False gives each frame's encoded bytes.
         index_only: Leaves out all pixels, for policies that look up cached embeddings.
         threads: For decoding. The default is the cores, or one inside a DataLoader's worker.
@@ -385,7 +383,6 @@ def load_windows(
     action_horizon, stride = whole_number("action_horizon", action_horizon), whole_number("stride", stride)
     threads = None if threads is None else whole_number("threads", threads)
     size = None if image_size is None else height_and_width(image_size)
-    scaled_decode = true_or_false("scaled_decode", scaled_decode)
     fast_resize = checked_fast_resize(fast_resize, size)
     kept = KeptFrames(whole_number("cache_mb", cache_mb, minimum=0) << 20)
     decode, index_only = true_or_false("decode", decode), true_or_false("index_only", index_only)
@@ -403,8 +400,6 @@ def load_windows(
     options = RobotOptions.of(columns, past_actions, action_columns, relative_actions, pad_to, camera_names)
     if options.past_actions and history is None:
         raise UsageError("past_actions belong to the steps of a history, so pass a sampler too")
-    if image_size is None and scaled_decode:
-        raise UsageError("scaled_decode only speeds up resizing, so pass image_size too")
     if image_size is not None and not decode:
         raise UsageError("image_size needs decoded frames, so leave out decode=False")
 
@@ -422,7 +417,6 @@ def load_windows(
         assemblies,
         size,
         action_horizon,
-        scaled_decode,
         fast_resize,
         threads,
         kept,

@@ -152,10 +152,9 @@ def test_an_oracle_has_no_buffer_and_is_told_a_sampler_that_has(recall, history)
     assert_replay_equals_training(windows, windows.buffer(), [0], pace=3)
 
 
-@pytest.mark.parametrize("options", [{"decode": False}, {"scaled_decode": True, "image_size": 16}])
-def test_pixels_that_a_rollout_cannot_give_are_refused(recall, options):
-    with pytest.raises(UsageError, match=f"without (it|{next(iter(options))})"):
-        load_windows(recall.out, FrameSamp(2), **options).buffer()
+def test_encoded_frames_have_no_buffer(recall):
+    with pytest.raises(UsageError, match="without decode"):
+        load_windows(recall.out, FrameSamp(2), decode=False).buffer()
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,6 @@ def calls(out):
         **{name: lambda x, name=name: plain.buffer(**{name: x}) for name in ("encoder", "dataset")},
         "buffer transform": lambda x: plain.buffer(transform=x),
         "buffer from_json": HistoryBuffer.from_json,
-        "scaled_decode": option("scaled_decode", image_size=8),
         "fast_resize": option("fast_resize", image_size=8),
         "cache_mb": option("cache_mb"),
         "revision": option("revision"),

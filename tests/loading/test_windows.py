@@ -129,14 +129,6 @@ def test_resizing_pads_as_openpi_does(recall):
     np.testing.assert_array_equal(sample[PAST][-1], expected)
 
 
-def test_scaled_decoding_is_close_but_not_exact(recall):
-    exact, scaled = (
-        load_windows(recall.out / NAME, image_size=16, scaled_decode=flag)[0][HEAD].astype(int)
-        for flag in (False, True)
-    )
-    assert 0 < np.abs(exact - scaled).mean() < 15
-
-
 def test_three_modes_decode_nothing(recall, decodes):
     def sample(**options):
         return load_windows(recall.out / NAME, Recent(frames=3), **options).at(1, 1)
