@@ -1,26 +1,26 @@
-"""The Arrow folder as a `datasets` dataset, memory-mapped in place."""
+"""`load_dataset`: the Arrow folder as a dataset of the `datasets` library, memory-mapped in place."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 import datasets
 import pyarrow as pa
-from datasets.table import MemoryMappedTable, Table, concat_tables
+from datasets.table import MemoryMappedTable, concat_tables
 
 from robomme_data.core.digests import digest_of
 from robomme_data.core.errors import unknown_choice
 from robomme_data.core.files import cache_folder, write_atomically
-from robomme_data.loading.lazy_table import LazyTable, Rows
 from robomme_data.loading.selection import chosen_episodes
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.finding import locate
-from robomme_data.storage.formats.arrow import Arrow, ArrowStore, rows_a_batch
+from robomme_data.storage.formats.arrow import ArrowStore
 from robomme_data.storage.kinds import ARROW
+from robomme_data.storage.registry import open_store
 
 _SPLIT = "train"
-_MAX_HELD_BATCHES = 6000  # about 140 MB. A larger dataset maps its record batches only as they are read
 
 
 def load_dataset(
@@ -30,72 +30,90 @@ def load_dataset(
     episodes: int | slice | Iterable[int] | None = None,
     revision: str | None = None,
 ) -> datasets.DatasetDict | datasets.Dataset:
-    """Open converted rows. Frames decode on access, and nothing is copied.
+    """Open the converted rows, one for each step. Nothing is copied, and frames are decoded on access.
 
     Args:
         source: A dataset's folder, name or Hub id.
-        split: None gives a `DatasetDict` with the one split "train", and "train" gives that `Dataset`.
+        split: None, or "train", which is the only split.
         episodes: The `episode_index` values to use. From the Hub, only their shards are fetched.
         revision: The commit, tag or branch of a Hub id.
+
+    Returns:
+        A `datasets.Dataset` if `split` is given, and otherwise a `DatasetDict` with the split "train".
     """
     if split is not None and str(split) != _SPLIT:
         raise unknown_choice("split", split, [_SPLIT])
     folder = locate(source, ARROW, revision=revision, fetch=False)
     chosen = chosen_episodes(episodes, len(folder.info.episodes))
     folder.fetch(None if episodes is None else chosen)
-    store, links = Arrow().store(folder), _link_folder(folder)
-    rows = datasets.Dataset(
-        _table(Rows(store, chosen), links),
+
+    store = open_store(folder)
+    assert isinstance(store, ArrowStore)
+    link_folder = _make_link_folder(folder)
+    tables = [_map_shard(_Shard(store, episode), link_folder) for episode in chosen]
+    dataset = datasets.Dataset(
+        concat_tables(tables),
         split=datasets.NamedSplit(_SPLIT),
         fingerprint=digest_of(folder.manifest.fingerprint, list(chosen))[:16],
     )
-    return datasets.DatasetDict({_SPLIT: rows}) if split is None else rows
+    if split is None:
+        return datasets.DatasetDict({_SPLIT: dataset})
+    return dataset
 
 
-def _link_folder(folder: Folder) -> Path:
-    """`datasets` writes the results of `shuffle`, `filter` and `map` beside the files that it maps.
+@dataclass(frozen=True)
+class _Shard:
+    """The file of one episode. Iterating gives its memory-mapped record batches."""
 
-    Mapping the shards through links in the user's cache keeps those results out of the dataset.
+    store: ArrowStore
+    episode: int
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return iter(self.store.batches(self.episode))
+
+    def __deepcopy__(self, memo: object) -> "_Shard":
+        """Return this object, since `datasets` copies a table's replays at every change of the table."""
+        return self
+
+
+def _map_shard(shard: _Shard, link_folder: Path) -> MemoryMappedTable:
+    """Return the table of one shard, in a form that refuses to be unpickled after a new conversion.
+
+    `datasets` pickles a table as a path and a list of "replays", the calls to repeat on what the path holds.
+    With the path alone, a worker process would silently read whatever was converted there since. So the
+    first replay reads the rows through the store, which checks the folder when it is unpickled.
     """
-    links = cache_folder() / "datasets" / digest_of(folder.path, folder.manifest.fingerprint)[:16]
+    shard_path = shard.store.file(shard.store.target.table_name(shard.episode))
+    table = pa.Table.from_batches(shard)
+    link = link_folder / shard_path.name
+    _make_link(link, shard_path, table.schema)
+    read_through_store = ("from_batches", (shard,), {})
+    return MemoryMappedTable(table, str(link), replays=[read_through_store])
+
+
+def _make_link_folder(folder: Folder) -> Path:
+    """Return a writable folder in the user's cache for links to the shards.
+
+    `datasets` writes the results of `shuffle`, `filter` and `map` beside a table's file. If that file is a
+    link in the cache, those results stay out of the dataset.
+    """
+    link_folder = cache_folder() / "datasets" / digest_of(folder.path, folder.manifest.fingerprint)[:16]
     try:
-        links.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=links).close()
-    except OSError:  # a read-only home, as on some compute nodes
+        link_folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=link_folder).close()
+    except OSError:  # The home folder is read-only on some compute nodes.
         return Path(tempfile.mkdtemp(prefix="robomme-data-"))
-    return links
+    return link_folder
 
 
-def _table(rows: Rows, links: Path) -> Table:
-    """`datasets` pickles a table as a path and the steps to replay on it, and so does each derived table.
-
-    Our first step replaces what the path holds with our rows, whose store refuses to be unpickled after a
-    reconversion. So that check travels with all of them.
-    """
-    store = rows.store
-    for episode in rows.episodes:
-        store.file(store.target.table_name(episode))  # which names a missing or a cut file
-    if len(rows.episodes) + rows.count // rows_a_batch(store.info.features) > _MAX_HELD_BATCHES:
-        return LazyTable(rows, _link(store, rows.episodes[0], links), range(rows.count))
-    return concat_tables([_held_shard(store, episode, links) for episode in rows.episodes])
-
-
-def _held_shard(store: ArrowStore, episode: int, links: Path) -> MemoryMappedTable:
-    rows = Rows(store, [episode])
-    table = pa.Table.from_batches(rows)
-    return MemoryMappedTable(table, _link(store, episode, links), [("from_batches", (rows,), {})])
-
-
-def _link(store: ArrowStore, episode: int, links: Path) -> str:
-    name = store.target.table_name(episode)
-    link = links / Path(name).name
+def _make_link(link: Path, shard_path: Path, schema: pa.Schema) -> None:
     try:
-        link.symlink_to(store.folder.path / name)
+        link.symlink_to(shard_path)
     except FileExistsError:
         pass
-    except (OSError, NotImplementedError):  # no symlinks here, so a table without rows holds the place
+    except (OSError, NotImplementedError):
+        # This file system has no links. An empty table will do, since the rows come from the store.
         if not link.exists():
-            empty = pa.BufferOutputStream()
-            pa.ipc.new_stream(empty, store.rest_of_batch(episode, 0).schema).close()
-            write_atomically(link, empty.getvalue().to_pybytes())
-    return str(link)
+            stream = pa.BufferOutputStream()
+            pa.ipc.new_stream(stream, schema).close()
+            write_atomically(link, stream.getvalue().to_pybytes())

@@ -84,13 +84,6 @@ def file_system(request, monkeypatch):
         monkeypatch.setattr(Path, "symlink_to", refuse)
 
 
-@pytest.fixture(params=["held", "lazy"])
-def size(request, monkeypatch):
-    if request.param == "lazy":
-        monkeypatch.setattr("robomme_data.loading.rows._MAX_HELD_BATCHES", 0)
-    return request.param
-
-
 def derived(rows):
     """Each still reads the shards."""
     return [
@@ -103,7 +96,7 @@ def derived(rows):
     ]
 
 
-def test_rows_reach_a_worker_whole_and_nothing_is_written_into_the_dataset(recall, file_system, size):
+def test_rows_reach_a_worker_whole_and_nothing_is_written_into_the_dataset(recall, file_system):
     before = digests(recall.out)
     for _ in range(2):  # the second time, the cache is there
         for rows in derived(load_dataset(recall.out / NAME, split="train")):
@@ -114,7 +107,7 @@ def test_rows_reach_a_worker_whole_and_nothing_is_written_into_the_dataset(recal
     assert digests(recall.out) == before
 
 
-def test_rows_that_reach_a_worker_after_a_reconversion_are_refused(source, out, file_system, size):
+def test_rows_that_reach_a_worker_after_a_reconversion_are_refused(source, out, file_system):
     convert(source, out, to="arrow")
     rows = load_dataset(out / NAME, split="train", episodes=[0, 1])
     sent = [pickle.dumps(each) for each in (*derived(rows), pickle.loads(pickle.dumps(rows)))]
@@ -128,18 +121,7 @@ def test_rows_that_reach_a_worker_after_a_reconversion_are_refused(source, out, 
     assert read_code(copy.deepcopy(rows)[0][HEAD])[0] == 0  # this process still maps what it read
 
 
-def test_a_large_dataset_stops_at_a_reconversion(source, out, monkeypatch):
-    monkeypatch.setattr("robomme_data.loading.rows._MAX_HELD_BATCHES", 0)
-    convert(source, out, to="arrow")
-    rows = load_dataset(out / NAME, split="train")
-    episode_file(source, 0).unlink()
-    convert(source, out, to="arrow", overwrite=True)
-    for read in (lambda: rows[25], lambda: list(rows)):
-        with pytest.raises(DataError, match="changed since it was loaded"):
-            read()
-
-
-def test_a_split_and_a_choice_of_episodes(recall, size):
+def test_a_split_and_a_choice_of_episodes(recall):
     rows = load_dataset(recall.out / NAME, split="train", episodes=[2, 0])
     assert list(rows["episode_index"]) == [2] * 22 + [0] * 20
     assert rows.with_format("numpy")[0][HEAD].shape == (48, 64, 3)
@@ -150,47 +132,8 @@ def test_a_split_and_a_choice_of_episodes(recall, size):
         load_dataset(recall.out / NAME, episodes=[4])
 
 
-def test_a_shard_that_was_cut_in_copying_is_refused(tmp_path, out, size):
+def test_a_shard_that_was_cut_in_copying_is_refused(tmp_path, out):
     convert(write_collection(tmp_path / "c", recordings(1)), out, to="arrow")
     os.truncate(shard_path(out / NAME, 0), 1000)
     with pytest.raises(DataError, match=r"episode-000000\.arrow: holds 1,000 bytes"):
         load_dataset(out / NAME)
-
-
-WITHOUT_MAPPING_ALL = {
-    "rows": lambda rows: [rows[at] for at in (0, 63, 64, 149, 150, -1)],
-    "slices": lambda rows: [rows[60:160], rows[165:999], rows[5:5], rows[::-7]],
-    "gathered": lambda rows: rows.__getitems__([170, 0, 64, 64]),
-    "iterated": lambda rows: [*rows, *rows.iter(50)],
-    "select": lambda rows: rows.select(range(60, 160)).select(range(3, 95))[:],
-    "shuffle": lambda rows: rows.shuffle(seed=0).shard(3, 1)[:],
-    "split": lambda rows: rows.train_test_split(0.2, seed=0)["test"][:],
-    "filter": lambda rows: rows.filter(lambda step: step % 9 == 0, input_columns="frame_index")[:],
-    "map": lambda rows: rows.map(lambda row: {"twice": 2 * row["frame_index"]}, keep_in_memory=True)[70],
-    "columns": lambda rows: rows.remove_columns("task").rename_column("action", "a").select_columns("a")[:],
-    "encoded": lambda rows: rows.cast_column(HEAD, datasets.Image(decode=False))[70],
-    "numpy": lambda rows: rows.with_format("numpy", columns=["action", HEAD])[62:66],
-    "pickled": lambda rows: pickle.loads(pickle.dumps(rows.select(range(9, 99)).select_columns([HEAD])))[-1],
-    "facts": lambda rows: [rows.shape, rows.column_names, rows.features, repr(rows)],
-}
-WITH_MAPPING_ALL = {
-    "column": lambda rows: list(rows.select(range(60, 160))["frame_index"]),
-    "unique": lambda rows: rows.unique("episode_index"),
-    "sort": lambda rows: rows.select_columns(["episode_index", "frame_index"]).sort("frame_index")[:],
-    "added": lambda rows: rows.select(range(3, 5)).add_column("new", [1, 2])[:],
-    "joined": lambda rows: datasets.concatenate_datasets([rows, rows.select(range(5))])[168:],
-}
-
-
-@pytest.mark.parametrize("use", [*WITHOUT_MAPPING_ALL, *WITH_MAPPING_ALL])
-def test_a_large_dataset_gives_what_a_small_one_does(recall, monkeypatch, tmp_path, use):
-    def result(cache):
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
-        rows = load_dataset(recall.out / NAME, split="train", episodes=[3, 1])
-        return (WITHOUT_MAPPING_ALL | WITH_MAPPING_ALL)[use](rows)
-
-    expected = result("held")
-    monkeypatch.setattr("robomme_data.loading.rows._MAX_HELD_BATCHES", 0)
-    if use in WITHOUT_MAPPING_ALL:
-        monkeypatch.delattr("robomme_data.storage.formats.arrow.ArrowStore.batches")
-    np.testing.assert_equal(result("lazy"), expected)
