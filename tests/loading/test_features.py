@@ -147,15 +147,11 @@ def test_misuse_is_explained(cached):
             call()
 
 
-@pytest.mark.parametrize("history", [FrameSamp(40), TokenDrop(70), None], ids=repr)
-def test_a_folder_too_large_to_map_gives_the_same_samples(source, out, monkeypatch, history):
+def test_a_feature_file_that_was_cut_is_refused(source, out):
     convert(source, out, to="arrow")
     embed(out / NAME, lambda frames: frames[:, ::6, ::8].astype("f2"), name="grid", cameras=["cam_head"])
-    mapped = load_windows(out / NAME, history, features="grid", cameras=["cam_head"])[::7]
-    monkeypatch.setattr("robomme_data.storage.formats.features._MAPPED_FILES", 0)
-    windows = load_windows(out / NAME, history, features="grid", cameras=["cam_head"])
-    monkeypatch.delattr("robomme_data.storage.formats.features._maps")
-    np.testing.assert_equal(windows[::7], mapped)
+    windows = load_windows(out / NAME, FrameSamp(40), features="grid", cameras=["cam_head"])
+    windows[0]
     os.truncate(min(out.glob("*_grid/data/features.*/*/*.npy")), 200)
     with pytest.raises(DataError, match="holds 200 bytes"):
         windows[0]

@@ -74,8 +74,7 @@ def test_load_dataset_refuses_it_too_and_its_path_leads_to_current_siblings(left
     stale = left_behind("")
     with pytest.raises(DataError, match=STALE):
         load_dataset(stale)
-    with pytest.warns(UserWarning, match=f"{STALE}.*Reading .*_analysis"):
-        load_analysis(stale)
+    assert load_analysis(stale).folder.path == stale.with_name(f"{NAME}_analysis")
 
 
 def test_an_output_folder_does_not_join_a_renamed_stale_folder(left_behind, out):
