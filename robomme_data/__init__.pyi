@@ -1,4 +1,5 @@
 # The public names. lazy-loader reads this list, and `as` tells a type checker that each is exported.
+from .auditing.analysis import Analysis as Analysis
 from .auditing.analysis import load_analysis as load_analysis
 from .auditing.audit import audit as audit
 from .auditing.viewing.view import view as view
@@ -19,6 +20,8 @@ from .history.samplers import Recurrent as Recurrent
 from .history.samplers import SubtaskAnchored as SubtaskAnchored
 from .history.token_drop import TokenDrop as TokenDrop
 from .loading.rows import load_dataset as load_dataset
+from .loading.streams import Stream as Stream
+from .loading.windows import Windows as Windows
 from .loading.windows import load_windows as load_windows
 from .pipeline.conversion.convert import convert as convert
 from .pipeline.demo.demo import demo as demo
