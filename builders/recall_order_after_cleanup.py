@@ -1,4 +1,4 @@
-"""The long-delay recall task.
+"""Build and publish the task `recall_order_after_cleanup`.
 
 python builders/recall_order_after_cleanup.py COLLECTION out/ USER --license ID
 """
@@ -8,4 +8,4 @@ from recipe import Recipe
 NAME = "recall_order_after_cleanup"
 
 if __name__ == "__main__":
-    Recipe(NAME, is_about=lambda task: task.name == NAME).main()
+    Recipe(NAME, describes_task=lambda spec: spec.name == NAME).main()

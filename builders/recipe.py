@@ -1,4 +1,4 @@
-"""The steps that all recipes share: convert, verify, audit, publish. The first failure stops them."""
+"""Run the steps that all recipes share: convert, verify, audit and publish. The first failure stops them."""
 
 import argparse
 import shlex
@@ -18,69 +18,93 @@ _PUBLISH_FLAGS = ("--public", "--with-analysis", "--dry-run")
 
 @dataclass(frozen=True)
 class Recipe:
-    name: str  # also of its prose in cards/
-    is_about: Callable[[Any], bool]  # whether that prose is true of a task, given its spec
-    tasks_without_a_spec: tuple[str, ...] = ()  # of which it is true as well
+    """The way from one benchmark's download to its repositories on the Hub.
+
+    Attributes:
+        name: The name of the recipe. Its text for the cards is in `cards/NAME.md`.
+        describes_task: A function that takes a task spec, and returns whether that text is true of the task.
+        tasks_without_a_spec: More tasks that the text is true of, which have no built-in spec.
+    """
+
+    name: str
+    describes_task: Callable[[Any], bool]
+    tasks_without_a_spec: tuple[str, ...] = ()
 
     def main(self) -> None:
-        arguments, convert_flags = self._parser().parse_known_args()
+        """Read the command line, and run the steps."""
+        arguments, convert_flags = self._make_parser().parse_known_args()
         try:
-            self._build(arguments, convert_flags)
+            self._run_steps(arguments, convert_flags)
         except (DataError, UsageError) as error:
             print(f"error: {error}", file=sys.stderr)
             sys.exit(2 if isinstance(error, UsageError) else 1)
 
-    def _build(self, arguments: argparse.Namespace, convert_flags: list[str]) -> None:
-        source, out = arguments.source, arguments.out
-        _run("convert", source, out, "--card", CARDS / f"{self.name}.md", *convert_flags)
+    def _run_steps(self, arguments: argparse.Namespace, convert_flags: list[str]) -> None:
+        source = arguments.source
+        out = arguments.out
+        _run_command("convert", source, out, "--card", CARDS / f"{self.name}.md", *convert_flags)
         for folder in sorted(out.glob("*_analysis")):
-            self._require_own_task(folder)
-        _run("verify", out, "--source", source)
-        _run("audit", out)
-        _run("publish", out, arguments.user, *arguments.publish_flags)
+            self._require_described_tasks(folder)
+        _run_command("verify", out, "--source", source)
+        _run_command("audit", out)
+        _run_command("publish", out, arguments.user, *arguments.publish_flags)
 
-    def _require_own_task(self, folder: Path) -> None:
+    def _require_described_tasks(self, folder: Path) -> None:
+        """Raise `UsageError` if the recipe's text would be published on the card of another task."""
         analysis = load_analysis(folder)
         for task in analysis.episodes["task_name"].unique():
             spec = analysis.specs.get(task)
-            if not (self.is_about(spec) if spec else task in self.tasks_without_a_spec):
+            is_described = self.describes_task(spec) if spec else task in self.tasks_without_a_spec
+            if not is_described:
                 raise UsageError(
-                    f"{folder} holds the task {task}, which cards/{self.name}.md does not describe. "
-                    "Name another source, and an output folder that this recipe has to itself."
+                    f"{folder} has the task {task}, which cards/{self.name}.md does not describe. "
+                    "Name another source, and an output folder that only this recipe uses."
                 )
 
-    def _parser(self) -> argparse.ArgumentParser:
+    def _make_parser(self) -> argparse.ArgumentParser:
         parser = argparse.ArgumentParser(
-            description=f"Fetch, convert, verify, audit and publish {self.name}.",
+            description=f"Download, convert, verify, audit and publish {self.name}.",
             epilog="Any other flag, such as --task, goes to `robomme-data convert`. Put it after USER.",
             allow_abbrev=False,
         )
         parser.add_argument(
-            "source", type=_source, help="a local folder or archive, USER/NAME or hf://datasets/USER/NAME"
+            "source",
+            type=_expand_hub_id,
+            help="A local folder or archive, USER/NAME, or hf://datasets/USER/NAME.",
         )
-        parser.add_argument("out", type=Path, help="the output folder; all of it is published")
-        parser.add_argument("user", help="the Hub user or organisation to publish as")
+        parser.add_argument("out", type=Path, help="The output folder. Every dataset in it is published.")
+        parser.add_argument("user", help="The Hub user or organisation that gets the repositories.")
         for flag in _PUBLISH_FLAGS:
             parser.add_argument(
-                flag, dest="publish_flags", action="append_const", const=flag, default=[], help="for publish"
+                flag,
+                dest="publish_flags",
+                action="append_const",
+                const=flag,
+                default=[],
+                help="Pass this flag to `robomme-data publish`.",
             )
         return parser
 
 
-def _source(text: str) -> str:
-    """A bare USER/NAME is a Hub id, unless it could be a local path."""
-    user, *rest = text.split("/")
-    return f"hf://datasets/{text}" if len(rest) == 1 and user and not Path(user).exists() else text
+def _expand_hub_id(source: str) -> str:
+    """Turn USER/NAME into an `hf://` address, unless there is a local folder called USER."""
+    names = source.split("/")
+    if len(names) == 2 and names[0] and not Path(names[0]).exists():
+        return f"hf://datasets/{source}"
+    return source
 
 
-def _run(*arguments: object) -> None:
+def _run_command(*arguments: object) -> None:
+    """Run one `robomme-data` command. If it fails, exit with its exit code."""
     words = [str(argument) for argument in arguments]
     print(f"\n$ robomme-data {shlex.join(words)}", file=sys.stderr, flush=True)
-    step = subprocess.Popen([sys.executable, "-m", "robomme_data", *words])
-    while step.returncode is None:
+    process = subprocess.Popen([sys.executable, "-m", "robomme_data", *words])
+    while process.returncode is None:
         try:
-            step.wait()
-        except KeyboardInterrupt:  # the command cleans up, says how to go on, and ends with 130
-            step.send_signal(signal.SIGINT)
-    if step.returncode:
-        sys.exit(step.returncode if step.returncode > 0 else 128 - step.returncode)  # as a shell counts
+            process.wait()
+        except KeyboardInterrupt:  # The command cleans up, says how to resume, and exits with 130.
+            process.send_signal(signal.SIGINT)
+    if process.returncode < 0:  # A signal ended it. Shells report that as 128 plus the signal's number.
+        sys.exit(128 - process.returncode)
+    if process.returncode > 0:
+        sys.exit(process.returncode)

@@ -1,4 +1,4 @@
-"""RMBench's own tasks, one dataset each.
+"""Build and publish RMBench, with one dataset for each task.
 
 python builders/rmbench.py hf://datasets/TianxingChen/RMBench/data out/ USER --license ID
 """
@@ -11,6 +11,6 @@ FURTHER_TASKS = ("classify_blocks", "place_object_box", "storage_blocks")
 if __name__ == "__main__":
     Recipe(
         "rmbench",
-        is_about=lambda task: task.benchmark == "RMBench" and task.suite != "custom",
+        describes_task=lambda spec: spec.benchmark == "RMBench" and spec.suite != "custom",
         tasks_without_a_spec=FURTHER_TASKS,
     ).main()

@@ -1,11 +1,11 @@
-"""RoboMME's tasks, one dataset each.
+"""Build and publish RoboMME, with one dataset for each task.
 
 python builders/robomme.py hf://datasets/Yinpei/robomme_data_h5 out/ USER --license ID
 
-The release is an archive for each task. Add --task BinFill to fetch and build only that one.
+The release has one archive for each task. Add --task BinFill to download and build only that task.
 """
 
 from recipe import Recipe
 
 if __name__ == "__main__":
-    Recipe("robomme", is_about=lambda task: task.benchmark == "RoboMME").main()
+    Recipe("robomme", describes_task=lambda spec: spec.benchmark == "RoboMME").main()
