@@ -15,8 +15,9 @@ from robomme_data.core.files import Checksum
 from robomme_data.core.tasks.spec import built_in_specs
 from robomme_data.pipeline.publishing.privacy import PathCutter, public_copies
 from robomme_data.pipeline.targets import target_of
-from robomme_data.storage.cards.authorship import HUB_LICENSES, StoredCard, license_advice
-from robomme_data.storage.cards.card import HubPlace, hub_documents
+from robomme_data.storage.cards.authorship import StoredCard
+from robomme_data.storage.cards.licenses import HUB_LICENSES, suggest_license
+from robomme_data.storage.cards.card import HubDestination, render_hub_documents
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.kinds import ANALYSIS, holds_answers
 from robomme_data.storage.manifest import CARD_FILE, MANIFEST_FILE, Manifest
@@ -28,7 +29,7 @@ _BENCHMARKS = ("RMBench", "RoboTwin", "RoboDojo", "RoboMME")
 class Release:
     """One folder as it goes up. Its manifest is the allow-list: no other file is ever read."""
 
-    place: HubPlace
+    place: HubDestination
     folder: Path
     manifest: Manifest  # with the checksums of the rewritten files
     rewritten: Mapping[str, bytes]  # what goes up in place of the folder's own
@@ -46,7 +47,7 @@ class Release:
         return self.rewritten.get(name, self.folder / name)
 
 
-def hub_place(folder: Folder, user: str) -> HubPlace:
+def hub_place(folder: Folder, user: str) -> HubDestination:
     """The repository of `user` that is named after `folder`."""
     repo_id = f"{user}/{folder.path.name}"
     try:
@@ -57,7 +58,7 @@ def hub_place(folder: Folder, user: str) -> HubPlace:
     if not is_valid:
         advice = "Convert with a --name of letters, digits, '-', '_' and '.', 96 at most with its suffix."
         raise DataError(Problem(folder.path, f"{repo_id!r} cannot name a Hub repository", advice=advice))
-    return HubPlace(
+    return HubDestination(
         repo_id, folder.kind, f"{constants.ENDPOINT}/datasets/{repo_id}", target_of(folder.kind).contents
     )
 
@@ -67,7 +68,7 @@ def license_problem(folder: Folder) -> Problem | None:
     stated = StoredCard.at(card := folder.path / CARD_FILE).license
     if stated is None or stated in HUB_LICENSES:
         return None
-    advice = f"Convert again, which encodes nothing. {license_advice(stated)}"
+    advice = f"Convert again, which encodes nothing. {suggest_license(stated)}"
     return Problem(card, f"the Hub knows no licence {stated!r}", advice=advice)
 
 
@@ -107,7 +108,7 @@ def release_of(folder: Folder, published: Sequence[Folder], user: str, paths: Pa
     siblings = [
         hub_place(each, user) for each in published if each.info.name == info.name and each is not folder
     ]
-    documents = hub_documents(folder, own, siblings, target.describe_loading(info.features))
+    documents = render_hub_documents(folder, own, siblings, target.describe_loading(info.features))
     for name, content in documents.items():
         text = paths.cut(content.decode())
         rewritten[name] = text.replace(folder.manifest.fingerprint, manifest.fingerprint).encode()

@@ -1,5 +1,9 @@
-"""Dataset cards, for a local folder and for the Hub. Their `configs` make a folder load in `datasets`."""
+"""Render the dataset card of a folder, for the local disk and for the Hub.
 
+The card is the folder's `README.md`. The `configs` in its YAML header make the folder load in `datasets`.
+"""
+
+import html
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,13 +17,22 @@ import yaml
 from robomme_data.core.files import Checksum
 from robomme_data.core.wording import byte_size, counted, visible
 from robomme_data.storage.cards.authorship import Authorship, StoredCard
-from robomme_data.storage.cards.croissant import croissant, hosted_at
+from robomme_data.storage.cards.croissant import add_hub_url, render_croissant
 from robomme_data.storage.cards.facts import Description, FolderFacts
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.kinds import ARROW, family
 from robomme_data.storage.manifest import CARD_FILE, CROISSANT_FILE, WIDENED_SUFFIX
 
-_LONGEST_TEXT = 600
+_MAX_TEXT_LENGTH = 600
+_MARKDOWN_SYNTAX = re.compile(
+    r"""
+    [\\`*\[\]|#~$]          # These characters have a meaning anywhere.
+    | (?<!\w)_ | _(?!\w)    # An underscore has one only at the edge of a word.
+    | ^[-+=]                # These start a list or underline a heading.
+    | (?<=\w):(?=//)        # This colon would make a link.
+    """,
+    re.VERBOSE,
+)
 _UNFINISHED_CARD = """---
 configs:
 - config_name: default
@@ -29,25 +42,133 @@ This dataset is unfinished. Its owner can finish it by running the same `robomme
 """
 
 
+@dataclass(frozen=True)
+class HubDestination:
+    """The repository that a folder is published to.
+
+    Attributes:
+        repo_id: The id of the repository, such as `me/cups_lerobot`.
+        kind: The kind of the folder.
+        url: The address of the repository's page.
+        contents: The few words with which the cards of its siblings describe it.
+    """
+
+    repo_id: str
+    kind: str
+    url: str
+    contents: str
+
+
 def unfinished_card(command: str) -> bytes:
-    """Stands in while files change. With no card at all, `datasets` would load the files so far."""
+    """Return the card of a folder whose files are changing. It makes `datasets` stop with an error.
+
+    Without any card, `datasets` would load the files that are there so far.
+    """
     return _UNFINISHED_CARD.format(command=command).encode()
 
 
 def documents(
     kind: str, description: Description, files: Mapping[str, Checksum], authorship: Authorship
 ) -> dict[str, bytes]:
-    """The card and the Croissant file of a local folder, by file name.
+    """Return the card and the Croissant file of a local folder, by file name.
 
     Args:
-        kind: The folder's kind, which names its template.
-        description: What its target says about it.
-        files: All its other files.
+        kind: The kind of the folder, which chooses its template.
+        description: What the folder's writer says about it.
+        files: All other files of the folder.
         authorship: The prose and the licence.
     """
     facts = FolderFacts(**vars(description), kind=kind, files=files, authorship=authorship)
-    body = _render(
-        kind,
+    header = yaml.safe_dump(_build_header(facts), sort_keys=False, allow_unicode=True)
+    card = f"---\n{header}---\n\n{_render_local_body(facts)}"
+    return {CARD_FILE: card.encode(), CROISSANT_FILE: render_croissant(facts)}
+
+
+def render_hub_documents(
+    folder: Folder,
+    destination: HubDestination,
+    siblings: Sequence[HubDestination],
+    loading_facts: Mapping[str, Any],
+) -> dict[str, bytes]:
+    """Return the card and the Croissant file for the Hub, by file name.
+
+    The card's example code names Hub ids instead of folders, and the card links its siblings.
+
+    Args:
+        folder: The local folder, which any release may have written.
+        destination: The repository that the folder goes to.
+        siblings: The repositories that the other folders of its dataset go to.
+        loading_facts: More values for the Load section of the folder's template.
+    """
+    card = folder.file(CARD_FILE).read_bytes()
+    if fixed_sections := StoredCard(card.decode()).find_fixed_sections():
+        user, _, _ = destination.repo_id.partition("/")
+        sibling_ids = {sibling.kind: sibling.repo_id for sibling in siblings}
+        card = _render_template(
+            folder.kind,
+            on_hub=True,
+            source=destination.repo_id,
+            arrow_source=sibling_ids.get(ARROW, f"{user}/{folder.info.name}"),
+            info=folder.info,
+            fixed_sections=fixed_sections,
+            siblings=siblings,
+            **loading_facts,
+        ).encode()
+
+    hub_documents = {CARD_FILE: card}
+    if CROISSANT_FILE in folder.manifest.files:
+        croissant = folder.file(CROISSANT_FILE).read_bytes()
+        hub_documents[CROISSANT_FILE] = add_hub_url(croissant, destination.url)
+    return hub_documents
+
+
+def markdown_text(text: object) -> str:
+    """Return a user's text as one line of limited length, which Markdown and HTML show as plain text."""
+    line = " ".join(str(text).split())
+    if len(line) > _MAX_TEXT_LENGTH:
+        line = f"{line[:_MAX_TEXT_LENGTH]}... (shortened from {len(line):,} characters)"
+    line = html.escape(visible(line), quote=False)
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", line)
+
+
+def python_string(text: object) -> str:
+    """Return `text` as a Python string literal, in double quotes unless it contains one."""
+    literal = repr(str(text))
+    if '"' in literal:
+        return literal
+    return f'"{literal[1:-1]}"'
+
+
+def _build_header(facts: FolderFacts) -> dict[str, Any]:
+    header: dict[str, Any] = {"pretty_name": visible(facts.name)}
+    if facts.authorship.license:
+        header["license"] = facts.authorship.license
+    header["task_categories"] = ["robotics"]
+    header["tags"] = facts.tags
+    if configs := _build_configs(facts):
+        header["configs"] = configs
+    else:
+        header["viewer"] = False
+    return header
+
+
+def _build_configs(facts: FolderFacts) -> list[dict[str, Any]]:
+    return [
+        {
+            "config_name": table.name,
+            "default": position == 0,
+            # The cache key of `datasets` includes this text, so it never serves an earlier conversion.
+            "description": f"fingerprint {facts.fingerprint}",
+            "data_files": [{"split": "train", "path": table.pattern}],
+        }
+        for position, table in enumerate(facts.tables)
+        if table.columns
+    ]
+
+
+def _render_local_body(facts: FolderFacts) -> str:
+    return _render_template(
+        facts.kind,
         on_hub=False,
         source=facts.name,
         arrow_source=facts.info.name,
@@ -55,115 +176,40 @@ def documents(
         folder=facts.name,
         fingerprint=facts.fingerprint,
         holds_answers=facts.holds_answers,
-        authorship=authorship,
+        authorship=facts.authorship,
         specs=facts.specs,
-        size=byte_size(sum(file.size for file in files.values())),
+        size=byte_size(sum(file.size for file in facts.files.values())),
         colors=Counter((episode.color_rule, episode.color_order) for episode in facts.info.episodes),
         origin=facts.origin,
         citations=facts.citations,
-        widened=[name for name in sorted(files) if name.endswith(WIDENED_SUFFIX)],
+        exact_statistics_files=[name for name in sorted(facts.files) if name.endswith(WIDENED_SUFFIX)],
         **facts.template_facts,
     )
-    header = yaml.safe_dump(_header(facts), sort_keys=False, allow_unicode=True)
-    return {CARD_FILE: f"---\n{header}---\n\n{body}".encode(), CROISSANT_FILE: croissant(facts)}
 
 
-@dataclass(frozen=True)
-class HubPlace:
-    """The repository that a folder goes to."""
-
-    repo_id: str
-    kind: str
-    url: str
-    contents: str  # as its siblings' cards describe it
-
-
-def hub_documents(
-    folder: Folder, own: HubPlace, siblings: Sequence[HubPlace], loading: Mapping[str, Any]
-) -> dict[str, bytes]:
-    """The same files for the Hub. The card's loading code names Hub ids, and it links its siblings.
-
-    Args:
-        folder: The local folder, of any format.
-        own: Where it goes.
-        siblings: Where the other folders of its dataset go.
-        loading: What its target adds for the Load section.
-    """
-    info, user = folder.info, own.repo_id.partition("/")[0]
-    card = folder.file(CARD_FILE).read_bytes()
-    if kept := StoredCard(card.decode()).kept_on_the_hub():
-        ids = {place.kind: place.repo_id for place in siblings}
-        card = _render(
-            folder.kind,
-            on_hub=True,
-            source=own.repo_id,
-            arrow_source=ids.get(ARROW, f"{user}/{info.name}"),
-            info=info,
-            kept=kept,
-            siblings=siblings,
-            **loading,
-        ).encode()
-    if CROISSANT_FILE not in folder.manifest.files:
-        return {CARD_FILE: card}
-    return {CARD_FILE: card, CROISSANT_FILE: hosted_at(folder.file(CROISSANT_FILE).read_bytes(), own.url)}
-
-
-def _render(kind: str, **facts: Any) -> str:
-    return _templates().get_template(f"{family(kind)}.md.jinja").render(kind=kind, **facts)
-
-
-def _header(facts: FolderFacts) -> dict[str, Any]:
-    configs = [
-        {
-            "config_name": table.name,
-            "default": position == 0,
-            # `datasets` keys its cache on this, and so cannot serve the rows of an earlier conversion.
-            "description": f"fingerprint {facts.fingerprint}",
-            "data_files": [{"split": "train", "path": table.pattern}],
-        }
-        for position, table in enumerate(facts.tables)
-        if table.columns
-    ]
-    return {
-        "pretty_name": visible(facts.name),
-        **({"license": facts.authorship.license} if facts.authorship.license else {}),
-        "task_categories": ["robotics"],
-        "tags": facts.tags,
-        **({"configs": configs} if configs else {"viewer": False}),
-    }
-
-
-def markdown_text(text: object) -> str:
-    """Users' text on one line of bounded length, with nothing left that Markdown or HTML would act on."""
-    line = " ".join(str(text).split())
-    if len(line) > _LONGEST_TEXT:
-        line = f"{line[:_LONGEST_TEXT]}... (shortened from {len(line):,} characters)"
-    line = visible(line).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"[\\`*\[\]|#~$]|(?<!\w)_|_(?!\w)|^[-+=]|(?<=\w):(?=//)", r"\\\g<0>", line)
-
-
-def _as_shown(value: object) -> object:
-    """Every value that a template prints passes here. Only the prose and a stored card's parts are `safe`."""
-    if not isinstance(value, str) or hasattr(value, "__html__"):
-        return value
-    return "\n".join(map(visible, value.split("\n")))
+def _render_template(kind: str, **values: Any) -> str:
+    template = _load_templates().get_template(f"{family(kind)}.md.jinja")
+    return template.render(kind=kind, **values)
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _load_templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        finalize=_as_shown,
+        finalize=_escape_hidden_characters,
     )
     environment.filters |= {"text": markdown_text, "python": python_string, "counted": counted}
     return environment
 
 
-def python_string(text: object) -> str:
-    """A literal to paste into Python, double-quoted where that needs no escape."""
-    literal = repr(str(text))
-    return literal if '"' in literal else f'"{literal[1:-1]}"'
+def _escape_hidden_characters(value: object) -> object:
+    """Make control characters visible. Jinja passes every value that a template prints through here."""
+    # The templates mark only the author's prose and the sections of a stored card as `safe`.
+    is_marked_safe = hasattr(value, "__html__")
+    if not isinstance(value, str) or is_marked_safe:
+        return value
+    return "\n".join(visible(line) for line in value.split("\n"))

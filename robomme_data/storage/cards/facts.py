@@ -1,4 +1,4 @@
-"""What the card and the Croissant file of one folder both describe, and the papers that it cites."""
+"""Collect the facts about one folder that both its card and its Croissant file state."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,79 +11,76 @@ import pyarrow as pa
 from robomme_data.core.files import Checksum
 from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.storage.cards.authorship import Authorship
+from robomme_data.storage.cards.citations import list_citations
 from robomme_data.storage.kinds import holds_answers, suffix
 from robomme_data.storage.manifest import DatasetInfo, fingerprint_of
 
-_RMBENCH = """@article{chen2026rmbench,
-  title={RMBench: Memory-Dependent Robotic Manipulation Benchmark with Insights into Policy Design},
-  author={Chen, Tianxing and Wang, Yuran and Li, Mingleyang and Qin, Yan and Shi, Hao and Li, Zixuan
-    and Hu, Yifan and Zhang, Yingsheng and Wang, Kaixuan and Chen, Yue and others},
-  journal={arXiv preprint arXiv:2603.01229},
-  year={2026}
-}"""
-_ROBOTWIN = """@article{chen2025robotwin,
-  title={RoboTwin 2.0: A Scalable Data Generator and Benchmark with Strong Domain Randomization
-    for Robust Bimanual Robotic Manipulation},
-  author={Chen, Tianxing and Chen, Zanxin and Chen, Baijun and Cai, Zijian and Liu, Yibin and Liang, Qiwei
-    and Li, Zixuan and Lin, Xianliang and Ge, Yiheng and Gu, Zhenyu and others},
-  journal={arXiv preprint arXiv:2506.18088},
-  year={2025}
-}"""
-_ROBOMME = """@article{dai2026robomme,
-  title={RoboMME: Benchmarking and Understanding Memory for Robotic Generalist Policies},
-  author={Dai, Yinpei and Fu, Hongze and Lee, Jayjun and Liu, Yuejiang and Zhang, Haoran and Yang, Jianing
-    and Finn, Chelsea and Fazeli, Nima and Chai, Joyce},
-  journal={arXiv preprint arXiv:2603.04639},
-  year={2026}
-}"""
-_BY_BENCHMARK = {"RMBench": (_RMBENCH, _ROBOTWIN), "RoboTwin": (_ROBOTWIN,), "RoboMME": (_ROBOMME,)}
 _SOURCE_FORMATS: dict[str | None, str] = {
     "hdf5": "HDF5 files",
     "lerobot": "a LeRobot dataset",
     "custom": "the author's files, read by their own code",
 }
+_DTYPES = {pa.string(): "text", pa.bool_(): "boolean", pa.int64(): "integer", pa.float64(): "float"}
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a table. Its `dtype` is "image", "text", "boolean", "integer" or "float"."""
+
     name: str
-    dtype: str  # "image", "text", "boolean", "integer" or "float"
+    dtype: str
     is_list: bool = False
 
 
 def plain_columns(schema: pa.Schema) -> list[Column]:
-    """The columns of single values or flat lists whose names can serve as identifiers."""
-    dtypes = {pa.string(): "text", pa.bool_(): "boolean", pa.int64(): "integer", pa.float64(): "float"}
-    plain = []
-    for each in schema:
-        is_list = pa.types.is_list(each.type)
-        dtype = dtypes.get(each.type.value_type if is_list else each.type)
-        if dtype and re.fullmatch(r"[\w.-]+", each.name, re.ASCII):
-            plain.append(Column(each.name, dtype, is_list))
-    return plain
+    """Return the columns that Croissant can describe: single values or flat lists, with a simple name."""
+    columns = []
+    for arrow_field in schema:
+        is_list = pa.types.is_list(arrow_field.type)
+        value_type = arrow_field.type.value_type if is_list else arrow_field.type
+        has_simple_name = re.fullmatch(r"[\w.-]+", arrow_field.name, re.ASCII)
+        if value_type in _DTYPES and has_simple_name:
+            columns.append(Column(arrow_field.name, _DTYPES[value_type], is_list))
+    return columns
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # of its config in `datasets`
-    pattern: str  # matches its files
-    columns: Sequence[Column]  # none for plain arrays, which `datasets` does not read
+    """A set of files with the same columns.
+
+    Attributes:
+        name: The name of its config in `datasets.load_dataset`.
+        pattern: A glob that matches its files, such as `data/*/*.arrow`.
+        columns: Its columns. NumPy files have none, because `datasets` does not read them.
+    """
+
+    name: str
+    pattern: str
+    columns: Sequence[Column]
 
 
 @dataclass(frozen=True)
 class Description:
-    """What a `Target` says about its folder."""
+    """What the writer of a folder says about that folder.
 
-    info: DatasetInfo  # with the state that its columns have
+    Attributes:
+        info: The dataset, with the state and action names that this folder's columns have.
+        specs: The task specs that the card may show.
+        tables: The folder's tables. The first is the default config.
+        media_type: The media type of the tables' files.
+        template_facts: More values for the folder's card template.
+    """
+
+    info: DatasetInfo
     specs: Sequence[TaskSpec]
-    tables: Sequence[Table]  # the first is the default
-    media_type: str = "application/x-parquet"  # of the tables
+    tables: Sequence[Table]
+    media_type: str = "application/x-parquet"
     template_facts: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FolderFacts(Description):
-    """A description, with what is known once the folder's files are written."""
+    """The description of a folder, with the facts that are known only once its files are written."""
 
     kind: str
     files: Mapping[str, Checksum]
@@ -91,41 +88,51 @@ class FolderFacts(Description):
 
     @property
     def name(self) -> str:
+        """The name of the folder, such as `cups_lerobot`."""
         return self.info.name + suffix(self.kind)
 
     @cached_property
     def fingerprint(self) -> str:
+        """The digest of the folder's data files."""
         return fingerprint_of(self.files)
 
     @property
     def holds_answers(self) -> bool:
+        """Whether this is an analysis folder or a labelled folder."""
         return holds_answers(self.kind)
 
     @property
     def has_videos(self) -> bool:
+        """Whether the folder stores its frames as MP4 files."""
         return any(name.endswith(".mp4") for name in self.files)
 
     @property
     def tags(self) -> list[str]:
-        applies = {
-            "LeRobot": self.has_videos,
-            "answers": self.holds_answers,
-            "synthetic": self.info.synthetic,
-        }
-        return ["robomme-data", "memory", *(tag for tag in applies if applies[tag])]
+        """The tags by which the Hub's search finds the folder."""
+        tags = ["robomme-data", "memory"]
+        if self.has_videos:
+            tags.append("LeRobot")
+        if self.holds_answers:
+            tags.append("answers")
+        if self.info.synthetic:
+            tags.append("synthetic")
+        return tags
 
     @property
     def origin(self) -> str:
-        """A sentence on what the data was made from. Formats 1 and 2 do not record that."""
+        """A sentence that says what the data was converted from."""
         source = _SOURCE_FORMATS.get(self.info.source_format)
-        return f"robomme-data converted it from {source}." if source else "robomme-data converted it."
+        if source is None:  # Formats 1 and 2 do not record the format of the source.
+            return "robomme-data converted it."
+        return f"robomme-data converted it from {source}."
 
     @property
     def citations(self) -> list[str]:
-        """BibTeX entries of the benchmarks that the task specs or the layout show."""
+        """The BibTeX entries of the benchmarks that the task specs or the file layout point to."""
         benchmarks = [spec.benchmark for spec in self.specs]
-        # Any LeRobot dataset or reader may have a demonstration, but only RoboMME puts the action first.
-        is_robommes_layout = self.info.source_format == "hdf5" or self.info.pairing == "action_first"
-        if self.info.features.has_video_demo and is_robommes_layout:
+        # Any LeRobot dataset or custom reader may have a video demonstration. But among HDF5 sources only
+        # RoboMME has one, and only RoboMME puts the action first.
+        may_be_robomme = self.info.source_format == "hdf5" or self.info.pairing == "action_first"
+        if self.info.features.has_video_demo and may_be_robomme:
             benchmarks.append("RoboMME")
-        return list(dict.fromkeys(entry for name in benchmarks for entry in _BY_BENCHMARK.get(name, ())))
+        return list_citations(benchmarks)
