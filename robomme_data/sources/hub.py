@@ -1,98 +1,96 @@
-"""A source on the Hugging Face Hub. Its files are listed first, and downloaded only when they are needed."""
+"""Read a source that is on the Hugging Face Hub.
+
+Its files are listed first, and each is downloaded only when it is needed.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from robomme_data.core.errors import DataError, Problem, UsageError
-from robomme_data.core.retries import retrying
+from robomme_data.core.errors import UsageError
+from robomme_data.core.hub import download_files, explain_hub_errors
 from robomme_data.sources.archives import is_archive
 from robomme_data.sources.files import File, FileNames, is_litter
 
-# A URI that has been through `Path` has one slash left.
-_URI = re.compile(
-    r"hf://?datasets/(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>refs/pr/\d+|[^/]+))?(?P<inner>/.*)?"
+# For example "hf://datasets/me/cups@v1/data/swap_T". `Path` reduces the double slash to a single one.
+_ADDRESS = re.compile(
+    r"hf://?datasets/(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>refs/pr/\d+|[^/]+))?(?P<subpath>/.*)?"
 )
-HUB_ROOT = Path("hf:/datasets")
-_DOWNLOADS_AT_ONCE = 4
+_FAILURE = "the download stopped"
+
+HUB_ROOT = Path("hf:/datasets")  # The path of every file on the Hub starts with this.
 
 
-def hub_uri(source: object) -> str | None:
-    """The `hf://` address that `source` spells, or None for a local path."""
-    text = str(source).replace("\\", "/")  # `Path` turns the slashes round on Windows
+def as_hub_address(source: object) -> str | None:
+    """Return `source` as an `hf://` address, or None if it is a local path."""
+    text = str(source).replace("\\", "/")  # On Windows, `Path` turns the slashes into backslashes.
     return text if text.startswith("hf:/") else None
 
 
 class HubSource:
-    """`hf://datasets/USER/NAME[@revision][/subfolder]`, at the commit that it names now."""
+    """The files at `hf://datasets/USER/NAME[@revision][/subfolder]`.
 
-    def __init__(self, uri: str, names: FileNames) -> None:
+    They all come from the commit that the address named when this object was made.
+
+    Attributes:
+        path: The address as a path, without its revision.
+        sizes: The size of each file, by its path. Sidecars that lie just outside `path` are included.
+    """
+
+    def __init__(self, address: str, names: FileNames) -> None:
         from huggingface_hub import HfApi
 
-        if (match := _URI.fullmatch(uri)) is None:
-            raise UsageError(f"a Hub source is hf://datasets/USER/NAME[@revision][/subfolder], not {uri!r}")
-        self._repo, inner = match["repo"], PurePosixPath((match["inner"] or "").strip("/"))
-        self._root = HUB_ROOT / self._repo
-        self.path = self._root / inner
-        folder = inner.parent if names.role(inner) or is_archive(inner) else inner
-        folder = folder.parent if folder.name == "data" else folder  # sidecars lie beside that one
-        revision = match["revision"] and unquote(match["revision"])
-        with self._explained():
-            self.commit = retrying(lambda: HfApi().dataset_info(self._repo, revision=revision)).sha
-            self.files = retrying(lambda: self._list(folder))  # sizes, by path
+        match = _ADDRESS.fullmatch(address)
+        if match is None:
+            raise UsageError(
+                f"a Hub source is hf://datasets/USER/NAME[@revision][/subfolder], not {address!r}"
+            )
+        revision = unquote(match["revision"]) if match["revision"] else None
+        subpath = PurePosixPath((match["subpath"] or "").strip("/"))
+        self._repo_id = match["repo"]
+        self._root = HUB_ROOT / self._repo_id
+        self.path = self._root / subpath
+        with explain_hub_errors(self._repo_id, _FAILURE, revision):
+            self._commit = HfApi().dataset_info(self._repo_id, revision=revision).sha
+            self.sizes = self._list_sizes(_choose_folder_to_list(subpath, names))
 
     def download(self, files: Sequence[File]) -> None:
-        """Into huggingface_hub's cache, where each file is then read."""
-        from huggingface_hub import hf_hub_download
+        """Download these files into the cache of huggingface_hub, and point each `File` at its copy."""
+        names = [file.path.relative_to(self._root).as_posix() for file in files]
+        with explain_hub_errors(self._repo_id, _FAILURE):
+            copies = download_files(self._repo_id, names, self._commit)
+        for file, copy in zip(files, copies, strict=True):
+            file.copy = copy
 
-        def download(file: File) -> None:
-            name = file.path.relative_to(self._root).as_posix()
-            file.copy = Path(
-                retrying(lambda: hf_hub_download(self._repo, name, repo_type="dataset", revision=self.commit))
-            )
-
-        with self._explained(), ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            list(pool.map(download, files))
-
-    def _list(self, folder: PurePosixPath) -> dict[Path, int]:
-        """Page by page: the list that comes with a repository's info is cut short without a word."""
+    def _list_sizes(self, folder: PurePosixPath) -> dict[Path, int]:
         from huggingface_hub import HfApi, errors
         from huggingface_hub.hf_api import RepoFile
 
+        # `dataset_info` lists files too, but the Hub cuts that list short without saying so.
         entries = HfApi().list_repo_tree(
-            self._repo,
+            self._repo_id,
             "/".join(folder.parts) or None,
             recursive=True,
-            revision=self.commit,
+            revision=self._commit,
             repo_type="dataset",
         )
         try:
-            sizes = {PurePosixPath(each.path): each.size for each in entries if isinstance(each, RepoFile)}
+            files = [entry for entry in entries if isinstance(entry, RepoFile)]
         except errors.EntryNotFoundError:
             return {}
-        return {
-            self._root / name: size
-            for name, size in sizes.items()
-            if not (name.is_absolute() or any(map(is_litter, name.parts)))
-        }
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        from huggingface_hub import errors
+        sizes = {}
+        for file in files:
+            name = PurePosixPath(file.path)
+            if not name.is_absolute() and not any(is_litter(part) for part in name.parts):
+                sizes[self._root / name] = file.size
+        return sizes
 
-        repo = Path(self._repo)
-        try:
-            yield
-        except errors.HFValidationError as error:
-            raise UsageError(str(error)) from error
-        except errors.RevisionNotFoundError as error:
-            raise DataError(Problem(repo, "has no such revision")) from error
-        except errors.RepositoryNotFoundError as error:
-            advice = "If it is private or gated, get access and run `hf auth login`."
-            raise DataError(Problem(repo, "no such dataset on the Hub for you", advice=advice)) from error
-        except Exception as error:  # each release of the client has another HTTP library, with its own errors
-            cause = f"could not be fetched ({' '.join(str(error).split())})"
-            raise DataError(Problem(repo, cause, advice="Run the same command to go on.")) from error
+
+def _choose_folder_to_list(subpath: PurePosixPath, names: FileNames) -> PurePosixPath:
+    """Return the folder that has both the named files and their sidecars."""
+    is_file = names.role(subpath) is not None or is_archive(subpath)
+    folder = subpath.parent if is_file else subpath
+    # The sidecars of a collection lie beside its `data` folder.
+    return folder.parent if folder.name == "data" else folder

@@ -10,7 +10,7 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.sources import archives
 from robomme_data.sources.archives import unpacked_name
 from robomme_data.sources.files import File, FileNames, Role, is_litter
-from robomme_data.sources.hub import HUB_ROOT, HubSource, hub_uri
+from robomme_data.sources.hub import HUB_ROOT, HubSource, as_hub_address
 from robomme_data.sources.unpacking import Unpacker
 from robomme_data.storage.manifest import MANIFEST_FILE
 
@@ -20,7 +20,7 @@ class Tree:
 
     def __init__(self, source: str | os.PathLike[str], unpacker: Unpacker, names: FileNames) -> None:
         self.unpacker, self.names = unpacker, names
-        uri = hub_uri(source)
+        uri = as_hub_address(source)
         self.hub = HubSource(uri, names) if uri else None
         # Not resolved, since that would lead into a Hub cache's blobs.
         self.source = self.hub.path if self.hub else Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
@@ -30,7 +30,7 @@ class Tree:
         self._children: dict[Path, set[Path]] = {}
         self._mounts: dict[Path, Path] = {}  # the archive that each place of a folder stands for
         self._opened: dict[Path, Sequence[Problem]] = {}  # the archives, each with its faults
-        for path in self.hub.files if self.hub else _local_files(self.source):
+        for path in self.hub.sizes if self.hub else _local_files(self.source):
             self._add(path, File(path), is_inside=path.is_relative_to(self.source))
 
     def find(self, place: Path) -> File | None:
@@ -186,7 +186,7 @@ class Tree:
         return self.names.role(path) is Role.EPISODES
 
     def _size(self, file: File) -> int:
-        return self.hub.files[file.path] if self.hub and file.copy is None else file.size
+        return self.hub.sizes[file.path] if self.hub and file.copy is None else file.size
 
 
 def _two_versions(copy: File, archive: Path) -> DataError:

@@ -1,4 +1,8 @@
-"""Keeps this machine's paths and the blind key out of what is published. Local files are not changed."""
+"""Keep the paths of this machine and the blind key out of the published files.
+
+The local files are not changed. To *cut* a path is to replace its start with three dots, so that
+`/home/me/cups/data/a.h5` becomes `.../data/a.h5`.
+"""
 
 import json
 import re
@@ -11,117 +15,133 @@ import pyarrow.parquet as pq
 
 from robomme_data.answers.writer import PROVENANCE_FILE
 from robomme_data.auditing.analysis import Analysis
-from robomme_data.core.errors import Problem
-from robomme_data.storage.cards.authorship import StoredCard
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.arrays import parquet_bytes
-from robomme_data.storage.manifest import CARD_FILE, DOCUMENTS
+from robomme_data.storage.manifest import DOCUMENTS
 
-_CUT = "..."  # stands for the folders that were cut from a path
-_SEPARATOR = r"[/\\]+"  # JSON doubles a backslash
-_START_OF_WORD = r"(?:(?<![\w.-])|(?<=\\[nt]))"  # JSON spells a line break with a letter
-_ANY_FOLDERS = re.compile(r"""(?<![^\s'"(=\[])(/|[A-Za-z]:\\+)([^/\\\s'"]+[/\\]+)*(?=\w)""")
+_DOTS = "..."
+# JSON writes a backslash twice.
+_SEPARATOR = r"[/\\]+"
+# In JSON, a path may follow the letter of an escaped line break or tab.
+_START_OF_PATH = r"(?:(?<![\w.-])|(?<=\\[nt]))"
+# "/home/me" must not match the start of "/home/meg" or of "/home/me.old".
+_END_OF_NAME = r"(?![\w-]|\.\w)"
+_FOLDERS_OF_ANY_PATH = re.compile(
+    r"""
+    (?<![^\s'"(=\[])        # The path starts the text, or follows a space, a quote, "(", "=" or "[".
+    (/|[A-Za-z]:\\+)        # It starts with "/" or "C:\".
+    ([^/\\\s'"]+[/\\]+)*    # Folders follow, each with its separator.
+    (?=\w)                  # The last name is not matched, so it stays.
+    """,
+    re.VERBOSE,
+)
 
 
 class PathCutter:
-    """Cuts the start off absolute paths: `/home/me/cups/data/a.h5` becomes `.../data/a.h5`.
+    """Cuts the folders of this machine off the start of the paths in a text.
 
     Args:
-        source: The folders of a source. What they share is cut, and so is each folder above that.
-        others: More folders of this machine, which are cut in the same way.
+        source_folders: The folders of a source. The folder that they share is cut, and each one above it.
+        other_folders: More folders to cut, each with the folders above it.
     """
 
-    def __init__(self, source: Sequence[str], others: Sequence[Path]) -> None:
-        absolute = [path for path in map(_pure_path, set(source)) if path.is_absolute()]
-        shared = set.intersection(*map(_with_parents, absolute)) if absolute else set()
-        folders = shared.union(*map(_with_parents, others))
-        # A folder as short as /data says nothing, and starts many a text that is not a path.
-        telling = [folder for folder in folders if len(folder.parts) > 2]
-        telling.sort(key=lambda folder: len(folder.parts), reverse=True)
-        self._patterns = [_pattern_for(folder) for folder in telling]
+    def __init__(self, source_folders: Sequence[str], other_folders: Sequence[Path]) -> None:
+        folders = _find_shared_folders(source_folders)
+        for folder in other_folders:
+            folders |= _include_parents(folder)
+        # A top folder such as /data reveals nothing, and many texts that are not paths start like it.
+        revealing = [folder for folder in folders if len(folder.parts) > 2]
+        longest_first = sorted(revealing, key=lambda folder: len(folder.parts), reverse=True)
+        self._patterns = [_compile_folder_pattern(folder) for folder in longest_first]
 
     @classmethod
-    def of(cls, folder: Folder, analysis: Analysis | None) -> "PathCutter":
-        """For a folder's own place, the home folder, and the source that its analysis folder records."""
-        others = [folder.path.parent, Path.home()]
-        if analysis is None:
-            return cls([], others)
-        roots = [collection["root"] for collection in analysis.provenance["collections"]]
-        folders = [str(_pure_path(file).parent) for file in analysis.episodes["source_file"].unique()]
-        return cls([*roots, *folders], others)
+    def for_folder(cls, folder: Folder, analysis: Analysis | None) -> "PathCutter":
+        """Return a cutter for the output folder, the home folder and the source that `analysis` records."""
+        source_folders = []
+        if analysis is not None:
+            source_folders += [collection["root"] for collection in analysis.provenance["collections"]]
+            source_files = analysis.episodes["source_file"].unique()
+            source_folders += [str(_parse_path(file).parent) for file in source_files]
+        return cls(source_folders, [folder.path.parent, Path.home()])
 
-    def cut(self, text: str) -> str:
-        """Cut the known folders only. In a user's text, `/World/cube` may be an answer."""
+    def cut_known_folders(self, text: str) -> str:
+        """Cut only the folders that this cutter knows. In a user's text, `/World/cube` may be an answer."""
         if "/" in text or "\\" in text:
             for pattern in self._patterns:
-                text = pattern.sub(_CUT, text)
+                text = pattern.sub(_DOTS, text)
         return text
 
-    def cut_all(self, text: str) -> str:
-        """Cut every absolute path. This is for our own records, whose messages may name any file."""
-        return _ANY_FOLDERS.sub(f"{_CUT}/", self.cut(text))
+    def cut_all_paths(self, text: str) -> str:
+        """Cut every absolute path. Use this for texts that robomme-data wrote, which may name any file."""
+        return _FOLDERS_OF_ANY_PATH.sub(f"{_DOTS}/", self.cut_known_folders(text))
 
 
-def public_copies(analysis: Folder, paths: PathCutter) -> dict[str, bytes | None]:
-    """What goes up in place of each file of an analysis folder that must change. None leaves it out."""
-    changed = {}
-    for name in sorted(analysis.manifest.files.keys() - set(DOCUMENTS)):
-        stored = analysis.file(name).read_bytes()
+def make_public_copies(analysis_folder: Folder, cutter: PathCutter) -> dict[str, bytes | None]:
+    """Return the content to publish for each file of an analysis folder that must change.
+
+    A content of None means that the file is left out.
+    """
+    copies: dict[str, bytes | None] = {}
+    for name in sorted(analysis_folder.manifest.files.keys() - set(DOCUMENTS)):
+        stored = analysis_folder.file(name).read_bytes()
         try:
-            public: bytes | None = _public_copy(name, stored, paths)
-        except (UnicodeDecodeError, pa.ArrowException):  # a copied sidecar that cannot be searched
-            public = None
+            public = _clean_file(name, stored, cutter)
+        except (UnicodeDecodeError, pa.ArrowException):  # This is a copied sidecar that cannot be searched.
+            copies[name] = None
+            continue
         if public != stored:
-            changed[name] = public
-    return changed
+            copies[name] = public
+    return copies
 
 
-def key_problem(folder: Folder, analysis: Analysis) -> Problem | None:
-    """Refuse a card whose author quotes the blind key, as in the command that made the dataset."""
-    key = analysis.provenance.get("blind_key")
-    card = folder.path / CARD_FILE
-    if key and re.search(rf"(?<!\w){re.escape(key)}(?!\w)", StoredCard.at(card).prose):
-        advice = "Remove it from the file of --card, and convert again, which encodes nothing."
-        return Problem(card, "your text on it holds the blind key", advice=advice)
-    return None
-
-
-def _public_copy(name: str, stored: bytes, paths: PathCutter) -> bytes:
+def _clean_file(name: str, stored: bytes, cutter: PathCutter) -> bytes:
     if name == PROVENANCE_FILE:
-        return _public_provenance(stored, paths)
+        return _clean_provenance(stored, cutter)
     if name.endswith(".parquet"):
-        return _public_table(stored, paths)
-    return paths.cut(stored.decode()).encode()
+        return _clean_parquet(stored, cutter)
+    return cutter.cut_known_folders(stored.decode()).encode()
 
 
-def _public_provenance(stored: bytes, paths: PathCutter) -> bytes:
+def _clean_provenance(stored: bytes, cutter: PathCutter) -> bytes:
     local = json.loads(stored)
-    public = _map_texts(local, paths.cut_all)
-    public["specs"] = _map_texts(local["specs"], paths.cut)  # the user's own texts
+    public = _map_texts(local, cutter.cut_all_paths)
+    public["specs"] = _map_texts(local["specs"], cutter.cut_known_folders)  # The user wrote these texts.
     public["blind_key"] = None
-    return stored if public == local else f"{json.dumps(public, indent=1)}\n".encode()
+    if public == local:
+        return stored
+    return f"{json.dumps(public, indent=1)}\n".encode()
 
 
-def _public_table(stored: bytes, paths: PathCutter) -> bytes:
-    """Keep the row groups, since step labels are read by them."""
+def _clean_parquet(stored: bytes, cutter: PathCutter) -> bytes:
+    # The row groups stay as they are, because step labels are read one row group at a time.
     file = pq.ParquetFile(pa.BufferReader(stored))
-    groups, is_changed = [], False
+    row_groups = []
+    is_changed = False
     for number in range(file.num_row_groups):
-        group = file.read_row_group(number, use_threads=False)
-        for position, column in enumerate(group.schema):
-            if "string" not in str(column.type):  # also within a list or a struct
-                continue
-            local = group.column(position).to_pylist()
-            public = _map_texts(local, paths.cut_all if column.name == "source_file" else paths.cut)
-            if public != local:
-                group = group.set_column(position, column, pa.array(public, column.type))
-                is_changed = True
-        groups.append(group)
-    return parquet_bytes(groups) if is_changed else stored
+        local = file.read_row_group(number, use_threads=False)
+        public = _clean_table(local, cutter)
+        row_groups.append(public)
+        if public is not local:
+            is_changed = True
+    return parquet_bytes(row_groups) if is_changed else stored
+
+
+def _clean_table(table: pa.Table, cutter: PathCutter) -> pa.Table:
+    """Cut the paths in every text column. Return the same object if there are none."""
+    for position, column in enumerate(table.schema):
+        has_text = "string" in str(column.type)  # This also finds text inside a list or a struct.
+        if not has_text:
+            continue
+        cut = cutter.cut_all_paths if column.name == "source_file" else cutter.cut_known_folders
+        local = table.column(position).to_pylist()
+        public = _map_texts(local, cut)
+        if public != local:
+            table = table.set_column(position, column, pa.array(public, column.type))
+    return table
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` to every text among nested values."""
+    """Apply `change` to every text in `value`, at any depth."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
@@ -131,17 +151,27 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def _pure_path(text: str) -> PurePath:
-    """Read a path of either system, since a folder may have been converted on another machine."""
-    return PureWindowsPath(text) if PureWindowsPath(text).drive else PurePosixPath(text)
+def _find_shared_folders(folders: Sequence[str]) -> set[PurePath]:
+    """Return every folder that contains all the absolute paths among `folders`."""
+    paths = [_parse_path(folder) for folder in set(folders)]
+    ancestors = [_include_parents(path) for path in paths if path.is_absolute()]
+    return set.intersection(*ancestors) if ancestors else set()
 
 
-def _with_parents(path: PurePath) -> set[PurePath]:
+def _parse_path(text: str) -> PurePath:
+    """Read a Windows path or a POSIX path, because the folder may have been converted on another machine."""
+    windows_path = PureWindowsPath(text)
+    return windows_path if windows_path.drive else PurePosixPath(text)
+
+
+def _include_parents(path: PurePath) -> set[PurePath]:
     return {path, *path.parents}
 
 
-def _pattern_for(folder: PurePath) -> re.Pattern[str]:
-    """Match a folder's path as it is, and as JSON spells it."""
-    names = [folder.drive, *folder.parts[1:]]
-    spellings = [f"(?:{re.escape(name)}|{re.escape(json.dumps(name)[1:-1])})" for name in names]
-    return re.compile(_START_OF_WORD + _SEPARATOR.join(spellings) + r"(?![\w-]|\.\w)")
+def _compile_folder_pattern(folder: PurePath) -> re.Pattern[str]:
+    """Return a pattern that matches the path of `folder` in plain text and in JSON."""
+    name_patterns = []
+    for name in (folder.drive, *folder.parts[1:]):
+        name_in_json = json.dumps(name)[1:-1]  # "Zoë" becomes "Zo\u00eb".
+        name_patterns.append(f"(?:{re.escape(name)}|{re.escape(name_in_json)})")
+    return re.compile(_START_OF_PATH + _SEPARATOR.join(name_patterns) + _END_OF_NAME)

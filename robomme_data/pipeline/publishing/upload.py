@@ -1,270 +1,219 @@
-"""Bringing one repository up to date.
+"""Bring one repository on the Hub up to date.
 
-The order is what makes it safe. Access is restricted before any byte is sent. Blobs go up while the earlier
-version is still served. The commit follows, and the tag that LeRobot reads moves last.
+The order of the steps makes this safe:
+
+1. Restrict access, before any byte is sent.
+2. Send the large files. Readers still get the earlier version.
+3. Commit.
+4. Move the tag that LeRobot reads.
+
+If a step fails, a second run starts from what the Hub then has.
 """
 
-import hashlib
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-from huggingface_hub.errors import OfflineModeIsEnabled, RepositoryNotFoundError, RevisionNotFoundError
-from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.errors import RevisionNotFoundError
 from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status  # type: ignore[attr-defined]
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import Checksum
-from robomme_data.core.retries import retrying, status_of
+from robomme_data.core.hub import explain_hub_errors
 from robomme_data.core.wording import counted
 from robomme_data.pipeline.publishing.release import Release
+from robomme_data.pipeline.publishing.remote import RemoteState, find_foreign_files
 from robomme_data.storage.cards.card import unfinished_card
 from robomme_data.storage.formats.lerobot import LEROBOT_INFO
-from robomme_data.storage.manifest import CARD_FILE, MANIFEST_FILE, Manifest, read_manifest
+from robomme_data.storage.manifest import CARD_FILE, MANIFEST_FILE
 
-# The Hub takes about 128 commits an hour. This is the largest commit that its own client makes.
+# The Hub allows about 128 commits an hour, so commits are as large as the largest that its client makes.
 FILES_PER_COMMIT = 1000
 _FILES_PER_TRANSFER = 16
-_ENTRY_POINTS = (LEROBOT_INFO, CARD_FILE, MANIFEST_FILE)  # what readers open first, so they change last
-_UNFINISHED_CARD = unfinished_card("publish")
-_DATASET = "dataset"
-_THE_HUBS_OWN = ".gitattributes"
+# Readers open these files first, so they change in the last commit.
+_ENTRY_POINTS = (LEROBOT_INFO, CARD_FILE, MANIFEST_FILE)
+_FAILURE = "the upload stopped"
 
 _Item = TypeVar("_Item")
 _Change = CommitOperationAdd | CommitOperationDelete
 
 
 @dataclass(frozen=True)
-class _Remote:
-    """What a repository holds now."""
+class UploadResult:
+    """The newest commit of a repository after an upload, and how many files the upload touched."""
 
-    commit: str | None = None  # None where there is no repository
-    private: bool = True
-    gated: bool = False
-    files: Mapping[str, RepoFile] = field(default_factory=dict)
-
-    def lacking(self, release: Release) -> list[str]:
-        """By the Hub's own checksums, so that a damaged copy is replaced too."""
-        return [name for name, wanted in release.files.items() if not self._has(name, wanted, release)]
-
-    def stale(self, release: Release) -> list[str]:
-        return sorted(self.files.keys() - release.files.keys())
-
-    def _has(self, name: str, wanted: Checksum, release: Release) -> bool:
-        file = self.files.get(name)
-        if file is None or file.size != wanted.size:
-            return False
-        if file.lfs:
-            return file.lfs.sha256 == wanted.sha256
-        content = release.content(name)
-        blob = b"blob %d\0" % wanted.size + (content if isinstance(content, bytes) else content.read_bytes())
-        return file.blob_id == hashlib.sha1(blob, usedforsecurity=False).hexdigest()
+    commit: str
+    changed: int
+    removed: int
 
 
 class Upload:
-    """One release on its way to its repository.
+    """The upload of one release to its repository.
 
     Args:
         api: The Hub's client.
-        release: What the repository is to hold.
-        public: Whether it is to be open to everyone. Answers are then gated.
+        release: What the repository must contain afterwards.
+        public: Open the repository to everyone. A repository of answers is then gated.
     """
 
     def __init__(self, api: HfApi, release: Release, *, public: bool) -> None:
-        self._api, self._release, self._public = api, release, public
-        self._repo_id = release.place.repo_id
+        self._api = api
+        self._release = release
+        self._public = public
+        self._repo_id = release.repo_id
 
-    def obstacles(self, *, overwrite: bool) -> list[Problem]:
-        """Why the repository must not be written to. With `overwrite`, other people's files are no reason."""
-        with self._explained():
-            remote, problems = retrying(self._read), []
-            foreign = [] if overwrite else retrying(partial(self._foreign_files, remote))
-        if not (remote.private or self._public):
+    def find_obstacles(self, *, overwrite: bool) -> list[Problem]:
+        """Return the reasons not to write to the repository. With `overwrite`, foreign files are allowed."""
+        with explain_hub_errors(self._repo_id, _FAILURE):
+            remote = self._read_remote()
+            foreign_files = [] if overwrite else find_foreign_files(self._api, remote, self._release)
+
+        problems = []
+        if not remote.is_private and not self._public:
             advice = "Pass --public, or make it private on the Hub first."
-            problems.append(self._problem("is public already", advice))
-        if foreign:
-            shown = ", ".join(foreign[:3]) + (", ..." if len(foreign) > 3 else "")
-            cause = f"holds {counted(len(foreign), 'file')} that publishing this dataset did not put there"
+            problems.append(self._make_problem("is public already", advice))
+        if foreign_files:
+            count = counted(len(foreign_files), "file")
+            cause = f"has {count} that `publish` did not put there ({_list_a_few(foreign_files)})"
             advice = (
-                "Convert with another --name, or pass --overwrite to remove them from all but its history."
+                "Convert with another --name, or pass --overwrite to remove them. "
+                "They would stay in the repository's history."
             )
-            problems.append(self._problem(f"{cause} ({shown})", advice))
+            problems.append(self._make_problem(cause, advice))
         return problems
 
-    def run(self, advance: Callable[[int], None]) -> tuple[str, int, int]:
-        """The commit, and how many files were added or changed, and removed. `advance` gets bytes as sent."""
-        with self._explained():
-            remote = self._prepared()
-            lacking, stale = remote.lacking(self._release), remote.stale(self._release)
-            sizes = {name: file.size for name, file in self._release.files.items()}
-            advance(sum(sizes.values()) - sum(sizes[name] for name in lacking))
-            additions = []
-            for names in _batches(
-                [name for name in lacking if name not in _ENTRY_POINTS], _FILES_PER_TRANSFER
-            ):
-                batch = [self._addition(name) for name in names]
-                self._ask(self._api.preupload_lfs_files, additions=batch, free_memory=False)
-                additions += batch
-                advance(sum(sizes[name] for name in names))
-            if lacking or stale:
-                self._commit_all([*additions, *map(CommitOperationDelete, stale)], remote)
-            commit = self._confirmed_commit()
+    def run(self, report_bytes: Callable[[int], None]) -> UploadResult:
+        """Upload the release. Call `report_bytes` with the size of the files that each step finishes."""
+        with explain_hub_errors(self._repo_id, _FAILURE):
+            remote = self._create_and_restrict()
+            to_send = remote.find_files_to_send(self._release)
+            to_remove = remote.find_files_to_remove(self._release)
+            report_bytes(self._sum_sizes(list(self._release.files)) - self._sum_sizes(to_send))
+
+            additions = self._transfer([name for name in to_send if name not in _ENTRY_POINTS], report_bytes)
+            deletions = [CommitOperationDelete(name) for name in to_remove]
+            if to_send or to_remove:
+                self._commit_changes([*additions, *deletions], remote)
+            commit = self._confirm_commit()
+
             if self._release.tag:
-                retrying(partial(self._move_tag, self._release.tag, commit))
-            if self._public and remote.private:
-                retrying(self._make_public)
-            advance(sum(sizes[name] for name in lacking if name in _ENTRY_POINTS))
-        return commit, len(lacking), len(stale)
+                self._move_tag(self._release.tag, commit)
+            if self._public and remote.is_private:
+                self._make_public()
+        report_bytes(self._sum_sizes([name for name in to_send if name in _ENTRY_POINTS]))
+        return UploadResult(commit, changed=len(to_send), removed=len(to_remove))
 
-    def _ask(self, request: Callable[..., object], **arguments: Any) -> None:
-        retrying(partial(request, self._repo_id, repo_type=_DATASET, **arguments))
+    def _create_and_restrict(self) -> RemoteState:
+        """Create the repository if it is missing, restrict access to it, and return its state."""
+        has_answers = self._release.holds_answers
+        remote = self._read_remote()
+        if remote.commit is None:
+            starts_private = has_answers or not self._public
+            self._api.create_repo(self._repo_id, repo_type="dataset", private=starts_private, exist_ok=True)
+            remote = self._read_remote()
 
-    def _read(self) -> _Remote:
-        try:
-            info = self._api.dataset_info(self._repo_id)
-        except RepositoryNotFoundError:
-            return _Remote()
-        entries = self._api.list_repo_tree(
-            self._repo_id, recursive=True, revision=info.sha, repo_type=_DATASET
-        )
-        files = {each.path: each for each in entries if isinstance(each, RepoFile)}
-        files.pop(_THE_HUBS_OWN, None)
-        return _Remote(info.sha, bool(info.private), bool(info.gated), files)
+        must_be_gated = has_answers and self._public
+        if must_be_gated and not remote.is_gated:
+            self._api.update_repo_settings(self._repo_id, repo_type="dataset", gated="manual")
+            remote = self._read_remote()
 
-    def _foreign_files(self, remote: _Remote) -> list[str]:
-        """Those that the repository's own manifest does not list, and its card if it was edited there."""
-        with tempfile.TemporaryDirectory() as scratch:
-            for name in remote.files.keys() & {MANIFEST_FILE, CARD_FILE}:
-                self._api.hf_hub_download(
-                    self._repo_id, name, repo_type=_DATASET, revision=remote.commit, local_dir=scratch
-                )
-            manifest, card = _manifest_in(Path(scratch)), Path(scratch, CARD_FILE)
-            ours = self._release.manifest
-            if manifest is None or (manifest.kind, manifest.dataset.name) != (ours.kind, ours.dataset.name):
-                return sorted(remote.files)
-            is_edited = card.exists() and Checksum.of_file(card) != manifest.files.get(CARD_FILE)
-        unlisted = sorted(remote.files.keys() - manifest.files.keys() - {MANIFEST_FILE})
-        return [f"an edited {CARD_FILE}", *unlisted] if is_edited else unlisted
-
-    def _prepared(self) -> _Remote:
-        public, answers = self._public, self._release.holds_answers
-        if (remote := retrying(self._read)).commit is None:
-            self._ask(self._api.create_repo, private=answers or not public, exist_ok=True)
-            remote = retrying(self._read)
-        if answers and public and not remote.gated:
-            self._ask(self._api.update_repo_settings, gated="manual")
-            remote = retrying(self._read)
-        # What the Hub reports counts, not what was asked of it.
-        if not ((remote.gated or not answers) if public else remote.private):
-            cause = f"the Hub did not make it {'gated' if public else 'private'}, so nothing was sent"
-            raise DataError(self._problem(cause, "Change that in its settings."))
+        # The Hub may accept a request and not apply it, so only the state that it reports counts.
+        if must_be_gated and not remote.is_gated:
+            raise self._make_access_error("gated")
+        if not self._public and not remote.is_private:
+            raise self._make_access_error("private")
         return remote
 
-    def _addition(self, name: str) -> CommitOperationAdd:
-        return CommitOperationAdd(name, self._release.content(name))
+    def _transfer(self, names: list[str], report_bytes: Callable[[int], None]) -> list[CommitOperationAdd]:
+        """Send the content of the large files ahead of the commit. Return the operations that add all."""
+        additions = []
+        for batch in _split_into_batches(names, _FILES_PER_TRANSFER):
+            operations = [self._make_addition(name) for name in batch]
+            self._api.preupload_lfs_files(self._repo_id, operations, repo_type="dataset", free_memory=False)
+            additions += operations
+            report_bytes(self._sum_sizes(batch))
+        return additions
 
-    def _commit_all(self, changes: list[_Change], remote: _Remote) -> None:
-        """One commit where that is small enough. Between several, every reader is told to wait."""
-        entry_points = [self._addition(name) for name in _ENTRY_POINTS if name in self._release.files]
-        *earlier, last = list(_batches(changes, FILES_PER_COMMIT - len(entry_points))) or [[]]
-        if earlier:
-            self._commit(self._unfinished_marks(remote), "Begin an upload")
-        for part, batch in enumerate(earlier, 1):
-            self._commit(batch, f"Upload part {part} of {len(earlier) + 1}")
-        self._commit([*last, *entry_points], f"Publish fingerprint {self._release.manifest.fingerprint}")
+    def _commit_changes(self, changes: list[_Change], remote: RemoteState) -> None:
+        """Make one commit if the changes fit in one. Else mark the dataset unfinished until the last."""
+        entry_points = [self._make_addition(name) for name in _ENTRY_POINTS if name in self._release.files]
+        batches = _split_into_batches(changes, FILES_PER_COMMIT - len(entry_points))
+        last_batch = batches.pop() if batches else []
+        if batches:
+            self._commit(self._mark_as_unfinished(remote), "Begin an upload")
+        for number, batch in enumerate(batches, start=1):
+            self._commit(batch, f"Upload part {number} of {len(batches) + 1}")
+        fingerprint = self._release.manifest.fingerprint
+        self._commit([*last_batch, *entry_points], f"Publish fingerprint {fingerprint}")
 
-    def _unfinished_marks(self, remote: _Remote) -> list[_Change]:
-        """The manifest lists old and new files alike, so that a rerun knows all of them for ours."""
-        manifest = self._release.manifest
-        leaving = {name: Checksum("", remote.files[name].size) for name in remote.stale(self._release)}
-        files = manifest.files | leaving | {CARD_FILE: Checksum.of_bytes(_UNFINISHED_CARD)}
-        unfinished = manifest.model_copy(update={"finished": False, "files": files})
-        return [
-            CommitOperationAdd(MANIFEST_FILE, unfinished.to_bytes()),
-            CommitOperationAdd(CARD_FILE, _UNFINISHED_CARD),
-            CommitOperationDelete(LEROBOT_INFO),
+    def _mark_as_unfinished(self, remote: RemoteState) -> list[_Change]:
+        """Return the changes that make every reader stop with an error."""
+        card = unfinished_card("publish")
+        files = self._release.manifest.files | {CARD_FILE: Checksum.of_bytes(card)}
+        # The manifest lists the old files too, so that a second run does not take them for foreign files.
+        for name in remote.find_files_to_remove(self._release):
+            files[name] = Checksum(sha256="", size=remote.files[name].size)
+        manifest = self._release.manifest.model_copy(update={"finished": False, "files": files})
+
+        changes: list[_Change] = [
+            CommitOperationAdd(MANIFEST_FILE, manifest.to_bytes()),
+            CommitOperationAdd(CARD_FILE, card),
         ]
+        if LEROBOT_INFO in remote.files and LEROBOT_INFO in self._release.files:
+            changes.append(CommitOperationDelete(LEROBOT_INFO))
+        return changes
 
     def _commit(self, changes: Sequence[_Change], message: str) -> None:
-        def attempt() -> None:
-            # The Hub refuses to delete what is gone, as it is after an attempt that only seemed to fail.
-            gone = {each.path_in_repo for each in changes if isinstance(each, CommitOperationDelete)}
-            if gone:
-                gone -= set(self._api.list_repo_files(self._repo_id, repo_type=_DATASET))
-            if pending := [each for each in changes if each.path_in_repo not in gone]:
-                self._api.create_commit(self._repo_id, pending, commit_message=message, repo_type=_DATASET)
+        self._api.create_commit(self._repo_id, changes, commit_message=message, repo_type="dataset")
 
-        retrying(attempt)
-
-    def _confirmed_commit(self) -> str:
-        remote = retrying(self._read)
-        if (differing := remote.lacking(self._release) + remote.stale(self._release)) or not remote.commit:
-            cause = (
-                f"after the upload it still differs from {self._release.folder} in {', '.join(differing[:3])}"
-            )
-            raise DataError(self._problem(cause, "Run the same command again."))
+    def _confirm_commit(self) -> str:
+        """Return the newest commit. Raise `DataError` if its files are not those of the release."""
+        remote = self._read_remote()
+        differing = remote.find_files_to_send(self._release) + remote.find_files_to_remove(self._release)
+        if differing or remote.commit is None:
+            folder = self._release.folder
+            cause = f"after the upload it still differs from {folder} in {_list_a_few(differing)}"
+            raise DataError(self._make_problem(cause, "Run the same command again."))
         return remote.commit
 
-    def _make_public(self) -> None:
-        """The client's method for this has another name in huggingface-hub 0.25, which RMBench pins."""
-        url = f"{self._api.endpoint}/api/datasets/{self._repo_id}/settings"
-        hf_raise_for_status(get_session().put(url, json={"private": False}, headers=build_hf_headers()))
-
     def _move_tag(self, tag: str, commit: str) -> None:
-        """`create_tag(exist_ok=True)` would leave an old tag where it is."""
+        # `create_tag(exist_ok=True)` would leave an old tag where it is.
         with suppress(RevisionNotFoundError):
             if self._api.dataset_info(self._repo_id, revision=tag).sha == commit:
                 return
-            self._api.delete_tag(self._repo_id, tag=tag, repo_type=_DATASET)
-        self._api.create_tag(self._repo_id, tag=tag, revision=commit, repo_type=_DATASET)
+            self._api.delete_tag(self._repo_id, tag=tag, repo_type="dataset")
+        self._api.create_tag(self._repo_id, tag=tag, revision=commit, repo_type="dataset")
 
-    def _problem(self, cause: str, advice: str) -> Problem:
+    def _make_public(self) -> None:
+        # No method of the client does this both in its release 0.25, which RMBench pins, and in 1.0.
+        url = f"{self._api.endpoint}/api/datasets/{self._repo_id}/settings"
+        response = get_session().put(url, json={"private": False}, headers=build_hf_headers())
+        hf_raise_for_status(response)
+
+    def _read_remote(self) -> RemoteState:
+        return RemoteState.read(self._api, self._repo_id)
+
+    def _make_addition(self, name: str) -> CommitOperationAdd:
+        return CommitOperationAdd(name, self._release.get_content(name))
+
+    def _sum_sizes(self, names: Sequence[str]) -> int:
+        return sum(self._release.files[name].size for name in names)
+
+    def _make_access_error(self, access: str) -> DataError:
+        cause = f"the Hub did not make it {access}, so nothing was sent"
+        return DataError(self._make_problem(cause, "Change that in its settings on the Hub."))
+
+    def _make_problem(self, cause: str, advice: str) -> Problem:
         return Problem(Path(self._repo_id), cause, advice=advice)
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except DataError:
-            raise
-        except Exception as error:  # each release of the client has another HTTP library, with its own errors
-            raise DataError(self._problem(*_explanation(error, self._repo_id.partition("/")[0]))) from error
+
+def _list_a_few(names: Sequence[str]) -> str:
+    first_three = ", ".join(names[:3])
+    return f"{first_three}, ..." if len(names) > 3 else first_three
 
 
-def _explanation(error: Exception, user: str) -> tuple[str, str]:
-    """The cause and the advice for a request that failed for good."""
-    status = status_of(error)
-    detail = " ".join(str(error).split())
-    if isinstance(error, OfflineModeIsEnabled):
-        return "cannot be reached in offline mode", "Unset HF_HUB_OFFLINE, or pass --dry-run."
-    if status == 401:
-        return "the Hub does not accept your token", "Run `hf auth login`, or set HF_TOKEN."
-    if status == 403:
-        advice = f"Log in with a token that has write access to {user}, and check its storage quota."
-        return f"you may not write here ({detail})", advice
-    if status == 429:
-        advice = "Run the same command in an hour: what has arrived is not sent again."
-        return f"the Hub's rate limit is reached ({detail})", advice
-    if status == 400:
-        advice = "If it names the licence, convert with another --license."
-        return f"the Hub refused the upload ({detail})", advice
-    return (
-        f"the upload stopped ({detail})",
-        "Run the same command to go on: what has arrived is not sent again.",
-    )
-
-
-def _manifest_in(folder: Path) -> Manifest | None:
-    try:
-        return read_manifest(folder)
-    except DataError:  # damaged, or of a later format
-        return None
-
-
-def _batches(items: Sequence[_Item], size: int) -> Iterator[Sequence[_Item]]:
-    return (items[first : first + size] for first in range(0, len(items), size))
+def _split_into_batches(items: list[_Item], size: int) -> list[list[_Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -2,14 +2,29 @@
 
 import os
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import loky
 import pytest
 
+from tests.fixtures.collections import recordings, write_collection
 from tests.pipeline.publishing.stand_in_hub import WRITER, StandInHub
+from tests.running import convert
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """Like `recall`, but with one camera and short episodes, since each `publish` decodes every frame."""
+    folder = tmp_path_factory.mktemp("small")
+    episodes = recordings(cameras=("cam_head",))
+    source = write_collection(folder / "collection", episodes)
+    convert(source, folder / "out")
+    convert(source, folder / "shorter", episodes="0,2")
+    return SimpleNamespace(source=source, out=folder / "out", shorter=folder / "shorter", episodes=episodes)
 
 
 @pytest.fixture(scope="session")
@@ -50,16 +65,18 @@ def hub_environment(running_hub, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def client_process(hub_environment):
-    with loky.ProcessPoolExecutor(1, env=hub_environment, initializer=_stay_on_loopback) as process:
+    with loky.ProcessPoolExecutor(1, env=hub_environment, initializer=_prepare_client_process) as process:
         yield process
 
 
-def _stay_on_loopback():
+def _prepare_client_process():
     def refuse_other_hosts(event, arguments):
         if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
             raise RuntimeError(f"a test looked up {arguments[0]}")
 
     sys.addaudithook(refuse_other_hosts)
+    sleep = time.sleep
+    time.sleep = lambda seconds: sleep(min(seconds, 0.01))  # The client waits before it tries again.
 
 
 @pytest.fixture
@@ -83,12 +100,12 @@ def client(client_process, hub, tmp_path):
 def publish(client, user):
     def run(out, *, token=WRITER, files_per_commit=None, **options):
         def publishing():
-            from robomme_data.pipeline.publishing import publish as run
+            import robomme_data
             from robomme_data.pipeline.publishing import upload
 
             limit = patch.object(upload, "FILES_PER_COMMIT", files_per_commit or upload.FILES_PER_COMMIT)
             with limit, ThreadPoolExecutor(1) as executor:
-                return run.publish(out, user, executor=executor, **options)
+                return robomme_data.publish(out, user, executor=executor, **options)
 
         return client(publishing, token)
 

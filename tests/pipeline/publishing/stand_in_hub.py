@@ -64,6 +64,11 @@ class Fault:
         return -self.times <= self.after < 0
 
 
+def read_folder(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 class StandInHub:
     def __init__(self):
         self.reset()
@@ -87,8 +92,7 @@ class StandInHub:
         return repo
 
     def add_folder(self, repo_id, folder):
-        paths = (path for path in folder.rglob("*") if path.is_file())
-        return self.add(repo_id, {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
+        return self.add(repo_id, read_folder(folder))
 
     def requested(self, pattern):
         return [request for request in self.requests if re.search(pattern, request)]

@@ -31,15 +31,15 @@ def test_published_features_load_by_their_name_until_the_frames_change(source, o
         client(lambda: history(f"{user}/{NAME}", "my-codes"))
 
 
-def test_a_dataset_on_the_hub_gets_its_features_in_out(recall, out, publish, client, user):
-    publish(recall.out / NAME)
+def test_a_dataset_on_the_hub_gets_its_features_in_out(small, out, publish, client, user):
+    publish(small.out / NAME)
     client(lambda: robomme_data.embed(f"{user}/{NAME}", Codes(), name="x", cameras="cam_head"))
     assert stored(out / f"{NAME}_features_x", 2)[7].tolist() == [2, 0, 7]
     assert client(lambda: history(f"{user}/{NAME}", "x")) == [[2, 0, 4], [2, 0, 7]]
 
 
-def test_paraphrases_come_along_with_a_few_episodes(recall, publish, client, user):
-    publish(recall.out / NAME)
+def test_paraphrases_come_along_with_a_few_episodes(small, publish, client, user):
+    publish(small.out / NAME)
     load = robomme_data.load_windows
     assert (
         client(lambda: load(f"{user}/{NAME}", episodes=[1], instructions="unseen")[0]["task"])

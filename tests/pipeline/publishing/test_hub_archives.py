@@ -1,11 +1,12 @@
 """The benchmarks' repositories as they are on the Hub: large, and full of archives."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import pytest
 
-from robomme_data import UsageError, inspect, load_analysis, verify
+from robomme_data import DataError, UsageError, inspect, load_analysis, verify
 from tests.fixtures.archives import pack
 from tests.fixtures.collections import recordings, write_collection
 from tests.pipeline.publishing.stand_in_hub import Fault
@@ -51,7 +52,10 @@ def test_a_misspelled_task_fetches_nothing(rmbench, hub, client, out):
 def test_no_episode_of_a_repository_with_many_files_is_lost(source, hub, client, user, out):
     hub.add_folder(f"{user}/c", source)
     hub.most_siblings = hub.page_size = 2
-    hub.faults.append(Fault("GET .*/tree/", 503, after=1))
+    hub.faults = [Fault("GET .*/tree/", 503, after=1, times=math.inf)]
+    with pytest.raises(DataError, match="the download stopped"):
+        client(lambda: convert(f"hf://datasets/{user}/c", out, to="arrow"))
+    hub.faults = []
     assert client(lambda: convert(f"hf://datasets/{user}/c", out, to="arrow")).notices == []
     assert list(load_analysis(out).episodes.seed) == [100, 101, 102]
 

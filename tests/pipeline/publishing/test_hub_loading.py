@@ -14,13 +14,13 @@ import pytest
 import robomme_data
 from robomme_data import DataError, Recent, UsageError
 from tests.fixtures.recording import read_code
-from tests.pipeline.publishing.stand_in_hub import READER
+from tests.pipeline.publishing.stand_in_hub import READER, read_folder
 from tests.running import NAME, convert, run_python
 
 HEAD = "observation.images.cam_head"
 READS_V21 = find_spec("lerobot") and version("lerobot").startswith("0.3")
 LEROBOT_SUFFIX = "_lerobot_v21" if READS_V21 else "_lerobot"
-TARGETS = "arrow,lerobot,lerobot-v21" if READS_V21 else "arrow,lerobot"
+TARGETS = "arrow,lerobot,lerobot-v21"
 
 
 def codes_of(episodes):
@@ -28,7 +28,7 @@ def codes_of(episodes):
 
 
 def source_codes(*numbers):
-    """Of the `source` fixture."""
+    """Of the `small` fixture."""
     return [(number, "cam_head", step) for number in numbers for step in range(20 + number)]
 
 
@@ -72,45 +72,66 @@ def in_lerobot(repo_id):
     return [read_code((frame.permute(1, 2, 0) * 255).round().numpy()) for frame in frames]
 
 
+@pytest.fixture
+def versions(small, tmp_path):
+    """Two output folders: one with episodes 0, 1 and 2, and one with episodes 0 and 2."""
+    if not READS_V21:
+        return small.out, small.shorter
+    convert(small.source, tmp_path / "all", to=TARGETS)
+    convert(small.source, tmp_path / "shorter", to=TARGETS, episodes="0,2")
+    return tmp_path / "all", tmp_path / "shorter"
+
+
+NEEDS_LEROBOT = pytest.mark.skipif(not find_spec("lerobot"), reason="needs lerobot")
+
+
 @pytest.mark.parametrize(
-    "read",
+    "readers",
     [
-        *(in_datasets, streamed, in_load_dataset, in_windows, in_video_windows),
-        pytest.param(in_lerobot, marks=pytest.mark.skipif(not find_spec("lerobot"), reason="needs lerobot")),
+        pytest.param([in_windows, in_video_windows], id="windows"),
+        pytest.param([in_datasets, streamed, in_load_dataset], id="datasets", marks=pytest.mark.slow),
+        pytest.param(
+            [in_lerobot, in_datasets],
+            id="lerobot",
+            marks=[NEEDS_LEROBOT, pytest.mark.lerobot, pytest.mark.oldest],
+        ),
     ],
 )
 def test_every_reader_gets_each_frame_and_no_stale_row_after_a_republish(
-    source, out, hub, publish, client, user, read
+    versions, hub, publish, client, user, readers
 ):
-    convert(source, out, to=TARGETS)
-    publish(out, with_analysis=True)
+    def read_with_each():
+        return [read(f"{user}/{NAME}") for read in readers]
+
+    publish(versions[0], with_analysis=True)
     hub.requests.clear()
-    assert client(lambda: read(f"{user}/{NAME}")) == source_codes(0, 1, 2)
+    assert client(read_with_each) == [source_codes(0, 1, 2)] * len(readers)
     assert not hub.requested("_analysis")
-    convert(source, out, to=TARGETS, episodes="0,2", overwrite=True)
-    publish(out)
-    assert client(lambda: read(f"{user}/{NAME}")) == source_codes(0, 2)
+    publish(versions[1])
+    assert client(read_with_each) == [source_codes(0, 2)] * len(readers)
 
 
-def test_a_revision_pins_all_three_loaders(source, out, publish, client, user):
-    convert(source, out, to="arrow")
-    rows, answers = (each.commit for each in publish(out, with_analysis=True).repositories)
-    convert(source, out, to="arrow", episodes="1", overwrite=True)
-    publish(out, with_analysis=True)
+def test_a_revision_pins_all_three_loaders(small, hub, client, user):
+    commits = []
+    for name in (NAME, f"{NAME}_analysis"):
+        repo = hub.add_folder(f"{user}/{name}", small.out / name)
+        commits.append(repo.refs["main"])
+        repo.commit(read_folder(small.shorter / name))
+    rows, answers = commits
     repo_id = f"{user}/{NAME}"
     assert client(lambda: in_load_dataset(repo_id, revision=rows)) == source_codes(0, 1, 2)
     assert client(lambda: in_windows(repo_id, revision=rows)) == source_codes(0, 1, 2)
     assert client(lambda: len(robomme_data.load_analysis(repo_id, revision=answers).episodes)) == 3
-    assert client(lambda: len(robomme_data.load_analysis(repo_id).episodes)) == 1
+    assert client(lambda: len(robomme_data.load_analysis(repo_id).episodes)) == 2
     both = [f"hf://datasets/{repo_id}@{rows}", repo_id]
-    assert client(lambda: in_windows(both, episodes=[3, 2])) == source_codes(1, 2)
+    assert client(lambda: in_windows(both, episodes=[3, 2])) == source_codes(0, 2)
     with pytest.raises(DataError, match="has no revision 'v9'"):
         client(lambda: in_windows(repo_id, revision="v9"))
 
 
-def test_only_the_chosen_episodes_are_fetched(recall, hub, publish, client, user):
-    publish(recall.out)
-    repo_id, episodes = f"{user}/{NAME}", recall.episodes
+def test_only_the_chosen_episodes_are_fetched(small, hub, publish, client, user):
+    publish(small.out)
+    repo_id, episodes = f"{user}/{NAME}", small.episodes
     assert client(lambda: in_load_dataset(repo_id, episodes=[2])) == codes_of([episodes[2]])
     assert client(lambda: in_windows(repo_id, episodes=[0])) == codes_of([episodes[0]])
     shards = {f"data/chunk-000/episode-00000{number}.arrow" for number in (0, 2)}
@@ -119,41 +140,39 @@ def test_only_the_chosen_episodes_are_fetched(recall, hub, publish, client, user
         [episodes[1]]
     )
     fetched = hub.downloaded(f"{repo_id}_lerobot") - {"robomme.json"}
-    assert sorted(name.rpartition("/")[2] for name in fetched) == [*["file-001.mp4"] * 4, "file-001.parquet"]
+    assert sorted(name.rpartition("/")[2] for name in fetched) == ["file-001.mp4", "file-001.parquet"]
 
 
 def test_a_policy_loader_does_not_ask_for_the_answers_even_when_given_their_id(
-    recall, hub, publish, client, user
+    small, hub, publish, client, user
 ):
-    publish(recall.out / f"{NAME}_lerobot")
-    publish(recall.out / f"{NAME}_analysis", with_analysis=True)
+    publish(small.out / f"{NAME}_lerobot")
+    publish(small.out / f"{NAME}_analysis", with_analysis=True)
     hub.requests.clear()
-    assert client(lambda: in_windows(f"{user}/{NAME}_analysis", episodes=[0])) == codes_of(
-        recall.episodes[:1]
-    )
+    assert client(lambda: in_windows(f"{user}/{NAME}_analysis", episodes=[0])) == codes_of(small.episodes[:1])
     with pytest.raises(FileNotFoundError, match=f"as {user}/{NAME}\\. "):
         client(lambda: in_load_dataset(f"{user}/{NAME}_analysis"))
     assert not hub.requested("_analysis")
 
 
 def test_answers_from_the_hub_label_windows_and_fetch_pixels_only_on_demand(
-    recall, hub, publish, client, user
+    small, hub, publish, client, user
 ):
-    publish(recall.out, with_analysis=True)
+    publish(small.out, with_analysis=True)
     repo_id = f"{user}/{NAME}"
 
     def first_label(source):
         labels = robomme_data.load_analysis(source)
         return robomme_data.load_windows(source, labels=labels, episodes=[0])[0]["label.subtask"]
 
-    assert client(lambda: first_label(repo_id)) == first_label(recall.out)
+    assert client(lambda: first_label(repo_id)) == first_label(small.out)
     assert len(hub.downloaded(repo_id)) == 2
     folder = client(lambda: robomme_data.load_analysis(repo_id).policy_folder)
-    assert len(list(folder.glob("data/*/*.arrow"))) == len(recall.episodes)
+    assert len(list(folder.glob("data/*/*.arrow"))) == len(small.episodes)
 
 
-def test_the_code_on_a_published_card_runs_as_it_stands(recall, hub, publish, client, user):
-    publish(recall.out, with_analysis=True)
+def test_the_code_on_a_published_card_runs_as_it_stands(small, hub, publish, client, user):
+    publish(small.out, with_analysis=True)
     folders = [
         NAME,
         f"{NAME}_analysis",
@@ -166,8 +185,8 @@ def test_the_code_on_a_published_card_runs_as_it_stands(recall, hub, publish, cl
         assert any(name.endswith((".arrow", ".parquet")) for name in hub.downloaded(f"{user}/{folder}"))
 
 
-def test_what_was_fetched_loads_offline(recall, hub, publish, client, user, hub_environment):
-    publish(recall.out / f"{NAME}_lerobot")
+def test_what_was_fetched_loads_offline(small, hub, publish, client, user, hub_environment):
+    publish(small.out / f"{NAME}_lerobot")
     client(lambda: in_windows(f"{user}/{NAME}", episodes=[1]))
     hub.requests.clear()
     code = f"""
@@ -178,25 +197,25 @@ print(len(load_windows("{user}/{NAME}", episodes=[1])[0]["action"]))
     assert not hub.requests
 
 
-def test_a_name_that_ends_like_a_kind_is_not_taken_for_a_sibling(source, out, publish, client, user):
-    convert(source, out, to="arrow", name="cups", episodes="0")
-    convert(source, out, to="arrow", name="cups_lerobot", episodes="1-2")
+def test_a_name_that_ends_like_a_kind_is_not_taken_for_a_sibling(small, out, publish, client, user):
+    convert(small.source, out, to="arrow", name="cups", episodes="0")
+    convert(small.source, out, to="arrow", name="cups_lerobot", episodes="1-2")
     publish(out, with_analysis=True)
     assert client(lambda: in_load_dataset(f"{user}/cups_lerobot")) == source_codes(1, 2)
     assert client(lambda: len(robomme_data.load_analysis(f"{user}/cups_lerobot").episodes)) == 2
 
 
-def test_missing_access_is_explained(recall, publish, client, user):
-    publish(recall.out / NAME)
-    publish(recall.out / f"{NAME}_analysis", with_analysis=True, public=True)
+def test_missing_access_is_explained(small, publish, client, user):
+    publish(small.out / NAME)
+    publish(small.out / f"{NAME}_analysis", with_analysis=True, public=True)
     with pytest.raises(FileNotFoundError, match="hf auth login"):
         client(lambda: in_windows(f"{user}/{NAME}"), READER)
     with pytest.raises(DataError, match="is gated"):
         client(lambda: robomme_data.load_analysis(f"{user}/{NAME}"), READER)
 
 
-def test_a_local_folder_comes_first_and_a_slip_in_it_stays_local(source, out, hub, client):
-    convert(source, out, to="arrow")
+def test_a_local_folder_comes_first_and_a_slip_in_it_stays_local(small, out, hub, client):
+    shutil.copytree(small.out, out)
     assert client(lambda: in_windows(f"out/{NAME}", episodes=[0])) == source_codes(0)
     with pytest.raises(FileNotFoundError, match="no converted dataset"):
         client(lambda: in_windows("out/typo"))
@@ -205,10 +224,10 @@ def test_a_local_folder_comes_first_and_a_slip_in_it_stays_local(source, out, hu
         robomme_data.load_windows(out, revision="main")
 
 
-def test_local_windows_import_no_hub_client(recall):
+def test_local_windows_import_no_hub_client(small):
     code = f"""
 import sys, robomme_data
-robomme_data.load_windows({str(recall.out / NAME)!r})[0]
+robomme_data.load_windows({str(small.out / NAME)!r})[0]
 print(sorted({{"huggingface_hub", "jinja2", "pandas"}} & set(sys.modules)))
 """
     assert run_python(code).stdout == "[]\n"

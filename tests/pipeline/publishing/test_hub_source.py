@@ -64,8 +64,8 @@ def test_robommes_single_episode_files_are_chosen_by_their_names(tmp_path, hub, 
 @pytest.mark.parametrize(
     ("ending", "message"),
     [
-        ("other", "no such dataset"),
-        ("c@v9", "no such revision"),
+        ("other", "no such repository"),
+        ("c@v9", "has no revision 'v9'"),
         ("c/docs", "no episodes here"),
         ("c/packed", r"packed/all\.7z: an unopened archive"),
         ("c", "selects none of its episodes, which are 0"),

@@ -118,22 +118,22 @@ def test_the_paths_of_a_folder_that_was_converted_on_windows_are_cut():
     from robomme_data.pipeline.publishing.privacy import PathCutter
 
     cutter = PathCutter([r"C:\Users\Zoë\data\cups", r"C:\Users\Zoë\data\cups\data"], [])
-    assert cutter.cut(r"C:\Users\Zoë\data\cups\data\episode0.hdf5") == r"...\data\episode0.hdf5"
-    assert json.loads(cutter.cut(json.dumps(r"C:\Users\Zoë\raw\a.h5"))) == r"...\raw\a.h5"
-    assert cutter.cut_all(r"cannot open 'D:\other\place\a.h5'") == "cannot open '.../a.h5'"
-    assert cutter.cut_all("hf:/datasets/me/cups/a.h5") == "hf:/datasets/me/cups/a.h5"
+    assert cutter.cut_known_folders(r"C:\Users\Zoë\data\cups\data\episode0.hdf5") == r"...\data\episode0.hdf5"
+    assert json.loads(cutter.cut_known_folders(json.dumps(r"C:\Users\Zoë\raw\a.h5"))) == r"...\raw\a.h5"
+    assert cutter.cut_all_paths(r"cannot open 'D:\other\place\a.h5'") == "cannot open '.../a.h5'"
+    assert cutter.cut_all_paths("hf:/datasets/me/cups/a.h5") == "hf:/datasets/me/cups/a.h5"
 
 
 def test_a_card_that_tells_the_blind_key_is_refused(source, tmp_path, out, hub, publish):
     (tmp_path / "prose.md").write_text(f"Made with `--blind-key '{KEY}'`.")
     convert(source, out, to="arrow", blind_key=KEY, card="prose.md")
-    with pytest.raises(DataError, match=r"README\.md: your text on it holds the blind key.*--card"):
+    with pytest.raises(DataError, match=r"README\.md: your text on this card contains the blind key.*--card"):
         publish(out / NAME)
     assert not hub.requests
 
 
-def test_a_folder_that_cannot_be_scanned_needs_a_flag(recall, out, hub, publish):
-    shutil.copytree(recall.out / NAME, out / NAME)
+def test_a_folder_that_cannot_be_scanned_needs_a_flag(small, out, hub, publish):
+    shutil.copytree(small.out / NAME, out / NAME)
     with pytest.raises(DataError, match=r"no analysis folder beside it.*--allow-unscanned"):
         publish(out)
     assert not hub.requests

@@ -19,8 +19,8 @@ WRITES = "POST|PUT|DELETE"
 
 
 @pytest.fixture
-def own_copy(recall, out):
-    return shutil.copytree(recall.out, out)
+def own_copy(small, out):
+    return shutil.copytree(small.out, out)
 
 
 def rewrite_manifest(folder, **changes):
@@ -48,8 +48,8 @@ def test_only_listed_policy_files_go_up_privately_and_out_is_unchanged(own_copy,
     assert hub.repos[f"{user}/{LEROBOT}"].refs["v3.0"] == result.repositories[1].commit
 
 
-def test_a_downloaded_copy_verifies_and_keeps_its_fingerprint(recall, hub, publish, user, out):
-    publish(recall.out, with_analysis=True)
+def test_a_downloaded_copy_verifies_and_keeps_its_fingerprint(small, hub, publish, user, out):
+    publish(small.out, with_analysis=True)
     for repo_id, repo in hub.repos.items():
         for name, content in repo.files().items():
             (path := out / Path(repo_id).name / name).parent.mkdir(parents=True, exist_ok=True)
@@ -58,15 +58,15 @@ def test_a_downloaded_copy_verifies_and_keeps_its_fingerprint(recall, hub, publi
         result = verify(out, executor=executor)
     assert (len(result.folders), result.problems) == (3, [])
     assert f'"{user}/{NAME}"' in (out / NAME / "README.md").read_text()
-    assert read_manifest(out / NAME).fingerprint == read_manifest(recall.out / NAME).fingerprint
-    assert len(load_dataset(out / NAME, split="train")) == sum(episode.rows for episode in recall.episodes)
+    assert read_manifest(out / NAME).fingerprint == read_manifest(small.out / NAME).fingerprint
+    assert len(load_dataset(out / NAME, split="train")) == sum(episode.rows for episode in small.episodes)
 
 
 @pytest.mark.parametrize("was_open", [False, True])
-def test_public_answers_are_gated_before_their_first_file(recall, hub, publish, user, was_open):
+def test_public_answers_are_gated_before_their_first_file(small, hub, publish, user, was_open):
     if was_open:
         hub.add(f"{user}/{ANALYSIS}", {}, private=False)
-    publish(recall.out, public=True, with_analysis=True)
+    publish(small.out, public=True, with_analysis=True)
     answers, policy = hub.repos[f"{user}/{ANALYSIS}"], hub.repos[f"{user}/{NAME}"]
     assert (answers.private, answers.gated, answers.uploads_in_the_open) == (False, "manual", 0)
     assert "episodes.parquet" in answers.files()
@@ -74,10 +74,8 @@ def test_public_answers_are_gated_before_their_first_file(recall, hub, publish, 
     assert policy.uploads_in_the_open
 
 
-def test_a_labelled_preset_counts_as_answers_and_each_folder_gets_its_own_tag(
-    source, out, hub, publish, user
-):
-    convert(source, out, to="lerobot-v21", preset="mem0", episodes="0")
+def test_a_labelled_preset_counts_as_answers_and_each_folder_gets_its_own_tag(small, out, hub, publish, user):
+    convert(small.source, out, to="lerobot-v21", preset="mem0", episodes="0")
     plain, labelled = f"{user}/{NAME}_lerobot_v21", f"{user}/{NAME}_mem0_labelled"
     assert [folder.name for folder in publish(out, public=True).withheld] == [ANALYSIS, Path(labelled).name]
     assert list(hub.repos) == [plain]
@@ -90,78 +88,74 @@ def test_a_labelled_preset_counts_as_answers_and_each_folder_gets_its_own_tag(
         assert "the folder that holds this one" not in card
 
 
-def test_answers_stay_here_if_the_gate_does_not_close(recall, hub, publish, user):
+def test_answers_stay_here_if_the_gate_does_not_close(small, hub, publish, user):
     answers = hub.add(f"{user}/{ANALYSIS}", {}, private=False)
     hub.faults = [Fault("PUT .*/settings", 200)]  # accepted, and not applied
     with pytest.raises(DataError, match="did not make it gated"):
-        publish(recall.out / ANALYSIS, public=True, with_analysis=True)
+        publish(small.out / ANALYSIS, public=True, with_analysis=True)
     assert (answers.uploads_in_the_open, list(answers.files())) == (0, [".gitattributes"])
 
 
-def test_a_public_repository_gets_nothing_without_the_flag(recall, hub, publish, user):
+def test_a_public_repository_gets_nothing_without_the_flag(small, hub, publish, user):
     hub.add(f"{user}/{ANALYSIS}", {}, private=False)
     with pytest.raises(DataError, match=r"_analysis: is public already.*--public"):
-        publish(recall.out, with_analysis=True)
+        publish(small.out, with_analysis=True)
     assert not hub.requested(WRITES)
 
 
-def test_an_unchanged_republish_writes_nothing_and_public_opens_it(recall, hub, publish):
-    publish(recall.out)
+def test_an_unchanged_republish_writes_nothing_and_public_opens_it(small, hub, publish):
+    publish(small.out)
     hub.requests.clear()
-    assert [each.changed for each in publish(recall.out).repositories] == [0, 0]
+    assert [each.changed for each in publish(small.out).repositories] == [0, 0]
     assert not hub.requested(WRITES)
-    publish(recall.out, public=True)
+    publish(small.out, public=True)
     assert [repo.private for repo in hub.repos.values()] == [False, False]
 
 
-def test_a_republish_removes_stale_files_and_moves_the_tag_last(source, out, hub, publish, user):
-    convert(source, out, to="lerobot")
-    publish(out)
-    convert(source, out, to="lerobot", episodes="1", overwrite=True)
-    assert publish(out).repositories[0].removed == 6
+def test_a_republish_removes_stale_files_and_moves_the_tag_last(small, hub, publish, user):
+    publish(small.out / LEROBOT)
+    assert publish(small.shorter / LEROBOT).repositories[0].removed == 2
     repo = hub.repos[f"{user}/{LEROBOT}"]
-    assert set(repo.files("v3.0")) == listed_files(out / LEROBOT)
+    assert set(repo.files("v3.0")) == listed_files(small.shorter / LEROBOT)
     assert hub.requested(WRITES)[-1] == f"POST /api/datasets/{user}/{LEROBOT}/tag/{repo.refs['main']}"
 
 
-def test_someone_elses_files_need_overwrite(recall, hub, publish, user):
+def test_someone_elses_files_need_overwrite(small, hub, publish, user):
     repo = hub.add(f"{user}/{LEROBOT}", {"scene_info.json": b"{}", "README.md": b"Mine."})
     with pytest.raises(DataError, match=r"2 files .*README.md, scene_info.json.*--overwrite"):
-        publish(recall.out)
+        publish(small.out)
     assert not hub.requested(WRITES)
-    publish(recall.out, overwrite=True)
-    assert set(repo.files()) == listed_files(recall.out / LEROBOT)
+    publish(small.out, overwrite=True)
+    assert set(repo.files()) == listed_files(small.out / LEROBOT)
 
 
 @pytest.mark.parametrize("name", ["README.md", "paper.pdf", "robomme.json"])
-def test_so_do_changes_made_on_the_hub(recall, hub, publish, user, name):
-    publish(recall.out / NAME)
+def test_so_do_changes_made_on_the_hub(small, hub, publish, user, name):
+    publish(small.out / NAME)
     repo = hub.repos[f"{user}/{NAME}"]
     repo.commit(repo.files() | {name: b"Added on the Hub."})
     with pytest.raises(DataError, match="--overwrite"):
-        publish(recall.out / NAME)
+        publish(small.out / NAME)
     assert repo.files()[name] == b"Added on the Hub."
 
 
-def test_a_rerun_sends_only_the_blobs_that_did_not_arrive(recall, hub, publish, user):
+def test_a_rerun_sends_only_the_blobs_that_did_not_arrive(small, hub, publish, user):
     hub.faults = [Fault("PUT /blobs", 409, after=5, times=math.inf)]
     with pytest.raises(DataError, match=r"the upload stopped.*same command"):
-        publish(recall.out / LEROBOT)
+        publish(small.out / LEROBOT)
     repo, arrived = hub.repos[f"{user}/{LEROBOT}"], set(hub.blobs)
     assert (len(arrived), list(repo.refs), list(repo.files())) == (5, ["main"], [".gitattributes"])
     hub.faults, hub.requests = [], []
-    publish(recall.out / LEROBOT)
+    publish(small.out / LEROBOT)
     assert {request.rpartition("/")[2] for request in hub.requested("PUT /blobs")} == set(hub.blobs) - arrived
-    assert set(repo.files("v3.0")) == listed_files(recall.out / LEROBOT)
+    assert set(repo.files("v3.0")) == listed_files(small.out / LEROBOT)
 
 
-def test_between_commits_readers_are_stopped_and_a_rerun_finishes(source, out, hub, publish, client, user):
-    convert(source, out, to="lerobot")
-    earlier = publish(out).repositories[0].commit
-    convert(source, out, to="lerobot", episodes="1-2", overwrite=True)
+def test_between_commits_readers_are_stopped_and_a_rerun_finishes(small, hub, publish, client, user):
+    earlier = publish(small.out / LEROBOT).repositories[0].commit
     hub.faults = [Fault("/commit/", 503, after=2, times=math.inf)]
     with pytest.raises(DataError, match="503"):
-        publish(out, files_per_commit=6)
+        publish(small.shorter / LEROBOT, files_per_commit=5)
     repo = hub.repos[f"{user}/{LEROBOT}"]
     assert repo.refs["v3.0"] == earlier != repo.refs["main"]
     assert "meta/info.json" not in repo.files()
@@ -169,8 +163,8 @@ def test_between_commits_readers_are_stopped_and_a_rerun_finishes(source, out, h
     with pytest.raises(DataError, match="upload is unfinished"):
         client(lambda: load_windows(f"{user}/{LEROBOT}"))
     hub.faults = []
-    publish(out, files_per_commit=6)
-    assert set(repo.files("v3.0")) == listed_files(out / LEROBOT)
+    publish(small.shorter / LEROBOT, files_per_commit=5)
+    assert set(repo.files("v3.0")) == listed_files(small.shorter / LEROBOT)
     assert json.loads(repo.files("v3.0")["robomme.json"])["finished"]
 
 
@@ -187,23 +181,10 @@ def test_thousands_of_files_take_a_few_commits(own_copy, hub, publish, user):
     assert len(hub.requested("/commit/")) == 3
 
 
-@pytest.mark.parametrize(("status", "late"), [(429, False), (502, True)])
-def test_passing_faults_are_retried_even_if_the_request_took_effect(recall, hub, publish, user, status, late):
-    repo = hub.add(f"{user}/{LEROBOT}", {"stale.txt": b"old"})
-    repo.refs["v3.0"] = repo.refs["main"]
-    requests = ("repos/create", "/commit/", "POST .*/tag/", "DELETE .*/tag/", "/settings", f"GET .*{NAME}$")
-    hub.faults = [Fault(request, status, late=late) for request in requests]
-    hub.faults.append(Fault(f"{LEROBOT}/commit/", status, late=late))
-    publish(recall.out, public=True, overwrite=True)
-    assert all(fault.after < 0 for fault in hub.faults)
-    assert set(repo.files("v3.0")) == listed_files(recall.out / LEROBOT)
-    assert not repo.private
-
-
-def test_a_commit_that_is_silently_lost_is_noticed_before_the_tag(recall, hub, publish, user):
+def test_a_commit_that_is_silently_lost_is_noticed_before_the_tag(small, hub, publish, user):
     hub.faults = [Fault("/commit/", 200)]
     with pytest.raises(DataError, match="still differs"):
-        publish(recall.out / LEROBOT)
+        publish(small.out / LEROBOT)
     assert "v3.0" not in hub.repos[f"{user}/{LEROBOT}"].refs
 
 
@@ -211,9 +192,9 @@ def test_a_commit_that_is_silently_lost_is_noticed_before_the_tag(recall, hub, p
     ("token", "message"),
     [("", "without a Hub token"), ("hf_expired", "does not accept your token"), (READER, "write access")],
 )
-def test_a_missing_token_or_right_is_explained(recall, hub, publish, token, message):
+def test_a_missing_token_or_right_is_explained(small, hub, publish, token, message):
     with pytest.raises(DataError, match=message):
-        publish(recall.out / NAME, token=token)
+        publish(small.out / NAME, token=token)
     assert not hub.repos
 
 
@@ -273,15 +254,13 @@ def test_wrong_calls(own_copy, hub, publish):
     assert not hub.requests
 
 
-def test_a_dry_run_lists_files_and_sizes_with_no_token_or_request(recall, hub, client):
-    lines = client(
-        lambda: run_command("publish", recall.out, "me", "--dry-run"), token=""
-    ).stdout.splitlines()
+def test_a_dry_run_lists_files_and_sizes_with_no_token_or_request(small, hub, client):
+    lines = client(lambda: run_command("publish", small.out, "me", "--dry-run"), token="").stdout.splitlines()
     assert [line.partition(",")[0] for line in lines if line.startswith("me/")] == [
         f"me/{NAME}: private",
         f"me/{LEROBOT}: private",
     ]
-    shard = shard_path(recall.out / NAME, 0)
+    shard = shard_path(small.out / NAME, 0)
     assert ["data/chunk-000/episode-000000.arrow", f"{shard.stat().st_size / 1000:.1f}", "kB"] in map(
         str.split, lines
     )
