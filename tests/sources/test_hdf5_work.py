@@ -12,7 +12,6 @@ from robomme_data import DataError
 from robomme_data.sources.files import File
 from robomme_data.sources.hdf5.node import open_file
 from tests.fixtures.collections import episode_file, recordings, write_collection
-from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.running import convert, policy_digests, replace_key
 from tests.sources.test_hdf5_storage import HEAD, store_again
 
@@ -75,26 +74,6 @@ def test_a_temporary_folder_that_takes_nothing_is_named(tmp_path, out, monkeypat
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     with pytest.raises(DataError, match=r"colors: cannot be decompressed into .*gone.*TMPDIR"):
         convert(path, out, to="arrow")
-
-
-@pytest.mark.parametrize("copied", [False, True], ids=["recorded", "copied into one file"])
-def test_more_robomme_steps_open_no_more_datasets(tmp_path, monkeypatch, copied):
-    opened, open_dataset = [], h5py.h5d.open
-    monkeypatch.setattr(h5py.h5d, "open", lambda *given: opened.append(given[1]) or open_dataset(*given))
-
-    def count(steps):
-        write_robomme(path := tmp_path / f"BinFill_ep0_seed{steps}.h5", [robomme_recording(0, steps)])
-        if copied:
-            with (
-                h5py.File(path) as file,
-                h5py.File(path := tmp_path / "record_dataset_BinFill.h5", "w") as copy,
-            ):
-                file.copy("episode_0", copy)
-        opened.clear()
-        convert(path, tmp_path / str(steps), to="arrow")
-        return len(opened)
-
-    assert 0 < count(12) == count(30)
 
 
 def test_values_are_those_that_h5py_gives(tmp_path):

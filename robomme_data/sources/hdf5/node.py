@@ -16,7 +16,6 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_TEXT_BYTES
 from robomme_data.core.wording import excerpt
 from robomme_data.sources.files import File, lfs_pointer_problem
-from robomme_data.sources.hdf5.headers import Header, Headers
 from robomme_data.sources.hdf5.storage import VariableLengths, first_unwritten_row
 
 SUFFIXES = (".hdf5", ".h5")
@@ -39,21 +38,15 @@ _FILTER_NAMES = {
 class Node:
     """One group of an open file. Keys are paths below it."""
 
-    def __init__(
-        self, path: Path, file: h5py.File, lengths: VariableLengths, headers: Headers, prefix: str = ""
-    ) -> None:
+    def __init__(self, path: Path, file: h5py.File, lengths: VariableLengths, prefix: str = "") -> None:
         self.path = path
         self._file = file
         self._lengths = lengths
-        self._headers = headers
         self._prefix = prefix
         self._plain_groups = {""}  # reached through hard links alone
-        # The forms of header that passed the checks: for numbers, with their stored type.
-        self._number_forms: dict[tuple[bytes, tuple[int, ...], str], np.dtype[Any]] = {}
-        self._text_forms: set[bytes] = set()
 
     def child(self, key: str) -> "Node":
-        return Node(self.path, self._file, self._lengths, self._headers, self.full_key(key))
+        return Node(self.path, self._file, self._lengths, self.full_key(key))
 
     def full_key(self, key: str) -> str:
         return f"{self._prefix}/{key}".strip("/")
@@ -140,11 +133,7 @@ class Node:
     def numbers(self, key: str, shape: tuple[int, ...], dtype: str = "float32") -> NDArray[Any]:
         """A whole dataset as `shape`, which it may match apart from axes of length one. Text is parsed."""
         with self.reading(key):
-            header, values = self._headers.find(self.full_key(key)), None
-            if header and (known := self._number_forms.get((header.form, shape, dtype))) is not None:
-                values = self._headers.values(header, shape, known)
-            if values is None:
-                values = self._checked_numbers(key, header, shape, dtype)
+            values = self._checked_numbers(key, shape, dtype)
         if values.dtype == dtype:
             return values
         with np.errstate(over="ignore", invalid="ignore"):  # an overflow is reported later, as infinity
@@ -169,24 +158,9 @@ class Node:
             return [text.decode("utf-8-sig") for text in encoded]
 
     def text(self, key: str) -> str:
-        with self.reading(key):
-            header = self._headers.find(self.full_key(key))
-            if (
-                header
-                and header.form in self._text_forms
-                and (known := self._headers.text(header)) is not None
-            ):
-                return known.decode("utf-8-sig")
-            text = next(iter(self.texts(key)), "")
-            if header and text:
-                stored = self._open(key)
-                if (stored.shape, stored.dtype.kind, stored.get_offset()) == ((), "O", header.offset):
-                    self._text_forms.add(header.form)
-            return text
+        return next(iter(self.texts(key)), "")
 
-    def _checked_numbers(
-        self, key: str, header: Header | None, shape: tuple[int, ...], dtype: str
-    ) -> NDArray[Any]:
+    def _checked_numbers(self, key: str, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
         stored = self._open(key)
         stored_type, offset = stored.dtype, stored.get_offset()
         if stored_type.kind in "SO" and self.holds_text(key):
@@ -199,8 +173,6 @@ class Node:
             self.require_written(key)
         values, memory_type = np.empty(shape, stored_type), h5py.h5t.py_create(stored_type)
         stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values, memory_type)
-        if header and header.offset == offset and stored.get_type() == memory_type:  # HDF5 converts nothing
-            self._number_forms[header.form, shape, dtype] = stored_type
         return values
 
     def _require_short_text(self, key: str, size: int) -> None:
@@ -287,7 +259,7 @@ def open_file(source: File) -> Iterator[Node]:
         try:
             file = stack.enter_context(_open_beside_other_handles(path))
             raw = stack.enter_context(path.open("rb", buffering=0))
-            node = Node(source.path, file, VariableLengths(path, file, raw), Headers(file, raw))
+            node = Node(source.path, file, VariableLengths(path, file, raw))
         except _LIBRARY_ERRORS as error:
             raise DataError(_why_unopened(path, error)) from error
         yield node
