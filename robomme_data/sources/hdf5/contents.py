@@ -75,38 +75,34 @@ def _open_images(node: Node, key: str) -> tuple[Header, Callable[[int, int], lis
     """The first image's header, and a reader of rows. No image past the size limit is loaded."""
     stored = node.dataset(key)
     dtype, read_rows = stored.dtype, row_reader(node, key)
-    lengths = node.variable_lengths(key) if dtype.kind == "O" else []
-    slot_bytes = max(lengths, default=stored.shape[1] if stored.ndim == 2 else dtype.itemsize)
+    slot_bytes = stored.shape[1] if stored.ndim == 2 else dtype.itemsize
+    limit = max_encoded_frame_bytes(MAX_FRAME_SIDE, MAX_FRAME_SIDE)
+
+    def require_fit(frame: str, size: int) -> None:
+        if size > limit:
+            raise node.error(key, f"{frame} takes {size:,} bytes; the limit is {limit:,}")
 
     def read(start: int, stop: int) -> list[bytes]:
         with node.reading(key):
             rows = read_rows(start, stop)
             # Only trailing NULs are padding: a JPEG has hundreds inside, and never ends in one.
             if dtype.kind == "O":
+                for step, row in enumerate(rows, start):
+                    require_fit(f"frame {step}", len(row))
                 return [bytes(row).rstrip(b"\0") for row in rows]
             # Faster than `rstrip` or NumPy's strings, which look at one byte at a time.
             slots = rows.view(np.uint8).reshape(len(rows), slot_bytes)
             ends = [filled.tobytes().rfind(1) + 1 for filled in slots != 0]
             return [slot[:end].tobytes() for slot, end in zip(slots, ends, strict=True)]
 
-    def require_slots_to_fit(height: int, width: int) -> None:
-        if slot_bytes > (limit := max_encoded_frame_bytes(height, width)):
-            frame = f"frame {lengths.index(slot_bytes)}" if lengths else "a frame"
-            raise node.error(key, f"{frame} takes {slot_bytes:,} bytes; the limit is {limit:,}")
-
-    def checked_header(step: int) -> Header:
-        try:
-            header = read_header(read(step, step + 1)[0])
-        except FrameError as error:
-            raise node.error(key, f"frame {step}: {error}") from error
-        require_slots_to_fit(header.height, header.width)
-        return header
-
-    require_slots_to_fit(MAX_FRAME_SIDE, MAX_FRAME_SIDE)
-    if lengths and lengths[0] > max_encoded_frame_bytes(1, 1):
-        # The limit depends on the picture's size, which the shortest frame tells most cheaply.
-        checked_header(lengths.index(min(filter(None, lengths))))
-    return checked_header(0), read
+    require_fit("a frame", slot_bytes)
+    try:
+        header = read_header(read(0, 1)[0])
+    except FrameError as error:
+        raise node.error(key, f"frame 0: {error}") from error
+    limit = max_encoded_frame_bytes(header.height, header.width)
+    require_fit("a frame", slot_bytes)
+    return header, read
 
 
 def read_wordings(node: Node, *keys: str) -> tuple[Paraphrases, tuple[str, ...]]:

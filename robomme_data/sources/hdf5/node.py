@@ -1,10 +1,10 @@
 """Guarded access to HDF5: every fault names its file and key, and nothing outside the file is read."""
 
 import math
+import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_TEXT_BYTES
 from robomme_data.core.wording import excerpt
 from robomme_data.sources.files import File, lfs_pointer_problem
-from robomme_data.sources.hdf5.storage import VariableLengths, first_unwritten_row
+from robomme_data.sources.hdf5.storage import first_unwritten_row
 
 SUFFIXES = (".hdf5", ".h5")
 
@@ -38,15 +38,14 @@ _FILTER_NAMES = {
 class Node:
     """One group of an open file. Keys are paths below it."""
 
-    def __init__(self, path: Path, file: h5py.File, lengths: VariableLengths, prefix: str = "") -> None:
+    def __init__(self, path: Path, file: h5py.File, prefix: str = "") -> None:
         self.path = path
         self._file = file
-        self._lengths = lengths
         self._prefix = prefix
         self._plain_groups = {""}  # reached through hard links alone
 
     def child(self, key: str) -> "Node":
-        return Node(self.path, self._file, self._lengths, self.full_key(key))
+        return Node(self.path, self._file, self.full_key(key))
 
     def full_key(self, key: str) -> str:
         return f"{self._prefix}/{key}".strip("/")
@@ -105,10 +104,10 @@ class Node:
                 return ""
             stored = self._file.attrs.get_id(name)
             self._require_short_text(f"@{name}", math.prod(stored.shape or ()) * stored.dtype.itemsize)
-            if stored.dtype.kind == "O" and stored.shape is not None:
-                self._require_short_text(f"@{name}", sum(self._lengths.of_root_attribute(name)))
             value = self._file.attrs[name]
-        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        self._require_short_text(f"@{name}", len(text))
+        return text
 
     def dataset(self, key: str) -> h5py.Dataset:
         with self.reading(key):
@@ -124,11 +123,6 @@ class Node:
             row = first_unwritten_row(self.dataset(key))
         if row is not None:
             raise self.unwritten_error(key, row)
-
-    def variable_lengths(self, key: str) -> list[int]:
-        with self.reading(key):
-            stored = self._open(key)
-            return self._lengths.of_dataset(stored, math.prod(stored.shape))
 
     def numbers(self, key: str, shape: tuple[int, ...], dtype: str = "float32") -> NDArray[Any]:
         """A whole dataset as `shape`, which it may match apart from axes of length one. Text is parsed."""
@@ -149,12 +143,10 @@ class Node:
             if h5py.check_string_dtype(stored_type) is None:
                 raise self.error(key, f"holds {stored_type}, not text")
             self._require_short_text(key, count * stored_type.itemsize)
-            if stored_type.kind == "O":
-                self._require_short_text(key, sum(self._lengths.of_dataset(stored, count)))
             values = np.empty(shape, stored_type)
             stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
             encoded = values.reshape(-1).tolist()
-            self._require_short_text(key, sum(map(len, encoded)))  # where the lengths could not be told
+            self._require_short_text(key, sum(map(len, encoded)))
             return [text.decode("utf-8-sig") for text in encoded]
 
     def text(self, key: str) -> str:
@@ -258,8 +250,7 @@ def open_file(source: File) -> Iterator[Node]:
     with source.reading() as path, ExitStack() as stack:
         try:
             file = stack.enter_context(_open_beside_other_handles(path))
-            raw = stack.enter_context(path.open("rb", buffering=0))
-            node = Node(source.path, file, VariableLengths(path, file, raw))
+            node = Node(source.path, file)
         except _LIBRARY_ERRORS as error:
             raise DataError(_why_unopened(path, error)) from error
         yield node
@@ -270,18 +261,28 @@ def _open_beside_other_handles(path: Path) -> h5py.File:
 
     But HDF5 opens a file once per process, so where the caller has it open we must use the caller's flags.
     """
-    for swmr, locking in product((False, True), (False, "best-effort", True)):
-        try:
-            file = h5py.File(path, "r", locking=locking, swmr=swmr)
-        except OSError as error:
-            if not any(sign in str(error) for sign in ("flag values don't match", "flag not the same")):
-                raise
-            mismatch = error
-        else:
-            if file.mode == "r+":  # the caller's own edits, which we and the workers read from disk
-                file.flush()
-            return file
-    raise mismatch
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError:
+        handle = _find_open_handle(path)
+        if handle is None:
+            raise
+        file = h5py.File(handle.reopen())
+    if file.mode == "r+":  # the caller's own edits, which we and the workers read from disk
+        file.flush()
+    return file
+
+
+def _find_open_handle(path: Path) -> h5py.h5f.FileID | None:
+    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+    for open_object in h5py.h5f.get_obj_ids(types=kinds):
+        with suppress(*_LIBRARY_ERRORS):
+            handle = h5py.h5i.get_file_id(open_object)
+            if handle.get_access_plist().get_driver() != h5py.h5fd.SEC2:
+                continue
+            if os.path.samestat(os.fstat(handle.get_vfd_handle()), path.stat()):
+                return handle
+    return None
 
 
 def _why_unopened(path: Path, error: Exception) -> Problem:
