@@ -1,6 +1,5 @@
 """Reading a source's texts, and its small text and JSON files, within limits."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -77,29 +76,33 @@ def first_wording(wordings: Paraphrases) -> str:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Read a UTF-8 file, with or without a byte order mark."""
+    try:
+        return _read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        cause = f"is not UTF-8 text (byte {error.start})"
+        raise DataError(Problem(path, cause, advice="Save it as UTF-8.")) from error
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
         if (size := path.stat().st_size) > MAX_SIDECAR_BYTES:
             raise DataError(Problem(path, f"holds {size:,} bytes; the limit is {MAX_SIDECAR_BYTES:,}"))
         content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
     except OSError as error:
         raise DataError(Problem(path, f"unreadable ({error.strerror})")) from error
-    except UnicodeDecodeError as error:
-        cause = f"not Unicode text (byte {error.start})"
-        raise DataError(Problem(path, cause, advice="Save it as UTF-8.")) from error
-    if pointer := lfs_pointer_problem(path, text[:64].encode()):
+    if pointer := lfs_pointer_problem(path, content):
         raise DataError(pointer)
-    return text.lstrip(codecs.BOM_UTF8.decode())
+    return content
 
 
 def read_json(path: Path, kind: type[_Content]) -> _Content:
-    return _parsed(read_text(path), path, kind)
+    return _parsed(_read_bytes(path), path, kind)
 
 
 def read_json_value(path: Path) -> Any:
     """Read a file that may hold JSON of any kind."""
-    return _parsed(read_text(path), path, object)
+    return _parsed(_read_bytes(path), path, object)
 
 
 def read_json_lines(path: Path) -> list[dict[str, Any]]:
@@ -111,7 +114,7 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
     return records
 
 
-def _parsed(text: str, path: Path, kind: type[_Content]) -> _Content:
+def _parsed(text: str | bytes, path: Path, kind: type[_Content]) -> _Content:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for key, value in pairs:

@@ -188,6 +188,10 @@ LABEL_FAULTS = {
     "very deep": (sidecar("scene_info.json", "[" * 100_000), "limit of 32 levels"),
     "large": (grown, "the limit is 67,108,864"),
     "lfs pointer": (sidecar("seed.txt", "version https://git-lfs.github.com/spec/v1"), "Git LFS pointer"),
+    "utf-16 seeds": (
+        lambda root: (root / "seed.txt").write_text("1 2 3", encoding="utf-16"),
+        r"seed\.txt: is not UTF-8 text.* Save it as UTF-8",
+    ),
     "word for a seed": (sidecar("seed.txt", "1 two 3"), r"seed\.txt: entry 1 is 'two'"),
     "too long": (
         segments([["a", 20], ["b", 3]]),

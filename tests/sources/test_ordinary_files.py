@@ -15,7 +15,8 @@ from tests.running import NAME, convert, digests, images, policy_digests, replac
 
 def resave(encoding="utf-8", newline="\n", reverse=False):
     def change(root):
-        for path in [*root.rglob("*.json"), root / "seed.txt"]:
+        plain_texts = [root / "seed.txt"] if encoding.startswith("utf-8") else []
+        for path in [*root.rglob("*.json"), *plain_texts]:
             text = path.read_text()
             if path.suffix == ".json":
                 text = json.dumps(
