@@ -4,7 +4,6 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,6 @@ _BASELINE_OR_PROGRESSIVE = (0xC0, 0xC1, 0xC2)
 _ORIENTATION = re.compile(
     rb"\x01\x12(?!\x00\x03\x00\x00\x00\x01\x00\x01)|\x12\x01(?!\x03\x00\x01\x00\x00\x00\x01\x00)|tiff:Orientation"
 )
-_MAX_SHARED_HEADER_BYTES = 2048
 _MIN_RED_BLUE_GAP = 10  # levels; grayer pixels read the same either way
 _MIN_TELLING_SHARE = 0.001
 
@@ -76,22 +74,6 @@ def _png_header(image: bytes) -> Header:
 
 
 def _jpeg_header(jpeg: bytes) -> Header:
-    """The frames of one camera all start with the same bytes, which are parsed once."""
-    if (scan := jpeg.find(b"\xff\xda", 0, _MAX_SHARED_HEADER_BYTES)) > 0 and jpeg.endswith(_JPEG_END):
-        try:
-            height, width, _, *traits = _shared_jpeg_header(jpeg[: scan + 2] + _JPEG_END)
-            return Header(height, width, len(jpeg), *traits)
-        except FrameError:  # the scan was a thumbnail's, or the fault is named below
-            pass
-    return _parsed_jpeg_header(jpeg)
-
-
-@lru_cache(64)
-def _shared_jpeg_header(without_pixels: bytes) -> Header:
-    return _parsed_jpeg_header(without_pixels)
-
-
-def _parsed_jpeg_header(jpeg: bytes) -> Header:
     height, width, stop = None, 0, 0
     marked = is_common = has_orientation = False
     for kind, start, stop in _header_segments(jpeg):
