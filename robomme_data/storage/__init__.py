@@ -1,1 +1,1 @@
-"""Converted folders: their formats, manifests and cards, and how they are found."""
+"""Converted folders: how they are written, found and read. Nothing here can import an annotation."""

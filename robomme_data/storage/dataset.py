@@ -1,4 +1,9 @@
-"""`Dataset`: the sibling folders of one conversion, and the one rule for belonging together."""
+"""`Folder` is one converted folder, and `Dataset` is the group of folders that one conversion wrote.
+
+The folders of a dataset are called siblings: `NAME`, `NAME_lerobot`, `NAME_analysis` and so on. Their common
+path, `out/NAME`, is called the stem. Every conversion writes the analysis folder, so a sibling that holds
+other recordings than the analysis folder is left over from an earlier conversion. It is called stale.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -14,26 +19,39 @@ from robomme_data.storage.hub import Repository, files_of_episodes
 from robomme_data.storage.manifest import MANIFEST_FILE, DatasetInfo, Manifest, read_manifest
 from robomme_data.storage.video_demos import lacks_demo_frames
 
-_CONVERT_TOGETHER = "Use folders of one conversion: converting again updates all that lie together."
+READ_FROM = "read_from"  # A feature folder's options store the `frame_storage` of its frames under this key.
 EMBED_AGAIN = "Run `robomme-data embed` or `embed(...)` again, which keeps what is still right."
-READ_FROM = "read_from"  # among the options of a feature folder: the `frame_storage` of what was encoded
+_CONVERT_TOGETHER = "Use the folders of one conversion. Converting again updates all siblings."
+
+
+def make_absolute(path: Path) -> Path:
+    """Return an absolute path without `..`. Links are kept, since a link's siblings are beside the link."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder that robomme-data wrote, on disk or in the Hub's cache.
+
+    Attributes:
+        path: Where the folder is.
+        manifest: Its `robomme.json`.
+        repository: For a folder on the Hub, the repository and the commit that `path` is a cached copy of.
+    """
+
     path: Path
     manifest: Manifest
-    repository: Repository | None = None  # at the commit of which `path` is the cached copy
+    repository: Repository | None = None
 
     @classmethod
     def at(cls, path: Path) -> "Folder | None":
-        """None where robomme-data did not write it."""
+        """Return the folder at `path`, or None if robomme-data did not write it."""
         manifest = read_manifest(path)
-        return cls(Path(os.path.abspath(path)), manifest) if manifest else None  # noqa: PTH100
+        return cls(make_absolute(path), manifest) if manifest else None
 
     @classmethod
     def unchanged(cls, path: Path, fingerprint: str) -> "Folder":
-        """Open a folder again, as a worker process does, provided that it holds what it held."""
+        """Open a folder again. Raise `DataError` if its data no longer has this fingerprint."""
         manifest = read_manifest(path)
         if manifest is None or not manifest.finished or manifest.fingerprint != fingerprint:
             raise DataError(Problem(path, "changed since it was loaded", advice="Load it again."))
@@ -45,209 +63,270 @@ class Folder:
 
     @property
     def kind(self) -> str:
+        """The kind of the folder, as in `kinds.py`."""
         return self.manifest.kind
 
     @property
     def is_features(self) -> bool:
+        """Whether `embed` wrote the folder."""
         return kinds.is_features(self.kind)
 
     @property
     def info(self) -> DatasetInfo:
+        """The facts that the folder shares with its siblings."""
         return self.manifest.dataset
 
     @property
     def stem(self) -> Path:
-        """Its path without the kind's suffix, which its siblings share."""
+        """The path without the suffix of the kind: `out/NAME` for `out/NAME_lerobot`."""
         return self.path.parent / self.path.name.removesuffix(kinds.suffix(self.kind))
 
     @property
     def size(self) -> int:
+        """The number of bytes in all files that the manifest lists."""
         return sum(file.size for file in self.manifest.files.values())
 
     def file(self, name: str) -> Path:
-        """The path of one of the manifest's files, once it is seen to be there at its full size."""
-        if name.startswith("meta/"):  # of no one episode, so `fetch` may have left it on the Hub
+        """Return the path of a listed file. Raise `DataError` if the file is missing or has another size."""
+        if name.startswith("meta/"):  # These belong to no episode, so `fetch` may have left them on the Hub.
             self.fetch_file(name)
-        path, expected = self.path / name, self.manifest.files[name].size
-        found = path.stat().st_size if path.is_file() else None
-        if found != expected:
-            cause = "missing" if found is None else f"holds {found:,} bytes, not {expected:,}"
-            advice = EMBED_AGAIN if self.is_features else "Copy or convert the dataset again."
-            raise DataError(Problem(path, cause, advice=advice))
+        path = self.path / name
+        expected_size = self.manifest.files[name].size
+        advice = EMBED_AGAIN if self.is_features else "Copy or convert the dataset again."
+        if not path.is_file():
+            raise DataError(Problem(path, "missing", advice=advice))
+        size = path.stat().st_size
+        if size != expected_size:
+            raise DataError(Problem(path, f"holds {size:,} bytes, not {expected_size:,}", advice=advice))
         return path
 
     def fetch(self, episodes: Collection[int] | None = None) -> None:
-        """Download the files of these episodes, or all files, where the folder is on the Hub."""
+        """Download the files of these episodes, or all files. Do nothing for a local folder."""
+        if self.repository is None:
+            return
         files = self.manifest.files
-        if self.repository:
-            names = files if episodes is None else files_of_episodes(files, episodes)
-            self.repository.download(name for name in names if not (self.path / name).exists())
+        names = files if episodes is None else files_of_episodes(files, episodes)
+        self.repository.download([name for name in names if not (self.path / name).exists()])
 
     def fetch_file(self, name: str) -> None:
+        """Download one file if the manifest lists it. Do nothing for a local folder."""
         if self.repository and name in self.manifest.files and not (self.path / name).exists():
             self.repository.download([name])
 
     def require_finished(self) -> None:
-        if not self.manifest.finished:
-            command = "embed" if self.is_features else "convert"
-            advice = f"Run the same `robomme-data {command}` command again to finish it."
-            cause = "is unfinished" if self.is_features else "its conversion is unfinished"
-            raise DataError(Problem(self.path, cause, advice=advice))
+        """Raise `DataError` if the run that writes the folder has not finished."""
+        if self.manifest.finished:
+            return
+        command = "embed" if self.is_features else "convert"
+        cause = "is unfinished" if self.is_features else "its conversion is unfinished"
+        advice = f"Run the same `robomme-data {command}` command again to finish it."
+        raise DataError(Problem(self.path, cause, advice=advice))
 
     def mismatch(self, other: "Folder") -> Problem | None:
-        """None if the two belong together. Their cameras, declared rates and codecs may differ."""
-        difference = _difference(self.manifest, other.manifest)
+        """Return how this folder's recordings differ from those of `other`, or None if they are the same.
+
+        The cameras, the declared rates and the codecs of two matching folders may differ.
+        """
+        difference = _describe_difference(self.manifest, other.manifest)
         if difference is None:
             return None
         if self.is_features:
-            return Problem(
-                self.path, f"was made from {difference} than {other.path} holds", advice=EMBED_AGAIN
-            )
+            cause = f"was made from {difference} than {other.path} holds"
+            return Problem(self.path, cause, advice=EMBED_AGAIN)
         return Problem(self.path, f"holds {difference} than {other.path}", advice=_CONVERT_TOGETHER)
 
     def require_same_recordings(self, other: "Folder") -> None:
+        """Raise `DataError` if this folder's recordings differ from those of `other`."""
         if problem := self.mismatch(other):
             raise DataError(problem)
 
 
-def _difference(own: Manifest, other: Manifest) -> str | None:
-    ours, theirs = own.dataset, other.dataset
-    pairs = list(zip(ours.episodes, theirs.episodes, strict=False))
-    if ours.recordings != theirs.recordings or any(a.execution_start != b.execution_start for a, b in pairs):
+def _describe_difference(first: Manifest, second: Manifest) -> str | None:
+    """Return words that fit into "holds ... than", or None if the two folders belong together."""
+
+    def episodes_differ_in(field: str) -> bool:
+        pairs = zip(first.dataset.episodes, second.dataset.episodes, strict=False)
+        return any(getattr(one, field) != getattr(other, field) for one, other in pairs)
+
+    if first.dataset.recordings != second.dataset.recordings or episodes_differ_in("execution_start"):
         return "other episodes, or another order of them,"
-    if any(theirs.frames.get(camera, digest) != digest for camera, digest in ours.frames.items()):
+    shared_cameras = first.dataset.frames.keys() & second.dataset.frames.keys()
+    if any(first.dataset.frames[camera] != second.dataset.frames[camera] for camera in shared_cameras):
         return "other frames"
-    if any(a.color_order != b.color_order for a, b in pairs):
+    if episodes_differ_in("color_order"):
         return "frames in another colour order"
-    if kinds.is_features(own.kind) or kinds.is_features(other.kind):  # these hold no text
-        return "differently stored frames" if _is_stored_otherwise(own, other) else None
-    if any(a.task != b.task for a, b in pairs):
+    if kinds.is_features(first.kind) or kinds.is_features(second.kind):
+        # A feature folder stores no instructions or labels, so the pixels are all that is left to compare.
+        return "differently stored frames" if _has_storage_changed(first, second) else None
+    if episodes_differ_in("task"):
         return "other instructions"
-    return "other subtask labels" if own.labels and other.labels and own.labels != other.labels else None
+    if first.labels and second.labels and first.labels != second.labels:
+        return "other subtask labels"
+    return None
 
 
 def frame_storage(manifest: Manifest) -> dict[str, Any]:
-    """What decides a policy folder's pixels, given its source's. Format 1 does not record that source."""
+    """Return how a policy folder stores its frames. With the source's frames, this decides its pixels."""
     codecs = {name: manifest.options.get(name) for name in ("image_codec", "video_codec", "crf")}
-    if codecs["image_codec"] == "raw":  # the same pixels
+    if codecs["image_codec"] == "raw":  # Both are lossless, so they give the same pixels.
         codecs["image_codec"] = "png"
+    # Format 1 has no digest of the source's frames, so there only the fingerprint proves equal pixels.
+    has_frame_digests = bool(manifest.dataset.frames)
     return {
         "kind": manifest.kind,
         "fingerprint": manifest.fingerprint,
-        "codecs": codecs if manifest.dataset.frames else None,
+        "codecs": codecs if has_frame_digests else None,
     }
 
 
-def _is_stored_otherwise(features: Manifest, frames: Manifest) -> bool:
-    """Whether the very folder that was encoded may give other pixels now."""
-    then = features.options.get(READ_FROM, {})
-    if then.get("kind") != frames.kind or then.get("fingerprint") == frames.fingerprint:
+def _has_storage_changed(features: Manifest, frames: Manifest) -> bool:
+    """Return whether `frames` is the folder that `embed` read, and may give other pixels now."""
+    when_embedded = features.options.get(READ_FROM, {})
+    if when_embedded.get("kind") != frames.kind:
         return False
-    return not then.get("codecs") or then["codecs"] != frame_storage(frames)["codecs"]
+    if when_embedded.get("fingerprint") == frames.fingerprint:
+        return False
+    old_codecs = when_embedded.get("codecs")
+    return not old_codecs or old_codecs != frame_storage(frames)["codecs"]
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Sibling folders. Every conversion writes the analysis folder, so that one is never stale."""
+    """The sibling folders of one dataset."""
 
     folders: Sequence[Folder]
 
     @classmethod
     def around(cls, folder: Folder, wanted: Iterable[str] = kinds.ALL) -> "Dataset":
-        """With those that are named like it. One that is damaged, or closed to this user, is left out."""
+        """Return `folder` with its siblings of the `wanted` kinds. Unreadable siblings are left out."""
         folders = [folder]
         for kind in wanted:
-            with suppress(DataError):
-                folders += folders_named(folder.stem, [kind]) if kind != folder.kind else []
+            if kind != folder.kind:
+                with suppress(DataError):
+                    folders += find_siblings(folder.stem, [kind])
         return cls(folders)
 
     @property
     def name(self) -> str:
+        """The dataset's name."""
         return self.folders[0].info.name
 
     @property
     def answers(self) -> Folder | None:
+        """The analysis folder, if there is one."""
         return next((folder for folder in self.folders if folder.kind == kinds.ANALYSIS), None)
 
-    def staleness(self, folder: Folder) -> Problem | None:
-        """How it differs from the analysis folder, which shows that a later conversion left it behind."""
-        return folder.mismatch(self.answers) if self.answers else None
+    def is_stale(self, folder: Folder) -> bool:
+        """Return whether `folder` holds other recordings than the analysis folder."""
+        return self.answers is not None and folder.mismatch(self.answers) is not None
 
     def problem_with(self, folder: Folder) -> Problem | None:
-        """Its staleness, or how it differs from a sibling where nothing shows which of the two is stale."""
-        others = (other for other in self.folders if not (other.is_features or self.staleness(other)))
-        return self.staleness(folder) or next(filter(None, map(folder.mismatch, others)), None)
+        """Return how `folder` differs from the analysis folder, or else from a sibling that is not stale."""
+        if self.answers and self.is_stale(folder):
+            return folder.mismatch(self.answers)
+        for sibling in self.folders:
+            if sibling.is_features or self.is_stale(sibling):
+                continue
+            if problem := folder.mismatch(sibling):
+                return problem
+        return None
 
     def problems_of(self, folder: Folder) -> list[Problem]:
-        """Why it must not be used: it is unfinished, or does not belong with the others."""
+        """Return why `folder` must not be read: it is unfinished, or it differs from its siblings."""
         try:
             folder.require_finished()
         except DataError as error:
             return list(error.problems)
-        return list(filter(None, [self.problem_with(folder)]))
+        problem = self.problem_with(folder)
+        return [problem] if problem else []
 
     def current(self, wanted: Sequence[str]) -> Folder | None:
-        """The first of the `wanted` kinds that is whole and not stale. Format 1, being unsure, is last."""
-        usable = [
-            each
-            for each in self.folders
-            if each.kind in wanted
-            and each.manifest.finished
-            and not lacks_demo_frames(each.manifest)
-            and not self.staleness(each)
-        ]
-        return min(usable, key=lambda each: (not each.info.frames, wanted.index(each.kind)), default=None)
+        """Return the first of the `wanted` kinds that is finished, has every frame and is not stale."""
+        usable = [folder for folder in self.folders if folder.kind in wanted and self._is_usable(folder)]
+        # A folder of format 1 has no digests of its frames, so it may be stale unnoticed. It comes last.
+        with_digests = [folder for folder in usable if folder.info.frames]
+        return min(with_digests or usable, key=lambda folder: wanted.index(folder.kind), default=None)
+
+    def _is_usable(self, folder: Folder) -> bool:
+        is_complete = folder.manifest.finished and not lacks_demo_frames(folder.manifest)
+        return is_complete and not self.is_stale(folder)
 
 
-def folders_named(stem: Path, wanted: Iterable[str]) -> Iterator[Folder]:
-    """Those of the `wanted` kinds at `stem` and its suffixes."""
+def find_siblings(stem: Path, wanted: Iterable[str]) -> Iterator[Folder]:
+    """Yield the folders of the `wanted` kinds that have this stem, in the order of `wanted`."""
     for kind in wanted:
         folder = Folder.at(stem.parent / (stem.name + kinds.suffix(kind)))
         if folder and folder.kind == kind:
             yield folder
 
 
+def find_folder_or_sibling(path: Path, wanted: Sequence[str]) -> Folder | None:
+    """Return the folder at `path` if it has a `wanted` kind, or else its first sibling that has."""
+    folder = Folder.at(path)
+    if folder and folder.kind in wanted:
+        return folder
+    stem = folder.stem if folder else make_absolute(path)
+    return next(find_siblings(stem, wanted), None)
+
+
 def folders_in(path: Path) -> list[Folder]:
-    """`path` itself where it is ours, else those of ours directly inside it."""
-    manifests = (
-        [path / MANIFEST_FILE] if (path / MANIFEST_FILE).is_file() else path.glob(f"*/{MANIFEST_FILE}")
-    )
-    return [folder for manifest in sorted(manifests) if (folder := Folder.at(manifest.parent))]
+    """Return `path` if it is a converted folder, or else the converted folders directly inside it."""
+    if (path / MANIFEST_FILE).is_file():
+        manifests = [path / MANIFEST_FILE]
+    else:
+        manifests = sorted(path.glob(f"*/{MANIFEST_FILE}"))
+    folders = [Folder.at(manifest.parent) for manifest in manifests]
+    return [folder for folder in folders if folder is not None]
 
 
 def datasets_of(folders: Sequence[Folder]) -> list[Dataset]:
-    """Loaders pair folders by their names, whatever they hold. A renamed one joins those that it fits.
+    """Group folders into datasets. A single folder is grouped with its siblings on disk.
 
-    One folder alone comes with its siblings.
+    Folders with one stem are always one dataset, because the loaders pair them by name. A renamed folder
+    joins the dataset whose recordings it holds.
     """
+    if len(folders) == 1:
+        folders = Dataset.around(folders[0]).folders
     by_stem: dict[Path, list[Folder]] = {}
-    for folder in Dataset.around(folders[0]).folders if len(folders) == 1 else folders:
+    for folder in folders:
         by_stem.setdefault(folder.stem, []).append(folder)
+
     datasets: list[Dataset] = []
     for group in map(Dataset, by_stem.values()):
-        if (fitting := next((at for at, other in enumerate(datasets) if _fit(group, other)), None)) is None:
-            datasets.append(group)
+        for position, earlier in enumerate(datasets):
+            if _belong_together(group, earlier):
+                datasets[position] = Dataset([*earlier.folders, *group.folders])
+                break
         else:
-            datasets[fitting] = Dataset([*datasets[fitting].folders, *group.folders])
+            datasets.append(group)
     return datasets
 
 
-def _fit(some: Dataset, others: Dataset) -> bool:
-    return not (some.answers and others.answers) and all(
-        one.info.name == other.info.name and not one.mismatch(other)
-        for one, other in product(some.folders, others.folders)
-    )
+def _belong_together(first: Dataset, second: Dataset) -> bool:
+    if first.answers and second.answers:
+        return False
+    pairs = product(first.folders, second.folders)
+    return all(one.info.name == other.info.name and not one.mismatch(other) for one, other in pairs)
 
 
 def not_an_output(path: Path) -> DataError:
+    """Return the error for a path that holds no converted folder."""
     cause = "holds no converted dataset" if path.exists() else "no such folder"
     return DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))
 
 
+def require_outside_datasets(flag: str, path: Path) -> None:
+    """Raise `UsageError` if `path`, a file that will show answers, is inside a converted folder."""
+    for folder in path.resolve().parents:
+        if (folder / MANIFEST_FILE).exists():
+            raise UsageError(
+                f"{flag}: the file shows answers, so it must not lie inside the dataset {folder}"
+            )
+
+
 def require_place_for_answers(flag: str, path: Path, is_ours: Callable[[Path], bool]) -> None:
-    """A page or a recording that shows answers stays out of every dataset, and replaces only its like."""
-    if folder := next((each for each in path.resolve().parents if (each / MANIFEST_FILE).exists()), None):
-        raise UsageError(f"{flag}: the file shows answers, so it must not lie inside the dataset {folder}")
+    """Raise an error if `path` is inside a converted folder, or is another program's file."""
+    require_outside_datasets(flag, path)
     if path.is_symlink() or (path.exists() and not is_ours(path)):
         cause = "exists, and was not written by robomme-data"
         raise DataError(Problem(path, cause, advice="Choose another name."))

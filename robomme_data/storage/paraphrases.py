@@ -1,4 +1,9 @@
-"""The other wordings of each episode's instruction, which a policy folder holds beside its rows."""
+"""The file with the other wordings of each episode's instruction.
+
+It has one line for each episode. The first seen wording is the episode's instruction:
+
+    {"episode_index": 0, "seen": ["Swap the blocks.", "Exchange them."], "unseen": ["Trade places."]}
+"""
 
 import json
 from collections.abc import Sequence
@@ -12,24 +17,23 @@ PARAPHRASES_FILE = "meta/instructions.jsonl"
 
 
 def paraphrases_file(episodes: Sequence[tuple[str, Paraphrases]]) -> bytes | None:
-    """From each episode's instruction and its other wordings. None where there are no others."""
-    lines = [
-        {
-            "episode_index": index,
-            "seen": list(dict.fromkeys([task, *others.seen])),
-            "unseen": list(dict.fromkeys(others.unseen)),
-        }
-        for index, (task, others) in enumerate(episodes)
-    ]
-    if all(
-        line["seen"] == [task] and not line["unseen"] for line, (task, _) in zip(lines, episodes, strict=True)
-    ):
-        return None
-    return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+    """Return the file's content, given each episode's instruction and paraphrases.
+
+    Return None if no episode has a second wording.
+    """
+    lines = []
+    has_paraphrases = False
+    for index, (instruction, paraphrases) in enumerate(episodes):
+        seen = list(dict.fromkeys([instruction, *paraphrases.seen]))
+        unseen = list(dict.fromkeys(paraphrases.unseen))
+        if len(seen) > 1 or unseen:
+            has_paraphrases = True
+        lines.append(json.dumps({"episode_index": index, "seen": seen, "unseen": unseen}) + "\n")
+    return "".join(lines).encode() if has_paraphrases else None
 
 
 def read_paraphrases(folder: Folder, kind: Literal["seen", "unseen"]) -> list[list[str]]:
-    """A list for each episode. The seen ones start with the episode's own instruction."""
+    """Return the seen or the unseen wordings of each episode."""
     if PARAPHRASES_FILE not in folder.manifest.files:
         return [[episode.task] if kind == "seen" else [] for episode in folder.info.episodes]
     path = folder.file(PARAPHRASES_FILE)

@@ -29,7 +29,7 @@ from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE, DemoTableRe
 from robomme_data.storage.formats.encoding import batch_rows
 from robomme_data.storage.formats.target import RowTarget
 from robomme_data.storage.manifest import Manifest
-from robomme_data.storage.video_demos import HeldSteps
+from robomme_data.storage.video_demos import StoredSteps
 
 _BLOCK = 8  # pixels; comparing block means forgives compression noise, but not a wrong picture
 _MAX_MEAN_ERROR = 6  # levels
@@ -73,7 +73,7 @@ class TableReader:
 class EpisodeReader(TableReader):
     """The rows of an episode, with its frames, and with the rows that a v3.0 folder keeps in `meta/`."""
 
-    def __init__(self, target: RowTarget[Any], folder: Path, episode: int, held: HeldSteps) -> None:
+    def __init__(self, target: RowTarget[Any], folder: Path, episode: int, held: StoredSteps) -> None:
         super().__init__(folder / target.table_name(episode), target.read_table, episode, held.rows)
         self.target, self._folder = target, folder
         self.has_frames_inside = target.needs == "shards"

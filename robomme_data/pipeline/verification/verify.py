@@ -36,7 +36,7 @@ from robomme_data.sources.unpacking import Piece
 from robomme_data.storage.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
 from robomme_data.storage.formats.target import RowTarget
 from robomme_data.storage.manifest import MANIFEST_FILE, EpisodeInfo
-from robomme_data.storage.video_demos import HeldSteps, held_steps
+from robomme_data.storage.video_demos import StoredSteps, find_stored_steps
 
 _FILES_PER_TASK = 8
 _SWEPT_FOLDERS = ("data", "meta/episodes")  # readers take every table in these for rows
@@ -135,7 +135,7 @@ def _compare_with(tree: Tree, surveyor: Surveyor, folders: Sequence[tuple[Folder
         if (answers := dataset.answers) is None:
             cause = "cannot be compared with a source, since its analysis folder is not beside it"
             found.problems.append(Problem(folder.path, cause))
-        elif not dataset.staleness(folder):
+        elif not dataset.is_stale(folder):
             try:
                 answers.require_finished()
                 analysis = analyses.get(answers.path) or Analysis(answers)
@@ -177,7 +177,7 @@ def _tasks(folder: Folder, sources: Mapping[int, SourceEpisode]) -> Iterator["_T
         yield _ChecksumTask(folder.path, files[first : first + _FILES_PER_TASK], advice)
     if isinstance(target, RowTarget):
         for index, info in enumerate(folder.info.episodes):
-            held = held_steps(folder.manifest, info)
+            held = find_stored_steps(folder.manifest, info)
             yield _EpisodeTask(
                 folder.path, target, folder.info.features, index, info, held, sources.get(index)
             )
@@ -218,7 +218,7 @@ class _EpisodeTask:
     features: Schema
     index: int
     info: EpisodeInfo
-    held: HeldSteps
+    held: StoredSteps
     source: SourceEpisode | None
 
     @property

@@ -20,7 +20,7 @@ from robomme_data.storage.formats.arrays import read_parquet
 from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE, DemoTableReader
 from robomme_data.storage.formats.target import RowTarget
 from robomme_data.storage.store import Store
-from robomme_data.storage.video_demos import held_steps, lacks_demo_frames
+from robomme_data.storage.video_demos import find_stored_steps, lacks_demo_frames
 
 _CACHE_BYTES = 128 << 20
 _OPEN_VIDEOS = 64
@@ -74,7 +74,7 @@ class VideoStore(Store):
 
     def _read_tables(self, episode: int) -> Tables:
         info = self.info.episodes[episode]
-        held = held_steps(self.folder.manifest, info)
+        held = find_stored_steps(self.folder.manifest, info)
         parts = []
         if held.before_rows:
             demos = self.file(DEMO_TABLE_FILE)
