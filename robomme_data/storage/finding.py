@@ -15,7 +15,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, plain_scalar
+from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, plain_scalar, warn_user
 from robomme_data.storage.dataset import (
     Dataset,
     Folder,
@@ -66,7 +66,7 @@ def locate(
     folder.require_finished()
     if folder.info.synthetic:
         notice = f"{folder.path} is synthetic demo data, not a real collection."
-        warnings.warn(notice, SyntheticDataWarning, stacklevel=3)
+        warn_user(notice, SyntheticDataWarning)
     if fetch:
         folder.fetch()
     return folder
@@ -96,7 +96,7 @@ def _find_on_disk(source: str | os.PathLike[str], kinds: Sequence[str]) -> Folde
         folder.require_finished()
         advice = f"{problem.advice} To open it as it is, move it away from its siblings."
         raise DataError(replace(problem, advice=advice))
-    warnings.warn(f"{problem} Reading {replacement.path} instead.", stacklevel=4)
+    warn_user(f"{problem} Reading {replacement.path} instead.")
     return replacement
 
 
