@@ -7,7 +7,6 @@
 import glob
 import os
 import shlex
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,14 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, plain_scalar, warn_user
+from robomme_data.core.errors import (
+    DataError,
+    DatasetNotFoundError,
+    Problem,
+    UsageError,
+    plain_scalar,
+    warn_user,
+)
 from robomme_data.storage.dataset import (
     Dataset,
     Folder,

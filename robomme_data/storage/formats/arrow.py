@@ -1,17 +1,19 @@
-"""The Arrow folder: one IPC stream file per episode, the format that `datasets` maps without a copy.
+"""The Arrow folder. Each episode is one shard: an Arrow IPC stream, which `datasets` maps without a copy.
 
-To read it, a shard is indexed once. Its frames and tables are then read by position, so
-that no file stays open and no mapped page counts against the process, however many episodes there are.
+`ArrowStore` indexes a shard once, and then reads its frames and tables by position. So no file stays open
+and no mapped page counts as the process's memory, however many episodes there are.
 """
 
+import io
 import math
 import mmap
-import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +24,7 @@ from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.episode import Extra, Pixels, Schema, Tables, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media import images, png
-from robomme_data.core.media.resize import fitted_size, resize_with_pad
+from robomme_data.core.media.resize import resize_with_pad
 from robomme_data.storage.cards.facts import Column, Description, Table
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.arrays import (
@@ -32,7 +34,7 @@ from robomme_data.storage.formats.arrays import (
     record_batch,
     text_array,
 )
-from robomme_data.storage.formats.shard_index import ReplacedError, ShardIndex
+from robomme_data.storage.formats.shard_index import ShardIndex
 from robomme_data.storage.formats.target import (
     CHUNK_SIZE,
     ROW_COLUMNS,
@@ -44,34 +46,38 @@ from robomme_data.storage.kinds import ARROW
 from robomme_data.storage.store import Store
 
 _MAX_BATCH_ROWS = 64
-_MAX_BATCH_BYTES = 64 << 20  # of decoded pixels
-_CACHE_BYTES = 32 << 20  # of state and actions, which are quick to read again
-_INDEX_BYTES = 160 << 20  # enough for 6 million steps from four cameras
-_MAPPED_BATCHES = 16  # enough for several readers in order; their pages count against the process
+_MAX_BATCH_BYTES = 64 << 20  # This counts decoded pixels.
+_CACHE_BYTES = 32 << 20  # States and actions are quick to read again, so their cache is small.
+_INDEX_BYTES = 192 << 20  # This is enough for 6 million steps from four cameras.
+_MAPPED_SHARDS = 8  # Each keeps a file open, and its pages count as the process's memory.
+_DAMAGE_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, images.FrameError)
 _ADVICE = "Run `robomme-data verify`, and convert again."
-
-_Value = TypeVar("_Value")
 
 
 class Arrow(RowTarget[EncodedDataset]):
+    """The folder of Arrow shards."""
+
     kind = ARROW
     purpose = "for datasets and load_windows"
     contents = "Arrow shards, for `datasets`"
     needs = "shards"
 
     def files(self, dataset: EncodedDataset) -> FolderFiles:
-        return (
-            (self.table_name(index), each.shard) for index, each in enumerate(dataset.episodes) if each.shard
-        )
+        for index, episode in enumerate(dataset.episodes):
+            if episode.shard:
+                yield self.table_name(index), episode.shard
 
     def describe(self, dataset: EncodedDataset) -> Description:
-        images = {camera: columns.image(camera) for camera in dataset.info.features.camera_names}
-        frames = (Column(name, "image") for name in images.values())
-        rows = Table(
-            "default", "data/chunk-*/episode-*.arrow", [*ROW_COLUMNS, Column(columns.TASK, "text"), *frames]
+        image_columns = {camera: columns.image(camera) for camera in dataset.info.features.camera_names}
+        all_columns = [*ROW_COLUMNS, Column(columns.TASK, "text")]
+        all_columns += [Column(name, "image") for name in image_columns.values()]
+        return Description(
+            dataset.info,
+            dataset.specs,
+            [Table("default", "data/chunk-*/episode-*.arrow", all_columns)],
+            media_type="application/vnd.apache.arrow.stream",
+            template_facts={"image_columns": image_columns},
         )
-        media_type = "application/vnd.apache.arrow.stream"
-        return Description(dataset.info, dataset.specs, [rows], media_type, {"image_columns": images})
 
     def table_name(self, episode: int) -> str:
         return f"data/chunk-{episode // CHUNK_SIZE:03d}/episode-{episode:06d}.arrow"
@@ -80,7 +86,8 @@ class Arrow(RowTarget[EncodedDataset]):
         return self.table_name(episode)
 
     def read_table(self, path: Path) -> pa.Table:
-        return pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
+        with pa.memory_map(str(path)) as file:  # The mapping lasts as long as the table, without the file.
+            return pa.ipc.open_stream(file).read_all()
 
     def store(self, folder: Folder) -> "ArrowStore":
         return ArrowStore(self, folder)
@@ -88,13 +95,14 @@ class Arrow(RowTarget[EncodedDataset]):
 
 @dataclass(frozen=True)
 class Stamp:
-    """The part of a shard that can change without touching a pixel."""
+    """The values in a shard that can change without any frame being encoded again."""
 
     episode_index: int
     task: str
     fps: float
 
     def arrays(self, start: int, stop: int) -> dict[str, pa.Array]:
+        """Return the columns that hold these values, for the rows from `start` to `stop`."""
         steps = np.arange(start, stop, dtype=np.int64)
         return {
             columns.TASK: text_array([self.task] * len(steps)),
@@ -104,96 +112,99 @@ class Stamp:
         }
 
 
-def rows_a_batch(features: Schema) -> int:
-    """It depends on the shapes alone, so that shards are the same on every machine."""
-    row_bytes = sum(math.prod(camera.shape) for camera in features.cameras)
-    row_bytes += sum(math.prod(extra.shape) * np.dtype(extra.dtype).itemsize for extra in features.extras)
-    return int(np.clip(_MAX_BATCH_BYTES // max(1, row_bytes), 1, _MAX_BATCH_ROWS))
+def rows_a_batch(schema: Schema) -> int:
+    """Return the number of rows in a record batch. Only the shapes decide it, so every machine agrees."""
+    row_bytes = sum(math.prod(camera.shape) for camera in schema.cameras)
+    row_bytes += sum(math.prod(extra.shape) * np.dtype(extra.dtype).itemsize for extra in schema.extras)
+    rows_that_fit = _MAX_BATCH_BYTES // max(1, row_bytes)
+    return max(1, min(rows_that_fit, _MAX_BATCH_ROWS))
 
 
-def shard_batch(
+def build_shard_batch(
     trajectory: Trajectory,
     tables: Tables,
-    features: Schema,
+    schema: Schema,
     stamp: Stamp,
     rows: range,
-    images: Mapping[str, Sequence[bytes]],
+    frames: Mapping[str, Sequence[bytes]],
 ) -> pa.RecordBatch:
-    arrays = {columns.image(camera): image_array(frames) for camera, frames in images.items()}
+    """Return the record batch for `rows`, given each camera's encoded frames for those rows."""
+    arrays = {columns.image(camera): image_array(encoded) for camera, encoded in frames.items()}
     arrays[columns.STATE] = number_array(tables.state[rows.start : rows.stop])
     arrays[columns.ACTION] = number_array(tables.action[rows.start : rows.stop])
     arrays |= stamp.arrays(rows.start, rows.stop)
-    if features.has_video_demo:
+    if schema.has_video_demo:
         arrays[columns.IS_VIDEO_DEMO] = number_array(tables.is_video_demo[rows.start : rows.stop])
-    for extra in features.extras:
-        arrays[extra.column] = _extra_array(extra, trajectory.extras[extra.column](rows.start, rows.stop))
+    for extra in schema.extras:
+        read_rows = trajectory.extras[extra.column]
+        arrays[extra.column] = _encode_extra(extra, read_rows(rows.start, rows.stop))
     return record_batch(arrays)
 
 
 def is_stored_as_png(extra: Extra) -> bool:
+    """Return whether an extra column is 16-bit depth, which is stored as one PNG for each row."""
     return extra.column.startswith(columns.DEPTH_PREFIX) and extra.dtype in ("int16", "uint16")
 
 
-def _extra_array(extra: Extra, values: NDArray[Any]) -> pa.Array:
+def _encode_extra(extra: Extra, values: NDArray[Any]) -> pa.Array:
     if is_stored_as_png(extra):
-        return image_array([png.encode(depth) for depth in values.view(np.uint16)])
-    return text_array(values.tolist()) if extra.dtype == "str" else number_array(values)
+        return image_array([png.encode(depth_map) for depth_map in values.view(np.uint16)])
+    if extra.dtype == "str":
+        return text_array(values.tolist())
+    return number_array(values)
+
+
+def _decode_extra(extra: Extra, column: pa.ChunkedArray) -> NDArray[Any]:
+    if is_stored_as_png(extra):
+        depth_maps = [images.decode_depth(image["bytes"]) for image in column.to_pylist()]
+        return np.stack(depth_maps).view(extra.dtype)
+    return column_to_numpy(column, extra.dtype, extra.shape)
 
 
 def write_shard(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
+    """Write record batches as a shard. The first batch gives the Arrow schema."""
     with pa.OSFile(str(path), "wb") as file:
-        stream = None
+        writer = None
         for batch in batches:
-            stream = stream or pa.ipc.new_stream(file, batch.schema)
-            stream.write_batch(batch)
-        if stream:
-            stream.close()
+            if writer is None:
+                writer = pa.ipc.new_stream(file, batch.schema)
+            writer.write_batch(batch)
+        if writer is not None:
+            writer.close()
 
 
 def restamp_shard(source: Path, target: Path, stamp: Stamp) -> None:
-    """Copy a shard under another stamp, giving the bytes that a fresh conversion would."""
-
-    def restamped(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
-        start = 0
-        for batch in batches:
-            arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-            yield record_batch(arrays | stamp.arrays(start, start + len(batch)))
-            start += len(batch)
-
+    """Copy a shard with another stamp. The copy has the bytes that a fresh conversion would give."""
     with pa.OSFile(str(source)) as file:
-        write_shard(target, restamped(pa.ipc.open_stream(file)))
+        write_shard(target, _restamp_batches(pa.ipc.open_stream(file), stamp))
+
+
+def _restamp_batches(batches: Iterable[pa.RecordBatch], stamp: Stamp) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch in batches:
+        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+        yield record_batch(arrays | stamp.arrays(start, start + len(batch)))
+        start += len(batch)
+
+
+def mapped_sparsely(path: Path) -> pa.Buffer:
+    """Map a large file of which little will be read. The mapping closes with the last buffer that uses it."""
+    with path.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    # Without this advice, the read-ahead after each record batch's header would load the whole shard.
+    if hasattr(mmap, "MADV_RANDOM"):
+        mapping.madvise(mmap.MADV_RANDOM)
+    return pa.py_buffer(mapping)
 
 
 class ArrowStore(Store):
+    """The store of an Arrow folder."""
+
     def __init__(self, target: Arrow, folder: Folder) -> None:
         super().__init__(target, folder)
         self._indices = BoundedCache[ShardIndex](_INDEX_BYTES, attrgetter("nbytes"))
         self._tables = BoundedCache[Tables](_CACHE_BYTES, attrgetter("nbytes"))
-        self._batches = BoundedCache[pa.RecordBatch](_MAPPED_BATCHES)
-        self._mapped_tables = BoundedCache[pa.Table](8)
-
-    def tables(self, episode: int) -> Tables:
-        def read() -> Tables:
-            state, action = self._read(episode, ShardIndex.vectors)
-            return Tables(state, action, self.info.episodes[episode].execution_start)
-
-        return self._tables.get(episode, read)
-
-    def batches(self, episode: int) -> list[pa.RecordBatch]:
-        return self._read(episode, lambda index: index.mapped_batches(slice(None)))
-
-    def rest_of_batch(self, episode: int, step: int) -> pa.RecordBatch:
-        """The rows from `step` to the end of its record batch."""
-
-        def read(index: ShardIndex) -> pa.RecordBatch:
-            number, row = index.batch_of(step)
-            only = slice(number, number + 1)
-            return self._batches.get((episode, number), lambda: index.mapped_batches(only)[0]).slice(row)
-
-        return self._read(episode, read)
-
-    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
-        return self._read(episode, lambda index: index.frames(columns.image(camera), steps))
+        self._mapped_shards = BoundedCache[pa.Table](_MAPPED_SHARDS)
 
     def decode(
         self,
@@ -205,68 +216,87 @@ class ArrowStore(Store):
         scaled: bool = False,
         fast: bool = False,
     ) -> None:
-        shape = self.frame_shape(camera)
-        for step, frame, out in zip(steps, self.encoded(episode, camera, steps), outs, strict=True):
+        stored_shape = self.frame_shape(camera)
+        for step, image, out in zip(steps, self.encoded(episode, camera, steps), outs, strict=True):
             try:
-                if out.shape == shape:
-                    images.decode(frame, out)
+                if out.shape == stored_shape:
+                    images.decode(image, out)
                 else:
-                    fitted = fitted_size(shape, out.shape)
-                    pixels = images.decode_at_least(frame, *fitted) if scaled else images.decode(frame)
-                    resize_with_pad(pixels, out, fitted, fast=fast)
+                    resize_with_pad(images.decode(image), out, fast=fast)
             except images.FrameError as error:
-                path, key = self.folder.path / self.target.table_name(episode), columns.image(camera)
-                raise DataError(Problem(path, f"frame {step}: {error}", key, _ADVICE)) from error
+                path = self.folder.path / self.target.table_name(episode)
+                raise DataError(
+                    Problem(path, f"frame {step}: {error}", columns.image(camera), _ADVICE)
+                ) from error
+
+    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
+        with self._reporting_damage(episode), self._open_shard(episode) as file:
+            return self._get_index(episode, file).read_frames(file, columns.image(camera), steps)
+
+    def tables(self, episode: int) -> Tables:
+        return self._tables.get(episode, lambda: self._read_tables(episode))
 
     def extra_rows(self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
         path = self.file(self.target.table_name(episode))
-        length = self.info.episodes[episode].length
-        try:
-            table = self._mapped_tables.get(
+        with self._reporting_damage(episode, extra.column):
+            table = self._mapped_shards.get(
                 path, lambda: pa.ipc.open_stream(mapped_sparsely(path)).read_all()
             )
-            if len(table) != length:
-                raise ValueError(f"{len(table)} rows, not {length}")
+            self._require_length(episode, len(table))
             column = table[extra.column]
             if steps is None:
-                return _extra_values(column, extra)
+                return _decode_extra(extra, column)
             rows = np.zeros((len(steps), *extra.shape), extra.dtype)
             for step in np.unique(steps[steps >= 0]).tolist():
-                rows[steps == step] = _extra_values(column.slice(step, 1), extra)
+                rows[steps == step] = _decode_extra(extra, column.slice(step, 1))
             return rows
-        except (pa.ArrowException, OSError, ValueError, KeyError, images.FrameError) as error:
-            raise DataError(Problem(path, f"damaged shard ({error})", extra.column, _ADVICE)) from error
 
-    def _read(self, episode: int, read: Callable[[ShardIndex], _Value]) -> _Value:
-        try:
-            try:
-                return read(self._indices.get(episode, lambda: self._index(episode)))
-            except ReplacedError:  # the manifest tells whether by the same bytes
-                return read(self._indices.put(episode, self._index(episode)))
-        except (pa.ArrowException, OSError, ValueError, KeyError, struct.error, ReplacedError) as error:
-            path = self.file(self.target.table_name(episode))  # which names a missing or a cut file
-            raise DataError(Problem(path, f"damaged shard ({error})", advice=_ADVICE)) from error
+    def batches(self, episode: int) -> list[pa.RecordBatch]:
+        """Return the record batches of an episode. They are memory-mapped, and keep no file open."""
+        path = self.file(self.target.table_name(episode))
+        with self._reporting_damage(episode):
+            table = self.target.read_table(path)
+            self._require_length(episode, len(table))
+        return list(table.to_batches())
 
-    def _index(self, episode: int) -> ShardIndex:
-        name, length = self.target.table_name(episode), self.info.episodes[episode].length
-        index = ShardIndex(f"{self.folder.path}/{name}")
-        self.require_unchanged()
-        if len(index) != length or index.size != self.folder.manifest.files[name].size:
-            raise ValueError(f"{len(index)} rows, not {length}")
+    def rest_of_batch(self, episode: int, step: int) -> pa.RecordBatch:
+        """Return the rows from `step` to the end of its record batch."""
+        return pa.Table.from_batches(self.batches(episode)).slice(step).to_batches()[0]
+
+    def _read_tables(self, episode: int) -> Tables:
+        with self._reporting_damage(episode), self._open_shard(episode) as file:
+            index = self._get_index(episode, file)
+            state = index.read_vectors(file, columns.STATE)
+            action = index.read_vectors(file, columns.ACTION)
+        return Tables(state, action, self.info.episodes[episode].execution_start)
+
+    def _open_shard(self, episode: int) -> io.FileIO:
+        # Building a `Path` would take a tenth of the time that a frame takes.
+        return io.FileIO(f"{self.folder.path}/{self.target.table_name(episode)}")
+
+    def _get_index(self, episode: int, file: io.FileIO) -> ShardIndex:
+        # A shard that was replaced gets another key, so an old index is never applied to new bytes.
+        status = os.fstat(file.fileno())
+        key = (episode, status.st_mtime_ns, status.st_size)
+        return self._indices.get(key, lambda: self._build_index(episode))
+
+    def _build_index(self, episode: int) -> ShardIndex:
+        path = self.file(self.target.table_name(episode))
+        frame_columns = [columns.image(camera) for camera in self.schema.camera_names]
+        index = ShardIndex(mapped_sparsely(path), frame_columns)
+        self.require_unchanged()  # A new conversion may have replaced the shard in the meantime.
+        self._require_length(episode, index.rows)
         return index
 
+    def _require_length(self, episode: int, rows: int) -> None:
+        length = self.info.episodes[episode].length
+        if rows != length:
+            raise ValueError(f"{rows} rows, not {length}")
 
-def _extra_values(column: pa.ChunkedArray, extra: Extra) -> NDArray[Any]:
-    if is_stored_as_png(extra):
-        depth_maps = [images.decode_depth(image["bytes"]) for image in column.to_pylist()]
-        return np.stack(depth_maps).view(extra.dtype)
-    return column_to_numpy(column, extra.dtype, extra.shape)
-
-
-def mapped_sparsely(path: Path) -> pa.Buffer:
-    """For reading a little of a large file. The mapping closes with its last buffer."""
-    with path.open("rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    if hasattr(mmap, "MADV_RANDOM"):  # else read-ahead from each batch's header pulls in the whole shard
-        mapping.madvise(mmap.MADV_RANDOM)
-    return pa.py_buffer(mapping)
+    @contextmanager
+    def _reporting_damage(self, episode: int, column: str = "") -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE_ERRORS as error:
+            path = self.file(self.target.table_name(episode))  # This explains a missing or truncated file.
+            raise DataError(Problem(path, f"damaged shard ({error})", column, _ADVICE)) from error

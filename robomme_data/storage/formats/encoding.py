@@ -17,7 +17,7 @@ from robomme_data.core.media.frames import FrameKind, ImageCodec, TrueColorFrame
 from robomme_data.core.media.images import FrameError, channel_histograms
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.wording import number_ranges
-from robomme_data.storage.formats.arrow import Stamp, rows_a_batch, shard_batch, write_shard
+from robomme_data.storage.formats.arrow import Stamp, build_shard_batch, rows_a_batch, write_shard
 
 if TYPE_CHECKING:
     from robomme_data.core.media.video import VideoWriter
@@ -153,7 +153,7 @@ def write_episode(
         if shard:
             write_shard(
                 shard.path,
-                (shard_batch(trajectory, tables, features, shard.stamp, *batch) for batch in batches),
+                (build_shard_batch(trajectory, tables, features, shard.stamp, *batch) for batch in batches),
             )
         else:
             for _ in batches:
