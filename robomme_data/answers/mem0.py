@@ -1,4 +1,4 @@
-"""Mem-0's folder. Its label columns spell out the answer, so it is a labelled one."""
+"""The writer of Mem-0's folder. Its subtask labels state the answer, so it is not a policy folder."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -13,89 +13,99 @@ from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.wording import number_ranges
-from robomme_data.storage.formats.lerobot import Columns
+from robomme_data.storage.formats.lerobot_tables import ColumnValues
 from robomme_data.storage.formats.mem0 import Mem0Layout
-from robomme_data.storage.formats.target import FolderFiles
+from robomme_data.storage.formats.target import FolderFiles, TargetRefusal
 
-_UNDIVIDED_SUITE = "M(1)"  # Mem-0 clears its memory as a subtask ends, so it trains these as one subtask
-_DIVIDED_SUITE = "M(n)"
-_FPS = 30
+# RMBench has two suites of tasks. Mem-0 clears its memory when a subtask ends, so it trains each episode of
+# the suite M(1) as a single subtask.
+_SINGLE_SUBTASK_SUITE = "M(1)"
+_MANY_SUBTASKS_SUITE = "M(n)"
+_LOADER_FPS = 30  # Mem-0's loader assumes this rate.
+_GRIPPERS = {"left_gripper", "right_gripper"}
 
 
-class Mem0(Mem0Layout[LabelledDataset]):
-    def refusals(self, features: Schema, video: VideoSettings) -> Iterator[tuple[str, str, str]]:
-        yield from super().refusals(features, video)
-        for names in (features.state_names, features.action_names):
-            if not {"left_gripper", "right_gripper"} <= set(names) <= set(self.vector_names):
+class Mem0Target(Mem0Layout[LabelledDataset]):
+    """The folder that `--preset mem0` writes."""
+
+    def refusals(self, schema: Schema, video: VideoSettings) -> Iterator[TargetRefusal]:
+        yield from super().refusals(schema, video)
+        for names in (schema.state_names, schema.action_names):
+            fits_layout = _GRIPPERS.issubset(names) and set(names).issubset(self.vector_names)
+            if not fits_layout:
                 cause = f"Mem-0 needs two arms of up to 7 joints and a gripper each, not {' '.join(names)}"
-                yield cause, "", "Leave out --preset mem0."
+                yield TargetRefusal(cause, advice="Leave out --preset mem0.")
                 break
-        if "cam_head" not in features.camera_names:
-            cause = f"Mem-0 needs cam_head, and the cameras are {', '.join(features.camera_names)}"
-            yield cause, "", "Add it to --cameras, or leave out --preset mem0."
-        if video.fps > _FPS and video.fps % _FPS == 0:  # at any other rate, LeRobot stops Mem-0's loader
+        if "cam_head" not in schema.camera_names:
+            cause = f"Mem-0 needs cam_head, and the cameras are {', '.join(schema.camera_names)}"
+            yield TargetRefusal(cause, advice="Add it to --cameras, or leave out --preset mem0.")
+        # At any other wrong rate, LeRobot stops Mem-0's loader with an error, so a caution is enough.
+        if video.fps > _LOADER_FPS and video.fps % _LOADER_FPS == 0:
             cause = (
-                f"Mem-0's loader assumes {_FPS} fps, so at {video.fps} it would skip actions with no error"
+                f"Mem-0's loader assumes {_LOADER_FPS} fps, "
+                f"so at {video.fps} it would skip actions with no error"
             )
-            yield cause, "", f"Pass --fps {_FPS}."
+            yield TargetRefusal(cause, advice=f"Pass --fps {_LOADER_FPS}.")
 
-    def cautions(self, features: Schema, clock: Fraction, longest: int) -> Iterator[str]:
-        if (fps := round(clock)) != _FPS:
+    def cautions(self, schema: Schema, clock: Fraction, longest: int) -> Iterator[str]:
+        fps = round(clock)
+        if fps != _LOADER_FPS:
             yield (
-                f"Mem-0's loader assumes {_FPS} fps, and this data is labelled {fps}. "
-                f"Convert with --fps {_FPS}, or give its loader fps={fps}."
+                f"Mem-0's loader assumes {_LOADER_FPS} fps, and this data is labelled {fps}. "
+                f"Convert with --fps {_LOADER_FPS}, or give its loader fps={fps}."
             )
-        yield from super().cautions(features, clock, longest)
+        yield from super().cautions(schema, clock, longest)
 
     def files(self, dataset: LabelledDataset) -> FolderFiles:
         _require_subtasks(dataset)
         return super().files(dataset)
 
-    def more_columns(self, dataset: LabelledDataset, index: int) -> Columns:
-        episode, recorded = dataset.labels[index], dataset.info.episodes[index]
-        length, task = recorded.length, recorded.task
-        segments = () if _is_undivided(episode) else episode.annotations.segments
-        targets = episode_labels(length, segments or [Segment(0, length, task)], {}, None).targets
+    def more_columns(self, dataset: LabelledDataset, episode: int) -> ColumnValues:
+        labelled = dataset.labels[episode]
+        length = dataset.info.episodes[episode].length
+        instruction = dataset.info.episodes[episode].task
+        segments = labelled.annotations.segments
+        if _is_single_subtask(labelled) or not segments:
+            segments = (Segment(0, length, instruction),)
+        targets = episode_labels(length, segments, {}, None).targets
         return {
             "subtask": targets["label.subtask"],
-            "global_task": np.full(length, task, object),
+            "global_task": np.full(length, instruction, object),
             "subtask_end": targets["label.subtask_end"],
-            "episode_id": np.full(length, index, np.int32),
+            "episode_id": np.full(length, episode, np.int32),
         }
 
     def notices(self, dataset: LabelledDataset) -> Iterator[str]:
         yield from super().notices(dataset)
-        if numbers := [episode.source_episode or 0 for episode in dataset.labels if _lacks_labels(episode)]:
+        unlabelled = [episode.source_episode or 0 for episode in dataset.labels if _lacks_labels(episode)]
+        if unlabelled:
             yield (
-                f"{dataset.info.name}, source episode {number_ranges(numbers)}: has no subtask labels, "
+                f"{dataset.info.name}, source episode {number_ranges(unlabelled)}: has no subtask labels, "
                 "so for Mem-0 the instruction is its one subtask."
             )
 
 
 def _require_subtasks(dataset: LabelledDataset) -> None:
-    """Refuse an episode without labels, where its spec or another episode shows several subtasks."""
-    divided = {episode.task_name for episode in dataset.labels if _has_subtasks(episode)}
-    problems = [
-        Problem(
-            Path(episode.source_file),
-            f"has no subtask labels, which Mem-0 needs for {episode.task_name}",
-            advice="Add them to the source, or leave the episode out with --episodes.",
-        )
-        for episode in dataset.labels
-        if _lacks_labels(episode) and episode.task_name in divided
-    ]
+    """Refuse an episode without labels if its spec, or another episode of its task, shows many subtasks."""
+    tasks_with_subtasks = {episode.task_name for episode in dataset.labels if _has_many_subtasks(episode)}
+    problems = []
+    for episode in dataset.labels:
+        if _lacks_labels(episode) and episode.task_name in tasks_with_subtasks:
+            cause = f"has no subtask labels, which Mem-0 needs for {episode.task_name}"
+            advice = "Add them to the source, or leave the episode out with --episodes."
+            problems.append(Problem(Path(episode.source_file), cause, advice=advice))
     if problems:
         raise DataError(*problems)
 
 
-def _has_subtasks(episode: LabelledEpisode) -> bool:
-    suite = episode.spec.suite if episode.spec else None
-    return suite == _DIVIDED_SUITE or len(episode.annotations.segments) > 1
+def _is_single_subtask(episode: LabelledEpisode) -> bool:
+    return episode.spec is not None and episode.spec.suite == _SINGLE_SUBTASK_SUITE
+
+
+def _has_many_subtasks(episode: LabelledEpisode) -> bool:
+    is_in_suite = episode.spec is not None and episode.spec.suite == _MANY_SUBTASKS_SUITE
+    return is_in_suite or len(episode.annotations.segments) > 1
 
 
 def _lacks_labels(episode: LabelledEpisode) -> bool:
-    return not (episode.annotations.segments or _is_undivided(episode))
-
-
-def _is_undivided(episode: LabelledEpisode) -> bool:
-    return episode.spec is not None and episode.spec.suite == _UNDIVIDED_SUITE
+    return not episode.annotations.segments and not _is_single_subtask(episode)

@@ -1,5 +1,6 @@
-"""Column names of the policy stream, which follow LeRobot's, and the further keys of a sample."""
+"""The names of a policy folder's columns, which follow LeRobot's, and of the other keys of a sample."""
 
+# These are columns of a policy folder.
 STATE = "observation.state"
 ACTION = "action"
 TASK = "task"
@@ -10,12 +11,15 @@ IS_VIDEO_DEMO = "is_video_demo"
 OBSERVATION_PREFIX = "observation."
 IMAGE_PREFIX = "observation.images."
 DEPTH_PREFIX = "observation.depth."
-EXTRA_GROUPS = {  # how the names of each group's columns start
+
+# `--drop` takes these groups of extra columns. Each group is given by the prefixes of its columns.
+EXTRA_GROUPS = {
     "depth": (DEPTH_PREFIX,),
     "poses": ("observation.pose", "action.pose"),
     "matrices": ("observation.intrinsics.", "observation.extrinsics."),
 }
 
+# These keys exist only in samples.
 ACTION_MASK = "action_mask"
 HISTORY_STATE = "history.state"
 HISTORY_STEPS = "history.steps"
@@ -27,26 +31,35 @@ HISTORY_ACTION_MASK = "history.action_mask"
 STATE_DIMENSIONS = "dimension_mask.state"
 ACTION_DIMENSIONS = "dimension_mask.action"
 FEATURES_PREFIX = "observation.features."
-# Pushed at rollout. Not `action`, which in a dataset's row is the target, and may be one step later.
+
+# A rollout pushes the action that it has just played under this key. The key is not `action`, because in a
+# dataset's row `action` is the training target, which may be one step later.
 PREVIOUS_ACTION = "previous_action"
 
 
 def image(camera: str) -> str:
+    """Return the column of a camera's frames, such as `observation.images.cam_head`."""
     return IMAGE_PREFIX + camera
 
 
 def features(camera: str) -> str:
+    """Return the key of a camera's cached features, such as `observation.features.cam_head`."""
     return FEATURES_PREFIX + camera
 
 
 def camera_mask(camera: str) -> str:
+    """Return the key that says whether a sample's dataset has this camera."""
     return f"camera_mask.{camera}"
 
 
 def history(key: str) -> str:
-    """The key for the past of an observation's key."""
+    """Return the key of an observation's past. For `observation.state`, it is `history.state`."""
     return f"history.{key.removeprefix(OBSERVATION_PREFIX)}"
 
 
 def group_of(column: str) -> str | None:
-    return next((group for group, starts in EXTRA_GROUPS.items() if column.startswith(starts)), None)
+    """Return which of the `EXTRA_GROUPS` a column belongs to, or None."""
+    for group, prefixes in EXTRA_GROUPS.items():
+        if column.startswith(prefixes):
+            return group
+    return None

@@ -6,15 +6,15 @@ import, and the feature folder.
 
 from typing import Any
 
-from robomme_data.answers.mem0 import Mem0
+from robomme_data.answers.mem0 import Mem0Target
 from robomme_data.answers.writer import AnalysisFolder
 from robomme_data.storage.formats.features import FeatureFolder
 from robomme_data.storage.formats.target import Target
 from robomme_data.storage.kinds import family
 from robomme_data.storage.registry import ROW_TARGETS
 
-# `Mem0` takes the place of `Mem0Layout`, which has the same kind but no labels.
-_ALL: tuple[Target[Any], ...] = (*ROW_TARGETS, Mem0(), AnalysisFolder(), FeatureFolder())
+# `Mem0Target` takes the place of `Mem0Layout`, which has the same kind but no labels.
+_ALL: tuple[Target[Any], ...] = (*ROW_TARGETS, Mem0Target(), AnalysisFolder(), FeatureFolder())
 TARGETS = {target.kind: target for target in _ALL}
 
 

@@ -4,14 +4,21 @@ from typing import Any
 
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.arrow import Arrow
-from robomme_data.storage.formats.groot import Groot
+from robomme_data.storage.formats.groot import GrootTarget
 from robomme_data.storage.formats.lerobot import LeRobot, LeRobotV21
 from robomme_data.storage.formats.mem0 import Mem0Layout
 from robomme_data.storage.formats.openpi import Openpi
 from robomme_data.storage.formats.target import RowTarget
 from robomme_data.storage.store import Store
 
-ROW_TARGETS: tuple[RowTarget[Any], ...] = (Arrow(), LeRobot(), LeRobotV21(), Openpi(), Groot(), Mem0Layout())
+ROW_TARGETS: tuple[RowTarget[Any], ...] = (
+    Arrow(),
+    LeRobot(),
+    LeRobotV21(),
+    Openpi(),
+    GrootTarget(),
+    Mem0Layout(),
+)
 
 _BY_KIND = {target.kind: target for target in ROW_TARGETS}
 

@@ -122,7 +122,7 @@ def leniency_for(manifest: Manifest) -> float:
 
 
 def table_problems(reader: EpisodeReader, source: Trajectory, features: Schema) -> Iterator[Problem]:
-    tables = reader.target.arranged(source.tables(), features)
+    tables = reader.target.arrange_tables(source.tables(), features)
     expected: dict[str, NDArray[Any]] = {columns.STATE: tables.state, columns.ACTION: tables.action}
     if reader.steps.start not in (0, tables.execution_start):
         cause = f"starts at step {reader.steps.start}, and the source's execution at {tables.execution_start}"

@@ -1,1 +1,1 @@
-"""The policy folders. Each writes and reads its own files, and is never handed an annotation."""
+"""The file layout of each kind of policy folder. The writers here are never given an annotation."""

@@ -1,6 +1,7 @@
-"""Arrow arrays over NumPy buffers, the `datasets` features that describe them, and Parquet as bytes.
+"""Conversions between NumPy, Arrow and Parquet that never import pandas.
 
-`pyarrow.array` would import pandas into every worker, so arrays are put together from buffers.
+`pyarrow.array` and `to_numpy` import pandas, which would slow the start of every worker process. So the
+arrays here are built from buffers, and read from buffers. `pyarrow.parquet` is imported late for that reason.
 """
 
 import json
@@ -12,33 +13,38 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # `datasets` stores an image so.
+
+_FLOAT_NAMES_IN_DATASETS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
 def number_array(values: NDArray[Any]) -> pa.Array:
-    """A row per first index, with a fixed-size list for each further axis."""
+    """Return an array of shape (N, ...) as N Arrow rows. Each further axis becomes a fixed-size list."""
     flat = np.ascontiguousarray(values).reshape(-1)
-    buffer = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
-    array = pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(buffer)])
-    for side in reversed(values.shape[1:]):
-        array = pa.FixedSizeListArray.from_arrays(array, side)
+    # Arrow stores one bit for each boolean.
+    content = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    array = pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(content)])
+    for size in reversed(values.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, size)
     return array
 
 
 def text_array(texts: Sequence[str]) -> pa.Array:
+    """Return an Arrow array of strings."""
     return _bytes_array([text.encode() for text in texts], pa.string())
 
 
 def image_array(images: Sequence[bytes]) -> pa.Array:
-    parts = [_bytes_array(images, pa.binary()), pa.nulls(len(images), pa.string())]
-    return pa.StructArray.from_arrays(parts, fields=list(IMAGE_TYPE))
+    """Return encoded images as an Arrow array of `IMAGE_TYPE`."""
+    contents = _bytes_array(images, pa.binary())
+    paths = pa.nulls(len(images), pa.string())
+    return pa.StructArray.from_arrays([contents, paths], fields=list(IMAGE_TYPE))
 
 
-def _bytes_array(values: Sequence[bytes], kind: pa.DataType) -> pa.Array:
+def _bytes_array(values: Sequence[bytes], arrow_type: pa.DataType) -> pa.Array:
     offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
-    return pa.Array.from_buffers(
-        kind, len(values), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-    )
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(arrow_type, len(values), buffers)
 
 
 def column_to_numpy(column: pa.ChunkedArray, dtype: str, row_shape: tuple[int, ...]) -> NDArray[Any]:
@@ -48,49 +54,55 @@ def column_to_numpy(column: pa.ChunkedArray, dtype: str, row_shape: tuple[int, .
 
 
 def _flatten_to_numpy(array: pa.Array, dtype: str) -> NDArray[Any]:
+    array.validate()
     while pa.types.is_fixed_size_list(array.type):
-        array = array.flatten()
-    _, data = array.buffers()
+        array = array.values.slice(array.offset * array.type.list_size, len(array) * array.type.list_size)
+    _, content = array.buffers()
     stop = array.offset + len(array)
-    if dtype == "bool":  # Arrow stores one bit for each boolean.
-        values = np.unpackbits(np.frombuffer(data, np.uint8), count=stop, bitorder="little").view(bool)
+    if dtype == "bool":
+        values = np.unpackbits(np.frombuffer(content, np.uint8), count=stop, bitorder="little").view(bool)
     else:
-        values = np.frombuffer(data, dtype, stop)
+        values = np.frombuffer(content, dtype, stop)
     return values[array.offset :]
 
 
 def record_batch(arrays: Mapping[str, pa.Array]) -> pa.RecordBatch:
-    """With the metadata from which `datasets` learns which columns are images."""
-    features = {name: _feature(array.type) for name, array in arrays.items()}
+    """Return the columns as a record batch, with the metadata that tells `datasets` which are images."""
+    features = {name: _describe_for_datasets(array.type) for name, array in arrays.items()}
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays), metadata=metadata)
 
 
-def _feature(kind: pa.DataType) -> dict[str, Any]:
-    if kind == IMAGE_TYPE:
+def _describe_for_datasets(arrow_type: pa.DataType) -> dict[str, Any]:
+    if arrow_type == IMAGE_TYPE:
         return {"_type": "Image"}
-    if pa.types.is_fixed_size_list(kind):
-        # Every release of `datasets` reads "Sequence"; "List" crashes 3.6.
-        return {"feature": _feature(kind.value_type), "length": kind.list_size, "_type": "Sequence"}
-    names = {"halffloat": "float16", "float": "float32", "double": "float64"}
-    return {"dtype": names.get(str(kind), str(kind)), "_type": "Value"}
+    if pa.types.is_fixed_size_list(arrow_type):
+        # Every release of `datasets` reads "Sequence". The newer name "List" crashes release 3.6.
+        item = _describe_for_datasets(arrow_type.value_type)
+        return {"feature": item, "length": arrow_type.list_size, "_type": "Sequence"}
+    name = str(arrow_type)
+    return {"dtype": _FLOAT_NAMES_IN_DATASETS.get(name, name), "_type": "Value"}
 
 
 def parquet_bytes(row_groups: Iterable[pa.Table]) -> bytes:
-    """One file from one or more tables of the same schema."""
-    import pyarrow.parquet as pq  # on use, to keep a loader's start quick
+    """Return a Parquet file with one row group for each table. There must be at least one table."""
+    import pyarrow.parquet as pq
 
-    first, sink = next(groups := iter(row_groups)), pa.BufferOutputStream()
+    tables = iter(row_groups)
+    first = next(tables)
+    sink = pa.BufferOutputStream()
     with pq.ParquetWriter(sink, first.schema, compression="snappy") as writer:
         writer.write_table(first)
-        for group in groups:
-            writer.write_table(group)
+        for table in tables:
+            writer.write_table(table)
     content: bytes = sink.getvalue().to_pybytes()
     return content
 
 
 def read_parquet(path: Path, names: Sequence[str] | None = None) -> pa.Table:
+    """Return the named columns of a Parquet file, or all of its columns."""
     import pyarrow.parquet as pq
 
-    with path.open("rb") as file:  # no threads: a pool started here would not survive a fork
+    # No threads are used, because a thread pool that starts here would not survive a fork.
+    with path.open("rb") as file:
         return pq.ParquetFile(file, pre_buffer=False).read(names, use_threads=False)

@@ -1,6 +1,7 @@
-"""The states and actions of the video demonstrations, which a LeRobot v3.0 folder keeps out of its rows.
+"""The demo table holds the states and actions of the video demonstrations of a LeRobot v3.0 folder.
 
-Row group i belongs to episode i. It is empty for an episode without a demonstration.
+That folder keeps them out of its rows, as `storage/video_demos.py` explains. Row group i of the table belongs
+to episode i, and is empty if that episode has no demonstration.
 """
 
 from collections.abc import Iterable
@@ -9,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Tables
@@ -19,30 +19,33 @@ DEMO_TABLE_FILE = "meta/video_demos.parquet"
 
 
 def demo_table_bytes(episodes: Iterable[Tables]) -> bytes:
-    return parquet_bytes(_row_group(index, tables) for index, tables in enumerate(episodes))
+    """Return the content of the file, given the whole tables of every episode."""
+    return parquet_bytes(_build_row_group(index, tables) for index, tables in enumerate(episodes))
 
 
-def _row_group(episode: int, tables: Tables) -> pa.Table:
+def _build_row_group(episode: int, tables: Tables) -> pa.Table:
     steps = np.arange(tables.execution_start, dtype=np.int64)
-    values: dict[str, NDArray[Any]] = {
-        columns.STATE: tables.state[steps],
-        columns.ACTION: tables.action[steps],
-        columns.EPISODE_INDEX: np.full_like(steps, episode),
-        columns.FRAME_INDEX: steps,
+    arrays = {
+        columns.STATE: number_array(tables.state[steps]),
+        columns.ACTION: number_array(tables.action[steps]),
+        columns.EPISODE_INDEX: number_array(np.full_like(steps, episode)),
+        columns.FRAME_INDEX: number_array(steps),
     }
-    return pa.Table.from_arrays(list(map(number_array, values.values())), list(values))
+    return pa.Table.from_arrays(list(arrays.values()), list(arrays))
 
 
 class DemoTableReader:
-    """Reads episodes from one file. Its footer grows with the episodes, so it is parsed only once."""
+    """A reader of one demo table. The file's footer grows with the episodes, so it is parsed only once."""
 
     def __init__(self) -> None:
         self._footer: Any = None
 
     def read(self, path: Path, episode: int) -> pa.Table:
+        """Return the rows of one episode's demonstration."""
         import pyarrow.parquet as pq
 
-        with path.open("rb") as file:  # no threads: a pool started here would not survive a fork
+        # No threads are used, because a thread pool that starts here would not survive a fork.
+        with path.open("rb") as file:
             parquet = pq.ParquetFile(file, metadata=self._footer, pre_buffer=False)
             self._footer = parquet.metadata
             return parquet.read_row_group(episode, use_threads=False)

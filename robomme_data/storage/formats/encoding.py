@@ -1,12 +1,14 @@
-"""The long work: one trajectory into its shard and its videos, in a single pass over the frames."""
+"""Encode one trajectory into its shard and its videos, in one pass over its frames.
+
+This takes most of the time of a conversion.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,19 +24,66 @@ from robomme_data.storage.formats.arrow import Stamp, build_shard_batch, rows_a_
 if TYPE_CHECKING:
     from robomme_data.core.media.video import VideoWriter
 
+# LeRobot's image statistics come from every 32nd frame, but from at least 8 frames.
 _STATISTICS_STRIDE = 32
 _MIN_STATISTICS_FRAMES = 8
 
 
-def batch_rows(features: Schema, length: int) -> list[range]:
-    size = rows_a_batch(features)
-    return [range(start, min(start + size, length)) for start in range(0, length, size)]
+@dataclass(frozen=True)
+class ShardOutput:
+    """Where and how an episode's shard is written."""
+
+    path: Path
+    stamp: Stamp
+    image_codec: ImageCodec
+
+
+@dataclass(frozen=True)
+class VideoOutputs:
+    """Where and how an episode's videos are written.
+
+    Attributes:
+        paths: The files, by the step at which the video starts and then by camera.
+        settings: The codec and its quality.
+    """
+
+    paths: Mapping[int, Mapping[str, Path]]
+    settings: VideoSettings
+
+    def open(self, camera: Camera, stack: ExitStack) -> "dict[int, VideoWriter]":
+        """Return the writers of one camera's videos, by their first step. `stack` closes them."""
+        from robomme_data.core.media.video import VideoWriter
+
+        return {
+            first_step: stack.enter_context(VideoWriter(paths[camera.name], camera, self.settings))
+            for first_step, paths in self.paths.items()
+        }
+
+
+@dataclass(frozen=True)
+class FrameSummary:
+    """What was seen of an episode's frames while they were encoded.
+
+    Attributes:
+        kinds: How many frames of each kind the source holds.
+        histograms: The pixel counts of the sampled frames, of shape (cameras, 3 channels, 256 levels). They
+            are zero if no video was written.
+    """
+
+    kinds: Counter[FrameKind]
+    histograms: NDArray[np.int64]
 
 
 class CameraPass:
-    """With neither `image_codec` nor `videos`, it only checks that each frame is whole.
+    """One pass over a camera's frames. With no `image_codec` and no `videos`, it only checks each frame.
 
-    `videos` are by the step at which each starts. The histograms come from the steps of `execution`.
+    Args:
+        camera: The camera.
+        series: Its frames in the source.
+        execution: The steps from which the histograms are sampled.
+        swapped: Whether red and blue are swapped in the source.
+        image_codec: How raw frames are encoded for the shard, or None if no shard is written.
+        videos: The writers of the camera's videos, by their first step.
     """
 
     def __init__(
@@ -50,87 +99,86 @@ class CameraPass:
         self.camera = camera
         self.kinds: Counter[FrameKind] = Counter()
         self.histograms = np.zeros((3, 256), np.int64)
-        self.faults: dict[str, list[int]] = {}
+        self.bad_steps: dict[str, list[int]] = {}  # The keys are the causes.
         self._series = series
         self._swapped = swapped
         self._image_codec = image_codec
         self._videos = videos or {}
-        count = max(_MIN_STATISTICS_FRAMES, len(execution) // _STATISTICS_STRIDE)
-        self._sampled_steps = set(np.linspace(execution.start, execution.stop - 1, count, dtype=int).tolist())
+        sample_count = max(_MIN_STATISTICS_FRAMES, len(execution) // _STATISTICS_STRIDE)
+        sampled_steps = np.linspace(execution.start, execution.stop - 1, sample_count, dtype=int)
+        self._sampled_steps = set(sampled_steps.tolist())
 
     def run(self, rows: range) -> list[bytes]:
-        """Feed `rows` to the videos, and return their images for the shard."""
+        """Write the frames of `rows` to the videos, and return them encoded for the shard."""
         images = []
         for step, stored in zip(rows, self._series.read(rows.start, rows.stop), strict=True):
             try:
                 frame = TrueColorFrame(stored, self.camera, swapped=self._swapped)
                 self.kinds[frame.kind] += 1
-                for start, video in self._videos.items():
-                    if step >= start:
-                        video.write(frame)
-                if self._videos and step in self._sampled_steps:
-                    self.histograms += channel_histograms(frame.pixels)
+                self._write_to_videos(step, frame)
                 if self._image_codec:
                     images.append(frame.encoded(self._image_codec))
             except FrameError as error:
-                self.faults.setdefault(str(error), []).append(step)
+                self.bad_steps.setdefault(str(error), []).append(step)
         return images
 
-    def only_check_from_now(self) -> None:
+    def _write_to_videos(self, step: int, frame: TrueColorFrame) -> None:
+        for first_step, video in self._videos.items():
+            if step >= first_step:
+                video.write(frame)
+        if self._videos and step in self._sampled_steps:
+            self.histograms += channel_histograms(frame.pixels)
+
+    def stop_writing(self) -> None:
+        """Only check the remaining frames."""
         self._videos = {}
         self._image_codec = None
 
-    def problems(self, file: Path) -> list[Problem]:
-        key = self._series.key
+    def list_problems(self, source: Path) -> list[Problem]:
+        """Return a problem for each cause of bad frames, with their steps."""
         return [
-            Problem(file, f"frame {number_ranges(steps)}: {cause}", key)
-            for cause, steps in self.faults.items()
+            Problem(source, f"frame {number_ranges(steps)}: {cause}", self._series.key)
+            for cause, steps in self.bad_steps.items()
         ]
 
 
-@dataclass(frozen=True)
-class ShardOutput:
-    path: Path
-    stamp: Stamp
-    image_codec: ImageCodec
+class _EncodedRows(NamedTuple):
+    rows: range
+    frames: dict[str, list[bytes]]  # The keys are the cameras.
 
 
-@dataclass(frozen=True)
-class VideoOutputs:
-    paths: Mapping[int, Mapping[str, Path]]  # by the step at which they start, then by camera
-    settings: VideoSettings
-
-    def open(self, camera: Camera, stack: ExitStack) -> "dict[int, VideoWriter]":
-        """Open a camera's videos, which close with `stack`."""
-        from robomme_data.core.media.video import VideoWriter
-
-        return {
-            start: stack.enter_context(VideoWriter(paths[camera.name], camera, self.settings))
-            for start, paths in self.paths.items()
-        }
-
-
-@dataclass(frozen=True)
-class FrameSummary:
-    kinds: Counter[FrameKind]
-    histograms: NDArray[np.int64]  # (camera, channel, level), of the frames sampled for the videos
+def batch_rows(schema: Schema, length: int) -> list[range]:
+    """Return the rows of each record batch of an episode with `length` steps."""
+    size = rows_a_batch(schema)
+    return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
 
 def write_episode(
     trajectory: Trajectory,
     tables: Tables,
-    features: Schema,
+    schema: Schema,
     *,
     source: Path,
     swapped: bool = False,
     shard: ShardOutput | None = None,
     videos: VideoOutputs | None = None,
-    has_idle_cores: Callable[[], bool] = lambda: False,
+    has_idle_cores: object = None,
     on_rows: Callable[[int], object] = lambda done: None,
 ) -> FrameSummary:
-    """With no output, only check the frames. `source` serves messages alone.
+    """Write an episode's shard and videos. With neither of them, only check its frames.
 
-    While there are idle cores, each camera gets a thread, which changes no byte.
+    Args:
+        trajectory: The episode.
+        tables: Its states and actions.
+        schema: The cameras and extra columns to write.
+        source: The file that error messages name.
+        swapped: Whether red and blue are swapped in the source.
+        shard: The shard to write.
+        videos: The videos to write.
+        on_rows: Is called with the number of rows that are done.
+
+    Raises:
+        DataError: Some frames are bad. It lists all of them.
     """
     with ExitStack() as stack:
         passes = [
@@ -142,41 +190,35 @@ def write_episode(
                 image_codec=shard.image_codec if shard else None,
                 videos=videos.open(camera, stack) if videos else None,
             )
-            for camera in features.cameras
+            for camera in schema.cameras
         ]
-        pool = stack.enter_context(ThreadPoolExecutor(max(1, len(passes))))
-
-        def run(rows: range) -> Iterator[list[bytes]]:
-            return (pool.map if has_idle_cores() else map)(CameraPass.run, passes, [rows] * len(passes))
-
-        batches = _sound_batches(passes, batch_rows(features, trajectory.length), run, on_rows)
+        encoded = _encode_batches(passes, batch_rows(schema, trajectory.length), on_rows)
         if shard:
-            write_shard(
-                shard.path,
-                (build_shard_batch(trajectory, tables, features, shard.stamp, *batch) for batch in batches),
+            batches = (
+                build_shard_batch(trajectory, tables, schema, shard.stamp, rows, frames)
+                for rows, frames in encoded
             )
+            write_shard(shard.path, batches)
         else:
-            for _ in batches:
+            for _ in encoded:  # Running the generator writes the videos and checks the frames.
                 pass
-        if problems := [problem for camera_pass in passes for problem in camera_pass.problems(source)]:
+        problems = [problem for camera_pass in passes for problem in camera_pass.list_problems(source)]
+        if problems:
             raise DataError(*problems)
+
     kinds = sum((camera_pass.kinds for camera_pass in passes), Counter[FrameKind]())
     return FrameSummary(kinds, np.array([camera_pass.histograms for camera_pass in passes]))
 
 
-def _sound_batches(
-    passes: Sequence[CameraPass],
-    batches: Sequence[range],
-    run: Callable[[range], Iterator[list[bytes]]],
-    on_rows: Callable[[int], object],
-) -> Iterator[tuple[range, dict[str, list[bytes]]]]:
-    """Rows and their images, up to the first bad frame. The rest is then only checked, to list all faults."""
-    cameras = [camera_pass.camera.name for camera_pass in passes]
+def _encode_batches(
+    passes: Sequence[CameraPass], batches: Sequence[range], on_rows: Callable[[int], object]
+) -> Iterator[_EncodedRows]:
+    """Yield each batch up to the first bad frame. The rest is then only checked, to find every fault."""
     for rows in batches:
-        images = list(run(rows))
-        if any(camera_pass.faults for camera_pass in passes):
+        frames = {camera_pass.camera.name: camera_pass.run(rows) for camera_pass in passes}
+        if any(camera_pass.bad_steps for camera_pass in passes):
             for camera_pass in passes:
-                camera_pass.only_check_from_now()
+                camera_pass.stop_writing()
         else:
-            yield rows, dict(zip(cameras, images, strict=True))
+            yield _EncodedRows(rows, frames)
         on_rows(rows.stop)

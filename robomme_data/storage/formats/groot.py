@@ -1,58 +1,70 @@
-"""GR00T's folder: LeRobot v2.1 and two more files."""
+"""GR00T's folder. It is LeRobot v2.1 with `meta/modality.json` and `meta/stats.json` added."""
 
 import json
 import re
 from collections.abc import Sequence
-from itertools import chain
+from typing import Any
 
 from robomme_data.core import columns
+from robomme_data.core.episode import Schema
 from robomme_data.core.files import Checksum
-from robomme_data.storage.formats.lerobot import LeRobotTables, LeRobotV21, json_bytes
+from robomme_data.storage.formats.lerobot import LeRobotV21
+from robomme_data.storage.formats.lerobot_metadata import json_bytes
+from robomme_data.storage.formats.lerobot_tables import LeRobotTables
 from robomme_data.storage.formats.safe_statistics import widened_file
 from robomme_data.storage.formats.target import EncodedDataset, FolderFiles
 
-_FLOAT_COLUMNS = (columns.STATE, columns.ACTION, columns.TIMESTAMP)  # GR00T rewrites a file that lacks one
+# GR00T computes the statistics again, and overwrites ours, if one of these columns has none.
+_FLOAT_COLUMNS = (columns.STATE, columns.ACTION, columns.TIMESTAMP)
 _STATISTICS = ("mean", "std", "min", "max", "q01", "q99")
-_LANGUAGE_KEYS = ("human.task_description", "human.action.task_description")  # its examples use both
+_LANGUAGE_KEYS = ("human.task_description", "human.action.task_description")  # GR00T's examples use both.
 
 
-class Groot(LeRobotV21[EncodedDataset]):
+class GrootTarget(LeRobotV21[EncodedDataset]):
+    """The folder that `--preset groot` writes."""
+
     kind = "groot"
     purpose = "for GR00T"
     contents = "Parquet and video, for groot"
 
     def meta_files(self, tables: LeRobotTables) -> FolderFiles:
-        return chain(super().meta_files(tables), _own_files(tables))
+        yield from super().meta_files(tables)
+        yield "meta/modality.json", json_bytes(_describe_modalities(tables.schema))
+        yield "meta/stats.json", json_bytes(_collect_statistics(tables))
+        yield from widened_file("meta/stats", tables.vector_statistics, _STATISTICS)
 
 
-def _own_files(tables: LeRobotTables) -> FolderFiles:
-    features = tables.info.features
-    modality = {
-        "state": _body_parts(features.state_names),
-        "action": _body_parts(features.action_names),
-        "video": {camera: {"original_key": columns.image(camera)} for camera in features.camera_names},
+def _describe_modalities(schema: Schema) -> dict[str, Any]:
+    return {
+        "state": _find_body_parts(schema.state_names),
+        "action": _find_body_parts(schema.action_names),
+        "video": {camera: {"original_key": columns.image(camera)} for camera in schema.camera_names},
         "annotation": {key: {"original_key": "task_index"} for key in _LANGUAGE_KEYS},
     }
-    yield "meta/modality.json", json_bytes(modality)
-    statistics = tables.statistics()
-    stats = {column: {name: statistics[column][name] for name in _STATISTICS} for column in _FLOAT_COLUMNS}
-    fingerprints = {
-        column: _fingerprint(column, len(statistics[column]["mean"])) for column in _FLOAT_COLUMNS
-    }
-    yield "meta/stats.json", json_bytes({**stats, "__fingerprints__": fingerprints})
-    yield from widened_file("meta/stats", tables.vectors, _STATISTICS)
 
 
-def _fingerprint(column: str, width: int) -> str:
-    """GR00T keeps a column's statistics only where this matches the column's entry in `meta/info.json`."""
+def _find_body_parts(dimensions: Sequence[str]) -> dict[str, dict[str, int]]:
+    """Group dimensions. `left_joint_0` to `left_joint_5` give `{"left_arm": {"start": 0, "end": 6}}`."""
+    spans: dict[str, dict[str, int]] = {}
+    for index, dimension in enumerate(dimensions):
+        without_number = re.sub(r"_\d+$", "", dimension)
+        body_part = without_number.replace("joint", "arm").replace("finger", "gripper")
+        span = spans.setdefault(body_part, {"start": index})
+        span["end"] = index + 1
+    return spans
+
+
+def _collect_statistics(tables: LeRobotTables) -> dict[str, Any]:
+    statistics = tables.dataset_statistics()
+    content: dict[str, Any] = {}
+    fingerprints = {}
+    for column in _FLOAT_COLUMNS:
+        content[column] = {name: statistics[column][name] for name in _STATISTICS}
+        fingerprints[column] = _compute_fingerprint(column, width=len(statistics[column]["mean"]))
+    return content | {"__fingerprints__": fingerprints}
+
+
+def _compute_fingerprint(column: str, width: int) -> str:
+    """GR00T keeps a column's statistics only if this digest matches the column's entry in `info.json`."""
     entry = json.dumps({"dtype": "float32", "feature": column, "shape": [width]}, separators=(",", ":"))
     return f"sha256:{Checksum.of_bytes(entry.encode()).sha256}"
-
-
-def _body_parts(names: Sequence[str]) -> dict[str, dict[str, int]]:
-    """The span of each part in a vector: `left_joint_0` to `left_joint_5` are `left_arm`."""
-    spans: dict[str, dict[str, int]] = {}
-    for index, name in enumerate(names):
-        part = re.sub(r"_\d+$", "", name).replace("joint", "arm").replace("finger", "gripper")
-        spans.setdefault(part, {"start": index})["end"] = index + 1
-    return spans

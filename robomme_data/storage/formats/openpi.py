@@ -1,104 +1,128 @@
-"""openpi's norm stats, from the tables alone, and the facts that its data config needs.
+"""openpi's folder. It is LeRobot v2.1 with openpi's normalisation statistics added.
 
-openpi normalises after its transforms, so the statistics are those of action chunks, not of the action
-column. They hold for `adapt_to_pi=False`.
+openpi normalises after its transforms, so the action statistics are those of action chunks, not those of the
+action column. They are right for a config with `adapt_to_pi=False`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
-from typing import ClassVar
+from itertools import groupby
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Schema, Tables
-from robomme_data.storage.formats.lerobot import LeRobotTables, LeRobotV21, json_bytes
+from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, exact_statistics
+from robomme_data.storage.formats.lerobot import LeRobotV21
+from robomme_data.storage.formats.lerobot_metadata import json_bytes
+from robomme_data.storage.formats.lerobot_tables import LeRobotTables
 from robomme_data.storage.formats.safe_statistics import SafeStatistics, widened_file
-from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode, FolderFiles
+from robomme_data.storage.formats.target import EncodedDataset, FolderFiles
 
-_ACTION_HORIZON = 50  # the default of pi0 and pi0.5
-_WRITTEN = ("mean", "std", "q01", "q99")
-
-_Summary = dict[str, float]  # the statistics of one dimension
+_ACTION_HORIZON = 50  # This is the default of pi0 and pi0.5.
+_STATISTICS = ("mean", "std", "q01", "q99")
 
 
 class Openpi(LeRobotV21[EncodedDataset]):
+    """The folder that `--preset openpi` writes."""
+
     kind = "openpi"
     purpose = "for openpi"
     contents = "Parquet and video, for openpi"
-    image_keys: ClassVar = {"cam_head": columns.image("cam_high")}
+    image_keys: ClassVar[Mapping[str, str]] = {"cam_head": columns.image("cam_high")}
 
     def meta_files(self, tables: LeRobotTables) -> FolderFiles:
-        return chain(super().meta_files(tables), _norm_stats(tables.info.features, tables.episodes))
+        yield from super().meta_files(tables)
+        yield from _build_assets(tables.schema, [episode.load_execution() for episode in tables.episodes])
 
-    def describe_loading(self, features: Schema) -> dict[str, "OpenpiConfig"]:
-        return {"openpi": OpenpiConfig(features)}
+    def describe_loading(self, schema: Schema) -> dict[str, "OpenpiConfig"]:
+        return {"openpi": OpenpiConfig(schema)}
 
 
 @dataclass(frozen=True)
 class OpenpiConfig:
-    """What differs between robots in the config on the card."""
+    """The values that depend on the robot in the openpi config that the folder's card shows."""
 
-    features: Schema
+    schema: Schema
 
     @property
-    def relative(self) -> list[bool]:
-        """For each action, whether it is taken relative to the state: joints are, grippers are not."""
-        pairs = zip(self.features.state_names, self.features.action_names, strict=False)
-        return [held == commanded and "gripper" not in commanded for held, commanded in pairs]
+    def is_relative(self) -> list[bool]:
+        """For each action dimension, whether the state is subtracted. It is for joints, not for grippers."""
+        pairs = zip(self.schema.state_names, self.schema.action_names, strict=False)
+        return [state == action and "gripper" not in action for state, action in pairs]
 
     @property
     def mask(self) -> list[int]:
-        """The same as the arguments of openpi's `make_bool_mask`."""
-        return [len(list(run)) * (1 if is_relative else -1) for is_relative, run in groupby(self.relative)]
+        """The arguments of openpi's `make_bool_mask`. Six joints and then a gripper give [6, -1]."""
+        arguments = []
+        for is_relative, run in groupby(self.is_relative):
+            count = len(list(run))
+            arguments.append(count if is_relative else -count)
+        return arguments
 
     @property
     def images(self) -> dict[str, str]:
-        """The column for each of the model's three views, under the names that `AlohaInputs` takes."""
-        cameras = self.features.camera_names
-        main = next((camera for camera in cameras if "wrist" not in camera), cameras[0])
-        views = {"cam_high": main}
+        """The column for each of the model's three views, by the name that `AlohaInputs` gives the view."""
+        cameras = self.schema.camera_names
+        main_camera = next((camera for camera in cameras if "wrist" not in camera), cameras[0])
+        views = {"cam_high": main_camera}
         for camera in cameras:
-            if "wrist" in camera and camera != main:
-                views.setdefault("cam_right_wrist" if "right" in camera else "cam_left_wrist", camera)
+            if "wrist" in camera and camera != main_camera:
+                view = "cam_right_wrist" if "right" in camera else "cam_left_wrist"
+                views.setdefault(view, camera)
         return {view: Openpi().image_key(camera) for view, camera in views.items()}
 
 
-def _norm_stats(features: Schema, episodes: Sequence[EncodedEpisode]) -> FolderFiles:
-    """An asset for joint actions as stored, and one for joint actions relative to the chunk's first state."""
-    tables = [episode.execution() for episode in episodes]
-    state = [_summary(each.state[:, at] for each in tables) for at in range(len(features.state_names))]
-    absolute = [_summary(_chunks(each, at) for each in tables) for at in range(len(features.action_names))]
-    delta = absolute.copy()
-    for at, is_relative in enumerate(OpenpiConfig(features).relative):
-        if is_relative:
-            delta[at] = _summary(_chunks(each, at) - each.state[:, at, None] for each in tables)
-    for asset, actions in (("absolute", absolute), ("delta", delta)):
-        vectors = {
-            "state": _safe(features.state_names, state),
-            "actions": _safe(features.action_names, actions),
+def format_norm_stats(state: Mapping[str, Any], actions: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the content of openpi's `norm_stats.json`, given the statistics of states and action chunks."""
+    return {
+        "norm_stats": {
+            "state": {name: state[name] for name in _STATISTICS},
+            "actions": {name: actions[name] for name in _STATISTICS},
         }
-        stats = {key: {name: each.safe[name] for name in _WRITTEN} for key, each in vectors.items()}
-        yield f"assets/{asset}/norm_stats.json", json_bytes({"norm_stats": stats})
-        yield from widened_file(f"assets/{asset}/norm_stats", vectors, _WRITTEN)
+    }
 
 
-def _chunks(tables: Tables, dimension: int) -> NDArray[np.float32]:
-    """Of shape (rows, horizon). Past the episode's end, LeRobot repeats the last action."""
+def _build_assets(schema: Schema, episodes: Sequence[Tables]) -> FolderFiles:
+    """Yield one asset for the actions as they are stored, and one for openpi's `DeltaActions`."""
+    # Each dimension is measured alone. All chunks at once would take 50 times the memory of the tables.
+    state = []
+    for dimension in range(len(schema.state_names)):
+        state.append(_measure(tables.state[:, dimension] for tables in episodes))
+    absolute = []
+    for dimension in range(len(schema.action_names)):
+        absolute.append(_measure(_build_chunks(tables, dimension) for tables in episodes))
+    delta = absolute.copy()
+    for dimension, is_relative in enumerate(OpenpiConfig(schema).is_relative):
+        if is_relative:
+            delta[dimension] = _measure(_build_relative_chunks(tables, dimension) for tables in episodes)
+
+    safe_state = _join_dimensions(schema.state_names, state)
+    for asset, actions in {"absolute": absolute, "delta": delta}.items():
+        safe_actions = _join_dimensions(schema.action_names, actions)
+        stem = f"assets/{asset}/norm_stats"
+        yield f"{stem}.json", json_bytes(format_norm_stats(safe_state.safe, safe_actions.safe))
+        yield from widened_file(stem, {"state": safe_state, "actions": safe_actions}, _STATISTICS)
+
+
+def _build_chunks(tables: Tables, dimension: int) -> NDArray[np.float32]:
+    """Return each row's chunk, of shape (rows, horizon). Past the end, LeRobot repeats the last action."""
     padded = np.pad(tables.action[:, dimension], (0, _ACTION_HORIZON - 1), mode="edge")
     return np.lib.stride_tricks.sliding_window_view(padded, _ACTION_HORIZON)
 
 
-def _summary(parts: Iterable[NDArray[np.float32]]) -> _Summary:
-    values = np.concatenate(list(parts), dtype=np.float64)
-    moments = {"min": values.min(), "max": values.max(), "mean": values.mean(), "std": values.std()}
-    q01, q99 = np.quantile(values, [0.01, 0.99], overwrite_input=True)
-    return moments | {"q01": q01, "q99": q99}
+def _build_relative_chunks(tables: Tables, dimension: int) -> NDArray[np.float32]:
+    return _build_chunks(tables, dimension) - tables.state[:, dimension, None]
 
 
-def _safe(dimensions: Sequence[str], summaries: Sequence[_Summary]) -> SafeStatistics:
-    return SafeStatistics.of(
-        dimensions, {name: np.array([each[name] for each in summaries]) for name in summaries[0]}
-    )
+def _measure(episode_values: Iterable[NDArray[np.float32]]) -> Statistics:
+    return exact_statistics(np.concatenate(list(episode_values)).ravel())
+
+
+def _join_dimensions(names: Sequence[str], dimensions: Sequence[Statistics]) -> SafeStatistics:
+    exact = {}
+    for name in STATISTIC_NAMES:
+        exact[name] = np.concatenate([statistics[name] for statistics in dimensions])
+    return SafeStatistics.of(names, exact)

@@ -1,11 +1,14 @@
-"""`Target`: one kind of output folder, with how it is written, read and described."""
+"""A `Target` is one kind of output folder. It says how the folder is written, read and described.
+
+A conversion first encodes every episode into shards and videos. The targets then lay these out as folders.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,102 +24,146 @@ from robomme_data.storage.dataset import Folder
 from robomme_data.storage.manifest import DatasetInfo
 from robomme_data.storage.store import Store
 
-CHUNK_SIZE = 1000  # files to a directory
+CHUNK_SIZE = 1000  # A directory such as `chunk-000` holds the files of this many episodes.
 
-# What a video shows: the whole episode, or only what follows its video demonstration.
+# Every folder of rows has these columns.
+ROW_COLUMNS = (
+    Column(columns.STATE, "float", is_list=True),
+    Column(columns.ACTION, "float", is_list=True),
+    Column(columns.EPISODE_INDEX, "integer"),
+    Column(columns.FRAME_INDEX, "integer"),
+    Column(columns.TIMESTAMP, "float"),
+)
+
+# A video shows the whole episode, or only the steps after its video demonstration.
 VideoSpan = Literal["episode", "execution"]
 
-# Each file of a folder by its path there: new content, or a file that is encoded already.
+# Each item is a path within the folder, with the file's content or the checksum of an encoded file.
 FolderFiles = Iterator[tuple[str, bytes | Checksum]]
-
-
-@dataclass(frozen=True)
-class EncodedEpisode:
-    tables: Callable[[], Tables]
-    histograms: Callable[[], NDArray[np.int64]]  # (camera, channel, level), of the execution
-    shard: Checksum | None
-    videos: Mapping[VideoSpan, Mapping[str, Checksum]]  # then by camera
-
-    def execution(self) -> Tables:
-        """Return the tables without the steps of a video demonstration."""
-        whole = self.tables()
-        return Tables(whole.state[whole.execution_start :], whole.action[whole.execution_start :])
-
-
-@dataclass
-class EncodedDataset:
-    """All that a policy folder is made from. None of it comes from an annotation or a path."""
-
-    info: DatasetInfo
-    episodes: Sequence[EncodedEpisode]
-    video: VideoSettings
-    specs: Sequence[TaskSpec]  # those that its card may tell of
-
 
 _Dataset = TypeVar("_Dataset")
 
 
+@dataclass(frozen=True)
+class EncodedEpisode:
+    """One episode after its frames have been encoded.
+
+    Attributes:
+        tables: Loads the states and actions.
+        histograms: Loads the pixel counts of the execution, of shape (cameras, 3 channels, 256 levels).
+        shard: The Arrow shard, if one was encoded.
+        videos: The videos, by their span and then by camera.
+    """
+
+    tables: Callable[[], Tables]
+    histograms: Callable[[], NDArray[np.int64]]
+    shard: Checksum | None
+    videos: Mapping[VideoSpan, Mapping[str, Checksum]]
+
+    def load_execution(self) -> Tables:
+        """Return the states and actions without the steps of a video demonstration."""
+        tables = self.tables()
+        return Tables(tables.state[tables.execution_start :], tables.action[tables.execution_start :])
+
+
+@dataclass
+class EncodedDataset:
+    """Everything that a policy folder is made from. None of it comes from an annotation or a path.
+
+    Attributes:
+        info: The facts for the manifest.
+        episodes: The encoded episodes, in order.
+        video: The settings with which the videos were encoded.
+        specs: The task specs that the folder's card may describe.
+    """
+
+    info: DatasetInfo
+    episodes: Sequence[EncodedEpisode]
+    video: VideoSettings
+    specs: Sequence[TaskSpec]
+
+
+class TargetRefusal(NamedTuple):
+    """A reason why a folder cannot be made. The caller adds the source's path to make a `Problem` of it."""
+
+    cause: str
+    key: str = ""
+    advice: str = ""
+
+
 class Target(ABC, Generic[_Dataset]):
-    """A new one also needs a card template of its kind's name, and a line in `kinds.py` and `targets.py`."""
+    """One kind of output folder, which is made from a `_Dataset`.
+
+    A new kind needs a subclass, an entry in `kinds.py` and in `registry.py`, and a card template that is
+    named after the kind. `groot.py` is a short example.
+
+    Attributes:
+        kind: The kind, as in `kinds.py`.
+        purpose: A few words for the summary of a conversion.
+        contents: A few words for the list of sibling repositories on the Hub.
+        needs: What must be encoded before the folder can be written.
+        video_span: Which steps its videos show, if it needs videos.
+        entry_points: The files that other readers open first. They are removed first and written last, so
+            that no reader opens a half-written folder.
+        hub_tag: The revision that its readers request from the Hub.
+    """
 
     kind: ClassVar[str]
-    purpose: ClassVar[str]  # for the summary of a conversion
-    contents: ClassVar[str]  # for the list of siblings on the Hub
-    needs: ClassVar[Literal["shards", "videos"] | None]  # what must be encoded for it
-    video_span: ClassVar[VideoSpan | None] = None  # where it needs videos
-    entry_points: ClassVar[tuple[str, ...]] = ()  # what other readers open first: removed first, written last
-    hub_tag: ClassVar[str | None] = None  # the revision that its readers ask the Hub for
+    purpose: ClassVar[str]
+    contents: ClassVar[str]
+    needs: ClassVar[Literal["shards", "videos"] | None]
+    video_span: ClassVar[VideoSpan | None] = None
+    entry_points: ClassVar[tuple[str, ...]] = ()
+    hub_tag: ClassVar[str | None] = None
 
     @abstractmethod
     def files(self, dataset: _Dataset) -> FolderFiles:
-        """All but its documents and its manifest."""
+        """Yield all files of the folder, except its card, its Croissant file and its manifest."""
 
     @abstractmethod
     def describe(self, dataset: _Dataset) -> Description:
-        """For its card and its Croissant file."""
+        """Return the facts for the folder's card and its Croissant file."""
 
-    def describe_loading(self, features: Schema) -> Mapping[str, Any]:
-        """For the Load section of its card, which `publish` renders again from the manifest alone."""
+    def describe_loading(self, schema: Schema) -> Mapping[str, Any]:
+        """Return the facts for the card's Load section, which `publish` renders from the manifest alone."""
         return {}
 
-    def refusals(self, features: Schema, video: VideoSettings) -> Iterable[tuple[str, str, str]]:
-        """Why it cannot be made, as the cause, key and advice of each problem. Asked before any work."""
+    def refusals(self, schema: Schema, video: VideoSettings) -> Iterable[TargetRefusal]:
+        """Return the reasons why this folder cannot be made. This is called before any work is done."""
         return ()
 
-    def cautions(self, features: Schema, clock: Fraction, longest: int) -> Iterable[str]:
-        """What a user should hear before any work. `longest` counts the rows of the longest episode."""
+    def cautions(self, schema: Schema, clock: Fraction, longest: int) -> Iterable[str]:
+        """Return what a user should know before any work is done. `longest` is an episode's most rows."""
         return ()
 
     def notices(self, dataset: _Dataset) -> Iterable[str]:
-        """What a user should hear once it is made."""
+        """Return what a user should know once the folder is written."""
         return ()
 
 
 class RowTarget(Target[_Dataset]):
-    """One that holds rows: a table for each episode, with its frames in it or beside it."""
+    """A folder of rows. Each episode has a table, and its frames are in that table or in videos."""
 
     @abstractmethod
-    def table_name(self, episode: int) -> str: ...
+    def table_name(self, episode: int) -> str:
+        """Return the path, within the folder, of an episode's table."""
 
     @abstractmethod
-    def frames_name(self, episode: int, camera: str) -> str: ...
+    def frames_name(self, episode: int, camera: str) -> str:
+        """Return the path, within the folder, of the file with an episode's frames from one camera."""
 
     @abstractmethod
-    def read_table(self, path: Path) -> pa.Table: ...
+    def read_table(self, path: Path) -> pa.Table:
+        """Return the whole table of one episode."""
 
     @abstractmethod
-    def store(self, folder: Folder) -> Store: ...
+    def store(self, folder: Folder) -> Store:
+        """Return a store that reads a folder of this kind."""
 
     def stored_schema(self, recorded: Schema) -> Schema:
+        """Return the schema as this folder stores it, given the schema of the recordings."""
         return recorded
 
-    def arranged(self, recorded: Tables, features: Schema) -> Tables:
-        """State and action as its columns hold them."""
-        return recorded
-
-
-ROW_COLUMNS = (  # that every folder of rows has
-    *(Column(name, "float", is_list=True) for name in (columns.STATE, columns.ACTION)),
-    *(Column(name, "integer") for name in (columns.EPISODE_INDEX, columns.FRAME_INDEX)),
-    Column(columns.TIMESTAMP, "float"),
-)
+    def arrange_tables(self, tables: Tables, recorded: Schema) -> Tables:
+        """Return recorded states and actions with their dimensions in the order of `stored_schema`."""
+        return tables
