@@ -259,10 +259,6 @@ class ArrowStore(Store):
             self._require_length(episode, len(table))
         return list(table.to_batches())
 
-    def rest_of_batch(self, episode: int, step: int) -> pa.RecordBatch:
-        """Return the rows from `step` to the end of its record batch."""
-        return pa.Table.from_batches(self.batches(episode)).slice(step).to_batches()[0]
-
     def _read_tables(self, episode: int) -> Tables:
         with self._reporting_damage(episode), self._open_shard(episode) as file:
             index = self._get_index(episode, file)

@@ -162,7 +162,6 @@ def write_episode(
     swapped: bool = False,
     shard: ShardOutput | None = None,
     videos: VideoOutputs | None = None,
-    has_idle_cores: object = None,
     on_rows: Callable[[int], object] = lambda done: None,
 ) -> FrameSummary:
     """Write an episode's shard and videos. With neither of them, only check its frames.

@@ -29,7 +29,7 @@ _KINDS_WITH_DEMO_FRAMES = (kinds.ARROW, kinds.LEROBOT)
 
 
 class VideoStore(Store):
-    """The store of a folder with Parquet tables and videos. Frames are found by number, never by time."""
+    """The store of a folder with Parquet tables and videos. It decodes exactly the requested frames."""
 
     def __init__(self, target: RowTarget[Any], folder: Folder) -> None:
         # This is imported late, so that reading an Arrow folder never loads the video library.
