@@ -15,7 +15,7 @@ from robomme_data.core.wording import byte_size
 from robomme_data.pipeline.conversion.options import Options
 
 if TYPE_CHECKING:
-    from robomme_data.pipeline.inspection import Description
+    from robomme_data.pipeline.inspection import Description, Inspection
 
 
 @with_flags(
@@ -32,58 +32,65 @@ if TYPE_CHECKING:
     "reader",
 )
 def inspect(
-    path: Annotated[Path, Argument(help="A source as `convert` takes it, or an output.")],
+    path: Annotated[Path, Argument(help="A source as `convert` takes it, or an output folder.")],
     *,
-    preview: Annotated[Path | None, Option(metavar="FILE.png", help="Write a contact sheet.")] = None,
+    preview: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw six frames of each dataset's first episode.")
+    ] = None,
     every_frame: Annotated[
-        bool, Option("--every-frame", help="Read the whole source for cut frames.")
+        bool, Option("--every-frame", help="Read the whole source, to find empty and truncated frames.")
     ] = False,
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> None:
-    """Show what a source would give, or what an output holds."""
-    found = robomme_data.inspect(path, preview=preview, every_frame=every_frame, **flags)
-    if preview and found.datasets:
+    """Show what converting a source would give, or what an output folder holds."""
+    inspection = robomme_data.inspect(path, preview=preview, every_frame=every_frame, **flags)
+    if preview and inspection.datasets:
         say(f"Wrote {preview}. It may show the cue, so keep it out of what a policy reads.", err=True)
-    for notice in found.notices:
+    for notice in inspection.notices:
         say(f"notice: {notice}", err=True)
+
     if as_json:
-        say_json(
-            {
-                "kind": "output" if found.is_output else "source",
-                "datasets": [
-                    asdict(dataset) | {"episodes": len(dataset.lengths)} for dataset in found.datasets
-                ],
-                "notices": found.notices,
-                "problems": [str(problem) for problem in found.problems],
-            }
-        )
+        say_json(_to_json(inspection))
     else:
-        for dataset in found.datasets:
-            _say_description(dataset, is_output=found.is_output)
-    if found.problems:
-        say(f"error: {DataError(*found.problems)}", err=True)
+        for dataset in inspection.datasets:
+            _say_description(dataset, is_output=inspection.is_output)
+    if inspection.problems:
+        say(f"error: {DataError(*inspection.problems)}", err=True)
         raise typer.Exit(FAILED)
 
 
+def _to_json(inspection: "Inspection") -> dict[str, Any]:
+    return {
+        "kind": "output" if inspection.is_output else "source",
+        "datasets": [asdict(dataset) | {"episodes": len(dataset.lengths)} for dataset in inspection.datasets],
+        "notices": inspection.notices,
+        "problems": [str(problem) for problem in inspection.problems],
+    }
+
+
 def _say_description(dataset: "Description", *, is_output: bool) -> None:
-    features, lengths = dataset.features, dataset.lengths
-    widths = f"state {len(features.state_names)} wide, action {len(features.action_names)} wide"
-    rows = f"{min(lengths):,} to {max(lengths):,} rows; {sum(lengths):,} in all"
+    schema = dataset.features
+    lengths = dataset.lengths
+    episodes = f"{len(lengths):,}, of {min(lengths):,} to {max(lengths):,} rows; {sum(lengths):,} in all"
+    cameras = ", ".join(f"{camera.name} {camera.width}x{camera.height}" for camera in schema.cameras)
+    widths = f"state {len(schema.state_names)} wide, action {len(schema.action_names)} wide"
+    clocks = ", ".join(f"{name} {rate}" for name, rate in dataset.clocks.items())
     sizes = ", ".join(f"{kind} {byte_size(size)}" for kind, size in dataset.sizes.items())
-    say(dataset.name + (" (synthetic)" if dataset.synthetic else ""))
-    say_table(
-        [
-            ("layout", ", ".join(dataset.layouts) or "see the analysis folder"),
-            ("task spec", ", ".join(dataset.specs) or "none"),
-            ("episodes", f"{len(lengths):,}, of {rows}"),
-            ("cameras", ", ".join(f"{each.name} {each.width}x{each.height}" for each in features.cameras)),
-            ("robot", f"{features.robot_type}, {widths}"),
-            ("clocks", ", ".join(f"{name} {rate}" for name, rate in dataset.clocks.items()) + " steps/s"),
-            *(("colour order", str(color)) for color in dataset.colors),
-            ("size" if is_output else "expected size", sizes),
-        ]
-    )
+
+    rows = [
+        ("layout", ", ".join(dataset.layouts) or "see the analysis folder"),
+        ("task spec", ", ".join(dataset.specs) or "none"),
+        ("episodes", episodes),
+        ("cameras", cameras),
+        ("robot", f"{schema.robot_type}, {widths}"),
+        ("clocks", f"{clocks} steps/s"),
+    ]
+    rows += [("colour order", str(finding)) for finding in dataset.colors]
+    rows.append(("size" if is_output else "expected size", sizes))
+
+    say(f"{dataset.name} (synthetic)" if dataset.synthetic else dataset.name)
+    say_table(rows)
     if dataset.fields:
         say("  fields")
-        say_table([(key, "->", destination) for key, destination in dataset.fields.items()], indent="    ")
+        say_table([(name, "->", destination) for name, destination in dataset.fields.items()], indent="    ")

@@ -1,7 +1,7 @@
 """The `robomme-data verify` command."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -13,6 +13,9 @@ from robomme_data.core.errors import DataError
 from robomme_data.core.wording import counted
 from robomme_data.pipeline.conversion.options import Options
 
+if TYPE_CHECKING:
+    from robomme_data.pipeline.verification.verify import Verification
+
 _REPAIR = "To repair a converted folder, run the same `robomme-data convert` with --overwrite."
 
 
@@ -21,25 +24,34 @@ def verify(
     out: OutputArgument,
     *,
     source: Annotated[
-        str | None, Option(metavar="PATH", help="Also compare tables, pixels and labels with it.")
+        str | None, Option(metavar="PATH", help="Also compare tables, pixels and labels with this source.")
     ] = None,
     workers: WorkersFlag = None,
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> None:
-    """Check every checksum and decode every frame."""
+    """Check every checksum and decode every frame of converted folders."""
     with progress_bar("Verifying", "checks") as progress:
         result = robomme_data.verify(out, source, workers=workers, progress=progress, **flags)
     for folder in result.of_other_sources:
-        say(
-            f"{short_path(folder)}: came from another source, so it was not compared with this one.", err=True
-        )
+        notice = f"{short_path(folder)}: came from another source, so it was not compared with this one."
+        say(notice, err=True)
+
     if as_json:
-        say_json(asdict(result) | {"ok": result.ok, "problems": list(map(str, result.problems))})
-    if result.problems:
+        problems = [str(problem) for problem in result.problems]
+        say_json(asdict(result) | {"ok": result.ok, "problems": problems})
+    elif result.ok:
+        say(_summarize_success(result))
+    if not result.ok:
         say(f"error: {DataError(*result.problems)}\n{_REPAIR}", err=True)
         raise typer.Exit(FAILED)
-    if not as_json:
-        checked = f"{counted(result.files, 'checksum')} match and {counted(result.frames, 'frame')} decode"
-        compared = " Tables, pixels and labels agree with the source." if source else ""
-        say(f"OK: in {counted(len(result.folders), 'folder')}, {checked}.{compared}")
+
+
+def _summarize_success(result: "Verification") -> str:
+    folders = counted(len(result.folders), "folder")
+    checksums = counted(result.files, "checksum")
+    frames = counted(result.frames, "frame")
+    summary = f"OK: in {folders}, {checksums} match and {frames} decode."
+    if result.compared_with_source:
+        summary += " Tables, pixels and labels agree with the source."
+    return summary

@@ -1,20 +1,17 @@
-"""`inspect`: what a source would give or an output holds, and a picture of its first episode."""
+"""`inspect` describes what a source would give or what an output holds, and can draw a contact sheet."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
-import numpy as np
-
 from robomme_data.auditing.analysis import Analysis
+from robomme_data.core.arguments import as_path
 from robomme_data.core.episode import Pixels, Schema
 from robomme_data.core.errors import Problem
 from robomme_data.core.wording import counted
-from robomme_data.loading.episodes import Episodes
-from robomme_data.pipeline.conversion.options import Options, as_path
+from robomme_data.pipeline.conversion.options import Options
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode, make_plans
 from robomme_data.pipeline.conversion.preflight import frame_problems, shard_bytes, video_bytes
 from robomme_data.pipeline.conversion.preview import (
@@ -29,19 +26,30 @@ from robomme_data.sources.custom import Reader
 from robomme_data.sources.discovery import open_tree
 from robomme_data.sources.source import TO_ANALYSIS
 from robomme_data.sources.survey import Surveyor
+from robomme_data.sources.tree import Tree
 from robomme_data.storage.dataset import Dataset, Folder, datasets_of, folders_in
-from robomme_data.storage.kinds import ARROW, POLICY
+from robomme_data.storage.kinds import ARROW, LEROBOT, POLICY
+from robomme_data.storage.registry import open_store
 
-_MAX_PREVIEWS = 64
-_RULE_EVIDENCE = {"marker": "the frames carry the XPL-RGB1 comment", "raw": "the frames are raw RGB"}
+_MAX_PREVIEWS = 64  # A contact sheet shows at most this many datasets.
+_EVIDENCE_BY_RULE = {"marker": "the frames carry the XPL-RGB1 comment", "raw": "the frames are raw RGB"}
 
 
 @dataclass(frozen=True)
 class ColorFinding:
+    """A colour order that one rule found for some episodes of a dataset.
+
+    Attributes:
+        rule: How the order was found: "flag", "marker", "video", "writer" or "raw".
+        order: "rgb" or "bgr".
+        episodes: The number of episodes with this rule and this order.
+        evidence: The evidence for the first of those episodes.
+    """
+
     rule: str
     order: str
     episodes: int
-    evidence: str  # of the first such episode
+    evidence: str
 
     def __str__(self) -> str:
         return f"{self.order} in {counted(self.episodes, 'episode')} ({self.rule}): {self.evidence}"
@@ -49,20 +57,44 @@ class ColorFinding:
 
 @dataclass(frozen=True)
 class Description:
+    """What `inspect` says about one dataset.
+
+    Attributes:
+        name: The dataset's name.
+        layouts: The file layouts of its source.
+        synthetic: Whether `robomme-data demo` drew it.
+        specs: The names of the task specs that apply to it.
+        lengths: The number of steps in each episode.
+        features: Its robot, joints, cameras and extra columns.
+        clocks: The steps per second of each clock.
+        colors: A `ColorFinding` for each colour rule and order that applied.
+        fields: Where each field of the source goes.
+        sizes: The bytes of each kind of folder. For a source, they are estimates.
+    """
+
     name: str
     layouts: list[str]
     synthetic: bool
     specs: list[str]
-    lengths: list[int]  # rows of each episode
+    lengths: list[int]
     features: Schema
     clocks: dict[str, Fraction]
     colors: list[ColorFinding]
-    fields: dict[str, str]  # where each source field goes
-    sizes: dict[str, int]  # bytes by kind of folder: expected for a source, else actual
+    fields: dict[str, str]
+    sizes: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """The result of `inspect`.
+
+    Attributes:
+        is_output: Whether the path was converted output, and not a source.
+        datasets: A `Description` of each dataset.
+        notices: Facts that are no faults, but may surprise.
+        problems: A `Problem` for each fault.
+    """
+
     is_output: bool
     datasets: list[Description]
     notices: list[str] = field(default_factory=list)
@@ -85,12 +117,12 @@ def inspect(
     keep: str | Iterable[str] | None = None,
     reader: Reader | str | None = None,
 ) -> Inspection:
-    """Describe what a source would give, or what an output holds. Faults are returned in `problems`.
+    """Describe what converting a source would give, or what an output folder holds.
 
     Args:
         path: A source as `convert` takes it, or an output folder.
         preview: A PNG file to write, with six frames of each dataset's first episode. It may show the cue.
-        every_frame: Read the whole source, to find cut and empty frames.
+        every_frame: Whether to read the whole source, to find frames that are empty or cut short.
         task_spec: As in `convert`.
         task: As in `convert`.
         drop: As in `convert`.
@@ -101,6 +133,9 @@ def inspect(
         action: As in `convert`.
         keep: As in `convert`.
         reader: As in `convert`.
+
+    Returns:
+        An `Inspection`. Faults in the data are not raised, so look at its `problems`.
     """
     options = Options(
         task_spec=task_spec,
@@ -114,109 +149,124 @@ def inspect(
         keep=keep,
         reader=reader,
     )
-    shown = 0 if preview is None else _MAX_PREVIEWS
-    if folders := folders_in(path := as_path("path", path)):
-        found, previews = _inspect_output(folders, shown)
-    else:
-        found, previews = _inspect_source(path, options, shown, every_frame=every_frame)
-    if preview is not None and found.datasets:
-        write_contact_sheet(previews, as_path("preview", preview))
-    return found
+    path = as_path("path", path)
+    sheet = None if preview is None else as_path("preview", preview)
+    if folders := folders_in(path):
+        return _inspect_output(folders, sheet)
+    return _inspect_source(path, options, sheet, every_frame=every_frame)
 
 
-def _inspect_source(
-    path: Path, options: Options, shown: int, *, every_frame: bool
-) -> tuple[Inspection, SheetRows]:
+def _inspect_source(path: Path, options: Options, sheet: Path | None, *, every_frame: bool) -> Inspection:
     with open_tree(path, reader=options.reader) as tree:
         planning = make_plans(discover_selected(tree, options), options, Surveyor(tree))
-        pieces = tree.unpacker.pieces(
-            planning.plans[:shown], lambda plan: plan.episodes[0].survey.location.files
-        )
-        previews: SheetRows = {}
-        for plan in (plan for piece in pieces for plan in piece.ready):
-            previews |= preview_source(plan, plan.episodes[0])
-        problems = [
-            *planning.all_problems,
-            *(problem for plan in planning.plans for problem in open_questions(plan, tree.unpacker)),
-            *(frame_problems(planning.plans, tree.unpacker) if every_frame else ()),
-        ]
-    datasets = [_describe_plan(plan) for plan in planning.plans]
-    return Inspection(
-        is_output=False, datasets=datasets, notices=planning.all_notices, problems=problems
-    ), previews
+        if sheet and planning.plans:
+            write_contact_sheet(_preview_plans(planning.plans[:_MAX_PREVIEWS], tree), sheet)
+        problems = list(planning.all_problems)
+        for plan in planning.plans:
+            problems += open_questions(plan, tree.unpacker)
+        if every_frame:
+            problems += frame_problems(planning.plans, tree.unpacker)
+    descriptions = [_describe_plan(plan) for plan in planning.plans]
+    return Inspection(is_output=False, datasets=descriptions, notices=planning.all_notices, problems=problems)
+
+
+def _preview_plans(plans: Sequence[Plan], tree: Tree) -> SheetRows:
+    rows: SheetRows = {}
+    for piece in tree.unpacker.pieces(plans, lambda plan: plan.episodes[0].survey.location.files):
+        for plan in piece.ready:
+            rows |= preview_source(plan, plan.episodes[0])
+    return rows
 
 
 def _describe_plan(plan: Plan) -> Description:
-    episodes, surveys = plan.episodes, [episode.survey for episode in plan.episodes]
+    episodes = plan.episodes
+    surveys = [episode.survey for episode in episodes]
+    sidecar_destinations = dict.fromkeys(episodes[0].identity.sidecars, TO_ANALYSIS)
     return Description(
-        plan.name,
-        sorted({survey.provenance.layout for survey in surveys}),
-        any(survey.provenance.synthetic for survey in surveys),
-        sorted({episode.identity.spec.name for episode in episodes if episode.identity.spec}),
-        [survey.recording.length for survey in surveys],
-        plan.features,
-        plan.clocks,
-        _color_findings([_expected_color(episode) for episode in episodes]),
-        plan.field_destinations() | dict.fromkeys(episodes[0].identity.sidecars, TO_ANALYSIS),
-        {
+        name=plan.name,
+        layouts=sorted({survey.provenance.layout for survey in surveys}),
+        synthetic=any(survey.provenance.synthetic for survey in surveys),
+        specs=sorted({episode.identity.spec.name for episode in episodes if episode.identity.spec}),
+        lengths=[survey.recording.length for survey in surveys],
+        features=plan.features,
+        clocks=plan.clocks,
+        colors=_merge_findings(map(_predict_color, episodes)),
+        fields=plan.field_destinations() | sidecar_destinations,
+        sizes={
             ARROW: round(sum(shard_bytes(episode, plan.features, "png") for episode in episodes)),
-            "lerobot": round(sum(video_bytes(episode, plan.features) for episode in episodes)),
+            LEROBOT: round(sum(video_bytes(episode, plan.features) for episode in episodes)),
         },
     )
 
 
-def _expected_color(episode: PlannedEpisode) -> tuple[str, str, str]:
+def _predict_color(episode: PlannedEpisode) -> ColorFinding:
+    """Predict an episode's colour rule from the few frames that the survey has read."""
     samples = episode.survey.recording.samples.values()
     if any(sample.any_unmarked for sample in samples):
-        return episode.survey.color.rule, episode.survey.color.order, episode.survey.color.evidence
+        color = episode.survey.color
+        return ColorFinding(color.rule, color.order, episodes=1, evidence=color.evidence)
     rule = "raw" if all(sample.is_raw for sample in samples) else "marker"
-    return rule, "rgb", f"{_RULE_EVIDENCE[rule]} (first, middle and last were read)"
+    evidence = f"{_EVIDENCE_BY_RULE[rule]} (first, middle and last were read)"
+    return ColorFinding(rule, "rgb", episodes=1, evidence=evidence)
 
 
-def _color_findings(verdicts: Sequence[tuple[str, str, str]]) -> list[ColorFinding]:
-    counts = Counter((rule, order) for rule, order, _ in verdicts)
-    evidence = {(rule, order): text for rule, order, text in reversed(verdicts)}
-    return [ColorFinding(*verdict, count, evidence[verdict]) for verdict, count in counts.items()]
+def _merge_findings(findings: Iterable[ColorFinding]) -> list[ColorFinding]:
+    """Merge findings that have the same rule and order. Each group keeps its first evidence."""
+    groups: dict[tuple[str, str], list[ColorFinding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.rule, finding.order), []).append(finding)
+    return [replace(group[0], episodes=len(group)) for group in groups.values()]
 
 
-def _inspect_output(folders: Sequence[Folder], shown: int) -> tuple[Inspection, SheetRows]:
-    datasets, problems = [], []
+def _inspect_output(folders: Sequence[Folder], sheet: Path | None) -> Inspection:
+    requested_paths = {folder.path for folder in folders}
+    datasets = []
+    problems = []
     for dataset in datasets_of(folders):
-        found = {each.path: dataset.problems_of(each) for each in dataset.folders if each in folders}
-        problems += [problem for own in found.values() for problem in own]
-        if usable := [each for each in dataset.folders if found.get(each.path) == []]:
+        usable = []
+        for folder in dataset.folders:
+            if (
+                folder.path not in requested_paths
+            ):  # A sibling is read only to tell whether a folder is stale.
+                continue
+            folder_problems = dataset.problems_of(folder)
+            problems += folder_problems
+            if not folder_problems:
+                usable.append(folder)
+        if usable:
             datasets.append(Dataset(usable))
-    previews: SheetRows = {}
-    for dataset in datasets[:shown]:
-        previews |= _preview_output(dataset)
-    return Inspection(
-        is_output=True, datasets=list(map(_describe_output, datasets)), problems=problems
-    ), previews
+
+    if sheet and datasets:
+        rows: SheetRows = {}
+        for dataset in datasets[:_MAX_PREVIEWS]:
+            rows |= _preview_output(dataset)
+        write_contact_sheet(rows, sheet)
+    descriptions = [_describe_output(dataset) for dataset in datasets]
+    return Inspection(is_output=True, datasets=descriptions, problems=problems)
 
 
 def _describe_output(dataset: Dataset) -> Description:
     info = dataset.folders[0].info
     provenance = Analysis(dataset.answers).provenance if dataset.answers else {}
-    evidence = dict(enumerate(color.get("evidence") for color in provenance.get("color", [])))
-    verdicts = [
-        (
-            episode.color_rule,
-            episode.color_order,
-            _RULE_EVIDENCE.get(episode.color_rule) or evidence.get(index) or "see the analysis folder",
-        )
-        for index, episode in enumerate(info.episodes)
-    ]
+    recorded_evidence = {
+        index: color.get("evidence") for index, color in enumerate(provenance.get("color", []))
+    }
+    findings = []
+    for index, episode in enumerate(info.episodes):
+        evidence = _EVIDENCE_BY_RULE.get(episode.color_rule) or recorded_evidence.get(index)
+        evidence = evidence or "see the analysis folder"
+        findings.append(ColorFinding(episode.color_rule, episode.color_order, episodes=1, evidence=evidence))
     return Description(
-        info.name,
-        provenance.get("layouts", []),
-        info.synthetic,
-        [spec["name"] for spec in provenance.get("specs", [])],
-        [episode.length for episode in info.episodes],
-        info.features,
-        info.rates,
-        _color_findings(verdicts),
-        provenance.get("fields", {}),
-        {folder.kind: folder.size for folder in dataset.folders},
+        name=info.name,
+        layouts=provenance.get("layouts", []),
+        synthetic=info.synthetic,
+        specs=[spec["name"] for spec in provenance.get("specs", [])],
+        lengths=[episode.length for episode in info.episodes],
+        features=info.features,
+        clocks=info.rates,
+        colors=_merge_findings(findings),
+        fields=provenance.get("fields", {}),
+        sizes={folder.kind: folder.size for folder in dataset.folders},
     )
 
 
@@ -224,12 +274,11 @@ def _preview_output(dataset: Dataset) -> SheetRows:
     folder = dataset.current(POLICY)
     if folder is None:
         return {}
-    store = Episodes([folder], None).stores[0]
-    shapes = {camera.name: camera.shape for camera in folder.info.features.cameras}
+    store = open_store(folder)
 
-    def read(camera: str, step: int) -> Pixels:
-        frame = np.empty(shapes[camera], np.uint8)
-        store.decode(0, camera, [step], [frame], scaled=False)
+    def read_frame(camera: str, step: int) -> Pixels:
+        frame: Pixels = store.frames(0, camera, [step])[0]
         return frame
 
-    return preview_episode(f"{dataset.name}, episode 0", list(shapes), folder.info.episodes[0].length, read)
+    title = f"{dataset.name}, episode 0"
+    return preview_episode(title, store.schema.camera_names, folder.info.episodes[0].length, read_frame)

@@ -1,9 +1,12 @@
-"""Encoders of frames, and the record from which a rollout gets the same one again. NumPy alone."""
+"""Encoders turn frames into features. An `EncoderRecord` lets a rollout use the same encoder as training.
+
+This module imports only NumPy at first, so that a policy server without a pretrained model needs no torch.
+"""
 
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,17 +18,22 @@ from robomme_data.core.errors import UsageError
 from robomme_data.core.media.probes import Probe, fixed_frame, take_probe
 from robomme_data.core.media.resize import resize_with_pad
 
-Encoder = Callable[[Pixels], Any]  # from (N, H, W, 3) uint8 to an array of shape (N, ...)
+Encoder = Callable[[Pixels], Any]  # It maps uint8 RGB of shape (N, H, W, 3) to an array of shape (N, ...).
 
-RESIZE, MODEL, CALLABLE = "resize", "model", "callable"  # the types of encoder
+# These are the types of encoder that a record can name.
+RESIZE = "resize"
+MODEL = "model"
+CALLABLE = "callable"
 
+_NUMERIC_KINDS = "biuf"  # These are NumPy's codes for boolean, signed, unsigned and floating dtypes.
 _TOKEN_DROP_GRIDS = ((64,), (8, 8))
-_COMMON_SHAPE = (224, 224, 3)  # lets a join compare the encoders of datasets whose frames differ in size
+# Every encoder is also probed at this size, so that datasets with other frame sizes can be compared.
+_COMMON_SHAPE = (224, 224, 3)
 
 
 @dataclass(frozen=True)
 class Resize:
-    """Gives the pixels of `load_windows(image_size=...)`."""
+    """The encoder that gives the same pixels as `load_windows(image_size=...)`."""
 
     height: int
     width: int
@@ -38,12 +46,12 @@ class Resize:
 
 
 def no_encoder(frames: Pixels) -> NoReturn:
-    """Stands for the encoder in a buffer that is only made for its JSON."""
+    """Raise an error. Pass this as the encoder of a buffer that is only made to be saved as JSON."""
     raise UsageError("this buffer has no encoder. Pass one to HistoryBuffer.from_json")
 
 
 def settings_of(encoder: Encoder) -> dict[str, Any]:
-    """What a record says of it. Never a path, nor the `repr` of a callable, which may hold one."""
+    """Return the settings that a record stores. They hold no path, nor a `repr`, which may show one."""
     from robomme_data.core.media.pretrained import PretrainedEncoder
 
     if isinstance(encoder, Resize):
@@ -54,20 +62,10 @@ def settings_of(encoder: Encoder) -> dict[str, Any]:
 
 
 def encoded(encoder: Encoder, frames: Pixels) -> NDArray[Any]:
-    """Its result as a NumPy array of finite numbers, with a row for each frame."""
-    result = encoder(frames)
-    if hasattr(result, "detach"):  # a torch tensor
-        result = result.detach().cpu()
-    if "bfloat16" in str(getattr(result, "dtype", "")):  # which NumPy lacks
-        result = result.float() if hasattr(result, "detach") else result.astype(np.float32)
-    try:
-        values = np.asarray(result)
-    except (TypeError, ValueError, RuntimeError):
-        values = np.asarray(None)
-    if values.dtype.kind not in "biuf":
-        found = getattr(result, "dtype", type(result).__name__)
-        raise UsageError(f"the encoder must return one array of numbers, not {found}")
-    if values.shape[:1] != (len(frames),) or not values.size:
+    """Run an encoder. Raise `UsageError` unless it gives a row of finite numbers for each frame."""
+    values = _convert_to_numpy(encoder(frames))
+    has_row_per_frame = values.ndim > 0 and len(values) == len(frames) and values.size > 0
+    if not has_row_per_frame:
         raise UsageError(
             f"the encoder must return a row for each frame, but gave shape {values.shape} for {frames.shape}"
         )
@@ -76,50 +74,85 @@ def encoded(encoder: Encoder, frames: Pixels) -> NDArray[Any]:
     return values
 
 
-def _size_name(shape: tuple[int, ...]) -> str:
-    return f"{shape[0]}x{shape[1]}"
+def _convert_to_numpy(output: Any) -> NDArray[Any]:
+    is_torch_tensor = hasattr(output, "detach")
+    if is_torch_tensor:
+        output = output.detach().cpu()
+    if "bfloat16" in str(getattr(output, "dtype", "")):  # NumPy has no such dtype.
+        output = output.float() if is_torch_tensor else output.astype(np.float32)
+
+    with suppress(TypeError, ValueError, RuntimeError):
+        values = np.asarray(output)
+        if values.dtype.kind in _NUMERIC_KINDS:
+            return values
+    output_type = getattr(output, "dtype", type(output).__name__)
+    raise UsageError(f"the encoder must return one array of numbers, not {output_type}")
 
 
-def _probe(encoder: Encoder, shape: tuple[int, ...]) -> Probe:
+def _format_size(frame_shape: tuple[int, ...]) -> str:
+    """Return the key under which a probe is stored, such as "240x320"."""
+    height, width = frame_shape[:2]
+    return f"{height}x{width}"
+
+
+def _probe_encoder(encoder: Encoder, frame_shape: tuple[int, ...]) -> Probe:
+    height, width = frame_shape[:2]
     try:
-        return take_probe(partial(encoded, encoder), shape[0], shape[1])
-    except Exception as error:  # a user's code may raise anything
+        return take_probe(partial(encoded, encoder), height, width)
+    except Exception as error:  # A user's code may raise anything.
         cause = error if isinstance(error, UsageError) else repr(error)
         raise UsageError(
-            f"the encoder failed on a test frame of {_size_name(shape)} pixels, by which it is "
+            f"the encoder failed on a test frame of {_format_size(frame_shape)} pixels, by which it is "
             f"recognised later: {cause}"
         ) from error
 
 
+def _parse_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
+    return {camera: tuple(map(int, shape)) for camera, shape in shapes.items()}
+
+
 @dataclass(frozen=True)
 class EncoderRecord:
-    """Which encoder made a cache, and what it takes and gives."""
+    """The description of the encoder that made some cached features.
+
+    Attributes:
+        settings: What `settings_of` gave for the encoder.
+        dtype: The dtype of the features.
+        shapes: For each camera, the shape of one step's features.
+        frame_shapes: For each camera, the shape of the frames that the encoder was given.
+        probes: For each frame size, the encoder's output on the fixed frame. Format 2 has none.
+    """
 
     settings: Mapping[str, Any]
     dtype: str
-    shapes: Mapping[str, tuple[int, ...]]  # by camera, of one step's features
-    frame_shapes: Mapping[str, tuple[int, ...]]  # by camera, of the frames that it was given
-    probes: Mapping[str, Probe] = field(default_factory=dict)  # by frame size. Format 2 has none
+    shapes: Mapping[str, tuple[int, ...]]
+    frame_shapes: Mapping[str, tuple[int, ...]]
+    probes: Mapping[str, Probe] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
-        content = {
+        """Return the record as it is stored in JSON."""
+        content: dict[str, Any] = {
             "settings": dict(self.settings),
             "dtype": self.dtype,
             "shapes": {camera: list(shape) for camera, shape in self.shapes.items()},
             "frame_shapes": {camera: list(shape) for camera, shape in self.frame_shapes.items()},
         }
-        probes = {size: asdict(probe) | {"sums": list(probe.sums)} for size, probe in self.probes.items()}
-        return content | {"probes": probes} if probes else content
+        if self.probes:
+            content["probes"] = {
+                size: {"sums": list(probe.sums), "norm": probe.norm, "rounding": probe.rounding}
+                for size, probe in self.probes.items()
+            }
+        return content
 
     @classmethod
     def from_dict(cls, content: Any) -> "EncoderRecord":
+        """Return the record that `as_dict` stored. Raise `UsageError` if it is damaged."""
         try:
-            shapes, frame_shapes = (
-                {camera: tuple(map(int, shape)) for camera, shape in content[key].items()}
-                for key in ("shapes", "frame_shapes")
-            )
-            settings, dtype = dict(content["settings"]), np.dtype(content["dtype"])
-            if settings["type"] not in (RESIZE, MODEL, CALLABLE) or dtype.kind not in "biuf":
+            shapes = _parse_shapes(content["shapes"])
+            frame_shapes = _parse_shapes(content["frame_shapes"])
+            settings = dict(content["settings"])
+            dtype = np.dtype(content["dtype"])
+            if settings["type"] not in (RESIZE, MODEL, CALLABLE) or dtype.kind not in _NUMERIC_KINDS:
                 raise ValueError(f"{settings['type']} giving {dtype}")
             probes = {
                 size: Probe(tuple(probe["sums"]), probe["norm"], probe["rounding"])
@@ -130,81 +163,88 @@ class EncoderRecord:
         return cls(settings, dtype.name, shapes, frame_shapes, probes)
 
     def with_probes(self, encoder: Encoder) -> "EncoderRecord":
-        """Record the encoder's output on the fixed frame, at each recorded size and at a common one."""
+        """Return the record with probes of `encoder`, at each recorded frame size and at a common one."""
         probes = self._take_probes(encoder)
-        if _size_name(_COMMON_SHAPE) not in probes:
-            with suppress(UsageError):  # an encoder may take frames of the recorded size only
-                probes[_size_name(_COMMON_SHAPE)] = _probe(encoder, _COMMON_SHAPE)
+        common_size = _format_size(_COMMON_SHAPE)
+        if common_size not in probes:
+            with suppress(UsageError):  # An encoder may accept only frames of the recorded size.
+                probes[common_size] = _probe_encoder(encoder, _COMMON_SHAPE)
         return replace(self, probes=probes)
 
+    def _take_probes(self, encoder: Encoder) -> dict[str, Probe]:
+        frame_shapes = sorted(set(self.frame_shapes.values()))
+        return {_format_size(shape): _probe_encoder(encoder, shape) for shape in frame_shapes}
+
     def rounding(self, camera: str) -> float:
-        """The encoder's rounding noise on frames of this camera's size. It is 0 where none is recorded."""
-        probe = self.probes.get(_size_name(self.frame_shapes[camera]))
+        """Return the encoder's rounding noise on frames of this camera's size, or 0 if none is recorded."""
+        probe = self.probes.get(_format_size(self.frame_shapes[camera]))
         return probe.rounding if probe else 0
 
     def describe_change(self, other: "EncoderRecord") -> str | None:
         """Say how the two encoders differ. Return None if they agree, or if a record has no probes."""
-        if not (self.probes and other.probes):
+        if not self.probes or not other.probes:
             return None
-        sizes = [size for size in self.probes if size in other.probes]
-        if not sizes:
+        shared_sizes = [size for size in self.probes if size in other.probes]
+        if not shared_sizes:
             return "the encoders take frames of different sizes"
-        for size in sizes:
+        for size in shared_sizes:
             if change := self.probes[size].describe_change(other.probes[size]):
                 return f"the outputs on a test frame differ by {change}"
         return None
 
     def require_independent_rows(self, encoder: Encoder) -> None:
-        """Refuse an encoder whose result for a frame depends on the other frames of its batch."""
-        camera, shape = next(iter(self.frame_shapes.items()))
-        frame = fixed_frame(shape[0], shape[1])
-        in_a_batch = self.encode(encoder, camera, np.array([frame, frame // 4]))[0]
-        if change := self.probes[_size_name(shape)].describe_change(Probe.summarize(in_a_batch)):
+        """Raise `UsageError` if the encoder's output for a frame depends on the other frames of its batch."""
+        camera, frame_shape = next(iter(self.frame_shapes.items()))
+        height, width = frame_shape[:2]
+        frame = fixed_frame(height, width)
+        darker_frame = frame // 4
+        output_in_batch, _ = self.encode(encoder, camera, np.array([frame, darker_frame]))
+        probe_alone = self.probes[_format_size(frame_shape)]
+        if change := probe_alone.describe_change(Probe.summarize(output_in_batch)):
             raise UsageError(
                 f"the encoder's result for a frame changes by {change} with the other frames of its batch, "
                 "which a rollout cannot repeat. Is it in training mode?"
             )
 
-    def _take_probes(self, encoder: Encoder) -> dict[str, Probe]:
-        shapes = sorted(set(self.frame_shapes.values()))
-        return {_size_name(shape): _probe(encoder, shape) for shape in shapes}
-
     @property
     def is_rebuildable(self) -> bool:
+        """Whether the record is enough to build the encoder. A user's callable must be passed again."""
         return bool(self.settings["type"] != CALLABLE)
 
-    def encoder(self, given: Encoder | str | os.PathLike[str] | None = None) -> Encoder:
-        """Find the encoder, and refuse it if its output is not the recorded one."""
-        encoder = self._find_encoder(given)
+    def encoder(self, source: Encoder | str | os.PathLike[str] | None = None) -> Encoder:
+        """Return the recorded encoder. Raise `UsageError` if its output is not the recorded one.
+
+        Args:
+            source: The user's callable, or the folder or Hub id where the recorded model is now. None
+                builds the encoder from the record alone.
+        """
+        encoder = source if callable(source) else self._rebuild_encoder(source)
         if self.probes and encoder is not no_encoder:
-            found = replace(self, probes=self._take_probes(encoder))
-            if change := self.describe_change(found):
+            new_record = replace(self, probes=self._take_probes(encoder))
+            if change := self.describe_change(new_record):
                 raise UsageError(
                     f"this is not the encoder that made the features: {change}. Pass one with the same "
                     "weights, preprocessing and precision as encoder="
                 )
         return encoder
 
-    def _find_encoder(self, given: Encoder | str | os.PathLike[str] | None) -> Encoder:
-        """A callable as it is. Else the recorded encoder, whose model may now lie at `given`."""
+    def _rebuild_encoder(self, source: object) -> Encoder:
         settings = self.settings
-        if callable(given):
-            return given
-        if settings["type"] == RESIZE and given in (None, RESIZE):
+        if settings["type"] == RESIZE and source in (None, RESIZE):
             return Resize(settings["height"], settings["width"])
-        if settings["type"] == MODEL and isinstance(given, str | os.PathLike | None):
+        if settings["type"] == MODEL and isinstance(source, str | os.PathLike | None):
             from robomme_data.core.media.pretrained import PretrainedEncoder
 
-            return PretrainedEncoder.rebuilt(settings, given)
-        if given is None:
+            return PretrainedEncoder.rebuild(settings, source)
+        if source is None:
             raise UsageError(
                 f"the features were made by a callable ({settings.get('name')}), which is not stored. "
                 "Pass the same one as encoder="
             )
-        raise UsageError(f"encoder must be the callable that made the features, not {given!r}")
+        raise UsageError(f"encoder must be the callable that made the features, not {source!r}")
 
     def encode(self, encoder: Encoder, camera: str, frames: Pixels) -> NDArray[Any]:
-        """What the cache holds for these frames. The encoder may change `frames`, and reuse its result."""
+        """Return the features of `frames` as the cache stores them. The encoder may change `frames`."""
         values = encoded(encoder, frames)
         if values.shape[1:] != self.shapes[camera]:
             raise UsageError(
@@ -213,10 +253,10 @@ class EncoderRecord:
             )
         if not np.can_cast(values.dtype, self.dtype, "same_kind"):
             raise UsageError(f"the encoder gave {values.dtype} for {camera}, not {self.dtype}")
-        return np.array(values, self.dtype, order="C")
+        return np.array(values, self.dtype, order="C")  # This copies, since an encoder may reuse its output.
 
     def token_width(self, camera: str) -> int:
-        """The width of the tokens that TokenDrop picks."""
+        """Return the width D of one token. Raise `UsageError` unless the features are TokenDrop's 8x8 grid."""
         shape = self.shapes[camera]
         if shape[:-1] not in _TOKEN_DROP_GRIDS:
             raise UsageError(

@@ -1,1 +1,5 @@
-"""Checking an output, alone or against its source, without changing it."""
+"""`verify` checks that converted folders are complete, and that they say what their source says.
+
+`verify.py` plans and runs the checks of `checks.py`. With a source, `matching.py` finds each episode's
+origin, `contents.py` compares its tables and pixels, and `labels.py` compares its annotations.
+"""
