@@ -256,7 +256,7 @@ class EncoderRecord:
         return np.array(values, self.dtype, order="C")  # This copies, since an encoder may reuse its output.
 
     def token_width(self, camera: str) -> int:
-        """Return the width D of one token. Raise `UsageError` unless the features are TokenDrop's 8x8 grid."""
+        """Return the width D of a token. Raise `UsageError` unless the features are an 8x8 grid."""
         shape = self.shapes[camera]
         if shape[:-1] not in _TOKEN_DROP_GRIDS:
             raise UsageError(

@@ -138,7 +138,7 @@ def _find_timm_repository(name: str) -> str:
 
 
 def _download_model(repository: str, revision: str | None) -> ModelFiles:
-    """Download the safe files of one commit. A library that reads this folder cannot fall back on a pickle."""
+    """Download the safe files of one commit. A library then finds no pickle to fall back on."""
     with explain_hub_errors(repository, "is not a local folder, and the Hub did not deliver it", revision):
         (config_path,) = download_files(repository, [_CONFIG], revision, repo_type="model")
         files = ModelFiles(config_path.parent, repository)

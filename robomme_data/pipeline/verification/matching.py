@@ -111,7 +111,7 @@ class SourceIndex:
             if survey is None:
                 continue
             episode = folder.info.episodes[index]
-            # These two rules mean that no unmarked frame was converted, so no order was chosen for such frames.
+            # Under these two rules no unmarked frame was converted, so no order was chosen for those.
             order = survey.color.order if episode.color_rule in ("marker", "raw") else episode.color_order
             causes = _describe_mismatches(folder, episode, survey)
             if not causes:
