@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robomme_data.pipeline.conversion import workspace
-from tests.fixtures.collections import WRITERS, recordings, write_collection
+from robomme_data.core.files import ENCODING_VERSION
+from tests.fixtures.collections import WRITERS, edit_json, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import Recording, read_code, swatch_error
 from tests.running import convert, manifest, shard, video_frames
-from tests.training.trainers.folders import read_json
+from tests.storage.folders import read_json
 
 # If a result below changes on purpose, raise ENCODING_VERSION and record the new results under it.
 GOLDEN = {
@@ -61,17 +61,15 @@ def test_the_encoded_result_is_that_of_this_encoding_version(tmp_path, out, layo
         write_robomme(source := tmp_path / "record_dataset_BinFill.h5", [robomme_recording()])
     else:
         source = write_collection(tmp_path / "c", recordings(1), layout=layout, color="mixed")
-    assert result_of(convert(source, out).datasets[0]) == GOLDEN[workspace.ENCODING_VERSION][layout]
+    assert result_of(convert(source, out).datasets[0]) == GOLDEN[ENCODING_VERSION][layout]
 
 
-def test_episodes_of_another_encoding_version_are_encoded_again(source, out, monkeypatch):
+def test_episodes_of_another_encoding_version_are_encoded_again(source, out):
     convert(source, out, to="arrow")
-    monkeypatch.setattr(
-        "robomme_data.pipeline.conversion.jobs.ENCODING_VERSION", workspace.ENCODING_VERSION + 1
-    )
-    monkeypatch.setattr(workspace, "ENCODING_VERSION", workspace.ENCODING_VERSION + 1)
+    for path in out.glob(".robomme/*/receipts/*.json"):
+        edit_json(path, lambda receipt: receipt.update(encoding=ENCODING_VERSION - 1))
     assert [convert(source, out, to="arrow").datasets[0].encoded_episodes for _ in range(2)] == [3, 0]
 
 
 def test_episodes_of_the_first_release_are_encoded_again(format_1):
-    assert convert(format_1.recall, format_1.out).datasets[0].encoded_episodes == 3
+    assert convert(format_1.recall, format_1.out, overwrite=True).datasets[0].encoded_episodes == 3

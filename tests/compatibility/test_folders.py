@@ -11,7 +11,7 @@ from tests.fixtures.collections import episode_file, recordings
 from tests.fixtures.layouts import robomme_recording
 from tests.fixtures.recording import read_code, swatch_error
 from tests.running import NAME, convert, digests, manifest, replace_key, run_command, with_row
-from tests.training.trainers.folders import EVERY_FOLDER, V21_SUFFIXES, frames, read_json, rows
+from tests.storage.folders import EVERY_FOLDER, V21_SUFFIXES, frames, read_json, rows
 
 
 def test_the_fixture_holds_every_kind_of_folder(released):
@@ -73,9 +73,10 @@ def test_it_verifies_and_audits_unchanged(released):
 
 
 def test_converting_over_it_gives_the_bytes_of_a_fresh_conversion(released, out):
+    overwrite = released.number == 1
     for target in (released.out, out):
-        convert(released.recall, target, **EVERY_FOLDER)
-        convert(released.robomme, target, to="arrow,lerobot,lerobot-v21", preset="openpi,groot")
+        convert(released.recall, target, overwrite=overwrite, **EVERY_FOLDER)
+        convert(released.robomme, target, overwrite=overwrite, to=EVERY_FOLDER["to"], preset="openpi,groot")
     converted = {name: digest for name, digest in digests(released.out).items() if "_features_" not in name}
     assert converted == digests(out)
 

@@ -8,8 +8,8 @@ import pytest
 from tests.consumers.items import BACKENDS, pixels
 from tests.fixtures.recording import read_code
 from tests.running import convert
-from tests.training.trainers.folders import EVERY_FOLDER, V21_SUFFIXES
-from tests.training.trainers.video_demos import DEMO_STEPS, EPISODES, EXECUTED, Demonstrated, write_source
+from tests.storage.folders import EVERY_FOLDER, V21_SUFFIXES
+from tests.storage.video_demos import DEMO_STEPS, EPISODES, EXECUTED, Demonstrated, write_source
 
 LeRobotDataset = pytest.importorskip(
     "lerobot.datasets.lerobot_dataset", reason="needs lerobot"

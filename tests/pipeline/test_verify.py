@@ -63,6 +63,12 @@ def test_a_flipped_byte(copy, pattern):
     assert f"{path}: its checksum differs" in problems(copy)
 
 
+def test_a_damaged_table_of_labels_is_reported_when_a_source_is_given(recall, copy):
+    path = copy / f"{NAME}_analysis/segments.parquet"
+    path.write_bytes(bytes(path.stat().st_size))
+    assert f"{path}: its checksum differs" in problems(path.parent, recall.source)
+
+
 def test_a_missing_and_a_stray_file_fail_the_command(copy):
     shard_path(copy / NAME, 0).rename(copy / NAME / "data/chunk-000/episode-000009.arrow")
     message = run_command("verify", copy, expect=1).stderr

@@ -12,7 +12,7 @@ import pytest
 from tests.fixtures.collections import write_collection
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert
-from tests.training.trainers.folders import EVERY_FOLDER, V21_SUFFIXES, read_json, rows
+from tests.storage.folders import EVERY_FOLDER, V21_SUFFIXES, read_json, rows
 
 ORDINARY = [0, 1, 2, 3, 4, 5]  # the left arm, in every folder
 CALM = [*(f"right_joint_{index}" for index in range(6)), "right_gripper", "left_gripper"]

@@ -8,7 +8,7 @@ from robomme_data import DataError, UsageError, load_windows
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import Recording, read_code, swatch_error
 from tests.running import NAME, convert, manifest, numbers, shard, video_frames, video_path
-from tests.training.trainers.folders import read_json, rows, verify
+from tests.storage.folders import read_json, rows, verify
 
 
 def test_fps_relabels_the_declared_clock_and_nothing_else(exported, out):

@@ -12,7 +12,7 @@ from robomme_data.storage.dataset import folders_in
 from tests.fixtures.collections import episode_file
 from tests.fixtures.recording import INSTRUCTION, read_code
 from tests.running import NAME, replace_key, run_command, video_path, with_row
-from tests.training.trainers.folders import V21_SUFFIXES, episode_path, frames, read_json, rows, verify
+from tests.storage.folders import V21_SUFFIXES, episode_path, frames, read_json, rows, verify
 
 HEAD = "observation.images.cam_head"
 HEAD_KEYS = dict(

@@ -20,8 +20,8 @@ from tests.compatibility.conftest import released  # noqa: F401
 from tests.fixtures.recording import read_code
 from tests.pipeline.publishing.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
 from tests.running import convert, digests, run_command, video_frames
-from tests.training.trainers.folders import EVERY_FOLDER, V21_SUFFIXES, episode_path, frames, read_json, rows
-from tests.training.trainers.video_demos import DEMO_STEPS, EPISODES, EXECUTED, Demonstrated, write_source
+from tests.storage.folders import EVERY_FOLDER, V21_SUFFIXES, episode_path, frames, read_json, rows
+from tests.storage.video_demos import DEMO_STEPS, EPISODES, EXECUTED, Demonstrated, write_source
 
 HEAD, STATE = "observation.images.cam_head", "observation.state"
 DOCUMENTS = {"README.md", "croissant.json", "robomme.json"}

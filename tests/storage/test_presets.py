@@ -7,7 +7,7 @@ from robomme_data import DataError, UsageError
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.recording import CUE_TEXT, INSTRUCTION
 from tests.running import NAME, convert
-from tests.training.trainers.folders import frames, read_json, rows
+from tests.storage.folders import frames, read_json, rows
 
 
 def described(values):

@@ -10,7 +10,7 @@ import pytest
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import CAMERAS
 from tests.running import convert
-from tests.training.trainers.folders import read_json
+from tests.storage.folders import read_json
 
 OPENPI_NAMES = (
     *("_transforms", "aloha_policy", "pi0_config", "weight_loaders"),

@@ -6,7 +6,7 @@ import sys
 
 from tests.pipeline.conversion.test_faults import DIE_AT
 from tests.running import convert, digests, manifest
-from tests.training.trainers.folders import EVERY_FOLDER
+from tests.storage.folders import EVERY_FOLDER
 
 
 def test_a_killed_run_leaves_no_folder_half_loadable_and_resumes_without_encoding(source, tmp_path):
