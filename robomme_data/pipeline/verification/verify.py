@@ -7,6 +7,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.core.arguments import as_path
 from robomme_data.core.errors import DataError, Problem, whole_number
@@ -195,7 +197,7 @@ class _VerificationPlan:
     def _compare_labels(self, analysis: Analysis, index: SourceIndex) -> None:
         surveys = index.find_surveys(analysis)
         self.problems += index.find_unmatched_episodes(analysis)
-        with suppress(DataError, OSError):  # A damaged table is reported by its checksum.
+        with suppress(DataError, OSError, pa.ArrowException):  # A damaged table is reported by its checksum.
             self.problems += compare_episode_labels(analysis, surveys)
         for episode, survey in enumerate(surveys):
             if survey and survey.provenance.has_step_labels:
