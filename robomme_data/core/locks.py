@@ -1,14 +1,16 @@
 """A lock between processes. It is free again once its holder has ended, even by `kill -9`."""
 
 import errno
+import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from robomme_data.core.errors import DataError, Problem
 
-# Some network mounts answer `flock` with these errors. filelock itself handles only ENOSYS.
-_FLOCK_UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP)
+_FLOCK_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _WAIT_SECONDS = 120
 
 
@@ -19,16 +21,20 @@ class Lock:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock: BaseFileLock = FileLock(path)
+        self._lock: BaseFileLock
+        if _supports_locks(path.parent):
+            self._lock = FileLock(path)
+        else:
+            self._lock = SoftFileLock(path.with_suffix(".holder"))
 
     def try_acquire(self, wait_seconds: float = 0) -> bool:
         """Take the lock, and return whether that succeeded."""
-        try:
-            self._acquire(wait_seconds)
-        except Timeout:
-            return False
-        return True
+        # filelock may spend the first attempt on removing the marker of a dead holder.
+        for timeout in (0, wait_seconds):
+            with suppress(Timeout):
+                self._lock.acquire(timeout=timeout)
+                return True
+        return False
 
     def release(self) -> None:
         """Give the lock back."""
@@ -48,16 +54,25 @@ class Lock:
 
     def __enter__(self) -> None:
         if not self.try_acquire(_WAIT_SECONDS):
-            raise DataError(Problem(self._path, "another converter holds this lock", advice=self.advice))
+            path = Path(self._lock.lock_file)
+            raise DataError(Problem(path, "another converter holds this lock", advice=self.advice))
 
     def __exit__(self, *error: object) -> None:
         self.release()
 
-    def _acquire(self, wait_seconds: float) -> None:
+
+def _supports_locks(folder: Path) -> bool:
+    """Try `flock` on a temporary file.
+
+    filelock can fall back to a marker by itself, but some versions then delete the marker of a live holder.
+    """
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder) as file:
         try:
-            self._lock.acquire(timeout=wait_seconds)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno not in _FLOCK_UNSUPPORTED:
-                raise
-            self._lock = SoftFileLock(self._path.with_suffix(".holder"))
-            self._lock.acquire(timeout=wait_seconds)
+            return error.errno not in _FLOCK_UNSUPPORTED
+    return True

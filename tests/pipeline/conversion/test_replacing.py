@@ -202,13 +202,16 @@ os._exit(0)
 """
 
 
+@pytest.mark.oldest  # the oldest filelock behaves differently
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
 def test_converters_keep_apart_on_a_file_system_without_locks(source, out, monkeypatch, code):
     def no_locks(*_):
         raise OSError(code, "No locks available")
 
     def convert_beside(*_):
-        with pytest.raises(DataError, match=r"another converter is already running.* delete .*claims/all"):
+        with pytest.raises(
+            DataError, match=r"another converter is already running.* delete .*claims/all.holder"
+        ):
             convert(source, out)
         refusals.append(True)
 
