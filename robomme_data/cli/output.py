@@ -1,4 +1,4 @@
-"""How commands speak: results on stdout; progress, notices and errors on stderr."""
+"""What commands print. Results go to stdout. Progress, notices and errors go to stderr."""
 
 import json
 import logging
@@ -22,27 +22,34 @@ from robomme_data.core.errors import DataError, UsageError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
-FAILED, WRONG_CALL = 1, 2
+FAILED = 1  # This is the exit code for bad data or a failed check.
+WRONG_CALL = 2  # This is the exit code for a bad argument.
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # A line break is allowed.
 _LOG_INTERVAL_SECONDS = 15
 
 
 def say(text: str = "", *, err: bool = False) -> None:
-    """Print text that may come from a user's files, with nothing left that a terminal would act on."""
+    """Print a line. Control characters are escaped, since the text may come from a user's files."""
     stream = sys.stderr if err else sys.stdout
-    printable = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    printable = _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
     encoding = stream.encoding or "utf-8"
     print(printable.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    """Print rows with their columns aligned."""
+    texts = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        say(indent + "  ".join(cells).rstrip())
 
 
 def say_json(result: Any) -> None:
-    say(json.dumps(result if isinstance(result, dict) else asdict(result), indent=2, default=str))
+    """Print a dict or a dataclass as JSON."""
+    content = result if isinstance(result, dict) else asdict(result)
+    say(json.dumps(content, indent=2, default=str))
 
 
 def short_path(path: Path) -> Path:
@@ -52,60 +59,75 @@ def short_path(path: Path) -> Path:
 
 @contextmanager
 def progress_bar(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar with rate and time left, shown from the first call on. A log file gets a line now and then."""
-    from rich.console import Console
-    from rich.progress import BarColumn, TextColumn
-    from rich.progress import Progress as Bar
-
-    console = Console(stderr=True)
-    bar = Bar(TextColumn(verb), BarColumn(), TextColumn("{task.description}"), console=console)
-    task = bar.add_task("")
-    started = logged = time.monotonic()
-    finished = False
-
-    def update(done: int, total: int) -> None:
-        nonlocal started, logged, finished
-        now = time.monotonic()
-        started = started if done else now
-        rate = done / (now - started) if now > started else 0
-        left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
-        text = f"{done:,}/{total:,} {unit}, {rate:,.{0 if rate > 10 else 1}f} {unit}/s, {left} left"
-        if console.is_terminal and not finished:
-            bar.update(task, completed=done, total=total, description=text)
-            (bar.stop if done == total else bar.start)()
-        elif not finished and (done == total or now - logged > _LOG_INTERVAL_SECONDS):
-            logged = now
-            say(f"{verb} {text}", err=True)
-        finished = done == total
-
+    """Yield a progress callback that shows a bar from its first call on. A log gets a line now and then."""
+    bar = _ProgressBar(verb, unit)
     try:
-        yield update
+        yield bar.update
     finally:
-        if bar.live.is_started:
-            bar.stop()
+        bar.close()
 
 
-class _NoticeHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(f"notice: {record.getMessage()}", err=True)
+class _ProgressBar:
+    """A line such as `Converting 120/852 images, 60 images/s, 0:00:12 left`."""
+
+    def __init__(self, verb: str, unit: str) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        self._verb = verb
+        self._unit = unit
+        columns = TextColumn(verb), BarColumn(), TextColumn("{task.description}")
+        self._bar = Progress(*columns, console=Console(stderr=True))
+        self._task = self._bar.add_task("")
+        self._started_at = time.monotonic()
+        self._logged_at = time.monotonic()
+        self._is_complete = False
+
+    def update(self, done: int, total: int) -> None:
+        """Show the progress. A call with nothing done starts the clock again, for a new stage."""
+        if done == 0:
+            self._started_at = time.monotonic()
+        was_complete = self._is_complete
+        self._is_complete = done == total
+        if was_complete:
+            return
+        text = self._describe(done, total)
+        if self._bar.console.is_terminal:
+            self._bar.update(self._task, completed=done, total=total, description=text)
+            if self._is_complete:
+                self._bar.stop()
+            else:
+                self._bar.start()
+        elif self._is_complete or time.monotonic() - self._logged_at > _LOG_INTERVAL_SECONDS:
+            self._logged_at = time.monotonic()
+            say(f"{self._verb} {text}", err=True)
+
+    def close(self) -> None:
+        """Stop drawing the bar."""
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def _describe(self, done: int, total: int) -> str:
+        seconds = time.monotonic() - self._started_at
+        rate = done / seconds if seconds > 0 else 0
+        time_left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
+        decimals = 0 if rate > 10 else 1
+        return f"{done:,}/{total:,} {self._unit}, {rate:,.{decimals}f} {self._unit}/s, {time_left} left"
 
 
 def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns an expected failure into one message and an exit code."""
+    """Wrap a command, so that an expected failure gives one message and an exit code, and no traceback."""
 
     @wraps(command)
-    def run(*args: Any, **kwargs: Any) -> None:
+    def wrapper(*args: Any, **kwargs: Any) -> None:
         def fail(message: str, code: int, problems: Sequence[object] = ()) -> NoReturn:
             say(f"error: {message}", err=True)
             if kwargs.get("as_json"):
                 say_json({"error": message, "problems": [str(problem) for problem in problems]})
             raise typer.Exit(code)
 
-        logger, handler = logging.getLogger("robomme_data"), _NoticeHandler()
-        logger.addHandler(handler)
         try:
-            with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: say(f"notice: {message}", err=True)
+            with _printing_notices():
                 command(*args, **kwargs)
         except DataError as error:
             fail(str(error), FAILED, error.problems)
@@ -114,12 +136,31 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenExecutor:
             fail("a worker died, perhaps for lack of memory. Try again with fewer --workers.", FAILED)
         except BrokenPipeError:
-            raise  # the reader of our output left, which typer takes quietly
+            raise  # The program that read our output has ended, and Typer exits quietly.
         except OSError as error:
             fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), FAILED)
         except KeyboardInterrupt:
             fail(INTERRUPTED_MESSAGE, INTERRUPTED)
-        finally:
-            logger.removeHandler(handler)
 
-    return run
+    return wrapper
+
+
+@contextmanager
+def _printing_notices() -> Iterator[None]:
+    """Print Python's warnings and the package's log messages as notices."""
+    logger = logging.getLogger("robomme_data")
+    handler = _NoticeHandler()
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"notice: {message}", err=True)
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+class _NoticeHandler(logging.Handler):
+    """A logging handler that prints each message as a notice."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"notice: {record.getMessage()}", err=True)

@@ -1,9 +1,12 @@
-"""A digest of values. It knows no file, so that the policy's plan may use it."""
+"""A digest of plain values.
+
+This is apart from `files.py` because the policy's half of a plan may not import anything that handles paths.
+"""
 
 import hashlib
 import json
 
 
 def digest_of(*values: object) -> str:
-    """A digest of JSON values. Anything else counts by its `str`."""
+    """Return the SHA-256 of the values as JSON, in hexadecimal. Other objects count as their `str`."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Files of our own: where they go, their checksums, and replacing one so that nobody sees half of it."""
+"""Helpers for files: user folders, checksums, atomic writes, walking a folder, and free disk space."""
 
 import errno
 import hashlib
@@ -14,29 +14,42 @@ from typing import Any, NoReturn
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import byte_size
 
+# Raise this whenever a reader, a survey or an encoder gives another result for the same source. Archives are
+# then unpacked again, and episodes are encoded again. tests/compatibility/test_encoding.py pins the results.
+ENCODING_VERSION = 3
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robomme-data"
-
-
-def state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "robomme-data"
-
+# A file has this name while it is copied from another disk. The name is fixed, so that the next copy
+# replaces whatever a killed run has left.
+INCOMING = ".incoming.tmp"
 
 _BLOCK_BYTES = 1 << 20
 
 
+def cache_folder() -> Path:
+    """Return the folder for files that can be made again, by default `~/.cache/robomme-data`."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robomme-data"
+
+
+def state_folder() -> Path:
+    """Return the folder for what is remembered between runs, by default `~/.local/state/robomme-data`."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "robomme-data"
+
+
 @dataclass(frozen=True, slots=True)
 class Checksum:
+    """A file's SHA-256 in hexadecimal, and its size in bytes."""
+
     sha256: str
     size: int
 
     @classmethod
     def of_bytes(cls, content: bytes) -> "Checksum":
+        """Return the checksum of a file with this content."""
         return cls(hashlib.sha256(content).hexdigest(), len(content))
 
     @classmethod
     def of_file(cls, path: Path) -> "Checksum":
+        """Read a file, and return its checksum."""
         digest = hashlib.sha256()
         with path.open("rb") as file:
             while block := file.read(_BLOCK_BYTES):
@@ -44,22 +57,17 @@ class Checksum:
             return cls(digest.hexdigest(), file.tell())
 
 
-# Raise it whenever a reader, a survey or an encoder gives another result for the same source. Archives are
-# then unpacked and episodes encoded again. tests/compatibility/test_encoding.py holds the result.
-ENCODING_VERSION = 3
-
-
-INCOMING = ".incoming.tmp"  # always the same name, so that a killed copy leaves nothing after the next run
-
-
 def flush_to_disk(path: Path) -> None:
     """Wait until the disk holds the file. A power cut can otherwise leave zeros in it, at its full size."""
-    with path.open("r+b") as file:  # Windows flushes only what is open for writing
+    with path.open("r+b") as file:  # Windows flushes only a file that is open for writing.
         os.fsync(file.fileno())
 
 
 def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
-    """Write under a temporary name in `scratch` (by default beside `path`), flush, then rename."""
+    """Write a file so that nobody ever sees half of it.
+
+    The content goes to a temporary file in `scratch`, or else beside `path`, which is flushed and renamed.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
     try:
@@ -71,7 +79,7 @@ def write_atomically(path: Path, content: bytes, scratch: Path | None = None) ->
 
 
 def move_atomically(source: Path, target: Path) -> None:
-    """Rename, or where `target` is on another disk, copy it there under a temporary name first."""
+    """Move a file so that nobody ever sees half of it, even if `target` is on another disk."""
     try:
         source.replace(target)
     except OSError as error:
@@ -88,6 +96,7 @@ def move_atomically(source: Path, target: Path) -> None:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, which may start with a byte order mark."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -133,7 +142,7 @@ def _refuse_unreadable(error: OSError) -> NoReturn:
     raise DataError(Problem(Path(error.filename), f"cannot be read ({error.strerror})")) from error
 
 
-def nearest_existing(path: Path) -> Path:
+def _nearest_existing(path: Path) -> Path:
     """Return `path` if it exists, or else the nearest folder above it that does."""
     path = path.absolute()
     return next(candidate for candidate in (path, *path.parents) if candidate.exists())
@@ -141,7 +150,7 @@ def nearest_existing(path: Path) -> Path:
 
 def free_disk_space(folder: Path) -> int:
     """Return the free bytes on the disk that holds `folder`, or that would hold it."""
-    return shutil.disk_usage(nearest_existing(folder)).free
+    return shutil.disk_usage(_nearest_existing(folder)).free
 
 
 def require_disk_space(folder: Path, needed: float, advice: str) -> None:
