@@ -13,60 +13,77 @@ from robomme_data.pipeline.conversion.options import Options
 
 if TYPE_CHECKING:
     from robomme_data.pipeline.conversion.convert import Conversion
+    from robomme_data.pipeline.conversion.converter import ConvertedDataset
 
-
-_SOURCE_HELP = "A collection or LeRobot dataset, a tree of them, an archive, one episode file, or hf://datasets/USER/NAME."
+_SOURCE_HELP = (
+    "A folder of episodes, a LeRobot dataset, a tree of such folders, an archive, one episode file, or "
+    "hf://datasets/USER/NAME."
+)
+_OUT_HELP = "The folder that gets NAME/, NAME_lerobot/ and NAME_analysis/."
 
 
 @with_flags(Options)
 def convert(
     source: Annotated[str, Argument(help=_SOURCE_HELP)],
-    out: Annotated[Path, Argument(help="Gets NAME/, NAME_lerobot/ and NAME_analysis/.")],
+    out: Annotated[Path, Argument(help=_OUT_HELP)],
     *,
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> None:
-    """Convert episodes. Run it again to resume or to update."""
+    """Convert episodes into dataset folders. Run it again to resume or to update.
+
+    A LIST is separated by commas. A camera or column that is left out cannot stop a conversion, however bad
+    its data is. Changing an option that shapes the output needs --overwrite.
+    """
     with progress_bar("Converting", "images") as progress:
         result = robomme_data.convert(source, out, progress=progress, **flags)
     if as_json:
         say_json(result)
-    elif flags["shard"]:
-        say_conversion(result)
-        say("Once every shard is done, run the same command without --shard to finalize.")
+        return
+    say_conversion(result)
+    if flags["shard"]:
+        say("Once every shard is done, run the same command without --shard to finish the folders.")
     else:
-        say_conversion(result)
-        _say_next_step(result)
+        _say_next_step(result.datasets[0])
 
 
 def say_conversion(result: "Conversion") -> None:
+    """Print each dataset with its folders, and how much this run encoded."""
+    for dataset in result.datasets:
+        _say_dataset(dataset)
+    summary = f"Encoded {counted(result.images, 'image')} in {result.seconds:.1f} s"
+    if result.skipped:
+        summary += f", skipping {counted(len(result.skipped), 'fault')}"
+    say(f"{summary}.")
+
+
+def _say_dataset(dataset: "ConvertedDataset") -> None:
     from robomme_data.pipeline.targets import TARGETS
 
-    for dataset in result.datasets:
-        reused = dataset.episodes - dataset.encoded_episodes
-        episodes = counted(dataset.episodes, "episode") + (f" ({reused:,} reused)" if reused else "")
-        sizes = f"{episodes}, {counted(dataset.rows, 'row')}, {counted(len(dataset.cameras), 'camera')}"
-        say(f"{dataset.name}: {sizes}; colour order: {', '.join(dataset.color_rules)}")
-        say_table(
-            [
-                (short_path(folder), byte_size(dataset.sizes[kind]), TARGETS[kind].purpose)
-                for kind, folder in dataset.folders.items()
-            ]
-        )
-    skipped = f", skipping {counted(len(result.skipped), 'fault')}" if result.skipped else ""
-    say(f"Encoded {counted(result.images, 'image')} in {result.seconds:.1f} s{skipped}.")
+    episodes = counted(dataset.episodes, "episode")
+    reused = dataset.episodes - dataset.encoded_episodes
+    if reused:
+        episodes += f" ({reused:,} reused)"
+    sizes = f"{episodes}, {counted(dataset.rows, 'row')}, {counted(len(dataset.cameras), 'camera')}"
+    say(f"{dataset.name}: {sizes}; colour order: {', '.join(dataset.color_rules)}")
+    rows = [
+        (short_path(folder), byte_size(dataset.sizes[kind]), TARGETS[kind].purpose)
+        for kind, folder in dataset.folders.items()
+    ]
+    say_table(rows)
 
 
-def _say_next_step(result: "Conversion") -> None:
+def _say_next_step(dataset: "ConvertedDataset") -> None:
+    """Print the Python line that loads the dataset's first folder."""
     from robomme_data.storage.cards.card import python_string
-    from robomme_data.storage.finding import name_leads_to
     from robomme_data.storage.manifest import read_manifest
+    from robomme_data.storage.names import name_leads_to
     from robomme_data.storage.video_demos import lacks_demo_frames
 
-    dataset = result.datasets[0]
     kind, folder = next(iter(dataset.folders.items()))
-    if (manifest := read_manifest(folder)) and lacks_demo_frames(manifest):
-        return  # our loaders refuse such a folder
+    manifest = read_manifest(folder)
+    if manifest and lacks_demo_frames(manifest):
+        return  # Our loaders refuse such a folder.
     loader = "load_dataset" if kind == "arrow" else "load_windows"
     source = dataset.name if name_leads_to(dataset.name, kind, folder) else short_path(folder)
     say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")

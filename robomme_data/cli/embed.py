@@ -1,91 +1,48 @@
-"""`robomme-data embed`."""
+"""The `robomme-data embed` command."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import robomme_data
+from robomme_data.cli.flags import with_flags
 from robomme_data.cli.output import JsonFlag, progress_bar, say, say_json, say_table
-from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import counted
+from robomme_data.pipeline.embedding.options import EmbeddingOptions
 
+_SOURCE_HELP = "A dataset's folder, name or Hub id. An output folder stands for all of its datasets."
+# The default is written out, because importing it would make --help slow. A test keeps the two alike.
 _ENCODER_HELP = (
-    "A Hugging Face or timm model, by name or folder; or `resize`. "
-    "[default: google/siglip-so400m-patch14-224]"
+    "A Hugging Face or timm model, by its name or its folder. Or resize, which stores resized pixels. "
+    "The default is google/siglip-so400m-patch14-224."
 )
-_SIZE_HELP = "The size for `resize`, or of a model's input in place of its own."
 
 
+@with_flags(EmbeddingOptions)
 def embed(
-    source: Annotated[str, Argument(help="A dataset's folder, name or Hub id, or an output folder for all.")],
+    source: Annotated[str, Argument(help=_SOURCE_HELP)],
     *,
     encoder: Annotated[str | None, Option(metavar="MODEL", help=_ENCODER_HELP)] = None,
-    name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="For features=. The default is the model's name.")
-    ] = None,
-    cameras: Annotated[str | None, Option(metavar="LIST", help="The default is all.")] = None,
-    grid: Annotated[
-        int | None, Option(metavar="N", help="Keep N x N tokens. TokenDrop needs 8. [default: 4]")
-    ] = None,
-    image_size: Annotated[str | None, Option(metavar="N|HxW", help=_SIZE_HELP)] = None,
-    device: Annotated[
-        str | None, Option(metavar="NAME", help="As in cuda:1. The default is a GPU where there is one.")
-    ] = None,
-    batch_size: Annotated[int, Option(metavar="N", help="Frames in one call of the model.")] = 32,
-    threads: Annotated[
-        int | None, Option(metavar="N", help="For decoding. The default is one a core.")
-    ] = None,
-    shard: Annotated[
-        str | None, Option(metavar="I/N", help="Encode one part. A run without it then finishes the folders.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="FOLDER", help="The default is beside the dataset, or ./out for the Hub.")
-    ] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Encode everything again, and replace other features of this name.")
-    ] = False,
     as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
-    """Cache a frozen encoder's features of every frame. Run it again to resume or to update."""
+    """Store a frozen encoder's features of every frame. Run it again to resume or to update."""
     from robomme_data.core.media.pretrained import DEFAULT_MODEL
     from robomme_data.storage.cards.card import python_string
 
+    if encoder is None:
+        encoder = DEFAULT_MODEL
     with progress_bar("Embedding", "frames") as progress:
-        result = robomme_data.embed(
-            source,
-            DEFAULT_MODEL if encoder is None else encoder,
-            name=name,
-            cameras=None if cameras is None else [camera.strip() for camera in cameras.split(",")],
-            grid=grid,
-            image_size=None if image_size is None else _size(image_size),
-            device=device,
-            batch_size=batch_size,
-            threads=threads,
-            shard=shard,
-            out=out,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = robomme_data.embed(source, encoder, progress=progress, **flags)
     if as_json:
         say_json(result)
         return
     for folder in result.folders:
         say(str(folder))
-    say_table([(camera, f"{result.dtype} {shape} a step") for camera, shape in result.shapes.items()])
+    say_table([(camera, f"{result.dtype} {shape} for each step") for camera, shape in result.shapes.items()])
     say(f"Encoded {counted(result.frames, 'frame')} in {result.seconds:.1f} s.")
-    if shard:
+    if flags["shard"]:
         say("Once every shard is done, run the same command without --shard and --overwrite to finish.")
     else:
-        features = python_string(result.name if out is None else result.folders[0])
-        say(f"\nNext, in Python:\n  load_windows(DATASET, FrameSamp(32), features={features})")
-
-
-def _size(text: str) -> tuple[int, int]:
-    height, times, width = text.lower().partition("x")
-    try:
-        return int(height), int(width if times else height)
-    except ValueError:
-        raise UsageError(
-            f"--image-size takes a number, or HEIGHTxWIDTH as in 120x160, not {text!r}"
-        ) from None
+        features = result.folders[0] if flags["out"] else result.name
+        say(f"\nNext, in Python:\n  load_windows(DATASET, FrameSamp(32), features={python_string(features)})")

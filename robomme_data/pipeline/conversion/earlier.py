@@ -1,12 +1,12 @@
-"""What an earlier run left of a dataset, and what the next run takes over from it."""
+"""What earlier runs left of a dataset, and what the next run takes over from them."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robomme_data.answers.writer import PROVENANCE_FILE
@@ -26,92 +26,126 @@ EPISODES_FILE = "episodes.parquet"
 
 @dataclass(frozen=True)
 class EarlierEpisode:
-    """One episode of the output. Only the analysis folder tells more than `info`."""
+    """One episode of the existing output. Without an intact analysis folder, only `info` is known.
+
+    Attributes:
+        info: What the manifest says.
+        number: Its number in the source.
+        file: Its source file.
+        signature: The `Recording.signature` that it had.
+        frame_signature: The `Recording.frame_signature` that it had. Format 2 has none.
+        color_evidence: Why its colour order was chosen.
+    """
 
     info: EpisodeInfo
     number: int | None = None
     file: Path | None = None
-    signature: str | None = None  # format 1 has none
-    frame_signature: str | None = None  # formats 1 and 2 have none
+    signature: str | None = None
+    frame_signature: str | None = None
     color_evidence: str = ""
 
 
 class EarlierOutput:
-    """The folders of one dataset as they are before a run. There are none without a workspace."""
+    """The folders of one dataset as they are before a run.
+
+    Attributes:
+        folders: The existing folders, with the analysis folder first. Without a workspace there are none.
+    """
 
     def __init__(self, workspace: Workspace | None) -> None:
-        self._files = OutputFolders(workspace) if workspace else None
-        found = self._files.earlier if self._files else []
-        self.folders = sorted(found, key=lambda folder: folder.kind != kinds.ANALYSIS)
+        self._output = OutputFolders(workspace) if workspace else None
+        existing = self._output.existing if self._output else []
+        self.folders = sorted(existing, key=lambda folder: folder.kind != kinds.ANALYSIS)
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
-        """Empty where the analysis folder, or that file of it, is lost."""
+        """The content of the analysis folder's provenance file. It is empty if that file is lost."""
         path = self._find_in_analysis(PROVENANCE_FILE)
         return json.loads(path.read_bytes()) if path else {}
 
     @cached_property
     def episodes(self) -> list[EarlierEpisode]:
-        """Those of the latest conversion, which the first of `folders` holds."""
+        """The episodes of the latest conversion."""
         if not self.folders:
             return []
         infos = self.folders[0].info.episodes
         path = self._find_in_analysis(EPISODES_FILE)
         if path is None:
             return [EarlierEpisode(info) for info in infos]
-        with path.open("rb") as file:
-            table = pq.ParquetFile(file).read(["source_episode", "source_file"], use_threads=False)
-        numbers, files = (column.to_pylist() for column in table.columns)
-        unknown = [None] * len(infos)
-        signatures = self.provenance.get("signatures", unknown)
-        frame_signatures = self.provenance.get("frame_signatures", unknown)
-        evidence = [color.get("evidence", "") for color in self.provenance.get("color", [{}] * len(infos))]
-        return list(
-            map(EarlierEpisode, infos, numbers, map(Path, files), signatures, frame_signatures, evidence)
-        )
+        rows = read_parquet(path, ["source_episode", "source_file"]).to_pylist()
+        return [
+            EarlierEpisode(
+                info,
+                number=row["source_episode"],
+                file=Path(row["source_file"]),
+                signature=self._look_up("signatures", index),
+                frame_signature=self._look_up("frame_signatures", index),
+                color_evidence=(self._look_up("color", index) or {}).get("evidence", ""),
+            )
+            for index, (info, row) in enumerate(zip(infos, rows, strict=True))
+        ]
 
-    def stale_folders(self) -> Iterator[Folder]:
-        """Those that an earlier release left behind with other episodes."""
-        return (each for each in self.folders if each.info.recordings != self.folders[0].info.recordings)
+    def find_stale_folders(self) -> list[Folder]:
+        """Return the folders with other episodes than the latest conversion. A kill can cause that."""
+        return [
+            folder for folder in self.folders if folder.info.recordings != self.folders[0].info.recordings
+        ]
 
     def complete_options(self, options: Options) -> Options:
-        """Add the folders that exist, so that a run leaves none of them stale.
+        """Add the existing folders to the options, so that a run leaves none of them stale.
 
-        Where the run itself asks for no videos or no shards, those keep the codec that they have.
+        If the run itself asks for no videos, the existing videos keep their codec. So do the shards.
         """
         codecs: dict[str, Any] = {}
         for folder in self.folders:
-            needs, recorded = TARGETS[folder.kind].needs, folder.manifest.options
+            needs = TARGETS[folder.kind].needs
+            recorded = folder.manifest.options
             if needs == "videos" and not options.needs_videos:
                 codecs |= {name: recorded[name] for name in ("video_codec", "crf") if name in recorded}
             if needs == "shards" and not options.needs_shards:
                 codecs["image_codec"] = recorded["image_codec"]
         return options.with_folders([folder.kind for folder in self.folders], codecs)
 
-    def complete_authorship(self, given: Authorship, pending_card: Path) -> Authorship:
-        """Keep the prose and the licence of the cards, unless others are given."""
+    def complete_authorship(self, requested: Authorship, pending_card: Path) -> Authorship:
+        """Return the requested text and licence for the cards. What was not requested stays as it was."""
         paths = [pending_card, *(folder.path / CARD_FILE for folder in self.folders)]
         cards = [StoredCard.at(path) for path in paths]
-        prose = next((card.prose for card in cards if card.prose), None)
-        license = next((card.license for card in cards if card.license), None)
-        return Authorship(prose if given.prose is None else given.prose, given.license or license)
+        earlier_prose = next((card.prose for card in cards if card.prose), None)
+        earlier_license = next((card.license for card in cards if card.license), None)
+        prose = earlier_prose if requested.prose is None else requested.prose  # An empty text removes it.
+        return Authorship(prose, requested.license or earlier_license)
 
-    def color_of(self, recording: Recording) -> ColorVerdict | None:
-        """Return the colour order that an earlier run established for these frames."""
-        return self._colors.get(recording.frame_signature) or self._colors.get(recording.signature)
-
-    def _find_in_analysis(self, name: str) -> Path | None:
-        analysis = self._files.by_kind[kinds.ANALYSIS] if self._files else None
-        return analysis.path / name if analysis and analysis.has(name) else None
+    def find_color_verdict(self, recording: Recording) -> ColorVerdict | None:
+        """Return the colour order that an earlier run established for these frames, if any."""
+        verdicts = self._color_verdicts
+        return verdicts.get(recording.frame_signature) or verdicts.get(recording.signature)
 
     @cached_property
-    def _colors(self) -> dict[str | None, ColorVerdict]:
-        colors = {}
+    def _color_verdicts(self) -> dict[str, ColorVerdict]:
+        verdicts = {}
         for episode in self.episodes:
-            rule, order = episode.info.color_rule, episode.info.color_order
-            if (rule, order) == ("assumed", "bgr"):  # formats 1 and 2 assumed that only for a known writer
+            rule = episode.info.color_rule
+            order = episode.info.color_order
+            if rule == "assumed" and order == "bgr":  # Format 2 assumed BGR only for a known writer.
                 rule = "writer"
-            if rule in ("flag", "video", "writer"):
-                key = episode.frame_signature or episode.signature
-                colors[key] = ColorVerdict(rule, order, episode.color_evidence)
-        return colors
+            signature = episode.frame_signature or episode.signature
+            if signature and rule in ("flag", "video", "writer"):
+                verdicts[signature] = ColorVerdict(rule, order, episode.color_evidence)
+        return verdicts
+
+    def _look_up(self, field: str, episode: int) -> Any:
+        """Return an episode's entry in one of the provenance's lists, or None if there is no such list."""
+        entries = self.provenance.get(field)
+        return entries[episode] if entries else None
+
+    def _find_in_analysis(self, name: str) -> Path | None:
+        if self._output is None:
+            return None
+        analysis = self._output.by_kind[kinds.ANALYSIS]
+        return analysis.path / name if analysis.has_intact(name) else None
+
+
+def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """Read a small table without pyarrow's threads."""
+    with path.open("rb") as file:
+        return pq.ParquetFile(file).read(columns, use_threads=False)

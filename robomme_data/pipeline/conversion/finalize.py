@@ -1,7 +1,7 @@
-"""The last step: tables, cards and manifests around the encoded episodes. No pixel is touched."""
+"""The last step: make the tables, cards and manifests around the encoded episodes. No pixel is touched."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,179 +14,238 @@ from robomme_data.core.episode import Tables
 from robomme_data.core.files import Checksum
 from robomme_data.core.limits import MAX_SIDECAR_BYTES
 from robomme_data.core.wording import counted
-from robomme_data.pipeline.conversion.encoding import DatasetRun
+from robomme_data.pipeline.conversion.dataset_run import DatasetRun
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
-from robomme_data.pipeline.conversion.workspace import Receipt, Workspace, recordings_digest
+from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, LabelReceipt, digest_recordings
+from robomme_data.pipeline.conversion.workspace import Workspace
+from robomme_data.sources.source import ColorVerdict
 from robomme_data.storage import kinds
 from robomme_data.storage.cards.authorship import Authorship
 from robomme_data.storage.cards.card import documents
 from robomme_data.storage.dataset import Dataset, Folder
 from robomme_data.storage.formats.safe_statistics import widening_notices
-from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode
-from robomme_data.storage.manifest import (
-    DatasetInfo,
-    EpisodeInfo,
-    Manifest,
-)
+from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode, Target
+from robomme_data.storage.manifest import DatasetInfo, EpisodeInfo, Manifest
 from robomme_data.storage.paraphrases import PARAPHRASES_FILE, paraphrases_file
 
 
-def stage_folders(run: DatasetRun, receipts: Sequence[Receipt], authorship: Authorship) -> Dataset:
-    """Make every file of the folders, and return these as they will be. No folder is changed yet."""
-    plan, workspace = run.plan, run.workspace
+def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorship: Authorship) -> Dataset:
+    """Stage every file of the dataset, and return its folders as they will be. No folder changes yet."""
+    plan = run.plan
     authorship = plan.earlier.complete_authorship(authorship, run.folders.pending_card)
-    pairs = list(zip(plan.episodes, receipts, strict=True))
-    info, specs = _dataset_info(plan, receipts), plan.public_specs(given=run.options.task_spec is not None)
-    encoded = EncodedDataset(info, [_encoded(workspace, receipt) for receipt in receipts], plan.video, specs)
-    labelled = LabelledDataset(
-        encoded, [_labelled(workspace, *pair) for pair in pairs], _provenance(plan, receipts)
-    )
-    paraphrases = paraphrases_file(
-        [(episode.policy.task, episode.survey.recording.paraphrases) for episode in plan.episodes]
-    )
+    info = _make_dataset_info(plan, receipts)
+    encoded_episodes = [_make_encoded_episode(run.workspace, receipt) for receipt in receipts]
+    encoded = EncodedDataset(info, encoded_episodes, plan.video, plan.find_public_specs())
+    labelled_episodes = [
+        _make_labelled_episode(run.workspace, episode, receipt)
+        for episode, receipt in zip(plan.episodes, receipts, strict=True)
+    ]
+    labelled = LabelledDataset(encoded, labelled_episodes, _make_provenance(plan, receipts))
 
     folders = []
-    for target in run.options.targets:
+    for target in plan.options.targets:
         holds_answers = kinds.holds_answers(target.kind)
-        dataset = labelled if holds_answers else encoded  # a policy folder is never handed a label
-        files = {name: _stage(run, content) for name, content in target.files(dataset)}
-        if paraphrases and target.kind in kinds.POLICY:
-            files[PARAPHRASES_FILE] = _stage(run, paraphrases)
-        if target.kind == kinds.ANALYSIS:
-            files |= {name: _stage(run, content) for name, content in _label_files(plan)}
-        described = documents(target.kind, target.describe(dataset), files, authorship)
-        files |= {name: _stage(run, content) for name, content in described.items()}
-        labels = labelled.digest if holds_answers else None
+        dataset = labelled if holds_answers else encoded  # A policy folder is never handed a label.
         manifest = Manifest(
-            kind=target.kind, options=run.options.shaping(target), dataset=info, labels=labels, files=files
+            kind=target.kind,
+            options=plan.options.for_manifest(target),
+            dataset=info,
+            labels=labelled.digest if holds_answers else None,
+            files=_stage_folder(run, target, dataset, authorship),
         )
         folders.append(Folder(run.folders.by_kind[target.kind].path, manifest))
         plan.notices += target.notices(dataset)
-
-    plan.notices += _copy_notices(info)
+    plan.notices += _notice_copies(info)
     return Dataset(folders)
 
 
-def install_folders(run: DatasetRun, receipts: Sequence[Receipt], staged: Dataset) -> None:
-    """Put the staged folders in place."""
+def install_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], staged: Dataset) -> None:
+    """Put the staged files into their folders, and clear the workspace of all that no later run needs."""
     run.folders.install({folder.kind: folder.manifest for folder in staged.folders})
     keys = [episode.key for episode in run.plan.episodes]
-    run.workspace.keep_only(dict(zip(keys, receipts, strict=True)))
+    private_files = [file for receipt in receipts for file in receipt.private_files]
+    run.workspace.keep_only(keys, private_files)
     run.plan.notices += widening_notices(staged)
 
 
-def _stage(run: DatasetRun, content: bytes | Checksum) -> Checksum:
-    if isinstance(content, Checksum):
-        return content
-    file = Checksum.of_bytes(content)
-    return file if run.folders.find(file) else run.workspace.stage_bytes(content)
+def _stage_folder(
+    run: DatasetRun, target: Target[Any], dataset: EncodedDataset | LabelledDataset, authorship: Authorship
+) -> dict[str, Checksum]:
+    """Stage the files of one folder, and return their checksums by their paths within it."""
+    files = _stage_files(run, target.files(dataset))
+    if target.kind in kinds.POLICY:
+        files |= _stage_files(run, _make_paraphrase_files(run.plan).items())
+    if target.kind == kinds.ANALYSIS:
+        files |= _stage_files(run, _read_label_files(run.plan).items())
+    card_files = documents(target.kind, target.describe(dataset), files, authorship)
+    return files | _stage_files(run, card_files.items())
 
 
-def _label_files(plan: Plan) -> Iterator[tuple[str, bytes]]:
-    for position, files in enumerate(plan.label_files):
-        folder = f"source/{position}" if len(plan.label_files) > 1 else "source"
+def _stage_files(run: DatasetRun, contents: Iterable[tuple[str, bytes | Checksum]]) -> dict[str, Checksum]:
+    """Stage the content that no folder holds yet. A checksum stands for a file that a job has encoded."""
+    files = {}
+    for name, content in contents:
+        if isinstance(content, Checksum):
+            files[name] = content
+            continue
+        files[name] = Checksum.of_bytes(content)
+        if run.folders.find(files[name]) is None:
+            run.workspace.stage_bytes(content)
+    return files
+
+
+def _make_paraphrase_files(plan: Plan) -> dict[str, bytes]:
+    wordings = [
+        (episode.policy.instruction, episode.survey.recording.paraphrases) for episode in plan.episodes
+    ]
+    content = paraphrases_file(wordings)
+    return {PARAPHRASES_FILE: content} if content else {}
+
+
+def _read_label_files(plan: Plan) -> dict[str, bytes]:
+    """Return the source's label files by their paths in the analysis folder, such as `source/meta.json`."""
+    contents = {}
+    for collection, files in enumerate(plan.label_files):
+        folder = f"source/{collection}" if len(plan.label_files) > 1 else "source"
         for name, file in files.items():
             if file.readable.is_file() and file.size <= MAX_SIDECAR_BYTES:
-                yield f"{folder}/{name}", file.readable.read_bytes()
+                contents[f"{folder}/{name}"] = file.readable.read_bytes()
             else:
                 plan.notices.append(
                     f"{file.path}: too large or unreadable, so the analysis folder has no copy."
                 )
+    return contents
 
 
-def _dataset_info(plan: Plan, receipts: Sequence[Receipt]) -> DatasetInfo:
+def _make_dataset_info(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> DatasetInfo:
+    cameras = plan.features.camera_names
+    frame_digests = {}
+    for camera in cameras:
+        episode_digests = [receipt.source_digests[columns.image(camera)] for receipt in receipts]
+        frame_digests[camera] = digest_of(episode_digests)[:16]
+    episodes = [
+        _make_episode_info(episode, receipt, cameras)
+        for episode, receipt in zip(plan.episodes, receipts, strict=True)
+    ]
+    first_survey = plan.episodes[0].survey
     return DatasetInfo(
         name=plan.name,
         synthetic=any(episode.survey.provenance.synthetic for episode in plan.episodes),
-        source_format=plan.episodes[0].survey.location.source.format,
+        source_format=first_survey.location.source.format,
         features=plan.features,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
-        pairing=plan.episodes[0].survey.recording.pairing,
-        recordings=recordings_digest(receipts),
-        frames={
-            camera: digest_of([receipt.source_digests[columns.image(camera)] for receipt in receipts])[:16]
-            for camera in plan.features.camera_names
-        },
-        episodes=tuple(
-            _episode_info(episode, receipt, plan.features.camera_names)
-            for episode, receipt in zip(plan.episodes, receipts, strict=True)
-        ),
+        pairing=first_survey.recording.pairing,
+        recordings=digest_recordings(receipts),
+        frames=frame_digests,
+        episodes=tuple(episodes),
     )
 
 
-def _episode_info(episode: PlannedEpisode, receipt: Receipt, cameras: Sequence[str]) -> EpisodeInfo:
-    frames, verdict = receipt.frame_kinds, episode.survey.color
-    content = [columns.STATE, columns.ACTION, *map(columns.image, cameras)]
+def _make_episode_info(
+    episode: PlannedEpisode, receipt: EpisodeReceipt, cameras: Sequence[str]
+) -> EpisodeInfo:
+    if "unmarked" in receipt.frame_kinds:  # The survey's verdict applies to unmarked frames only.
+        color = episode.survey.color
+    elif "marked" in receipt.frame_kinds:
+        color = ColorVerdict("marker", "rgb")
+    else:
+        color = ColorVerdict("raw", "rgb")
+    content_columns = [columns.STATE, columns.ACTION, *map(columns.image, cameras)]
     return EpisodeInfo(
         length=episode.survey.recording.length,
-        task=episode.policy.task,
+        task=episode.policy.instruction,
         execution_start=receipt.execution_start,
-        color_rule=verdict.rule if "unmarked" in frames else "marker" if "marked" in frames else "raw",
-        color_order=verdict.order if "unmarked" in frames else "rgb",
-        content=digest_of([receipt.source_digests[column] for column in content])[:16],
-        collection=episode.policy.collection,
+        color_rule=color.rule,
+        color_order=color.order,
+        content=digest_of([receipt.source_digests[column] for column in content_columns])[:16],
+        collection=episode.policy.collection_rank,
     )
 
 
-def _encoded(workspace: Workspace, receipt: Receipt) -> EncodedEpisode:
-    def tables() -> Tables:
-        state, action = map(workspace.load_array, (receipt.state, receipt.action))
+def _make_encoded_episode(workspace: Workspace, receipt: EpisodeReceipt) -> EncodedEpisode:
+    def load_tables() -> Tables:
+        state = workspace.load_array(receipt.state)
+        action = workspace.load_array(receipt.action)
         return Tables(state, action, receipt.execution_start)
 
-    def histograms() -> Any:
-        assert receipt.videos
+    def load_histograms() -> Any:
+        assert receipt.videos  # Only a folder with videos asks for the histograms.
         return workspace.load_array(receipt.videos.histograms)
 
     shard = receipt.shard.file if receipt.shard else None
-    return EncodedEpisode(tables, histograms, shard, receipt.videos.files if receipt.videos else {})
+    videos = receipt.videos.files if receipt.videos else {}
+    return EncodedEpisode(load_tables, load_histograms, shard, videos)
 
 
-def _labelled(workspace: Workspace, episode: PlannedEpisode, receipt: Receipt) -> LabelledEpisode:
-    survey, labels = episode.survey, receipt.labels
+def _make_labelled_episode(
+    workspace: Workspace, episode: PlannedEpisode, receipt: EpisodeReceipt
+) -> LabelledEpisode:
+    survey = episode.survey
+    annotations = survey.annotations
+    if receipt.labels:
+        annotations = replace(annotations, segments=receipt.labels.segments)
+    labels = receipt.labels or LabelReceipt()
     return LabelledEpisode(
         survey.location.number,
-        str(survey.location.file).encode(errors="replace").decode(),
+        _as_valid_unicode(str(survey.location.file)),
         survey.provenance.captures,
-        episode.identity.task.encode(errors="replace").decode(),
+        _as_valid_unicode(episode.identity.task),
         episode.identity.spec,
-        replace(survey.annotations, segments=labels.segments) if labels else survey.annotations,
-        partial(_step_labels, workspace, labels.file if labels else None),
-        labels.names if labels else (),
+        annotations,
+        partial(_load_step_labels, workspace, labels.file),
+        labels.names,
     )
 
 
-def _step_labels(workspace: Workspace, file: Checksum | None) -> StepLabels:
-    labels: StepLabels = json.loads(workspace.staged(file).read_bytes()) if file else {}
+def _as_valid_unicode(text: str) -> str:
+    """Replace the bytes of a path that are not UTF-8, since Parquet cannot store them."""
+    return text.encode(errors="replace").decode()
+
+
+def _load_step_labels(workspace: Workspace, file: Checksum | None) -> StepLabels:
+    if file is None:
+        return {}
+    labels: StepLabels = json.loads(workspace.staged_path(file).read_bytes())
     return labels
 
 
-def _provenance(plan: Plan, receipts: Sequence[Receipt]) -> dict[str, Any]:
+def _make_provenance(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> dict[str, Any]:
+    """Return the content of the analysis folder's provenance file."""
     surveys = [episode.survey for episode in plan.episodes]
+    collections = [
+        {
+            "root": identity.root,
+            "task": identity.task,
+            "config": identity.config,
+            "embodiment": identity.embodiment,
+        }
+        for identity in dict.fromkeys(episode.identity for episode in plan.episodes)
+    ]
+    colors = []
+    for survey, receipt in zip(surveys, receipts, strict=True):
+        color: dict[str, Any] = {"frames": dict(sorted(receipt.frame_kinds.items()))}
+        if "unmarked" in receipt.frame_kinds:
+            color["evidence"] = survey.color.evidence
+        colors.append(color)
     return {
-        "collections": [
-            {name: getattr(identity, name) for name in ("root", "task", "config", "embodiment")}
-            for identity in dict.fromkeys(episode.identity for episode in plan.episodes)
-        ],
+        "collections": collections,
         "signatures": [survey.recording.signature for survey in surveys],
         "frame_signatures": [survey.recording.frame_signature for survey in surveys],
         "has_own_spec": plan.options.task_spec is not None,
         "layouts": sorted({survey.provenance.layout for survey in surveys}),
         "fields": plan.field_destinations(),
-        "color": [
-            {"frames": dict(sorted(receipt.frame_kinds.items()))}
-            | ({"evidence": survey.color.evidence} if "unmarked" in receipt.frame_kinds else {})
-            for survey, receipt in zip(surveys, receipts, strict=True)
-        ],
+        "color": colors,
         "skipped": sorted(map(str, plan.problems)),
         "labels_left_out": sorted(set(map(str, plan.label_problems))),
         "blind_key": plan.blind_key,
     }
 
 
-def _copy_notices(info: DatasetInfo) -> Iterator[str]:
+def _notice_copies(info: DatasetInfo) -> list[str]:
     distinct = len({episode.content for episode in info.episodes})
-    if distinct < len(info.episodes):
-        yield (
-            f"{info.name}: {counted(len(info.episodes), 'episode')}, {distinct:,} distinct. The others are "
-            "copies, with the same states, actions and frames. Splits and the audit count each once."
-        )
+    if distinct == len(info.episodes):
+        return []
+    return [
+        f"{info.name}: {counted(len(info.episodes), 'episode')}, {distinct:,} distinct. The others are "
+        "copies, with the same states, actions and frames. Splits and the audit count each once."
+    ]

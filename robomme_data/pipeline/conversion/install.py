@@ -1,209 +1,154 @@
-"""The published folders of one dataset: what they hold now, and replacing it safely.
+"""The output folders of one dataset: find files in them, and install new content into all of them.
 
-At every instant a folder is whole, or is marked unfinished in ways that stop all of its readers.
-Only files that its manifest lists are ever removed or replaced.
+Only files that a folder's manifest lists are ever removed or replaced.
 """
 
 import os
 import shutil
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.files import INCOMING, Checksum, flush_to_disk, move_atomically, write_atomically
+from robomme_data.core.files import Checksum, flush_to_disk, move_atomically
 from robomme_data.pipeline.conversion.workspace import Workspace
-from robomme_data.pipeline.targets import TARGETS
-from robomme_data.storage.cards.card import unfinished_card
+from robomme_data.pipeline.folder_writer import FolderWriter
+from robomme_data.storage import kinds
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.kinds import ALL, ANALYSIS, suffix
-from robomme_data.storage.manifest import CARD_FILE, MANIFEST_FILE, Manifest, read_manifest
+from robomme_data.storage.manifest import CARD_FILE, Manifest
 
-_UNFINISHED_CARD = unfinished_card("convert")
-_SHARED_SUFFIXES = (".mp4", ".arrow")  # the rest is copied: tools edit it in place, through any hard link
+# Folders share these files through hard links. Other files are copied, because tools edit them in place.
+_LINKED_SUFFIXES = (".mp4", ".arrow")
 
 
-class OutputFolder:
-    def __init__(self, workspace: Workspace, kind: str, *, distrust: bool = False) -> None:
-        """With `distrust`, a file counts as intact only once its checksum has been taken again."""
-        self.path = workspace.out / (workspace.name + suffix(kind))
-        found = read_manifest(self.path)
-        is_ours = found and (found.kind, found.dataset.name) == (kind, workspace.name)
-        self.manifest = found if is_ours else None
-        self._workspace = workspace
-        self._entry_points = (*TARGETS[kind].entry_points, CARD_FILE)
-        self._written_at = (self.path / MANIFEST_FILE).stat().st_mtime_ns if is_ours and not distrust else 0
-        self._intact: dict[str, bool] = {}
+@dataclass(frozen=True)
+class _Change:
+    """A folder, the manifest that it should have, and the files that it lacks for that."""
 
-    @property
-    def files(self) -> Mapping[str, Checksum]:
-        return self.manifest.files if self.manifest else {}
-
-    @property
-    def is_foreign(self) -> bool:
-        is_empty = self.path.is_dir() and all(path.name == INCOMING for path in self.path.iterdir())
-        return self.manifest is None and os.path.lexists(self.path) and not is_empty
-
-    def has(self, name: str) -> bool:
-        return name in self.files and self.is_intact(name)
-
-    def edited_files(self) -> list[Path]:
-        """Those that changed and still open. One that is lost or broken holds nobody's work."""
-        names = self.files if self.manifest and self.manifest.finished else ()
-        return [self.path / name for name in names if not self.is_intact(name) and _opens(self.path / name)]
-
-    def is_intact(self, name: str) -> bool:
-        if name not in self._intact:
-            path, expected = self.path / name, self.files[name]
-            status = path.stat() if path.is_file() else None
-            self._intact[name] = (
-                status is not None
-                and status.st_size == expected.size
-                and (status.st_mtime_ns < self._written_at or Checksum.of_file(path) == expected)
-            )
-        return self._intact[name]
-
-    def lacking(self, wanted: Manifest) -> list[str]:
-        """The files to put in place, entry points last. None where the folder is as wanted."""
-        names = [
-            name
-            for name, file in wanted.files.items()
-            if name not in self._entry_points and not (self.files.get(name) == file and self.is_intact(name))
-        ]
-        entry_points = [name for name in self._entry_points if name in wanted.files]
-        if not names and self.manifest == wanted and all(map(self.is_intact, entry_points)):
-            return []
-        return names + entry_points
-
-    def begin(self, wanted: Manifest, lacking: list[str]) -> None:
-        """Mark the folder unfinished, and remove those of our files that are not wanted as they are."""
-        unfinished = wanted.model_copy(update={"finished": False})
-        if self.manifest is None and self.path.is_dir():  # empty, and perhaps a link to another disk
-            self.write(MANIFEST_FILE, unfinished.to_bytes())
-            self.write(CARD_FILE, _UNFINISHED_CARD)
-            return
-        if self.manifest is None:
-            # Built aside and renamed, so that the folder never exists without its marks.
-            fresh = self._workspace.temporary()
-            write_atomically(fresh / MANIFEST_FILE, unfinished.to_bytes())
-            write_atomically(fresh / CARD_FILE, _UNFINISHED_CARD)
-            fresh.replace(self.path)
-            return
-        self.write(MANIFEST_FILE, self.manifest.model_copy(update={"finished": False}).to_bytes())
-        self.write(CARD_FILE, _UNFINISHED_CARD)
-        stale = (set(self.files) - set(wanted.files) | set(self.files) & set(lacking)) - {CARD_FILE}
-        for name in sorted(stale, key=lambda name: name not in self._entry_points):
-            (self.path / name).unlink(missing_ok=True)
-            for parent in Path(name).parents[:-1]:
-                with suppress(OSError):  # unless it is empty
-                    (self.path / parent).rmdir()
-        self.write(MANIFEST_FILE, unfinished.to_bytes())
-
-    def write(self, name: str, content: bytes) -> None:
-        write_atomically(self.path / name, content, self._workspace.scratch)
+    writer: FolderWriter
+    wanted: Manifest
+    missing: list[str]
 
 
 class OutputFolders:
-    """All kinds of folder that a dataset may have, whether or not this run writes them."""
+    """Every kind of folder that a dataset may have, whether or not it exists.
 
-    def __init__(self, workspace: Workspace, *, distrust: bool = False) -> None:
+    Attributes:
+        by_kind: The writer of each folder.
+        pending_card: A copy of the new card, which exists while the folders are unfinished. These have no
+            real card, so the copy carries the author's text and licence through a crash.
+    """
+
+    def __init__(self, workspace: Workspace, *, trust_dates: bool = True) -> None:
         self._workspace = workspace
-        self.by_kind = {kind: OutputFolder(workspace, kind, distrust=distrust) for kind in ALL}
-        # Unfinished folders have no cards of their own, so a copy keeps the author's text through a crash.
         self.pending_card = workspace.root / "pending-card.md"
-        self._places: dict[Checksum, list[tuple[OutputFolder, str]]] = {}
-        for folder in self.by_kind.values():
-            for name, file in folder.files.items():
-                self._places.setdefault(file, []).append((folder, name))
+        self.by_kind: dict[str, FolderWriter] = {}
+        self._locations = defaultdict[Checksum, list[tuple[FolderWriter, str]]](list)
+        for kind in kinds.ALL:
+            path = workspace.out / (workspace.name + kinds.suffix(kind))
+            writer = FolderWriter(workspace, workspace.name, kind, path, trust_dates=trust_dates)
+            self.by_kind[kind] = writer
+            for name, file in writer.files.items():
+                self._locations[file].append((writer, name))
 
     @property
-    def earlier(self) -> list[Folder]:
-        return [Folder(each.path, each.manifest) for each in self.by_kind.values() if each.manifest]
+    def existing(self) -> list[Folder]:
+        """The folders that earlier runs wrote."""
+        return [Folder(writer.path, writer.manifest) for writer in self.by_kind.values() if writer.manifest]
 
     def find(self, file: Checksum) -> Path | None:
-        """Where an intact copy of `file` lies."""
-        staged = self._workspace.staged(file)
+        """Return the path of an intact copy of a file, staged or in a folder. Use it before `install`."""
+        staged = self._workspace.staged_path(file)
         if staged.is_file() and staged.stat().st_size == file.size:
             return staged
-        places = self._places.get(file, [])
-        return next((folder.path / name for folder, name in places if folder.is_intact(name)), None)
+        for writer, name in self._locations.get(file, []):
+            if writer.has_intact(name):
+                return writer.path / name
+        return None
 
     def install(self, manifests: Mapping[str, Manifest]) -> None:
-        """Make each folder hold what its manifest lists. Every file must be staged or in some folder."""
-        changes = [
-            (self.by_kind[kind], wanted, lacking)
-            for kind, wanted in manifests.items()
-            if (lacking := self.by_kind[kind].lacking(wanted))
-        ]
-        self._refuse_foreign_files(changes)
-        uses = Counter(wanted.files[name] for _, wanted, lacking in changes for name in lacking)
-        shared = {
-            file
-            for _, wanted, _ in changes
-            for name, file in wanted.files.items()
-            if name.endswith(_SHARED_SUFFIXES)
-        }
-        for file in uses:
-            source, staged = self.find(file), self._workspace.staged(file)
-            if source is None:
-                advice = "Run the same command again."
-                raise DataError(Problem(staged, "vanished during the conversion", advice=advice))
-            if source != staged:
-                self._duplicate(source, staged, link=file in shared)
-        if changes and (card := self.find(manifests[ANALYSIS].files[CARD_FILE])):
-            self._duplicate(card, self.pending_card, link=False)
-        # The analysis folder is last. Else it could make a finished folder look stale.
-        for folder, wanted, lacking in sorted(changes, key=lambda change: change[1].kind == ANALYSIS):
-            folder.begin(wanted, lacking)
-        for folder, wanted, lacking in changes:
-            for name in lacking:
-                file, target = wanted.files[name], folder.path / name
-                target.parent.mkdir(parents=True, exist_ok=True)
-                uses[file] -= 1
-                if uses[file]:
-                    self._duplicate(self._workspace.staged(file), target, link=file in shared)
-                else:
-                    move_atomically(self._workspace.staged(file), target)
-            folder.write(MANIFEST_FILE, wanted.to_bytes())
+        """Make each kind of folder hold what its manifest lists. `find` must be able to find every file."""
+        changes = []
+        for kind, wanted in manifests.items():
+            writer = self.by_kind[kind]
+            if missing := writer.find_missing_files(wanted):
+                changes.append(_Change(writer, wanted, missing))
+        _refuse_foreign_files(changes)
+
+        # From here on, every file that a folder loses has a staged copy if it is still needed.
+        copies_needed = self._stage_missing_files(changes)
+        if changes:
+            self._save_card(manifests[kinds.ANALYSIS])
+        # The analysis folder is marked last. Otherwise its new manifest could make a whole folder look stale.
+        for change in sorted(changes, key=lambda change: change.wanted.kind == kinds.ANALYSIS):
+            _clear_way(change)
+        for change in changes:
+            self._fill(change, copies_needed)
         self.pending_card.unlink(missing_ok=True)
 
-    def _refuse_foreign_files(self, changes: list[tuple[OutputFolder, Manifest, list[str]]]) -> None:
-        foreign = [
-            Problem(
-                folder.path / name, "a file that robomme-data did not write is in the way", advice="Move it."
-            )
-            for folder, _, lacking in changes
-            for name in lacking
-            if name not in folder.files and os.path.lexists(folder.path / name)
-        ]
-        if foreign:
-            raise DataError(*foreign)
+    def _stage_missing_files(self, changes: Sequence[_Change]) -> Counter[Checksum]:
+        """Stage each file that some folder lacks, and return how many copies of each are needed."""
+        copies_needed: Counter[Checksum] = Counter()
+        for change in changes:
+            for name in change.missing:
+                file = change.wanted.files[name]
+                copies_needed[file] += 1
+                staged = self._workspace.staged_path(file)
+                source = self.find(file)
+                if source is None:
+                    advice = "Run the same command again."
+                    raise DataError(Problem(staged, "vanished during the conversion", advice=advice))
+                if source != staged:
+                    move_atomically(self._duplicate(source, name), staged)
+        return copies_needed
 
-    def _duplicate(self, source: Path, target: Path, *, link: bool) -> None:
-        temporary = self._workspace.temporary()
-        if link:
-            with suppress(OSError):  # a file system without hard links
+    def _save_card(self, analysis: Manifest) -> None:
+        if card := self.find(analysis.files[CARD_FILE]):
+            move_atomically(self._duplicate(card, CARD_FILE), self.pending_card)
+
+    def _fill(self, change: _Change, copies_needed: Counter[Checksum]) -> None:
+        """Put the missing files into a folder, and finish it. The last folder to need a file takes it."""
+        for name in change.missing:
+            file = change.wanted.files[name]
+            source = self._workspace.staged_path(file)
+            copies_needed[file] -= 1
+            if copies_needed[file]:
+                source = self._duplicate(source, name)
+            change.writer.move_in(source, name)
+        change.writer.finish(change.wanted)
+
+    def _duplicate(self, source: Path, name: str) -> Path:
+        """Return a temporary copy of a file, or a hard link if its `name` in the folder allows that."""
+        temporary = self._workspace.make_temporary_path()
+        if name.endswith(_LINKED_SUFFIXES):
+            with suppress(OSError):  # The file system may have no hard links.
                 os.link(source, temporary)
         if not temporary.exists():
             shutil.copyfile(source, temporary)
             flush_to_disk(temporary)
-        move_atomically(temporary, target)
+        return temporary
 
 
-def _opens(path: Path) -> bool:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _clear_way(change: _Change) -> None:
+    """Mark a folder unfinished, and remove those of our files that it will not keep as they are."""
+    writer = change.writer
+    if writer.manifest:
+        # The old manifest stays until its files are gone, so that a rerun still knows that they are ours.
+        writer.mark_unfinished(writer.manifest)
+        kept = set(change.wanted.files) - set(change.missing)
+        writer.remove(set(writer.files) - kept)
+    writer.mark_unfinished(change.wanted)
 
-    from robomme_data.core.media.video import VideoReader
 
-    try:
-        if path.suffix == ".mp4":
-            VideoReader(path).close()
-        elif path.suffix == ".parquet":
-            pq.read_metadata(path)
-        elif path.suffix == ".arrow":
-            pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
-        return path.stat().st_size > 0
-    except (DataError, OSError, pa.ArrowException):
-        return False
+def _refuse_foreign_files(changes: Sequence[_Change]) -> None:
+    problems = []
+    for change in changes:
+        for name in change.missing:
+            path = change.writer.path / name
+            if name not in change.writer.files and os.path.lexists(path):
+                cause = "a file that robomme-data did not write is in the way"
+                problems.append(Problem(path, cause, advice="Move it."))
+    if problems:
+        raise DataError(*problems)

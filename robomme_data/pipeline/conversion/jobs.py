@@ -1,4 +1,4 @@
-"""The work on one episode, as a value that any executor can run."""
+"""A job is the work on one episode. It can be pickled, so any executor on any machine can run it."""
 
 import json
 from abc import ABC, abstractmethod
@@ -11,69 +11,75 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Schema, Tables, Trajectory
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.files import ENCODING_VERSION
+from robomme_data.core.files import ENCODING_VERSION, Checksum
 from robomme_data.core.media.frames import ImageCodec
 from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.pipeline.conversion.workspace import (
-    LabelReceipt,
-    Receipt,
-    ShardReceipt,
-    VideoReceipt,
-    Workspace,
-)
+from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, LabelReceipt, ShardReceipt, VideoReceipt
+from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.sources.source import Episode, Survey
-from robomme_data.storage.formats.arrow import Stamp, restamp_shard
+from robomme_data.storage.formats.arrow import Stamp
 from robomme_data.storage.formats.encoding import ShardOutput, VideoOutputs, batch_rows, write_episode
 from robomme_data.storage.formats.target import VideoSpan
 
+# A job calls this with the number of rows that it has done.
+_ReportRows = Callable[[int], object]
 
-class DigestedTrajectory:
-    """Read each part of `trajectory` once and in order, in batches of any size, then ask for `digests`."""
 
-    def __init__(self, recorded: Trajectory) -> None:
+class DigestingReader:
+    """A wrapper around a trajectory that takes a digest of each column while the column is read.
+
+    Read each column of `trajectory` once and in order. The size of the batches does not change a digest.
+    """
+
+    def __init__(self, source: Trajectory) -> None:
         self._hashes: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
-        self.trajectory = replace(
-            recorded,
-            tables=partial(self._tables, recorded.tables),
-            frames={
-                camera: replace(series, read=partial(self._rows, columns.image(camera), series.read))
-                for camera, series in recorded.frames.items()
-            },
-            extras={column: partial(self._rows, column, read) for column, read in recorded.extras.items()},
-        )
+        frames = {
+            camera: replace(series, read=partial(self._read_rows, columns.image(camera), series.read))
+            for camera, series in source.frames.items()
+        }
+        extras = {column: partial(self._read_rows, column, read) for column, read in source.extras.items()}
+        tables = partial(self._read_tables, source.tables)
+        self.trajectory = replace(source, tables=tables, frames=frames, extras=extras)
 
+    @property
     def digests(self) -> dict[str, str]:
-        """By column, for the parts that were read."""
-        return {column: content.hexdigest() for column, content in self._hashes.items()}
+        """The digest of each column that was read."""
+        return {column: hasher.hexdigest() for column, hasher in self._hashes.items()}
 
-    def _tables(self, read: Callable[[], Tables]) -> Tables:
+    def _read_tables(self, read: Callable[[], Tables]) -> Tables:
         tables = read()
         self._add(columns.STATE, tables.state)
         self._add(columns.ACTION, tables.action)
         self._add(columns.IS_VIDEO_DEMO, tables.is_video_demo)
         return tables
 
-    def _rows(self, column: str, read: Callable[[int, int], Any], start: int, stop: int) -> Any:
+    def _read_rows(self, column: str, read: Callable[[int, int], Any], start: int, stop: int) -> Any:
         rows = read(start, stop)
-        for part in [rows] if isinstance(rows, np.ndarray) else rows:
-            self._add(column, part)
+        if isinstance(rows, np.ndarray):
+            self._add(column, rows)
+        else:
+            for row in rows:
+                self._add(column, row)
         return rows
 
     def _add(self, column: str, content: Any) -> None:
-        is_array = isinstance(content, np.ndarray)
-        self._hashes[column].update(np.ascontiguousarray(content) if is_array else bytes(content))
-
-
-_OnRows = Callable[[int], object]
+        buffer: Any = np.ascontiguousarray(content) if isinstance(content, np.ndarray) else bytes(content)
+        self._hashes[column].update(buffer)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC):
-    """Reads one episode, and leaves its receipt true of the source as it is now."""
+    """Work that reads one episode and writes its receipt.
+
+    Attributes:
+        key: The name of the episode's receipt.
+        features: The dataset's columns.
+    """
 
     workspace: Workspace
     key: str
@@ -82,24 +88,27 @@ class Job(ABC):
 
     @property
     def images(self) -> int:
+        """The number of images in the episode."""
         return self.survey.recording.length * len(self.features.cameras)
 
     @property
     def progress_file(self) -> Path:
-        """Its size is the number of rows done. A file serves every executor, even across machines."""
+        """A file whose size is the number of rows done. A file works with every executor and machine."""
         return self.workspace.scratch / f"{self.key}.{type(self).__name__}.progress"
 
     def count_images_done(self) -> int:
+        """Return how many images the job has done, wherever it runs."""
         try:
             return self.progress_file.stat().st_size * len(self.features.cameras)
         except OSError:
             return 0
 
     def is_under_way(self) -> bool:
+        """Return whether the job has started and not finished."""
         return self.progress_file.exists() and self.count_images_done() < self.images
 
     def __call__(self) -> tuple[Problem, ...]:
-        """The episode's faults. An exception means that the conversion as a whole cannot go on."""
+        """Do the work, and return the episode's problems. An exception stops the whole conversion."""
         try:
             with self.survey.location.open() as episode:
                 self._require_unchanged_source()
@@ -114,9 +123,10 @@ class Job(ABC):
         return ()
 
     @abstractmethod
-    def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt | None: ...
+    def _work(self, episode: Episode, report_rows: _ReportRows) -> EpisodeReceipt | None:
+        """Return the episode's new receipt, or None to leave the old one."""
 
-    def _read_labels(self, episode: Episode) -> LabelReceipt | None:
+    def _stage_labels(self, episode: Episode) -> LabelReceipt | None:
         if episode.step_labels is None:
             return None
         try:
@@ -127,127 +137,132 @@ class Job(ABC):
         return LabelReceipt(file=file, names=tuple(labels), segments=tuple(segments))
 
     def _require_unchanged_source(self) -> None:
-        for file, surveyed in zip(self.survey.location.files, self.survey.file_states, strict=True):
-            # Nobody else writes to a copy.
-            if not (file.copy or (surveyed and (state := file.state) and state.is_unwritten_since(surveyed))):
+        for file, surveyed_state in zip(self.survey.location.files, self.survey.file_states, strict=True):
+            if file.copy:  # We unpacked or downloaded this file, so nobody else writes to it.
+                continue
+            state = file.state
+            if not (state and surveyed_state and state.is_unwritten_since(surveyed_state)):
                 advice = "Run the command again once it is complete."
                 raise DataError(Problem(file.path, "changed during the conversion", advice=advice))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecheckJob(Job):
-    """Renews the receipt of an episode whose file was touched, provided that its content is the same."""
+    """A job for an episode whose file was touched. It renews the receipt if the content is the same."""
 
-    earlier: Receipt
+    earlier: EpisodeReceipt
 
-    def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt | None:
-        source, expected = DigestedTrajectory(episode.trajectory), self.earlier.source_digests
-        parts = {columns.image(camera): series.read for camera, series in source.trajectory.frames.items()}
-        reads = [read for column, read in {**parts, **source.trajectory.extras}.items() if column in expected]
-        source.trajectory.tables()
+    def _work(self, episode: Episode, report_rows: _ReportRows) -> EpisodeReceipt | None:
+        reader = DigestingReader(episode.trajectory)
+        trajectory = reader.trajectory
+        expected = self.earlier.source_digests
+        image_reads = {columns.image(camera): series.read for camera, series in trajectory.frames.items()}
+        reads = [read for column, read in {**image_reads, **trajectory.extras}.items() if column in expected]
+
+        trajectory.tables()
         for rows in batch_rows(self.features, self.survey.recording.length):
             for read in reads:
                 read(rows.start, rows.stop)
-            on_rows(rows.stop)
-        if source.digests() != expected:
+            report_rows(rows.stop)
+        if reader.digests != expected:
             return None
-        renewed = {"source_state": self.survey.state, "labels": self._read_labels(episode)}
+        renewed = {"source_state": self.survey.state, "labels": self._stage_labels(episode)}
         return self.earlier.model_copy(update=renewed)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EncodeJob(Job):
-    """Encodes whichever of shard and videos an episode lacks."""
+    """A job that encodes an episode's shard, its videos, or both.
 
-    swapped: bool
+    Attributes:
+        image_codec: The codec of the shard, or None if no shard is needed.
+        video_spans: The videos to encode for each camera. It is empty if none is needed.
+        earlier: A receipt that still holds. The new receipt takes from it what this job does not encode.
+    """
+
     stamp: Stamp
-    image_codec: ImageCodec | None  # None where no shard is needed
+    image_codec: ImageCodec | None
     video: VideoSettings
-    video_spans: frozenset[VideoSpan]  # empty where no video is needed
-    earlier: Receipt | None
+    video_spans: frozenset[VideoSpan]
+    earlier: EpisodeReceipt | None
 
-    def _work(self, episode: Episode, on_rows: _OnRows) -> Receipt:
-        source = DigestedTrajectory(episode.trajectory)
-        tables = source.trajectory.tables()
-        shard_path = self.workspace.temporary()
-        starts = {_video_starts(tables)[span] for span in self.video_spans}
-        video_paths = {
-            start: {camera: self.workspace.temporary() for camera in self.features.camera_names}
-            for start in starts
-        }
-        shard = ShardOutput(shard_path, self.stamp, self.image_codec) if self.image_codec else None
-        videos = VideoOutputs(video_paths, self.video) if video_paths else None
+    def _work(self, episode: Episode, report_rows: _ReportRows) -> EpisodeReceipt:
+        reader = DigestingReader(episode.trajectory)
+        tables = reader.trajectory.tables()
+        shard = self._prepare_shard()
+        videos = self._prepare_videos(tables)
         try:
-            return self._encode(episode, source, tables, shard, videos, on_rows)
-        finally:
-            shard_path.unlink(missing_ok=True)
-            for paths in video_paths.values():
-                for path in paths.values():
-                    path.unlink(missing_ok=True)
-
-    def _encode(
-        self,
-        episode: Episode,
-        source: DigestedTrajectory,
-        tables: Tables,
-        shard: ShardOutput | None,
-        videos: VideoOutputs | None,
-        on_rows: _OnRows,
-    ) -> Receipt:
-        workspace, earlier = self.workspace, self.earlier
-        summary = write_episode(
-            source.trajectory,
-            tables,
-            self.features,
-            source=self.survey.location.file,
-            swapped=self.swapped,
-            shard=shard,
-            videos=videos,
-            on_rows=on_rows,
-        )
-        shard_receipt, video_receipt = (earlier.shard, earlier.videos) if earlier else (None, None)
-        if shard:
-            file = workspace.stage_file(shard.path)
-            shard_receipt = ShardReceipt(file=file, image_codec=shard.image_codec, stamp=shard.stamp)
-        if videos:
-            staged = {
-                start: {camera: workspace.stage_file(path) for camera, path in paths.items()}
-                for start, paths in videos.paths.items()
-            }
-            video_receipt = VideoReceipt(
-                files={
-                    span: staged[start] for span, start in _video_starts(tables).items() if start in staged
-                },
-                histograms=workspace.stage_array(summary.histograms),
-                settings=videos.settings,
+            summary = write_episode(
+                reader.trajectory,
+                tables,
+                self.features,
+                source=self.survey.location.file,
+                swapped=self.survey.color.order == "bgr",
+                shard=shard,
+                videos=videos,
+                on_rows=report_rows,
             )
-        return Receipt(
+        except DataError:
+            _delete_outputs(shard, videos)  # Many bad episodes could otherwise fill the disk.
+            raise
+        earlier_digests = self.earlier.source_digests if self.earlier else {}
+        return EpisodeReceipt(
             encoding=ENCODING_VERSION,
             source_state=self.survey.state,
-            source_digests=(earlier.source_digests if earlier else {}) | source.digests(),
-            state=workspace.stage_array(tables.state),
-            action=workspace.stage_array(tables.action),
+            source_digests=earlier_digests | reader.digests,
+            state=self.workspace.stage_array(tables.state),
+            action=self.workspace.stage_array(tables.action),
             execution_start=tables.execution_start,
             frame_kinds=dict(summary.kinds),
-            labels=self._read_labels(episode),
-            shard=shard_receipt,
-            videos=video_receipt,
+            labels=self._stage_labels(episode),
+            shard=self._stage_shard(shard),
+            videos=self._stage_videos(videos, tables, summary.histograms),
+        )
+
+    def _prepare_shard(self) -> ShardOutput | None:
+        if self.image_codec is None:
+            return None
+        return ShardOutput(self.workspace.make_temporary_path(), self.stamp, self.image_codec)
+
+    def _prepare_videos(self, tables: Tables) -> VideoOutputs | None:
+        if not self.video_spans:
+            return None
+        first_steps = _find_first_steps(tables)
+        paths = {}
+        for first_step in {first_steps[span] for span in self.video_spans}:
+            cameras = self.features.camera_names
+            paths[first_step] = {camera: self.workspace.make_temporary_path() for camera in cameras}
+        return VideoOutputs(paths, self.video)
+
+    def _stage_shard(self, shard: ShardOutput | None) -> ShardReceipt | None:
+        if shard is None:
+            return self.earlier.shard if self.earlier else None
+        file = self.workspace.stage_file(shard.path)
+        return ShardReceipt(file=file, image_codec=shard.image_codec, stamp=shard.stamp)
+
+    def _stage_videos(
+        self, videos: VideoOutputs | None, tables: Tables, histograms: NDArray[Any]
+    ) -> VideoReceipt | None:
+        if videos is None:
+            return self.earlier.videos if self.earlier else None
+        staged: dict[int, dict[str, Checksum]] = {}
+        for first_step, paths in videos.paths.items():
+            staged[first_step] = {camera: self.workspace.stage_file(path) for camera, path in paths.items()}
+        files = {span: staged[step] for span, step in _find_first_steps(tables).items() if step in staged}
+        return VideoReceipt(
+            files=files, histograms=self.workspace.stage_array(histograms), settings=self.video
         )
 
 
-def _video_starts(tables: Tables) -> dict[VideoSpan, int]:
+def _find_first_steps(tables: Tables) -> dict[VideoSpan, int]:
     """Return the first step of each span. Without a video demonstration, one video serves for both."""
     return {"episode": 0, "execution": tables.execution_start}
 
 
-def restamp(workspace: Workspace, key: str, receipt: Receipt, shard: Path, stamp: Stamp) -> Receipt:
-    """Give an encoded shard another episode number or instruction."""
-    assert receipt.shard
-    temporary = workspace.temporary()
-    restamp_shard(shard, temporary, stamp)
-    file = workspace.stage_file(temporary)
-    receipt = receipt.model_copy(
-        update={"shard": receipt.shard.model_copy(update={"file": file, "stamp": stamp})}
-    )
-    workspace.write_receipt(key, receipt)
-    return receipt
+def _delete_outputs(shard: ShardOutput | None, videos: VideoOutputs | None) -> None:
+    if shard:
+        shard.path.unlink(missing_ok=True)
+    if videos:
+        for paths in videos.paths.values():
+            for path in paths.values():
+                path.unlink(missing_ok=True)

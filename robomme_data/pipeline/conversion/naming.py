@@ -1,4 +1,4 @@
-"""Which task a collection holds, and what its dataset is called."""
+"""Find out which task a collection holds, and what its dataset is called."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +15,18 @@ _DEFAULT_CONFIG = "demo_clean"
 
 @dataclass(frozen=True)
 class Identity:
+    """What a collection is. The examples are for the folder `data/demo_clean/swap_T/aloha_agilex`.
+
+    Attributes:
+        root: The collection's folder.
+        task: The benchmark's task, such as "swap_T".
+        config: The benchmark's configuration, such as "demo_clean".
+        embodiment: The robot, such as "aloha_agilex".
+        variant: An ending for the name, if the benchmark reuses the task names of another.
+        spec: The task spec that applies, if any.
+        sidecars: The names of the label files beside the episodes.
+    """
+
     root: Path
     task: str
     config: str | None
@@ -23,23 +35,36 @@ class Identity:
     spec: TaskSpec | None
     sidecars: tuple[str, ...]
 
-    def name_candidates(self) -> list[str]:
-        """From the plainest name to the most specific, for telling collections apart."""
-        plain = [self.task, self.variant, None if self.config == _DEFAULT_CONFIG else self.config]
-        endings = (), (self.embodiment,), (self.root.name,), (self.root.parent.name, self.root.name)
-        return [safe_name("_".join(filter(None, [*plain, *ending]))) for ending in endings]
+    def propose_names(self) -> list[str]:
+        """Return possible names for the dataset, from the shortest to the most specific."""
+        config = None if self.config == _DEFAULT_CONFIG else self.config
+        plain = [self.task, self.variant, config]
+        candidates = [
+            plain,
+            [*plain, self.embodiment],
+            [*plain, self.root.name],
+            [*plain, self.root.parent.name, self.root.name],
+        ]
+        return [safe_name("_".join(filter(None, words))) for words in candidates]
 
 
-def identify(collection: Collection, given: TaskSpec | None) -> Identity:
-    path, provenance = collection.task_paths[0], collection.episodes[0].provenance
-    spec = given or _recognised_by_content(collection) or built_in_spec(path.task, provenance.benchmark)
-    task = spec.name if spec else path.task
+def identify(collection: Collection, user_spec: TaskSpec | None) -> Identity:
+    """Identify a surveyed collection by the user's spec, or else by its content, or else by its path."""
+    path = collection.task_paths[0]
+    provenance = collection.episodes[0].provenance
+    spec = user_spec or _recognise_by_content(collection) or built_in_spec(path.task, provenance.benchmark)
     return Identity(
-        collection.root, task, path.config, path.embodiment, provenance.variant, spec, (*collection.sidecars,)
+        root=collection.root,
+        task=spec.name if spec else path.task,
+        config=path.config,
+        embodiment=path.embodiment,
+        variant=provenance.variant,
+        spec=spec,
+        sidecars=tuple(collection.sidecars),
     )
 
 
-def _recognised_by_content(collection: Collection) -> TaskSpec | None:
+def _recognise_by_content(collection: Collection) -> TaskSpec | None:
     instructions = {survey.recording.instruction for survey in collection.episodes}
     scene_keys = {key for survey in collection.episodes for key in survey.annotations.scene}
     for spec in built_in_specs().values():
@@ -48,16 +73,18 @@ def _recognised_by_content(collection: Collection) -> TaskSpec | None:
     return None
 
 
-def distinct_names(identities: Sequence[Identity], given: str | None) -> list[str]:
-    """The plainest names that differ, even on a file system that ignores case."""
-    candidates = [[given] if given else identity.name_candidates() for identity in identities]
+def choose_names(identities: Sequence[Identity], user_name: str | None) -> list[str]:
+    """Return the shortest names that differ from each other, even on a file system that ignores case."""
+    candidates = [[user_name] if user_name else identity.propose_names() for identity in identities]
     while True:
-        taken = Counter(names[0].casefold() for names in candidates)
-        clashing = [index for index, names in enumerate(candidates) if taken[names[0].casefold()] > 1]
+        names = [remaining[0] for remaining in candidates]
+        counts = Counter(name.casefold() for name in names)
+        clashing = [index for index, name in enumerate(names) if counts[name.casefold()] > 1]
         if not clashing:
-            return [names[0] for names in candidates]
-        if any(len(candidates[index]) == 1 for index in clashing):
-            cause, advice = "its name clashes with another collection's", "Convert each alone, with --name."
-            raise DataError(*(Problem(identities[index].root, cause, advice=advice) for index in clashing))
+            return names
         for index in clashing:
             del candidates[index][0]
+        if not all(candidates):
+            cause = "its name clashes with another collection's"
+            advice = "Convert each alone, with --name."
+            raise DataError(*(Problem(identities[index].root, cause, advice=advice) for index in clashing))

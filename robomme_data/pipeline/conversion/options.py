@@ -1,14 +1,12 @@
-"""`convert`'s options, each declared once. Its keywords and its flags are made from these.
+"""The options of `convert`. Its keywords, its flags and their help are all made from these declarations.
 
-It imports nothing slow, since `--help` reads it.
+This module imports nothing slow, since `--help` reads it.
 """
 
 import copy
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from fractions import Fraction
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from robomme_data.core.clocks import exact
@@ -24,211 +22,287 @@ from robomme_data.core.options import (
     optional,
     optional_number_option,
     parse_path,
-    parse_text,
+    path_option,
     switch_option,
+    text_option,
 )
 from robomme_data.core.wording import number_ranges
+from robomme_data.pipeline.share import shard_option
 from robomme_data.storage import kinds
 
 if TYPE_CHECKING:
     from robomme_data.storage.formats.target import Target
 
-_MAX_SELECTED = 10_000_000
-_PRESETS = {kind.removesuffix(kinds.LABELLED): kind for kind in kinds.PRESETS}
-
-
-def _rate(flag: str, value: object) -> Fraction:
-    if (rate := exact(flag, value)) > MAX_FPS:
-        raise UsageError(f"{flag} must be at most {MAX_FPS}, not {value}")
-    return rate
-
-
-def _name(flag: str, value: object) -> str:
-    if value != (safe := kinds.safe_name(str(value))):
-        raise UsageError(f"{value!r} cannot name a folder; try {safe!r}")
-    return safe
+_MAX_EPISODE_RANGE = 10_000_000
+_KIND_OF_PRESET = {kind.removesuffix(kinds.LABELLED): kind for kind in kinds.PRESETS}
 
 
 def parse_episodes(flag: str, episodes: Any) -> frozenset[int]:
-    """From `"0-9,12"`, from a number or from several."""
-    numbers: list[int] = []
-    for part in name_list()(flag, episodes) if isinstance(episodes, str) else ():
-        match = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(span) <= _MAX_SELECTED:
-            raise UsageError(f"{flag} takes numbers and rising ranges such as 0-9,12, not {part!r}")
-        numbers += span
-    if not (
-        numbers := numbers or [whole_number("an episode", each, minimum=0) for each in as_list(episodes)]
-    ):
+    """Return the episode numbers from a text such as `"0-9,12"`, from one number, or from several."""
+    numbers: set[int] = set()
+    if isinstance(episodes, str):
+        for text in name_list()(flag, episodes):
+            numbers.update(_parse_range(flag, text))
+    else:
+        numbers.update(whole_number("an episode", number, minimum=0) for number in as_list(episodes))
+    if not numbers:
         raise UsageError(f"{flag} must name at least one episode")
     return frozenset(numbers)
 
 
-@dataclass(frozen=True)
-class Share:
-    """Every `count`-th episode, from `index` on: the part of the plan that `--shard` asks for."""
-
-    index: int = 0
-    count: int = 1
-
-    @classmethod
-    def parse(cls, flag: str, text: object) -> "Share":
-        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(text))
-        if not match or int(match[1]) >= int(match[2]):
-            raise UsageError(f"{flag} takes I/N with I from 0 to N - 1, such as 0/4, not {text!r}")
-        return cls(int(match[1]), int(match[2]))
-
-    def of(self, lengths: Iterable[int]) -> Iterable[range]:
-        """Its episodes in each of several datasets. The count continues from one to the next."""
-        earlier = 0
-        for length in lengths:
-            yield range((self.index - earlier) % self.count, length, self.count)
-            earlier += length
+def _parse_range(flag: str, text: str) -> range:
+    if match := re.fullmatch(r"(?P<first>\d{1,9})(\s*-\s*(?P<last>\d{1,9}))?", text):
+        first = int(match["first"])
+        last = int(match["last"] or first)
+        if 0 <= last - first < _MAX_EPISODE_RANGE:
+            return range(first, last + 1)
+    raise UsageError(f"{flag} takes numbers and rising ranges such as 0-9,12, not {text!r}")
 
 
-def _spelled(metavar: str, help: str) -> Option[str | None]:
-    return Option(optional(lambda _, value: str(value).strip() or repr(value)), metavar, help)
+def _parse_rate(flag: str, value: object) -> Fraction:
+    rate = exact(flag, value)
+    if rate > MAX_FPS:
+        raise UsageError(f"{flag} must be at most {MAX_FPS}, not {value}")
+    return rate
+
+
+def _parse_folder_name(flag: str, value: object) -> str:
+    safe_name = kinds.safe_name(str(value))
+    if value != safe_name:
+        raise UsageError(f"{value!r} cannot name a folder; try {safe_name!r}")
+    return safe_name
+
+
+def _verbatim_option(metavar: str, help: str) -> Option[str | None]:
+    """Declare a text that is checked where it is used. A number counts as its digits, as in `time=90`."""
+
+    def parse(flag: str, value: object) -> str:
+        # A blank text keeps its quotes, so that the later check refuses it instead of taking the default.
+        return str(value).strip() or repr(value)
+
+    return Option(optional(parse), metavar, help)
 
 
 class Options(OptionSet):
-    """What a caller may ask of a conversion, checked before any file is read."""
+    """The options of one conversion. They are checked before any file is read."""
 
-    to = Option(
-        name_list(kinds.POLICY), "LIST", f"The policy folders: {', '.join(kinds.POLICY)}.", kinds.POLICY[:2]
-    )
-    preset = Option(name_list(_PRESETS), "LIST", f"Add a folder for a trainer: {', '.join(_PRESETS)}.")
-    name = Option(optional(_name), "NAME", "The dataset's name. The default is the task's.")
-    merge = Option(optional(_name), "NAME", "Join all collections in one dataset of this name.")
-    task_spec = Option(optional(parse_path), "FILE", "A task spec of your own, in TOML.", flag_type=Path)
+    # These options choose what is read.
     task = Option(
         name_list(),
         "LIST",
-        "Only these tasks, by name as in BinFill. In a LeRobot dataset, also by instruction.",
+        "Convert only these tasks, as in BinFill,swap_T. In a LeRobot dataset, an instruction selects too.",
     )
-    episodes = Option(optional(parse_episodes), "LIST", "Only these source numbers, as in 0-9,12.")
-    cameras = Option(optional(name_list()), "LIST", "Only these cameras, as in cam_head,cam_left_wrist.")
+    episodes = Option(
+        optional(parse_episodes), "LIST", "Convert only the episodes with these source numbers, as in 0-9,12."
+    )
+    cameras = Option(
+        optional(name_list()),
+        "LIST",
+        "Convert only these cameras, with their depth and matrices, as in cam_head,cam_left_wrist.",
+    )
     drop = Option(
-        name_list(EXTRA_GROUPS, may_be_empty=True), "LIST", f"Leave out any of {', '.join(EXTRA_GROUPS)}."
+        name_list(EXTRA_GROUPS, may_be_empty=True),
+        "LIST",
+        f"Leave these groups of columns out of the Arrow shards: any of {', '.join(EXTRA_GROUPS)}.",
     )
-    keep = Option(name_list(), "LIST", "Columns of a LeRobot dataset that the Arrow shards get too.")
-    state = Option(name_list(), "LIST", "The columns of a LeRobot dataset that make up the state, in order.")
+    keep = Option(name_list(), "LIST", "Put these columns of a LeRobot dataset into the Arrow shards too.")
+    state = Option(
+        name_list(),
+        "LIST",
+        "Join these columns of a LeRobot dataset, in order, into the state. By default they are detected.",
+    )
     action = Option(
-        name_list(), "LIST", "The columns of a LeRobot dataset that make up the action, in order."
+        name_list(),
+        "LIST",
+        "Join these columns of a LeRobot dataset, in order, into the action. By default they are detected.",
     )
     reader: Option[Any] = Option(
-        lambda _, value: value, "NAME", "A reader of your own: its entry point's name, or MODULE:CLASS."
+        lambda flag, reader: reader,
+        "NAME",
+        "Read the source with your own Reader: the name of its entry point, or MODULE:CLASS.",
     )
     color_order: Option[Literal["rgb", "bgr"] | None] = Option(
-        optional(one_of("rgb", "bgr")), "rgb|bgr", "What a standard decoder gives for unmarked frames."
+        optional(one_of("rgb", "bgr")),
+        "rgb|bgr",
+        "The order of colours that a standard decoder gives for frames without a colour marker. "
+        "By default it is detected, and the conversion stops if nothing shows it.",
     )
     action_alignment: Option[Literal["next", "same"] | None] = Option(
         optional(one_of("next", "same")),
         "next|same",
-        "For actions that equal their own step's state: take the next step's state, or keep them.",
+        "What to do if each action equals the state of its own step: next takes the next step's state as "
+        "the action, and same keeps the actions. Without this option, such episodes are refused.",
     )
     sidecar_numbers: Option[Literal["file", "source"] | None] = Option(
         optional(one_of("file", "source")),
         "file|source",
-        "For renumbered episodes: match sidecars by the number in the file's name, or in its source_path.",
+        "For renumbered episodes, match the sidecars by the number in the file's name, or by the number in "
+        "its source_path. By default this is detected.",
+    )
+    task_spec = path_option("FILE", "Use your own task spec, a TOML file, instead of the built-in ones.")
+    skip_bad = switch_option("Leave out bad episodes and bad labels, instead of stopping.")
+
+    # These options choose what is written.
+    to = Option(
+        name_list(kinds.POLICY),
+        "LIST",
+        f"The policy folders to write, from {', '.join(kinds.POLICY)}. "
+        "The analysis folder is always written.",
+        default=(kinds.ARROW, kinds.LEROBOT),
+    )
+    preset = Option(
+        name_list(_KIND_OF_PRESET), "LIST", f"Add a folder for these trainers: {', '.join(_KIND_OF_PRESET)}."
+    )
+    name = Option(optional(_parse_folder_name), "NAME", "The dataset's name. The default is the task's name.")
+    merge = Option(
+        optional(_parse_folder_name),
+        "NAME",
+        "Join all collections into one dataset of this name. By default each collection gives a dataset.",
+    )
+    blind = switch_option("Reorder the episodes by a secret key, so that a number tells no scene seed.")
+    blind_key = text_option("KEY", "The key for --blind, which it implies. The default is a random key.")
+    card = path_option(
+        "FILE", "Put this Markdown on every card. Later runs keep the text, and an empty file removes it."
+    )
+    license = _verbatim_option(
+        "ID",
+        "Put this Hub licence identifier on the cards, as in cc-by-4.0 or other. Later runs keep it. "
+        "By default the cards state no licence.",
+    )
+
+    # These options choose the rate, the codecs and the quality.
+    fps = Option(
+        optional(_parse_rate),
+        "RATE",
+        f"The rate of the declared clock, up to {MAX_FPS}, as in 30 or 50/3. It sets every timestamp and, "
+        "rounded, LeRobot's fps. No frame is added or dropped, and the sim and video clocks stay as they "
+        "are. The default is the rate that the source declares.",
+    )
+    video_codec: Option[VideoCodec] = Option(
+        one_of("h264", "av1"),
+        "h264|av1",
+        "The codec of all videos. av1 is smaller and slower. It needs an even width and height, and with "
+        "older PyAV at least 64 pixels a side.",
+        default="h264",
+    )
+    crf = optional_number_option(
+        "The compression of all videos; higher is smaller and coarser. For h264 it is 0 to 51, by default "
+        "21. For av1 it is 1 to 63, by default 30. Above the default, verify allows larger differences.",
+        minimum=0,
     )
     image_codec: Option[Literal["png", "raw", "jpeg"]] = Option(
         one_of("png", "raw", "jpeg"),
         "png|raw|jpeg",
-        "For lossless frames in the Arrow shards. raw is uncompressed PNG: larger, and far faster.",
-        "png",
+        "How the Arrow shards store frames that are lossless in the source. raw is PNG without compression, "
+        "which is larger and far faster. jpeg has quality 95. Depth is always a compressed PNG.",
+        default="png",
     )
-    fps = Option(
-        optional(_rate), "RATE", "State the declared clock, as in 30 or 50/3. No frame is added or dropped."
-    )
-    video_codec: Option[VideoCodec] = Option(
-        one_of("h264", "av1"), "h264|av1", "av1 is smaller and slower.", "h264"
-    )
-    crf = optional_number_option(
-        "Higher is smaller and coarser. The default is 21, and 30 for av1.", minimum=0
-    )
-    card = Option(
-        optional(parse_path), "FILE", "Your Markdown for the cards. Later runs keep it.", flag_type=Path
-    )
-    license = _spelled("ID", "The licence on the cards, as in cc-by-4.0. Later runs keep it.")
-    blind = switch_option("Renumber the episodes by a secret key.")
-    blind_key = Option(optional(parse_text), "KEY", "That key. The default is a random one.")
-    skip_bad = switch_option("Leave out bad episodes and labels.")
-    overwrite = switch_option("Allow other options, and the loss of earlier episodes, labels or edits.")
-    workers = optional_number_option("Processes. The default is one a core.")
-    shard = Option(
-        optional(Share.parse), "I/N", "Encode one part. A run without it then finishes the folders."
-    )
-    engine = Option(one_of("local", "slurm"), "local|slurm", "Where the episodes are encoded.", "local")
-    partition = _spelled("NAME", "The SLURM partition.")
-    time = _spelled("LIMIT", "The time for each SLURM job. The default is 120 minutes.")
-    jobs = optional_number_option("SLURM jobs at most. The default is 16.")
-    mem = _spelled("SIZE|none", "The memory for each SLURM job, as in 8G. The default is 1G a process.")
 
-    def __init__(self, **given: Any) -> None:
-        super().__init__(**given)
-        self.values["blind"] |= self.blind_key is not None
+    # These options choose how the conversion runs.
+    overwrite = switch_option(
+        "Allow changed options, and the loss of earlier episodes, labels or edits. This also checks the "
+        "checksum of every existing file, and runs your own Reader again."
+    )
+    workers = optional_number_option(
+        "The number of processes. The default is one for each core. Under SLURM it counts for each job, "
+        "and the default is 1."
+    )
+    shard = shard_option()
+    engine = Option(
+        one_of("local", "slurm"),
+        "local|slurm",
+        "Encode the episodes on this machine, or in a SLURM job array.",
+        default="local",
+    )
+    jobs = optional_number_option("The largest number of SLURM jobs. The default is 16.")
+    partition = _verbatim_option("NAME", "The SLURM partition. The default is the cluster's.")
+    time = _verbatim_option(
+        "LIMIT", "The time limit of each SLURM job, as in 90 or 02:00:00. The default is 120 minutes."
+    )
+    mem = _verbatim_option(
+        "SIZE|none",
+        "The memory of each SLURM job, as in 8G; none leaves it to the cluster. The default is 1G for each "
+        "worker, and 1G more.",
+    )
+
+    def __init__(self, **flags: Any) -> None:
+        super().__init__(**flags)
+        if self.blind_key is not None:
+            self.values["blind"] = True
         if not self.to:
             raise unknown_choice("--to", "", kinds.POLICY)
+        self._check_crf()
+        self._check_combinations()
+
+    def _check_crf(self) -> None:
+        if self.crf is None:
+            return
+        flag = f"--crf for {self.video_codec}"
+        allowed = CRF_RANGES[self.video_codec]
+        if whole_number(flag, self.crf, minimum=allowed.start) not in allowed:
+            raise UsageError(f"{flag} must be at most {allowed[-1]}, not {self.crf}")
+
+    def _check_combinations(self) -> None:
         if self.name and self.merge:
             raise UsageError("--merge names the dataset, so leave out --name")
-        flag, valid = f"--crf for {self.video_codec}", CRF_RANGES[self.video_codec]
-        if self.crf is not None and whole_number(flag, self.crf, minimum=valid.start) not in valid:
-            raise UsageError(f"{flag} must be at most {valid[-1]}, not {self.crf}")
         if self.keep and not self.needs_shards:
             raise UsageError("--keep adds columns to the Arrow shards, so add arrow to --to")
-        if not self.needs_videos and (self.video_codec, self.crf) != ("h264", None):
+        has_video_options = self.video_codec != "h264" or self.crf is not None
+        if has_video_options and not self.needs_videos:
             raise UsageError("--video-codec and --crf shape videos, and --to arrow writes none")
-        if self.engine != "slurm" and (self.partition, self.time, self.jobs, self.mem) != (None,) * 4:
+        has_slurm_options = any((self.partition, self.time, self.jobs, self.mem))
+        if has_slurm_options and self.engine != "slurm":
             raise UsageError("--partition, --time, --jobs and --mem go with --engine slurm")
 
-    def with_folders(self, more: Collection[str], codecs: Mapping[str, Any]) -> "Options":
-        """Return these options with more kinds of folder, and with the codec options that those need."""
-        to = [kind for kind in kinds.POLICY if kind in self.to or kind in more]
-        preset = [name for name, kind in _PRESETS.items() if name in self.preset or kind in more]
+    def with_folders(self, more_kinds: Collection[str], codecs: Mapping[str, Any]) -> "Options":
+        """Return a copy that also writes these kinds of folder, and that takes the options in `codecs`."""
+        to = [kind for kind in kinds.POLICY if kind in self.to or kind in more_kinds]
+        presets = [
+            name for name, kind in _KIND_OF_PRESET.items() if name in self.preset or kind in more_kinds
+        ]
         extended = copy.copy(self)
-        extended.values = {**self.values, **codecs, "to": tuple(to), "preset": tuple(preset)}
+        extended.values = {**self.values, **codecs, "to": tuple(to), "preset": tuple(presets)}
         return extended
 
     @property
     def effective_crf(self) -> int:
+        """The CRF that was asked for, or else the codec's default."""
         return DEFAULT_CRF[self.video_codec] if self.crf is None else self.crf
 
     @property
     def targets(self) -> "list[Target[Any]]":
-        """The folders to write."""
+        """The target of each folder to write."""
         from robomme_data.pipeline.targets import TARGETS
 
-        chosen = {*self.to, *map(_PRESETS.get, self.preset), kinds.ANALYSIS}
+        presets = [_KIND_OF_PRESET[name] for name in self.preset]
+        chosen = {*self.to, *presets, kinds.ANALYSIS}
         return [TARGETS[kind] for kind in kinds.ALL if kind in chosen]
 
     @property
     def needs_shards(self) -> bool:
+        """Whether any folder holds Arrow shards."""
         return any(target.needs == "shards" for target in self.targets)
 
     @property
     def needs_videos(self) -> bool:
+        """Whether any folder holds videos."""
         return any(target.needs == "videos" for target in self.targets)
 
-    @property
-    def _shaping_tasks(self) -> list[str] | None:
-        """Names shape only a merged dataset, and an instruction may select a part of a task."""
-        if any(" " in task for task in self.task):
-            return list(self.task)
-        return sorted(self.task) if self.task and self.merge else None
-
-    def shaping(self, target: "Target[Any]") -> dict[str, Any]:
-        """The options that decide what a folder holds, as its manifest records them."""
+    def for_manifest(self, target: "Target[Any]") -> dict[str, Any]:
+        """Return the options that shape one folder, as its manifest records them."""
         is_analysis = target.kind == kinds.ANALYSIS
-        return {
-            # A blinded policy folder must not tell which source episodes it has.
-            "episodes": self.episodes and number_ranges(self.episodes)
-            if is_analysis or not self.blind
-            else None,
-            "cameras": self.cameras and sorted(self.cameras),
+        # A blinded policy folder must not tell which source episodes it has.
+        may_show_episodes = is_analysis or not self.blind
+        recorded: dict[str, Any] = {
+            "episodes": number_ranges(self.episodes) if self.episodes and may_show_episodes else None,
+            "cameras": sorted(self.cameras) if self.cameras else None,
             "drop": sorted(self.drop) or None,
-            "task": self._shaping_tasks if is_analysis else None,  # their names may come from paths
-            **({"keep": sorted(self.keep) or None} if target.needs != "videos" else {}),
+            # A task's name may come from a path, and no path may change a policy folder.
+            "task": self._tasks_for_manifest() if is_analysis else None,
+        }
+        if target.needs != "videos":
+            recorded["keep"] = sorted(self.keep) or None
+        recorded |= {
             "state": list(self.state) or None,
             "action": list(self.action) or None,
             "color_order": self.color_order,
@@ -236,14 +310,25 @@ class Options(OptionSet):
             "sidecar_numbers": self.sidecar_numbers,
             "merge": self.merge is not None,
             "blind": self.blind,
-            "fps": self.fps and (int(self.fps) if self.fps.denominator == 1 else str(self.fps)),
-            **({"image_codec": self.image_codec} if target.needs == "shards" else {}),
-            **(
-                {"video_codec": self.video_codec, "crf": self.effective_crf}
-                if target.needs == "videos"
-                else {}
-            ),
+            "fps": self._fps_for_manifest(),
         }
+        if target.needs == "shards":
+            recorded["image_codec"] = self.image_codec
+        if target.needs == "videos":
+            recorded |= {"video_codec": self.video_codec, "crf": self.effective_crf}
+        return recorded
+
+    def _tasks_for_manifest(self) -> list[str] | None:
+        has_instruction = any(" " in task for task in self.task)
+        if has_instruction:  # An instruction may select only some of a task's episodes.
+            return list(self.task)
+        # Without --merge, a task's name chooses whole datasets, and so shapes none of them.
+        return sorted(self.task) if self.task and self.merge else None
+
+    def _fps_for_manifest(self) -> int | str | None:
+        if self.fps is None:
+            return None
+        return int(self.fps) if self.fps.denominator == 1 else str(self.fps)
 
 
 OPTIONS = Options.declared

@@ -1,4 +1,4 @@
-"""From the collections of a source to the datasets that they will give. Nothing is written here."""
+"""Plan the datasets that a source's collections will give. Nothing is written here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,13 +12,14 @@ from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.tasks.spec import TaskSpec, built_in_specs, load_spec
 from robomme_data.core.wording import number_ranges
 from robomme_data.pipeline.conversion.earlier import EarlierOutput
-from robomme_data.pipeline.conversion.naming import Identity, distinct_names, identify
+from robomme_data.pipeline.conversion.naming import Identity, choose_names, identify
 from robomme_data.pipeline.conversion.options import Options
 from robomme_data.pipeline.conversion.policy_plan import (
+    ColoredRecording,
     PolicyEpisode,
-    Position,
-    blind_rank,
-    instruction_from,
+    PolicyPlan,
+    make_blind_sort_key,
+    make_fallback_instruction,
     plan_policy,
 )
 from robomme_data.pipeline.conversion.selection import select_columns, select_tasks
@@ -33,129 +34,175 @@ _MAX_FIELDS_NAMED = 12
 
 @dataclass(frozen=True)
 class PlannedEpisode:
+    """One episode of a plan: what a policy gets of it, what the survey found, and its collection."""
+
     policy: PolicyEpisode
     survey: Survey
     identity: Identity
 
     @property
     def key(self) -> str:
+        """The name of the episode's receipt."""
         return self.policy.key
 
 
 @dataclass
 class Plan:
-    """One dataset."""
+    """The plan of one dataset.
+
+    Attributes:
+        options: The user's options, extended to the folders that exist already.
+        earlier: Those folders.
+        features: The dataset's columns.
+        clocks: The steps per second of each clock.
+        episodes: The episodes, in the order of `episode_index`.
+        problems: Faults that each cost an episode.
+        label_problems: Faults that cost only labels.
+        label_files: For each collection that has some, the files that the analysis folder gets a copy of.
+    """
 
     name: str
-    options: Options  # with the folders that exist already
+    options: Options
     earlier: EarlierOutput
     features: Schema
     clocks: dict[str, Fraction]
     video: VideoSettings
-    episodes: list[PlannedEpisode]  # in the order of `episode_index`
-    problems: list[Problem] = field(default_factory=list)  # each costs an episode
+    episodes: list[PlannedEpisode]
+    problems: list[Problem] = field(default_factory=list)
     label_problems: list[Problem] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     blind_key: str | None = None
-    label_files: list[Mapping[str, File]] = field(default_factory=list)  # of each collection that has some
+    label_files: list[Mapping[str, File]] = field(default_factory=list)
 
     def field_destinations(self) -> dict[str, str]:
-        """Every key of the source, and where it goes."""
-        surveys = [episode.survey for episode in self.episodes]
-        fields = {key: to for survey in surveys for key, to in survey.provenance.fields.items()}
-        recorded = {camera for survey in surveys for camera in survey.recording.samples}
-        unselected = tuple(f".{camera}" for camera in recorded - set(self.features.camera_names))
-        written = {extra.column for extra in self.features.extras}
+        """Return where each field of the source goes, such as `{"vision/cam_head/colors": "left out"}`."""
+        destinations: dict[str, str] = {}
+        source_cameras: set[str] = set()
+        for episode in self.episodes:
+            destinations.update(episode.survey.provenance.fields)
+            source_cameras.update(episode.survey.recording.samples)
+        unselected_endings = tuple(
+            f".{camera}" for camera in source_cameras - set(self.features.camera_names)
+        )
+        written_extras = {extra.column for extra in self.features.extras}
 
-        def destination(columns: str) -> str:
-            if columns.endswith(unselected):
-                return "left out (--cameras)"
-            is_dropped = group_of(first := columns.partition(",")[0]) and first not in written
-            return "left out (--drop, or not in every episode)" if is_dropped else columns
+        for source_field, destination in destinations.items():
+            first_column, _, _ = destination.partition(",")  # One field may fill several columns.
+            if destination.endswith(unselected_endings):
+                destinations[source_field] = "left out (--cameras)"
+            elif group_of(first_column) and first_column not in written_extras:
+                destinations[source_field] = "left out (--drop, or not in every episode)"
+        return dict(sorted(destinations.items()))
 
-        return {key: destination(fields[key]) for key in sorted(fields)}
+    def find_public_specs(self) -> list[TaskSpec]:
+        """Return the task specs that a policy folder's card may describe.
 
-    def public_specs(self, *, given: bool) -> list[TaskSpec]:
-        """Those that a policy card may tell of: a spec found by scene keys or by a path would betray them."""
-        if given:
-            return [episode.identity.spec for episode in self.episodes[:1] if episode.identity.spec]
-        tasks = {episode.policy.task for episode in self.episodes}
-        return [spec for spec in built_in_specs().values() if any(map(spec.matches_instruction, tasks))]
+        A spec that was found by scene keys or by a path is left out, since neither may change that folder.
+        """
+        if self.options.task_spec:
+            user_spec = self.episodes[0].identity.spec
+            return [user_spec] if user_spec else []
+        instructions = {episode.policy.instruction for episode in self.episodes}
+        return [
+            spec for spec in built_in_specs().values() if any(map(spec.matches_instruction, instructions))
+        ]
 
     def has_unmarked_frames(self, episode: PlannedEpisode) -> bool:
+        """Return whether a selected camera has frames without a colour marker."""
         samples = episode.survey.recording.samples
         return any(samples[camera].any_unmarked for camera in self.features.camera_names)
 
     def has_unknown_colors(self, episode: PlannedEpisode) -> bool:
+        """Return whether the episode has frames whose colour order nothing shows."""
         return episode.survey.color.rule == "assumed" and self.has_unmarked_frames(episode)
 
     def blind(self, key: str) -> None:
+        """Reorder the episodes by a secret key."""
         self.blind_key = key
-        self.episodes.sort(key=lambda episode: blind_rank(episode.policy, key))
+        self.episodes.sort(key=lambda episode: make_blind_sort_key(episode.policy, key))
 
 
 @dataclass
 class Planning:
+    """The plans of a whole source, with the problems and notices that belong to no single plan."""
+
     plans: list[Plan]
-    problems: list[Problem]  # of archives, and of collections in which no episode could be read
+    problems: list[Problem]
     notices: list[str]
 
     @property
     def all_problems(self) -> list[Problem]:
-        in_plans = [problem for plan in self.plans for problem in plan.problems + plan.label_problems]
-        return list(dict.fromkeys(self.problems + in_plans))
+        """The problems of the source and of every plan, each once."""
+        problems = list(self.problems)
+        for plan in self.plans:
+            problems += plan.problems + plan.label_problems
+        return list(dict.fromkeys(problems))
 
     @property
     def all_notices(self) -> list[str]:
-        return list(dict.fromkeys(self.notices + [notice for plan in self.plans for notice in plan.notices]))
+        """The notices of the source and of every plan, each once."""
+        notices = list(self.notices)
+        for plan in self.plans:
+            notices += plan.notices
+        return list(dict.fromkeys(notices))
 
 
 def make_plans(
-    found: Discovery, options: Options, surveyor: Surveyor, out: Path | None = None, *, is_whole: bool = True
+    discovery: Discovery,
+    options: Options,
+    surveyor: Surveyor,
+    out: Path | None = None,
+    *,
+    is_whole: bool = True,
 ) -> Planning:
     """Survey the collections, and plan their datasets.
 
     Args:
-        found: The collections.
-        options: What was asked for.
-        surveyor: Takes the first look at each episode.
-        out: The output folder, from which a plan takes over what earlier runs settled.
-        is_whole: False where `found` is only a piece of the source, which need not hold every selected task.
+        discovery: The collections.
+        options: What the user asked for.
+        surveyor: The object that takes a first look at each episode.
+        out: The output folder. A plan takes over what earlier runs have settled there.
+        is_whole: False if `discovery` is only part of the source, and so need not hold every selected task.
     """
-    spec = load_spec(options.task_spec) if options.task_spec else None
-    _require_one_for_a_name([] if options.task else found.collections, options)
-    surveyor.survey(found.collections, options.episodes)
-    planning, collections = Planning([], list(found.problems), list(found.notices)), []
-    for collection in select_tasks(found, options.task if is_whole else ()):
+    user_spec = load_spec(options.task_spec) if options.task_spec else None
+    if not options.task:  # The refusal is then certain, so it need not wait for the survey.
+        _require_name_to_fit(discovery.collections, options)
+    surveyor.survey(discovery.collections, options.episodes)
+
+    problems = list(discovery.problems)
+    collections = []
+    for collection in select_tasks(discovery, options.task if is_whole else ()):
         select_columns(collection, options)
         if collection.episodes:
             collections.append(collection)
         elif collection.problems:
-            planning.problems += collection.problems + collection.label_problems
+            problems += collection.problems + collection.label_problems
         else:
-            planning.problems.append(none_selected(collection.root, collection.numbers_found))
-    _require_one_for_a_name(collections, options)
+            problems.append(none_selected(collection.root, collection.numbers_found))
+    _require_name_to_fit(collections, options)
 
-    identities = [identify(collection, spec) for collection in collections]
+    identities = [identify(collection, user_spec) for collection in collections]
     if options.merge and collections:
-        planning.plans = [_plan(options.merge, collections, identities, options, out)]
-        planning.plans[0].problems += planning.problems  # they may be episodes of this dataset
+        merged = _plan_dataset(options.merge, collections, identities, options, out)
+        merged.problems += problems  # They may concern episodes of this dataset.
+        plans = [merged]
     else:
-        named = zip(distinct_names(identities, options.name), collections, identities, strict=True)
-        planning.plans = [
-            _plan(name, [collection], [identity], options, out) for name, collection, identity in named
+        names = choose_names(identities, options.name)
+        plans = [
+            _plan_dataset(name, [collection], [identity], options, out)
+            for name, collection, identity in zip(names, collections, identities, strict=True)
         ]
-    return planning
+    return Planning(plans, problems, list(discovery.notices))
 
 
-def _require_one_for_a_name(collections: Sequence[Collection], options: Options) -> None:
+def _require_name_to_fit(collections: Sequence[Collection], options: Options) -> None:
     if options.name and len(collections) > 1:
         raise UsageError(
             f"the source holds {len(collections)} collections; --name fits one, --merge joins them"
         )
 
 
-def _plan(
+def _plan_dataset(
     name: str,
     collections: Sequence[Collection],
     identities: Sequence[Identity],
@@ -164,76 +211,97 @@ def _plan(
 ) -> Plan:
     earlier = EarlierOutput(Workspace(out, name) if out else None)
     options = earlier.complete_options(options)
+    surveys = []  # Both lists are indexed by collection, and then by episode.
+    recordings = []
+    for collection in collections:
+        settled = [_settle_survey(survey, options, earlier) for survey in collection.episodes]
+        surveys.append(settled)
+        recordings.append([ColoredRecording(survey.recording, survey.color.order) for survey in settled])
+    policy = plan_policy(name, recordings)
+    _require_mergeable(policy, identities)
 
-    def settle(survey: Survey) -> Survey:
-        color = _choose_color(survey.color, options, earlier.color_of(survey.recording))
-        return replace(survey, color=color).align_actions(options.action_alignment)
-
-    surveys = [list(map(settle, collection.episodes)) for collection in collections]
-    policy = plan_policy(name, [[(each.recording, each.color.order) for each in own] for own in surveys])
-
-    def survey_at(position: Position) -> Survey:
-        return surveys[position[0]][position[1]]
-
-    if disagreements := [
-        (identities[own[0]], identities[other[0]], how) for own, other, how in policy.odd_collections
-    ]:
-        raise DataError(
-            *(
-                Problem(own.root, f"cannot be merged with {other.task} ({other.root}): {how}", own.task)
-                for own, other, how in disagreements
-            )
-        )
-    clocks = policy.clocks | ({"declared": options.fps} if options.fps else {})
+    clocks = dict(policy.clocks)
+    if options.fps:
+        clocks["declared"] = options.fps
     video = VideoSettings(max(1, round(clocks["declared"])), options.video_codec, options.effective_crf)
     episodes = [
-        PlannedEpisode(each, survey_at(each.position), identities[each.position[0]])
-        for each in policy.episodes
+        PlannedEpisode(episode, episode.position.pick(surveys), identities[episode.position.collection])
+        for episode in policy.episodes
     ]
     plan = Plan(name, options, earlier, policy.features, clocks, video, episodes)
     if policy.uneven_columns:
-        listed = ", ".join(policy.uneven_columns)
-        plan.notices.append(f"{name}: left out {listed}, which not all of the merged collections have alike.")
-    for collection in collections:
-        plan.problems += collection.problems
-        plan.label_problems += collection.label_problems
-        if collection.label_files and collection.label_files not in plan.label_files:
-            plan.label_files.append(collection.label_files)
-        plan.notices += [*collection.notices, *_source_notices(collection, options, instruction_from(name))]
-    for own, standard, how in policy.odd_episodes:
-        location = survey_at(own).location
-        plan.problems.append(
-            Problem(location.file, f"unlike {survey_at(standard).location.file.name}, {how}", location.group)
+        columns = ", ".join(policy.uneven_columns)
+        plan.notices.append(
+            f"{name}: left out {columns}, which not all of the merged collections have alike."
         )
+    for collection in collections:
+        _add_findings(plan, collection)
+    for mismatch in policy.odd_episodes:
+        location = mismatch.position.pick(surveys).location
+        reference = mismatch.reference.pick(surveys).location
+        cause = f"unlike {reference.file.name}, {mismatch.differences}"
+        plan.problems.append(Problem(location.file, cause, location.group))
     return plan
 
 
-def _choose_color(found: ColorVerdict, options: Options, earlier: ColorVerdict | None) -> ColorVerdict:
+def _settle_survey(survey: Survey, options: Options, earlier: EarlierOutput) -> Survey:
+    """Return the survey with its final colour order and action alignment."""
+    color = _choose_color(survey.color, options, earlier.find_color_verdict(survey.recording))
+    return replace(survey, color=color).align_actions(options.action_alignment)
+
+
+def _choose_color(surveyed: ColorVerdict, options: Options, earlier: ColorVerdict | None) -> ColorVerdict:
     """Weigh what the source shows now against the flag, and against an earlier verdict on the same frames."""
     if options.color_order:
-        if found.rule == "video" and found.order != options.color_order:
-            return found  # the contradiction is refused later
+        if surveyed.rule == "video" and surveyed.order != options.color_order:
+            return surveyed  # `open_questions` refuses this contradiction.
         return ColorVerdict("flag", options.color_order, "--color-order says so")
     if earlier is None:
-        return found
-    has_better_evidence = found.rule == "video" and (earlier.rule != "video" or not found.is_borrowed)
-    return found if has_better_evidence else earlier
+        return surveyed
+    has_better_evidence = surveyed.rule == "video" and (earlier.rule != "video" or not surveyed.is_borrowed)
+    return surveyed if has_better_evidence else earlier
 
 
-def _source_notices(collection: Collection, options: Options, fallback_task: str) -> Iterator[str]:
-    """What a user should hear about a source that converts all the same."""
-    root, surveys = collection.root, collection.episodes
+def _require_mergeable(policy: PolicyPlan, identities: Sequence[Identity]) -> None:
+    problems = []
+    for mismatch in policy.odd_collections:
+        odd = identities[mismatch.position.collection]
+        reference = identities[mismatch.reference.collection]
+        cause = f"cannot be merged with {reference.task} ({reference.root}): {mismatch.differences}"
+        problems.append(Problem(odd.root, cause, odd.task))
+    if problems:
+        raise DataError(*problems)
 
-    def numbers(chosen: list[Survey]) -> str:
-        return number_ranges(survey.location.number or 0 for survey in chosen)
 
-    if options.episodes and (absent := options.episodes - collection.numbers_found):
+def _add_findings(plan: Plan, collection: Collection) -> None:
+    plan.problems += collection.problems
+    plan.label_problems += collection.label_problems
+    if collection.label_files and collection.label_files not in plan.label_files:
+        plan.label_files.append(collection.label_files)
+    plan.notices += collection.notices
+    plan.notices += _make_notices(plan, collection)
+
+
+def _make_notices(plan: Plan, collection: Collection) -> Iterator[str]:
+    """Yield what a user should know about a collection that converts all the same."""
+    root = collection.root
+    absent = (plan.options.episodes or frozenset()) - collection.numbers_found
+    if absent:
         yield f"{root}: has no episode {number_ranges(absent)}, which --episodes asks for."
-    if wordless := [survey for survey in surveys if not survey.recording.instruction]:
-        yield f"{root}: episode {numbers(wordless)} has no instruction, so its task is {fallback_task!r}."
-    if left_out := sorted(
-        {key for each in surveys for key, to in each.provenance.fields.items() if to == LEFT_OUT}
-    ):
-        more = f" and {len(left_out) - _MAX_FIELDS_NAMED} more" if len(left_out) > _MAX_FIELDS_NAMED else ""
-        named = ", ".join(left_out[:_MAX_FIELDS_NAMED])
-        yield f"{root}: left out fields that no column is defined for: {named}{more}."
+
+    without_instruction = [survey for survey in collection.episodes if not survey.recording.instruction]
+    if without_instruction:
+        numbers = number_ranges(survey.location.number or 0 for survey in without_instruction)
+        fallback = make_fallback_instruction(plan.name)
+        yield f"{root}: episode {numbers} has no instruction, so its task is {fallback!r}."
+
+    left_out: set[str] = set()
+    for survey in collection.episodes:
+        left_out.update(
+            name for name, destination in survey.provenance.fields.items() if destination == LEFT_OUT
+        )
+    if left_out:
+        named = ", ".join(sorted(left_out)[:_MAX_FIELDS_NAMED])
+        if len(left_out) > _MAX_FIELDS_NAMED:
+            named += f" and {len(left_out) - _MAX_FIELDS_NAMED} more"
+        yield f"{root}: left out fields that no column is defined for: {named}."

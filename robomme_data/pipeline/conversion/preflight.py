@@ -1,83 +1,91 @@
-"""Reasons to refuse a conversion before it starts, and the space that it will take."""
+"""Checks before a conversion starts, and estimates of the disk space that it will take."""
 
-import shutil
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.frames import ImageCodec
-from robomme_data.core.wording import byte_size
-from robomme_data.pipeline.conversion.options import Options
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
-from robomme_data.sources.source import Collection
+from robomme_data.sources.source import Collection, Location
 from robomme_data.sources.unpacking import Unpacker
 from robomme_data.storage.formats.arrow import is_stored_as_png
 from robomme_data.storage.formats.encoding import write_episode
 
-# Rough output sizes, as shares of raw pixels or of the source's JPEGs.
-_SHARE_OF_RAW = {"png": 0.5, "raw": 1, "jpeg": 0.08, "video": 0.025, "depth": 0.25}
-_VIDEO_SHARE_OF_JPEG = 0.3
+# These are rough sizes of the output, as fractions of the raw pixels or of the source's JPEG files.
+_FRACTION_OF_RAW = {"png": 0.5, "raw": 1, "jpeg": 0.08, "video": 0.025, "depth": 0.25}
+_VIDEO_FRACTION_OF_JPEG = 0.3
+_FLOAT32_BYTES = 4
 
 
-def misplaced_output(source: Path, out: Path, collections: Sequence[Collection] = ()) -> Iterator[Problem]:
-    resolved = out.resolve()
-    episode_folders = {
-        folder.resolve()
-        for each in collections
-        for part in each.parts[:1]
-        if (folder := part.files[0].path.parent).is_dir()
-    }
-    advice = "Choose a folder beside the source, not above or in it."
-    is_loose_file = source.is_file() and source.absolute().parent.name != "data"  # as among downloads
-    if source.exists() and any(
-        path.is_relative_to(resolved) for path in (source.resolve(), *episode_folders)
-    ):
-        yield Problem(out, f"the output folder contains the source {source}", advice=advice)
-    elif not is_loose_file and (inside := next(filter(resolved.is_relative_to, episode_folders), None)):
-        yield Problem(out, f"the output folder lies inside the episode folder {inside}", advice=advice)
+def require_output_apart(out: Path, source: Path, collections: Sequence[Collection] = ()) -> None:
+    """Raise `DataError` if the output folder contains the source, lies among its episodes, or is a file."""
+    real_out = out.resolve()
+    episode_folders = _find_episode_folders(collections)
+    contains_source = any(path.is_relative_to(real_out) for path in (source.resolve(), *episode_folders))
+    enclosing_folders = [folder for folder in episode_folders if real_out.is_relative_to(folder)]
+    # A single file may lie anywhere, such as among downloads. Its folder is then no folder of episodes.
+    is_loose_file = source.is_file() and source.absolute().parent.name != "data"
+
+    if source.exists() and contains_source:
+        cause = f"the output folder contains the source {source}"
+    elif enclosing_folders and not is_loose_file:
+        cause = f"the output folder lies inside the episode folder {enclosing_folders[0]}"
     elif out.exists() and not out.is_dir():
-        yield Problem(out, "the output path is a file, not a folder", advice=advice)
+        cause = "the output path is a file, not a folder"
+    else:
+        return
+    raise DataError(Problem(out, cause, advice="Choose a folder beside the source, not above or in it."))
 
 
-def target_problems(plan: Plan, options: Options) -> Iterator[Problem]:
-    """Why a folder that was asked for cannot be made of this dataset."""
-    refusals = (
-        refusal for target in options.targets for refusal in target.refusals(plan.features, plan.video)
-    )
-    return (Problem(plan.episodes[0].identity.root, *refusal) for refusal in refusals)
+def _find_episode_folders(collections: Sequence[Collection]) -> list[Path]:
+    first_files = [collection.parts[0].files[0] for collection in collections if collection.parts]
+    return [file.path.parent.resolve() for file in first_files if file.path.parent.is_dir()]
 
 
-def target_cautions(plan: Plan, options: Options) -> Iterator[str]:
-    facts = (
-        plan.features,
-        plan.clocks["declared"],
-        max(each.survey.recording.length for each in plan.episodes),
-    )
-    return (f"{plan.name}: {caution}" for target in options.targets for caution in target.cautions(*facts))
+def find_target_problems(plan: Plan) -> Iterator[Problem]:
+    """Yield the reasons why a requested folder cannot be made from this dataset."""
+    for target in plan.options.targets:
+        for cause, key, advice in target.refusals(plan.features, plan.video):
+            yield Problem(plan.episodes[0].identity.root, cause, key, advice)
+
+
+def find_target_cautions(plan: Plan) -> Iterator[str]:
+    """Yield what a user should know about the requested folders before they are made."""
+    longest = max(episode.survey.recording.length for episode in plan.episodes)
+    for target in plan.options.targets:
+        for caution in target.cautions(plan.features, plan.clocks["declared"], longest):
+            yield f"{plan.name}: {caution}"
+
+
+class _EpisodeToCheck(NamedTuple):
+    """An episode whose frames are to be read, and the columns of its dataset."""
+
+    location: Location
+    features: Schema
 
 
 def frame_problems(plans: Sequence[Plan], unpacker: Unpacker, *, videos: bool = True) -> Iterator[Problem]:
-    """Cut and empty frames. Finding them reads the whole source, so this only completes a refusal's list.
+    """Read the whole source, and yield a problem for each frame that is cut short or empty.
 
-    Decoding `videos` takes nearly as long as converting them.
+    Without `videos`, frames that lie in videos are skipped. Decoding them takes nearly as long as converting.
     """
-    encoded = [
-        (episode.survey.location, plan.features)
-        for plan in plans
-        for episode in plan.episodes
-        if not all(
-            each.is_raw or (each.is_video and not videos)
-            for each in episode.survey.recording.samples.values()
-        )
-    ]
-    for piece in unpacker.pieces(encoded, lambda each: each[0].files):
-        yield from (problem for _, problems in piece.failed for problem in problems)
+    episodes = []
+    for plan in plans:
+        for episode in plan.episodes:
+            if _has_frames_to_check(episode, videos=videos):
+                episodes.append(_EpisodeToCheck(episode.survey.location, plan.features))
+    for piece in unpacker.pieces(episodes, lambda episode: episode.location.files):
+        for _, problems in piece.failed:
+            yield from problems
         for location, features in piece.ready:
             try:
                 with location.open() as opened:
+                    # Without an output, this only reads and checks the frames.
                     write_episode(
                         opened.trajectory, opened.trajectory.tables(), features, source=location.file
                     )
@@ -85,33 +93,34 @@ def frame_problems(plans: Sequence[Plan], unpacker: Unpacker, *, videos: bool = 
                 yield from error.problems
 
 
+def _has_frames_to_check(episode: PlannedEpisode, *, videos: bool) -> bool:
+    compressed = [sample for sample in episode.survey.recording.samples.values() if not sample.is_raw]
+    return any(videos or not sample.is_video for sample in compressed)
+
+
 def shard_bytes(episode: PlannedEpisode, features: Schema, image_codec: ImageCodec) -> float:
-    samples = [episode.survey.recording.samples[camera] for camera in features.camera_names]
-    row = sum(sample.mean_bytes * (_SHARE_OF_RAW[image_codec] if sample.is_raw else 1) for sample in samples)
+    """Estimate the size of an episode's Arrow shard."""
+    row_bytes = _estimate_image_bytes(episode, features, _FRACTION_OF_RAW[image_codec], fraction_of_jpeg=1)
     for extra in features.extras:
-        share = _SHARE_OF_RAW["depth"] if is_stored_as_png(extra) else 1
-        row += share * float(np.prod(extra.shape)) * np.dtype(extra.dtype).itemsize
-    row += 4 * len(features.state_names + features.action_names) + len(episode.policy.task)
-    return row * episode.survey.recording.length
+        fraction = _FRACTION_OF_RAW["depth"] if is_stored_as_png(extra) else 1
+        row_bytes += fraction * math.prod(extra.shape) * np.dtype(extra.dtype).itemsize
+    row_bytes += _FLOAT32_BYTES * len(features.state_names + features.action_names)
+    row_bytes += len(episode.policy.instruction)
+    return row_bytes * episode.survey.recording.length
 
 
 def video_bytes(episode: PlannedEpisode, features: Schema) -> float:
-    samples = [episode.survey.recording.samples[camera] for camera in features.camera_names]
-    row = sum(
-        sample.mean_bytes * (_SHARE_OF_RAW["video"] if sample.is_raw else _VIDEO_SHARE_OF_JPEG)
-        for sample in samples
-    )
-    return row * episode.survey.recording.length
+    """Estimate the size of an episode's videos, one for each camera."""
+    row_bytes = _estimate_image_bytes(episode, features, _FRACTION_OF_RAW["video"], _VIDEO_FRACTION_OF_JPEG)
+    return row_bytes * episode.survey.recording.length
 
 
-def require_disk_space(out: Path, needed: float) -> None:
-    free = shutil.disk_usage(out).free
-    if needed > free:
-        cause = f"not enough disk space: about {byte_size(needed)} is needed and {byte_size(free)} is free"
-        raise DataError(
-            Problem(
-                out,
-                cause,
-                advice="Free some, or write less with --to, --task, --drop, --cameras or --episodes.",
-            )
-        )
+def _estimate_image_bytes(
+    episode: PlannedEpisode, features: Schema, fraction_of_raw: float, fraction_of_jpeg: float
+) -> float:
+    """Estimate the size of one step's images, from all cameras together."""
+    size = 0.0
+    for camera in features.camera_names:
+        sample = episode.survey.recording.samples[camera]
+        size += sample.mean_bytes * (fraction_of_raw if sample.is_raw else fraction_of_jpeg)
+    return size

@@ -1,4 +1,4 @@
-"""Contact sheets: a few frames of an episode from each camera, in one picture."""
+"""A contact sheet is one picture that shows a few frames of an episode from each camera."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -6,29 +6,40 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont
 
 from robomme_data.core.episode import ColorOrder, Pixels, Trajectory
 from robomme_data.core.errors import DataError, Problem, UsageError
-from robomme_data.core.files import write_atomically
 from robomme_data.core.media.frames import TrueColorFrame
 from robomme_data.core.media.images import FrameError
+from robomme_data.core.reports import write_report
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
 
-SheetRows = dict[str, dict[int, Pixels]]  # frames by caption and step
+# The frames of a sheet, by the caption of their row and then by step.
+SheetRows = dict[str, dict[int, Pixels]]
 
 _STEPS_SHOWN = 6
 _MAX_ROWS = 64
-_CELL_WIDTH, _CELL_HEIGHT, _CAPTION, _GAP = 240, 180, 18, 6
-_SIGNATURE = ("Software", "robomme-data")
+
+# These sizes are in pixels. A row has a line of text above its frames, and one below.
+_FRAME_WIDTH = 240
+_FRAME_HEIGHT = 180
+_TEXT_HEIGHT = 18
+_FONT_SIZE = 13
+_GAP = 6
+_COLUMN_WIDTH = _FRAME_WIDTH + _GAP
+_ROW_HEIGHT = _FRAME_HEIGHT + 2 * _TEXT_HEIGHT + _GAP
 
 
 def preview_episode(
     title: str, cameras: Sequence[str], length: int, read: Callable[[str, int], Pixels]
 ) -> SheetRows:
-    """Return a row for each camera. `read` takes a camera and a step."""
+    """Return a row of evenly spaced frames for each camera. `read` takes a camera and a step."""
     steps = np.unique(np.linspace(0, length - 1, _STEPS_SHOWN, dtype=int)).tolist()
-    return {f"{title}, {camera}": {step: read(camera, step) for step in steps} for camera in cameras}
+    rows = {}
+    for camera in cameras:
+        rows[f"{title}, {camera}"] = {step: read(camera, step) for step in steps}
+    return rows
 
 
 def preview_source(plan: Plan, episode: PlannedEpisode) -> SheetRows:
@@ -48,47 +59,42 @@ def preview_source(plan: Plan, episode: PlannedEpisode) -> SheetRows:
 
 
 def read_true_colors(file: Path, trajectory: Trajectory, order: ColorOrder, camera: str, step: int) -> Pixels:
-    """Decode one frame as a conversion with this colour order would. `file` is for messages."""
+    """Decode one frame as a conversion with this colour order would. An error names `file`."""
     series = trajectory.frames[camera]
-    (stored,) = series.read(step, step + 1)
-    (feature,) = trajectory.features.with_cameras([camera]).cameras
+    (stored_frame,) = series.read(step, step + 1)
+    (camera_schema,) = trajectory.features.with_cameras([camera]).cameras
     try:
-        return TrueColorFrame(stored, feature, swapped=order == "bgr").pixels
+        return TrueColorFrame(stored_frame, camera_schema, swapped=order == "bgr").pixels
     except FrameError as error:
         raise DataError(Problem(file, f"frame {step}: {error}", series.key)) from error
 
 
 def write_contact_sheet(rows: SheetRows, path: Path) -> None:
-    """Draw the rows into a PNG file. Only an earlier contact sheet is replaced."""
+    """Draw the rows into a PNG file. A file that robomme-data did not write is not replaced."""
     if path.suffix.lower() != ".png":
         raise UsageError(f"--preview writes a PNG, so {path} must end in .png")
-    if path.exists() and not _is_ours(path):
-        cause = "exists, and was not written by robomme-data"
-        raise DataError(Problem(path, cause, advice="Choose another name."))
     if not rows:
         raise DataError(Problem(path, "not written, since there are no frames to show"))
+    write_report(path, draw_contact_sheet(rows))
 
-    shown = list(rows.items())[:_MAX_ROWS]
-    pitch = (_CELL_WIDTH + _GAP, _CELL_HEIGHT + 2 * _CAPTION + _GAP)
-    sheet = Image.new("RGB", (_STEPS_SHOWN * pitch[0] + _GAP, len(shown) * pitch[1] + _GAP), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    for row, (caption, frames) in enumerate(shown):
-        top = _GAP + row * pitch[1]
+
+def draw_contact_sheet(rows: SheetRows) -> bytes:
+    """Return the content of a PNG file that shows the rows."""
+    captions = list(rows)[:_MAX_ROWS]
+    sheet = Image.new(
+        "RGB", (_STEPS_SHOWN * _COLUMN_WIDTH + _GAP, len(captions) * _ROW_HEIGHT + _GAP), "white"
+    )
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(_FONT_SIZE)
+    for row, caption in enumerate(captions):
+        top = _GAP + row * _ROW_HEIGHT
         pen.text((_GAP, top), caption, "black", font)
-        for column, (step, pixels) in enumerate(frames.items()):
-            frame, left = Image.fromarray(pixels), _GAP + column * pitch[0]
-            frame.thumbnail((_CELL_WIDTH, _CELL_HEIGHT))
-            sheet.paste(frame, (left, top + _CAPTION))
-            pen.text((left, top + _CAPTION + frame.height + 1), f"step {step}", "dimgray", font)
-    content, metadata = io.BytesIO(), PngImagePlugin.PngInfo()
-    metadata.add_text(*_SIGNATURE)
-    sheet.save(content, "PNG", pnginfo=metadata)
-    write_atomically(path, content.getvalue())
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        with Image.open(path, formats=["PNG"]) as image:
-            return image.info.get(_SIGNATURE[0]) == _SIGNATURE[1]
-    except OSError:
-        return False
+        for column, (step, pixels) in enumerate(rows[caption].items()):
+            left = _GAP + column * _COLUMN_WIDTH
+            frame = Image.fromarray(pixels)
+            frame.thumbnail((_FRAME_WIDTH, _FRAME_HEIGHT))
+            sheet.paste(frame, (left, top + _TEXT_HEIGHT))
+            pen.text((left, top + _TEXT_HEIGHT + frame.height + 1), f"step {step}", "dimgray", font)
+    content = io.BytesIO()
+    sheet.save(content, "PNG")
+    return content.getvalue()

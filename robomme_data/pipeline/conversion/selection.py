@@ -1,4 +1,4 @@
-"""Narrowing a source to the tasks, cameras and columns that were asked for. The rest cannot block a run."""
+"""Narrow a source to the tasks, cameras and columns that were asked for. The rest cannot stop a run."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,105 +16,165 @@ from robomme_data.sources.tree import Tree
 
 
 def discover_selected(tree: Tree, options: Options) -> Discovery:
-    """The collections that may be of the selected tasks, as far as that shows without opening them."""
+    """Return the collections that may be of the selected tasks, as far as that shows without opening them.
+
+    Most tasks are known by their paths. A few are recognised by their content, and so may be in any folder.
+    """
     recognisable = {name for name, spec in built_in_specs().items() if spec.recognition != Recognition()}
-    by_path = [task for task in options.task if task not in recognisable]
-    # A slip must not start a huge download. A LeRobot dataset's small metadata tells its tasks in time.
-    roots = {*dataset_roots(tree)} if tree.hub else set()
-    is_lerobot = roots and not any(is_archive(each) and roots.isdisjoint(each.parents) for each in tree.files)
-    if tree.hub and not is_lerobot and len(named := tasks_named_by_paths(tree)) > 1:
-        _require_known(by_path, [*named, *tree.folder_names(tree.source)])
-    selection = Selection(
-        options.task,
-        options.episodes,
-        options.cameras,
-        options.keep,
-        options.state,
-        options.action,
+    path_tasks = [task for task in options.task if task not in recognisable]
+    if tree.hub:
+        _check_tasks_before_download(tree, path_tasks)
+    discovery = discover(tree, _make_selection(options))
+
+    # Only a LeRobot dataset lists its instructions, and so its tasks, before it is surveyed.
+    is_lerobot = all(collection.instructions is not None for collection in discovery.collections)
+    if is_lerobot:
+        path_tasks = list(options.task)
+    else:
+        _refuse_lerobot_options(options)
+    if not discovery.problems:  # Otherwise the task may be in an archive that could not be read.
+        _check_tasks_in_collections(path_tasks, discovery.collections)
+
+    paths_decide = options.task and len(path_tasks) == len(options.task)
+    if not paths_decide:
+        return discovery
+    selected = [
+        collection for collection in discovery.collections if _get_path_tasks(collection) & set(path_tasks)
+    ]
+    return replace(discovery, collections=selected)
+
+
+def _make_selection(options: Options) -> Selection:
+    return Selection(
+        tasks=options.task,
+        episodes=options.episodes,
+        cameras=options.cameras,
+        keep=options.keep,
+        state=options.state,
+        action=options.action,
         sidecar_numbers=options.sidecar_numbers,
     )
-    found = discover(tree, selection)
-    if is_listed := all(each.instructions is not None for each in found.collections):
-        by_path = list(options.task)
-    for flag, names in (("--keep", options.keep), ("--state", options.state), ("--action", options.action)):
-        if names and not is_listed:
-            raise UsageError(f"{flag} takes columns of a LeRobot dataset, and the source is not one")
-    if not found.problems:  # else the task may be in an archive that could not be read
-        instructions = [text for each in found.collections for text in each.instructions or ()]
-        _require_known(
-            by_path, [task for each in found.collections for task in _tasks_in_path(each)], instructions
-        )
-    if not options.task or len(by_path) < len(options.task):
-        return found
-    return replace(
-        found, collections=[each for each in found.collections if _tasks_in_path(each) & {*by_path}]
+
+
+def _check_tasks_before_download(tree: Tree, tasks: Sequence[str]) -> None:
+    """Refuse an unknown task of a Hub repository, so that a typing error does not start a huge download."""
+    lerobot_roots = set(dataset_roots(tree))
+    has_other_archives = any(
+        is_archive(path) and lerobot_roots.isdisjoint(path.parents) for path in tree.files
     )
+    if lerobot_roots and not has_other_archives:
+        return  # A LeRobot dataset's small metadata tells its tasks before any episode is downloaded.
+    named_tasks = tasks_named_by_paths(tree)
+    if len(named_tasks) > 1:
+        _require_known_tasks(tasks, [*named_tasks, *tree.folder_names(tree.source)])
 
 
-def select_tasks(found: Discovery, tasks: Sequence[str]) -> list[Collection]:
-    """Once surveyed. A collection of which nothing could be read may be of any task."""
+def _check_tasks_in_collections(tasks: Sequence[str], collections: Sequence[Collection]) -> None:
+    known_tasks: set[str] = set()
+    instructions: list[str] = []
+    for collection in collections:
+        known_tasks |= _get_path_tasks(collection)
+        instructions += collection.instructions or ()
+    _require_known_tasks(tasks, known_tasks, instructions)
+
+
+def _require_known_tasks(
+    tasks: Sequence[str], known: Iterable[str], instructions: Sequence[str] = ()
+) -> None:
+    choices = sorted(set(known))
+    unknown = [task for task in tasks if task not in choices]
+    if unknown:
+        if instructions:
+            choices.append(f"or an instruction, such as {instructions[0]!r}")
+        raise unknown_choice("--task", ", ".join(unknown), choices)
+
+
+def _refuse_lerobot_options(options: Options) -> None:
+    for flag, names in (("--keep", options.keep), ("--state", options.state), ("--action", options.action)):
+        if names:
+            raise UsageError(f"{flag} takes columns of a LeRobot dataset, and the source is not one")
+
+
+def _get_path_tasks(collection: Collection) -> set[str]:
+    """Return every task name that the collection's path could stand for."""
+    return {task_path.task for task_path in collection.task_paths}
+
+
+def select_tasks(discovery: Discovery, tasks: Sequence[str]) -> list[Collection]:
+    """Return the surveyed collections that hold one of `tasks`, or all collections if `tasks` is empty."""
     if not tasks:
-        return found.collections
-    names = [
-        _tasks_in_path(each) | {identify(each, None).task} if each.episodes else {*tasks}
-        for each in found.collections
-    ]
-    if not found.problems and (missing := [task for task in tasks if not any(task in own for own in names)]):
+        return discovery.collections
+    selected = []
+    tasks_found: set[str] = set()
+    for collection in discovery.collections:
+        if collection.episodes:
+            possible_tasks = _get_path_tasks(collection) | {identify(collection, None).task}
+        else:
+            possible_tasks = set(tasks)  # Nothing of it could be read, so it may be of any task.
+        if possible_tasks.intersection(tasks):
+            selected.append(collection)
+            tasks_found |= possible_tasks
+    missing = [task for task in tasks if task not in tasks_found]
+    if missing and not discovery.problems:
         raise UsageError(f"--task asks for {', '.join(missing)}, which the source does not hold")
-    return [each for each, own in zip(found.collections, names, strict=True) if not own.isdisjoint(tasks)]
-
-
-def _tasks_in_path(collection: Collection) -> set[str]:
-    return {each.task for each in collection.task_paths}
-
-
-def _require_known(tasks: Sequence[str], known: Iterable[str], instructions: Sequence[str] = ()) -> None:
-    if unknown := [task for task in tasks if task not in {*known}]:
-        examples = [f"or an instruction, such as {text!r}" for text in instructions[:1]]
-        raise unknown_choice("--task", ", ".join(unknown), [*sorted({*known}), *examples])
+    return selected
 
 
 def select_columns(collection: Collection, options: Options) -> None:
-    """Cut each episode's features. One that cannot give what is asked for becomes a problem."""
-    _require_cameras(collection.episodes, options.cameras or ())
-    selected = []
+    """Narrow each episode to the selected columns. An episode that cannot give them becomes a problem."""
+    if collection.episodes and options.cameras:
+        _require_known_cameras(collection.episodes, options.cameras)
+    readable = []
     for survey in collection.episodes:
-        problems = list(_blocking_problems(survey, options))
-        collection.problems += problems
-        selected += [] if problems else [survey]
-    extras = [set(survey.recording.features.extras) for survey in selected] or [set()]
-    unwanted = {extra for extra in set.union(*extras) if columns.group_of(extra.column) in options.drop}
-    if not options.needs_shards:  # no other folder holds extras, so they need not agree
-        unwanted |= set.union(*extras) - set.intersection(*extras)
+        if problems := list(_find_blocking_problems(survey, options)):
+            collection.problems += problems
+        else:
+            readable.append(survey)
+
+    all_extras = {extra for survey in readable for extra in survey.recording.features.extras}
+    unwanted = {extra for extra in all_extras if columns.group_of(extra.column) in options.drop}
+    if (
+        not options.needs_shards
+    ):  # No other folder holds extra columns, so the episodes need not agree on them.
+        for survey in readable:
+            unwanted |= all_extras.difference(survey.recording.features.extras)
     collection.episodes = [
-        replace(survey, recording=survey.recording.without(unwanted, options.cameras)) for survey in selected
+        replace(survey, recording=survey.recording.without(unwanted, options.cameras)) for survey in readable
     ]
 
 
-def _require_cameras(surveys: Sequence[Survey], cameras: Sequence[str]) -> None:
-    recorded = dict.fromkeys(
-        column.removeprefix(columns.IMAGE_PREFIX)
-        for survey in surveys
-        for column in (*map(columns.image, survey.recording.samples), *survey.provenance.unreadable)
-        if column.startswith(columns.IMAGE_PREFIX)
-    )
+def _require_known_cameras(surveys: Sequence[Survey], cameras: Sequence[str]) -> None:
+    recorded: list[str] = []
+    for survey in surveys:
+        recorded += survey.recording.samples
+        for column in survey.provenance.unreadable:
+            if column.startswith(columns.IMAGE_PREFIX):
+                recorded.append(column.removeprefix(columns.IMAGE_PREFIX))
     for camera in cameras:
-        if surveys and camera not in recorded:
-            raise unknown_choice("camera", camera, recorded)
+        if camera not in recorded:
+            raise unknown_choice("camera", camera, dict.fromkeys(recorded))
 
 
-def _blocking_problems(survey: Survey, options: Options) -> Iterator[Problem]:
+def _find_blocking_problems(survey: Survey, options: Options) -> Iterator[Problem]:
+    """Yield the problems of the unreadable columns that were asked for, each with a way to leave it out."""
     for column, problems in survey.provenance.unreadable.items():
-        is_image, group = column.startswith(columns.IMAGE_PREFIX), columns.group_of(column)
-        camera = column.split(".", 2)[2] if is_image or group in ("depth", "matrices") else None
+        camera = _find_camera(column)
         if camera and options.cameras and camera not in options.cameras:
             continue
-        if is_image or (options.needs_shards and group not in options.drop):
-            way_out = (
-                "--cameras can leave it out."
-                if is_image
-                else f"--drop {group} leaves it out."
-                if group
-                else ""
-            )
-            yield from (replace(each, advice=f"{each.advice} {way_out}".strip()) for each in problems)
+        group = columns.group_of(column)
+        if column.startswith(columns.IMAGE_PREFIX):
+            way_out = "--cameras can leave it out."
+        elif options.needs_shards and group not in options.drop:
+            way_out = f"--drop {group} leaves it out." if group else ""
+        else:
+            continue
+        for problem in problems:
+            yield replace(problem, advice=f"{problem.advice} {way_out}".strip())
+
+
+def _find_camera(column: str) -> str | None:
+    """Return the camera of a column such as `observation.depth.cam_head`, or None if it has no camera."""
+    if column.startswith(columns.IMAGE_PREFIX) or columns.group_of(column) in ("depth", "matrices"):
+        _, _, camera = column.split(".", 2)
+        return camera
+    return None

@@ -1,195 +1,171 @@
-"""`out/.robomme/NAME/`: what lets a conversion resume.
+"""A workspace is the private folder `out/.robomme/NAME/`, which lets `convert` and `embed` resume.
 
-Every finished file is known by its checksum. It waits under `staged/` until a folder takes it, and a
-later run finds it again through that folder's manifest. A receipt says which files an episode gave.
+receipts/   For each finished episode, a *receipt* lists the checksums of the files that it gave.
+staged/     A finished file waits here, named by its checksum, until an output folder takes it.
+scratch/    Files are written here first. Each run has a subfolder of its own.
+claims/     A run holds a lock here, its *claim*, so that no other run works on the same episodes.
 """
 
 import io
 import secrets
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
-from robomme_data.core.annotations import Segment
-from robomme_data.core.digests import digest_of
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.files import ENCODING_VERSION, Checksum, flush_to_disk, write_atomically
+from robomme_data.core.files import Checksum, flush_to_disk, write_atomically
 from robomme_data.core.locks import Lock
-from robomme_data.core.media.frames import FrameKind, ImageCodec
-from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.sources.files import FileState
-from robomme_data.storage.formats.arrow import Stamp
-from robomme_data.storage.formats.target import VideoSpan
-from robomme_data.storage.manifest import Record
+from robomme_data.pipeline.share import Share
 
 PRIVATE_FOLDER = ".robomme"
 
-
-class ShardReceipt(Record):
-    file: Checksum
-    image_codec: ImageCodec
-    stamp: Stamp
-
-
-class VideoReceipt(Record):
-    files: dict[VideoSpan, dict[str, Checksum]]  # then by camera
-    histograms: Checksum
-    settings: VideoSettings
-
-
-class LabelReceipt(Record):
-    """Per-step labels, which are too slow to read while planning."""
-
-    file: Checksum | None = None
-    names: tuple[str, ...] = ()
-    segments: tuple[Segment, ...] = ()
-    problems: tuple[Problem, ...] = ()
-
-
-class Receipt(Record):
-    encoding: int
-    source_state: tuple[
-        FileState | str | None, ...
-    ]  # of each file that the episode depends on, and its reader
-    source_digests: dict[str, str]  # by column
-    state: Checksum
-    action: Checksum
-    execution_start: int
-    frame_kinds: dict[FrameKind, int]
-    labels: LabelReceipt | None = None
-    shard: ShardReceipt | None = None
-    videos: VideoReceipt | None = None
-
-    @property
-    def private_files(self) -> list[Checksum]:
-        """Those that no folder takes, and that stay for the next run."""
-        optional = (
-            self.labels.file if self.labels else None,
-            self.videos.histograms if self.videos else None,
-        )
-        return [self.state, self.action, *filter(None, optional)]
-
-
-def recordings_digest(receipts: Sequence[Receipt]) -> str:
-    return digest_of([(receipt.state.sha256, receipt.action.sha256) for receipt in receipts])[:16]
+_Receipt = TypeVar("_Receipt", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """The private folder of one dataset, or of one feature folder.
+
+    Attributes:
+        out: The output folder.
+        name: The name of the dataset or of the feature folder.
+        claim: The episodes that this run works on: "all", or a share such as "0-of-4".
+    """
+
     out: Path
     name: str
-    claim: str = "all"  # converters that run side by side each have their own scratch folder
+    claim: str = "all"
 
     @property
     def root(self) -> Path:
+        """The workspace's folder."""
         return self.out / PRIVATE_FOLDER / self.name
 
     @property
     def scratch(self) -> Path:
+        """The folder for this run's temporary files."""
         return self.root / "scratch" / self.claim
 
-    def prepare(self) -> None:
-        self.clear_scratch()
-        for folder in (self.scratch, self.root / "staged", self.root / "receipts"):
-            folder.mkdir(parents=True, exist_ok=True)
-
-    def clear_scratch(self) -> None:
-        shutil.rmtree(self.scratch, ignore_errors=True)
-
-    def temporary(self) -> Path:
+    def make_temporary_path(self) -> Path:
+        """Return a path in the scratch folder that nothing has yet."""
         return self.scratch / uuid.uuid4().hex
 
-    def staged(self, file: Checksum) -> Path:
+    def exclusive_access(self) -> Lock:
+        """Return the lock for a short step that parallel runs must take one at a time."""
+        return Lock(self.root / "gate.lock")
+
+    def staged_path(self, file: Checksum) -> Path:
+        """Return the path that a file has while it is staged."""
         return self.root / "staged" / file.sha256
 
     def stage_file(self, temporary: Path) -> Checksum:
-        """Take a file's checksum, and flush it before a receipt can vouch for it."""
-        with ThreadPoolExecutor(1) as thread:  # the processor works while the disk does
+        """Stage a file from the scratch folder. It is flushed first, because a receipt will vouch for it."""
+        with ThreadPoolExecutor(1) as thread:  # The processor takes the checksum while the disk writes.
             flushing = thread.submit(flush_to_disk, temporary)
             file = Checksum.of_file(temporary)
             flushing.result()
-        temporary.replace(self.staged(file))
+        temporary.replace(self.staged_path(file))
         return file
 
     def stage_bytes(self, content: bytes) -> Checksum:
+        """Stage a file with this content."""
         file = Checksum.of_bytes(content)
-        write_atomically(self.staged(file), content, self.scratch)
+        write_atomically(self.staged_path(file), content, self.scratch)
         return file
 
     def stage_array(self, values: NDArray[Any]) -> Checksum:
+        """Stage an array as a `.npy` file."""
         buffer = io.BytesIO()
         np.save(buffer, np.ascontiguousarray(values), allow_pickle=False)
         return self.stage_bytes(buffer.getvalue())
 
     def load_array(self, file: Checksum) -> NDArray[Any]:
-        values: NDArray[Any] = np.load(self.staged(file), allow_pickle=False)
+        """Read an array that `stage_array` wrote."""
+        values: NDArray[Any] = np.load(self.staged_path(file), allow_pickle=False)
         return values
 
-    def read_receipt(self, key: str) -> Receipt | None:
+    def receipt_path(self, key: str) -> Path:
+        """Return the path of an episode's receipt."""
+        return self.root / "receipts" / f"{key}.json"
+
+    def read_receipt(self, key: str, receipt_type: type[_Receipt]) -> _Receipt | None:
+        """Return an episode's receipt, or None if it is missing or damaged."""
         try:
-            receipt = Receipt.model_validate_json(self._receipt_path(key).read_bytes())
+            return receipt_type.model_validate_json(self.receipt_path(key).read_bytes())
         except (OSError, ValueError):
-            return None  # the episode is simply encoded again
-        return receipt if receipt.encoding == ENCODING_VERSION else None
+            return None
 
-    def write_receipt(self, key: str, receipt: Receipt) -> None:
-        write_atomically(self._receipt_path(key), receipt.model_dump_json().encode(), self.scratch)
+    def write_receipt(self, key: str, receipt: BaseModel) -> None:
+        """Record that an episode is done. Its files must be on the disk already."""
+        write_atomically(self.receipt_path(key), receipt.model_dump_json().encode(), self.scratch)
 
-    def keep_only(self, receipts: dict[str, Receipt]) -> None:
-        """Once the folders are finished, drop all that no later run can use."""
-        kept = {self._receipt_path(key) for key in receipts}
-        kept |= {self.staged(file) for receipt in receipts.values() for file in receipt.private_files}
+    def keep_only(self, receipt_keys: Iterable[str], staged_files: Iterable[Checksum]) -> None:
+        """Delete all other receipts and staged files, and the scratch folders of all runs."""
+        kept = {*map(self.receipt_path, receipt_keys), *map(self.staged_path, staged_files)}
         for path in (*self.root.glob("receipts/*"), *self.root.glob("staged/*")):
             if path not in kept:
                 path.unlink()
         shutil.rmtree(self.root / "scratch", ignore_errors=True)
 
-    def _receipt_path(self, key: str) -> Path:
-        return self.root / "receipts" / f"{key}.json"
+    def settle_blind_key(self, known_key: str | None) -> str:
+        """Store and return the key for `--blind`: `known_key`, another run's key, or a new one."""
+        path = self.root / "blind-key"
+        with self.exclusive_access():
+            if known_key:
+                key = known_key
+            elif path.exists():
+                key = path.read_text("utf-8")
+            else:
+                key = secrets.token_hex(16)
+            write_atomically(path, key.encode(errors="replace"))
+        return key
 
 
 @contextmanager
-def claim(workspace: Workspace) -> Iterator[None]:
-    """Claims named `I-of-N` with the same N may run side by side. Any other pair overlaps."""
+def claim_workspace(out: Path, name: str, share: Share | None) -> Iterator[Workspace]:
+    """Yield a workspace that is ready for writing. Raise `DataError` if another run could overlap."""
+    workspace = Workspace(out, name, f"{share.index}-of-{share.count}" if share else "all")
+    lock = _take_claim(workspace)
+    try:
+        shutil.rmtree(workspace.scratch, ignore_errors=True)  # A killed run may have left files.
+        for folder in (workspace.scratch, workspace.root / "staged", workspace.root / "receipts"):
+            folder.mkdir(parents=True, exist_ok=True)
+        yield workspace
+    finally:
+        shutil.rmtree(workspace.scratch, ignore_errors=True)
+        lock.release()
+
+
+def _take_claim(workspace: Workspace) -> Lock:
     folder = workspace.root / "claims"
     folder.mkdir(parents=True, exist_ok=True)
-    own = Lock(folder / f"{workspace.claim}.lock")
-    with _gate(workspace):
-        others = (
-            Lock(path.with_suffix(".lock"))
-            for path in folder.iterdir()
-            if _overlap(path.stem, workspace.claim)
-        )
-        held = next((lock for lock in others if lock.is_held()), None)
-        if held or not own.try_acquire():
-            cause = "another converter is already running on these episodes"
-            raise DataError(Problem(workspace.out / workspace.name, cause, advice=(held or own).advice))
-    try:
-        yield
-    finally:
-        own.release()
+    with workspace.exclusive_access():
+        for claim in sorted({path.stem for path in folder.iterdir()}):
+            rival = Lock(folder / f"{claim}.lock")
+            if _can_overlap(claim, workspace.claim) and rival.is_held():
+                raise _already_running_error(workspace, rival)
+        lock = Lock(folder / f"{workspace.claim}.lock")
+        if not lock.try_acquire():
+            raise _already_running_error(workspace, lock)
+    return lock
 
 
-def shared_blind_key(workspace: Workspace, preferred: str | None) -> str:
-    """`preferred`, else the key of an earlier or parallel run, else a new one; kept for the next run."""
-    path = workspace.root / "blind-key"
-    with _gate(workspace):
-        key = preferred or (path.read_text("utf-8") if path.exists() else secrets.token_hex(16))
-        write_atomically(path, key.encode(errors="replace"))
-    return key
+def _can_overlap(first_claim: str, second_claim: str) -> bool:
+    """Return False only for two different shares with the same count, such as 0-of-4 and 1-of-4."""
+    _, _, first_count = first_claim.partition("-of-")
+    _, _, second_count = second_claim.partition("-of-")
+    return first_claim == second_claim or first_count != second_count
 
 
-def _gate(workspace: Workspace) -> Lock:
-    return Lock(workspace.root / "gate.lock")
-
-
-def _overlap(first: str, second: str) -> bool:
-    return first == second or first.partition("-of-")[2] != second.partition("-of-")[2]
+def _already_running_error(workspace: Workspace, lock: Lock) -> DataError:
+    cause = "another converter is already running on these episodes"
+    return DataError(Problem(workspace.out / workspace.name, cause, advice=lock.advice))

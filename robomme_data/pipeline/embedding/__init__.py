@@ -1,1 +1,1 @@
-"""Caching an encoder's features of every frame."""
+"""The `embed` command: run a frozen encoder over every frame once, and store its features."""

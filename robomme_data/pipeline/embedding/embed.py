@@ -1,316 +1,218 @@
-"""`embed`: check every dataset and the disk, and only then encode."""
+"""The public function `embed`. It checks every dataset, the memory and the disk, and only then encodes."""
 
-import math
 import os
 import re
-import shutil
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from robomme_data.core.episode import Camera, Pixels
-from robomme_data.core.errors import (
-    DataError,
-    Problem,
-    UsageError,
-    true_or_false,
-    unknown_choice,
-    whole_number,
-)
-from robomme_data.core.files import Checksum
-from robomme_data.core.limits import MAX_FRAME_SIDE
-from robomme_data.core.media.encoders import (
-    MODEL,
-    RESIZE,
-    Encoder,
-    EncoderRecord,
-    Resize,
-    encoded,
-    settings_of,
-)
+from robomme_data.core.episode import Camera
+from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.media.encoders import RESIZE, Encoder, EncoderRecord, Resize, encoded, settings_of
 from robomme_data.core.media.pretrained import DEFAULT_MODEL, PretrainedEncoder
-from robomme_data.core.media.resize import ImageSize, height_and_width
-from robomme_data.core.memory import require_memory
+from robomme_data.core.options import with_keywords
 from robomme_data.core.processes import Progress, no_progress, usable_cores
-from robomme_data.core.wording import byte_size
-from robomme_data.history.sample import camera_names
-from robomme_data.history.token_drop import GRID, PatchScorer, scored_steps
-from robomme_data.pipeline.conversion.options import Share, as_path
-from robomme_data.pipeline.conversion.workspace import Workspace, claim
-from robomme_data.pipeline.embedding.batches import ahead, decoded
-from robomme_data.pipeline.embedding.folder import FeatureWriter
-from robomme_data.pipeline.targets import target_of
+from robomme_data.pipeline.conversion.workspace import claim_workspace
+from robomme_data.pipeline.embedding.encoding import FrameEncoding
+from robomme_data.pipeline.embedding.feature_writer import FeatureWriter
+from robomme_data.pipeline.embedding.options import (
+    DEFAULT_GRID,
+    MAX_DEFAULT_THREADS,
+    EmbeddingOptions,
+    parse_feature_name,
+)
+from robomme_data.pipeline.embedding.preflight import require_memory_for_batches, require_space_for_features
+from robomme_data.pipeline.share import Share
 from robomme_data.storage import kinds
-from robomme_data.storage.dataset import Folder
 from robomme_data.storage.finding import best_of_each, dataset_sources, features_stem, locate
-from robomme_data.storage.formats.target import RowTarget, Store
+from robomme_data.storage.registry import open_store
+from robomme_data.storage.store import Store
 
-Source = str | os.PathLike[str]
+_Location = str | os.PathLike[str]
 
-_DEFAULT_GRID = 4
-_MAX_DEFAULT_THREADS = 16
+_MAX_NAME_LENGTH = 44
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """What `embed` did."""
+    """The result of `embed`.
 
-    name: str  # as `load_windows(features=...)` takes it
-    folders: list[Path]  # one for each dataset
-    shapes: dict[str, tuple[int, ...]]  # by camera, of one step's features
+    Attributes:
+        name: The name that `load_windows(features=...)` takes.
+        folders: The feature folder of each dataset.
+        shapes: The shape of one step's features, by camera.
+        dtype: The type of the features, such as "float16".
+        frames: The number of frames that this run encoded.
+        seconds: The duration of this run.
+    """
+
+    name: str
+    folders: list[Path]
+    shapes: dict[str, tuple[int, ...]]
     dtype: str
-    frames: int  # that this run encoded
+    frames: int
     seconds: float
 
 
+@with_keywords(EmbeddingOptions)
 def embed(
-    source: Source | Sequence[Source],
-    encoder: Encoder | Source = DEFAULT_MODEL,
+    source: _Location | Sequence[_Location],
+    encoder: Encoder | _Location = DEFAULT_MODEL,
     *,
-    name: str | None = None,
-    cameras: str | Iterable[str] | None = None,
-    grid: int | None = None,
-    image_size: ImageSize | None = None,
-    device: str | None = None,
-    batch_size: int = 32,
-    threads: int | None = None,
-    shard: str | None = None,
-    out: Source | None = None,
-    overwrite: bool = False,
     progress: Progress | None = None,
+    **flags: Any,
 ) -> Embedding:
-    """Cache a frozen encoder's features of every frame, in the folder NAME_features_<name>.
+    """Store a frozen encoder's features of every frame, in the folder `NAME_features_<name>`.
 
     Run it again to resume, or to update after a conversion. `load_windows(features=name)` reads the result.
 
     Args:
-        source: A dataset's folder, name or Hub id, a list of them, or an output folder for all its datasets.
-        encoder: A callable from (N, H, W, 3) uint8 RGB frames to an (N, ...) array, whose dtype is kept.
-            It must take any frame. Or a Hugging Face or timm model, by name or folder.
-            Or "resize", with `image_size`.
-        name: Tells these features from others. A callable needs one. The default is the model's name.
-        cameras: The default is all.
-        grid: A model's tokens are averaged to this many a side. The default is 4, and TokenDrop needs 8.
-        image_size: A side or (height, width): of "resize", or of a model's input in place of its own.
-        device: Where a model runs, as torch spells it. The default is a GPU where there is one.
-        batch_size: The most frames in one call of the encoder.
-        threads: For decoding. The default is one a core, up to 16.
-        shard: "I/N" encodes one part. A run without it then finishes the folders.
-        out: Where the folders go. The default is beside each dataset, and ./out for one on the Hub.
-        overwrite: Encode everything again, and replace features of this name from another encoder.
-        progress: Is called with the frames done and their total.
+        source: A dataset's folder, name or Hub id, or a list of them. An output folder stands for all of
+            its datasets.
+        encoder: A Hugging Face or timm model, by its name or its folder. Or "resize", with `image_size`.
+            Or a function from (N, H, W, 3) uint8 RGB frames to an (N, ...) array, whose dtype is kept.
+            The function must accept any frame.
+        progress: A function that is called with the number of frames done and their total.
+
+    Returns:
+        An `Embedding`, with the feature folder of each dataset.
     """
     started = time.monotonic()
-    progress = progress or no_progress
-    batch_size, overwrite = whole_number("--batch-size", batch_size), true_or_false("overwrite", overwrite)
-    threads = whole_number(
-        "--threads", min(usable_cores(), _MAX_DEFAULT_THREADS) if threads is None else threads
-    )
-    share = Share() if shard is None else Share.parse("--shard", shard)
-    if name is not None or callable(encoder):
-        _require_name(name)
-    stores = [_store(folder) for folder in _datasets(source)]
-    chosen = [_chosen_cameras(store, camera_names(cameras)) for store in stores]
-    encode, default_name = _encoder(encoder, grid, image_size, device)
-    name = _require_name(name or default_name)
-    records = []
-    for store, own in zip(stores, chosen, strict=True):
-        record = _record(encode, store, own)
-        _require_room(record, store, batch_size, threads)
-        records.append(record.with_probes(encode))
-        if batch_size > 1:
-            records[-1].require_independent_rows(encode)
+    options = EmbeddingOptions(**flags)
+    threads = options.threads or min(usable_cores(), MAX_DEFAULT_THREADS)
+    stores = _open_datasets(source)
+    cameras_by_store = [_choose_cameras(store, options.cameras) for store in stores]
+    encode, default_name = _load_encoder(encoder, options)
+    name = parse_feature_name("--name", options.name or default_name)
+    records = [
+        _try_encoder(encode, store, cameras, options.batch_size, threads)
+        for store, cameras in zip(stores, cameras_by_store, strict=True)
+    ]
 
     with ExitStack() as stack:
         writers = []
-        own_claim = "all" if shard is None else f"{share.index}-of-{share.count}"
-        for store, record, stem in zip(stores, records, _stems(stores, out), strict=True):
-            workspace = Workspace(stem.parent, stem.name + kinds.suffix(kinds.features(name)), own_claim)
-            stack.enter_context(claim(workspace))
-            workspace.prepare()
-            stack.callback(workspace.clear_scratch)
-            writers.append(FeatureWriter(store, workspace, name, record))
-            writers[-1].take_stock(encode, overwrite=overwrite)
-        _require_disk_space(writers)
-        shares = share.of(len(store.info.episodes) for store in stores)
-        work = [(writer, writer.lacking(own)) for writer, own in zip(writers, shares, strict=True)]
-        total = sum(
-            writer.store.info.episodes[episode].length * len(writer.cameras)
-            for writer, episodes in work
-            for episode in episodes
-        )
-        done = 0
+        for store, record, path in zip(
+            stores, records, _choose_folders(stores, name, options.out), strict=True
+        ):
+            workspace = stack.enter_context(claim_workspace(path.parent, path.name, options.shard))
+            writer = FeatureWriter(store, workspace, name, record)
+            if not options.overwrite:
+                writer.keep_earlier_features(encode)
+            writers.append(writer)
+        require_space_for_features(writers)
+        encoding = FrameEncoding(encode, options.batch_size, threads)
+        frames = _fill_folders(writers, encoding, options.shard, progress or no_progress)
 
-        def advance(frames: int) -> None:
-            nonlocal done
-            progress(done := done + frames, total)
-
-        if total:
-            advance(0)
-        for writer, episodes in work:
-            if episodes:
-                writer.store.folder.fetch(episodes)
-                writer.begin(episodes)
-                _encode(writer, episodes, encode, batch_size, threads, advance)
-            if shard is None:
-                writer.finish()
-    shapes = {camera: shape for writer in writers for camera, shape in writer.record.shapes.items()}
-    paths = [writer.path for writer in writers]
-    return Embedding(name, paths, shapes, writers[0].record.dtype, total, time.monotonic() - started)
+    return Embedding(
+        name=name,
+        folders=[writer.path for writer in writers],
+        shapes={camera: shape for record in records for camera, shape in record.shapes.items()},
+        dtype=records[0].dtype,
+        frames=frames,
+        seconds=time.monotonic() - started,
+    )
 
 
-def _require_name(name: object) -> str:
-    if not (isinstance(name, str) and kinds.is_feature_name(name)):
-        raise UsageError(
-            "the features need a name such as 'dino': up to 44 letters, digits, '_', '-' and '.', "
-            f"unlike the names of other folders; not {name!r}"
-        )
-    return name
-
-
-def _datasets(source: Source | Sequence[Source]) -> list[Folder]:
-    """The best policy folder of each."""
+def _open_datasets(source: _Location | Sequence[_Location]) -> list[Store]:
+    """Open the policy folder of each dataset that has the least lossy frames."""
     sources = dataset_sources(source if isinstance(source, list | tuple) else [source])
     if not sources:
         raise UsageError("name at least one dataset")
-    return best_of_each([locate(each, *kinds.POLICY, fetch=False) for each in sources])
+    folders = [locate(dataset, *kinds.POLICY, fetch=False) for dataset in sources]
+    return [open_store(folder) for folder in best_of_each(folders)]
 
 
-def _store(folder: Folder) -> Store:
-    target = target_of(folder.kind)
-    assert isinstance(target, RowTarget)
-    return target.store(folder)
-
-
-def _stems(stores: Sequence[Store], out: Source | None) -> list[Path]:
-    stems = [features_stem(store.folder) for store in stores]
-    stems = stems if out is None else [as_path("out", out).absolute() / stem.name for stem in stems]
-    if len(set(stems)) < len(stems):
-        raise UsageError("two datasets have the same name, so their features cannot go into one folder")
-    return stems
-
-
-def _chosen_cameras(store: Store, wanted: list[str] | None) -> Sequence[Camera]:
-    features = store.info.features
-    for camera in wanted or ():
-        if camera not in features.camera_names:
-            raise unknown_choice(f"camera of {store.info.name}", camera, features.camera_names)
-    if not (cameras := features.cameras if wanted is None else features.with_cameras(wanted).cameras):
+def _choose_cameras(store: Store, names: Sequence[str] | None) -> Sequence[Camera]:
+    schema = store.info.features
+    for name in names or ():
+        if name not in schema.camera_names:
+            raise unknown_choice(f"camera of {store.info.name}", name, schema.camera_names)
+    cameras = schema.cameras if names is None else schema.with_cameras(names).cameras
+    if not cameras:
         raise UsageError(f"there is no camera to encode in {store.info.name}")
     return cameras
 
 
-def _encoder(
-    given: Encoder | Source, grid: int | None, image_size: ImageSize | None, device: str | None
-) -> tuple[Encoder, str]:
-    """The encoder, and a name for its features."""
-    size = None if image_size is None else height_and_width(image_size)
-    if callable(given):
-        if (grid, size, device) != (None, None, None):
+def _load_encoder(encoder: Encoder | _Location, options: EmbeddingOptions) -> tuple[Encoder, str | None]:
+    """Return the encoder as a function, and a default name for its features if it has one."""
+    has_model_options = options.grid is not None or options.device is not None
+    if callable(encoder):
+        if has_model_options or options.image_size:
             raise UsageError("grid, image_size and device are for a model given by name, not for a callable")
-        return given, ""
-    if not isinstance(given, str | os.PathLike):
-        raise UsageError(f"encoder must be a callable, or a model's name or folder, not {given!r}")
-    if size and max(size) > MAX_FRAME_SIDE:
-        raise UsageError(f"--image-size must be at most {MAX_FRAME_SIDE:,} pixels a side, not {max(size):,}")
-    if given == RESIZE:
-        if size is None or (grid, device) != (None, None):
+        return encoder, None
+    if not isinstance(encoder, str | os.PathLike):
+        raise UsageError(f"encoder must be a callable, or a model's name or folder, not {encoder!r}")
+    if encoder == RESIZE:
+        if has_model_options or options.image_size is None:
             raise UsageError("the encoder 'resize' needs --image-size, and takes no --grid or --device")
-        return Resize(*size), RESIZE
-    grid = whole_number("--grid", _DEFAULT_GRID if grid is None else grid)
-    model = PretrainedEncoder.load(given, grid, size, device)
-    return model, "-".join(re.findall(r"[\w.]+", model.name[:44], re.ASCII)).strip(".")
+        return Resize(*options.image_size), RESIZE
+    model = PretrainedEncoder.load(encoder, options.grid or DEFAULT_GRID, options.image_size, options.device)
+    words = re.findall(r"[\w.]+", model.name[:_MAX_NAME_LENGTH], re.ASCII)
+    return model, "-".join(words).strip(".")
 
 
-def _record(encoder: Encoder, store: Store, cameras: Sequence[Camera]) -> EncoderRecord:
-    """One frame of each size shows what the encoder gives."""
+def _try_encoder(
+    encoder: Encoder, store: Store, cameras: Sequence[Camera], batch_size: int, threads: int
+) -> EncoderRecord:
+    """Run the encoder on a few frames, and return a record of what it gives. Refuse one that is unfit."""
     store.folder.fetch([0])
-    by_size = {camera.shape: camera for camera in reversed(cameras)}
-    results = {size: encoded(encoder, decoded(store, 0, camera, [0])) for size, camera in by_size.items()}
-    return EncoderRecord(
-        settings_of(encoder),
-        np.result_type(*(result.dtype for result in results.values())).name,
-        {camera.name: results[camera.shape].shape[1:] for camera in cameras},
-        {camera.name: camera.shape for camera in cameras},
+    output_by_frame_shape = {}
+    for camera in cameras:
+        if camera.shape not in output_by_frame_shape:
+            output_by_frame_shape[camera.shape] = encoded(encoder, store.frames(0, camera.name, [0]))
+    record = EncoderRecord(
+        settings=settings_of(encoder),
+        dtype=np.result_type(*(output.dtype for output in output_by_frame_shape.values())).name,
+        shapes={camera.name: output_by_frame_shape[camera.shape].shape[1:] for camera in cameras},
+        frame_shapes={camera.name: camera.shape for camera in cameras},
     )
+    require_memory_for_batches(record, store, batch_size, threads)
+    record = record.with_probes(encoder)
+    if batch_size > 1:
+        record.require_independent_rows(encoder)
+    return record
 
 
-def _require_room(record: EncoderRecord, store: Store, batch_size: int, threads: int) -> None:
-    """Refuse batches that cannot fit into memory. What a model needs inside comes on top, and is unknown."""
-    lengths = [episode.length for episode in store.info.episodes]
-    batch = min(batch_size, max(lengths))
-    waiting = min(threads * batch, sum(lengths) * len(record.shapes))  # frames that are decoded ahead
-    frame = max(map(math.prod, record.frame_shapes.values()))
-    features = max(map(math.prod, record.shapes.values())) * np.dtype(record.dtype).itemsize
-    size = waiting * frame + 2 * batch * features
-    if record.settings["type"] == RESIZE:  # it runs on those threads
-        size += waiting * features
-    if record.settings["type"] == MODEL:  # its input is float32, before and after normalising
-        size += 2 * batch * record.settings["height"] * record.settings["width"] * 3 * 4
-    what = f"encoding {store.info.name} with --batch-size {batch_size:,} and --threads {threads:,}"
-    require_memory(what, size, "lower those, --image-size or --grid")
+def _choose_folders(stores: Sequence[Store], name: str, out: Path | None) -> list[Path]:
+    """Return the path of each dataset's feature folder."""
+    paths = []
+    for store in stores:
+        stem = features_stem(store.folder)
+        parent = out.absolute() if out else stem.parent
+        paths.append(parent / (stem.name + kinds.suffix(kinds.features(name))))
+    if len(set(paths)) < len(paths):
+        raise UsageError("two datasets have the same name, so their features cannot go into one folder")
+    return paths
 
 
-def _require_disk_space(writers: Sequence[FeatureWriter]) -> None:
-    needed: Counter[int] = Counter()  # by disk
-    places = {}
-    for writer in writers:
-        place = writer.path if writer.path.exists() else writer.path.parent
-        needed[disk := place.stat().st_dev] += writer.bytes_to_add()
-        places[disk] = place
-    for disk, place in places.items():
-        if needed[disk] > (free := shutil.disk_usage(place).free):
-            cause = (
-                f"not enough disk space: {byte_size(needed[disk])} is needed and {byte_size(free)} is free"
-            )
-            advice = "Free some, choose another disk with --out, or write less with --cameras or --grid."
-            raise DataError(Problem(place, cause, advice=advice))
+def _fill_folders(
+    writers: Sequence[FeatureWriter], encoding: FrameEncoding, share: Share | None, progress: Progress
+) -> int:
+    """Encode the missing episodes of `share`, or of all, and return the number of their frames."""
+    selected = (share or Share()).select(len(writer.store.info.episodes) for writer in writers)
+    missing = {
+        writer: writer.find_missing(episodes) for writer, episodes in zip(writers, selected, strict=True)
+    }
+    total = sum(writer.count_frames(episodes) for writer, episodes in missing.items())
+    done = 0
 
+    def add_frames(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(done, total)
 
-def _encode(
-    writer: FeatureWriter,
-    episodes: Sequence[int],
-    encoder: Encoder,
-    batch_size: int,
-    threads: int,
-    advance: Callable[[int], None],
-) -> None:
-    """A batch never spans two episodes, so that neither shards nor resuming change a byte."""
-    store, on_threads = writer.store, isinstance(encoder, Resize)  # other encoders may not be thread-safe
-
-    def spans(episode: int) -> list[range]:
-        steps = range(store.info.episodes[episode].length)
-        return [steps[first : first + batch_size] for first in steps[::batch_size]]
-
-    def prepare(task: tuple[int, Camera, range]) -> tuple[Pixels, Pixels]:
-        """The frames that TokenDrop scores, copied since an encoder may change its input; and all frames."""
-        frames, steps = decoded(store, *task), task[2]
-        scored = frames[np.isin(steps, scored_steps(steps[-1]))]
-        return scored, encoder(frames) if on_threads else frames
-
-    def features(episode: int, camera: Camera, scores: list[NDArray[np.float32]]) -> Iterator[NDArray[Any]]:
-        # A frame too small for the grid has no patches, and TokenDrop refuses it on its own.
-        score = PatchScorer().score if min(camera.shape[:2]) >= GRID else lambda _: np.zeros(GRID**2, "f4")
-        for scored, frames in islice(batches, len(spans(episode))):
-            scores += map(score, scored)
-            yield frames if on_threads else writer.record.encode(encoder, camera.name, frames)
-            advance(len(frames))
-
-    tasks = ((each, camera, span) for each in episodes for camera in writer.cameras for span in spans(each))
-    with closing(ahead(prepare, tasks, threads)) as batches:
-        for episode in episodes:
-            files: dict[str, Checksum] = {}
-            for camera in writer.cameras:
-                scores: list[NDArray[np.float32]] = []
-                feature_file, score_file = writer.files(episode, camera)
-                files |= writer.write(feature_file, features(episode, camera, scores))
-                files |= writer.write(score_file, scores)
-            writer.confirm(episode, files)
+    if total:
+        progress(0, total)
+    for writer, episodes in missing.items():
+        if episodes:
+            writer.store.folder.fetch(episodes)
+            writer.begin(episodes)
+            encoding.encode_episodes(writer, episodes, add_frames)
+        if share is None:
+            writer.finish()
+    return total

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
-from robomme_data.pipeline.conversion.install import OutputFolder
+from robomme_data.pipeline.folder_writer import FolderWriter
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import read_code, swatch_error
@@ -131,16 +131,16 @@ def test_the_prose_and_the_licence_stay(source, out, overwrite):
 
 def test_the_prose_and_the_licence_outlast_a_crash_while_folders_are_replaced(source, out, monkeypatch):
     def crash_once_all_are_unfinished(folder, *arguments):
-        begin(folder, *arguments)
+        mark_unfinished(folder, *arguments)
         if folder.path.name.endswith("_analysis"):
             raise KeyboardInterrupt
 
     Path("about.md").write_text(PROSE)
     convert(source, out, card="about.md", license="mit")
     write_collection(source, recordings(4))
-    begin = OutputFolder.begin
+    mark_unfinished = FolderWriter.mark_unfinished
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(OutputFolder, "begin", crash_once_all_are_unfinished)
+        patch.setattr(FolderWriter, "mark_unfinished", crash_once_all_are_unfinished)
         convert(source, out)
     convert(source, out)
     card = (out / NAME / "README.md").read_text()

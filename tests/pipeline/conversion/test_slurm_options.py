@@ -3,7 +3,7 @@
 import pytest
 
 from robomme_data import UsageError, convert
-from robomme_data.pipeline.conversion.slurm import whole_minutes
+from robomme_data.pipeline.conversion.slurm import to_whole_minutes
 
 
 @pytest.mark.parametrize(
@@ -11,7 +11,7 @@ from robomme_data.pipeline.conversion.slurm import whole_minutes
     {"90": 90, "5:01": 6, "0:30": 1, "02:00:00": 120, "1-2": 1560, "1-2:03": 1563, "2-0:0:1": 2881}.items(),
 )
 def test_each_of_sbatchs_time_forms_gives_whole_minutes(limit, minutes):
-    assert whole_minutes(limit) == minutes
+    assert to_whole_minutes(limit) == minutes
 
 
 @pytest.mark.parametrize("mem", ["", "lots", "1.5G", "-4G", "8G\n#SBATCH --exclusive"])
