@@ -1,4 +1,7 @@
-"""Reading zip and tar files. A member's name is checked, and never decides where a file is written."""
+"""Read the members of zip and tar files.
+
+A member's name is checked, but it never decides where the member is written. The caller chooses that path.
+"""
 
 import bz2
 import gzip
@@ -12,158 +15,245 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from io import BufferedReader
 from pathlib import Path, PurePath, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import byte_size
 from robomme_data.sources.files import File, lfs_pointer_problem
 
-MAX_EXPANSION = 500  # RoboMME's recordings expand about 70 times
-FREE_EXPANSION_BYTES = 256 << 20  # up to here, any expansion is allowed
+MAX_EXPANSION = 500  # RoboMME's recordings expand about 70 times.
+FREE_EXPANSION_BYTES = 256 << 20  # An archive of any size may expand to this size.
 MAX_MEMBERS = 1_000_000
 
-READABLE = re.compile(r"\.(zip|tar|tar\.(gz|xz|bz2)|tgz|txz)$", re.IGNORECASE)
-UNREADABLE = re.compile(
-    r"\.(xz|gz|bz2|zst|7z|rar|z\d\d)$|\.(zip|tar|tgz|xz|gz|bz2|zst|7z)[._-](part[._-]?\w+|\d+|a[a-z])$",
-    re.IGNORECASE,
+_SUPPORTED_SUFFIX = re.compile(r"\.(zip|tar|tar\.(gz|xz|bz2)|tgz|txz)$", re.IGNORECASE)
+_OTHER_FORMAT_SUFFIX = re.compile(r"\.(xz|gz|bz2|zst|7z|rar|z\d\d)$", re.IGNORECASE)
+# This matches one file of a split archive, such as "x.tar.zst.part01", "x.tar.gz.001" or "x.tar.aa".
+_SPLIT_ARCHIVE_SUFFIX = re.compile(
+    r"\.(zip|tar|tgz|xz|gz|bz2|zst|7z)[._-](part[._-]?\w+|\d+|a[a-z])$", re.IGNORECASE
 )
-COMPRESSIONS = (".xz", ".gz", ".bz2", ".zst")
+_COMPRESSION_SUFFIXES = (".xz", ".gz", ".bz2", ".zst")
 
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+_ZIP_SIGNATURE = b"PK"
+_DECOMPRESSORS_BY_SIGNATURE: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
     b"BZh": bz2.open,
 }
-_READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, lzma.LZMAError, zlib.error)
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    lzma.LZMAError,
+    zlib.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
 _BLOCK_BYTES = 1 << 20
-_DOWNLOAD_AGAIN = "Download or copy it again. Episodes that are finished are kept."
+_MAX_PADDING_BYTES = 8 << 20
+
+_IS_A_LINK = "is a link, which is not followed"
+_DOWNLOAD_AGAIN = "Download or copy it again. Finished episodes are kept."
 
 
 def is_archive(path: PurePath) -> bool:
-    return bool(READABLE.search(path.name) or UNREADABLE.search(path.name))
+    """Return whether the name is that of an archive or a compressed file, in any format."""
+    suffixes = (_SUPPORTED_SUFFIX, _OTHER_FORMAT_SUFFIX, _SPLIT_ARCHIVE_SUFFIX)
+    return any(suffix.search(path.name) for suffix in suffixes)
+
+
+def is_supported_archive(path: PurePath) -> bool:
+    """Return whether the name is that of an archive which `read_members` can read."""
+    return _SUPPORTED_SUFFIX.search(path.name) is not None
+
+
+def is_zip(path: PurePath) -> bool:
+    """Return whether the name is that of a zip file. Unlike a tar file, it has an index of its members."""
+    return path.suffix.lower() == ".zip"
+
+
+def is_one_compressed_file(path: PurePath) -> bool:
+    """Return whether the name is like `run.log.gz`, and not like `episodes.tar.gz`."""
+    return path.suffix.lower() in _COMPRESSION_SUFFIXES and not is_archive(path.with_suffix(""))
 
 
 def unpacked_name(archive: PurePath) -> str:
-    return READABLE.sub("", archive.name) or "_"
+    """Return the name of an archive without its suffix: `BinFill.h5` for `BinFill.h5.tar.xz`."""
+    return _SUPPORTED_SUFFIX.sub("", archive.name) or "_"
 
 
-class CutArchiveError(DataError):
-    """The archive ends early. Unlike after other damage, the members before the cut can be trusted."""
+class TruncatedArchiveError(DataError):
+    """The archive ends early. Unlike after other damage, its complete members can be trusted."""
 
 
 @dataclass(frozen=True)
 class Member:
-    name: str  # a relative path with forward slashes
+    """A file in an archive. Its name is a relative path with forward slashes."""
+
+    name: str
     size: int
 
 
-Copier = Callable[[Path], None]  # writes a member's content to a file
+@dataclass(frozen=True)
+class _StoredEntry:
+    """A file as its archive states it, before any check. `fault` says why it cannot be unpacked."""
+
+    name: str
+    size: int
+    fault: str | None
+    open: Callable[[], Any]
 
 
-def members_of(archive: File) -> Generator[tuple[Member, Copier], None, None]:
-    """The archive's files in stored order. A member can be copied only until the next one is asked for.
+@dataclass(frozen=True)
+class MemberReader:
+    """A member that `read_members` has reached. It can be extracted until the next one is asked for."""
 
-    The checksum of a compressed tar file is at its end, so only a full iteration checks it.
+    member: Member
+    _archive: File
+    _entry: _StoredEntry
+
+    def extract(self, target: Path) -> None:
+        """Write the member's content to `target`. After a failure, no file is left there."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            # An error in writing, such as a full disk, is not the archive's fault. It stays an OSError.
+            with target.open("wb") as file:
+                file.writelines(self._read_blocks())
+        except BaseException:
+            target.unlink(missing_ok=True)
+            raise
+
+    def _read_blocks(self) -> Iterator[bytes]:
+        with _explain_read_errors(self._archive, self._entry.name), self._entry.open() as content:
+            while block := content.read(_BLOCK_BYTES):
+                yield block
+
+
+def read_members(archive: File) -> Generator[MemberReader, None, None]:
+    """Yield the files of an archive in their stored order. Raise `DataError` for an unsafe or damaged one.
+
+    The checksum of a compressed tar file is at its end, so only a complete iteration checks it.
     """
-    limit = max(FREE_EXPANSION_BYTES, MAX_EXPANSION * archive.size)
-    seen: set[str] = set()
-    with _explained(archive), archive.readable.open("rb") as file:
-        head = file.peek(512)
-        if pointer := lfs_pointer_problem(archive.path, head):
-            raise DataError(pointer)
-        for stored_name, size, fault, open_member in (_zip_entries if head[:2] == b"PK" else _tar_entries)(
-            file
-        ):
-            name, limit = PurePosixPath(stored_name.replace("\\", "/")), limit - size
-            if name.is_absolute() or ".." in name.parts or re.match(r"[A-Za-z]:/", str(name)):
-                fault = "would be unpacked outside the archive's folder"
-            elif str(name) in seen:
-                fault = "is in the archive twice"
-            elif limit < 0:
-                fault = (
-                    f"with its {byte_size(size)}, the archive expands past the limit of "
-                    f"{MAX_EXPANSION} times its own {byte_size(archive.size)}"
-                )
-            elif len(seen) == MAX_MEMBERS:
-                fault = f"is past the limit of {MAX_MEMBERS:,} members"
+    seen_names: set[str] = set()
+    unpacked_bytes = 0
+    with _explain_read_errors(archive), archive.readable.open("rb") as file:
+        for entry in _read_entries(archive, file):
+            name = PurePosixPath(entry.name.replace("\\", "/"))
+            unpacked_bytes += entry.size
+            fault = (
+                _find_fault_in_name(name, seen_names)
+                or _find_exceeded_limit(archive, entry, unpacked_bytes, len(seen_names) + 1)
+                or entry.fault
+            )
             if fault:
                 advice = "If you trust the archive, unpack it yourself and convert the folder."
-                raise DataError(Problem(archive.path, fault, stored_name, advice))
-            seen.add(str(name))
-            yield Member(str(name), size), partial(_copy, archive, stored_name, open_member)
+                raise DataError(Problem(archive.path, fault, entry.name, advice))
+            seen_names.add(str(name))
+            yield MemberReader(Member(str(name), entry.size), archive, entry)
 
 
-# A stored name, a size, what makes the member unacceptable, and a way to open it.
-_Entry = tuple[str, int, str, Callable[[], Any]]
-_LINK, _SPECIAL = "is a link, which is not followed", "is no ordinary file"
+def _find_fault_in_name(name: PurePosixPath, seen_names: set[str]) -> str | None:
+    has_drive_letter = re.match(r"[A-Za-z]:/", str(name))
+    if name.is_absolute() or has_drive_letter or ".." in name.parts:
+        return "would be unpacked outside the archive's folder"
+    if str(name) in seen_names:
+        return "is in the archive twice"
+    return None
 
 
-def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
+def _find_exceeded_limit(archive: File, entry: _StoredEntry, unpacked_bytes: int, count: int) -> str | None:
+    if unpacked_bytes > FREE_EXPANSION_BYTES and unpacked_bytes > MAX_EXPANSION * archive.size:
+        return (
+            f"with its {byte_size(entry.size)}, the archive expands past the limit of "
+            f"{MAX_EXPANSION} times its size of {byte_size(archive.size)}"
+        )
+    if count > MAX_MEMBERS:
+        return f"is past the limit of {MAX_MEMBERS:,} members"
+    return None
+
+
+def _read_entries(archive: File, file: BufferedReader) -> Iterator[_StoredEntry]:
+    # The content tells the format, because a browser may decompress a download and keep its name.
+    head = file.peek(512)
+    if problem := lfs_pointer_problem(archive.path, head):
+        raise DataError(problem)
+    if head.startswith(_ZIP_SIGNATURE):
+        return _read_zip_entries(file)
+    for signature, decompress in _DECOMPRESSORS_BY_SIGNATURE.items():
+        if head.startswith(signature):
+            return _read_tar_entries(decompress(file))
+    return _read_tar_entries(file)
+
+
+def _read_zip_entries(file: BufferedReader) -> Iterator[_StoredEntry]:
     with zipfile.ZipFile(file) as archive:
-        for entry in archive.infolist():
-            if not entry.filename.endswith(("/", "\\")):
-                is_link, is_encrypted = stat.S_ISLNK(entry.external_attr >> 16), entry.flag_bits & 1
-                fault = _LINK if is_link else "is protected by a password" if is_encrypted else ""
-                yield entry.filename, entry.file_size, fault, partial(archive.open, entry)
+        for info in archive.infolist():
+            is_folder = info.filename.endswith(("/", "\\"))
+            if is_folder:
+                continue
+            unix_mode = info.external_attr >> 16
+            is_encrypted = info.flag_bits & 1
+            fault = None
+            if stat.S_ISLNK(unix_mode):
+                fault = _IS_A_LINK
+            elif is_encrypted:
+                fault = "is protected by a password"
+            yield _StoredEntry(info.filename, info.file_size, fault, partial(archive.open, info))
 
 
-class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a missing or damaged header for the end of the archive, which would lose episodes."""
+class _StrictTarInfo(tarfile.TarInfo):
+    """A tar header that raises an error if it is missing or damaged.
+
+    By default tarfile takes such a header for the end of the archive, which would silently lose episodes.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
+        """Read the next header of `archive`."""
         try:
             return super().fromtarfile(archive)
         except (tarfile.EmptyHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
             raise EOFError from error
         except tarfile.InvalidHeaderError as error:  # type: ignore[attr-defined]
-            raise ValueError("it holds something that is no zip or tar header") from error
+            raise ValueError("it has bytes that are not a zip or tar header") from error
 
 
-def _tar_entries(file: Any) -> Iterator[_Entry]:
-    """The compression is told by content, since a browser may have removed it and kept the name."""
-    opener = next(
-        (opener for start, opener in _DECOMPRESSORS.items() if file.peek(8).startswith(start)), None
-    )
-    stream = opener(file) if opener else file
-    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictHeader) as archive:
-        for entry in archive:
-            if not entry.isdir():
-                fault = _LINK if entry.issym() or entry.islnk() else "" if entry.isfile() else _SPECIAL
-                yield entry.name, entry.size, fault, partial(archive.extractfile, entry)
-    # Only a little padding may follow. Long runs of zeros are the unwritten part of a download.
-    if (rest := stream.read(8 * _BLOCK_BYTES)).strip(b"\0") or len(rest) == 8 * _BLOCK_BYTES:
+def _read_tar_entries(stream: Any) -> Iterator[_StoredEntry]:
+    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictTarInfo) as archive:
+        for info in archive:
+            if info.isdir():
+                continue
+            fault = None
+            if info.issym() or info.islnk():
+                fault = _IS_A_LINK
+            elif not info.isfile():
+                fault = "is not an ordinary file"
+            yield _StoredEntry(info.name, info.size, fault, partial(archive.extractfile, info))
+
+    # Only a few zeros may follow the end mark. A long run of them is the unwritten rest of a download.
+    padding = stream.read(_MAX_PADDING_BYTES)
+    if padding.strip(b"\0") or len(padding) == _MAX_PADDING_BYTES:
         raise ValueError("more data follows its end mark")
 
 
-def _copy(archive: File, name: str, open_member: Callable[[], IO[bytes]], target: Path) -> None:
-    def blocks() -> Iterator[bytes]:
-        with _explained(archive, name), open_member() as content:
-            yield from iter(partial(content.read, _BLOCK_BYTES), b"")
-
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with target.open("wb") as file:  # a full disk is no fault of the archive, and stays an OSError
-            file.writelines(blocks())
-    except BaseException:
-        target.unlink(missing_ok=True)
-        raise
-
-
 @contextmanager
-def _explained(archive: File, member: str = "") -> Iterator[None]:
+def _explain_read_errors(archive: File, member_name: str = "") -> Iterator[None]:
     try:
         yield
-    except NotImplementedError as error:
-        raise DataError(Problem(archive.path, str(error), member, "Unpack it yourself.")) from error
-    except (*_READ_ERRORS, tarfile.TarError, zipfile.BadZipFile) as error:
+    except NotImplementedError as error:  # zipfile lacks some compression methods.
+        raise DataError(Problem(archive.path, str(error), member_name, "Unpack it yourself.")) from error
+    except _READ_ERRORS as error:
         if isinstance(error, OSError) and error.errno:
-            raise DataError(Problem(archive.path, f"unreadable ({error.strerror})")) from error
-        # A zip file that lacks its end, where its index is, counts as no zip file at all.
-        if isinstance(error, EOFError) or str(error) in ("unexpected end of data", "File is not a zip file"):
+            raise DataError(Problem(archive.path, f"cannot be read ({error.strerror})")) from error
+        if _is_truncation(error):
             cause = f"the archive is cut short (truncated) at {archive.size:,} bytes"
-            raise CutArchiveError(Problem(archive.path, cause, member, _DOWNLOAD_AGAIN)) from error
-        raise DataError(
-            Problem(archive.path, f"the archive is damaged ({error})", member, _DOWNLOAD_AGAIN)
-        ) from error
+            raise TruncatedArchiveError(Problem(archive.path, cause, member_name, _DOWNLOAD_AGAIN)) from error
+        cause = f"the archive is damaged ({error})"
+        raise DataError(Problem(archive.path, cause, member_name, _DOWNLOAD_AGAIN)) from error
+
+
+def _is_truncation(error: Exception) -> bool:
+    # A zip file has its index at its end. Without the index, zipfile does not recognise the file at all.
+    return isinstance(error, EOFError) or str(error) in ("unexpected end of data", "File is not a zip file")

@@ -1,4 +1,4 @@
-"""A file of a source, whether it lies on disk, on the Hub or in an archive, and what its name says."""
+"""Describe one file of a source, whether it is on disk, on the Hub or in an archive."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,37 +9,42 @@ from typing import Any, Protocol
 
 from robomme_data.core.errors import DataError, Problem
 
-_LITTER_FOLDERS = ("_traj_data", "__MACOSX")
+# RoboTwin's collector keeps its pickled plans in the first folder. macOS adds the second to zip files.
+_IGNORED_FOLDERS = ("_traj_data", "__MACOSX")
 
 
 class Role(Enum):
-    """What a file is to its source, which decides how it is taken out of an archive."""
+    """What a file is to its source. The role decides when the file is taken out of an archive."""
 
-    EPISODES = auto()  # large: unpacked a piece at a time
-    SIDE = auto()  # unpacked for the survey
-    TEXT = auto()  # small, and read on every run: unpacked once and kept
+    EPISODES = auto()  # It is large, so only a few such files are unpacked at a time.
+    SIDE = auto()  # It goes with an episode, as a video does. It stays unpacked until the command ends.
+    TEXT = auto()  # It is small and every run reads it, so it stays unpacked between runs.
 
 
 class FileNames(Protocol):
+    """What the sources can tell from the name of a file, without opening it."""
+
     @property
     def sources(self) -> Sequence[Any]:
         """Each `Source` that may read the files."""
 
-    def role(self, path: PurePath) -> Role | None: ...
+    def role(self, path: PurePath) -> Role | None:
+        """Return the role of a file with this name, or None if no source would read it."""
 
     def task(self, path: PurePath) -> str | None:
-        """The task that a file or its archive is named after."""
+        """Return the task that a file or its archive is named after, if any."""
 
     def number(self, path: PurePath) -> int | None:
-        """The one episode that it is named after."""
+        """Return the number of the one episode that a file or its archive is named after, if any."""
 
 
-def is_litter(name: str) -> bool:
-    return name.startswith(".") or name in _LITTER_FOLDERS
+def is_ignored(name: str) -> bool:
+    """Return whether a file or folder with this name is never part of a source."""
+    return name.startswith(".") or name in _IGNORED_FOLDERS
 
 
 def lfs_pointer_problem(path: Path, head: bytes, key: str = "") -> Problem | None:
-    """The problem to report if `head`, the start of a file, is that of a Git LFS pointer."""
+    """Return a problem if `head`, the first bytes of a file, shows that the file is a Git LFS pointer."""
     if head.startswith(b"version https://git-lfs"):
         return Problem(path, "a Git LFS pointer, not the data", key, "Run `git lfs pull`.")
     return None
@@ -47,7 +52,14 @@ def lfs_pointer_problem(path: Path, head: bytes, key: str = "") -> Problem | Non
 
 @dataclass(frozen=True)
 class FileState:
-    """Equal states vouch for equal content: a tool can restore `modified`, but not `changed`."""
+    """What the file system records about a file. While this stays equal, the content has not changed.
+
+    Attributes:
+        size: The size in bytes.
+        modified: The time of the last write, in nanoseconds. A tool can set this back.
+        changed: The time of the last change of any kind. No tool can set this back.
+        inode: The number of the file on its disk.
+    """
 
     size: int
     modified: int
@@ -56,6 +68,7 @@ class FileState:
 
     @classmethod
     def of(cls, path: Path) -> "FileState | None":
+        """Return the state of the file at `path`, or None if it cannot be read."""
         try:
             status = path.stat()
         except OSError:
@@ -63,36 +76,53 @@ class FileState:
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
     def is_unwritten_since(self, earlier: "FileState") -> bool:
-        """The looser test, for comparing across machines, whose mounts may disagree on the other fields."""
-        return (self.size, self.modified) == (earlier.size, earlier.modified)
+        """Compare only the size and the time of the last write. Two machines may disagree on the rest."""
+        return self.size == earlier.size and self.modified == earlier.modified
 
 
 @dataclass
 class File:
-    path: Path  # as messages name it; for a member, its archive's path and then its own name
-    # Where it is read if not at `path`: in the Hub's cache, or unpacked.
+    """One file of a source.
+
+    Attributes:
+        path: The path that messages show. For a member of an archive, it is like `cups.zip/data/a.hdf5`.
+        copy: Where the content is, if not at `path`: in the Hub's cache, or unpacked from an archive.
+        packed_state: For a member of an archive, the state of the archive with the size of the member.
+    """
+
+    path: Path
     copy: Path | None = field(default=None, repr=False)
-    packed_state: FileState | None = None  # for a member: its own size, and the rest from its archive
+    packed_state: FileState | None = None
 
     @property
     def readable(self) -> Path:
+        """The path to open."""
         return self.copy or self.path
 
     @property
+    def is_in_archive(self) -> bool:
+        """Whether the file is a member of an archive."""
+        return self.packed_state is not None
+
+    @property
     def state(self) -> FileState | None:
+        """The present state of the file, or None if it is missing."""
         return self.packed_state or FileState.of(self.readable)
 
     @property
     def size(self) -> int:
-        return state.size if (state := self.state) else 0
+        """The size in bytes, or 0 if the file is missing."""
+        state = self.state
+        return state.size if state else 0
 
     @contextmanager
     def reading(self) -> Iterator[Path]:
-        """Gives the path to open, and reports what goes wrong there under the file's own name."""
+        """Yield the path to open. A `DataError` that names the copy is raised again with the file's path."""
         try:
             yield self.readable
         except DataError as error:
-            named = (
-                replace(each, file=self.path) if each.file == self.copy else each for each in error.problems
-            )
-            raise DataError(*named) from error
+            problems = [
+                replace(problem, file=self.path) if problem.file == self.copy else problem
+                for problem in error.problems
+            ]
+            raise DataError(*problems) from error

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from robomme_data.core.errors import UsageError
 from robomme_data.core.hub import download_files, explain_hub_errors
 from robomme_data.sources.archives import is_archive
-from robomme_data.sources.files import File, FileNames, is_litter
+from robomme_data.sources.files import File, FileNames, is_ignored
 
 # For example "hf://datasets/me/cups@v1/data/swap_T". `Path` reduces the double slash to a single one.
 _ADDRESS = re.compile(
@@ -83,7 +83,7 @@ class HubSource:
         sizes = {}
         for file in files:
             name = PurePosixPath(file.path)
-            if not name.is_absolute() and not any(is_litter(part) for part in name.parts):
+            if not name.is_absolute() and not any(is_ignored(part) for part in name.parts):
                 sizes[self._root / name] = file.size
         return sizes
 

@@ -1,217 +1,297 @@
-"""The files of a source, with each archive standing for its members as they would lie once unpacked."""
+"""Show the files of a source as one tree, whether they are on disk, on the Hub or in archives.
+
+Each file has a *tree path*. For an ordinary file, that is its path. For a member of an archive, it is the
+path that the member would have after unpacking: `cups/data/a.hdf5` for `data/a.hdf5` in `cups.zip`.
+"""
 
 import filecmp
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path, PurePath, PurePosixPath
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.sources import archives
-from robomme_data.sources.archives import unpacked_name
-from robomme_data.sources.files import File, FileNames, Role, is_litter
+from robomme_data.core.files import walk_folders
+from robomme_data.sources.archives import (
+    Member,
+    is_archive,
+    is_one_compressed_file,
+    is_supported_archive,
+    read_members,
+    unpacked_name,
+)
+from robomme_data.sources.files import File, FileNames, Role, is_ignored
 from robomme_data.sources.hub import HUB_ROOT, HubSource, as_hub_address
 from robomme_data.sources.unpacking import Unpacker
 from robomme_data.storage.manifest import MANIFEST_FILE
 
 
 class Tree:
-    """Files are found by their place: a file's path, or for a member the path that unpacking would give."""
+    """The files of one source. The members of an archive appear once `open_archives` has listed it.
+
+    Attributes:
+        source: The absolute path of the source, or its `hf://` address as a path.
+        files: The files at or below `source`, by their tree path.
+        hub: The repository that has the files, or None for a local source.
+        unpacker: Unpacks the members of archives.
+        names: Tells what the name of a file means to the sources.
+        notices: What the user should know about the archives.
+    """
 
     def __init__(self, source: str | os.PathLike[str], unpacker: Unpacker, names: FileNames) -> None:
-        self.unpacker, self.names = unpacker, names
-        uri = as_hub_address(source)
-        self.hub = HubSource(uri, names) if uri else None
-        # Not resolved, since that would lead into a Hub cache's blobs.
-        self.source = self.hub.path if self.hub else Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
-        self.files: dict[Path, File] = {}  # at or below the source, by place
+        self.unpacker = unpacker
+        self.names = names
+        self.files: dict[Path, File] = {}
         self.notices: list[str] = []
-        self._beside: dict[Path, File] = {}  # on the Hub, those around the source
-        self._children: dict[Path, set[Path]] = {}
-        self._mounts: dict[Path, Path] = {}  # the archive that each place of a folder stands for
-        self._opened: dict[Path, Sequence[Problem]] = {}  # the archives, each with its faults
-        for path in self.hub.sizes if self.hub else _local_files(self.source):
+        self._hub_files_outside: dict[Path, File] = {}  # Sidecars may lie just outside the source.
+        self._paths_by_folder: dict[Path, set[Path]] = defaultdict(set)
+        self._archive_paths_by_folder: dict[Path, Path] = {}  # For example, `cups` stands for `cups.zip`.
+        self._problems_by_opened_archive: dict[Path, Sequence[Problem]] = {}
+
+        address = as_hub_address(source)
+        self.hub = HubSource(address, names) if address else None
+        if self.hub:
+            self.source = self.hub.path
+            paths = list(self.hub.sizes)
+        else:
+            # Resolving links would lead from a folder in the Hub's cache to its nameless blobs.
+            self.source = Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
+            paths = _list_local_files(self.source)
+        for path in paths:
             self._add(path, File(path), is_inside=path.is_relative_to(self.source))
 
-    def find(self, place: Path) -> File | None:
-        """Sidecars may lie above the source."""
-        listed = self.files.get(place) or self._beside.get(place)
-        return listed or (File(place) if not self.hub and os.path.lexists(place) else None)
+    def find(self, path: Path) -> File | None:
+        """Return the file with this tree path, or None. It may lie outside the source, as a sidecar can."""
+        if listed := self.files.get(path) or self._hub_files_outside.get(path):
+            return listed
+        if not self.hub and os.path.lexists(path):
+            return File(path)
+        return None
 
     def within(self, folder: Path) -> list[Path]:
-        """The places of the files directly in `folder`."""
-        places = set(self._children.get(folder, ()))
-        with suppress(OSError):
-            places |= set(() if self.hub else folder.iterdir())
-        return sorted(places)
+        """Return the sorted tree paths directly in `folder`. On a local disk, these include subfolders."""
+        paths = set(self._paths_by_folder.get(folder, ()))
+        if not self.hub:
+            with suppress(OSError):  # The folder may exist only in an archive.
+                paths.update(folder.iterdir())
+        return sorted(paths)
 
     def below(self, folder: Path) -> list[Path]:
-        """The places of the source's files in `folder`, at any depth."""
-        folders = (each for each in self._children if each.is_relative_to(folder))
-        return sorted(place for each in folders for place in self._children[each] if place in self.files)
+        """Return the sorted tree paths of the source's files in `folder`, at any depth."""
+        paths: list[Path] = []
+        for parent, children in self._paths_by_folder.items():
+            if parent.is_relative_to(folder):
+                paths += [path for path in children if path in self.files]
+        return sorted(paths)
 
     def folder_names(self, folder: Path) -> Sequence[str]:
-        """Those down to `folder`: on the Hub, from the repository's own name on."""
-        return (folder.relative_to(HUB_ROOT) if self.hub else folder).parts[1:]
+        """Return the names of the folders on the way to `folder`. On the Hub, the repository is the first."""
+        if self.hub:
+            _user, *names = folder.relative_to(HUB_ROOT).parts
+            return tuple(names)
+        return folder.parts[1:]
 
     def shown(self, folder: Path) -> Path:
-        """A folder's name in messages: inside its archive, unless it exists on disk."""
-        mount = next((each for each in (folder, *folder.parents) if each in self._mounts), None)
-        return self._mounts[mount] / folder.relative_to(mount) if mount and not folder.exists() else folder
+        """Return the path by which messages name `folder`. That leads through its archive, if it has one."""
+        for top in (folder, *folder.parents):
+            if top in self._archive_paths_by_folder and not folder.exists():
+                return self._archive_paths_by_folder[top] / folder.relative_to(top)
+        return folder
 
     def fetch(self, files: Iterable[File]) -> None:
-        """Download those that are on the Hub."""
+        """Download those of these files that are still on the Hub."""
         if self.hub:
-            self.hub.download(list({file.path: file for file in files if file.copy is None}.values()))
+            missing = {file.path: file for file in files if file.copy is None}
+            self.hub.download(list(missing.values()))
 
     def open_archives(self, wanted: Callable[[Path], bool]) -> dict[Path, Sequence[Problem]]:
-        """Put their members among the files. Returns the faults of each archive that has some."""
-        found = [file for place, file in self.files.items() if archives.READABLE.search(place.name)]
-        packed = [file for file in found if wanted(file.path) and not file.packed_state]
-        self.fetch(packed)
-        for archive in packed:
-            if archive.path not in self._opened:
-                self._opened[archive.path] = self._open_archive(archive)
-        return {each.path: self._opened[each.path] for each in packed if self._opened[each.path]}
+        """Add the members of the wanted archives to `files`. Return the problems of each faulty archive."""
+        archives = [file for file in self.files.values() if _can_be_opened(file) and wanted(file.path)]
+        self.fetch(archives)
+        faulty = {}
+        for archive in archives:
+            if archive.path not in self._problems_by_opened_archive:
+                self._problems_by_opened_archive[archive.path] = self._open_archive(archive)
+            if problems := self._problems_by_opened_archive[archive.path]:
+                faulty[archive.path] = problems
+        return faulty
 
     def unopened_archives(self) -> list[Path]:
-        """The places of archives of other formats, in parts or inside another one, that are not unpacked."""
-        return [place for place in self.files if self._is_unopened(place)]
+        """Return the tree paths of the archives that the user must unpack, and has not unpacked yet.
+
+        Such an archive has an unsupported format, is split into several files, or is inside another archive.
+        """
+        return [path for path in self.files if self._needs_manual_unpacking(path)]
+
+    def _add(self, path: Path, file: File, *, is_inside: bool = True) -> None:
+        if is_inside:
+            self.files[path] = file
+        else:
+            self._hub_files_outside[path] = file
+        self._paths_by_folder[path.parent].add(path)
+
+    def _needs_manual_unpacking(self, path: Path) -> bool:
+        if not is_archive(path) or _can_be_opened(self.files[path]):
+            return False
+        # "cups.tar.zst" is unpacked already if "cups.tar" or "cups" lies beside it.
+        without_last_suffix = path.with_suffix("")
+        first_name, _, _ = path.name.partition(".")
+        if self.find(without_last_suffix) or self.find(path.with_name(first_name or "_")):
+            return False
+        if is_one_compressed_file(path):  # "episode0.hdf5.gz" matters, but "run.log.gz" does not.
+            return self.names.role(without_last_suffix) is not None
+        return True
 
     def _open_archive(self, archive: File) -> Sequence[Problem]:
-        if copy := self._episode_file_beside(archive.path):
-            self._require_size_in_header(copy, archive)
+        # If "X.h5" lies beside "X.h5.tar.xz", the archive is not needed.
+        unpacked_path = archive.path.with_name(unpacked_name(archive.path))
+        if self._is_episode_file(unpacked_path) and unpacked_path in self.files:
+            self._require_size_as_in_archive(self.files[unpacked_path], archive)
             return []
+
         members, problems = self.unpacker.list_files(archive)
         if members:
-            return [*problems, *self._mount(archive.path, members)]
+            return [*problems, *self._add_members(archive.path, members)]
         if not problems:
             self.notices.append(f"{archive.path}: the archive holds no episodes.")
         return problems
 
-    def _is_unopened(self, place: Path) -> bool:
-        if not archives.is_archive(place):
-            return False
-        if archives.READABLE.search(place.name) and not self.files[place].packed_state:
-            return False
-        inner = place.with_suffix("")
-        if self.find(inner) or self.find(place.with_name(place.name.partition(".")[0] or "_")):
-            return False
-        # One compressed file, such as run.log.gz, matters only if we would read it.
-        is_one_file = place.suffix.lower() in archives.COMPRESSIONS and not archives.is_archive(inner)
-        return not is_one_file or self.names.role(inner) is not None
+    def _require_size_as_in_archive(self, user_copy: File, archive: File) -> None:
+        member = _find_member_named(user_copy.path.name, archive)
+        if member is not None and member.size != self._get_size(user_copy):
+            raise _make_two_versions_error(user_copy, archive.path)
 
-    def _add(self, place: Path, file: File, *, is_inside: bool = True) -> None:
-        (self.files if is_inside else self._beside)[place] = file
-        self._children.setdefault(place.parent, set()).add(place)
-
-    def _episode_file_beside(self, archive: Path) -> File | None:
-        """`X.h5`, where that lies beside `X.h5.tar.xz`."""
-        unpacked = archive.with_name(unpacked_name(archive))
-        return self.files.get(unpacked) if self._holds_episodes(unpacked) else None
-
-    def _require_size_in_header(self, copy: File, archive: File) -> None:
-        """Compare sizes, reading only the archive's start. A broken archive leaves the copy to be read."""
-        member = None
-        with suppress(DataError), closing(archives.members_of(archive)) as members:
-            member = next((each for each, _ in members if PurePath(each.name).name == copy.path.name), None)
-        if member and member.size != self._size(copy):
-            raise _two_versions(copy, archive.path)
-
-    def _is_same(self, copy: File, member: File, name: PurePath) -> bool:
-        """Compare small text files by content. The others are still packed, so only their size is known."""
-        if self._size(copy) != member.size:
-            return False
-        if self.names.role(name) is not Role.TEXT:
-            return True
-        self.fetch([copy])
-        return filecmp.cmp(copy.readable, member.readable, shallow=False)
-
-    def _mount(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Iterator[Problem]:
-        folder = self._folder_of_copy(archive, members) or self._folder_for(archive, members)
-        if folder != archive.parent:
-            self._mounts[folder] = archive
-        else:
-            self._mounts |= {
-                folder / name.parts[0]: archive / name.parts[0] for name in members if name.parent.name
-            }
+    def _add_members(self, archive: Path, members: Mapping[PurePosixPath, File]) -> list[Problem]:
+        """Give each member its tree path. Return a problem for each that collides with another archive's."""
+        folder = self._find_user_unpacked_folder(archive, members) or self._choose_folder(archive, members)
+        self._record_archive_folders(archive, folder, members)
+        problems = []
         for name, member in members.items():
-            if (other := self.files.get(folder / name)) is None:
-                self._add(folder / name, member)
-            elif not other.packed_state:
-                if not self._is_same(other, member, folder / name):
-                    raise _two_versions(other, archive)
-            elif other.size != member.size or unpacked_name(archive) not in str(other.path):
+            path = folder / name
+            existing = self.files.get(path)
+            if existing is None:
+                self._add(path, member)
+            elif not existing.is_in_archive:
+                if not self._is_same_file(existing, member, path):
+                    raise _make_two_versions_error(existing, archive)
+            elif not _is_same_member_in_another_format(existing, member, archive):
                 advice = "Convert one of the two archives at a time."
-                yield Problem(archive, f"would be unpacked over {other.path}", str(name), advice)
+                problems.append(
+                    Problem(archive, f"would be unpacked over {existing.path}", str(name), advice)
+                )
+        return problems
 
-    def _folder_of_copy(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Path | None:
-        """Where the user has unpacked it already, wholly or in part."""
+    def _record_archive_folders(self, archive: Path, folder: Path, names: Iterable[PurePosixPath]) -> None:
+        """Remember which folders stand for the archive, so that messages can name it."""
+        if folder != archive.parent:
+            self._archive_paths_by_folder[folder] = archive
+            return
+        top_folders = {name.parts[0] for name in names if len(name.parts) > 1}
+        for top_folder in top_folders:
+            self._archive_paths_by_folder[folder / top_folder] = archive / top_folder
+
+    def _find_user_unpacked_folder(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Path | None:
+        """Return the folder in which the user has already unpacked some episode of the archive, if any."""
+        episodes = {name: member for name, member in members.items() if self._is_episode_file(name)}
         for folder in (archive.with_name(unpacked_name(archive)), archive.parent):
-            pairs = (
-                (self.files.get(folder / name), member)
-                for name, member in members.items()
-                if self._holds_episodes(name)
-            )
-            if any(
-                copy and not copy.packed_state and self._size(copy) == member.size for copy, member in pairs
-            ):
-                return folder
+            for name, member in episodes.items():
+                existing = self.files.get(folder / name)
+                if existing and not existing.is_in_archive and self._get_size(existing) == member.size:
+                    return folder
         return None
 
-    def _folder_for(self, archive: Path, names: Collection[PurePosixPath]) -> Path:
-        """A folder of the archive's name, which may tell the task, unless its files belong beside it."""
-        stem, episodes = unpacked_name(archive), [name for name in names if self._holds_episodes(name)]
-        is_loose = all(len(name.parts) == 1 for name in names)
+    def _choose_folder(self, archive: Path, names: Collection[PurePosixPath]) -> Path:
+        """Return the folder in which the members appear.
+
+        That is usually a folder with the archive's name, because the name may tell the task.
+        """
+        if self._do_members_belong_beside(archive, names):
+            return archive.parent
+        return archive.with_name(unpacked_name(archive))
+
+    def _do_members_belong_beside(self, archive: Path, names: Collection[PurePosixPath]) -> bool:
+        episodes = [name for name in names if self._is_episode_file(name)]
         if not episodes:
-            beside = all(map(self.names.role, names))
-        elif len(episodes) == len(names) and self._completes_a_collection(
+            # These are sidecars. "video/episode0.mp4" has a role as it is, but "episode0.mp4" needs a folder.
+            return all(self.names.role(name) for name in names)
+        if len(episodes) == len(names) and self._is_data_folder_of_collection(
             archive.parent / episodes[0].parent
         ):
-            beside = True
-        else:
-            named_alike = all(stem in (name.parts[0], name.stem) for name in episodes)
-            beside = named_alike or (is_loose and all(map(self.names.task, episodes)))
-        return archive.parent if beside else archive.with_name(stem)
+            return True
 
-    def _completes_a_collection(self, episode_folder: Path) -> bool:
-        around = (
-            place for each in self.within(episode_folder.parent) for place in (each, *self.within(each))
-        )
-        return episode_folder.name == "data" and any(
-            self.names.role(place) in (Role.TEXT, Role.SIDE) for place in around
-        )
+        archive_name = unpacked_name(archive)
+        repeats_archive_name = all(archive_name in (name.parts[0], name.stem) for name in episodes)
+        has_no_folders = all(len(name.parts) == 1 for name in names)
+        files_name_their_tasks = all(self.names.task(name) for name in episodes)
+        return repeats_archive_name or (has_no_folders and files_name_their_tasks)
 
-    def _holds_episodes(self, path: PurePath) -> bool:
+    def _is_data_folder_of_collection(self, folder: Path) -> bool:
+        """Return whether `folder` is called `data` and has sidecars beside it, or in a folder beside it."""
+        if folder.name != "data":
+            return False
+        for neighbour in self.within(folder.parent):
+            for path in (neighbour, *self.within(neighbour)):
+                if self.names.role(path) in (Role.TEXT, Role.SIDE):
+                    return True
+        return False
+
+    def _is_same_file(self, user_copy: File, member: File, path: Path) -> bool:
+        """Compare text files by content. Other members are still packed, so only their size is known."""
+        if self._get_size(user_copy) != member.size:
+            return False
+        if self.names.role(path) is not Role.TEXT:
+            return True
+        self.fetch([user_copy])
+        return filecmp.cmp(user_copy.readable, member.readable, shallow=False)
+
+    def _is_episode_file(self, path: PurePath) -> bool:
         return self.names.role(path) is Role.EPISODES
 
-    def _size(self, file: File) -> int:
-        return self.hub.sizes[file.path] if self.hub and file.copy is None else file.size
+    def _get_size(self, file: File) -> int:
+        if self.hub and file.copy is None:
+            return self.hub.sizes[file.path]
+        return file.size
 
 
-def _two_versions(copy: File, archive: Path) -> DataError:
-    """It is raised, and not collected, since --skip-bad must not choose between the two."""
-    cause = f"differs from the file of that name in {archive}, and nothing shows which is meant"
+def _can_be_opened(file: File) -> bool:
+    return is_supported_archive(file.path) and not file.is_in_archive
+
+
+def _find_member_named(file_name: str, archive: File) -> Member | None:
+    """Read an archive only as far as the member with this name. Return None if the archive is broken."""
+    with suppress(DataError), closing(read_members(archive)) as readers:
+        for reader in readers:
+            if PurePosixPath(reader.member.name).name == file_name:
+                return reader.member
+    return None
+
+
+def _is_same_member_in_another_format(existing: File, member: File, archive: Path) -> bool:
+    """Return whether two members are one file that was packed twice, as in `cups.zip` and `cups.tar`."""
+    return existing.size == member.size and unpacked_name(archive) in str(existing.path)
+
+
+def _make_two_versions_error(user_copy: File, archive: Path) -> DataError:
+    # Callers raise this at once instead of collecting it, because --skip-bad must not choose a version.
+    cause = f"differs from the file of that name in {archive}, and nothing shows which one you mean"
     advice = "Move one of the two away, or name the one that you mean as the source."
-    return DataError(Problem(copy.path, cause, advice=advice))
+    return DataError(Problem(user_copy.path, cause, advice=advice))
 
 
-def _local_files(source: Path) -> list[Path]:
+def _list_local_files(source: Path) -> list[Path]:
     if not source.exists():
         raise DataError(Problem(source, "no such file or folder", advice="Check the path."))
-    return sorted(_walk(source, set())) if source.is_dir() else [source]
+    if not source.is_dir():
+        return [source]
 
-
-def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    is_named_for_lerobot = not visited and (folder / "meta/info.json").exists()
-    is_our_output = (folder / MANIFEST_FILE).exists() and not is_named_for_lerobot
-    if is_our_output or folder.resolve() in visited:  # the second is a circle of links
-        return
-    visited.add(folder.resolve())
-    try:
-        paths = sorted(folder.iterdir())
-    except OSError as error:
-        raise DataError(Problem(folder, f"cannot be listed ({error.strerror})")) from error
-    for path in paths:
-        if not is_litter(path.name):
-            yield from _walk(path, visited) if path.is_dir() else [path]
+    paths = []
+    for folder in walk_folders(source):
+        # A converted folder is skipped, unless it is a LeRobot folder that the user named as the source.
+        is_named_lerobot_folder = folder.path == source and (source / "meta/info.json").exists()
+        if MANIFEST_FILE in folder.files and not is_named_lerobot_folder:
+            folder.subfolders.clear()
+            continue
+        folder.subfolders[:] = [name for name in folder.subfolders if not is_ignored(name)]
+        paths += [folder.path / name for name in folder.files if not is_ignored(name)]
+    return sorted(paths)

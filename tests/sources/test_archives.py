@@ -51,14 +51,15 @@ def release(tmp_path_factory):
 @pytest.fixture
 def unpacked(monkeypatch):
     """The name of each member as it is unpacked, with the number of episode files then on disk."""
-    events, targets, copy = [], [], archives._copy
+    events, targets, extract = [], [], archives.MemberReader.extract
 
-    def watched(archive, name, open_member, target):
-        copy(archive, name, open_member, target)
+    def watched(reader, target):
+        extract(reader, target)
+        name = reader.member.name
         targets.extend([target] if name.endswith(("h5", "hdf5")) else [])
         events.append((name, sum(path.exists() for path in set(targets))))
 
-    monkeypatch.setattr(archives, "_copy", watched)
+    monkeypatch.setattr(archives.MemberReader, "extract", watched)
     return events
 
 
@@ -174,7 +175,7 @@ def test_robommes_archives_are_unpacked_once_each_and_one_at_a_time(
 
 @pytest.mark.parametrize("suffix", [".zip", ".tar.gz"])
 def test_a_large_archive_is_unpacked_a_few_episodes_at_a_time(tmp_path, out, suffix, unpacked, monkeypatch):
-    monkeypatch.setattr(unpacking, "_PIECE_BYTES", 1)
+    monkeypatch.setattr(unpacking, "_MIN_BATCH_BYTES", 1)
     archive = pack(write_collection(tmp_path / "c", recordings(6)), tmp_path / f"c{suffix}")
     totals = []
     convert(archive, out, to="arrow", workers=1, progress=lambda *counts: totals.append(counts))
@@ -246,7 +247,7 @@ def member_in_zip(name, mode=0):
         (member_in_zip("episode0.hdf5", stat.S_IFLNK), "episode0.hdf5: is a link"),
         (link_in_tar(tarfile.SYMTYPE), "data/episode0.hdf5: is a link"),
         (link_in_tar(tarfile.LNKTYPE), "data/episode0.hdf5: is a link"),
-        (link_in_tar(tarfile.FIFOTYPE), "data/episode0.hdf5: is no ordinary file"),
+        (link_in_tar(tarfile.FIFOTYPE), "data/episode0.hdf5: is not an ordinary file"),
     ],
 )
 def test_an_unsafe_member_is_refused_by_name(tmp_path, out, write, cause):
@@ -269,7 +270,7 @@ def test_an_expansion_past_the_limit_is_refused_before_unpacking(tmp_path, out, 
 def test_the_space_is_checked_first(release, out, unpacked, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
     with pytest.raises(
-        DataError, match=r"not enough disk space to unpack: .* is needed and 100.0 kB is free"
+        DataError, match=r"not enough disk space: .* is needed and 100.0 kB is free.* unpacking"
     ):
         convert(release.packed, out)
     assert (unpacked, out.exists()) == ([], False)
