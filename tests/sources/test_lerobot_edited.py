@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robomme_data import DataError, UsageError, inspect, load_analysis, load_windows, verify
-from robomme_data.sources.lerobot.timeline import FrameFinder
+from robomme_data.sources.lerobot.frame_finder import FrameFinder
 from tests.fixtures.collections import edit_json
 from tests.fixtures.lerobot import Take, read_listing, takes, write_frames, write_lerobot, write_listing
 from tests.running import convert, manifest, numbers, run_command, shard

@@ -114,12 +114,16 @@ BAD_EPISODES = {  # the change, the message, and the episodes that are left
     "pointer": (file(DATA, b"version https://git-lfs"), "a Git LFS pointer", [2]),
     "no rows": (
         lambda root: pq.write_table(pq.read_table(root / DATA)[:9], root / DATA),
-        "episode 1: holds no rows of it",
+        "episode 1: the file has no rows of this episode",
         [0, 2],
     ),
     "NaN": (row("action", 11, [0, np.nan, 0]), "episode 1: action: NaN or infinity at frame 2", [0, 2]),
     "null": (row("action", 11, None), "episode 1: action: a value is missing", [0, 2]),
-    "ragged": (row("observation.state", 3, [0.0]), "episode 0: observation.state: its rows hold", [1, 2]),
+    "ragged": (
+        row("observation.state", 3, [0.0]),
+        "episode 0: observation.state: its rows have different lengths",
+        [1, 2],
+    ),
     "shuffled": (
         lambda root: [row("frame_index", 3, 7)(root), row("timestamp", 3, 0.7)(root)],
         "episode 0: frame_index: does not rise",

@@ -1,4 +1,7 @@
-"""The allow-list: which of a LeRobot dataset's features a policy gets, and under which names."""
+"""Choose which features of a LeRobot dataset a policy gets, and under which names.
+
+This is an allow-list. Every column that is not chosen here goes to the analysis folder.
+"""
 
 import re
 from collections import Counter
@@ -7,34 +10,58 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+from robomme_data.core import columns
 from robomme_data.core.episode import Pairing
 from robomme_data.core.errors import DataError, Problem, unknown_choice
 from robomme_data.core.limits import MAX_CAMERAS, MAX_VECTOR_WIDTH
 from robomme_data.core.wording import excerpt
-from robomme_data.sources.lerobot.metadata import Feature, Metadata
+from robomme_data.sources.lerobot.info import LeRobotFeature
+from robomme_data.sources.lerobot.metadata import LeRobotMetadata
 from robomme_data.sources.text import first_wording, parse_free_text
+
+# LeRobot adds these columns to every dataset.
+BOOKKEEPING_COLUMNS = ("index", "episode_index", "frame_index", "timestamp", "task_index")
 
 _STATE_KEYS = ("observation.state", "state", "observation.qpos", "qpos")
 _ACTION_KEYS = ("action", "actions")
 _DEMONSTRATION_KEYS = ("is_video_demo", "is_demo")
 _CAMERA_PREFIX = re.compile(r"(observations?\.)?(images?\.)?")
+_MAX_NAME_LENGTH = 64
 
-BOOKKEEPING = ("index", "episode_index", "frame_index", "timestamp", "task_index")
+_Features = Mapping[str, LeRobotFeature]
 
 
 @dataclass(frozen=True)
-class Layout:
-    """All that the episodes of a dataset share. It follows from no label."""
+class LeRobotLayout:
+    """The file layout that all episodes of a dataset share. No label has any effect on it.
+
+    Attributes:
+        version: The version of LeRobot's format, such as "v3.0".
+        fps: The rate by which the dataset's timestamps count, even if it was recorded at another rate.
+        state_columns: The columns that are joined into the state, in order.
+        action_columns: The columns that are joined into the action, in order.
+        demonstration_column: The column that marks the rows of a video demonstration, if there is one.
+        cameras: The converted name of each camera, by its feature.
+        video_features: The cameras that are stored as videos. The others are images in the tables.
+        robot_type: The name of the robot.
+        state_names: The name of each number in the state. It is empty if the dataset declares none.
+        action_names: The same for the action.
+        clocks: The steps a second, by the name of the clock.
+        pairing: Whether the observation or the action of a row came first.
+        benchmark: The benchmark that the dataset is a copy of, or "".
+        variant: An ending for the dataset's name, such as "plus".
+        synthetic: Whether `robomme-data demo` drew the episodes.
+    """
 
     version: str
-    fps: Fraction  # by which its own times count, whatever the true clock
-    state: tuple[str, ...]  # the columns that it is made of, in order
-    action: tuple[str, ...]
-    demonstration: str | None
-    cameras: Mapping[str, str]  # our name for each feature
-    videos: tuple[str, ...]  # the features that are videos, and not embedded images
+    fps: Fraction
+    state_columns: tuple[str, ...]
+    action_columns: tuple[str, ...]
+    demonstration_column: str | None
+    cameras: Mapping[str, str]
+    video_features: tuple[str, ...]
     robot_type: str
-    state_names: tuple[str, ...]  # empty where it has none
+    state_names: tuple[str, ...]
     action_names: tuple[str, ...]
     clocks: Mapping[str, Fraction]
     pairing: Pairing = "observation_first"
@@ -43,98 +70,148 @@ class Layout:
     synthetic: bool = False
 
 
-def declared_layout(metadata: Metadata, pictures: Collection[str], kept: Collection[str]) -> Layout:
-    """Read it from `meta/info.json`, with these features as the cameras. State and action may stay empty."""
-    info, features = metadata.info, metadata.info.features
-    if len(pictures) > MAX_CAMERAS:
-        cause = f"has {len(pictures)} cameras; the limit is {MAX_CAMERAS}"
+def read_declared_layout(
+    metadata: LeRobotMetadata, camera_features: Collection[str], kept_columns: Collection[str]
+) -> LeRobotLayout:
+    """Return the layout that `meta/info.json` declares. The state and the action may still have no column."""
+    info = metadata.info
+    if len(camera_features) > MAX_CAMERAS:
+        cause = f"has {len(camera_features)} cameras; the limit is {MAX_CAMERAS}"
         raise DataError(Problem(metadata.info_file.path, cause, "features"))
 
-    def first(keys: Sequence[str]) -> tuple[str, ...]:
-        return tuple(key for key in keys if key in features and not features[key].is_picture)[:1]
-
-    state, action = first(_STATE_KEYS), first(_ACTION_KEYS)
-    flags = first([key for key in _DEMONSTRATION_KEYS if key not in kept])
-    return Layout(
-        info.codebase_version,
-        info.rate,
-        state,
-        action,
-        flags[0] if flags else None,
-        _camera_names(pictures),
-        tuple(key for key in pictures if features[key].dtype == "video"),
-        _robot_type(info.robot_type),
-        _vector_names(state, features),
-        _vector_names(action, features),
-        {"declared": info.rate},
+    state_key = _find_first_column(_STATE_KEYS, info.features)
+    action_key = _find_first_column(_ACTION_KEYS, info.features)
+    state_columns = (state_key,) if state_key else ()
+    action_columns = (action_key,) if action_key else ()
+    demonstration_keys = [key for key in _DEMONSTRATION_KEYS if key not in kept_columns]
+    return LeRobotLayout(
+        version=info.codebase_version,
+        fps=info.rate,
+        state_columns=state_columns,
+        action_columns=action_columns,
+        demonstration_column=_find_first_column(demonstration_keys, info.features),
+        cameras=_name_cameras(camera_features),
+        video_features=tuple(key for key in camera_features if info.features[key].dtype == "video"),
+        robot_type=_parse_robot_type(info.robot_type),
+        state_names=_name_vector(state_columns, info.features),
+        action_names=_name_vector(action_columns, info.features),
+        clocks={"declared": info.rate},
     )
 
 
-def choose_vectors(layout: Layout, metadata: Metadata, state: Sequence[str], action: Sequence[str]) -> Layout:
-    """Apply `--state` and `--action`. Either is needed where no feature has one of the usual names."""
+def apply_vector_flags(
+    layout: LeRobotLayout, metadata: LeRobotMetadata, state: Sequence[str], action: Sequence[str]
+) -> LeRobotLayout:
+    """Apply `--state` and `--action`. Raise `DataError` if the state or the action still has no column."""
     features = metadata.info.features
-    not_vectors = (*BOOKKEEPING, layout.demonstration)
-    choices = [key for key, feature in features.items() if key not in not_vectors and not feature.is_picture]
-    for flag, chosen in (("--state", state), ("--action", action)):
-        for key in chosen:
-            if key not in choices:
-                raise unknown_choice(flag, key, choices)
-    if state and tuple(state) != layout.state:
-        layout = replace(layout, state=tuple(state), state_names=_vector_names(state, features))
-    if action and tuple(action) != layout.action:
-        layout = replace(layout, action=tuple(action), action_names=_vector_names(action, features))
+    choices = _list_columns(features, without=(*BOOKKEEPING_COLUMNS, layout.demonstration_column))
+    _require_choices("--state", state, choices)
+    _require_choices("--action", action, choices)
+    if state and tuple(state) != layout.state_columns:
+        layout = replace(layout, state_columns=tuple(state), state_names=_name_vector(state, features))
+    if action and tuple(action) != layout.action_columns:
+        layout = replace(layout, action_columns=tuple(action), action_names=_name_vector(action, features))
 
     problems = []
-    for name, keys, usual in (("state", layout.state, _STATE_KEYS), ("action", layout.action, _ACTION_KEYS)):
-        if not keys:
-            cause = f"none is called {' or '.join(usual)}; it has {excerpt(choices, 600)}"
-            advice = f"Name the columns of the {name}, in order: --{name} A,B."
-            problems.append(Problem(metadata.info_file.path, cause, "features", advice))
+    if not layout.state_columns:
+        problems.append(_describe_missing_vector(metadata, "state", _STATE_KEYS, choices))
+    if not layout.action_columns:
+        problems.append(_describe_missing_vector(metadata, "action", _ACTION_KEYS, choices))
     if problems:
         raise DataError(*problems)
     return layout
 
 
-def _robot_type(value: Any) -> str:
+def choose_cameras(layout: LeRobotLayout, names: Sequence[str] | None) -> tuple[str, ...]:
+    """Return the features of the cameras that `--cameras` names, or of all cameras if it is not given."""
+    if names is None:
+        return tuple(layout.cameras)
+    _require_choices("camera", names, list(layout.cameras.values()))
+    return tuple(key for key, name in layout.cameras.items() if name in names)
+
+
+def choose_kept_columns(layout: LeRobotLayout, features: _Features, names: Sequence[str]) -> tuple[str, ...]:
+    """Check the columns that `--keep` names, and return them sorted."""
+    output_columns = (columns.STATE, columns.ACTION, columns.TASK, columns.IS_VIDEO_DEMO)
+    taken = (*BOOKKEEPING_COLUMNS, *layout.state_columns, *layout.action_columns, *output_columns)
+    # The name of a kept column is printed on a card, so it must be simple.
+    choices = [key for key in _list_columns(features, without=taken) if re.fullmatch(r"[\w./-]+", key)]
+    _require_choices("--keep", names, choices)
+    return tuple(sorted(names))
+
+
+def _list_columns(features: _Features, without: Collection[str | None]) -> list[str]:
+    return [key for key, feature in features.items() if not feature.is_picture and key not in without]
+
+
+def _find_first_column(keys: Sequence[str], features: _Features) -> str | None:
+    return next((key for key in keys if key in features and not features[key].is_picture), None)
+
+
+def _require_choices(what: str, values: Sequence[str], choices: Sequence[str]) -> None:
+    for value in values:
+        if value not in choices:
+            raise unknown_choice(what, value, choices)
+
+
+def _describe_missing_vector(
+    metadata: LeRobotMetadata, vector: str, usual_keys: Sequence[str], choices: Sequence[str]
+) -> Problem:
+    cause = f"none is called {' or '.join(usual_keys)}; it has {excerpt(choices, 600)}"
+    advice = f"Name the columns of the {vector}, in order: --{vector} A,B."
+    return Problem(metadata.info_file.path, cause, "features", advice)
+
+
+def _parse_robot_type(value: Any) -> str:
     try:
-        return _plain(first_wording(parse_free_text(value))) or "unknown"
+        return _make_safe_name(first_wording(parse_free_text(value))) or "unknown"
     except ValueError:
         return "unknown"
 
 
-def _vector_names(keys: Sequence[str], features: Mapping[str, Feature]) -> tuple[str, ...]:
-    """Name each number of these columns. Where there are several, a name starts with its column's."""
+def _name_vector(keys: Sequence[str], features: _Features) -> tuple[str, ...]:
+    """Name each number in these columns. With several columns, names are like `joints.elbow` or `grip.0`."""
     if len(keys) == 1:
-        return _dimension_names(features[keys[0]].names)
+        return _parse_dimension_names(features[keys[0]].names)
     names = []
     for key in keys:
         width = min(features[key].width, MAX_VECTOR_WIDTH)
-        declared = _dimension_names(features[key].names)
-        endings = declared if len(set(declared)) == len(declared) == width else range(width)
-        names += [_plain(f"{key}.{ending}") for ending in endings]
+        declared = _parse_dimension_names(features[key].names)
+        are_declared_names_usable = len(declared) == len(set(declared)) == width
+        endings = declared if are_declared_names_usable else range(width)
+        names += [_make_safe_name(f"{key}.{ending}") for ending in endings]
     return tuple(names)
 
 
-def _dimension_names(names: Any) -> tuple[str, ...]:
-    """From a list, a list of lists, `{"motors": [...]}` or `{name: position}`."""
+def _parse_dimension_names(names: Any) -> tuple[str, ...]:
+    """Read `["a", "b"]`, `[["a", "b"]]`, `{"motors": ["a", "b"]}` or `{"a": 0, "b": 1}`."""
+    if isinstance(names, str):
+        return (_make_safe_name(names),)
     if isinstance(names, dict):
-        is_positions = all(isinstance(value, int) for value in names.values())
-        names = sorted(names, key=names.__getitem__) if is_positions else list(names.values())
+        if all(isinstance(value, int) for value in names.values()):
+            return _parse_dimension_names(sorted(names, key=lambda name: names[name]))
+        return _parse_dimension_names(list(names.values()))
     if isinstance(names, list):
-        return tuple(name for each in names for name in _dimension_names(each))
-    return (_plain(names),) if isinstance(names, str) else ()
+        return tuple(name for item in names for name in _parse_dimension_names(item))
+    return ()
 
 
-def _plain(name: str) -> str:
-    """Names go into cards and into other tools' configs."""
-    return re.sub(r"[^\w.-]", "_", name)[:64]
+def _name_cameras(keys: Collection[str]) -> dict[str, str]:
+    """Return a name for each camera: `top` for `observation.images.top`."""
+    short_names = {}
+    for key in sorted(keys):
+        without_prefix = _CAMERA_PREFIX.sub("", key, count=1)
+        short_names[key] = _make_safe_name(without_prefix).replace(".", "_").lstrip("-")
+
+    # Each name becomes that of a folder, so the names must differ even where letter case is ignored.
+    counts = Counter(name.casefold() for name in short_names.values())
+    names = {}
+    for position, (key, name) in enumerate(short_names.items()):
+        is_usable = name != "" and counts[name.casefold()] == 1
+        names[key] = name if is_usable else f"{name or 'camera'}_{position}"
+    return names
 
 
-def _camera_names(keys: Collection[str]) -> dict[str, str]:
-    """Each becomes a folder's name, so they must also differ where case is ignored."""
-    names = {key: _plain(_CAMERA_PREFIX.sub("", key, count=1)).replace(".", "_").lstrip("-") for key in keys}
-    uses = Counter(name.casefold() for name in names.values())
-    return {
-        key: name if name and uses[name.casefold()] == 1 else f"{name or 'camera'}_{position}"
-        for position, (key, name) in enumerate(sorted(names.items()))
-    }
+def _make_safe_name(name: str) -> str:
+    """Return a name that is safe on a card and in the config files of other tools."""
+    return re.sub(r"[^\w.-]", "_", name)[:_MAX_NAME_LENGTH]

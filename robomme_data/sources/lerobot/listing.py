@@ -1,257 +1,276 @@
-"""Correcting the list of episodes by the rows.
+"""Match the lines in `meta/` with the rows in `data/`, and correct the lines by the rows.
 
-LeRobot reads every table in `data/`, and takes an episode's length and task from its rows. So what the
-metadata says of these three is often stale, and nobody has noticed.
+LeRobot reads every table in `data/`, and takes the length and the instruction of an episode from its rows.
+So a line may state a wrong table, length or instruction without anyone noticing.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from robomme_data.core.columns import EPISODE_INDEX
-from robomme_data.core.errors import DataError
 from robomme_data.core.wording import counted, number_ranges
-from robomme_data.sources.files import File
-from robomme_data.sources.lerobot.metadata import Entry, Metadata, open_parquet, read_texts
-from robomme_data.sources.lerobot.rows import read_episode_numbers, read_indices
+from robomme_data.sources.lerobot.metadata import EpisodeEntry, LeRobotMetadata
+from robomme_data.sources.lerobot.records import read_texts
+from robomme_data.sources.lerobot.scanning import WHOLE_TABLE, RowSummary, TableScan
 from robomme_data.sources.text import first_wording
-from robomme_data.sources.tree import Tree
 
-_ROWS_A_BATCH = 1 << 18
-_WHOLE_FILE = 0  # stands for the episode's number where each has a file of its own
 _LISTED_TWICE = "is listed twice, in different ways"
 _NO_ROWS = "names no data file, and no table has its rows"
-_OTHER_ROWS = "has another length, and the last episode has no rows. So its rows may be another episode's"
+_RENUMBERED = "has another length, and the last episode has no rows. So its rows may be another episode's"
 _NOT_LISTED = "has a data file, but no readable line here"
 
 
-@dataclass(frozen=True)
-class Held:
-    """One episode's rows in one table."""
+class _LineFit(NamedTuple):
+    """How well a line fits the rows of an episode. In a comparison, an earlier field counts more."""
 
-    count: int
-    first_index: int  # the `index` of the first row, or -1
-    task_indices: tuple[int, ...]
-
-    def followed_by(self, later: "Held") -> "Held":
-        task_indices = tuple(dict.fromkeys(self.task_indices + later.task_indices))
-        return Held(self.count + later.count, self.first_index, task_indices)
+    has_same_range: bool
+    has_same_number: bool
+    has_same_length: bool
+    is_at_same_position: bool
 
 
-Scans = Mapping[Path, Mapping[int, Held]]  # by table, and then by episode
+class EpisodeListing:
+    """The episodes of a dataset, corrected by the tables that were scanned. The others stay as listed.
 
+    Attributes:
+        entries: One entry for each episode, sorted by number.
+        instructions: The wordings of the instruction for each `task_index`.
+        tasks_go_by_position: Whether a `task_index` is a position in the table of tasks.
+        with_other_rows: The episodes whose line states a wrong length or a wrong table.
+        with_other_instructions: The episodes whose rows have an instruction that their line lacks.
+    """
 
-def scan_tables(tree: Tree, places: Iterable[Path], *, joins_episodes: bool) -> Scans:
-    """Find out which episodes each table holds. One that cannot be read is left out: the survey names it."""
-    present = sorted(set(places) & tree.files.keys())
-    tree.fetch(tree.files[place] for place in present)
-    scans = {}
-    for piece in tree.unpacker.pieces(present, lambda place: [tree.files[place]]):
-        for place in piece.ready:
-            with suppress(DataError):
-                scans[place] = _scan_table(tree.files[place], joins_episodes=joins_episodes)
-    return scans
+    def __init__(self, metadata: LeRobotMetadata, scans: Mapping[Path, TableScan]) -> None:
+        self._metadata = metadata
+        self._info = metadata.info
+        self._scans = scans
 
-
-def _scan_table(file: File, *, joins_episodes: bool) -> dict[int, Held]:
-    found: dict[int, Held] = {}
-    with open_parquet(file) as parquet:
-        names = [
-            name for name in (EPISODE_INDEX, "index", "task_index") if name in parquet.schema_arrow.names
-        ]
-        for batch in parquet.iter_batches(_ROWS_A_BATCH, columns=names, use_threads=False):
-            numbers = (
-                read_episode_numbers(batch, file) if joins_episodes else np.full(len(batch), _WHOLE_FILE)
-            )
-            indices, task_indices = read_indices(batch, "index"), read_indices(batch, "task_index")
-            order = np.argsort(numbers, kind="stable")
-            distinct, starts = np.unique(numbers[order], return_index=True)
-            for number, rows in zip(distinct.tolist(), np.split(order, starts[1:]), strict=False):
-                held = Held(
-                    len(rows), int(indices[rows[0]]), tuple(dict.fromkeys(task_indices[rows].tolist()))
-                )
-                found[number] = found[number].followed_by(held) if number in found else held
-    return found
-
-
-class Listing:
-    """One entry for each episode, by rising number. One whose table was not scanned stays as listed."""
-
-    def __init__(self, metadata: Metadata, scans: Scans) -> None:
-        self._metadata, self._scans = metadata, scans
-        self._named: dict[int, list[Entry]] = defaultdict(list)
-        self._by_first_index: dict[int | None, list[Entry]] = defaultdict(list)
-        self._distinct_lines: list[Entry] = []
+        self._lines: list[EpisodeEntry] = []  # Exact repeats are left out.
+        self._lines_by_number: dict[int, list[EpisodeEntry]] = defaultdict(list)
+        self._lines_by_first_index: dict[int | None, list[EpisodeEntry]] = defaultdict(list)
         for line in metadata.lines:
-            if line not in self._named[line.number]:
-                self._named[line.number].append(line)
-                self._by_first_index[line.first_index].append(line)
-                self._distinct_lines.append(line)
-        self._rows = self._rows_by_episode()
-        # Some rows have no line of their number, and some line is left over.
-        without_line = self._rows.keys() - self._named.keys()
-        with_line = self._rows.keys() & self._named.keys()
-        self._are_numbers_stale = bool(without_line) and len(self._distinct_lines) > len(with_line)
+            if line not in self._lines_by_number[line.number]:
+                self._lines.append(line)
+                self._lines_by_number[line.number].append(line)
+                self._lines_by_first_index[line.first_index].append(line)
+
+        self._rows_by_number = self._collect_rows()
+        self._are_line_numbers_stale = self._detect_stale_line_numbers()
         self.tasks_go_by_position = self._do_tasks_go_by_position()
-        self.texts = read_texts(metadata.tasks_file, "task", by_position=self.tasks_go_by_position)
+        self.instructions = read_texts(metadata.tasks_file, "task", by_position=self.tasks_go_by_position)
 
-        self.other_rows: list[int] = []  # episodes whose listed table holds another number of rows
-        self.other_tasks: list[int] = []  # episodes whose rows have a task that is not listed for them
+        self.with_other_rows: list[int] = []
+        self.with_other_instructions: list[int] = []
         self._left_out: list[int] = []
-        self.entries = sorted(self._match_entries(), key=lambda entry: entry.number)
+        self.entries = sorted(self._match_lines_with_rows(), key=lambda entry: entry.number)
 
-    def notices(self) -> Iterator[str]:
-        info, rows = self._metadata.info, sum(entry.length for entry in self.entries)
-        for noun, stated, found in (
-            ("episode", info.total_episodes, len(self.entries)),
-            ("row", info.total_frames, rows),
-        ):
-            if stated is not None and stated != found:
-                yield f"meta/info.json states {counted(stated, noun)}, not {found:,}."
-        for numbers, what in ((self.other_rows, "length or data file"), (self.other_tasks, "task")):
-            if numbers:
-                yield f"meta/ lists another {what} for episode {number_ranges(numbers)}. The rows decide."
+    def describe_corrections(self) -> Iterator[str]:
+        """Yield a notice for each way in which the metadata was wrong."""
+        episode_count = len(self.entries)
+        if self._info.total_episodes not in (None, episode_count):
+            stated = counted(self._info.total_episodes or 0, "episode")
+            yield f"meta/info.json states {stated}, not {episode_count:,}."
+        row_count = sum(entry.length for entry in self.entries)
+        if self._info.total_frames not in (None, row_count):
+            stated = counted(self._info.total_frames or 0, "row")
+            yield f"meta/info.json states {stated}, not {row_count:,}."
+        if self.with_other_rows:
+            numbers = number_ranges(self.with_other_rows)
+            yield f"meta/ lists another length or data file for episode {numbers}. The rows decide."
+        if self.with_other_instructions:
+            numbers = number_ranges(self.with_other_instructions)
+            yield f"meta/ lists another task for episode {numbers}. The rows decide."
         if self._left_out:
-            numbers_left_out = number_ranges(self._left_out)
-            yield f"left out what remains of episode {numbers_left_out}, which meta/info.json does not count."
+            numbers = number_ranges(self._left_out)
+            yield f"left out what remains of episode {numbers}, which meta/info.json does not count."
 
-    def _rows_by_episode(self) -> dict[int, dict[Path, Held]]:
-        rows: dict[int, dict[Path, Held]] = defaultdict(dict)
-        if self._metadata.info.joins_episodes:
-            for place, scan in sorted(self._scans.items()):
-                for number, held in scan.items():
-                    rows[number][place] = held
-            return dict(rows)
-        for line in self._metadata.lines:
-            for place in line.data:
-                if self._scans.get(place):
-                    rows[line.number][place] = self._scans[place][_WHOLE_FILE]
+    def _collect_rows(self) -> dict[int, dict[Path, RowSummary]]:
+        """Return the rows of each episode, by its number and then by table."""
+        rows: dict[int, dict[Path, RowSummary]] = defaultdict(dict)
+        if self._info.joins_episodes:
+            for table in sorted(self._scans):
+                for number, summary in self._scans[table].items():
+                    rows[number][table] = summary
+        else:
+            for line in self._metadata.lines:
+                for table in line.tables:
+                    if self._scans.get(table):
+                        rows[line.number][table] = self._scans[table][WHOLE_TABLE]
         return dict(rows)
 
+    def _detect_stale_line_numbers(self) -> bool:
+        """Return whether some rows have no line with their number, while some line is left over."""
+        without_line = self._rows_by_number.keys() - self._lines_by_number.keys()
+        with_line = self._rows_by_number.keys() & self._lines_by_number.keys()
+        return len(without_line) > 0 and len(self._lines) > len(with_line)
+
     def _do_tasks_go_by_position(self) -> bool:
-        """LeRobot v3.0 goes by the position in the table of tasks. Do so where its own indices do not fit."""
-        if not self._metadata.info.joins_episodes:
+        """Return whether only the positions in the table of tasks fit the rows, and not its stated indices.
+
+        LeRobot v3.0 itself always uses the positions.
+        """
+        if not self._info.joins_episodes:
             return False
-        used = {index for own in self._rows.values() for held in own.values() for index in held.task_indices}
+        used_indices: set[int] = set()
+        for rows_by_table in self._rows_by_number.values():
+            for summary in rows_by_table.values():
+                used_indices.update(summary.task_indices)
         file = self._metadata.tasks_file
-        if used <= read_texts(file, "task").keys():
+        if used_indices <= read_texts(file, "task").keys():
             return False
-        return used <= read_texts(file, "task", by_position=True).keys()
+        return used_indices <= read_texts(file, "task", by_position=True).keys()
 
-    def _match_entries(self) -> Iterator[Entry]:
-        taken: set[int] = set()  # the numbers of lines that turned out to describe another episode
-        unlisted = self._unlisted_own_files()
+    def _match_lines_with_rows(self) -> Iterator[EpisodeEntry]:
         may_be_renumbered = self._may_rows_be_renumbered()
-        for number in self._rows:
-            lines = self._best_lines(number)
-            if not lines:
-                unlisted[number] = Entry(number, 0, (), self._metadata.listings[0], (), {}, {})
-                continue
-            taken.add(lines[0].number)
-            entry = self._correct(replace(lines[0], number=number))
-            if len(lines) > 1:
-                entry = replace(entry, fault=_LISTED_TWICE)
-            elif entry.length != lines[0].length and may_be_renumbered:
-                entry = replace(entry, fault=_OTHER_ROWS)
-            yield entry
+        unlisted = self._find_unlisted_v2_tables()
+        used_line_numbers = set()
+        for number in self._rows_by_number:
+            lines = self._find_best_lines(number)
+            if lines:
+                used_line_numbers.add(lines[0].number)
+                yield self._make_entry(number, lines, may_be_renumbered=may_be_renumbered)
+            else:
+                unlisted[number] = EpisodeEntry(number, self._metadata.listing_files[0])
 
-        for number in self._named.keys() - self._rows.keys() - taken:
-            line = self._named[number][0]
-            is_scanned = any(place in self._scans for place in line.data)
-            total = self._metadata.info.total_episodes
-            if is_scanned and total is not None and number >= total:
-                self._left_out.append(number)
-                continue
-            if is_scanned or not line.data:
-                self.other_rows.append(number)
-            yield line if line.data else replace(line, fault=_NO_ROWS)
+        numbers_without_rows = self._lines_by_number.keys() - self._rows_by_number.keys()
+        for number in numbers_without_rows - used_line_numbers:
+            if entry := self._make_entry_without_rows(self._lines_by_number[number][0]):
+                yield entry
 
+        # If the totals agree with the lines, the dataset says twice which episodes it has. Any other rows
+        # are then left over from an edit.
         if self._do_totals_fit_the_lines():
-            self._left_out += unlisted
+            self._left_out.extend(unlisted)
         else:
             yield from (self._correct(entry) for entry in unlisted.values())
 
+    def _make_entry(self, number: int, lines: list[EpisodeEntry], *, may_be_renumbered: bool) -> EpisodeEntry:
+        """Return the entry of an episode that has rows, from the lines that fit those rows best."""
+        line = lines[0]
+        entry = self._correct(replace(line, number=number))
+        if len(lines) > 1:
+            return replace(entry, fault=_LISTED_TWICE)
+        if may_be_renumbered and entry.length != line.length:
+            return replace(entry, fault=_RENUMBERED)
+        return entry
+
+    def _make_entry_without_rows(self, line: EpisodeEntry) -> EpisodeEntry | None:
+        """Return the entry of a line for which no rows were found, or None if the episode was deleted."""
+        total = self._info.total_episodes
+        is_beyond_total = total is not None and line.number >= total
+        if self._is_scanned(line) and is_beyond_total:
+            self._left_out.append(line.number)
+            return None
+        if self._is_scanned(line) or not line.tables:
+            self.with_other_rows.append(line.number)
+        return line if line.tables else replace(line, fault=_NO_ROWS)
+
     def _may_rows_be_renumbered(self) -> bool:
-        """Tell whether the last line has no rows, as when an episode was deleted from the tables alone."""
-        last = self._named[max(self._named)][0]
-        if not self._metadata.info.joins_episodes or self._are_numbers_stale or last.number in self._rows:
-            return False
-        return any(place in self._scans for place in last.data)
+        """Return whether the last line has no rows.
 
-    def _best_lines(self, number: int) -> list[Entry]:
-        """Find the line of an episode that has rows. Several are returned where nothing decides between them.
-
-        LeRobot v3.0 takes the line at position `number`, whatever number that line states.
+        That happens if a script deletes an episode and renumbers the later rows, but leaves the lines alone.
         """
-        lines, named = self._distinct_lines, self._named.get(number, [])
-        has_position = self._metadata.info.joins_episodes and number < len(lines)
-        at_position = [lines[number]] if has_position else []
-        if self._are_numbers_stale:
-            starts = {held.first_index for held in self._rows[number].values()}
-            candidates = [line for start in starts for line in self._by_first_index.get(start, [])]
-            candidates = [line for line in candidates if self._has_its_rows(line, number)]
-            if len(lines) == len(self._rows):
-                candidates += [line for line in at_position if line not in candidates]
-            return candidates
+        if not self._info.joins_episodes or self._are_line_numbers_stale:
+            return False
+        last_line = self._lines_by_number[max(self._lines_by_number)][0]
+        return self._is_scanned(last_line) and last_line.number not in self._rows_by_number
 
-        def rank(line: Entry) -> tuple[bool, ...]:
-            has_its_length = line.length == self._held(line, number)[1].count
-            return (
-                self._has_its_rows(line, number),
-                line.number == number,
-                has_its_length,
-                line in at_position,
-            )
+    def _is_scanned(self, line: EpisodeEntry) -> bool:
+        return any(table in self._scans for table in line.tables)
 
-        candidates = named + [line for line in at_position if line not in named and rank(line)[0]]
-        best = max(map(rank, candidates), default=None)
-        return [line for line in candidates if rank(line) == best]
+    def _find_best_lines(self, number: int) -> list[EpisodeEntry]:
+        """Return the line of an episode that has rows. Return several if nothing decides between them."""
+        if self._are_line_numbers_stale:
+            return self._find_lines_by_range(number)
 
-    def _has_its_rows(self, line: Entry, number: int) -> bool:
-        held = self._held(line, number)[1]
-        return (line.first_index, line.length) == (held.first_index, held.count)
+        candidates = list(self._lines_by_number.get(number, []))
+        positional = self._get_line_at_position(number)
+        if positional and positional not in candidates and self._has_same_range(positional, number):
+            candidates.append(positional)
+        best_fit = max((self._measure_fit(line, number) for line in candidates), default=None)
+        return [line for line in candidates if self._measure_fit(line, number) == best_fit]
 
-    def _held(self, line: Entry, number: int) -> tuple[tuple[Path, ...], Held]:
-        """Return the tables with the episode's rows, and those rows together."""
-        tables = self._rows[number]
-        for place in line.data:
-            if place in tables and tables[place].count == line.length:  # any other table holds a stale copy
-                return (place,), tables[place]
-        held, *later_parts = tables.values()
-        for later in later_parts:
-            held = held.followed_by(later)
-        return tuple(tables), held
+    def _find_lines_by_range(self, number: int) -> list[EpisodeEntry]:
+        """Return the lines that may describe an episode, whatever number they state."""
+        first_indices = {summary.first_index for summary in self._rows_by_number[number].values()}
+        candidates = []
+        for first_index in first_indices:
+            lines = self._lines_by_first_index.get(first_index, [])
+            candidates += [line for line in lines if self._has_same_range(line, number)]
 
-    def _correct(self, line: Entry) -> Entry:
-        """Give an entry the tables, the length and the tasks that its rows have."""
-        if line.number not in self._rows:
+        positional = self._get_line_at_position(number)
+        has_one_line_per_episode = len(self._lines) == len(self._rows_by_number)
+        if positional and has_one_line_per_episode and positional not in candidates:
+            candidates.append(positional)
+        return candidates
+
+    def _get_line_at_position(self, number: int) -> EpisodeEntry | None:
+        """Return the line that LeRobot v3.0 uses for an episode. It ignores the number that a line states."""
+        if self._info.joins_episodes and number < len(self._lines):
+            return self._lines[number]
+        return None
+
+    def _measure_fit(self, line: EpisodeEntry, number: int) -> _LineFit:
+        return _LineFit(
+            has_same_range=self._has_same_range(line, number),
+            has_same_number=line.number == number,
+            has_same_length=line.length == self._summarize_rows(line, number).count,
+            is_at_same_position=line == self._get_line_at_position(number),
+        )
+
+    def _has_same_range(self, line: EpisodeEntry, number: int) -> bool:
+        """Return whether a line states the first `index` and the length that the episode's rows have."""
+        rows = self._summarize_rows(line, number)
+        return line.first_index == rows.first_index and line.length == rows.count
+
+    def _choose_tables(self, line: EpisodeEntry, number: int) -> tuple[Path, ...]:
+        """Return the tables from which to read the rows of an episode, if `line` is its line."""
+        rows_by_table = self._rows_by_number[number]
+        for table in line.tables:
+            if table in rows_by_table and rows_by_table[table].count == line.length:
+                return (table,)  # The episode is complete here, so any other table has only an old copy.
+        return tuple(rows_by_table)
+
+    def _summarize_rows(self, line: EpisodeEntry, number: int) -> RowSummary:
+        summaries = [self._rows_by_number[number][table] for table in self._choose_tables(line, number)]
+        return reduce(RowSummary.join, summaries)
+
+    def _correct(self, line: EpisodeEntry) -> EpisodeEntry:
+        """Return an entry with the tables, the length and the instructions that the episode's rows have."""
+        if line.number not in self._rows_by_number:
             return line
-        tables, held = self._held(line, line.number)
-        texts = [first_wording(self.texts[index]) for index in held.task_indices if index in self.texts]
-        tasks = tuple(dict.fromkeys(filter(None, texts))) if texts else line.tasks
-        if (tables, held.count) != (line.data, line.length):
-            self.other_rows.append(line.number)
-        if not set(tasks) <= set(line.tasks):
-            self.other_tasks.append(line.number)
-        return replace(line, data=tables, length=held.count, tasks=tasks)
+        tables = self._choose_tables(line, line.number)
+        rows = self._summarize_rows(line, line.number)
+        known_indices = [index for index in rows.task_indices if index in self.instructions]
+        instructions = line.instructions
+        if known_indices:
+            texts = [first_wording(self.instructions[index]) for index in known_indices]
+            instructions = tuple(dict.fromkeys(text for text in texts if text))
 
-    def _unlisted_own_files(self) -> dict[int, Entry]:
-        """Find the episodes of a v2 dataset that have a data file and no line."""
-        metadata, unlisted = self._metadata, {}
-        for place in () if metadata.info.joins_episodes else metadata.data_files:
-            name = re.fullmatch(r"episode_(\d{1,9})", place.stem)
-            if name and int(name[1]) not in self._named:
-                number = int(name[1])
-                unlisted[number] = Entry(number, 0, (), metadata.listings[0], (), {}, {}, fault=_NOT_LISTED)
+        if tables != line.tables or rows.count != line.length:
+            self.with_other_rows.append(line.number)
+        if not set(instructions) <= set(line.instructions):
+            self.with_other_instructions.append(line.number)
+        return replace(line, tables=tables, length=rows.count, instructions=instructions)
+
+    def _find_unlisted_v2_tables(self) -> dict[int, EpisodeEntry]:
+        """Return an entry for each file like `episode_000007.parquet` whose episode has no line."""
+        if self._info.joins_episodes:
+            return {}
+        unlisted = {}
+        for table in self._metadata.tables:
+            if match := re.fullmatch(r"episode_(?P<number>\d{1,9})", table.stem):
+                number = int(match["number"])
+                if number not in self._lines_by_number:
+                    unlisted[number] = EpisodeEntry(
+                        number, self._metadata.listing_files[0], fault=_NOT_LISTED
+                    )
         return unlisted
 
     def _do_totals_fit_the_lines(self) -> bool:
-        """If so, the dataset says twice which episodes it has, and other rows are left over from an edit."""
-        info = self._metadata.info
-        lengths = [lines[0].length for lines in self._named.values()]
-        return (info.total_episodes, info.total_frames) == (len(lengths), sum(lengths))
+        lengths = [lines[0].length for lines in self._lines_by_number.values()]
+        return self._info.total_episodes == len(lengths) and self._info.total_frames == sum(lengths)

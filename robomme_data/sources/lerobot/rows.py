@@ -1,6 +1,6 @@
-"""One episode's rows in a Parquet file that may hold thousands, and its frames there or in a video."""
+"""Read the rows of one episode from Parquet files that may hold thousands of episodes."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -13,219 +13,216 @@ from numpy.typing import NDArray
 
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.columns import EPISODE_INDEX
-from robomme_data.core.episode import StoredFrame
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import excerpt
 from robomme_data.sources.checks import require_length
 from robomme_data.sources.files import File
-from robomme_data.sources.lerobot.metadata import open_parquet
+from robomme_data.sources.lerobot.parquet import (
+    has_bytes,
+    is_list,
+    is_number,
+    open_parquet,
+    read_episode_numbers,
+)
 
-_IMAGES_A_BATCH = 16
-_MAX_VALUES_A_ROW = 4096  # a wider column is a picture or a point cloud, not a label
+_IMAGES_PER_BATCH = 16
+_MAX_VALUES_PER_ROW = 4096  # A wider column is a picture or a point cloud, and not a label.
 
-# Some files are one row group, which would otherwise be read again for each of its episodes.
+# Some files have only one row group. Without a cache, it would be read again for each of its episodes.
 _row_groups = BoundedCache[pa.Table](64 << 20, lambda table: table.nbytes)
 
 
 @dataclass(frozen=True)
-class _Run:
-    """An episode's rows in one row group."""
+class _RowsInGroup:
+    """The positions of an episode's rows in one row group of a file."""
 
     file: File
-    group: int
+    row_group: int
     positions: NDArray[np.intp]
 
 
-class Rows:
-    """Without `number`, all rows of the file: one with a file of its own may have been renumbered."""
+class EpisodeRows:
+    """The rows of one episode.
+
+    Args:
+        files: The tables that have the rows, in order.
+        number: The `episode_index` of the rows to read. With None, all rows are read. That is right for a
+            file of one episode, whose rows may still have the number from before a renumbering.
+        name: How errors name the episode, such as "episode 3".
+
+    Attributes:
+        table: The rows, without the bulky columns.
+        bulky_columns: The columns of bytes or of very wide rows. Only `read_images` reads such a column.
+    """
 
     def __init__(self, files: Sequence[File], number: int | None, name: str) -> None:
-        self.file, self.name = files[0], name
-        self.bulky: set[str] = set()  # pictures and the like, which `table` lacks
-        self._runs: list[_Run] = []
-        parts = [part for file in files for part in self._read_parts(file, number)]
-        if not parts:
-            raise self.error("", "holds no rows of it", "Download the data and meta/ from one revision.")
-        try:
-            self.table = pa.concat_tables(parts, promote_options="permissive")
-        except pa.ArrowException as error:
-            raise self.error("", f"its rows go on in a table with other columns ({error})") from error
+        self._first_file = files[0]
+        self._name = name
+        self._locations: list[_RowsInGroup] = []
+        self.bulky_columns: set[str] = set()
 
-    def _read_parts(self, file: File, number: int | None) -> Iterator[pa.Table]:
-        with open_parquet(file, self.name) as parquet:
-            groups, certain_rows = _groups_with(parquet.metadata, number)
-            require_length(certain_rows, partial(self.error, ""), minimum=0)
-            self.bulky |= _bulky_columns(parquet)
-            names = [name for name in parquet.schema_arrow.names if name not in self.bulky]
-            for group in groups:
-                read = partial(parquet.read_row_group, group, use_threads=False)
-                key = file.readable, file.state, group
-                if number is None:
-                    positions = np.arange(parquet.metadata.row_group(group).num_rows)
-                else:
-                    numbers = _row_groups.get((*key, EPISODE_INDEX), partial(read, [EPISODE_INDEX]))
-                    positions = np.flatnonzero(read_episode_numbers(numbers, file, self.name) == number)
-                if len(positions):
-                    self._runs.append(_Run(file, group, positions))
-                    require_length(len(self), partial(self.error, ""))
-                    yield _row_groups.get(key, partial(read, names)).take(positions)
+        tables = [table for file in files for table in self._read_file(file, number)]
+        if not tables:
+            advice = "Download data/ and meta/ from the same revision."
+            raise self.make_error("", "the file has no rows of this episode", advice)
+        try:
+            self.table = pa.concat_tables(tables, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise self.make_error("", f"its rows continue in a table with other columns ({error})") from error
 
     def __len__(self) -> int:
-        return sum(len(run.positions) for run in self._runs)
+        return sum(len(location.positions) for location in self._locations)
 
     def __contains__(self, column: str) -> bool:
         return column in self.table.column_names
 
-    def error(self, column: str, cause: str, advice: str = "") -> DataError:
-        return DataError(Problem(self.file.path, cause, f"{self.name}: {column}".removesuffix(": "), advice))
+    def make_error(self, column: str, cause: str, advice: str = "") -> DataError:
+        """Return an error that names the file, the episode and, unless it is empty, the column."""
+        key = f"{self._name}: {column}" if column else self._name
+        return DataError(Problem(self._first_file.path, cause, key, advice))
 
-    def values(self, column: str) -> list[Any]:
-        values: list[Any] = self._column(column).to_pylist()
+    def get_values(self, column: str) -> list[Any]:
+        """Return a column as Python values."""
+        values: list[Any] = self._get_column(column).to_pylist()
         return values
 
-    def numbers(self, column: str) -> NDArray[Any]:
-        """A row per step, and an axis for each level of lists."""
-        values, shape = self._column(column), [len(self)]
-        while not values.null_count and _is_list(values.type):
+    def get_numbers(self, column: str) -> NDArray[Any]:
+        """Return a column of numbers as an array. A list of 7 numbers in each row gives shape (rows, 7)."""
+        values = self._get_column(column)
+        shape = [len(self)]
+        while is_list(values.type) and not values.null_count:
             lengths = pc.unique(pc.list_value_length(values)).to_pylist()
             if len(lengths) != 1:
-                raise self.error(column, f"its rows hold {excerpt(sorted(lengths))} numbers, not one count")
-            values, shape = values.flatten(), shape + lengths
+                raise self.make_error(column, f"its rows have different lengths: {excerpt(sorted(lengths))}")
+            shape.append(lengths[0])
+            values = values.flatten()
         if values.null_count:
-            raise self.error(column, "a value is missing (null)")
+            raise self.make_error(column, "a value is missing (null)")
         if not is_number(values.type):
-            raise self.error(column, f"holds {values.type}, not numbers")
+            raise self.make_error(column, f"holds {values.type}, not numbers")
         return np.asarray(values.to_numpy(zero_copy_only=False)).reshape(shape)
 
-    def timestamps(self) -> NDArray[np.float64]:
-        """Return each row's time in seconds. All are NaN where the column is missing or unusable."""
+    def get_scalars(self, column: str) -> NDArray[Any]:
+        """Return one number for each row. Some writers store such a number as a list of one."""
+        return self.get_numbers(column).reshape(len(self), -1)[:, 0]
+
+    def get_timestamps(self) -> NDArray[np.float64]:
+        """Return the time of each row in seconds. All are NaN if the column is missing or unusable."""
         try:
-            return self.numbers("timestamp").reshape(len(self), -1)[:, 0].astype(np.float64)
+            return self.get_scalars("timestamp").astype(np.float64)
         except DataError:
             return np.full(len(self), np.nan)
 
-    def images(self, column: str, start: int) -> Generator[bytes, None, None]:
-        """Read the embedded images, from a step on."""
-        if column not in self.bulky:
-            raise self.error(column, "this column is missing, or holds no images")
-        for run in self._runs:
-            positions = run.positions[start:].tolist()
-            start = max(0, start - len(run.positions))
-            for image in self._cells(run, column, positions):
-                content = image.get("bytes") if isinstance(image, dict) else image
+    def read_images(self, column: str, start: int) -> Generator[bytes, None, None]:
+        """Yield the images that are embedded in a column, from the step `start` on."""
+        if column not in self.bulky_columns:
+            raise self.make_error(column, "this column is missing, or holds no images")
+        steps_to_skip = start
+        for location in self._locations:
+            positions = location.positions[steps_to_skip:].tolist()
+            steps_to_skip = max(0, steps_to_skip - len(location.positions))
+            for cell in self._read_cells(location, column, positions):
+                content = cell.get("bytes") if isinstance(cell, dict) else cell
                 if not isinstance(content, bytes):
-                    raise self.error(
-                        column, "an image is not embedded in the file, and paths are not followed"
-                    )
+                    cause = "an image is not embedded in the file, and paths are not followed"
+                    raise self.make_error(column, cause)
                 yield content
 
-    def _cells(self, run: _Run, column: str, positions: Sequence[int]) -> Iterator[Any]:
-        with open_parquet(run.file, self.name) as parquet:
-            if column not in parquet.schema_arrow.names:
-                raise self.error(column, f"this column is missing in {run.file.path.name}")
-            batches = parquet.iter_batches(_IMAGES_A_BATCH, [run.group], [column], use_threads=False)
-            cells = (cell for batch in batches for cell in batch[0])
-            passed = 0
-            for position in positions:
-                yield next(islice(cells, position - passed, None)).as_py()
-                passed = position + 1
+    def _read_file(self, file: File, number: int | None) -> Iterator[pa.Table]:
+        """Yield the episode's rows in each row group of a file, and record where they are."""
+        make_error = partial(self.make_error, "")
+        with open_parquet(file, self._name) as parquet:
+            candidates = _find_row_groups(parquet.metadata, number)
+            require_length(candidates.certain_rows, make_error, minimum=0)
+            self.bulky_columns |= _find_bulky_columns(parquet)
+            names = [name for name in parquet.schema_arrow.names if name not in self.bulky_columns]
+            for row_group in candidates.row_groups:
+                positions = self._find_positions(parquet, file, row_group, number)
+                if len(positions) == 0:
+                    continue
+                self._locations.append(_RowsInGroup(file, row_group, positions))
+                require_length(len(self), make_error)
+                yield _read_row_group(parquet, file, row_group, names).take(positions)
 
-    def _column(self, name: str) -> pa.Array:
+    def _find_positions(
+        self, parquet: Any, file: File, row_group: int, number: int | None
+    ) -> NDArray[np.intp]:
+        if number is None:
+            return np.arange(parquet.metadata.row_group(row_group).num_rows)
+        table = _read_row_group(parquet, file, row_group, [EPISODE_INDEX])
+        return np.flatnonzero(read_episode_numbers(table, file, self._name) == number)
+
+    def _read_cells(self, location: _RowsInGroup, column: str, positions: Sequence[int]) -> Iterator[Any]:
+        """Yield the cells at these rising positions. Only a few cells are in memory at a time."""
+        with open_parquet(location.file, self._name) as parquet:
+            if column not in parquet.schema_arrow.names:
+                raise self.make_error(column, f"this column is missing in {location.file.path.name}")
+            batches = parquet.iter_batches(
+                _IMAGES_PER_BATCH, [location.row_group], [column], use_threads=False
+            )
+            cells = (cell for batch in batches for cell in batch.column(0))
+            next_position = 0
+            for position in positions:
+                cells_to_skip = position - next_position
+                yield next(islice(cells, cells_to_skip, None)).as_py()
+                next_position = position + 1
+
+    def _get_column(self, name: str) -> pa.Array:
+        if name in self.bulky_columns and name not in self:
+            cause = f"is not read, because it holds bytes or over {_MAX_VALUES_PER_ROW:,} values a row"
+            raise self.make_error(name, cause)
         if name not in self:
-            wide = f"is not read, as it holds bytes or over {_MAX_VALUES_A_ROW:,} values a row"
-            raise self.error(name, wide if name in self.bulky else "this column is missing")
+            raise self.make_error(name, "this column is missing")
         values = self.table[name].combine_chunks()
         return values.storage if isinstance(values, pa.ExtensionArray) else values
 
 
-def read_indices(table: pa.Table | pa.RecordBatch, name: str) -> NDArray[np.int64]:
-    """Read a column of whole numbers, with -1 for each that is missing."""
-    if name not in table.column_names:
-        return np.full(len(table), -1)
-    values = table[name]
-    while _is_list(values.type):  # as some writers store LeRobot's shape (1,)
-        values = pc.list_element(values, 0)
-    return np.asarray(values.cast(pa.int64()).fill_null(-1))
+@dataclass(frozen=True)
+class _CandidateGroups:
+    """The row groups that may have rows of an episode, and how many rows it has at least."""
+
+    row_groups: list[int]
+    certain_rows: int
 
 
-def read_episode_numbers(table: pa.Table | pa.RecordBatch, file: File, key: str = "") -> NDArray[np.int64]:
-    numbers = read_indices(table, EPISODE_INDEX)
-    if EPISODE_INDEX not in table.column_names or (numbers < 0).any():
-        raise DataError(Problem(file.path, f"a row has no {EPISODE_INDEX}", key))
-    return numbers
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
-
-
-def is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
-
-
-def _bulky_columns(parquet: Any) -> set[str]:
-    """Those of bytes, and those too wide to be a label."""
-
-    def holds_bytes(kind: pa.DataType) -> bool:
-        if pa.types.is_struct(kind):
-            return any(holds_bytes(field.type) for field in kind)
-        return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
-
-    schema, metadata = parquet.schema_arrow, parquet.metadata
-    bulky = {field.name for field in schema if holds_bytes(field.type)}
-    if metadata.num_row_groups:
-        group = metadata.row_group(0)
-        for chunk in map(group.column, range(group.num_columns)):
-            if chunk.num_values > _MAX_VALUES_A_ROW * group.num_rows:
-                bulky.add(
-                    max((name for name in schema.names if chunk.path_in_schema.startswith(name)), key=len)
-                )
-    return bulky
-
-
-def _groups_with(metadata: Any, number: int | None) -> tuple[list[int], int]:
-    """Find from the footer the row groups that may hold the episode, and how many rows it has at least."""
-    every_group = list(range(metadata.num_row_groups))
+def _find_row_groups(footer: Any, number: int | None) -> _CandidateGroups:
+    """Use the statistics in a file's footer to skip the row groups that cannot have the episode."""
+    all_row_groups = list(range(footer.num_row_groups))
     if number is None:
-        return every_group, metadata.num_rows
-    paths = [metadata.schema.column(at).path for at in range(metadata.num_columns)]
-    if EPISODE_INDEX not in paths:
-        return every_group, 0
-    groups, certain_rows = [], 0
-    for group in every_group:
-        known = metadata.row_group(group).column(paths.index(EPISODE_INDEX)).statistics
-        if not (known and known.has_min_max and isinstance(known.min, int)):
-            groups.append(group)
-        elif known.min <= number <= known.max:
-            groups.append(group)
-            if known.min == known.max:
-                certain_rows += metadata.row_group(group).num_rows
-    return groups, certain_rows
+        return _CandidateGroups(all_row_groups, footer.num_rows)
+    column_paths = [footer.schema.column(position).path for position in range(footer.num_columns)]
+    if EPISODE_INDEX not in column_paths:
+        return _CandidateGroups(all_row_groups, 0)
+
+    column = column_paths.index(EPISODE_INDEX)
+    row_groups = []
+    certain_rows = 0
+    for row_group in all_row_groups:
+        statistics = footer.row_group(row_group).column(column).statistics
+        has_range = statistics is not None and statistics.has_min_max and isinstance(statistics.min, int)
+        if not has_range or statistics.min <= number <= statistics.max:
+            row_groups.append(row_group)
+        if has_range and statistics.min == number == statistics.max:
+            certain_rows += footer.row_group(row_group).num_rows
+    return _CandidateGroups(row_groups, certain_rows)
 
 
-class InOrder:
-    """Reads a stream of frames by position. It starts the stream again only where a read does not go on."""
+def _read_row_group(parquet: Any, file: File, row_group: int, names: list[str]) -> pa.Table:
+    cache_key = (file.readable, file.state, row_group, tuple(names))
+    return _row_groups.get(cache_key, lambda: parquet.read_row_group(row_group, names, use_threads=False))
 
-    def __init__(self, frames_from: Callable[[int], Generator[StoredFrame, None, None]]) -> None:
-        self._frames_from = frames_from
-        self._frames, self._position = frames_from(0), 0
-        self._first: Sequence[StoredFrame] = ()
 
-    def read(self, start: int, stop: int) -> Sequence[StoredFrame]:
-        if start == 0 and self._position == 1:  # the first frame is looked at before all are read
-            return [*self._first, *self.read(1, stop)]
-        if start != self._position:
-            self.close()
-            self._frames = self._frames_from(start)
-        self._position = -1  # a stream that raises is over
-        frames = list(islice(self._frames, stop - start))
-        self._position, self._first = stop, frames[:1]
-        return frames
-
-    def close(self) -> None:
-        self._frames.close()
+def _find_bulky_columns(parquet: Any) -> set[str]:
+    """Return the columns that hold bytes, or that are too wide to be a label."""
+    schema = parquet.schema_arrow
+    bulky = {field.name for field in schema if has_bytes(field.type)}
+    if parquet.metadata.num_row_groups == 0:
+        return bulky
+    first_group = parquet.metadata.row_group(0)
+    for position in range(first_group.num_columns):
+        chunk = first_group.column(position)
+        if chunk.num_values > _MAX_VALUES_PER_ROW * first_group.num_rows:
+            # The path is like "observation.cloud.list.element", and the column's name may have dots too.
+            possible_names = [name for name in schema.names if chunk.path_in_schema.startswith(name)]
+            bulky.add(max(possible_names, key=len))
+    return bulky

@@ -1,0 +1,60 @@
+"""Read what a LeRobot folder that robomme-data wrote knows beyond LeRobot's format.
+
+Such a folder keeps its name, its clocks, its pairing and its paraphrases when it is converted again.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robomme_data.core.episode import Paraphrases
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.sources.files import File
+from robomme_data.sources.lerobot.layout import LeRobotLayout
+from robomme_data.sources.lerobot.records import read_records
+from robomme_data.sources.text import parse_wordings
+from robomme_data.sources.tree import Tree
+from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE
+from robomme_data.storage.manifest import MANIFEST_FILE, DatasetInfo, read_manifest
+from robomme_data.storage.paraphrases import PARAPHRASES_FILE
+from robomme_data.storage.video_demos import lacks_demo_rows
+
+
+@dataclass(frozen=True)
+class EarlierConversion:
+    """The dataset as the folder's manifest describes it, and the wordings of each episode's instruction."""
+
+    info: DatasetInfo
+    wordings_by_number: Mapping[int, Paraphrases]
+
+    def apply_to(self, layout: LeRobotLayout) -> LeRobotLayout:
+        """Return `layout` with the facts that LeRobot's metadata cannot store."""
+        return replace(
+            layout, clocks=self.info.rates, pairing=self.info.pairing, synthetic=self.info.synthetic
+        )
+
+
+def read_earlier_conversion(tree: Tree, root: Path) -> EarlierConversion | None:
+    """Return None if robomme-data did not write the folder. Raise `DataError` if it cannot be a source."""
+    manifest = None
+    if manifest_file := tree.files.get(root / MANIFEST_FILE):
+        tree.fetch([manifest_file])
+        manifest = read_manifest(manifest_file.readable.parent)
+
+    # The table of demonstrations shows the loss even if someone has removed the manifest.
+    has_demo_table = root / DEMO_TABLE_FILE in tree.files
+    if has_demo_table or (manifest is not None and lacks_demo_rows(manifest)):
+        cause = "its rows leave out the video demonstrations, so a conversion of it would lose them"
+        raise DataError(Problem(tree.shown(root), cause, advice="Convert the original source."))
+
+    if manifest is None:
+        return None
+    wordings_file = tree.files.get(root / PARAPHRASES_FILE)
+    return EarlierConversion(manifest.dataset, _read_wordings(wordings_file) if wordings_file else {})
+
+
+def _read_wordings(file: File) -> dict[int, Paraphrases]:
+    try:
+        return {record["episode_index"]: parse_wordings(record) for record in read_records(file)}
+    except (KeyError, TypeError, ValueError) as error:
+        raise DataError(Problem(file.path, f"is damaged ({error})")) from error

@@ -1,0 +1,287 @@
+"""Turn one LeRobot dataset into collections, one for each of its tasks."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from robomme_data.core.episode import Paraphrases
+from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.wording import counted, number_ranges
+from robomme_data.sources.lerobot.converted import read_earlier_conversion
+from robomme_data.sources.lerobot.copies import recognize_copy
+from robomme_data.sources.lerobot.layout import (
+    apply_vector_flags,
+    choose_cameras,
+    choose_kept_columns,
+    read_declared_layout,
+)
+from robomme_data.sources.lerobot.listing import EpisodeListing
+from robomme_data.sources.lerobot.locator import LOCATOR_NOTE, EpisodeLocator
+from robomme_data.sources.lerobot.metadata import EpisodeEntry, LeRobotMetadata
+from robomme_data.sources.lerobot.records import read_records
+from robomme_data.sources.lerobot.scanning import scan_tables
+from robomme_data.sources.lerobot.tasks import (
+    TaskGroup,
+    TasksByNumber,
+    find_tasks,
+    group_by_task,
+    is_selected,
+    match_instructions,
+)
+from robomme_data.sources.lerobot.timeline import build_timelines
+from robomme_data.sources.source import Collection, Part, Selection, Source
+from robomme_data.sources.text import first_wording
+from robomme_data.sources.tree import Tree
+
+
+class LeRobotFolder:
+    """One folder with a `meta/info.json`. Making this object reads the metadata and scans the tables."""
+
+    def __init__(self, tree: Tree, root: Path, selection: Selection) -> None:
+        self._tree = tree
+        self._selection = selection
+        self._shown_root = tree.shown(root)
+        self._notices: list[str] = []
+        self._label_problems: list[Problem] = []
+
+        self._metadata = LeRobotMetadata(tree, root)
+        self._source_episodes = self._read_source_episodes()
+        self._earlier_conversion = read_earlier_conversion(tree, root)
+        self._name = self._earlier_conversion.info.name if self._earlier_conversion else root.name
+        if not self._metadata.lines:
+            advice = "Download its whole meta/ folder."
+            raise DataError(Problem(self._shown_root, "it lists no episode", advice=advice))
+        self._declared_layout = read_declared_layout(self._metadata, self._find_cameras(), selection.keep)
+
+        # The first pass scans no table, so that a wrong option is reported before anything large is fetched.
+        self._list_episodes(tables_to_scan=[])
+        self._cameras = choose_cameras(self._layout, selection.cameras)
+        self._kept_columns = choose_kept_columns(self._layout, self._metadata.info.features, selection.keep)
+        self._correct_episodes_by_rows()
+
+        fps = float(self._layout.fps)
+        self._timelines = {key: build_timelines(self._entries, key, fps) for key in self._cameras}
+        self._notices += self._describe_changes()
+
+    def list_collections(self, source: Source) -> Iterator[Collection]:
+        """Yield a collection for each selected task."""
+        tasks = self._find_tasks()
+        groups = group_by_task(self._entries, tasks, self._name, self._selection.tasks)
+        if not groups:  # The caller needs all tasks, to list the choices in its error.
+            groups = group_by_task(self._entries, tasks, self._name, selectors=())
+
+        # A task with no selected episode is left out. But if that is true of all, the caller reports it.
+        groups_with_episodes = [group for group in groups if self._select(group.entries)]
+        for group in groups_with_episodes or groups:
+            yield self._make_collection(source, group)
+
+    def _read_source_episodes(self) -> dict[str, dict[str, Any]]:
+        """Read the file in which RoboMME-Plus keeps the task and the scene seed of each episode."""
+        file = self._metadata.sidecars.get("source_episodes.json")
+        if file is None:
+            return {}
+        try:
+            records = read_records(file)
+        except DataError as error:
+            self._label_problems += error.problems
+            return {}
+        fields_by_number = {}
+        for position, record in enumerate(records):
+            number = record.pop("episode_index", position)
+            fields_by_number[str(number)] = record
+        return fields_by_number
+
+    def _find_cameras(self) -> list[str]:
+        """Return the features that are colour cameras with frames. Add a notice for each other picture."""
+        cameras = []
+        left_out = []
+        for key, feature in self._metadata.info.features.items():
+            if not feature.is_picture:
+                continue
+            if feature.is_depth:
+                left_out.append(f"{key}, which has one channel, as depth does")
+            elif feature.dtype == "video" and not self._has_a_video(key):
+                left_out.append(self._describe_camera_without_video(key))
+            else:
+                cameras.append(key)
+
+        if not cameras and not left_out:
+            cause = "no camera is declared: no feature has the dtype video or image"
+            raise DataError(
+                Problem(self._metadata.info_file.path, cause, advice="A dataset needs at least one.")
+            )
+        if not cameras:
+            cause = f"no colour camera has any frames. It has only {'; and '.join(left_out)}"
+            raise DataError(Problem(self._shown_root, cause))
+        self._notices += [f"left out {description}." for description in left_out]
+        return cameras
+
+    def _has_a_video(self, key: str) -> bool:
+        if any(video in self._tree.files for video in self._list_videos(key)):
+            return True
+        # A video counts even if no line leads to it, so that the camera is not silently left out.
+        folder = self._metadata.root / "videos"
+        return any(key in path.relative_to(folder).parts for path in self._tree.below(folder))
+
+    def _describe_camera_without_video(self, key: str) -> str:
+        description = f"the camera {key}, which has no video file"
+        if videos := self._list_videos(key):
+            description += f", not even {videos[0].relative_to(self._metadata.root)}"
+        return description
+
+    def _list_videos(self, key: str) -> list[Path]:
+        return [line.spans[key].video for line in self._metadata.lines if key in line.spans]
+
+    def _list_episodes(self, tables_to_scan: Sequence[Path]) -> None:
+        """Scan these tables, and then work out the episodes and the layout from the start."""
+        info = self._metadata.info
+        scans = scan_tables(self._tree, tables_to_scan, joins_episodes=info.joins_episodes)
+        self._listing = EpisodeListing(self._metadata, scans)
+        self._entries = [self._add_source_episode(entry) for entry in self._listing.entries]
+        self._copy = recognize_copy(info.features, self._entries, self._declared_layout)
+
+        selection = self._selection
+        self._layout = apply_vector_flags(
+            self._copy.layout, self._metadata, selection.state, selection.action
+        )
+        if self._earlier_conversion:
+            self._layout = self._earlier_conversion.apply_to(self._layout)
+
+    def _add_source_episode(self, entry: EpisodeEntry) -> EpisodeEntry:
+        fields = {**entry.other_fields, **self._source_episodes.get(str(entry.number), {})}
+        if not fields:
+            return entry
+        # A Parquet file may hold values that JSON lacks, such as dates. These become text.
+        return replace(entry, other_fields=json.loads(json.dumps(fields, default=str)))
+
+    def _correct_episodes_by_rows(self) -> None:
+        """Scan every table. For a selection on the Hub, scan only as many as are needed."""
+        has_selection = bool(self._selection.tasks) or self._selection.episodes is not None
+        if self._tree.hub and has_selection:
+            selected = self._select(self._entries)
+            self._list_episodes(_list_tables(self._choose_entries_to_download(selected)))
+            may_rows_be_in_other_tables = self._metadata.info.joins_episodes and self._listing.with_other_rows
+            if not may_rows_be_in_other_tables:
+                if self._selection.tasks and self._listing.with_other_instructions:
+                    self._list_episodes(_list_tables(selected))
+                return
+        self._list_episodes(self._metadata.tables + _list_tables(self._metadata.lines))
+
+    def _choose_entries_to_download(self, selected: list[EpisodeEntry]) -> list[EpisodeEntry]:
+        """Return the episodes whose tables are needed to apply `--task`.
+
+        Only the rows tell the task for certain. But tables with images are too large to download them all.
+        """
+        selectors = self._selection.tasks
+        if not selectors:
+            return selected
+        groups = group_by_task(selected, self._find_tasks(), self._name, selectors)
+        if not groups:
+            instructions = [first_wording(wordings) for wordings in self._listing.instructions.values()]
+            could_rows_match = match_instructions(instructions, selectors)
+            return selected if could_rows_match else []
+        has_embedded_images = len(self._layout.video_features) < len(self._layout.cameras)
+        if has_embedded_images:
+            return [entry for group in groups for entry in group.entries]
+        return selected
+
+    def _describe_changes(self) -> Iterator[str]:
+        if self._kept_columns:
+            names = ", ".join(self._kept_columns)
+            yield f"the Arrow folder gets {names}. Make sure that this does not give the answer away."
+        yield from self._listing.describe_corrections()
+        if self._copy.restored and not self._earlier_conversion:
+            yield f"is a copy of {self._layout.benchmark}, so it gets {self._copy.restored}."
+
+    def _find_tasks(self) -> TasksByNumber:
+        return find_tasks(self._tree, self._copy, self._layout, self._entries, self._selection)
+
+    def _select(self, entries: Iterable[EpisodeEntry]) -> list[EpisodeEntry]:
+        return [entry for entry in entries if is_selected(entry, self._selection)]
+
+    def _make_collection(self, source: Source, group: TaskGroup) -> Collection:
+        selected = self._select(group.entries)
+        readable = [entry for entry in selected if not entry.fault and not self._find_missing_files(entry)]
+        # `--episodes` counts across all tasks, so a number that another task has is not missing.
+        known_entries = self._entries if selected and self._selection.episodes else group.entries
+        return Collection(
+            source=source,
+            root=self._shown_root,
+            folders=(self._metadata.root,),
+            parts=[self._make_file_set(entry) for entry in readable],
+            task_paths=group.task_paths,
+            instructions=list(dict.fromkeys(text for entry in selected for text in entry.instructions)),
+            label_files={f"meta/{name}": file for name, file in self._metadata.sidecars.items()},
+            numbers_found={entry.number for entry in known_entries},
+            problems=[*self._describe_faulty_lines(selected), *self._describe_missing_files(selected)],
+            label_problems=list(self._label_problems),
+            notices=[f"{self._shown_root}: {notice}" for notice in self._notices],
+        )
+
+    def _make_file_set(self, entry: EpisodeEntry) -> Part:
+        locator = self._make_locator(entry)
+        files = [*locator.tables, *locator.videos.values()]
+        # The episode must be surveyed again when its metadata changes, so those files count too.
+        files += [self._metadata.info_file, self._tree.files[entry.listed_in], locator.tasks_file]
+        if locator.subtasks_file:
+            files.append(locator.subtasks_file)
+        return Part(tuple(files), entry.number, notes={LOCATOR_NOTE: locator})
+
+    def _make_locator(self, entry: EpisodeEntry) -> EpisodeLocator:
+        videos = self._get_selected_videos(entry)
+        timelines = {
+            key: self._timelines[key][video] for key, video in videos.items() if video in self._timelines[key]
+        }
+        wordings_by_number = self._earlier_conversion.wordings_by_number if self._earlier_conversion else {}
+        return EpisodeLocator(
+            layout=self._layout,
+            entry=entry,
+            tables=tuple(self._tree.files[table] for table in entry.tables),
+            tasks_file=self._metadata.tasks_file,
+            tasks_go_by_position=self._listing.tasks_go_by_position,
+            subtasks_file=self._metadata.sidecars.get("subtasks.parquet"),
+            cameras=self._cameras,
+            videos={key: self._tree.files[video] for key, video in videos.items()},
+            timelines=timelines,
+            kept_columns=self._kept_columns,
+            more_wordings=wordings_by_number.get(entry.number, Paraphrases()),
+        )
+
+    def _get_selected_videos(self, entry: EpisodeEntry) -> dict[str, Path]:
+        return {key: span.video for key, span in entry.spans.items() if key in self._cameras}
+
+    def _find_missing_files(self, entry: EpisodeEntry) -> list[Path]:
+        needed = [*entry.tables, *self._get_selected_videos(entry).values()]
+        return [path for path in needed if path not in self._tree.files]
+
+    def _describe_faulty_lines(self, entries: Sequence[EpisodeEntry]) -> Iterator[Problem]:
+        """Yield one problem for each fault in each file, with all the episodes that have it."""
+        numbers_by_fault = defaultdict(list)
+        for entry in entries:
+            if entry.fault:
+                numbers_by_fault[entry.listed_in, entry.fault].append(entry.number)
+        advice = "Repair the metadata, or pass --skip-bad to convert the other episodes."
+        for (path, cause), numbers in numbers_by_fault.items():
+            yield Problem(self._tree.files[path].path, cause, f"episode {number_ranges(numbers)}", advice)
+
+    def _describe_missing_files(self, entries: Sequence[EpisodeEntry]) -> Iterator[Problem]:
+        """Yield one problem for all missing files together, if there are any."""
+        incomplete = [entry for entry in entries if self._find_missing_files(entry)]
+        if not incomplete:
+            return
+        missing = [path for entry in incomplete for path in self._find_missing_files(entry)]
+        first_name = missing[0].relative_to(self._metadata.root)
+        other_count = len(set(missing)) - 1
+        cause = f"{first_name} is missing"
+        if other_count:
+            cause = f"{first_name} and {counted(other_count, 'other file')} are missing"
+        numbers = number_ranges(entry.number for entry in incomplete)
+        advice = "Finish the download, or convert the rest with --episodes, --cameras or --skip-bad."
+        yield Problem(self._shown_root, cause, f"episode {numbers}", advice)
+
+
+def _list_tables(entries: Iterable[EpisodeEntry]) -> list[Path]:
+    return [table for entry in entries for table in entry.tables]
