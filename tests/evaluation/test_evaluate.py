@@ -1,5 +1,7 @@
 """`evaluate`, on scripted policies whose use of the cue is known."""
 
+# ruff: noqa: F811  (a fixture is imported, and then named as an argument)
+
 import json
 import shutil
 
@@ -22,7 +24,7 @@ from robomme_data import (
 )
 from tests.fixtures.recording import read_code
 from tests.running import NAME, convert, run_python
-from tests.training.baselines.conftest import CUE, USE, tiles
+from tests.training.choice import CUE, USE, choice, tiles  # noqa: F401
 
 GRIPPERS = [6, 13]
 
@@ -51,7 +53,14 @@ def guesser(sample):
 
 
 @pytest.mark.parametrize("features", [None, "tiles"])
-@pytest.mark.parametrize("history", [FrameSamp(8), Anchored(Recent(frames=3)), Recurrent(2, 12)])
+@pytest.mark.parametrize(
+    "history",
+    [
+        FrameSamp(8),
+        pytest.param(Anchored(Recent(frames=3)), marks=pytest.mark.slow),
+        pytest.param(Recurrent(2, 12), marks=pytest.mark.slow),
+    ],
+)
 def test_a_policy_that_reads_the_cue_is_told_from_one_that_does_not(choice, history, features):
     windows, analysis = windows_of(choice, history, features=features), load_analysis(choice)
     reading, guessing = (evaluate(policy, windows, analysis, steps=2) for policy in (reader, guesser))
@@ -197,6 +206,7 @@ def test_a_wrong_result_is_refused(choice, actions, message):
         evaluate(lambda sample: actions, windows_of(choice, None), load_analysis(choice))
 
 
+@pytest.mark.slow
 def test_torch_is_not_imported():
     run_python("import sys; from robomme_data import baseline, evaluate; assert 'torch' not in sys.modules")
 
