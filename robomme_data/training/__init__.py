@@ -1,1 +1,1 @@
-"""History windows for other people's training loops, and our own small baselines."""
+"""This package gives history windows to other projects' training loops, and trains our small baselines."""

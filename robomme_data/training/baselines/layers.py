@@ -1,30 +1,36 @@
-"""The parts that the transformer and the memories share."""
-
-from typing import Any
+"""These small layers are shared by the transformer and the memories."""
 
 import torch
 from torch import Tensor, nn
 
-HEADS = 4  # of queries. As in pi0.5, they share one head of keys and values
+# As in pi0.5, all query heads share a single head of keys and values.
+QUERY_HEADS = 4
 
-_UNSEEN = -1e9  # not infinite, so that a query that sees nothing gives no NaN
+# This score is finite, so that a query that may attend to no key does not give NaN.
+_MASKED_SCORE = -1e9
 
 
 class Module(nn.Module):  # type: ignore[misc]
-    """The type checker runs without torch."""
+    """This is the base of our modules. mypy runs without torch, and needs its comment here only once."""
 
 
-def rms(x: Tensor, epsilon: float = 1e-6) -> Tensor:
+def rms_norm(x: Tensor, epsilon: float = 1e-6) -> Tensor:
+    """Scale the last axis to a root mean square of 1."""
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + epsilon)
 
 
-def waves(values: Tensor, count: int, longest: float) -> Tensor:
-    """`count` sines and then `count` cosines of each value, at rates from 1 down to 1 / `longest`."""
-    angles = values[..., None] * longest ** -torch.linspace(0, 1, count, device=values.device)
+def embed_sinusoids(values: Tensor, count: int, base: float) -> Tensor:
+    """Return `count` sines and then `count` cosines of each value, on a new last axis.
+
+    The frequencies fall geometrically from 1 to 1 / `base`.
+    """
+    frequencies = base ** -torch.linspace(0, 1, count, device=values.device)
+    angles = values[..., None] * frequencies
     return torch.cat([angles.sin(), angles.cos()], -1)
 
 
-def small_linear(inputs: int, outputs: int, std: float, *, bias: bool = False) -> Any:
+def make_linear(inputs: int, outputs: int, *, std: float, bias: bool = False) -> nn.Linear:
+    """Return a linear layer whose weights start with this standard deviation, and whose bias starts at 0."""
     layer = nn.Linear(inputs, outputs, bias=bias)
     nn.init.normal_(layer.weight, std=std)
     if bias:
@@ -32,48 +38,74 @@ def small_linear(inputs: int, outputs: int, std: float, *, bias: bool = False) -
     return layer
 
 
-def feed_forward(width: int, hidden: int) -> Any:
-    return nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
+def make_feed_forward(width: int, hidden_width: int) -> nn.Sequential:
+    """Return two linear layers with a GELU between them."""
+    return nn.Sequential(nn.Linear(width, hidden_width), nn.GELU(), nn.Linear(hidden_width, width))
 
 
 class Rotation:
-    """Rotary positions, for tokens at `positions` of shape (batch or 1, tokens)."""
+    """A rotation is the rotary position embedding (RoPE) of some tokens.
+
+    Args:
+        positions: The position of each token, with shape (batch or 1, tokens).
+        width: The width of a token, with all its heads.
+    """
 
     def __init__(self, positions: Tensor, width: int) -> None:
-        self._pairs = width // HEADS // 2
-        rates = 10_000 ** (-torch.arange(self._pairs, device=positions.device) / self._pairs)
-        angles = positions[..., None, None] * rates
-        sin, cos = angles.sin(), angles.cos()
-        self._sin, self._cos = torch.cat([-sin, sin], -1), torch.cat([cos, cos], -1)
+        self._pairs = width // QUERY_HEADS // 2
+        frequencies = 10_000 ** (-torch.arange(self._pairs, device=positions.device) / self._pairs)
+        angles = positions[..., None, None] * frequencies
+        sin = angles.sin()
+        cos = angles.cos()
+        self._sin = torch.cat([-sin, sin], -1)
+        self._cos = torch.cat([cos, cos], -1)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Of shape (batch, tokens, heads, head width)."""
+        """Rotate queries or keys of shape (batch, tokens, heads, head width)."""
         return x * self._cos + x.roll(self._pairs, -1) * self._sin
 
 
-class Keys(Module):
-    """What tokens show to those that attend to them: a key and a value, side by side."""
+class KeysAndValues(Module):
+    """This layer projects each token to its rotated key and its value, joined on the last axis."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.project = nn.Linear(width, 2 * width // HEADS, bias=False)
+        self.project = nn.Linear(width, 2 * width // QUERY_HEADS, bias=False)
 
     def forward(self, x: Tensor, rotation: Rotation) -> Tensor:
+        """Turn (batch, tokens, width) into (batch, tokens, 2 * head width)."""
         key, value = self.project(x).chunk(2, -1)
-        return torch.cat([rotation(key[:, :, None])[:, :, 0], value], -1)
+        rotated_key = rotation(key.unsqueeze(2)).squeeze(2)
+        return torch.cat([rotated_key, value], -1)
 
 
 class Attention(Module):
+    """This layer is multi-query attention over keys and values that were projected before."""
+
     def __init__(self, width: int, output_std: float | None = None) -> None:
         super().__init__()
-        self.query = small_linear(width, width, width**-0.5)
-        self.output = small_linear(width, width, output_std or 0.5 * width**-0.5)
+        if output_std is None:
+            output_std = 0.5 * width**-0.5
+        self.query = make_linear(width, width, std=width**-0.5)
+        self.output = make_linear(width, width, std=output_std)
 
-    def forward(self, x: Tensor, rotation: Rotation, keys: Tensor, sees: Tensor | None = None) -> Tensor:
-        """`sees` has shape (batch, tokens or 1, keys)."""
-        key, value = keys.chunk(2, -1)
-        query = rotation(self.query(x).unflatten(-1, (HEADS, -1))) * key.shape[-1] ** -0.5
-        scores = (query.flatten(1, 2) @ key.mT).unflatten(1, (-1, HEADS))
-        if sees is not None:
-            scores = scores + _UNSEEN * ~sees[:, :, None]
-        return self.output((scores.softmax(-1).flatten(1, 2) @ value).view_as(x))
+    def forward(
+        self, x: Tensor, rotation: Rotation, keys_and_values: Tensor, may_attend: Tensor | None = None
+    ) -> Tensor:
+        """Return what each token of `x` reads, in the shape of `x`.
+
+        Args:
+            x: The tokens that attend, with shape (batch, tokens, width).
+            rotation: The positions of those tokens.
+            keys_and_values: The output of `KeysAndValues` for the tokens that are read.
+            may_attend: A mask of shape (batch, tokens or 1, keys). The default allows every key.
+        """
+        key, value = keys_and_values.chunk(2, -1)
+        query = self.query(x).unflatten(-1, (QUERY_HEADS, -1))  # (batch, tokens, heads, head width)
+        query = rotation(query) * key.shape[-1] ** -0.5
+        scores = query.flatten(1, 2) @ key.mT
+        scores = scores.unflatten(1, (-1, QUERY_HEADS))  # (batch, tokens, heads, keys)
+        if may_attend is not None:
+            scores = scores + _MASKED_SCORE * ~may_attend[:, :, None]
+        attended = scores.softmax(-1).flatten(1, 2) @ value
+        return self.output(attended.view_as(x))

@@ -1,4 +1,8 @@
-"""From cached features to tokens: those of the present, and those of the memory."""
+"""These modules turn cached features into tokens, for the current frame and for the history.
+
+The cached features of a frame are a grid of *cells*, such as 8x8 cells with 384 channels each. A *token* is a
+block of neighbouring cells, whose channels are joined.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,90 +11,136 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robomme_data.training.baselines.layers import Module, waves
+from robomme_data.training.baselines.layers import Module, embed_sinusoids
 from robomme_data.training.baselines.recurrent import (
-    KEPT_FRAMES,
+    OUTPUT_FRAMES,
     RecurrentMemoryTransformer,
     TestTimeTraining,
 )
 from robomme_data.training.baselines.transformer import Tokens
 
-_WAVES = 8  # rates for each of step, row and column
-_SIDE = 16  # of a frame, in the units of the position embedding
+# A position is a step, a row and a column. Each gets a sine and a cosine at each frequency.
+_FREQUENCIES = 8
+_POSITION_WIDTH = 3 * 2 * _FREQUENCIES
+# Rows and columns are scaled as if every frame had this many of them.
+_FRAME_SIDE = 16
 
 
-class Camera(Module):
-    """Normalises a camera's features, and joins neighbours into at most `grid` tokens a side."""
+class CameraTokenizer(Module):
+    """This module normalises the features of one camera, and joins neighbouring cells into tokens.
+
+    For example, features of shape (64, 384) with `grid=2` give 4 tokens, each of 16 * 384 numbers.
+
+    Args:
+        shape: The shape of one frame's features. The last axis is the channels.
+        grid: The most tokens along each side of a frame.
+    """
 
     def __init__(self, shape: Sequence[int], grid: int) -> None:
         super().__init__()
-        count, self.channels = math.prod(shape[:-1]), math.prod(shape[-1:])
-        is_square = math.isqrt(count) ** 2 == count
-        self.rows = shape[0] if len(shape) == 3 else math.isqrt(count) if is_square else 1
-        self.columns = count // self.rows
-        self.grid = math.gcd(self.rows, grid), math.gcd(self.columns, grid)
-        self.tokens = math.prod(self.grid)
-        self.token_width = count // self.tokens * self.channels
-        # A mean for each place takes the background away. One deviation for all keeps faint noise faint.
-        self.register_buffer("mean", torch.zeros(count, self.channels))
+        cell_count = math.prod(shape[:-1])
+        self.channels = shape[-1] if shape else 1
+        self.cell_rows = _count_cell_rows(shape)
+        self.cell_columns = cell_count // self.cell_rows
+        self.token_rows = math.gcd(self.cell_rows, grid)
+        self.token_columns = math.gcd(self.cell_columns, grid)
+        self.token_count = self.token_rows * self.token_columns
+        self.token_width = cell_count // self.token_count * self.channels
+        # A mean for each cell removes the background. A single deviation keeps faint noise faint.
+        self.register_buffer("mean", torch.zeros(cell_count, self.channels))
         self.register_buffer("std", torch.ones(()))
 
-    def measure(self, frames: Tensor) -> None:
-        frames = frames.reshape(-1, *self.mean.shape)
-        self.mean.copy_(frames.mean(0))
-        self.std.fill_((frames - self.mean).square().mean().sqrt().item() or 1)
+    def fit(self, features: Tensor) -> None:
+        """Set the mean and the deviation from the features of many frames."""
+        features = features.reshape(-1, *self.mean.shape)
+        self.mean.copy_(features.mean(0))
+        std = (features - self.mean).square().mean().sqrt().item()
+        self.std.fill_(std if std > 0 else 1)
 
-    def frames(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """As (batch, count, tokens, token_width), and the place of each token."""
-        rows, columns = self.grid
-        normal = (features.reshape(-1, *self.mean.shape) - self.mean) / self.std
-        blocks = normal.view(-1, rows, self.rows // rows, columns, self.columns // columns, self.channels)
-        tokens = blocks.transpose(2, 3).reshape(-1, count, self.tokens, self.token_width)
-        return tokens, _places(torch.arange(self.tokens, device=features.device), rows, columns)
+    def tokenize_frames(self, features: Tensor, frame_count: int) -> Tensor:
+        """Return the tokens of whole frames, with shape (batch, frames, tokens, token width)."""
+        normalized = (features.reshape(-1, *self.mean.shape) - self.mean) / self.std
+        block_height = self.cell_rows // self.token_rows
+        block_width = self.cell_columns // self.token_columns
+        blocks = normalized.view(
+            -1, self.token_rows, block_height, self.token_columns, block_width, self.channels
+        )
+        return blocks.transpose(2, 3).reshape(-1, frame_count, self.token_count, self.token_width)
 
-    def patches(self, features: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """The same for TokenDrop, whose every slot is one token."""
-        normal = (features - self.mean[positions]) / self.std
-        return normal[:, :, None], _places(positions[:, :, None], self.rows, self.columns)
+    def tokenize_cells(self, features: Tensor, cells: Tensor) -> Tensor:
+        """Return one token for each cell that TokenDrop picked, with shape (batch, slots, 1, channels)."""
+        normalized = (features - self.mean[cells]) / self.std
+        return normalized[:, :, None]
 
 
-def _places(positions: Tensor, rows: int, columns: int) -> Tensor:
-    y, x = (positions // columns + 0.5) * _SIDE / rows, (positions % columns + 0.5) * _SIDE / columns
-    return torch.cat([waves(y, _WAVES, 1000), waves(x, _WAVES, 1000)], -1)
+def _count_cell_rows(shape: Sequence[int]) -> int:
+    """Return the rows of the grid: 6 for shape (6, 8, C), 8 for (64, C), and 1 for a non-square count."""
+    if len(shape) == 3:
+        return shape[0]
+    cell_count = math.prod(shape[:-1])
+    side = math.isqrt(cell_count)
+    return side if side**2 == cell_count else 1
+
+
+def _embed_locations(indices: Tensor, rows: int, columns: int) -> Tensor:
+    """Embed the centres of these squares of a grid, which are numbered in reading order."""
+    y = (indices // columns + 0.5) * _FRAME_SIDE / rows
+    x = (indices % columns + 0.5) * _FRAME_SIDE / columns
+    return torch.cat([embed_sinusoids(y, _FREQUENCIES, 1000), embed_sinusoids(x, _FREQUENCIES, 1000)], -1)
 
 
 class Memory(Module):
-    """FrameSamp and TokenDrop are their tokens and nothing else. TTT and RMT run over those."""
+    """This module turns a history into memory tokens.
 
-    def __init__(self, kind: str, camera: Camera, width: int) -> None:
+    For FrameSamp and TokenDrop, the memory is the embedded history itself. TTT and RMT run over that.
+    """
+
+    def __init__(self, kind: str, camera: CameraTokenizer, width: int) -> None:
         super().__init__()
+        feature_width = camera.channels if kind == "tokendrop" else camera.token_width
         self.camera = camera
-        self.position = nn.Linear(6 * _WAVES, 6 * _WAVES)
-        self.embed_features = nn.Linear(camera.channels if kind == "tokendrop" else camera.token_width, width)
-        self.embed_position = nn.Linear(6 * _WAVES, width, bias=False)
-        self.recurrence = None
-        if kind in ("ttt", "rmt"):
-            is_ttt = kind == "ttt"
-            self.recurrence = (
-                TestTimeTraining(width) if is_ttt else RecurrentMemoryTransformer(width, camera.tokens)
-            )
+        self.position = nn.Linear(_POSITION_WIDTH, _POSITION_WIDTH)
+        self.embed_features = nn.Linear(feature_width, width)
+        self.embed_position = nn.Linear(_POSITION_WIDTH, width, bias=False)
+        self.recurrence: Module | None = None
+        if kind == "ttt":
+            self.recurrence = TestTimeTraining(width)
+        elif kind == "rmt":
+            self.recurrence = RecurrentMemoryTransformer(width, camera.token_count)
 
-    def forward(self, features: Tensor, steps: Tensor, positions: Tensor | None) -> Tokens:
-        """`steps` count from the episode's start, and are negative for padding."""
-        if positions is None:
-            features, places = self.camera.frames(features, steps.shape[1])
-        else:
-            features, places = self.camera.patches(features, positions)
-        is_real, shape = steps >= 0, (*features.shape[:3], -1)
-        position = torch.cat(
-            [waves(steps[:, :, None], _WAVES, 10_000).expand(shape), places.expand(shape)], -1
-        )
-        frames = self.embed_features(features) + self.embed_position(functional.silu(self.position(position)))
-        frames = frames * is_real[:, :, None, None]
+    def forward(self, features: Tensor, steps: Tensor, cells: Tensor | None) -> Tokens:
+        """Return the memory tokens.
+
+        Args:
+            features: The history's features, with shape (batch, slots, ...).
+            steps: The step of each slot, counted from the start of the episode. Padding is negative.
+            cells: For TokenDrop, the cell of each slot. Otherwise None.
+        """
+        is_real = steps >= 0
+        frames = self._embed(features, steps, cells) * is_real[:, :, None, None]
         if self.recurrence is None:
             return Tokens(frames.flatten(1, 2), is_real.repeat_interleave(frames.shape[2], 1))
-        # Padding goes first, wherever the sampler has it, and what no row needs of it is cut.
-        order = is_real.int().argsort(dim=1, stable=True)[:, -max(KEPT_FRAMES, int(is_real.sum(1).max())) :]
-        ordered = frames.take_along_dim(order[:, :, None, None], 1)
-        tokens: Tokens = self.recurrence(ordered, is_real.gather(1, order))
+
+        # A recurrent memory needs the padding first, and some samplers put it last.
+        order = is_real.int().argsort(dim=1, stable=True)
+        # Padding that every sample of the batch has would only cost time.
+        most_real_frames = int(is_real.sum(1).max())
+        order = order[:, -max(OUTPUT_FRAMES, most_real_frames) :]
+        ordered_frames = frames.take_along_dim(order[:, :, None, None], 1)
+        tokens: Tokens = self.recurrence(ordered_frames, is_real.gather(1, order))
         return tokens
+
+    def _embed(self, features: Tensor, steps: Tensor, cells: Tensor | None) -> Tensor:
+        """Return the tokens with their positions added, with shape (batch, slots, tokens, width)."""
+        camera = self.camera
+        if cells is None:
+            tokens = camera.tokenize_frames(features, steps.shape[1])
+            indices = torch.arange(camera.token_count, device=features.device)
+            locations = _embed_locations(indices, camera.token_rows, camera.token_columns)
+        else:
+            tokens = camera.tokenize_cells(features, cells)
+            locations = _embed_locations(cells[:, :, None], camera.cell_rows, camera.cell_columns)
+        times = embed_sinusoids(steps[:, :, None], _FREQUENCIES, 10_000)
+        shape = (*tokens.shape[:3], -1)
+        positions = torch.cat([times.expand(shape), locations.expand(shape)], -1)
+        return self.embed_features(tokens) + self.embed_position(functional.silu(self.position(positions)))

@@ -1,132 +1,195 @@
-"""The whole policy: tokens in, a chunk of actions out, by flow matching."""
+"""This is the whole network of a baseline. It predicts a chunk of actions by flow matching.
+
+At flow time t, the noisy chunk is t * noise + (1 - t) * clean chunk. So t = 1 is pure noise.
+"""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from robomme_data.core import columns
-from robomme_data.training.baselines.batches import SUBGOAL, SUBTASK, TEXT_WIDTH, Batch
-from robomme_data.training.baselines.layers import Module, feed_forward, small_linear, waves
-from robomme_data.training.baselines.memory import Camera, Memory
+from robomme_data.training.baselines.batches import SUBGOAL, SUBTASK, TEXT_WIDTH, TensorBatch
+from robomme_data.training.baselines.layers import Module, embed_sinusoids, make_feed_forward, make_linear
+from robomme_data.training.baselines.memory import CameraTokenizer, Memory
 from robomme_data.training.baselines.record import ORACLES, Record
 from robomme_data.training.baselines.transformer import Prefix, Tokens, Transformer
 
 _EULER_STEPS = 10
-_MOST_ACTION_TOKENS = 4
-_SMALLEST_STD = 0.05  # of the largest, so that the noise of a joint that rests is not blown up
+_MAX_ACTION_TOKENS = 4
+# No deviation is smaller than this share of the largest. Otherwise a resting joint's noise would be huge.
+_MIN_STD_SHARE = 0.05
 
 
-class Normaliser(Module):
-    """With a mean for each entry, and a deviation for each dimension of the last axis."""
+class Standardizer(Module):
+    """This layer subtracts a mean for each entry, and divides by a deviation for each joint."""
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("std", torch.ones(shape[-1]))
 
-    def measure(self, values: Tensor) -> None:
+    def fit(self, values: Tensor) -> None:
+        """Set the mean and the deviation from a batch of values."""
         self.mean.copy_(values.mean(0))
         std = (values - self.mean).square().flatten(0, -2).mean(0).sqrt()
-        self.std.copy_(std.clamp(min=_SMALLEST_STD * std.max().item() if std.max() > 1e-6 else 1))
+        is_any_joint_moving = std.max() > 1e-6
+        min_std = _MIN_STD_SHARE * std.max().item() if is_any_joint_moving else 1
+        self.std.copy_(std.clamp(min=min_std))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the standardised values."""
         return (x - self.mean) / self.std
 
 
-class Model(Module):
+@dataclass(frozen=True)
+class Conditioning:
+    """This is everything that the model computes before it sees the noisy actions."""
+
+    prefix: Prefix
+    memory: Tokens | None
+
+
+class BaselineModel(Module):
+    """This is the network of a baseline, with the statistics of its inputs."""
+
     def __init__(self, record: Record) -> None:
         super().__init__()
-        self.settings = settings = record.settings
-        width, shapes = settings.width, list(record.cameras.values())
-        self.chunk_shape = settings.action_horizon, record.action_width
-        self.state, self.action = Normaliser(record.state_width), Normaliser(*self.chunk_shape)
+        settings = record.settings
+        width = settings.width
+        feature_shapes = list(record.cameras.values())
+        self.settings = settings
+        self.chunk_shape = (settings.action_horizon, record.action_width)
+        # The first camera is the one that has a history.
         self.feature_keys = [columns.features(camera) for camera in record.cameras]
         self.history_key = columns.history(self.feature_keys[0])
-        self.cameras = nn.ModuleList(Camera(shape, settings.grid) for shape in shapes)
-        self.memory = (
-            Memory(settings.memory, Camera(shapes[0], settings.grid), width) if settings.integration else None
-        )
 
+        self.state = Standardizer(record.state_width)
+        self.action = Standardizer(*self.chunk_shape)
+        self.cameras = nn.ModuleList(CameraTokenizer(shape, settings.grid) for shape in feature_shapes)
+        self.memory: Memory | None = None
+        if settings.integration:
+            self.memory = Memory(settings.memory, CameraTokenizer(feature_shapes[0], settings.grid), width)
+
+        image_tokens = sum(camera.token_count for camera in self.cameras)
+        text_keys = [columns.TASK, SUBGOAL] if settings.memory in ORACLES else [columns.TASK]
         self.embed_images = nn.ModuleList(nn.Linear(camera.token_width, width) for camera in self.cameras)
-        self.image_places = nn.Parameter(0.3 * torch.randn(sum(each.tokens for each in self.cameras), width))
-        texts = [columns.TASK, SUBGOAL] if settings.memory in ORACLES else [columns.TASK]
-        self.embed_texts = nn.ModuleDict({key: nn.Linear(TEXT_WIDTH, width) for key in texts})
+        self.image_places = nn.Parameter(0.3 * torch.randn(image_tokens, width))
+        self.embed_texts = nn.ModuleDict({key: nn.Linear(TEXT_WIDTH, width) for key in text_keys})
         self.embed_state = nn.Linear(record.state_width, width)
 
-        tokens = math.gcd(settings.action_horizon, _MOST_ACTION_TOKENS)  # each holds consecutive actions
-        self.embed_actions = nn.Linear(math.prod(self.chunk_shape) // tokens, width)
-        self.action_places = nn.Parameter(0.3 * torch.randn(tokens, width))
-        self.embed_time = feed_forward(width, width)
+        # Each action token stands for several consecutive actions of the chunk.
+        action_tokens = math.gcd(settings.action_horizon, _MAX_ACTION_TOKENS)
+        numbers_per_token = math.prod(self.chunk_shape) // action_tokens
+        self.embed_actions = nn.Linear(numbers_per_token, width)
+        self.action_places = nn.Parameter(0.3 * torch.randn(action_tokens, width))
+        self.embed_time = make_feed_forward(width, width)
         self.transformer = Transformer(width, settings.depth, settings.integration)
-        self.read_actions = nn.Linear(width, self.embed_actions.in_features)
-        self.read_subtask = small_linear(width, TEXT_WIDTH, 0, bias=True)
+        self.read_actions = nn.Linear(width, numbers_per_token)
+        self.read_subtask = make_linear(width, TEXT_WIDTH, std=0, bias=True)
         self.register_buffer("subtask_variance", torch.ones(()))
 
-    def measure(self, drawn: Batch, spread: Batch) -> None:
-        """Set the statistics, from samples as training draws them and from samples of all steps."""
-        self.action.measure(drawn[columns.ACTION])
-        self.read_subtask.bias.data.copy_(drawn[SUBTASK].mean(0))
-        self.subtask_variance.copy_(drawn[SUBTASK].var(0).sum().clamp(min=1))
-        self.state.measure(spread[columns.STATE])
-        for key, camera in zip(self.feature_keys, self.cameras, strict=True):
-            camera.measure(drawn[key])
-        if self.memory:
-            self.memory.camera.measure(spread[self.feature_keys[0]])
+    def fit_statistics(self, training_batch: TensorBatch, uniform_batch: TensorBatch) -> None:
+        """Set all means and deviations, before the first training step.
 
-    def observe(self, batch: Batch) -> tuple[Prefix, Tokens | None]:
-        """All that does not depend on the noisy actions."""
-        images = [
-            embed(camera.frames(batch[key], 1)[0][:, 0])
-            for key, camera, embed in zip(self.feature_keys, self.cameras, self.embed_images, strict=True)
-        ]
-        text = [embed(batch[key]) for key, embed in self.embed_texts.items()]
-        text.append(self.embed_state(self.state(batch[columns.STATE])))
+        Args:
+            training_batch: Samples that were drawn as training draws them.
+            uniform_batch: Samples that are spread evenly over all steps, as those of a history are.
+        """
+        self.action.fit(training_batch[columns.ACTION])
+        self.read_subtask.bias.data.copy_(training_batch[SUBTASK].mean(0))
+        self.subtask_variance.copy_(training_batch[SUBTASK].var(0).sum().clamp(min=1))
+        self.state.fit(uniform_batch[columns.STATE])
+        for key, camera in zip(self.feature_keys, self.cameras, strict=True):
+            camera.fit(training_batch[key])
+        if self.memory:
+            self.memory.camera.fit(uniform_batch[self.feature_keys[0]])
+
+    def encode(self, batch: TensorBatch) -> Conditioning:
+        """Encode the images, the texts, the state and the history."""
+        by_camera = []
+        for key, camera, embed in zip(self.feature_keys, self.cameras, self.embed_images, strict=True):
+            tokens = camera.tokenize_frames(batch[key], frame_count=1).squeeze(1)
+            by_camera.append(embed(tokens))
+        # The state is one more token of the text.
+        text_tokens = [embed(batch[key]) for key, embed in self.embed_texts.items()]
+        text_tokens.append(self.embed_state(self.state(batch[columns.STATE])))
+
         memory = None
         if self.memory:
-            slots = batch[columns.HISTORY_STEPS], batch.get(columns.HISTORY_POSITIONS)
-            memory = self.memory(batch[self.history_key], *slots)
-        present = torch.cat(images, 1) + self.image_places, torch.stack(text, 1)
-        return self.transformer.prefix(memory, *present), memory
+            steps = batch[columns.HISTORY_STEPS]
+            memory = self.memory(batch[self.history_key], steps, batch.get(columns.HISTORY_POSITIONS))
+        images = torch.cat(by_camera, 1) + self.image_places
+        prefix = self.transformer.encode_prefix(memory, images, torch.stack(text_tokens, 1))
+        return Conditioning(prefix, memory)
 
-    def denoise(
-        self, noisy: Tensor, time: Tensor, prefix: Prefix, memory: Tokens | None
-    ) -> tuple[Tensor, Tensor]:
-        """The clean chunk a and the last tokens, from `time` * noise + (1 - `time`) * a.
+    def denoise(self, noisy: Tensor, time: Tensor, conditioning: Conditioning) -> tuple[Tensor, Tensor]:
+        """Return the predicted clean chunk, and the action tokens that it was read from.
 
-        The velocity, noise - a, follows from a. A narrow model could not pass all that noise on itself.
+        Flow matching usually predicts the velocity, noise - clean chunk. A narrow model cannot carry all that
+        noise through its layers, so this one predicts the clean chunk, from which the velocity follows.
+
+        Args:
+            noisy: The noisy chunk, with shape (batch, horizon, joints).
+            time: The flow time, with shape (batch, 1, 1).
+            conditioning: The result of `encode`.
         """
-        guess = noisy * (1 - time) / (time**2 + (1 - time) ** 2)  # the best linear one, for unit variance
-        tokens = (
-            self.embed_actions(guess.reshape(len(noisy), len(self.action_places), -1)) + self.action_places
-        )
-        when = self.embed_time(waves(10 * time.flatten(), tokens.shape[-1] // 2, 100))
-        tokens = self.transformer(tokens, when, prefix, memory)
+        # This is the best linear estimate of a clean chunk that has unit variance.
+        estimate = noisy * (1 - time) / (time**2 + (1 - time) ** 2)
+        token_count, width = self.action_places.shape
+        tokens = self.embed_actions(estimate.reshape(len(noisy), token_count, -1)) + self.action_places
+        embedded_time = self.embed_time(embed_sinusoids(10 * time.flatten(), width // 2, 100))
+        tokens = self.transformer(tokens, embedded_time, conditioning.prefix, conditioning.memory)
         return self.read_actions(tokens).view_as(noisy), tokens
 
-    def loss(self, batch: Batch, generator: torch.Generator) -> Tensor:
-        def noise(like: Tensor) -> Tensor:
-            return torch.randn(like.shape, generator=generator).to(like.device)
+    def compute_loss(self, batch: TensorBatch, generator: torch.Generator) -> Tensor:
+        """Return the flow-matching loss, plus the weighted loss for naming the subtask."""
+        batch = self._add_history_noise(batch, generator)
+        clean = self.action(batch[columns.ACTION])
+        time = _draw_flow_times(clean, generator)
+        noisy = time * _draw_noise(clean, generator) + (1 - time) * clean
+        predicted, tokens = self.denoise(noisy, time, self.encode(batch))
 
-        if self.memory and self.settings.history_noise:  # or small details would tell the episodes apart
-            past, std = batch[self.history_key], self.settings.history_noise * self.memory.camera.std
-            batch = batch | {self.history_key: past.addcmul(noise(past), std)}
-        clean, is_real = self.action(batch[columns.ACTION]), batch[columns.ACTION_MASK]
-        # Beta(1.5, 1), stretched so that nearly half are pure noise, which cannot give the answer away.
-        beta = torch.rand(len(clean), 1, 1, generator=generator).to(clean.device) ** (1 / 1.5)
-        time = (1.5 * beta).clamp(0.001, 1)
-        predicted, tokens = self.denoise(time * noise(clean) + (1 - time) * clean, time, *self.observe(batch))
-        flow = ((predicted - clean).square().mean(-1) * is_real).sum() / is_real.sum()
+        is_real = batch[columns.ACTION_MASK]
+        squared_errors = (predicted - clean).square().mean(-1)
+        flow_loss = (squared_errors * is_real).sum() / is_real.sum()
         # The subtask's words are a second target. They stand in for what a pretrained model knows of objects.
-        naming = (self.read_subtask(tokens.mean(1)) - batch[SUBTASK]).square().sum(-1).mean()
-        return flow + self.settings.subtask_weight * naming / self.subtask_variance
+        predicted_subtask = self.read_subtask(tokens.mean(1))
+        subtask_loss = (predicted_subtask - batch[SUBTASK]).square().sum(-1).mean()
+        return flow_loss + self.settings.subtask_weight * subtask_loss / self.subtask_variance
 
-    def act(self, batch: Batch, generator: torch.Generator) -> Tensor:
-        """Follow the flow from noise at time 1 to actions at time 0."""
-        state, observed = batch[columns.STATE], self.observe(batch)
+    def _add_history_noise(self, batch: TensorBatch, generator: torch.Generator) -> TensorBatch:
+        """Add noise to the history, so that the model cannot recognise an episode by small details."""
+        if not self.memory or self.settings.history_noise == 0:
+            return batch
+        history = batch[self.history_key]
+        std = self.settings.history_noise * self.memory.camera.std
+        return batch | {self.history_key: history.addcmul(_draw_noise(history, generator), std)}
+
+    def predict_actions(self, batch: TensorBatch, generator: torch.Generator) -> Tensor:
+        """Follow the flow from noise to actions, and return them with shape (batch, horizon, joints)."""
+        state = batch[columns.STATE]
+        conditioning = self.encode(batch)
         chunk = torch.randn(len(state), *self.chunk_shape, generator=generator).to(state.device)
-        for left in range(_EULER_STEPS, 0, -1):
-            time = chunk.new_full((len(chunk), 1, 1), left / _EULER_STEPS)
-            velocity = (chunk - self.denoise(chunk, time, *observed)[0]) / time
+        for steps_left in range(_EULER_STEPS, 0, -1):
+            time = chunk.new_full((len(chunk), 1, 1), steps_left / _EULER_STEPS)
+            clean, _ = self.denoise(chunk, time, conditioning)
+            velocity = (chunk - clean) / time
             chunk = chunk - velocity / _EULER_STEPS
         return chunk * self.action.std + self.action.mean
+
+
+def _draw_noise(like: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.randn(like.shape, generator=generator).to(like.device)
+
+
+def _draw_flow_times(chunks: Tensor, generator: torch.Generator) -> Tensor:
+    """Draw a flow time for each chunk, with shape (batch, 1, 1).
+
+    The times follow Beta(1.5, 1), stretched so that nearly half of them are 1. A chunk of pure noise cannot
+    give the answer away, so the model must then use its memory.
+    """
+    uniform = torch.rand(len(chunks), 1, 1, generator=generator).to(chunks.device)
+    beta = uniform ** (1 / 1.5)
+    return (1.5 * beta).clamp(0.001, 1)

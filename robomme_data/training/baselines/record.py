@@ -1,4 +1,4 @@
-"""A baseline's settings, and the JSON that lies beside its weights."""
+"""This module defines `baseline.json`, the file that describes the weights in a baseline's folder."""
 
 import copy
 from importlib.util import find_spec
@@ -7,55 +7,61 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from robomme_data.core.errors import DataError, Problem, UsageError, missing_extra
+from robomme_data.core.errors import DataError, Problem, missing_extra
 from robomme_data.core.media.encoders import EncoderRecord
+from robomme_data.training.baselines.options import WIDTH_MULTIPLE, Integration, MemoryKind
 
-RECORD_FILE, WEIGHTS_FILE, EVALUATION_FILE = "baseline.json", "model.safetensors", "evaluation.json"
+RECORD_FILE = "baseline.json"
+WEIGHTS_FILE = "model.safetensors"
+EVALUATION_FILE = "evaluation.json"
 
+# These kinds of memory are given the labelled subgoal, which can contain the answer.
 ORACLES = ("simple-subgoal", "grounded-subgoal")
 
+_STRICT = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+# These keys of a buffer's JSON matter only at rollout, by the section that they are in.
+_ROLLOUT_KEYS = {"settings": "past_states", "robot": "frame_shapes", "encoder": "probes"}
 
 
-class Settings(_Strict):
-    """`baseline` explains the fields."""
+class BaselineSettings(BaseModel):
+    """These are the stored options that shape the model and its training. `BaselineOptions` explains them."""
 
-    memory: Literal[
-        "framesamp", "tokendrop", "ttt", "rmt", "simple-subgoal", "grounded-subgoal", "none", "recent"
-    ]
-    integration: Literal["context", "modulator", "expert"] | None
+    model_config = _STRICT
+
+    memory: MemoryKind
+    integration: Integration | None
     action_horizon: PositiveInt
     grid: PositiveInt
-    width: int = Field(gt=0, multiple_of=8)  # four heads, whose numbers are rotated in pairs
+    width: int = Field(gt=0, multiple_of=WIDTH_MULTIPLE)
     depth: PositiveInt
     steps: PositiveInt
     batch_size: PositiveInt
-    learning_rate: float = Field(gt=0)
-    focus: float = Field(ge=0, le=1)
-    history_noise: float = Field(ge=0)
-    subtask_weight: float = Field(ge=0)
-    seed: int = Field(ge=0, lt=1 << 32)
-
-    @classmethod
-    def checked(cls, **given: Any) -> "Settings":
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            flag = str(first["loc"][0]).replace("_", "-")
-            raise UsageError(
-                f"--{flag}{first['msg'].removeprefix('Input')}, not {first['input']!r}"
-            ) from None
+    learning_rate: float
+    focus: float
+    history_noise: float
+    subtask_weight: float
+    seed: int
 
 
-class Record(_Strict):
-    """All that is needed to build the model again, and to give it the inputs that it was trained on."""
+class Record(BaseModel):
+    """A record has all that is needed to rebuild a baseline's model, and to give it the right inputs.
+
+    Attributes:
+        format: The version of this file.
+        settings: The options that shape the model and its training.
+        cameras: The shape of each camera's features. The first camera is the one that has a history.
+        state_width: The number of values in a state.
+        action_width: The number of values in an action.
+        held_out: The episodes that were not trained on.
+        buffer: The JSON of the `HistoryBuffer` that gives the same inputs at rollout.
+    """
+
+    model_config = _STRICT
 
     format: Literal[1] = 1
-    settings: Settings
-    cameras: dict[str, tuple[PositiveInt, ...]]  # the shape of their features. The first is the history's
+    settings: BaselineSettings
+    cameras: dict[str, tuple[PositiveInt, ...]]
     state_width: PositiveInt
     action_width: PositiveInt
     held_out: list[NonNegativeInt]
@@ -63,49 +69,52 @@ class Record(_Strict):
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
+        """Read the record in a baseline's folder, or raise `DataError`."""
         path = folder / RECORD_FILE
         if not path.is_file():
-            raise DataError(
-                Problem(folder, f"has no {RECORD_FILE}, so `robomme-data baseline` did not write it")
-            )
+            cause = f"has no {RECORD_FILE}, so `robomme-data baseline` did not write it"
+            raise DataError(Problem(folder, cause))
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
-            first = error.errors()[0]
-            raise DataError(
-                Problem(path, f"damaged ({first['msg']})", ".".join(map(str, first["loc"])))
-            ) from error
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"]))
+            raise DataError(Problem(path, f"is damaged ({fault['msg']})", key)) from error
 
-    def differences(self, other: "Record") -> list[str]:
-        """What keeps one run from continuing the other."""
-        own, others = dict(self.settings), dict(other.settings)
-        changed = [
-            f"--{name.replace('_', '-')} {value}" for name, value in own.items() if value != others[name]
-        ]
-        if changed:
-            return changed
+    def describe_differences(self, other: "Record") -> list[str]:
+        """Return the ways in which this run differs from `other`, such as "--width 64". It may be none."""
+        differences = []
+        for name, value in self.settings:
+            if value != getattr(other.settings, name):
+                differences.append(f"--{name.replace('_', '-')} {value}")
+        # Other settings also change the inputs, so naming those too would only confuse.
+        return differences or self._describe_input_differences(other)
+
+    def _describe_input_differences(self, other: "Record") -> list[str]:
+        differences = []
         if self.cameras != other.cameras:
-            changed.append("other features")
+            differences.append("other features")
         if self.held_out != other.held_out:
-            changed.append("other held-out episodes")
-        if _training_inputs(self.buffer) != _training_inputs(other.buffer):
-            changed.append("another history, other features, other actions or another dataset")
-            return changed
+            differences.append("other held-out episodes")
+        if _remove_rollout_keys(self.buffer) != _remove_rollout_keys(other.buffer):
+            return [*differences, "another history, other features, other actions or another dataset"]
         encoder = EncoderRecord.from_dict(self.buffer["encoder"])
-        if change := encoder.describe_change(EncoderRecord.from_dict(other.buffer["encoder"])):
-            changed.append(f"the features of another encoder ({change})")
-        return changed
+        other_encoder = EncoderRecord.from_dict(other.buffer["encoder"])
+        if change := encoder.describe_change(other_encoder):
+            differences.append(f"the features of another encoder ({change})")
+        return differences
 
 
-def _training_inputs(buffer: dict[str, Any]) -> dict[str, Any]:
-    """Copy a buffer's JSON without the keys that only a rollout uses. A run of format 2 lacks them."""
+def _remove_rollout_keys(buffer: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy without the keys that only a rollout uses. Runs that were stored earlier lack them."""
     buffer = copy.deepcopy(buffer)
-    for part, key in (("settings", "past_states"), ("robot", "frame_shapes"), ("encoder", "probes")):
-        if isinstance(buffer.get(part), dict):
-            buffer[part].pop(key, None)
+    for section, key in _ROLLOUT_KEYS.items():
+        if isinstance(buffer.get(section), dict):
+            buffer[section].pop(key, None)
     return buffer
 
 
 def require_torch() -> None:
-    if not (find_spec("torch") and find_spec("safetensors")):
+    """Raise `UsageError` if the extra `torch` is not installed."""
+    if find_spec("torch") is None or find_spec("safetensors") is None:
         raise missing_extra("a baseline", "torch")

@@ -1,6 +1,7 @@
-"""The two recurrent memories. Each starts from a learned state and runs over the whole window in every call.
+"""These are the two recurrent memories, RMT and TTT.
 
-Both take frames of shape (batch, frames, tokens, width), in which padding is zero and comes first.
+Each starts from a learned state, and runs over the whole window in every call. Both take `frames` of shape
+(batch, frames, tokens, width) and `is_real` of shape (batch, frames). Padding is zero and comes first.
 """
 
 import math
@@ -9,92 +10,151 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robomme_data.training.baselines.layers import Attention, Keys, Module, Rotation, rms, small_linear
+from robomme_data.training.baselines.layers import (
+    Attention,
+    KeysAndValues,
+    Module,
+    Rotation,
+    make_linear,
+    rms_norm,
+)
 from robomme_data.training.baselines.transformer import Tokens
 
-KEPT_FRAMES = 8  # the memory has as many tokens as this many frames
+# Both memories give as many tokens as this number of frames has.
+OUTPUT_FRAMES = 8
 
 _TTT_HEADS = 2
-_FIRST_RATE, _HIGHEST_RATE = 0.01, 0.1
-_LONGEST_STEP = 5
+_INITIAL_RATE = 0.01
+_MAX_RATE = 0.1
+_MAX_GRADIENT_NORM = 5
 _EPSILON = 1e-8
 
 
 class RecurrentMemoryTransformer(Module):
-    """RMT: slots that attend to each frame and to themselves."""
+    """RMT keeps some memory tokens, which attend to one frame after another and to themselves."""
 
     def __init__(self, width: int, tokens_per_frame: int) -> None:
         super().__init__()
-        self.start = nn.Parameter(torch.randn(KEPT_FRAMES * tokens_per_frame, width) * width**-0.5)
-        self.keys, self.attention = Keys(width), Attention(width, output_std=0.005)
-        self.input_norm, self.output_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.start = nn.Parameter(torch.randn(OUTPUT_FRAMES * tokens_per_frame, width) * width**-0.5)
+        self.keys = KeysAndValues(width)
+        self.attention = Attention(width, output_std=0.005)
+        self.input_norm = nn.LayerNorm(width)
+        self.output_norm = nn.LayerNorm(width)
         self.output = nn.Linear(width, width)
 
     def forward(self, frames: Tensor, is_real: Tensor) -> Tokens:
-        batch, _, tokens, width = frames.shape
-        slots = self.start.expand(batch, -1, -1)
-        positions = torch.arange(tokens + slots.shape[1], device=frames.device)[None]
-        of_all, of_slots = Rotation(positions, width), Rotation(positions[:, tokens:], width)
-        for frame, is_frame in zip(frames.unbind(1), is_real.unbind(1), strict=True):
-            joined = self.input_norm(torch.cat([frame, slots], 1))
-            read = self.attention(joined[:, tokens:], of_slots, self.keys(joined, of_all))
-            slots = torch.where(is_frame[:, None, None], self.output_norm(slots + read), slots)
-        return Tokens(self.output(slots), is_real.new_ones(slots.shape[:2]))
+        """Return the memory tokens after the last frame."""
+        batch_size, _, tokens_per_frame, width = frames.shape
+        memory = self.start.expand(batch_size, -1, -1)
+        # In each update, the sequence is [the frame's tokens, the memory tokens].
+        positions = torch.arange(tokens_per_frame + memory.shape[1], device=frames.device)[None]
+        sequence_rotation = Rotation(positions, width)
+        memory_rotation = Rotation(positions[:, tokens_per_frame:], width)
+
+        for frame, is_real_frame in zip(frames.unbind(1), is_real.unbind(1), strict=True):
+            sequence = self.input_norm(torch.cat([frame, memory], 1))
+            queries = sequence[:, tokens_per_frame:]
+            attended = self.attention(queries, memory_rotation, self.keys(sequence, sequence_rotation))
+            updated = self.output_norm(memory + attended)
+            memory = torch.where(is_real_frame[:, None, None], updated, memory)
+        return Tokens.without_padding(self.output(memory))
 
 
 class TestTimeTraining(Module):
-    """TTT: a linear layer for each head, which takes one gradient step on each frame."""
+    """TTT keeps a small linear layer for each head, which takes one gradient step on each frame.
+
+    The weight and the bias of that layer are called the *fast weights*.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        head = width // _TTT_HEADS
-        self.weight = nn.Parameter(torch.randn(_TTT_HEADS, head, head) * head**-0.5)
-        self.bias, self.scale, self.shift = (nn.Parameter(torch.zeros(_TTT_HEADS, 1, head)) for _ in range(3))
-        self.query, self.key = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
-        self.value, self.mix = small_linear(width, width, 0.01), small_linear(width, width, 0.01)
-        self.query_norm, self.key_norm, self.value_norm = (nn.LayerNorm(head) for _ in range(3))
-        self.rate = small_linear(width, _TTT_HEADS, 0.02, bias=True)
-        self.mix_norm, self.output = nn.LayerNorm(width), nn.Linear(width, width)
+        head_width = width // _TTT_HEADS
+        self.weight = nn.Parameter(torch.randn(_TTT_HEADS, head_width, head_width) * head_width**-0.5)
+        self.bias = nn.Parameter(torch.zeros(_TTT_HEADS, 1, head_width))
+        self.scale = nn.Parameter(torch.zeros(_TTT_HEADS, 1, head_width))
+        self.shift = nn.Parameter(torch.zeros(_TTT_HEADS, 1, head_width))
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = make_linear(width, width, std=0.01)
+        self.mix = make_linear(width, width, std=0.01)
+        self.query_norm = nn.LayerNorm(head_width)
+        self.key_norm = nn.LayerNorm(head_width)
+        self.value_norm = nn.LayerNorm(head_width)
+        self.rate = make_linear(width, _TTT_HEADS, std=0.02, bias=True)
+        self.mix_norm = nn.LayerNorm(width)
+        self.output = nn.Linear(width, width)
 
     def forward(self, frames: Tensor, is_real: Tensor) -> Tokens:
-        def by_head(x: Tensor) -> Tensor:
-            """To (frames, batch, heads, tokens, ...)."""
-            return x.unflatten(-1, (_TTT_HEADS, -1)).permute(1, 0, 3, 2, 4)
+        """Return the tokens of the last frames, each read with the fast weights just after its own step.
 
-        kept, is_kept = frames[:, -KEPT_FRAMES:], is_real[:, -KEPT_FRAMES:]
-        keys = self.key_norm(by_head(self.key(frames)))
-        targets = self.value_norm(by_head(self.value(frames))) - keys
-        rates = functional.softplus(self.rate(frames) + math.log(math.expm1(_FIRST_RATE)))
-        rates = by_head(rates.clamp(max=_HIGHEST_RATE) * is_real[:, :, None, None])
-        states = [(self.weight, self.bias)]
+        Older frames reach the result only through the fast weights.
+        """
+        last_frames = frames[:, -OUTPUT_FRAMES:]
+        last_is_real = is_real[:, -OUTPUT_FRAMES:]
+        weights, biases = self._train_fast_weights(frames, is_real)
+        last_weights = torch.stack(weights[-OUTPUT_FRAMES:])
+        last_biases = torch.stack(biases[-OUTPUT_FRAMES:])
+
+        queries = self.query_norm(_split_heads(self.query(last_frames)))
+        predicted = rms_norm(queries @ last_weights + last_biases, _EPSILON) * (1 + self.scale) + self.shift
+        recalled = _join_heads(predicted + queries)
+        tokens = self.output(last_frames + self.mix(self.mix_norm(recalled)))
+        tokens = tokens * last_is_real[:, :, None, None]
+        return Tokens(tokens.flatten(1, 2), last_is_real.repeat_interleave(frames.shape[2], 1))
+
+    def _train_fast_weights(self, frames: Tensor, is_real: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the fast weight and the fast bias after each frame."""
+        keys = self.key_norm(_split_heads(self.key(frames)))
+        targets = self.value_norm(_split_heads(self.value(frames))) - keys
+        # This offset is the inverse of softplus, so the rates start near the initial rate.
+        offset = math.log(math.expm1(_INITIAL_RATE))
+        rates = functional.softplus(self.rate(frames) + offset).clamp(max=_MAX_RATE)
+        # Padding gets a rate of zero, so it leaves the fast weights unchanged.
+        rates = _split_heads(rates * is_real[:, :, None, None])
+
+        weight = self.weight
+        bias = self.bias
+        weights = []
+        biases = []
         for key, target, rate in zip(keys, targets, rates, strict=True):
-            states.append(self.step(*states[-1], key, target, rate))
+            weight, bias = self.take_gradient_step(weight, bias, key, target, rate)
+            weights.append(weight)
+            biases.append(bias)
+        return weights, biases
 
-        # Each of the last frames is read with the weights just after it. Older ones act only through those.
-        weights, biases = map(torch.stack, zip(*states[-kept.shape[1] :], strict=True))
-        queries = self.query_norm(by_head(self.query(kept)))
-        read = (self.normed(queries @ weights + biases) + queries).permute(1, 0, 3, 2, 4).flatten(3)
-        tokens = self.output(kept + self.mix(self.mix_norm(read))) * is_kept[:, :, None, None]
-        return Tokens(tokens.flatten(1, 2), is_kept.repeat_interleave(frames.shape[2], 1))
-
-    def normed(self, z: Tensor) -> Tensor:
-        return rms(z, _EPSILON) * (1 + self.scale) + self.shift
-
-    def step(
+    def take_gradient_step(
         self, weight: Tensor, bias: Tensor, key: Tensor, target: Tensor, rate: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Descend on the sum over tokens of rate / 2 * |normed(key @ weight + bias) - target|^2.
+        """Return the fast weight and bias after one step of gradient descent on one frame.
 
-        The gradient is written out, so that training can differentiate through it at little cost.
+        With z = key @ weight + bias, the loss is the sum over the tokens of
+
+            rate / 2 * |rms_norm(z) * (1 + scale) + shift - target|^2
+
+        The gradient is written out by hand, so that training can differentiate through it at little cost.
         """
         z = key @ weight + bias
-        inverse_size = torch.rsqrt(z.square().mean(-1, keepdim=True) + _EPSILON)
-        unit, gain = z * inverse_size, 1 + self.scale
-        by_unit = rate * (unit * gain + self.shift - target) * gain
-        by_z = (by_unit - unit * (by_unit * unit).mean(-1, keepdim=True)) * inverse_size
-        return weight - _clipped(key.mT @ by_z), bias - _clipped(by_z.sum(-2, keepdim=True))
+        inverse_rms = torch.rsqrt(z.square().mean(-1, keepdim=True) + _EPSILON)
+        normed = z * inverse_rms
+        gain = 1 + self.scale
+        normed_gradient = rate * (normed * gain + self.shift - target) * gain
+        along_normed = normed * (normed_gradient * normed).mean(-1, keepdim=True)
+        z_gradient = (normed_gradient - along_normed) * inverse_rms
+        new_weight = weight - _clip_norm(key.mT @ z_gradient)
+        new_bias = bias - _clip_norm(z_gradient.sum(-2, keepdim=True))
+        return new_weight, new_bias
 
 
-def _clipped(gradient: Tensor) -> Tensor:
-    size = torch.linalg.vector_norm(gradient, dim=(-2, -1), keepdim=True)
-    return gradient * (_LONGEST_STEP / size.clamp(min=_LONGEST_STEP))
+def _split_heads(x: Tensor) -> Tensor:
+    """Turn (batch, frames, tokens, width) into (frames, batch, heads, tokens, head width)."""
+    return x.unflatten(-1, (_TTT_HEADS, -1)).permute(1, 0, 3, 2, 4)
+
+
+def _join_heads(x: Tensor) -> Tensor:
+    """Undo `_split_heads`."""
+    return x.permute(1, 0, 3, 2, 4).flatten(3)
+
+
+def _clip_norm(gradient: Tensor) -> Tensor:
+    norm = torch.linalg.vector_norm(gradient, dim=(-2, -1), keepdim=True)
+    return gradient * (_MAX_GRADIENT_NORM / norm.clamp(min=_MAX_GRADIENT_NORM))

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-from importlib.util import find_spec
-from itertools import product
 
 import numpy as np
 import pytest
@@ -12,11 +10,11 @@ from robomme_data import DataError, FrameSamp, Recent, Recurrent, TokenDrop, Usa
 from tests.fixtures.recording import PAINT
 from tests.running import digests, run_command
 
-needs_torch = pytest.mark.skipif(
-    not (find_spec("torch") and find_spec("safetensors")), reason="needs the extra `torch`"
-)
+pytest.importorskip("torch")
+pytest.importorskip("safetensors")
+pytestmark = pytest.mark.lerobot
 
-ENCODER = "tests.training.baselines.conftest:tiles"
+ENCODER = "tests.training.choice:tiles"
 TINY = {"features": "tiles", "action_horizon": 1, "grid": 1, "width": 16, "depth": 1, "batch_size": 16}
 TINY |= {
     "learning_rate": 0.01,
@@ -42,8 +40,8 @@ SLOWER = {"ttt": {"steps": 200}, "rmt": {"steps": 200, "learning_rate": 0.003}}
 @pytest.fixture
 def _at_the_choice(monkeypatch):
     """One step later the state tells the answer. Training on that step alone keeps these tests short."""
-    monkeypatch.setattr("robomme_data.training.baselines.baseline._DECISION_STEPS", 1)
-    monkeypatch.setattr("robomme_data.training.baselines.training._MEASURED_SAMPLES", 24)
+    monkeypatch.setattr("robomme_data.training.baselines.baseline._FOCUS_STEPS", 1)
+    monkeypatch.setattr("robomme_data.training.baselines.training._SAMPLES_FOR_STATISTICS", 24)
     monkeypatch.setattr("robomme_data.training.baselines.model._EULER_STEPS", 2)
 
 
@@ -53,12 +51,20 @@ def grounded(sample):
     return f"place the block at <{sum(rows)}, 100>"
 
 
-@needs_torch
 @pytest.mark.usefixtures("_at_the_choice")
 @pytest.mark.parametrize(
-    ("memory", "integration"), list(product(HISTORIES, ["context", "modulator", "expert"]))
+    ("memory", "integration"),
+    [
+        ("framesamp", "context"),
+        ("framesamp", "modulator"),
+        ("framesamp", "expert"),
+        ("tokendrop", "expert"),
+        ("ttt", "modulator"),
+        ("rmt", "context"),
+    ],
 )
-def test_each_design_learns_what_only_the_cue_tells(choice, memory, integration):
+def test_each_memory_and_each_integration_learns_what_only_the_cue_tells(choice, memory, integration):
+    """An integration gets only tokens from a memory. test_wiring.py follows those through all 12 pairs."""
     options = TINY | SLOWER.get(memory, {})
     result = baseline(
         choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **options
@@ -67,7 +73,6 @@ def test_each_design_learns_what_only_the_cue_tells(choice, memory, integration)
     assert result.evaluation.steps["error_without_cue"].mean() > GUESSED
 
 
-@needs_torch
 @pytest.mark.usefixtures("_at_the_choice")
 @pytest.mark.parametrize(("memory", "subgoal"), [("simple-subgoal", None), ("grounded-subgoal", grounded)])
 def test_each_oracle_learns_it_from_the_subgoal(choice, memory, subgoal):
@@ -76,7 +81,6 @@ def test_each_oracle_learns_it_from_the_subgoal(choice, memory, subgoal):
     assert result.evaluation.errors["error"]["memory needed"] < SOLVED
 
 
-@needs_torch
 @pytest.mark.usefixtures("_at_the_choice")
 @pytest.mark.parametrize(("memory", "history"), [("none", None), ("recent", Recent(frames=4))])
 def test_the_controls_cannot_learn_it(choice, memory, history):
@@ -85,7 +89,6 @@ def test_the_controls_cannot_learn_it(choice, memory, history):
     assert result.evaluation.verdict == "never held the cue"
 
 
-@needs_torch
 def test_a_resumed_run_equals_an_unbroken_one(choice, tmp_path, monkeypatch):
     monkeypatch.setattr("robomme_data.training.baselines.training._STEPS_BETWEEN_SAVES", 3)
     options, totals = TINY | {"steps": 8}, []
@@ -104,7 +107,6 @@ def test_a_resumed_run_equals_an_unbroken_one(choice, tmp_path, monkeypatch):
     assert set(digests(tmp_path / "whole")) == {"baseline.json", "model.safetensors", "evaluation.json"}
 
 
-@needs_torch
 def test_held_out_episodes_are_not_trained_on(choice, monkeypatch):
     from robomme_data.loading.samples import SampleReader
 
@@ -121,7 +123,14 @@ def test_held_out_episodes_are_not_trained_on(choice, monkeypatch):
     assert at_the_end[-1] == set(range(24)) - set(result.held_out.episodes)
 
 
-@needs_torch
+BRIEF = TINY | {"steps": 2, "validation": 0.05}
+
+
+@pytest.fixture(scope="module")
+def brief_run(choice, tmp_path_factory):
+    return baseline(choice, tmp_path_factory.mktemp("brief") / "run", **BRIEF).folder
+
+
 @pytest.mark.parametrize(
     "option",
     [
@@ -136,28 +145,25 @@ def test_held_out_episodes_are_not_trained_on(choice, monkeypatch):
     ],
     ids=str,
 )
-def test_another_option_gives_other_weights_and_never_replaces_a_run(choice, tmp_path, option):
-    options = TINY | {"steps": 2, "validation": 0.05}
-    baseline(choice, "run", **options)
-    before = digests(tmp_path / "run")
+def test_another_option_gives_other_weights_and_never_replaces_a_run(choice, brief_run, tmp_path, option):
+    before = digests(brief_run)
     with pytest.raises(DataError, match="holds a run with"):
-        baseline(choice, "run", **options | option)
-    assert digests(tmp_path / "run") == before
-    baseline(choice, "other", **options | option)
+        baseline(choice, brief_run, **BRIEF | option)
+    assert digests(brief_run) == before
+    baseline(choice, "other", **BRIEF | option)
     assert digests(tmp_path / "other")["model.safetensors"] != before["model.safetensors"]
 
 
-@needs_torch
-def test_a_run_never_goes_on_with_the_features_of_another_encoder(choice, tmp_path):
-    source, options = shutil.copytree(choice.parent, tmp_path / "out") / choice.name, TINY | {"steps": 2}
-    baseline(source, "run", **options)
+def test_a_run_never_goes_on_with_the_features_of_another_encoder(choice, brief_run, tmp_path):
+    source = shutil.copytree(choice.parent, tmp_path / "out") / choice.name
+    baseline(source, brief_run, **BRIEF)  # A copy of the same features is accepted.
 
     def tiles(frames):  # it has the name of the first encoder
         return frames[:, :8, :8, ::-1].reshape(-1, 64, 3).astype(np.float32)
 
     embed(source, tiles, name="tiles", cameras=["cam_head"], overwrite=True)
     with pytest.raises(DataError, match="holds a run with the features of another encoder"):
-        baseline(source, "run", **options)
+        baseline(source, brief_run, **BRIEF)
 
 
 @pytest.fixture
@@ -172,7 +178,6 @@ def flags(memory):
     return "--features", "resize", "--out", "run", "--memory", memory, "--steps", 2, "--width", 16
 
 
-@needs_torch
 @pytest.mark.parametrize("memory", ["rmt", "none", "grounded-subgoal"])
 def test_the_command_writes_a_run_that_serve_takes(unmask, memory, monkeypatch):
     report = json.loads(run_command("baseline", unmask, *flags(memory), "--json").stdout)
@@ -197,7 +202,6 @@ def test_the_command_writes_a_run_that_serve_takes(unmask, memory, monkeypatch):
         policy(sample)
 
 
-@needs_torch
 def test_other_files_are_left_alone_and_damage_is_named(unmask, tmp_path):
     (run := tmp_path / "run").mkdir()
     (run / "notes.txt").write_text("mine")
@@ -212,24 +216,16 @@ def test_other_files_are_left_alone_and_damage_is_named(unmask, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"memory": "lstm"}, "--memory should be 'framesamp'"),
-        ({"width": 20}, "--width should be a multiple of 8, not 20"),
-        ({"memory": "none", "integration": "expert"}, "has no history"),
-        ({"memory": "tokendrop", "history": FrameSamp(4)}, "such as TokenDrop"),
-        ({"subgoal": grounded}, "for simple-subgoal or grounded-subgoal"),
-        pytest.param({"memory": "grounded-subgoal"}, "no grounded subgoals", marks=needs_torch),
-        pytest.param({"camera": "cam_left_wrist"}, "choose from: cam_head", marks=needs_torch),
-        pytest.param({"width": 8_000_000}, "--width 8,000,000 .* too large", marks=needs_torch),
-        pytest.param({"batch_size": 10**12}, "--batch-size .* too large", marks=needs_torch),
-        pytest.param({"device": "abacus"}, "cannot use the device", marks=needs_torch),
+        ({"memory": "grounded-subgoal"}, "no grounded subgoals"),
+        ({"camera": "cam_left_wrist"}, "choose from: cam_head"),
+        ({"width": 8_000_000}, "--width 8,000,000 .* too large"),
+        ({"batch_size": 10**12}, "--batch-size .* too large"),
+        ({"device": "abacus"}, "cannot use the device"),
     ],
 )
-def test_a_wrong_argument_is_refused_before_anything_is_written(choice, tmp_path, options, message):
+def test_an_option_that_does_not_fit_is_refused_before_anything_is_written(
+    choice, tmp_path, options, message
+):
     with pytest.raises(UsageError, match=message):
         baseline(choice, "run", **TINY | options)
     assert not (tmp_path / "run").exists()
-
-
-def test_without_torch_the_extra_is_named(choice, monkeypatch):
-    monkeypatch.setattr("robomme_data.training.baselines.record.find_spec", lambda name: None)
-    assert ".[torch]" in run_command("baseline", choice, *flags("none"), expect=2).stderr

@@ -7,9 +7,10 @@ from itertools import product
 import pytest
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.lerobot
 
-from robomme_data.training.baselines.batches import TEXT_WIDTH, text_vector
-from robomme_data.training.baselines.model import Model
+from robomme_data.training.baselines.batches import TEXT_WIDTH, encode_text
+from robomme_data.training.baselines.model import BaselineModel
 from robomme_data.training.baselines.record import Record
 from robomme_data.training.baselines.recurrent import RecurrentMemoryTransformer
 from robomme_data.training.baselines.recurrent import TestTimeTraining as Ttt
@@ -43,7 +44,7 @@ def run(transformer):
     """Two tokens of each part."""
     parts = [torch.randn(1, 2, WIDTH, requires_grad=True) for _ in PARTS]
     memory = Tokens(parts[0], torch.ones(1, 2, dtype=bool))
-    prefix = transformer.prefix(memory, *parts[1:3])
+    prefix = transformer.encode_prefix(memory, *parts[1:3])
     return parts, prefix, transformer(parts[3], torch.randn(1, WIDTH), prefix, memory)
 
 
@@ -54,7 +55,7 @@ def seen_by(output, parts):
 @pytest.mark.parametrize("integration", INTEGRATIONS)
 def test_who_attends_to_whom(integration):
     parts, prefix, _ = run(shaken(Transformer(WIDTH, 2, integration)))
-    after_one_attention = [seen_by(token, parts) for token in prefix.keys[1][0]]
+    after_one_attention = [seen_by(token, parts) for token in prefix.keys_and_values[1][0]]
     expected = [{"memory"}, {"images", "text"}, {"memory", "images", "text"}]
     if integration == "modulator":
         expected = [{"images", "text"}] * 2
@@ -68,7 +69,7 @@ def test_who_attends_to_whom(integration):
 @pytest.mark.parametrize("integration", ["context", "expert"])
 def test_only_the_expert_gives_memory_its_own_weights(integration):
     transformer = shaken(Transformer(WIDTH, 2, integration))
-    keys = run(transformer)[1].keys[1][0]
+    keys = run(transformer)[1].keys_and_values[1][0]
     shared = list(transformer.encoder.parameters())
     assert set(reaches(keys[:2], shared[:1] + shared[-2:])) == {integration == "context"}
     assert all(reaches(keys[2:], shared))
@@ -89,12 +90,12 @@ def model_of(memory, integration):
     record = Record(
         settings=settings, cameras={"a": (64, 3)}, state_width=2, action_width=2, held_out=[], buffer={}
     )
-    return shaken(Model(record))
+    return shaken(BaselineModel(record))
 
 
 def act(model, batch):
     with torch.no_grad():
-        return model.act(batch, torch.Generator().manual_seed(0))
+        return model.predict_actions(batch, torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize(
@@ -124,9 +125,9 @@ def test_padding_changes_nothing(memory, integration):
             name: each[:1, steps[0] >= 0] if "history" in name else each[:1] for name, each in batch.items()
         }
         noisy, time = torch.randn(3, 4, 2), torch.full((3, 1, 1), 0.5)
-        padded = model.denoise(noisy, time, *model.observe(batch))[0]
+        padded = model.denoise(noisy, time, model.encode(batch))[0]
         assert torch.allclose(
-            model.denoise(noisy[:1], time[:1], *model.observe(alone))[0], padded[:1], atol=1e-4
+            model.denoise(noisy[:1], time[:1], model.encode(alone))[0], padded[:1], atol=1e-4
         )
 
 
@@ -140,7 +141,7 @@ def test_ttt_takes_the_gradient_step_that_autograd_gives(highest_rate, is_clippe
     output = z / (z.square().mean(-1, keepdim=True) + 1e-8).sqrt() * (1 + ttt.scale) + ttt.shift
     gradients = torch.autograd.grad((rate * (output - target).square() / 2).sum(), [weight, bias])
     for before, after, gradient in zip(
-        (weight, bias), ttt.step(weight, bias, key, target, rate), gradients, strict=True
+        (weight, bias), ttt.take_gradient_step(weight, bias, key, target, rate), gradients, strict=True
     ):
         size = gradient.norm(dim=(-2, -1), keepdim=True)
         assert bool((size > 5).all()) == is_clipped
@@ -165,6 +166,6 @@ def test_a_padded_frame_leaves_the_recurrent_state_alone(kind):
 
 
 def test_a_text_keeps_its_order_and_its_point():
-    assert (text_vector("red then blue") != text_vector("blue then red")).any()
-    here, there = text_vector("pick at <128, 0>"), text_vector("pick at <192, 256>")
+    assert (encode_text("red then blue") != encode_text("blue then red")).any()
+    here, there = encode_text("pick at <128, 0>"), encode_text("pick at <192, 256>")
     assert (there - here).tolist() == [0] * (TEXT_WIDTH - 2) + [4, 16]
