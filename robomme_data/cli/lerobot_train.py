@@ -1,4 +1,4 @@
-"""The `robomme-lerobot-train` command. Its flags are LeRobot's, which reads them from `sys.argv` itself."""
+"""This is the `robomme-lerobot-train` command. LeRobot parses the flags itself, from `sys.argv`."""
 
 import sys
 
@@ -7,16 +7,24 @@ from robomme_data.core.errors import DataError, UsageError
 
 
 def main() -> None:
+    """Run LeRobot's training on history windows, and report an expected failure without a traceback."""
     try:
-        try:
-            from robomme_data.training.lerobot.training import run
-        except ImportError as error:
-            advice = "pip install 'lerobot[training]==0.7.1'"
-            raise UsageError(f"this command needs lerobot 0.7.1 ({error}): {advice}") from error
-        run()
-    except (DataError, UsageError) as error:
+        _train()
+    except DataError as error:
         say(f"error: {error}", err=True)
-        sys.exit(FAILED if isinstance(error, DataError) else WRONG_CALL)
+        sys.exit(FAILED)
+    except UsageError as error:
+        say(f"error: {error}", err=True)
+        sys.exit(WRONG_CALL)
+
+
+def _train() -> None:
+    try:
+        from robomme_data.training.lerobot.training import train_from_command_line
+    except ImportError as error:
+        advice = "Run pip install 'lerobot[training]==0.7.1'"
+        raise UsageError(f"this command needs lerobot 0.7.1 ({error}). {advice}") from error
+    train_from_command_line()
 
 
 if __name__ == "__main__":

@@ -1,1 +1,4 @@
-"""`lerobot-train` on history windows. Only `reader` and `training` need LeRobot to be imported."""
+"""This package runs LeRobot's training loop on history windows, and serves the checkpoints.
+
+Start reading at `training.py`. Only `training.py` and `reader.py` need LeRobot in order to be imported.
+"""

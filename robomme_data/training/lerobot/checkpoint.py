@@ -1,4 +1,4 @@
-"""A checkpoint of `robomme-lerobot-train` as a policy that `serve` takes."""
+"""This module loads a checkpoint of `robomme-lerobot-train` as a policy that `serve` takes."""
 
 import json
 import os
@@ -10,43 +10,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
+from robomme_data.core.arguments import as_path
 from robomme_data.core.errors import DataError, Problem, UsageError, unknown_choice
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample
-from robomme_data.training.lerobot.inputs import INPUTS_FILE, PolicyInputs, buffer_file
+from robomme_data.training.lerobot.inputs import INPUTS_FILE, PolicyInputs, name_buffer_file
+
+# These policies ignore the history in a batch. They read only what `select_action` was given before.
+_POLICIES_WITH_QUEUES = ("vqbet", "multi_task_dit")
 
 
 def load_lerobot_policy(
     checkpoint: str | os.PathLike[str], *, dataset: str | None = None, device: str | None = None
 ) -> tuple[Callable[[Sample], NDArray[np.float32]], HistoryBuffer]:
-    """A policy trained by `robomme-lerobot-train`, and its buffer. Pass both to `serve`.
-
-    The policy turns a sample of the buffer into the actions to play from the current step on.
+    """Load a policy that `robomme-lerobot-train` trained, and its buffer. Pass both to `serve`.
 
     Args:
         checkpoint: A folder such as `runs/NAME/checkpoints/last/pretrained_model`.
-        dataset: Where different robots were joined, the name of the one to serve.
-        device: Such as "cuda". The default is that of the training, where it exists.
+        dataset: If different robots were joined, the name of the dataset whose robot is served.
+        device: The torch device, such as "cuda". The default is the device of the training, if it exists.
+
+    Returns:
+        The policy and the buffer. The policy turns a sample of the buffer into the actions to play from the
+        current step on.
     """
-    folder = Path(checkpoint)
-    joined = sorted(path.stem.partition(".")[2] for path in folder.glob(buffer_file("*")))
-    if joined and dataset not in joined:
-        raise unknown_choice("dataset", dataset, joined)
+    folder = as_path("checkpoint", checkpoint)
+    buffer_path = _find_buffer(folder, dataset)
     try:
         inputs = PolicyInputs(**json.loads((folder / INPUTS_FILE).read_bytes()))
-        buffer = HistoryBuffer.from_json(
-            (folder / buffer_file(dataset if joined else None)).read_text(encoding="utf-8")
-        )
+        buffer = HistoryBuffer.from_json(buffer_path.read_text(encoding="utf-8"))
     except (OSError, ValueError, TypeError) as error:
-        cause = f"not a `pretrained_model` folder of robomme-lerobot-train ({error})"
+        cause = f"is not a `pretrained_model` folder of robomme-lerobot-train ({error})"
         raise DataError(Problem(folder, cause)) from error
     try:
-        return _Policy(folder, inputs, device), buffer
+        return _LeRobotPolicy(folder, inputs, device), buffer
     except ModuleNotFoundError as error:
         raise UsageError(f"{error}. This checkpoint needs lerobot 0.7.1, as its training did") from error
 
 
-class _Policy:
+def _find_buffer(folder: Path, dataset: str | None) -> Path:
+    # With different robots, the files have names such as "history_buffer.VideoUnmask.json".
+    paths = sorted(folder.glob(name_buffer_file("*")))
+    if not paths:
+        return folder / name_buffer_file()
+    datasets = [path.stem.removeprefix("history_buffer.") for path in paths]
+    if dataset not in datasets:
+        raise unknown_choice("dataset", dataset, datasets)
+    return folder / name_buffer_file(dataset)
+
+
+class _LeRobotPolicy:
+    """This is a LeRobot model with its processors, as a function from a sample to a chunk of actions."""
+
     def __init__(self, folder: Path, inputs: PolicyInputs, device: str | None) -> None:
         from lerobot.configs import PreTrainedConfig
         from lerobot.policies import get_policy_class, make_pre_post_processors
@@ -56,38 +71,48 @@ class _Policy:
         config = PreTrainedConfig.from_pretrained(folder)
         config.device = device or config.device
         if config.use_peft:
-            raise UsageError(f"{folder} holds a PEFT adapter. Merge it into its base model first")
+            raise UsageError(f"{folder} contains a PEFT adapter. Merge it into its base model first")
         self._inputs = inputs
         self._model = get_policy_class(config.type).from_pretrained(folder, config=config).eval()
-        self._before, self._after = make_pre_post_processors(
+        self._preprocess, self._postprocess = make_pre_post_processors(
             config, str(folder), preprocessor_overrides={"device_processor": {"device": config.device}}
         )
 
     def __call__(self, sample: Sample) -> NDArray[np.float32]:
         import torch
 
-        batch = torch.utils.data.default_collate([self._inputs.arrange(sample)])
-        batch |= {
-            key: batch[key] / 255 for key in self._inputs.frames if key.startswith(columns.IMAGE_PREFIX)
-        }
+        batch = torch.utils.data.default_collate([self._inputs.reshape(sample)])
+        for key in self._inputs.image_keys:
+            batch[key] = batch[key] / 255  # LeRobot's training loop does the same.
         with torch.inference_mode():
-            chunk = self._after(self._predict(self._before(batch)))[0]
-        played = getattr(self._model.config, "n_action_steps", None)
-        return np.asarray(chunk[:played].float().cpu())
+            chunks = self._postprocess(self._predict(self._preprocess(batch)))
+        # A policy may predict more actions than it is meant to play.
+        actions_to_play = getattr(self._model.config, "n_action_steps", None)
+        return np.asarray(chunks[0, :actions_to_play].float().cpu())
 
     def _predict(self, batch: dict[str, Any]) -> Any:
-        """Some policies read their history only from the queues that they keep, so it is put there."""
+        self._model.reset()
+        if self._model.config.type in _POLICIES_WITH_QUEUES:
+            return self._predict_from_queues(batch)
+        return self._model.predict_action_chunk(batch)
+
+    def _predict_from_queues(self, batch: dict[str, Any]) -> Any:
+        """Show the policy one slot after another, as if they were consecutive steps, and then predict.
+
+        `select_action` is the only public way to fill the queues. The actions that it returns are dropped.
+        """
         import torch
 
-        model = self._model
-        model.reset()
-        queues = getattr(model, "_queues", {})
-        if columns.STATE in queues:
-            images = [batch[key] for key in model.config.image_features]
-            frames = batch[columns.STATE].shape[1]
-            stacked = torch.stack([each.reshape(1, frames, *each.shape[-3:]) for each in images], dim=2)
-            batch = {key: each for key, each in batch.items() if key != columns.ACTION}
-            batch[columns.IMAGE_PREFIX.removesuffix(".")] = stacked
-            for key in queues.keys() & batch.keys():
-                queues[key].extend(batch[key].unbind(1))
-        return model.predict_action_chunk(batch)
+        batch = {key: value for key, value in batch.items() if key != columns.ACTION}
+        slot_count = batch[columns.STATE].shape[1]
+        images = {
+            key: batch[key].reshape(1, slot_count, *batch[key].shape[-3:])
+            for key in self._model.config.image_features
+        }
+        histories = {columns.STATE: batch[columns.STATE], **images}
+        for slot in range(slot_count):
+            observation = {key: history[:, slot] for key, history in histories.items()}
+            self._model.select_action(batch | observation)
+        # The policy reads a queue only if the batch has its key. All cameras share one queue.
+        batch["observation.images"] = torch.stack(list(images.values()), dim=2)
+        return self._model.predict_action_chunk(batch)

@@ -1,7 +1,7 @@
-"""Windows as a `LeRobotDataset`, through LeRobot's registry of storage formats.
+"""This module lets `LeRobotDataset` read our windows, through LeRobot's registry of storage formats.
 
-LeRobot gets a folder of metadata alone, in which each row is one of our samples. Its sampler, its split and
-its resuming thus never meet a step of a video demonstration.
+LeRobot gets a temporary folder that has only metadata, in which each row is one of our samples. So its
+sampler, its split and its resuming never meet a step of a video demonstration.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,56 +22,62 @@ from lerobot.datasets.utils import DatasetInfo
 
 from robomme_data.core import columns
 from robomme_data.history.sampler import Sample
-from robomme_data.training.lerobot.rows import Rows
+from robomme_data.training.lerobot.rows import EpisodeRows, LeRobotRows
 
-STORAGE_FORMAT = "robomme-data"
+_STORAGE_FORMAT = "robomme-data"
+# An episode that was not chosen is listed without rows, so that the others keep their indices.
+_NO_ROWS = EpisodeRows("", range(0))
 
-_EMPTY = "", range(0)
-_offered: dict[Path, Rows] = {}  # by metadata folder. Workers get theirs with the pickled reader
+# LeRobot gives a reader only the metadata folder, so the reader looks its rows up here. A worker process does
+# not need this, because it gets the rows with the pickled reader.
+_rows_by_root: dict[Path, LeRobotRows] = {}
 
 
 @contextmanager
-def offered(rows: Rows) -> Iterator[Path]:
-    """A `root` at which `LeRobotDataset` finds these rows, in this process."""
-    register_dataset_reader(STORAGE_FORMAT, __name__)
-    with TemporaryDirectory(prefix="robomme-data-") as name:
-        root = Path(name)
+def register_rows(rows: LeRobotRows) -> Iterator[Path]:
+    """Yield a temporary `root` at which `LeRobotDataset` finds these rows, in this process."""
+    register_dataset_reader(_STORAGE_FORMAT, __name__)
+    with TemporaryDirectory(prefix="robomme-data-") as folder:
+        root = Path(folder)
         _write_metadata(rows, root)
-        _offered[root] = rows
+        _rows_by_root[root] = rows
         try:
             yield root
         finally:
-            del _offered[root]
+            del _rows_by_root[root]
 
 
-def _write_metadata(rows: Rows, root: Path) -> None:
-    # Episodes keep their indices, so those that were not chosen are listed too, as empty.
-    listed = [rows.episodes.get(index, _EMPTY) for index in range(max(rows.episodes) + 1)]
-    tasks = rows.tasks
+def _write_metadata(rows: LeRobotRows, root: Path) -> None:
+    episodes = [rows.episodes.get(index, _NO_ROWS) for index in range(max(rows.episodes) + 1)]
+    instructions = rows.instructions
     info = DatasetInfo(
         codebase_version="v3.0",
         fps=rows.fps,
         features=rows.features,
-        total_episodes=len(listed),
+        total_episodes=len(episodes),
         total_frames=len(rows.windows),
-        total_tasks=len(tasks),
-        storage_format=STORAGE_FORMAT,
+        total_tasks=len(instructions),
+        storage_format=_STORAGE_FORMAT,
     )
-    episodes = {
-        columns.EPISODE_INDEX: range(len(listed)),
-        "tasks": [[task] for task, _ in listed],
-        "length": [len(indices) for _, indices in listed],
-        "dataset_from_index": [indices.start for _, indices in listed],
-        "dataset_to_index": [indices.stop for _, indices in listed],
+    episode_table = {
+        columns.EPISODE_INDEX: range(len(episodes)),
+        "tasks": [[episode.instruction] for episode in episodes],
+        "length": [len(episode.rows) for episode in episodes],
+        "dataset_from_index": [episode.rows.start for episode in episodes],
+        "dataset_to_index": [episode.rows.stop for episode in episodes],
     }
     write_info(info, root)
     write_stats(rows.statistics, root)
-    write_tasks(pd.DataFrame({"task_index": range(len(tasks))}, index=tasks), root)
-    write_episodes(datasets.Dataset.from_dict(episodes), root)
+    write_tasks(pd.DataFrame({"task_index": range(len(instructions))}, index=instructions), root)
+    write_episodes(datasets.Dataset.from_dict(episode_table), root)
 
 
 class WindowsReader(DatasetReader):  # type: ignore[misc]
-    """It reads nothing as its parent does. But LeRobot takes `hf_dataset` from no other class of reader."""
+    """This is the reader behind `LeRobotDataset`, for the rows that `register_rows` registered.
+
+    It uses none of the reading code of `DatasetReader`. It inherits from that class only because LeRobot
+    takes `hf_dataset` from no other kind of reader.
+    """
 
     def __init__(
         self,
@@ -80,46 +86,69 @@ class WindowsReader(DatasetReader):  # type: ignore[misc]
         image_transforms: Callable[[Any], Any] | None,
         **_: object,
     ) -> None:
-        self._rows = _offered[Path(root)]
+        self._rows = _rows_by_root[Path(root)]
+        self._augment = image_transforms
         self.episodes = list(self._rows.episodes) if episodes is None else episodes
-        ranges = (self._rows.episodes.get(each, _EMPTY)[1] for each in self.episodes)
-        self._indices = np.fromiter(chain.from_iterable(ranges), np.int64)
-        self.set_image_transforms(image_transforms)
+        self._episode_rows = [self._rows.episodes.get(index, _NO_ROWS) for index in self.episodes]
+        row_numbers = chain.from_iterable(episode.rows for episode in self._episode_rows)
+        self._row_numbers = np.fromiter(row_numbers, np.int64)
 
     @property
     def num_frames(self) -> int:
-        return len(self._indices)
+        """The number of rows in this reader's episodes."""
+        return len(self._row_numbers)
 
     @property
     def num_episodes(self) -> int:
+        """The number of this reader's episodes."""
         return len(self.episodes)
 
     @property
     def absolute_to_relative_idx(self) -> Mapping[int, int]:
-        return {index: position for position, index in enumerate(self._indices.tolist())}
+        """The index in this reader, for each row number of the whole dataset."""
+        return {row: index for index, row in enumerate(self._row_numbers.tolist())}
 
     @property
     def hf_dataset(self) -> datasets.Dataset:
-        """The task of each row. Without it, LeRobot's training loop ignores `--max_eval_samples`."""
-        listed = [self._rows.episodes.get(each, _EMPTY) for each in self.episodes]
-        task_indices = {task: index for index, task in enumerate(self._rows.tasks)}
-        column = [task_indices[task] for task, indices in listed for _ in indices]
+        """The `task_index` of each row. Without it, LeRobot's training loop ignores `--max_eval_samples`."""
+        task_indices = {instruction: index for index, instruction in enumerate(self._rows.instructions)}
+        column = []
+        for episode in self._episode_rows:
+            column += [task_indices[episode.instruction] for _ in episode.rows]
         return datasets.Dataset.from_dict({"task_index": column})
 
+    def set_image_transforms(self, image_transforms: Callable[[Any], Any] | None) -> None:
+        """Replace the augmentation of the images."""
+        self._augment = image_transforms
+
+    def clear_image_transforms(self) -> None:
+        """Remove the augmentation of the images."""
+        self._augment = None
+
     def get_item(self, idx: int) -> Sample:
+        """Return the item at one index of this reader."""
         return self.get_items([idx])[0]
 
     def get_items(self, indices: Sequence[int]) -> list[Sample]:
-        return [self._as_tensors(item) for item in self._rows.read(self._indices[list(indices)].tolist())]
+        """Return the items at these indices of this reader, as tensors."""
+        items = self._rows.read(self._row_numbers[list(indices)].tolist())
+        for item in items:
+            for key, value in item.items():
+                if not isinstance(value, str):
+                    item[key] = torch.as_tensor(value)
+            self._augment_images(item)
+        return items
 
-    def _as_tensors(self, item: Sample) -> Sample:
-        item = {key: each if isinstance(each, str) else torch.as_tensor(each) for key, each in item.items()}
-        for key in self._rows.inputs.frames:
-            if self._image_transforms and key.startswith(columns.IMAGE_PREFIX):
-                item[key] = self._image_transforms(item[key])
-                if item[key].ndim == 4:  # a change of contrast turns black into grey
-                    item[key][item[f"{key}_is_pad"]] = 0
-        return item
+    def _augment_images(self, item: Sample) -> None:
+        if self._augment is None:
+            return
+        for key in self._rows.inputs.image_keys:
+            images = self._augment(item[key])
+            has_time_axis = images.ndim == 4
+            if has_time_axis:  # Padding must stay black, and a change of contrast would make it gray.
+                images[item[f"{key}_is_pad"]] = 0
+            item[key] = images
 
 
+# LeRobot's registry looks for this name.
 DATASET_READER = WindowsReader

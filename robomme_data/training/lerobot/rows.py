@@ -1,8 +1,8 @@
-"""Windows in the shape that a LeRobot policy asks for, with the metadata that LeRobot reads."""
+"""This module presents windows as the rows of a LeRobot dataset, with the metadata that LeRobot reads."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import accumulate
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,143 +13,207 @@ from robomme_data.core.statistics import Statistics, image_statistics
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample, Sampler
 from robomme_data.loading.windows import Windows
-from robomme_data.training.lerobot.inputs import PolicyInputs, Request
+from robomme_data.training.lerobot.inputs import PolicyInputs, PolicyRequest
 
-_CENTERS = {  # by LeRobot's normalisation mode, the statistics whose mean it turns into zero
+# Each of LeRobot's normalisation modes turns the mean of these statistics into zero.
+_CENTER_STATISTICS = {
     "MEAN_STD": ("mean",),
     "MIN_MAX": ("min", "max"),
     "QUANTILES": ("q01", "q99"),
     "QUANTILE10": ("q10", "q90"),
 }
-_MEASURED_FRAMES = 100
+_FRAMES_FOR_STATISTICS = 100
 
 
-class Rows:
-    """A row for each sample.
+@dataclass(frozen=True)
+class EpisodeRows:
+    """These are the row numbers of one episode, with its instruction."""
+
+    instruction: str
+    rows: range
+
+
+class LeRobotRows:
+    """These are the samples of some windows, as one LeRobot row each.
 
     Args:
         load: `load_windows`, with the source and the user's options filled in.
-        history: None for the steps that the policy asks for.
-        ask: Tells what the policy asks of some keys.
-        normalisation: The policy's mode for the state.
+        history: The sampler. None picks the steps that the policy asks for.
+        make_request: A function from the dataset's keys to what the policy asks of them.
+        normalization: The policy's normalisation mode for the state, such as "MIN_MAX".
+
+    Attributes:
+        windows: The samples, in the order of the rows.
+        episodes: The rows of each chosen episode, by its index.
+        buffers: The rollout buffer under the key None, or with different robots one for each dataset's name.
+        inputs: How a sample's observations are reshaped for the policy.
+        fps: The `fps` of LeRobot's `info.json`.
+        features: The `features` of LeRobot's `info.json`.
+        statistics: The content of LeRobot's `stats.json`.
     """
 
     def __init__(
         self,
         load: Callable[..., Windows],
         history: Sampler | None,
-        ask: Callable[[Collection[str]], Request],
-        normalisation: str,
+        make_request: Callable[[Collection[str]], PolicyRequest],
+        normalization: str,
     ) -> None:
-        single = load(None)
-        observed = {
-            key: each for key, each in single[0].items() if key.startswith(columns.OBSERVATION_PREFIX)
-        }
-        self.request = ask([*observed, columns.ACTION])
-        history = history or self.request.own_sampler()
-        clocks = [buffer.clock for buffer in _buffers(single).values()]
+        single_frames = load(None)
+        example = single_frames[0]
+        observation_keys = [key for key in example if key.startswith(columns.OBSERVATION_PREFIX)]
+        request = make_request([*observation_keys, columns.ACTION])
+        clocks = [buffer.clock for buffer in _make_buffers(single_frames).values()]
+        if history is None:
+            history = request.make_default_sampler()
         if history is not None:
-            self.request.require_slots(history, clocks)
-        self._offsets = np.array(self.request.actions)
-        horizon = int(self._offsets.max() - self._offsets.min(initial=0)) + 1
-        has_past_images = any(key.startswith(columns.IMAGE_PREFIX) for key in self.request.history_keys)
-        cameras: dict[str, Any] = {} if has_past_images else {"history_cameras": []}
-        self.windows = load(history, action_horizon=horizon, **cameras)
-        self._targets = load(None, action_horizon=horizon, index_only=True, instructions=None)
+            request.require_matching_slots(history, clocks)
+
+        self._action_offsets = np.array(request.action_offsets)
+        self._earliest_offset = min(0, *request.action_offsets)
+        horizon = max(request.action_offsets) - self._earliest_offset + 1
+        has_past_images = any(key.startswith(columns.IMAGE_PREFIX) for key in request.history_keys)
+        camera_options: dict[str, Any] = {} if has_past_images else {"history_cameras": []}
+        self.windows = load(history, action_horizon=horizon, **camera_options)
+        self._without_images = load(None, action_horizon=horizon, index_only=True, instructions=None)
+
+        self.episodes = self._list_episodes()
+        self.buffers = _make_buffers(self.windows)
         self.fps = max(1, round(clocks[0]))
-        self.buffers = _buffers(self.windows)
-        self.episodes = self._episodes()
-        self.tasks = sorted({task for task, _ in self.episodes.values()})
+        self.features = _describe_features(example, observation_keys, self.buffers.get(None))
+        number_statistics = _measure_numbers(self.windows)
+        self.statistics = number_statistics | _measure_images(single_frames)
+        self.inputs = _describe_inputs(observation_keys, request, number_statistics, normalization)
+        # A sampler that does not fit the policy fails here, and not later in a worker.
+        self.read([0, len(self.windows) - 1])
 
-        self.statistics = {
-            key: {name: np.array(values) for name, values in own.items()}
-            for key, own in self.windows.statistics().items()
-        }
-        padding = {
-            key: np.mean([each[name] for name in _CENTERS[normalisation]], axis=0).tolist()
-            for key, each in self.statistics.items()
-            if key in self.request.history_keys and normalisation in _CENTERS
-        }
-        self.inputs = PolicyInputs.of(observed, self.request, padding)
-        self.features = _features(
-            observed | {columns.ACTION: single[0][columns.ACTION][0]}, self.buffers.get(None)
-        )
-        self.statistics |= _image_statistics(single)
-        self.read([0, len(self.windows) - 1])  # a sampler that does not fit fails here, before any worker
+    @property
+    def instructions(self) -> list[str]:
+        """The distinct instructions. LeRobot calls them tasks, and numbers them in this order."""
+        return sorted({episode.instruction for episode in self.episodes.values()})
 
-    def _episodes(self) -> dict[int, tuple[str, range]]:
-        """By episode index, its instruction and the indices of its samples."""
-        counts = Counter(self.windows.locate(index)[0] for index in range(len(self.windows)))
-        return {
-            episode: (self._targets[stop - 1][columns.TASK], range(stop - count, stop))
-            for (episode, count), stop in zip(counts.items(), accumulate(counts.values()), strict=True)
-        }
+    def _list_episodes(self) -> dict[int, EpisodeRows]:
+        row_counts = Counter(self.windows.locate(row)[0] for row in range(len(self.windows)))
+        episodes = {}
+        start = 0
+        for episode, row_count in row_counts.items():
+            instruction = self._without_images[start][columns.TASK]
+            episodes[episode] = EpisodeRows(instruction, range(start, start + row_count))
+            start += row_count
+        return episodes
 
-    def copies(self) -> list[int]:
-        """Return the episodes that repeat an earlier one. Folders of formats 1 and 2 do not tell."""
-        stored = self.windows._reader.episodes  # noqa: SLF001
-        seen, copies = set(), []
+    def find_copies(self) -> list[int]:
+        """Return the episodes that repeat an earlier one. Formats 1 and 2 do not store what shows this."""
+        stored_episodes = self.windows._reader.episodes  # noqa: SLF001
+        seen_contents = set()
+        copies = []
         for episode in self.episodes:
-            content = stored[episode].info.content
-            if content is not None and content in seen:
+            content = stored_episodes[episode].info.content
+            if content is not None and content in seen_contents:
                 copies.append(episode)
-            seen.add(content)
+            seen_contents.add(content)
         return copies
 
-    def read(self, indices: Sequence[int]) -> list[Sample]:
+    def read(self, rows: Sequence[int]) -> list[Sample]:
+        """Return these rows as LeRobot's items, with NumPy arrays."""
         items = []
-        for index, sample in zip(indices, self.windows[indices], strict=True):
-            episode, step = self.windows.locate(index)
+        for row, sample in zip(rows, self.windows[rows], strict=True):
+            episode, step = self.windows.locate(row)
             if columns.HISTORY_STEPS in sample:
-                picked = sample[columns.HISTORY_STEPS][sample[columns.HISTORY_MASK]]
-                if picked[-1:].tolist() != [step]:
-                    raise UsageError(
-                        f"a LeRobot policy takes its last frame as the current one, and at step {step} "
-                        f"{self.windows.history!r} ends with {picked[-1:].tolist()}"
-                    )
-            items.append(self.inputs.arrange(sample) | self._actions(sample, episode, step))
+                self._require_current_step_last(sample, step)
+            items.append(self.inputs.reshape(sample) | self._read_actions(sample, episode, step))
         return items
 
-    def _actions(self, sample: Sample, episode: int, step: int) -> Sample:
-        """Diffusion Policy's chunk starts before now. It never reaches into a video demonstration."""
-        start = self.windows.recorded_steps(episode)[1].start
-        first = max(start, step + int(self._offsets.min(initial=0)))
-        chunk = sample if first == step else self._targets.at(episode, first)
-        slots = step + self._offsets - first
-        held = slots.clip(min=0)
+    def _require_current_step_last(self, sample: Sample, step: int) -> None:
+        real_steps = sample[columns.HISTORY_STEPS][sample[columns.HISTORY_MASK]].tolist()
+        if not real_steps or real_steps[-1] != step:
+            raise UsageError(
+                f"a LeRobot policy takes its last frame as the current one, but at step {step} "
+                f"{self.windows.history!r} picks the steps {real_steps}"
+            )
+
+    def _read_actions(self, sample: Sample, episode: int, step: int) -> Sample:
+        """Return the actions that the policy asks for, and which of them are padding.
+
+        Diffusion Policy's chunk starts before the current step. Where that is before the execution, the first
+        executed action is repeated, because the actions of a video demonstration are the answer.
+        """
+        _, execution = self.windows.recorded_steps(episode)
+        first_step = max(execution.start, step + self._earliest_offset)
+        chunk = sample if first_step == step else self._without_images.at(episode, first_step)
+        # At step 5, with an execution from step 4 and the offsets [-2, -1, 0, 1], these are [-1, 0, 1, 2].
+        positions = step + self._action_offsets - first_step
+        is_before_execution = positions < 0
+        positions = positions.clip(min=0)
         return {
-            columns.ACTION: chunk[columns.ACTION][held],
-            f"{columns.ACTION}_is_pad": (slots < 0) | ~chunk[columns.ACTION_MASK][held],
+            columns.ACTION: chunk[columns.ACTION][positions],
+            f"{columns.ACTION}_is_pad": is_before_execution | ~chunk[columns.ACTION_MASK][positions],
         }
 
 
-def _buffers(windows: Windows) -> dict[str | None, HistoryBuffer]:
-    """One for all datasets, or where their robots differ, one by the name of each."""
+def _make_buffers(windows: Windows) -> dict[str | None, HistoryBuffer]:
+    """Return one buffer under the key None, or where the robots differ, one for each dataset's name."""
     try:
         return {None: windows.buffer()}
-    except UsageError:  # any other cause is raised again
-        names = [name for robot in windows._robots() for name in robot.datasets]  # noqa: SLF001
-        return {name: windows.buffer(dataset=name) for name in names}
+    except UsageError:
+        pass  # If the cause was not that the robots differ, the calls below raise it again.
+    buffers: dict[str | None, HistoryBuffer] = {}
+    for robot in windows._robots():  # noqa: SLF001
+        for name in robot.datasets:
+            buffers[name] = windows.buffer(dataset=name)
+    return buffers
 
 
-def _features(values: Mapping[str, Any], buffer: HistoryBuffer | None) -> dict[str, dict[str, Any]]:
-    robot = buffer.robot if buffer is not None else None
-    names = {}
-    if robot and robot.pad_to is None:
-        names = {columns.STATE: robot.state_names, columns.ACTION: robot.action_names}
-    return {
-        key: {"dtype": "video", "shape": each.shape, "names": ["height", "width", "channels"]}
-        if key.startswith(columns.IMAGE_PREFIX)
-        else {"dtype": each.dtype.name, "shape": each.shape or (1,), "names": names.get(key)}
-        for key, each in values.items()
-    }
+def _describe_features(
+    example: Sample, observation_keys: Sequence[str], buffer: HistoryBuffer | None
+) -> dict[str, dict[str, Any]]:
+    """Return the type, the shape and the dimensions' names of each key, as LeRobot's `info.json` has them."""
+    dimension_names = {}
+    # Joined or padded robots have no single list of names.
+    if buffer is not None and buffer.robot and buffer.robot.pad_to is None:
+        dimension_names = {columns.STATE: buffer.robot.state_names, columns.ACTION: buffer.robot.action_names}
+    values = {key: example[key] for key in observation_keys}
+    values[columns.ACTION] = example[columns.ACTION][0]
+
+    features = {}
+    for key, value in values.items():
+        if key.startswith(columns.IMAGE_PREFIX):
+            features[key] = {"dtype": "video", "shape": value.shape, "names": ["height", "width", "channels"]}
+        else:
+            shape = np.atleast_1d(value).shape
+            features[key] = {"dtype": value.dtype.name, "shape": shape, "names": dimension_names.get(key)}
+    return features
 
 
-def _image_statistics(windows: Windows) -> dict[str, Statistics]:
-    samples = windows[np.unique(np.linspace(0, len(windows) - 1, _MEASURED_FRAMES, dtype=int))]
+def _describe_inputs(
+    observation_keys: Sequence[str],
+    request: PolicyRequest,
+    statistics: Mapping[str, Statistics],
+    normalization: str,
+) -> PolicyInputs:
+    frames = {key: len(request.offsets[key]) if key in request.offsets else None for key in observation_keys}
+    padding = {}
+    for key in statistics:
+        if key in request.history_keys and normalization in _CENTER_STATISTICS:
+            bounds = [statistics[key][name] for name in _CENTER_STATISTICS[normalization]]
+            padding[key] = np.mean(bounds, axis=0).tolist()
+    return PolicyInputs(frames, padding)
+
+
+def _measure_numbers(windows: Windows) -> dict[str, Statistics]:
     statistics = {}
-    for key in (key for key in samples[0] if key.startswith(columns.IMAGE_PREFIX)):
-        pixels = np.stack([sample[key] for sample in samples]).reshape(-1, 3)
-        histograms = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
-        statistics[key] = image_statistics(histograms, len(pixels) // len(samples))
+    for key, lists in windows.statistics().items():
+        statistics[key] = {name: np.array(values) for name, values in lists.items()}
+    return statistics
+
+
+def _measure_images(windows: Windows) -> dict[str, Statistics]:
+    """Return the statistics of each camera, from evenly spaced samples."""
+    samples = windows[np.unique(np.linspace(0, len(windows) - 1, _FRAMES_FOR_STATISTICS, dtype=int))]
+    statistics = {}
+    for key in samples[0]:
+        if key.startswith(columns.IMAGE_PREFIX):
+            pixels = np.stack([sample[key] for sample in samples]).reshape(-1, 3)
+            histograms = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
+            statistics[key] = image_statistics(histograms, len(pixels) // len(samples))
     return statistics

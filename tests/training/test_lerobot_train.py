@@ -1,5 +1,7 @@
 """LeRobot's real training loop on windows. Each test looks at the batches that the policy was called with."""
 
+# ruff: noqa: E402
+
 import json
 import logging
 import shutil
@@ -24,6 +26,7 @@ from tests.running import NAME, convert, digests
 
 pytest.importorskip("lerobot.datasets.storage", reason="needs lerobot 0.7")
 pytest.importorskip("diffusers")
+pytestmark = pytest.mark.lerobot
 
 import torch
 from lerobot.configs.default import DatasetConfig, TrackioConfig
@@ -47,6 +50,17 @@ DIFFUSION = {
     "n_action_steps": 3,
     "drop_n_last_frames": 0,
     "num_inference_steps": 2,
+}
+VQBET = {
+    "type": "vqbet",
+    "pretrained_backbone_weights": None,
+    "crop_shape": None,
+    "n_obs_steps": 6,
+    "action_chunk_size": 4,
+    "gpt_n_layer": 1,
+    "gpt_input_dim": 16,
+    "gpt_hidden_dim": 16,
+    "gpt_output_dim": 16,
 }
 PI05 = {"type": "pi05", "chunk_size": 4, "n_action_steps": 4}
 PI05_MEMORY = PI05 | {"use_visual_memory": True, "memory_frames": 3, "memory_stride": 3}
@@ -178,6 +192,14 @@ def test_a_run_is_not_resumed_with_another_history(run, source):
         train(config.validate, f"--config_path={run.checkpoint}")
 
 
+def test_a_run_that_stored_a_removed_option_is_resumed(run, source):
+    windows = {"cameras": ["front", "wrist"], "scaled_decode": False}
+    config = configured(source, DIFFUSION, history="FrameSamp(6)", windows=windows, resume=True)
+    with config.resources, patch.object(sys, "argv", ["train", f"--config_path={run.checkpoint}"]):
+        config.validate()
+    assert config.windows == {"cameras": ["front", "wrist"]}
+
+
 def test_the_checkpoint_serves_the_inputs_that_it_was_trained_on(run, source):
     windows = load_windows(source, FrameSamp(6))
     assert HistoryBuffer.from_json((run.checkpoint / "history_buffer.json").read_text()).history == FrameSamp(
@@ -199,6 +221,25 @@ def test_the_checkpoint_serves_the_inputs_that_it_was_trained_on(run, source):
             assert torch.equal(served[STATE][0], run.batch[STATE][row])
             for position, camera in enumerate([FRONT, WRIST]):
                 assert torch.equal(served["observation.images"][0, :, position], run.batch[camera][row])
+
+
+@pytest.mark.filterwarnings("ignore:.*pretrained Residual VQ")
+def test_a_policy_that_reads_only_its_queues_is_served_the_window(source, tmp_path):
+    settings = {"steps": 1, "batch_size": 2, "num_workers": 0, "output_dir": tmp_path / "run"}
+    settings |= {"history": "FrameSamp(6)", "windows": {"cameras": ["front"]}}
+    config = configured(source, VQBET, {"episodes": [0]}, **settings)
+    train(lambda: train_on_windows(config))
+    policy, buffer = load_lerobot_policy(tmp_path / "run/checkpoints/last/pretrained_model")
+    windows, batches = load_windows(source, FrameSamp(6), cameras=["front"]), []
+    policy._model.vqbet.register_forward_pre_hook(lambda _, arguments: batches.append(arguments[0]))
+    for step in range(12):
+        buffer.push(windows.observation(0, step), step < VIDEO_STEPS)
+        if step in (VIDEO_STEPS, 11):
+            assert policy(buffer.sample()).shape == (4, 8)
+            front = (batches[-1]["observation.images"][0, :, 0].movedim(1, -1) * 255).round().byte()
+            assert drawn_steps(front) == spread(step, 6)
+            is_zero = ~batches[-1][STATE][0].abs().gt(1e-5).any(1)
+            assert is_zero.tolist() == [slot < 0 for slot in spread(step, 6)]
 
 
 @pytest.mark.filterwarnings("ignore:.*synthetic")
@@ -334,6 +375,18 @@ def test_padding_stays_black_under_augmentation_and_a_camera_may_have_no_past(so
         assert rows[0][f"{camera}_is_pad"].tolist() == is_pad
         assert [not frame.any() for frame in rows[0][camera]] == is_pad
         assert read_code(255 - rows[0][camera][-1].movedim(0, -1))[2] == VIDEO_STEPS
+
+
+def test_the_augmentation_can_be_set_and_cleared_later(source):
+    config = configured(source, PI05, {"episodes": [0]})
+    with config.resources:
+        config.validate()
+        dataset, _ = make_train_eval_datasets(config)
+    plain = dataset[0][FRONT]
+    dataset.set_image_transforms(lambda image: 255 - image)
+    assert torch.equal(dataset[0][FRONT], 255 - plain)
+    dataset.clear_image_transforms()
+    assert torch.equal(dataset[0][FRONT], plain)
 
 
 def test_two_robots_join_with_a_buffer_each_and_a_mask_on_the_absent_camera(source, recall, tmp_path):
