@@ -154,6 +154,10 @@ def test_a_memory_that_the_cache_does_not_fit_is_refused(embedded, changed, mess
         MmeVlaDataset(embedded, DATA_CONFIG, FRAME_SAMP | changed, 20)
 
 
+def test_a_pickled_dataset_names_no_module_of_this_package(embedded):
+    assert b"robomme_data.training" not in pickle.dumps(MmeVlaDataset(embedded, DATA_CONFIG, FRAME_SAMP, 20))
+
+
 def test_actions_are_not_made_relative_twice(recall):
     with pytest.raises(UsageError, match="DeltaActions"):
         OpenpiDataset(recall.out / NAME, action_horizon=2, relative_actions=True)
