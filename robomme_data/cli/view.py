@@ -1,35 +1,36 @@
-"""`robomme-data view`."""
+"""This is the `robomme-data view` command."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+import robomme_data
 from robomme_data.cli.output import JsonFlag, progress_bar, say, say_json
 from robomme_data.core.wording import byte_size
 
-_HISTORY_HELP = "Also show what a sampler holds, such as 'FrameSamp(32)' or 'Recent(seconds=60, fps=2)'."
-_CAMERA_HELP = "The camera of those frames. The default is the main one."
-_CLOCK_HELP = "For the sampler and for playing: declared, sim, video, or steps a second."
+_PATH_HELP = "A converted folder of any kind, an output folder with one dataset, or a dataset's name."
+_HISTORY_HELP = (
+    "Also show the frames that a sampler picks, such as 'FrameSamp(32)' or 'Recent(seconds=60, fps=2)'."
+)
+_CAMERA_HELP = "The camera of the history's frames. The default is the main one."
+_CLOCK_HELP = "The steps per second, for the sampler and for playing: declared, sim, video or a number."
+_SAVE_HELP = "Write a .rrd file instead of opening a window."
 
 
 def view(
-    path: Annotated[str, Argument(help="A converted folder, an output folder, or a dataset's name.")],
+    path: Annotated[str, Argument(help=_PATH_HELP)],
     *,
-    episode: Annotated[int, Option(metavar="N", help="Its episode_index.")] = 0,
+    episode: Annotated[int, Option(metavar="N", help="The episode_index of the episode to show.")] = 0,
     history: Annotated[str | None, Option(metavar="SAMPLER", help=_HISTORY_HELP)] = None,
     history_camera: Annotated[str | None, Option(metavar="NAME", help=_CAMERA_HELP)] = None,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
-    save: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a .rrd file, and open no window.")
-    ] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help=_SAVE_HELP)] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show an episode, with what a sampler holds at each step."""
-    from robomme_data.auditing.viewing import view as run
-
+    """Show an episode in Rerun, with the frames that a sampler picks at each step."""
     with progress_bar("Preparing", "images") as progress:
-        result = run.view(
+        result = robomme_data.view(
             path,
             episode,
             history=history,
@@ -40,6 +41,7 @@ def view(
         )
     if as_json:
         say_json(result)
-    elif result.file:
-        answers = " It shows the answers." if result.holds_answers else ""
-        say(f"Wrote {result.file} ({byte_size(result.file.stat().st_size)}).{answers} Open it with `rerun`.")
+    elif result.file is not None:
+        say(f"Wrote {result.file} ({byte_size(result.file.stat().st_size)}). Open it with `rerun`.")
+        if result.holds_answers:
+            say("It shows the answers, so share it only as you would share the analysis folder.")

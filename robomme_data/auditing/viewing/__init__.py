@@ -1,1 +1,1 @@
-"""`view`: one episode in Rerun."""
+"""This package shows one episode in Rerun, with what a sampler picks. Start reading at `view.py`."""

@@ -1,115 +1,105 @@
-"""The episode to show: its rows from any folder that has some, and its labels from the analysis folder."""
+"""This module opens the episode to show, with its labels if an analysis folder lies beside it."""
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from robomme_data.auditing.analysis import Analysis
+from robomme_data.answers.reader import AnalysisReader
 from robomme_data.core.annotations import Segment
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import whole_number
+from robomme_data.core.errors import warn_user, whole_number
 from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.loading.selection import chosen_episodes
-from robomme_data.pipeline.targets import TARGETS
 from robomme_data.storage.dataset import Dataset, Folder
 from robomme_data.storage.finding import locate
-from robomme_data.storage.formats.lerobot import LeRobotV21
-from robomme_data.storage.formats.target import RowTarget
 from robomme_data.storage.kinds import POLICY, PRESETS
+from robomme_data.storage.registry import open_store
 
-_DECODED_AT_ONCE = 32
+_FRAMES_DECODED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
-class Recall:
+class ShownRecall:
+    """This is one recall, with the name that the viewer gives it, such as "recall 1 (cue_order)"."""
+
     name: str
     cue: range
-    use: range
+    recall_steps: range
 
 
 @dataclass(frozen=True)
-class Labels:
+class ShownLabels:
+    """These are the labels of one episode. Without an analysis folder, they are all empty."""
+
     segments: Sequence[Segment] = ()
-    recalls: Sequence[Recall] = ()
+    recalls: Sequence[ShownRecall] = ()
     answers: dict[str, str] = field(default_factory=dict)
     spec: TaskSpec | None = None
 
 
 class ShownEpisode:
-    def __init__(self, source: str | os.PathLike[str], episode: int) -> None:
-        # As a path, `user/name` is not looked for on the Hub.
-        is_path = isinstance(source, str) and source != Path(source).name
-        self.folder = locate(Path(source) if is_path else source, *POLICY, *PRESETS)
-        info, target = self.folder.info, TARGETS[self.folder.kind]
-        assert isinstance(target, RowTarget)
-        (self.index,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(info.episodes))
-        self.title = f"{info.name}, episode {self.index}"
-        self.info = info.episodes[self.index]
-        # A preset may rearrange the state.
-        self.features = target.features(info.features) if isinstance(target, LeRobotV21) else info.features
-        self.store = target.store(self.folder)
-        self.tables = self.store.tables(self.index)
-        analysis = _analysis_beside(self.folder)
-        self.has_analysis = analysis is not None
-        self.labels = _labels(analysis, self.index) if analysis else Labels()
+    """This is one episode of a policy folder or of a trainer's preset folder."""
 
-    def frames(
+    def __init__(self, source: str | os.PathLike[str], episode: int) -> None:
+        # `locate` would look for the text "user/name" on the Hub, but it never does so for a `Path`.
+        if isinstance(source, str) and source != Path(source).name:
+            source = Path(source)
+        self.folder = locate(source, *POLICY, *PRESETS)
+        dataset = self.folder.info
+        (self.index,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(dataset.episodes))
+        self.title = f"{dataset.name}, episode {self.index}"
+        self.info = dataset.episodes[self.index]
+        self.store = open_store(self.folder)
+        self.tables = self.store.tables(self.index)
+        analysis = _open_analysis(self.folder)
+        self.has_analysis = analysis is not None
+        self.labels = ShownLabels() if analysis is None else _read_labels(analysis, self.index)
+
+    def read_frames(
         self, camera: str, steps: Sequence[int], size: tuple[int, int] | None = None
     ) -> Iterator[Pixels]:
-        """At rising steps, as recorded or fitted to a height and width."""
-        recorded = next(each.shape for each in self.features.cameras if each.name == camera)
-        for first in range(0, len(steps), _DECODED_AT_ONCE):
-            some = steps[first : first + _DECODED_AT_ONCE]
-            frames = list(np.empty((len(some), *(size or recorded[:2]), 3), np.uint8))
-            self.store.decode(self.index, camera, some, frames, scaled=size is not None)
-            yield from frames
-
-    def within(self, spans: Iterable[range]) -> NDArray[np.bool_]:
-        """For each step, whether one of the spans has it."""
-        inside = np.zeros(self.info.length, bool)
-        for span in spans:
-            inside[span.start : span.stop] = True
-        return inside
+        """Yield the frames at these steps, as recorded or resized to a height and a width."""
+        for first in range(0, len(steps), _FRAMES_DECODED_AT_ONCE):
+            batch = steps[first : first + _FRAMES_DECODED_AT_ONCE]
+            yield from self.store.frames(self.index, camera, batch, size)
 
 
-def _analysis_beside(folder: Folder) -> Analysis | None:
-    answers = Dataset.around(folder).answers
-    if answers is None:
+def _open_analysis(folder: Folder) -> AnalysisReader | None:
+    """Open the analysis folder that lies beside `folder`, if there is a finished one."""
+    analysis_folder = Dataset.around(folder).answers
+    if analysis_folder is None:
         return None
-    if not answers.manifest.finished:
-        warnings.warn(f"{answers.path} is unfinished, so no subtasks or answers are shown.", stacklevel=4)
+    if not analysis_folder.manifest.finished:
+        warn_user(f"{analysis_folder.path} is unfinished, so no subtasks or answers are shown.")
         return None
-    folder.require_same_recordings(answers)
-    return Analysis(answers)
+    folder.require_same_recordings(analysis_folder)
+    return AnalysisReader(analysis_folder)
 
 
-def _labels(analysis: Analysis, episode: int) -> Labels:
-    def rows(table: pd.DataFrame) -> list[Any]:
+def _read_labels(analysis: AnalysisReader, episode: int) -> ShownLabels:
+    def select_rows(table: pd.DataFrame) -> list[Any]:
         return list(table[table["episode_index"] == episode].itertuples())
 
-    return Labels(
-        [Segment(int(row.start), int(row.stop), row.text) for row in rows(analysis.segments)],
-        [
-            Recall(
-                f"recall {number}" + ("" if pd.isna(row.answer) else f" ({row.answer})"),
-                range(row.cue_start, row.cue_stop),
-                range(row.use_start, row.use_stop),
-            )
-            for number, row in enumerate(rows(analysis.recalls), 1)
-        ],
-        {row.name: _spelled(row.kind, row.value) for row in rows(analysis.answers)},
-        analysis.specs.get(analysis.episodes["task_name"][episode]),
-    )
+    segments = [Segment(int(row.start), int(row.stop), row.text) for row in select_rows(analysis.segments)]
+    recalls = []
+    for number, row in enumerate(select_rows(analysis.recalls), 1):
+        name = f"recall {number}" if pd.isna(row.answer) else f"recall {number} ({row.answer})"
+        recalls.append(
+            ShownRecall(name, range(row.cue_start, row.cue_stop), range(row.use_start, row.use_stop))
+        )
+    answers = {row.name: _format_answer(row.kind, row.value) for row in select_rows(analysis.answers)}
+    task_name = analysis.episodes["task_name"][episode]
+    return ShownLabels(segments, recalls, answers, analysis.specs.get(task_name))
 
 
-def _spelled(kind: str, value: Any) -> str:
+def _format_answer(kind: str, value: Any) -> str:
     if kind == "point":
-        return "row {}, column {}".format(*value)
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        row, column = value
+        return f"row {row}, column {column}"
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return str(value)

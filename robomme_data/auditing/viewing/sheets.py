@@ -1,11 +1,15 @@
-"""A contact sheet of each window: its frames as numbered thumbnails, above a ruler of the whole episode.
+"""This module draws a contact sheet of each window.
 
-Rerun cannot refer to an earlier image, so each window is a picture of its own. The more there are, the
-smaller each is, which keeps the file's size near that of the cameras.
+From top to bottom, a sheet has a heading, the window's frames as thumbnails under their step numbers, and a
+ruler that stands for the whole episode.
+
+Rerun cannot refer to an earlier image, so each window needs a picture of its own. The more windows an episode
+has, the smaller each sheet is. That keeps the sheets about as large as the cameras' frames in the file.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,91 +17,193 @@ from PIL import Image, ImageDraw, ImageFont
 
 from robomme_data.answers.reader import at_most
 from robomme_data.auditing.viewing.episode import ShownEpisode
-from robomme_data.auditing.viewing.held import Held, Window
+from robomme_data.auditing.viewing.history import ShownHistory, ShownWindow
 from robomme_data.core.episode import Pixels
 from robomme_data.history.token_drop import GRID
 
-CUE_COLOR, USE_COLOR = (240, 170, 40), (70, 140, 230)
+CUE_COLOR = (240, 170, 40)
+RECALL_COLOR = (70, 140, 230)
+_BACKGROUND_COLOR = (16, 16, 16)
+_RULER_COLOR = (60, 60, 60)
+_TEXT_COLOR = (235, 235, 235)
 
-_EPISODE_PIXELS = 400_000_000  # of all its sheets together
-_SHEET_PIXELS = (220_000, 1_000_000)  # at least and at most
-_THUMBNAIL_PIXELS = (48 * 36, 160 * 120)
-_SHEET_ASPECT = 5
-_BLOCK = 8  # thumbnails that start on JPEG's blocks stay sharp
+_PIXELS_OF_ALL_SHEETS = 400_000_000
+_MIN_SHEET_PIXELS = 220_000
+_MAX_SHEET_PIXELS = 1_000_000
+_MIN_THUMBNAIL_PIXELS = 48 * 36
+_MAX_THUMBNAIL_PIXELS = 160 * 120
+_MIN_SHEET_WIDTH = 640
+_SHEET_ASPECT_RATIO = 5
+_JPEG_BLOCK = 8
 _GAP = 3
-_MIN_WIDTH = 640
-_BACKGROUND, _RULER, _TEXT = 16, 60, 235
-_DIMMING = 5  # of the patches that are not held
+# The patches that TokenDrop did not pick are this many times darker.
+_DIMMING = 5
 
 
-class Sheets:
-    def __init__(self, episode: ShownEpisode, held: Held) -> None:
-        self._episode, self._held = episode, held
-        camera = next(each for each in episode.features.cameras if each.name == held.camera)
-        pixels = int(np.clip(_EPISODE_PIXELS // len(held.windows), *_SHEET_PIXELS))
-        most = max(len(window.steps) for window in held.windows.values())
-        self._capacity = min(max(most, 1), pixels // _THUMBNAIL_PIXELS[0])
-        scale = math.sqrt(min(pixels / self._capacity, _THUMBNAIL_PIXELS[1]) / (camera.height * camera.width))
-        self._height, self._width = (max(1, round(side * scale)) for side in (camera.height, camera.width))
-        self._line = 24 if self._height > 96 else 16  # the height of a caption, the ruler and the heading
-        self._cell = [
-            _BLOCK * math.ceil(side / _BLOCK) for side in (self._height + self._line, self._width + _GAP)
-        ]
-        rows = max(1, round(math.sqrt(self._capacity * self._cell[1] / self._cell[0] / _SHEET_ASPECT)))
-        self._columns = math.ceil(self._capacity / rows)
-        self.size = rows * self._cell[0] + 2 * self._line, max(_MIN_WIDTH, self._columns * self._cell[1])
-        self._is_cue = episode.within(recall.cue for recall in episode.labels.recalls if held.sees_cue)
-        self._font = ImageFont.load_default(self._line - 4)
+@dataclass(frozen=True)
+class _SheetLayout:
+    """These are the sizes that all sheets of an episode share, in pixels.
 
-    def __iter__(self) -> Iterator[Pixels]:
-        """A sheet for each window."""
-        windows = list(self._held.windows.values())
-        shown = [at_most(range(len(window.steps)), self._capacity) for window in windows]
-        steps = np.unique(np.concatenate([each.steps[at] for each, at in zip(windows, shown, strict=True)]))
-        frames = self._episode.frames(self._held.camera, steps.tolist(), (self._height, self._width))
-        thumbnails = dict(zip(steps.tolist(), map(self._captioned, steps, frames), strict=True))
-        blank = self._blank()
-        for window, positions in zip(windows, shown, strict=True):
-            sheet = blank.copy()
-            for place, position in enumerate(positions):
-                row, column = divmod(place, self._columns)
-                top, left = self._line + row * self._cell[0], column * self._cell[1]
-                cell = sheet[top : top + self._line + self._height, left : left + self._width]
-                cell[:] = thumbnails[window.steps[position]]
+    Attributes:
+        capacity: The most thumbnails on one sheet.
+        thumbnail_height: The height of a frame.
+        thumbnail_width: The width of a frame.
+    """
+
+    capacity: int
+    thumbnail_height: int
+    thumbnail_width: int
+
+    @property
+    def line_height(self) -> int:
+        """The height of the heading, of a caption and of the ruler."""
+        return 24 if self.thumbnail_height > 96 else 16
+
+    @property
+    def cell_height(self) -> int:
+        """The height of a thumbnail with its caption."""
+        return _round_up_to_block(self.thumbnail_height + self.line_height)
+
+    @property
+    def cell_width(self) -> int:
+        """The width of a thumbnail with the gap after it."""
+        return _round_up_to_block(self.thumbnail_width + _GAP)
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that brings the sheet closest to its aspect ratio."""
+        aspect_of_one_row = self.capacity * self.cell_width / self.cell_height
+        return max(1, round(math.sqrt(aspect_of_one_row / _SHEET_ASPECT_RATIO)))
+
+    @property
+    def columns(self) -> int:
+        """The number of thumbnails in a row."""
+        return math.ceil(self.capacity / self.rows)
+
+    @property
+    def height(self) -> int:
+        """The height of a sheet, with its heading and its ruler."""
+        return self.rows * self.cell_height + 2 * self.line_height
+
+    @property
+    def width(self) -> int:
+        """The width of a sheet."""
+        return max(_MIN_SHEET_WIDTH, self.columns * self.cell_width)
+
+    def locate_cell(self, position: int) -> tuple[slice, slice]:
+        """Return the pixel rows and columns of a thumbnail with its caption. Positions go row by row."""
+        row, column = divmod(position, self.columns)
+        top = self.line_height + row * self.cell_height
+        left = column * self.cell_width
+        bottom = top + self.line_height + self.thumbnail_height
+        return slice(top, bottom), slice(left, left + self.thumbnail_width)
+
+
+def _round_up_to_block(pixels: int) -> int:
+    """Round up to a whole JPEG block, because a thumbnail that starts on a block stays sharp."""
+    return _JPEG_BLOCK * math.ceil(pixels / _JPEG_BLOCK)
+
+
+def _plan_layout(episode: ShownEpisode, history: ShownHistory) -> _SheetLayout:
+    sheet_pixels = _PIXELS_OF_ALL_SHEETS // len(history.windows)
+    sheet_pixels = min(max(sheet_pixels, _MIN_SHEET_PIXELS), _MAX_SHEET_PIXELS)
+    most_frames = max(len(window.steps) for window in history.windows.values())
+    capacity = min(max(most_frames, 1), sheet_pixels // _MIN_THUMBNAIL_PIXELS)
+
+    height, width, _ = episode.store.frame_shape(history.camera)
+    thumbnail_pixels = min(sheet_pixels / capacity, _MAX_THUMBNAIL_PIXELS)
+    scale = math.sqrt(thumbnail_pixels / (height * width))
+    return _SheetLayout(capacity, max(1, round(height * scale)), max(1, round(width * scale)))
+
+
+class SheetPainter:
+    """This class draws the sheets of one episode and sampler."""
+
+    def __init__(self, episode: ShownEpisode, history: ShownHistory) -> None:
+        self._episode = episode
+        self._history = history
+        self._layout = _plan_layout(episode, history)
+        self._font = ImageFont.load_default(self._layout.line_height - 4)
+        recalls = episode.labels.recalls
+        visible_cues = [recall.cue for recall in recalls] if history.can_see_cue else []
+        self._is_cue = _mark_steps(episode.info.length, visible_cues)
+        self._is_recall = _mark_steps(episode.info.length, [recall.recall_steps for recall in recalls])
+
+    def draw_sheets(self) -> Iterator[Pixels]:
+        """Yield a sheet for each window, in the order of the windows."""
+        thumbnails = self._draw_thumbnails()
+        empty_sheet = self._draw_empty_sheet()
+        for window in self._history.windows.values():
+            sheet = empty_sheet.copy()
+            for position, frame in enumerate(self._choose_frames(window)):
+                cell = sheet[self._layout.locate_cell(position)]
+                cell[:] = thumbnails[window.steps[frame]]
                 if window.patches is not None:
-                    cell[self._line :][~self._pixel_mask(window.patches[position])] //= _DIMMING
-            self._mark(sheet, window)
+                    self._dim_other_patches(cell[self._layout.line_height :], window.patches[frame])
+            self._draw_ticks(sheet, window)
+            if len(window.steps) > self._layout.capacity:
+                heading = f"{self._layout.capacity} of the window's {len(window.steps):,} frames"
+                sheet[: self._layout.line_height] = self._draw_text_line(heading, self._layout.width)
             yield sheet
 
-    def _captioned(self, step: int, frame: Pixels) -> Pixels:
-        return np.vstack([self._bar(str(step), self._width, is_cue=self._is_cue[step]), frame])
+    def _choose_frames(self, window: ShownWindow) -> Sequence[int]:
+        """Return the indices in `window.steps` to show: all of them, or evenly spaced ones that fit."""
+        return at_most(range(len(window.steps)), self._layout.capacity)
 
-    def _bar(self, text: str, width: int, *, is_cue: bool = False) -> Pixels:
-        bar = Image.new("RGB", (width, self._line), CUE_COLOR if is_cue else (_BACKGROUND,) * 3)
-        ImageDraw.Draw(bar).text((2, 0), text, (_BACKGROUND if is_cue else _TEXT,) * 3, self._font)
-        return np.asarray(bar)
+    def _draw_thumbnails(self) -> dict[int, Pixels]:
+        """Return every thumbnail that some sheet shows, with its caption, by step."""
+        shown_steps: set[int] = set()
+        for window in self._history.windows.values():
+            shown_steps.update(window.steps[self._choose_frames(window)].tolist())
+        steps = sorted(shown_steps)
+        size = (self._layout.thumbnail_height, self._layout.thumbnail_width)
+        frames = self._episode.read_frames(self._history.camera, steps, size)
 
-    def _blank(self) -> Pixels:
-        sheet = np.full((*self.size, 3), _BACKGROUND, np.uint8)
-        steps = np.arange(self.size[1]) * self._episode.info.length // self.size[1]
-        is_use = self._episode.within(recall.use for recall in self._episode.labels.recalls)
-        sheet[-self._line + _GAP :] = _RULER
-        spans = sheet[-self._line // 3 :]
-        spans[:, is_use[steps]] = USE_COLOR
-        spans[:, self._is_cue[steps]] = CUE_COLOR
+        thumbnails = {}
+        for step, frame in zip(steps, frames, strict=True):
+            caption = self._draw_text_line(str(step), self._layout.thumbnail_width, is_cue=self._is_cue[step])
+            thumbnails[step] = np.vstack([caption, frame])
+        return thumbnails
+
+    def _draw_text_line(self, text: str, width: int, *, is_cue: bool = False) -> Pixels:
+        background = CUE_COLOR if is_cue else _BACKGROUND_COLOR
+        text_color = _BACKGROUND_COLOR if is_cue else _TEXT_COLOR
+        line = Image.new("RGB", (width, self._layout.line_height), background)
+        ImageDraw.Draw(line).text((2, 0), text, text_color, self._font)
+        return np.asarray(line)
+
+    def _draw_empty_sheet(self) -> Pixels:
+        """Return the background and the ruler, whose lower third shows the cues and the recall steps."""
+        layout = self._layout
+        sheet = np.full((layout.height, layout.width, 3), _BACKGROUND_COLOR, np.uint8)
+        sheet[-layout.line_height + _GAP :] = _RULER_COLOR
+        step_at_x = np.arange(layout.width) * self._episode.info.length // layout.width
+        lower_third = sheet[-layout.line_height // 3 :]
+        lower_third[:, self._is_recall[step_at_x]] = RECALL_COLOR
+        lower_third[:, self._is_cue[step_at_x]] = CUE_COLOR
         return sheet
 
-    def _mark(self, sheet: Pixels, window: Window) -> None:
-        """Tick the held steps on the ruler, and say so where the sheet has no room for them all."""
-        length, width = self._episode.info.length, self.size[1]
-        for offset in range(math.ceil(width / length)):
-            ticks = np.minimum(window.steps * width // length + offset, width - 1)
-            sheet[-self._line + _GAP : -self._line // 3, ticks] = _TEXT
-        if len(window.steps) > self._capacity:
-            sheet[: self._line] = self._bar(
-                f"{self._capacity} of the {len(window.steps):,} frames held", width
-            )
+    def _draw_ticks(self, sheet: Pixels, window: ShownWindow) -> None:
+        """Mark each of the window's steps in the upper part of the ruler."""
+        layout = self._layout
+        length = self._episode.info.length
+        upper_part = sheet[-layout.line_height + _GAP : -layout.line_height // 3]
+        left_edges = window.steps * layout.width // length
+        tick_width = math.ceil(layout.width / length)
+        for offset in range(tick_width):
+            upper_part[:, np.minimum(left_edges + offset, layout.width - 1)] = _TEXT_COLOR
 
-    def _pixel_mask(self, patches: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        rows, columns = (np.arange(side) * GRID // side for side in (self._height, self._width))
-        return patches.reshape(GRID, GRID)[np.ix_(rows, columns)]
+    def _dim_other_patches(self, thumbnail: Pixels, is_picked: NDArray[np.bool_]) -> None:
+        height, width, _ = thumbnail.shape
+        patch_rows = np.arange(height) * GRID // height
+        patch_columns = np.arange(width) * GRID // width
+        is_pixel_picked = is_picked.reshape(GRID, GRID)[np.ix_(patch_rows, patch_columns)]
+        thumbnail[~is_pixel_picked] //= _DIMMING
+
+
+def _mark_steps(length: int, spans: Iterable[range]) -> NDArray[np.bool_]:
+    """Return for each step whether it lies in one of the spans."""
+    is_inside = np.zeros(length, bool)
+    for span in spans:
+        is_inside[span.start : span.stop] = True
+    return is_inside

@@ -1,4 +1,4 @@
-"""`view`."""
+"""This module has `view`, which shows an episode in Rerun or saves it as a recording."""
 
 import os
 from dataclasses import dataclass
@@ -6,20 +6,27 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from robomme_data.auditing.viewing.episode import ShownEpisode
-from robomme_data.auditing.viewing.held import held_by
-from robomme_data.auditing.viewing.window import require_screen, show
+from robomme_data.auditing.viewing.history import trace_history
+from robomme_data.auditing.viewing.launcher import require_screen, show_recording
+from robomme_data.core.arguments import as_path
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import DataError, Problem, UsageError, missing_extra
-from robomme_data.core.files import write_atomically
+from robomme_data.core.errors import UsageError, missing_extra
 from robomme_data.core.processes import Progress, no_progress
+from robomme_data.core.reports import require_replaceable, write_report
 from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.spelling import parse_sampler
-from robomme_data.storage.dataset import require_place_for_answers
+from robomme_data.storage.dataset import require_outside_datasets
 
 
 @dataclass(frozen=True)
 class Viewing:
-    """What `view` showed or saved."""
+    """This describes what `view` showed or saved.
+
+    Attributes:
+        folder: The folder from which the episode was read.
+        file: The saved recording, or None if a window was opened.
+        holds_answers: Whether the recording shows the contents of the analysis folder.
+    """
 
     folder: Path
     file: Path | None
@@ -36,48 +43,47 @@ def view(
     save: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Viewing:
-    """Show an episode in Rerun's window, and return when that is closed. Needs the extra `view`.
+    """Show an episode in Rerun, and return when its window is closed. This needs the extra `view`.
 
     Args:
         source: A converted folder of any kind, an output folder with one dataset, or a dataset's name.
-        episode: Its `episode_index`.
-        history: A sampler, or its text such as "FrameSamp(32)". The frames that it holds are shown too.
+        episode: The `episode_index` of the episode.
+        history: A sampler, or its text such as "FrameSamp(32)". The frames that it picks are shown too.
         history_camera: The camera of those frames. The default is the main one.
-        clock: Steps a second, for the sampler and for playing: "declared", "sim", "video" or a number.
-        save: A `.rrd` file to write instead. A file that `view` did not write is never replaced.
-        progress: Called with the images done and their total.
+        clock: The steps per second, for the sampler and for playing: "declared", "sim", "video" or a number.
+        save: A `.rrd` file to write instead of opening a window. It never replaces a file of yours.
+        progress: Is called with the images done and their total.
+
+    Returns:
+        The folder that was read, and the file that was saved.
     """
-    history = parse_sampler(history) if isinstance(history, str) else history
-    if history is not None:
-        require_sampler(history)
+    sampler = parse_sampler(history) if isinstance(history, str) else history
+    if sampler is not None:
+        require_sampler(sampler)
     elif history_camera is not None:
         raise UsageError("--history-camera chooses the camera of a history, so give --history too")
-    if not find_spec("rerun"):
+    if find_spec("rerun") is None:
         raise missing_extra("view", "view")
-    from robomme_data.auditing.viewing.recording import recording_of
+    from robomme_data.auditing.viewing.recording import make_recording
 
-    progress = progress or no_progress
-    file = None if save is None else _writable(save)
+    file = None if save is None else _check_save_path(save)
     shown = ShownEpisode(source, episode)
     rate = resolve_clock(clock, shown.folder.info.rates)
-    held = None if history is None else held_by(history, shown, rate, history_camera)
+    shown_history = None if sampler is None else trace_history(sampler, shown, rate, history_camera)
     if file is None:
-        require_screen()
-        show(recording_of(shown, held, rate, progress))
+        require_screen()  # This comes before the slow work.
+    recording = make_recording(shown, shown_history, rate, progress or no_progress)
+    if file is None:
+        show_recording(recording)
     else:
-        content = recording_of(shown, held, rate, progress)
-        try:
-            write_atomically(_writable(file), content)
-        except OSError as error:
-            raise DataError(Problem(file, f"cannot be written ({error.strerror})")) from error
+        write_report(file, recording)
     return Viewing(shown.folder.path, file, shown.has_analysis)
 
 
-def _writable(save: object) -> Path:
-    from robomme_data.auditing.viewing.recording import is_recording_of_ours
-
-    if not isinstance(save, str | os.PathLike) or Path(save).suffix != ".rrd":
-        raise UsageError(f"--save writes a Rerun recording, so {save} must be a path that ends in .rrd")
-    path = Path(save).expanduser()
-    require_place_for_answers("--save", path, is_recording_of_ours)
+def _check_save_path(save: object) -> Path:
+    path = as_path("--save", save)
+    if path.suffix != ".rrd":
+        raise UsageError(f"--save writes a Rerun recording, so {path} must be a path that ends in .rrd")
+    require_outside_datasets("--save", path)
+    require_replaceable(path)
     return path

@@ -56,8 +56,6 @@ class Saved:
 
 @pytest.fixture
 def saved(tmp_path):
-    pytest.importorskip("rerun")
-
     def save(*arguments, **options):
         return Saved(robomme_data.view(*arguments, save=tmp_path / "episode.rrd", **options).file)
 

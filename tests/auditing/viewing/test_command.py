@@ -9,7 +9,11 @@ import pytest
 
 from tests.running import NAME, run_command
 
-needs_rerun = pytest.mark.skipif(not find_spec("rerun"), reason="needs rerun-sdk")
+
+def needs_rerun(test):
+    skip = pytest.mark.skipif(not find_spec("rerun"), reason="needs rerun-sdk")
+    return pytest.mark.newest(skip(test))
+
 
 # Stands in for the window: it notes how it was started, and asks the real program what it would send.
 _VIEWER = """#!{python}
@@ -116,9 +120,9 @@ def test_a_missing_folder_is_not_looked_for_on_the_hub():
     assert "Hub" not in message
 
 
-def test_without_rerun_the_extra_is_named(recall, monkeypatch):
+def test_without_rerun_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "rerun", None)
-    assert ".[view]" in run_command("view", recall.out, expect=2).stderr
+    assert ".[view]" in run_command("view", "out", expect=2).stderr
 
 
 @needs_rerun

@@ -28,6 +28,9 @@ from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import CUE_TEXT, INSTRUCTION, read_code, swatch_error
 from tests.running import NAME, convert
 
+pytest.importorskip("rerun")
+pytestmark = pytest.mark.newest
+
 SHEETS = "/history/frames"
 
 
@@ -152,7 +155,7 @@ def test_a_camera_that_does_not_see_the_cue_does_not_hold_it(recall, saved):
 
 
 def test_a_window_of_more_frames_than_fit_shows_some_from_first_to_last(recall, saved, monkeypatch):
-    monkeypatch.setattr("robomme_data.auditing.viewing.sheets._SHEET_PIXELS", (8_000, 8_000))
+    monkeypatch.setattr("robomme_data.auditing.viewing.sheets._MAX_SHEET_PIXELS", 8_000)
     shown = saved(recall.out, 0, history="Recent(frames=1000)")
     assert shown.at("/history/steps", "steps", 18) == list(range(19))
     assert [step for _, _, step in codes(shown.image(SHEETS, 18))] == [0, 6, 12, 18]
