@@ -1,9 +1,9 @@
-"""The `robomme-data demo` command."""
+"""This is the `robomme-data demo` command."""
 
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -14,10 +14,17 @@ from robomme_data.cli.convert import say_conversion
 from robomme_data.cli.flags import WorkersFlag
 from robomme_data.cli.output import FAILED, JsonFlag, progress_bar, say, say_json, short_path
 
+if TYPE_CHECKING:
+    from robomme_data.pipeline.demo.demo import Demo
+
+_FOLDER_HELP = "The folder in which source/ and out/ are made."
+_FULL_SIZE_HELP = "Draw 50 episodes of the real length, about 2,920 frames."
+_EPISODES_HELP = "The number of episodes. The default is 12, or 50 at full size."
 _CONFIG_HELP = (
-    "demo_clean; demo_clean_chore0, _chore2 or _chore4 (shorter cleanup); demo_clean_onset2 (late cue)."
+    "The task's config. demo_clean_chore0, demo_clean_chore2 and demo_clean_chore4 have a shorter cleanup, "
+    "and demo_clean_onset2 has a late cue."
 )
-_AFTER_THE_DEMO = """
+_NEXT_STEPS = """
 Try next, in Python:
   from robomme_data import FrameSamp, Recent, load_analysis, load_dataset, load_windows
 
@@ -33,17 +40,15 @@ and in the shell:
 
 
 def demo(
-    folder: Annotated[Path, Argument(help="Gets source/ and out/.")] = Path("demo"),
+    folder: Annotated[Path, Argument(help=_FOLDER_HELP)] = Path("demo"),
     *,
-    full_size: Annotated[bool, Option("--full-size", help="50 episodes of about 2,920 frames.")] = False,
-    episodes: Annotated[int | None, Option(metavar="N", help="[default: 12, or 50 at full size]")] = None,
+    full_size: Annotated[bool, Option("--full-size", help=_FULL_SIZE_HELP)] = False,
+    episodes: Annotated[int | None, Option(metavar="N", help=_EPISODES_HELP)] = None,
     config: Annotated[str, Option(metavar="NAME", help=_CONFIG_HELP)] = "demo_clean",
     workers: WorkersFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Draw a small synthetic recall collection, convert it and audit it."""
-    from robomme_data.storage.cards.card import python_string
-
+    """Draw a small synthetic collection of a memory task, convert it and audit it."""
     with (
         progress_bar("Drawing", "episodes") as drawing,
         progress_bar("Converting", "images") as converting,
@@ -62,12 +67,22 @@ def demo(
     if as_json:
         say_json(asdict(result.conversion) | {"audit": result.audit.as_json()})
     else:
-        say(f"Drew a synthetic collection in {result.source}.")
-        say_conversion(result.conversion)
-        say()
-        say_audit(result.audit)
-        converted = short_path(result.folder)
-        paths = {"collection": shlex.quote(str(result.source)), "converted": shlex.quote(str(converted))}
-        say(_AFTER_THE_DEMO.format(source=python_string(converted), **paths))
+        _say_demo(result)
     if not result.ok:
         raise typer.Exit(FAILED)
+
+
+def _say_demo(result: "Demo") -> None:
+    from robomme_data.storage.cards.card import python_string
+
+    say(f"Drew a synthetic collection in {result.source}.")
+    say_conversion(result.conversion)
+    say()
+    say_audit(result.audit)
+    converted = short_path(result.folder)
+    next_steps = _NEXT_STEPS.format(
+        source=python_string(converted),
+        converted=shlex.quote(str(converted)),
+        collection=shlex.quote(str(result.source)),
+    )
+    say(next_steps)

@@ -1,4 +1,4 @@
-"""Writes demo episodes and their sidecars in the layout of the recall collection."""
+"""This module writes demo episodes and their sidecar files, in RMBench's file layout."""
 
 import io
 import json
@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -20,42 +20,68 @@ from robomme_data.core.media.images import encode_jpeg, mark_true_color
 from robomme_data.core.media.video import VideoWriter
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.processes import Progress, no_progress, process_pool
-from robomme_data.pipeline.demo.scenes import CAMERAS, HOMES, INSTRUCTION, Script, draw, write_script
+from robomme_data.pipeline.demo.drawing import CAMERAS, draw_frame
+from robomme_data.pipeline.demo.scenes import HOMES, INSTRUCTION, Script, write_script
 from robomme_data.sources.robotwin.layouts import SYNTHETIC_ATTRIBUTE
 
-# The recall task's configs, as (gray blocks, frames before the cue).
-CONFIGS = {
-    "demo_clean": (6, 0),
-    "demo_clean_chore0": (0, 0),
-    "demo_clean_chore2": (2, 0),
-    "demo_clean_chore4": (4, 0),
-    "demo_clean_onset2": (6, 44),
-}
 
-_RECORD_FILE = ".robomme-demo.json"
+class _TaskConfig(NamedTuple):
+    gray_blocks: int
+    cue_start: int
+
+
+# These are the configs of `recall_order_after_cleanup`.
+_CONFIGS = {
+    "demo_clean": _TaskConfig(gray_blocks=6, cue_start=0),
+    "demo_clean_chore0": _TaskConfig(gray_blocks=0, cue_start=0),
+    "demo_clean_chore2": _TaskConfig(gray_blocks=2, cue_start=0),
+    "demo_clean_chore4": _TaskConfig(gray_blocks=4, cue_start=0),
+    "demo_clean_onset2": _TaskConfig(gray_blocks=6, cue_start=44),
+}
+# This file marks a folder as a demo, and stores the settings that it was drawn with.
+_SETTINGS_FILE = ".robomme-demo.json"
 _SIDE_VIDEO = VideoSettings(fps=30, crf=23, keyframe_interval=250)
 
 
 @dataclass(frozen=True)
 class DemoSettings:
-    """What to draw. `demo` explains the fields."""
+    """These settings say what to draw.
+
+    Attributes:
+        episodes: The number of episodes. Each has its number as its scene seed.
+        config: The task's config, which sets the length of the cleanup and the start of the cue.
+        speed: Each move is this many times shorter than in the real recordings. 1 gives about 2,920 frames.
+        cameras: The cameras to draw.
+        height: The height of a frame, in pixels.
+        width: The width of a frame, in pixels.
+    """
 
     episodes: int = 12
     config: str = "demo_clean"
-    speed: int = 7  # 1 gives the real timeline of about 2,920 frames
+    speed: int = 7
     cameras: tuple[str, ...] = CAMERAS
     height: int = 240
     width: int = 320
 
     def __post_init__(self) -> None:
-        if self.config not in CONFIGS:
-            raise unknown_choice("config", self.config, CONFIGS)
-        if unknown := [name for name in self.cameras if name not in CAMERAS]:
-            raise unknown_choice("camera", unknown[0], CAMERAS)
+        if self.config not in _CONFIGS:
+            raise unknown_choice("config", self.config, _CONFIGS)
+        for camera in self.cameras:
+            if camera not in CAMERAS:
+                raise unknown_choice("camera", camera, CAMERAS)
 
-    def script(self, seed: int) -> Script:
-        chore_blocks, cue_onset = CONFIGS[self.config]
-        return write_script(seed, chore_blocks=chore_blocks, cue_onset=cue_onset, speed=self.speed)
+    def write_script(self, seed: int) -> Script:
+        """Return the script of the episode with this scene seed."""
+        config = _CONFIGS[self.config]
+        return write_script(
+            seed, gray_blocks=config.gray_blocks, cue_start=config.cue_start, speed=self.speed
+        )
+
+
+class _EpisodeFiles(NamedTuple):
+    hdf5: Path
+    video: Path
+    instruction: Path
 
 
 def draw_collection(
@@ -66,61 +92,58 @@ def draw_collection(
     executor: Executor | None = None,
     progress: Progress = no_progress,
 ) -> bool:
-    """Draw a collection, and return whether it replaces episodes that were drawn with other settings.
+    """Draw the episodes that `root` does not have yet, and write the sidecar files.
 
     Args:
         root: A folder that is new, empty or an earlier demo.
         settings: What to draw.
-        workers: Processes. The default is one a core.
-        executor: Draws the episodes, in place of those processes.
+        workers: The number of processes. The default is one for each core.
+        executor: Draws the episodes, instead of those processes.
         progress: Is called with the episodes done and their total.
+
+    Returns:
+        Whether episodes of an earlier demo were removed, because they did not fit these settings.
     """
-    has_replaced = _make_room(root, settings)
-    missing = [seed for seed in range(settings.episodes) if not _files(root, seed)[0].exists()]
-    if missing:
-        progress(0, len(missing))
+    outdated_seeds = _find_outdated_seeds(root, settings)
+    for seed in outdated_seeds:
+        for path in _name_files(root, seed):
+            path.unlink(missing_ok=True)
+    _write_json(root / _SETTINGS_FILE, asdict(settings))
+
+    missing_seeds = [seed for seed in range(settings.episodes) if not _name_files(root, seed).hdf5.exists()]
+    if missing_seeds:
+        progress(0, len(missing_seeds))
     with process_pool(workers, executor) as pool:
-        for done, _ in enumerate(pool.map(partial(_draw_episode, root, settings), missing), 1):
-            progress(done, len(missing))
-    scenes, segments = {}, {}
-    for seed in range(settings.episodes):
-        script = settings.script(seed)
-        segments[f"episode_{seed}"] = script.segments
-        scenes[f"episode_{seed}"] = {
-            "cue_order": script.cue_order,
-            "color_slots": script.color_slots,
-            "chore_blocks": CONFIGS[settings.config][0],
-        }
-    _write_json(root / "scene_info.json", scenes)
-    _write_json(root / "language_annotation.json", segments)
-    write_atomically(root / "seed.txt", "".join(f"{seed} " for seed in range(settings.episodes)).encode())
-    return has_replaced
+        finished = pool.map(partial(_draw_episode, root, settings), missing_seeds)
+        for done, _ in enumerate(finished, 1):
+            progress(done, len(missing_seeds))
+    _write_sidecars(root, settings)
+    return len(outdated_seeds) > 0
 
 
-def _make_room(root: Path, settings: DemoSettings) -> bool:
-    """Remove the episodes that do not fit the settings, and return whether there were any."""
-    unfit = range(0)
-    record, wanted = root / _RECORD_FILE, json.loads(json.dumps(asdict(settings)))
-    if record.is_file():
-        earlier = json.loads(record.read_bytes())
-        is_alike = earlier | {"episodes": settings.episodes} == wanted
-        unfit = range(settings.episodes if is_alike else 0, earlier["episodes"])
-        for seed in unfit:
-            for path in _files(root, seed):
-                path.unlink(missing_ok=True)
-    elif root.exists() and not (root.is_dir() and not any(root.iterdir())):
-        cause = "exists, and was not written by robomme-data"
-        raise DataError(Problem(root, cause, advice="Choose another folder."))
-    _write_json(record, wanted)
-    return bool(unfit)
+def _find_outdated_seeds(root: Path, settings: DemoSettings) -> range:
+    """Return the episodes of an earlier demo that do not fit. Raise `DataError` if `root` has other files."""
+    settings_file = root / _SETTINGS_FILE
+    if not settings_file.is_file():
+        is_empty_folder = root.is_dir() and not any(root.iterdir())
+        if root.exists() and not is_empty_folder:
+            cause = "exists, and was not written by robomme-data"
+            raise DataError(Problem(root, cause, advice="Choose another folder."))
+        return range(0)
+
+    earlier = json.loads(settings_file.read_bytes())
+    wanted = asdict(settings) | {"cameras": list(settings.cameras)}
+    differs_only_in_count = earlier | {"episodes": settings.episodes} == wanted
+    first_outdated = settings.episodes if differs_only_in_count else 0
+    return range(first_outdated, earlier["episodes"])
 
 
-def _files(root: Path, seed: int) -> tuple[Path, Path, Path]:
+def _name_files(root: Path, seed: int) -> _EpisodeFiles:
     stem = f"episode_{seed:07d}"
-    return (
-        root / "data" / f"{stem}.hdf5",
-        root / "video" / f"{stem}.mp4",
-        root / "instruction" / f"{stem}.json",
+    return _EpisodeFiles(
+        hdf5=root / "data" / f"{stem}.hdf5",
+        video=root / "video" / f"{stem}.mp4",
+        instruction=root / "instruction" / f"{stem}.json",
     )
 
 
@@ -128,30 +151,56 @@ def _write_json(path: Path, content: object) -> None:
     write_atomically(path, json.dumps(content, indent=2).encode())
 
 
+def _write_sidecars(root: Path, settings: DemoSettings) -> None:
+    """Write the answers, the subtasks and the scene seeds of all episodes."""
+    scenes = {}
+    segments = {}
+    for seed in range(settings.episodes):
+        script = settings.write_script(seed)
+        segments[f"episode_{seed}"] = script.segments
+        scenes[f"episode_{seed}"] = {
+            "cue_order": script.cue_order,
+            "color_slots": script.color_slots,
+            "chore_blocks": _CONFIGS[settings.config].gray_blocks,
+        }
+    _write_json(root / "scene_info.json", scenes)
+    _write_json(root / "language_annotation.json", segments)
+    seeds = "".join(f"{seed} " for seed in range(settings.episodes))
+    write_atomically(root / "seed.txt", seeds.encode())
+
+
 def _draw_episode(root: Path, settings: DemoSettings, seed: int) -> None:
-    script, (data, video, instruction) = settings.script(seed), _files(root, seed)
-    _write_json(instruction, {"seen": [INSTRUCTION], "unseen": [INSTRUCTION]})
-    for path in (data, video):
-        path.parent.mkdir(exist_ok=True)
-    content = io.BytesIO()  # h5py would print a traceback of its own for a full disk
+    """Write the files of one episode. The HDF5 file comes last, so its existence means that all are done."""
+    script = settings.write_script(seed)
+    files = _name_files(root, seed)
+    _write_json(files.instruction, {"seen": [INSTRUCTION], "unseen": [INSTRUCTION]})
+    files.hdf5.parent.mkdir(exist_ok=True)
+    files.video.parent.mkdir(exist_ok=True)
+
+    # The file is built in memory, because h5py would print a traceback of its own on a full disk.
+    content = io.BytesIO()
     with h5py.File(content, "w") as file:
-        file.attrs.update(
-            {"source_format": "RMBench", "source_path": "native_collection", SYNTHETIC_ATTRIBUTE: 1}
-        )
-        file["data_format_version"] = "v1.0"
-        file["instructions"] = json.dumps([INSTRUCTION])
-        file["additional_info/frequency"] = np.int32(15)
-        for key, captures in _robot_columns(script).items():
-            file[f"state/{key}"], file[f"action/{key}"] = captures[:-1], captures[1:]
+        _write_header(file)
+        # As in RMBench, the action of a row is the state of the next frame. So the last frame has no row.
+        for key, values in _invent_robot_values(script).items():
+            file[f"state/{key}"] = values[:-1]
+            file[f"action/{key}"] = values[1:]
         for name in settings.cameras:
             camera = Camera(name, settings.height, settings.width)
-            frames = [mark_true_color(encode_jpeg(draw(scene, camera))) for scene in script.scenes]
+            frames = [mark_true_color(encode_jpeg(draw_frame(scene, camera))) for scene in script.scenes]
             _write_camera(file.create_group(f"vision/{name}"), camera, frames[:-1])
             if name == "cam_head":
-                with VideoWriter(video, camera, _SIDE_VIDEO) as writer:
-                    for frame in frames:
-                        writer.write(TrueColorFrame(frame, camera, swapped=False))
-    write_atomically(data, content.getvalue())
+                _write_side_video(files.video, camera, frames)
+    write_atomically(files.hdf5, content.getvalue())
+
+
+def _write_header(file: h5py.File) -> None:
+    file.attrs["source_format"] = "RMBench"
+    file.attrs["source_path"] = "native_collection"
+    file.attrs[SYNTHETIC_ATTRIBUTE] = 1
+    file["data_format_version"] = "v1.0"
+    file["instructions"] = json.dumps([INSTRUCTION])
+    file["additional_info/frequency"] = np.int32(15)
 
 
 def _write_camera(group: h5py.Group, camera: Camera, frames: list[bytes]) -> None:
@@ -162,13 +211,22 @@ def _write_camera(group: h5py.Group, camera: Camera, frames: list[bytes]) -> Non
     group["extrinsics_matrix"] = np.tile(np.eye(4, dtype=np.float32), (len(frames), 1, 1))
 
 
-def _robot_columns(script: Script) -> dict[str, NDArray[Any]]:
-    """Made-up joint angles that follow the hands smoothly."""
+def _write_side_video(path: Path, camera: Camera, frames: list[bytes]) -> None:
+    with VideoWriter(path, camera, _SIDE_VIDEO) as writer:
+        for frame in frames:
+            writer.write(TrueColorFrame(frame, camera, swapped=False))
+
+
+def _invent_robot_values(script: Script) -> dict[str, NDArray[np.float32]]:
+    """Return made-up joint angles and poses that follow the hands smoothly, with a row for each frame."""
     columns = {}
     for arm, side in enumerate(("left", "right")):
-        x, y = (np.array([scene.hands[arm] for scene in script.scenes]) - HOMES[arm]).T
-        still = np.zeros_like(x)
+        hand_positions = np.array([scene.hands[arm] for scene in script.scenes])
+        x, y = (hand_positions - HOMES[arm]).T
+        gripper = np.array([scene.grippers[arm] for scene in script.scenes])
+        zeros = np.zeros_like(x)
         columns[f"{side}_arm_joint_states"] = [2 * x, -3 * y, np.sin(2 * y), x * y, np.sin(x + y), x - y]
-        columns[f"{side}_ee_joint_states"] = [np.array([scene.grippers[arm] for scene in script.scenes])]
-        columns[f"{side}_ee_poses"] = [x, -y, still + 0.9, still + 1, still, still, still]
+        columns[f"{side}_ee_joint_states"] = [gripper]
+        # A pose is a position, here at a height of 0.9, and a quaternion, here without any rotation.
+        columns[f"{side}_ee_poses"] = [x, -y, zeros + 0.9, zeros + 1, zeros, zeros, zeros]
     return {key: np.stack(values, axis=1).astype(np.float32) for key, values in columns.items()}

@@ -1,4 +1,4 @@
-"""`demo`: draw a collection, convert it and audit it."""
+"""This module has `demo`, which draws a collection, converts it and audits it."""
 
 import os
 from collections.abc import Sequence
@@ -8,29 +8,38 @@ from pathlib import Path
 
 from robomme_data.auditing.audit import audit
 from robomme_data.auditing.report import Report
+from robomme_data.core.arguments import as_path
 from robomme_data.core.errors import true_or_false, whole_number
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.pipeline.conversion.convert import Conversion, convert
-from robomme_data.pipeline.conversion.options import OPTIONS, Options, as_path
+from robomme_data.pipeline.conversion.options import Options
 from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
-from robomme_data.pipeline.demo.scenes import CAMERAS
+from robomme_data.pipeline.demo.drawing import CAMERAS
 from robomme_data.storage.dataset import folders_in
 
+_SMALL_SIZE = DemoSettings()
 _FULL_SIZE = DemoSettings(episodes=50, speed=1)
 
 
 @dataclass(frozen=True)
 class Demo:
-    """What `demo` made."""
+    """This describes what `demo` made.
 
-    source: Path  # the drawn collection
-    folder: Path  # the converted dataset, as the loaders take it
+    Attributes:
+        source: The drawn collection.
+        folder: The converted dataset, which the loaders take.
+        conversion: The result of `convert`.
+        audit: The result of `audit`.
+    """
+
+    source: Path
+    folder: Path
     conversion: Conversion
     audit: Report
 
     @property
     def ok(self) -> bool:
-        """Whether the audit passed."""
+        """Whether no check of the audit failed."""
         return self.audit.ok
 
 
@@ -45,38 +54,42 @@ def demo(
     height: int = 240,
     width: int = 320,
     name: str | None = None,
-    to: str | Sequence[str] = OPTIONS["to"].default,
+    to: str | Sequence[str] = Options.declared["to"].default,
     executor: Executor | None = None,
     drawing: Progress | None = None,
     converting: Progress | None = None,
     auditing: Progress | None = None,
 ) -> Demo:
-    """Draw a synthetic recall collection, convert it and audit it. A second run reuses what is there.
+    """Draw a synthetic collection of `recall_order_after_cleanup`, convert it and audit it.
 
-    The result has the drawn `source`, the dataset's `folder`, the `conversion`, the `audit`, and `ok`.
+    A second call reuses what the first one made.
 
     Args:
-        folder: Gets source/ and out/.
+        folder: The folder in which source/ and out/ are made.
         full_size: Draw episodes of the real length, about 2,920 frames.
-        episodes: How many. The default is 12, or 50 at full size.
-        config: demo_clean; demo_clean_chore0, demo_clean_chore2 or demo_clean_chore4 (shorter cleanup);
-            or demo_clean_onset2 (late cue).
-        workers: Processes. The default is one a core.
-        cameras: Those to draw. Only cam_head sees the cue.
-        height: Of a frame, in pixels.
-        width: Of a frame, in pixels.
+        episodes: The number of episodes. The default is 12, or 50 at full size.
+        config: The task's config. demo_clean is the usual one. demo_clean_chore0, demo_clean_chore2 and
+            demo_clean_chore4 have a shorter cleanup, and demo_clean_onset2 has a late cue.
+        workers: The number of processes. The default is one for each core.
+        cameras: The cameras to draw. Only cam_head sees the cue.
+        height: The height of a frame, in pixels.
+        width: The width of a frame, in pixels.
         name: The dataset's name, as in `convert`.
         to: The policy folders to write, as in `convert`.
-        executor: Draws and converts the episodes, in place of `workers` processes.
+        executor: Draws and converts the episodes, instead of `workers` processes.
         drawing: Is called with the episodes drawn and their total.
         converting: Is called with the images converted and their total.
         auditing: Is called with the checks done and their total.
+
+    Returns:
+        The folders, and the results of the conversion and the audit.
     """
-    options = Options(cameras=cameras, name=name, to=to, workers=workers)  # checked before any drawing
-    usual = _FULL_SIZE if true_or_false("full_size", full_size) else DemoSettings()
+    # The options of the conversion are checked now, so that a wrong one costs no drawing.
+    options = Options(cameras=cameras, name=name, to=to, workers=workers)
+    defaults = _FULL_SIZE if true_or_false("full_size", full_size) else _SMALL_SIZE
     settings = replace(
-        usual,
-        episodes=usual.episodes if episodes is None else whole_number("--episodes", episodes),
+        defaults,
+        episodes=defaults.episodes if episodes is None else whole_number("--episodes", episodes),
         config=config,
         cameras=options.cameras or CAMERAS,
         height=whole_number("height", height),
@@ -84,14 +97,16 @@ def demo(
     )
     root = as_path("folder", folder)
     source = root / "source" / config
-    has_replaced = draw_collection(
+    out = root / "out"
+
+    was_redrawn = draw_collection(
         source, settings, workers=options.workers, executor=executor, progress=drawing or no_progress
     )
-    # The earlier drawing's conversion is replaced with it, but never one of real data.
-    overwrite = has_replaced and all(each.info.synthetic for each in folders_in(root / "out"))
+    # The conversion of an earlier drawing is replaced too, but never a conversion of real data.
+    overwrite = was_redrawn and all(converted.info.synthetic for converted in folders_in(out))
     conversion = convert(
         source,
-        root / "out",
+        out,
         name=name,
         to=to,
         overwrite=overwrite,
@@ -99,5 +114,5 @@ def demo(
         executor=executor,
         progress=converting,
     )
-    converted, *_ = conversion.datasets[0].folders.values()
-    return Demo(source, converted, conversion, audit(converted, progress=auditing))
+    policy_folder = next(iter(conversion.datasets[0].folders.values()))
+    return Demo(source, policy_folder, conversion, audit(policy_folder, progress=auditing))

@@ -1,220 +1,179 @@
-"""What happens in a demo episode, and how four cameras see it.
+"""This module decides what happens in a demo episode, frame by frame.
 
-Positions are shares of the head camera's width and height.
+A display shows three colours. The arms then clear some gray blocks away. Finally, the right arm puts the
+three coloured blocks on the yellow pads, in the order that the display showed.
+
+A position is (x, y), as shares of the head camera's width and height.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
-
-from robomme_data.core.episode import Camera, Pixels
 
 INSTRUCTION = (
     "Remember the color order on the display. Hand every gray block from the left arm to the right arm via "
     "the black pad into the bin, then put the colored blocks on the yellow pads in that order, left to right."
 )
 CUE_TEXT = "Watch the display and memorize the color order from left to right."
-CAMERAS = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view")
-COLORS = ("red", "green", "blue")
-CUE_FRAMES = 66
-LEFT, RIGHT = 0, 1
+_COLORS = ("red", "green", "blue")
 
-Point = tuple[float, float]
-HOMES: tuple[Point, Point] = ((0.14, 0.9), (0.86, 0.9))
-BLACK_PAD: Point = (0.42, 0.78)
-BIN: Point = (0.9, 0.46)
-YELLOW_PADS: tuple[Point, ...] = ((0.5, 0.46), (0.61, 0.46), (0.72, 0.46))
-_SLOTS: tuple[Point, ...] = ((0.55, 0.67), (0.65, 0.67), (0.75, 0.67))
-_PAD_NAMES = ("left", "middle", "right")
-_CHORE_MOVE_FRAMES, _RECALL_MOVE_FRAMES, _HOMING_FRAMES = 98, 75, 45
-_TRAVEL_SHARE = 0.8  # of a move; the gripper acts in the rest
+# These are the indices of the arms.
+LEFT = 0
+RIGHT = 1
 
-_PAINT = {
-    "red": (215, 40, 40),
-    "green": (40, 170, 70),
-    "blue": (40, 80, 215),
-    "gray": (135, 135, 135),
-    "yellow": (240, 210, 60),
-    "black": (30, 30, 30),
-    "wall": (228, 214, 210),
-    "table": (236, 234, 228),
-    "casing": (62, 62, 68),
-    "shutter": (165, 168, 172),
-    "bin": (120, 92, 66),
-    "arm": (88, 90, 98),
-}
-_WRIST_ZOOM = 2.6
-_DISPLAY: Point = (0.5, 0.16)
-_TABLE_EDGE = 0.3
-_ASPECT = 4 / 3
+Position = tuple[float, float]
+HOMES: tuple[Position, Position] = ((0.14, 0.9), (0.86, 0.9))
+BLACK_PAD: Position = (0.42, 0.78)
+BIN: Position = (0.9, 0.46)
+YELLOW_PADS: dict[str, Position] = {"left": (0.5, 0.46), "middle": (0.61, 0.46), "right": (0.72, 0.46)}
+_COLORED_BLOCK_STARTS: tuple[Position, ...] = ((0.55, 0.67), (0.65, 0.67), (0.75, 0.67))
+
+# These lengths in frames are those of the real recordings.
+_CUE_FRAMES = 66
+_CLEANUP_MOVE_FRAMES = 98
+_RECALL_MOVE_FRAMES = 75
+_HOMING_FRAMES = 45
+# The hand travels during this share of a move. The gripper opens or closes during the rest.
+_TRAVEL_SHARE = 0.8
+_OPEN = 1
+_CLOSED = 0
 
 
 @dataclass(frozen=True)
-class Scene:
-    """The table at one moment."""
+class TableScene:
+    """This is the table at one moment.
 
-    hands: NDArray[np.float64]  # (arm, xy)
-    grippers: NDArray[np.float64]  # 1 is open
-    blocks: dict[str, Point]  # by colour, or "gray0", "gray1", ...
-    tiles: tuple[str, ...]  # empty while the shutter is closed
+    Attributes:
+        hands: The position of each hand, with shape (2 arms, 2).
+        grippers: How far each gripper is open, from 0 to 1.
+        blocks: The position of each block. The names are the colours, and "gray0", "gray1" and so on.
+        tiles: The colours on the display, from left to right. It is empty while the shutter is closed.
+    """
+
+    hands: NDArray[np.float64]
+    grippers: NDArray[np.float64]
+    blocks: dict[str, Position]
+    tiles: tuple[str, ...]
 
 
 @dataclass
 class Script:
+    """A script is everything that happens in one episode.
+
+    Attributes:
+        cue_order: The colours that the display shows. This is the answer.
+        color_slots: For each coloured block, the number of the position at which it starts.
+        segments: The text and the number of frames of each subtask.
+        scenes: The table at each frame.
+    """
+
     cue_order: tuple[str, ...]
     color_slots: dict[str, int]
     segments: list[tuple[str, int]] = field(default_factory=list)
-    scenes: list[Scene] = field(default_factory=list)
+    scenes: list[TableScene] = field(default_factory=list)
 
 
-def write_script(seed: int, *, chore_blocks: int, cue_onset: int, speed: int) -> Script:
-    """The scenes and subtasks of one episode. Nothing between the cue and the recall depends on the cue.
+def write_script(seed: int, *, gray_blocks: int, cue_start: int, speed: int) -> Script:
+    """Return the script of one episode. Nothing between the cue and the recall depends on the cue.
 
     Args:
-        seed: Decides the cue, the layout and the length of each move.
-        chore_blocks: The gray blocks to clean up.
-        cue_onset: The frames before the cue.
-        speed: Divides the length of each move.
+        seed: The scene seed. It decides the cue, the scene layout and the length of each move.
+        gray_blocks: The number of gray blocks to clear away.
+        cue_start: The number of frames before the cue.
+        speed: Each move is this many times shorter than in the real recordings.
     """
-    layout, cue = (np.random.default_rng([seed, stream]) for stream in range(2))
-    script = Script(
-        tuple(COLORS[index] for index in cue.permutation(3)),
-        dict(zip(COLORS, layout.permutation(3).tolist(), strict=True)),
-    )
-    blocks = {color: _SLOTS[slot] for color, slot in script.color_slots.items()}
-    for index in range(chore_blocks):
-        x, y = layout.uniform(-0.015, 0.015, 2)
-        blocks[f"gray{index}"] = (0.1 + 0.1 * (index % 3) + x, 0.48 + 0.15 * (index // 3) + y)
-    stage = _Stage(script, blocks)
+    # The cue has random numbers of its own, so that the scene layout cannot give it away.
+    scene_rng = np.random.default_rng([seed, 0])
+    cue_rng = np.random.default_rng([seed, 1])
+    cue_order = tuple(_COLORS[index] for index in cue_rng.permutation(3))
+    color_slots = dict(zip(_COLORS, scene_rng.permutation(3).tolist(), strict=True))
+    blocks = {color: _COLORED_BLOCK_STARTS[number] for color, number in color_slots.items()}
+    gray_positions = {f"gray{index}": _place_gray_block(index, scene_rng) for index in range(gray_blocks)}
 
-    def frames(usual: int) -> int:
-        return max(2, (usual + int(layout.integers(-2, 3))) // speed)
-
-    if cue_onset:
-        stage.hold("Wait for the display to light up.", cue_onset, tiles=())
-    stage.hold(CUE_TEXT, CUE_FRAMES, tiles=script.cue_order)
-    for block in (f"gray{index}" for index in range(chore_blocks)):
-        for arm, target, text in (
-            (LEFT, BLACK_PAD, "Put a gray block on the black pad with the left arm."),
-            (RIGHT, BIN, "Drop the gray block into the bin with the right arm."),
-        ):
-            stage.carry(text, arm, block, target, frames(_CHORE_MOVE_FRAMES), frames(_CHORE_MOVE_FRAMES))
-        del stage.blocks[block]
-    for color, pad, name in zip(script.cue_order, YELLOW_PADS, _PAD_NAMES, strict=True):
-        text = f"Place the {color} block on the {name} yellow pad."
-        stage.carry(text, RIGHT, color, pad, frames(_RECALL_MOVE_FRAMES), frames(_RECALL_MOVE_FRAMES))
-    stage.move("Return both arms home.", RIGHT, HOMES[RIGHT], frames(_HOMING_FRAMES), gripper=1)
+    script = Script(cue_order, color_slots)
+    writer = _ScriptWriter(script, blocks | gray_positions, scene_rng, speed)
+    if cue_start > 0:
+        writer.wait("Wait for the display to light up.", cue_start, tiles=())
+    writer.wait(CUE_TEXT, _CUE_FRAMES, tiles=cue_order)
+    for block in gray_positions:
+        writer.clear_away(block)
+    for color, (pad_name, pad) in zip(cue_order, YELLOW_PADS.items(), strict=True):
+        text = f"Place the {color} block on the {pad_name} yellow pad."
+        writer.carry(text, RIGHT, color, pad, _RECALL_MOVE_FRAMES)
+    writer.move("Return both arms home.", RIGHT, HOMES[RIGHT], _HOMING_FRAMES, gripper=_OPEN)
     return script
 
 
-class _Stage:
-    def __init__(self, script: Script, blocks: dict[str, Point]) -> None:
-        self.blocks = blocks
+def _place_gray_block(index: int, rng: np.random.Generator) -> Position:
+    """Return a position near a grid with three columns."""
+    row, column = divmod(index, 3)
+    x_noise, y_noise = rng.uniform(-0.015, 0.015, 2)
+    return 0.1 + 0.1 * column + x_noise, 0.48 + 0.15 * row + y_noise
+
+
+class _ScriptWriter:
+    """This class moves the arms and the blocks, and appends each subtask and each frame to a script."""
+
+    def __init__(
+        self, script: Script, blocks: dict[str, Position], rng: np.random.Generator, speed: int
+    ) -> None:
         self._script = script
+        self._blocks = blocks
+        self._rng = rng
+        self._speed = speed
         self._hands = np.array(HOMES)
         self._grippers = np.ones(2)
 
-    def hold(self, text: str, frames: int, tiles: tuple[str, ...]) -> None:
+    def wait(self, text: str, frames: int, tiles: tuple[str, ...]) -> None:
+        """Keep everything still, while the display shows these tiles."""
         self._script.segments.append((text, frames))
-        self._script.scenes += [Scene(self._hands, self._grippers, dict(self.blocks), tiles)] * frames
+        for _ in range(frames):
+            self._add_scene(tiles)
 
-    def carry(
-        self, text: str, arm: int, block: str, target: Point, reach_frames: int, carry_frames: int
-    ) -> None:
-        """Two moves, and so two segments with one text, as RMBench annotates them."""
-        self.move(text, arm, self.blocks[block], reach_frames, gripper=0)
-        self.move(text, arm, target, carry_frames, gripper=1, holding=block)
+    def clear_away(self, block: str) -> None:
+        """Pass a gray block from the left arm to the right arm, which drops it into the bin."""
+        text = "Put a gray block on the black pad with the left arm."
+        self.carry(text, LEFT, block, BLACK_PAD, _CLEANUP_MOVE_FRAMES)
+        text = "Drop the gray block into the bin with the right arm."
+        self.carry(text, RIGHT, block, BIN, _CLEANUP_MOVE_FRAMES)
+        del self._blocks[block]
+
+    def carry(self, text: str, arm: int, block: str, target: Position, usual_frames: int) -> None:
+        """Grasp a block and put it down at `target`. As in RMBench, this makes two subtasks with one text."""
+        self.move(text, arm, self._blocks[block], usual_frames, gripper=_CLOSED)
+        self.move(text, arm, target, usual_frames, gripper=_OPEN, carried_block=block)
 
     def move(
-        self, text: str, arm: int, target: Point, frames: int, gripper: float, holding: str | None = None
+        self,
+        text: str,
+        arm: int,
+        target: Position,
+        usual_frames: int,
+        gripper: float,
+        carried_block: str | None = None,
     ) -> None:
-        """One arm goes to `target` while the other returns home. The first frame still shows the old pose."""
+        """Move one arm to `target` while the other returns home. The first frame still shows the old pose."""
+        jitter = int(self._rng.integers(-2, 3))
+        frames = max(2, (usual_frames + jitter) // self._speed)
         self._script.segments.append((text, frames))
-        hands, grippers = self._hands, self._grippers
-        goal_hands, goal_grippers = np.array(HOMES), np.ones(2)
-        goal_hands[arm], goal_grippers[arm] = target, gripper
+
+        start_hands = self._hands
+        start_grippers = self._grippers
+        goal_hands = np.array(HOMES)
+        goal_hands[arm] = target
+        goal_grippers = np.ones(2)
+        goal_grippers[arm] = gripper
         for progress in np.linspace(0, 1, frames):
+            # The cosine makes the hand start and stop smoothly.
             travelled = (1 - np.cos(np.pi * min(1, progress / _TRAVEL_SHARE))) / 2
             gripped = max(0, (progress - _TRAVEL_SHARE) / (1 - _TRAVEL_SHARE))
-            self._hands = hands + travelled * (goal_hands - hands)
-            self._grippers = grippers + gripped * (goal_grippers - grippers)
-            if holding:
-                self.blocks[holding] = (self._hands[arm, 0], self._hands[arm, 1])
-            self._script.scenes.append(Scene(self._hands, self._grippers, dict(self.blocks), ()))
+            self._hands = start_hands + travelled * (goal_hands - start_hands)
+            self._grippers = start_grippers + gripped * (goal_grippers - start_grippers)
+            if carried_block is not None:
+                x, y = self._hands[arm]
+                self._blocks[carried_block] = (x, y)
+            self._add_scene(tiles=())
 
-
-class _Canvas:
-    """Draws in scene coordinates. A negative zoom looks from the other side."""
-
-    def __init__(self, height: int, width: int, centre: Point, zoom: float) -> None:
-        self.image = Image.new("RGB", (width, height), _PAINT["wall"])
-        self._draw = ImageDraw.Draw(self.image)
-        self._centre, self._zoom = centre, zoom
-
-    def _pixel(self, x: float, y: float) -> Point:
-        right, down = (x - self._centre[0]) * self._zoom, (y - self._centre[1]) * self._zoom
-        return (0.5 + right) * self.image.width, (0.5 + down) * self.image.height
-
-    def box(self, centre: Point, width: float, paint: str, height: float | None = None) -> None:
-        (x, y), half_height = centre, (height or width * _ASPECT) / 2
-        xs, ys = zip(
-            self._pixel(x - width / 2, y - half_height),
-            self._pixel(x + width / 2, y + half_height),
-            strict=True,
-        )
-        self._draw.rectangle((min(xs), min(ys), max(xs), max(ys)), _PAINT[paint])
-
-    def limb(self, points: list[Point]) -> None:
-        thickness = max(1, round(0.028 * abs(self._zoom) * self.image.width))
-        self._draw.line([self._pixel(*point) for point in points], _PAINT["arm"], thickness, joint="curve")
-
-
-def draw(scene: Scene, camera: Camera) -> Pixels:
-    """One frame. Only the head camera sees the tiles.
-
-    Args:
-        scene: What is on the table.
-        camera: One of `CAMERAS`, with the size to draw.
-    """
-    hands = [(float(x), float(y)) for x, y in scene.hands]
-    centre, zoom = {
-        "cam_head": ((0.5, 0.5), 1.0),
-        "cam_left_wrist": (hands[LEFT], _WRIST_ZOOM),
-        "cam_right_wrist": (hands[RIGHT], _WRIST_ZOOM),
-        "cam_third_view": ((0.5, 0.55), -0.8),
-    }[camera.name]
-    canvas = _Canvas(camera.height, camera.width, centre, zoom)
-    canvas.box((0.5, _TABLE_EDGE + 0.5), 1.1, "table", height=1)
-    canvas.box(_DISPLAY, 0.44, "casing", height=0.22)
-    if camera.name == "cam_head":
-        _draw_screen(canvas, scene.tiles)
-    canvas.box(BLACK_PAD, 0.1, "black")
-    canvas.box(BIN, 0.14, "bin")
-    canvas.box(BIN, 0.11, "casing")
-    for pad in YELLOW_PADS:
-        canvas.box(pad, 0.09, "yellow")
-    for name, position in scene.blocks.items():
-        canvas.box(position, 0.055, name.rstrip("0123456789"))
-    for home, hand, gripper in zip(HOMES, hands, scene.grippers, strict=True):
-        _draw_arm(canvas, (home[0], 1.15), hand, float(gripper))
-    return np.asarray(canvas.image)
-
-
-def _draw_screen(canvas: _Canvas, tiles: tuple[str, ...]) -> None:
-    x, y = _DISPLAY
-    for position, color in enumerate(tiles):
-        canvas.box((x + 0.135 * (position - 1), y), 0.115, color)
-    if not tiles:
-        for slat in range(4):
-            canvas.box((x, y + 0.045 * (slat - 1.5)), 0.41, "shutter", height=0.036)
-
-
-def _draw_arm(canvas: _Canvas, base: Point, hand: Point, gripper: float) -> None:
-    x, y = hand
-    canvas.limb([base, (base[0] * 0.7 + x * 0.3, (base[1] + y) / 2 + 0.06), (x, y + 0.06)])
-    reach = 0.034 + 0.02 * gripper
-    canvas.box((x, y + 0.055), 2 * reach + 0.012, "casing", height=0.02)
-    for side in (-1, 1):
-        canvas.box((x + side * reach, y + 0.015), 0.012, "casing", height=0.09)
+    def _add_scene(self, tiles: tuple[str, ...]) -> None:
+        self._script.scenes.append(TableScene(self._hands, self._grippers, dict(self._blocks), tiles))
