@@ -1,9 +1,9 @@
-"""Which memory designs can learn the recall task? Trains 16 small policies on the CPU, and prints a table.
+"""Train 16 small policies on the CPU, and print which memory designs learn `recall_order_after_cleanup`.
 
     python examples/compare_memories.py
 
-It draws full-length synthetic episodes under ./demo/memories, once with the cue at the start and once with a
-late cue. Run it again to resume. It needs the extra `torch`.
+This draws full-length synthetic episodes under ./demo/memories, once with the cue at the start and once with
+a late cue. Run it again to resume. It needs the extra `torch`.
 """
 
 import argparse
@@ -17,111 +17,163 @@ from scipy.stats import binomtest
 
 from robomme_data import FrameSamp, Recent, Recurrent, TokenDrop, baseline, demo, embed
 
-CONFIGS = {"Early": "demo_clean", "Late": "demo_clean_onset2"}
-HISTORIES = {
+CONFIG_BY_CUE = {"Early": "demo_clean", "Late": "demo_clean_onset2"}
+SAMPLERS = {
     "framesamp": FrameSamp(32),
     "tokendrop": TokenDrop(128),
-    "ttt": Recurrent(stride=64, frames=16),  # as far back as RoboMME's 64 frames, at a quarter of the cost
+    # This goes about as far back as RoboMME's 64 frames, at a quarter of the cost.
+    "ttt": Recurrent(stride=64, frames=16),
     "rmt": Recurrent(stride=64, frames=16),
     "recent": Recent(seconds=60, frames=32),
 }
-ROWS = [
-    *((memory, way) for memory in list(HISTORIES)[:4] for way in ("context", "modulator", "expert")),
-    ("simple-subgoal", None),
-    ("grounded-subgoal", None),
-    ("none", None),
-    ("recent", "modulator"),
-]
-# The arm takes 60 steps to reach a block, so a chunk of 64 tells which one it goes for.
-SETTINGS = {"action_horizon": 64, "grid": 1, "width": 48, "batch_size": 24, "learning_rate": 0.003}
-SETTINGS |= {"focus": 1, "validation": 0.25, "evaluation_steps": 1}
+BASELINE_OPTIONS = {
+    "action_horizon": 64,  # The arm takes 60 steps to reach a block, so a chunk shows which one it chose.
+    "grid": 1,
+    "width": 48,
+    "batch_size": 24,
+    "learning_rate": 0.003,
+    "focus": 1,
+    "validation": 0.25,
+    "evaluation_steps": 1,
+}
 
 COLORS = ["red", "green", "blue"]
-FEATURES = "observation.features.cam_head"
-REACH_JOINT, BETWEEN_BLOCKS = 7, 0.2  # the right arm's first joint, and its change from one block to the next
+# The right arm's first joint tells which block the arm is at. It differs by 0.2 between neighbouring blocks.
+REACHING_JOINT = 7
+DISTANCE_BETWEEN_BLOCKS = 0.2
 
 
-def colors(frames):
-    """The frozen encoder, which knows nothing of the task: the mean colours of each patch's four quarters."""
-    rows = frames.reshape(len(frames), 16, 3, -1).sum(2, dtype=np.uint16).reshape(-1, 16, 16, 4, 3)
-    cells = (sum(rows[:, :, :, column] for column in range(4)) // 12).astype(np.uint8)
-    return cells.reshape(-1, 8, 2, 8, 2, 3).swapaxes(2, 3).reshape(-1, 64, 12)
+def list_designs():
+    """Return the memory and the integration of each row of the table."""
+    designs = []
+    for memory in ("framesamp", "tokendrop", "ttt", "rmt"):
+        designs += [(memory, integration) for integration in ("context", "modulator", "expert")]
+    oracles = [("simple-subgoal", None), ("grounded-subgoal", None)]
+    controls = [("none", None), ("recent", "modulator")]
+    return designs + oracles + controls
 
 
-def grounded(sample):
-    """The task has no grounded subgoals, so this adds to a subtask the place of the block that it names."""
+def encode_colors(frames):
+    """Turn frames of shape (N, 48, 64, 3) into 8x8 tokens, each with the mean colours of its four quarters.
+
+    This stands in for a frozen encoder, and knows nothing of the task.
+    """
+    # A quarter has 3x4 pixels, so a frame has 16x16 of them.
+    sums = frames.reshape(-1, 16, 3, 16, 4, 3).sum(axis=2, dtype=np.uint16).sum(axis=3, dtype=np.uint16)
+    quarters = (sums // 12).astype(np.uint8)
+    return quarters.reshape(-1, 8, 2, 8, 2, 3).swapaxes(2, 3).reshape(-1, 64, 12)
+
+
+def ground_subgoal(sample):
+    """Add to a subtask the pixel of the block that it names. The task has no grounded subgoals itself."""
     text = sample["label.subtask"]
-    cells = sample[FEATURES].reshape(8, 8, 2, 2, 3).swapaxes(1, 2).reshape(256, 3).astype(int)
+    tokens = sample["observation.features.cam_head"]
+    quarters = tokens.reshape(8, 8, 2, 2, 3).swapaxes(1, 2).reshape(256, 3).astype(int)
     for channel, color in enumerate(COLORS):
         if f" {color} block" in text:
-            purity = cells[:, channel] - np.delete(cells, channel, axis=1).max(axis=1)
+            other_channels = np.delete(quarters, channel, axis=1)
+            purity = quarters[:, channel] - other_channels.max(axis=1)
             row, column = divmod(int(purity.argmax()), 16)
-            return f"{text} at <{16 * row + 8}, {16 * column + 8}>"
+            return f"{text} at <{16 * row + 8}, {16 * column + 8}>"  # RoboMME counts 256x256 pixels.
     return text
 
 
-def dataset(folder, config, episodes):
+def prepare_dataset(folder, config, episodes):
+    """Draw, convert and embed the episodes of one config, and return the converted folder."""
     converted = folder / "out" / config
     if not converted.exists():
-        size = {"cameras": ["cam_head"], "height": 48, "width": 64}
-        demo(folder, full_size=True, episodes=episodes, config=config, name=config, to="arrow", **size)
-    embed(converted, colors, name="colors", batch_size=512)
+        frames = {"cameras": ["cam_head"], "height": 48, "width": 64}
+        demo(folder, full_size=True, episodes=episodes, config=config, name=config, to="arrow", **frames)
+    embed(converted, encode_colors, name="colors", batch_size=512)
     return converted
 
 
-def measure(source, run, memory, integration, steps):
-    """On the held-out episodes, at the first step of the recall."""
-    design = {"memory": memory, "integration": integration, "history": HISTORIES.get(memory)}
-    subgoal = grounded if memory == "grounded-subgoal" else None
-    result = baseline(source, run, features="colors", subgoal=subgoal, steps=steps, **design, **SETTINGS)
-    tried = result.evaluation.steps.query("part == 'memory needed'")
-    right = 0
-    for episode, step in zip(tried["episode_index"], tried["step"], strict=True):
-        sample = result.held_out.at(episode, step)
-        miss = result.policy(sample)[-1, REACH_JOINT] - sample["action"][-1, REACH_JOINT]
-        right += int(abs(miss) < BETWEEN_BLOCKS / 2)
-    covered = float((tried["cue_slots"] > 0).mean())
-    return {"episodes": len(tried), "right": right, "covered": covered, **result.evaluation.as_json()}
-
-
-def cells_of(found):
-    right, count = found["right"], found["episodes"]
-    low, high = binomtest(right, count).proportion_ci(method="wilson")
-    gaps = [row for row in found["masking"] if row["history"] == "gap" and row["low"] is not None]
-    gap = (
-        "{:.1f} ({:.1f} to {:.1f})".format(*(1000 * gaps[0][key] for key in ("error", "low", "high")))
-        if gaps
-        else ""
+def train_and_measure(source, run_folder, memory, integration, steps):
+    """Train one design, and return its results at the first recall step of each held-out episode."""
+    result = baseline(
+        source,
+        run_folder,
+        features="colors",
+        memory=memory,
+        integration=integration,
+        history=SAMPLERS.get(memory),
+        subgoal=ground_subgoal if memory == "grounded-subgoal" else None,
+        steps=steps,
+        **BASELINE_OPTIONS,
     )
-    verdict = found["verdict"].removesuffix(" the cue")
-    return [
-        f"{found['covered']:.0%}",
-        f"{right / count:.0%} ({100 * low:.0f}-{100 * high:.0f})",
-        f"{verdict}: {gap}" if gap else verdict,
-    ]
+    trials = result.evaluation.steps.query("part == 'memory needed'")
+    right_blocks = 0
+    for trial in trials.itertuples():
+        sample = result.held_out.at(trial.episode_index, trial.step)
+        predicted_end = result.policy(sample)[-1, REACHING_JOINT]
+        recorded_end = sample["action"][-1, REACHING_JOINT]
+        if abs(predicted_end - recorded_end) < DISTANCE_BETWEEN_BLOCKS / 2:
+            right_blocks += 1
+    coverage = float((trials["cue_slots"] > 0).mean())
+    return {
+        "episodes": len(trials),
+        "right": right_blocks,
+        "covered": coverage,
+        **result.evaluation.as_json(),
+    }
+
+
+def format_cells(results):
+    """Return the three table cells of one run: its coverage, its success and its verdict."""
+    low, high = binomtest(results["right"], results["episodes"]).proportion_ci(method="wilson")
+    success = f"{results['right'] / results['episodes']:.0%} ({100 * low:.0f}-{100 * high:.0f})"
+    verdict = results["verdict"].removesuffix(" the cue")
+    for row in results["masking"]:
+        if row["history"] == "gap" and row["low"] is not None:
+            verdict += f": {1000 * row['error']:.1f} ({1000 * row['low']:.1f} to {1000 * row['high']:.1f})"
+    return [f"{results['covered']:.0%}", success, verdict]
+
+
+def format_row(cells):
+    """Return one line of a Markdown table."""
+    return f"| {' | '.join(cells)} |"
+
+
+def parse_arguments():
+    """Return the command line's arguments."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--folder", type=Path, default=Path("demo/memories"), help="Where to write everything."
+    )
+    parser.add_argument("--episodes", type=int, default=96, help="The number of episodes in each dataset.")
+    parser.add_argument(
+        "--steps", type=int, default=400, help="The number of batches that each policy trains on."
+    )
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--folder", type=Path, default=Path("demo/memories"))
-    parser.add_argument("--episodes", type=int, default=96)
-    parser.add_argument("--steps", type=int, default=400, help="of each training")
-    arguments = parser.parse_args()
+    """Train every design on both datasets, and print the table."""
+    arguments = parse_arguments()
     warnings.filterwarnings("ignore", ".*synthetic demo data")
-
     folder = arguments.folder / f"{arguments.episodes}-episodes"
-    sources = {cue: dataset(folder, config, arguments.episodes) for cue, config in CONFIGS.items()}
-    titles = [f"{cue} cue: {title}" for cue in CONFIGS for title in ("held", "right block", "gap")]
-    lines = [["Memory", "Integration", *titles], ["---"] * (2 + len(titles))]
-    for memory, integration in ROWS:
-        lines.append([memory + " (oracle)" * memory.endswith("subgoal"), integration or ""])
+    sources = {
+        cue: prepare_dataset(folder, config, arguments.episodes) for cue, config in CONFIG_BY_CUE.items()
+    }
+
+    header = ["Memory", "Integration"]
+    for cue in sources:
+        header += [f"{cue} cue: coverage", f"{cue} cue: right block", f"{cue} cue: gap"]
+    lines = [format_row(header), format_row(["---"] * len(header))]
+    for memory, integration in list_designs():
+        cells = [f"{memory} (oracle)" if memory.endswith("subgoal") else memory, integration or ""]
         for cue, source in sources.items():
-            run = folder / f"{arguments.steps}-steps" / f"{cue.lower()}-{memory}-{integration or 'plain'}"
-            if not (row := run / "row.json").exists():
-                row.write_text(json.dumps(measure(source, run, memory, integration, arguments.steps)))
-            lines[-1] += cells_of(json.loads(row.read_text()))
-        print(*lines[-1], sep=" | ", file=sys.stderr, flush=True)
-    print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n")
+            run_name = f"{cue.lower()}-{memory}-{integration or 'plain'}"
+            run_folder = folder / f"{arguments.steps}-steps" / run_name
+            results_file = run_folder / "row.json"
+            if not results_file.exists():
+                results = train_and_measure(source, run_folder, memory, integration, arguments.steps)
+                results_file.write_text(json.dumps(results))
+            cells += format_cells(json.loads(results_file.read_text()))
+        lines.append(format_row(cells))
+        print(lines[-1], file=sys.stderr, flush=True)  # This shows the progress.
+
+    print("\n".join(lines))
     print("\nSynthetic data. A guess takes the right block 33% of the time. Gaps are in thousandths.")
 
 
