@@ -23,7 +23,6 @@ from robomme_data.evaluation.comparison.readers import (
 )
 from robomme_data.evaluation.comparison.result_file import Options, ResultFile, read_text
 from robomme_data.evaluation.comparison.rows import SUCCESS, TASK, NoResultsError, Row, read_rows
-from robomme_data.evaluation.comparison.saving import SIGNATURE
 
 _Reader = Callable[[ResultFile, Any], Iterable[Episode]]
 
@@ -106,7 +105,7 @@ class Finder:
 
     def _read(self, path: Path, given: Path) -> _Found:
         text = read_text(path)
-        if SIGNATURE in text[-200:]:
+        if "p_uncorrected" in text.partition("\n")[0]:
             raise NoResultsError(Problem(path, "is a table that `compare` wrote, and has no episodes"))
         reader, content = _find_reader(path, text)
         if reader:

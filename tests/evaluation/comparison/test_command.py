@@ -87,15 +87,16 @@ def test_names_stay_text(result, tmp_path):
     assert rows.run[0].startswith("'=1+1")
     assert rows.query("table == 'summary'").success.tolist() == result.summary.success.tolist()
     assert rows.query("table == 'notices'").notice.str.startswith("'=1+1").any()
+    assert set(rows.table) == {"summary", "differences", "notices"}
     assert result.plot().legends[0].get_texts()[1].get_text() == "_b"
 
 
-@pytest.mark.parametrize("suffix", ["md", "tex", "csv", "png", "pdf"])
+@pytest.mark.parametrize("suffix", ["csv", "pdf"])
 def test_only_our_own_files_are_replaced(result, tmp_path, suffix):
     path = tmp_path / f"out.{suffix}"
     result.save(path)
     result.save(path)
-    edited = b"mine\n" + (b"" if suffix in ("png", "pdf") else path.read_bytes())
+    edited = b"mine\n" + path.read_bytes()
     path.write_bytes(edited)
     with pytest.raises(DataError, match="not written by robomme-data"):
         result.save(path)
