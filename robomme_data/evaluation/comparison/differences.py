@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from robomme_data.core.p_values import holm_correct
 from robomme_data.evaluation.comparison.episodes import listed
 from robomme_data.evaluation.comparison.runs import MEAN, Run, Task, find_shared_tasks
 from robomme_data.evaluation.comparison.seeds import Notes
-from robomme_data.evaluation.comparison.statistics import Contrast, Difference, holm, mean_success
+from robomme_data.evaluation.comparison.statistics import Contrast, Difference, mean_success
 
 NO_TEST = "none"
 
@@ -55,7 +56,9 @@ class Differences:
         alpha = 1 - self.confidence
         tested = [name for name, match in matches.items() if not match.untested]
         rows = {name: self._row([match], alpha / max(len(tested), 1)) for name, match in matches.items()}
-        for name, p_value in zip(tested, holm([rows[name]["p_value"] for name in tested]), strict=True):
+        for name, p_value in zip(
+            tested, holm_correct([rows[name]["p_value"] for name in tested]), strict=True
+        ):
             rows[name]["p_value"] = p_value
         rows[MEAN] = self._row(list(matches.values()), alpha)
         return rows

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.files import walk_folders
 from robomme_data.core.wording import counted
 from robomme_data.evaluation.comparison.episodes import Episode, listed
 from robomme_data.evaluation.comparison.readers import (
@@ -186,17 +187,8 @@ def _reader_at(path: Path) -> _Reader | None:
 
 def _walk(top: Path) -> Iterator[Path]:
     """Yield the files that may hold results, without those that an evaluator is known to repeat."""
-
-    def refuse(error: OSError) -> None:
-        raise DataError(Problem(Path(error.filename), f"cannot be read ({error.strerror})"))
-
-    seen = set()
-    for name, subfolders, names in os.walk(top, onerror=refuse, followlinks=True):
-        folder = Path(name)
-        if folder.resolve() in seen:
-            subfolders.clear()
-            continue
-        seen.add(folder.resolve())
+    for listing in walk_folders(top):
+        folder, subfolders, names = listing.path, listing.subfolders, listing.files
         if _reader_at(folder / "summary.json") is robomme_plus.read_summary:
             subfolders.clear()  # the summary repeats every result below it
             yield folder / "summary.json"

@@ -177,12 +177,6 @@ class Difference:
         return math.hypot(special.ndtri(tail) * self._deviation, _seed_margin(self._seeds, tail))
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    order = np.argsort(p_values)
-    corrected = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
-    return [min(1.0, float(p)) for p in corrected[np.argsort(order)]]
-
-
 def _rate(episodes: Sequence[Episode]) -> float:
     return sum(each.success for each in episodes) / len(episodes)
 
