@@ -1,6 +1,5 @@
 """One result file, and what the user said about the things that such files leave open."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.tasks.spec import TaskSpec
+from robomme_data.core.text_files import read_text_file
 from robomme_data.core.wording import excerpt
 
 Rate = Annotated[float, Field(ge=0, le=1)]
@@ -22,7 +22,6 @@ FAILED, EXCLUDED = "failed", "excluded"
 PROBLEMS_SHOWN = 10
 
 _Shape = TypeVar("_Shape")
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MAX_BYTES = 256 << 20
 
 
@@ -72,21 +71,8 @@ class ResultFile:
 
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise DataError(Problem(path, f"cannot be read ({error.strerror})")) from error
-    if len(content) > _MAX_BYTES:
-        raise DataError(Problem(path, f"holds more than {_MAX_BYTES:,} bytes, too many for a results file"))
-    if content.startswith(_WORKBOOKS):
-        raise DataError(Problem(path, "is a workbook or an archive", advice="Save the sheet as CSV."))
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")  # Excel's plain "CSV" on Windows
-    text = unicodedata.normalize("NFC", text)
-    return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "")).rstrip("\x1a\0")
+    text = read_text_file(path, _MAX_BYTES)
+    return unicodedata.normalize("NFC", text).replace("\ufeff", "").rstrip("\x1a")
 
 
 def is_time(name: str) -> bool:

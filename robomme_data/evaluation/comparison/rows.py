@@ -25,7 +25,6 @@ TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 _OUTCOMES = (SUCCESS, SCORE, EVENTS)
 _NAMED = (SEED, EPISODE, DIFFICULTY, ERROR, TRAIN_SEED, *RUN_COLUMNS)
-_NAMING = (TASK, SEED, EPISODE, TRAIN_SEED, *RUN_COLUMNS)  # the columns that say which episode a row is
 COLUMNS = (TASK, SUITE, *_OUTCOMES, *_NAMED, *SETTING_COLUMNS, ANSWER, IGNORED)
 _SPELLINGS = {
     **{name.replace("_", "") + ending: name for name in _NAMED for ending in ("name", "id")},
@@ -156,19 +155,22 @@ def _is_given(column: str, value: object) -> bool:
 
 
 def _json_records(file: ResultFile, text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
-    """JSON Lines, objects spread over several lines, or one array of objects."""
-    decoder, between = json.JSONDecoder(object_pairs_hook=tuple), re.compile(r"[\s,\[\]]*")
-    position, line = 0, 1
-    while (gap := between.match(text, position)) and gap.end() < len(text):
-        line += gap[0].count("\n")
-        try:
-            record, position = decoder.raw_decode(text, gap.end())
-        except (ValueError, RecursionError) as error:
-            raise Row(file, line, {}).error(f"not valid JSON ({error})") from error
+    """Read one array of objects, one object, or JSON Lines."""
+    try:
+        content = json.loads(text, object_pairs_hook=tuple)
+        values = dict(enumerate(content if isinstance(content, list) else [content], 1))
+    except (ValueError, RecursionError):
+        values = {}
+        for line, entry in enumerate(text.split("\n"), 1):
+            try:
+                if entry.strip():
+                    values[line] = json.loads(entry, object_pairs_hook=tuple)
+            except (ValueError, RecursionError) as error:
+                raise Row(file, line, {}).error(f"not valid JSON ({error})") from error
+    for line, record in values.items():
         if not isinstance(record, tuple):
             raise Row(file, line, {}).error(f"{excerpt(record)} is not an object")
         yield line, list(record)
-        line += text.count("\n", gap.end(), position)
 
 
 def _csv_records(file: ResultFile, text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
@@ -185,9 +187,11 @@ def _csv_records(file: ResultFile, text: str) -> Iterator[tuple[int, list[tuple[
                 cause = f"has {len(cells)} cells under {len(header)} headings"
                 raise Row(file, line, {}).error(cause, f"Quote any cell that holds {delimiter!r}.")
             is_comment = filled[0][0] == "#" and len(filled) == 1 < len(header)
-            if is_comment or _is_totals(columns, cells):
-                file.notice(f"line {line} is a summary or a comment, so it is left out")
+            if is_comment:
+                file.notice(f"line {line} is a comment, so it is left out")
                 continue
+            if _is_totals(columns, cells):
+                raise Row(file, line, {}).error("looks like a row of totals", "Remove the row.")
             yield line, list(zip(header, cells, strict=False))
     except csv.Error as error:
         raise Row(file, start + 1 + reader.line_num, {}).error(f"not valid CSV ({error})") from error
@@ -200,16 +204,8 @@ def _is_totals(columns: Sequence[str | None], cells: Sequence[str]) -> bool:
         return True
     if not (filled and TOTALS.fullmatch(filled[0][1])):
         return False
-    first_column = filled[0][0]
-    if first_column not in _NAMING:
-        return True
-    successes = [cell for column, cell in filled if column == SUCCESS and _NUMBER.fullmatch(cell)]
-    if any(float(cell.replace(",", ".")) not in (0, 1) for cell in successes):
-        return True
-    other_names = {column for column in columns if column in _NAMING} - {first_column}
-    if TASK in other_names:
-        other_names = {TASK}  # a spreadsheet may have summed up the seeds too
-    return bool(other_names) and all(column not in other_names for column, _ in filled)
+    scene = [cell for column, cell in zip(columns, cells, strict=False) if column in (TASK, SEED, EPISODE)]
+    return not (filled[0][0] in (TASK, *RUN_COLUMNS) and all(scene))
 
 
 def _find_header(file: ResultFile, lines: list[str]) -> tuple[int, str, list[str]]:

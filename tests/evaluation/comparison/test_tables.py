@@ -33,12 +33,12 @@ def of_recall(header, *lines):
         (
             "Résultats\r\n;;\r\nTask;Cue Order;Score;Success\r\n"
             f"{NAME};RGB;100,0;VRAI\r\n{NAME};rgb;15,0;FAUX\r\n{NAME.upper()};brg;30;0\r\n;;",
-            "cp1252",
+            "utf-8-sig",
         ),
         (
             "Score\n\ntask\tcue_order\tscore\n"
             + "".join(f'{NAME}\t"{o.split()}"\t{n}\n' for o, _, n in ROWS),
-            "utf-16",
+            "utf-8",
         ),
         (
             "sep=|\ntask|cue-order|SCORE\n"
@@ -57,7 +57,7 @@ def of_recall(header, *lines):
             "utf-8",
         ),
     ],
-    ids=["plain", "excel", "unicode text", "sep line", "json lines", "json", "events"],
+    ids=["plain", "excel", "tabs", "sep line", "json lines", "json", "events"],
 )
 def test_every_spelling_gives_the_same_split_by_answer(read, content, encoding):
     result = read(content, encoding)
@@ -140,10 +140,7 @@ def test_the_user_says_what_a_heading_means(read):
 
 @pytest.mark.parametrize(
     "content",
-    [
-        "policy,seed,success\nmean,0,1\nmean,1,0\nlast,0,1\nmean,,0.5\n",
-        "policy,success\nmean,1\nmean,0\nlast,1\n",
-    ],
+    ["policy,seed,success\nmean,0,1\nmean,1,0\nlast,0,1\n", "policy,success\nmean,1\nmean,0\nlast,1\n"],
 )
 def test_a_policy_may_be_named_mean(read, content):
     rows = read(content).summary.query("task == 'mean'")
@@ -159,12 +156,25 @@ def test_a_policy_may_be_named_mean(read, content):
         "policy,task,seed,success\nx,a,3,1\nx,a,4,0\nTotal,,7,1\n",
         "task,seed,success\na,3,1\na,4,1\nTotal,7,2\n",
         "task,success\na,1\na,0\nMean,0.5\n",
+        "policy,seed,success\nmean,0,1\nmean,1,1\nmean,,1\n",
+        "note,success\nx,1\ny,0\nSum:,1\n",
     ],
 )
-def test_a_row_of_totals_is_left_out(read, content):
-    result = read(content)
+def test_a_row_of_totals_is_refused(read, content):
+    with pytest.raises(DataError, match=r"line 4: .*a row of totals"):
+        read(content)
+
+
+def test_a_comment_is_left_out(read):
+    result = read("seed,success\n0,1\n# after lunch\n1,0\n")
     assert result.summary.episodes.tolist() == [2, 2]
-    assert "line 4 is a summary" in result.notices[0]
+    assert "line 3 is a comment" in result.notices[0]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused(read, encoding):
+    with pytest.raises(DataError, match=r"results\.csv: is not UTF-8 text"):
+        read("task,success\nvidé,1\n", encoding)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +182,7 @@ def test_a_row_of_totals_is_left_out(read, content):
     [
         ("", "no header row"),
         ("success\n", "holds no episode"),
-        ("PK\x03\x04", "Save the sheet as CSV"),
+        ("PK\x03\x04\x14\x00", 'choose the file type "CSV UTF-8"'),
         ("success\n1\n0.5\n", "line 3: success is '0.5'"),
         ("episode,success\n0,1\n1,\n", "line 3: gives neither"),
         ("success,score\n1,100\n0,\n", "line 3: has no score"),
