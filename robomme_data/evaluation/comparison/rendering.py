@@ -1,7 +1,5 @@
 """The tables for a terminal, Markdown, LaTeX or a spreadsheet. Names stay text in each."""
 
-import csv
-import io
 import math
 import re
 import unicodedata
@@ -153,21 +151,13 @@ def _difference_row(row: Any) -> list[str]:
 
 
 def as_text(tables: Sequence[Section]) -> str:
-    def width(text: str) -> int:
-        return sum(
-            0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
-            for each in text
-        )
-
     blocks: list[str] = []
     for title, rows in tables:
-        cells = [list(map(visible, row)) for row in rows]
-        widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-        lines = (
-            "".join(f"  {cell}{' ' * (full - width(cell))}" for cell, full in zip(row, widths, strict=True))
-            for row in cells
-        )
-        blocks.append("\n".join([visible(title), *map(str.rstrip, lines)]))
+        headings, *cells = (list(map(visible, row)) for row in rows)
+        frame = pd.DataFrame([row[1:] for row in cells], [row[0] for row in cells], headings[1:])
+        with pd.option_context("display.unicode.east_asian_width", True):  # noqa: FBT003
+            text = frame.rename_axis(columns=headings[0]).to_string()
+        blocks.append("\n".join([visible(title), *(f"  {line}".rstrip() for line in text.split("\n"))]))
     return "\n\n".join(blocks)
 
 
@@ -202,14 +192,9 @@ def _latex_text(text: str) -> str:
 
 def as_csv(frames: Mapping[str, pd.DataFrame], notices: Sequence[str]) -> str:
     """All tables, unrounded, under one header. The first column names the table."""
-    rows = [{"table": name, **row} for name, frame in frames.items() for row in frame.to_dict("records")]
-    rows += [{"table": "notices", "notice": notice} for notice in notices]
-    headings = dict.fromkeys(["table", *(column for frame in frames.values() for column in frame), "notice"])
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(headings), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: _csv_cell(value) for key, value in row.items()} for row in rows)
-    return text.getvalue()
+    tables = {**frames, "notices": pd.DataFrame({"notice": notices})}
+    cells = pd.concat({name: frame.astype(object) for name, frame in tables.items()}, names=["table", None])
+    return str(cells.droplevel(1).replace({math.nan: ""}).map(_csv_cell).to_csv(lineterminator="\n"))
 
 
 def _csv_cell(value: object) -> object:
