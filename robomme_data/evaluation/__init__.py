@@ -1,1 +1,1 @@
-"""Evaluating a policy: on recordings, in closed loop, and from result files."""
+"""This package evaluates a policy: on recordings, in a benchmark's closed loop, and from result files."""

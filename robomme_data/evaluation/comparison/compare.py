@@ -1,215 +1,192 @@
-"""`compare`, and its result."""
+"""`compare` checks its arguments, reads the result files and builds the tables."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import combinations
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated
 
-import pandas as pd
-
+from robomme_data.core.arguments import Count, Unchecked, check_arguments, checked_by
 from robomme_data.core.clocks import exact
-from robomme_data.core.errors import UsageError, unknown_choice, whole_number
+from robomme_data.core.errors import UsageError, unknown_choice
 from robomme_data.core.tasks.spec import built_in_specs, load_spec
-from robomme_data.evaluation.comparison import frames, rendering, saving
-from robomme_data.evaluation.comparison.differences import Differences
-from robomme_data.evaluation.comparison.finding import Finder
-from robomme_data.evaluation.comparison.result_file import EXCLUDED, FAILED, PARTS, SEEDS, Options
-from robomme_data.evaluation.comparison.rows import COLUMNS, plain_heading
-from robomme_data.evaluation.comparison.runs import Run, make_runs
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
-
-_TABLES = ("summary", "suites", "difficulties", "answers", "differences")
-_MOST_EPISODES = 1_000_000
+from robomme_data.evaluation.comparison import success_tables
+from robomme_data.evaluation.comparison.differences import DifferenceOptions, tabulate_differences
+from robomme_data.evaluation.comparison.finding import read_episodes
+from robomme_data.evaluation.comparison.result import Comparison
+from robomme_data.evaluation.comparison.result_file import (
+    EXCLUDED,
+    FAILED,
+    MAX_EPISODES,
+    PARTS,
+    SEEDS,
+    ReadOptions,
+)
+from robomme_data.evaluation.comparison.runs import RunResults, make_runs
+from robomme_data.evaluation.comparison.user_table.columns import COLUMNS, simplify_heading
 
 _logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
-    """Success rates with intervals, and the differences between runs. Rates are fractions."""
-
-    summary: pd.DataFrame
-    suites: pd.DataFrame
-    difficulties: pd.DataFrame
-    answers: pd.DataFrame
-    differences: pd.DataFrame
-    notices: list[str]
-    _confidence: float
-    _difference: float
-
-    def __repr__(self) -> str:
-        return rendering.as_text(self._sections())
-
-    def as_json(self) -> dict[str, Any]:
-        """The tables as lists of rows, and the notices."""
-        tables = {
-            name: frame.astype(object).where(frame.notna(), None) for name, frame in self._frames().items()
-        }
-        return {name: frame.to_dict("records") for name, frame in tables.items()} | {"notices": self.notices}
-
-    def plot(self) -> "Figure":
-        """A matplotlib figure: each run's success in each task, with its interval."""
-        from robomme_data.evaluation.comparison.plot import success_figure
-
-        return success_figure(self.summary, self._confidence, len(self.notices))
-
-    def save(self, file: str | PathLike[str]) -> None:
-        """Write the tables or the plot. A file is replaced only if this method wrote it.
-
-        Args:
-            file: Its suffix chooses the format: .md, .tex, .csv, .png, .pdf or .svg.
-        """
-        if not isinstance(file, str | PathLike):
-            raise UsageError(f"file must be a path, not {file!r}")
-        path = Path(file).expanduser()
-        saving.require_writable(path)
-        match path.suffix.lower():
-            case ".md":
-                saving.save_text(path, rendering.as_markdown(self._sections(), self.notices))
-            case ".tex":
-                saving.save_text(path, rendering.as_latex(self._sections(), self.notices))
-            case ".csv":
-                saving.save_text(path, rendering.as_csv(self._frames(), self.notices))
-            case _:
-                saving.save_figure(path, self.plot())
-
-    def _frames(self) -> dict[str, pd.DataFrame]:
-        return {name: getattr(self, name) for name in _TABLES}
-
-    def _sections(self) -> list[rendering.Section]:
-        return list(rendering.sections(self._frames(), self._confidence, self._difference))
-
-
-def compare(
-    runs: Mapping[str, _Paths],
-    *,
-    against: str | None = None,
-    confidence: float = 0.95,
-    difference: float = 0.1,
-    task_spec: _Paths | None = None,
-    episodes: int | None = None,
-    files: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    across: str | Sequence[str] = (),
-    zero_tasks: str | None = None,
-) -> Comparison:
-    """Read the results of evaluations, and compare them. Notices are also logged as warnings.
-
-    Args:
-        runs: For each name, a result file, a folder of them, or a list of either, such as one for each seed.
-        against: The run that the others are compared with. By default, each is compared with every later one.
-        confidence: The level of the intervals.
-        difference: The difference in success for which `episodes_needed` is worked out.
-        task_spec: One or more TOML files that give the suite, ladder and chance rate of your own tasks.
-        episodes: The number of episodes of a task whose file holds only a rate.
-        files: What several files of one task are, where nothing in them tells: "seeds" or "parts".
-        columns: What your own tables' headings mean, as in {"level": "task"}.
-        across: One or more settings, such as "max_steps", that may differ between two runs that are tested.
-        zero_tasks: What MME-VLA's tasks with only failures and no video are: "failed" or "excluded".
-    """
-    if not (
-        isinstance(runs, Mapping) and runs and all(isinstance(name, str) and name.strip() for name in runs)
-    ):
-        raise UsageError(f'runs must give a path for each name, as in {{"ours": "results/"}}, not {runs!r}')
-    confidence, difference = _fraction("confidence", confidence), _fraction("difference", difference)
-    own_specs = [load_spec(path) for path in _paths("task_spec", task_spec)] if task_spec else []
-    options = Options(
-        specs={spec.name.casefold(): spec for spec in (*built_in_specs().values(), *own_specs)},
-        default_task=own_specs[0].name if len(own_specs) == 1 else "",
-        episodes=_count(episodes),
-        files=_choice("files", files, (SEEDS, PARTS)),
-        zero_tasks=_choice("zero_tasks", zero_tasks, (FAILED, EXCLUDED)),
-        columns=_columns(columns),
-    )
-
-    notices: list[str] = []
-    finder = Finder(options, notices)
-    results = {name: finder.read_episodes(_paths(name, paths)) for name, paths in runs.items()}
-    found = make_runs(results, notices)
-    notices += frames.explain_means(found)
-    pairs = _pairs(found, against)
-    differences = Differences(confidence, difference, _settings(across, found), notices).table(pairs)
-    notices = list(dict.fromkeys(notices))
-    for notice in notices:
-        _logger.warning("%s", notice)
-    return Comparison(
-        summary=frames.by_task(found, confidence),
-        suites=frames.by_suite(found, confidence),
-        difficulties=frames.by_difficulty(found, confidence),
-        answers=frames.by_answer(found, confidence),
-        differences=differences,
-        notices=notices,
-        _confidence=confidence,
-        _difference=difference,
-    )
-
-
-def _pairs(runs: list[Run], against: str | None) -> list[tuple[Run, Run]]:
-    names = [run.name for run in runs]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise UsageError(f"two runs would be named {twice[0]!r}; choose another name")
-    if against is None:
-        return list(combinations(runs, 2))
-    if against not in names:
-        raise unknown_choice("run", against, names)
-    return [(run, runs[names.index(against)]) for run in runs if run.name != against]
-
-
-def _paths(name: str, given: Any) -> list[Path]:
-    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not paths or not all(isinstance(path, str | PathLike) and str(path) for path in paths):
-        raise UsageError(f"{name} needs a path or a list of paths, not {given!r}")
-    return [Path(path).expanduser() for path in paths]
-
-
-def _fraction(name: str, value: object) -> float:
+def _as_proportion(name: str, value: object) -> float:
     with suppress(UsageError):
-        if 1e-6 <= (number := float(exact(name, value))) < 1:
+        number = float(exact(name, value))
+        if 1e-6 <= number < 1:
             return number
     raise UsageError(f"{name} must lie between 0 and 1, not {value!r}")
 
 
-def _count(episodes: object) -> int | None:
-    if episodes is None:
-        return None
-    count = whole_number("episodes", episodes)
-    if count > _MOST_EPISODES:
-        raise UsageError(f"episodes must be at most {_MOST_EPISODES:,}, not {count:,}")
-    return count
-
-
-def _choice(name: str, value: str | None, valid: Sequence[str]) -> str | None:
-    if value is not None and value not in valid:
-        raise unknown_choice(f"value of {name}", value, valid)
+def _as_choice(name: str, value: object, choices: Sequence[str]) -> object:
+    if value not in choices:
+        raise unknown_choice(f"value of {name}", value, choices)
     return value
 
 
-def _columns(given: object) -> dict[str, str]:
-    if given is None:
+_Proportion = Annotated[float, checked_by(_as_proportion)]
+_FilesChoice = Annotated[str, checked_by(_as_choice, choices=(SEEDS, PARTS))]
+_ZeroTasksChoice = Annotated[str, checked_by(_as_choice, choices=(FAILED, EXCLUDED))]
+_Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+@check_arguments
+def compare(
+    runs: Unchecked[Mapping[str, _Paths]],
+    *,
+    against: str | None = None,
+    confidence: _Proportion = 0.95,
+    difference: _Proportion = 0.1,
+    task_spec: Unchecked[_Paths | None] = None,
+    episodes: Count | None = None,
+    files: _FilesChoice | None = None,
+    columns: Unchecked[Mapping[str, str] | None] = None,
+    across: Unchecked[str | Sequence[str]] = (),
+    zero_tasks: _ZeroTasksChoice | None = None,
+) -> Comparison:
+    """Read the result files of evaluations, and compare the runs with intervals and tests.
+
+    Args:
+        runs: The results of each run, by name: a file, a folder of files, or a list with one for each seed.
+        against: The run to compare the others with. By default, each run is compared with every later one.
+        confidence: The level of the intervals.
+        difference: The difference in success for which `episodes_needed` is computed.
+        task_spec: One or more TOML files with the suite, partial scores, answers and chance of your tasks.
+        episodes: The number of episodes of a task whose file holds only a success rate.
+        files: What several files of one task are, if nothing in them tells: "seeds" or "parts".
+        columns: What the headings of your own tables mean, as in `{"level": "task"}`.
+        across: One or more settings, such as "max_steps", that may differ between two runs that are tested.
+        zero_tasks: What MME-VLA's tasks with only failures and no video are: "failed" or "excluded".
+
+    Returns:
+        A `Comparison`. Its notices are also logged as warnings.
+    """
+    paths_by_name = _list_paths_by_name(runs)
+    read_options = _make_read_options(task_spec, episodes, files, zero_tasks, columns)
+
+    notices: list[str] = []
+    episodes_by_name = {
+        name: read_episodes(paths, read_options, notices) for name, paths in paths_by_name.items()
+    }
+    results = make_runs(episodes_by_name, notices)
+    _require_unique_names(results)
+    notices += success_tables.explain_means(results)
+
+    run_pairs = _choose_run_pairs(results, against)
+    options = DifferenceOptions(confidence, difference, _list_known_settings(across, results))
+    differences = tabulate_differences(run_pairs, options, notices)
+
+    notices = list(dict.fromkeys(notices))
+    for notice in notices:
+        _logger.warning("%s", notice)
+    return Comparison(
+        summary=success_tables.tabulate_by_task(results, confidence),
+        suites=success_tables.tabulate_by_suite(results, confidence),
+        difficulties=success_tables.tabulate_by_difficulty(results, confidence),
+        answers=success_tables.tabulate_by_answer(results, confidence),
+        differences=differences,
+        notices=notices,
+        _confidence=confidence,
+        _difference_to_find=difference,
+    )
+
+
+def _list_paths_by_name(runs: object) -> dict[str, list[Path]]:
+    if not isinstance(runs, Mapping) or not runs or not all(map(_is_name, runs)):
+        raise UsageError(f'runs must give a path for each name, as in {{"ours": "results/"}}, not {runs!r}')
+    return {name: _list_paths(name, paths) for name, paths in runs.items()}
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and bool(name.strip())
+
+
+def _list_paths(name: str, value: object) -> list[Path]:
+    """Return an argument that is one path, or several, as a list."""
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not items or not all(isinstance(item, str | os.PathLike) and item != "" for item in items):
+        raise UsageError(f"{name} needs a path or a list of paths, not {value!r}")
+    return [Path(item).expanduser() for item in items]
+
+
+def _make_read_options(
+    task_spec: object, episodes: int | None, files: str | None, zero_tasks: str | None, columns: object
+) -> ReadOptions:
+    if episodes is not None and episodes > MAX_EPISODES:
+        raise UsageError(f"episodes must be at most {MAX_EPISODES:,}, not {episodes:,}")
+    spec_paths = _list_paths("task_spec", task_spec) if task_spec else []
+    user_specs = [load_spec(path) for path in spec_paths]
+    specs = [*built_in_specs().values(), *user_specs]  # A user's spec replaces a built-in one of its name.
+    return ReadOptions(
+        specs={spec.name.casefold(): spec for spec in specs},
+        default_task=user_specs[0].name if len(user_specs) == 1 else "",
+        episodes=episodes,
+        files=files,
+        zero_tasks=zero_tasks,
+        columns=_map_headings_to_columns(columns),
+    )
+
+
+def _map_headings_to_columns(columns: object) -> dict[str, str]:
+    if columns is None:
         return {}
-    if not isinstance(given, Mapping):
-        raise UsageError(
-            f'columns must give a meaning for each heading, as in {{"level": "task"}}, not {given!r}'
-        )
-    for column in given.values():
+    if not isinstance(columns, Mapping):
+        example = '{"level": "task"}'
+        raise UsageError(f"columns must give a meaning for each heading, as in {example}, not {columns!r}")
+    for column in columns.values():
         if column not in COLUMNS:
             raise unknown_choice("column", column, COLUMNS)
-    return {plain_heading(str(heading)): column for heading, column in given.items()}
+    return {simplify_heading(str(heading)): column for heading, column in columns.items()}
 
 
-def _settings(across: Any, runs: list[Run]) -> list[str]:
-    names = list(across) if isinstance(across, list | tuple | set) else [across] if across else []
-    known = sorted({key for run in runs for task in run.tasks.values() for key in task.setting})
-    for name in names:
-        if name not in known:
-            raise UsageError(f"no result gives the setting {name!r}; they give: {', '.join(known) or 'none'}")
-    return names
+def _require_unique_names(runs: list[RunResults]) -> None:
+    for name, count in Counter(run.name for run in runs).items():
+        if count > 1:
+            raise UsageError(f"two runs would be named {name!r}; choose another name")
+
+
+def _choose_run_pairs(runs: list[RunResults], against: str | None) -> list[tuple[RunResults, RunResults]]:
+    if against is None:
+        return list(combinations(runs, 2))
+    runs_by_name = {run.name: run for run in runs}
+    if against not in runs_by_name:
+        raise unknown_choice("run", against, runs_by_name)
+    return [(run, runs_by_name[against]) for run in runs if run.name != against]
+
+
+def _list_known_settings(across: object, runs: list[RunResults]) -> list[str]:
+    """Return the settings in `across` as a list, or raise a `UsageError` if no result gives one of them."""
+    if not across:
+        return []
+    settings = list(across) if isinstance(across, list | tuple | set) else [across]
+
+    known_settings: set[str] = set()
+    for run in runs:
+        for task in run.tasks.values():
+            known_settings.update(task.setting)
+    for setting in settings:
+        if not isinstance(setting, str) or setting not in known_settings:
+            known = ", ".join(sorted(known_settings)) or "none"
+            raise UsageError(f"no result gives the setting {setting!r}; they give: {known}")
+    return settings

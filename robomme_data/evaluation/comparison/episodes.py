@@ -1,87 +1,106 @@
-"""The record of one evaluated episode. Every reader of result files gives a list of these."""
+"""Every reader of result files describes an episode with the records of this module.
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+Some files hold only a success rate, without the number of episodes. Such a rate is called a *bare rate*.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 from robomme_data.evaluation.comparison.result_file import ResultFile
 
 NOT_GIVEN = "(not given)"
-BENCHMARK, CHECKPOINT = "benchmark", "checkpoint"
 
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
-_LISTED = 6
+# These keys of `Origin.run_labels` and `Origin.setting` have a meaning outside their reader.
+BENCHMARK = "benchmark"
+CHECKPOINT = "checkpoint"
+SPLIT = "split"
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What was evaluated, and how. An empty text means that the file does not say."""
+    """What was evaluated, and how. An empty text, 0 or None means that the file does not say.
+
+    Attributes:
+        file: The file that holds the episode.
+        task: The name of the task.
+        run_labels: The names that tell one run from another, such as the policy and the checkpoint.
+        setting: The conditions that must be equal for a fair test, such as the split and the step limit.
+        seed: The training seed, or the seed of the whole evaluation. It is never a scene seed.
+        suite: The group of tasks that the task belongs to.
+        expected_episodes: The number of episodes that the task has when it is finished.
+        finished: Whether the evaluator got through all its tasks.
+        attempts_folder: The folder in which the evaluator keeps each attempt, under its starting time.
+        top_score: The score of a perfect episode.
+    """
 
     file: ResultFile
     task: str
-    run: Mapping[str, str] = field(default_factory=dict)  # such as the policy and the checkpoint
-    setting: Mapping[str, str] = field(default_factory=dict)  # such as the split and the step limit
-    seed: str = ""  # of the training, or of the whole evaluation; never of one scene
+    run_labels: Mapping[str, str] = field(default_factory=dict)
+    setting: Mapping[str, str] = field(default_factory=dict)
+    seed: str = ""
     suite: str = ""
-    expected: int = 0  # episodes of the task, where that is known
-    finished: bool = True  # whether the evaluator got through all its tasks
-    attempts: Path | None = None  # the folder in which the evaluator keeps each attempt under its time
+    expected_episodes: int = 0
+    finished: bool = True
+    attempts_folder: Path | None = None
     top_score: float | None = None
 
 
-class Episode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class EvaluatedEpisode:
+    """The outcome of one episode of an evaluation.
+
+    Attributes:
+        origin: What was evaluated, and how.
+        success: 0 or 1. For a bare rate, it is the rate.
+        scene: A name that is equal, in any evaluation, for episodes that start alike. Runs are paired by it.
+        number: A name that is unique within one evaluation, but says nothing about the scene.
+        error: Whether the evaluation broke down, which says nothing about the policy.
+        score: The partial score, if the task has one.
+        difficulty: The difficulty of the scene, such as "easy".
+        answers: The scene's right answers, by name.
+        is_bare_rate: Whether this record stands for an unknown number of episodes.
+    """
+
     origin: Origin
-    success: float  # 0 or 1, unless `is_bare_rate`
-    scene: str = ""  # equal for episodes that start alike, in any evaluation
-    number: str = ""  # tells it from the other episodes of its evaluation, but names no scene
-    error: bool = False  # the evaluation broke down, which says nothing about the policy
+    success: float
+    scene: str = ""
+    number: str = ""
+    error: bool = False
     score: float | None = None
     difficulty: str = ""
-    answers: tuple[tuple[str, str], ...] = ()  # the name and the value of each
-    is_bare_rate: bool = False  # it stands for an unknown number of episodes, and `success` is their rate
+    answers: Mapping[str, str] = field(default_factory=dict)
+    is_bare_rate: bool = False
 
 
-def episodes_of_totals(origin: Origin, successes: int, count: int) -> list[Episode]:
-    return [Episode(origin, index < successes, number=str(index)) for index in range(count)]
+def expand_totals(origin: Origin, successes: int, episode_count: int) -> list[EvaluatedEpisode]:
+    """Return `episode_count` episodes of unknown scenes, of which `successes` succeeded."""
+    return [EvaluatedEpisode(origin, index < successes, number=str(index)) for index in range(episode_count)]
 
 
-def episodes_of_rate(origin: Origin, rate: float, videos: Iterable[int] = ()) -> list[Episode]:
-    """Turn a rate into episodes, counted by their `videos` or by the user. Otherwise it stays a bare rate."""
-    file, numbers = origin.file, set(videos)
-    if numbers and numbers == set(range(len(numbers))) and _is_share_of(rate, len(numbers)):
-        file.notice("holds only rates, so the episodes are counted by their videos")
-        return episodes_of_totals(origin, round(rate * len(numbers)), len(numbers))
+def expand_rate(origin: Origin, rate: float, video_numbers: Iterable[int] = ()) -> list[EvaluatedEpisode]:
+    """Return the episodes behind a success rate, or one bare rate if their number is unknown.
+
+    The episodes are counted by their videos, if those are numbered 0, 1, 2 and so on without a gap.
+    Otherwise the user's `--episodes` counts. Either count is taken only if it can give the rate.
+    """
+    file = origin.file
+    filmed = set(video_numbers)
+    has_all_videos = bool(filmed) and filmed == set(range(len(filmed)))
+    if has_all_videos and _is_possible_rate(rate, len(filmed)):
+        file.add_notice("holds only rates, so the episodes are counted by their videos")
+        return expand_totals(origin, round(rate * len(filmed)), len(filmed))
+
     count = file.options.episodes
     if count is None:
-        file.notice("does not say how many episodes there were. An interval and a test need --episodes")
-    elif _is_share_of(rate, count):
-        return episodes_of_totals(origin, round(rate * count), count)
+        file.add_notice("does not say how many episodes there were. An interval and a test need --episodes")
+    elif _is_possible_rate(rate, count):
+        return expand_totals(origin, round(rate * count), count)
     else:
-        file.notice(f"the rate {rate:g} cannot come from {count} episodes, so it has no interval and no test")
-    return [Episode(origin, rate, number="all", is_bare_rate=True)]
+        file.add_notice(f"{count} episodes cannot give the rate {rate:g}, so it has no interval and no test")
+    return [EvaluatedEpisode(origin, rate, number="all", is_bare_rate=True)]
 
 
-def _is_share_of(rate: float, count: int) -> bool:
-    return abs(rate * count - round(rate * count)) < 1e-4
-
-
-def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
-def listed(names: Iterable[object]) -> str:
-    """List the first few names, each once."""
-    texts = list(dict.fromkeys(map(str, names)))
-    return ", ".join(texts[:_LISTED]) + (f" and {len(texts) - _LISTED:,} more" if texts[_LISTED:] else "")
-
-
-def natural_order(name: str) -> tuple[str, str]:
-    """Give a key that sorts ckpt9 before ckpt10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+def _is_possible_rate(rate: float, episode_count: int) -> bool:
+    successes = rate * episode_count
+    return abs(successes - round(successes)) < 1e-4

@@ -1,10 +1,8 @@
-"""Finding the result files under a path, and telling by its content which evaluator wrote each."""
+"""This module finds the result files under a path, and passes each to the reader of its format."""
 
 import json
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,190 +10,212 @@ from typing import Any
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import walk_folders
 from robomme_data.core.wording import counted
-from robomme_data.evaluation.comparison.episodes import Episode, listed
-from robomme_data.evaluation.comparison.readers import (
-    lerobot,
-    own,
-    rmbench,
-    robodojo,
-    robomme,
-    robomme_plus,
-    vla_eval,
+from robomme_data.evaluation.comparison.episodes import EvaluatedEpisode
+from robomme_data.evaluation.comparison.notices import list_names
+from robomme_data.evaluation.comparison.readers import RESULT_FORMATS, robomme_plus, vla_eval
+from robomme_data.evaluation.comparison.readers.result_format import ResultFormat
+from robomme_data.evaluation.comparison.result_file import (
+    NoResultsError,
+    ReadOptions,
+    ResultFile,
+    read_result_text,
 )
-from robomme_data.evaluation.comparison.result_file import Options, ResultFile, read_text
-from robomme_data.evaluation.comparison.rows import SUCCESS, TASK, NoResultsError, Row, read_rows
+from robomme_data.evaluation.comparison.user_table.columns import TASK
+from robomme_data.evaluation.comparison.user_table.episodes import read_episodes_from_rows
+from robomme_data.evaluation.comparison.user_table.rows import TableRow, read_rows
 
-_Reader = Callable[[ResultFile, Any], Iterable[Episode]]
-
-_DETAILED = {"metrics.json": "progress.json", "log.json": "progress.json", "_result.txt": "eval_log.txt"}
-_EVALUATORS_JSON = (
-    *("metrics.json", "log.json", "progress.json", "summary.json"),
-    *("_result.json", "_aggregate.json", "eval_info.json"),
-)
-_CANDIDATE = re.compile(r"(\.csv|\.tsv|\.jsonl|\.ndjson|\.json|eval_log\.txt|_result.*\.txt)$", re.IGNORECASE)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 _STEP_HEADINGS = ("step", "timestep", "stepidx", "stepindex", "frame")
 _DATABASE_ADVICE = "Run `vla-eval export` on it first."
 
 
 @dataclass(frozen=True)
-class _Found:
-    """An evaluator's file gives episodes. A table gives rows, which are read with those of other tables."""
+class _FileContent:
+    """What one file holds: an evaluator's file has episodes, and a user's table has rows.
+
+    Rows become episodes only later, together with the rows of the other tables of the same run.
+    """
 
     file: ResultFile
-    episodes: Sequence[Episode] = ()
-    rows: Sequence[Row] = ()
+    episodes: Sequence[EvaluatedEpisode] = ()
+    rows: Sequence[TableRow] = ()
 
 
-@dataclass(frozen=True)
-class Finder:
-    options: Options
-    notices: list[str]
+def read_episodes(paths: Sequence[Path], options: ReadOptions, notices: list[str]) -> list[EvaluatedEpisode]:
+    """Return the episodes in all files and folders that the user gave under one name.
 
-    def read_episodes(self, paths: Sequence[Path]) -> list[Episode]:
-        """Read all the results that the user gave under one name."""
-        files: dict[Path, _Found] = {}
-        for path in paths:
-            for found in self._find(Path(os.path.normpath(path.absolute()))):
-                files.setdefault(found.file.path.resolve(), found)
-        episodes: list[Episode] = []
-        rows: list[Row] = []
-        for found in files.values():
-            if not (found.episodes or found.rows):
-                found.file.notice("holds no episode yet")
-            episodes += found.episodes
-            rows += found.rows
-        if rows:
-            episodes += own.read_table(rows, self.options)
-        if not episodes:
-            raise DataError(Problem(paths[0], "holds no episode"))
-        self._collect_notices([found.file for found in files.values()])
-        return episodes
+    Notices about the files are appended to `notices`.
+    """
+    contents: dict[Path, _FileContent] = {}
+    for path in paths:
+        # Links stay unresolved here, since the folders' names tell the task and the seed.
+        absolute_path = Path(os.path.normpath(path.absolute()))
+        for content in _read_file_or_folder(absolute_path, options, notices):
+            contents.setdefault(content.file.path.resolve(), content)
 
-    def _collect_notices(self, files: Sequence[ResultFile]) -> None:
-        """Give each notice once, though there may be a file for each of 50 tasks."""
-        for text in dict.fromkeys(text for file in files for text in file.notices):
-            first, *others = (file.path for file in files if text in file.notices)
-            more = f" (and {counted(len(others), 'more file')})" if others else ""
-            self.notices.append(f"{first}{more}: {text}.")
+    episodes: list[EvaluatedEpisode] = []
+    rows: list[TableRow] = []
+    for content in contents.values():
+        if not (content.episodes or content.rows):
+            content.file.add_notice("holds no episode yet")
+        episodes += content.episodes
+        rows += content.rows
+    episodes += read_episodes_from_rows(rows, options)
+    if not episodes:
+        raise DataError(Problem(paths[0], "holds no episode"))
 
-    def _find(self, given: Path) -> list[_Found]:
-        if given.is_dir():
-            return self._search(given)
-        if given.suffix == ".sqlite":
-            raise DataError(Problem(given, "is a database", advice=_DATABASE_ADVICE))
-        return [self._read(_most_detailed(given), given)]
-
-    def _search(self, folder: Path) -> list[_Found]:
-        results, others = [], []
-        for path in dict.fromkeys(map(_most_detailed, _walk(folder))):
-            try:
-                results.append(self._read(path, folder))
-            except NoResultsError:
-                others.append(path)
-        evaluators = {found.file.path.parent for found in results if not found.rows}
-        step_logs = {found.file.path for found in results if _is_step_log(found, evaluators)}
-        results = [found for found in results if found.file.path not in step_logs]
-        if not results:
-            cause = "holds no result file of a known evaluator, and no results table"
-            advice = _DATABASE_ADVICE if any(folder.glob("*.sqlite")) else ""
-            raise DataError(Problem(folder, cause, advice=advice))
-        if others or step_logs:
-            names = [path.relative_to(folder) for path in sorted([*others, *step_logs])]
-            self.notices.append(f"{folder}: no results in {listed(names)}.")
-        return results
-
-    def _read(self, path: Path, given: Path) -> _Found:
-        text = read_text(path)
-        if "p_uncorrected" in text.partition("\n")[0]:
-            raise NoResultsError(Problem(path, "is a table that `compare` wrote, and has no episodes"))
-        reader, content = _find_reader(path, text)
-        if reader:
-            file = ResultFile(path, given, reader.__name__, self.options)
-            return _Found(file, episodes=list(reader(file, content)))
-        file = ResultFile(path, given, "table", self.options)
-        rows = read_rows(file, text)
-        if robomme_plus.is_comparison(rows):
-            return _Found(file, episodes=list(robomme_plus.read_comparison(file, rows)))
-        return _Found(file, rows=rows)
+    notices += _merge_notices([content.file for content in contents.values()])
+    return episodes
 
 
-def _is_step_log(found: _Found, evaluators: set[Path]) -> bool:
-    """Whether it is a table of steps, or of no task, in one of the folders of `evaluators`."""
-    if not found.rows or evaluators.isdisjoint(found.file.path.parents):
+def _merge_notices(files: Sequence[ResultFile]) -> Iterator[str]:
+    """Yield each notice once, although there may be a file for each of 50 tasks."""
+    paths_by_notice: dict[str, list[Path]] = {}
+    for file in files:
+        for notice in dict.fromkeys(file.notices):
+            paths_by_notice.setdefault(notice, []).append(file.path)
+    for notice, (first_path, *other_paths) in paths_by_notice.items():
+        others = f" (and {counted(len(other_paths), 'more file')})" if other_paths else ""
+        yield f"{first_path}{others}: {notice}."
+
+
+def _read_file_or_folder(path: Path, options: ReadOptions, notices: list[str]) -> list[_FileContent]:
+    if path.is_dir():
+        return _read_folder(path, options, notices)
+    if path.suffix == ".sqlite":
+        raise DataError(Problem(path, "is a database", advice=_DATABASE_ADVICE))
+    return [_read_file(_prefer_episodes_to_totals(path), path, options)]
+
+
+def _read_folder(folder: Path, options: ReadOptions, notices: list[str]) -> list[_FileContent]:
+    contents = []
+    skipped_paths = []
+    for path in dict.fromkeys(map(_prefer_episodes_to_totals, _list_candidates(folder))):
+        try:
+            contents.append(_read_file(path, folder, options))
+        except NoResultsError:
+            skipped_paths.append(path)
+
+    evaluator_folders = {content.file.path.parent for content in contents if not content.rows}
+    results = []
+    for content in contents:
+        if _is_step_log(content, evaluator_folders):
+            skipped_paths.append(content.file.path)
+        else:
+            results.append(content)
+
+    if not results:
+        cause = "holds no result file of a known evaluator, and no results table"
+        advice = _DATABASE_ADVICE if any(folder.glob("*.sqlite")) else ""
+        raise DataError(Problem(folder, cause, advice=advice))
+    if skipped_paths:
+        names = list_names(path.relative_to(folder) for path in sorted(skipped_paths))
+        notices.append(f"{folder}: no results in {names}.")
+    return results
+
+
+def _read_file(path: Path, user_path: Path, options: ReadOptions) -> _FileContent:
+    text = read_result_text(path)
+    if _is_saved_comparison(text):
+        raise NoResultsError(Problem(path, "is a table that `compare` wrote, and has no episodes"))
+
+    content = _parse_if_json(path, text)
+    result_format = _find_format(content)
+    if result_format:
+        file = ResultFile(path, user_path, result_format.name, options)
+        return _FileContent(file, episodes=list(result_format.read(file, content)))
+
+    file = ResultFile(path, user_path, "table", options)
+    rows = read_rows(file, text)
+    if robomme_plus.is_comparison_table(rows):
+        return _FileContent(file, episodes=list(robomme_plus.read_comparison_table(file, rows)))
+    return _FileContent(file, rows=rows)
+
+
+def _is_saved_comparison(text: str) -> bool:
+    header = text.partition("\n")[0]
+    return "p_uncorrected" in header and "episodes_needed" in header
+
+
+def _is_step_log(content: _FileContent, evaluator_folders: set[Path]) -> bool:
+    """Return whether this is a table in an evaluator's folder that has a step column, or has no task."""
+    if not content.rows or evaluator_folders.isdisjoint(content.file.path.parents):
         return False
-    cells = found.rows[0].cells
+    cells = content.rows[0].cells
     return TASK not in cells or any(heading in cells for heading in _STEP_HEADINGS)
 
 
-def _find_reader(path: Path, text: str) -> tuple[_Reader | None, Any]:
-    """Return the reader of an evaluator's file, and the content to give it. A table has no such reader."""
-    if text.startswith(rmbench.LOG_TITLE):
-        return rmbench.read_log, text
-    if text.startswith(rmbench.SUMMARY_TITLE) and "Instruction Type:" in text:
-        return rmbench.read_summary, text
+def _parse_if_json(path: Path, text: str) -> Any:
+    """Return the parsed JSON, or the text itself if the file is not one JSON value."""
     try:
-        content = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        if path.name.endswith(_EVALUATORS_JSON) and not _has_json_lines(text):
+        # An evaluator's file that is empty or half written must not be skipped as a file without results.
+        must_be_json = path.suffix == ".json" and _has_evaluator_name(path.name)
+        if must_be_json and not _starts_with_json_line(text):
             advice = "If the evaluator is still running, try again."
             raise DataError(Problem(path, f"not valid JSON ({error})", advice=advice)) from error
-        return None, None
-    return (_reader_of_json(content) if isinstance(content, dict) else None), content
+        return text
 
 
-def _reader_of_json(content: dict[str, Any]) -> _Reader | None:
-    signs: list[tuple[str, type, _Reader]] = [
-        ("completed", dict, robomme.read_challenge),
-        ("per_task", dict, robomme.read_challenge_totals),
-        ("success_rate", dict, robomme.read_mme_vla_totals),
-        ("details", dict, robodojo.read_robodojo),
-        ("per_task", list, lerobot.read_lerobot),
-        ("per_episode", list, lerobot.read_lerobot),
-    ]
-    if content.keys() >= {"schema_version", "requested", "results"}:
-        return robomme_plus.read_summary
-    if content.keys() >= {"schema_version", "method", "task", "episode", "status"}:
-        return robomme_plus.read_result
-    if SUCCESS in content:  # a table of one row
+def _starts_with_json_line(text: str) -> bool:
+    first_line = text.partition("\n")[0]
+    try:
+        return isinstance(json.loads(first_line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _has_evaluator_name(file_name: str) -> bool:
+    return any(result_format.is_usual_name(file_name) for result_format in RESULT_FORMATS)
+
+
+def _find_format(content: Any) -> ResultFormat | None:
+    for result_format in RESULT_FORMATS:
+        if result_format.recognises(content):
+            return result_format
+    return None
+
+
+def _find_format_of_file(path: Path) -> ResultFormat | None:
+    if not path.is_file():
         return None
-    for key, kind, reader in signs:
-        if isinstance(content.get(key), kind):
-            return reader
-    if "tasks" in content and content.keys() & {"benchmark", "harness_version"}:
-        return vla_eval.read_vla_eval
-    is_by_task = all(isinstance(value, dict) for value in content.values())
-    return robomme.read_mme_vla if is_by_task and content.keys() & robomme.robomme_tasks() else None
+    return _find_format(_parse_if_json(path, read_result_text(path)))
 
 
-def _has_json_lines(text: str) -> bool:
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(text.partition("\n")[0]), dict)
-    return False
+def _prefer_episodes_to_totals(path: Path) -> Path:
+    """Return the evaluator's file of episodes beside a file of totals, or else `path` itself.
+
+    The episodes tell more, and they are never out of date.
+    """
+    for result_format in RESULT_FORMATS:
+        if path.name == result_format.totals_file_name and path.is_file():
+            episodes_path = path.with_name(result_format.file_name)
+            if _find_format_of_file(episodes_path):
+                return episodes_path
+    return path
 
 
-def _most_detailed(path: Path) -> Path:
-    """Totals give way to the evaluator's episodes beside them, which are also never out of date."""
-    if path.name not in _DETAILED or not path.is_file():
-        return path
-    detailed = path.with_name(_DETAILED[path.name])
-    return detailed if _reader_at(detailed) else path
-
-
-def _reader_at(path: Path) -> _Reader | None:
-    return _find_reader(path, read_text(path))[0] if path.is_file() else None
-
-
-def _walk(top: Path) -> Iterator[Path]:
-    """Yield the files that may hold results, without those that an evaluator is known to repeat."""
+def _list_candidates(top: Path) -> Iterator[Path]:
+    """Yield the files that may hold results, without those in which an evaluator repeats its results."""
     for listing in walk_folders(top):
-        folder, subfolders, names = listing.path, listing.subfolders, listing.files
-        if _reader_at(folder / "summary.json") is robomme_plus.read_summary:
-            subfolders.clear()  # the summary repeats every result below it
-            yield folder / "summary.json"
+        summary_path = listing.path / robomme_plus.SUMMARY.file_name
+        if _find_format_of_file(summary_path) is robomme_plus.SUMMARY:
+            listing.subfolders.clear()  # The summary holds every result below it.
+            yield summary_path
             continue
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
-        if "episodes" in subfolders and any(name.endswith("_aggregate.json") for name in names):
-            subfolders.remove("episodes")  # vla-eval's table of steps for each episode
-        for name in sorted(names):
-            if _CANDIDATE.search(name) and not name.startswith("."):
-                yield folder / name
+
+        # vla-eval keeps a table of steps for each episode in `episodes/`.
+        is_vla_eval_folder = any(map(vla_eval.AGGREGATE.is_usual_name, listing.files))
+        if is_vla_eval_folder and "episodes" in listing.subfolders:
+            listing.subfolders.remove("episodes")
+        listing.subfolders[:] = [name for name in listing.subfolders if not _is_hidden(name)]
+
+        for name in listing.files:
+            may_hold_results = name.lower().endswith(_TABLE_SUFFIXES) or _has_evaluator_name(name)
+            if may_hold_results and not _is_hidden(name):
+                yield listing.path / name
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))

@@ -1,4 +1,4 @@
-"""One result file, and what the user said about the things that such files leave open."""
+"""A reader gets a `ResultFile`: one file's path, and the options that settle what the file leaves open."""
 
 import re
 import unicodedata
@@ -14,70 +14,104 @@ from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.core.text_files import read_text_file
 from robomme_data.core.wording import excerpt
 
-Rate = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=0, le=1_000_000)]
+MAX_EPISODES = 1_000_000
+MAX_PROBLEMS_SHOWN = 10
+_MAX_FILE_BYTES = 256 << 20
 
-SEEDS, PARTS = "seeds", "parts"
-FAILED, EXCLUDED = "failed", "excluded"
-PROBLEMS_SHOWN = 10
+# Readers use these two types in their pydantic models.
+UnitInterval = Annotated[float, Field(ge=0, le=1)]
+EpisodeCount = Annotated[int, Field(ge=0, le=MAX_EPISODES)]
 
-_Shape = TypeVar("_Shape")
-_MAX_BYTES = 256 << 20
+# These are the values of `--files`.
+SEEDS = "seeds"
+PARTS = "parts"
+
+# These are the values of `--zero-tasks`.
+FAILED = "failed"
+EXCLUDED = "excluded"
+
+_Model = TypeVar("_Model")
+
+
+class NoResultsError(DataError):
+    """The file is about something else than results. In a folder, such a file is skipped with a notice."""
 
 
 @dataclass(frozen=True)
-class Options:
-    specs: Mapping[str, TaskSpec]  # by their names in lower case
-    default_task: str  # of a file that names none
-    episodes: int | None  # behind a bare rate
-    files: str | None  # SEEDS or PARTS
-    zero_tasks: str | None  # FAILED or EXCLUDED
-    columns: Mapping[str, str]  # our name for each of the user's headings
+class ReadOptions:
+    """What the user said about the things that result files leave open.
+
+    Attributes:
+        specs: The built-in task specs and the user's, by their names in lower case.
+        default_task: The task of a file that names none.
+        episodes: The number of episodes behind a bare rate.
+        files: What several files of one task are: `SEEDS` or `PARTS`.
+        zero_tasks: What MME-VLA's tasks with only failures are: `FAILED` or `EXCLUDED`.
+        columns: The column that each of the user's headings stands for.
+    """
+
+    specs: Mapping[str, TaskSpec]
+    default_task: str
+    episodes: int | None
+    files: str | None
+    zero_tasks: str | None
+    columns: Mapping[str, str]
 
 
 @dataclass(frozen=True, eq=False)
 class ResultFile:
+    """One file of results, while it is being read.
+
+    Attributes:
+        path: The file's absolute path.
+        user_path: The path that the user gave: the file itself, or a folder above it.
+        format_name: The name of the file's format.
+        options: The user's options.
+        notices: What the user should know about this file.
+    """
+
     path: Path
-    given: Path  # the path that the user gave: the file itself, or a folder above it
-    evaluator: str  # the name of its format
-    options: Options
+    user_path: Path
+    format_name: str
+    options: ReadOptions
     notices: list[str] = field(default_factory=list)
 
     @property
-    def folders(self) -> list[str]:
-        """The names of the folders above it, innermost first. Evaluators keep settings in these."""
+    def folder_names(self) -> list[str]:
+        """The names of the folders above the file, innermost first. Evaluators keep settings in these."""
         return [folder.name for folder in self.path.parents]
 
-    def notice(self, text: str) -> None:
+    def add_notice(self, text: str) -> None:
+        """Add a notice. It is printed after the file's path, so it may start with a verb."""
         self.notices.append(text)
 
-    def error(self, cause: str, key: str = "", advice: str = "") -> DataError:
+    def make_error(self, cause: str, key: str = "", advice: str = "") -> DataError:
+        """Return an error that names this file, for the caller to raise."""
         return DataError(Problem(self.path, cause, key, advice))
 
-    def parse(self, shape: type[_Shape], content: Any) -> _Shape:
+    def validate(self, model: type[_Model], content: Any) -> _Model:
+        """Return parsed JSON as an instance of `model`, or raise a `DataError` that names the wrong keys."""
         try:
-            return TypeAdapter(shape).validate_python(content)
+            return TypeAdapter(model).validate_python(content)
         except ValidationError as error:
-            problems = [
-                Problem(self.path, fault["msg"] + _found(fault), ".".join(map(str, fault["loc"])))
-                for fault in error.errors()[:PROBLEMS_SHOWN]
-            ]
-            raise DataError(*problems) from error
+            faults = error.errors()[:MAX_PROBLEMS_SHOWN]
+            raise DataError(*map(self._describe_fault, faults)) from error
 
-    def beside(self, name: str) -> str | None:
-        """Read another file in its folder, if it exists."""
-        path = self.path.with_name(name)
-        return read_text(path) if path.is_file() else None
+    def _describe_fault(self, fault: Mapping[str, Any]) -> Problem:
+        cause = fault["msg"]
+        if fault["type"] != "missing":
+            cause += f" (found {excerpt(fault['input'])})"
+        return Problem(self.path, cause, key=".".join(map(str, fault["loc"])))
 
 
-def read_text(path: Path) -> str:
-    text = read_text_file(path, _MAX_BYTES)
-    return unicodedata.normalize("NFC", text).replace("\ufeff", "").rstrip("\x1a")
+def read_result_text(path: Path) -> str:
+    """Return the text of a result file, with one spelling for names that look the same."""
+    text = read_text_file(path, _MAX_FILE_BYTES)
+    # Joined files have byte order marks in the middle, and Windows' `copy` ends a file with Ctrl-Z.
+    text = text.replace("\ufeff", "").rstrip("\x1a")
+    return unicodedata.normalize("NFC", text)
 
 
-def is_time(name: str) -> bool:
-    return bool(re.match(r"\d{4}-\d\d-\d\d", name))
-
-
-def _found(fault: Mapping[str, Any]) -> str:
-    return "" if fault["type"] == "missing" else f" (found {excerpt(fault['input'])})"
+def starts_with_date(folder_name: str) -> bool:
+    """Return whether a folder is named for the time of an attempt, such as `2026-03-01 10:00:00`."""
+    return bool(re.match(r"\d{4}-\d\d-\d\d", folder_name))

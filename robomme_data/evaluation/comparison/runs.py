@@ -1,219 +1,324 @@
-"""Sorting episodes into runs and tasks. Episodes that differ in anything named are never in one run."""
+"""This module sorts episodes into runs and tasks.
 
+A *run* is one column of the comparison: one policy, evaluated on some tasks with one or more seeds. The user
+names the runs. If the files under one name tell of several policies, checkpoints or settings, each becomes a
+run of its own, such as `ours/ckpt30000`. So nothing but scenes, seeds and tasks is ever averaged.
+"""
+
+import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from robomme_data.core.tasks.spec import TaskSpec, built_in_spec
 from robomme_data.core.wording import counted
-from robomme_data.evaluation.comparison.episodes import (
-    BENCHMARK,
-    CHECKPOINT,
-    Episode,
-    Origin,
-    grouped,
-    listed,
-    natural_order,
-)
+from robomme_data.evaluation.comparison.episodes import BENCHMARK, CHECKPOINT, SPLIT, EvaluatedEpisode, Origin
+from robomme_data.evaluation.comparison.grouping import group_by, natural_sort_key
+from robomme_data.evaluation.comparison.notices import NoticeCollector, list_names
 from robomme_data.evaluation.comparison.readers.robodojo import ROBODOJO
 from robomme_data.evaluation.comparison.readers.robomme import NO_SUBGOALS, ROBOMME_PLUS, SUBGOALS
-from robomme_data.evaluation.comparison.rows import SPLIT
-from robomme_data.evaluation.comparison.seeds import Notes, group_by_seed, is_unfinished
+from robomme_data.evaluation.comparison.seeds import group_by_seed, is_unfinished
 
-MEAN = "mean"
+MEAN = "mean"  # The tables list the mean over tasks as a task of this name.
 
-_Names = Callable[[Origin], Mapping[str, str]]
+_Episodes = list[EvaluatedEpisode]
+_NamedEpisodes = tuple[str, _Episodes]
+_LabelReader = Callable[[Origin], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
-class Task:
-    """The episodes of one task in one run."""
+class TaskResults:
+    """The episodes of one task in one run.
 
-    seeds: Mapping[str, Sequence[Episode]]
+    Attributes:
+        seeds: The episodes of each seed.
+        setting: The conditions of the evaluation, such as the split and the step limit.
+        suite: The group of tasks that this one belongs to, or "".
+        chance: The success of perfect motion without memory, if the task's spec knows it.
+        finished: Whether a seed has played all its episodes.
+        score_scale: The top of the scale of the scores, if the scores tell it.
+    """
+
+    seeds: Mapping[str, Sequence[EvaluatedEpisode]]
     setting: Mapping[str, str]
     suite: str
     chance: float | None
     finished: bool
-    scale: float | None  # of its scores
+    score_scale: float | None
 
     @property
-    def episodes(self) -> list[Episode]:
-        return [episode for episodes in self.seeds.values() for episode in episodes]
+    def episodes(self) -> _Episodes:
+        """The episodes of all seeds."""
+        return list(chain.from_iterable(self.seeds.values()))
 
     @property
     def benchmark(self) -> str:
+        """The name of the task's benchmark, or "" if the files do not say."""
         return self.setting.get(BENCHMARK, "")
 
     @property
-    def is_counted(self) -> bool:
+    def has_episode_count(self) -> bool:
+        """Whether the number of episodes is known, which an interval and a test need."""
         return not any(episode.is_bare_rate for episode in self.episodes)
 
-    def where(self, keep: Callable[[Episode], bool]) -> "Task":
-        seeds = {seed: list(filter(keep, episodes)) for seed, episodes in self.seeds.items()}
+    def select(self, condition: Callable[[EvaluatedEpisode], bool]) -> "TaskResults":
+        """Return a copy with only the episodes that meet `condition`. A seed without any is dropped."""
+        seeds = {seed: list(filter(condition, episodes)) for seed, episodes in self.seeds.items()}
         return replace(self, seeds={seed: episodes for seed, episodes in seeds.items() if episodes})
 
-    def without_errors(self) -> "Task":
-        return self.where(lambda episode: not episode.error)
+    def drop_errors(self) -> "TaskResults":
+        """Return a copy without the episodes in which the evaluation broke down."""
+        return self.select(lambda episode: not episode.error)
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResults:
+    """The results of one run.
+
+    Attributes:
+        name: The user's name, followed by the labels that tell it from other runs under that name.
+        tasks: The results of each task, sorted by suite and then by name.
+        finished: Whether the evaluator got through all tasks and episodes.
+    """
+
     name: str
-    tasks: Mapping[str, Task]  # by suite, then by name
+    tasks: Mapping[str, TaskResults]
     finished: bool
 
 
-def make_runs(results: Mapping[str, list[Episode]], notices: list[str]) -> list[Run]:
-    """Make a run of each name's episodes, or several if they tell of several policies or settings."""
-    names = sorted({each.origin.task for episodes in results.values() for each in episodes})
-    spellings = {name.casefold(): name for name in names}
+def make_runs(episodes_by_name: Mapping[str, _Episodes], notices: list[str]) -> list[RunResults]:
+    """Return the runs among the episodes of each of the user's names, and append to `notices`."""
+    all_episodes = list(chain.from_iterable(episodes_by_name.values()))
+    _require_no_task_named_mean(all_episodes)
+    # A task has one spelling in all runs, whatever its letter case is in each file.
+    task_names = sorted({episode.origin.task for episode in all_episodes})
+    spellings = {task.casefold(): task for task in task_names}
+
     runs = []
-    for name, episodes in results.items():
-        for episode in episodes:
-            if episode.origin.task == MEAN:
-                advice = "Rename it, or remove the totals."
-                raise episode.origin.file.error(f"has a task named {MEAN}", advice=advice)
-        found = list(_split_into_runs(name, episodes))
-        if len(found) > 1:
-            titles = listed(title for title, _ in found)
-            notices.append(f"{name}: its results are of {len(found)} runs: {titles}.")
-        for title, of_run in found:
-            tasks = grouped(of_run, lambda each: spellings[each.origin.task.casefold()])
-            runs.append(_make_run(title, tasks, notices))
+    for user_name, episodes in episodes_by_name.items():
+        named_runs = _split_into_runs(user_name, episodes)
+        if len(named_runs) > 1:
+            run_names = list_names(run_name for run_name, _ in named_runs)
+            notices.append(f"{user_name}: its files hold {len(named_runs)} runs: {run_names}.")
+        for run_name, run_episodes in named_runs:
+            by_task = group_by(run_episodes, lambda episode: spellings[episode.origin.task.casefold()])
+            runs.append(_make_run(run_name, by_task, notices))
     return runs
 
 
-def find_shared_tasks(runs: Collection[Mapping[str, Task]]) -> list[str]:
-    """List the tasks that all have. Two benchmarks may have different tasks of one name, such as swap_T."""
-    shared = []
-    for name in next(iter(runs)):
-        if all(name in tasks for tasks in runs):
-            benchmarks = {tasks[name].benchmark for tasks in runs} - {""}
+def find_shared_tasks(tasks_of_runs: Sequence[Mapping[str, TaskResults]]) -> list[str]:
+    """Return the names of the tasks that all runs have, in one and the same benchmark.
+
+    Two benchmarks may have different tasks of the same name, such as `swap_T`.
+    """
+    shared_tasks = []
+    for name in tasks_of_runs[0]:
+        if all(name in tasks for tasks in tasks_of_runs):
+            benchmarks = {tasks[name].benchmark for tasks in tasks_of_runs} - {""}
             if len(benchmarks) <= 1:
-                shared.append(name)
-    return shared
+                shared_tasks.append(name)
+    return shared_tasks
 
 
-def _split_into_runs(name: str, episodes: list[Episode]) -> Iterator[tuple[str, list[Episode]]]:
-    """Each task may have its own checkpoint and setting, so those split a run only within a task."""
-    keys = _differing_keys([episodes], _policy_names)
-    for title, of_policy in _split(name, episodes, _policy_names, keys):
-        tasks = grouped(of_policy, lambda each: each.origin.task.casefold()).values()
-        yield from _split(title, of_policy, _task_names, _differing_keys(tasks, _task_names))
+def _require_no_task_named_mean(episodes: _Episodes) -> None:
+    for episode in episodes:
+        if episode.origin.task == MEAN:
+            advice = "Rename the task, or remove the totals."
+            raise episode.origin.file.make_error(f"has a task named {MEAN}", advice=advice)
 
 
-def _policy_names(origin: Origin) -> dict[str, str]:
-    return {key: value for key, value in origin.run.items() if key != CHECKPOINT}
+def _split_into_runs(name: str, episodes: _Episodes) -> list[_NamedEpisodes]:
+    """Return the name and the episodes of each run.
+
+    Each task may have its own checkpoint and setting, so those split a run only if they differ within a task.
+    """
+    runs = []
+    policy_keys = _find_varying_keys([episodes], _read_policy_labels)
+    for policy_name, policy_episodes in _split_by_labels(name, episodes, _read_policy_labels, policy_keys):
+        tasks = group_by(policy_episodes, lambda episode: episode.origin.task.casefold())
+        task_keys = _find_varying_keys(tasks.values(), _read_task_labels)
+        runs += _split_by_labels(policy_name, policy_episodes, _read_task_labels, task_keys)
+    return runs
 
 
-def _task_names(origin: Origin) -> dict[str, str]:
-    setting = {key: value and f"{key}={value}" for key, value in origin.setting.items()}
-    return {CHECKPOINT: origin.run.get(CHECKPOINT, ""), **setting}
+def _read_policy_labels(origin: Origin) -> dict[str, str]:
+    return {key: label for key, label in origin.run_labels.items() if key != CHECKPOINT}
 
 
-def _differing_keys(groups: Iterable[Sequence[Episode]], names: _Names) -> list[str]:
-    """List the keys that have several values within one of the groups."""
-    differs: dict[str, bool] = {}
-    for group in groups:
-        values = defaultdict(set)
-        for episode in group:
-            for key, value in names(episode.origin).items():
-                values[key].add(value)
-        for key, found in values.items():
-            differs[key] = differs.get(key, False) or len(found - {""}) > 1
-    return [key for key in differs if differs[key]]
+def _read_task_labels(origin: Origin) -> dict[str, str]:
+    """Return the checkpoint and the settings, as a run's name shows them: `ckpt9`, `max_steps=300`."""
+    labels = {CHECKPOINT: origin.run_labels.get(CHECKPOINT, "")}
+    for key, value in origin.setting.items():
+        labels[key] = f"{key}={value}" if value else ""
+    return labels
 
 
-def _split(
-    name: str, episodes: list[Episode], names: _Names, keys: list[str]
-) -> list[tuple[str, list[Episode]]]:
-    """Split by the values of `keys`. The runs are sorted, so the order of the files does not matter."""
-    groups = grouped(episodes, lambda each: tuple(names(each.origin).get(key, "") for key in keys))
-    runs = [("/".join([name, *filter(None, values)]), group) for values, group in groups.items()]
-    return sorted(runs, key=lambda run: natural_order(run[0]))
+def _find_varying_keys(groups: Iterable[_Episodes], read_labels: _LabelReader) -> list[str]:
+    """Return the keys that have several labels within one of the groups, in the order of the labels."""
+    is_varying: dict[str, bool] = defaultdict(bool)
+    for episodes in groups:
+        labels_by_key = defaultdict(set)
+        for episode in episodes:
+            for key, label in read_labels(episode.origin).items():
+                labels_by_key[key].add(label)
+        for key, labels in labels_by_key.items():
+            is_varying[key] |= len(labels - {""}) > 1
+    return [key for key in is_varying if is_varying[key]]
 
 
-def _make_run(name: str, by_task: Mapping[str, list[Episode]], notices: list[str]) -> Run:
-    notes: Notes = defaultdict(list)
-    tasks = {task: _make_task(task, by_task[task], notes) for task in sorted(by_task)}
-    tasks = dict(sorted(tasks.items(), key=lambda item: item[1].suite))
-    episodes = [episode for task in tasks.values() for episode in task.episodes]
+def _split_by_labels(
+    name: str, episodes: _Episodes, read_labels: _LabelReader, keys: list[str]
+) -> list[_NamedEpisodes]:
+    """Split the episodes by their labels under `keys`, and name each group `name/label/label`."""
 
-    finished = all(each.origin.finished for each in episodes) and all(
-        task.finished for task in tasks.values()
-    )
+    def select_labels(episode: EvaluatedEpisode) -> tuple[str, ...]:
+        labels = read_labels(episode.origin)
+        return tuple(labels.get(key, "") for key in keys)
+
+    def make_name(labels: tuple[str, ...]) -> str:
+        return "/".join([name, *filter(None, labels)])
+
+    groups = group_by(episodes, select_labels)
+    # The groups are sorted, so that the order of the files does not matter.
+    sorted_labels = sorted(groups, key=lambda labels: natural_sort_key(make_name(labels)))
+    return [(make_name(labels), groups[labels]) for labels in sorted_labels]
+
+
+def _make_run(name: str, episodes_by_task: Mapping[str, _Episodes], notices: list[str]) -> RunResults:
+    collector = NoticeCollector()
+    tasks = {task: _make_task(task, episodes_by_task[task], collector) for task in sorted(episodes_by_task)}
+    order = sorted(tasks, key=lambda task: tasks[task].suite)
+    tasks = {task: tasks[task] for task in order}
+    episodes = list(chain.from_iterable(task.episodes for task in tasks.values()))
+
+    evaluator_finished = all(episode.origin.finished for episode in episodes)
+    finished = evaluator_finished and all(task.finished for task in tasks.values())
     if not finished:
         notices.append(f"{name}: the evaluation is unfinished, so its figures may change.")
-    checkpoints = {each.origin.run.get(CHECKPOINT, "") for each in episodes} - {""}
+    _note_checkpoints_and_subgoals(episodes, collector)
+    notices += collector.format(name)
+    if any(episode.error for episode in episodes):
+        notices.append(f"{name}: {_describe_errors(episodes)}")
+    return RunResults(name, tasks, finished)
+
+
+def _note_checkpoints_and_subgoals(episodes: _Episodes, notices: NoticeCollector) -> None:
+    all_labels = [episode.origin.run_labels for episode in episodes]
+    checkpoints = {labels.get(CHECKPOINT, "") for labels in all_labels} - {""}
     if len(checkpoints) > 1:
-        notes["its tasks have different checkpoints"] += sorted(checkpoints)
-    subgoals = {each.origin.run.get(SUBGOALS, NO_SUBGOALS) for each in episodes} - {NO_SUBGOALS}
-    if subgoals:
-        notes["it was given subgoals by"] += sorted(subgoals)
-    notices.extend(f"{name}: {kind}: {listed(cases)}." for kind, cases in notes.items())
-    broken = [each.origin.task for each in episodes if each.error]
-    if broken:
-        share = f"{len(broken):,} of {counted(len(episodes), 'episode')}"
-        notices.append(
-            f"{name}: {share} ended in an infrastructure error, in {listed(broken)}. "
-            "The rates count them as failures. The differences and tests leave them out."
-        )
-    return Run(name, tasks, finished)
+        notices.add("its tasks have different checkpoints", *sorted(checkpoints))
+    subgoal_sources = {labels.get(SUBGOALS, NO_SUBGOALS) for labels in all_labels} - {NO_SUBGOALS}
+    if subgoal_sources:
+        notices.add("it was given subgoals by", *sorted(subgoal_sources))
 
 
-def _make_task(name: str, episodes: list[Episode], notes: Notes) -> Task:
-    seeds = {}
-    for label, found in sorted(group_by_seed(episodes, notes).items()):
-        # In a fixed order, so that not even the rounding depends on which file holds an episode.
-        seeds[label] = sorted(found, key=lambda each: (each.scene, each.number, each.success))
-    unfinished = [label for label, found in seeds.items() if is_unfinished(found)]
-    finished = len(unfinished) < len(seeds)
-    for label in unfinished:
-        progress = f"{len(seeds[label])} of {seeds[label][0].origin.expected or 'its'} episodes"
-        if finished:  # a few episodes would weigh as much as a whole seed
-            notes["unfinished seeds are left out"].append(f"{name} {label} ({progress})")
-            del seeds[label]
+def _describe_errors(episodes: _Episodes) -> str:
+    tasks_of_errors = [episode.origin.task for episode in episodes if episode.error]
+    share = f"{len(tasks_of_errors):,} of {counted(len(episodes), 'episode')}"
+    return (
+        f"{share} ended in an infrastructure error, in {list_names(tasks_of_errors)}. "
+        "The rates count them as failures. The differences and tests leave them out."
+    )
+
+
+def _make_task(name: str, episodes: _Episodes, notices: NoticeCollector) -> TaskResults:
+    unsorted_seeds = group_by_seed(episodes, notices)
+    seeds = {label: _sort_episodes(unsorted_seeds[label]) for label in sorted(unsorted_seeds)}
+    finished = not all(map(is_unfinished, seeds.values()))
+    if finished:
+        seeds = _drop_unfinished_seeds(name, seeds, notices)
+    else:
+        for seed_episodes in seeds.values():
+            notices.add("unfinished tasks", f"{name} ({_describe_progress(seed_episodes)})")
+    _note_seeds(name, seeds, notices)
+
+    kept_episodes = list(chain.from_iterable(seeds.values()))
+    origin = kept_episodes[0].origin
+    setting = _merge_settings(kept_episodes)
+    spec = _find_spec(name, origin, setting)
+    default_suite = spec.suite if spec else ""
+    return TaskResults(
+        seeds=seeds,
+        setting=setting,
+        suite=origin.suite or default_suite,
+        chance=_find_chance(spec, setting),
+        finished=finished,
+        score_scale=_find_score_scale(kept_episodes),
+    )
+
+
+def _sort_episodes(episodes: _Episodes) -> _Episodes:
+    """Return the episodes in a fixed order, so that not even rounding depends on which file holds which."""
+    return sorted(episodes, key=lambda episode: (episode.scene, episode.number, episode.success))
+
+
+def _drop_unfinished_seeds(
+    task: str, seeds: Mapping[str, _Episodes], notices: NoticeCollector
+) -> dict[str, _Episodes]:
+    """Return the finished seeds. An unfinished one would weigh as much as they do, with few episodes."""
+    finished_seeds = {}
+    for label, episodes in seeds.items():
+        if is_unfinished(episodes):
+            notices.add("unfinished seeds are left out", f"{task} {label} ({_describe_progress(episodes)})")
         else:
-            notes["unfinished tasks"].append(f"{name} ({progress})")
-    _note_seeds(name, seeds, notes)
-
-    kept = [episode for found in seeds.values() for episode in found]
-    setting = {key: value for each in kept for key, value in each.origin.setting.items() if value}
-    spec = kept[0].origin.file.options.specs.get(name.casefold())
-    if spec and setting.get(BENCHMARK) == ROBODOJO and spec.benchmark not in ("", ROBODOJO):
-        spec = built_in_spec(name, ROBODOJO)  # RMBench has other tasks of the same names
-    suite = kept[0].origin.suite or (spec.suite if spec else "")
-    return Task(seeds, setting, suite, _find_chance(spec, setting), finished, _find_scale(kept))
+            finished_seeds[label] = episodes
+    return finished_seeds
 
 
-def _note_seeds(task: str, seeds: Mapping[str, Sequence[Episode]], notes: Notes) -> None:
+def _describe_progress(episodes: _Episodes) -> str:
+    expected = episodes[0].origin.expected_episodes or "its"
+    return f"{len(episodes)} of {expected} episodes"
+
+
+def _note_seeds(task: str, seeds: Mapping[str, _Episodes], notices: NoticeCollector) -> None:
     if len(seeds) > 1:
-        notes["averaged as seeds, not as more episodes"].extend(seeds)
-    counts = [len(episodes) for episodes in seeds.values() if not episodes[0].is_bare_rate]
-    if len(set(counts)) > 1:
-        case = f"{task} ({min(counts)} to {max(counts)})"
-        notes["seeds weigh the same, but differ in their episodes"].append(case)
+        notices.add("averaged as seeds, not as more episodes", *seeds)
+    counts = {len(episodes) for episodes in seeds.values() if not episodes[0].is_bare_rate}
+    if len(counts) > 1:
+        statement = "the seeds weigh the same, although their numbers of episodes differ"
+        notices.add(statement, f"{task} ({min(counts)} to {max(counts)})")
     for episodes in seeds.values():
-        scenes = [each.scene for each in episodes if each.scene]
+        scenes = [episode.scene for episode in episodes if episode.scene]
         if len(scenes) > len(set(scenes)):
-            notes["repeats of a scene do not narrow the intervals in"].append(task)
+            notices.add("repeats of a scene do not narrow the intervals in", task)
+
+
+def _merge_settings(episodes: _Episodes) -> dict[str, str]:
+    setting = {}
+    for episode in episodes:
+        setting.update({key: value for key, value in episode.origin.setting.items() if value})
+    return setting
+
+
+def _find_spec(task: str, origin: Origin, setting: Mapping[str, str]) -> TaskSpec | None:
+    spec = origin.file.options.specs.get(task.casefold())
+    # RMBench and RoboDojo have different tasks of the same names.
+    if spec and setting.get(BENCHMARK) == ROBODOJO and spec.benchmark not in ("", ROBODOJO):
+        return built_in_spec(task, ROBODOJO)
+    return spec
 
 
 def _find_chance(spec: TaskSpec | None, setting: Mapping[str, str]) -> float | None:
-    """Plus and ood_test have more choices than the original tasks, which the built-in specs describe."""
     if spec is None:
         return None
-    is_harder = setting.get(BENCHMARK) == ROBOMME_PLUS or setting.get(SPLIT) == "ood_test"
-    if is_harder and spec is built_in_spec(spec.name, spec.benchmark):
+    # The built-in specs describe the original tasks. RoboMME-Plus and `ood_test` offer more choices.
+    has_more_choices = setting.get(BENCHMARK) == ROBOMME_PLUS or setting.get(SPLIT) == "ood_test"
+    if has_more_choices and spec is built_in_spec(spec.name, spec.benchmark):
         return None
     return spec.chance_rate
 
 
-def _find_scale(episodes: Sequence[Episode]) -> float | None:
-    """Give the top score that is known, else the 1 or 100 that the scores suggest. None without scores."""
-    scores = [abs(each.score) for each in episodes if each.score is not None]
+def _find_score_scale(episodes: _Episodes) -> float | None:
+    """Return the top score if it is known, and else the 1, 100 or infinity that the scores suggest."""
+    scores = [abs(episode.score) for episode in episodes if episode.score is not None]
     if not scores:
         return None
-    if episodes[0].origin.top_score or not any(scores):
+    if episodes[0].origin.top_score:
         return episodes[0].origin.top_score
-    return 1 if max(scores) <= 1 else 100 if max(scores) <= 100 else float("inf")
+    highest_score = max(scores)
+    if highest_score == 0:
+        return None  # Zeros fit every scale.
+    if highest_score <= 1:
+        return 1
+    return 100 if highest_score <= 100 else math.inf

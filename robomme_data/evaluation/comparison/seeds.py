@@ -1,160 +1,199 @@
-"""Sorting the episodes of one run and task into seeds.
+"""This module sorts the episodes of one task in one run into seeds.
 
-Several files may be attempts, parts of one evaluation, or seeds. The files or the user must say which.
+A *seed* of a run is one whole evaluation: that of one training seed, or of one seed of the evaluator. Seeds
+are averaged, and never pass for more episodes.
+
+Several files of one task may be seeds, or *parts* that together make one evaluation, or *attempts*, of which
+only one counts. Either the files or the user must say which. Otherwise the files are refused.
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from itertools import combinations
-from pathlib import Path
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, combinations
 
 from robomme_data.core.errors import DataError
-from robomme_data.evaluation.comparison.episodes import Episode, grouped, listed
-from robomme_data.evaluation.comparison.result_file import PARTS, SEEDS, ResultFile, is_time
+from robomme_data.evaluation.comparison.episodes import EvaluatedEpisode
+from robomme_data.evaluation.comparison.grouping import group_by
+from robomme_data.evaluation.comparison.notices import NoticeCollector, list_names
+from robomme_data.evaluation.comparison.result_file import PARTS, SEEDS, starts_with_date
 
-Notes = dict[str, list[str]]  # for each kind of notice, its cases
+_Episodes = list[EvaluatedEpisode]
 
-_Group = Sequence[Episode]
-_SEED_IN_PATH = re.compile(r"(?<![a-z])seed[ _=-]?(\d+)", re.IGNORECASE)
-_ADVICE = (
-    "Give each a name of its own if they are different policies or checkpoints. Otherwise give --files seeds "
-    "if each is a training seed, or --files parts if together they are one evaluation."
-)
+_SEED_IN_PATH = re.compile(r"(?<![a-z])seed[ _=-]?(\d+)", re.IGNORECASE)  # seed7, seed_7 or Seed=7
 
 
-def group_by_seed(episodes: _Group, notes: Notes) -> dict[str, list[Episode]]:
-    """Give the episodes of each seed, under a label that this seed has in the other tasks too."""
-    declared = episodes[0].origin.file.options.files
-    named = grouped(_drop_earlier_attempts(episodes, notes), lambda each: each.origin.seed)
-    if "" in named and len(named) > 1 and declared != SEEDS:
-        origin = named[""][0].origin
-        cause = f"names no seed for {origin.task}, though other results under its name do"
-        advice = "Give it a name of its own, or give --files seeds if it is one more seed."
-        raise origin.file.error(cause, advice=advice)
+def group_by_seed(episodes: _Episodes, notices: NoticeCollector) -> dict[str, _Episodes]:
+    """Return the episodes of each seed, under a label that the same seed has in the other tasks too."""
+    files_option = episodes[0].origin.file.options.files
+    episodes = _drop_earlier_attempts(episodes, files_option, notices)
+    by_named_seed = group_by(episodes, lambda episode: episode.origin.seed)
+    if "" in by_named_seed and len(by_named_seed) > 1 and files_option != SEEDS:
+        raise _make_unnamed_seed_error(by_named_seed[""][0])
+
     seeds = {}
-    for seed, found in named.items():
-        for label, group in _tell_apart(found, declared).items():
-            seeds[f"{seed} {label}".strip()] = group
-            if len(_by_file(group)) > 1:
-                notes["files are joined as parts of one evaluation in"].append(group[0].origin.task)
+    for named_seed, named_episodes in by_named_seed.items():
+        for label, seed_episodes in _split_files_into_seeds(named_episodes, files_option).items():
+            seeds[f"{named_seed} {label}".strip()] = seed_episodes
+            if len(_group_by_file(seed_episodes)) > 1:
+                notices.add("files are joined as parts of one evaluation in", seed_episodes[0].origin.task)
     return seeds
 
 
-def is_unfinished(episodes: _Group) -> bool:
-    expected = max(each.origin.expected for each in episodes)
-    if expected:
-        return len(episodes) < expected
-    return not all(each.origin.finished for each in episodes)
+def is_unfinished(episodes: Sequence[EvaluatedEpisode]) -> bool:
+    """Return whether the evaluator has more episodes to play for this seed of a task."""
+    expected_episodes = max(episode.origin.expected_episodes for episode in episodes)
+    if expected_episodes:
+        return len(episodes) < expected_episodes
+    return not all(episode.origin.finished for episode in episodes)
 
 
-def _drop_earlier_attempts(episodes: _Group, notes: Notes) -> list[Episode]:
-    """Of the attempts in one of an evaluator's folders, keep the latest of those that got furthest."""
-    kept: list[Episode] = []
-    for folder, found in grouped(episodes, lambda each: each.origin.attempts).items():
-        seeds = grouped(found, lambda each: each.origin.seed)
-        is_declared = found[0].origin.file.options.files and "" in seeds
-        if folder is None or is_declared:
-            kept += found
+def _drop_earlier_attempts(
+    episodes: _Episodes, files_option: str | None, notices: NoticeCollector
+) -> _Episodes:
+    """Return the episodes with only one attempt for each seed in each of the evaluator's folders."""
+    kept: _Episodes = []
+    for folder, folder_episodes in group_by(episodes, lambda episode: episode.origin.attempts_folder).items():
+        by_seed = group_by(folder_episodes, lambda episode: episode.origin.seed)
+        # A bare rate names no seed, so the user's `--files` decides what it is.
+        is_settled_by_user = files_option is not None and "" in by_seed
+        if folder is None or is_settled_by_user:
+            kept += folder_episodes
             continue
-        # A bare rate names no seed. Beside the log of one seed, it is another attempt at that.
-        for of_seed in seeds.values() if len(seeds.keys() - {""}) > 1 else [found]:
-            attempts = _by_file(of_seed)
+
+        # Beside the log of a single seed, a bare rate is another attempt at that seed.
+        has_several_seeds = len(by_seed.keys() - {""}) > 1
+        seeds = list(by_seed.values()) if has_several_seeds else [folder_episodes]
+        for seed_episodes in seeds:
+            attempts = _group_by_file(seed_episodes)
             if len(attempts) > 1:
-                notes["only the latest of the most complete attempts counts in"].append(str(folder))
-            kept += _best_attempt(attempts)
+                notices.add("only the latest of the most complete attempts counts in", str(folder))
+            kept += _choose_attempt(attempts)
     return kept
 
 
-def _best_attempt(attempts: Sequence[_Group]) -> _Group:
-    are_counted = not any(attempt[0].is_bare_rate for attempt in attempts)
+def _choose_attempt(attempts: Sequence[_Episodes]) -> _Episodes:
+    """Return the latest of the attempts that got furthest."""
+    has_bare_rate = any(attempt[0].is_bare_rate for attempt in attempts)
 
-    def rank(attempt: _Group) -> tuple[int, str]:
-        progress = len(attempt) if are_counted else not is_unfinished(attempt)
-        name = attempt[0].origin.file.path.parent.name
-        if is_time(name):
-            name = re.sub(r"\D", "", name)  # times are spelled in several ways
-        return progress, name
+    def rank(attempt: _Episodes) -> tuple[int, str]:
+        # A bare rate has no number of episodes, so beside one it only counts whether an attempt finished.
+        progress = int(not is_unfinished(attempt)) if has_bare_rate else len(attempt)
+        folder_name = attempt[0].origin.file.path.parent.name
+        if starts_with_date(folder_name):
+            folder_name = re.sub(r"\D", "", folder_name)  # Evaluators write a time in several ways.
+        return progress, folder_name
 
     return max(attempts, key=rank)
 
 
-def _tell_apart(episodes: list[Episode], declared: str | None) -> dict[str, list[Episode]]:
-    """Label the seeds among episodes for which the files name the same seed, or none."""
-    files = _by_file(episodes)
+def _split_files_into_seeds(episodes: _Episodes, files_option: str | None) -> dict[str, _Episodes]:
+    """Return the seeds among episodes whose files all name the same seed, or all name none."""
+    files = _group_by_file(episodes)
     if len(files) == 1:
         return {"": episodes}
-    if declared == PARTS:
-        for episode in episodes:
-            if episode.is_bare_rate:
-                cause = "cannot be joined to other parts without its number of episodes"
-                raise episode.origin.file.error(cause, advice="Give --episodes.")
+    if files_option == PARTS:
+        _require_no_bare_rates(episodes)
         return {"": episodes}
-    if _are_parts(episodes) and (declared != SEEDS or episodes[0].origin.seed):
+    # Files with different episodes are parts. `--files seeds` overrules that, unless they name their seed.
+    are_declared_seeds = files_option == SEEDS and not episodes[0].origin.seed
+    if _can_be_one_evaluation(episodes) and not are_declared_seeds:
         return {"": episodes}
 
-    # Paths that differ only as seed0 and seed7 do.
-    by_path = grouped(episodes, lambda each: _seed_in_path(each.origin.file))
-    rests = {_SEED_IN_PATH.sub("", str(group[0].origin.file.path)) for group in files}
-    if len(rests) == 1 and "" not in by_path and _are_seeds(by_path.values()):
-        return by_path
-    # To repeat a name is to say that its paths are seeds.
-    by_given = _number(episodes, "path", lambda file: file.given)
-    if _are_seeds(by_given.values()):
-        return by_given
-    if declared == SEEDS:
-        return _number(episodes, "file", lambda file: file.path)
-    raise _ambiguity(files)
+    by_seed_in_path = group_by(episodes, _find_seed_in_path)
+    if _differ_only_in_seed(episodes) and _can_be_seeds(by_seed_in_path.values()):
+        return by_seed_in_path
+    # A user who gives several paths under one name says that they are seeds.
+    by_user_path = group_by(episodes, lambda episode: episode.origin.file.user_path)
+    if _can_be_seeds(by_user_path.values()):
+        return _number_groups("path", by_user_path.values())
+    if files_option == SEEDS:
+        return _number_groups("file", files)
+    raise _make_ambiguity_error(files)
 
 
-def _by_file(episodes: _Group) -> list[list[Episode]]:
-    return list(grouped(episodes, lambda each: each.origin.file).values())
+def _group_by_file(episodes: _Episodes) -> list[_Episodes]:
+    return list(group_by(episodes, lambda episode: episode.origin.file).values())
 
 
-def _seed_in_path(file: ResultFile) -> str:
-    return " ".join(f"seed {number}" for number in _SEED_IN_PATH.findall(str(file.path)))
+def _number_groups(noun: str, groups: Iterable[_Episodes]) -> dict[str, _Episodes]:
+    return {f"{noun} {number}": group for number, group in enumerate(groups, 1)}
 
 
-def _number(episodes: _Group, word: str, key: Callable[[ResultFile], Path]) -> dict[str, list[Episode]]:
-    groups = grouped(episodes, lambda each: key(each.origin.file)).values()
-    return {f"{word} {number}": group for number, group in enumerate(groups, 1)}
+def _require_no_bare_rates(episodes: _Episodes) -> None:
+    for episode in episodes:
+        if episode.is_bare_rate:
+            cause = "cannot be joined to other parts without its number of episodes"
+            raise episode.origin.file.make_error(cause, advice="Pass --episodes.")
 
 
-def _identities(groups: Collection[_Group]) -> list[set[str]] | None:
-    """Give each group's scenes, or else its episode numbers. None if nothing tells the episodes apart."""
-    episodes = [each for group in groups for each in group]
-    if all(each.scene for each in episodes):
-        return [{each.scene for each in group} for group in groups]
-    if all(each.number and not each.scene for each in episodes):
-        return [{each.number for each in group} for group in groups]
-    return None
+def _find_seed_in_path(episode: EvaluatedEpisode) -> str:
+    numbers = _SEED_IN_PATH.findall(str(episode.origin.file.path))
+    return " ".join(f"seed {number}" for number in numbers)
 
 
-def _are_parts(episodes: _Group) -> bool:
-    """Whether the files are of one format, and no episode is in two of them."""
-    files = _by_file(episodes)
+def _differ_only_in_seed(episodes: _Episodes) -> bool:
+    """Return whether the files' paths differ only as `a/seed0/x.csv` and `a/seed7/x.csv` do."""
+    paths = {str(episode.origin.file.path) for episode in episodes}
+    paths_without_seed = {_SEED_IN_PATH.sub("", path) for path in paths}
+    return len(paths_without_seed) == 1 and all(map(_SEED_IN_PATH.search, paths))
+
+
+def _list_episode_ids(groups: Collection[_Episodes]) -> list[set[str]] | None:
+    """Return each group's scenes, or else its episode numbers. Return None if the episodes have neither."""
+    episodes = list(chain.from_iterable(groups))
+    have_scenes = all(episode.scene for episode in episodes)
+    have_only_numbers = all(episode.number and not episode.scene for episode in episodes)
+    if not (have_scenes or have_only_numbers):
+        return None
+    episode_ids = []
+    for group in groups:
+        episode_ids.append({episode.scene or episode.number for episode in group})
+    return episode_ids
+
+
+def _can_be_one_evaluation(episodes: _Episodes) -> bool:
+    """Return whether the episodes' files have one format, and no episode is in two of them."""
+    files = _group_by_file(episodes)
     if len(files) == 1:
         return True
-    identities = _identities(files)
-    if identities is None or any(each.is_bare_rate for each in episodes):
+    ids_by_file = _list_episode_ids(files)
+    if ids_by_file is None or any(episode.is_bare_rate for episode in episodes):
         return False
-    is_one_format = len({each.origin.file.evaluator for each in episodes}) == 1
-    return is_one_format and sum(map(len, identities)) == len(set().union(*identities))
+    have_one_format = len({episode.origin.file.format_name for episode in episodes}) == 1
+    are_disjoint = sum(map(len, ids_by_file)) == len(set().union(*ids_by_file))
+    return have_one_format and are_disjoint
 
 
-def _are_seeds(groups: Collection[_Group]) -> bool:
-    """Whether each group is one evaluation, and the finished ones played mostly the same episodes."""
-    if len(groups) < 2 or not all(map(_are_parts, groups)):
+def _can_be_seeds(groups: Collection[_Episodes]) -> bool:
+    """Return whether each group is one evaluation, and the finished ones played mostly the same episodes."""
+    if len(groups) < 2 or not all(map(_can_be_one_evaluation, groups)):
         return False
-    identities = _identities([group for group in groups if not is_unfinished(group)])
-    if identities is None:
+    ids_by_group = _list_episode_ids([group for group in groups if not is_unfinished(group)])
+    if ids_by_group is None:
         return False
-    return all(2 * len(one & other) > max(len(one), len(other)) for one, other in combinations(identities, 2))
+    return all(_share_most(first, second) for first, second in combinations(ids_by_group, 2))
 
 
-def _ambiguity(files: Sequence[_Group]) -> DataError:
-    first, *others = (group[0].origin for group in files)
+def _share_most(first: set[str], second: set[str]) -> bool:
+    return len(first & second) > max(len(first), len(second)) / 2
+
+
+def _make_unnamed_seed_error(episode: EvaluatedEpisode) -> DataError:
+    origin = episode.origin
+    cause = f"names no seed for {origin.task}, though the other results of its run do"
+    advice = "Give it a run name of its own, or pass --files seeds if it is one more seed."
+    return origin.file.make_error(cause, advice=advice)
+
+
+def _make_ambiguity_error(files: Sequence[_Episodes]) -> DataError:
+    first, *others = (episodes[0].origin for episodes in files)
+    other_paths = list_names(origin.file.path for origin in others)
     cause = (
-        f"has results of the task {first.task}, and so has {listed(other.file.path for other in others)}. "
+        f"has results of the task {first.task}, and so has {other_paths}. "
         "Nothing in them tells whether they are runs, seeds or parts of one evaluation"
     )
-    return first.file.error(cause, advice=_ADVICE)
+    advice = (
+        "If they are different policies or checkpoints, give each a run name of its own. Otherwise pass "
+        "--files seeds if each is a training seed, or --files parts if together they are one evaluation."
+    )
+    return first.file.make_error(cause, advice=advice)

@@ -5,13 +5,10 @@ import pytest
 from scipy import stats
 
 from robomme_data import compare
-from robomme_data.evaluation.comparison.episodes import Episode
-from robomme_data.evaluation.comparison.statistics import (
-    Contrast,
-    Difference,
-    p_value_against_chance,
-    success_interval,
-)
+from robomme_data.evaluation.comparison.episodes import EvaluatedEpisode
+from robomme_data.evaluation.comparison.statistics.difference import SuccessDifference, TaskContrast
+from robomme_data.evaluation.comparison.statistics.rates import compute_p_above_chance, estimate_success
+from robomme_data.evaluation.comparison.statistics.weights import WeightedTask
 from tests.evaluation.comparison.files import cells, challenge, summary, table, write
 
 Z = stats.norm.ppf(0.975)
@@ -168,7 +165,7 @@ def test_coverage_and_false_alarms_of_equally_good_runs(sizes, seeds, paired):
         return [
             {
                 str(seed): [
-                    Episode(None, bool(x > 0), str(i))
+                    EvaluatedEpisode(None, bool(x > 0), str(i))
                     for i, x in enumerate(each + shift + random.normal(size=len(each)))
                 ]
                 for seed, shift in enumerate(luck * (seeds > 1))
@@ -180,13 +177,16 @@ def test_coverage_and_false_alarms_of_equally_good_runs(sizes, seeds, paired):
     for _ in range(repeats):
         scenes = [[random.normal(size=size) for size in sizes] for _ in range(2)]
         first, second = draw(scenes[0]), draw(scenes[0 if paired else 1])
-        rate = success_interval([(task, 1 / len(sizes)) for task in first], 0.95)
-        difference = Difference([Contrast(*pair, paired) for pair in zip(first, second, strict=True)])
-        gap = difference.interval(0.95)
+        tasks = [WeightedTask(task, 1 / len(sizes)) for task in first]
+        rate = estimate_success(tasks, 0.95)
+        difference = SuccessDifference(
+            [TaskContrast(*pair, paired) for pair in zip(first, second, strict=True)]
+        )
+        gap = difference.estimate(0.95)
         misses += [
             not rate.low <= 0.5 <= rate.high,
             not gap.low <= 0 <= gap.high,
-            difference.test()[1] < 0.05,
-            p_value_against_chance([(task, 1 / len(sizes)) for task in first], 0.5) < 0.05,
+            difference.test().p_value < 0.05,
+            compute_p_above_chance(tasks, 0.5) < 0.05,
         ]
     assert (misses <= stats.binom.ppf(0.99, repeats, 0.05)).all()

@@ -190,7 +190,7 @@ def test_another_encoding_is_refused(read, encoding):
         ("task,success\na,1\na,0\nTotal,1\n", "line 4: Total could be a task or a row of totals"),
         ("task,seed,success\na,3,1\na,4,0\nTotal,7,1\n", "line 4: Total could be a task"),
         (of_recall("success,score", "1,60"), "line 2: success is true, and the score is 60"),
-        (of_recall("score", "50"), "not on the task's ladder"),
+        (of_recall("score", "50"), "not one of the task's scores"),
         (of_recall("score,events", "30,all_in_bin"), "its events score 15, not 30"),
         (of_recall("cue_order,score", "rrb,15"), "not an order of red, green, blue"),
         ("success;score\n1;1,234\n", "decimals or thousands"),
@@ -203,6 +203,9 @@ def test_another_encoding_is_refused(read, encoding):
         ("success,score\n1,85\n0,0.85\n", "line 3: score 0.85 looks like a scale of 0-1, and 85 of line 2"),
         ("success,score\n0,1\n0,0\n1,100\n", "line 2: score 1 looks like"),
         ("cue_order,score\nred,green,blue,15\n", "4 cells under 2 headings"),
+        ('[{"success": 1}, {"success": 2}]', "item 2: success is '2'"),
+        ('[{"success": 1},', "not valid JSON"),
+        ('{"success": 1, "success": 0}', "line 1: two columns give the success"),
         ('{"score": 15}\n\n{"score": 1', "line 3: not valid JSON"),
     ],
 )

@@ -1,128 +1,230 @@
-"""The text files of RMBench's evaluator, which RoboTwin 2.0 writes too."""
+"""This module reads the text files of RMBench's evaluator, which RoboTwin 2.0 writes too.
+
+They lie in a folder such as `eval_result/swap_T/pi05/demo_clean/last/2026-03-01 10:00:00/`, which gives the
+task, the policy, the config, the checkpoint and the time of the attempt.
+
+    eval_log.txt                                         _result.txt
+    Eval log for swap_T | pi05 | demo_clean | last       Timestamp: 2026-03-01 10:00:00
+    Timestamp: 2026-03-01 10:00:00                       Instruction Type: unseen
+    episode_id=0, seed=100000, result=Success            Success Rate: 0.75
+
+An evaluation over the network writes no log, and its `_result.txt` has the rate alone on a line.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from robomme_data.core.wording import excerpt
 from robomme_data.evaluation.comparison.episodes import (
     BENCHMARK,
     CHECKPOINT,
     NOT_GIVEN,
-    Episode,
+    EvaluatedEpisode,
     Origin,
-    episodes_of_rate,
+    expand_rate,
 )
-from robomme_data.evaluation.comparison.result_file import ResultFile, is_time
+from robomme_data.evaluation.comparison.readers.result_format import ResultFormat
+from robomme_data.evaluation.comparison.result_file import ResultFile, read_result_text, starts_with_date
 
 RMBENCH = "RMBench"
-LOG_TITLE, SUMMARY_TITLE = "Eval log for ", "Timestamp:"
 
-_EPISODES = 100
-_RESULTS = "eval_result"
-_SEED_BLOCK = 100_000  # the scenes of `--seed S` count up from (S + 1) times this
-_EPISODE = re.compile(r"episode_id=(\d+),.*?\bseed=(\d{1,18}),.*?\bresult=(Success|Fail)\b")
-_RATE = re.compile(r"^(?:Success Rate:)? *(\d+\.?\d*) *$", re.MULTILINE)  # bare, except beside a log
-_INSTRUCTIONS = re.compile(r"^Instruction Type: *(\S+)", re.MULTILINE)
-_STOCK_CONFIG = re.compile(r"demo_(clean|random)")
+_EPISODES_PER_TASK = 100
+_SCENE_SEEDS_PER_SEED = 100_000  # The scene seeds of `--seed S` count up from (S + 1) times this.
+_RESULTS_FOLDER = "eval_result"
+_SUMMARY_FILE = "_result.txt"
+
+_LOG_TITLE = "Eval log for "
+_TIMESTAMP = "Timestamp:"
+_EPISODE_LINE = re.compile(
+    r"episode_id=(?P<number>\d+),.*?\bseed=(?P<seed>\d{1,18}),.*?\bresult=(?P<result>Success|Fail)\b"
+)
+_RATE_LINE = re.compile(r"^(?:Success Rate:)? *(\d+\.?\d*) *$", re.MULTILINE)
+_INSTRUCTION_TYPE_LINE = re.compile(r"^Instruction Type: *(\S+)", re.MULTILINE)
+_STOCK_CONFIGS = ("demo_clean", "demo_random")
 
 
-class _Names(NamedTuple):
+class _EvaluationNames(NamedTuple):
+    """The names in the title of a log, or in the folders above a file."""
+
     task: str
     policy: str = ""
     config: str = ""
     checkpoint: str = ""
 
 
-def read_log(file: ResultFile, text: str) -> Iterator[Episode]:
+class _LoggedEpisode(NamedTuple):
+    """One line of a log."""
+
+    number: str
+    scene_seed: int
+    success: bool
+
+
+def _is_log(content: Any) -> bool:
+    return isinstance(content, str) and content.startswith(_LOG_TITLE)
+
+
+def _is_summary(content: Any) -> bool:
+    return isinstance(content, str) and content.startswith(_TIMESTAMP) and "Instruction Type:" in content
+
+
+def _read_log(file: ResultFile, text: str) -> Iterator[EvaluatedEpisode]:
     title, *lines = (line.strip() for line in text.split("\n"))
-    played = []
-    for number, line in enumerate(lines, 2):
-        found = _EPISODE.match(line)
-        if found:
-            played.append((found[1], int(found[2]), found[3] == "Success"))
-        elif line.startswith("e") and number == len(lines) + 1:
-            file.notice(f"line {number} is cut off, so it is left out")
-        elif line and not line.startswith(SUMMARY_TITLE):
-            raise file.error(f"{excerpt(line)} is not an episode's result", f"line {number}")
-    if not played:
+    logged = _parse_episode_lines(file, lines)
+    if not logged:
         return
+    summary_path = file.path.with_name(_SUMMARY_FILE)
+    summary = read_result_text(summary_path) if summary_path.is_file() else ""
+    _require_same_rate(file, logged, summary)
 
-    summary = file.beside("_result.txt") or ""
-    stated, counted = _read_rate(summary), sum(success for _, _, success in played) / len(played)
-    if stated is not None and abs(stated - counted) > 1e-3:
-        cause = f"its episodes give {counted:.1%}, and the _result.txt beside it says {stated:.1%}"
-        raise file.error(cause, advice="Remove the file that is wrong.")
-    block = min(seed for _, seed, _ in played) // _SEED_BLOCK
+    names = _EvaluationNames(*title.removeprefix(_LOG_TITLE).split(" | ", 3))
+    seed = min(episode.scene_seed for episode in logged) // _SCENE_SEEDS_PER_SEED - 1
     origin = replace(
-        _origin(file, _Names(*title.removeprefix(LOG_TITLE).split(" | ", 3)), summary),
-        seed=f"seed {block - 1}" if block else "",
-        expected=0 if summary else _EPISODES,
+        _make_origin(file, names, summary),
+        seed=f"seed {seed}" if seed >= 0 else "",
+        # The evaluator writes the summary last, so a log with a summary is finished at any length.
+        expected_episodes=0 if summary else _EPISODES_PER_TASK,
     )
-    for episode, seed, success in played:
-        yield Episode(origin, success, f"seed {seed}", episode)
+    for episode in logged:
+        yield EvaluatedEpisode(origin, episode.success, f"seed {episode.scene_seed}", episode.number)
 
 
-def read_summary(file: ResultFile, text: str) -> list[Episode]:
-    rate = _read_rate(text)
+def _parse_episode_lines(file: ResultFile, lines: list[str]) -> list[_LoggedEpisode]:
+    """Return the episodes in the lines that follow the title of a log."""
+    episodes = []
+    last_line_number = len(lines) + 1
+    for line_number, line in enumerate(lines, start=2):
+        if match := _EPISODE_LINE.match(line):
+            episodes.append(_LoggedEpisode(match["number"], int(match["seed"]), match["result"] == "Success"))
+        elif line_number == last_line_number and line.startswith("e"):  # It starts like "episode_id=".
+            file.add_notice(f"line {line_number} is cut off, so it is left out")
+        elif line and not line.startswith(_TIMESTAMP):
+            raise file.make_error(f"{excerpt(line)} is not an episode's result", f"line {line_number}")
+    return episodes
+
+
+def _require_same_rate(file: ResultFile, episodes: list[_LoggedEpisode], summary: str) -> None:
+    stated_rate = _find_rate(summary)
+    logged_rate = sum(episode.success for episode in episodes) / len(episodes)
+    if stated_rate is not None and abs(stated_rate - logged_rate) > 1e-3:
+        cause = f"its episodes give {logged_rate:.1%}, and the _result.txt beside it says {stated_rate:.1%}"
+        raise file.make_error(cause, advice="Remove the file that is wrong.")
+
+
+def _read_summary(file: ResultFile, text: str) -> list[EvaluatedEpisode]:
+    rate = _find_rate(text)
     if rate is None or rate > 1:
-        raise file.error("does not give exactly one success rate between 0 and 1")
-    videos = "\n".join(video.name for video in file.path.parent.glob("episode*.mp4"))
-    filmed = map(int, re.findall(r"^episode(\d+)\.mp4$", videos, re.MULTILINE))
-    names = _read_folders(file)
+        raise file.make_error("does not give exactly one success rate between 0 and 1")
+    video_numbers = _list_video_numbers(file)
+    names = _read_folder_names(file)
     if names:
-        return episodes_of_rate(_origin(file, names, text), rate, filmed)
-    # Another file without a task may be of any task, so it is not taken for an attempt or a seed.
-    origin = replace(_origin(file, _Names(file.options.default_task or NOT_GIVEN), text), attempts=None)
-    return [episode._replace(number="") for episode in episodes_of_rate(origin, rate, filmed)]
+        return expand_rate(_make_origin(file, names, text), rate, video_numbers)
+
+    # Two files without a task may be of different tasks. With no attempts folder and no episode numbers,
+    # they are never taken for attempts or seeds of one task.
+    names = _EvaluationNames(file.options.default_task or NOT_GIVEN)
+    origin = replace(_make_origin(file, names, text), attempts_folder=None)
+    return [replace(episode, number="") for episode in expand_rate(origin, rate, video_numbers)]
 
 
-def _read_rate(summary: str) -> float | None:
-    rates = _RATE.findall(summary)
+def _find_rate(summary: str) -> float | None:
+    rates = _RATE_LINE.findall(summary)
     return float(rates[0]) if len(rates) == 1 else None
 
 
-def _read_folders(file: ResultFile) -> _Names | None:
-    """Read TASK/POLICY/CONFIG/CHECKPOINT/TIME. A checkpoint may be several folders. Copies may have fewer."""
-    folder = file.path.parents[1] if is_time(file.folders[0]) else file.path.parent
-    start = _find_task_folder(folder.parts, file)
-    if start is not None:
-        task, *others = folder.parts[start:]
-    elif file.given not in folder.parents:
-        return None
+def _list_video_numbers(file: ResultFile) -> Iterator[int]:
+    for path in file.path.parent.glob("episode*.mp4"):
+        if match := re.fullmatch(r"episode(?P<number>\d+)\.mp4", path.name):
+            yield int(match["number"])
+
+
+def _read_folder_names(file: ResultFile) -> _EvaluationNames | None:
+    """Return the names in the folders `TASK/POLICY/CONFIG/CHECKPOINT/TIME`, or None if none is the task.
+
+    A checkpoint may take several folders, and a user's copy may have fewer folders.
+    """
+    folder = file.path.parent
+    if starts_with_date(folder.name):
+        folder = folder.parent
+
+    task_index = _find_task_folder(folder.parts, file)
+    if task_index is not None:
+        task, *inner_folders = folder.parts[task_index:]
+    elif file.user_path in folder.parents:
+        task, *inner_folders = folder.relative_to(file.user_path).parts
+        has_usual_depth = len(inner_folders) in (0, 3)
+        if not has_usual_depth and file.user_path.name != _RESULTS_FOLDER:
+            advice = f"Give the folder that holds the tasks' folders, and name it {_RESULTS_FOLDER}."
+            raise file.make_error("its folders do not tell which of them is the task", advice=advice)
     else:
-        task, *others = folder.relative_to(file.given).parts
-        if len(others) not in (0, 3) and file.given.name != _RESULTS:
-            advice = "Give the folder that holds the tasks' folders, and name it eval_result."
-            raise file.error("its folders do not tell which of them is the task", advice=advice)
-    if len(others) < 3:
-        return _Names(task, checkpoint="/".join(others))
-    return _Names(task, others[0], others[1], "/".join(others[2:]))
+        return None
+
+    if len(inner_folders) < 3:
+        return _EvaluationNames(task, checkpoint="/".join(inner_folders))
+    policy, config, *checkpoint_folders = inner_folders
+    return _EvaluationNames(task, policy, config, "/".join(checkpoint_folders))
 
 
 def _find_task_folder(folders: tuple[str, ...], file: ResultFile) -> int | None:
-    """Find the task by a stock config two folders below it, by its own name, or by the folder above it."""
-    is_config = [bool(_STOCK_CONFIG.match(name)) for name in folders]
-    for start in reversed(range(1, len(folders) - 3)):
-        is_copy = len(file.given.parts) == start + 2  # it could be a user's RUN/CONFIG/TASK
-        if is_config[start : start + 3] == [False, False, True] and not is_copy:
-            return start
-    top = max((index + 1 for index, name in enumerate(folders) if name.endswith(_RESULTS)), default=0)
-    for start in range(top, len(folders)):
-        if folders[start].casefold() in file.options.specs:
-            return start
-    return top if top and len(folders) - top >= 4 else None
+    """Return the index of the task among the folders, which are listed outermost first."""
+    # First choice: the task lies two folders above a stock config, such as `demo_clean`.
+    for index in reversed(range(1, len(folders) - 3)):
+        task, policy, config = folders[index : index + 3]
+        has_stock_config = (
+            _is_stock_config(config) and not _is_stock_config(task) and not _is_stock_config(policy)
+        )
+        # If the user named the folder just above the config, this may be a copy laid out as RUN/CONFIG/TASK.
+        may_be_copy = len(file.user_path.parts) == index + 2
+        if has_stock_config and not may_be_copy:
+            return index
+
+    # Second choice: a folder has the name of a known task, and is not above `eval_result`.
+    first_index = 0
+    for index, name in enumerate(folders):
+        if name.endswith(_RESULTS_FOLDER):
+            first_index = index + 1
+    for index in range(first_index, len(folders)):
+        if folders[index].casefold() in file.options.specs:
+            return index
+
+    # Last choice: `eval_result` has all four folders below it, and the first is the task.
+    if first_index > 0 and len(folders) - first_index >= 4:
+        return first_index
+    return None
 
 
-def _origin(file: ResultFile, names: _Names, summary: str) -> Origin:
+def _is_stock_config(folder_name: str) -> bool:
+    return folder_name.startswith(_STOCK_CONFIGS)
+
+
+def _make_origin(file: ResultFile, names: _EvaluationNames, summary: str) -> Origin:
+    suffix = "".join(re.findall(r"^_result_(.+)\.txt$", file.path.name))  # `_result_clean.txt` has one.
     setting = {
         BENCHMARK: RMBENCH,
         "task_config": names.config,
-        "instructions": "".join(_INSTRUCTIONS.findall(summary)),
-        "suffix": "".join(re.findall(r"^_result_(.+)\.txt$", file.path.name)),  # as in _result_clean.txt
+        "instructions": "".join(_INSTRUCTION_TYPE_LINE.findall(summary)),
+        "suffix": suffix,
     }
-    run = {"policy": names.policy, **setting, CHECKPOINT: names.checkpoint}
-    run["suffix"] = setting["suffix"] or "no suffix"
-    attempts = file.path.parents[1] if is_time(file.folders[0]) else None
-    return Origin(file, names.task, run, setting, attempts=attempts)
+    labels = {
+        "policy": names.policy,
+        **setting,
+        "suffix": suffix or "no suffix",
+        CHECKPOINT: names.checkpoint,
+    }
+    folder = file.path.parent
+    attempts_folder = folder.parent if starts_with_date(folder.name) else None
+    return Origin(file, names.task, labels, setting, attempts_folder=attempts_folder)
+
+
+LOG = ResultFormat(
+    name="RMBench log",
+    file_name="eval_log.txt",
+    recognises=_is_log,
+    read=_read_log,
+    totals_file_name=_SUMMARY_FILE,
+)
+SUMMARY = ResultFormat(
+    name="RMBench summary", file_name="_result*.txt", recognises=_is_summary, read=_read_summary
+)

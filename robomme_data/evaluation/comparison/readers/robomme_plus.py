@@ -1,4 +1,9 @@
-"""The results of RoboMME-Plus's evaluator: `summary.json`, `result.json` and `comparison.csv`."""
+"""This module reads the files of RoboMME-Plus's evaluator.
+
+result.json      {"schema_version": 1, "method": "mine", "task": "BinFill", "episode": 0, "status": ...}
+summary.json     {"schema_version": 1, "requested": 50, "results": [each result.json below it]}
+comparison.csv   one row for each episode of several evaluations
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,87 +12,121 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from robomme_data.core.errors import Problem
-from robomme_data.evaluation.comparison.episodes import CHECKPOINT, Episode, Origin
+from robomme_data.evaluation.comparison.episodes import BENCHMARK, CHECKPOINT, EvaluatedEpisode, Origin
+from robomme_data.evaluation.comparison.readers.result_format import ResultFormat
 from robomme_data.evaluation.comparison.readers.robomme import (
     ROBOMME,
     ROBOMME_PLUS,
-    robomme_episode,
-    robomme_origin,
+    make_robomme_episode,
+    make_robomme_origin,
 )
-from robomme_data.evaluation.comparison.result_file import Count, ResultFile
-from robomme_data.evaluation.comparison.rows import EPISODE, SUCCESS, TASK, NoResultsError, Row
+from robomme_data.evaluation.comparison.result_file import EpisodeCount, NoResultsError, ResultFile
+from robomme_data.evaluation.comparison.user_table.columns import EPISODE, SUCCESS, TASK
+from robomme_data.evaluation.comparison.user_table.rows import TableRow
 
+_SUMMARY_KEYS = {"schema_version", "requested", "results"}
+_RESULT_KEYS = {"schema_version", "method", "task", "episode", "status"}
 _COMPARISON_HEADINGS = {"controlsteps", "runrequested", "runpending"}
 
 
-class _Result(BaseModel):
+class _PlusResult(BaseModel):
+    """The result of one episode."""
+
     benchmark: Literal["robomme_plus", "robomme"] = "robomme_plus"
     dataset: str = "test"
     method: str = ""
     task: str
-    episode: Count
+    episode: EpisodeCount
     status: Literal["success", "fail", "timeout", "error", "interrupted"]
     success: bool
     interrupted: bool = False
     max_steps: int | None = None
     action_space: str | None = None
 
-    def origin(self, file: ResultFile) -> Origin:
-        is_plus = self.benchmark == "robomme_plus"
-        origin = robomme_origin(
-            file,
-            self.task,
-            benchmark=ROBOMME_PLUS if is_plus else ROBOMME,
-            split=self.dataset,
-            action_space=self.action_space,
-            max_steps=None if is_plus else self.max_steps,  # in Plus each scene has its own limit
-        )
-        return replace(origin, run={**origin.run, "method": self.method})
 
-    def episodes(self, origin: Origin) -> list[Episode]:
-        """Give its episode, or none if it was interrupted."""
-        if self.interrupted or self.status == "interrupted":
-            return []
-        if self.success != (self.status == "success"):
-            cause = f"success is {str(self.success).lower()}, and the status is {self.status}"
-            raise origin.file.error(cause, f"{self.task} episode {self.episode}")
-        return [robomme_episode(origin, self.episode, success=self.success, error=self.status == "error")]
+class _PlusTaskTotals(BaseModel):
+    """One task in `summary.json`."""
+
+    requested: EpisodeCount = 0
 
 
-class _Task(BaseModel):
-    requested: Count = 0
+class _PlusSummary(BaseModel):
+    """The content of `summary.json`. Its own key `benchmark` may be wrong, so only its results' is read."""
 
-
-class _Summary(BaseModel):
-    results: list[_Result]  # only these name the benchmark rightly
-    per_task: dict[str, _Task] = {}
+    results: list[_PlusResult]
+    per_task: dict[str, _PlusTaskTotals] = {}
     complete: bool = True
 
 
-def read_summary(file: ResultFile, content: Any) -> Iterator[Episode]:
-    summary = file.parse(_Summary, content)
-    for result in summary.results:
-        expected = summary.per_task.get(result.task, _Task()).requested
-        yield from result.episodes(replace(result.origin(file), expected=expected, finished=summary.complete))
-
-
-def read_result(file: ResultFile, content: Any) -> list[Episode]:
-    result = file.parse(_Result, content)
-    return result.episodes(result.origin(file))
-
-
-def is_comparison(rows: Sequence[Row]) -> bool:
+def is_comparison_table(rows: Sequence[TableRow]) -> bool:
+    """Return whether these are the rows of the evaluator's `comparison.csv` or `comparison.json`."""
     return rows[0].cells.keys() >= _COMPARISON_HEADINGS
 
 
-def read_comparison(file: ResultFile, rows: Sequence[Row]) -> Iterator[Episode]:
-    if file.path.suffix == ".json" and file.path != file.given and file.path.with_suffix(".csv").is_file():
+def read_comparison_table(file: ResultFile, rows: Sequence[TableRow]) -> Iterator[EvaluatedEpisode]:
+    """Yield the episodes of `comparison.csv` or `comparison.json`."""
+    was_found_in_folder = file.path != file.user_path
+    if was_found_in_folder and file.path.suffix == ".json" and file.path.with_suffix(".csv").is_file():
         raise NoResultsError(Problem(file.path, "repeats the CSV file beside it"))
+
     for row in rows:
-        names = {column: row.name(column) for column in ("benchmark", "method", TASK, EPISODE, "status")}
-        given = {column: name for column, name in names.items() if name}
-        result = file.parse(_Result, given | {SUCCESS: row.flag(SUCCESS)})
-        origin = result.origin(file)
-        # `run` is a folder's name, and in a batch each task has its own folder.
-        run = {**origin.run, CHECKPOINT: row.name("run")}
-        yield from result.episodes(replace(origin, run=run, finished=not row.number("runpending")))
+        columns = [column for column in (BENCHMARK, "method", TASK, EPISODE, "status") if column in row.cells]
+        names = {column: row.read_name(column) for column in columns}
+        result = file.validate(_PlusResult, {**names, SUCCESS: row.read_flag(SUCCESS)})
+        origin = _make_origin(file, result)
+        # The column `run` names a folder, and in a batch each task has its own folder. So it is treated as a
+        # checkpoint, which may differ between the tasks of one run.
+        labels = {**origin.run_labels, CHECKPOINT: row.read_name("run")}
+        finished = not row.read_number("runpending")
+        yield from _make_episode(replace(origin, run_labels=labels, finished=finished), result)
+
+
+def _read_summary(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]:
+    summary = file.validate(_PlusSummary, content)
+    for result in summary.results:
+        totals = summary.per_task.get(result.task, _PlusTaskTotals())
+        origin = _make_origin(file, result)
+        origin = replace(origin, expected_episodes=totals.requested, finished=summary.complete)
+        yield from _make_episode(origin, result)
+
+
+def _read_result(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]:
+    result = file.validate(_PlusResult, content)
+    return _make_episode(_make_origin(file, result), result)
+
+
+def _make_origin(file: ResultFile, result: _PlusResult) -> Origin:
+    is_plus = result.benchmark == "robomme_plus"
+    origin = make_robomme_origin(
+        file,
+        result.task,
+        benchmark=ROBOMME_PLUS if is_plus else ROBOMME,
+        split=result.dataset,
+        action_space=result.action_space,
+        max_steps=None if is_plus else result.max_steps,  # In Plus, each scene has its own limit.
+    )
+    return replace(origin, run_labels={**origin.run_labels, "method": result.method})
+
+
+def _make_episode(origin: Origin, result: _PlusResult) -> Iterator[EvaluatedEpisode]:
+    """Yield the result's episode, or nothing if it was interrupted."""
+    if result.interrupted or result.status == "interrupted":
+        return
+    if result.success != (result.status == "success"):
+        cause = f"success is {str(result.success).lower()}, but the status is {result.status}"
+        raise origin.file.make_error(cause, f"{result.task} episode {result.episode}")
+    yield make_robomme_episode(origin, result.episode, success=result.success, error=result.status == "error")
+
+
+SUMMARY = ResultFormat(
+    name="RoboMME-Plus summary",
+    file_name="summary.json",
+    recognises=lambda content: isinstance(content, dict) and content.keys() >= _SUMMARY_KEYS,
+    read=_read_summary,
+)
+EPISODE_RESULT = ResultFormat(
+    name="RoboMME-Plus episode",
+    file_name="result.json",
+    recognises=lambda content: isinstance(content, dict) and content.keys() >= _RESULT_KEYS,
+    read=_read_result,
+)
