@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robomme_data import DataError, load_analysis, load_windows
+from robomme_data.sources.lerobot.frames import FrameStream
 from tests.fixtures.collections import edit_json
 from tests.fixtures.lerobot import CAMERAS, read_listing, takes, write_frames, write_lerobot, write_listing
 from tests.fixtures.recording import read_code
@@ -266,3 +267,8 @@ def test_uneven_timestamps_are_told_and_kept_for_the_analysis(drawer, out):
     )
     assert load_analysis(out).steps.timestamp[8] == pytest.approx(0.7)
     assert steps_shown(out, 0)[-3:] == [(0, 6), (0, 7), (0, 7)]
+
+
+def test_frame_0_is_not_lost_however_often_it_was_looked_at():
+    stream = FrameStream(lambda start: (step for step in range(start, 4)))
+    assert [stream.read(0, 1), stream.read(0, 1), stream.read(0, 4)] == [[0], [0], [0, 1, 2, 3]]

@@ -45,7 +45,8 @@ class FrameStream:
         self._next_step = None  # If the generator raises an error, it is finished and must restart.
         frames = list(islice(self._frames, stop - start))
         self._next_step = stop
-        self._first_frame = frames[:1]
+        if start == 0:
+            self._first_frame = frames[:1]
         return frames
 
     def close(self) -> None:
