@@ -269,7 +269,8 @@ def _find_member_named(file_name: str, archive: File) -> Member | None:
 
 def _is_same_member_in_another_format(existing: File, member: File, archive: Path) -> bool:
     """Return whether two members are one file that was packed twice, as in `cups.zip` and `cups.tar`."""
-    return existing.size == member.size and unpacked_name(archive) in str(existing.path)
+    path_from_archive = os.path.relpath(existing.path, archive.parent)
+    return existing.size == member.size and unpacked_name(archive) in path_from_archive
 
 
 def _make_two_versions_error(user_copy: File, archive: Path) -> DataError:

@@ -351,6 +351,16 @@ def test_two_archives_with_other_files_of_one_name_are_refused(release, tmp_path
         convert(tmp_path / "t", out)
 
 
+def test_a_folder_named_like_an_archive_does_not_hide_a_collision(tmp_path, out):
+    for day, number in (("monday", 0), ("tuesday", 1)):
+        file = tmp_path / f"{day}.h5"
+        write_robomme(file, [robomme_recording(number, 8)])
+        file.write_bytes(file.read_bytes().ljust(1 << 20, b"\0"))  # so that both have one size
+        pack_files({"record_dataset_BinFill.h5": file}, tmp_path / f"until_tuesday/{day}.zip")
+    with pytest.raises(DataError, match=r"tuesday\.zip: .*would be unpacked over .*monday\.zip"):
+        convert(tmp_path / "until_tuesday", out, to="arrow")
+
+
 @pytest.mark.parametrize(
     "name", ["x.tar.zst.part01", "x.tar.gz.001", "x.z01", "x.7z", "x.hdf5.gz", "x.tar.aa"]
 )
