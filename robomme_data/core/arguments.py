@@ -16,33 +16,27 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar
 
-from pydantic import ConfigDict, PlainValidator, SkipValidation, ValidationError, validate_call
+from pydantic import BaseModel, ConfigDict, PlainValidator, SkipValidation, ValidationError, validate_call
 
 from robomme_data.core.errors import UsageError, true_or_false, whole_number
+from robomme_data.core.errors import as_path as as_path
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 _Value = TypeVar("_Value")
+_Options = TypeVar("_Options", bound=BaseModel)
 
 # pydantic's messages start with this word, as in "Input should be a valid string". The argument's name
 # replaces it.
 _PLACEHOLDER = "Input"
 
 
-def as_path(name: str, value: object) -> Path:
-    """Return the argument called `name` as a `Path`, with `~` expanded."""
-    if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"{name} must be a path, not {value!r}")
-    return Path(value).expanduser()
-
-
 def checked_by(convert: Callable[..., object], **keywords: object) -> PlainValidator:
     """Return the `Annotated` mark that passes an argument through `convert(name, value, **keywords)`.
 
-    `convert` returns the plain value, or raises a `UsageError` whose message starts with the name.
+    `convert` returns the plain value, or raises `UsageError`. A message that has the name must start with it.
     """
     return PlainValidator(lambda value: convert(_PLACEHOLDER, value, **keywords))
 
@@ -58,7 +52,7 @@ Unchecked = Annotated[_Value, SkipValidation]
 def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Make `function` convert its arguments to their annotated types, or raise `UsageError`.
 
-    Default values are not checked. The wrapper is one more frame for the `stacklevel` of a warning.
+    Default values are not checked. To warn from such a function, use `errors.warn_user`.
     """
     signature = inspect.signature(function)
 
@@ -83,12 +77,27 @@ def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Param
     return call_checked
 
 
+def check_options(model: type[_Options], **arguments: object) -> _Options:
+    """Return a pydantic model made of these arguments, or raise `UsageError`.
+
+    Use this in place of `check_arguments` where the checked values are to be kept together.
+    """
+    try:
+        return model(**arguments)
+    except ValidationError as error:
+        raise UsageError(_describe_first_fault(error, list(arguments))) from None
+
+
 def _describe_first_fault(error: ValidationError, parameter_names: list[str]) -> str:
     fault = error.errors()[0]
+    if fault["type"] == "value_error":  # One of our own checks wrote the whole message.
+        message = str(fault["ctx"]["error"])
+    else:
+        expectation = fault["msg"].removeprefix(f"{_PLACEHOLDER} should be ")
+        message = f"{_PLACEHOLDER} must be {expectation}, not {fault['input']!r}"
+    if not fault["loc"] or not message.startswith(_PLACEHOLDER):
+        return message
+
     parameter = fault["loc"][0]  # This is a position if the argument was passed without its name.
     name = parameter_names[parameter] if isinstance(parameter, int) else parameter
-
-    if fault["type"] == "value_error":  # A function given to `checked_by` wrote the whole message.
-        return str(fault["ctx"]["error"]).replace(_PLACEHOLDER, name, 1)
-    expectation = fault["msg"].removeprefix(f"{_PLACEHOLDER} should be ")
-    return f"{name} must be {expectation}, not {fault['input']!r}"
+    return name + message.removeprefix(_PLACEHOLDER)

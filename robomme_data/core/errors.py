@@ -5,6 +5,7 @@ The command line prints a `DataError` or a `UsageError` without a traceback.
 
 import inspect
 import math
+import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -137,3 +138,10 @@ def true_or_false(name: str, value: Any) -> bool:
     if flag is None or is_zero_or_one:
         return bool(flag)
     raise UsageError(f"{name} must be True or False, not {value!r}")
+
+
+def as_path(name: str, value: object) -> Path:
+    """Return the argument called `name` as a `Path` with `~` expanded, or raise `UsageError`."""
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} must be a path, not {value!r}")
+    return Path(value).expanduser()

@@ -1,8 +1,8 @@
-"""The rollout side of a history window. It needs NumPy alone, and Pillow to resize."""
+"""`HistoryBuffer`, which builds a policy's inputs at rollout. It needs only NumPy, and Pillow to resize."""
 
 import json
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,16 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.clocks import Number, exact, steps_per_action
+from robomme_data.core.clocks import Number, compute_pace, exact
 from robomme_data.core.errors import UsageError, true_or_false
+from robomme_data.core.exports import exported
 from robomme_data.core.media.encoders import EncoderRecord
-from robomme_data.core.media.resize import ImageSize, checked_fast_resize, height_and_width
+from robomme_data.core.media.resize import ImageSize, height_and_width, require_fast_resize
 from robomme_data.core.memory import require_memory
+from robomme_data.history.observations import as_array
 from robomme_data.history.playable import require_playable
 from robomme_data.history.robot import Robot
-from robomme_data.history.rollout import Encoding, GivenEncoder, Rollout, numbers
+from robomme_data.history.rollout import EncoderArgument, Rollout, RolloutEncoder
 from robomme_data.history.sample import (
     Assembly,
+    RequiredKeys,
     Transform,
     camera_names,
     cameras_in,
@@ -29,22 +32,26 @@ from robomme_data.history.sample import (
 from robomme_data.history.sampler import Sample, Sampler, require_sampler
 
 _JSON_FORMAT = 1
-_IS_VIDEO_DEMO = "is_video_demo"
+_BYTES_PER_STEP = 8  # Steps are listed as int64.
 
 
+@exported
 class HistoryBuffer:
-    """Gives a policy at rollout the inputs that `load_windows` gave it in training.
+    """A memory of the running episode, which gives a policy the same inputs as it had in training.
 
-    `windows.buffer()` makes the one that matches, with every option of those windows. Push every frame of a
-    video demonstration, the first observation, and then one after each action played.
+    `windows.buffer()` makes the buffer that matches all options of those windows. A buffer that you make
+    by hand serves images and states only, and cannot check that frames have the size of training.
+
+    Push every frame of a video demonstration, the first observation, and then one observation after each
+    action played.
 
     Args:
-        history: Picks the past steps. None gives single frames.
-        clock: Recorded steps a second, as in `windows.clock`.
-        cameras: The cameras of the current frame. The default is all that the first observation has.
+        history: The sampler that picks the past steps. None gives single frames.
+        clock: Recorded steps per second, as in `windows.clock`.
+        cameras: The cameras of the current step. The default is all that the first observation has.
         history_cameras: The cameras of the history. The default is `cameras`.
-        image_size: A side or (height, width) to resize to, with padding.
-        action_fps: The rate of the actions. Each covers `clock / action_fps` of the steps in `history.steps`.
+        image_size: A side or (height, width) to resize frames to, with padding.
+        action_fps: Actions per second. Each action then covers `clock / action_fps` recorded steps.
         fast_resize: As in `load_windows`.
         past_states: False leaves `history.state` out of the samples, before the transform sees them.
     """
@@ -63,203 +70,292 @@ class HistoryBuffer:
     ) -> None:
         self.history = history
         self.clock = exact("clock (such as windows.clock)", clock)
-        self._pace = steps_per_action(self.clock, action_fps)
+        self._pace = compute_pace(self.clock, action_fps)
         if history is not None:
             require_sampler(history)
-            require_memory(f"listing the steps of {history!r}", 8 * history.slots(self.clock), "use fewer")
+            step_bytes = _BYTES_PER_STEP * history.slots(self.clock)
+            require_memory(f"listing the steps of {history!r}", step_bytes, "use fewer slots")
             require_playable(history, self.clock, self._pace)
-        self._cameras = camera_names(cameras), [] if history is None else camera_names(history_cameras)
+
+        self._cameras = camera_names(cameras)
+        self._history_cameras = [] if history is None else camera_names(history_cameras)
         self._image_size = None if image_size is None else height_and_width(image_size)
-        self._fast_resize = checked_fast_resize(fast_resize, image_size)
+        self._fast_resize = true_or_false("fast_resize", fast_resize)
+        if self._fast_resize:
+            require_fast_resize(image_size)
         self.past_states = true_or_false("past_states", past_states)
-        self.robot: Robot | None = None  # these three come from windows, through `matched`
-        self._encoding: Encoding | None = None
+
+        # Only a dataset can tell these three, through `match_dataset`.
+        self.robot: Robot | None = None
+        self._encoder: RolloutEncoder | None = None
         self._transform: Transform | None = None
         self.reset()
 
     def reset(self) -> None:
-        """Forget everything. Call it before each episode."""
+        """Forget the episode. Call this before each episode."""
         self._rollout: Rollout | None = None
+        self._first_cameras: list[str] = []  # The cameras of the episode's first observation.
 
     def __len__(self) -> int:
-        """The number of steps that it holds."""
-        return len(self._rollout.past) if self._rollout else 0
+        """Return the number of steps that are kept for the history."""
+        return self._rollout.kept_step_count if self._rollout else 0
 
     @property
     def has_transform(self) -> bool:
-        """Whether it applies a transform to its samples."""
+        """Whether the buffer applies a transform to its samples."""
         return self._transform is not None
 
     @property
     def required_keys(self) -> tuple[list[str], list[str]]:
-        """The keys that every observation needs, and those that only one before `sample()` needs."""
-        always, sampled = [columns.STATE], list[str]()
-        with suppress(UsageError):  # only the first observation will tell which cameras there are
-            always, sampled = (self._rollout.assembly if self._rollout else self._assembly(())).required_keys
-        played = [columns.PREVIOUS_ACTION] if self.robot and self.robot.past_actions else []
-        return always + played, list(sampled)
+        """Two lists: the keys that every observation needs, and those needed only just before `sample()`."""
+        try:
+            assembly = self._rollout.assembly if self._rollout else self._make_assembly(observed_cameras=[])
+            required = assembly.required_keys
+        except UsageError:  # The sampler needs a camera, and only the first observation will tell which.
+            required = RequiredKeys([columns.STATE], [])
+        every_step = list(required.every_step)
+        if self.robot and self.robot.past_actions:
+            every_step.append(columns.PREVIOUS_ACTION)
+        return every_step, list(required.sampled_step)
 
     def push(self, observation: Mapping[str, Any], is_video_demo: bool | None = None) -> None:  # noqa: FBT001
-        """Add the next step.
+        """Add the next observation. One that is refused leaves the buffer as it was.
 
         Args:
-            observation: `observation.state`, any `observation.images.<camera>`, the `columns` of the windows,
-                and perhaps `task`. With `past_actions`, also `previous_action`: the action that led to it.
+            observation: A dict with the `required_keys`, and perhaps `task`. With `past_actions` it has
+                `previous_action`, the row of `robot_actions` that led to it, unless it is the first.
+                Cameras that were not chosen are ignored. Any other key is refused, since it would be lost.
             is_video_demo: True for a frame of the video demonstration before execution. The default is the
-                observation's key of that name, and else False.
+                observation's key of that name, or else False.
         """
         if not isinstance(observation, Mapping):
-            raise UsageError(f"an observation is a dict of arrays, not a {type(observation).__name__}")
-        is_video_demo = _is_video_demo(observation, is_video_demo)
-        rollout = self._rollout or Rollout(
-            self._assembly(cameras_in(observation)),
-            self._image_size,
-            self._encoding,
-            fast_resize=self._fast_resize,
-        )
-        self._refuse_dropped_keys(observation, rollout.assembly)
+            raise UsageError(f"an observation must be a dict of arrays, not a {type(observation).__name__}")
+        is_video_demo = _read_video_demo_flag(observation, is_video_demo)
+        if self._rollout is None:
+            self._first_cameras = cameras_in(observation)
+        rollout = self._rollout or self._start_rollout()
+        self._refuse_unused_keys(observation, rollout.assembly)
         rollout.add(observation, is_video_demo=is_video_demo)
         self._rollout = rollout
 
     def sample(self) -> Sample:
-        """The inputs for the step pushed last, under the keys of a training sample."""
-        rollout = self._running()
-        inputs = rollout.assembly.start(rollout, rollout.step)()
+        """Return the inputs for the observation that was pushed last, under the keys of a training sample."""
+        inputs = self._get_rollout().make_sample()
         if not self.past_states:
             inputs.pop(columns.HISTORY_STATE, None)
         try:
             return transformed(inputs, self._transform)
         except KeyError as error:
-            if not str(error).startswith(("'action", "'label.")):
-                raise
-            raise UsageError(f"transform asked for {error}, but a rollout has no targets") from error
+            is_target = str(error).startswith(("'action", "'label."))
+            if is_target:
+                raise UsageError(f"transform asked for {error}, but a rollout has no targets") from error
+            raise
 
     def robot_actions(self, actions: ArrayLike) -> NDArray[np.float32]:
-        """A policy's actions as the robot takes them: absolute, and without the padding of `pad_to`.
+        """Return a policy's actions as the robot takes them: absolute, and without the padding of `pad_to`.
+
+        Call this before the next `push`, since relative actions start from the latest state.
 
         Args:
-            actions: Of shape (n, D), predicted from the sample of the step pushed last.
+            actions: A chunk of shape (n, D), predicted for the observation that was pushed last.
         """
-        state, robot = self._running().latest[columns.STATE], self.robot
-        chunk = numbers("actions", actions, np.float32)
-        widths = sorted({len(robot.action_names), robot.pad_to or len(robot.action_names)}) if robot else []
-        if chunk.ndim != 2 or not chunk.size or (widths and chunk.shape[1] not in widths):
-            expected = " or ".join(f"(n, {width})" for width in widths) or "(n, D)"
-            raise UsageError(f"actions must have shape {expected}, not {chunk.shape}")
-        chunk = chunk[:, : widths[0]] + robot.origin(state) if robot else chunk.copy()
+        state = self._get_rollout().latest_state
+        chunk = as_array("actions", actions, np.float32)
+        _require_chunk_shape(chunk, self.robot)
+        if self.robot is None:
+            chunk = chunk.copy()
+        else:
+            unpadded = chunk[:, : len(self.robot.action_names)]
+            chunk = unpadded + self.robot.compute_action_origin(state)
         if not np.isfinite(chunk).all():
-            raise UsageError("the actions hold NaN or infinity")
+            raise UsageError("the actions contain NaN or infinity")
         return chunk
 
     def to_json(self) -> str:
-        """Its settings, for a checkpoint to carry. They hold no step, and no code."""
-        settings = {
-            "clock": str(self.clock),
-            "cameras": self._cameras[0],
-            "history_cameras": self._cameras[1],
-            "image_size": self._image_size,
-            "action_fps": str(self.clock / self._pace),
-            "fast_resize": self._fast_resize,
-            "past_states": self.past_states,
-        }
-        return json.dumps(
-            {
-                "buffer": _JSON_FORMAT,
-                "history": None if self.history is None else json.loads(self.history.to_json()),
-                "settings": settings,
-                "robot": self.robot and asdict(self.robot),
-                "encoder": self._encoding and self._encoding.record.as_dict(),
-                "has_transform": self.has_transform,
-            }
-        )
+        """Return the buffer's settings as JSON, for a checkpoint to carry. It has no step and no code."""
+        history = None if self.history is None else json.loads(self.history.to_json())
+        content = {"buffer": _JSON_FORMAT, "history": history}
+        return json.dumps(content | self._describe_settings() | {"has_transform": self.has_transform})
 
     @staticmethod
     def from_json(
-        text: str, *, encoder: GivenEncoder = None, transform: Transform | None = None
+        text: str, *, encoder: EncoderArgument = None, transform: Transform | None = None
     ) -> "HistoryBuffer":
-        """Rebuild an empty buffer, without the dataset.
+        """Rebuild an empty buffer from its JSON. The dataset is not needed.
 
         Args:
             text: What `to_json` returned.
             encoder: As for `Windows.buffer`.
             transform: The buffer's transform, if it had one, since JSON cannot carry a function.
         """
-        from pydantic import TypeAdapter
-
-        try:
+        with _explaining_bad_json():
             content = json.loads(text)
             if content["buffer"] != _JSON_FORMAT:
                 raise ValueError(f"its format is {content['buffer']!r}; upgrade robomme-data")
-            history = content["history"] and Sampler.from_json(json.dumps(content["history"]))
+            history = (
+                None if content["history"] is None else Sampler.from_json(json.dumps(content["history"]))
+            )
             buffer = HistoryBuffer(history, **content["settings"])
-            robot = TypeAdapter[Robot | None](Robot | None).validate_python(content["robot"])
-            record = None if content["encoder"] is None else EncoderRecord.from_dict(content["encoder"])
+            robot, record = _read_dataset_settings(content)
             had_transform = content["has_transform"]
-        except KeyError as error:
-            raise UsageError(f"not a buffer's JSON: it has no key {error}") from error
-        except UsageError:
-            raise
-        except (ValueError, TypeError, RecursionError) as error:
-            raise UsageError(f"not a buffer's JSON: {error}") from error
         if had_transform and transform is None:
             raise UsageError("this buffer had a transform, which JSON cannot carry: pass it as transform=")
-        if encoding := matched(buffer, robot, record, encoder, transform)._encoding:  # noqa: SLF001
-            encoding.encoder  # noqa: B018 - a server should fail as it starts, and not at its first call
+        buffer.match_dataset(robot, record, encoder, transform)
+        if buffer._encoder:
+            buffer._encoder.load()  # A server should fail when it starts, and not at its first request.
         return buffer
 
-    def _running(self) -> Rollout:
+    def match_dataset(
+        self,
+        robot: Robot | None,
+        record: EncoderRecord | None,
+        encoder: EncoderArgument,
+        transform: Transform | None,
+    ) -> None:
+        """Give a new buffer the settings that only a dataset can tell. This is not for users to call.
+
+        Args:
+            robot: The dataset's robot, with the options of `load_windows` applied.
+            record: What `embed` recorded about the encoder, if samples have features.
+            encoder: As for `Windows.buffer`.
+            transform: The function to apply to each sample, if any.
+        """
+        require_transform(transform)
+        if record is None and encoder is not None:
+            raise UsageError(
+                "these samples hold no features, so leave out encoder=, or load them with features="
+            )
+        has_encoded_cameras = robot is not None and bool(robot.features)
+        if has_encoded_cameras != (record is not None):
+            raise UsageError("a buffer needs both the cameras to encode and the record of their encoder")
+        self.robot = robot
+        self._encoder = None if record is None else RolloutEncoder(record, encoder)
+        self._transform = transform
+
+    def _describe_settings(self) -> dict[str, Any]:
+        return {
+            "settings": {
+                "clock": str(self.clock),
+                "cameras": self._cameras,
+                "history_cameras": self._history_cameras,
+                "image_size": self._image_size,
+                "action_fps": str(self.clock / self._pace),
+                "fast_resize": self._fast_resize,
+                "past_states": self.past_states,
+            },
+            "robot": None if self.robot is None else asdict(self.robot),
+            "encoder": None if self._encoder is None else self._encoder.record.as_dict(),
+        }
+
+    def _get_rollout(self) -> Rollout:
         if self._rollout is None:
             raise UsageError("push an observation first")
         return self._rollout
 
-    def _assembly(self, observed: Iterable[str]) -> Assembly:
-        robot = self.robot or Robot()
-        named = [*(self._cameras[0] or ()), *(self._cameras[1] or ())]
-        available = list(dict.fromkeys([*(robot.cameras if self.robot else observed), *named]))
-        assembly = Assembly.choose(self.history, self.clock, *self._cameras, available)
-        return replace(assembly, pace=self._pace, robot=robot)
+    def _start_rollout(self) -> Rollout:
+        assembly = self._make_assembly(self._first_cameras)
+        return Rollout(assembly, self._image_size, self._encoder, fast_resize=self._fast_resize)
 
-    def _refuse_dropped_keys(self, observation: Mapping[str, Any], assembly: Assembly) -> None:
-        always, sampled = assembly.required_keys
-        used = [*always, *sampled, columns.TASK, _IS_VIDEO_DEMO]
+    def _make_assembly(self, observed_cameras: Iterable[str]) -> Assembly:
+        available = list(self.robot.cameras if self.robot else observed_cameras)
+        # A chosen camera always counts as available. If an observation lacks it, `push` says so.
+        available += self._cameras or []
+        available += self._history_cameras or []
+        available = list(dict.fromkeys(available))
+        assembly = Assembly.choose(self.history, self.clock, self._cameras, self._history_cameras, available)
+        return replace(assembly, pace=self._pace, robot=self.robot or Robot())
+
+    def _refuse_unused_keys(self, observation: Mapping[str, Any], assembly: Assembly) -> None:
+        required = assembly.required_keys
+        accepted = [*required.every_step, *required.sampled_step, columns.TASK, columns.IS_VIDEO_DEMO]
         if assembly.robot.past_actions:
-            used.append(columns.PREVIOUS_ACTION)
-        unchosen = () if self._cameras[0] is None else map(columns.image, cameras_in(observation))
-        if dropped := observation.keys() - {*used, *unchosen}:
+            accepted.append(columns.PREVIOUS_ACTION)
+        unused = observation.keys() - accepted
+        if self._cameras is not None:  # The user has left out the other cameras on purpose.
+            unused -= set(map(columns.image, cameras_in(observation)))
+        if unused:
+            unused_keys = ", ".join(sorted(map(repr, unused)))
             raise UsageError(
-                f"the buffer would drop {', '.join(sorted(map(repr, dropped)))}; it takes {', '.join(used)}. "
-                f"For more, use the buffer of windows loaded with columns= or past_actions=True"
+                f"the buffer would drop {unused_keys}; it takes {', '.join(accepted)}. "
+                "To keep more, use the buffer of windows that were loaded with columns= or past_actions=True"
             )
 
+    def __copy__(self) -> "HistoryBuffer":
+        """Return a copy that shares the encoder, so that a model is loaded once. Call `reset()` on it."""
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the settings and the pushed steps. Apart from the sampler, they name no class of ours."""
+        return {
+            "history": self.history,
+            "settings": json.dumps(self._describe_settings()),
+            "encoder": None if self._encoder is None else self._encoder.argument,
+            "transform": self._transform,
+            "first_cameras": self._first_cameras,
+            "steps": None if self._rollout is None else self._rollout.export_steps(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        content = json.loads(state["settings"])
+        HistoryBuffer.__init__(self, state["history"], **content["settings"])
+        robot, record = _read_dataset_settings(content)
+        self.match_dataset(robot, record, state["encoder"], state["transform"])
+        if state["steps"] is not None:
+            self._first_cameras = state["first_cameras"]
+            self._rollout = self._start_rollout()
+            self._rollout.restore_steps(state["steps"])
+
     def __repr__(self) -> str:
-        thinned = f", action_fps={self.clock / self._pace}" if self._pace > 1 else ""
-        return f"HistoryBuffer({self.history!r}, clock={self.clock}{thinned}, holding {len(self)} steps)"
+        parts = [repr(self.history), f"clock={self.clock}"]
+        if self._pace > 1:
+            parts.append(f"action_fps={self.clock / self._pace}")
+        return f"HistoryBuffer({', '.join(parts)}, holding {len(self)} steps)"
 
 
-def _is_video_demo(observation: Mapping[str, Any], argument: object) -> bool:
-    """Read the flag from the argument or from the observation. Where both have it, they must agree."""
-    passed = true_or_false(_IS_VIDEO_DEMO, argument)
-    if observation.get(_IS_VIDEO_DEMO) is None:
-        return passed
-    observed = true_or_false(_IS_VIDEO_DEMO, observation[_IS_VIDEO_DEMO])
-    if argument is not None and passed != observed:
-        raise UsageError(f"is_video_demo is {observed} in the observation, but {passed} as an argument")
-    return observed
+def _read_video_demo_flag(observation: Mapping[str, Any], argument: object) -> bool:
+    """Return the flag from the argument or from the observation. If both have it, they must agree."""
+    from_argument = true_or_false(columns.IS_VIDEO_DEMO, argument)
+    if observation.get(columns.IS_VIDEO_DEMO) is None:
+        return from_argument
+    from_observation = true_or_false(columns.IS_VIDEO_DEMO, observation[columns.IS_VIDEO_DEMO])
+    if argument is not None and from_argument != from_observation:
+        raise UsageError(
+            f"is_video_demo is {from_observation} in the observation, but {from_argument} as an argument"
+        )
+    return from_observation
 
 
-def matched(
-    buffer: HistoryBuffer,
-    robot: Robot | None,
-    record: EncoderRecord | None,
-    encoder: GivenEncoder,
-    transform: Transform | None,
-) -> HistoryBuffer:
-    """Give a new buffer the settings that only a dataset can tell."""
-    require_transform(transform)
-    if record is None and encoder is not None:
-        raise UsageError("these samples hold no features, so leave out encoder=, or load them with features=")
-    if (record is not None) != bool(robot and robot.features):
-        raise UsageError("a buffer needs both the cameras to encode and the record of their encoder")
-    encoding = Encoding(record, encoder) if record else None
-    buffer.robot, buffer._encoding, buffer._transform = robot, encoding, transform  # noqa: SLF001
-    return buffer
+def _require_chunk_shape(chunk: NDArray[np.float32], robot: Robot | None) -> None:
+    is_chunk = chunk.ndim == 2 and chunk.size > 0
+    if robot is None:
+        if not is_chunk:
+            raise UsageError(f"actions must have shape (n, D), not {chunk.shape}")
+        return
+    widths = {len(robot.action_names)}
+    if robot.pad_to is not None:
+        widths.add(robot.pad_to)
+    if not is_chunk or chunk.shape[1] not in widths:
+        expected = " or ".join(f"(n, {width})" for width in sorted(widths))
+        raise UsageError(f"actions must have shape {expected}, not {chunk.shape}")
+
+
+def _read_dataset_settings(content: Mapping[str, Any]) -> tuple[Robot | None, EncoderRecord | None]:
+    from pydantic import TypeAdapter  # A buffer that is made by hand does not wait for this import.
+
+    robot = TypeAdapter[Robot | None](Robot | None).validate_python(content["robot"])
+    record = None if content["encoder"] is None else EncoderRecord.from_dict(content["encoder"])
+    return robot, record
+
+
+@contextmanager
+def _explaining_bad_json() -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except KeyError as error:
+        raise UsageError(f"this is not a buffer's JSON: it has no key {error}") from error
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"this is not a buffer's JSON: {error}") from error

@@ -1,10 +1,14 @@
-"""How one robot's own values become those of a sample, and how a policy's actions become the robot's."""
+"""`Robot`: how one robot's values become those of a sample, and how a policy's actions become the robot's.
+
+A camera can have two names. The robot and its dataset use the *recorded name*. A sample uses the name that
+`camera_names` gives it. Likewise a *robot key* is a sample's key with the recorded name of its camera.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,91 +21,133 @@ from robomme_data.history.sampler import Sample
 
 @dataclass(frozen=True)
 class ArrayType:
-    """Of one step's value."""
+    """The shape and the dtype that a value has at one step."""
 
     shape: tuple[int, ...]
     dtype: str
 
     def __post_init__(self) -> None:
-        if np.dtype(self.dtype).kind not in "biuf" or min(self.shape, default=0) < 0:
+        is_numeric = np.dtype(self.dtype).kind in "biuf"
+        if not is_numeric or any(side < 0 for side in self.shape):
             raise UsageError(f"{self.dtype} {self.shape} is not an array of numbers")
 
     @property
-    def size(self) -> int:
-        """In bytes."""
+    def nbytes(self) -> int:
+        """The size of one value in bytes."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def zeros(self, steps: int) -> NDArray[Any]:
-        return np.zeros((steps, *self.shape), self.dtype)
+    def make_zeros(self, count: int) -> NDArray[Any]:
+        """Return an array of `count` values that are all zero."""
+        return np.zeros((count, *self.shape), self.dtype)
+
+
+class RelativeJoint(NamedTuple):
+    """A joint whose target is relative to the state, given by its positions in the action and the state."""
+
+    action_position: int
+    state_position: int
 
 
 @dataclass(frozen=True)
 class Robot:
-    """What a dataset and the options of `load_windows` say about it. The defaults change no value."""
+    """What a dataset and the options of `load_windows` say about a robot. The defaults change no value.
 
-    datasets: Mapping[str, str] = field(default_factory=dict, compare=False)  # fingerprints by name
+    A buffer's JSON stores these fields by name, so never rename one.
+
+    Attributes:
+        datasets: The fingerprint of each dataset that was recorded with this robot, by the dataset's name.
+        robot_type: The kind of robot, as its dataset names it.
+        state_names: The name of each number in the state.
+        action_names: The name of each number in the action, after `action_columns` are joined.
+        action_columns: The columns that are joined to make the action.
+        pairing: Whether a row holds the action that follows its observation, or the one that led to it.
+        has_video_demo: Whether episodes may start with a video demonstration.
+        past_actions: Whether samples have `history.action`.
+        relative: The joints whose targets are relative to the current state.
+        pad_to: The width to which state and action are padded with zeros, if any.
+        cameras: The recorded name of each camera in use, by its name in a sample.
+        camera_masks: Whether this robot has each camera. It is empty unless different robots may be mixed.
+        absent: The type of each key of a camera that this robot lacks. Samples have zeros there.
+        features: The cameras whose frames are encoded to features.
+        columns: The type of each further `observation.*` column.
+        frame_shapes: The shapes that each camera's frames had in training, by its recorded name.
+            It is empty in a buffer that was saved with format 2.
+    """
+
+    datasets: Mapping[str, str] = field(default_factory=dict, compare=False)
     robot_type: str = field(default="", compare=False)
     state_names: tuple[str, ...] = ()
-    action_names: tuple[str, ...] = ()  # of the joined `action_columns`
+    action_names: tuple[str, ...] = ()
     action_columns: tuple[str, ...] = (columns.ACTION,)
     pairing: Pairing = "observation_first"
     has_video_demo: bool = False
     past_actions: bool = False
-    relative: tuple[tuple[int, int], ...] = ()  # positions in the action, and in the state to subtract
+    relative: tuple[RelativeJoint, ...] = ()
     pad_to: int | None = None
-    cameras: Mapping[str, str] = field(default_factory=dict)  # its own names, by those in a sample
-    camera_masks: Mapping[str, bool] = field(default_factory=dict)  # where robots are mixed: which it has
-    absent: Mapping[str, ArrayType] = field(default_factory=dict)  # the keys of the cameras that it lacks
-    features: tuple[str, ...] = ()  # the cameras that are encoded
+    cameras: Mapping[str, str] = field(default_factory=dict)
+    camera_masks: Mapping[str, bool] = field(default_factory=dict)
+    absent: Mapping[str, ArrayType] = field(default_factory=dict)
+    features: tuple[str, ...] = ()
     columns: Mapping[str, ArrayType] = field(default_factory=dict)
-    # By its own cameras, the shapes of the recorded frames. Empty in a buffer that was saved with format 2.
     frame_shapes: Mapping[str, tuple[tuple[int, int, int], ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        actions, states = len(self.action_names), len(self.state_names)
-        if self.pad_to is not None and self.pad_to < max(actions, states):
+        state_width = len(self.state_names)
+        action_width = len(self.action_names)
+        if self.pad_to is not None and self.pad_to < max(state_width, action_width):
             raise UsageError(
                 f"pad_to={self.pad_to} is too small for {', '.join(self.datasets)}, whose state has "
-                f"{states} numbers and whose action has {actions}"
+                f"{state_width} numbers and whose action has {action_width}"
             )
-        if not all(0 <= target < actions and 0 <= held < states for target, held in self.relative):
-            raise UsageError("a relative action lies outside the action or the state")
+        for action_position, state_position in self.relative:
+            if not (0 <= action_position < action_width and 0 <= state_position < state_width):
+                raise UsageError("a relative action lies outside the action or the state")
 
-    def own_key(self, key: str) -> str:
-        return self._renamed.get(key, key)
+    def to_robot_key(self, key: str) -> str:
+        """Return a sample's key with the recorded name of its camera."""
+        return self._robot_keys.get(key, key)
 
-    def own_keys(self, keys: Iterable[str]) -> list[str]:
-        """Without repeats, and without the cameras that it lacks."""
-        lacking = {columns.image(camera) for camera, present in self.camera_masks.items() if not present}
-        return list(dict.fromkeys(self.own_key(key) for key in keys if key not in lacking))
+    def to_robot_keys(self, keys: Iterable[str]) -> list[str]:
+        """Return the robot keys for a sample's keys, without repeats and without absent cameras."""
+        lacking = {
+            columns.image(camera) for camera, is_present in self.camera_masks.items() if not is_present
+        }
+        robot_keys = (self.to_robot_key(key) for key in keys if key not in lacking)
+        return list(dict.fromkeys(robot_keys))
 
-    def masks(self) -> Sample:
-        masks: Sample = {columns.camera_mask(name): np.bool_(has) for name, has in self.camera_masks.items()}
+    def make_masks(self) -> Sample:
+        """Return the keys that tell which cameras and which numbers of a sample are real."""
+        masks: Sample = {}
+        for camera, is_present in self.camera_masks.items():
+            masks[columns.camera_mask(camera)] = np.bool_(is_present)
         if self.pad_to is not None:
             masks[columns.STATE_DIMENSIONS] = np.arange(self.pad_to) < len(self.state_names)
             masks[columns.ACTION_DIMENSIONS] = np.arange(self.pad_to) < len(self.action_names)
         return masks
 
-    def padded(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    def pad(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Pad states or actions of shape (N, D) with zeros on the right, to (N, `pad_to`)."""
         if self.pad_to is None:
             return rows
         padded = np.zeros((len(rows), self.pad_to), np.float32)
         padded[:, : rows.shape[1]] = rows
         return padded
 
-    def origin(self, states: NDArray[np.float32]) -> NDArray[np.float32]:
-        """What is subtracted from an action at these states: zero in each dimension that stays absolute."""
+    def compute_action_origin(self, states: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Return what is subtracted from an absolute action to make it relative to each of these states.
+
+        States of shape (..., state width) give (..., action width), with zeros where actions stay absolute.
+        """
         origin = np.zeros((*states.shape[:-1], len(self.action_names)), np.float32)
         if self.relative:
-            targets, held = zip(*self.relative, strict=True)
-            origin[..., targets] = states[..., held]
+            action_positions, state_positions = zip(*self.relative, strict=True)
+            origin[..., action_positions] = states[..., state_positions]
         return origin
 
     @cached_property
-    def _renamed(self) -> dict[str, str]:
-        return {
-            key(name): key(own)
-            for name, own in self.cameras.items()
-            for key in (columns.image, columns.features)
-            if name != own
-        }
+    def _robot_keys(self) -> dict[str, str]:
+        robot_keys = {}
+        for camera, recorded_name in self.cameras.items():
+            robot_keys[columns.image(camera)] = columns.image(recorded_name)
+            robot_keys[columns.features(camera)] = columns.features(recorded_name)
+        return robot_keys

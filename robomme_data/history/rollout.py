@@ -1,286 +1,331 @@
-"""One running episode: what was pushed, checked and copied, as far as the sampler can still need it."""
+"""`Rollout`: the steps of one running episode, kept for as long as the sampler may still pick them."""
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.clocks import step_after
+from robomme_data.core.clocks import count_steps
 from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError
 from robomme_data.core.media.encoders import Encoder, EncoderRecord
-from robomme_data.core.media.resize import fitted_size, resize_with_pad
 from robomme_data.core.memory import require_memory
+from robomme_data.history.observations import ObservationCopier, as_array, make_unencoded_key
 from robomme_data.history.sample import Assembly
-from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps, only_declared
+from robomme_data.history.sampler import PADDING, PixelUse, Sample, Sampler, Steps, hide_undeclared
 
-GivenEncoder = Encoder | str | os.PathLike[str] | None
+# The function that made the features, or the folder of a recorded model.
+EncoderArgument = Encoder | str | os.PathLike[str] | None
 
-
-@dataclass(frozen=True)
-class Encoding:
-    """How frames become features. Copies of a buffer share it, so a model is loaded once."""
-
-    record: EncoderRecord
-    given: GivenEncoder
-
-    def __post_init__(self) -> None:
-        if self.given is not None or not self.record.is_rebuildable:
-            self.encoder  # noqa: B018 - refuses now. A recorded model waits, as `to_json` does not need it
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return self.record.encoder(self.given)
+numbers = as_array
 
 
-@dataclass(frozen=True)
-class _Unencoded:
-    """Stands for a step's features until a sample needs them."""
+class RolloutEncoder:
+    """The encoder that turns frames into the features of training. Copies of a buffer share one.
 
-    frame: Pixels
+    Attributes:
+        record: What `embed` recorded about the encoder.
+        argument: The `encoder` that the user passed, if any.
+    """
+
+    def __init__(self, record: EncoderRecord, argument: EncoderArgument) -> None:
+        self.record = record
+        self.argument = argument
+        self._encoder: Encoder | None = None
+        # A wrong or missing encoder is refused now. A recorded model waits, since `to_json` does not need it.
+        if argument is not None or not record.is_rebuildable:
+            self.load()
+
+    def load(self) -> Encoder:
+        """Return the encoder. The first call loads it, and checks that it gives the recorded output."""
+        if self._encoder is None:
+            self._encoder = self.record.encoder(self.argument)
+        return self._encoder
+
+    def encode(self, recorded_camera: str, frames: Pixels) -> NDArray[Any]:
+        """Return a row of features for each of the frames, which have shape (N, H, W, 3)."""
+        return self.record.encode(self.load(), recorded_camera, frames)
+
+
+@dataclass
+class _PushedSteps:
+    """What a rollout has seen so far. It holds only plain values and arrays, which a pickle can carry.
+
+    Attributes:
+        step: The step that was pushed last, in recorded steps.
+        demo_count: How many frames of a video demonstration were pushed.
+        execution_count: How many observations were pushed after them.
+        latest: The values of the step that was pushed last, by robot key.
+        by_step: The values of each step that the sampler may still pick. It includes `latest` itself.
+        states: The state at every step, if the sampler needs states.
+        scores: The scores of every scored frame, if the sampler needs pixels.
+        last_scored_frame: The frame with which the next scored frame is compared.
+    """
+
+    step: int = -1
+    demo_count: int = 0
+    execution_count: int = 0
+    latest: Sample = field(default_factory=dict)
+    by_step: dict[int, Sample] = field(default_factory=dict)
+    states: list[NDArray[np.float32]] = field(default_factory=list)
+    scores: list[NDArray[np.float32]] = field(default_factory=list)
+    last_scored_frame: Pixels | None = None
 
 
 class Rollout:
-    """The `EpisodeValues` of a buffer."""
+    """One running episode of a `HistoryBuffer`. It gives the `Assembly` its `EpisodeValues`."""
 
     def __init__(
         self,
         assembly: Assembly,
         image_size: tuple[int, int] | None,
-        encoding: Encoding | None,
+        encoder: RolloutEncoder | None,
         *,
         fast_resize: bool,
     ) -> None:
-        self.assembly, self._image_size, self._encoding = assembly, image_size, encoding
-        self._fast_resize = fast_resize
-        self.step = -1
-        self.execution_start = 0
-        self.executed = 0  # observations pushed after the video demonstration
-        self.latest: Sample = {}
-        self.past: dict[int, Sample] = {}
-        self._states: list[NDArray[np.float32]] = []
-        self._scores: list[NDArray[np.float32]] = []
+        self.assembly = assembly
+        self._encoder = encoder
+        encoded_shapes = encoder.record.frame_shapes if encoder else {}
+        self._copier = ObservationCopier(assembly, image_size, encoded_shapes, fast_resize=fast_resize)
+        self._score_frame = assembly.pixels.scorer() if assembly.pixels else None
+        self._keys_with_history = _list_keys_with_history(assembly)
+        self._pushed = _PushedSteps()
 
-        robot, pixels = assembly.robot, assembly.pixels
-        encoded = [camera for camera in robot.features if camera in robot.cameras]
-        self._features = {
-            robot.own_key(columns.image(each)): robot.own_key(columns.features(each)) for each in encoded
-        }
-        self._score = pixels.scorer() if pixels else None
-        self._scored = robot.own_key(columns.image(pixels.camera)) if pixels else None
-        self._shown = set(robot.own_keys([*assembly.current_keys, *assembly.history_keys]))
-        remembered = [columns.features(each) for each in encoded if each in assembly.history_cameras]
-        self._remembered = {*robot.own_keys([*assembly.history_keys, *remembered]), columns.ACTION}
-        self._shapes = {key: each.shape for key, each in robot.columns.items()}  # and later, as first seen
-        if robot.datasets:
-            self._shapes[columns.STATE] = (len(robot.state_names),)
-            self._shapes[columns.PREVIOUS_ACTION] = (len(robot.action_names),)
-        recorded = encoding.record.frame_shapes if encoding else {}
-        self._encoded_shapes = {columns.image(camera): tuple(shape) for camera, shape in recorded.items()}
+    @property
+    def execution_start(self) -> int:
+        """The first step after the video demonstration, as far as that has been pushed."""
+        return self._pushed.demo_count
+
+    @property
+    def latest_state(self) -> NDArray[np.float32]:
+        """The state of the step that was pushed last."""
+        state: NDArray[np.float32] = self._pushed.latest[columns.STATE]
+        return state
+
+    @property
+    def kept_step_count(self) -> int:
+        """How many steps are kept for the history."""
+        return len(self._pushed.by_step)
+
+    def make_sample(self) -> Sample:
+        """Return a policy's inputs at the step that was pushed last."""
+        return self.assembly.start_sample(self, self._pushed.step).finish()
 
     def add(self, observation: Mapping[str, Any], *, is_video_demo: bool) -> None:
-        """An observation that is refused leaves no trace."""
-        if is_video_demo and self.executed:
+        """Add the next step. An observation that is refused changes nothing."""
+        pushed = self._pushed
+        if is_video_demo and pushed.execution_count > 0:
             raise UsageError(
                 "a video demonstration must come before execution; call reset() between episodes"
             )
-        action = self._previous_action(observation, is_video_demo=is_video_demo)
-        latest, scored = self._own_copies(observation)
-        if self.step < 0:
-            self._require_room(latest)
-        step = self.execution_start + step_after(self.executed, self.assembly.pace)
-        pixels = self.assembly.pixels
-        if pixels and self._score and scored is not None and pixels.scored_steps(step)[-1] == step:
-            self._scores.append(self._score(scored))
+        previous_action = self._copy_previous_action(observation, is_video_demo=is_video_demo)
+        values = self._copier.copy_values(observation)
+        if pushed.step < 0:
+            self._require_memory_for_window(values)
+        step = pushed.demo_count + count_steps(pushed.execution_count, self.assembly.pace)
+        self._score_if_due(step, values)
 
-        self._shapes |= {key: value.shape for key, value in latest.items() if isinstance(value, np.ndarray)}
+        # The observation has passed every check, so the rollout may change from here on.
+        self._copier.remember_shapes(values)
         if columns.TASK in observation:
-            latest[columns.TASK] = observation[columns.TASK]
-        if action is not None and self.assembly.robot.pairing == "action_first":
-            latest[columns.ACTION] = action
-        if action is not None and self.executed:
-            # Where the action comes first, this is for the first frame alone, to which none led.
-            self.latest.setdefault(columns.ACTION, action)
-        for key in self.latest.keys() - self._remembered:
-            del self.latest[key]
-        self.step, self.latest = step, latest
-        self.execution_start += is_video_demo
-        self.executed += not is_video_demo
-        if (history := self.assembly.history) is not None:
-            self._remember(history)
+            values[columns.TASK] = observation[columns.TASK]
+        if previous_action is not None:
+            self._pair_action(previous_action, values)
+        self._advance(step, values, is_video_demo=is_video_demo)
 
-    def _require_room(self, latest: Sample) -> None:
-        history = self.assembly.history
-        if history is not None:
-            keys = self.assembly.robot.own_keys(self.assembly.history_keys)
-            slot = sum(latest[key].nbytes for key in keys) // history.slots_per_frame
-            size = slot * history.slots(self.assembly.clock)
-            require_memory(f"one window of {history!r}", size, "use fewer frames, or a smaller image_size")
-
-    def _remember(self, history: Sampler) -> None:
-        self.past[self.step] = self.latest
-        if history.needs_state:
-            self._states.append(self.latest[columns.STATE])
-        # Until the video ends, nobody knows which of its frames will be picked.
-        if self.executed and type(history).retains is not Sampler.retains:
-            held = np.fromiter(self.past, np.int64)
-            now = only_declared(history, self.assembly.moment(self, self.step))
-            for step in held[~history.retains(held, now)].tolist():
-                del self.past[step]
-
-    def _previous_action(self, observation: Mapping[str, Any], *, is_video_demo: bool) -> Any:
-        key, robot = columns.PREVIOUS_ACTION, self.assembly.robot
+    def _copy_previous_action(
+        self, observation: Mapping[str, Any], *, is_video_demo: bool
+    ) -> NDArray[np.float32] | None:
+        robot = self.assembly.robot
         if not robot.past_actions:
             return None
+        key = columns.PREVIOUS_ACTION
+        has_played = self._pushed.execution_count > 0
         if observation.get(key) is None:
-            if self.executed:
+            if has_played:
                 raise UsageError(f"past_actions needs {key!r}, the action that led to this observation")
             return None
-        if is_video_demo or not (self.executed or robot.pairing == "action_first"):
-            cause = "a video demonstration shows no actions" if is_video_demo else "no action was played yet"
-            raise UsageError(f"{cause}, so leave out {key!r}")
-        return self._checked_shape(key, np.array(numbers(key, observation[key], np.float32)))
+        if is_video_demo:
+            raise UsageError(f"a video demonstration shows no actions, so leave out {key!r}")
+        # If the action comes first, even the first row of a recording has one, and a replay pushes it.
+        if not has_played and robot.pairing == "observation_first":
+            raise UsageError(f"no action was played yet, so leave out {key!r}")
+        return self._copier.copy_numbers(key, observation[key])
 
-    def _own_copies(self, observation: Mapping[str, Any]) -> tuple[Sample, Pixels | None]:
-        """What to keep, and the frame to score. Simulators reuse their arrays, so no caller's is kept."""
-        always, sampled = self.assembly.required_keys
-        latest: Sample = {}
-        scored = None
-        for key in (*always, *filter(observation.__contains__, sampled)):
-            if key not in observation:
-                raise UsageError(f"the observation lacks {key!r}; it has {', '.join(map(str, observation))}")
-            if not key.startswith(columns.IMAGE_PREFIX):
-                column = self.assembly.robot.columns.get(key)
-                value = numbers(key, observation[key], column.dtype if column else np.float32)
-                latest[key] = self._checked_shape(key, value.copy())
-                continue
-            frame = numbers(key, observation[key])
-            if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3 or not frame.size:
-                raise UsageError(f"{key} must be (H, W, 3) uint8, not {frame.shape} {frame.dtype}")
-            self._require_training_size(key, frame)
-            if key in self._shown or key not in self._features:
-                latest[key] = self._checked_shape(key, self._resized(frame))
-            if key in self._features:  # encoders and their scores see frames as they were recorded
-                latest[self._features[key]] = _Unencoded(frame.copy())
-            if key == self._scored:
-                scored = frame if key in self._features else latest[key]
-        return latest, scored
-
-    def _require_training_size(self, key: str, frame: Pixels) -> None:
-        """Refuse a frame of another size. Resizing would hide that it comes from another camera setup."""
-        expected = self._encoded_shapes.get(key, frame.shape)
-        if key in self._features and frame.shape != expected:
-            raise UsageError(f"{key} has shape {frame.shape}, but the cached frames had {expected}")
-        recorded = self.assembly.robot.frame_shapes.get(key.removeprefix(columns.IMAGE_PREFIX))
-        if not recorded or frame.shape in recorded:
+    def _require_memory_for_window(self, values: Sample) -> None:
+        history = self.assembly.history
+        if history is None:
             return
-        if frame.shape[:2] == self._image_size and any(_is_padded(frame, shape) for shape in recorded):
-            return  # the client has resized it as training did, which openpi's clients do
-        raise UsageError(
-            f"{key} has shape {frame.shape}, but the frames in training had "
-            f"{' or '.join(map(str, recorded))}. Send frames of that size"
+        keys = self.assembly.robot.to_robot_keys(self.assembly.history_keys)
+        slot_bytes = sum(values[key].nbytes for key in keys) // history.slots_per_frame
+        window_bytes = slot_bytes * history.slots(self.assembly.clock)
+        require_memory(
+            f"one window of {history!r}", window_bytes, "use fewer frames, or a smaller image_size"
         )
 
-    def _resized(self, frame: Pixels) -> Pixels:
-        if not self._image_size:
-            return frame.copy()
-        resized = np.empty((*self._image_size, 3), np.uint8)
-        resize_with_pad(frame, resized, fast=self._fast_resize)
-        return resized
+    def _score_if_due(self, step: int, values: Sample) -> None:
+        pixels = self.assembly.pixels
+        if pixels is None or self._score_frame is None or pixels.scored_steps(step)[-1] != step:
+            return
+        robot = self.assembly.robot
+        if pixels.camera in robot.features:  # `embed` scored the frames at their recorded size.
+            frame = values[make_unencoded_key(robot.cameras[pixels.camera])]
+        else:
+            frame = values[robot.to_robot_key(columns.image(pixels.camera))]
+        self._pushed.scores.append(self._score_frame(frame))
+        self._pushed.last_scored_frame = frame
 
-    def _checked_shape(self, key: str, value: NDArray[Any]) -> NDArray[Any]:
-        if value.shape != (expected := self._shapes.get(key, value.shape)):
-            raise UsageError(f"{key} has shape {value.shape}, after {expected} earlier or in training")
-        return value
+    def _pair_action(self, previous_action: NDArray[np.float32], new_values: Sample) -> None:
+        """Store an action with the step in whose row a recording would have it."""
+        values_before = self._pushed.latest
+        if self.assembly.robot.pairing == "observation_first":
+            values_before[columns.ACTION] = previous_action
+            return
+        # In RoboMME a row holds the action that led to it. No action led to the first frame of a rollout,
+        # so that frame gets the first action played.
+        new_values[columns.ACTION] = previous_action
+        if self._pushed.execution_count > 0:
+            values_before.setdefault(columns.ACTION, previous_action)
 
-    def constants(self, step: int) -> Sample:
-        return {columns.TASK: self.latest[columns.TASK]} if columns.TASK in self.latest else {}
+    def _advance(self, step: int, values: Sample, *, is_video_demo: bool) -> None:
+        pushed = self._pushed
+        for key in pushed.latest.keys() - self._keys_with_history:
+            del pushed.latest[key]
+        pushed.step = step
+        pushed.latest = values
+        if is_video_demo:
+            pushed.demo_count += 1
+        else:
+            pushed.execution_count += 1
 
-    def rows(self, key: str, steps: Steps) -> NDArray[Any]:
-        held = self._held(steps)
+        history = self.assembly.history
+        if history is None:
+            return
+        pushed.by_step[step] = values
+        if history.needs_state:
+            pushed.states.append(values[columns.STATE])
+        # Until the demonstration has ended, a sampler cannot tell which of its frames it will pick.
+        if not is_video_demo:
+            self._forget_unneeded_steps(history)
+
+    def _forget_unneeded_steps(self, history: Sampler) -> None:
+        retains_every_step = type(history).retains is Sampler.retains
+        if retains_every_step:  # Asking anyway would make each push slower as the episode grows.
+            return
+        kept_steps = np.fromiter(self._pushed.by_step, np.int64)
+        now = hide_undeclared(history, self.assembly.make_moment(self, self._pushed.step))
+        is_needed = history.retains(kept_steps, now)
+        for step in kept_steps[~is_needed].tolist():
+            del self._pushed.by_step[step]
+
+    def states(self) -> NDArray[np.float32]:
+        """Return the state at each step so far."""
+        return np.array(self._pushed.states)
+
+    def scores(self, pixels: PixelUse) -> NDArray[np.float32]:
+        """Return a row of scores for each frame that was scored so far."""
+        return np.array(self._pushed.scores)
+
+    def subtask_starts(self) -> Sequence[int]:
+        """Return no steps, since a buffer takes no oracle."""
+        return ()
+
+    def read_instruction(self, step: int) -> Sample:
+        """Return the key `task`, if the latest observation has it."""
+        latest = self._pushed.latest
+        return {columns.TASK: latest[columns.TASK]} if columns.TASK in latest else {}
+
+    def read_rows(self, key: str, steps: Steps) -> NDArray[Any]:
+        """Return the values of a robot key at these steps."""
+        slot_values = self._get_slot_values(steps)
         if key.startswith(columns.FEATURES_PREFIX):
-            self._encode_missing(key, held)
-        like = self._now(key)
-        rows = np.empty((len(held), *like.shape), like.dtype)
-        for slot, values in enumerate(held):
+            self._encode_waiting_frames(key.removeprefix(columns.FEATURES_PREFIX), slot_values)
+        current = self._get_current_value(key)
+        rows = np.empty((len(steps), *current.shape), current.dtype)
+        for slot, values in enumerate(slot_values):
             rows[slot] = 0 if values is None else values[key]
         return rows
 
-    def actions(self, steps: Steps) -> NDArray[np.float32]:
-        rows = np.zeros((len(steps), len(self.assembly.robot.action_names)), np.float32)
-        for slot, values in enumerate(self._held(steps)):
+    def read_actions(self, steps: Steps) -> NDArray[np.float32]:
+        """Return the action that is paired with each of these steps."""
+        actions = np.zeros((len(steps), len(self.assembly.robot.action_names)), np.float32)
+        for slot, values in enumerate(self._get_slot_values(steps)):
             if values is not None:
-                rows[slot] = values[columns.ACTION]
-        return rows
+                actions[slot] = values[columns.ACTION]
+        return actions
 
-    def tokens(self, camera: str, steps: Steps, positions: Steps) -> NDArray[Any]:
-        key, held = columns.features(camera), self._held(steps)
-        self._encode_missing(key, held)
-        like = self.latest[key]
-        tokens = np.zeros((len(held), like.shape[-1]), like.dtype)
-        for slot, (values, position) in enumerate(zip(held, positions.tolist(), strict=True)):
+    def read_tokens(self, camera: str, steps: Steps, positions: Steps) -> NDArray[Any]:
+        """Return one token of each step's features, by its position in the grid."""
+        slot_values = self._get_slot_values(steps)
+        self._encode_waiting_frames(camera, slot_values)
+        key = columns.features(camera)
+        current = self._get_current_value(key)
+        token_width = current.shape[-1]
+        tokens = np.zeros((len(steps), token_width), current.dtype)
+        for slot, values in enumerate(slot_values):
             if values is not None:
-                tokens[slot] = values[key].reshape(-1, like.shape[-1])[position]
+                tokens[slot] = values[key].reshape(-1, token_width)[positions[slot]]
         return tokens
 
-    def _now(self, key: str) -> Any:
-        if key not in self.latest:
-            observed = key.replace(columns.FEATURES_PREFIX, columns.IMAGE_PREFIX)
-            raise UsageError(f"the observation pushed last lacks {observed!r}, which a sample needs")
-        return self.latest[key]
+    def _get_current_value(self, key: str) -> Any:
+        if key not in self._pushed.latest:
+            observation_key = key.replace(columns.FEATURES_PREFIX, columns.IMAGE_PREFIX)
+            raise UsageError(f"the observation pushed last lacks {observation_key!r}, which a sample needs")
+        return self._pushed.latest[key]
 
-    def _held(self, steps: Steps) -> list[Sample | None]:
-        """The values of each step. None for padding."""
-        held = [self.latest if step == self.step else self.past.get(step) for step in steps.tolist()]
-        for step, values in zip(steps.tolist(), held, strict=True):
-            if values is None and step >= 0:
-                unobserved = ", or no action led to that step" if self.assembly.pace > 1 else ""
-                cause = f"picked step {step} after its `retains` had let it go{unobserved}"
-                raise UsageError(f"{self.assembly.history!r} {cause}")
-        return held
+    def _get_slot_values(self, steps: Steps) -> list[Sample | None]:
+        """Return the values of each step, with None for padding."""
+        return [None if step == PADDING else self._get_step_values(step) for step in steps.tolist()]
 
-    def _encode_missing(self, key: str, held: Sequence[Sample | None]) -> None:
-        """Encode, in one batch, those of these steps and of the current one that no sample needed before."""
-        self._now(key)
-        missing = {
-            id(each): each for each in (*held, self.latest) if each and isinstance(each[key], _Unencoded)
-        }
-        if missing and (encoding := self._encoding):
-            frames = np.stack([values[key].frame for values in missing.values()])
-            encoded = encoding.record.encode(
-                encoding.encoder, key.removeprefix(columns.FEATURES_PREFIX), frames
-            )
-            for values, row in zip(missing.values(), encoded, strict=True):
-                values[key] = np.array(row)  # a view would keep the batch, which the encoder may reuse
+    def _get_step_values(self, step: int) -> Sample:
+        if step == self._pushed.step:
+            return self._pushed.latest
+        if step in self._pushed.by_step:
+            return self._pushed.by_step[step]
+        message = f"{self.assembly.history!r} picked step {step} after its `retains` had let it go"
+        if self.assembly.pace > 1:
+            message += ", or no action led to that step"
+        raise UsageError(message)
 
-    def states(self) -> NDArray[np.float32]:
-        return np.array(self._states)
+    def _encode_waiting_frames(self, recorded_camera: str, slot_values: Sequence[Sample | None]) -> None:
+        """Encode the waiting frames of these slots and of the current step, in one batch."""
+        frame_key = make_unencoded_key(recorded_camera)
+        waiting_by_id = {}  # A step may fill several slots, and is encoded once.
+        for values in (*slot_values, self._pushed.latest):
+            if values is not None and frame_key in values:
+                waiting_by_id[id(values)] = values
+        if not waiting_by_id or self._encoder is None:
+            return
 
-    def scores(self, pixels: PixelUse) -> NDArray[np.float32]:
-        return np.array(self._scores)
+        frames = np.stack([values[frame_key] for values in waiting_by_id.values()])
+        features = self._encoder.encode(recorded_camera, frames)
+        for values, row in zip(waiting_by_id.values(), features, strict=True):
+            # A view of the row would keep the whole batch in memory.
+            values[columns.features(recorded_camera)] = np.array(row)
+            del values[frame_key]
 
-    def subtask_starts(self) -> Sequence[int]:
-        return ()  # a buffer takes no oracle
+    def export_steps(self) -> dict[str, Any]:
+        """Return all that was pushed so far as plain values and arrays, for a pickle."""
+        return {"pushed": dict(vars(self._pushed)), "shapes": self._copier.shapes}
+
+    def restore_steps(self, exported: Mapping[str, Any]) -> None:
+        """Continue from what `export_steps` returned."""
+        self._pushed = _PushedSteps(**exported["pushed"])
+        self._copier.shapes = exported["shapes"]
+        if self._score_frame is not None and self._pushed.last_scored_frame is not None:
+            self._score_frame(self._pushed.last_scored_frame)  # The scorer compares the next frame with it.
 
 
-def _is_padded(frame: Pixels, original: tuple[int, ...]) -> bool:
-    """Whether `frame` is black wherever resizing a frame of the shape `original` puts padding."""
-    picture = np.ones((*fitted_size(original, frame.shape), 3), np.uint8)
-    placed = np.empty(frame.shape, np.uint8)
-    resize_with_pad(picture, placed, picture.shape[:2])
-    return not frame[placed == 0].any()
-
-
-def numbers(name: str, value: object, dtype: Any = None) -> NDArray[Any]:
-    """A caller's value as an array, which may still be the caller's."""
-    if value is None:  # which NumPy would read as NaN
-        raise UsageError(f"{name} must be an array of numbers, not None")
-    try:
-        return np.asarray(value, dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f"{name} must be an array of numbers: {error}") from error
+def _list_keys_with_history(assembly: Assembly) -> set[str]:
+    """Return the keys that are still needed once a step is no longer the current one."""
+    robot = assembly.robot
+    keys = {columns.ACTION, *robot.to_robot_keys(assembly.history_keys)}
+    for camera in robot.features:
+        if camera in robot.cameras and camera in assembly.history_cameras:
+            recorded_camera = robot.cameras[camera]
+            keys |= {columns.features(recorded_camera), make_unencoded_key(recorded_camera)}
+    return keys

@@ -1,16 +1,20 @@
-"""The one assembly of a policy's inputs. Training and rollout differ only in where the values come from."""
+"""`Assembly`: the one piece of code that builds a policy's inputs.
+
+Training and rollout differ only in where an episode's values come from, which `EpisodeValues` hides.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
+from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
 from robomme_data.history.robot import Robot
 from robomme_data.history.sampler import PADDING, Moment, PixelUse, Sample, Sampler, Steps, checked_steps
@@ -18,47 +22,93 @@ from robomme_data.history.sampler import PADDING, Moment, PixelUse, Sample, Samp
 Transform = Callable[[Sample], Mapping[str, Any]]
 
 
-class EpisodeValues(Protocol):
-    """Where one episode's values come from: a dataset's files, or what was pushed at rollout.
+class SamplerValues(Protocol):
+    """The values of one episode by which a sampler may choose its steps.
 
-    Keys and cameras have the robot's own names here.
+    They may go on past the current step. The `Assembly` cuts them off before a sampler sees them.
     """
 
     @property
-    def execution_start(self) -> int: ...
-
-    def constants(self, step: int) -> Sample:
-        """The values that have no history, such as `task`."""
-
-    def rows(self, key: str, steps: Steps) -> Any:
-        """A new array with a row per step. Padding is zeros, never frame 0, which may be the cue."""
-
-    def actions(self, steps: Steps) -> NDArray[np.float32]:
-        """Likewise, the action that is paired with each step."""
-
-    def tokens(self, camera: str, steps: Steps, positions: Steps) -> NDArray[Any]:
-        """Likewise, one token of each step's features."""
+    def execution_start(self) -> int:
+        """The first step after the video demonstration."""
 
     def states(self) -> NDArray[np.float32]:
-        """A row per step from step 0. Like the next two, it may run past the current step."""
+        """Return the state at each step, from step 0."""
 
-    def scores(self, pixels: PixelUse) -> NDArray[np.float32]: ...
+    def scores(self, pixels: PixelUse) -> NDArray[np.float32]:
+        """Return a row of scores for each step that `pixels` scores."""
 
-    def subtask_starts(self) -> Sequence[int]: ...
+    def subtask_starts(self) -> Sequence[int]:
+        """Return the first step of each subtask, in rising order."""
+
+
+class EpisodeValues(SamplerValues, Protocol):
+    """All values of one episode: a dataset's files in training, or what was pushed at rollout.
+
+    Keys and cameras have their recorded names here. Each `read_` method that takes steps returns a new array
+    with a row for each. Padding gives zeros and never frame 0, which may show the cue.
+    """
+
+    def read_instruction(self, step: int) -> Sample:
+        """Return the key `task` with the instruction, or nothing if there is none."""
+
+    def read_rows(self, key: str, steps: Steps) -> Any:
+        """Return the values of an observation's key at these steps."""
+
+    def read_actions(self, steps: Steps) -> NDArray[np.float32]:
+        """Return the absolute action that belongs to each of these steps."""
+
+    def read_tokens(self, camera: str, steps: Steps, positions: Steps) -> NDArray[Any]:
+        """Return one token of each step's features, by its position in the grid."""
+
+
+class RequiredKeys(NamedTuple):
+    """The robot keys that observations must have."""
+
+    every_step: list[str]
+    sampled_step: list[str]  # These are needed only at a step for which a sample is made.
+
+
+class PendingSample(NamedTuple):
+    """A sample whose frames may not be decoded yet.
+
+    A loader hands out empty arrays for all frames of a batch, and then decodes into them together.
+    """
+
+    inputs: Sample
+    pixels: PixelUse | None
+    frames_to_cut: Mapping[int, Pixels]  # The frame of each picked step, for a sampler of patches.
+
+    def finish(self) -> Sample:
+        """Return the sample. Call this once the frames are decoded."""
+        if self.pixels and self.frames_to_cut:
+            return self.inputs | self.pixels.cut_images(self.inputs, self.frames_to_cut)
+        return self.inputs
 
 
 @dataclass(frozen=True)
 class Assembly:
-    """Which inputs a sample has, and how they follow from an episode's values."""
+    """Which inputs a sample has, and how they follow from an episode's values.
+
+    Attributes:
+        history: The sampler, or None for samples without a history.
+        clock: Recorded steps per second.
+        cameras: The cameras of the current step.
+        history_cameras: The cameras of the history.
+        pixels: How the sampler uses frames, if it does.
+        pace: How many recorded steps one action covers.
+        robot: How the robot's values become those of a sample.
+        decode: False if frames are given as encoded bytes.
+    """
 
     history: Sampler | None
     clock: Fraction
     cameras: Sequence[str]
     history_cameras: Sequence[str]
     pixels: PixelUse | None
-    pace: Fraction = Fraction(1)  # recorded steps an action
+    pace: Fraction = Fraction(1)
     robot: Robot = field(default_factory=Robot)
-    decode: bool = True  # False where frames come as encoded bytes
+    decode: bool = True
 
     @classmethod
     def choose(
@@ -69,152 +119,199 @@ class Assembly:
         history_cameras: str | Iterable[str] | None,
         available: Sequence[str],
     ) -> "Assembly":
-        """Check a caller's cameras against those that exist, and fill in the defaults."""
-        current = chosen_cameras(cameras, available, available)
-        past = chosen_cameras(history_cameras, current, available)
-        if history is None:
-            return cls(None, clock, current, [], None)
-        pixels = history.pixel_use(past, available)
-        return cls(history, clock, current, [pixels.camera] if pixels and past else past, pixels)
+        """Return an assembly with a caller's choice of cameras, which must be among the `available` ones.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Assembly, tuple(getattr(self, each.name) for each in fields(self))  # without what is cached
+        By default the current step has all cameras, and the history has those of the current step.
+        """
+        current_cameras = choose_cameras(cameras, default=available, available=available)
+        past_cameras = choose_cameras(history_cameras, default=current_cameras, available=available)
+        if history is None:
+            return cls(None, clock, current_cameras, history_cameras=[], pixels=None)
+        pixels = history.pixel_use(past_cameras, available)
+        if pixels and past_cameras:  # Patches come from one camera only.
+            past_cameras = [pixels.camera]
+        return cls(history, clock, current_cameras, past_cameras, pixels)
 
     @cached_property
     def current_keys(self) -> list[str]:
-        """The keys that a sample holds of the current step, but for its features."""
+        """The observation's keys that a sample has for the current step, apart from features."""
         return [*map(columns.image, self.cameras), columns.STATE, *self.robot.columns]
 
     @cached_property
     def history_keys(self) -> list[str]:
-        """The same for each picked step."""
-        images = [columns.image(each) for each in self.history_cameras if each not in self.robot.features]
-        return [] if self.history is None else [columns.STATE, *self.robot.columns, *images]
+        """The observation's keys that a sample has for each slot of the history, apart from features."""
+        if self.history is None:
+            return []
+        cameras = [camera for camera in self.history_cameras if camera not in self.robot.features]
+        return [columns.STATE, *self.robot.columns, *map(columns.image, cameras)]
 
     @cached_property
-    def history_images(self) -> list[str]:
-        """Those of them that are frames, by the robot's own keys."""
-        return self.robot.own_keys(map(columns.image, cameras_in(self.history_keys)))
+    def history_image_keys(self) -> list[str]:
+        """The robot keys of the cameras whose frames are in the history."""
+        return self.robot.to_robot_keys(map(columns.image, cameras_in(self.history_keys)))
 
     @cached_property
-    def required_keys(self) -> tuple[list[str], list[str]]:
-        """The keys that the robot must observe at every step, and those that only a sampled step needs."""
-        watched = [*self.history_cameras, *([self.pixels.camera] if self.pixels else [])]
-        always = self.robot.own_keys([columns.STATE, *self.history_keys, *map(columns.image, watched)])
-        now = self.robot.own_keys([*self.current_keys, *map(columns.image, self.robot.features)])
-        return always, [key for key in now if key not in always]
+    def required_keys(self) -> RequiredKeys:
+        """The robot keys that observations must have."""
+        watched_cameras = list(self.history_cameras)
+        if self.pixels:
+            watched_cameras.append(self.pixels.camera)
+        past_keys = [columns.STATE, *self.history_keys, *map(columns.image, watched_cameras)]
+        current_keys = [*self.current_keys, *map(columns.image, self.robot.features)]
+
+        every_step = self.robot.to_robot_keys(past_keys)
+        sampled_step = [key for key in self.robot.to_robot_keys(current_keys) if key not in every_step]
+        return RequiredKeys(every_step, sampled_step)
 
     @cached_property
     def action_lag(self) -> int:
-        """The rows from a step to its action: the first of its chunk, or the one that led to the step."""
-        return int(self.pace) - 1 if self.robot.pairing == "observation_first" else 0
+        """How many rows after a step its action is recorded.
 
-    def moment(self, values: EpisodeValues, step: int) -> Moment:
-        """What the sampler declares that it needs, cut at `step` so that it cannot look ahead."""
-        history, pixels = self.history, self.pixels
-        starts = values.subtask_starts() if history is not None and history.oracle else ()
-        return Moment(
-            step,
-            self.clock,
-            min(values.execution_start, step),  # during the demonstration, its length is still in the future
-            tuple(starts[: bisect_right(starts, step)]),
-            values.scores(pixels)[: len(pixels.scored_steps(step))] if pixels else None,
-            values.states()[: step + 1].copy() if history is not None and history.needs_state else None,
-        )
+        If the observation comes first, a step's action is the first one of its chunk. At a pace of 3 that is
+        recorded 2 rows later. If the action comes first, it is the one that led to the step, in the same row.
+        """
+        if self.robot.pairing == "observation_first":
+            return int(self.pace) - 1
+        return 0
 
-    def indices(self, values: EpisodeValues, step: int) -> Sample:
-        """The keys that tell what the sampler picks."""
+    def make_moment(self, values: SamplerValues, step: int) -> Moment:
+        """Return what the sampler declares that it needs, cut off at `step` so that it cannot look ahead."""
+        subtask_starts: Sequence[int] = ()
+        patch_scores = None
+        states = None
+        if self.history is not None and self.history.oracle:
+            all_starts = values.subtask_starts()
+            subtask_starts = all_starts[: bisect_right(all_starts, step)]
+        if self.pixels:
+            scored_count = len(self.pixels.scored_steps(step))
+            patch_scores = values.scores(self.pixels)[:scored_count]
+        if self.history is not None and self.history.needs_state:
+            states = values.states()[: step + 1].copy()
+        # During the video demonstration, its length still lies in the future.
+        execution_start = min(values.execution_start, step)
+        return Moment(step, self.clock, execution_start, tuple(subtask_starts), patch_scores, states)
+
+    def indices(self, values: SamplerValues, step: int) -> Sample:
+        """Return the sampler's picks: `history.steps`, `history.mask`, and any `history.positions`."""
         if self.history is None:
             return {}
-        now = self.moment(values, step)
-        picked = (
-            self.pixels.indices(now)
+        now = self.make_moment(values, step)
+        picks = (
+            self.pixels.pick(now)
             if self.pixels
             else {columns.HISTORY_STEPS: checked_steps(self.history, now)}
         )
-        return picked | {columns.HISTORY_MASK: picked[columns.HISTORY_STEPS] >= 0}
+        picks[columns.HISTORY_MASK] = picks[columns.HISTORY_STEPS] >= 0
+        return picks
 
-    def start(self, values: EpisodeValues, step: int) -> Callable[[], Sample]:
-        """Gather the inputs at a step, and return a function that gives them.
+    def start_sample(self, values: EpisodeValues, step: int) -> PendingSample:
+        """Gather a policy's inputs at one step."""
+        current_step = np.array([step])
+        inputs = {key: self._read_rows(values, key, current_step)[0] for key in self.current_keys}
+        inputs |= values.read_instruction(step)
+        inputs |= self.indices(values, step)
+        inputs |= self.robot.make_masks()
 
-        `rows` may hand out frames that are still empty. Call the function once they are decoded.
-        """
-        now = np.array([step])
-        sample = {key: self._rows(values, key, now)[0] for key in self.current_keys}
-        sample |= values.constants(step) | self.indices(values, step) | self.robot.masks()
-        steps, pixels, frames = sample.get(columns.HISTORY_STEPS, now), self.pixels, None
+        frames_to_cut = {}
         for key in self.history_keys:
-            if pixels and self.decode and key == columns.image(pixels.camera):
-                distinct = np.unique(steps[steps >= 0])
-                frames = dict(zip(distinct.tolist(), self._rows(values, key, distinct), strict=True))
+            steps = inputs[columns.HISTORY_STEPS]
+            if self._is_cut_into_patches(key):
+                frames_to_cut = self._read_each_frame_once(values, key, steps)
             else:
-                sample[columns.history(key)] = self._rows(values, key, steps)
+                inputs[columns.history(key)] = self._read_rows(values, key, steps)
         for camera in self.robot.features:
-            sample |= self._features(values, camera, sample, now)
+            inputs |= self._read_features(values, camera, inputs, current_step)
         if self.robot.past_actions:
-            is_played = (steps >= values.execution_start) & (steps + self.action_lag < step)
-            played = values.actions(np.where(is_played, steps, PADDING))
-            sample[columns.HISTORY_ACTION] = self.robot.padded(played)
-            sample[columns.HISTORY_ACTION_MASK] = is_played
-        return lambda: sample | pixels.images(sample, frames) if pixels and frames else sample
+            inputs |= self._read_past_actions(values, inputs.get(columns.HISTORY_STEPS, current_step), step)
+        return PendingSample(inputs, self.pixels, frames_to_cut)
 
-    def _features(self, values: EpisodeValues, camera: str, indices: Sample, now: Steps) -> Sample:
+    def _is_cut_into_patches(self, key: str) -> bool:
+        return self.pixels is not None and self.decode and key == columns.image(self.pixels.camera)
+
+    def _read_each_frame_once(self, values: EpisodeValues, key: str, steps: Steps) -> dict[int, Pixels]:
+        distinct_steps = np.unique(steps[steps >= 0])
+        frames = self._read_rows(values, key, distinct_steps)
+        return dict(zip(distinct_steps.tolist(), frames, strict=True))
+
+    def _read_features(
+        self, values: EpisodeValues, camera: str, picks: Sample, current_step: Steps
+    ) -> Sample:
+        # Indexing with `...` gives an array even if a step's features are a single number.
         key = columns.features(camera)
         if camera not in self.history_cameras:
-            return {key: self._rows(values, key, now)[0, ...]}
-        steps = indices[columns.HISTORY_STEPS]
+            return {key: self._read_rows(values, key, current_step)[0, ...]}
+
+        steps = picks[columns.HISTORY_STEPS]
         if self.pixels:
-            past = values.tokens(self.robot.cameras[camera], steps, indices[columns.HISTORY_POSITIONS])
-            return {key: self._rows(values, key, now)[0], columns.history(key): past}
-        rows = self._rows(values, key, np.concatenate([steps, now]))  # one read, or one batch to encode
+            tokens = values.read_tokens(self.robot.cameras[camera], steps, picks[columns.HISTORY_POSITIONS])
+            return {key: self._read_rows(values, key, current_step)[0], columns.history(key): tokens}
+
+        # The history and the current step together take one read in training, and one batch at rollout.
+        rows = self._read_rows(values, key, np.concatenate([steps, current_step]))
         return {key: rows[-1, ...], columns.history(key): rows[:-1]}
 
-    def _rows(self, values: EpisodeValues, key: str, steps: Steps) -> Any:
-        if absent := self.robot.absent.get(key):
-            is_encoded = not self.decode and key.startswith(columns.IMAGE_PREFIX)
-            return [b""] * len(steps) if is_encoded else absent.zeros(len(steps))
-        rows = values.rows(self.robot.own_key(key), steps)
-        return self.robot.padded(rows) if key == columns.STATE else rows
+    def _read_past_actions(self, values: EpisodeValues, steps: Steps, current_step: int) -> Sample:
+        is_executed = steps >= values.execution_start  # A video demonstration never shows its actions.
+        is_finished = steps + self.action_lag < current_step  # A later action would give away the target.
+        is_played = is_executed & is_finished
+        actions = values.read_actions(np.where(is_played, steps, PADDING))
+        return {columns.HISTORY_ACTION: self.robot.pad(actions), columns.HISTORY_ACTION_MASK: is_played}
+
+    def _read_rows(self, values: EpisodeValues, key: str, steps: Steps) -> Any:
+        if key in self.robot.absent:
+            if key.startswith(columns.IMAGE_PREFIX) and not self.decode:
+                return [b""] * len(steps)
+            return self.robot.absent[key].make_zeros(len(steps))
+        rows = values.read_rows(self.robot.to_robot_key(key), steps)
+        return self.robot.pad(rows) if key == columns.STATE else rows
 
 
 def require_transform(transform: object) -> None:
-    if not (transform is None or callable(transform)):
+    """Raise `UsageError` if the argument `transform` is neither a function nor None."""
+    if transform is not None and not callable(transform):
         raise UsageError(f"transform must be a function from a sample to a sample, not {transform!r}")
 
 
 def transformed(sample: Sample, transform: Transform | None) -> Sample:
-    result = sample if transform is None else transform(sample)
+    """Apply the user's transform, if there is one, and return its result as a dict."""
+    if transform is None:
+        return sample
+    result = transform(sample)
     if not isinstance(result, Mapping):
         raise UsageError(f"transform must return the sample as a dict, not a {type(result).__name__}")
     return result if isinstance(result, dict) else dict(result)
 
 
-def listed_names(wanted: str | Iterable[str] | None, what: str, example: str) -> list[str] | None:
-    """A list without repeats, from one name or any collection of names."""
-    if wanted is None:
-        return None
-    given = plain_scalar(wanted)
-    is_collection = isinstance(given, Iterable) and not isinstance(given, str)
-    names = [plain_scalar(name) for name in (given if is_collection else [given])]
+def list_names(value: object, what: str, example: str) -> list[str]:
+    """Return an argument that is one name or any collection of names as a list without repeats."""
+    plain_value = plain_scalar(value)
+    is_collection = isinstance(plain_value, Iterable) and not isinstance(plain_value, str)
+    items = plain_value if is_collection else [plain_value]
+    names = [plain_scalar(item) for item in items]
     if not all(isinstance(name, str) for name in names):
-        raise UsageError(f"{what} are chosen by name, such as [{example!r}], not by {wanted!r}")
+        raise UsageError(f"{what} are chosen by name, such as [{example!r}], not by {value!r}")
     return list(dict.fromkeys(names))
 
 
 def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
-    return listed_names(wanted, "cameras", "cam_head")
+    """Return an argument that names cameras as a list. None stays None."""
+    return None if wanted is None else list_names(wanted, "cameras", example="cam_head")
+
+
+def choose_cameras(
+    wanted: str | Iterable[str] | None, default: Sequence[str], available: Sequence[str]
+) -> list[str]:
+    """Return the wanted cameras, or the default for None. Raise `UsageError` for an unknown camera."""
+    cameras = camera_names(wanted)
+    if cameras is None:
+        return list(default)
+    for camera in cameras:
+        if camera not in available:
+            raise unknown_choice("camera", camera, available)
+    return cameras
 
 
 def cameras_in(keys: Iterable[object]) -> list[str]:
+    """Return the camera of each key that has the form `observation.images.<camera>`."""
     prefix = columns.IMAGE_PREFIX
     return [key.removeprefix(prefix) for key in keys if isinstance(key, str) and key.startswith(prefix)]
-
-
-def chosen_cameras(
-    wanted: str | Iterable[str] | None, default: Sequence[str], available: Sequence[str]
-) -> list[str]:
-    names = camera_names(wanted)
-    for camera in names or ():
-        if camera not in available:
-            raise unknown_choice("camera", camera, available)
-    return list(default) if names is None else names

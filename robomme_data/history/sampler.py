@@ -1,10 +1,11 @@
-"""The protocol that training, rollout and audit share."""
+"""`Sampler`, which picks the past steps of a window, and `Moment`, which is all that it may know.
 
-import json
-import sys
+To add a built-in sampler, write its class in `samplers.py` and list it in `robomme_data/__init__.pyi`.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar, NoReturn, Protocol
 
@@ -13,56 +14,27 @@ from numpy.typing import NDArray
 
 from robomme_data.core.clocks import exact
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice, whole_number
+from robomme_data.core.errors import UsageError, plain_scalar, whole_number
+from robomme_data.history import sampler_json
 
 Steps = NDArray[np.int64]
 Sample = dict[str, Any]
-PADDING = -1
-MAX_STEPS = 1 << 40  # more than any episode has, and safe to compute with in 64 bits
 
-
-@dataclass(frozen=True)
-class _Undeclared:
-    """Stands in a `Moment` for what the sampler did not declare. Any use of it is an error.
-
-    An empty value would let a sampler pick wrong steps in silence.
-    """
-
-    _message: str
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise UsageError(self._message)
-
-    __len__ = __iter__ = __getitem__ = __array__ = _refuse
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):  # pickle and NumPy look for optional methods
-            raise AttributeError(name)
-        self._refuse()
-
-
-_NO_STARTS: Any = _Undeclared(
-    "the sampler reads `subtask_starts`, which only an oracle gets. "
-    "Set `oracle = True` in its class, or in the class that wraps it"
-)
-_NO_STATES: Any = _Undeclared(
-    "the sampler reads `states` without declaring it. "
-    "Set `needs_state = True` in its class, or in the class that wraps it"
-)
-_NO_SCORES: Any = _Undeclared("a sampler that depends on pixels, such as TokenDrop, cannot be wrapped")
+PADDING = -1  # The step of an empty slot.
+MAX_STEPS = 1 << 40  # This is more than any episode has, and still safe to compute with in 64 bits.
 
 
 @dataclass(frozen=True)
 class Moment:
-    """All that a sampler may know. It holds nothing of the future, not even the episode's length.
+    """All that a sampler may know at one step. It tells nothing of the future, not even the episode's length.
 
     Args:
         step: The current step.
-        clock: Steps a second.
-        execution_start: Steps before this one are a video demonstration.
-        subtask_starts: The first step of each subtask so far. Given only to an `oracle`.
-        patch_scores: A row for each frame scored so far. Given only if the sampler `needs_pixels`.
-        states: `observation.state` of steps 0 to `step`, a row each. Given only if the sampler `needs_state`.
+        clock: Steps per second.
+        execution_start: The first step after the video demonstration. During the demonstration it is `step`.
+        subtask_starts: The first step of each subtask so far. Only an `oracle` gets it.
+        patch_scores: A row for each frame that was scored so far. Only a sampler that `needs_pixels` gets it.
+        states: The state at each step from 0 to `step`. Only a sampler that `needs_state` gets it.
     """
 
     step: int
@@ -73,153 +45,214 @@ class Moment:
     states: NDArray[np.float32] | None = None
 
     def __post_init__(self) -> None:
-        if (type(self.step), type(self.execution_start), type(self.clock)) != (int, int, Fraction):
-            keep_whole_numbers(self, "step", "execution_start", minimum=0)
+        # The loader makes a moment for every sample, so values that are already plain skip the conversion.
+        has_plain_steps = type(self.step) is int and type(self.execution_start) is int
+        if not (has_plain_steps and type(self.clock) is Fraction):
+            store_whole_numbers(self, "step", "execution_start", minimum=0)
             object.__setattr__(self, "clock", exact("clock", self.clock))
         if not isinstance(self.subtask_starts, _Undeclared):
-            starts = plain_scalar(self.subtask_starts)
-            starts = starts if isinstance(starts, Iterable) else [starts]
-            plain = tuple(whole_number("a subtask start", start, minimum=0) for start in starts)
-            object.__setattr__(self, "subtask_starts", plain)
+            object.__setattr__(self, "subtask_starts", _as_subtask_starts(self.subtask_starts))
+
+
+def _as_subtask_starts(value: object) -> tuple[int, ...]:
+    starts = plain_scalar(value)
+    if not isinstance(starts, Iterable):
+        starts = [starts]
+    return tuple(whole_number("a subtask start", start, minimum=0) for start in starts)
 
 
 class PixelUse(Protocol):
     """How a sampler that needs pixels scores the frames of one camera, and what it takes from them."""
 
-    name: ClassVar[str]  # of the folder where a loader caches the scores
+    cache_name: ClassVar[str]  # A loader caches the scores in a folder of this name.
 
     @property
-    def camera(self) -> str: ...
+    def camera(self) -> str:
+        """The camera whose frames are scored."""
 
     @property
     def sampler(self) -> "Sampler":
         """The same sampler, with its camera named."""
 
     def scored_steps(self, last: int) -> Steps:
-        """The steps up to `last` that `Moment.patch_scores` has a row for."""
+        """Return the steps up to `last` for which `Moment.patch_scores` has a row."""
 
     def scorer(self) -> Callable[[Pixels], NDArray[np.float32]]:
-        """A new function for one episode. Given the frames of those steps in order, it returns their rows."""
+        """Return a new function that scores one episode's frames at `scored_steps`, one call each, in order.
 
-    def indices(self, now: Moment) -> Sample:
-        """`history.steps`, and whatever else tells what the sampler picks."""
+        A frame's scores may depend only on that frame and on the one that was scored before it.
+        """
 
-    def images(self, indices: Sample, frames: Mapping[int, Pixels]) -> Sample:
-        """What a sample holds in place of history images, from the frames of the picked steps."""
+    def pick(self, now: Moment) -> Sample:
+        """Return `history.steps`, and the other keys that tell what the sampler picks."""
+
+    def cut_images(self, picks: Sample, frames: Mapping[int, Pixels]) -> Sample:
+        """Return what a sample has in place of history images. `frames` has the frame of each picked step."""
 
 
 class Sampler(ABC):
-    """Picks the steps of a history window. Subclass it as a frozen dataclass of its settings."""
+    """The base class of all samplers, which pick the steps of a history window.
 
-    _by_name: ClassVar[dict[str, list[type["Sampler"]]]] = {}  # the classes of each name, oldest first
-    _json_name: ClassVar[str]
+    Write a subclass as a frozen dataclass of its settings, and define `slots` and `steps`.
+    """
 
     def __init_subclass__(cls) -> None:
-        # A built-in sampler keeps its name in JSON. The prefix is not the module, which may be `__main__`.
-        namesakes = Sampler._by_name.get(cls.__name__, [])
-        is_taken = any(_is_built_in(each) for each in namesakes) and not _is_built_in(cls)
-        cls._json_name = f"user.{cls.__name__}" if is_taken else cls.__name__
-        Sampler._by_name[cls._json_name] = [*Sampler._by_name.get(cls._json_name, []), cls]
+        sampler_json.register(cls)
 
     @property
     def oracle(self) -> bool:
-        """Whether it needs labels, which a policy does not have at rollout."""
+        """Whether the sampler needs labels, which a policy does not have at rollout."""
         return False
 
     @property
     def needs_state(self) -> bool:
-        """Whether it reads `Moment.states`. Set `needs_state = True` in your class to get them."""
+        """Whether the sampler reads `Moment.states`. Set `needs_state = True` in your class to get them."""
         return False
 
     @property
     def needs_pixels(self) -> bool:
-        """Whether its choice depends on frames. It then has a `pixel_use`."""
+        """Whether the sampler's choice depends on the frames."""
         return False
 
     @property
     def reads_episode(self) -> bool:
-        """Whether it needs labels, state or pixels, and so picks other steps in each episode."""
+        """Whether the sampler needs labels, states or pixels, and so picks other steps in each episode."""
         return self.oracle or self.needs_state or self.needs_pixels
 
     @property
     def slots_per_frame(self) -> int:
-        """How many slots one whole frame takes: more than 1 where a slot holds a patch."""
+        """How many slots one whole frame takes. It is more than 1 if a slot holds an image patch."""
         return 1
 
     @abstractmethod
     def slots(self, clock: Fraction) -> int:
-        """K, the length of every window.
+        """Return the number of slots, which is the same for every window.
 
         Args:
-            clock: Steps a second.
+            clock: Steps per second.
         """
 
     @abstractmethod
     def steps(self, now: Moment) -> Steps:
-        """K steps at or before `now.step`, oldest first, with -1 for padding.
+        """Return a step for each slot, oldest first, with -1 for padding. No step may be after `now.step`.
 
         Args:
             now: The current step, and what is known up to it.
         """
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
-        """Which steps it may still pick, now or later. A rollout buffer forgets the others.
+        """Return, for each of `steps`, whether the sampler may still pick it now or later.
+
+        A rollout buffer forgets the other steps. By default it keeps all.
 
         Args:
-            steps: The steps that the buffer holds.
+            steps: The steps that the buffer has in memory.
             now: The current step, and what is known up to it.
         """
         return np.ones(len(steps), bool)
 
     def span(self, clock: Fraction) -> int | None:
-        """How many steps back it reaches at most; None where that grows with the episode.
+        """Return how many steps a window goes back at most, or None if that grows with the episode.
 
         Args:
-            clock: Steps a second.
+            clock: Steps per second.
         """
         return None
 
     def pixel_use(self, history_cameras: Sequence[str], available: Sequence[str]) -> PixelUse | None:
-        """Which camera it looks at, and how. None unless it `needs_pixels`.
+        """Return which camera the sampler looks at, and how. Return None unless it `needs_pixels`.
 
         Args:
-            history_cameras: The cameras that were asked for in the history. May be empty.
+            history_cameras: The cameras that were asked for in the history. The list may be empty.
             available: All cameras.
         """
         return None
 
     def to_json(self) -> str:
-        """Its class name and settings, for a checkpoint to carry."""
-        try:
-            return json.dumps(_encoded(self))
-        except TypeError as error:
-            raise UsageError(f"{self!r} cannot be written as JSON: {error}") from error
+        """Return the sampler's class name and settings as JSON, for a checkpoint to carry."""
+        return sampler_json.write(self)
 
     @staticmethod
     def from_json(text: str) -> "Sampler":
-        """Rebuild a sampler. Its class is looked up by name, so import your own class first.
+        """Rebuild a sampler from its JSON. The class is found by name, so import a class of your own first.
 
         Args:
             text: What `to_json` returned.
         """
-        try:
-            sampler = json.loads(text, object_hook=_decoded)
-        except UsageError:
-            raise
-        except (ValueError, TypeError, ZeroDivisionError) as error:
-            raise UsageError(f"not a sampler's JSON: {error}") from error
+        sampler = sampler_json.read(text)
         if not isinstance(sampler, Sampler):
-            raise UsageError('not a sampler\'s JSON: it has no "sampler" key')
+            raise UsageError('this is not a sampler\'s JSON: it has no "sampler" key')
         return sampler
 
 
 def require_sampler(history: object) -> None:
+    """Raise `UsageError` if the argument `history` is not a sampler."""
     if not isinstance(history, Sampler):
         raise UsageError(f"history must be a sampler such as Recent(seconds=60, fps=2), not {history!r}")
 
 
-def keep_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
-    """Store these fields as plain ints, so that equal settings compare, print and serialise alike."""
+def checked_steps(sampler: Sampler, now: Moment) -> Steps:
+    """Ask a sampler for its steps. Raise `UsageError` if their number is wrong or one is in the future."""
+    steps = np.asarray(sampler.steps(hide_undeclared(sampler, now)))
+    slots = sampler.slots(now.clock)
+    are_integers = steps.dtype.kind in "iu"
+    if steps.shape != (slots,) or not are_integers:
+        raise UsageError(f"{sampler!r} must give {slots} whole numbers, not {steps.dtype} {steps.shape}")
+    if slots > 0 and (steps.min() < PADDING or steps.max() > now.step):
+        raise UsageError(f"{sampler!r} picked steps from {steps.min()} to {steps.max()} at step {now.step}")
+    return steps.astype(np.int64)
+
+
+def hide_undeclared(sampler: Sampler, now: Moment) -> Moment:
+    """Return a copy of the moment in which it is an error to read what the sampler did not declare."""
+    return Moment(
+        now.step,
+        now.clock,
+        now.execution_start,
+        subtask_starts=now.subtask_starts if sampler.oracle else _UNDECLARED_STARTS,
+        patch_scores=now.patch_scores if sampler.needs_pixels else _UNDECLARED_SCORES,
+        states=now.states if sampler.needs_state else _UNDECLARED_STATES,
+    )
+
+
+@dataclass(frozen=True)
+class _Undeclared:
+    """A stand-in for a field of `Moment` that the sampler did not declare. Any use of it raises an error.
+
+    With an empty value in its place, the sampler would silently pick wrong steps.
+    """
+
+    _message: str
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError(self._message)
+
+    __len__ = __iter__ = __getitem__ = __array__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # pickle and NumPy look for optional methods with such names.
+            raise AttributeError(name)
+        self._refuse()
+
+
+_UNDECLARED_STARTS: Any = _Undeclared(
+    "the sampler reads `subtask_starts`, which only an oracle gets. "
+    "Set `oracle = True` in its class, or in the class that wraps it"
+)
+_UNDECLARED_STATES: Any = _Undeclared(
+    "the sampler reads `states` without declaring it. "
+    "Set `needs_state = True` in its class, or in the class that wraps it"
+)
+_UNDECLARED_SCORES: Any = _Undeclared(
+    "a sampler that depends on pixels, such as TokenDrop, cannot be wrapped in another sampler"
+)
+
+
+def store_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
+    """Replace these fields of a frozen dataclass by plain ints, or raise `UsageError`.
+
+    Equal settings then compare, print and serialise alike, whether they came from NumPy or not.
+    """
     for name in names:
         value = whole_number(name, getattr(frozen, name), minimum)
         if value > MAX_STEPS:
@@ -227,85 +260,14 @@ def keep_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
         object.__setattr__(frozen, name, value)
 
 
-def only_declared(sampler: Sampler, now: Moment) -> Moment:
-    """The same moment, in which it is an error to read what the sampler did not declare."""
-    return Moment(
-        now.step,
-        now.clock,
-        now.execution_start,
-        now.subtask_starts if sampler.oracle else _NO_STARTS,
-        now.patch_scores if sampler.needs_pixels else _NO_SCORES,
-        now.states if sampler.needs_state else _NO_STATES,
-    )
+def pad_left(steps: Steps, slots: int) -> Steps:
+    """Return the newest steps that fit into `slots`, with padding before them."""
+    newest = steps[-slots:]
+    padding = np.full(slots - len(newest), PADDING)
+    return np.concatenate([padding, newest]).astype(np.int64)
 
 
-def checked_steps(sampler: Sampler, now: Moment) -> Steps:
-    """The sampler's steps, checked for their number and for lying in the past."""
-    steps, slots = np.asarray(sampler.steps(only_declared(sampler, now))), sampler.slots(now.clock)
-    if steps.shape != (slots,) or steps.dtype.kind not in "iu":
-        raise UsageError(f"{sampler!r} must give {slots} whole numbers, not {steps.dtype} {steps.shape}")
-    if slots and not PADDING <= steps.min() <= steps.max() <= now.step:
-        raise UsageError(f"{sampler!r} picked steps from {steps.min()} to {steps.max()} at step {now.step}")
-    return steps.astype(np.int64)
-
-
-def padded_left(steps: Steps, slots: int) -> Steps:
-    """The newest `slots` of `steps`."""
-    return np.concatenate([np.full(max(0, slots - len(steps)), PADDING), steps[-slots:]]).astype(np.int64)
-
-
-def padded_right(steps: Steps, slots: int) -> Steps:
-    return np.concatenate([steps, np.full(slots - len(steps), PADDING)]).astype(np.int64)
-
-
-def _is_built_in(kind: type[Sampler]) -> bool:
-    return kind.__module__.startswith("robomme_data.")
-
-
-def _full_name(kind: type[Sampler]) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _was_defined_again(kind: type[Sampler]) -> bool:
-    """Whether a later class has taken its place, as when a notebook runs a cell again."""
-    namesakes = Sampler._by_name[kind._json_name]  # noqa: SLF001
-    latest = {_full_name(each): each for each in namesakes}
-    return latest[_full_name(kind)] is not kind
-
-
-def _find_class(name: str) -> type[Sampler]:
-    """Find the one class of this name. Of several definitions in one place, the latest counts."""
-    known = Sampler._by_name  # noqa: SLF001
-    if name not in known:
-        raise unknown_choice("sampler", name, sorted(known))
-    by_place = {}
-    for kind in known[name]:
-        # By file, since a script may run as `__main__` and be imported under its name too.
-        file = getattr(sys.modules.get(kind.__module__), "__file__", kind.__module__)
-        by_place[file, kind.__qualname__] = kind
-    if len(by_place) > 1:
-        listed = " and ".join(map(_full_name, by_place.values()))
-        raise UsageError(f"{listed} have the same name. Rename the class that is not meant")
-    return known[name][-1]
-
-
-def _encoded(value: Any) -> Any:
-    if isinstance(value, Sampler):
-        if not is_dataclass(value):
-            raise TypeError("it is not a dataclass")
-        if _was_defined_again(type(value)):
-            raise TypeError(f"its class {type(value).__name__} was defined again. Create the sampler again")
-        settings = {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
-        return {"sampler": value._json_name, **settings}  # noqa: SLF001
-    if isinstance(value, Fraction):
-        return {"fraction": [value.numerator, value.denominator]}
-    if isinstance(value, tuple | list):
-        return [_encoded(item) for item in value]
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-
-
-def _decoded(content: dict[str, Any]) -> Any:
-    if "sampler" not in content:
-        return Fraction(*content["fraction"]) if list(content) == ["fraction"] else content
-    kind = _find_class(content.pop("sampler"))
-    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in content.items()})
+def pad_right(steps: Steps, slots: int) -> Steps:
+    """Return the steps with padding after them, up to `slots`."""
+    padding = np.full(slots - len(steps), PADDING)
+    return np.concatenate([steps, padding]).astype(np.int64)

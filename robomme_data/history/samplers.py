@@ -1,39 +1,51 @@
-"""The built-in samplers of whole frames."""
+"""The built-in samplers whose slots hold whole frames."""
 
 import math
 from dataclasses import dataclass, fields
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.clocks import Number, exact, plain_number
+from robomme_data.core.clocks import Number, exact, normalize_number
 from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.core.exports import exported
 from robomme_data.history.sampler import (
     MAX_STEPS,
     PADDING,
     Moment,
     Sampler,
     Steps,
-    keep_whole_numbers,
-    padded_left,
-    padded_right,
+    pad_left,
+    pad_right,
+    store_whole_numbers,
 )
 
+_VALID_RECENT_SETTINGS = (
+    {"seconds"},
+    {"seconds", "fps"},
+    {"seconds", "frames"},
+    {"frames"},
+    {"frames", "stride"},
+)
+_MAX_DEMO_FRAMES = 40  # RoboMME's recurrent memories take at most this many frames of a demonstration.
 
+
+@exported
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Recent(Sampler):
-    """The recent past up to and including now, padded on the left.
+    """The recent past, up to and including the current step, padded on the left.
 
-    `Recent(seconds=60, fps=2)` samples at a rate (without `fps`, every step), `Recent(seconds=60, frames=32)`
-    spreads a budget over a duration, and `Recent(frames=8, stride=4)` counts steps and needs no clock.
+    `Recent(seconds=60, fps=2)` samples at a rate. Without `fps` it takes every step.
+    `Recent(seconds=60, frames=32)` spreads a number of frames over a duration.
+    `Recent(frames=8, stride=4)` counts in steps, and so does not depend on the clock.
 
     Args:
-        seconds: How far back the window reaches.
-        fps: Frames sampled a second.
+        seconds: How far back the window goes.
+        fps: Frames sampled per second.
         frames: The number of slots.
-        stride: Steps between two slots.
+        stride: Steps from one slot to the next.
     """
 
     seconds: Number | None = None
@@ -42,75 +54,91 @@ class Recent(Sampler):
     stride: int | None = None
 
     def __post_init__(self) -> None:
-        given = self._settings()
-        forms = ({"seconds"}, {"seconds", "fps"}, {"seconds", "frames"}, {"frames"}, {"frames", "stride"})
-        if set(given) not in forms:
+        settings = self._get_settings()
+        if set(settings) not in _VALID_RECENT_SETTINGS:
             raise UsageError(f"{self!r}: give seconds and fps, seconds and frames, or frames and stride")
-        for name, value in given.items():
+        for name, value in settings.items():
             if name in ("seconds", "fps"):
-                object.__setattr__(self, name, plain_number(name, value))
+                object.__setattr__(self, name, normalize_number(name, value))
             else:
-                keep_whole_numbers(self, name)
+                store_whole_numbers(self, name)
         if self.fps is not None:
-            self.slots(Fraction(1))
+            # The number of slots is then the same on every clock, so an empty window can be refused now.
+            self._get_grid(Fraction(1))
 
     def slots(self, clock: Fraction) -> int:
-        return self._on(clock)[0]
+        return self._get_grid(clock).slots
 
     def span(self, clock: Fraction) -> int:
-        slots, spacing = self._on(clock)
-        return math.ceil((slots - 1) * spacing)
+        return self._get_grid(clock).span
 
     def steps(self, now: Moment) -> Steps:
-        return np.maximum(now.step - _lags(self, *now.clock.as_integer_ratio()), PADDING)
+        return np.maximum(now.step - self._get_grid(now.clock).lags, PADDING)
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
-        return np.asarray(steps) >= max(0, now.step - self.span(now.clock))
+        oldest = max(0, now.step - self.span(now.clock))
+        return np.asarray(steps) >= oldest
 
-    def _on(self, clock: Fraction) -> tuple[int, Fraction]:
-        """Caches are keyed by whole numbers, since a fraction is slow to check and to hash."""
-        is_checked = type(clock) is Fraction and clock.numerator > 0
-        return _grid(self, *(clock if is_checked else exact("clock", clock)).as_integer_ratio())
+    def _get_grid(self, clock: Fraction) -> "_SlotGrid":
+        # This runs for every sample. Converting and hashing a fraction are slow, so both are avoided.
+        if type(clock) is not Fraction or clock.numerator <= 0:
+            clock = exact("clock", clock)
+        return _make_grid(self, clock.numerator, clock.denominator)
 
-    def _settings(self) -> dict[str, Number]:
-        return {
-            field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None
-        }
+    def _get_settings(self) -> dict[str, Number]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value is not None}
 
     def __repr__(self) -> str:
-        return f"Recent({', '.join(f'{name}={value!r}' for name, value in self._settings().items())})"
-
-
-@lru_cache(maxsize=256)
-def _grid(window: Recent, *ratio: int) -> tuple[int, Fraction]:
-    """The number of slots, and the steps between two of them, on the clock of this ratio."""
-    clock = Fraction(*ratio)
-    if window.seconds is None:
-        return window.frames or 1, Fraction(window.stride or 1)
-    seconds = exact("seconds", window.seconds)
-    if window.frames is not None:
-        return window.frames, clock * seconds / window.frames
-    fps = clock if window.fps is None else exact("fps", window.fps)
-    if seconds * fps < 1:
-        raise UsageError(
-            f"{window!r} holds no frame at {fps} frames a second; use at least {1 / fps} seconds"
-        )
-    if seconds * fps > MAX_STEPS:
-        raise UsageError(f"{window!r} holds more than {MAX_STEPS:,} frames at {fps} frames a second")
-    return math.floor(seconds * fps), clock / fps
-
-
-@lru_cache(maxsize=256)
-def _lags(window: Recent, *ratio: int) -> Steps:
-    slots, spacing = _grid(window, *ratio)
-    # Rounding a lag up takes the latest step at or before the wanted time, so nothing looks ahead.
-    lags = (-(-slot * spacing.numerator // spacing.denominator) for slot in reversed(range(slots)))
-    return np.fromiter((min(lag, MAX_STEPS) for lag in lags), np.int64, slots)
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._get_settings().items())
+        return f"Recent({settings})"
 
 
 @dataclass(frozen=True)
+class _SlotGrid:
+    """The evenly spaced slots of a `Recent` window on one clock."""
+
+    slots: int
+    spacing: Fraction  # Steps from one slot to the next.
+
+    @cached_property
+    def span(self) -> int:
+        """How many steps the oldest slot lies before the current step."""
+        return math.ceil((self.slots - 1) * self.spacing)
+
+    @cached_property
+    def lags(self) -> Steps:
+        """How many steps each slot lies before the current step. 4 slots, 7.5 apart, give [23, 15, 8, 0]."""
+        # Rounding up picks the latest step at or before the wanted time, so that nothing looks ahead.
+        lags = (math.ceil(slot * self.spacing) for slot in reversed(range(self.slots)))
+        return np.fromiter((min(lag, MAX_STEPS) for lag in lags), np.int64, self.slots)
+
+
+@lru_cache(maxsize=256)
+def _make_grid(recent: Recent, clock_numerator: int, clock_denominator: int) -> _SlotGrid:
+    if recent.seconds is None:
+        return _SlotGrid(recent.frames or 1, Fraction(recent.stride or 1))
+
+    clock = Fraction(clock_numerator, clock_denominator)
+    seconds = exact("seconds", recent.seconds)
+    if recent.frames is not None:
+        return _SlotGrid(recent.frames, clock * seconds / recent.frames)
+
+    fps = clock if recent.fps is None else exact("fps", recent.fps)
+    frames = seconds * fps
+    if frames < 1:
+        raise UsageError(
+            f"{recent!r} holds no frame at {fps} frames a second; use at least {1 / fps} seconds"
+        )
+    if frames > MAX_STEPS:
+        raise UsageError(f"{recent!r} holds more than {MAX_STEPS:,} frames at {fps} frames a second")
+    return _SlotGrid(math.floor(frames), clock / fps)
+
+
+@exported
+@dataclass(frozen=True)
 class Anchored(Sampler):
-    """Step 0, then the slots of `inner` unchanged. Step 0 may thus appear twice.
+    """Step 0, followed by the unchanged window of another sampler. Step 0 may therefore appear twice.
 
     Args:
         inner: Any sampler of whole frames.
@@ -140,9 +168,10 @@ class Anchored(Sampler):
         return np.logical_or(np.equal(steps, 0), self.inner.retains(steps, now))
 
 
+@exported
 @dataclass(frozen=True)
 class FrameSamp(Sampler):
-    """Steps spread evenly from 0 to now, padded on the right. It always holds step 0.
+    """Steps spread evenly from step 0 to the current step, as in RoboMME, padded on the right.
 
     Args:
         frames: The number of slots.
@@ -151,11 +180,11 @@ class FrameSamp(Sampler):
     frames: int = 32
 
     def __post_init__(self) -> None:
-        keep_whole_numbers(self, "frames")
+        store_whole_numbers(self, "frames")
 
     @classmethod
     def from_tokens(cls, tokens: int = 512, *, tokens_per_frame: int = 16, views: int = 1) -> "FrameSamp":
-        """As many frames as fit a token budget.
+        """Return the sampler with as many frames as fit into a budget of tokens.
 
         Args:
             tokens: The budget of the whole history.
@@ -163,100 +192,101 @@ class FrameSamp(Sampler):
             views: The number of cameras in the history.
         """
         tokens = whole_number("tokens", tokens)
-        per_step = whole_number("tokens_per_frame", tokens_per_frame) * whole_number("views", views)
-        if tokens < per_step:
-            raise UsageError(f"{tokens} tokens hold no frame; one takes {per_step}")
-        return cls(tokens // per_step)
+        tokens_per_step = whole_number("tokens_per_frame", tokens_per_frame) * whole_number("views", views)
+        if tokens < tokens_per_step:
+            raise UsageError(f"{tokens} tokens hold no frame; one frame takes {tokens_per_step}")
+        return cls(tokens // tokens_per_step)
 
     def slots(self, clock: Fraction) -> int:
         return self.frames
 
     def steps(self, now: Moment) -> Steps:
         if now.step < self.frames:
-            return padded_right(np.arange(now.step + 1), self.frames)
-        # Truncated floats, as in RoboMME: exact integer arithmetic picks other steps for some budgets.
-        # This is `np.linspace`, which takes as long as copying several frames of cached features.
-        steps = (np.arange(self.frames) * (now.step / max(1, self.frames - 1))).astype(np.int64)
-        steps[-1] = now.step if self.frames > 1 else 0
+            return pad_right(np.arange(now.step + 1), self.frames)
+        if self.frames == 1:
+            return np.zeros(1, np.int64)
+        # This equals RoboMME's `np.linspace(0, step, frames, dtype=int)`, and is several times as fast.
+        # It must truncate floats as that does: exact arithmetic would pick other steps for some sizes.
+        spacing = now.step / (self.frames - 1)
+        steps = (np.arange(self.frames) * spacing).astype(np.int64)
+        steps[-1] = now.step
         return steps
 
 
-_MAX_VIDEO_FRAMES = 40
-
-
+@exported
 @dataclass(frozen=True)
 class Recurrent(Sampler):
-    """The thinned video demonstration, then evenly spaced steps up to now, padded on the left.
+    """The steps that RoboMME feeds to a recurrent memory, padded on the left.
+
+    These are some frames of the video demonstration, and then evenly spaced steps up to the current one.
 
     Args:
-        stride: Steps between two slots.
-        frames: The number of slots. The newest steps are kept.
+        stride: Steps from one slot to the next.
+        frames: The number of slots. If there are more steps, the newest are kept.
     """
 
     stride: int = 16
     frames: int = 64
 
     def __post_init__(self) -> None:
-        keep_whole_numbers(self, "stride", "frames")
+        store_whole_numbers(self, "stride", "frames")
 
     def slots(self, clock: Fraction) -> int:
         return self.frames
 
     def steps(self, now: Moment) -> Steps:
-        execution = np.arange(now.step, now.execution_start - 1, -self.stride)[::-1]
-        return padded_left(np.concatenate([self._video_steps(now.execution_start), execution]), self.frames)
+        demo_steps = self._pick_demo_steps(now.execution_start)
+        newest_first = np.arange(now.step, now.execution_start - 1, -self.stride)
+        return pad_left(np.concatenate([demo_steps, newest_first[::-1]]), self.frames)
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
         oldest = max(now.execution_start, now.step - (self.frames - 1) * self.stride)
         is_recent = np.asarray(steps) >= oldest
-        return np.logical_or(is_recent, np.isin(steps, self.steps(now)))  # a video frame never returns
+        # A frame of the demonstration that has left the window never comes back.
+        is_in_window = np.isin(steps, self.steps(now))
+        return np.logical_or(is_recent, is_in_window)
 
-    def _video_steps(self, length: int) -> Steps:
-        if length > _MAX_VIDEO_FRAMES * self.stride:
-            return np.linspace(0, length - 1, _MAX_VIDEO_FRAMES, dtype=np.int64)
-        is_short = length <= 2 * self.stride
-        return np.arange(0, length, max(1, self.stride // 2) if is_short else self.stride)
-
-
-def _subtask_starts(now: Moment) -> list[int]:
-    """List the steps at which a subtask has started, oldest first.
-
-    The episode and its execution each start one, even where no label says so.
-    """
-    starts = {0, *now.subtask_starts}
-    if now.execution_start < now.step:  # during a demonstration the two are equal
-        starts.add(now.execution_start)
-    return sorted(starts)
+    def _pick_demo_steps(self, demo_length: int) -> Steps:
+        if demo_length > _MAX_DEMO_FRAMES * self.stride:
+            return np.linspace(0, demo_length - 1, _MAX_DEMO_FRAMES, dtype=np.int64)
+        is_short = demo_length <= 2 * self.stride
+        stride = max(1, self.stride // 2) if is_short else self.stride
+        return np.arange(0, demo_length, stride)
 
 
+@exported
 @dataclass(frozen=True)
 class Keyframes(Sampler):
-    """The first frame of each subtask so far, also of a video demonstration, padded on the left.
+    """An oracle that picks the first step of each subtask so far, padded on the left.
 
-    Every labelled segment counts. MemER's keyframes are similar, but skip "All tasks completed".
+    Every labelled segment counts, also in a video demonstration. MemER's training keyframes are similar.
+    But MemER skips "All tasks completed" and a segment that repeats the text before it, and adds keyframes
+    for particular tasks. A cue that shows later in a subtask is missed.
 
     Args:
-        frames: The number of slots. The newest subtasks are kept.
+        frames: The number of slots. If there are more subtasks, the newest are kept.
     """
 
     frames: int = 32
     oracle = True
 
     def __post_init__(self) -> None:
-        keep_whole_numbers(self, "frames")
+        store_whole_numbers(self, "frames")
 
     def slots(self, clock: Fraction) -> int:
         return self.frames
 
     def steps(self, now: Moment) -> Steps:
-        return padded_left(np.array(_subtask_starts(now)), self.frames)
+        return pad_left(np.array(_list_subtask_starts(now)), self.frames)
 
 
+@exported
 @dataclass(frozen=True)
 class SubtaskAnchored(Sampler):
-    """Mem-0's memory: the subtask's first frame, then its last steps before now.
+    """An oracle that picks the current subtask's first step and its latest steps, as Mem-0 does.
 
-    Mem-0 reads its memory before adding the current frame, so all slots are padding as a subtask starts.
+    Mem-0 reads its memory before it adds the current frame. So the current step is never picked, and all
+    slots are padding at the first step of a subtask. Padding goes after the first slot.
 
     Args:
         frames: The number of slots after the first.
@@ -266,12 +296,24 @@ class SubtaskAnchored(Sampler):
     oracle = True
 
     def __post_init__(self) -> None:
-        keep_whole_numbers(self, "frames")
+        store_whole_numbers(self, "frames")
 
     def slots(self, clock: Fraction) -> int:
         return 1 + self.frames
 
     def steps(self, now: Moment) -> Steps:
-        start = _subtask_starts(now)[-1]
-        window = padded_left(np.arange(max(start, now.step - self.frames), now.step), self.frames)
-        return np.concatenate([[start if start < now.step else PADDING], window])
+        start = _list_subtask_starts(now)[-1]
+        anchor = start if start < now.step else PADDING
+        latest_steps = np.arange(max(start, now.step - self.frames), now.step)
+        return np.concatenate([[anchor], pad_left(latest_steps, self.frames)])
+
+
+def _list_subtask_starts(now: Moment) -> list[int]:
+    """Return the steps at which a subtask has started, oldest first.
+
+    The episode and its execution each start one, even if no label says so.
+    """
+    starts = {0, *now.subtask_starts}
+    if now.execution_start < now.step:  # During a video demonstration the two are equal.
+        starts.add(now.execution_start)
+    return sorted(starts)

@@ -1,4 +1,4 @@
-"""A sampler from its text, as Python spells it or as its JSON. The text is parsed, and never run."""
+"""Parse a sampler from text, as the flag `--history` takes it. The text is never run as code."""
 
 import ast
 from collections.abc import Callable
@@ -8,51 +8,63 @@ from typing import Any
 from robomme_data.core.errors import UsageError, unknown_choice
 from robomme_data.core.wording import excerpt
 from robomme_data.history.sampler import Sampler
-from robomme_data.history.samplers import Anchored, FrameSamp, Keyframes, Recent, Recurrent, SubtaskAnchored
-from robomme_data.history.token_drop import TokenDrop
+from robomme_data.history.sampler_json import list_built_in_classes
+from robomme_data.history.samplers import FrameSamp
 
-_SAMPLERS: dict[str, Callable[..., Sampler]] = {
-    **{
-        kind.__name__: kind
-        for kind in (Recent, Anchored, FrameSamp, Recurrent, TokenDrop, Keyframes, SubtaskAnchored)
-    },
+_CONSTRUCTORS: dict[str, Callable[..., Sampler]] = {
+    **list_built_in_classes(),
     "FrameSamp.from_tokens": FrameSamp.from_tokens,
 }
-_EXAMPLES = "Write it as in Python, such as FrameSamp(32) or Recent(seconds=60, fps=2)"
+_ADVICE = "Write it as in Python, such as FrameSamp(32) or Recent(seconds=60, fps=2)"
 
 
 def parse_sampler(text: str) -> Sampler:
-    """From `Anchored(Recent(seconds=60, fps=2))`, a bare name for the defaults, or `Sampler.to_json()`."""
+    """Return the sampler that `text` describes, or raise `UsageError`.
+
+    The text is a call such as `Anchored(Recent(seconds=60, fps=2))`, a bare name for a sampler with its
+    default settings, or the result of `Sampler.to_json()`.
+    """
     text = text.strip()
     if text.startswith("{"):
         return Sampler.from_json(text)
     try:
-        return _sampler(ast.parse(text, mode="eval").body)
+        return _build_sampler(ast.parse(text, mode="eval").body)
     except UsageError:
         raise
-    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
-        cause = error.msg if isinstance(error, SyntaxError) else str(error).replace(".__init__", "")
-        raise UsageError(f"{excerpt(text)} is not a sampler: {cause}. {_EXAMPLES}") from None
+    except SyntaxError as error:
+        cause = error.msg
+    except (ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
+        cause = str(error).replace(".__init__", "")
+    raise UsageError(f"{excerpt(text)} is not a sampler: {cause}. {_ADVICE}")
 
 
-def _sampler(node: ast.expr) -> Sampler:
-    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-    if (name := ast.unparse(call.func)) not in _SAMPLERS:
-        raise unknown_choice("sampler", name, _SAMPLERS)
-    settings = {str(each.arg): _value(each.value) for each in call.keywords}
+def _build_sampler(node: ast.expr) -> Sampler:
+    call = node if isinstance(node, ast.Call) else ast.Call(func=node, args=[], keywords=[])
+    name = ast.unparse(call.func)
+    if name not in _CONSTRUCTORS:
+        raise unknown_choice("sampler", name, _CONSTRUCTORS)
+    settings = {str(keyword.arg): _evaluate_setting(keyword.value) for keyword in call.keywords}
     if len(settings) < len(call.keywords):
         raise ValueError("a setting is given twice")
-    return _SAMPLERS[name](*map(_value, call.args), **settings)
+    positional_settings = [_evaluate_setting(argument) for argument in call.args]
+    return _CONSTRUCTORS[name](*positional_settings, **settings)
 
 
-def _value(node: ast.expr) -> Any:
+def _evaluate_setting(node: ast.expr) -> Any:
     match node:
-        case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):
+        case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):  # 32, "front" or -1
             return ast.literal_eval(node)
-        case ast.BinOp(above, ast.Div(), below) | ast.Call(ast.Name("Fraction"), [above, below], []):
-            return Fraction(str(_value(above))) / Fraction(str(_value(below)))
-        case ast.Name(name) if name not in _SAMPLERS:
-            return name  # a camera's, whose quotes the shell has taken
+        case ast.BinOp(numerator, ast.Div(), denominator):  # 50/3
+            return _divide_exactly(numerator, denominator)
+        case ast.Call(ast.Name("Fraction"), [numerator, denominator], []):
+            return _divide_exactly(numerator, denominator)
+        case ast.Name(name) if name not in _CONSTRUCTORS:
+            return name  # This is a camera's name, whose quotes the shell has removed.
         case ast.Name() | ast.Call():
-            return _sampler(node)
+            return _build_sampler(node)
     raise ValueError(f"{ast.unparse(node)} is not a number, a name or a sampler")
+
+
+def _divide_exactly(numerator: ast.expr, denominator: ast.expr) -> Fraction:
+    # Going through text makes 0.1 the fraction 1/10, and not the nearest float.
+    return Fraction(str(_evaluate_setting(numerator))) / Fraction(str(_evaluate_setting(denominator)))

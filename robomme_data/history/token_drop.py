@@ -1,4 +1,8 @@
-"""RoboMME's token dropping, made causal: the image patches that changed most so far."""
+"""`TokenDrop`, the sampler whose slots hold the image patches that changed most.
+
+Each frame is cut into a grid of 8x8 patches. A patch's *position* counts row by row, from 0 to 63.
+Every eighth frame is scored: a patch's *score* is how much it changed since the frame scored before.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,42 +15,46 @@ from numpy.typing import NDArray
 from robomme_data.core import columns
 from robomme_data.core.episode import Pixels, camera_rank
 from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.core.exports import exported
 from robomme_data.history.sampler import (
     Moment,
     PixelUse,
     Sample,
     Sampler,
     Steps,
-    keep_whole_numbers,
-    padded_right,
+    pad_right,
+    store_whole_numbers,
 )
 
-GRID = 8
+GRID = 8  # Patches along each side of a frame.
 
-_PATCHES = GRID * GRID
+_PATCHES_PER_FRAME = GRID * GRID
 _SCORING_STRIDE = 8
-_FIRST_FRAME_SCORE = 1000.0
-_MIN_SCORE = 1e-4
+_FIRST_FRAME_SCORE = 1000.0  # This is above any real score, so that frame 0 is always kept.
+_MIN_SCORE = 1e-4  # A patch that changed less is never picked.
 
 
+@exported
 @dataclass(frozen=True)
 class TokenDrop(Sampler):
-    """The highest-scoring patches of one camera, by step and position, padded on the right.
+    """The patches of frame 0 and the later patches that changed most, from one camera, padded on the right.
 
-    All of frame 0 comes first.
+    This is RoboMME's token dropping. Unlike RoboMME's training code, it never lets a patch from the future
+    push out an earlier one. Frames are scored as they are delivered, so leave `image_size` unset to get
+    RoboMME's own scores.
 
     Args:
-        tokens: The number of slots, one patch each.
-        camera: The default is the main one among the history's cameras.
+        tokens: The number of slots. Each holds one patch.
+        camera: The camera to take patches from. The default is the main one among the history's cameras.
     """
 
     tokens: int = 512
     camera: str | None = None
     needs_pixels = True
-    slots_per_frame = _PATCHES
+    slots_per_frame = _PATCHES_PER_FRAME
 
     def __post_init__(self) -> None:
-        keep_whole_numbers(self, "tokens")
+        store_whole_numbers(self, "tokens")
         object.__setattr__(self, "camera", plain_scalar(self.camera))
         if not isinstance(self.camera, str | None):
             raise UsageError(f"camera must be the name of one camera, not {self.camera!r}")
@@ -54,20 +62,23 @@ class TokenDrop(Sampler):
     def pixel_use(self, history_cameras: Sequence[str], available: Sequence[str]) -> PixelUse:
         if not available:
             raise UsageError(f"{self!r} needs a camera, and the observation has none")
-        # By rank and not by position, so that the order of a dict at rollout cannot change it.
-        camera = min(history_cameras or available, key=camera_rank) if self.camera is None else self.camera
+        camera = self.camera
+        if camera is None:
+            # Taking the first camera would depend on the order of an observation's keys at rollout.
+            camera = min(history_cameras or available, key=camera_rank)
         if camera not in available:
             raise unknown_choice("camera", camera, available)
-        return _Patches(replace(self, camera=camera), camera)
+        return _PatchUse(replace(self, camera=camera), camera)
 
     def slots(self, clock: Fraction) -> int:
         return self.tokens
 
     def steps(self, now: Moment) -> Steps:
-        return self.steps_and_positions(now)[0]
+        steps, _ = self.steps_and_positions(now)
+        return steps
 
     def steps_and_positions(self, now: Moment) -> tuple[Steps, Steps]:
-        """The step of each patch, and its position in the 8x8 grid, counted row by row.
+        """Return the step of each picked patch, and its position in the 8x8 grid, counted row by row.
 
         Args:
             now: The current step, with its `patch_scores`.
@@ -76,26 +87,34 @@ class TokenDrop(Sampler):
             raise UsageError(
                 f"{self!r} depends on pixels, so ask `load_windows(...).history_steps` for its steps"
             )
-        scores = np.ravel(now.patch_scores)
-        kept = np.flatnonzero(scores >= _MIN_SCORE)
-        if len(kept) > self.tokens:
-            candidates = scores[kept]
-            lowest = np.partition(candidates, -self.tokens)[-self.tokens]
-            above, tied = kept[candidates > lowest], kept[candidates == lowest]
-            latest_tied = tied[len(above) - self.tokens :]
-            kept = np.sort(np.concatenate([above, latest_tied]))
-        steps = scored_steps(now.step)[kept // _PATCHES]
-        return padded_right(steps, self.tokens), padded_right(kept % _PATCHES, self.tokens)
+        picked = _find_highest_scores(np.ravel(now.patch_scores), self.tokens)
+        score_rows, positions = np.divmod(picked, _PATCHES_PER_FRAME)
+        steps = scored_steps(now.step)[score_rows]
+        return pad_right(steps, self.tokens), pad_right(positions, self.tokens)
 
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
-        return np.isin(steps, self.steps(now))  # a patch that was pushed out never returns
+        # A patch that was pushed out never comes back.
+        return np.isin(steps, self.steps(now))
+
+
+def _find_highest_scores(scores: NDArray[np.float32], count: int) -> NDArray[np.int64]:
+    """Return the rising indices of the `count` highest scores. Among equal scores, the later ones win."""
+    candidates = np.flatnonzero(scores >= _MIN_SCORE)
+    if len(candidates) <= count:
+        return candidates
+    candidate_scores = scores[candidates]
+    threshold = np.partition(candidate_scores, -count)[-count]
+    above = candidates[candidate_scores > threshold]
+    tied = candidates[candidate_scores == threshold]
+    free_slots = count - len(above)
+    return np.sort(np.concatenate([above, tied[-free_slots:]]))
 
 
 @dataclass(frozen=True)
-class _Patches:
-    """TokenDrop's `PixelUse`."""
+class _PatchUse:
+    """The `PixelUse` of `TokenDrop`."""
 
-    name: ClassVar[str] = "patch-scores"
+    cache_name: ClassVar[str] = "patch-scores"
     sampler: TokenDrop
     camera: str
 
@@ -105,43 +124,56 @@ class _Patches:
     def scorer(self) -> Callable[[Pixels], NDArray[np.float32]]:
         return PatchScorer().score
 
-    def indices(self, now: Moment) -> Sample:
+    def pick(self, now: Moment) -> Sample:
         steps, positions = self.sampler.steps_and_positions(now)
         return {columns.HISTORY_STEPS: steps, columns.HISTORY_POSITIONS: positions}
 
-    def images(self, indices: Sample, frames: Mapping[int, Pixels]) -> Sample:
-        steps, positions = indices[columns.HISTORY_STEPS], indices[columns.HISTORY_POSITIONS]
-        grids = {step: patches_of(frame) for step, frame in frames.items()}
-        patches = np.zeros((len(steps), *grids[int(steps[0])].shape[1:]), np.uint8)  # slot 0 is never padding
-        for step, grid in grids.items():
-            patches[steps == step] = grid[positions[steps == step]]
-        return {columns.HISTORY_PATCHES: patches}
+    def cut_images(self, picks: Sample, frames: Mapping[int, Pixels]) -> Sample:
+        steps = picks[columns.HISTORY_STEPS]
+        positions = picks[columns.HISTORY_POSITIONS]
+        patches_by_step = {step: cut_into_patches(frame) for step, frame in frames.items()}
+        first_step = int(steps[0])  # The first slot is never padding.
+        patch_shape = patches_by_step[first_step].shape[1:]
+
+        picked_patches = np.zeros((len(steps), *patch_shape), np.uint8)
+        for step, patches in patches_by_step.items():
+            is_of_step = steps == step
+            picked_patches[is_of_step] = patches[positions[is_of_step]]
+        return {columns.HISTORY_PATCHES: picked_patches}
 
 
 def scored_steps(last: int) -> Steps:
-    """0, 7, 15, 23, ... up to `last`: the steps that `Moment.patch_scores` has a row for."""
+    """Return the steps up to `last` whose frames are scored: 0, 7, 15, 23, and so on."""
     return np.concatenate([[0], np.arange(_SCORING_STRIDE - 1, last + 1, _SCORING_STRIDE)])
 
 
-def patches_of(frame: Pixels) -> Pixels:
-    """(64, H // 8, W // 8, 3), row by row. Pixels left over at the bottom and right belong to no patch."""
-    height, width = frame.shape[0] // GRID, frame.shape[1] // GRID
-    if not (height and width):
+def cut_into_patches(frame: Pixels) -> Pixels:
+    """Cut a frame of shape (H, W, 3) into patches of shape (64, H // 8, W // 8, 3).
+
+    Pixels that are left over at the bottom and at the right belong to no patch.
+    """
+    patch_height = frame.shape[0] // GRID
+    patch_width = frame.shape[1] // GRID
+    if patch_height == 0 or patch_width == 0:
         raise UsageError(f"a frame of shape {frame.shape} is too small for an {GRID}x{GRID} grid of patches")
-    grid = frame[: height * GRID, : width * GRID].reshape(GRID, height, GRID, width, 3)
-    return grid.swapaxes(1, 2).reshape(_PATCHES, height, width, 3)
+    cropped = frame[: patch_height * GRID, : patch_width * GRID]
+    grid = cropped.reshape(GRID, patch_height, GRID, patch_width, 3).swapaxes(1, 2)
+    return grid.reshape(_PATCHES_PER_FRAME, patch_height, patch_width, 3)
 
 
 class PatchScorer:
-    """Give it the frames at `scored_steps` in order, and it scores each against the one before."""
+    """The scorer of one episode. Give it the frames at `scored_steps`, in order."""
 
     def __init__(self) -> None:
         self._previous: NDArray[np.float32] | None = None
 
     def score(self, frame: Pixels) -> NDArray[np.float32]:
-        # RoboMME's arithmetic in its own order, so that near ties fall the same way.
-        current = patches_of(frame).reshape(_PATCHES, -1).astype(np.float32) / np.float32(255) * 2 - 1
-        previous, self._previous = self._previous, current
+        """Return the mean absolute change of each of the 64 patches, on a scale from -1 to 1."""
+        levels = cut_into_patches(frame).reshape(_PATCHES_PER_FRAME, -1).astype(np.float32)
+        # These operations are in RoboMME's order, so that nearly equal scores round the same way.
+        current = levels / np.float32(255) * 2 - 1
+        previous = self._previous
+        self._previous = current
         if previous is None:
-            return np.full(_PATCHES, _FIRST_FRAME_SCORE, np.float32)
+            return np.full(_PATCHES_PER_FRAME, _FIRST_FRAME_SCORE, np.float32)
         return np.asarray(np.abs(previous - current).mean(axis=1), np.float32)

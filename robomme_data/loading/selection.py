@@ -1,83 +1,101 @@
-"""A caller's choice of episodes or samples: one index, a slice or a collection, or a seed to draw by."""
+"""Turn a caller's choice of episodes or samples into plain indices.
+
+A choice is one index, a slice, or any collection of indices, such as a list or a NumPy array.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, overload
+from typing import Annotated, Any, overload
 
+from robomme_data.core.arguments import checked_by
 from robomme_data.core.errors import UsageError, plain_scalar, whole_number
 from robomme_data.history.sampler import Sample
 
 
 class Samples(ABC):
-    """A map-style dataset, which torch's DataLoader takes as it is."""
+    """The base class of datasets that give a sample for an index, as torch's DataLoader needs."""
 
     @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """Return the number of samples."""
 
     @abstractmethod
-    def _read(self, indices: Sequence[int]) -> list[Sample]: ...
+    def _read(self, indices: Sequence[int]) -> list[Sample]:
+        """Return the samples at these indices, which are checked and not negative."""
 
     @overload
     def __getitem__(self, index: int) -> Sample: ...
     @overload
     def __getitem__(self, index: slice | Iterable[int]) -> list[Sample]: ...
     def __getitem__(self, index: Any) -> Sample | list[Sample]:
-        """A sample, or for a slice or a collection of indices a list of them."""
-        samples = self._read(self._indices(index))
+        """Return one sample, or a list of samples for a slice or a collection of indices."""
+        samples = self._read(self._check_indices(index))
         return samples if is_several(index) else samples[0]
 
     def __getitems__(self, indices: Iterable[int]) -> list[Sample]:
-        """A batch, in which a frame that several samples share is decoded once."""
-        return self._read(self._indices(indices))
+        """Return a batch, as a DataLoader asks for it. A frame that several samples share is decoded once."""
+        return self._read(self._check_indices(indices))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
-    def _indices(self, choice: object) -> list[int]:
-        return [self._index(index) for index in _listed(choice, len(self))]
+    def _check_indices(self, choice: object) -> list[int]:
+        return [self._check_index(index) for index in _list_choice(choice, len(self))]
 
-    def _index(self, index: object) -> int:
-        """From 0 to `len(self) - 1`. A negative index counts from the end."""
-        position = index if type(index) is int else whole_number("a sample's index", index, minimum=None)
+    def _check_index(self, index: object) -> int:
+        """Return an index from 0 to `len(self) - 1`. A negative index counts from the end."""
+        if type(index) is not int:
+            index = whole_number("a sample's index", index, minimum=None)
         count = len(self)
-        if not -count <= position < count:
-            raise IndexError(f"no sample {position} among {count}")
-        return position % count
+        if not -count <= index < count:
+            raise IndexError(f"no sample {index} among {count}")
+        return index % count
 
 
 def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) -> Sequence[int]:
-    """Plain ints, from one episode index, a slice, or any collection of indices such as a NumPy array."""
+    """Return the argument `episodes` as plain indices below `count`. None chooses all episodes."""
     if episodes is None:
         return range(count)
-    chosen = [whole_number("an episode", each, minimum=0) for each in _listed(episodes, count)]
+    chosen = [whole_number("an episode", item, minimum=0) for item in _list_choice(episodes, count)]
     for episode in chosen:
         if episode >= count:
             raise UsageError(f"there is no episode {episode}; the dataset has 0 to {count - 1}")
-    if not chosen or len(set(chosen)) < len(chosen):
+    has_repeats = len(set(chosen)) < len(chosen)
+    if not chosen or has_repeats:
         raise UsageError("episodes must name at least one episode, and each only once")
     return chosen
 
 
 def is_several(choice: object) -> bool:
-    if type(choice) is int:  # the usual case, for every sample
+    """Return whether an argument is a slice or a collection. A text counts as a single value."""
+    if type(choice) is int:  # This is the usual case, and it is asked for every sample.
         return False
-    given = plain_scalar(choice)
-    return isinstance(given, slice | Iterable) and not isinstance(given, str | bytes)
+    plain_choice = plain_scalar(choice)
+    return isinstance(plain_choice, slice | Iterable) and not isinstance(plain_choice, str | bytes)
 
 
-def _listed(choice: Any, count: int) -> list[Any]:
-    """The items of a collection, those that a slice picks among `count`, or a single one. Not yet checked."""
-    if not isinstance(choice, slice):
-        return list(choice) if is_several(choice) else [choice]
+def _list_choice(choice: Any, count: int) -> list[Any]:
+    """Return the items of a choice, still unchecked. A slice picks from `range(count)`."""
+    if isinstance(choice, slice):
+        return list(range(count)[_check_slice(choice)])
+    return list(choice) if is_several(choice) else [choice]
+
+
+def _check_slice(choice: slice) -> slice:
     start, stop, step = (
-        None if bound is None else whole_number("each part of a slice", bound, minimum=None)
-        for bound in (choice.start, choice.stop, choice.step)
+        None if number is None else whole_number("each part of a slice", number, minimum=None)
+        for number in (choice.start, choice.stop, choice.step)
     )
     if step == 0:
         raise UsageError("the step of a slice cannot be 0")
-    return list(range(count)[start:stop:step])
+    return slice(start, stop, step)
 
 
-def plain_seed(seed: Any) -> Any:
-    """Equal numbers give equal draws, however they are spelled. A text, or None, is a seed too."""
-    return seed if seed is None or isinstance(seed, str) else whole_number("seed", seed, minimum=None)
+def _check_random_seed(name: str, value: object) -> int | str | None:
+    """Return a seed such that 2 and 2.0 give the same draws. A text or None is a seed too."""
+    if value is None or isinstance(value, str):
+        return value
+    return whole_number(name, value, minimum=None)
+
+
+RandomSeed = Annotated[int, checked_by(_check_random_seed)]

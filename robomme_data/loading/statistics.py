@@ -1,7 +1,12 @@
-"""Statistics of the numbers that samples hold, computed from the tables alone."""
+"""Compute statistics of the numbers in samples. They come from the tables alone, so no image is read.
 
+The work goes one dimension at a time. Chunks of actions overlap, so all dimensions at once would take
+`action_horizon` times the memory of the tables.
+"""
+
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,75 +18,103 @@ from robomme_data.loading.extras import is_image_like
 from robomme_data.loading.samples import SampleReader, StoredEpisode
 from robomme_data.storage.formats.safe_statistics import SafeStatistics
 
-PlainStatistics = dict[str, dict[str, list[Any]]]  # by a sample's key, and then by the statistic's name
-
-# One episode's share of a key: its width, and the values of one dimension. Chunks overlap, and those of
-# all dimensions at once would take `action_horizon` times the memory of the tables.
-_Part = tuple[int, Callable[[int], NDArray[Any]]]
+# An example is {"action": {"mean": [0.1, 0.4], "std": [1.2, 0.9], ...}, ...}.
+PlainStatistics = dict[str, dict[str, list[Any]]]
 
 
-def sample_statistics(reader: SampleReader, steps: Mapping[int, range], *, exact: bool) -> PlainStatistics:
-    """Describe the samples at these steps of each episode."""
+class _EpisodeNumbers(NamedTuple):
+    """The numbers that one key has in the samples of one episode."""
+
+    width: int
+    read_dimension: Callable[[int], NDArray[Any]]
+
+
+def compute_statistics(
+    reader: SampleReader, steps_by_episode: Mapping[int, range], *, exact: bool
+) -> PlainStatistics:
+    """Return the statistics of each numeric key, over the samples at these steps."""
     robot = reader.assemblies[0].robot
-    shapes = {key: each.shape for key, each in robot.columns.items() if not is_image_like(key, each.shape)}
-    parts: dict[str, list[_Part]] = {}
-    for episode, sampled in steps.items():
-        stored, at = reader.stored(episode), np.array(sampled, np.int64)
-        found = {columns.STATE: _plain(stored.states()[at]), columns.ACTION: _chunks(stored, at)}
-        found |= {key: _plain(stored.rows(key, at)) for key in shapes}
-        if robot.past_actions:  # which are absolute, and come from any step of execution but the last
-            found[columns.HISTORY_ACTION] = _plain(stored.all_actions()[stored.execution_start : -1])
-        for key, part in found.items():
-            parts.setdefault(key, []).append(part)
+    column_shapes = {
+        key: column.shape for key, column in robot.columns.items() if not is_image_like(key, column.shape)
+    }
+    numbers_by_key: dict[str, list[_EpisodeNumbers]] = {}
+    for episode, steps in steps_by_episode.items():
+        stored = reader.open_numbers(episode)
+        for key, numbers in _list_numbers(stored, np.array(steps, np.int64), list(column_shapes)).items():
+            numbers_by_key.setdefault(key, []).append(numbers)
 
-    described = {}
-    for key, own in parts.items():
-        widths = [width for width, _ in own]
-        shape = shapes.get(key, (robot.pad_to or widths[0],))
-        statistics = _joined(own, shape or (1,))
+    result = {}
+    for key, episode_numbers in numbers_by_key.items():
+        widths = [numbers.width for numbers in episode_numbers]
+        vector_shape = (robot.pad_to or widths[0],)
+        shape = column_shapes.get(key, vector_shape) or (1,)  # A single number is given as a list of one.
+        statistics = _compute_exact(episode_numbers, shape)
         if not exact:
-            statistics = _widen(statistics, first_padded=min(widths))
-        described[key] = {name: values.tolist() for name, values in statistics.items()}
-    return described
+            statistics = _make_safe_to_divide_by(statistics, first_padded=min(widths))
+        result[key] = {name: values.tolist() for name, values in statistics.items()}
+    return result
 
 
-def _widen(exact: Statistics, first_padded: int) -> Statistics:
-    """Make them safe to divide by, also for the zeros that `pad_to` adds to a narrower robot."""
-    least, most = exact["min"].copy(), exact["max"].copy()
-    least[first_padded:] = least[first_padded:].clip(max=0)
-    most[first_padded:] = most[first_padded:].clip(min=0)
-    unnamed = np.full(least.shape, "").tolist()
-    return SafeStatistics.of(unnamed, exact | {"min": least, "max": most}).safe
+def _list_numbers(
+    stored: StoredEpisode, steps: Steps, column_keys: Sequence[str]
+) -> dict[str, _EpisodeNumbers]:
+    numbers = {
+        columns.STATE: _wrap_rows(stored.states()[steps]),
+        columns.ACTION: _wrap_chunks(stored, steps),
+    }
+    for key in column_keys:
+        numbers[key] = _wrap_rows(stored.read_rows(key, steps))
+    if stored.assembly.robot.past_actions:
+        # Past actions are absolute, and may come from any step of execution but the last.
+        numbers[columns.HISTORY_ACTION] = _wrap_rows(stored.read_all_actions()[stored.execution_start : -1])
+    return numbers
 
 
-def _plain(rows: NDArray[Any]) -> _Part:
-    flat = rows.reshape(len(rows), int(np.prod(rows.shape[1:])))
-    return flat.shape[1], lambda dimension: flat[:, dimension]
+def _wrap_rows(rows: NDArray[Any]) -> _EpisodeNumbers:
+    width = math.prod(rows.shape[1:])
+    flat_rows = rows.reshape(len(rows), width)
+    return _EpisodeNumbers(width, lambda dimension: flat_rows[:, dimension])
 
 
-def _chunks(stored: StoredEpisode, steps: Steps) -> _Part:
-    """The unmasked entries of the chunks at these steps."""
-    actions, robot = stored.all_actions(), stored.assembly.robot
-    origins = robot.origin(stored.states()[steps])
+def _wrap_chunks(stored: StoredEpisode, steps: Steps) -> _EpisodeNumbers:
+    """Return the entries of the chunks at these steps, without those past the end of the episode."""
+    actions = stored.read_all_actions()
+    origins = stored.assembly.robot.compute_action_origin(stored.states()[steps])
 
-    def values(dimension: int) -> NDArray[np.float32]:
-        rows = steps[:, None] + stored.action_offsets
-        chunks: NDArray[np.float32] = (
-            actions[:, dimension].take(rows, mode="clip") - origins[:, dimension, None]
-        )
+    def read_dimension(dimension: int) -> NDArray[np.float32]:
+        rows = steps[:, None] + stored.chunk_offsets  # Its shape is (samples, action_horizon).
+        absolute = actions[:, dimension].take(rows, mode="clip")
+        chunks: NDArray[np.float32] = absolute - origins[:, dimension, None]
         return chunks[rows < len(actions)]
 
-    return actions.shape[1], values
+    return _EpisodeNumbers(actions.shape[1], read_dimension)
 
 
-def _joined(parts: Sequence[_Part], shape: tuple[int, ...]) -> Statistics:
-    """Each dimension over the episodes that have it. One that none has is all zeros, as in the samples."""
+def _compute_exact(episode_numbers: Sequence[_EpisodeNumbers], shape: tuple[int, ...]) -> Statistics:
+    """Describe each dimension over the episodes that have it. A dimension that none has is zero."""
     statistics = {name: np.zeros(shape) for name in STATISTIC_NAMES}
     count = 0
-    for dimension in range(max(width for width, _ in parts)):
-        values = np.concatenate([read(dimension) for width, read in parts if dimension < width])
+    for dimension in range(max(numbers.width for numbers in episode_numbers)):
+        values = np.concatenate(
+            [numbers.read_dimension(dimension) for numbers in episode_numbers if dimension < numbers.width]
+        )
+        if len(values) == 0:
+            continue
         count = max(count, len(values))
-        exact = exact_statistics(values) if len(values) else {}
-        for name in statistics.keys() & exact.keys():
-            statistics[name].flat[dimension] = exact[name][0]
+        of_dimension = exact_statistics(values)
+        for name in STATISTIC_NAMES:
+            statistics[name].flat[dimension] = of_dimension[name].item()
     return statistics | {"count": np.array([count])}
+
+
+def _make_safe_to_divide_by(exact: Statistics, first_padded: int) -> Statistics:
+    """Give a minimum range to dimensions that hardly move.
+
+    From `first_padded` on, `pad_to` gives a narrower robot zeros, so the range must include zero there.
+    """
+    lowest = exact["min"].copy()
+    highest = exact["max"].copy()
+    lowest[first_padded:] = lowest[first_padded:].clip(max=0)
+    highest[first_padded:] = highest[first_padded:].clip(min=0)
+    empty_names = np.full(lowest.shape, "").tolist()
+    return SafeStatistics.of(empty_names, exact | {"min": lowest, "max": highest}).safe

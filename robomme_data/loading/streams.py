@@ -1,111 +1,183 @@
-"""Samples in episode order, for models that carry a state from step to step (TTT, RMT, Mem-0)."""
+"""`Stream`: samples in episode order, for models that carry a state from step to step (TTT, RMT, Mem-0).
+
+Each *batch row* plays whole episodes, one after the other. With a batch size of 2:
+
+    batch   0    1    2    3    4
+    row 0   A0   A1   A2   C0   C1      A0 is the first sample of episode A.
+    row 1   B0   B1   B2   B3   (B3)    This row has run out, so it repeats a sample that is not `valid`.
+"""
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from robomme_data.core import columns
 from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.core.errors import UsageError
+from robomme_data.core.exports import exported
 from robomme_data.history.sample import transformed
 from robomme_data.history.sampler import Sample
 from robomme_data.loading.samples import SampleReader
-from robomme_data.loading.selection import Samples, plain_seed
+from robomme_data.loading.selection import Samples
 
 
+class StreamedEpisode(NamedTuple):
+    """The steps that a stream gives of one episode. Those of the video demonstration come first."""
+
+    episode: int
+    demo_steps: range
+    execution_steps: range
+
+
+class _StreamedStep(NamedTuple):
+    """Where one sample of a stream comes from, and the flags that the stream adds to it."""
+
+    episode: int
+    step: int
+    reset: bool
+    valid: bool
+    is_video_demo: bool
+
+
+@dataclass
+class _BatchRow:
+    """The episodes that one row of the batches plays."""
+
+    episodes: list[StreamedEpisode] = field(default_factory=list)
+    first_batches: list[int] = field(default_factory=list)  # The batch at which each episode starts.
+    length: int = 0
+
+    def append(self, streamed: StreamedEpisode) -> None:
+        """Add an episode at the end."""
+        self.episodes.append(streamed)
+        self.first_batches.append(self.length)
+        self.length += len(streamed.demo_steps) + len(streamed.execution_steps)
+
+    def find_step(self, batch: int) -> _StreamedStep:
+        """Return what this row gives in a batch."""
+        valid = batch < self.length
+        batch = min(batch, self.length - 1)
+        turn = bisect_right(self.first_batches, batch) - 1
+        episode, demo_steps, execution_steps = self.episodes[turn]
+
+        position = batch - self.first_batches[turn]
+        is_video_demo = position < len(demo_steps)
+        step = demo_steps[position] if is_video_demo else execution_steps[position - len(demo_steps)]
+        reset = valid and position == 0
+        return _StreamedStep(episode, step, reset, valid, is_video_demo)
+
+
+@exported
 class Stream(Samples):
-    """Read it in order with its `batch_size`, and each row of a batch continues that row of the batch before.
+    """The samples of some windows in episode order, for stateful models. Get one from `Windows.stream`.
 
-    Each row is a lane of whole episodes, and no two lanes of any rank share one. `reset` is true on an
-    episode's first sample. All ranks get equally many batches: a lane that has run out repeats its last
-    sample with `valid` and `action_mask` false. It keeps its order under any number of workers.
+    Read it in order, with its `batch_size`. Each row of a batch then continues that row of the batch before,
+    under any number of workers. No two rows of any rank share an episode, and all ranks get equally many
+    batches. A sample has three more keys than in the windows:
 
-    A video demonstration comes first, with `is_video_demo` true, `action` zero and `action_mask` false.
-    Made by `Windows.stream`.
+    - `reset` is true on an episode's first sample.
+    - `valid` is false once a row has run out. It then repeats its last sample, with `action_mask` false.
+    - `is_video_demo` is true in a video demonstration. There `action` is zero and `action_mask` is false.
+
+    A batch of another size or order is refused. Shuffling with `batch_size=1`, and a DataLoader with
+    `batch_size=None`, cannot be detected.
+
+    Args:
+        windows: The windows that made the stream. A pickled stream is made from them again.
+        reader: The reader of those windows.
+        episodes: The episodes to give.
+        batch_size: As for `Windows.stream`.
+        rank: As for `Windows.stream`.
+        world_size: As for `Windows.stream`.
+        seed: As for `Windows.stream`.
+
+    Attributes:
+        batch_size: The batch size that the DataLoader must have.
     """
 
     def __init__(
         self,
+        windows: Samples,
         reader: SampleReader,
-        steps: Mapping[int, tuple[range, range]],  # by episode: its demonstration and its execution
+        episodes: Sequence[StreamedEpisode],
+        *,
         batch_size: int,
         rank: int,
         world_size: int,
         seed: int | None,
     ) -> None:
-        batch_size, world_size = (
-            whole_number("batch_size", batch_size),
-            whole_number("world_size", world_size),
-        )
-        rank = whole_number("rank", rank, minimum=0)
         if rank >= world_size:
             raise UsageError(f"rank must be from 0 to {world_size - 1}, not {rank}")
-        order = [episode for episode in steps if steps[episode][1]]
-        if len(order) < batch_size * world_size:
-            lanes = f"{batch_size * world_size} lanes (batch_size x world_size)"
-            raise UsageError(f"{lanes} need as many episodes, and there are {len(order)}")
+        episodes = [streamed for streamed in episodes if streamed.execution_steps]
         if seed is not None:
-            seed = plain_seed(seed)
-            order.sort(key=lambda episode: digest_of(seed, episode))
-
-        all_lanes: list[list[int]] = [[] for _ in range(batch_size * world_size)]
-        shortest_first = [(0, lane) for lane in range(len(all_lanes))]
-        for episode in order:
-            length, lane = shortest_first[0]
-            all_lanes[lane].append(episode)
-            heapq.heapreplace(shortest_first, (length + sum(map(len, steps[episode])), lane))
+            episodes.sort(key=lambda streamed: digest_of(seed, streamed.episode))
+        rows_of_all_ranks = _deal_episodes(episodes, row_count=batch_size * world_size)
 
         self.batch_size = batch_size
-        self._reader, self._steps = reader, steps
-        self._batches = max(shortest_first)[0]
-        self._lanes = all_lanes[rank::world_size]
-        self._firsts = [
-            list(accumulate((sum(map(len, steps[episode])) for episode in lane), initial=0))
-            for lane in self._lanes
-        ]
+        self._reader = reader
+        self._rows = rows_of_all_ranks[rank::world_size]
+        self._batch_count = max(row.length for row in rows_of_all_ranks)
+        self._windows = windows
+        self._make_again = methodcaller("stream", batch_size, rank=rank, world_size=world_size, seed=seed)
 
     def __len__(self) -> int:
-        return self._batches * self.batch_size
+        return self._batch_count * self.batch_size
 
     def __getitems__(self, indices: Iterable[int]) -> list[Sample]:
-        """One batch, as a DataLoader asks for it. Anything but one whole batch in order is refused."""
-        asked = self._indices(indices)
+        """Return one batch, as a DataLoader asks for it. Anything but one whole batch in order is refused."""
+        asked = self._check_indices(indices)
         advice = f"load with batch_size={self.batch_size}, and no shuffling or sampler"
         if len(asked) != self.batch_size:
-            raise UsageError(f"a batch of {len(asked)} would mix the lanes; {advice}")
-        first = asked[0] - asked[0] % self.batch_size
-        if asked != list(range(first, first + self.batch_size)):
-            raise UsageError(f"a batch of the samples {asked} would mix the lanes; {advice}")
+            raise UsageError(f"a batch of {len(asked)} would mix up the batch rows; {advice}")
+        batch_start = asked[0] - asked[0] % self.batch_size
+        if asked != list(range(batch_start, batch_start + self.batch_size)):
+            raise UsageError(f"a batch of the samples {asked} would mix up the batch rows; {advice}")
         return self._read(asked)
 
     def locate(self, index: int) -> tuple[int, int]:
-        """The episode and the step of a sample.
+        """Return the episode and the step of a sample.
 
         Args:
             index: The sample's index in this stream.
         """
-        return self._place(self._index(index))[0]
+        streamed = self._find_step(self._check_index(index))
+        return streamed.episode, streamed.step
 
     def _read(self, indices: Sequence[int]) -> list[Sample]:
-        places = [self._place(index) for index in indices]
-        samples = self._reader.read([position for position, _ in places])
-        for sample, (_, flags) in zip(samples, places, strict=True):
-            sample |= {key: np.bool_(flag) for key, flag in flags.items()}
-            sample[columns.ACTION_MASK] &= flags["valid"]
+        streamed_steps = [self._find_step(index) for index in indices]
+        samples = self._reader.read([(streamed.episode, streamed.step) for streamed in streamed_steps])
+        for sample, streamed in zip(samples, streamed_steps, strict=True):
+            sample["reset"] = np.bool_(streamed.reset)
+            sample["valid"] = np.bool_(streamed.valid)
+            sample[columns.IS_VIDEO_DEMO] = np.bool_(streamed.is_video_demo)
+            sample[columns.ACTION_MASK] &= streamed.valid
         return [transformed(sample, self._reader.transform) for sample in samples]
 
-    def _place(self, index: int) -> tuple[tuple[int, int], dict[str, bool]]:
-        """A sample's episode and step, and the keys that a stream adds to it."""
-        batch, lane = divmod(index, self.batch_size)
-        firsts = self._firsts[lane]
-        in_lane = min(batch, firsts[-1] - 1)
-        turn = bisect_right(firsts, in_lane) - 1
-        episode, position, valid = self._lanes[lane][turn], in_lane - firsts[turn], batch == in_lane
-        video, execution = self._steps[episode]
-        in_video = position < len(video)
-        step = video[position] if in_video else execution[position - len(video)]
-        flags = {"reset": valid and position == 0, "valid": valid, columns.IS_VIDEO_DEMO: in_video}
-        return (episode, step), flags
+    def _find_step(self, index: int) -> _StreamedStep:
+        batch, row = divmod(index, self.batch_size)
+        return self._rows[row].find_step(batch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the call that made this stream."""
+        return self._make_again, (self._windows,)
+
+
+def _deal_episodes(episodes: Sequence[StreamedEpisode], row_count: int) -> list[_BatchRow]:
+    """Give each episode, in turn, to the row that is the shortest so far."""
+    if len(episodes) < row_count:
+        raise UsageError(
+            f"{row_count} batch rows (batch_size x world_size) need as many episodes, "
+            f"and there are {len(episodes)}"
+        )
+    rows = [_BatchRow() for _ in range(row_count)]
+    lengths_and_rows = [(0, row_number) for row_number in range(row_count)]  # This list is a heap.
+    for streamed in episodes:
+        _, shortest = heapq.heappop(lengths_and_rows)
+        rows[shortest].append(streamed)
+        heapq.heappush(lengths_and_rows, (rows[shortest].length, shortest))
+    return rows

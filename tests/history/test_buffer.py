@@ -272,7 +272,7 @@ def test_a_missing_or_misplaced_action_is_refused(recall):
     for observation, message in (
         (state, "needs 'previous_action'"),
         (state | {"action": np.zeros(14)}, "would drop 'action'"),
-        (state | {"previous_action": np.zeros(16)}, r"\(16,\), after \(14,\)"),
+        (state | {"previous_action": np.zeros(16)}, r"\(16,\), but earlier or in training it had \(14,\)"),
     ):
         with pytest.raises(UsageError, match=message):
             buffer.push(observation)

@@ -21,6 +21,7 @@ from robomme_data import (
     TokenDrop,
     UsageError,
 )
+from robomme_data.history import sampler_json
 from robomme_data.history.token_drop import PatchScorer, scored_steps
 
 SIM = Fraction(50, 3)
@@ -181,7 +182,7 @@ def test_samplers_are_values_that_survive_json_and_pickle(sampler):
 
 
 def test_a_users_class_may_have_the_name_of_a_built_in_one(monkeypatch):
-    monkeypatch.setattr(Sampler, "_by_name", dict(Sampler._by_name))
+    monkeypatch.setattr(sampler_json, "_classes_by_name", dict(sampler_json._classes_by_name))
     for _ in range(2):  # a notebook runs its cell again
         own = make_dataclass("FrameSamp", [], bases=(Lags,), frozen=True)((5, 1))
         for sampler in (own, Anchored(own), FrameSamp(4)):
@@ -191,7 +192,7 @@ def test_a_users_class_may_have_the_name_of_a_built_in_one(monkeypatch):
 
 
 def test_two_classes_of_one_name_are_never_taken_for_each_other(monkeypatch):
-    monkeypatch.setattr(Sampler, "_by_name", dict(Sampler._by_name))
+    monkeypatch.setattr(sampler_json, "_classes_by_name", dict(sampler_json._classes_by_name))
 
     def define(module):
         return dataclass(frozen=True)(type("Mine", (Lags,), {"__module__": module}))()

@@ -137,7 +137,7 @@ def test_the_fast_resize_is_within_a_level_and_the_buffer_follows_it(recall, fol
 def test_the_fast_resize_needs_a_size_and_its_extra(recall, monkeypatch):
     with pytest.raises(UsageError, match="pass image_size too"):
         load_windows(recall.out / NAME, fast_resize=True)
-    resize._fast_resizer.cache_clear()
+    resize._load_fast_resizer.cache_clear()
     monkeypatch.setitem(sys.modules, "cykooz_resizer", None)
     with pytest.raises(UsageError, match=r"\[resize\]"):
         HistoryBuffer(None, 15, image_size=8, fast_resize=True)

@@ -116,7 +116,7 @@ def test_deltas_that_are_named_like_joints_are_refused(tmp_path, out):
         ({"relative_actions": [14]}, "from 0 to 13"),
         ({"past_actions": True}, "pass a sampler"),
         ({"pad_to": 13}, "too small"),
-        ({"instructions": "all"}, "choose from: seen, unseen"),
+        ({"instructions": "all"}, "instructions must be 'seen' or 'unseen'"),
         ({"camera_names": {"front": "top"}}, "choose from: cam_head"),
         ({"camera_names": {"cam_head": "cam_third_view"}}, "the same name"),
     ],

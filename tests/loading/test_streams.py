@@ -57,7 +57,7 @@ def test_the_seed_orders_the_episodes(recall):
 
 def test_too_many_lanes_and_another_batch_size_are_refused(recall):
     windows = load_windows(recall.out / NAME)
-    with pytest.raises(UsageError, match=r"6 lanes .* there are 4"):
+    with pytest.raises(UsageError, match=r"6 batch rows .* there are 4"):
         windows.stream(3, world_size=2)
     for batch in ([0], [0, 1, 2], [1, 2], [1, 0], [0, 2], []):
         with pytest.raises(UsageError, match="batch_size=2"):

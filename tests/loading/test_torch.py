@@ -44,5 +44,5 @@ def test_a_stream_keeps_its_lanes_under_workers(recall):
 
 @pytest.mark.parametrize("options", [{}, {"batch_size": 4}, {"batch_size": 2, "shuffle": True}])
 def test_a_loader_that_would_mix_a_streams_lanes_is_refused(recall, options):
-    with pytest.raises(UsageError, match="would mix the lanes"):
+    with pytest.raises(UsageError, match="would mix up the batch rows"):
         list(data.DataLoader(load_windows(recall.out / NAME, cameras=[]).stream(2), **options))

@@ -1,4 +1,4 @@
-"""Resizing with padding, shared by training and rollout so that both give the same pixels."""
+"""Resize frames with padding. Training and rollout share this code, so that both get the same pixels."""
 
 from functools import cache
 from importlib import import_module
@@ -7,70 +7,91 @@ from typing import Any
 import numpy as np
 
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import UsageError, missing_extra, true_or_false, whole_number
+from robomme_data.core.errors import UsageError, missing_extra, whole_number
 
-ImageSize = int | tuple[int, int]
+ImageSize = int | tuple[int, int]  # The side of a square, or the height and the width.
 
 _MAX_SIDE = 16_384
 
 
 def height_and_width(size: ImageSize) -> tuple[int, int]:
-    given = size.tolist() if isinstance(size, np.ndarray) else size
-    sides = given if isinstance(given, tuple | list) else (given, given)
+    """Return the argument `image_size` as a height and a width, or raise `UsageError`."""
+    plain_size = size.tolist() if isinstance(size, np.ndarray) else size
+    sides = plain_size if isinstance(plain_size, tuple | list) else (plain_size, plain_size)
     if len(sides) != 2:
-        raise UsageError(f"image_size is a number or (height, width), not {size!r}")
+        raise UsageError(f"image_size must be a number or (height, width), not {size!r}")
     height, width = (whole_number("image_size", side) for side in sides)
     if max(height, width) > _MAX_SIDE:
         raise UsageError(f"image_size must be at most {_MAX_SIDE:,} pixels a side, not {size!r}")
     return height, width
 
 
-def fitted_size(frame: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, int]:
-    """The largest size within `target` at the frame's proportions, rounded as openpi rounds it."""
-    ratio = max(frame[0] / target[0], frame[1] / target[1])
-    return max(1, int(frame[0] / ratio)), max(1, int(frame[1] / ratio))
+def fitted_size(frame_shape: tuple[int, ...], target_shape: tuple[int, ...]) -> tuple[int, int]:
+    """Return the largest height and width that fit the target and keep the frame's proportions.
+
+    A frame of 240x320 fits into 224x224 as 168x224. The sides are rounded down, as openpi rounds them.
+    """
+    height, width = frame_shape[:2]
+    target_height, target_width = target_shape[:2]
+    ratio = max(height / target_height, width / target_width)
+    return max(1, int(height / ratio)), max(1, int(width / ratio))
 
 
 def resize_with_pad(
     frame: Pixels, out: Pixels, fitted: tuple[int, int] | None = None, *, fast: bool = False
 ) -> None:
-    """Scale bilinearly to fit `out`, and centre on black, as openpi's client does."""
+    """Scale `frame` bilinearly to fit into `out`, and centre it there on black, as openpi's client does."""
     height, width = fitted or fitted_size(frame.shape, out.shape)
     if (height, width) != frame.shape[:2]:
-        frame = (_resized_fast if fast else _resized)(frame, height, width)
-    top, left = (out.shape[0] - height) // 2, (out.shape[1] - width) // 2
+        resize = _resize_with_vector_instructions if fast else _resize_with_pillow
+        frame = resize(frame, height, width)
     if frame.shape != out.shape:
         out[:] = 0
-    out[top : top + height, left : left + width] = frame
+    out[_find_picture_area(height, width, out.shape)] = frame
 
 
-def _resized(frame: Pixels, height: int, width: int) -> Pixels:
+def has_black_padding(frame: Pixels, original_shape: tuple[int, ...]) -> bool:
+    """Return whether `frame` is black wherever `resize_with_pad` would pad a frame of the original shape."""
+    height, width = fitted_size(original_shape, frame.shape)
+    padding = frame.copy()
+    padding[_find_picture_area(height, width, frame.shape)] = 0
+    return not padding.any()
+
+
+def _find_picture_area(height: int, width: int, padded_shape: tuple[int, ...]) -> tuple[slice, slice]:
+    top = (padded_shape[0] - height) // 2
+    left = (padded_shape[1] - width) // 2
+    return slice(top, top + height), slice(left, left + width)
+
+
+def _resize_with_pillow(frame: Pixels, height: int, width: int) -> Pixels:
     from PIL import Image
 
     return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
 
 
-def _resized_fast(frame: Pixels, height: int, width: int) -> Pixels:
-    """Pillow's filter with vector instructions, whose rounding differs."""
-    library, options = _fast_resizer()
-    source = library.ImageData(frame.shape[1], frame.shape[0], library.PixelType.U8x3, frame.tobytes())
+def _resize_with_vector_instructions(frame: Pixels, height: int, width: int) -> Pixels:
+    """Apply the same filter as Pillow. The rounding differs, so a value may be one level off."""
+    library, options = _load_fast_resizer()
+    frame_height, frame_width = frame.shape[:2]
+    source = library.ImageData(frame_width, frame_height, library.PixelType.U8x3, frame.tobytes())
     target = library.ImageData(width, height, library.PixelType.U8x3)
     library.Resizer().resize(source, target, options)
     return np.ndarray((height, width, 3), np.uint8, target.get_buffer())
 
 
-def checked_fast_resize(fast_resize: object, image_size: object) -> bool:
-    if fast := true_or_false("fast_resize", fast_resize):
-        if image_size is None:
-            raise UsageError("fast_resize only speeds up resizing, so pass image_size too")
-        _fast_resizer()
-    return fast
+def require_fast_resize(image_size: object) -> None:
+    """Raise `UsageError` if `fast_resize=True` cannot work: there is no size, or its library is missing."""
+    if image_size is None:
+        raise UsageError("fast_resize only speeds up resizing, so pass image_size too")
+    _load_fast_resizer()
 
 
 @cache
-def _fast_resizer() -> tuple[Any, Any]:
+def _load_fast_resizer() -> tuple[Any, Any]:
     try:
         library = import_module("cykooz_resizer")
     except ImportError as error:
         raise missing_extra("fast_resize", "resize") from error
-    return library, library.ResizeOptions(library.ResizeAlg.convolution(library.FilterType.bilinear))
+    bilinear = library.ResizeAlg.convolution(library.FilterType.bilinear)
+    return library, library.ResizeOptions(bilinear)
