@@ -63,7 +63,7 @@ def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Param
 
     @functools.cache  # The validator is built on the first call, to keep imports fast.
     def build_validator() -> Callable[..., Any]:
-        return validate_call(return_arguments, config=ConfigDict(arbitrary_types_allowed=True))
+        return validate_call(config=ConfigDict(arbitrary_types_allowed=True))(return_arguments)
 
     @functools.wraps(function)
     def call_checked(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:

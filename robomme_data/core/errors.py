@@ -123,8 +123,10 @@ def whole_number(name: str, value: object, minimum: int | None = 1) -> int:
 def _is_whole(number: object) -> bool:
     if isinstance(number, bool) or not isinstance(number, Real):
         return False
-    is_finite = abs(number) < math.inf  # This is false for NaN too.
-    return is_finite and number == math.floor(number)
+    try:
+        return number == math.floor(number)
+    except (ValueError, OverflowError):  # The number is NaN or infinite.
+        return False
 
 
 def true_or_false(name: str, value: Any) -> bool:

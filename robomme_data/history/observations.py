@@ -73,7 +73,7 @@ class ObservationCopier:
             if key not in observation:
                 raise UsageError(f"the observation lacks {key!r}; it has {', '.join(map(str, observation))}")
 
-        values = {}
+        values: Sample = {}
         for key in (*required.every_step, *required.sampled_step):
             if key not in observation:
                 continue

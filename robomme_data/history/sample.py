@@ -196,11 +196,10 @@ class Assembly:
         if self.history is None:
             return {}
         now = self.make_moment(values, step)
-        picks = (
-            self.pixels.pick(now)
-            if self.pixels
-            else {columns.HISTORY_STEPS: checked_steps(self.history, now)}
-        )
+        if self.pixels:
+            picks = self.pixels.pick(now)
+        else:
+            picks = {columns.HISTORY_STEPS: checked_steps(self.history, now)}
         picks[columns.HISTORY_MASK] = picks[columns.HISTORY_STEPS] >= 0
         return picks
 

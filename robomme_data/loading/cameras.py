@@ -82,7 +82,7 @@ class JoinedCameras:
         dataset_cameras = self._by_dataset[dataset]
         recorded_names = {}
         frame_shapes = {}
-        absent = {}
+        absent: dict[str, ArrayType] = {}
         for camera in self.choice.used:
             if camera in dataset_cameras:
                 recorded_names[camera] = dataset_cameras[camera].name

@@ -213,7 +213,7 @@ class Episodes:
 
 def _pair_labels(folders: Sequence[Folder], labels: object) -> list[DatasetLabels]:
     """Return the labels of each folder. They are matched as siblings if possible, and else by their order."""
-    paired = list(labels) if isinstance(labels, list | tuple) else [labels]
+    paired: list[Any] = list(labels) if isinstance(labels, list | tuple) else [labels]
     by_stem = {item.folder.stem: item for item in paired if isinstance(item, DatasetLabels)}
     if all(folder.stem in by_stem for folder in folders):
         paired = [by_stem[folder.stem] for folder in folders]

@@ -51,8 +51,9 @@ class Epoch:
         Only then may shared memory be passed on. At any other time, multiprocessing refuses to pickle a
         synchronized value, so trying that gives the answer.
         """
+        lock: Any = threading.Lock()  # It is never taken, and costs less than a lock between processes.
         # Naming a context keeps this call from fixing the start method of the user's program.
-        value = synchronized(self._shared, threading.Lock(), multiprocessing.get_context("spawn"))
+        value = synchronized(self._shared, lock, multiprocessing.get_context("spawn"))
         try:
             value.__reduce__()
         except RuntimeError:

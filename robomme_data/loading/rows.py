@@ -87,8 +87,7 @@ def _map_shard(shard: _Shard, link_folder: Path) -> MemoryMappedTable:
     table = pa.Table.from_batches(shard)
     link = link_folder / shard_path.name
     _make_link(link, shard_path, table.schema)
-    read_through_store = ("from_batches", (shard,), {})
-    return MemoryMappedTable(table, str(link), replays=[read_through_store])
+    return MemoryMappedTable(table, str(link), replays=[("from_batches", (shard,), {})])
 
 
 def _make_link_folder(folder: Folder) -> Path:

@@ -97,7 +97,7 @@ def _number_tasks(refs: RefsByEpisode) -> dict[int, int]:
         traits[episode] = [("collection", ref.dataset, ref.info.collection), ("instruction", ref.info.task)]
         if ref.dataset_labels:
             traits[episode].append(("name", ref.dataset_labels.episodes["task_name"][ref.index]))
-    task_numbers = {}
+    task_numbers: dict[int, int] = {}
     for task_number, episodes in enumerate(_group_by_traits(traits)):
         task_numbers |= dict.fromkeys(episodes, task_number)
     return task_numbers
