@@ -1,5 +1,6 @@
 """`set_epoch` reaches everything that draws paraphrases for those windows."""
 
+import multiprocessing
 import pickle
 
 import pytest
@@ -64,3 +65,24 @@ def test_it_reaches_persistent_workers(converted, start):
         changed.set_epoch(epoch)
         loaded = [text for batch in loader for text in batch["task"]]
         assert loaded == texts(opened(converted, epoch, episodes=training.episodes))
+
+
+def answer_with_texts(windows, connection):
+    while connection.recv():
+        connection.send(texts(windows))
+
+
+@pytest.mark.slow
+def test_it_reaches_a_spawned_process_and_windows_also_pass_through_a_pipe(converted):
+    windows = opened(converted)
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=answer_with_texts, args=(windows, theirs), daemon=True)
+    process.start()
+    theirs.close()
+    for epoch in (0, 3):
+        windows.set_epoch(epoch)
+        ours.send(windows)  # No process is being started now, so shared memory could not be sent.
+        assert ours.recv() == texts(opened(converted, epoch))
+    ours.send(False)
+    process.join()
