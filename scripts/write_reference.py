@@ -20,6 +20,7 @@ MARK = "<!-- scripts/write_reference.py writes the rest of this page. -->\n"
 INTERNAL_CLASSES = {"AnalysisReader", "DatasetInfo", "EpisodeLabels", "Outcome", "Schema", "TaskSpec"}
 INTERNAL_MEMBERS = {
     "DatasetReport": {"add", "analysis", "info", "mostly_skipped"},
+    "HistoryBuffer": {"match_dataset"},
     "Sampler": {"pixel_use", "reads_episode", "slots_per_frame"},
 }
 
