@@ -53,6 +53,7 @@ def result_of(dataset):
     return content.hexdigest()[:16]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [*WRITERS, "robomme"])
 def test_the_encoded_result_is_that_of_this_encoding_version(tmp_path, out, layout, monkeypatch):
     exact = Recording.values  # a sine may differ in its last bit between processors
@@ -64,6 +65,7 @@ def test_the_encoded_result_is_that_of_this_encoding_version(tmp_path, out, layo
     assert result_of(convert(source, out).datasets[0]) == GOLDEN[ENCODING_VERSION][layout]
 
 
+@pytest.mark.slow
 def test_episodes_of_another_encoding_version_are_encoded_again(source, out):
     convert(source, out, to="arrow")
     for path in out.glob(".robomme/*/receipts/*.json"):
@@ -71,5 +73,6 @@ def test_episodes_of_another_encoding_version_are_encoded_again(source, out):
     assert [convert(source, out, to="arrow").datasets[0].encoded_episodes for _ in range(2)] == [3, 0]
 
 
+@pytest.mark.slow
 def test_episodes_of_the_first_release_are_encoded_again(format_1):
     assert convert(format_1.recall, format_1.out, overwrite=True).datasets[0].encoded_episodes == 3

@@ -33,6 +33,7 @@ def test_every_window_is_served_with_its_labels(released, suffix):
     assert windows.at(2, 0)["label.subtask"] == recordings()[2].segments()[0][0]
 
 
+@pytest.mark.slow
 def test_every_row_loads_in_datasets(released):
     stock = datasets.load_dataset(str(released.out / NAME), split="train", streaming=True)
     expected = [(each.number, "cam_left_wrist", step) for each in recordings() for step in range(each.rows)]
@@ -40,6 +41,7 @@ def test_every_row_loads_in_datasets(released):
         assert [read_code(row["observation.images.cam_left_wrist"]) for row in loaded] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", V21_SUFFIXES)
 def test_each_trainers_folder_is_whole(released, suffix):
     folder = released.out / f"{NAME}{suffix}"
@@ -61,6 +63,7 @@ def test_the_answers_and_robommes_step_labels_load(released):
     assert np.allclose(sample["action"][0], robomme_recording(1).values(8, 4)[4])
 
 
+@pytest.mark.slow
 def test_it_verifies_and_audits_unchanged(released):
     before = digests(released.out)
     folders = len(list(released.out.glob("*/robomme.json")))
@@ -72,6 +75,7 @@ def test_it_verifies_and_audits_unchanged(released):
     assert digests(released.out) == before
 
 
+@pytest.mark.slow
 def test_converting_over_it_gives_the_bytes_of_a_fresh_conversion(released, out):
     overwrite = released.number == 1
     for target in (released.out, out):
@@ -81,6 +85,7 @@ def test_converting_over_it_gives_the_bytes_of_a_fresh_conversion(released, out)
     assert converted == digests(out)
 
 
+@pytest.mark.slow
 def test_a_rerun_updates_the_folders_that_it_does_not_name(released):
     replace_key(episode_file(released.recall, 1), "vision/cam_head/colors", lambda frames: frames[::-1])
     convert(released.recall, released.out, to="arrow", overwrite=True)
@@ -88,6 +93,7 @@ def test_a_rerun_updates_the_folders_that_it_does_not_name(released):
     assert read_code(windows.at(1, 0)["observation.images.cam_head"]) == (1, "cam_head", 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["data/episode_0000001.hdf5", "scene_info.json"])
 def test_a_rerun_loses_nothing_of_it(released, name):
     before = digests(released.out)
@@ -97,6 +103,7 @@ def test_a_rerun_loses_nothing_of_it(released, name):
     assert digests(released.out) == before
 
 
+@pytest.mark.slow
 def test_another_source_does_not_replace_it_unasked(released):
     replace_key(episode_file(released.recall, 1), "action/left_ee_joint_states", with_row(3, 0.5))
     with pytest.raises(DataError, match="Pass --overwrite"):

@@ -29,6 +29,7 @@ def test_every_folder_gives_the_samples_that_it_gave(format_2):
     assert_same_samples(format_2)
 
 
+@pytest.mark.slow
 def test_its_features_outlast_a_new_conversion_and_a_second_embed(format_2):
     before = digests(format_2.out / f"{NAME}_features_bits/data")
     convert(format_2.recall, format_2.out)
@@ -50,6 +51,7 @@ def test_its_buffer_gives_the_inputs_of_training(format_2):
     assert np.allclose(buffer.robot_actions(sample["action"]), absolute, atol=1e-6)
 
 
+@pytest.mark.lerobot
 @needs_torch
 def test_its_baseline_gives_the_actions_that_it_gave(format_2):
     weights = (format_2.folder / "run/model.safetensors").read_bytes()
@@ -58,6 +60,7 @@ def test_its_baseline_gives_the_actions_that_it_gave(format_2):
     assert (format_2.folder / "run/model.safetensors").read_bytes() == weights
 
 
+@pytest.mark.lerobot
 @needs_torch
 def test_its_baseline_is_served(format_2, monkeypatch):
     served = []

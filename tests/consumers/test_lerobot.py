@@ -22,6 +22,8 @@ pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.7"
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.datasets.streaming_dataset import StreamingLeRobotDataset
 
+pytestmark = pytest.mark.lerobot
+
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_frame_and_action_is_right_under_delta_timestamps(recall, backend):

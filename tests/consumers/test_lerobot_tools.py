@@ -17,6 +17,8 @@ pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.7"
 from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
+pytestmark = pytest.mark.lerobot
+
 SMALL_ACT = {
     "type": "act",
     "device": "cpu",

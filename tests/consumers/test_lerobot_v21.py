@@ -19,6 +19,8 @@ lerobot_dataset = pytest.importorskip("lerobot.datasets.lerobot_dataset", reason
 if lerobot_dataset.CODEBASE_VERSION != "v2.1":
     pytest.skip("needs lerobot 0.3.3", allow_module_level=True)
 
+pytestmark = pytest.mark.oldest
+
 LeRobotDataset = lerobot_dataset.LeRobotDataset
 
 

@@ -15,6 +15,7 @@ LeRobotDataset = pytest.importorskip(
     "lerobot.datasets.lerobot_dataset", reason="needs lerobot"
 ).LeRobotDataset
 READS_V21 = version("lerobot").startswith("0.3")
+pytestmark = pytest.mark.lerobot
 needs_v30 = pytest.mark.skipif(READS_V21, reason="needs lerobot 0.7")
 
 HEAD = "observation.images.cam_head"
@@ -45,6 +46,7 @@ def executed(*numbers):
     return [place for place in EXECUTED if place[0] in numbers]
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("suffix", V21_SUFFIXES if READS_V21 else ["_lerobot"])
 def test_samples_history_and_statistics_are_those_of_the_execution(out, suffix, backend):

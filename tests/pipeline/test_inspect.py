@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests.fixtures.collections import episode_file, recordings, write_collection
@@ -28,6 +29,7 @@ def test_a_source_is_described_and_left_alone(tmp_path):
     assert digests(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_the_forecast_for_a_source_is_what_its_output_holds(tmp_path, out):
     source = write_collection(tmp_path / "c", recordings(2, size=(240, 320), captures=60))
     forecast = inspected(source)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -32,17 +33,38 @@ def resign(folder):
     (folder / "robomme.json").write_text(json.dumps(content))
 
 
+def convert_once(tmp_path_factory, layout, **options):
+    folder = tmp_path_factory.mktemp(layout)
+    source = write_collection(folder / "collection", recordings(cameras=("cam_head",)), layout=layout)
+    convert(source, folder / "out", **options)
+    assert problems(folder / "out", source) == ""
+    return SimpleNamespace(source=source, out=folder / "out")
+
+
+@pytest.fixture(scope="module")
+def native(tmp_path_factory):
+    """Three episodes from one camera, which verify. Tests change only copies of `.source` and `.out`."""
+    return convert_once(tmp_path_factory, "native")
+
+
+@pytest.fixture(scope="module")
+def classic(tmp_path_factory):
+    """The same in the classic file layout, as an Arrow folder."""
+    return convert_once(tmp_path_factory, "classic", to="arrow", drop="poses")
+
+
 @pytest.fixture
-def copy(recall, out):
-    return shutil.copytree(recall.out, out)
+def copy(native, out):
+    return shutil.copytree(native.out, out)
 
 
-def test_sound_output_passes_against_a_source_that_moved(recall, tmp_path):
-    moved = shutil.copytree(recall.source, tmp_path / "moved")
-    result = json.loads(run_command("verify", recall.out, "--source", moved, "--json").stdout)
-    assert (result["ok"], result["frames"]) == (True, 2 * 4 * 213)
+def test_sound_output_passes_against_a_source_that_moved(native, tmp_path):
+    moved = shutil.copytree(native.source, tmp_path / "moved")
+    result = json.loads(run_command("verify", native.out, "--source", moved, "--json").stdout)
+    assert (result["ok"], result["frames"]) == (True, 2 * 63)
 
 
+@pytest.mark.slow
 def test_corrected_raw_blinded_and_merged_output_passes(robomme, tmp_path, out):
     assert problems(robomme.out, robomme.source) == ""
     write_collection(tmp_path / "tree/a", layout="classic", color="mixed")
@@ -63,10 +85,10 @@ def test_a_flipped_byte(copy, pattern):
     assert f"{path}: its checksum differs" in problems(copy)
 
 
-def test_a_damaged_table_of_labels_is_reported_when_a_source_is_given(recall, copy):
+def test_a_damaged_table_of_labels_is_reported_when_a_source_is_given(native, copy):
     path = copy / f"{NAME}_analysis/segments.parquet"
     path.write_bytes(bytes(path.stat().st_size))
-    assert f"{path}: its checksum differs" in problems(path.parent, recall.source)
+    assert f"{path}: its checksum differs" in problems(path.parent, native.source)
 
 
 def test_a_missing_and_a_stray_file_fail_the_command(copy):
@@ -94,6 +116,7 @@ def test_a_frame_dropped_from_the_middle(copy, tmp_path):
     assert str(path) in problems(copy)
 
 
+@pytest.mark.slow
 def test_a_jpeg_that_does_not_decode(source, out):
     replace_key(
         episode_file(source, 1),
@@ -115,11 +138,11 @@ def test_a_jpeg_that_does_not_decode(source, out):
     ],
     ids=["swapped", "one step late"],
 )
-def test_wrong_pixels_in_a_video_show_against_the_source(recall, copy, frame, cause):
+def test_wrong_pixels_in_a_video_show_against_the_source(native, copy, frame, cause):
     write_video(video_path(copy / LEROBOT, 0), Recording(captures=20), fps=15, frame=frame)
     resign(copy / LEROBOT)
     assert problems(copy) == ""
-    assert cause in problems(copy, recall.source)
+    assert cause in problems(copy, native.source)
 
 
 def test_a_wrong_color_flag_shows_against_the_side_video(tmp_path, out):
@@ -143,16 +166,17 @@ def test_a_wrong_color_flag_shows_against_the_side_video(tmp_path, out):
         ("state", lambda _: None, "has no readable episode_0000001.hdf5"),
     ],
 )
-def test_a_source_that_says_otherwise(source, out, key, change, cause):
-    convert(source, out)
+def test_a_source_that_says_otherwise(native, tmp_path, key, change, cause):
+    source = shutil.copytree(native.source, tmp_path / "changed")
     replace_key(episode_file(source, 1), key, change)
-    assert cause in problems(out, source)
+    assert cause in problems(native.out, source)
 
 
 def change_sidecar(name, change):
     return lambda root: edit_json(root / name, change)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -182,20 +206,20 @@ def change_sidecar(name, change):
         ),
     ],
 )
-def test_changed_answers_and_added_episodes_are_reported(tmp_path, out, change, cause):
-    source = write_collection(tmp_path / "c", layout="classic")
-    convert(source, out, to="arrow", cameras="cam_head", drop="poses")
-    assert problems(out, source) == ""
+def test_changed_answers_and_added_episodes_are_reported(classic, tmp_path, change, cause):
+    source = shutil.copytree(classic.source, tmp_path / "changed")
     change(source)
-    assert cause in problems(out, source)
+    assert cause in problems(classic.out, source)
 
 
+@pytest.mark.slow
 def test_robommes_changed_step_labels_are_reported(robomme, tmp_path):
     (path,) = shutil.copytree(robomme.source, tmp_path / "changed").iterdir()
     replace_key(path, "episode_2/timestep_5/info/grounded_subgoal", lambda _: "Pick it up at <1, 2>")
     assert "grounded_subgoal: differs from the source in episode 1" in problems(robomme.out, path)
 
 
+@pytest.mark.slow
 def test_episodes_that_were_left_out_on_purpose_are_not_missed(source, tmp_path, out):
     convert(source, tmp_path / "some", to="arrow", episodes="1")
     replace_key(episode_file(source, 0), "vision/cam_head/colors", with_row(7, b""))
@@ -203,6 +227,7 @@ def test_episodes_that_were_left_out_on_purpose_are_not_missed(source, tmp_path,
     assert problems(out, source) == problems(tmp_path / "some", source) == ""
 
 
+@pytest.mark.slow
 def test_a_task_that_was_added_to_a_merged_tree_is_reported(tmp_path, out):
     write_collection(tmp_path / "tree/a", recordings(1))
     convert(tmp_path / "tree", out, merge="all", to="arrow")
@@ -214,6 +239,7 @@ def test_a_folder_without_datasets_fails(tmp_path):
     assert "holds no converted dataset" in run_command("verify", tmp_path, expect=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_moved", [False, True])
 def test_a_dataset_of_another_source_is_left_out_and_named(tmp_path, out, has_moved):
     cups = write_collection(tmp_path / "cups", recordings(2, instruction="Stack the cups."), sidecars=False)
@@ -238,6 +264,6 @@ def test_a_dataset_of_another_source_is_left_out_and_named(tmp_path, out, has_mo
     assert "observation.pose.left: differs" in problems(out, cups)
 
 
-def test_a_source_that_gave_none_of_the_datasets_fails(recall, tmp_path):
+def test_a_source_that_gave_none_of_the_datasets_fails(native, tmp_path):
     other = write_collection(tmp_path / "other", recordings(2, captures=30))
-    assert "has 20 rows, and episode_0000000.hdf5 has 29" in problems(recall.out, other)
+    assert "has 20 rows, and episode_0000000.hdf5 has 29" in problems(native.out, other)

@@ -14,3 +14,9 @@ def exported(tmp_path_factory):
     episodes = [*recordings(2), recordings(3, captures=71)[2]]
     result = convert(write_collection(folder / "collection", episodes), folder / "out", **EVERY_FOLDER)
     return SimpleNamespace(source=folder / "collection", out=folder / "out", episodes=episodes, result=result)
+
+
+@pytest.fixture
+def short_source(tmp_path):
+    """One episode from one camera."""
+    return write_collection(tmp_path / "collection", recordings(1, cameras=("cam_head",)))

@@ -12,6 +12,8 @@ from tests.fixtures.recording import CAMERAS
 from tests.running import convert
 from tests.storage.folders import read_json
 
+pytestmark = pytest.mark.slow
+
 OPENPI_NAMES = (
     *("_transforms", "aloha_policy", "pi0_config", "weight_loaders"),
     *("AssetsConfig", "DataConfig", "SimpleDataConfig", "TrainConfig"),

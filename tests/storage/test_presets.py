@@ -69,8 +69,9 @@ def test_groot_finds_statistics_for_every_float_column(exported):
     np.testing.assert_array_equal(stats["action"]["min"], actions.min(0))
 
 
+@pytest.mark.slow
 def test_one_arm_suits_openpi_and_groot(robomme, out):
-    convert(robomme.source, out, to="lerobot", preset=["openpi", "groot"])
+    convert(robomme.source, out, to="lerobot-v21", episodes="0", preset=["openpi", "groot"])
     modality = read_json(out / "VideoUnmask_groot/meta/modality.json")
     assert (
         modality["state"]
@@ -97,13 +98,15 @@ def test_mem0_gets_sixteen_values_and_unmerged_subtasks(exported):
     assert (set(table.global_task), set(table.episode_id)) == ({INSTRUCTION}, {2})
 
 
-def test_mem0_trains_an_m1_task_as_one_subtask(source, out, tmp_path):
+@pytest.mark.slow
+def test_mem0_trains_an_m1_task_as_one_subtask(short_source, out, tmp_path):
     (tmp_path / "spec.toml").write_text('name = "once"\nsuite = "M(1)"')
-    convert(source, out, to="lerobot", preset="mem0", task_spec="spec.toml")
+    convert(short_source, out, to="lerobot", preset="mem0", task_spec="spec.toml")
     table = rows(out / "once_mem0_labelled", 0)
     assert (set(table.subtask), table.subtask_end.tolist()) == ({INSTRUCTION}, [False] * 12 + [True] * 8)
 
 
+@pytest.mark.slow
 def test_mem0_refuses_an_episode_that_lacks_the_labels_of_the_others(source, out):
     edit_json(source / "language_annotation.json", lambda content: content.pop("episode_1"))
     with pytest.raises(DataError, match=r"episode_0000001\.hdf5: has no subtask labels.*--episodes"):
@@ -112,22 +115,27 @@ def test_mem0_refuses_an_episode_that_lacks_the_labels_of_the_others(source, out
     assert [rows(out / f"{NAME}_mem0_labelled", index).subtask[0] for index in range(2)] == [CUE_TEXT] * 2
 
 
-def test_mem0_takes_a_task_without_labels_as_one_subtask_unless_its_spec_has_several(source, out, tmp_path):
-    (source / "language_annotation.json").unlink()
-    notices = convert(source, out, preset="mem0").notices
+@pytest.mark.slow
+def test_mem0_takes_a_task_without_labels_as_one_subtask_unless_its_spec_has_several(
+    short_source, out, tmp_path
+):
+    (short_source / "language_annotation.json").unlink()
+    notices = convert(short_source, out, preset="mem0").notices
     assert any("the instruction is its one subtask" in notice for notice in notices)
     assert set(rows(out / f"{NAME}_mem0_labelled", 0).subtask) == {INSTRUCTION}
     (tmp_path / "spec.toml").write_text('name = "often"\nsuite = "M(n)"')
     with pytest.raises(DataError, match="no subtask labels, which Mem-0 needs for often"):
-        convert(source, out, preset="mem0", task_spec="spec.toml")
+        convert(short_source, out, preset="mem0", task_spec="spec.toml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fps", "is_told"), [(None, True), (30, False)])
-def test_mem0_tells_of_a_rate_that_its_loader_does_not_assume(source, out, fps, is_told):
-    notices = convert(source, out, preset="mem0", fps=fps).notices
+def test_mem0_tells_of_a_rate_that_its_loader_does_not_assume(short_source, out, fps, is_told):
+    notices = convert(short_source, out, preset="mem0", fps=fps).notices
     assert any("--fps 30" in notice for notice in notices) == is_told
 
 
+@pytest.mark.slow
 def test_mem0_refuses_what_it_cannot_train_on_before_any_work(robomme, source, out, tmp_path):
     with pytest.raises(DataError, match="Mem-0 needs two arms"):
         convert(robomme.source, out, preset="mem0")

@@ -1,33 +1,68 @@
 """A kill while the trainers' folders are put in place."""
 
 import shutil
-import subprocess
-import sys
 
-from tests.pipeline.conversion.test_faults import DIE_AT
-from tests.running import convert, digests, manifest
+import pytest
+
+from tests.running import convert, digests, manifest, run_python
 from tests.storage.folders import EVERY_FOLDER
 
+# One process imports the converter, and forks a child for each run. The first run counts its file operations.
+KILL_MIDWAY = """
+import os, signal, sys
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import get_context
+from robomme_data import convert
+import robomme_data.pipeline.targets, robomme_data.core.media.video, jinja2, pandas
 
-def test_a_killed_run_leaves_no_folder_half_loadable_and_resumes_without_encoding(source, tmp_path):
-    convert(source, tmp_path / "start")
-    script = DIE_AT.replace("convert(source, out,", f"convert(source, out, **{EVERY_FOLDER},")
+context = get_context("fork")
+operations = context.RawValue("i")
 
-    def run_until(change):
-        out = shutil.copytree(tmp_path / "start", tmp_path / f"out{change}")
-        return out, subprocess.run(
-            [sys.executable, "-c", script, source, out, str(change)], capture_output=True
-        )
+def convert_until(out, last_operation):
+    def count(event, arguments):
+        if event in ("os.rename", "os.remove", "os.link") and str(arguments[0]).startswith(out):
+            operations.value += 1
+            if operations.value == last_operation:
+                os.kill(os.getpid(), signal.SIGKILL)
 
-    clean, finished = run_until(0)
+    operations.value = 0
+    sys.addaudithook(count)
+    convert(SOURCE, out, executor=ThreadPoolExecutor(1), **OPTIONS)
+
+def run(out, last_operation):
+    child = context.Process(target=convert_until, args=(out, last_operation))
+    child.start()
+    child.join()
+    return child.exitcode
+
+assert run(CLEAN, None) == 0
+total = operations.value
+for out, share in KILLED.items():
+    assert run(out, int(share * total)) == -signal.SIGKILL
+"""
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_folder_half_loadable_and_resumes_without_encoding(short_source, tmp_path):
+    convert(short_source, tmp_path / "clean")
+    killed = {
+        shutil.copytree(tmp_path / "clean", tmp_path / f"{share}"): share for share in (0.55, 0.75, 0.95)
+    }
+    settings = {
+        "SOURCE": str(short_source),
+        "OPTIONS": EVERY_FOLDER,
+        "CLEAN": str(tmp_path / "clean"),
+        "KILLED": {str(out): share for out, share in killed.items()},
+    }
+    run_python(f"globals().update({settings!r})\n{KILL_MIDWAY}")
+
     unfinished = []
-    for share in (0.55, 0.75, 0.95):
-        out, killed = run_until(int(share * int(finished.stdout)))
-        assert killed.returncode == -9
+    for out in killed:
         for folder in out.glob("[!.]*"):
-            unfinished += [folder] * (not manifest(folder)["finished"])
+            if not manifest(folder)["finished"]:
+                unfinished.append(folder)
             if (folder / "meta/info.json").exists():
                 assert all((folder / name).exists() for name in manifest(folder)["files"])
-        assert convert(source, out, **EVERY_FOLDER).images == 0
-        assert digests(out) == digests(clean)
+        assert convert(short_source, out, **EVERY_FOLDER).images == 0
+        assert digests(out) == digests(tmp_path / "clean")
     assert unfinished

@@ -129,6 +129,7 @@ def test_they_stay_safe_when_lerobots_tools_pool_them_again(idle):
     assert largest_normalised(pooled(episodes.to_dict("records")), values) <= 10
 
 
+@pytest.mark.slow
 def test_every_run_names_the_dimensions_and_the_exact_values_are_kept(idle):
     rerun = convert(idle.source, idle.out, **EVERY_FOLDER)
     for result in (idle.result, rerun):

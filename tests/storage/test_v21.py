@@ -68,6 +68,7 @@ def test_only_the_labelled_folder_holds_answers(exported):
         assert ("holds the answers" in (folders[suffix].path / "README.md").read_text()) == is_labelled
 
 
+@pytest.mark.slow
 def test_verify_compares_each_folder_with_the_source(exported, tmp_path):
     result = verify(exported.out, exported.source)
     assert (result.problems, result.frames) == ([], 6 * exported.result.images)
@@ -78,9 +79,10 @@ def test_verify_compares_each_folder_with_the_source(exported, tmp_path):
     assert {problem.file.parents[2].name for problem in problems} >= {NAME + each for each in V21_SUFFIXES}
 
 
-def test_the_command_takes_every_flag(source, out):
+@pytest.mark.slow
+def test_the_command_takes_every_flag(short_source, out):
     flags = "--to lerobot-v21 --preset mem0 --fps 30 --video-codec h264 --crf 25 --workers 1"
-    printed = run_command("convert", source, out, *flags.split()).stdout
+    printed = run_command("convert", short_source, out, *flags.split()).stdout
     assert f'load_windows("{NAME}")' in printed
     video = read_json(out / f"{NAME}_mem0_labelled/meta/info.json")["features"][HEAD_KEYS["_mem0_labelled"]]
     assert (video["info"]["video.fps"], video["info"]["video.crf"]) == (30, 25)

@@ -113,6 +113,7 @@ def test_a_v21_folder_is_refused_with_the_folder_to_use(shown, tmp_path, use):
         use(shutil.copytree(shown.out / "shown_lerobot_v21", tmp_path / "shown_lerobot_v21"))
 
 
+@pytest.mark.slow
 def test_one_episode_from_the_hub_has_its_demonstration_in_a_worker(shown, hub, client):
     hub.add_folder("user/shown_lerobot", shown.out / "shown_lerobot")
 
@@ -124,6 +125,7 @@ def test_one_episode_from_the_hub_has_its_demonstration_in_a_worker(shown, hub, 
     assert not hub.requested(r"file-00[01]\.mp4")
 
 
+@pytest.mark.slow
 def test_a_released_folder_keeps_its_demonstration_in_its_rows(released):
     folders = list(released.out.glob("VideoUnmask_lerobot*"))
     assert folders
@@ -147,14 +149,17 @@ def test_the_conversion_and_the_cards_tell_what_the_rows_are(shown):
         assert ("13 steps of video demonstration" in card) == bool(suffix)
 
 
+@pytest.mark.slow
 def test_the_leak_scan_passes_the_table_of_demonstrations(shown):
     assert scan_policy_folder(Folder.at(shown.out / "shown_lerobot"), load_analysis(shown.out)) == []
 
 
+@pytest.mark.slow
 def test_every_folder_verifies_against_its_source(shown):
     assert problems_of(shown.out, shown.source, Demonstrated()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [4, 6])
 def test_verify_notices_a_demonstration_of_another_length_in_every_folder(shown, steps):
     problems = problems_of(shown.out, shown.source, Demonstrated(demo_steps=(steps, 0, 8)))
@@ -183,6 +188,7 @@ def test_a_damaged_table_of_demonstrations_is_named(shown, tmp_path):
         load_windows(folder)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["lerobot", "lerobot-v21"])
 def test_adding_the_other_version_later_gives_the_same_bytes(shown, out, first):
     encoded = [
@@ -200,7 +206,8 @@ def test_the_v21_folders_share_their_videos(shown):
     assert len({path.stat().st_ino for path in paths}) == 1
 
 
+@pytest.mark.slow
 def test_a_v21_folder_alone_can_be_inspected_and_audited(robomme, out):
-    convert(robomme.source, out, to="lerobot-v21")
+    convert(robomme.source, out, to="lerobot-v21", episodes="0,10")
     run_command("inspect", out)
     assert json.loads(run_command("audit", out, "--json").stdout)["ok"]

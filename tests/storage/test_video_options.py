@@ -11,9 +11,11 @@ from tests.running import NAME, convert, manifest, numbers, shard, video_frames,
 from tests.storage.folders import read_json, rows, verify
 
 
-def test_fps_relabels_the_declared_clock_and_nothing_else(exported, out):
-    convert(exported.source, out, fps=50, preset="openpi")
-    before, after = (manifest(folder / NAME)["dataset"] for folder in (exported.out, out))
+@pytest.mark.slow
+def test_fps_relabels_the_declared_clock_and_nothing_else(short_source, tmp_path, out):
+    convert(short_source, tmp_path / "plain", to="arrow")
+    convert(short_source, out, fps=50, preset="openpi")
+    before, after = (manifest(folder / NAME)["dataset"] for folder in (tmp_path / "plain", out))
     assert after == before | {"clocks": before["clocks"] | {"declared": "50"}}
     times = (np.arange(20) / 50).astype("f4")
     np.testing.assert_array_equal(numbers(shard(out / NAME, 0), "timestamp"), times)
@@ -23,8 +25,11 @@ def test_fps_relabels_the_declared_clock_and_nothing_else(exported, out):
         np.testing.assert_allclose([frame.time for frame in container.decode(video=0)], times, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_clock_too_slow_for_lerobots_times_is_told(tmp_path, out):
-    source = write_collection(tmp_path / "c", recordings(1, captures=1030, cameras=("cam_head",)))
+    source = write_collection(
+        tmp_path / "c", recordings(1, captures=1030, size=(16, 16), cameras=("cam_head",))
+    )
     assert any("lasts 1,029 s" in notice for notice in convert(source, out, to="lerobot", fps=1).notices)
 
 
@@ -43,10 +48,11 @@ def test_av1_is_frame_exact_and_in_true_colors(tmp_path, out):
     assert verify(out, source).problems == []
 
 
-def test_a_higher_crf_gives_smaller_videos(source, tmp_path):
+@pytest.mark.slow
+def test_a_higher_crf_gives_smaller_videos(short_source, tmp_path):
     sizes = []
     for crf in (0, 21, 51):
-        convert(source, tmp_path / f"{crf}", to="lerobot", crf=crf)
+        convert(short_source, tmp_path / f"{crf}", to="lerobot", crf=crf)
         sizes.append(video_path(tmp_path / f"{crf}/{NAME}_lerobot", 0).stat().st_size)
     assert sizes[0] > sizes[1] > sizes[2]
 
@@ -59,6 +65,7 @@ class Speckled(Recording):
         return cells.repeat(4, axis=0).repeat(4, axis=1)
 
 
+@pytest.mark.slow
 def test_verify_forgives_coarse_video_but_not_another_picture(tmp_path, out):
     source = write_collection(tmp_path / "c", [Speckled(size=(72, 96))])
     convert(source, out, to="lerobot", crf=51)

@@ -17,6 +17,8 @@ torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 transformers = pytest.importorskip("transformers")
 
+pytestmark = pytest.mark.lerobot
+
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 VISION = TINY | {"image_size": 32, "patch_size": 8}
 TOWERS = {"vision_config": VISION, "text_config": TINY}

@@ -56,6 +56,7 @@ def test_a_buffer_refuses_another_encoder(dataset, other):
         HistoryBuffer.from_json(text, encoder=other)
 
 
+@pytest.mark.slow
 def test_serve_refuses_another_encoder(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr("robomme_data.evaluation.serving.serve.serve", lambda *_, **__: None)
     embed(dataset, Network(), **HEAD)
@@ -73,6 +74,7 @@ def test_a_second_embed_refuses_another_encoder(dataset, other):
     assert digests(folder) == before
 
 
+@pytest.mark.slow
 @others
 def test_a_join_refuses_two_encoders(dataset, other_robot, other):
     embed(dataset, Network(), **HEAD)
@@ -81,6 +83,7 @@ def test_a_join_refuses_two_encoders(dataset, other_robot, other):
         windows_of(dataset, other_robot)
 
 
+@pytest.mark.slow
 def test_a_join_compares_encoders_also_where_the_frames_differ_in_size(dataset, tmp_path):
     source = write_collection(tmp_path / "source", recordings(1, captures=15, size=(16, 16)))
     convert(source, tmp_path / "small", to="arrow", name="small")
@@ -92,6 +95,7 @@ def test_a_join_compares_encoders_also_where_the_frames_differ_in_size(dataset, 
         load_windows(folders, features="x", cameras=[], history_cameras="cam_head")
 
 
+@pytest.mark.slow
 def test_half_precision_is_the_same_encoder(dataset, other_robot):
     half = Network(dtype="float16")
     (folder,) = embed(dataset, Network(), **HEAD).folders
