@@ -1,7 +1,6 @@
 """What the LeRobot v2.1 folders have in common."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -11,8 +10,8 @@ from robomme_data.auditing.checks.leak_scan import is_policy_folder, scan_policy
 from robomme_data.storage.dataset import folders_in
 from tests.fixtures.collections import episode_file
 from tests.fixtures.recording import INSTRUCTION, read_code
-from tests.running import NAME, replace_key, run_command, video_path, with_row
-from tests.storage.folders import V21_SUFFIXES, episode_path, frames, read_json, rows, verify
+from tests.running import NAME, convert, replace_key, run_command, video_path, with_row
+from tests.storage.folders import EVERY_FOLDER, V21_SUFFIXES, episode_path, frames, read_json, rows, verify
 
 HEAD = "observation.images.cam_head"
 HEAD_KEYS = dict(
@@ -69,12 +68,12 @@ def test_only_the_labelled_folder_holds_answers(exported):
 
 
 @pytest.mark.slow
-def test_verify_compares_each_folder_with_the_source(exported, tmp_path):
-    result = verify(exported.out, exported.source)
-    assert (result.problems, result.frames) == ([], 6 * exported.result.images)
-    source = shutil.copytree(exported.source, tmp_path / "changed")
-    replace_key(episode_file(source, 1), "action/left_ee_joint_states", with_row(3, 0.123))
-    problems = verify(exported.out, source).problems
+def test_verify_compares_each_folder_with_the_source(short_source, out):
+    images = convert(short_source, out, **EVERY_FOLDER).images
+    result = verify(out, short_source)
+    assert (result.problems, result.frames) == ([], 6 * images)
+    replace_key(episode_file(short_source, 0), "action/left_ee_joint_states", with_row(3, 0.123))
+    problems = verify(out, short_source).problems
     assert {problem.cause for problem in problems} == {"differs from the source at frame 3"}
     assert {problem.file.parents[2].name for problem in problems} >= {NAME + each for each in V21_SUFFIXES}
 

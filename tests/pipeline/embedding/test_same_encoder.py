@@ -9,6 +9,7 @@ import pytest
 from robomme_data import DataError, FrameSamp, HistoryBuffer, UsageError, embed, load_windows
 from robomme_data.core.media.probes import Probe, fixed_frame
 from tests.fixtures.collections import edit_json, recordings, write_collection
+from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.running import NAME, convert, digests, run_command
 
 HEAD = {"name": "x", "cameras": "cam_head"}
@@ -40,9 +41,25 @@ def windows_of(*folders):
     return load_windows(folders, FrameSamp(2), features="x", cameras=[], pad_to=14, camera_names=names)
 
 
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    """The Arrow folders of two robots, with one short episode each."""
+    folder = tmp_path_factory.mktemp("two_robots")
+    write_collection(folder / "recall", recordings(1, cameras=("cam_head",)))
+    write_robomme(folder / "record_dataset_VideoUnmask.h5", [robomme_recording()])
+    for source in ("recall", "record_dataset_VideoUnmask.h5"):
+        convert(folder / source, folder / "out", to="arrow")
+    return folder / "out"
+
+
 @pytest.fixture
-def other_robot(robomme, tmp_path):
-    return shutil.copytree(robomme.out / "VideoUnmask", tmp_path / "VideoUnmask")
+def dataset(converted, out):
+    return shutil.copytree(converted / NAME, out / NAME)
+
+
+@pytest.fixture
+def other_robot(converted, tmp_path):
+    return shutil.copytree(converted / "VideoUnmask", tmp_path / "VideoUnmask")
 
 
 @others
@@ -74,7 +91,6 @@ def test_a_second_embed_refuses_another_encoder(dataset, other):
     assert digests(folder) == before
 
 
-@pytest.mark.slow
 @others
 def test_a_join_refuses_two_encoders(dataset, other_robot, other):
     embed(dataset, Network(), **HEAD)
@@ -83,19 +99,17 @@ def test_a_join_refuses_two_encoders(dataset, other_robot, other):
         windows_of(dataset, other_robot)
 
 
-@pytest.mark.slow
 def test_a_join_compares_encoders_also_where_the_frames_differ_in_size(dataset, tmp_path):
     source = write_collection(tmp_path / "source", recordings(1, captures=15, size=(16, 16)))
     convert(source, tmp_path / "small", to="arrow", name="small")
     folders = [dataset, tmp_path / "small" / "small"]
     embed(folders, Network(), **HEAD)
-    assert len(load_windows(folders, features="x", cameras=[], history_cameras="cam_head").episodes) == 5
+    assert len(load_windows(folders, features="x", cameras=[], history_cameras="cam_head").episodes) == 2
     embed(folders[1], RETRAINED, overwrite=True, **HEAD)
     with pytest.raises(UsageError, match="disagree on the encoder"):
         load_windows(folders, features="x", cameras=[], history_cameras="cam_head")
 
 
-@pytest.mark.slow
 def test_half_precision_is_the_same_encoder(dataset, other_robot):
     half = Network(dtype="float16")
     (folder,) = embed(dataset, Network(), **HEAD).folders
