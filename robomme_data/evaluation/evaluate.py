@@ -26,7 +26,7 @@ from robomme_data.evaluation.open_loop_result import (
     TrialErrors,
     summarize_trials,
 )
-from robomme_data.history.rollout import numbers
+from robomme_data.history.observations import as_array
 from robomme_data.history.sample import transformed
 from robomme_data.history.sampler import PADDING, Sample, Steps
 from robomme_data.loading.samples import SampleReader
@@ -246,7 +246,7 @@ class _TrialRunner:
         sample = transformed(_mask_slots(sample, masked_slots), self._reader.transform)
         if columns.ACTION not in sample:
             raise UsageError(f"the windows' transform must keep {columns.ACTION!r}, which is the target")
-        target = numbers(columns.ACTION, sample.pop(columns.ACTION), np.float64)
+        target = as_array(columns.ACTION, sample.pop(columns.ACTION), np.float64)
         horizon, padded_width = target.shape
         is_recorded = np.array(sample.pop(columns.ACTION_MASK, np.ones(horizon)), bool)
         robot_width = int(np.asarray(sample.get(columns.ACTION_DIMENSIONS, np.ones(padded_width))).sum())
@@ -281,7 +281,7 @@ def _check_chunk(actions: Any, valid_widths: set[int], trial: _Trial) -> NDArray
     """Return the policy's result as an array. Raise `UsageError` if it is not a chunk of finite actions."""
     if hasattr(actions, "detach"):  # It is a torch tensor, perhaps on a GPU.
         actions = actions.detach().cpu().float()
-    chunk = numbers("the policy's result", actions, np.float64)
+    chunk = as_array("the policy's result", actions, np.float64)
     if chunk.ndim != 2 or len(chunk) == 0 or chunk.shape[1] not in valid_widths:
         expected = " or ".join(f"(n, {width})" for width in sorted(valid_widths))
         raise UsageError(f"the policy must return actions of shape {expected}, not {chunk.shape} ({trial})")

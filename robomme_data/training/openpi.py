@@ -78,7 +78,8 @@ class OpenpiDataset(Samples):
         Returns:
             The path of the file.
         """
-        arguments = self._load_arguments | {"relative_actions": true_or_false("delta", delta)}
+        arguments = self._load_arguments.copy()
+        arguments["relative_actions"] = true_or_false("delta", delta)
         statistics = load_windows(**arguments).statistics()
         norm_stats = format_norm_stats(statistics[columns.STATE], statistics[columns.ACTION])
         content = json.dumps(norm_stats, indent=2).encode()

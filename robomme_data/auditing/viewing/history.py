@@ -6,7 +6,6 @@ It runs the same code as training and rollout, so the viewer shows exactly what 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +62,7 @@ def trace_history(
         raise UsageError(f"{sampler!r} picks patches of {shown_camera}, and none of {camera}")
     _require_showable(sampler, episode, clock)
 
-    values: Any = _SamplerInputs(episode)
+    values = _StoredSamplerValues(episode)
     windows = {}
     previous_picks = None
     for step in range(episode.info.length):
@@ -96,8 +95,8 @@ def _make_window(indices: Sample, patches_per_frame: int) -> ShownWindow:
     return ShownWindow(steps, patches)
 
 
-class _SamplerInputs:
-    """This class has the members of `EpisodeValues` that a sampler needs in order to pick steps."""
+class _StoredSamplerValues:
+    """These are the `SamplerValues` of the shown episode: all that a sampler needs to pick steps."""
 
     def __init__(self, episode: ShownEpisode) -> None:
         self._episode = episode
