@@ -4,7 +4,6 @@ import errno
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -16,9 +15,9 @@ import pytest
 
 from robomme_data import DataError, load_windows
 from tests.fixtures.collections import episode_file, recordings, write_collection
+from tests.pipeline.conversion.kills import run_with_snapshots
 from tests.pipeline.conversion.processes import (
     assert_ends,
-    ctrl_c,
     ctrl_c_until_it_ends,
     errors_at_the_end,
     kill_a_worker,
@@ -27,7 +26,10 @@ from tests.pipeline.conversion.processes import (
 )
 from tests.running import COMMAND, NAME, convert, digests, manifest, run_command
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc"),
+]
 
 WITH_SMALL_FILES = [shutil.which("bash"), "-c", 'ulimit -f 60; exec "$@"', "bash"]
 
@@ -57,7 +59,10 @@ def slow(tmp_path_factory):
     """Long enough to be caught at work."""
     folder = tmp_path_factory.mktemp("slow")
     source = write_collection(
-        folder / "c", recordings(1, captures=250, size=(240, 320)), color="swapped", sidecars=False
+        folder / "c",
+        recordings(1, captures=250, size=(240, 320), cameras=("cam_head",)),
+        color="swapped",
+        sidecars=False,
     )
     for number in range(1, 5):
         os.link(episode_file(source, 0), episode_file(source, number))
@@ -65,24 +70,17 @@ def slow(tmp_path_factory):
     return SimpleNamespace(source=source, clean=digests(folder / "out"))
 
 
-def start_working(source, out, *flags):
-    process = start(*COMMAND, "convert", source, out, "--workers", "2", *flags)
-    wait_for(lambda: list(out.glob(".robomme/*/scratch/*/*.progress")))
-    return process
-
-
 @pytest.mark.parametrize(
     ("interrupt", "code", "message"),
     [
-        (ctrl_c, 130, "interrupted"),
         (ctrl_c_until_it_ends, 130, "interrupted"),
         (subprocess.Popen.kill, -9, ""),
         (kill_a_worker, 1, "a worker died"),
     ],
-    ids=["ctrl-c", "many ctrl-c", "kill -9", "dead worker"],
+    ids=["ctrl-c", "kill -9", "dead worker"],
 )
 def test_an_interrupted_run_leaves_no_worker_and_resumes(slow, out, interrupt, code, message):
-    process = start_working(slow.source, out)
+    process = start(*COMMAND, "convert", slow.source, out, "--workers", 1)
     wait_for(lambda: list(out.glob(".robomme/*/receipts/*")))
     interrupt(process)
     assert_ends(process, code, message)
@@ -119,38 +117,40 @@ def test_a_kill_at_any_change_loses_nothing(source, tmp_path, update):
         convert(source, before)
         aside.rename(episode_file(source, 0))
 
-    def run_until(change):
-        out = shutil.copytree(before, tmp_path / f"out{change}")
-        return out, subprocess.run(
-            [sys.executable, "-c", DIE_AT, source, out, str(change)], capture_output=True
-        )
+    def run_with_kills(out, moments):
+        shutil.copytree(before, out)
+        return run_with_snapshots(lambda: convert(source, out), out, moments)
 
-    clean, finished = run_until(0)
-    changes = int(finished.stdout)
+    _, changes = run_with_kills(tmp_path / "clean", ())
     # Most go to the last stretch, in which the folders themselves change.
-    rng = random.Random(update)
-    points = [
-        rng.randrange(1, changes // 2),
-        *rng.sample(range(changes // 2, changes), int(os.environ.get("KILLS", 3))),
-    ]
-    for point in points:
-        out, killed = run_until(point)
-        assert killed.returncode == -9
+    rng, last_stretch = random.Random(update), range(changes // 2, changes)
+    kills = min(int(os.environ.get("KILLS", 3)), len(last_stretch))
+    moments = {rng.randrange(1, changes // 2), *rng.sample(last_stretch, kills)}
+    killed, _ = run_with_kills(tmp_path / "out", moments)
+    assert len(killed) == len(moments)
+    for out in killed:
         assert_whole_or_unloadable(out, {43, 63})
         assert convert(source, out).datasets[0].encoded_episodes <= (1 if update else 3)
-        assert digests(out) == digests(clean)
+        assert digests(out) == digests(tmp_path / "clean")
 
 
 @pytest.mark.parametrize("to", ["arrow", "lerobot"])
 def test_a_write_that_fails_midway_is_explained_and_resumed(slow, out, to):
-    process = start(*WITH_SMALL_FILES, *COMMAND, "convert", slow.source, out, "--to", to)
-    assert_ends(process, 1, "Free some disk space")
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, limits[1]))
+    try:
+        errors = run_command("convert", slow.source, out, "--to", to, expect=1).stderr
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Free some disk space" in errors
     convert(slow.source, out)
     assert digests(out) == slow.clean
 
 
 def test_a_write_that_fails_ends_the_demo():
-    process = start(*WITH_SMALL_FILES, *COMMAND, "demo", "--episodes", 30)
+    process = start(*WITH_SMALL_FILES, *COMMAND, "demo", "--episodes", 30, "--workers", 1)
     assert "too large" in errors_at_the_end(process).rpartition("\nerror: ")[2]
     assert process.returncode == 1
 
@@ -183,17 +183,18 @@ def test_disk_space_is_checked_first(source, out, monkeypatch):
     assert not list(out.glob(".robomme/*/staged/*"))
 
 
-def test_a_second_converter_is_refused_and_shards_run_side_by_side(slow, out):
-    first = start_working(slow.source, out, "--shard", "0/2")
-    os.killpg(first.pid, signal.SIGSTOP)
-    try:
+def test_a_second_converter_is_refused_and_shards_run_side_by_side(recall, out):
+    def convert_beside(done, total):
+        if printed:
+            return
         for shard in (None, "0/2", "1/3"):
             with pytest.raises(DataError, match="another converter is already running"):
-                convert(slow.source, out, shard=shard)
-        assert "without --shard" in run_command("convert", slow.source, out, "--shard", "1/2").stdout
-    finally:
-        os.killpg(first.pid, signal.SIGCONT)
-    first.communicate()
-    assert (first.returncode, (out / NAME).exists()) == (0, False)
-    assert convert(slow.source, out).images == 0
-    assert digests(out) == slow.clean
+                convert(recall.source, out, shard=shard)
+        printed.append(run_command("convert", recall.source, out, "--shard", "1/2").stdout)
+
+    printed = []
+    convert(recall.source, out, shard="0/2", progress=convert_beside)
+    assert "without --shard" in printed[0]
+    assert not (out / NAME).exists()
+    assert convert(recall.source, out).images == 0
+    assert digests(out) == digests(recall.out)

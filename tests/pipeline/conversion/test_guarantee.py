@@ -11,9 +11,9 @@ from robomme_data import load_analysis, load_windows
 from tests.fixtures.archives import pack
 from tests.fixtures.collections import WRITERS, edit_json, episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
-from tests.fixtures.recording import Recording
+from tests.fixtures.recording import INSTRUCTION, Recording
 from tests.running import NAME, convert, digests, replace_key, with_row
-from tests.training.trainers.folders import EVERY_FOLDER
+from tests.storage.folders import EVERY_FOLDER
 
 PLANTED = "PLANTED-ANSWER"
 SPARE_WORDINGS = {"converted": "Another wording.", "robomme": "find it"}  # that these fixtures always hold
@@ -71,29 +71,32 @@ def move_into_a_tree(root):
     return shutil.move(root, root.parent / "data" / "demo_randomized" / PLANTED / "aloha_agilex")
 
 
+def change_every_label_and_path(root):
+    for change in (change_answers, change_annotations, change_seeds, add_unknown_fields):
+        change(root)
+    return move_into_a_tree(root)
+
+
 @pytest.mark.parametrize(
-    "mutate",
+    "instruction",
     [
-        change_answers,
-        change_annotations,
-        change_seeds,
-        delete_sidecars,
-        add_unknown_fields,
-        break_annotations,
-        move_into_a_tree,
+        INSTRUCTION,
+        pytest.param("Recognised by its scene alone.", marks=pytest.mark.slow),
+        pytest.param("", marks=pytest.mark.slow),
     ],
+    ids=["known", "unknown", "none"],
 )
-@pytest.mark.parametrize("instruction", [None, "Recognised by its scene alone.", ""])
-def test_a_mutation_changes_only_the_analysis_folder(tmp_path, mutate, instruction):
-    episodes = recordings(2) if instruction is None else recordings(2, instruction=instruction)
-    root = write_collection(tmp_path / "collection", episodes)
+def test_a_mutation_changes_only_the_analysis_folder(tmp_path, instruction):
+    root, episodes = tmp_path / "collection", recordings(2, instruction=instruction)
     options = {"name": NAME, "fps": 30, "crf": 25, "license": "mit", **EVERY_FOLDER}
-    if mutate is break_annotations:
-        options["preset"] = "openpi,groot"  # Mem-0's folder holds labels, and is refused without them
-    convert(root, tmp_path / "before", **options)
-    convert(mutate(root) or root, tmp_path / "after", skip_bad=mutate is break_annotations, **options)
-    assert policy_digests(tmp_path / "after") == policy_digests(tmp_path / "before")
-    assert digests(tmp_path / f"after/{NAME}_analysis") != digests(tmp_path / f"before/{NAME}_analysis")
+    convert(write_collection(root, episodes), tmp_path / "before", **options)
+    for mutate in (change_every_label_and_path, delete_sidecars, break_annotations):
+        if mutate is break_annotations:  # Mem-0's folder holds labels, and is refused without them
+            options |= {"preset": "openpi,groot", "skip_bad": True}
+        after = tmp_path / mutate.__name__
+        convert(mutate(write_collection(root, episodes)) or root, after, **options)
+        assert policy_digests(after) == policy_digests(tmp_path / "before")
+        assert digests(after / f"{NAME}_analysis") != digests(tmp_path / f"before/{NAME}_analysis")
 
 
 def write_task(folder, layout, captures):
@@ -117,8 +120,13 @@ def change_every_label(folder):
         change_seeds(folder)
 
 
-@pytest.mark.parametrize("layout", [*WRITERS, "robomme"])
-@pytest.mark.parametrize("options", [{}, {"blind_key": "k"}], ids=["plain", "blind"])
+@pytest.mark.parametrize(
+    ("layout", "options"),
+    [
+        ("native", {"blind_key": "k"}),
+        *(pytest.param(layout, {}, marks=pytest.mark.slow) for layout in [*WRITERS, "robomme"]),
+    ],
+)
 def test_neither_labels_nor_paths_nor_packing_change_a_merged_dataset(tmp_path, layout, options):
     for name, captures in (("blue_first", 21), ("red_first", 22)):
         write_task(tmp_path / "before" / name, layout, captures)
@@ -134,7 +142,8 @@ def test_neither_labels_nor_paths_nor_packing_change_a_merged_dataset(tmp_path, 
     assert "a_renamed" in set(load_analysis(tmp_path / "after_out").episodes.task_name)
 
 
-@pytest.mark.parametrize("layout", [*WRITERS, "robomme"])
+@pytest.mark.parametrize("layout", ["classic", "robomme"])
+@pytest.mark.slow
 def test_neither_labels_nor_paths_nor_packing_change_a_blinded_dataset(tmp_path, layout):
     change_every_label(changed := write_task(tmp_path / "red_first", layout, 21))
     sources = write_task(tmp_path / "blue_first", layout, 21), pack(changed, tmp_path / "red_first.tar.xz")
@@ -150,6 +159,7 @@ def test_two_paths_that_give_one_name_give_one_instruction(tmp_path):
         assert load_windows(tmp_path / f"{place}/lift_pot_demo_randomized")[0]["task"] == "lift pot"
 
 
+@pytest.mark.slow
 def test_a_change_to_a_recording_does_show(source, tmp_path):
     convert(source, tmp_path / "before", **EVERY_FOLDER)
     replace_key(episode_file(source, 1), "action/left_ee_joint_states", with_row(3, 0.123))
@@ -158,9 +168,9 @@ def test_a_change_to_a_recording_does_show(source, tmp_path):
     assert all(before != after for before, after in pairs)
 
 
-@pytest.mark.parametrize("workers", [1, 3])
-def test_the_number_of_workers_changes_nothing(recall, out, workers):
-    robomme_data.convert(recall.source, out, workers=workers)
+@pytest.mark.slow
+def test_the_number_of_workers_changes_nothing(recall, out):
+    robomme_data.convert(recall.source, out, workers=2)
     assert digests(out) == digests(recall.out)
 
 

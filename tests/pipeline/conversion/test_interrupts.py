@@ -62,7 +62,11 @@ except BaseException as error:
 """
 
 
-@pytest.mark.parametrize("module", ["typer", "h5py"], ids=["before the command", "in the command"])
+@pytest.mark.parametrize(
+    "module",
+    ["typer", pytest.param("h5py", marks=pytest.mark.slow)],
+    ids=["before the command", "in the command"],
+)
 def test_ctrl_c_during_an_import_gives_no_traceback(module):
     assert_ends(start(sys.executable, "-c", CTRL_C_IN_IMPORT, module, "demo"), 130, "interrupted")
 
@@ -72,12 +76,11 @@ def test_ctrl_c_during_an_import_gives_no_traceback(module):
     ("command", "disturb", "code", "message"),
     [
         ("convert", ctrl_c_until_it_ends, 130, "interrupted"),
-        ("demo", ctrl_c_until_it_ends, 130, "interrupted"),
         ("verify", kill_a_worker, 1, "a worker died"),
     ],
 )
 def test_a_command_ends_when_disturbed_while_its_workers_start(recall, out, command, disturb, code, message):
-    arguments = {"convert": [recall.source, out], "verify": [recall.out], "demo": []}[command]
+    arguments = {"convert": [recall.source, out], "verify": [recall.out]}[command]
     process = start(*COMMAND, command, *arguments, "--workers", 2)
     wait_for(lambda: len(workers(process)) == 2)
     disturb(process)

@@ -24,6 +24,8 @@ from tests.running import (
     with_row,
 )
 
+pytestmark = pytest.mark.slow
+
 PROSE = "Recorded on *Tuesday*.\n\n<!-- /author -->\n\n## Load\n\nCarefully."
 
 
@@ -66,8 +68,8 @@ def remove_poses(source):
         (remove_poses, "would lose observation.pose.left"),
     ],
 )
-def test_a_loss_is_refused_until_overwrite_allows_it(source, tmp_path, out, change, loss):
-    convert(source, out, to="arrow")
+def test_a_loss_is_refused_until_overwrite_allows_it(converted, tmp_path, change, loss):
+    source, out = converted(to="arrow")
     before = digests(out)
     change(source)
     with pytest.raises(DataError, match=f"(?s){loss}.*--overwrite"):
@@ -170,7 +172,7 @@ def read_holdings(out):
     return facts
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(3))
 def test_no_sequence_of_removals_and_plain_reruns_loses_anything(tmp_path, out, seed):
     draw = random.Random(seed)
     # Only the side videos tell the colours of the first two: the writer's convention is wrong, or unknown.

@@ -151,10 +151,11 @@ def test_scene_fields_of_any_shape_and_name_are_kept(source, out):
     assert first == ["long", "1", str(2**70), "true", {"a": [1]}, "{}"]
 
 
-def test_the_cards_own_keys_convert_without_sidecars_from_the_collections_root(tmp_path):
+def test_the_cards_own_keys_convert_without_sidecars_from_the_collections_root(tmp_path, monkeypatch):
     root = write_collection(tmp_path / "bare", sidecars=False, video=True, signed=False, color="standard")
     before = digests(root / "data")
-    result = run_command("convert", "data/", "out/", cwd=root)
+    monkeypatch.chdir(root)
+    result = run_command("convert", "data/", "out/")
     assert "no sidecar scene_info.json, language_annotation.json, seed.txt" in result.stderr
     assert "126/126 images" in result.stderr
     assert f'load_dataset("{NAME}")' in result.stdout
@@ -166,7 +167,7 @@ def test_the_cards_own_keys_convert_without_sidecars_from_the_collections_root(t
     ]
     assert load_analysis(root / "out" / NAME).episodes.seed.isna().all()
     assert digests(root / "data") == before
-    again = json.loads(run_command("convert", ".", "out", "--json", cwd=root).stdout)  # skips its own output
+    again = json.loads(run_command("convert", ".", "out", "--json").stdout)  # skips its own output
     assert (again["datasets"][0]["episodes"], again["images"]) == (3, 0)
 
 

@@ -9,6 +9,8 @@ from tests.fixtures.collections import episode_file, recordings, write_collectio
 from tests.fixtures.recording import INSTRUCTION
 from tests.running import NAME, convert, replace_key
 
+pytestmark = pytest.mark.slow
+
 
 def stored(folder):
     return [json.loads(line) for line in (folder / "meta/instructions.jsonl").read_text().splitlines()]

@@ -8,7 +8,7 @@ from robomme_data import DataError
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.layouts import write_native
 from tests.running import NAME, convert, manifest, numbers, shard
-from tests.training.trainers.folders import verify
+from tests.storage.folders import verify
 
 
 @pytest.fixture
@@ -48,6 +48,7 @@ def test_tasks_without_instructions_are_not_merged_under_one_name(tmp_path, out)
         convert(tmp_path / "data", out, merge="both")
 
 
+@pytest.mark.slow
 def test_copies_of_an_episode_are_counted_and_share_their_content(source, out):
     assert convert(source, out, to="arrow").notices == []
     write_collection(source, recordings(4))

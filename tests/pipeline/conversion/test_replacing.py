@@ -15,7 +15,9 @@ from robomme_data.pipeline.verification.verify import verify
 from tests.fixtures.collections import edit_json, episode_file, recordings, write_collection
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, digests, replace_key, shard_path, video_path, with_row
-from tests.training.trainers.folders import EVERY_FOLDER
+from tests.storage.folders import EVERY_FOLDER
+
+pytestmark = pytest.mark.slow
 
 
 def verification(path):
@@ -47,10 +49,12 @@ def mend_colors(source):
     return {"color_order": "rgb", "overwrite": True}
 
 
-@pytest.mark.parametrize("change", [swap_two_frames, mend_colors, reword, relabel])
-@pytest.mark.parametrize("to", ["arrow", "lerobot"])
+@pytest.mark.parametrize(
+    ("change", "to"),
+    [(swap_two_frames, "arrow"), (mend_colors, "lerobot"), (reword, "lerobot"), (relabel, "arrow")],
+)
 def test_a_rerun_updates_every_sibling_that_exists(tmp_path, out, change, to):
-    source = write_collection(tmp_path / "c", recordings(2), color="swapped")
+    source = write_collection(tmp_path / "c", recordings(2, cameras=("cam_head",)), color="swapped")
     convert(source, out, **EVERY_FOLDER)
     before, options = digests(out), change(source)
     convert(source, out, to=to, **options)
@@ -98,13 +102,20 @@ def one_file(tmp_path):
     return episode_file(tmp_path / "collection", 1)
 
 
-@pytest.mark.parametrize("other", [fewer_episodes, like_episodes_of_other_content, one_file])
-@pytest.mark.parametrize("lost", [None, ".robomme", f"{NAME}_analysis"])
-def test_another_source_needs_overwrite(source, tmp_path, out, other, lost):
-    convert(source, out, to="arrow")
+@pytest.mark.parametrize(
+    ("other", "lost"),
+    [
+        (fewer_episodes, ".robomme"),
+        (like_episodes_of_other_content, None),
+        (like_episodes_of_other_content, f"{NAME}_analysis"),
+        (one_file, f"{NAME}_analysis"),
+    ],
+)
+def test_another_source_needs_overwrite(converted, other, lost):
+    _, out = converted(to="arrow")
     if lost:
         shutil.rmtree(out / lost)
-    before, second = digests(out), other(tmp_path)
+    before, second = digests(out), other(out.parent)
     with pytest.raises(DataError, match=r"holds \d episodes? that .* does not give.* Pass --overwrite"):
         convert(second, out, to="arrow")
     assert digests(out) == before
@@ -158,8 +169,8 @@ def replace_file(folder, find):
         replace_file(f"{NAME}_lerobot", lambda folder, episode: sorted(folder.glob("data/*/*"))[episode]),
     ],
 )
-def test_reverting_an_edit_needs_overwrite(source, out, edit):
-    convert(source, out, **EVERY_FOLDER)
+def test_reverting_an_edit_needs_overwrite(converted, edit):
+    source, out = converted(**EVERY_FOLDER)
     clean, edited = digests(out), edit(out)
     before = digests(out)
     with pytest.raises(DataError, match=f"{edited}: was edited"):

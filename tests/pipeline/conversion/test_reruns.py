@@ -16,7 +16,9 @@ from tests.fixtures.collections import edit_json, episode_file, recordings, writ
 from tests.fixtures.layouts import robomme_recording, write_native, write_robomme
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert, digests, replace_key, shard, shard_path, video_path, with_row
-from tests.training.trainers.folders import EVERY_FOLDER
+from tests.storage.folders import EVERY_FOLDER
+
+pytestmark = pytest.mark.slow
 
 
 def encoded_by_rerun(source, out, **options):
@@ -30,9 +32,10 @@ def modification_times(out):
     return {path: path.stat().st_mtime_ns for path in out.glob("[!.]*/**/*")}
 
 
-def test_nothing_changed_touches_nothing(source, out):
+def test_an_unchanged_rerun_opens_no_episode_and_touches_nothing(source, out, monkeypatch):
     convert(source, out, **EVERY_FOLDER)
     before = modification_times(out)
+    monkeypatch.delattr("h5py.File")
     assert convert(source, out, **EVERY_FOLDER).images == 0
     assert modification_times(out) == before
     assert sum(path.stat().st_size for path in (out / ".robomme").rglob("*") if path.is_file()) < 100_000
@@ -45,8 +48,8 @@ def test_an_episode_added_in_front_renumbers_the_others_without_encoding_them(so
     assert encoded_by_rerun(source, out) == 1
 
 
-def test_a_replaced_episode_needs_overwrite_and_is_encoded_alone(source, out):
-    convert(source, out)
+def test_a_replaced_episode_needs_overwrite_and_is_encoded_alone(converted):
+    source, out = converted()
     write_native(episode_file(source, 1), Recording(7, 22))
     with pytest.raises(DataError, match=r"holds 1 episode that the source does not give.*0000001\.hdf5"):
         convert(source, out)
@@ -62,13 +65,13 @@ def test_a_replaced_episode_needs_overwrite_and_is_encoded_alone(source, out):
     ],
 )
 def test_a_change_that_keeps_the_size_and_the_date_is_seen(source, out, key, change):
-    convert(source, out)
+    convert(source, out, to="arrow")
     before, status = digests(out), episode_file(source, 1).stat()
     with h5py.File(episode_file(source, 1), "r+") as file:
         file[key][:] = change(file[key][:])
     os.utime(episode_file(source, 1), ns=(status.st_atime_ns, status.st_mtime_ns))
     assert episode_file(source, 1).stat().st_size == status.st_size
-    assert encoded_by_rerun(source, out) == 1
+    assert encoded_by_rerun(source, out, to="arrow") == 1
     assert digests(out) != before
 
 
@@ -79,8 +82,8 @@ def test_a_copy_of_the_source_with_new_dates_encodes_nothing(source, tmp_path, o
     assert encoded_by_rerun(copy, out) == 0
 
 
-def test_an_episode_that_turned_bad_is_not_taken_from_the_earlier_run(source, out):
-    convert(source, out)
+def test_an_episode_that_turned_bad_is_not_taken_from_the_earlier_run(converted):
+    source, out = converted()
     replace_key(episode_file(source, 1), "vision/cam_head/colors", with_row(3, b""))
     with pytest.raises(DataError, match="frame 3: the frame is empty"):
         convert(source, out)
@@ -89,30 +92,24 @@ def test_an_episode_that_turned_bad_is_not_taken_from_the_earlier_run(source, ou
 def test_in_a_file_of_many_episodes_only_the_changed_and_the_added_are_encoded(tmp_path, out):
     release = tmp_path / "record_dataset_VideoUnmask.h5"
     write_robomme(release, map(robomme_recording, range(3)))
-    convert(release, out)
+    convert(release, out, to="arrow")
     write_robomme(release, map(robomme_recording, range(4)))
     replace_key(release, "episode_0/timestep_5/info/simple_subgoal", lambda _: "Reworded")
     replace_key(release, "episode_1/timestep_5/obs/wrist_depth", np.zeros_like)
-    assert encoded_by_rerun(release, out) == 2
+    assert encoded_by_rerun(release, out, to="arrow") == 2
     assert "Reworded" in set(load_analysis(out).segments.text)
 
 
-def test_an_unchanged_rerun_opens_no_episode(source, out, monkeypatch):
-    convert(source, out)
-    monkeypatch.delattr("h5py.File")
-    assert convert(source, out).datasets[0].rows == 63
-
-
 def test_workers_survey_a_large_source_to_the_same_result(source, tmp_path, out, monkeypatch):
-    convert(source, tmp_path / "alone")
+    convert(source, tmp_path / "alone", to="arrow")
     monkeypatch.setattr("robomme_data.sources.survey._PARTS_WORTH_A_WORKER", 1)
     monkeypatch.delattr("h5py.File")  # in this process only
-    robomme_data.convert(source, out, workers=2)
+    robomme_data.convert(source, out, to="arrow", workers=2)
     assert digests(out) == digests(tmp_path / "alone")
 
 
-def test_a_removed_episode_leaves_no_file_behind(source, out):
-    convert(source, out)
+def test_a_removed_episode_leaves_no_file_behind(converted):
+    source, out = converted()
     episode_file(source, 0).unlink()
     assert encoded_by_rerun(source, out, overwrite=True) == 0
 
@@ -129,21 +126,21 @@ def test_changed_sidecars_and_a_moved_source_encode_nothing(tmp_path, out):
     )
 
 
-def test_a_target_is_added_without_touching_the_other(source, out):
-    convert(source, out, to="arrow")
+def test_a_target_is_added_without_touching_the_other(converted):
+    source, out = converted(to="arrow")
     assert not (out / f"{NAME}_lerobot").exists()
     before = shard_path(out / NAME, 0).stat().st_mtime_ns
     encoded_by_rerun(source, out)
     assert shard_path(out / NAME, 0).stat().st_mtime_ns == before
 
 
-def test_folders_for_trainers_are_added_without_encoding(source, out):
-    convert(source, out)
+def test_folders_for_trainers_are_added_without_encoding(converted):
+    source, out = converted()
     assert encoded_by_rerun(source, out, **EVERY_FOLDER) == 0
 
 
-def test_an_option_that_an_older_manifest_lacks_counts_as_its_default(source, out):
-    convert(source, out)
+def test_an_option_that_an_older_manifest_lacks_counts_as_its_default(converted):
+    source, out = converted()
     for path in out.glob("*/robomme.json"):
         edit_json(
             path, lambda content: [content["options"].pop(key, 0) for key in ("fps", "video_codec", "crf")]
@@ -153,8 +150,8 @@ def test_an_option_that_an_older_manifest_lacks_counts_as_its_default(source, ou
     assert encoded_by_rerun(source, out, crf=21) == 0
 
 
-def test_lost_and_damaged_files_are_made_again(source, out):
-    convert(source, out)
+def test_lost_and_damaged_files_are_made_again(converted):
+    source, out = converted()
     video_path(out / f"{NAME}_lerobot", 0).unlink()
     path = shard_path(out / NAME, 2)
     path.write_bytes(path.read_bytes()[::-1])
@@ -162,13 +159,21 @@ def test_lost_and_damaged_files_are_made_again(source, out):
     assert encoded_by_rerun(source, out) == 2
 
 
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    episodes = recordings(2, size=(64, 64))
+    convert(write_collection(folder / "c", episodes, color="swapped"), folder / "out")
+    return folder
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"color_order": "bgr"},
         {"action_alignment": "next"},
-        {"cameras": "cam_head"},
-        {"episodes": "0-1"},
+        {"cameras": "cam_left_wrist"},
+        {"episodes": "0"},
         {"image_codec": "jpeg"},
         {"blind_key": "k"},
         {"fps": 30},
@@ -176,9 +181,9 @@ def test_lost_and_damaged_files_are_made_again(source, out):
         {"video_codec": "av1"},
     ],
 )
-def test_other_options_need_overwrite(tmp_path, out, options):
-    source = write_collection(tmp_path / "c", recordings(size=(64, 64)), color="swapped")
-    convert(source, out)
+def test_other_options_need_overwrite(small, out, options):
+    source = small / "c"
+    shutil.copytree(small / "out", out)
     before = digests(out)
     with pytest.raises(DataError, match=r"other options: --\w.* Pass --overwrite"):
         convert(source, out, **options)
@@ -209,8 +214,8 @@ def test_a_users_files_in_our_folder_survive(tmp_path, out):
     assert notes.read_text() == "mine"
 
 
-def test_an_edited_card_is_not_lost(source, out):
-    convert(source, out)
+def test_an_edited_card_is_not_lost(converted):
+    source, out = converted()
     with (out / NAME / "README.md").open("a") as card:
         card.write("My own words.")
     with pytest.raises(DataError, match=r"README\.md: was edited"):
@@ -218,8 +223,8 @@ def test_an_edited_card_is_not_lost(source, out):
     assert encoded_by_rerun(source, out, overwrite=True) == 0
 
 
-def test_prose_and_a_licence_change_the_documents_alone(source, out, tmp_path):
-    convert(source, out)
+def test_prose_and_a_licence_change_the_documents_alone(converted, tmp_path):
+    source, out = converted()
     before, fingerprint = digests(out), read_manifest(out / NAME).fingerprint
     (tmp_path / "prose.md").write_text("Recorded for *this* test.")
     assert encoded_by_rerun(source, out, card="prose.md", license="CC-BY-4.0") == 0

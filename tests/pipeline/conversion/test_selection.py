@@ -9,7 +9,9 @@ import pytest
 from robomme_data import DataError, UsageError, load_analysis
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.recording import CAMERAS, INSTRUCTION, Recording, read_code
-from tests.running import NAME, convert, digests, images, policy_digests, replace_key, shard, video_frames
+from tests.running import NAME, convert, digests, images, replace_key, shard, video_frames
+
+pytestmark = pytest.mark.slow
 
 
 def test_merging_gives_one_dataset_with_several_tasks(tmp_path, out):
@@ -124,7 +126,7 @@ def test_what_is_not_asked_for_cannot_block(source, out, damage, way_out):
     damage(source)
     with pytest.raises(DataError, match=r"episode_0000001\.hdf5"):
         convert(source, out)
-    assert convert(source, out, **way_out).datasets[0].episodes == 3
+    assert convert(source, out, **{"to": "arrow"} | way_out).datasets[0].episodes == 3
 
 
 def test_tasks_that_differ_in_depth_alone_merge_without_it(tmp_path, out):
@@ -191,7 +193,7 @@ def test_an_option_without_a_plain_meaning_is_a_wrong_call(source, out, options)
 
 @pytest.fixture
 def twelve(tmp_path):
-    return write_collection(tmp_path / "c", recordings(12, cameras=CAMERAS[:1]))
+    return write_collection(tmp_path / "c", recordings(12, captures=15, cameras=CAMERAS[:1]))
 
 
 def test_blinding_renumbers_by_a_key_that_only_the_analysis_holds(twelve, tmp_path):
@@ -213,13 +215,13 @@ def test_blinding_renumbers_by_a_key_that_only_the_analysis_holds(twelve, tmp_pa
 
 
 def test_a_random_key_is_reused_on_a_rerun(twelve, tmp_path, out):
-    convert(twelve, out, blind=True)
+    convert(twelve, out, to="arrow", blind=True)
     first = digests(out)
     shutil.rmtree(out / ".robomme")
-    convert(twelve, out, blind=True)
+    convert(twelve, out, to="arrow", blind=True)
     assert digests(out) == first
-    convert(twelve, tmp_path / "other", blind=True)
-    assert policy_digests(tmp_path / "other") != policy_digests(out)
+    convert(twelve, tmp_path / "other", to="arrow", blind=True)
+    assert digests(tmp_path / "other" / NAME) != digests(out / NAME)
 
 
 def test_another_key_needs_overwrite_and_encodes_nothing(twelve, tmp_path, out):

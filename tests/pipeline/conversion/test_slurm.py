@@ -12,7 +12,10 @@ from tests.fixtures.collections import episode_file, recordings, write_collectio
 from tests.pipeline.conversion.processes import ctrl_c_until_it_ends, wait_for
 from tests.running import COMMAND, NAME, convert, digests, replace_key, run_command, with_row
 
-pytestmark = pytest.mark.skipif(not os.environ.get("ROBOMME_TEST_SLURM"), reason="needs scripts/slurm-node")
+pytestmark = [
+    pytest.mark.newest,
+    pytest.mark.skipif(not os.environ.get("ROBOMME_TEST_SLURM"), reason="needs scripts/slurm-node"),
+]
 
 SLURM = ["--engine", "slurm", "--partition", "test", "--time", "00:10:00", "--jobs", "2"]
 

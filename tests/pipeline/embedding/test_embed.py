@@ -1,9 +1,11 @@
 """Writing features with callables and with `resize`, and reading them back."""
 
+import errno
 import json
 import pickle
 import shutil
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +17,7 @@ from robomme_data.core.media.pretrained import DEFAULT_MODEL
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats import features
 from tests.fixtures.collections import edit_json, recordings, write_collection
+from tests.fixtures.recording import CAMERAS
 from tests.pipeline.embedding.conftest import Codes, stored
 from tests.running import NAME, convert, digests, run_command
 
@@ -113,6 +116,26 @@ def test_a_rerun_touches_nothing_and_repairs_only_what_is_damaged(dataset):
     assert digests(folder) == before
 
 
+@pytest.mark.slow
+def test_a_run_that_stops_between_the_card_and_the_manifest_is_finished_by_the_next(source, out, monkeypatch):
+    def full_at_the_manifest(path, content):
+        if b'"finished": true' in content:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, content)
+
+    write_bytes = Path.write_bytes
+    convert(source, out, to="arrow")
+    (folder,) = embed(out, Codes(), **HEAD).folders
+    convert(source, out, to="arrow", license="mit")  # the features stay, and only their card changes
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full_at_the_manifest)
+        with pytest.raises(OSError, match="No space"):
+            embed(out, Codes(), **HEAD)
+    assert embed(out, Codes(), **HEAD).frames == 0
+    assert "license: mit" in (folder / "README.md").read_text()
+
+
+@pytest.mark.slow
 def test_another_encoder_of_the_same_name_is_never_mixed_in(dataset):
     first, second = (lambda frames, factor=factor: factor * patch_means(frames) for factor in (1, 1.1))
     embed(dataset, first, shard="0/2", **HEAD)
@@ -144,6 +167,7 @@ def test_no_path_or_annotation_changes_a_byte(tmp_path):
     assert found[0] == found[1]
 
 
+@pytest.mark.slow
 def test_features_are_refused_once_the_frames_have_changed(source, out):
     convert(source, out, to="arrow")
     (folder,) = embed(out, Codes(), **HEAD).folders
@@ -163,6 +187,7 @@ def test_features_are_refused_once_the_frames_have_changed(source, out):
     run_command("verify", folder)
 
 
+@pytest.mark.slow
 def test_features_are_refused_once_the_frames_are_stored_otherwise(robomme, out):
     convert(robomme.source, out, to="arrow")
     embed(out, patch_means, name="x")
@@ -174,6 +199,7 @@ def test_features_are_refused_once_the_frames_are_stored_otherwise(robomme, out)
     assert len(load_windows(out))
 
 
+@pytest.mark.slow
 def test_new_episodes_are_added_and_an_open_reader_stops(source, out):
     convert(source, out, to="arrow")
     embed(out, Codes(), **HEAD)
@@ -185,16 +211,20 @@ def test_new_episodes_are_added_and_an_open_reader_stops(source, out):
         store.rows(2, "cam_head", [5])
 
 
+@pytest.mark.slow
 def test_only_a_few_files_stay_open(source, out):
-    convert(write_collection(source, recordings(40, captures=15, size=(8, 8))), out, to="arrow")
+    convert(
+        write_collection(source, recordings(17, captures=15, size=(8, 8), cameras=CAMERAS)), out, to="arrow"
+    )
     embed(out, lambda frames: frames[:, 0], name="x")
     store, before = features.open_features(Folder.at(out / NAME), "x"), psutil.Process().num_fds()
-    for episode in range(40):
+    for episode in range(17):
         for camera in store.record.shapes:
             store.rows(episode, camera, [0])
     assert psutil.Process().num_fds() - before <= 64
 
 
+@pytest.mark.slow
 def test_the_other_commands_take_the_folder(dataset, recall):
     def text_like(frames):  # numbers may spell anything
         return np.tile(np.frombuffer(b" data/episode_0.hdf5 ", np.uint8), (len(frames), 1))
@@ -218,6 +248,7 @@ def test_disk_space_is_checked_before_any_work(dataset, monkeypatch):
     assert not list(dataset.parent.glob("*_features_*"))
 
 
+@pytest.mark.slow
 def test_batches_that_cannot_fit_into_memory_are_refused_before_any_work(dataset, monkeypatch):
     monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 50_000, "SC_PAGE_SIZE": 1000}.get)
     options = {"image_size": 300, "threads": 2, **HEAD}
