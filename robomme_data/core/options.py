@@ -15,14 +15,20 @@ reads it.
 """
 
 import inspect
-import os
 import textwrap
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from robomme_data.core.errors import UsageError, plain_scalar, true_or_false, unknown_choice, whole_number
+from robomme_data.core.errors import (
+    UsageError,
+    as_path,
+    plain_scalar,
+    true_or_false,
+    unknown_choice,
+    whole_number,
+)
 
 _Value = TypeVar("_Value")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -192,13 +198,6 @@ def parse_text(flag: str, value: object) -> str:
     return str(value)
 
 
-def parse_path(flag: str, value: object) -> Path:
-    """Return `value` as a path, with a leading `~` expanded."""
-    if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"{flag} must be a path, not {value!r}")
-    return Path(value).expanduser()
-
-
 def switch_option(help: str) -> Option[bool]:
     """Declare a flag that takes no value, and is off by default."""
     return Option(true_or_false, None, help, default=False, flag_type=bool)
@@ -221,7 +220,7 @@ def text_option(metavar: str, help: str) -> Option[str | None]:
 
 def path_option(metavar: str, help: str) -> Option[Path | None]:
     """Declare a path that is None by default."""
-    return Option(optional(parse_path), metavar, help, flag_type=Path)
+    return Option(optional(as_path), metavar, help, flag_type=Path)
 
 
 def _whole_number(minimum: int) -> Parser[int]:

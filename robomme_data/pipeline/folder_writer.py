@@ -53,9 +53,9 @@ class FolderWriter:
         self._workspace = workspace
         self._command = "embed" if kinds.is_features(kind) else "convert"
         self._entry_points = (*target_of(kind).entry_points, CARD_FILE)
-        self._recorded_at_ns = (
-            (path / MANIFEST_FILE).stat().st_mtime_ns if self.manifest and trust_dates else 0
-        )
+        self._recorded_at_ns = 0
+        if self.manifest and trust_dates:
+            self._recorded_at_ns = (path / MANIFEST_FILE).stat().st_mtime_ns
         self._intact: dict[str, bool] = {}
 
     @property

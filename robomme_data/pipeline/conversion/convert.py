@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robomme_data.core.arguments import as_path
-from robomme_data.core.errors import DataError, Problem, UsageError
+from robomme_data.core.errors import DataError, Problem, UsageError, as_path
 from robomme_data.core.options import with_keywords
 from robomme_data.core.processes import Progress, no_progress, usable_cores
 from robomme_data.pipeline.conversion.converter import ConvertedDataset, Converter

@@ -41,7 +41,7 @@ class LocalEngine:
 
     @property
     def parallel_jobs(self) -> int:
-        """The number of workers. An executor does not tell its size, so this stands for that too."""
+        """The number of workers. It also stands for the size of an executor, which is unknown."""
         return self.workers
 
     def __call__(self, jobs: Sequence[Job], progress: Progress) -> Failures:
@@ -84,7 +84,7 @@ def _collect_failures(
             images_of_finished += unfinished.pop(index).images
             if problems := future.result():
                 failures[index] = problems
-        # Jobs start in the order of submission, so those after the first idle one need no look.
+        # Jobs start in the order of submission, so none after the first idle one has begun.
         images_of_running = takewhile(bool, (job.count_images_done() for job in unfinished.values()))
         progress(images_of_finished + sum(images_of_running), total)
     return failures

@@ -55,7 +55,7 @@ def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorshi
         )
         folders.append(Folder(run.folders.by_kind[target.kind].path, manifest))
         plan.notices += target.notices(dataset)
-    plan.notices += _notice_copies(info)
+    plan.notices += _describe_copies(info)
     return Dataset(folders)
 
 
@@ -241,7 +241,7 @@ def _make_provenance(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> dict[str
     }
 
 
-def _notice_copies(info: DatasetInfo) -> list[str]:
+def _describe_copies(info: DatasetInfo) -> list[str]:
     distinct = len({episode.content for episode in info.episodes})
     if distinct == len(info.episodes):
         return []

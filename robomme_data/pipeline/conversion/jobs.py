@@ -177,7 +177,7 @@ class EncodeJob(Job):
     Attributes:
         image_codec: The codec of the shard, or None if no shard is needed.
         video_spans: The videos to encode for each camera. It is empty if none is needed.
-        earlier: A receipt that still holds. The new receipt takes from it what this job does not encode.
+        earlier: A receipt that is still valid. It provides the files that this job does not encode.
     """
 
     stamp: Stamp

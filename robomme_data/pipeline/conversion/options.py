@@ -21,7 +21,6 @@ from robomme_data.core.options import (
     one_of,
     optional,
     optional_number_option,
-    parse_path,
     path_option,
     switch_option,
     text_option,
@@ -159,7 +158,7 @@ class Options(OptionSet):
         "NAME",
         "Join all collections into one dataset of this name. By default each collection gives a dataset.",
     )
-    blind = switch_option("Reorder the episodes by a secret key, so that a number tells no scene seed.")
+    blind = switch_option("Reorder the episodes by a secret key, so that their numbers hide the scene seeds.")
     blind_key = text_option("KEY", "The key for --blind, which it implies. The default is a random key.")
     card = path_option(
         "FILE", "Put this Markdown on every card. Later runs keep the text, and an empty file removes it."
@@ -329,7 +328,3 @@ class Options(OptionSet):
         if self.fps is None:
             return None
         return int(self.fps) if self.fps.denominator == 1 else str(self.fps)
-
-
-OPTIONS = Options.declared
-as_path = parse_path

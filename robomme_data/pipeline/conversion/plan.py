@@ -56,8 +56,8 @@ class Plan:
         features: The dataset's columns.
         clocks: The steps per second of each clock.
         episodes: The episodes, in the order of `episode_index`.
-        problems: Faults that each cost an episode.
-        label_problems: Faults that cost only labels.
+        problems: Faults that each leave an episode out.
+        label_problems: Faults that leave only labels out.
         label_files: For each collection that has some, the files that the analysis folder gets a copy of.
     """
 

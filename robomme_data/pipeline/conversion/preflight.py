@@ -28,7 +28,7 @@ def require_output_apart(out: Path, source: Path, collections: Sequence[Collecti
     episode_folders = _find_episode_folders(collections)
     contains_source = any(path.is_relative_to(real_out) for path in (source.resolve(), *episode_folders))
     enclosing_folders = [folder for folder in episode_folders if real_out.is_relative_to(folder)]
-    # A single file may lie anywhere, such as among downloads. Its folder is then no folder of episodes.
+    # A single file may lie anywhere, such as among downloads. Its folder then does not count.
     is_loose_file = source.is_file() and source.absolute().parent.name != "data"
 
     if source.exists() and contains_source:

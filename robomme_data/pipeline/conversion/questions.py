@@ -24,7 +24,7 @@ _MIN_SWAPPED_FRACTION = 0.75
 
 
 def open_questions(plan: Plan, unpacker: Unpacker, preview: Path | None = None) -> Iterator[Problem]:
-    """Yield a problem for everything that keeps us from knowing that the dataset will be right.
+    """Yield a problem for everything that leaves in doubt whether the dataset will be right.
 
     Args:
         plan: The dataset.

@@ -34,7 +34,7 @@ _LABEL_TABLES = ("segments", "steps", "answers")
 
 
 def find_overwrite_problems(plan: Plan, folders: OutputFolders) -> Iterator[Problem]:
-    """Find folders that we did not write, folders of format 1, edited files, and changed options."""
+    """Yield problems for foreign folders, folders of format 1, edited files, and changed options."""
     for target in plan.options.targets:
         writer = folders.by_kind[target.kind]
         if writer.is_foreign:

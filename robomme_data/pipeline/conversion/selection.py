@@ -133,9 +133,8 @@ def select_columns(collection: Collection, options: Options) -> None:
 
     all_extras = {extra for survey in readable for extra in survey.recording.features.extras}
     unwanted = {extra for extra in all_extras if columns.group_of(extra.column) in options.drop}
-    if (
-        not options.needs_shards
-    ):  # No other folder holds extra columns, so the episodes need not agree on them.
+    if not options.needs_shards:
+        # Only shards hold extra columns, so the episodes need not agree on them.
         for survey in readable:
             unwanted |= all_extras.difference(survey.recording.features.extras)
     collection.episodes = [

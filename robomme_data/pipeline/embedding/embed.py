@@ -95,10 +95,9 @@ def embed(
     ]
 
     with ExitStack() as stack:
+        paths = _choose_folders(stores, name, options.out)
         writers = []
-        for store, record, path in zip(
-            stores, records, _choose_folders(stores, name, options.out), strict=True
-        ):
+        for store, record, path in zip(stores, records, paths, strict=True):
             workspace = stack.enter_context(claim_workspace(path.parent, path.name, options.shard))
             writer = FeatureWriter(store, workspace, name, record)
             if not options.overwrite:
@@ -119,7 +118,7 @@ def embed(
 
 
 def _open_datasets(source: _Location | Sequence[_Location]) -> list[Store]:
-    """Open the policy folder of each dataset that has the least lossy frames."""
+    """Open one policy folder of each dataset: the one whose frames are closest to the source."""
     sources = dataset_sources(source if isinstance(source, list | tuple) else [source])
     if not sources:
         raise UsageError("name at least one dataset")

@@ -56,9 +56,8 @@ class FrameEncoding:
                 batch_count = len(self._split_steps(writer.store, episode))
                 files: dict[str, Checksum] = {}
                 for camera in writer.cameras:
-                    files |= self._write_camera(
-                        writer, episode, camera, islice(batches, batch_count), add_frames
-                    )
+                    camera_batches = islice(batches, batch_count)
+                    files |= self._write_camera(writer, episode, camera, camera_batches, add_frames)
                 writer.confirm(episode, files)
 
     @property

@@ -105,7 +105,7 @@ class FeatureWriter:
         self.record = replace(self.record, probes=probes)
 
     def find_missing(self, episodes: Iterable[int]) -> list[int]:
-        """Return those of the episodes that are not done."""
+        """Return the episodes that still have to be encoded."""
         return [episode for episode in episodes if episode not in self._receipts]
 
     def count_frames(self, episodes: Iterable[int]) -> int:

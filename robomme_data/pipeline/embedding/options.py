@@ -71,8 +71,8 @@ class EmbeddingOptions(OptionSet):
     image_size = Option(
         optional(_parse_image_size),
         "N|HxW",
-        "The size that the encoder resize gives, or the size of a model's input instead of its own. "
-        "It is one side, or the height and the width, and at most 4,096.",
+        "The size of the frames that resize stores, or that a model gets in place of its usual size. "
+        "Give one side, or the height and the width, up to 4,096.",
     )
     device = text_option(
         "NAME", "The torch device for a model, as in cuda:1. The default is a GPU if there is one."
@@ -85,6 +85,6 @@ class EmbeddingOptions(OptionSet):
     out = path_option(
         "FOLDER",
         "The folder that gets the feature folders. The default is beside each dataset, and ./out for a "
-        "dataset on the Hub. For any other, pass the feature folder's path as features=.",
+        "dataset on the Hub. If you choose another, pass the feature folder's path as features=.",
     )
     overwrite = switch_option("Encode everything again, and replace another encoder's features of this name.")

@@ -33,26 +33,6 @@ pytestmark = [
 
 WITH_SMALL_FILES = [shutil.which("bash"), "-c", 'ulimit -f 60; exec "$@"', "bash"]
 
-# Dies without cleaning up, as under kill -9, just before its n-th change to the output folder.
-DIE_AT = """
-import os, signal, sys
-from concurrent.futures import ThreadPoolExecutor
-from robomme_data import convert
-
-source, out, left = sys.argv[1], sys.argv[2], int(sys.argv[3])
-
-def count(event, arguments):
-    global left
-    if event in ("os.rename", "os.remove", "os.link") and str(arguments[0]).startswith(out):
-        left -= 1
-        if left == 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-sys.addaudithook(count)
-convert(source, out, executor=ThreadPoolExecutor(1))
-print(-left)
-"""
-
 
 @pytest.fixture(scope="module")
 def slow(tmp_path_factory):
