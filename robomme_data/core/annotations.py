@@ -1,25 +1,30 @@
-"""The half of an episode that holds the answer. No policy writer or loader may import this module."""
+"""Annotations are the half of an episode that holds the answer.
+
+No loader and no writer of a policy folder may import this module.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-StepLabels = dict[str, list[Any]]  # a column per label, a row per step
-
-_PHASES = ("video", "execution")
+StepLabels = dict[str, list[Any]]  # Each label's name maps to a list with one value for each step.
 
 
 @dataclass(frozen=True)
 class Segment:
+    """A segment is a run of steps, from `start` up to but not including `stop`, with one subtask text."""
+
     start: int
-    stop: int  # exclusive, in rows
+    stop: int
     text: str
     phase: str | None = None
 
 
 @dataclass(frozen=True)
 class Annotations:
+    """The annotations of an episode are its scene seed, facts about its scene, and its segments."""
+
     seed: int | None = None
     scene: Mapping[str, Any] = field(default_factory=dict)
     segments: Sequence[Segment] = ()
@@ -28,14 +33,30 @@ class Annotations:
 def segments_of(
     texts: Sequence[str | None], execution_start: int | None, is_boundary: Sequence[object] | None = None
 ) -> list[Segment]:
-    """From each step's subtask. `execution_start` is None where the source has no video demonstrations."""
-    starts = [
-        step
-        for step, text in enumerate(texts)
-        if step in (0, execution_start) or text != texts[step - 1] or (is_boundary and is_boundary[step])
-    ]
-    return [
-        Segment(start, stop, text, None if execution_start is None else _PHASES[start >= execution_start])
-        for start, stop in pairwise([*starts, len(texts)])
-        if (text := texts[start]) is not None
-    ]
+    """Group consecutive steps with the same subtask text into segments.
+
+    Args:
+        texts: The subtask of each step. Steps with None belong to no segment.
+        execution_start: The first step after the video demonstration, which always starts a segment.
+            It is None if the source has no video demonstrations.
+        is_boundary: For each step, whether it starts a segment even if the text stays the same.
+    """
+
+    def is_start(step: int) -> bool:
+        if step in (0, execution_start) or texts[step] != texts[step - 1]:
+            return True
+        return bool(is_boundary and is_boundary[step])
+
+    starts = [step for step in range(len(texts)) if is_start(step)]
+    segments = []
+    for start, stop in pairwise([*starts, len(texts)]):
+        text = texts[start]
+        if text is not None:
+            segments.append(Segment(start, stop, text, _name_phase(start, execution_start)))
+    return segments
+
+
+def _name_phase(step: int, execution_start: int | None) -> str | None:
+    if execution_start is None:
+        return None
+    return "video" if step < execution_start else "execution"

@@ -1,4 +1,7 @@
-"""The half of an episode that a policy may see, and the columns that it has."""
+"""The trajectory is the half of an episode that a policy may see. This module describes it and its columns.
+
+The other half, which holds the answer, is in `annotations`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +13,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-ROBOTWIN_CAMERAS = {  # our names for those of its simulator
+Pixels = NDArray[np.uint8]
+ColorOrder = Literal["rgb", "bgr"]
+# The rule says how the colour order is known. Only formats 1 and 2 store "assumed", which means unknown.
+ColorRule = Literal["flag", "marker", "video", "writer", "raw", "assumed"]
+# The pairing says what came first in a row. If the observation did, the action is the next command.
+Pairing = Literal["observation_first", "action_first"]
+
+# This maps the camera names of RoboTwin's simulator to those of a converted dataset.
+ROBOTWIN_CAMERAS = {
     "head_camera": "cam_head",
     "left_camera": "cam_left_wrist",
     "right_camera": "cam_right_wrist",
@@ -20,34 +31,49 @@ _CAMERA_ORDER = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_vie
 
 
 def camera_rank(name: str) -> tuple[int, str]:
-    """Sorts the main camera first, in whatever order a file or a dict lists them."""
-    return [*_CAMERA_ORDER, name].index(name), name
+    """Return a sort key that puts the main camera first, and unknown cameras last in alphabetical order."""
+    if name in _CAMERA_ORDER:
+        return _CAMERA_ORDER.index(name), name
+    return len(_CAMERA_ORDER), name
 
 
 @dataclass(frozen=True)
 class Camera:
+    """A camera has a name and a frame size in pixels."""
+
     name: str
     height: int
     width: int
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The shape of one RGB frame is (height, width, 3)."""
         return self.height, self.width, 3
 
 
 @dataclass(frozen=True)
 class Extra:
-    """A column that only the Arrow shards hold: a pose, a camera matrix, a depth map or a kept one."""
+    """An extra is a column that only the Arrow shards hold, such as a pose, a camera matrix or a depth map.
+
+    Attributes:
+        column: The column's name.
+        shape: The shape of one step's value.
+        dtype: NumPy's name for the type, or "str" for text.
+        camera: The camera that the column describes, if any.
+        is_kept: Whether the user asked for it with `--keep`. Such a column may hold an answer.
+    """
 
     column: str
     shape: tuple[int, ...]
-    dtype: str  # NumPy's name for it; "str" for text
+    dtype: str
     camera: str | None = None
-    is_kept: bool = False  # by `--keep`, so that it may hold an answer
+    is_kept: bool = False
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The schema lists an episode's robot, joints, cameras and extras. A dataset has one for all episodes."""
+
     robot_type: str
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
@@ -57,99 +83,120 @@ class Schema:
 
     @property
     def camera_names(self) -> list[str]:
+        """The names of the cameras are in the order of `cameras`."""
         return [camera.name for camera in self.cameras]
 
     def with_cameras(self, names: Collection[str]) -> "Schema":
+        """Return a copy with only the named cameras, and without the extras of the other cameras."""
         cameras = tuple(camera for camera in self.cameras if camera.name in names)
         extras = tuple(extra for extra in self.extras if extra.camera is None or extra.camera in names)
         return replace(self, cameras=cameras, extras=extras)
 
     def with_extras(self, kept: Iterable[Extra]) -> "Schema":
-        return replace(self, extras=tuple(filter(set(kept).__contains__, self.extras)))
+        """Return a copy with only the extras that are also in `kept`."""
+        wanted = set(kept)
+        return replace(self, extras=tuple(extra for extra in self.extras if extra in wanted))
 
     def differences(self, other: "Schema") -> Iterator[str]:
-        """Name each feature that `other` has otherwise."""
-        ours, theirs = self._described(), other._described()  # noqa: SLF001
-        for name in ours | theirs:
-            if ours.get(name) != theirs.get(name):
-                yield f"{name} is {ours.get(name, 'missing')}, not {theirs.get(name, 'missing')}"
-
-    def _described(self) -> dict[str, str]:
-        return {
-            "the robot": self.robot_type,
-            "the state": f"{len(self.state_names)} wide ({' '.join(self.state_names)})",
-            "the action": f"{len(self.action_names)} wide ({' '.join(self.action_names)})",
-            **{f"camera {camera.name}": f"{camera.width}x{camera.height}" for camera in self.cameras},
-            **{extra.column: f"{extra.dtype} {extra.shape}" for extra in self.extras},
-            **({"is_video_demo": "present"} if self.has_video_demo else {}),
-        }
+        """Yield a phrase for each difference from `other`, such as "camera front is 128x96, not 64x48"."""
+        actual = _describe_schema(self)
+        expected = _describe_schema(other)
+        for name in actual | expected:
+            if actual.get(name) != expected.get(name):
+                yield f"{name} is {actual.get(name, 'missing')}, not {expected.get(name, 'missing')}"
 
 
-Pixels = NDArray[np.uint8]
+def _describe_schema(schema: Schema) -> dict[str, str]:
+    descriptions = {
+        "the robot": schema.robot_type,
+        "the state": f"{len(schema.state_names)} wide ({' '.join(schema.state_names)})",
+        "the action": f"{len(schema.action_names)} wide ({' '.join(schema.action_names)})",
+    }
+    for camera in schema.cameras:
+        descriptions[f"camera {camera.name}"] = f"{camera.width}x{camera.height}"
+    for extra in schema.extras:
+        descriptions[extra.column] = f"{extra.dtype} {extra.shape}"
+    if schema.has_video_demo:
+        descriptions["is_video_demo"] = "present"
+    return descriptions
 
 
 class VideoFrame(ABC):
-    """A frame that was decoded from a lossy video, and may not have been turned into RGB yet."""
+    """A video frame was decoded from a lossy video, and is turned into RGB only when that is needed."""
 
     shape: tuple[int, int, int]
 
     @abstractmethod
-    def pixels(self) -> Pixels: ...
+    def pixels(self) -> Pixels:
+        """Return the frame as (H, W, 3) RGB."""
 
     @abstractmethod
-    def jpeg(self) -> bytes: ...
+    def jpeg(self) -> bytes:
+        """Return the frame as a JPEG."""
 
     @abstractmethod
     def __bytes__(self) -> bytes:
-        """Its decoded levels, for a digest."""
+        """Return the decoded values, for a digest."""
 
 
-StoredFrame = bytes | Pixels | VideoFrame  # bytes are an encoded image, and pixels are raw RGB
-ColorOrder = Literal["rgb", "bgr"]
-# How the order is known. "assumed" means that it is not: only formats 1 and 2 were written so.
-ColorRule = Literal["flag", "marker", "video", "writer", "raw", "assumed"]
-# Which came first in a row: the observation, so that the action is the next command, or the action.
-Pairing = Literal["observation_first", "action_first"]
+# A source stores a frame as an encoded image (bytes), as raw RGB, or in a video.
+StoredFrame = bytes | Pixels | VideoFrame
 
 
 @dataclass(frozen=True)
 class Tables:
-    """The numbers of one episode, a row per step. `action[t]` is the target for `state[t]`."""
+    """The tables hold the numbers of one episode, with a row for each step.
+
+    Attributes:
+        state: An array of shape (steps, state width).
+        action: An array of shape (steps, action width). `action[t]` is the target for `state[t]`.
+        execution_start: The steps before this one are a video demonstration.
+    """
 
     state: NDArray[np.float32]
     action: NDArray[np.float32]
-    execution_start: int = 0  # steps before this one are a video demonstration
+    execution_start: int = 0
 
     def __len__(self) -> int:
         return len(self.state)
 
     @property
     def is_video_demo(self) -> NDArray[np.bool_]:
+        """This array is true for each step of the video demonstration."""
         return np.arange(len(self)) < self.execution_start
 
     @property
     def nbytes(self) -> int:
+        """This is the memory that the arrays take."""
         return self.state.nbytes + self.action.nbytes
 
     def timestamps(self, fps: int) -> NDArray[np.float32]:
+        """Return the time of each step in seconds."""
         return (np.arange(len(self)) / fps).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class FrameSeries:
-    """One camera's frames, read on demand by `read(start, stop)`."""
+    """A frame series reads the frames of one camera on demand.
 
-    key: str  # where the source keeps them, for messages
+    Attributes:
+        key: Where the source keeps the frames. Messages name it.
+        read: A function from `start` and `stop` to the frames of those steps.
+        in_order: Whether the frames are fast to read only from first to last, as in a video.
+    """
+
+    key: str
     read: Callable[[int, int], Sequence[StoredFrame]]
-    in_order: bool = False  # whether it is slow to read in any other way
+    in_order: bool = False
 
 
+# An array series is a function from `start` and `stop` to an extra's values at those steps.
 ArraySeries = Callable[[int, int], NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Paraphrases:
-    """Wordings of an instruction: those for training, and those that a benchmark holds back for tests."""
+    """Paraphrases are the wordings of an instruction: `seen` for training, and `unseen` for testing."""
 
     seen: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
@@ -157,38 +204,61 @@ class Paraphrases:
 
 @dataclass(frozen=True)
 class Trajectory:
+    """A trajectory is all that a policy may see of an open episode. Its large arrays are read on demand.
+
+    Attributes:
+        length: The number of steps.
+        instruction: The first wording that is stored, or "". A random choice could depend on the scene seed.
+        features: The columns.
+        clocks: The steps per second on each named clock.
+        tables: A function that reads the state and the action.
+        frames: The frames of each camera.
+        extras: The values of each extra column.
+        paraphrases: All wordings of the instruction.
+    """
+
     length: int
-    instruction: str  # the first one stored, since a random choice could depend on the seed; or empty
+    instruction: str
     features: Schema
     clocks: Mapping[str, Fraction]
     tables: Callable[[], Tables]
-    frames: Mapping[str, FrameSeries]  # by camera
-    extras: Mapping[str, ArraySeries]  # by column
+    frames: Mapping[str, FrameSeries]
+    extras: Mapping[str, ArraySeries]
     paraphrases: Paraphrases = Paraphrases()
 
     def shift_actions(self) -> "Trajectory":
-        """Give each step the action and the target poses of the next. The last step keeps its own."""
-        last = self.length - 1
+        """Give each step the action and target poses of the next step. The last step stays as it is."""
+        last_step = self.length - 1
 
-        def read_next(read: ArraySeries, start: int, stop: int) -> NDArray[Any]:
-            steps = np.minimum(np.arange(start, stop) + 1, last)
-            first = int(steps[0])
-            return read(first, int(steps[-1]) + 1).take(steps - first, axis=0)
-
-        def read_tables() -> Tables:
+        def read_shifted_tables() -> Tables:
             tables = self.tables()
-            return replace(tables, action=np.concatenate([tables.action[1:], tables.action[last:]]))
+            action = np.concatenate([tables.action[1:], tables.action[last_step:]])
+            return replace(tables, action=action)
 
-        extras = {
-            column: partial(read_next, read) if column.startswith("action.pose") else read
-            for column, read in self.extras.items()
-        }
-        return replace(self, tables=read_tables, extras=extras)
+        def read_shifted_extra(read: ArraySeries, start: int, stop: int) -> NDArray[Any]:
+            next_steps = np.minimum(np.arange(start, stop) + 1, last_step)
+            first = int(next_steps[0])
+            last = int(next_steps[-1])
+            return read(first, last + 1).take(next_steps - first, axis=0)
+
+        extras = dict(self.extras)
+        for column, read in self.extras.items():
+            if column.startswith("action.pose"):
+                extras[column] = partial(read_shifted_extra, read)
+        return replace(self, tables=read_shifted_tables, extras=extras)
 
 
 @dataclass(frozen=True)
 class FrameSample:
-    """What a camera's first, middle and last frames are like. Of one that is read in order, the first."""
+    """A frame sample describes a camera's first, middle and last frames, or only the first of a video.
+
+    Attributes:
+        mean_bytes: The mean size of a frame as it is stored.
+        is_raw: Whether the frames are RGB arrays.
+        any_unmarked: Whether an encoded frame lacks the true-colour marker.
+        any_marked: Whether a frame has the true-colour marker.
+        is_video: Whether the frames come from a video.
+    """
 
     mean_bytes: float
     is_raw: bool
@@ -199,22 +269,41 @@ class FrameSample:
 
 @dataclass(frozen=True)
 class Recording:
-    """A summary of a trajectory. With no annotation and no path, it is all that the policy's plan gets."""
+    """A recording is a summary of a trajectory, with no annotation and no path.
 
-    number: int | None  # the source's own
+    The plan of the policy folders is made from recordings alone, so no answer can reach it.
+
+    Attributes:
+        number: The episode's number in the source.
+        length: The number of steps.
+        instruction: The text that a policy is given, or "".
+        features: The columns.
+        clocks: The steps per second on each named clock. "declared" is always among them.
+        pairing: Whether the observation or the action came first in a row.
+        signature: A digest of a sample of the content. Different signatures mean different recordings.
+        frame_signature: A digest of only the frames in that sample.
+        samples: What the frames of each camera are like.
+        actions_repeat_state: Whether the robot moves, and every action equals the state of its step.
+        paraphrases: All wordings of the instruction.
+    """
+
+    number: int | None
     length: int
     instruction: str
     features: Schema
-    clocks: Mapping[str, Fraction]  # steps a second; "declared" is always among them
+    clocks: Mapping[str, Fraction]
     pairing: Pairing
-    signature: str  # of a sample of the content: where it differs, the recording does
-    frame_signature: str  # of the frames in that sample alone
-    samples: Mapping[str, FrameSample]  # by camera
+    signature: str
+    frame_signature: str
+    samples: Mapping[str, FrameSample]
     actions_repeat_state: bool
     paraphrases: Paraphrases = Paraphrases()
 
     def without(self, extras: Collection[Extra], cameras: Collection[str] | None = None) -> "Recording":
-        """Less `extras`, and with only `cameras` where those are given."""
+        """Return the recording without `extras`, and with only `cameras` if any are given."""
         features = self.features.with_extras(extra for extra in self.features.extras if extra not in extras)
-        features = features.with_cameras(cameras) if cameras else features
-        return self if features == self.features else replace(self, features=features)
+        if cameras:
+            features = features.with_cameras(cameras)
+        if features == self.features:
+            return self  # Thousands of recordings then go on sharing one schema in memory.
+        return replace(self, features=features)

@@ -1,1 +1,5 @@
-"""Readers for the HDF5 layouts and their sidecar files."""
+"""This package finds the episodes that a user has, and reads them, whichever benchmark stored them.
+
+`discovery` finds the collections at a path, `survey` takes a first look at each episode, and a `Source`
+(see `source`) opens an episode for conversion.
+"""

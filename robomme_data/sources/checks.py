@@ -1,4 +1,8 @@
-"""What every source requires of an episode's length, numbers and frames. `error` names the file and key."""
+"""Every source applies these checks to an episode's length, instruction, numbers and frames.
+
+The checks do not know where the values came from. Each takes a function that turns a cause into a
+`DataError` with the right file and key.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,84 +14,92 @@ from numpy.typing import NDArray
 
 from robomme_data.core.episode import Camera, StoredFrame
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.limits import (
-    MAX_EPISODE_STEPS,
-    MAX_FRAME_SIDE,
-    MAX_INSTRUCTION_BYTES,
-    MAX_VECTOR_WIDTH,
-)
-from robomme_data.core.media.images import FrameError, read_header
+from robomme_data.core.limits import MAX_EPISODE_STEPS, MAX_INSTRUCTION_BYTES, MAX_VECTOR_WIDTH
+from robomme_data.core.media.images import FrameError, read_header, require_size_within_limit
 from robomme_data.core.wording import number_ranges
 
-CAMERA_NAME = re.compile(r"\w[\w-]{0,63}")  # it becomes a folder's name
+CAMERA_NAME = re.compile(r"\w[\w-]{0,63}")  # A camera's name becomes the name of a folder.
 
-Error = Callable[[str], DataError]  # from a cause
+Error = Callable[[str], DataError]
 
 
-def require_length(steps: int, error: Error, minimum: int = 1) -> None:
+def require_length(steps: int, make_error: Error, minimum: int = 1) -> None:
+    """Raise `DataError` if an episode has too few or too many steps."""
     if steps < minimum:
-        raise error(f"holds {steps} steps, too few to pair a state with an action")
+        raise make_error(f"holds {steps} steps, too few to pair a state with an action")
     if steps > MAX_EPISODE_STEPS:
-        raise error(f"holds {steps:,} steps; the limit is {MAX_EPISODE_STEPS:,}")
+        raise make_error(f"holds {steps:,} steps; the limit is {MAX_EPISODE_STEPS:,}")
 
 
-def require_short_instruction(text: str, error: Error) -> None:
+def require_short_instruction(text: str, make_error: Error) -> None:
+    """Raise `DataError` if an instruction is too long."""
     size = len(text.encode())
     if size > MAX_INSTRUCTION_BYTES:
-        raise error(f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}")
+        raise make_error(f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}")
 
 
-def non_finite_problems(values: NDArray[Any], error: Error) -> Sequence[Problem]:
-    steps = np.flatnonzero(~np.isfinite(values).all(axis=1))
-    return error(f"NaN or infinity at frame {number_ranges(steps.tolist())}").problems if len(steps) else ()
+def require_finite(values: NDArray[Any], make_error: Error) -> None:
+    """Raise `DataError` if an array of shape (steps, width) holds NaN or infinity."""
+    bad_steps = np.flatnonzero(~np.isfinite(values).all(axis=1)).tolist()
+    if bad_steps:
+        raise make_error(f"NaN or infinity at frame {number_ranges(bad_steps)}")
 
 
-def checked_vectors(values: NDArray[Any], error: Error) -> NDArray[np.float32]:
-    """A state or an action for each step."""
+def checked_vectors(values: NDArray[Any], make_error: Error) -> NDArray[np.float32]:
+    """Check the states or actions of an episode, and return them as float32 of shape (steps, width)."""
     if not 0 < values[0].size <= MAX_VECTOR_WIDTH:
-        raise error(f"rows have shape {values.shape[1:]}; the limit is 1 to {MAX_VECTOR_WIDTH} numbers")
-    with np.errstate(over="ignore", invalid="ignore"):  # an overflow is reported as infinity
+        raise make_error(f"rows have shape {values.shape[1:]}; the limit is 1 to {MAX_VECTOR_WIDTH} numbers")
+    with np.errstate(over="ignore", invalid="ignore"):  # An overflow is reported below, as infinity.
         vectors = values.reshape(len(values), -1).astype(np.float32)
-    if problems := non_finite_problems(vectors, error):
-        raise DataError(*problems)
+    require_finite(vectors, make_error)
     return vectors
 
 
 def names_for(declared: tuple[str, ...], width: int, stem: str) -> tuple[str, ...]:
-    """A source may give one name for the whole vector, or none."""
-    fits = len(declared) == len(set(declared)) == width
-    return declared if fits else tuple(f"{stem}_{index}" for index in range(width))
+    """Return the declared names if each dimension has a different one, else names like `state_0`."""
+    if len(declared) == len(set(declared)) == width:
+        return declared
+    return tuple(f"{stem}_{index}" for index in range(width))
 
 
-def demonstration_length(flags: NDArray[Any], error: Callable[[int, str], DataError]) -> int:
-    """The steps of the video demonstration, which must all come first. `error` also takes the step."""
+def demonstration_length(flags: NDArray[Any], make_error: Callable[[int, str], DataError]) -> int:
+    """Count the steps of the video demonstration. Raise `DataError` unless they all come first.
+
+    Args:
+        flags: For each step, whether it belongs to the demonstration.
+        make_error: A function from a step and a cause to the error.
+    """
     is_video = flags != 0
     if is_video.all():
-        raise error(0, "is true on every row, so the episode would be all demonstration and give no sample")
-    start = int(is_video.argmin())
-    if is_video[start:].any():
-        raise error(
-            start + int(is_video[start:].argmax()), f"is true although execution began at step {start}"
-        )
-    return start
+        cause = "is true on every row, so the episode would be all demonstration and give no sample"
+        raise make_error(0, cause)
+    execution_start = int(is_video.argmin())
+    later_steps = execution_start + np.flatnonzero(is_video[execution_start:])
+    if len(later_steps) > 0:
+        raise make_error(int(later_steps[0]), f"is true although execution began at step {execution_start}")
+    return execution_start
 
 
-def camera_of(name: str, first: StoredFrame) -> Camera:
-    """Raises `FrameError`."""
-    if isinstance(first, bytes):
-        return Camera(name, *read_header(first)[:2])
-    if isinstance(first, np.ndarray) and (first.dtype != np.uint8 or first.shape[2:] != (3,)):
-        raise FrameError(f"the frame is {first.dtype} {first.shape}, not (H, W, 3) uint8")
-    height, width = first.shape[:2]
-    if not (0 < height <= MAX_FRAME_SIDE and 0 < width <= MAX_FRAME_SIDE):
-        raise FrameError(f"the frame is {width}x{height}; the limit is 1 to {MAX_FRAME_SIDE} pixels a side")
+def camera_of(name: str, first_frame: StoredFrame) -> Camera:
+    """Describe a camera by its first frame. Raise `FrameError` if that frame cannot be used."""
+    if isinstance(first_frame, bytes):
+        header = read_header(first_frame)
+        return Camera(name, header.height, header.width)
+    if isinstance(first_frame, np.ndarray):
+        is_rgb = first_frame.dtype == np.uint8 and first_frame.shape[2:] == (3,)
+        if not is_rgb:
+            raise FrameError(f"the frame is {first_frame.dtype} {first_frame.shape}, not (H, W, 3) uint8")
+    height, width = first_frame.shape[:2]
+    require_size_within_limit(height, width)
     return Camera(name, height, width)
 
 
 class Faults:
-    """Collects an episode's faults, so that all are reported at once.
+    """This collects the faults of one episode, so that all of them can be reported at once.
 
-    One in a camera or an extra is kept under its column, and costs the episode only if that is asked for.
+    Attributes:
+        fatal: The faults that make the episode unusable.
+        by_column: The faults of each camera or extra. They matter only if the user asks for that column.
     """
 
     def __init__(self) -> None:
@@ -96,15 +108,20 @@ class Faults:
 
     @contextmanager
     def collecting(self, column: str | None = None) -> Iterator[None]:
+        """Catch a `DataError` in this block. Keep it under `column`, or as fatal if there is no column."""
         try:
             yield
         except DataError as error:
             if column is None:
                 self.fatal += error.problems
             else:
-                self.by_column[column] = (*self.by_column.get(column, ()), *error.problems)
+                self.by_column[column] = self.by_column.get(column, ()) + error.problems
 
     def require_usable(self, cameras: Sequence[Camera]) -> None:
-        if self.fatal or not cameras:
-            optional = [problem for problems in self.by_column.values() for problem in problems]
-            raise DataError(*dict.fromkeys(self.fatal + optional))
+        """Raise `DataError` with all the faults if one is fatal, or if no camera can be read."""
+        if cameras and not self.fatal:
+            return
+        problems = list(self.fatal)
+        for column_problems in self.by_column.values():
+            problems += column_problems
+        raise DataError(*dict.fromkeys(problems))

@@ -1,7 +1,7 @@
-"""Finding the collections at a path, whatever level of the tree it names and whichever source holds them."""
+"""This module finds the collections at a path, which may name one file, one collection or a whole tree."""
 
 import os
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -9,150 +9,227 @@ from pathlib import Path, PurePath
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import number_ranges
 from robomme_data.sources.archives import is_archive, unpacked_name
-from robomme_data.sources.custom import Reader, as_source
+from robomme_data.sources.custom import Reader
 from robomme_data.sources.files import Role
 from robomme_data.sources.lerobot.source import LeRobot, dataset_roots
+from robomme_data.sources.reader_source import make_reader_source
 from robomme_data.sources.robomme import RoboMME
 from robomme_data.sources.robotwin.source import RoboTwin
 from robomme_data.sources.source import Collection, Selection, Source
 from robomme_data.sources.tree import Tree
 from robomme_data.sources.unpacking import Unpacker
 
-SOURCES: list[Source] = [RoboMME(), RoboTwin(), LeRobot()]  # a file goes to the first that has a role for it
+# Each file goes to the first source in this list that takes it for an episode file.
+SOURCES: list[Source] = [RoboMME(), RoboTwin(), LeRobot()]
 
 _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a zip or tar file"
 
 
 @dataclass(frozen=True)
-class _Names:
-    """What any of the sources reads from a file's name."""
+class Discovery:
+    """A discovery holds the collections that were found, the problems of all archives, and notices."""
+
+    collections: list[Collection]
+    problems: list[Problem]
+    notices: list[str]
+
+
+@dataclass(frozen=True)
+class _SourceList:
+    """This asks each source in turn what a file's name means, and gives the first answer."""
 
     sources: Sequence[Source]
 
     def role(self, path: PurePath) -> Role | None:
-        return next(filter(None, (source.role(path) for source in self.sources)), None)
+        roles = (source.role(path) for source in self.sources)
+        return next((role for role in roles if role is not None), None)
 
     def task(self, path: PurePath) -> str | None:
-        return next(filter(None, (source.task_in_name(path) for source in self.sources)), None)
+        tasks = (source.parse_task(path) for source in self.sources)
+        return next((task for task in tasks if task), None)
 
     def number(self, path: PurePath) -> int | None:
-        numbers = (source.number_in_name(path) for source in self.sources)
+        numbers = (source.parse_episode_number(path) for source in self.sources)
         return next((number for number in numbers if number is not None), None)
-
-
-@dataclass(frozen=True)
-class Discovery:
-    collections: list[Collection]
-    problems: list[Problem]  # of every archive
-    notices: list[str]
 
 
 @contextmanager
 def open_tree(
     source: str | os.PathLike[str], private: Path | None = None, reader: Reader | str | None = None
 ) -> Iterator[Tree]:
-    """`source` is a path or an `hf://` address. Archives are unpacked in `private`, if that is given."""
-    names = _Names(SOURCES if reader is None else [as_source(reader)])
-    with closing(Unpacker(private, names)) as unpacker:
-        yield Tree(source, unpacker, names)
+    """List the files at a path or an `hf://` address.
+
+    Args:
+        source: The path or address.
+        private: The folder in which archives are unpacked. The default is a temporary folder.
+        reader: A user's reader, which then replaces all the built-in sources.
+    """
+    sources = _SourceList(SOURCES if reader is None else [make_reader_source(reader)])
+    with closing(Unpacker(private, sources)) as unpacker:
+        yield Tree(source, unpacker, sources)
 
 
 def discover(tree: Tree, selection: Selection) -> Discovery:
-    """Archives and files on the Hub are left alone where their paths show that they were not selected."""
-    tasks, episodes = selection.tasks, selection.episodes
-    by_path = bool(tasks) and tasks_named_by_paths(tree) >= set(tasks)
+    """Find the collections in a tree. Raise `DataError` if there is none.
 
-    def is_of_tasks(path: Path) -> bool:
-        return not (by_path and _names_in(path, tree).isdisjoint(tasks))
+    An archive is not opened, and a file is not downloaded, if its path shows that it was not selected.
+    """
+    path_filter = _PathFilter(tree, selection)
+    archive_problems = dict(tree.open_archives(path_filter.is_selected))
+    collections, copy_notices = _find_collections(tree, selection, path_filter)
 
-    def is_selected(path: Path) -> bool:
-        number = tree.names.number(path)
-        return is_of_tasks(path) and (episodes is None or number is None or number in episodes)
-
-    faults = tree.open_archives(is_selected)
-    places: dict[Source, list[Path]] = {source: [] for source in tree.names.sources}
-    for place, file in sorted(tree.files.items()):
-        if (source := _source_of(place, tree)) and (not tree.hub or file.copy or is_of_tasks(place)):
-            places[source].append(place)
-    has_originals = any(own for source, own in places.items() if not source.is_copy)
-    collections = [
-        collection
-        for source, own in places.items()
-        if not (source.is_copy and has_originals)
-        for collection in source.find(tree, own, selection)
-    ]
-    collections.sort(key=lambda each: (each.folders[-1], [part.files[0].path for part in each.parts[:1]]))
-    copies = [
-        f"{tree.shown(root)}: a LeRobot dataset beside other episodes was left out. Name it to convert it."
-        for root in (dataset_roots(tree) if has_originals and any(each.is_copy for each in places) else ())
-    ]
-    unopened = []
-    for place in filter(is_selected, tree.unopened_archives()):
-        path = tree.files[place].path
-        if any(_may_continue_in(collection, place, tree) for collection in collections):
+    # An archive that we cannot open is a problem beside a collection, and only a notice elsewhere.
+    stray_archives = []
+    for archive in filter(path_filter.is_selected, tree.unopened_archives()):
+        shown_path = tree.files[archive].path
+        if any(_may_belong_to(archive, collection, tree) for collection in collections):
             advice = "It may hold episodes or labels. Unpack it first, or pass --skip-bad."
-            faults[place] = [Problem(path, _UNOPENED, advice=advice)]
+            archive_problems[archive] = [Problem(shown_path, _UNOPENED, advice=advice)]
         else:
-            unopened.append(Problem(path, _UNOPENED, advice="Unpack it first."))
-    for archive, problems in faults.items():
-        for collection in collections:
-            collection.problems += problems if _may_continue_in(collection, archive, tree) else []
+            stray_archives.append(Problem(shown_path, _UNOPENED, advice="Unpack it first."))
+    problems = _assign_archive_problems(archive_problems, collections, tree)
 
-    problems = [problem for problems in faults.values() for problem in problems]
     if not collections:
-        raise DataError(*(problems + unopened or [_nothing_found(tree, episodes)]))
-    return Discovery(
-        collections, problems, [*tree.notices, *copies, *(f"{each.file}: {_UNOPENED}." for each in unopened)]
-    )
+        causes = problems + stray_archives
+        if not causes:
+            causes = [_explain_empty_tree(tree, selection)]
+        raise DataError(*causes)
+    archive_notices = [f"{problem.file}: {_UNOPENED}." for problem in stray_archives]
+    return Discovery(collections, problems, [*tree.notices, *copy_notices, *archive_notices])
 
 
 def tasks_named_by_paths(tree: Tree) -> set[str]:
-    """Every name that could be a task's, before any archive is opened."""
-    paths = [place for place in tree.files if tree.names.role(place) is Role.EPISODES or is_archive(place)]
-    return {name for path in paths for name in _names_in(path, tree)}
+    """Return every folder or file name that could be the name of a task. No archive is opened for this."""
+    names = set()
+    for path in tree.files:
+        if tree.names.role(path) is Role.EPISODES or is_archive(path):
+            names |= _list_names_in_path(path, tree)
+    return names
 
 
-def _source_of(place: Path, tree: Tree) -> Source | None:
-    """A file that the user names is tried whatever it is called."""
+def none_selected(path: Path, numbers: Iterable[int]) -> Problem:
+    """Return the problem to report if `--episodes` selects none of the episode `numbers` at `path`."""
+    return Problem(path, f"--episodes selects none of its episodes, which are {number_ranges(numbers)}")
+
+
+class _PathFilter:
+    """A path filter tells from a path alone whether the file may hold a selected episode."""
+
+    def __init__(self, tree: Tree, selection: Selection) -> None:
+        self._tree = tree
+        self._tasks = set(selection.tasks)
+        self._episodes = selection.episodes
+        # If no path names a selected task, any file may hold that task.
+        self._paths_name_all_tasks = bool(self._tasks) and self._tasks <= tasks_named_by_paths(tree)
+
+    def has_selected_task(self, path: Path) -> bool:
+        if not self._paths_name_all_tasks:
+            return True
+        return bool(self._tasks & _list_names_in_path(path, self._tree))
+
+    def is_selected(self, path: Path) -> bool:
+        number = self._tree.names.number(path)
+        has_selected_number = self._episodes is None or number is None or number in self._episodes
+        return has_selected_number and self.has_selected_task(path)
+
+
+def _list_names_in_path(path: Path, tree: Tree) -> set[str]:
+    """Return the names that may be a task's: the folders below the tree's top, and the file's name."""
+    names = set(path.relative_to(tree.source).parts[:-1])
+    task = tree.names.task(path)
+    if not task and is_archive(path):
+        task = unpacked_name(path)
+    if task:
+        names.add(task)
+    return names
+
+
+def _find_collections(
+    tree: Tree, selection: Selection, path_filter: _PathFilter
+) -> tuple[list[Collection], list[str]]:
+    """Return the collections in order, and a notice for each LeRobot dataset that was left out."""
+    paths_by_source = _assign_files_to_sources(tree, path_filter)
+    has_originals = any(paths for source, paths in paths_by_source.items() if not source.is_copy)
+    collections: list[Collection] = []
+    notices = []
+    for source, paths in paths_by_source.items():
+        if source.is_copy and has_originals:
+            notices = [
+                f"{tree.shown(root)}: a LeRobot dataset beside other episodes was left out. "
+                "Name it to convert it."
+                for root in dataset_roots(tree)
+            ]
+        else:
+            collections += source.find(tree, paths, selection)
+    return sorted(collections, key=_get_sort_key), notices
+
+
+def _get_sort_key(collection: Collection) -> tuple[Path, Path]:
+    episode_folder = collection.folders[-1]
+    if not collection.parts:
+        return episode_folder, Path("/")
+    first_file_set = collection.parts[0]
+    return episode_folder, first_file_set.files[0].path
+
+
+def _assign_files_to_sources(tree: Tree, path_filter: _PathFilter) -> dict[Source, list[Path]]:
+    paths_by_source: dict[Source, list[Path]] = {source: [] for source in tree.names.sources}
+    for path, file in sorted(tree.files.items()):
+        source = _choose_source(path, tree)
+        if source is None:
+            continue
+        needs_download = tree.hub is not None and file.copy is None
+        if not needs_download or path_filter.has_selected_task(path):
+            paths_by_source[source].append(path)
+    return paths_by_source
+
+
+def _choose_source(path: Path, tree: Tree) -> Source | None:
     sources: Sequence[Source] = tree.names.sources
-    is_named = place == tree.source and not is_archive(place)
-    fallback = [each for each in sources if not each.is_copy][-1] if is_named else None
-    return next((each for each in sources if each.role(place) is Role.EPISODES), fallback)
+    for source in sources:
+        if source.role(path) is Role.EPISODES:
+            return source
+    if path == tree.source and not is_archive(path):
+        # The user named this one file, so we try it whatever it is called.
+        return next(source for source in sources if source.is_default)
+    return None
 
 
-def _names_in(path: Path, tree: Tree) -> set[str]:
-    """What may name a task on the way from the source down to `path`."""
-    own = tree.names.task(path) or (unpacked_name(path) if is_archive(path) else None)
-    return set(filter(None, [*path.relative_to(tree.source).parts[:-1], own]))
+def _assign_archive_problems(
+    problems_by_archive: Mapping[Path, Sequence[Problem]], collections: Sequence[Collection], tree: Tree
+) -> list[Problem]:
+    """Give each archive's problems to the collections that it may belong to. Return all the problems."""
+    all_problems: list[Problem] = []
+    for archive, problems in problems_by_archive.items():
+        all_problems += problems
+        for collection in collections:
+            if _may_belong_to(archive, collection, tree):
+                collection.problems += problems
+    return all_problems
 
 
-def _may_continue_in(collection: Collection, archive: Path, tree: Tree) -> bool:
-    if any(file.path.is_relative_to(archive) for part in collection.parts for file in part.files):
-        return True
-    return archive.parent in collection.folders and tree.names.task(archive) in (
-        None,
-        collection.task_paths[0].task,
-    )
+def _may_belong_to(archive: Path, collection: Collection, tree: Tree) -> bool:
+    """Return whether the archive may hold episodes or labels of the collection."""
+    for file_set in collection.parts:
+        if any(file.path.is_relative_to(archive) for file in file_set.files):
+            return True
+    names_other_task = tree.names.task(archive) not in (None, collection.task_paths[0].task)
+    return archive.parent in collection.folders and not names_other_task
 
 
-def _nothing_found(tree: Tree, episodes: Container[int] | None) -> Problem:
-    numbers = [
-        number
-        for place in tree.files
-        if is_archive(place) and (number := tree.names.number(place)) is not None
-    ]
-    if numbers and episodes is not None:
+def _explain_empty_tree(tree: Tree, selection: Selection) -> Problem:
+    archive_numbers = [tree.names.number(path) for path in tree.files if is_archive(path)]
+    numbers = [number for number in archive_numbers if number is not None]
+    if numbers and selection.episodes is not None:
         return none_selected(tree.source, numbers)
-    sources = tree.names.sources
-    suffixes = " or ".join(
-        dict.fromkeys(each for source in sources if not source.is_copy for each in source.suffixes)
-    )
-    signs = f"no {suffixes} file" + (
-        ", and no meta/info.json" if any(each.is_copy for each in sources) else ""
-    )
+
+    sources: Sequence[Source] = tree.names.sources
+    suffixes: list[str] = []
+    for source in sources:
+        if not source.is_copy:
+            suffixes += [suffix for suffix in source.suffixes if suffix not in suffixes]
+    missing = f"no {' or '.join(suffixes)} file"
+    if any(source.is_copy for source in sources):
+        missing += ", and no meta/info.json"
     advice = "Name a collection, a LeRobot dataset, a tree of them, an archive or one episode file."
-    return Problem(tree.source, f"no episodes here ({signs})", advice=advice)
-
-
-def none_selected(place: Path, numbers: Iterable[int]) -> Problem:
-    return Problem(place, f"--episodes selects none of its episodes, which are {number_ranges(numbers)}")
+    return Problem(tree.source, f"no episodes here ({missing})", advice=advice)

@@ -1,7 +1,13 @@
-"""`Source`: one way in which episodes are stored, and the records that it hands to a conversion.
+"""A `Source` is one way of storing episodes. This module defines it and the records that it works with.
 
-A source groups files into collections, lists the episodes of each part, and opens one. The files may
-lie on disk, on the Hub or in archives: a source sees them all through `Tree` and `File`.
+A conversion asks a source for these things, in this order:
+
+1. `find` groups the source's files into *collections*. A collection is the episodes of one task that were
+   recorded together. It consists of *file sets*. A file set is one or more files that are opened together.
+2. The source lists the episodes of each file set, and gives a `Location` for each.
+3. `open` gives one episode. It is called once for a quick first look, the `Survey`, and again to convert.
+
+The files may lie on disk, on the Hub or in archives. A source sees them all through `Tree` and `File`.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +23,7 @@ from robomme_data.core.errors import Problem
 from robomme_data.sources.files import File, FileState, Role
 from robomme_data.sources.tree import Tree
 
-# Where a source field goes, when not to a policy column.
+# A source's field goes either to a column of the policy folders, or to one of these destinations.
 TO_ANALYSIS = "analysis"
 TO_MANIFEST = "manifest"
 REDUNDANT = "left out (follows from other fields)"
@@ -26,7 +32,10 @@ LEFT_OUT = "left out"
 
 @dataclass(frozen=True)
 class Selection:
-    """What was asked for. A source may use it to leave files alone; the conversion applies it anyway."""
+    """The selection holds the options of `convert` that say what to read.
+
+    A source may use it to avoid opening or downloading files. The conversion applies it in any case.
+    """
 
     tasks: Sequence[str] = ()
     episodes: frozenset[int] | None = None
@@ -38,28 +47,58 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Location:
-    """One episode: all of its files, or a slice of them."""
+class Part:
+    """A file set is the files that are surveyed together. It holds one episode or more.
 
-    files: tuple[File, ...]  # all that it depends on; messages name the first
-    number: int | None  # the source's own, which --episodes selects by
-    group: str = ""  # tells it from the other episodes of its files
-    source: Any = None  # the `Source` that opens it; filled in by the survey
-    notes: Mapping[str, Any] = field(default_factory=dict)  # those of its part
-    shifts_actions: bool = False  # by `--action-alignment next`
+    Attributes:
+        files: The files that hold the episodes. Messages name the first.
+        number: The number of its only episode, if that is known without opening the files.
+        side_files: The files that only `Source.examine` reads, such as side videos.
+        notes: Anything that the source needs later. The files are surveyed again if the `str` of a value
+            changes, so that text must show everything that matters.
+    """
+
+    files: tuple[File, ...]
+    number: int | None = None
+    side_files: tuple[File, ...] = ()
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A location says where one episode is stored.
+
+    Attributes:
+        files: All the files that the episode depends on. Messages name the first.
+        number: The episode's number in the source, which `--episodes` selects by.
+        group: A name that tells the episode from the others in the same files, such as `episode_7`.
+        source: The `Source` that opens the episode. The survey fills it in.
+        notes: The notes of the episode's file set.
+        shifts_actions: Whether `--action-alignment next` applies to this episode.
+    """
+
+    files: tuple[File, ...]
+    number: int | None
+    group: str = ""
+    source: Any = None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    shifts_actions: bool = False
 
     @property
     def file(self) -> Path:
+        """This is the file that messages name."""
         return self.files[0].path
 
     def open(self) -> AbstractContextManager["Episode"]:
-        return self._align(self.source.open(self))
+        """Open the episode to convert it."""
+        return self._apply_alignment(self.source.open(self))
 
     def open_to_verify(self) -> AbstractContextManager["Episode"]:
-        return self._align(self.source.open_to_verify(self))
+        """Open the episode to compare an output with it."""
+        return self._apply_alignment(self.source.open_to_verify(self))
 
     @contextmanager
-    def _align(self, opening: AbstractContextManager["Episode"]) -> Iterator["Episode"]:
+    def _apply_alignment(self, opening: AbstractContextManager["Episode"]) -> Iterator["Episode"]:
         with opening as episode:
             if self.shifts_actions:
                 episode = replace(episode, trajectory=episode.trajectory.shift_actions())
@@ -68,44 +107,88 @@ class Location:
 
 @dataclass(frozen=True)
 class ColorVerdict:
-    """What a standard decoder gives for frames without a colour marker, and how that is known."""
+    """A colour verdict says in which order a standard decoder gives the frames that have no marker.
+
+    Attributes:
+        rule: How the order is known. The default, "assumed", means that it is not known.
+        order: "bgr" if red and blue are swapped, else "rgb".
+        evidence: The reason, in words for the user.
+        is_borrowed: Whether the evidence is the side videos of other episodes.
+    """
 
     rule: ColorRule = "assumed"
     order: ColorOrder = "rgb"
     evidence: str = "nothing shows the order"
-    is_borrowed: bool = False  # from the side videos of other episodes
+    is_borrowed: bool = False
 
 
 @dataclass(frozen=True)
 class Provenance:
+    """The provenance says how an episode was recorded and stored.
+
+    Attributes:
+        layout: The name of the file layout.
+        benchmark: The name of the benchmark, or "" if it is unknown.
+        captures: How many frames were recorded. The last may have no row, because it has no action.
+        fields: The destination of every key of the source: a column, or a constant such as `LEFT_OUT`.
+        pairing: Whether the observation or the action came first in a row.
+        color: The colour order that the program which wrote the file is known to use.
+        variant: A suffix for the dataset's name, if the benchmark reuses the task names of another.
+        synthetic: Whether `robomme-data demo` drew the episode.
+        has_step_labels: Whether it has labels for each step. They are read only while it is encoded.
+        has_slow_tables: Whether the state and action are too slow to read during the survey.
+        unreadable: The faults of each camera or extra column that cannot be read. They stop a conversion
+            only if it asks for that column.
+        notices: What the user should be told about the episode.
+        notes: JSON values that the source needs later.
+    """
+
     layout: str
     benchmark: str
-    captures: int  # frames recorded, of which the last may have no row
-    fields: Mapping[str, str]  # every source key, and where it goes
+    captures: int
+    fields: Mapping[str, str]
     pairing: Pairing = "observation_first"
-    color: ColorVerdict = field(default_factory=ColorVerdict)  # by the writer's habits alone
-    variant: str | None = None  # ends the dataset's name, where a benchmark reuses the names of other tasks
+    color: ColorVerdict = field(default_factory=ColorVerdict)
+    variant: str | None = None
     synthetic: bool = False
-    has_step_labels: bool = False  # which are read only as it is encoded
-    has_slow_tables: bool = False  # too slow to read before then
-    # By column, the cameras and extras that cannot be read. They block only if they are asked for.
+    has_step_labels: bool = False
+    has_slow_tables: bool = False
     unreadable: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
-    notes: Mapping[str, Any] = field(default_factory=dict)  # JSON values, for the source's own later use
+    notes: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Episode:
+    """An open episode has a trajectory, which a policy may see, and annotations, which hold the answer.
+
+    The annotations are read on demand, so that a fault in them cannot cost a row of the policy's data.
+
+    Attributes:
+        trajectory: The frames, states, actions and instruction.
+        provenance: How the episode was recorded and stored.
+        annotations: A function that reads the annotations of the whole episode.
+        step_labels: A function that reads the labels of each step and their segments, if there are any.
+    """
+
     trajectory: Trajectory
     provenance: Provenance
-    # Read on demand, so that a fault in an annotation cannot cost a policy row.
     annotations: Callable[[], Annotations] = field(default=Annotations)
     step_labels: Callable[[], tuple[StepLabels, Sequence[Segment]]] | None = None
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What a quick first look at an episode found."""
+    """A survey is the result of a quick first look at one episode. It is enough to plan a conversion.
+
+    Attributes:
+        location: Where the episode is stored.
+        file_states: The size and times of each of its files when it was surveyed.
+        recording: A summary of the trajectory.
+        provenance: How the episode was recorded and stored.
+        color: The colour order that follows from all the evidence, including side videos.
+        annotations: The annotations, including those from sidecars.
+    """
 
     location: Location
     file_states: tuple[FileState | None, ...]
@@ -116,9 +199,13 @@ class Survey:
 
     @property
     def state(self) -> tuple[FileState | str | None, ...]:
-        """While it stays the same, so does the episode."""
-        alignment = "shifted" if self.location.shifts_actions else None
-        return (*self.file_states, *filter(None, [self.location.source.version, alignment]))
+        """The state changes whenever opening the episode again might give something else."""
+        state: list[FileState | str | None] = list(self.file_states)
+        if self.location.source.version:
+            state.append(self.location.source.version)
+        if self.location.shifts_actions:
+            state.append("shifted")
+        return tuple(state)
 
     def align_actions(self, alignment: str | None) -> "Survey":
         """Apply `--action-alignment`. It changes only an episode whose actions repeat its states."""
@@ -129,13 +216,24 @@ class Survey:
 
 @dataclass
 class Findings:
+    """The findings are all that surveying some files has shown.
+
+    Attributes:
+        episodes: The survey of each selected episode that could be read.
+        numbers_found: The number of every episode, even if it was not selected or could not be read.
+        problems: The faults that each cost an episode.
+        label_problems: The faults that cost only labels.
+        notices: What the user should be told.
+    """
+
     episodes: list[Survey] = field(default_factory=list)
-    numbers_found: set[int] = field(default_factory=set)  # selected or not, readable or not
-    problems: list[Problem] = field(default_factory=list)  # each costs an episode
-    label_problems: list[Problem] = field(default_factory=list)  # each costs only labels
+    numbers_found: set[int] = field(default_factory=set)
+    problems: list[Problem] = field(default_factory=list)
+    label_problems: list[Problem] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
     def extend(self, other: "Findings") -> None:
+        """Add the findings of `other` to these."""
         self.episodes += other.episodes
         self.numbers_found |= other.numbers_found
         self.problems += other.problems
@@ -144,20 +242,8 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Part:
-    """Files that are surveyed together, and hold one episode or more."""
-
-    files: tuple[File, ...]
-    number: int | None = None  # of its one episode, where a name tells that
-    side_files: tuple[File, ...] = ()  # that only `Source.examine` reads
-    notes: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # for the source's own use; their `str` must tell all
-
-
-@dataclass(frozen=True)
 class TaskPath:
-    """What a path says of its episodes."""
+    """A task path is what folder names say of a collection, as in `data/demo_clean/lift_pot/piper`."""
 
     task: str
     config: str | None = None
@@ -166,80 +252,120 @@ class TaskPath:
 
 @dataclass(kw_only=True)
 class Collection(Findings):
-    """The episodes of one task, recorded together. The survey fills in the findings."""
+    """A collection is the episodes of one task that were recorded together. The survey adds the findings.
+
+    Attributes:
+        source: The source that found it.
+        root: Its folder, as messages name it.
+        folders: Its folder in the `Tree`, followed by the folder of its episodes if that is another one.
+        parts: Its file sets.
+        task_paths: The ways to understand its path, the likeliest first.
+        sidecars: The names of the label files that were found beside its episodes.
+        label_files: The files to copy into the analysis folder, by name.
+        instructions: Its instructions, if they are known without a survey. They may identify the task.
+    """
 
     source: "Source"
-    root: Path  # as messages name it
-    folders: tuple[Path, ...]  # the places of its root, and of its episodes if that is another folder
+    root: Path
+    folders: tuple[Path, ...]
     parts: Sequence[Part]
-    task_paths: Sequence[TaskPath]  # the ways to read its path, the likeliest first
-    sidecars: Sequence[str] = ()  # the names of the label files that were found beside it
-    label_files: Mapping[str, File] = field(default_factory=dict)  # by name; the analysis folder gets a copy
-    instructions: Sequence[str] | None = None  # where these, and so its task, are known without a survey
+    task_paths: Sequence[TaskPath]
+    sidecars: Sequence[str] = ()
+    label_files: Mapping[str, File] = field(default_factory=dict)
+    instructions: Sequence[str] | None = None
 
-    def only(self, parts: Sequence[Part]) -> "Collection":
-        """Some of its parts, not yet surveyed."""
+    def only(self, file_sets: Sequence[Part]) -> "Collection":
+        """Return a copy with only these file sets, and with no findings yet."""
         return Collection(
-            source=self.source, root=self.root, folders=self.folders, parts=parts, task_paths=self.task_paths
+            source=self.source,
+            root=self.root,
+            folders=self.folders,
+            parts=file_sets,
+            task_paths=self.task_paths,
         )
 
 
 class Source(ABC):
-    """A new source needs `suffixes`, `episodes_in` and `open`, and a place in `discovery.SOURCES`."""
+    """A source finds and opens the episodes of one file layout.
 
-    suffixes: tuple[str, ...]  # of its episode files, in lower case
-    format: ClassVar[str] = "custom"  # how its episodes are stored, for the cards
-    version: str = ""  # of code outside this package that it runs
-    is_copy: ClassVar[bool] = False  # whether it is read only where the tree holds no other source's episodes
-    self_contained: ClassVar[bool] = False  # whether a part can be encoded without a look at any other file
+    To add one, set `suffixes`, write the two abstract methods, and list it in `discovery.SOURCES`.
+    `robomme.py` is an example in one file.
+
+    Attributes:
+        suffixes: The endings of its episode files, in lower case.
+        format: A word for how its episodes are stored. The dataset cards use it.
+        version: A digest of any user's code that it runs. When that changes, episodes are read again.
+        is_default: Whether it gets a file that the user names, if no source recognises the file's name.
+        is_copy: Whether it reads copies of other sources' episodes. It is skipped if there are originals.
+        self_contained: Whether a file set can be converted without looking at any other file.
+    """
+
+    suffixes: tuple[str, ...]
+    format: ClassVar[str] = "custom"
+    version: str = ""
+    is_default: ClassVar[bool] = False
+    is_copy: ClassVar[bool] = False
+    self_contained: ClassVar[bool] = False
 
     @abstractmethod
-    def episodes_in(self, part: Part) -> list[Location]:
-        """Empty if the files turn out to be of another source."""
+    def episodes_in(self, file_set: Part, /) -> list[Location]:
+        """List the episodes in a file set. The list is empty if the files belong to another source."""
 
     @abstractmethod
     def open(self, location: Location) -> AbstractContextManager[Episode]:
-        """Check the episode's keys and shapes. Frames are read on demand. Any process may call this."""
+        """Open an episode and check its keys and shapes, but read no more than needed for that.
+
+        This is also called in worker processes, on a pickled copy of the source.
+        """
 
     def open_to_verify(self, location: Location) -> AbstractContextManager[Episode]:
-        """Open it for `verify`. A source that has to work out each row's frame does so in a second way."""
+        """Open an episode for `verify`.
+
+        A source that must work out which frame belongs to each row should use a second method here, so that
+        `verify` does not repeat a mistake of the conversion.
+        """
         return self.open(location)
 
-    def unknown_layout(self, part: Part) -> Problem:
-        """What to say of files in which no source finds an episode."""
-        return Problem(part.files[0].path, "holds no episode in a known layout")
+    def describe_unknown_layout(self, file_set: Part) -> Problem:
+        """Return the problem to report for a file set in which no source finds an episode."""
+        return Problem(file_set.files[0].path, "holds no episode in a known layout")
 
     def role(self, path: PurePath) -> Role | None:
-        """What a file of this name is to the source. Only files with a role are taken out of archives."""
+        """Return what a file of this name is to the source. Only files with a role are unpacked."""
         return Role.EPISODES if path.suffix.lower() in self.suffixes else None
 
-    def task_in_name(self, path: PurePath) -> str | None:
-        """The task that a file or its archive is named after."""
+    def parse_task(self, path: PurePath) -> str | None:
+        """Return the task that the name of a file, or of its archive, gives."""
         return None
 
-    def number_in_name(self, path: PurePath) -> int | None:
-        """The one episode that a file or its archive is named after."""
+    def parse_episode_number(self, path: PurePath) -> int | None:
+        """Return the episode number that the name of a file, or of its archive, gives."""
         return None
 
-    def find(self, tree: Tree, places: Sequence[Path], selection: Selection) -> Iterator[Collection]:
-        """Group its episode files. By default each is a part, and each folder and named task a collection."""
-        grouped: dict[tuple[Path, str | None], list[Part]] = {}
-        for place in places:
-            part = Part((tree.files[place],), self.number_in_name(place))
-            grouped.setdefault((place.parent, self.task_in_name(place)), []).append(part)
-        for (folder, task), parts in grouped.items():
-            root = folder.parent if folder.name == "data" else folder
+    def find(self, tree: Tree, paths: Sequence[Path], selection: Selection, /) -> Iterator[Collection]:
+        """Group the source's episode files, which are at `paths` in the tree, into collections.
+
+        By default each file is a file set, and the files of one folder and task are a collection.
+        """
+        file_sets_by_folder_and_task: dict[tuple[Path, str | None], list[Part]] = {}
+        for path in paths:
+            file_sets = file_sets_by_folder_and_task.setdefault((path.parent, self.parse_task(path)), [])
+            file_sets.append(Part((tree.files[path],), self.parse_episode_number(path)))
+
+        for (folder, task), file_sets in file_sets_by_folder_and_task.items():
+            folders = (folder.parent, folder) if folder.name == "data" else (folder,)
+            root = folders[0]
             yield Collection(
                 source=self,
                 root=tree.shown(root),
-                folders=tuple(dict.fromkeys([root, folder])),
-                parts=parts,
+                folders=folders,
+                parts=file_sets,
                 task_paths=[TaskPath(task or root.name)],
             )
 
-    def examine(self, part: Part, episode: Episode, survey: Survey, notices: list[str]) -> Survey:
-        """Add to a survey while its episode is open. The result is kept until the part's files change."""
+    def examine(self, file_set: Part, episode: Episode, survey: Survey, notices: list[str]) -> Survey:
+        """Add to a survey while its episode is open. The result is cached until the files change."""
         return survey
 
     def complete(self, tree: Tree, collection: Collection) -> None:  # noqa: B027
-        """Add what only the whole collection tells, such as labels in a file beside it. Runs every time."""
+        """Add what needs the whole collection, such as the labels in a sidecar. The result is not cached."""

@@ -1,127 +1,47 @@
-"""A quick first look at every episode: on every core, and not again while its files stay as they are."""
+"""The survey takes a quick first look at every episode, so that a conversion can be planned and checked.
 
-import hashlib
+It uses all cores if the work is worth it, and it does not look at files again while they stay the same.
+"""
+
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
-import numpy as np
-
-from robomme_data.core import columns
 from robomme_data.core.digests import digest_of
-from robomme_data.core.episode import FrameSample, Recording, StoredFrame, VideoFrame
-from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.errors import Problem
 from robomme_data.core.files import ENCODING_VERSION, write_atomically
-from robomme_data.core.media.images import is_marked
 from robomme_data.core.processes import process_pool, usable_cores
-from robomme_data.sources.source import Collection, Episode, Findings, Location, Part, Source, Survey
+from robomme_data.sources.source import Collection, Findings, Part, Source, Survey
+from robomme_data.sources.survey_job import SurveyJob, SurveyResult, survey_file_set
 from robomme_data.sources.tree import Tree
-from robomme_data.storage.manifest import Record
 
-_PARTS_WORTH_A_WORKER = 100  # fewer are surveyed sooner than it starts
-_BYTES_WORTH_A_WORKER = 2 << 30  # a survey may look at every frame, or at a hundred episodes in one file
-_PARTS_PER_TASK = 16
-
-_Value = TypeVar("_Value")
-_Name = tuple[Path, int | None]  # of a part: its first file, which others may share, and its number
+_PARTS_WORTH_A_WORKER = 100  # Fewer file sets are surveyed in less time than a worker takes to start.
+_BYTES_WORTH_A_WORKER = 2 << 30  # A survey may look at every frame, or at a hundred episodes in one file.
+_JOBS_PER_MESSAGE = 16
+_CACHE_FOLDER = ".surveys"  # No dataset's name starts with a dot.
 
 
-class _Result(Record):
-    key: str  # a digest of all that the findings rest on
-    source: int  # which of the task's sources read the files
-    findings: Findings
+class _FileSetId(NamedTuple):
+    """This identifies a file set. The first file is not enough, because file sets may share files."""
 
-
-@dataclass(frozen=True)
-class _Task:
-    part: Part
-    sources: tuple[Source, ...]  # a name is only a hint, so all with the same suffixes are tried in turn
-    selected: frozenset[int] | None
-    key: str
-
-    def __call__(self) -> _Result:
-        found = Findings()
-        try:
-            for position, source in enumerate(self.sources):
-                if locations := source.episodes_in(self.part):
-                    self._survey(source, locations, found)
-                    return _Result.model_construct(key=self.key, source=position, findings=found)
-            found.problems.append(self.sources[0].unknown_layout(self.part))
-        except DataError as error:
-            found.problems += error.problems
-        return _Result.model_construct(key=self.key, source=0, findings=found)
-
-    def _survey(self, source: Source, locations: Sequence[Location], found: Findings) -> None:
-        for location in locations:
-            found.numbers_found.add(location.number or 0)
-            if self.selected is None or (location.number or 0) in self.selected:
-                try:
-                    with source.open(location) as episode:
-                        survey = _survey_episode(location, episode, found)
-                        found.episodes.append(source.examine(self.part, episode, survey, found.notices))
-                except DataError as error:
-                    found.problems += error.problems
-
-
-def _survey_episode(location: Location, episode: Episode, found: Findings) -> Survey:
-    trajectory, provenance, content = episode.trajectory, episode.provenance, hashlib.sha256()
-    states = tuple(file.state for file in location.files)  # only now: opening writes out unsaved edits
-    actions_repeat_state = False
-    if not provenance.has_slow_tables:
-        tables = trajectory.tables()
-        content.update(tables.state.tobytes() + tables.action.tobytes())
-        moves = bool(np.ptp(tables.state, axis=0).any())
-        actions_repeat_state = moves and np.array_equal(tables.state, tables.action)
-    samples, unreadable, frame_content = {}, dict(provenance.unreadable), hashlib.sha256()
-    for camera, series in trajectory.frames.items():
-        try:
-            steps = [0] if series.in_order else sorted({0, trajectory.length // 2, trajectory.length - 1})
-            frames = [series.read(step, step + 1)[0] for step in steps]
-        except DataError as error:
-            unreadable[columns.image(camera)] = error.problems
-            continue
-        sampled = b"".join(map(bytes, frames))
-        content.update(sampled)
-        frame_content.update(sampled)
-        samples[camera] = _sample(frames)
-    recording = Recording(
-        location.number,
-        trajectory.length,
-        trajectory.instruction,
-        trajectory.features.with_cameras(samples),
-        trajectory.clocks,
-        provenance.pairing,
-        digest_of(location.number, trajectory.length, content.hexdigest()),
-        digest_of(trajectory.length, frame_content.hexdigest())[:16],
-        samples,
-        actions_repeat_state,
-        trajectory.paraphrases,
-    )
-    found.notices += provenance.notices
-    provenance = replace(provenance, unreadable=unreadable)
-    survey = Survey(replace(location, notes={}), states, recording, provenance, provenance.color)
-    try:
-        return replace(survey, annotations=episode.annotations())
-    except DataError as error:
-        found.label_problems += error.problems
-        return survey
-
-
-def _sample(frames: Sequence[StoredFrame]) -> FrameSample:
-    if isinstance(frames[0], VideoFrame):
-        return FrameSample(
-            len(frames[0].jpeg()), is_raw=False, any_unmarked=True, any_marked=False, is_video=True
-        )
-    marks = {is_marked(frame) for frame in frames if isinstance(frame, bytes)}
-    size = sum(len(bytes(frame)) for frame in frames)
-    return FrameSample(size / len(frames), not marks, False in marks, True in marks)
+    first_file: Path
+    number: int | None
 
 
 class Surveyor:
-    """Finds earlier surveys in `private`. Only `remember` adds to them, so a refused run leaves no trace."""
+    """A surveyor surveys the collections of one tree, and reuses the results of earlier runs.
+
+    Only `remember` writes to the cache, so a run that is refused leaves nothing behind.
+
+    Args:
+        tree: The files.
+        private: The folder that holds the cache. Without it, nothing is kept between runs.
+        workers: The most processes to use. None means one for each core.
+        executor: An executor to use in place of new processes.
+    """
 
     def __init__(
         self,
@@ -131,143 +51,186 @@ class Surveyor:
         executor: Executor | None = None,
     ) -> None:
         self._tree = tree
-        self._folder = private and private / ".surveys"  # no dataset's name starts with a dot
-        self._workers, self._executor = workers or usable_cores(), executor
-        self._new: dict[_Name, _Result] = {}
-        self._latest: Survey | None = None
+        self._cache_folder = None if private is None else private / _CACHE_FOLDER
+        self._workers = workers or usable_cores()
+        self._executor = executor
+        self._unsaved: dict[_FileSetId, SurveyResult] = {}
+        self._previous_survey: Survey | None = None
 
     def survey(self, collections: Sequence[Collection], selected: frozenset[int] | None) -> None:
-        """Fill in each collection's findings, with its episodes in numeric order.
+        """Fill in the findings of each collection, with its episodes in the order of their numbers.
 
-        An episode that is not selected may be damaged, so a file named after it is not even opened.
+        Args:
+            collections: The collections to survey.
+            selected: The numbers of the episodes to survey, or None for all. Other episodes may be damaged,
+                so a file that is named after one of them is not even opened.
         """
-        wanted = []
+        wanted: list[tuple[Collection, Part]] = []
         for collection in collections:
-            collection.numbers_found |= {part.number for part in collection.parts if part.number is not None}
-            wanted += [
-                (collection, part)
-                for part in collection.parts
-                if selected is None or part.number is None or part.number in selected
-            ]
-        self._tree.fetch(file for _, part in wanted for file in (*part.files, *part.side_files))
-        tasks = [
-            _task(collection.source, self._tree.names.sources, part, selected) for collection, part in wanted
-        ]
-        for (collection, _), task, result in zip(wanted, tasks, self._results(tasks), strict=True):
-            collection.extend(replace(result.findings, episodes=list(self._attached(task, result))))
-        for collection in collections:
-            _drop_second_episodes(collection)
-            if collection.episodes:
-                collection.episodes[0].location.source.complete(self._tree, collection)
+            for file_set in collection.parts:
+                if file_set.number is not None:
+                    collection.numbers_found.add(file_set.number)
+                if selected is None or file_set.number is None or file_set.number in selected:
+                    wanted.append((collection, file_set))
 
-    def has_met(self, part: Part) -> bool:
-        """Whether an earlier run surveyed this part, whatever it held then."""
-        return bool((path := self._path_for(_name_of(part))) and path.exists())
+        self._tree.fetch(file for _, file_set in wanted for file in file_set.files + file_set.side_files)
+        jobs = [self._make_job(collection.source, file_set, selected) for collection, file_set in wanted]
+        results = self._get_results(jobs)
+        for (collection, _), job in zip(wanted, jobs, strict=True):
+            collection.extend(_attach_to_job(results[job.key], job))
+
+        for collection in collections:
+            _sort_and_drop_duplicates(collection)
+            if collection.episodes:
+                # The source that read the files may not be the one that their names suggested.
+                source: Source = collection.episodes[0].location.source
+                source.complete(self._tree, collection)
+
+    def has_met(self, file_set: Part) -> bool:
+        """Return whether an earlier run surveyed this file set, even if its files have changed since."""
+        path = self._get_cache_path(_identify(file_set))
+        return path is not None and path.exists()
 
     def remember(self) -> None:
-        for name, result in list(self._new.items()):
-            if (path := self._path_for(name)) and not _may_be_a_passing_fault(name[0], result.findings):
-                with suppress(ValueError):  # a path that is not Unicode is simply surveyed again
-                    write_atomically(path, self._new.pop(name).model_dump_json().encode())
+        """Write the new results to the cache."""
+        for file_set_id, result in list(self._unsaved.items()):
+            path = self._get_cache_path(file_set_id)
+            if path is None or not _is_worth_caching(file_set_id.first_file, result.findings):
+                continue
+            del self._unsaved[file_set_id]
+            with suppress(ValueError):  # JSON cannot hold a path that is not Unicode. It is surveyed again.
+                write_atomically(path, result.model_dump_json().encode())
 
-    def _results(self, tasks: Sequence[_Task]) -> list[_Result]:
-        known = {task.key: result for task in tasks if (result := self._recall(task))}
-        unknown, unpacker = [task for task in tasks if task.key not in known], self._tree.unpacker
-        unpacker.unpack(file for task in unknown for file in task.part.side_files)
-        width = parts_at_once([task.part for task in unknown], self._workers)
-        for piece in unpacker.pieces(unknown, lambda task: task.part.files, width):
-            for task, problems in piece.failed:
-                known[task.key] = _Result(key=task.key, source=0, findings=Findings(problems=list(problems)))
-            for task, result in zip(piece.ready, self._run(piece.ready), strict=True):
-                known[task.key] = self._new[_name_of(task.part)] = self._compact(result)
-        return [known[task.key] for task in tasks]
+    def _make_job(self, source: Source, file_set: Part, selected: frozenset[int] | None) -> SurveyJob:
+        alternatives = [
+            other
+            for other in self._tree.names.sources
+            if other is not source and other.suffixes == source.suffixes
+        ]
+        if file_set.number is not None:
+            selected = None  # Its only episode is selected, so one result serves every selection.
+        file_states = [(file.path, file.state) for file in file_set.files + file_set.side_files]
+        numbers = None if selected is None else sorted(selected)
+        key = digest_of(ENCODING_VERSION, source.version, file_states, file_set.notes, numbers)
+        return SurveyJob(file_set, (source, *alternatives), selected, key)
 
-    def _recall(self, task: _Task) -> _Result | None:
-        name = _name_of(task.part)
-        result = self._new.get(name)
-        if result is None and (path := self._path_for(name)):
-            with suppress(OSError, ValueError):
-                result = self._compact(_Result.model_validate_json(path.read_bytes()))
-        return result if result and result.key == task.key else None
+    def _get_results(self, jobs: Sequence[SurveyJob]) -> dict[str, SurveyResult]:
+        """Return each job's result by its key. Unpack and survey only the files that are not in the cache."""
+        results = {}
+        new_jobs = []
+        for job in jobs:
+            cached = self._load_cached(job)
+            if cached is None:
+                new_jobs.append(job)
+            else:
+                results[job.key] = cached
 
-    def _path_for(self, name: _Name) -> Path | None:
-        return self._folder and self._folder / f"{digest_of(name)[:32]}.json"
+        unpacker = self._tree.unpacker
+        unpacker.unpack(file for job in new_jobs for file in job.file_set.side_files)
+        batch_size = parts_at_once([job.file_set for job in new_jobs], self._workers)
+        for batch in unpacker.pieces(new_jobs, lambda job: job.file_set.files, batch_size):
+            for job, problems in batch.failed:
+                findings = Findings(problems=list(problems))
+                results[job.key] = SurveyResult(key=job.key, source=0, findings=findings)
+            for job, result in zip(batch.ready, self._run_jobs(batch.ready), strict=True):
+                self._share_equal_values(result.findings)
+                results[job.key] = result
+                self._unsaved[_identify(job.file_set)] = result
+        return results
 
-    def _run(self, tasks: Sequence[_Task]) -> Iterator[_Result]:
-        size = sum({task.part.files[0].path: task.part.files[0].size for task in tasks}.values())
-        worth = max(len(tasks) // _PARTS_WORTH_A_WORKER, size // _BYTES_WORTH_A_WORKER)
-        workers = min(self._workers, len(tasks), worth)
-        if workers < 2:
-            yield from map(_Task.__call__, tasks)
-            return
-        with process_pool(workers, self._executor) as pool:
-            together = _PARTS_PER_TASK if len(tasks) >= workers * _PARTS_WORTH_A_WORKER else 1
-            yield from pool.map(_Task.__call__, tasks, chunksize=together)
-
-    def _attached(self, task: _Task, result: _Result) -> Iterator[Survey]:
-        """A survey may come from an earlier run, whose copies of the files lay elsewhere."""
-        files = {file.path: file for file in task.part.files}
-        for survey in result.findings.episodes:
-            current = tuple(files[file.path] for file in survey.location.files)
-            location = replace(
-                survey.location, files=current, source=task.sources[result.source], notes=task.part.notes
-            )
-            yield replace(survey, location=location)
-
-    def _compact(self, result: _Result) -> _Result:
-        """Episodes mostly have the same features and fields, and one copy of those keeps memory flat."""
-        for position, survey in enumerate(result.findings.episodes):
-            earlier = self._latest or survey
-            features = _shared(survey.recording.features, earlier.recording.features)
-            fields = _shared(survey.provenance.fields, earlier.provenance.fields)
-            result.findings.episodes[position] = self._latest = replace(
-                survey,
-                recording=replace(survey.recording, features=features),
-                provenance=replace(survey.provenance, fields=fields),
-            )
+    def _load_cached(self, job: SurveyJob) -> SurveyResult | None:
+        file_set_id = _identify(job.file_set)
+        result = self._unsaved.get(file_set_id)
+        path = self._get_cache_path(file_set_id)
+        if result is None and path is not None:
+            with suppress(OSError, ValueError):  # A missing or damaged entry is simply made again.
+                result = SurveyResult.model_validate_json(path.read_bytes())
+                self._share_equal_values(result.findings)
+        if result is None or result.key != job.key:
+            return None
         return result
 
+    def _get_cache_path(self, file_set_id: _FileSetId) -> Path | None:
+        if self._cache_folder is None:
+            return None
+        return self._cache_folder / f"{digest_of(file_set_id)[:32]}.json"
 
-def _name_of(part: Part) -> _Name:
-    return part.files[0].path, part.number
+    def _run_jobs(self, jobs: Sequence[SurveyJob]) -> Iterator[SurveyResult]:
+        first_files = [job.file_set.files[0] for job in jobs]
+        sizes = {file.path: file.size for file in first_files}  # Jobs may share a file, which counts once.
+        useful_workers = max(len(jobs) // _PARTS_WORTH_A_WORKER, sum(sizes.values()) // _BYTES_WORTH_A_WORKER)
+        workers = min(self._workers, len(jobs), useful_workers)
+        if workers < 2:
+            yield from map(survey_file_set, jobs)
+            return
+        has_many_jobs = len(jobs) >= workers * _PARTS_WORTH_A_WORKER
+        with process_pool(workers, self._executor) as pool:
+            yield from pool.map(survey_file_set, jobs, chunksize=_JOBS_PER_MESSAGE if has_many_jobs else 1)
+
+    def _share_equal_values(self, findings: Findings) -> None:
+        """Let episodes with equal schemas and fields share one copy, so that memory use stays small."""
+        for index, survey in enumerate(findings.episodes):
+            previous = self._previous_survey or survey
+            recording = survey.recording
+            if recording.features == previous.recording.features:
+                recording = replace(recording, features=previous.recording.features)
+            provenance = survey.provenance
+            if provenance.fields == previous.provenance.fields:
+                provenance = replace(provenance, fields=previous.provenance.fields)
+            self._previous_survey = replace(survey, recording=recording, provenance=provenance)
+            findings.episodes[index] = self._previous_survey
 
 
-def parts_at_once(parts: Sequence[Part], workers: int) -> int:
-    """How many to unpack together. A part of many episodes is work enough, and may be huge."""
-    return workers if all(part.number is not None for part in parts) else 1
+def parts_at_once(file_sets: Sequence[Part], workers: int) -> int:
+    """Return how many file sets to unpack together: one for each worker, if each is a single episode.
+
+    A file set of many episodes is enough work for all workers and may be huge, so it is unpacked alone.
+    """
+    are_single_episodes = all(file_set.number is not None for file_set in file_sets)
+    return workers if are_single_episodes else 1
 
 
-def _task(source: Source, sources: Sequence[Source], part: Part, selected: frozenset[int] | None) -> _Task:
-    others = (other for other in sources if other is not source and other.suffixes == source.suffixes)
-    selected = selected if part.number is None else None
-    states = [(file.path, file.state) for file in (*part.files, *part.side_files)]
-    return _Task(
-        part,
-        (source, *others),
-        selected,
-        digest_of(ENCODING_VERSION, source.version, states, part.notes, selected and sorted(selected)),
+def _identify(file_set: Part) -> _FileSetId:
+    return _FileSetId(file_set.files[0].path, file_set.number)
+
+
+def _attach_to_job(result: SurveyResult, job: SurveyJob) -> Findings:
+    """Point the surveys to this run's files and source. An earlier run unpacked the files elsewhere."""
+    files_by_path = {file.path: file for file in job.file_set.files}
+    surveys = []
+    for survey in result.findings.episodes:
+        location = replace(
+            survey.location,
+            files=tuple(files_by_path[file.path] for file in survey.location.files),
+            source=job.sources[result.source],
+            notes=job.file_set.notes,
+        )
+        surveys.append(replace(survey, location=location))
+    return replace(result.findings, episodes=surveys)
+
+
+def _is_worth_caching(file: Path, findings: Findings) -> bool:
+    """Return whether to cache these findings. A fault may be temporary, so most are not cached."""
+    if findings.problems or findings.label_problems:
+        return False
+    has_minor_fault = findings.notices or any(survey.provenance.unreadable for survey in findings.episodes)
+    is_in_archive = not file.exists()  # Unpacking it again would cost too much for a minor fault.
+    return is_in_archive or not has_minor_fault
+
+
+def _sort_and_drop_duplicates(collection: Collection) -> None:
+    """Sort the episodes by number. If several share a number, keep the one with the shortest file name."""
+    surveys = sorted(
+        collection.episodes, key=lambda survey: (survey.location.number or 0, len(survey.location.file.name))
     )
-
-
-def _may_be_a_passing_fault(file: Path, found: Findings) -> bool:
-    """Such a survey is not kept. One of a packed file is too costly to repeat for a lesser fault."""
-    is_lesser = found.notices or any(survey.provenance.unreadable for survey in found.episodes)
-    return bool(found.problems or found.label_problems or (is_lesser and file.exists()))
-
-
-def _drop_second_episodes(collection: Collection) -> None:
-    """Of those with one number, the one with the shortest file name stays."""
-    first: dict[int, Path] = {}
-    surveys, collection.episodes = collection.episodes, []
-    for survey in sorted(surveys, key=lambda each: (each.location.number or 0, len(each.location.file.name))):
-        number, file = survey.location.number, survey.location.file
-        if number in first:
-            cause = f"a second episode {number}, beside {first[number].name}"
-            collection.problems.append(Problem(file, cause, advice="Move one away."))
+    collection.episodes = []
+    files_by_number: dict[int, Path] = {}
+    for survey in surveys:
+        location = survey.location
+        if location.number in files_by_number:
+            cause = f"a second episode {location.number}, beside {files_by_number[location.number].name}"
+            collection.problems.append(Problem(location.file, cause, advice="Move one away."))
             continue
         collection.episodes.append(survey)
-        first |= {} if number is None else {number: file}
-
-
-def _shared(own: _Value, earlier: _Value) -> _Value:
-    return earlier if own == earlier else own
+        if location.number is not None:
+            files_by_number[location.number] = location.file

@@ -1,4 +1,4 @@
-"""Reading HDF5 takes work in proportion to the data, and the short cuts skip no check."""
+"""Reading HDF5 takes work in proportion to the data, and gives the values that h5py gives."""
 
 import math
 import tempfile
@@ -10,7 +10,7 @@ import pytest
 
 from robomme_data import DataError
 from robomme_data.sources.files import File
-from robomme_data.sources.hdf5.node import open_file
+from robomme_data.sources.hdf5.opening import open_hdf5
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.running import convert, policy_digests, replace_key
 from tests.sources.test_hdf5_storage import HEAD, store_again
@@ -44,6 +44,7 @@ def rows_decompressed(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [70, 400])
 def test_gzip_chunks_are_decompressed_once_to_survey_and_once_to_convert(
     tmp_path, out, rows_decompressed, rows
@@ -56,6 +57,7 @@ def test_gzip_chunks_are_decompressed_once_to_survey_and_once_to_convert(
     assert rows <= round(rows_decompressed[DEPTH]) <= 2 * rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [1, 1 << 30])
 def test_chunks_that_divide_no_side_give_the_same_bytes(tmp_path, out, monkeypatch, memory):
     path = raw_episode(tmp_path / "c", 70)
@@ -68,6 +70,7 @@ def test_chunks_that_divide_no_side_give_the_same_bytes(tmp_path, out, monkeypat
     assert policy_digests(out) == policy_digests(tmp_path / "plain")
 
 
+@pytest.mark.slow
 def test_a_temporary_folder_that_takes_nothing_is_named(tmp_path, out, monkeypatch):
     store_again(path := raw_episode(tmp_path / "c", 5), [HEAD], chunks=(5, 8, 8, 3))
     monkeypatch.setattr("robomme_data.sources.hdf5.rows._MAX_BAND_BYTES_IN_MEMORY", 1)
@@ -92,9 +95,9 @@ def test_values_are_those_that_h5py_gives(tmp_path):
                     file[f"n{step}"] = (np.arange(3) * step).astype(kind)
             file.update({f"t/{step}": text for step, text in enumerate(texts)})
             expected = [file[f"n{step}"][()].astype("f4").tolist() for step in range(3 * len(kinds))]
-        with open_file(File(path)) as node:
-            assert [node.numbers(f"n{step}", (3,)).tolist() for step in range(len(expected))] == expected
-            assert [node.text(f"t/{step}") for step in range(len(texts))] == [
+        with open_hdf5(File(path)) as root:
+            assert [root.read_numbers(f"n{step}", (3,)).tolist() for step in range(len(expected))] == expected
+            assert [root.read_text(f"t/{step}") for step in range(len(texts))] == [
                 t.lstrip("\ufeff") for t in texts
             ]
 
@@ -108,6 +111,7 @@ def test_values_are_those_that_h5py_gives(tmp_path):
         ("reserved", "never written"),
         ("longer", "not numbers of shape"),
         ("first/below", "this key is missing"),
+        ("circle", "leads in a circle"),
         ("huge", "holds more than the limit"),
     ],
 )
@@ -118,10 +122,13 @@ def test_a_dataset_that_follows_a_sound_one_is_still_checked(tmp_path, key, caus
     with h5py.File(tmp_path / "own", "w") as file:
         file.update(first=values, longer=np.arange(4, dtype="f4"), text="short", huge="x" * (2 << 20))
         file["linked"] = h5py.ExternalLink(tmp_path / "other", "first")
+        file["circle"] = h5py.SoftLink("/circle/below")
+        file["alias/first"] = h5py.SoftLink("../first")
         file["linked_group"] = h5py.ExternalLink(tmp_path / "other", "/")
         file.create_dataset("external", data=values, external=tmp_path / "bytes")
         file.create_dataset("reserved", (3,), "f4")
-    with open_file(File(tmp_path / "own")) as node:
-        assert (node.numbers("first", (3,)).tolist(), node.text("text")) == ([0, 1, 2], "short")
+    with open_hdf5(File(tmp_path / "own")) as root:
+        assert (root.read_numbers("first", (3,)).tolist(), root.read_text("text")) == ([0, 1, 2], "short")
+        assert root.read_numbers("alias/first", (3,)).tolist() == [0, 1, 2]
         with pytest.raises(DataError, match=cause):
-            node.text(key) if key == "huge" else node.numbers(key, (3,))
+            root.read_text(key) if key == "huge" else root.read_numbers(key, (3,))

@@ -9,11 +9,12 @@ from tests.fixtures.collections import episode_file, recordings, write_collectio
 from tests.fixtures.layouts import write_converted
 from tests.fixtures.recording import Recording, swatch_error
 from tests.running import NAME, convert, digests, images, manifest, shard
-from tests.training.trainers.folders import verify
+from tests.storage.folders import verify
 
 SIDECARS = ["seed.txt", "scene_info.json", "language_annotation.json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [shutil.copy, shutil.move])
 @pytest.mark.parametrize("names", [SIDECARS[:1], SIDECARS])
 def test_sidecars_among_the_episodes_hide_none_of_the_others(tmp_path, out, place, names):
@@ -42,6 +43,7 @@ def renumbered(root, originals, record=True):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("originals", [[0, 2, 3], [3, 1], [2]])
 def test_each_renumbered_file_follows_its_own_source_number(tmp_path, out, originals):
     convert(renumbered(tmp_path / "c", originals), out, to="arrow")
@@ -54,6 +56,7 @@ def test_each_renumbered_file_follows_its_own_source_number(tmp_path, out, origi
     assert {each["color_rule"] for each in manifest(out / NAME)["dataset"]["episodes"]} == {"video"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("numbering", "seeds"), [("source", [101, 102]), ("file", [100, 101])])
 def test_renumbering_without_its_record_needs_the_flag(tmp_path, out, numbering, seeds):
     source = renumbered(tmp_path / "c", [1, 2], record=False)
@@ -93,6 +96,7 @@ def test_segments_that_end_early_are_not_taken_for_renumbering(tmp_path, out):
     assert "end early" in convert(source, out, to="arrow").notices[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", ["Lift it.", ["Lift it."], {"seen": "Lift it."}])
 def test_an_instruction_file_may_hold_a_text_in_any_form(tmp_path, out, content):
     source = write_collection(tmp_path / "c", recordings(1), layout="classic")
@@ -109,5 +113,5 @@ def test_two_files_from_one_source_episode_get_no_answer(tmp_path, out):
 def test_a_huge_instruction_in_a_sidecar_is_refused(tmp_path, out):
     source = write_collection(tmp_path / "c", recordings(1), layout="classic")
     write_json(source / "instructions/episode0.json", {"seen": ["x" * 1_000_000]})
-    with pytest.raises(DataError, match=r"episode0\.json: seen: the instruction holds 1,000,000 bytes"):
+    with pytest.raises(DataError, match=r"episode0\.json: seen: the instruction takes 1,000,000 bytes"):
         convert(source, out)

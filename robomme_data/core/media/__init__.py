@@ -1,1 +1,1 @@
-"""Image and video codecs."""
+"""This package holds the image and video codecs, and the encoders that turn frames into features."""

@@ -1,12 +1,16 @@
-"""PNG as we write it: one chunk of pixels, with one filter for all rows, which is quick both ways.
+"""This module writes a simple kind of PNG, and reads that kind back, several times faster than Pillow.
+
+A PNG is a signature followed by chunks. Each chunk is its length, its name, its data and a checksum. Ours has
+three chunks: IHDR (the header), one IDAT (the compressed rows) and IEND. Each row starts with the number of
+the filter that was applied to it, and we use the same filter for all rows.
 
 Pillow tries five filters on every row before zlib starts. One fixed filter and libdeflate give files of the
-same size five times as fast, which decides how long the 513 GB of RoboMME take.
+same size five times as fast, which decides how long the 513 GB of RoboMME take to convert.
 """
 
 import struct
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import deflate
 import numpy as np
@@ -16,82 +20,180 @@ from robomme_data.core.episode import Pixels
 from robomme_data.core.limits import MAX_FRAME_SIDE
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
-END = b"IEND\xaeB`\x82"
 
-_GRAY, _RGB = 0, 2
-_NO_FILTER, _FILTER_UP = 0, 2  # the second stores each byte as its difference from the one above
-_OWN_START = struct.Struct(">16sII5s4xI4s")  # the signature, IHDR, and the length and name of the next chunk
+_GRAY = 0
+_RGB = 2
+_NO_FILTER = 0
+_FILTER_UP = 2  # This filter stores each byte as its difference from the byte above.
+
+_CHUNK_PREFIX = struct.Struct(">I4s")  # length, name
+_CHECKSUM = struct.Struct(">I")
+_HEADER_FIELDS = struct.Struct(">IIBB3s")  # width, height, bits, colour type, methods
+_DEFAULT_METHODS = bytes(3)  # These mean zlib, the standard filters, and no interlacing.
+_HEADER_FIELDS_START = len(SIGNATURE) + _CHUNK_PREFIX.size
+_END = b"IEND\xaeB`\x82"  # This is the last chunk's name and checksum.
+_PLAIN_CHUNKS = (b"IHDR", b"IDAT", b"IEND")
+
 _BLOCK_ROWS = 16
 
 
+class PngHeader(NamedTuple):
+    """A PNG's header holds the fields of its IHDR chunk."""
+
+    width: int
+    height: int
+    bits: int
+    color_type: int
+    methods: bytes
+
+    @property
+    def is_gray(self) -> bool:
+        """This is true for gray pixels of 8 or 16 bits without alpha."""
+        return self.color_type == _GRAY and self.bits in (8, 16)
+
+    def has_format(self, bits: int, color_type: int) -> bool:
+        """Return whether the pixels have this format and are not interlaced."""
+        return (self.bits, self.color_type, self.methods) == (bits, color_type, _DEFAULT_METHODS)
+
+
+class _Chunk(NamedTuple):
+    name: bytes
+    data: memoryview
+    checksum: int
+
+    def is_intact(self) -> bool:
+        return _compute_checksum(self.name, self.data) == self.checksum
+
+
+def read_header(png: bytes) -> PngHeader:
+    """Read the header of a PNG that is known to be long enough to have one."""
+    return PngHeader(*_HEADER_FIELDS.unpack_from(png, _HEADER_FIELDS_START))
+
+
+def find_end(png: bytes) -> int:
+    """Return the length of a PNG without any padding. Raise `ValueError` if its last chunk is missing."""
+    position = png.rfind(_END)
+    if position < _HEADER_FIELDS_START + _HEADER_FIELDS.size:
+        raise ValueError("the PNG is cut short")
+    return position + len(_END)
+
+
 def encode(pixels: NDArray[Any], *, compressed: bool = True) -> bytes:
-    """From (H, W, 3) uint8 or (H, W) uint16."""
+    """Encode an (H, W, 3) uint8 frame or an (H, W) uint16 depth map as a PNG."""
     height, width = pixels.shape[:2]
-    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
+    big_endian = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
+    rows = big_endian.view(np.uint8).reshape(height, -1)
+
     filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
     if compressed:
-        filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
+        filtered[:, 0] = _FILTER_UP
+        filtered[0, 1:] = rows[0]
         np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     else:
-        filtered[:, 0], filtered[:, 1:] = _NO_FILTER, rows
-    header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _RGB if pixels.ndim == 3 else _GRAY)
-    data = deflate.zlib_compress(filtered.data.cast("B"), 1 if compressed else 0)
-    return b"".join([SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", data), *_chunk(b"IEND", b"")])
+        filtered[:, 0] = _NO_FILTER
+        filtered[:, 1:] = rows
+    level = 1 if compressed else 0
+    data = deflate.zlib_compress(filtered.data.cast("B"), level)
+
+    color_type = _RGB if pixels.ndim == 3 else _GRAY
+    header = _HEADER_FIELDS.pack(width, height, 8 * pixels.itemsize, color_type, _DEFAULT_METHODS)
+    content = [SIGNATURE]
+    for name, chunk_data in ((b"IHDR", header), (b"IDAT", data), (b"IEND", b"")):
+        checksum = _compute_checksum(name, chunk_data)
+        content += [_CHUNK_PREFIX.pack(len(chunk_data), name), chunk_data, _CHECKSUM.pack(checksum)]
+    return b"".join(content)
 
 
 def decode_rgb(png: bytes, out: Pixels | None = None) -> Pixels | None:
-    """None for a PNG that `encode` did not write. `out` is used if it has the right shape and no gaps."""
-    if (rows := _filtered_rows(png, 8, _RGB)) is None:
+    """Decode an RGB PNG that `encode` wrote. Return None for any other PNG.
+
+    The result is written into `out` if that is contiguous and has the right shape.
+    """
+    rows = _inflate_rows(png, bits=8, color_type=_RGB)
+    if rows is None:
         return None
-    shape = len(rows), rows.shape[1] // 3, 3
+    height, row_bytes = rows.shape
+    shape = (height, (row_bytes - 1) // 3, 3)
     if out is None or out.shape != shape or not out.flags.c_contiguous:
         out = np.empty(shape, np.uint8)
-    _unfilter(rows, out.reshape(len(rows), -1))
+    _unfilter(rows, out.reshape(height, -1))
     return out
 
 
 def decode_depth(png: bytes) -> NDArray[np.uint16] | None:
-    """Likewise."""
-    if (rows := _filtered_rows(png, 16, _GRAY)) is None:
+    """Decode a 16-bit depth PNG that `encode` wrote. Return None for any other PNG."""
+    rows = _inflate_rows(png, bits=16, color_type=_GRAY)
+    if rows is None:
         return None
-    _unfilter(rows, out := np.empty((len(rows), rows.shape[1] - 1), np.uint8))
-    return out.view(">u2").astype(np.uint16)
+    height, row_bytes = rows.shape
+    big_endian = np.empty((height, row_bytes - 1), np.uint8)
+    _unfilter(rows, big_endian)
+    return big_endian.view(">u2").astype(np.uint16)
 
 
 def is_plain(png: bytes) -> bool:
-    """Whether it is 8-bit RGB with right checksums, and holds nothing else: no text, gamma or orientation."""
-    view, position = memoryview(png), len(SIGNATURE)
-    while position + 12 <= len(png):
-        stop = position + 8 + int.from_bytes(view[position : position + 4], "big")
-        is_whole = deflate.crc32(view[position + 4 : stop]) == int.from_bytes(view[stop : stop + 4], "big")
-        if not (is_whole and png[position + 4 : position + 8] in (b"IHDR", b"IDAT", b"IEND")):
-            return False
-        position = stop + 4
-    return position == len(png) and png[24:29] == bytes([8, _RGB, 0, 0, 0])
+    """Return whether a PNG is undamaged 8-bit RGB and holds nothing else, such as text or an orientation."""
+    chunks = _split_chunks(png)
+    if not chunks or not all(chunk.name in _PLAIN_CHUNKS and chunk.is_intact() for chunk in chunks):
+        return False
+    return read_header(png).has_format(8, _RGB)
 
 
-def _filtered_rows(png: bytes, bits: int, kind: int) -> Pixels | None:
-    """Each starts with the number of its filter."""
-    if len(png) < _OWN_START.size:
-        return None
-    start, width, height, coding, size, name = _OWN_START.unpack_from(png)
-    stop, row = _OWN_START.size + size, 1 + width * bits // 8 * (3 if kind == _RGB else 1)
-    if (start, coding, name) != (SIGNATURE + b"\0\0\0\x0dIHDR", bytes([bits, kind, 0, 0, 0]), b"IDAT"):
-        return None
-    if png[stop + 4 : stop + 16] != bytes(4) + END or not 0 < width * height <= MAX_FRAME_SIDE**2:
-        return None
+def _compute_checksum(name: bytes, data: bytes | memoryview) -> int:
+    return int(deflate.crc32(data, deflate.crc32(name)))
+
+
+def _split_chunks(png: bytes) -> list[_Chunk]:
+    """Return the chunks of a PNG, or none if they do not fill it exactly."""
     view = memoryview(png)
-    if deflate.crc32(view[12:29]) != int.from_bytes(view[29:33], "big"):  # the pixels have zlib's checksum
-        return None
+    chunks = []
+    position = len(SIGNATURE)
     try:
-        filtered = deflate.zlib_decompress(view[_OWN_START.size : stop], height * row)
+        while position < len(png):
+            length, name = _CHUNK_PREFIX.unpack_from(png, position)
+            start = position + _CHUNK_PREFIX.size
+            stop = start + length
+            (checksum,) = _CHECKSUM.unpack_from(png, stop)
+            chunks.append(_Chunk(name, view[start:stop], checksum))
+            position = stop + _CHECKSUM.size
+    except struct.error:
+        return []
+    return chunks
+
+
+def _find_pixel_chunk(png: bytes) -> _Chunk | None:
+    """Return the IDAT chunk if the PNG has our three chunks and an undamaged header."""
+    chunks = _split_chunks(png)
+    if not png.startswith(SIGNATURE) or tuple(chunk.name for chunk in chunks) != _PLAIN_CHUNKS:
+        return None
+    header_chunk, pixel_chunk, _ = chunks
+    if len(header_chunk.data) != _HEADER_FIELDS.size or not header_chunk.is_intact():
+        return None
+    return pixel_chunk  # Its checksum is not computed here, because zlib has a checksum too.
+
+
+def _inflate_rows(png: bytes, bits: int, color_type: int) -> Pixels | None:
+    """Return the rows, each with its filter's number in front, or None if `encode` did not write the PNG."""
+    pixel_chunk = _find_pixel_chunk(png)
+    if pixel_chunk is None:
+        return None
+    header = read_header(png)
+    if not header.has_format(bits, color_type) or not 0 < header.width * header.height <= MAX_FRAME_SIDE**2:
+        return None
+
+    channels = 3 if color_type == _RGB else 1
+    row_bytes = 1 + header.width * channels * bits // 8
+    try:
+        filtered = deflate.zlib_decompress(pixel_chunk.data, header.height * row_bytes)
     except deflate.DeflateError as error:
-        if deflate.crc32(view[_OWN_START.size - 4 : stop]) != int.from_bytes(view[stop : stop + 4], "big"):
-            raise ValueError("its checksum is wrong") from error  # which Pillow may not notice
+        if not pixel_chunk.is_intact():  # Pillow may decode such a PNG without an error.
+            raise ValueError("its checksum is wrong") from error
         return None
-    if len(filtered) != height * row or set(filtered[::row]) not in ({_NO_FILTER}, {_FILTER_UP}):
+
+    filters = set(filtered[::row_bytes])
+    if len(filtered) != header.height * row_bytes or filters not in ({_NO_FILTER}, {_FILTER_UP}):
         return None
-    return np.ndarray((height, row), np.uint8, filtered)
+    return np.ndarray((header.height, row_bytes), np.uint8, filtered)
 
 
 def _unfilter(rows: Pixels, out: Pixels) -> None:
@@ -102,26 +204,28 @@ def _unfilter(rows: Pixels, out: Pixels) -> None:
 
 
 def _sum_downwards(rows: Pixels, out: Pixels) -> None:
-    """`np.cumsum(rows, 0)`, which goes byte by byte. This adds whole rows, in all blocks of rows at once."""
-    height = min(_BLOCK_ROWS, len(rows))
-    whole, shape = len(rows) - len(rows) % height, (-1, height, rows.shape[1])
-    sums = rows[:whole].reshape(shape).swapaxes(0, 1).copy()  # by the row within a block, then by block
+    """Write `np.cumsum(rows, axis=0)` into `out`, but faster, since `cumsum` adds one byte at a time.
+
+    The rows are cut into blocks, so that each addition covers one row of every block. For 256 rows that
+    takes 31 additions instead of 255.
+    """
+    height, row_bytes = rows.shape
+    block_rows = min(_BLOCK_ROWS, height)
+    rows_in_blocks = height - height % block_rows
+    blocked_shape = (-1, block_rows, row_bytes)
+
+    # First sum within each block. `sums` has shape (row within a block, block, byte).
+    sums = rows[:rows_in_blocks].reshape(blocked_shape).swapaxes(0, 1).copy()
     for above, below in pairwise(sums):
         below += above
-    ends = sums[-1].copy()
-    for above, below in pairwise(ends):
+
+    # Then add to each block the total of all blocks above it.
+    totals = sums[-1].copy()
+    for above, below in pairwise(totals):
         below += above
-    sums[:, 1:] += ends[:-1]
-    out[:whole].reshape(shape)[:] = sums.swapaxes(0, 1)
-    for row in range(whole, len(rows)):
+    sums[:, 1:] += totals[:-1]
+    out[:rows_in_blocks].reshape(blocked_shape)[:] = sums.swapaxes(0, 1)
+
+    # The last few rows may not fill a block.
+    for row in range(rows_in_blocks, height):
         np.add(out[row - 1], rows[row], out[row])
-
-
-def _chunk(kind: bytes, data: bytes) -> tuple[bytes, ...]:
-    """In parts, so that the data is copied only once."""
-    return (
-        struct.pack(">I", len(data)),
-        kind,
-        data,
-        struct.pack(">I", deflate.crc32(data, deflate.crc32(kind))),
-    )

@@ -1,164 +1,169 @@
-"""Writing constant-rate video, and reading it frame-exactly."""
+"""This module writes MP4 videos with a constant rate, and reads exactly the frames that are asked for.
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+An MP4 counts time in *ticks*, whose length each file chooses. A frame's `pts` is the tick at which it is
+shown, and its `dts` is the tick at which it is decoded.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
-from functools import cache, partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any, cast
+from typing import cast
 
 import av
 import numpy as np
 from av.video.frame import PictureType
-from av.video.plane import VideoPlane
-from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
-from numpy.typing import NDArray
 
 from robomme_data.core.episode import Camera, Pixels, VideoFrame
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_FRAME_SIDE
-from robomme_data.core.media import images
 from robomme_data.core.media.frames import TrueColorFrame
-from robomme_data.core.media.video_settings import VideoSettings, pixel_format
+from robomme_data.core.media.video_frames import DecodedFrame, EncoderInput, make_reformatter, view_planes
+from robomme_data.core.media.video_settings import VideoSettings, pixel_format, silence_av1_encoder
 
-
-def new_reformatter() -> Callable[..., av.VideoFrame]:
-    """Newer PyAV gives each reformatter a thread pool, which is wasted here and would not survive a fork."""
-    return partial(VideoReformatter().reformat, **_one_thread())
-
-
-@cache
-def _one_thread() -> dict[str, Any]:
-    try:
-        VideoReformatter().reformat(av.VideoFrame(2, 2, "rgb24"), threads=1)
-    except TypeError:
-        return {}
-    return {"threads": 1}
-
-
-_DECODE_AHEAD = 2  # a frame this near is cheaper to decode up to than to seek to
-_MARGIN = 1  # seconds; frames are not stored in the order in which they are shown
+_MAX_STEPS_WITHOUT_SEEK = 2  # Decoding up to a frame this near is cheaper than seeking to it.
+_REORDERING_SECONDS = 1  # Frames are not stored in the order in which they are shown, so we read a margin.
+_BT601 = 6  # FFmpeg calls this AVCOL_SPC_SMPTE170M.
+_LIMITED_RANGE = 1  # FFmpeg calls this AVCOL_RANGE_MPEG.
+_FAIL_ON_DAMAGE = {"err_detect": "explode"}  # By default, FFmpeg hides damage by guessing the pixels.
 
 
 class VideoReader:
+    """A video reader decodes one MP4 file, and raises `DataError` for a missing or damaged frame.
+
+    Attributes:
+        rate: The video's frames per second.
+    """
+
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            # Naming the format keeps FFmpeg from following a playlist that only calls itself MP4.
+            # Naming the format keeps FFmpeg from following a playlist that is only named like an MP4.
             self._container = av.open(str(path.absolute()), format="mp4")
-        except (av.FFmpegError, UnicodeError) as error:
-            raise self._unreadable(getattr(error, "strerror", error)) from error
-        streams = self._container.streams.video
-        rate, tick = (streams[0].average_rate, streams[0].time_base) if streams else (None, None)
-        if not (rate and tick and streams[0].codec_context):
+        except av.FFmpegError as error:
+            raise self._make_error(error.strerror) from error
+        except UnicodeError as error:
+            raise self._make_error(error) from error
+        try:
+            self._open_stream()
+        except DataError:
             self.close()
-            raise self._unreadable("it holds no video")
-        self._stream = streams[0]
-        self.rate = Fraction(rate.numerator, rate.denominator)
-        self._ticks_per_frame = 1 / (self.rate * Fraction(tick.numerator, tick.denominator))
-        self._tick = float(tick)  # in seconds
-        self._first_tick = self._stream.start_time or 0
-        context = self._stream.codec_context
-        context.thread_count = 1
+            raise
+        self._reformat = make_reformatter()
+
+    def _open_stream(self) -> None:
+        stream = next(iter(self._container.streams.video), None)
+        if stream is None or not (stream.average_rate and stream.time_base and stream.codec_context):
+            raise self._make_error("it holds no video")
+        context = stream.codec_context
         if max(context.width, context.height) > MAX_FRAME_SIDE:
-            self.close()
-            raise self._unreadable(f"its frames are larger than {MAX_FRAME_SIDE} pixels a side")
-        self._reformat = new_reformatter()
+            raise self._make_error(f"its frames are larger than {MAX_FRAME_SIDE} pixels a side")
+        context.thread_count = 1
+
+        self._stream = stream
+        self.rate = Fraction(stream.average_rate.numerator, stream.average_rate.denominator)
+        tick_seconds = Fraction(stream.time_base.numerator, stream.time_base.denominator)
+        self._tick_seconds = float(tick_seconds)
+        self._ticks_per_frame = 1 / (self.rate * tick_seconds)
+        self._first_tick = stream.start_time or 0
 
     def frames_at(self, steps: Iterable[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
-        """The frames at rising `steps`, each reached from the keyframe before it. `size` is (H, W)."""
+        """Yield the RGB frames at `steps`, resized to `size`, which is (height, width), if it is given."""
         decoded: Iterator[av.VideoFrame] = iter(())
-        position: int | None = None
-        try:
+        previous_step: int | None = None
+        with self._reporting_errors():
             for step in steps:
-                if position is None or not 0 < step - position <= _DECODE_AHEAD:
-                    tick = self._first_tick + round(step * self._ticks_per_frame)
-                    self._container.seek(tick, stream=self._stream)
-                    decoded = self._container.decode(self._stream)
-                frame = next((frame for frame in decoded if self._step_of(frame) >= step), None)
-                if frame is None or self._step_of(frame) != step:
-                    raise self._unreadable(f"frame {step} is missing")
-                position = step
+                is_near = previous_step is not None and 0 < step - previous_step <= _MAX_STEPS_WITHOUT_SEEK
+                if not is_near:
+                    decoded = self._decode_from(self._first_tick + round(step * self._ticks_per_frame))
+                frame = next((frame for frame in decoded if self._get_step(frame) >= step), None)
+                if frame is None or self._get_step(frame) != step:
+                    raise self._make_error(f"frame {step} is missing")
+                previous_step = step
                 yield self._to_pixels(frame, size)
-        except av.FFmpegError as error:
-            raise self._unreadable(error.strerror) from error
 
     def __iter__(self) -> Iterator[Pixels]:
-        """Every frame, checking that none is missing between two others."""
-        try:
+        """Yield every frame as RGB, and check that none is missing between two others."""
+        with self._reporting_errors():
             for step, frame in enumerate(self._container.decode(self._stream)):
-                if self._step_of(frame) != step or frame.is_corrupt:
-                    raise self._unreadable(f"frame {step} is missing or damaged")
+                if self._get_step(frame) != step or frame.is_corrupt:
+                    raise self._make_error(f"frame {step} is missing or damaged")
                 yield self._to_pixels(frame, None)
-        except av.FFmpegError as error:
-            raise self._unreadable(error.strerror) from error
 
     def extent(self) -> tuple[float, float]:
-        """Return the seconds at which it begins and ends. Only a fragmented file has to be read for that."""
-        try:
-            count = self._stream.frames or sum(
-                bool(each.size) for each in self._container.demux(self._stream)
-            )
-        except av.FFmpegError as error:
-            raise self._unreadable(error.strerror) from error
-        begin = self._first_tick * self._tick
-        return begin, begin + count / float(self.rate)
+        """Return the seconds at which the video begins and ends."""
+        frame_count = self._stream.frames
+        if not frame_count:  # The header of a fragmented MP4 gives no count.
+            with self._reporting_errors():
+                frame_count = sum(1 for packet in self._container.demux(self._stream) if packet.size)
+        begin = self._first_tick * self._tick_seconds
+        return begin, begin + frame_count / float(self.rate)
 
     def frame_times(self, first: float, last: float) -> list[float]:
-        """List the seconds of the frames from `first` to `last`, and of some around them. Decodes none."""
+        """List the frame times from `first` to `last` seconds, and some nearby. Nothing is decoded."""
+        last_tick = self._first_tick + (self._stream.duration or 0)
+        wanted_tick = (first - _REORDERING_SECONDS) / self._tick_seconds
+        start_tick = min(last_tick, max(self._first_tick, wanted_tick))
         ticks = []
-        try:
-            latest_start = self._first_tick + (self._stream.duration or 0)
-            start = min(latest_start, max(self._first_tick, (first - _MARGIN) / self._tick))
-            self._container.seek(round(start), stream=self._stream)
+        with self._reporting_errors():
+            self._container.seek(round(start_tick), stream=self._stream)
             for packet in self._container.demux(self._stream):
                 if packet.pts is None or packet.is_discard:
                     continue
-                if (packet.dts or 0) * self._tick > last + _MARGIN:
+                if (packet.dts or 0) * self._tick_seconds > last + _REORDERING_SECONDS:
                     break
                 ticks.append(packet.pts)
-        except av.FFmpegError as error:
-            raise self._unreadable(error.strerror) from error
-        return [tick * self._tick for tick in sorted(ticks)]
+        return [tick * self._tick_seconds for tick in sorted(ticks)]
 
     def frames_shown_at(self, times: Iterable[float]) -> Iterator[VideoFrame]:
-        """Decode the frames at these seconds, which `frame_times` gave. They may repeat, and go back."""
-        self._stream.codec_context.options = {"err_detect": "explode"}  # the default paints over damage
+        """Yield the frames at `times`, which must be exact times of frames. Times may repeat or go back."""
+        self._stream.codec_context.options = {**_FAIL_ON_DAMAGE}
         decoded: Iterator[av.VideoFrame] = iter(())
         frame = None
         for time in times:
-            tick = round(time / self._tick)
+            tick = round(time / self._tick_seconds)
             try:
                 if frame is None or tick < (frame.pts or 0):
-                    self._container.seek(tick, stream=self._stream)
-                    decoded = self._container.decode(self._stream)
+                    decoded = self._decode_from(tick)
                     frame = next(decoded, None)
                 while frame is not None and (frame.pts or 0) < tick:
                     frame = next(decoded, None)
             except av.FFmpegError as error:
-                raise self._unreadable(f"the frame at {time:g} s: {error.strerror}") from error
+                raise self._make_error(f"the frame at {time:g} s: {error.strerror}") from error
             if frame is None or frame.pts != tick or frame.is_corrupt:
-                raise self._unreadable(f"the frame at {time:g} s is missing or damaged")
-            yield _DecodedFrame(frame, self._reformat)
+                raise self._make_error(f"the frame at {time:g} s is missing or damaged")
+            yield DecodedFrame(frame, self._reformat)
 
-    def _step_of(self, frame: av.VideoFrame) -> int:
+    def _decode_from(self, tick: int) -> Iterator[av.VideoFrame]:
+        """Start decoding at the last keyframe at or before `tick`."""
+        self._container.seek(tick, stream=self._stream)
+        return self._container.decode(self._stream)
+
+    def _get_step(self, frame: av.VideoFrame) -> int:
         return round(((frame.pts or 0) - self._first_tick) / self._ticks_per_frame)
 
     def _to_pixels(self, frame: av.VideoFrame, size: tuple[int, int] | None) -> Pixels:
         height, width = size or (None, None)
-        pixels: Pixels = self._reformat(frame, width, height, "rgb24").to_ndarray()  # type: ignore[assignment]
-        return pixels
+        return cast(Pixels, self._reformat(frame, width, height, "rgb24").to_ndarray())
 
-    def _unreadable(self, cause: object) -> DataError:
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise self._make_error(error.strerror) from error
+
+    def _make_error(self, cause: object) -> DataError:
         return DataError(Problem(self._path, f"unreadable video ({cause})"))
 
     def close(self) -> None:
+        """Close the file."""
         self._container.close()
 
     def __del__(self) -> None:
-        # PyAV's objects refer to each other, so without this the file stays open until a collection.
+        # PyAV's objects refer to each other, so the file would stay open until the garbage collector runs.
         if hasattr(self, "_container"):
             self.close()
 
@@ -171,112 +176,77 @@ class VideoReader:
         self.close()
 
 
-_BT601, _LIMITED_RANGE, _FULL_RANGE = 6, 1, 2  # FFmpeg's AVCOL_SPC_SMPTE170M, AVCOL_RANGE_MPEG and _JPEG
-_OTHER_MATRICES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M"}  # by FFmpeg's number. Untagged video is BT.601
-_TO_FULL_RANGE = [
-    bytes(np.clip(np.round((np.arange(256) - zero) * 255 / levels + level), 0, 255).astype(np.uint8))
-    for zero, levels, level in ((16, 219, 0), (128, 224, 128), (128, 224, 128))
-]
-# Full range to limited as (level * scale + offset) >> shift. NumPy takes arrays sooner than Python's numbers.
-_LUMA_SCALE, _LUMA_OFFSET, _CHROMA_SCALE, _CHROMA_OFFSET, _SHIFT = (
-    np.array(number, np.uint16) for number in (220, 4206, 225, 4096, 8)
-)
-
-
-class _DecodedFrame(VideoFrame):
-    """The usual kind reaches a JPEG or a video as Y, Cb and Cr, which is faster and loses less."""
-
-    def __init__(self, frame: av.VideoFrame, reformat: Callable[..., av.VideoFrame]) -> None:
-        self._frame, self._reformat = frame, reformat
-        self.shape = frame.height, frame.width, 3
-        is_usual = frame.format.name == "yuv420p" and not (frame.height % 2 or frame.width % 2)
-        is_usual &= frame.color_range != _FULL_RANGE and frame.colorspace not in _OTHER_MATRICES
-        self.planes = [_plane_pixels(plane) for plane in frame.planes] if is_usual else None
-
-    def pixels(self) -> Pixels:
-        frame = self._frame
-        is_full = frame.color_range == _FULL_RANGE or frame.format.name.startswith(
-            ("yuvj", "gbr", "rgb", "bgr")
-        )
-        converted = self._reformat(
-            frame,
-            format="rgb24",
-            src_colorspace=_OTHER_MATRICES.get(frame.colorspace, "ITU601"),
-            src_color_range="JPEG" if is_full else "MPEG",
-            dst_color_range="JPEG",
-        )
-        return np.ascontiguousarray(converted.to_ndarray(), np.uint8)
-
-    def jpeg(self) -> bytes:
-        if self.planes is None:
-            return images.encode_jpeg(self.pixels())
-        luma, blue, red = (
-            np.frombuffer(bytearray(plane.tobytes().translate(table)), np.uint8).reshape(plane.shape)
-            for plane, table in zip(self.planes, _TO_FULL_RANGE, strict=True)
-        )
-        return images.encode_jpeg_planes(luma, blue, red)
-
-    def __bytes__(self) -> bytes:
-        return b"".join(plane.tobytes() for plane in self.planes or [self.pixels()])
-
-
 class VideoWriter:
-    """Writes limited-range BT.601 on one thread, so the bytes do not depend on the machine's load."""
+    """A video writer encodes one camera's frames into an MP4 file, as limited-range BT.601.
+
+    It uses one thread, so that the bytes do not depend on the machine's load. Use it in a `with` block,
+    whose end writes the last frames.
+    """
 
     def __init__(self, path: Path, camera: Camera, settings: VideoSettings) -> None:
-        os.environ.setdefault("SVT_LOG", "1")  # else the AV1 encoder prints a banner for every file
+        silence_av1_encoder()
         self._camera = camera
         self._format = pixel_format(camera)
         self._time_base = Fraction(1, settings.fps)
-        self._written = 0
-        self._reformat = new_reformatter()
-        self._planar = _PlanarFrame(camera)
+        self._frames_written = 0
+        self._reformat = make_reformatter()
+        self._input = EncoderInput(camera)
+
         self._jpeg_decoder = av.CodecContext.create("mjpeg", "r")
         self._jpeg_decoder.thread_count = 1
-        self._jpeg_decoder.options = {"err_detect": "explode"}  # the default paints over damage
+        self._jpeg_decoder.options = {**_FAIL_ON_DAMAGE}
 
         self._container = av.open(str(path.absolute()), "w", format="mp4")
-        name, options = settings.encoder
-        self._stream = cast(VideoStream, self._container.add_stream(name, settings.fps, options))
+        stream = self._container.add_stream(settings.encoder_name, settings.fps, settings.encoder_options)
+        self._stream = cast(VideoStream, stream)
         context = self._stream.codec_context
-        context.width, context.height, context.pix_fmt = camera.width, camera.height, self._format
-        context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
+        context.width = camera.width
+        context.height = camera.height
+        context.pix_fmt = self._format
+        context.colorspace = _BT601
+        context.color_range = _LIMITED_RANGE
         context.thread_count = 1
 
     def write(self, frame: TrueColorFrame) -> None:
-        jpeg, video = frame.source_jpeg, frame.source_video
-        if isinstance(video, _DecodedFrame) and video.planes:
-            self._encode(self._planar.filled(video.planes))
-        elif jpeg and (decoded := self._decode_planes(jpeg)):
-            self._encode(self._planar.filled_from_full_range(map(_plane_pixels, decoded.planes)))
-        else:
-            self._encode(self._from_pixels(frame.pixels))
+        """Append a frame to the video."""
+        converted = self._convert(frame)
+        converted.pts = self._frames_written
+        converted.time_base = self._time_base
+        converted.pict_type = PictureType.NONE  # The encoder alone chooses the keyframes.
+        self._frames_written += 1
+        self._encode(converted)
 
-    def _decode_planes(self, jpeg: bytes) -> av.VideoFrame | None:
-        """The JPEG's own Y, Cb and Cr. None for another subsampling, or damage, which RGB decoding names."""
+    def _convert(self, frame: TrueColorFrame) -> av.VideoFrame:
+        """Convert a frame to the encoder's format. Go through RGB only if the source's planes do not fit."""
+        source_video = frame.source_video
+        if isinstance(source_video, DecodedFrame) and source_video.planes:
+            return self._input.fill(source_video.planes)
+
+        source_jpeg = frame.source_jpeg
+        if source_jpeg is not None:
+            decoded = self._decode_jpeg_planes(source_jpeg)
+            if decoded is not None:
+                return self._input.fill_from_full_range(view_planes(decoded))
+
+        rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(frame.pixels), format="rgb24")
+        return self._reformat(
+            rgb, format=self._format, dst_colorspace="ITU601", src_color_range="JPEG", dst_color_range="MPEG"
+        )
+
+    def _decode_jpeg_planes(self, jpeg: bytes) -> av.VideoFrame | None:
+        """Decode a JPEG to Y, Cb and Cr. Return None if it is damaged or has another subsampling."""
         try:
             (decoded,) = self._jpeg_decoder.decode(av.Packet(jpeg))
         except (av.FFmpegError, ValueError):
-            return None
-        found = decoded.format.name.replace("yuvj", "yuv"), decoded.height, decoded.width
-        return decoded if found == (self._format, self._camera.height, self._camera.width) else None
-
-    def _from_pixels(self, pixels: Pixels) -> av.VideoFrame:
-        frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
-        return self._reformat(
-            frame,
-            format=self._format,
-            dst_colorspace="ITU601",
-            src_color_range="JPEG",
-            dst_color_range="MPEG",
-        )
+            return None  # Decoding it to RGB will then report the damage.
+        has_same_subsampling = decoded.format.name.replace("yuvj", "yuv") == self._format
+        has_same_size = (decoded.height, decoded.width) == (self._camera.height, self._camera.width)
+        return decoded if has_same_subsampling and has_same_size else None
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
-        if frame is not None:
-            frame.pts, frame.time_base, frame.pict_type = self._written, self._time_base, PictureType.NONE
-            self._written += 1
+        """Encode a frame. None flushes the frames that the encoder still buffers."""
         for packet in self._stream.encode(frame):
-            packet.duration = 1  # torchcodec derives the rate, and so the frame, from durations
+            packet.duration = 1  # torchcodec computes the rate from the durations, and finds frames by it.
             self._container.mux(packet)
 
     def __enter__(self) -> "VideoWriter":
@@ -288,35 +258,3 @@ class VideoWriter:
         with self._container:
             if error is None:
                 self._encode(None)
-
-
-class _PlanarFrame:
-    """The one frame that an encoder gets, which copies it. A decoded one would pass on its video's tags."""
-
-    def __init__(self, camera: Camera) -> None:
-        self._frame = av.VideoFrame(camera.width, camera.height, pixel_format(camera))
-        self._planes = list(map(_plane_pixels, self._frame.planes))
-        luma, blue, red = self._planes
-        self._levels = np.empty(luma.size + blue.size + red.size, np.uint16)
-        self._luma, self._chroma = np.split(self._levels, [luma.size])
-        self._wide_planes = [self._luma.reshape(luma.shape), *self._chroma.reshape(2, *blue.shape)]
-
-    def filled(self, planes: Iterable[NDArray[Any]]) -> av.VideoFrame:
-        for levels, target in zip(planes, self._planes, strict=True):
-            target[...] = levels
-        return self._frame
-
-    def filled_from_full_range(self, planes: Iterable[Pixels]) -> av.VideoFrame:
-        """Faster than swscale, and PyAV releases disagree on when that changes the range."""
-        for levels, target in zip(planes, self._wide_planes, strict=True):
-            target[...] = levels
-        self._luma *= _LUMA_SCALE
-        self._luma += _LUMA_OFFSET
-        self._chroma *= _CHROMA_SCALE
-        self._chroma += _CHROMA_OFFSET
-        self._levels >>= _SHIFT
-        return self.filled(self._wide_planes)
-
-
-def _plane_pixels(plane: VideoPlane) -> Pixels:
-    return np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), 0, (plane.line_size, 1))

@@ -1,1 +1,1 @@
-"""Guarded reading of HDF5 files, for the sources that use them."""
+"""This package reads HDF5 files with checks, for the sources that store their episodes in HDF5."""

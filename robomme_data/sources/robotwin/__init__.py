@@ -1,1 +1,1 @@
-"""RoboTwin 2.0 and the benchmarks that are built on it: RMBench and RoboDojo."""
+"""This package reads RoboTwin 2.0 and the benchmarks that are built on it: RMBench and RoboDojo."""

@@ -1,9 +1,13 @@
-"""Assembles a trajectory from HDF5 keys by allow-list, and keeps the account of where each key went."""
+"""This module assembles a trajectory from HDF5 datasets that each have one row for every step.
+
+Only the keys that a file layout names reach the trajectory. An unknown key may hold the answer, so it is
+left out. The builder records where each key went.
+"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,172 +24,212 @@ from robomme_data.core.episode import (
     Trajectory,
     camera_rank,
 )
-from robomme_data.core.limits import MAX_CAMERAS, MAX_FRAME_SIDE, MAX_VECTOR_WIDTH
-from robomme_data.sources.checks import CAMERA_NAME, Faults, non_finite_problems, require_length
-from robomme_data.sources.hdf5.contents import (
-    holds_encoded_images,
-    open_encoded_depth,
-    open_frames,
-)
-from robomme_data.sources.hdf5.node import Node
-from robomme_data.sources.hdf5.rows import row_reader
-from robomme_data.sources.hdf5.storage import start_of_shared_blank_tail
+from robomme_data.core.limits import MAX_CAMERAS, MAX_VECTOR_WIDTH
+from robomme_data.sources.checks import CAMERA_NAME, Faults, require_finite, require_length
+from robomme_data.sources.hdf5.frames import open_frames
+from robomme_data.sources.hdf5.group import Hdf5Group
+from robomme_data.sources.hdf5.unwritten import find_shared_blank_tail
+from robomme_data.sources.robotwin.extras import OpenExtra, open_depth, open_matrix, open_pose
 from robomme_data.sources.source import LEFT_OUT
 from robomme_data.sources.text import first_wording
 
 
-class TrajectoryBuilder:
-    """For layouts that keep each quantity in one dataset with a row per step."""
+@dataclass
+class _Vector:
+    """This is a state or an action, which grows by one arm or gripper at a time."""
 
-    def __init__(self, node: Node, length_key: str, *, action_is_next_row: bool) -> None:
-        self._node = node
+    names: list[str] = field(default_factory=list)
+    blocks: list[NDArray[np.float32]] = field(default_factory=list)  # Each has shape (steps, width).
+
+    def append(self, name: str, values: NDArray[np.float32]) -> None:
+        width = values.shape[1]
+        if width == 1 and name.endswith("gripper"):
+            self.names.append(name)
+        else:
+            self.names += [f"{name}_{index}" for index in range(width)]
+        self.blocks.append(values)
+
+
+class TrajectoryBuilder:
+    """A trajectory builder is told what each key of a file means, and then builds the trajectory.
+
+    Args:
+        root: The file's root group.
+        length_key: The dataset whose number of rows all others must have.
+        action_is_next_row: Whether the file stores no actions. A step's action is then the next row's state,
+            and the last row gives no step.
+
+    Attributes:
+        stored_rows: The rows of each dataset in the file.
+        length: The steps of the trajectory.
+        faults: The faults that were found so far.
+    """
+
+    def __init__(self, root: Hdf5Group, length_key: str, *, action_is_next_row: bool) -> None:
+        self._root = root
         self._length_key = length_key
-        self.stored_rows = (node.dataset(length_key).shape or (0,))[0]
-        self.rows = self.stored_rows - action_is_next_row
-        require_length(self.stored_rows, partial(node.error, length_key), minimum=1 + action_is_next_row)
+        self.stored_rows = self._get_shape(length_key)[0]
+        unused_rows = 1 if action_is_next_row else 0
+        require_length(self.stored_rows, partial(root.make_error, length_key), minimum=1 + unused_rows)
+        self.length = self.stored_rows - unused_rows
         self.faults = Faults()
+
+        self._destinations: dict[str, str] = {}
+        self._state = _Vector()
+        self._action = _Vector()
+        self._frames: dict[Camera, FrameSeries] = {}
+        self._extras: dict[Extra, ArraySeries] = {}
+        # If these datasets are all blank at the end, the recorder stopped early.
         self._state_keys: list[str] = []
         self._frame_keys: list[str] = []
-        self._fields: dict[str, str] = {}
-        self._names: dict[str, list[str]] = {columns.STATE: [], columns.ACTION: []}
-        self._parts: dict[str, list[NDArray[np.float32]]] = {columns.STATE: [], columns.ACTION: []}
-        self._cameras: dict[Camera, FrameSeries] = {}
-        self._extras: dict[Extra, ArraySeries] = {}
 
-    def account(self, destination: str, *keys: str) -> None:
-        self._fields |= dict.fromkeys(keys, destination)
+    def set_destination(self, destination: str, *keys: str) -> None:
+        """Record where `keys` go. An attribute is named with `@`, as in `@source_path`."""
+        self._destinations |= dict.fromkeys(keys, destination)
 
-    def fields(self) -> dict[str, str]:
-        """Every key of the file, and where it went."""
-        keys = [*self._node.leaves(), *(f"@{name}" for name in self._node.attributes())]
-        return {key: self._fields.get(key, LEFT_OUT) for key in keys}
+    def list_fields(self) -> dict[str, str]:
+        """Return every key and attribute of the file, with its destination."""
+        attributes = [f"@{name}" for name in self._root.list_attributes()]
+        return {key: self._destinations.get(key, LEFT_OUT) for key in self._root.list_leaves() + attributes}
 
-    def joints(self, state_key: str, action_key: str | None, name: str) -> None:
-        """Append to state and action. Without `action_key`, the action is the next row's state."""
-        state = self._vectors(state_key, is_state=True)
-        action = self._vectors(action_key, is_state=False) if action_key else state
-        if state is None or action is None:
-            return
-        self.account(columns.STATE if action_key else f"{columns.STATE}, {columns.ACTION}", state_key)
-        self.account(columns.ACTION, *filter(None, [action_key]))
-        for column, values in (
-            (columns.STATE, state[: self.rows]),
-            (columns.ACTION, action if action_key else state[1:]),
-        ):
-            width = values.shape[1]
-            self._parts[column].append(values)
-            is_gripper = width == 1 and name.endswith("gripper")
-            self._names[column] += [name] if is_gripper else [f"{name}_{index}" for index in range(width)]
+    def add_joints(self, state_key: str, action_key: str | None, name: str) -> None:
+        """Append an arm or a gripper to the state and action. Without `action_key`, use the next state."""
+        state = self._read_vectors(state_key, is_state=True)
+        if action_key is None:
+            self.set_destination(f"{columns.STATE}, {columns.ACTION}", state_key)
+            action = None if state is None else state[1:]
+        else:
+            self.set_destination(columns.STATE, state_key)
+            self.set_destination(columns.ACTION, action_key)
+            action = self._read_vectors(action_key, is_state=False)
+        if state is not None and action is not None:
+            self._state.append(name, state[: self.length])
+            self._action.append(name, action)
 
-    def pose(self, state_key: str, action_key: str | None, suffix: str) -> None:
-        """An optional end-effector pose. Without `action_key`, its target is the next row's pose."""
-        self.extra([state_key], f"observation.pose{suffix}")
-        self.extra([action_key or state_key], f"action.pose{suffix}", shift=0 if action_key else 1)
+    def add_poses(self, state_key: str, action_key: str | None, suffix: str) -> None:
+        """Add an end effector's pose and its target, if the file has them.
 
-    def camera(self, name: str, key: str, **extras: Sequence[str]) -> None:
-        """A camera, with the keys to try for each of its optional `intrinsics`, `extrinsics` and `depth`."""
-        self.account(columns.image(name), key)
+        Args:
+            state_key: The key of the measured pose.
+            action_key: The key of the target. If it is None, the target is the next row's pose.
+            suffix: The end of the columns' names, such as ".left".
+        """
+        observed_column = f"observation.pose{suffix}"
+        target_column = f"action.pose{suffix}"
+        self._add_extra([state_key], observed_column, open_pose)
+        if action_key is None:
+            self._add_extra([state_key], target_column, partial(open_pose, first_row=1))
+            self.set_destination(f"{observed_column}, {target_column}", state_key)
+        else:
+            self._add_extra([action_key], target_column, open_pose)
+
+    def add_camera(
+        self,
+        name: str,
+        key: str,
+        *,
+        intrinsics: Sequence[str] = (),
+        extrinsics: Sequence[str] = (),
+        depth: Sequence[str] = (),
+    ) -> None:
+        """Add a camera's frames. Each keyword lists the keys to try for one of its optional columns."""
+        self.set_destination(columns.image(name), key)
         with self.faults.collecting(columns.image(name)):
-            self._add_camera(name, key)
-        for kind, keys in extras.items():
-            self.extra(keys, f"observation.{kind}.{name}", camera=name)
-
-    def extra(self, keys: Sequence[str], column: str, camera: str | None = None, shift: int = 0) -> None:
-        """An optional column, from the first of `keys` that the file has."""
-        with self.faults.collecting(column):
-            if key := self._node.first_of(*keys):
-                self.account(f"{self._fields[key]}, {column}" if shift else column, key)
-                self._add_extra(key, column, camera, shift)
+            self._add_frames(name, key)
+        self._add_extra(intrinsics, f"observation.intrinsics.{name}", open_matrix, name)
+        self._add_extra(extrinsics, f"observation.extrinsics.{name}", open_matrix, name)
+        self._add_extra(depth, columns.DEPTH_PREFIX + name, open_depth, name)
 
     def build(self, wordings: Paraphrases, robot_type: str, clocks: Mapping[str, Fraction]) -> Trajectory:
+        """Return the trajectory. Raise `DataError` with all the faults if the episode is unusable."""
         self._require_finished_recording()
-        cameras = sorted(self._cameras, key=lambda camera: camera_rank(camera.name))
+        cameras = sorted(self._frames, key=lambda camera: camera_rank(camera.name))
         self.faults.require_usable(cameras)
-        features = Schema(
-            robot_type,
-            tuple(self._names[columns.STATE]),
-            tuple(self._names[columns.ACTION]),
-            tuple(cameras),
-            tuple(sorted(self._extras, key=lambda extra: extra.column)),
-        ).with_cameras([camera.name for camera in cameras])
-        tables = Tables(np.hstack(self._parts[columns.STATE]), np.hstack(self._parts[columns.ACTION]))
-        frames = {camera.name: self._cameras[camera] for camera in cameras}
-        extras = {extra.column: self._extras[extra] for extra in features.extras}
-        instruction = first_wording(wordings)
-        return Trajectory(self.rows, instruction, features, clocks, lambda: tables, frames, extras, wordings)
+        schema = Schema(
+            robot_type=robot_type,
+            state_names=tuple(self._state.names),
+            action_names=tuple(self._action.names),
+            cameras=tuple(cameras),
+            extras=tuple(sorted(self._extras, key=lambda extra: extra.column)),
+        )
+        schema = schema.with_cameras(schema.camera_names)  # This drops the extras of unreadable cameras.
+        tables = Tables(np.hstack(self._state.blocks), np.hstack(self._action.blocks))
+        return Trajectory(
+            length=self.length,
+            instruction=first_wording(wordings),
+            features=schema,
+            clocks=clocks,
+            tables=lambda: tables,
+            frames={camera.name: self._frames[camera] for camera in cameras},
+            extras={extra.column: self._extras[extra] for extra in schema.extras},
+            paraphrases=wordings,
+        )
 
     def _require_finished_recording(self) -> None:
-        """A black frame or a zero may be data. An end that is blank in every joint and camera is not."""
+        """Raise `DataError` if every joint and every camera ends in blank rows.
+
+        A black frame or a zero alone may be real data.
+        """
         if not (self._state_keys and self._frame_keys):
             return
-        with self._node.reading(""):
-            datasets = map(self._node.dataset, self._state_keys + self._frame_keys)
-            row = start_of_shared_blank_tail(datasets, self.stored_rows)
+        with self._root.reading(""):
+            datasets = (self._root.open_dataset(key) for key in self._state_keys + self._frame_keys)
+            row = find_shared_blank_tail(datasets, self.stored_rows)
         if row is not None:
             evidence = f" (of {self.stored_rows} rows): the state and every camera are blank there"
-            raise self._node.unwritten_error("", row, evidence)
+            raise self._root.make_unwritten_error("", row, evidence)
 
-    def _row_shape(self, key: str) -> tuple[int, ...]:
-        shape: tuple[int, ...] = self._node.dataset(key).shape or (0,)
-        if shape[0] != self.stored_rows:
-            raise self._node.error(key, f"has {shape[0]} rows, but {self._length_key} has {self.stored_rows}")
-        return shape[1:]
+    def _get_shape(self, key: str) -> tuple[int, ...]:
+        """Return a dataset's shape. A scalar or empty dataset counts as having no rows."""
+        return self._root.open_dataset(key).shape or (0,)
 
-    def _vectors(self, key: str, *, is_state: bool) -> NDArray[np.float32] | None:
-        """None where they cannot be read."""
+    def _require_row_count(self, key: str) -> None:
+        rows = self._get_shape(key)[0]
+        if rows != self.stored_rows:
+            cause = f"has {rows} rows, but {self._length_key} has {self.stored_rows}"
+            raise self._root.make_error(key, cause)
+
+    def _read_vectors(self, key: str, *, is_state: bool) -> NDArray[np.float32] | None:
+        """Read a dataset as (rows, width). If it has a fault, record that and return None."""
         with self.faults.collecting():
-            shape = self._row_shape(key) or (1,)
-            if len(shape) > 1 or not 0 < shape[0] <= MAX_VECTOR_WIDTH:
-                cause = f"rows have shape {shape}; the limit is {MAX_VECTOR_WIDTH} numbers"
-                raise self._node.error(key, cause)
-            with self._node.reading(key):
-                if is_state and self._node.dataset(key).dtype.kind in "fiu":
+            self._require_row_count(key)
+            row_shape = self._get_shape(key)[1:] or (1,)
+            if len(row_shape) > 1 or not 0 < row_shape[0] <= MAX_VECTOR_WIDTH:
+                cause = f"rows have shape {row_shape}; the limit is {MAX_VECTOR_WIDTH} numbers"
+                raise self._root.make_error(key, cause)
+            with self._root.reading(key):
+                if is_state and self._root.open_dataset(key).dtype.kind in "fiu":
                     self._state_keys.append(key)
-            values = self._node.numbers(key, (self.stored_rows, *shape))
-            self.faults.fatal += non_finite_problems(values, partial(self._node.error, key))
+            values = self._root.read_numbers(key, (self.stored_rows, *row_shape))
+            require_finite(values, partial(self._root.make_error, key))
             return values
         return None
 
-    def _add_camera(self, name: str, key: str) -> None:
+    def _add_frames(self, name: str, key: str) -> None:
         if not CAMERA_NAME.fullmatch(name):
-            raise self._node.error(key, "a camera's name may hold only letters, digits, '_' and '-'")
-        if len(self._cameras) == MAX_CAMERAS:
-            raise self._node.error(key, f"the limit is {MAX_CAMERAS} cameras")
-        if any(camera.name == name for camera in self._cameras):
-            raise self._node.error(key, f"a second camera that would be called {name}")
-        self._row_shape(key)
-        camera, series = open_frames(self._node, key, name)
+            raise self._root.make_error(key, "a camera's name may hold only letters, digits, '_' and '-'")
+        if len(self._frames) == MAX_CAMERAS:
+            raise self._root.make_error(key, f"the limit is {MAX_CAMERAS} cameras")
+        if any(camera.name == name for camera in self._frames):
+            raise self._root.make_error(key, f"is a second camera that would be called {name}")
+        self._require_row_count(key)
+        camera, frames = open_frames(self._root, key, name)
         self._frame_keys.append(key)
-        self._node.require_written(key)
-        self._cameras[camera] = series
+        self._root.require_written(key)
+        self._frames[camera] = frames
 
-    def _add_extra(self, key: str, column: str, camera: str | None, shift: int) -> None:
-        node, stored = self._node, self._node.dataset(key)
-        is_depth = column.startswith(columns.DEPTH_PREFIX)
-        is_static = camera is not None and not is_depth and len(stored.shape or ()) == 2
-        shape = stored.shape if is_static else self._row_shape(key)
-        if is_depth and holds_encoded_images(node, key):
-            shape, decode = open_encoded_depth(node, key)
-            node.require_written(key)
-            self._extras[Extra(column, shape, "uint16", camera)] = decode
-            return
-        if is_depth and shape[2:] == (1,):
-            shape = shape[:2]
-        with node.reading(key):
-            stored_type = stored.dtype
-        largest = MAX_FRAME_SIDE if is_depth else MAX_VECTOR_WIDTH
-        if len(shape) != (2 if camera else 1) or not all(0 < side <= largest for side in shape):
-            raise node.error(key, f"rows have shape {shape}, which does not fit {column}")
-        parsed = node.numbers(key, stored.shape) if node.holds_text(key) and not is_depth else None
-        if parsed is None and stored_type.kind not in "fiu":
-            raise node.error(key, f"holds {stored_type}, not numbers")
-        node.require_written(key)
-        dtype = stored_type.name if is_depth else "float32"
-        read_rows = row_reader(node, key) if parsed is None else lambda start, stop: parsed[start:stop]
-
-        def read(start: int, stop: int) -> NDArray[Any]:
-            with node.reading(key), np.errstate(over="ignore", invalid="ignore"):
-                values = read_rows(0, shape[0]) if is_static else read_rows(start + shift, stop + shift)
-                return np.broadcast_to(values.reshape(-1, *shape), (stop - start, *shape)).astype(dtype)
-
-        self._extras[Extra(column, shape, dtype, camera)] = read
+    def _add_extra(
+        self, keys: Sequence[str], column: str, open_extra: OpenExtra, camera: str | None = None
+    ) -> None:
+        """Add an optional column from the first of `keys` that the file has."""
+        with self.faults.collecting(column):
+            key = next((key for key in keys if key in self._root), None)
+            if key is None:
+                return
+            self.set_destination(column, key)
+            # RoboDojo stores one (3, 3) matrix for the whole episode. All else has a row for each step.
+            is_fixed_matrix = open_extra is open_matrix and len(self._get_shape(key)) == 2
+            if not is_fixed_matrix:
+                self._require_row_count(key)
+            stored = open_extra(self._root, key, column)
+            self._extras[Extra(column, stored.shape, stored.dtype, camera)] = stored.read

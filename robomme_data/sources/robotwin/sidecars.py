@@ -1,338 +1,237 @@
-"""The files beside a collection's episodes, joined to them on the episode's number."""
+"""Sidecars are the files beside a collection's episodes. This module finds and reads them.
+
+    scene_info.json              {"episode_0": {"cue_order": ["red", "blue", "green"]}, ...}
+    language_annotation.json     {"episode_0": [["Watch the display.", 66], ...], ...}
+    seed.txt                     100 101 104
+    instructions/episode0.json   {"seen": ["Lift it."], "unseen": ["Raise it."]}
+    video/episode0.mp4           the side video, which shows the head camera in true colours
+
+All are optional. Each is looked for in the collection's root, and then in its `data` folder.
+"""
 
 import filecmp
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
-from robomme_data.core.annotations import Annotations, Segment
+from robomme_data.core.annotations import Segment
 from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.limits import MAX_INSTRUCTION_BYTES
-from robomme_data.core.wording import excerpt, number_ranges
+from robomme_data.core.wording import excerpt
 from robomme_data.sources.files import File, Role
-from robomme_data.sources.source import Collection, Survey
-from robomme_data.sources.text import join_wordings, parse_wordings, read_json, read_json_value, read_text
+from robomme_data.sources.text import parse_wordings, read_json, read_json_value, read_text
 from robomme_data.sources.tree import Tree
 
 SCENES = "scene_info.json"
 SEGMENTS = "language_annotation.json"
 SEEDS = "seed.txt"
-# RoboTwin's converter numbers its files anew, but not the sidecars.
-CONVERSION_RECORD = "conversion_meta.json"
-# Keys of the notes on a part, and on an episode.
-NUMBERING, ORIGINAL_NUMBER, SPARE_CAPTURES = "numbering", "original_number", "spare_captures"
-BY_SOURCE = "source"  # the numbering by each file's source_path. None means that nothing states one
+CONVERSION_RECORD = "conversion_meta.json"  # RoboTwin's converter leaves this file.
 
 _TEXT_FILES = (SCENES, SEGMENTS, SEEDS, CONVERSION_RECORD)
-_INSTRUCTION_FOLDERS, _VIDEO_FOLDERS = ("instruction", "instructions"), ("video", "preview_video")
-_EPISODE = r"episode[_-]?(\d{1,9})"
-_INSTRUCTION = re.compile(rf"{_EPISODE}\.json", re.IGNORECASE)
-_VIDEO = re.compile(rf"{_EPISODE}(?:_(\w+))?\.mp4", re.IGNORECASE)
+_INSTRUCTION_FOLDERS = ("instruction", "instructions")
+_VIDEO_FOLDERS = ("video", "preview_video")
 
-_Content = TypeVar("_Content")
+_EPISODE = r"episode[_-]?(?P<number>\d{1,9})"
+_ENTRY_KEY = re.compile(_EPISODE, re.IGNORECASE)
+_INSTRUCTION_NAME = re.compile(rf"{_EPISODE}\.json", re.IGNORECASE)
+_VIDEO_NAME = re.compile(rf"{_EPISODE}(?:_(?P<camera>\w+))?\.mp4", re.IGNORECASE)
+
+_Entry = TypeVar("_Entry")
 
 
-def role(path: PurePath) -> Role | None:
-    if path.name in _TEXT_FILES or (
-        path.parent.name in _INSTRUCTION_FOLDERS and _INSTRUCTION.fullmatch(path.name)
-    ):
+def get_role(path: PurePath) -> Role | None:
+    """Return the role of a file that is named like a sidecar, else None."""
+    is_instruction = path.parent.name in _INSTRUCTION_FOLDERS and _INSTRUCTION_NAME.fullmatch(path.name)
+    if path.name in _TEXT_FILES or is_instruction:
         return Role.TEXT
-    return Role.SIDE if path.parent.name in _VIDEO_FOLDERS and _VIDEO.fullmatch(path.name) else None
+    if path.parent.name in _VIDEO_FOLDERS and _VIDEO_NAME.fullmatch(path.name):
+        return Role.SIDE
+    return None
 
 
-def lie_in(tree: Tree, folder: Path) -> bool:
-    in_folders = (tree.within(folder / name) for name in (*_INSTRUCTION_FOLDERS, *_VIDEO_FOLDERS))
-    return any(tree.find(folder / name) for name in _TEXT_FILES) or any(in_folders)
+def has_sidecars(tree: Tree, folder: Path) -> bool:
+    """Return whether a folder holds any sidecar."""
+    if any(tree.find(folder / name) for name in _TEXT_FILES):
+        return True
+    return any(tree.within(folder / name) for name in _INSTRUCTION_FOLDERS + _VIDEO_FOLDERS)
 
 
-def side_videos(tree: Tree, folders: Sequence[Path]) -> dict[int | None, tuple[File, ...]]:
-    videos: dict[int | None, tuple[File, ...]] = {}
-    for number, file in _numbered(tree, folders, _VIDEO_FOLDERS, _VIDEO):
-        videos[number] = (*videos.get(number, ()), file)
+def find_side_videos(tree: Tree, folders: Sequence[Path]) -> dict[int, list[File]]:
+    """Return the side videos of a collection, by episode number."""
+    videos: dict[int, list[File]] = {}
+    for number, file in _find_numbered_files(tree, folders, _VIDEO_FOLDERS, _VIDEO_NAME):
+        videos.setdefault(number, []).append(file)
     return videos
 
 
-def by_camera(videos: Sequence[File], number: int | None) -> dict[str, File]:
-    """Those of one episode."""
-    matches = ((_VIDEO.fullmatch(video.path.name), video) for video in videos)
-    return {match[2] or "cam_head": video for match, video in matches if match and int(match[1]) == number}
+def select_side_videos(videos: Sequence[File], number: int | None) -> dict[str, File]:
+    """Return the side videos of one episode, by camera. One that names no camera shows the head camera."""
+    selected = {}
+    for video in videos:
+        match = _VIDEO_NAME.fullmatch(video.path.name)
+        if match and int(match["number"]) == number:
+            selected[match["camera"] or "cam_head"] = video
+    return selected
 
 
-def sidecar_number(survey: Survey, numbering: str | None) -> int | None:
-    original: int | None = survey.provenance.notes.get(ORIGINAL_NUMBER)
-    return original if numbering == BY_SOURCE and original is not None else survey.location.number
+class Sidecars:
+    """This holds the labels in a collection's sidecars, by episode number. A bad file counts as empty.
 
+    Attributes:
+        files: Those of the scene, segment and seed files that exist, by name.
+        problems: The faults of the files that cannot be read, by name.
+        scenes: The entries of the scene file.
+        segment_entries: The entries of the segment file.
+        seeds: The scene seeds.
+        instruction_files: The file with each episode's instruction.
+    """
 
-def join(tree: Tree, collection: Collection) -> None:
-    """Fill in each episode's annotations, and its instruction where the HDF5 holds none."""
-    sidecars = _Sidecars(tree, collection)
-    numbers = _sidecar_numbers(collection, sidecars)
-    tree.fetch(filter(None, map(sidecars.instruction_files.get, numbers.values())))
-    joined = (
-        _joined(collection, sidecars, each, numbers.get(each.location.number)) for each in collection.episodes
-    )
-    collection.episodes = [survey for survey in joined if survey]
-    collection.notices += _gaps(collection, sidecars, numbers)
-    collection.sidecars = list(sidecars.files)
+    def __init__(self, tree: Tree, folders: Sequence[Path]) -> None:
+        self._tree = tree
+        self._folders = folders
+        self.files: dict[str, File] = {}
+        self.problems: dict[str, Sequence[Problem]] = {}
+        self.scenes = self._load(SCENES, _read_entries)
+        self.segment_entries = self._load(SEGMENTS, _read_entries)
+        self.seeds = self._load(SEEDS, _read_seeds)
+        self.instruction_files = dict(
+            _find_numbered_files(tree, folders, _INSTRUCTION_FOLDERS, _INSTRUCTION_NAME)
+        )
 
+    def list_numbers(self, name: str) -> set[int]:
+        """Return the episode numbers for which the scene, segment or seed file has an entry."""
+        entries: dict[str, dict[int, Any]] = {
+            SCENES: self.scenes,
+            SEGMENTS: self.segment_entries,
+            SEEDS: self.seeds,
+        }
+        return set(entries[name])
 
-class _Sidecars:
-    """Each is looked for in the root, and then among the episodes. An unreadable one counts as empty."""
-
-    def __init__(self, tree: Tree, collection: Collection) -> None:
-        self._tree, self._collection = tree, collection
-        self.numbering: str | None = collection.parts[0].notes.get(NUMBERING)
-        self.files: dict[str, File] = {}  # those of SCENES, SEGMENTS and SEEDS that exist
-        self.unreadable: set[str] = set()
-        self.scenes = self._load(SCENES, _entries)
-        self.segment_counts = self._load(SEGMENTS, _entries)
-        self.seeds = self._load(SEEDS, _seeds)
-        self.instruction_files = dict(_numbered(tree, collection.folders, _INSTRUCTION_FOLDERS, _INSTRUCTION))
-
-    def scene(self, number: int) -> dict[str, Any]:
+    def parse_scene(self, number: int) -> dict[str, Any]:
+        """Return the facts about an episode's scene. Raise `DataError` if its entry is not an object."""
         scene = self.scenes.get(number, {})
         if not isinstance(scene, dict):
-            raise DataError(
-                Problem(self.files[SCENES].path, f"is {excerpt(scene)}, not an object", f"episode_{number}")
-            )
+            raise self._make_error(SCENES, number, f"is {excerpt(scene)}, not an object")
         return scene
 
-    def segments(self, number: int, rows: int, captures: int) -> list[Segment]:
-        """Consecutive, unmerged segments. The counts include the last capture, which has no row."""
-        if number not in self.segment_counts:
-            return []
-        path, key, entries = self.files[SEGMENTS].path, f"episode_{number}", self.segment_counts[number]
-        segments, start = [], 0
-        for entry in entries if isinstance(entries, list) else [entries]:
-            match entry:
-                case [str(text), int(count) | float(count)] if _is_count(count):
-                    stop = start + int(count)
-                    segments.append(Segment(min(start, rows), min(stop, rows), text))
-                    start = stop
-                case _:
-                    raise DataError(Problem(path, f"{excerpt(entry)} is not [text, frame count]", key))
-        if start > captures:
-            cause = f"its segments cover {start} frames, but the episode has {captures}"
-            raise DataError(Problem(path, cause, key, "Check that the file belongs to this collection."))
+    def parse_segments(self, number: int, length: int, max_captures: int) -> list[Segment]:
+        """Return an episode's segments. Neighbours with the same text are not merged.
+
+        The file counts captures, and the last capture has no step. So for an episode of 20 steps,
+        `[["a", 15], ["b", 6]]` gives the steps 0 to 14 and 15 to 19.
+        """
+        entries = self.segment_entries.get(number, [])
+        if not isinstance(entries, list):
+            entries = [entries]
+        segments = []
+        start = 0
+        for entry in entries:
+            if not _is_text_and_count(entry):
+                raise self._make_error(SEGMENTS, number, f"{excerpt(entry)} is not [text, frame count]")
+            text, count = entry
+            stop = start + int(count)
+            segments.append(Segment(min(start, length), min(stop, length), text))
+            start = stop
+        if start > max_captures:
+            cause = f"its segments cover {start} frames, but the episode has {max_captures}"
+            raise self._make_error(SEGMENTS, number, cause, "Check that the file belongs to this collection.")
         return segments
 
-    def count_frames(self) -> dict[int, float]:
-        """Return the frames that the segments of each entry add up to. A malformed entry is left out."""
+    def count_labelled_captures(self) -> dict[int, float]:
+        """Return how many captures the segments of each entry cover. A malformed entry is left out."""
         totals = {}
-        for number, entries in self.segment_counts.items():
-            with suppress(TypeError, ValueError):  # `segments` reports it
+        for number, entries in self.segment_entries.items():
+            with suppress(TypeError, ValueError):  # `parse_segments` reports the fault.
                 totals[number] = sum(count for _, count in entries)
         return totals
 
-    def instructions(self, number: int) -> dict[str, list[str]]:
-        """The `seen` and `unseen` lists."""
-        if (file := self.instruction_files.get(number)) is None:
-            return {}
+    def read_instruction(self, number: int) -> Paraphrases | None:
+        """Return the wordings in an episode's instruction file, or None if it has no such file."""
+        file = self.instruction_files.get(number)
+        if file is None:
+            return None
         with file.reading() as path:
             content = read_json_value(path)
+        if not content:
+            return Paraphrases()
         try:
-            wordings = parse_wordings(content or None)
+            return parse_wordings(content)
         except ValueError as error:
             raise DataError(Problem(file.path, str(error))) from error
-        return {"seen": list(wordings.seen), "unseen": list(wordings.unseen)}
 
-    def _load(self, name: str, parse: Callable[[Path], dict[int, _Content]]) -> dict[int, _Content]:
-        copies = [file for folder in self._collection.folders if (file := self._tree.find(folder / name))]
-        self._tree.fetch(copies)
+    def _make_error(self, name: str, number: int, cause: str, advice: str = "") -> DataError:
+        return DataError(Problem(self.files[name].path, cause, f"episode_{number}", advice))
+
+    def _load(self, name: str, read: Callable[[Path], dict[int, _Entry]]) -> dict[int, _Entry]:
+        candidates = [self._tree.find(folder / name) for folder in self._folders]
+        copies = [file for file in candidates if file is not None]
         if not copies:
             return {}
-        file, *strays = copies
+        self._tree.fetch(copies)
+        file, *other_copies = copies
         self.files[name] = file
         try:
             with file.reading() as path:
-                content = parse(path)
+                entries = read(path)
+            for copy in other_copies:
+                _require_same_content(copy, file)
         except DataError as error:
-            self._collection.label_problems += error.problems
-            self.unreadable.add(name)
+            self.problems[name] = error.problems
             return {}
-        for stray in strays:
-            if not (stray.readable.is_file() and filecmp.cmp(stray.readable, file.readable, shallow=False)):
-                cause = f"differs from {file.path}, and nothing shows which of the two is right"
-                self._collection.label_problems.append(Problem(stray.path, cause, advice="Move one away."))
-                self.unreadable.add(name)
-                return {}
-        return content
+        return entries
 
 
-def _is_count(value: float) -> bool:
-    return not isinstance(value, bool) and value >= 0 and value % 1 == 0
+def _require_same_content(copy: File, original: File) -> None:
+    if not (copy.readable.is_file() and filecmp.cmp(copy.readable, original.readable, shallow=False)):
+        cause = f"differs from {original.path}, and nothing shows which of the two is right"
+        raise DataError(Problem(copy.path, cause, advice="Move one away."))
 
 
-def _entries(path: Path) -> dict[int, Any]:
+def _is_text_and_count(entry: object) -> bool:
+    if not isinstance(entry, list) or len(entry) != 2:
+        return False
+    text, count = entry
+    is_number = isinstance(count, int | float) and not isinstance(count, bool)
+    return isinstance(text, str) and is_number and count >= 0 and count % 1 == 0
+
+
+def _read_entries(path: Path) -> dict[int, Any]:
+    """Read a JSON object with keys such as `episode_0`, and return its values by episode number."""
     content = read_json(path, dict)
     entries: dict[int, Any] = {}
     for key, value in content.items():
-        if match := re.fullmatch(_EPISODE, key.strip(), re.IGNORECASE):
-            if int(match[1]) in entries:
-                raise DataError(
-                    Problem(path, f"a second entry for episode {int(match[1])}", key, "Keep one.")
-                )
-            entries[int(match[1])] = value
+        match = _ENTRY_KEY.fullmatch(key.strip())
+        if match is None:
+            continue
+        number = int(match["number"])
+        if number in entries:
+            raise DataError(Problem(path, f"is a second entry for episode {number}", key, "Keep one."))
+        entries[number] = value
     if content and not entries:
         raise DataError(Problem(path, f"no key is like episode_0; found {excerpt(list(content))}"))
     return entries
 
 
-def _seeds(path: Path) -> dict[int, int]:
-    words = re.findall(r"[^\s,;\[\]]+", read_text(path))
-    for position, word in enumerate(words):
+def _read_seeds(path: Path) -> dict[int, int]:
+    """Read numbers such as `100 101 104` or `[100, 101, 104]`. The first belongs to episode 0."""
+    seeds = {}
+    for number, word in enumerate(re.findall(r"[^\s,;\[\]]+", read_text(path))):
         if not re.fullmatch(r"-?[0-9]{1,18}", word):
-            raise DataError(Problem(path, f"entry {position} is {excerpt(word)}, not a whole number"))
-    return dict(enumerate(map(int, words)))
+            raise DataError(Problem(path, f"entry {number} is {excerpt(word)}, not a whole number"))
+        seeds[number] = int(word)
+    return seeds
 
 
-def _numbered(
-    tree: Tree, roots: Sequence[Path], folders: Sequence[str], pattern: re.Pattern[str]
+def _find_numbered_files(
+    tree: Tree, folders: Sequence[Path], subfolders: Sequence[str], pattern: re.Pattern[str]
 ) -> Iterator[tuple[int, File]]:
-    """Those of the first root come last, and so win."""
-    for place in (
-        place for root in reversed(roots) for folder in folders for place in tree.within(root / folder)
-    ):
-        if (match := pattern.fullmatch(place.name)) and (file := tree.find(place)):
-            yield int(match[1]), file
-
-
-def _joined(collection: Collection, sidecars: _Sidecars, survey: Survey, number: int | None) -> Survey | None:
-    """None where the episode's only instruction cannot be read."""
-    if number is None:
-        return survey
-
-    def label(read: Callable[[], _Content], default: _Content) -> _Content:
-        try:
-            return read()
-        except DataError as error:
-            collection.label_problems += error.problems
-            return default
-
-    if not survey.recording.instruction:
-        try:
-            seen = sidecars.instructions(number).get("seen", [])
-        except DataError as error:
-            collection.problems += error.problems
-            return None
-        instruction = next(iter(seen), "")
-        survey = replace(survey, recording=replace(survey.recording, instruction=instruction))
-        if (size := len(instruction.encode())) > MAX_INSTRUCTION_BYTES:
-            cause = f"the instruction holds {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}"
-            collection.problems.append(Problem(sidecars.instruction_files[number].path, cause, "seen"))
-            return None
-    instructions: dict[str, list[str]] = label(lambda: sidecars.instructions(number), {})
-    lists = {split: tuple(instructions.get(split, ())) for split in ("seen", "unseen")}
-    paraphrases = join_wordings([survey.recording.paraphrases, Paraphrases(**lists)])
-    annotations = Annotations(
-        sidecars.seeds.get(number),
-        {
-            **survey.annotations.scene,
-            **{f"instructions_{split}": texts for split, texts in instructions.items()},
-            **label(lambda: sidecars.scene(number), {}),
-        },
-        label(lambda: sidecars.segments(number, survey.recording.length, _max_captures(survey)), []),
-    )
-    return replace(
-        survey, recording=replace(survey.recording, paraphrases=paraphrases), annotations=annotations
-    )
-
-
-def _sidecar_numbers(collection: Collection, sidecars: _Sidecars) -> dict[int | None, int]:
-    """By each file's own number, the one that its sidecars go by. An episode without one is not listed."""
-    if sidecars.numbering is None and (evidence := _find_renumbering(collection, sidecars)):
-        cause = f"the sidecars seem to be numbered otherwise than the episode files: {evidence}"
-        advice = (
-            "Pass --sidecar-numbers file if they go by the files' names, or --sidecar-numbers source if they "
-            "go by each file's source_path. Else give the files their old names."
-        )
-        collection.label_problems.append(Problem(collection.root, cause, advice=advice))
-        return {}
-    numbers = {}
-    for survey in collection.episodes:
-        number = sidecar_number(survey, sidecars.numbering)
-        if number is not None:
-            numbers[survey.location.number] = number
-    uses = Counter(numbers.values())
-    for survey in collection.episodes:
-        if uses[number := numbers.get(survey.location.number, -1)] > 1:
-            cause = f"its sidecars cannot be told apart from another file's: both were episode {number}"
-            collection.label_problems.append(Problem(survey.location.file, cause, "source_path"))
-    return {own: number for own, number in numbers.items() if uses[number] == 1}
-
-
-def _find_renumbering(collection: Collection, sidecars: _Sidecars) -> str | None:
-    """Return what shows that the sidecars do not go by the numbers of the files, if anything does."""
-    has_videos = any(part.side_files for part in collection.parts)
-    if not (sidecars.files or sidecars.instruction_files or has_videos):
-        return None
-    surveys = {each.location.number: each for each in collection.episodes if each.location.number is not None}
-    for number, survey in surveys.items():
-        original = survey.provenance.notes.get(ORIGINAL_NUMBER)
-        if original not in (None, number):
-            return f"the source_path of episode {number} names episode {original}"
-    for name, entries in ((SCENES, sidecars.scenes), (SEGMENTS, sidecars.segment_counts)):
-        # The collector writes the entry before the file, so an interrupted run never leaves both of these.
-        missing, orphans = surveys.keys() - entries.keys(), entries.keys() - collection.numbers_found
-        if missing and orphans:
-            return f"{name} has episode {number_ranges(orphans)} in place of {number_ranges(missing)}"
-    return _compare_lengths(surveys, sidecars.count_frames())
-
-
-def _compare_lengths(surveys: Mapping[int, Survey], totals: Mapping[int, float]) -> str | None:
-    """Return an example where every episode that does not fit its own segments fits those of another.
-
-    Segments may also just end early. The longest such episode then fits no entry.
-    """
-
-    def fits(survey: Survey, entry: int) -> bool:
-        return survey.provenance.captures <= totals[entry] <= _max_captures(survey)
-
-    unfit = [number for number, survey in surveys.items() if number in totals and not fits(survey, number)]
-    free = [entry for entry in totals if entry in unfit or entry not in surveys]
-    others = [next((entry for entry in free if fits(surveys[number], entry)), None) for number in unfit]
-    if not unfit or None in others:
-        return None
-    return f"episode {unfit[0]} has the length that {SEGMENTS} gives for episode {others[0]}"
-
-
-def _max_captures(survey: Survey) -> int:
-    spare: int = survey.provenance.notes.get(SPARE_CAPTURES, 0)
-    return survey.provenance.captures + spare
-
-
-def _gaps(collection: Collection, sidecars: _Sidecars, numbers: dict[int | None, int]) -> list[str]:
-    notices = []
-    contents = {SCENES: sidecars.scenes, SEGMENTS: sidecars.segment_counts, SEEDS: sidecars.seeds}
-    if absent := [name for name in contents if name not in sidecars.files]:
-        notices.append(
-            f"{collection.root}: no sidecar {', '.join(absent)}; the analysis tables lack those labels."
-        )
-    is_whole = len(collection.parts) > 1 and all(own == number for own, number in numbers.items())
-    for name, file in sidecars.files.items():
-        entries = contents[name]
-        is_readable = name not in sidecars.unreadable
-        if entries and not numbers and any(each.location.number is None for each in collection.episodes):
-            notices.append(f"{file.path}: not used, since the episode's file name holds no number.")
-        elif is_readable and (
-            missing := [own or 0 for own, number in numbers.items() if number not in entries]
-        ):
-            notices.append(f"{file.path}: no entry for episode {number_ranges(missing)}.")
-        if name != SEEDS and is_whole and (orphans := entries.keys() - collection.numbers_found):
-            notices.append(f"{file.path}: no file for its entry on episode {number_ranges(orphans)}.")
-    short = [
-        survey.location.number or 0
-        for survey in collection.episodes
-        if survey.annotations.segments and survey.annotations.segments[-1].stop < survey.recording.length
-    ]
-    if short:
-        notices.append(
-            f"{collection.root / SEGMENTS}: the segments of episode {number_ranges(short)} end early, "
-            "so the last frames stay unlabelled."
-        )
-    return notices
+    """Yield each matching file with its episode number. The first folder comes last, so it wins in a dict."""
+    for folder in reversed(folders):
+        for subfolder in subfolders:
+            for path in tree.within(folder / subfolder):
+                match = pattern.fullmatch(path.name)
+                file = tree.find(path) if match else None
+                if match and file:
+                    yield int(match["number"]), file
