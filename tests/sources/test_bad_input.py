@@ -145,14 +145,21 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("damage", "cause"), FAULTS.values(), ids=FAULTS)
-def test_a_bad_episode_is_refused_by_name_or_skipped(source, out, damage, cause):
+def list_cases(faults, quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in faults]
+
+
+@pytest.mark.parametrize("fault", list_cases(FAULTS, quick={"cut file", "cut jpeg", "nan", "external link"}))
+def test_a_bad_episode_is_refused_by_name_or_skipped(source, out, fault):
+    damage, cause = FAULTS[fault]
+    # Only the video encoder decodes a JPEG, so only it notices damage in the middle of one.
+    to = "arrow,lerobot" if fault == "hollow jpeg" else "arrow"
     damage(episode_file(source, 1))
     with pytest.raises(DataError, match=rf"(?s)episode_0000001\.hdf5: .*{cause}") as failure:
-        convert(source, out)
+        convert(source, out, to=to)
     assert {problem.file.name for problem in failure.value.problems} == {"episode_0000001.hdf5"}
     assert not (out / NAME).exists()
-    assert "episode_0000001.hdf5" in convert(source, out, skip_bad=True).skipped[0]
+    assert "episode_0000001.hdf5" in convert(source, out, to=to, skip_bad=True).skipped[0]
     analysis = load_analysis(out)
     assert list(analysis.episodes.source_episode) == [0, 2]
     assert "episode_0000001.hdf5" in analysis.provenance["skipped"][0]
@@ -202,15 +209,15 @@ LABEL_FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("damage", "cause"), LABEL_FAULTS.values(), ids=LABEL_FAULTS)
-def test_a_bad_annotation_is_refused_or_costs_only_its_labels(source, tmp_path, out, damage, cause):
-    convert(source, tmp_path / "clean")
+@pytest.mark.parametrize("fault", list_cases(LABEL_FAULTS, quick={"broken json"}))
+def test_a_bad_annotation_is_refused_or_costs_only_its_labels(source, out, clean_output, fault):
+    damage, cause = LABEL_FAULTS[fault]
     damage(source)
     with pytest.raises(DataError, match=cause):
         convert(source, out)
     assert not out.exists()
     assert len(convert(source, out, skip_bad=True).skipped) == 1
-    assert policy_digests(out) == policy_digests(tmp_path / "clean")
+    assert policy_digests(out) == policy_digests(clean_output)
     assert len(load_analysis(out).provenance["labels_left_out"]) == 1
 
 
@@ -238,6 +245,7 @@ def test_all_faults_are_listed_at_once_before_any_work(source, out):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_skipping_a_bad_frame_gives_what_the_good_episodes_alone_give(source, tmp_path, out):
     FAULTS["cut jpeg"][0](episode_file(source, 1))
     with pytest.raises(DataError):
@@ -248,6 +256,7 @@ def test_skipping_a_bad_frame_gives_what_the_good_episodes_alone_give(source, tm
     assert policy_digests(out) == policy_digests(tmp_path / "without")
 
 
+@pytest.mark.slow
 def test_skipping_everything_is_a_failure(tmp_path, out):
     source = write_collection(tmp_path / "c", recordings(1))
     FAULTS["cut jpeg"][0](episode_file(source, 0))
@@ -255,6 +264,7 @@ def test_skipping_everything_is_a_failure(tmp_path, out):
         convert(source, out, skip_bad=True)
 
 
+@pytest.mark.slow
 def test_a_classic_episode_cannot_do_without_its_instruction_file(tmp_path, out):
     source = write_collection(tmp_path / "c", recordings(2), layout="classic")
     (source / "instructions/episode0.json").write_text('{"seen": 1}')
@@ -267,6 +277,7 @@ def test_two_files_with_one_number_are_refused(source, out):
         convert(source, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "cause"),
     [
@@ -283,6 +294,7 @@ def test_a_misplaced_output_is_refused(source, place, cause):
     assert digests(source.parent) == before
 
 
+@pytest.mark.slow
 def test_the_output_may_lie_beside_a_single_file_unless_that_is_in_a_collection(source, tmp_path, out):
     with pytest.raises(DataError, match="inside the episode folder"):
         convert(episode_file(source, 1), source / "data/out")
@@ -290,6 +302,7 @@ def test_the_output_may_lie_beside_a_single_file_unless_that_is_in_a_collection(
     assert convert(download, out).datasets[0].rows == 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -307,6 +320,7 @@ def test_the_command_exits_with_one_clear_line(source, out, damage, cause):
     assert cause in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

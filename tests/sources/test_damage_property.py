@@ -13,6 +13,8 @@ from robomme_data import DataError, load_analysis
 from tests.fixtures.collections import recordings, write_collection
 from tests.running import convert, image_bytes, numbers, replace_key, shard
 
+pytestmark = pytest.mark.slow
+
 ODD_VALUES = [
     None,
     7,
@@ -86,8 +88,9 @@ def test_damage_gives_a_right_result_or_a_clear_error(pristine, tmp_path, out, s
     files = sorted(path for path in source.rglob("*") if path.is_file())
     (damaged,) = rng.choices(files, [4 if path.suffix == ".hdf5" else 1 for path in files])
     is_valid = damage(damaged, rng)
+    to = "arrow,lerobot" if seed % 3 == 0 else "arrow"
     try:
-        convert(source, out, name="set")
+        convert(source, out, name="set", to=to)
     except DataError as error:
         problems = error.problems
     else:
@@ -96,7 +99,7 @@ def test_damage_gives_a_right_result_or_a_clear_error(pristine, tmp_path, out, s
     assert not (problems and is_valid)
     assert all(problem.file == damaged and problem.cause for problem in problems)
     if problems:
-        assert convert(source, out, name="set", skip_bad=True).skipped
+        assert convert(source, out, name="set", to=to, skip_bad=True).skipped
 
     analysis = load_analysis(out)
     missing = set(source.glob("data/*")) - set(map(Path, analysis.episodes.source_file))

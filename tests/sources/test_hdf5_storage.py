@@ -14,6 +14,8 @@ from tests.fixtures.layouts import replace_buffers
 from tests.fixtures.recording import Recording, encoded, jpeg
 from tests.running import NAME, convert, digests, numbers, policy_digests, replace_key, run_python, shard
 
+pytestmark = pytest.mark.slow
+
 HEAD, WRIST, JOINTS = "vision/cam_head/colors", "vision/cam_left_wrist", "state/left_arm_joint_states"
 
 
@@ -26,6 +28,13 @@ def path(tmp_path):
 def clean(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     convert(write_collection(folder / "c", recordings(1)), folder / "out")
+    return policy_digests(folder / "out")
+
+
+@pytest.fixture(scope="module")
+def clean_head_camera(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clean")
+    convert(write_collection(folder / "c", recordings(1)), folder / "out", cameras=["cam_head"])
     return policy_digests(folder / "out")
 
 
@@ -91,16 +100,22 @@ def test_variable_length_frames_in_chunks(path, out, clean, options):
     assert policy_digests(out) == clean
 
 
-CONVERT_IN_A_NEW_PROCESS = """
+# This needs a new process, because HDF5 keeps a filter once it is registered.
+READ_WITHOUT_AND_WITH_THE_PLUGIN = """
 import sys
+from pathlib import Path
 from robomme_data import DataError
-from tests.running import convert
+from robomme_data.sources.files import File
+from robomme_data.sources.hdf5.opening import open_hdf5
 
-{prelude}
-try:
-    convert({source!r}, {out!r})
-except DataError as error:
-    print(error)
+sys.modules["hdf5plugin"] = None
+with open_hdf5(File(Path({path!r}))) as root:
+    try:
+        root.read_numbers({key!r}, (20, 6))
+    except DataError as error:
+        print(error)
+    del sys.modules["hdf5plugin"]
+    print(root.read_numbers({key!r}, (20, 6)).shape)
 """
 
 
@@ -110,14 +125,11 @@ def test_plugin_filters_are_read_or_the_package_is_named(path, out, clean, pytes
     store_again(path, ["state/left_ee_poses"], **plugin.Blosc())
     store_again(path, ["action/left_arm_joint_states"], **plugin.LZ4())
 
-    def output(prelude):
-        code = CONVERT_IN_A_NEW_PROCESS.format(prelude=prelude, source=str(path), out=str(out))
-        return run_python(code, cwd=pytestconfig.rootpath).stdout
-
-    assert "filter 32015 (Zstd), which is missing. Run `pip install hdf5plugin`" in output(
-        "sys.modules['hdf5plugin'] = None"
-    )
-    assert output("") == ""
+    code = READ_WITHOUT_AND_WITH_THE_PLUGIN.format(path=str(path), key=JOINTS)
+    refusal, shape = run_python(code, cwd=pytestconfig.rootpath).stdout.splitlines()
+    assert "filter 32015 (Zstd), which is missing. Run `pip install hdf5plugin`" in refusal
+    assert shape == "(20, 6)"
+    convert(path, out)
     assert policy_digests(out) == clean
 
 
@@ -166,13 +178,12 @@ def test_the_task_is_the_first_text_and_never_raw_json(path, out, key, stored, t
         ("depths", lambda _: np.array([b"no picture"] * 20)),
     ],
 )
-def test_a_bad_camera_blocks_only_when_it_is_asked_for(path, tmp_path, out, key, change):
-    convert(path, tmp_path / "clean", cameras=["cam_head"])
+def test_a_bad_camera_blocks_only_when_it_is_asked_for(path, out, clean_head_camera, key, change):
     replace_key(path, f"{WRIST}/{key}", change)
     with pytest.raises(DataError, match=f"{WRIST}/{key}"):
         convert(path, out)
     assert convert(path, out, cameras=["cam_head"]).notices == []
-    assert policy_digests(out) == policy_digests(tmp_path / "clean")
+    assert policy_digests(out) == clean_head_camera
 
 
 HUGE = 2 << 20

@@ -70,6 +70,7 @@ def centres(picture):
     return np.asarray(picture)[4::8, 4::8].astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["plain jpeg", "gray sideways jpeg", "palette png"])
 @pytest.mark.parametrize("colors", ["standard", "marked", "swapped"])
 def test_every_reader_gives_the_stored_picture_in_rgb(single, out, monkeypatch, colors, first):
@@ -96,6 +97,7 @@ def test_every_reader_gives_the_stored_picture_in_rgb(single, out, monkeypatch, 
             np.testing.assert_array_equal(rows[step][COLUMN], picture, kind)
 
 
+@pytest.mark.slow
 def test_verify_accepts_every_kind(single, out):
     buffers = [encode(frame) for encode, frame in zip([*KINDS.values()] * 2, FRAMES, strict=False)]
     replace_buffers(episode_file(single, 0), HEAD, [buffer + b"tail" for buffer in buffers])
@@ -116,6 +118,7 @@ def test_a_true_color_jpeg_is_never_encoded_again(single, out):
     assert image_bytes(shard(out / NAME, 0)) == [*kept[:-1], as_jpeg()(FRAMES[-1])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", ["strings", "vlen", "rows"])
 def test_bytes_after_an_images_end_are_dropped(single, tmp_path, out, container):
     buffers = [jpeg(frame) if step % 2 else encoded(frame, "PNG") for step, frame in enumerate(FRAMES)]
@@ -135,6 +138,7 @@ def test_a_thumbnails_end_does_not_hide_a_cut(single, out):
         convert(single, out, to="arrow")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("container", "dtype"), [("strings", "u2"), ("vlen", "u2"), ("rows", "u1")])
 def test_png_depth_is_read_without_loss(single, out, container, dtype):
     depth = np.random.default_rng(0).integers(0, 1 << 16, (20, 24, 32)).astype(dtype)
@@ -144,6 +148,7 @@ def test_png_depth_is_read_without_loss(single, out, container, dtype):
     np.testing.assert_array_equal([np.array(row["observation.depth.cam_head"]) for row in rows], depth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "image", "cause"),
     [

@@ -58,6 +58,7 @@ def test_the_same_recording_gives_the_same_shard_in_every_layout(tmp_path, layou
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("color", "rule"), [("marked", "marker"), ("standard", "video")])
 def test_robodojo(tmp_path, out, color, rule):
     episode = Recording(size=(480, 640), cameras=CAMERAS[:1])
@@ -89,6 +90,7 @@ def test_robodojos_real_robots(tmp_path, out):
     assert "RMBench" not in (out / "cover_blocks_real_analysis/README.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["native", "classic"])
 @pytest.mark.parametrize(("sides", "joints"), [(("",), 7), (("left", "right"), 7), (("",), 5)])
 def test_one_arm_and_other_joint_counts(tmp_path, out, layout, sides, joints):
@@ -118,6 +120,7 @@ def test_without_an_action_group_the_next_row_is_the_action(tmp_path, out):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["native", "classic"])
 @pytest.mark.parametrize("container", ["strings", "vlen", "rows", "raw"])
 def test_every_frame_container(tmp_path, out, layout, container):
@@ -144,6 +147,7 @@ def test_png_buffers_are_corrected_without_loss(tmp_path, out):
     np.testing.assert_array_equal(images(assert_holds(out, episode))[2], episode.frame("cam_head", 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "dtype"), [("depths", "f8"), ("approximate_depths", "u2")])
 def test_depth_is_kept_without_loss(tmp_path, out, key, dtype):
     source = write_collection(tmp_path / "c", recordings(1))
@@ -155,6 +159,7 @@ def test_depth_is_kept_without_loss(tmp_path, out, key, dtype):
     )
 
 
+@pytest.mark.slow
 def test_the_classic_observer_and_an_empty_endpose_group(tmp_path, out):
     episode = Recording(cameras=("cam_head", "cam_third_view", "cam_observer"))
     source = write_collection(tmp_path / "c", [episode], layout="classic")

@@ -106,6 +106,7 @@ def test_it_converts_with_its_labels_and_its_exact_clock(reels, out):
     run_command("audit", out)
 
 
+@pytest.mark.slow
 def test_a_change_to_any_file_of_an_episode_is_seen(reels, out):
     convert(reels, out, to="arrow")
     before = dict(np.load(reels / "reel_1.npz"))  # rows 8 to 15, of the first two episodes
@@ -117,6 +118,7 @@ def test_a_change_to_any_file_of_an_episode_is_seen(reels, out):
     assert list(load_analysis(out).episodes.seed) == [7, 8, 1]
 
 
+@pytest.mark.slow
 def test_it_is_read_from_an_archive_too(reels, tmp_path, out):
     convert(reels, tmp_path / "plain")
     convert(pack(reels, tmp_path / "drawer.tar.gz"), out)

@@ -85,13 +85,6 @@ CHANGES = {
 }
 
 
-@pytest.fixture(scope="module")
-def clean(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clean")
-    convert(write_collection(folder / "collection"), folder / "out")
-    return folder / "out"
-
-
 def assert_same_result(out, clean):
     assert policy_digests(out) == policy_digests(clean)
     ours, theirs = load_analysis(out), load_analysis(clean)
@@ -99,19 +92,21 @@ def assert_same_result(out, clean):
     pd.testing.assert_frame_equal(ours.segments, theirs.segments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_resaved_collection_gives_the_clean_result(source, out, clean, change):
+def test_a_resaved_collection_gives_the_clean_result(source, out, clean_output, change):
     change(source)
     before = digests(source)
     assert convert(source / "data", out).notices == []
-    assert_same_result(out, clean)
+    assert_same_result(out, clean_output)
     assert digests(source) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["my data [v2] (copy)", "данные 数据", "a'b%20c:d"])
-def test_any_folder_name_serves_as_source_and_as_output(source, tmp_path, clean, folder):
+def test_any_folder_name_serves_as_source_and_as_output(source, tmp_path, clean_output, folder):
     convert(shutil.move(source, tmp_path / folder / folder), tmp_path / folder / "out")
-    assert_same_result(tmp_path / folder / "out", clean)
+    assert_same_result(tmp_path / folder / "out", clean_output)
     assert (
         read_code(
             load_windows(tmp_path / folder / "out" / f"{NAME}_lerobot")[3]["observation.images.cam_head"]
@@ -120,6 +115,7 @@ def test_any_folder_name_serves_as_source_and_as_output(source, tmp_path, clean,
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "name"),
     [("my data [v2]", "my data _v2_"), ("a$HOME", "a_HOME"), ("данные (数据)", "данные (数据)")],
@@ -146,6 +142,7 @@ def test_gaps_are_joined_on_the_number(tmp_path, out):
     assert [read_code(images(shard(out / NAME, index))[0])[0] for index in range(3)] == [1, 4, 5]
 
 
+@pytest.mark.slow
 def test_an_empty_sidecar_is_told(source, out):
     (source / "seed.txt").write_text("")
     assert convert(source, out, to="arrow").notices == [f"{source / 'seed.txt'}: no entry for episode 0-2."]
@@ -159,6 +156,7 @@ def test_one_file_still_finds_its_sidecars(source, out):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["native", "converted", "classic"])
 def test_instructions_in_any_script(tmp_path, out, layout):
     instruction = "记住颜色顺序 — تذكر الترتيب 🟥"
@@ -167,6 +165,7 @@ def test_instructions_in_any_script(tmp_path, out, layout):
     assert list(pd.read_parquet(out / f"{NAME}_lerobot/meta/tasks.parquet").index) == [instruction]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", ["[]", '[""]', None])
 def test_an_empty_instruction_list_falls_back_on_the_task_name(tmp_path, out, stored):
     source = write_collection(tmp_path / "stack_two_bowls", recordings(1), sidecars=False)

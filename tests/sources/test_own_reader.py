@@ -58,6 +58,7 @@ def test_the_example_is_short_and_uses_public_names_alone():
     assert re.findall(r"from robomme_data\S* import", EXAMPLE) == ["from robomme_data import"]
 
 
+@pytest.mark.slow
 def test_it_joins_the_subtask_files_of_an_episode(example, tmp_path, out):
     source = write_arena(tmp_path / "arena")
     convert(source, out, reader=example)
@@ -76,6 +77,7 @@ def test_it_joins_the_subtask_files_of_an_episode(example, tmp_path, out):
     assert policy_digests(tmp_path / "other", "task4") == policy_digests(out, "task4")
 
 
+@pytest.mark.slow
 def test_it_reads_a_file_of_demos_by_its_entry_point(example, tmp_path, out):
     (found := tmp_path / "code/readers-1.dist-info").mkdir()
     (found / "METADATA").write_text("Metadata-Version: 2.1\nName: readers\nVersion: 1\n")
@@ -98,6 +100,7 @@ def test_it_reads_a_file_of_demos_by_its_entry_point(example, tmp_path, out):
     )
 
 
+@pytest.mark.slow
 def test_its_errors_name_the_file_and_cost_one_episode(example, tmp_path, out):
     source = write_arena(tmp_path / "arena")
     write_demos(source / "subtask_data/open_seed7_task4.hdf5", {0: (Recording(7), range(3))})
@@ -139,6 +142,7 @@ def numbers(tmp_path):
     return tmp_path / "drawn"
 
 
+@pytest.mark.slow
 def test_a_class_that_workers_cannot_import_works_in_them(numbers, out):
     class Local(Drawn):
         pass
@@ -152,6 +156,7 @@ def test_a_class_that_workers_cannot_import_works_in_them(numbers, out):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stored",
     [str.encode, np.bytes_, lambda text: np.array(text.encode(), object), lambda text: (text.encode(),)],
@@ -175,6 +180,7 @@ def test_bytes_become_text(numbers, out, stored):
     assert list(analysis.episodes.order[0]) == ["red", "blue"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stored", "seen", "unseen"), WORDINGS.values(), ids=WORDINGS)
 def test_an_instruction_may_have_several_wordings(numbers, out, stored, seen, unseen):
     convert(numbers, out, reader=Drawn(instruction=stored), to="arrow")
@@ -190,6 +196,7 @@ def test_a_changed_reader_reads_again(numbers, out):
     assert read_code(load_windows(out)[0]["observation.images.top"])[2] == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -1,6 +1,7 @@
 """The RoboMME release and its recorder's files."""
 
 import json
+import shutil
 
 import datasets
 import h5py
@@ -39,13 +40,23 @@ def stored_wordings(folder):
     return first["seen"], first["unseen"]
 
 
+@pytest.fixture(scope="module")
+def clean_release(tmp_path_factory):
+    path = tmp_path_factory.mktemp("release") / f"record_dataset_{TASK}.h5"
+    write_robomme(path, [robomme_recording(0), robomme_recording(1)])
+    return path
+
+
 @pytest.fixture
-def release(tmp_path):
-    (tmp_path / "release").mkdir()
-    write_robomme(
-        tmp_path / f"release/record_dataset_{TASK}.h5", [robomme_recording(0), robomme_recording(1)]
-    )
-    return tmp_path / f"release/record_dataset_{TASK}.h5"
+def release(clean_release, tmp_path):
+    return shutil.copytree(clean_release.parent, tmp_path / "release") / clean_release.name
+
+
+@pytest.fixture(scope="module")
+def clean_front_camera(clean_release, tmp_path_factory):
+    out = tmp_path_factory.mktemp("front") / "out"
+    convert(clean_release, out, cameras=["front"])
+    return policy_digests(out, TASK)
 
 
 def test_state_and_action_are_the_official_builders(robomme):
@@ -81,6 +92,7 @@ def test_labels_are_in_the_analysis_stream_alone(robomme):
     assert list(segments.phase) == ["video"] + ["execution"] * 4
 
 
+@pytest.mark.slow
 def test_the_recorders_files_give_what_the_release_gives(robomme, tmp_path, out):
     (tmp_path / "recorded").mkdir()
     for episode in robomme.episodes:
@@ -89,9 +101,10 @@ def test_the_recorders_files_give_what_the_release_gives(robomme, tmp_path, out)
     assert policy_digests(out, TASK) == policy_digests(robomme.out, TASK)
 
 
+@pytest.mark.slow
 def test_episodes_of_one_file_are_separate_jobs(release, out):
-    robomme_data.convert(release, out, shard="1/2", workers=1)
-    assert robomme_data.convert(release, out, workers=2).datasets[0].encoded_episodes == 1
+    convert(release, out, to="arrow", shard="1/2")
+    assert robomme_data.convert(release, out, to="arrow", workers=2).datasets[0].encoded_episodes == 1
 
 
 def test_jpeg_makes_the_frames_small(release, out):
@@ -102,6 +115,7 @@ def test_jpeg_makes_the_frames_small(release, out):
     assert swatch_error(images(table, "front")[3]) <= 6
 
 
+@pytest.mark.slow
 def test_raw_frames_are_the_same_pixels_without_compression(robomme, out, monkeypatch):
     assert convert(robomme.source, out, to="arrow").datasets[0].encoded_episodes == 3
     assert convert(robomme.source, out, to="arrow", image_codec="raw", overwrite=True).images
@@ -117,6 +131,7 @@ def test_raw_frames_are_the_same_pixels_without_compression(robomme, out, monkey
     run_command("verify", out, "--source", robomme.source)
 
 
+@pytest.mark.slow
 def test_each_task_file_is_a_dataset(release, out):
     write_robomme(release.with_name("record_dataset_BinFill.h5"), [robomme_recording()], video_steps=0)
     assert [(each.name, each.episodes) for each in convert(release.parent, out).datasets] == [
@@ -125,6 +140,7 @@ def test_each_task_file_is_a_dataset(release, out):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
@@ -139,10 +155,11 @@ def test_each_task_file_is_a_dataset(release, out):
 def test_a_bad_step_is_named_and_costs_only_its_episode(release, out, key, value, cause):
     replace_key(release, f"episode_1/{key}", lambda _: value)
     with pytest.raises(DataError, match=f"episode_1/.*{cause}"):
-        convert(release, out)
-    assert convert(release, out, skip_bad=True).datasets[0].episodes == 1
+        convert(release, out, to="arrow")
+    assert convert(release, out, to="arrow", skip_bad=True).datasets[0].episodes == 1
 
 
+@pytest.mark.slow
 def test_a_bad_label_costs_only_the_labels(release, tmp_path):
     convert(release, tmp_path / "clean")
     replace_key(release, "episode_1/timestep_6/info/simple_subgoal", lambda _: 5)
@@ -159,17 +176,17 @@ def test_a_seed_stored_as_text(release, out):
     assert load_analysis(out).episodes.seed[0] == 2**53 + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "value"),
     [("wrist_rgb", None), ("wrist_rgb", np.zeros((48, 64, 3))), ("wrist_depth", np.zeros((4, 4), "i2"))],
 )
-def test_a_bad_camera_blocks_only_when_it_is_asked_for(release, tmp_path, out, key, value):
-    convert(release, tmp_path / "clean", cameras=["front"])
+def test_a_bad_camera_blocks_only_when_it_is_asked_for(release, out, clean_front_camera, key, value):
     replace_key(release, f"episode_1/timestep_0/obs/{key}", lambda _: value)
     with pytest.raises(DataError, match=f"episode_1/timestep_0/obs/{key}"):
         convert(release, out)
     convert(release, out, cameras=["front"])
-    assert policy_digests(out, TASK) == policy_digests(tmp_path / "clean", TASK)
+    assert policy_digests(out, TASK) == clean_front_camera
 
 
 def test_robomme_plus_is_a_benchmark_of_its_own(release, tmp_path, out):
@@ -204,6 +221,7 @@ def test_an_action_stored_as_one_row(release, out):
     np.testing.assert_array_equal(numbers(shard(out / TASK, 0), "action")[3], action.astype("f4"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_json", [False, True])
 @pytest.mark.parametrize(("stored", "seen", "unseen"), WORDINGS.values(), ids=WORDINGS)
 def test_a_goal_may_have_several_wordings(release, out, stored, seen, unseen, as_json):
@@ -214,7 +232,7 @@ def test_a_goal_may_have_several_wordings(release, out, stored, seen, unseen, as
             setup.create_group("task_goal").update(stored)
         else:
             setup["task_goal"] = json.dumps(stored) if as_json else stored
-    convert(release, out, to="arrow")
+    convert(release, out, to="arrow", episodes=[0])
     assert stored_wordings(out / TASK) == (seen, unseen)
 
 

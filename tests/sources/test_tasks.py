@@ -39,6 +39,7 @@ def test_the_built_in_specs_cover_the_benchmarks():
     assert all(spec.memory and spec.remember for spec in specs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "layout", "name", "suite"),
     [
@@ -60,6 +61,7 @@ def test_the_task_is_read_from_a_documented_tree(tmp_path, out, path, layout, na
     assert load_analysis(out).episodes.suite[0] == suite
 
 
+@pytest.mark.slow
 def test_the_recall_task_is_recognised_by_its_instruction_or_by_its_scene(tmp_path):
     by_instruction = write_collection(tmp_path / "demo_clean_onset2", recordings(1), sidecars=False)
     by_scene = write_collection(tmp_path / "b", recordings(1, instruction="Do it."))
@@ -67,11 +69,13 @@ def test_the_recall_task_is_recognised_by_its_instruction_or_by_its_scene(tmp_pa
     assert convert(by_scene, tmp_path / "2", to="arrow").datasets[0].name == NAME
 
 
+@pytest.mark.slow
 def test_a_name_never_selects_a_spec(tmp_path, out):
     convert(plain(tmp_path / "c"), out, name=NAME, to="arrow")
     assert "cue_start" not in load_analysis(out).episodes
 
 
+@pytest.mark.slow
 def test_a_spec_of_ones_own(source, tmp_path, out):
     (tmp_path / "spec.toml").write_text(OWN_SPEC, encoding="utf-8-sig")
     convert(source, out, task_spec=tmp_path / "spec.toml", to="arrow")
@@ -98,6 +102,7 @@ def test_a_bad_spec_is_refused_by_file_and_field(source, tmp_path, out, text, ca
         convert(source, out, task_spec=tmp_path / "spec.toml")
 
 
+@pytest.mark.slow
 def test_a_tree_gives_a_dataset_for_each_collection(tmp_path, out):
     for path in ("lift_pot/aloha_agilex", "lift_pot/piper", "swap_T/piper"):
         plain(tmp_path / "data/demo_clean" / path)

@@ -31,6 +31,7 @@ def write_only(path, keys, rows, chunk_rows=None, **options):
                 stored[row] = values[row]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "storage",
     [{"chunk_rows": 1}, {"chunk_rows": 4, "compression": "gzip"}, {"chunk_rows": 12}, {}],
@@ -62,6 +63,7 @@ def test_a_fill_value_other_than_zero(raw, out):
         convert(raw, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key",
     [HEAD, DEPTH, "action/left_ee_joint_states", "state/left_ee_poses", "vision/cam_head/intrinsic_matrix"],
@@ -82,6 +84,7 @@ def test_a_missing_part_of_a_robomme_frame(tmp_path, out):
         convert(path, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk_rows", [None, 3])
 @pytest.mark.parametrize(
     ("groups", "rows"),

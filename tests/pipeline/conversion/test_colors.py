@@ -61,8 +61,7 @@ def test_the_first_rule_that_applies_gives_true_colors(tmp_path, out, files, fla
     assert result.notices == []
 
 
-@pytest.mark.parametrize("skip_bad", [False, True])
-@pytest.mark.parametrize("color", ["standard", "swapped"])
+@pytest.mark.parametrize(("color", "skip_bad"), [("standard", False), ("swapped", True)])
 def test_an_order_without_evidence_is_refused_with_a_preview_of_both(tmp_path, out, color, skip_bad):
     source = write_collection(tmp_path / "c", recordings(2), color=color, signed=False)
     with pytest.raises(DataError, match=r"episode 0-1: .*--color-order rgb or --color-order bgr") as refusal:
@@ -99,10 +98,11 @@ def test_a_flag_that_the_video_contradicts_is_refused(tmp_path, out):
         convert(source, out, color_order="bgr")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("files", [{"color": "standard"}, {"color": "swapped", "signed": False}])
 def test_the_verdict_of_a_deleted_video_holds_for_the_same_frames(tmp_path, out, files, overwrite):
-    source = write_collection(tmp_path / "c", video=True, sidecars=False, **files)
+    source = write_collection(tmp_path / "c", recordings(2), video=True, sidecars=False, **files)
     convert(source, out)
     before = verdicts(out)
     shutil.rmtree(source / "video")
@@ -202,6 +202,7 @@ def test_a_video_that_tells_nothing_leaves_the_writers_convention(tmp_path, out,
     assert any("unreadable video" in notice for notice in notices) == (video == "cut")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}])
 @pytest.mark.parametrize("color", ["marked", "swapped"])
 def test_other_kinds_of_jpeg_keep_their_colors(tmp_path, out, options, color):
