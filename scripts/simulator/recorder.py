@@ -1,4 +1,4 @@
-"""Drives the benchmark's own episode generator, with the released ManiSkill in place of its fork."""
+"""This module runs RoboMME's episode generator, with the released ManiSkill in place of RoboMME's fork."""
 
 import json
 import math
@@ -11,19 +11,21 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-_FRAME_SIZE = {"width": 256, "height": 256}  # the release's; ManiSkill's wrist camera has half of that
+# RoboMME's release has this size. ManiSkill's wrist camera has only half of it.
+_FRAME_SIZE = {"width": 256, "height": 256}
 
 
-def record(checkout: Path, task: str, episode: int, folder: Path) -> Path:
-    """One training episode, with the seed and difficulty of the released one. Returns its HDF5 file."""
+def record_episode(checkout: Path, task: str, episode: int, folder: Path) -> Path:
+    """Record an episode with the scene seed and difficulty of the released one. Return its HDF5 file."""
     listing = checkout / f"src/robomme/env_metadata/train/record_dataset_{task}_metadata.json"
     entries = json.loads(listing.read_bytes())["records"] if listing.exists() else []
-    entry = {entry["episode"]: entry for entry in entries}.get(episode)
+    entry = next((entry for entry in entries if entry["episode"] == episode), None)
     if entry is None:
         sys.exit(f"{listing.parent} lists no episode {episode} of {task}")
 
     # The generator is in the benchmark's `tests` folder, which any package of that name would hide.
-    sys.path = [str(checkout), *(path for path in sys.path if not Path(path, "tests/__init__.py").exists())]
+    other_paths = [path for path in sys.path if not Path(path, "tests/__init__.py").exists()]
+    sys.path = [str(checkout), *other_paths]
     with patched_simulator():
         from tests._shared import dataset_generation as generator
 
@@ -32,7 +34,7 @@ def record(checkout: Path, task: str, episode: int, folder: Path) -> Path:
             task, episode, entry["seed"], entry["difficulty"], save_video=True, mode_tag=""
         )
         with patch.object(generator.RobommeRecordWrapper, "_video_flush_episode_files"):
-            # Its public caller hides every error, and goes on to other seeds.
+            # The generator's public function hides every error, and goes on to other scene seeds.
             solved = generator._run_one_episode(case, entry["seed"], folder)  # noqa: SLF001
     if not solved:
         sys.exit(f"the benchmark's planner did not solve episode {episode} of {task}; try another --episode")
@@ -41,21 +43,22 @@ def record(checkout: Path, task: str, episode: int, folder: Path) -> Path:
 
 @contextmanager
 def patched_simulator() -> Iterator[None]:
-    """ManiSkill as the benchmark's fork has it, drawing on the CPU."""
+    """Make ManiSkill behave like RoboMME's fork, and render on the CPU."""
     (software_driver,) = Path(sys.prefix).glob("share/vulkan/icd.d/lvp_icd*.json")
     os.environ.update(VK_ICD_FILENAMES=str(software_driver), HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
-    with _drawing_on_the_cpu(), _stick_robot_as_in_the_fork():
+    with _render_on_cpu(), _patch_stick_robot():
         yield
 
 
 @contextmanager
-def _drawing_on_the_cpu() -> Iterator[None]:
+def _render_on_cpu() -> Iterator[None]:
     import gymnasium
     from sapien import render
 
-    any_device = render.RenderSystem  # SAPIEN cannot name Mesa's device, but finds it when left to choose
+    # SAPIEN cannot be asked for Mesa's device by name, but finds it if no device is given.
+    make_render_system = render.RenderSystem
     with (
-        patch.object(render, "RenderSystem", lambda device: any_device()),
+        patch.object(render, "RenderSystem", lambda device: make_render_system()),
         patch.object(
             gymnasium, "make", partial(gymnasium.make, render_backend="cpu", sensor_configs=_FRAME_SIZE)
         ),
@@ -64,15 +67,15 @@ def _drawing_on_the_cpu() -> Iterator[None]:
 
 
 @contextmanager
-def _stick_robot_as_in_the_fork() -> Iterator[None]:
-    """For PatternLock and RouteStick. ManiSkill's stick has no wrist camera, and its planner cannot start."""
+def _patch_stick_robot() -> Iterator[None]:
+    """Give the stick robot of PatternLock and RouteStick a wrist camera, and let its planner start."""
     from mani_skill.agents.robots import PandaStick
     from mani_skill.examples.motionplanning.panda import motionplanner_stick as planners
     from mani_skill.sensors.camera import CameraConfig
     from sapien import Pose
 
-    def wrist_camera(robot: Any) -> list[Any]:
-        """Where the gripper's URDF has it. The fork may have it elsewhere."""
+    def make_wrist_camera(robot: Any) -> list[Any]:
+        """Mount the camera where the gripper's URDF has it. The fork may mount it elsewhere."""
         pose = Pose([0.0465, -0.02, 0.036], [0, 0.5**0.5, 0, 0.5**0.5])
         hand = robot.robot.links_map["panda_hand"]
         return [CameraConfig("hand_camera", pose, fov=math.pi / 2, mount=hand, **_FRAME_SIZE)]
@@ -82,7 +85,7 @@ def _stick_robot_as_in_the_fork() -> Iterator[None]:
         planners.BaseMotionPlanningSolver.__init__(planner, env, **options)
 
     with (
-        patch.object(PandaStick, "_sensor_configs", property(wrist_camera)),
+        patch.object(PandaStick, "_sensor_configs", property(make_wrist_camera)),
         patch.object(planners.PandaStickMotionPlanningSolver, "__init__", start_planner),
     ):
         yield
