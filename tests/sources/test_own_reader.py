@@ -19,8 +19,7 @@ from tests.fixtures.recording import Recording, jpeg, read_code
 from tests.running import convert, manifest, policy_digests, run_command, video_frames
 from tests.sources.test_robomme import WORDINGS, stored_wordings
 
-PAGE = (Path(__file__).parents[2] / "docs/own-source.md").read_text(encoding="utf-8")
-EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
+EXAMPLE = (Path(__file__).parents[2] / "docs/robomimic_reader.py").read_text(encoding="utf-8")
 
 
 @pytest.fixture
