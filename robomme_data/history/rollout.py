@@ -21,8 +21,6 @@ from robomme_data.history.sampler import PADDING, PixelUse, Sample, Sampler, Ste
 # The function that made the features, or the folder of a recorded model.
 EncoderArgument = Encoder | str | os.PathLike[str] | None
 
-numbers = as_array
-
 
 class RolloutEncoder:
     """The encoder that turns frames into the features of training. Copies of a buffer share one.
