@@ -64,6 +64,7 @@ def assert_replay_equals_training(windows, buffer, episodes, pace=1):
                     assert np.array_equal(online[key], value), (key, step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", SAMPLERS, ids=repr)
 def test_replay_equals_training_at_every_step(recall, history):
     windows = load_windows(recall.out / NAME, history, clock="sim", cameras=["cam_left_wrist", "cam_head"])
@@ -83,6 +84,7 @@ def suggestion(refusal):
     return eval(str(refusal.value).partition("A sampler that would match: ")[2], dict(PUBLIC))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", [*SAMPLERS, None], ids=repr)
 def test_the_windows_make_the_buffer_that_matches_them(recall, robomme, history):
     for folder, options in (
@@ -99,6 +101,7 @@ def test_a_buffer_without_pixels_scores_the_camera_of_its_windows(robomme, optio
     assert_replay_equals_training(windows, windows.buffer(), [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock", [15, Fraction(50, 3)], ids=str)
 @pytest.mark.parametrize(
     ("history", "matches_on"),
@@ -157,6 +160,7 @@ def test_encoded_frames_have_no_buffer(recall):
         load_windows(recall.out, FrameSamp(2), decode=False).buffer()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("history", "most"),
     [
@@ -176,6 +180,7 @@ def test_it_keeps_only_what_the_sampler_can_still_ask_for(history, most):
     assert buffer.sample()["history.mask"].all()
 
 
+@pytest.mark.slow
 def test_it_imports_no_dataset_or_video_library():
     code = """
 import sys, numpy as np
@@ -188,6 +193,7 @@ print(buffer.sample()["history.mask"].sum(), heavy & set(sys.modules))
     assert run_python(code).stdout.strip() == "64 set()"
 
 
+@pytest.mark.slow
 def test_a_checkpoints_sampler_loads_where_nothing_else_was_imported():
     code = f"from robomme_data import Sampler; print(Sampler.from_json({Anchored(Recurrent()).to_json()!r}))"
     assert run_python(code).stdout.strip() == "Anchored(inner=Recurrent(stride=16, frames=64))"
@@ -207,6 +213,7 @@ def scaled(sample):
     return sample
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", [FrameSamp(5), Recurrent(4, 3), TokenDrop(70)], ids=repr)
 def test_every_option_is_served_identically_also_after_a_checkpoint(recall, robomme, history):
     options = {"past_actions": True, "relative_actions": True, "instructions": "seen", "transform": scaled}
@@ -325,6 +332,7 @@ def test_frames_that_the_client_resized_as_training_did_are_taken(robomme):
     np.testing.assert_array_equal(buffer.sample()["observation.images.front"], expected)
 
 
+@pytest.mark.slow
 def test_a_buffer_of_joined_datasets_takes_the_frames_of_each(tmp_path):
     folders = []
     for side in (16, 24):

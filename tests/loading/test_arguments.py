@@ -135,6 +135,7 @@ def calls(out):
     }
 
 
+@pytest.mark.slow
 def test_every_number_gives_one_result_in_every_spelling(recall):
     for name, call in calls(recall.out)[0].items():
         expected = call(2)
@@ -142,6 +143,7 @@ def test_every_number_gives_one_result_in_every_spelling(recall):
             np.testing.assert_equal(call(spell(2)), expected, err_msg=f"{name} as {spell}")
 
 
+@pytest.mark.slow
 def test_no_value_of_any_argument_gives_a_bare_error(recall):
     numbers, others = calls(recall.out)
     bare = []

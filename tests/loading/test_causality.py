@@ -27,6 +27,8 @@ from tests.running import convert
 
 CUT, LENGTH = 40, 90
 PAST = "history.images.cam_head"
+# The first ten seeds give each kind of sampler once. The others give them further settings.
+SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 30))]
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def inputs(sample):
     }
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_no_step_is_later_or_from_another_episode(twins, seed):
     windows = open_windows(twins.whole, *random_sampler(seed))
     for episode, step in [
@@ -127,7 +129,7 @@ def test_no_step_is_later_or_from_another_episode(twins, seed):
         assert not sample.get(PAST, sample.get("history.patches"))[~mask].any()
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_changing_or_cutting_the_future_leaves_the_inputs_unchanged(twins, seed):
     whole, changed, cut = (
         open_windows(out, *random_sampler(seed)) for out in (twins.whole, twins.changed, twins.cut)

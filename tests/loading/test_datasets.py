@@ -19,6 +19,7 @@ from tests.running import NAME, convert, digests, run_python, shard_path
 HEAD = "observation.images.cam_head"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True])
 def test_stock_datasets_gives_decoded_frames_in_order(recall, monkeypatch, streaming):
     monkeypatch.chdir(recall.out)
@@ -28,6 +29,7 @@ def test_stock_datasets_gives_decoded_frames_in_order(recall, monkeypatch, strea
     assert (read_tiles(rows[0][HEAD]), rows[0]["task"]) == (["red", "green", "blue"], INSTRUCTION)
 
 
+@pytest.mark.slow
 def test_stock_datasets_needs_neither_torch_nor_this_package(recall):
     code = f"""
 import sys
@@ -41,6 +43,7 @@ print(frame.size, {{"torch", "robomme_data"}} & set(sys.modules))
     )
 
 
+@pytest.mark.slow
 def test_the_other_two_cards_load_as_well(recall):
     assert len(datasets.load_dataset(str(recall.out / f"{NAME}_lerobot"))["train"]) == 213
     analysis = str(recall.out / f"{NAME}_analysis")
@@ -48,6 +51,7 @@ def test_the_other_two_cards_load_as_well(recall):
     assert datasets.load_dataset(analysis, "segments")["train"][0]["phase"] == "cue"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [datasets.load_dataset, load_dataset])
 def test_a_reconversion_is_never_served_stale(source, out, monkeypatch, load):
     convert(source, out)
@@ -96,6 +100,7 @@ def derived(rows):
     ]
 
 
+@pytest.mark.slow
 def test_rows_reach_a_worker_whole_and_nothing_is_written_into_the_dataset(recall, file_system):
     before = digests(recall.out)
     for _ in range(2):  # the second time, the cache is there
@@ -107,6 +112,7 @@ def test_rows_reach_a_worker_whole_and_nothing_is_written_into_the_dataset(recal
     assert digests(recall.out) == before
 
 
+@pytest.mark.slow
 def test_rows_that_reach_a_worker_after_a_reconversion_are_refused(source, out, file_system):
     convert(source, out, to="arrow")
     rows = load_dataset(out / NAME, split="train", episodes=[0, 1])
@@ -132,6 +138,7 @@ def test_a_split_and_a_choice_of_episodes(recall):
         load_dataset(recall.out / NAME, episodes=[4])
 
 
+@pytest.mark.slow
 def test_a_shard_that_was_cut_in_copying_is_refused(tmp_path, out):
     convert(write_collection(tmp_path / "c", recordings(1)), out, to="arrow")
     os.truncate(shard_path(out / NAME, 0), 1000)

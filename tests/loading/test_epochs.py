@@ -52,6 +52,7 @@ def test_a_half_or_a_pickled_copy_keeps_its_epoch_to_itself(converted):
     assert texts(validation) == texts(opened(converted, 2, episodes=validation.episodes))
 
 
+@pytest.mark.lerobot
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_it_reaches_persistent_workers(converted, start):

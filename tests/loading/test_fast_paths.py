@@ -74,6 +74,7 @@ def test_a_shard_of_several_batches_reads_as_in_pyarrow(recall):
         np.testing.assert_array_equal([sample[column].ravel() for sample in samples], numbers(table, column))
 
 
+@pytest.mark.slow
 def test_damage_to_a_shard_s_headers_is_an_error_that_names_it(recall, tmp_path):
     folder = shutil.copytree(recall.out / NAME, tmp_path / NAME)
     path, rng = shard_path(folder, 0), np.random.default_rng(0)

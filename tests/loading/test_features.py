@@ -86,6 +86,7 @@ def test_a_resize_cache_gives_the_pixels_of_image_size(cached, no_decoding):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", [None, FrameSamp(5), Recent(frames=2, stride=3), TokenDrop(90)], ids=repr)
 def test_the_buffer_encodes_the_same(cached, history):
     windows = load_windows(cached, history, features="grid", image_size=16, camera_names={"front": "top"})
@@ -116,6 +117,7 @@ def test_the_buffer_encodes_only_what_a_sample_holds_and_only_once(cached, histo
     assert sorted(encoded) == sorted(held - {-1})
 
 
+@pytest.mark.slow
 def test_two_benchmarks_share_features_under_one_camera_name(cached, recall, tmp_path):
     other = shutil.copytree(recall.out / NAME, tmp_path / NAME)
     embed(other, grid_of, name="grid", cameras=["cam_head", "cam_left_wrist"])
@@ -147,6 +149,7 @@ def test_misuse_is_explained(cached):
             call()
 
 
+@pytest.mark.slow
 def test_a_feature_file_that_was_cut_is_refused(source, out):
     convert(source, out, to="arrow")
     embed(out / NAME, lambda frames: frames[:, ::6, ::8].astype("f2"), name="grid", cameras=["cam_head"])

@@ -22,6 +22,7 @@ def spoil(sample):
             value[...] = 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", SAMPLERS, ids=repr)
 def test_each_sample_is_as_if_read_alone_whatever_became_of_the_earlier_ones(recall, history):
     options = {"cameras": ["cam_head", "cam_left_wrist"], "camera_names": {}, "episodes": [1, 3], "stride": 3}
@@ -52,6 +53,7 @@ def test_lanes_and_workers_that_take_turns_reuse_frames_too(recall, decodes):
     assert len(decodes) <= 4 * (19 + 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("history", "options", "steps", "most"),
     [

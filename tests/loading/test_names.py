@@ -22,6 +22,7 @@ def test_a_conversion_loads_by_name_from_anywhere(source, tmp_path):
     assert len(load_windows(f"{NAME}_lerobot")) == len(load_windows(tmp_path / "far" / "away")) == 63
 
 
+@pytest.mark.slow
 def test_nearer_places_come_first(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBOMME_DATA_HOME", str(tmp_path / "home"))
     (tmp_path / "here").mkdir()
@@ -31,6 +32,7 @@ def test_nearer_places_come_first(tmp_path, monkeypatch):
         assert len(load_analysis(NAME).episodes) == len(load_windows(NAME).episodes) == episodes
 
 
+@pytest.mark.slow
 def test_several_remembered_conversions_are_listed_until_one_is_left(tmp_path):
     convert_some(tmp_path, tmp_path / "first", 1)
     convert_some(tmp_path, tmp_path / "second", 2)
@@ -40,6 +42,7 @@ def test_several_remembered_conversions_are_listed_until_one_is_left(tmp_path):
     assert load_windows(NAME).episodes == [0, 1]
 
 
+@pytest.mark.slow
 def test_the_summary_gives_the_folder_where_the_name_would_not_do(source, tmp_path):
     convert_some(tmp_path, tmp_path / "first", 1)
     assert f'load_dataset("second/{NAME}")' in run_command("convert", source, "second").stdout
@@ -63,6 +66,7 @@ def test_a_folder_works_alone_under_another_name(recall, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_newer_format_asks_for_an_upgrade(source, out):
     convert(source, out, to="arrow")
     (out / NAME / "robomme.json").write_text(json.dumps(manifest(out / NAME) | {"format": 99}))
@@ -70,6 +74,7 @@ def test_a_newer_format_asks_for_an_upgrade(source, out):
         load_dataset(out / NAME)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*synthetic demo data")
 @pytest.mark.parametrize("load", [load_dataset, load_windows, load_analysis])
 def test_synthetic_data_is_found_only_by_its_path_or_from_its_folder(source, tmp_path, monkeypatch, load):
@@ -101,6 +106,7 @@ def folders_read(windows):
     return [store.folder.path.name for store in windows._reader.episodes.stores]
 
 
+@pytest.mark.slow
 def test_a_glob_and_the_output_folder_give_each_dataset_once_from_its_best_folder(two_tasks):
     paths = sorted(two_tasks.glob("*"))
     assert len(paths) == 11  # five of each task, and the hidden one
@@ -111,6 +117,7 @@ def test_a_glob_and_the_output_folder_give_each_dataset_once_from_its_best_folde
     assert folders_read(load_windows(two_tasks.glob("*_lerobot*"))) == ["push_lerobot", "push_again_lerobot"]
 
 
+@pytest.mark.slow
 def test_a_list_of_different_datasets_keeps_its_order(two_tasks):
     assert folders_read(load_windows([two_tasks / "push_again", two_tasks / "push"])) == [
         "push_again",
@@ -118,11 +125,13 @@ def test_a_list_of_different_datasets_keeps_its_order(two_tasks):
     ]
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_sibling_is_the_same_dataset(two_tasks, tmp_path):
     copy = shutil.copytree(two_tasks / "push_lerobot", tmp_path / "copy")
     assert folders_read(load_windows([copy, two_tasks / "push"])) == ["push"]
 
 
+@pytest.mark.slow
 def test_labels_find_their_dataset_in_any_order(two_tasks):
     labels = [load_analysis(path) for path in sorted(two_tasks.glob("*_analysis"))]
     for given in (labels, labels[::-1]):
@@ -131,6 +140,7 @@ def test_labels_find_their_dataset_in_any_order(two_tasks):
         load_windows(two_tasks, labels=labels[0])
 
 
+@pytest.mark.slow
 def test_a_folder_without_its_video_demonstration_is_never_the_best(robomme, out):
     convert(robomme.source, out, to="lerobot,lerobot-v21")
     assert folders_read(load_windows(sorted(out.glob("*"), reverse=True))) == ["VideoUnmask_lerobot"]

@@ -231,6 +231,7 @@ def test_statistics_are_plain_values(robomme, by):
         assert repr(json.loads(json.dumps(statistics))) == repr(statistics)
 
 
+@pytest.mark.slow
 def test_statistics_are_safe_to_divide_by(source, out):
     for number in range(3):  # the left gripper never moves
         for group in ("state", "action"):
@@ -257,6 +258,7 @@ def test_a_buffer_applies_a_transform_only_when_told_to(recall):
         assert ("augmented" in buffer.sample()) == applies
 
 
+@pytest.mark.slow
 def test_paraphrases_are_fetched_with_chosen_episodes_from_the_hub(source, out, hub, client):  # noqa: F811
     convert(source, out, to="arrow")
     hub.add_folder("user/wordings", out / NAME)

@@ -101,6 +101,7 @@ def test_a_folder_that_has_changed_since_is_refused(robomme, tmp_path):
             pickle.loads(pickled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("duplicate", [through_pickle, copy.deepcopy])
 @pytest.mark.parametrize("has_features", [False, True])
 @pytest.mark.parametrize("history", [FrameSamp(4), TokenDrop(70)], ids=repr)

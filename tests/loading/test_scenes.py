@@ -11,7 +11,7 @@ from tests.fixtures.collections import edit_json, episode_file, write_collection
 from tests.fixtures.recording import Recording
 from tests.running import convert
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 
 WAYS = list(product([False, True], [None, "task"]))  # with and without labels, and each `by`
 COPIES = [0, 1, 0, 2, 3, 1, 0, 2, 3, 3, 1, 2]

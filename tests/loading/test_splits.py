@@ -9,7 +9,7 @@ from robomme_data import UsageError, load_analysis, load_windows
 from tests.fixtures.collections import recordings, write_collection
 from tests.running import convert
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 
 SEEDS = {
     "first": range(10),

@@ -11,7 +11,7 @@ from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import read_tiles
 from tests.running import NAME, convert
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 
 CUE = ["red", "green", "blue"]
 STALE = "is stale: it holds other frames"

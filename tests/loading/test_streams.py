@@ -92,6 +92,7 @@ def test_a_streams_history_is_causal_and_equals_the_buffers_during_the_demonstra
             np.testing.assert_equal(online, {key: sample[key] for key in online})
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="counts open files in /proc")
 def test_memory_and_open_files_level_off(tmp_path, out, monkeypatch):
     source = write_collection(
@@ -114,6 +115,7 @@ def test_memory_and_open_files_level_off(tmp_path, out, monkeypatch):
         assert held[-1][1] <= held[7][1]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.parametrize("folder", [NAME, f"{NAME}_lerobot"])

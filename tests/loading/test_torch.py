@@ -8,7 +8,7 @@ from tests.fixtures.recording import read_code
 from tests.running import NAME
 
 data = pytest.importorskip("torch.utils.data")
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.lerobot, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

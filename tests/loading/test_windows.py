@@ -224,6 +224,7 @@ def test_phase_weights(recall):
         load_windows(recall.out / NAME).phase_weights()
 
 
+@pytest.mark.slow
 def test_rows_without_a_phase_keep_their_share_of_the_draws(source, out):
     def shorten(annotation):
         annotation["episode_0"][-1][1] = 0  # its last row is now in no segment
@@ -257,6 +258,7 @@ def test_a_split_is_seeded_by_episode_and_statistics_follow_it(recall, decodes):
     assert decodes == []
 
 
+@pytest.mark.slow
 def test_several_datasets_as_one(recall, tmp_path, out):
     convert(write_collection(tmp_path / "c", recordings(2, size=(96, 128))), out, to="lerobot")
     sources = [recall.out / NAME, out / f"{NAME}_lerobot"]
@@ -341,6 +343,7 @@ def test_it_pickles_small_after_reading(recall):
     np.testing.assert_equal(pickle.loads(pickled)[100], sample)
 
 
+@pytest.mark.slow
 def test_a_reconversion_under_a_loader_is_an_error_and_not_other_frames(source, out):
     convert(source, out)
     windows = load_windows(out / NAME)
@@ -351,6 +354,7 @@ def test_a_reconversion_under_a_loader_is_an_error_and_not_other_frames(source, 
         windows[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["lerobot", "lerobot-v21"])
 def test_a_lerobot_folder_serves_when_it_is_all_there_is(source, out, version):
     convert(source, out, to=["arrow", version])
@@ -364,6 +368,7 @@ def test_a_lerobot_folder_serves_when_it_is_all_there_is(source, out, version):
         load_windows(NAME, decode=False)
 
 
+@pytest.mark.slow
 def test_a_first_sample_imports_no_heavy_library(recall):
     code = f"""
 import sys, robomme_data
