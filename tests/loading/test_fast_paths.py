@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import struct
 import sys
 import zlib
 
@@ -45,7 +46,9 @@ def test_a_png_with_another_filter_in_one_row_is_left_to_pillow(compressed, othe
     image = png.encode(noise(20, 4, 3), compressed=compressed)
     rows = bytearray(zlib.decompress(image[41:-16]))
     rows[19 * 13] = other_filter
-    other = b"".join([image[:33], *png._chunk(b"IDAT", zlib.compress(rows)), image[-12:]])
+    data = zlib.compress(rows)
+    chunk = struct.pack(">I", len(data)) + b"IDAT" + data + struct.pack(">I", zlib.crc32(b"IDAT" + data))
+    other = image[:33] + chunk + image[-12:]
     np.testing.assert_array_equal(images.decode(other), Image.open(io.BytesIO(other)))
     assert (images.decode(other) != images.decode(image)).any()
 
