@@ -29,8 +29,8 @@ def test_each_sample_is_as_if_read_alone_whatever_became_of_the_earlier_ones(rec
     windows, alone = (load_windows(recall.out / NAME, history, cache_mb=mb, **options) for mb in (9, 0))
     stream = windows.stream(2)
     for first in range(0, len(stream), 2):
-        for lane, sample in enumerate(stream.__getitems__([first, first + 1])):
-            expected = alone.at(*stream.locate(first + lane))
+        for batch_row, sample in enumerate(stream.__getitems__([first, first + 1])):
+            expected = alone.at(*stream.locate(first + batch_row))
             del expected["action_mask"]
             np.testing.assert_equal({key: sample[key] for key in expected}, expected)
             spoil(sample)
@@ -45,7 +45,7 @@ def test_in_order_each_frame_is_decoded_about_once(recall, decodes, history, bat
     assert 150 <= len(decodes) <= 156  # the first three samples show that it is in order
 
 
-def test_lanes_and_workers_that_take_turns_reuse_frames_too(recall, decodes):
+def test_batch_rows_and_workers_that_take_turns_reuse_frames_too(recall, decodes):
     stream = load_windows(recall.out / NAME, Recent(frames=8), cameras=["cam_head"]).stream(4)
     worker = pickle.loads(pickle.dumps(stream))
     for first in range(0, 80, 8):  # every other batch of the first 20

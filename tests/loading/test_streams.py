@@ -19,22 +19,22 @@ from tests.running import NAME, convert
 HEAD = "observation.images.cam_head"
 
 
-def lanes_of(stream):
+def batch_rows_of(stream):
     samples = list(stream)
-    return [samples[lane :: stream.batch_size] for lane in range(stream.batch_size)]
+    return [samples[batch_row :: stream.batch_size] for batch_row in range(stream.batch_size)]
 
 
 @pytest.mark.parametrize(("batch_size", "world_size"), [(1, 1), (3, 1), (1, 2), (2, 2)])
-def test_lanes_hold_whole_episodes_in_order_once_each(recall, batch_size, world_size):
+def test_batch_rows_hold_whole_episodes_in_order_once_each(recall, batch_size, world_size):
     windows = load_windows(recall.out / NAME, cameras=["cam_head"], stride=5)
     streams = [
         windows.stream(batch_size, rank=rank, world_size=world_size, seed=3) for rank in range(world_size)
     ]
     assert len(set(map(len, streams))) == 1
     seen = []
-    for lane in (lane for stream in streams for lane in lanes_of(stream)):
+    for batch_row in (batch_row for stream in streams for batch_row in batch_rows_of(stream)):
         previous = None
-        for sample in lane:
+        for sample in batch_row:
             episode, _, step = read_code(sample[HEAD])
             if sample["valid"]:
                 assert sample["reset"] == (step == 0)
@@ -55,7 +55,7 @@ def test_the_seed_orders_the_episodes(recall):
     assert len(set(map(tuple, orders))) > 2
 
 
-def test_too_many_lanes_and_another_batch_size_are_refused(recall):
+def test_too_many_batch_rows_and_another_batch_size_are_refused(recall):
     windows = load_windows(recall.out / NAME)
     with pytest.raises(UsageError, match=r"6 batch rows .* there are 4"):
         windows.stream(3, world_size=2)
@@ -69,9 +69,11 @@ def test_too_many_lanes_and_another_batch_size_are_refused(recall):
 @pytest.mark.parametrize(("stride", "steps"), [(1, range(14)), (3, [0, 3, 4, 7, 10, 13])])
 def test_the_video_demonstration_comes_first_without_its_actions(robomme, suffix, stride, steps):
     windows = load_windows(robomme.out / f"VideoUnmask{suffix}", action_horizon=6, stride=stride)
-    lane = lanes_of(windows.stream(3))[0]
-    assert [read_code(each["observation.images.front"])[2] for each in lane if each["valid"]] == list(steps)
-    for sample, step in zip(lane, steps, strict=False):
+    batch_row = batch_rows_of(windows.stream(3))[0]
+    assert [read_code(each["observation.images.front"])[2] for each in batch_row if each["valid"]] == list(
+        steps
+    )
+    for sample, step in zip(batch_row, steps, strict=False):
         assert (sample["reset"], sample["is_video_demo"]) == (step == 0, step < 4)
         if step < 4:
             assert (sample["action"].any(), sample["action_mask"].any()) == (False, False)

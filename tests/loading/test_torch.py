@@ -32,17 +32,17 @@ def test_the_default_collate_takes_every_kind_of_sample(recall, options):
     assert len(batch["history.steps"]) == len(batch["observation.images.cam_head"]) == 5
 
 
-def test_a_stream_keeps_its_lanes_under_workers(recall):
+def test_a_stream_keeps_its_batch_rows_under_workers(recall):
     stream = load_windows(recall.out / NAME, cameras=["cam_head"], episodes=[0, 1, 2]).stream(2)
     batches = list(
         data.DataLoader(stream, batch_size=2, num_workers=2, multiprocessing_context="fork", timeout=300)
     )
-    first_lane = [read_code(batch["observation.images.cam_head"][0])[::2] for batch in batches]
-    assert first_lane == [(0, step) for step in range(20)] + [(2, step) for step in range(22)]
+    first_batch_row = [read_code(batch["observation.images.cam_head"][0])[::2] for batch in batches]
+    assert first_batch_row == [(0, step) for step in range(20)] + [(2, step) for step in range(22)]
     assert [index for index, batch in enumerate(batches) if batch["reset"][0]] == [0, 20]
 
 
 @pytest.mark.parametrize("options", [{}, {"batch_size": 4}, {"batch_size": 2, "shuffle": True}])
-def test_a_loader_that_would_mix_a_streams_lanes_is_refused(recall, options):
+def test_a_loader_that_would_mix_a_streams_batch_rows_is_refused(recall, options):
     with pytest.raises(UsageError, match="would mix up the batch rows"):
         list(data.DataLoader(load_windows(recall.out / NAME, cameras=[]).stream(2), **options))
