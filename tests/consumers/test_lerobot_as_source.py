@@ -6,6 +6,7 @@ And datasets that were edited at random, beside what LeRobot's own reader makes 
 import random
 import shutil
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
 
@@ -20,12 +21,15 @@ from tests.running import convert, images, run_command, shard
 from tests.sources.lerobot_edits import EDITS, TOP, Editable
 from tests.sources.test_lerobot import assert_every_row_is_right
 
+pytestmark = pytest.mark.lerobot
+
 LeRobotDataset = pytest.importorskip(
     "lerobot.datasets.lerobot_dataset", reason="needs lerobot"
 ).LeRobotDataset
 WRITES_V21 = version("lerobot").startswith("0.3")
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("kind", ["av1", "h264", "image"])
 def test_every_row_is_right(tmp_path, out, kind):
     picture = {
@@ -138,4 +142,5 @@ def test_each_row_of_an_edited_dataset_gets_the_frame_that_lerobot_gives(sound, 
     assert verdicts
     assert {number: verdict for number, verdict in verdicts.items() if verdict.isupper()} == {}
     if out.exists():
-        assert verify(out, root, workers=1).problems == []
+        with ThreadPoolExecutor(1) as executor:
+            assert verify(out, root, executor=executor).problems == []

@@ -6,6 +6,7 @@ import stat
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import pandas as pd
@@ -14,20 +15,29 @@ import pytest
 from robomme_data import DataError, UsageError, load_analysis
 from robomme_data.pipeline.verification.verify import verify
 from robomme_data.sources import archives, unpacking
+from tests import running
 from tests.fixtures.archives import FORMATS, pack, pack_files
 from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
-from tests.running import convert, digests, policy_digests, replace_key, run_command, with_row
+from tests.running import digests, replace_key, run_command, with_row
 
 TASK = "swap_T"
 ROBOMME_TASKS = ("BinFill", "MoveCube", "StopCube")
+
+# Packing makes no difference to the LeRobot folder, as test_guarantee.py shows, and its videos are slow.
+convert = partial(running.convert, to="arrow")
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_collection(tmp_path / "collection", recordings(cameras=("cam_head",)))
 
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     """A collection whose name and colours depend on its folder and its side videos, and its output."""
     folder = tmp_path_factory.mktemp("plain")
-    episodes = recordings(instruction="Swap them.")
+    episodes = recordings(cameras=("cam_head",), instruction="Swap them.")
     root = write_collection(folder / TASK, episodes, layout="classic", color="standard", video=True)
     (root / "scene_info.json").write_text(
         json.dumps({f"episode_{each}": {"side": each} for each in range(3)})
@@ -64,7 +74,7 @@ def unpacked(monkeypatch):
 
 
 def assert_same_result(out, plain):
-    assert policy_digests(out, TASK) == policy_digests(plain.out, TASK)
+    assert digests(out / TASK) == digests(plain.out / TASK) != {}
     ours, theirs = load_analysis(out), load_analysis(plain.out)
     pd.testing.assert_frame_equal(*(each.episodes.drop(columns="source_file") for each in (ours, theirs)))
     pd.testing.assert_frame_equal(ours.segments, theirs.segments)
@@ -79,7 +89,10 @@ def private_bytes(out):
     return sum(path.stat().st_size for path in (out / ".robomme/.archives").rglob("*") if path.is_file())
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(
+    "suffix",
+    [".zip", *(pytest.param(suffix, marks=pytest.mark.slow) for suffix in FORMATS if suffix != ".zip")],
+)
 def test_an_archive_gives_what_its_files_give(plain, tmp_path, out, suffix, unpacked):
     archive = pack(plain.root, tmp_path / f"{TASK}{suffix}")
     before = archive.read_bytes()
@@ -94,6 +107,7 @@ def test_an_archive_gives_what_its_files_give(plain, tmp_path, out, suffix, unpa
     assert archive.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("archive", "inside", "name"),
     [
@@ -116,7 +130,7 @@ def test_the_tasks_name_survives_packed_or_unpacked_in_either_way(plain, tmp_pat
     own_folder = file.with_name(file.name.partition(".")[0])
 
     def names(source, place):
-        result = convert(source, tmp_path / place, to="arrow", episodes=0)
+        result = convert(source, tmp_path / place, episodes=0)
         assert result.notices == []
         return [dataset.name for dataset in result.datasets]
 
@@ -127,6 +141,7 @@ def test_the_tasks_name_survives_packed_or_unpacked_in_either_way(plain, tmp_pat
     assert names(tmp_path / "tree", "4") == [name]
 
 
+@pytest.mark.slow
 def test_an_archive_that_was_unpacked_in_place_and_in_part_is_completed(plain, tmp_path, out, unpacked):
     archive = pack(plain.root, tmp_path / f"data/{TASK}/demo_clean.zip", f"{TASK}/aloha_agilex")
     shutil.unpack_archive(archive, archive.parent)
@@ -138,6 +153,7 @@ def test_an_archive_that_was_unpacked_in_place_and_in_part_is_completed(plain, t
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "inside"), [("data", "data"), ("data", ""), ("video", ""), ("video", "video")]
 )
@@ -158,6 +174,7 @@ def test_a_zip_from_windows_or_a_mac_is_read(plain, tmp_path, out):
     assert_same_result(out, plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"merge": "all", "blind_key": "k"}])
 def test_robommes_archives_are_unpacked_once_each_and_one_at_a_time(
     release, tmp_path, out, options, unpacked
@@ -168,28 +185,31 @@ def test_robommes_archives_are_unpacked_once_each_and_one_at_a_time(
     assert private_bytes(out) == 0
     convert(release.unpacked, tmp_path / "plain", **options)
     for dataset in result.datasets:
-        assert policy_digests(out, dataset.name) == policy_digests(tmp_path / "plain", dataset.name)
+        assert digests(out / dataset.name) == digests(tmp_path / "plain" / dataset.name) != {}
     assert (convert(release.packed, out, **options).images, len(unpacked)) == (0, 3)
     assert verification(out, release.packed) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".zip", ".tar.gz"])
 def test_a_large_archive_is_unpacked_a_few_episodes_at_a_time(tmp_path, out, suffix, unpacked, monkeypatch):
     monkeypatch.setattr(unpacking, "_MIN_BATCH_BYTES", 1)
     archive = pack(write_collection(tmp_path / "c", recordings(6)), tmp_path / f"c{suffix}")
     totals = []
-    convert(archive, out, to="arrow", workers=1, progress=lambda *counts: totals.append(counts))
+    convert(archive, out, workers=1, progress=lambda *counts: totals.append(counts))
     assert max(on_disk for _, on_disk in unpacked) == 2
     assert totals == sorted(totals)
     assert totals[-1] == (2 * 135, 2 * 135)
 
 
+@pytest.mark.slow
 def test_an_archive_downloaded_again_encodes_nothing(plain, tmp_path, out):
     convert(pack(plain.root, tmp_path / f"{TASK}.zip"), out)
     assert convert(pack(plain.root, tmp_path / f"{TASK}.zip"), out).images == 0
     assert convert(plain.root, out).images == 0
 
 
+@pytest.mark.slow
 def test_shards_of_an_archive_give_the_same_output(plain, tmp_path, out):
     archive = pack(plain.root, tmp_path / f"{TASK}.tar")
     assert [convert(archive, out, shard=f"{index}/2").images > 0 for index in range(2)] == [True, True]
@@ -197,6 +217,7 @@ def test_shards_of_an_archive_give_the_same_output(plain, tmp_path, out):
     assert_same_result(out, plain)
 
 
+@pytest.mark.slow
 def test_the_commands_take_archives(release, tmp_path, out):
     run_command("convert", release.packed, out, "--task", "MoveCube", "--drop", "depth,poses,matrices")
     assert "labels agree" in run_command("verify", out, "--source", release.packed).stdout
@@ -205,6 +226,7 @@ def test_the_commands_take_archives(release, tmp_path, out):
     assert (tmp_path / "sheet.png").exists()
 
 
+@pytest.mark.slow
 def test_a_task_is_selected_without_opening_the_others(release, plain, tmp_path, out, unpacked):
     tree = shutil.copytree(release.packed, tmp_path / "tree")
     (tree / "record_dataset_BinFill.h5.tar.xz").write_bytes(b"not selected, so no fault")
@@ -267,6 +289,7 @@ def test_an_expansion_past_the_limit_is_refused_before_unpacking(tmp_path, out, 
     assert unpacked == []
 
 
+@pytest.mark.slow
 def test_the_space_is_checked_first(release, out, unpacked, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
     with pytest.raises(
@@ -276,18 +299,19 @@ def test_the_space_is_checked_first(release, out, unpacked, monkeypatch):
     assert (unpacked, out.exists()) == ([], False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("share", [0.3, 0.9])
 def test_a_cut_archive_is_named_and_the_rest_is_kept(plain, tmp_path, out, suffix, share):
-    write_collection(tmp_path / "tree/other", recordings(1))
+    write_collection(tmp_path / "tree/other", recordings(1, cameras=("cam_head",)))
     archive = pack(plain.root, tmp_path / f"tree/{TASK}{suffix}")
     whole = archive.read_bytes()
     archive.write_bytes(whole[: int(share * len(whole))])
     with pytest.raises(DataError, match=rf"{TASK}\{suffix}: .*the archive is cut short") as failure:
-        convert(tmp_path / "tree", out, to="arrow")
+        convert(tmp_path / "tree", out)
     assert (len(failure.value.problems), (out / TASK).exists()) == (1, False)
     archive.write_bytes(whole)
-    assert convert(tmp_path / "tree", out, to="arrow").datasets[0].encoded_episodes == 0
+    assert convert(tmp_path / "tree", out).datasets[0].encoded_episodes == 0
     assert digests(out / TASK) == digests(plain.out / TASK)
 
 
@@ -302,6 +326,7 @@ def test_a_tar_file_cut_between_two_members_loses_no_episode_silently(source, tm
     assert 0 < convert(archive, out).datasets[0].encoded_episodes < 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", [-8, 2000])
 def test_a_cut_archive_of_robomme_costs_only_its_own_episodes(release, tmp_path, out, end):
     tree = shutil.copytree(release.packed, tmp_path / "tree")
@@ -314,6 +339,7 @@ def test_a_cut_archive_of_robomme_costs_only_its_own_episodes(release, tmp_path,
     assert convert(tree, out, merge="all").datasets[0].encoded_episodes == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".zip", ".tar.gz", ".tar.xz"])
 def test_a_flipped_byte_in_an_archive_is_refused(source, tmp_path, out, suffix):
     archive = pack(source / "data", tmp_path / f"c{suffix}")
@@ -335,12 +361,14 @@ def test_a_fault_in_a_member_is_named_by_its_archive(source, tmp_path, out):
     assert {problem.file for problem in failure.value.problems} == {archive / name for name in expected}
 
 
+@pytest.mark.slow
 def test_a_second_file_in_an_archive_named_after_one_is_not_lost(release, tmp_path, out):
     files = {path.name: path for path in sorted(release.unpacked.iterdir())}
     with pytest.raises(DataError, match=r"record_dataset_MoveCube\.h5: is a second file"):
         convert(pack_files(files, tmp_path / "record_dataset_BinFill.h5.tar.xz"), out)
 
 
+@pytest.mark.slow
 def test_two_archives_with_other_files_of_one_name_are_refused(release, tmp_path, out):
     for name, task in (("monday", "BinFill"), ("tuesday", "MoveCube")):
         pack_files(
@@ -351,6 +379,7 @@ def test_two_archives_with_other_files_of_one_name_are_refused(release, tmp_path
         convert(tmp_path / "t", out)
 
 
+@pytest.mark.slow
 def test_a_folder_named_like_an_archive_does_not_hide_a_collision(tmp_path, out):
     for day, number in (("monday", 0), ("tuesday", 1)):
         file = tmp_path / f"{day}.h5"
@@ -358,9 +387,10 @@ def test_a_folder_named_like_an_archive_does_not_hide_a_collision(tmp_path, out)
         file.write_bytes(file.read_bytes().ljust(1 << 20, b"\0"))  # so that both have one size
         pack_files({"record_dataset_BinFill.h5": file}, tmp_path / f"until_tuesday/{day}.zip")
     with pytest.raises(DataError, match=r"tuesday\.zip: .*would be unpacked over .*monday\.zip"):
-        convert(tmp_path / "until_tuesday", out, to="arrow")
+        convert(tmp_path / "until_tuesday", out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["x.tar.zst.part01", "x.tar.gz.001", "x.z01", "x.7z", "x.hdf5.gz", "x.tar.aa"]
 )
@@ -371,25 +401,27 @@ def test_an_archive_that_cannot_be_opened_is_named(source, tmp_path, out, name):
     with pytest.raises(DataError, match=f"{name}: an unopened archive"):
         convert(tmp_path / "download", out)
     with pytest.raises(DataError, match=f"{name}: an unopened archive.*--skip-bad"):
-        convert(source, out, to="arrow")  # it may hold episodes or labels of this collection
-    assert convert(source, out, to="arrow", skip_bad=True).datasets
+        convert(source, out)  # it may hold episodes or labels of this collection
+    assert convert(source, out, skip_bad=True).datasets
 
 
 def test_an_unopened_archive_that_is_of_no_collection_blocks_none(tmp_path, out):
     source = write_collection(tmp_path / "tree/a", recordings(1))
     (tmp_path / "tree/b.7z").write_bytes(b"x")
     (source / "collection.log.gz").write_bytes(b"x")
-    (notice,) = convert(tmp_path / "tree", out, to="arrow").notices
+    (notice,) = convert(tmp_path / "tree", out).notices
     assert "b.7z: an unopened archive" in notice
 
 
+@pytest.mark.slow
 def test_what_a_killed_run_had_unpacked_is_removed(release, out):
     (left := out / ".robomme/.archives/unpacked-0123/0").parent.mkdir(parents=True)
     left.write_bytes(b"x")
-    convert(release.packed, out, task="BinFill", to="arrow")
+    convert(release.packed, out, task="BinFill")
     assert not list(out.glob(".robomme/.archives/unpacked-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".tar.xz", ".zip"])
 def test_an_old_file_beside_its_archive_is_refused(release, tmp_path, out, suffix):
     name = "record_dataset_BinFill.h5"
@@ -398,17 +430,19 @@ def test_an_old_file_beside_its_archive_is_refused(release, tmp_path, out, suffi
     with pytest.raises(DataError, match=rf"{name}: differs from .*{name}\{suffix}.*Move one of the two"):
         convert(archive.parent, out, skip_bad=True)
     assert not out.exists()
-    assert convert(archive, out, to="arrow").datasets[0].encoded_episodes == 2
+    assert convert(archive, out).datasets[0].encoded_episodes == 2
 
 
+@pytest.mark.slow
 def test_a_whole_file_beside_its_archive_is_read_without_unpacking(release, tmp_path, out, unpacked):
     download = shutil.copytree(release.packed, tmp_path / "download")
     shutil.copytree(release.unpacked, download, dirs_exist_ok=True)
     (download / "record_dataset_BinFill.h5.tar.xz").write_bytes(b"emptied to free the disk")
-    assert len(convert(download, out, to="arrow").datasets) == 3
+    assert len(convert(download, out).datasets) == 3
     assert unpacked == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change"),
     [

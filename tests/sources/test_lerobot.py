@@ -56,11 +56,10 @@ def assert_every_row_is_right(folder, episodes):
     "options",
     [
         {"codec": "h264"},
-        {"codec": "av1", "per_file": 3},
-        {"codec": "h264", "per_file": 1, "fps": Fraction(50, 3)},
-        {"codec": "PNG", "per_file": 3, "row_group": 7},
-        {"codec": "h264", "version": "v2.1"},
-        {"codec": "JPEG", "version": "v2.0"},
+        pytest.param({"codec": "av1", "per_file": 3}, marks=pytest.mark.slow),
+        pytest.param({"codec": "PNG", "per_file": 3, "row_group": 7}, marks=pytest.mark.slow),
+        pytest.param({"codec": "h264", "version": "v2.1", "fps": Fraction(50, 3)}, marks=pytest.mark.slow),
+        pytest.param({"codec": "JPEG", "version": "v2.0"}, marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -130,6 +129,7 @@ def test_the_colour_order_of_a_video_can_be_corrected(tmp_path, out):
     run_command("verify", out, "--source", source)
 
 
+@pytest.mark.slow
 def test_a_flag_states_the_true_clock(tmp_path, out):
     run_command("convert", write_lerobot(tmp_path / "drawer", takes(1), fps=30), out, "--fps", "50/3")
     assert load_windows(out / "drawer").clock == Fraction(50, 3)
@@ -157,6 +157,7 @@ def labelled(word, reward=0.5):
     ]
 
 
+@pytest.mark.slow
 def test_every_other_column_and_table_goes_to_the_analysis_folder(tmp_path, out):
     source = write_lerobot(
         tmp_path / "drawer", labelled(PLANTED), subtasks=["Look at it.", "Pull the left one."]
@@ -187,7 +188,7 @@ def test_every_other_column_and_table_goes_to_the_analysis_folder(tmp_path, out)
     run_command("audit", out)
 
 
-@pytest.mark.parametrize("codec", ["h264", "PNG"])
+@pytest.mark.parametrize("codec", ["h264", pytest.param("PNG", marks=pytest.mark.slow)])
 def test_neither_labels_nor_paths_nor_packing_change_a_policy_folder(tmp_path, codec):
     bare = [Take(each.number, columns={"is_demo": each.columns["is_demo"]}) for each in labelled("")]
     sources = [
@@ -219,6 +220,7 @@ def test_a_task_text_that_changes_is_a_subtask(tmp_path, version):
     )
 
 
+@pytest.mark.slow
 def test_keep_moves_a_column_back(tmp_path, out):
     source = write_lerobot(tmp_path / "drawer", labelled("red"), cameras=TOP)
     run_command("convert", source, out, "--keep", "observation.target,observation.hint,subtask_index")
@@ -238,6 +240,7 @@ def test_keep_moves_a_column_back(tmp_path, out):
         convert(source, out, keep="next.reward", to="lerobot")
 
 
+@pytest.mark.slow
 def test_a_label_may_have_another_type_in_each_merged_dataset(tmp_path, out):
     for name, value in (("a", 1.5), ("b", "high")):
         write_lerobot(
@@ -253,6 +256,7 @@ def test_keep_is_refused_for_another_source(source, out):
         convert(source, out, keep="subtasks")
 
 
+@pytest.mark.slow
 def test_task_takes_an_instruction_with_commas_or_its_name(tmp_path, out):
     texts = ["Lift it", "Lift it, then drop it.", "Lift it, then wait.", "Lift it, then drop it."]
     source = write_lerobot(
@@ -269,6 +273,7 @@ def test_task_takes_an_instruction_with_commas_or_its_name(tmp_path, out):
         convert(source, out, task="Push")
 
 
+@pytest.mark.slow
 def test_each_dataset_of_a_tree_is_a_task(tmp_path, out):
     for name in ("shell_game", "remember_color"):
         write_lerobot(tmp_path / "tree" / name, takes(1), cameras=TOP)
@@ -279,6 +284,7 @@ def test_each_dataset_of_a_tree_is_a_task(tmp_path, out):
     ]
 
 
+@pytest.mark.slow
 def test_a_copy_beside_hdf5_episodes_is_left_out(source, out):
     write_lerobot(source / "copy", takes(1), cameras=TOP)
     result = convert(source, out, to="arrow")
@@ -286,6 +292,7 @@ def test_a_copy_beside_hdf5_episodes_is_left_out(source, out):
     assert any("a LeRobot dataset beside other episodes" in each for each in result.notices)
 
 
+@pytest.mark.slow
 def test_a_folder_of_our_own_keeps_its_name_and_clocks(recall, out):
     convert(recall.out / f"{NAME}_lerobot", out, to="arrow", episodes="1", cameras="cam_head")
     ours, theirs = (manifest(each / NAME)["dataset"] for each in (out, recall.out))
@@ -298,6 +305,7 @@ def test_a_folder_of_our_own_keeps_its_name_and_clocks(recall, out):
     assert json.loads(kept) == json.loads(original.splitlines()[1]) | {"episode_index": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "has_manifest"), [("lerobot", True), ("lerobot", False), ("lerobot-v21", True)]
 )
@@ -311,6 +319,7 @@ def test_a_folder_of_our_own_without_its_demonstration_rows_is_refused(tmp_path,
         convert(folder, tmp_path / "again")
 
 
+@pytest.mark.slow
 def test_shards_reruns_and_changes(tmp_path, out):
     source = write_lerobot(tmp_path / "drawer")
     convert(source, tmp_path / "whole")

@@ -46,6 +46,7 @@ def copy(tmp_path_factory):
     return write_lerobot(tmp_path_factory.mktemp("copy") / "robomme", episodes, per_file=4, **ROBOMME_KEYS)
 
 
+@pytest.mark.slow
 def test_robommes_copy_gives_a_dataset_for_each_task(copy, out):
     result = convert(copy, out, to="arrow")
     assert [each.name for each in result.datasets] == ["VideoUnmaskSwap", "BinFill", "VideoUnmask", "robomme"]
@@ -66,6 +67,7 @@ def test_robommes_copy_gives_a_dataset_for_each_task(copy, out):
     run_command("verify", out, "--source", copy)
 
 
+@pytest.mark.slow
 def test_it_joins_a_conversion_of_the_hdf5(copy, robomme, out):
     convert(copy, out, to="arrow", task="BinFill")
     ours, theirs = manifest(out / "BinFill")["dataset"], manifest(robomme.out / "VideoUnmask")["dataset"]
@@ -100,6 +102,7 @@ def test_no_subgoal_changes_what_is_recognised(tmp_path):
     assert policy_digests(tmp_path / "a_out", "BinFill") == policy_digests(tmp_path / "b_out", "BinFill")
 
 
+@pytest.mark.slow
 def test_a_repeated_move_of_routestick_gets_its_boundary_back(tmp_path, out):
     texts = ["move to the nearest left target by circling around the stick clockwise"] * 103
     take = Take(0, 103, ROUTE, {"is_demo": [True] * 50 + [False] * 53, "simple_subgoal": texts})
@@ -123,6 +126,7 @@ def test_the_released_blocks_tell_the_two_unmask_tasks_apart_without_their_rows(
     assert [each.key for each in found.problems] == ["episode 100-199", "episode 1-99"]
 
 
+@pytest.mark.slow
 def test_robotwins_copy_is_known_by_its_size(tmp_path, out):
     source = write_lerobot(tmp_path / "unified", [Take(0, task="Lift the bottle.")], fps=30, **TWO_ARMS)
     list_more_episodes(source, [*[1] * 599, 6_075_103 - 9 - 599])

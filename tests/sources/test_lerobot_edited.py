@@ -49,7 +49,8 @@ def test_a_row_gets_the_frame_at_its_timestamp(tmp_path, out, version, kept):
     convert(source, out, to="arrow")
     assert steps_shown(out, 1) == [(1, step) for step in kept]
     assert np.array_equal(numbers(shard(out / "drawer", 1), "action"), takes()[1].vectors(3, 2)[kept])
-    assert verify(out, source, workers=1).problems == []
+    with ThreadPoolExecutor(1) as executor:
+        assert verify(out, source, executor=executor).problems == []
 
 
 def test_a_video_may_be_faster_than_its_rows(tmp_path, out):
@@ -116,6 +117,7 @@ STALE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", STALE.values(), ids=STALE)
 def test_stale_metadata_costs_no_row(tmp_path, out, change):
     source = write_drawer(tmp_path)
@@ -123,6 +125,7 @@ def test_stale_metadata_costs_no_row(tmp_path, out, change):
     assert_all_is_converted(source, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [split_an_episode, interleave_episodes])
 def test_embedded_images_follow_their_rows(tmp_path, out, change):
     source = write_drawer(tmp_path, codec="PNG")
@@ -157,6 +160,7 @@ def test_a_frame_in_the_place_of_a_lost_line_is_refused(tmp_path, out):
         convert(source, out, to="arrow", episodes="0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", [{}, {"length": 4}])
 def test_a_repeated_line_counts_once(tmp_path, out, again):
     source = write_drawer(tmp_path, version="v2.1")
@@ -166,6 +170,7 @@ def test_a_repeated_line_counts_once(tmp_path, out, again):
     assert_all_is_converted(source, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
@@ -183,6 +188,7 @@ def test_a_bad_line_costs_its_episode_alone(tmp_path, out, second, cause):
     assert list(load_analysis(out).episodes.source_episode) == [0, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listed", ["Open the drawer.", "Pile up the cups."])
 def test_the_rows_decide_the_task(tmp_path, out, listed):
     episodes = [Take(0, task="Stack the cups."), Take(1, task="Stack the cups."), Take(2, task="Wait.")]
@@ -194,6 +200,7 @@ def test_the_rows_decide_the_task(tmp_path, out, listed):
         convert(source, out, task=listed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stored", "seen", "unseen"), WORDINGS.values(), ids=WORDINGS)
 def test_a_task_may_have_several_wordings(tmp_path, out, stored, seen, unseen):
     source = write_drawer(tmp_path, takes(1), version="v2.1")
@@ -202,6 +209,7 @@ def test_a_task_may_have_several_wordings(tmp_path, out, stored, seen, unseen):
     assert stored_wordings(out / "lift_it") == (seen, unseen)
 
 
+@pytest.mark.slow
 def test_state_and_action_may_each_be_several_columns(tmp_path, out):
     columns = {"grip": [0.25] * 9, "grip_target": [0.5] * 9}
     source = write_drawer(tmp_path, takes(1, columns=columns), state="joints", action="targets")
@@ -246,6 +254,7 @@ def test_keep_cannot_make_a_video_demonstration_into_samples(tmp_path, out):
         convert(source, out, to="arrow", keep="is_demo")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "name", "rows", "cause"),
     [

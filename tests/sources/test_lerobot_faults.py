@@ -139,6 +139,7 @@ BAD_EPISODES = {  # the change, the message, and the episodes that are left
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "message", "left"), BAD_EPISODES.values(), ids=BAD_EPISODES)
 def test_a_bad_episode_is_named_and_can_be_skipped(drawer, out, change, message, left):
     change(drawer)
@@ -151,6 +152,7 @@ def test_a_bad_episode_is_named_and_can_be_skipped(drawer, out, change, message,
         assert steps_shown(out, index) == [(number, step) for step in range(9 + number)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "cause"),
     [("v2.1", "has 8 frames for 9 rows"), ("v3.0", "row 8 would get the frame at 0.8 s")],

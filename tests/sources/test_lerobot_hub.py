@@ -10,6 +10,8 @@ from tests.pipeline.publishing.conftest import client, client_process, hub, hub_
 from tests.running import convert, policy_digests
 from tests.sources.test_lerobot_copies import BIN_FILL, UNMASK, official
 
+pytestmark = pytest.mark.slow
+
 METADATA = {"meta/info.json", "meta/tasks.parquet", "meta/episodes/chunk-000/file-000.parquet"}
 
 

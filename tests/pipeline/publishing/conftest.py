@@ -1,10 +1,11 @@
 """The Hub's clients read their endpoint on import, so they run in a process of their own."""
 
+import functools
 import os
 import sys
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -27,11 +28,19 @@ def small(tmp_path_factory):
     return SimpleNamespace(source=source, out=folder / "out", shorter=folder / "shorter", episodes=episodes)
 
 
+# Test modules elsewhere import these fixtures, and pytest then runs each once for every such module. The
+# caches make them share one server and one client process, whose start takes several seconds.
+_start_hub = functools.cache(StandInHub)
+
+
+@functools.cache
+def _start_client_process(*environment):
+    return loky.ProcessPoolExecutor(1, env=dict(environment), initializer=_stay_on_loopback)
+
+
 @pytest.fixture(scope="session")
 def running_hub():
-    hub = StandInHub()
-    yield hub
-    hub.close()
+    return _start_hub()
 
 
 @pytest.fixture
@@ -48,7 +57,7 @@ def user():
 
 @pytest.fixture(scope="session")
 def hub_environment(running_hub, tmp_path_factory):
-    home = tmp_path_factory.mktemp("hub-client")
+    home = tmp_path_factory.getbasetemp() / "hub-client"
     return {
         "HF_ENDPOINT": running_hub.url,
         "HF_TOKEN": WRITER,
@@ -65,18 +74,15 @@ def hub_environment(running_hub, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def client_process(hub_environment):
-    with loky.ProcessPoolExecutor(1, env=hub_environment, initializer=_prepare_client_process) as process:
-        yield process
+    return _start_client_process(*hub_environment.items())
 
 
-def _prepare_client_process():
+def _stay_on_loopback():
     def refuse_other_hosts(event, arguments):
         if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
             raise RuntimeError(f"a test looked up {arguments[0]}")
 
     sys.addaudithook(refuse_other_hosts)
-    sleep = time.sleep
-    time.sleep = lambda seconds: sleep(min(seconds, 0.01))  # The client waits before it tries again.
 
 
 @pytest.fixture
@@ -85,11 +91,13 @@ def client(client_process, hub, tmp_path):
 
     def run(function, token=WRITER):
         variables = {name: os.environ[name] for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME")}
+        will_retry = bool(hub.faults)
 
         def in_this_tests_place():
             os.environ.update(variables, HF_TOKEN=token)
             os.chdir(tmp_path)
-            return function()
+            with patch("time.sleep") if will_retry else nullcontext():
+                return function()
 
         return client_process.submit(in_this_tests_place).result()
 

@@ -82,10 +82,6 @@ class StandInHub:
         self.most_siblings = 1000  # in a repository's info, which leaves out the rest without a word
         self.page_size = 1000  # entries of a tree listing, whose Link header leads to the next page
 
-    def close(self):
-        self._server.shutdown()
-        self._server.server_close()
-
     def add(self, repo_id, files, **settings):
         self.repos[repo_id] = repo = Repo(**settings)
         repo.commit({".gitattributes": b"*.arrow filter=lfs\n", **files})

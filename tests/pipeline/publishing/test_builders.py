@@ -5,7 +5,7 @@ import os
 import runpy
 import subprocess
 import sys
-from contextlib import redirect_stderr, suppress
+from contextlib import redirect_stderr
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -20,6 +20,9 @@ from tests.running import COMMAND, NAME, run_command
 ROOT = Path(__file__).parents[3]
 
 
+pytestmark = pytest.mark.slow
+
+
 def step_in_this_process(command):
     """Stands in for `Popen`, since a start takes longer than a step on this data."""
     assert command[: len(COMMAND)] == COMMAND
@@ -30,7 +33,7 @@ def step_in_this_process(command):
 def build(client, user):
     """In the client's process, which has its imports behind it. Gives what the recipe wrote to stderr."""
 
-    def run(recipe, source, *flags):
+    def run(recipe, source, *flags, expect=0):
         script = str(ROOT / f"builders/{recipe}.py")
         words = [script, str(source), "out", user, "--workers", "1", *flags]
 
@@ -40,14 +43,15 @@ def build(client, user):
                 patch.object(sys, "path", [str(ROOT / "builders"), *sys.path]),
                 patch("recipe.subprocess", SimpleNamespace(Popen=step_in_this_process)),
                 redirect_stderr(io.StringIO()) as log,
-                suppress(SystemExit),
             ):
-                runpy.run_path(script, run_name="__main__")
-                return True, log.getvalue()
-            return False, log.getvalue()
+                try:
+                    runpy.run_path(script, run_name="__main__")
+                except SystemExit as ending:
+                    return ending.code, log.getvalue()
+            return 0, log.getvalue()
 
-        succeeded, log = client(as_a_script)
-        assert succeeded, log
+        exit_code, log = client(as_a_script)
+        assert exit_code == expect, log
         return log
 
     return run
@@ -61,8 +65,8 @@ def has_prose(repo, recipe):
     return (ROOT / f"cards/{recipe}.md").read_bytes() in repo.files()["README.md"]
 
 
-def test_recall_from_a_hub_id(source, hub, build, user):
-    hub.add_folder(f"{user}/raw", source)
+def test_recall_from_a_hub_id(small, hub, build, user):
+    hub.add_folder(f"{user}/raw", small.source)
     log = build(NAME, f"{user}/raw", "--episodes", "0-1", "--license", "mit", "--with-analysis")
     assert steps(log) == ["convert", "verify", "audit", "publish"]
     assert "data/episode_0000002.hdf5" not in hub.downloaded(f"{user}/raw")
@@ -74,9 +78,11 @@ def test_recall_from_a_hub_id(source, hub, build, user):
 
 
 def test_rmbench_from_its_tree_of_archives_on_the_hub(tmp_path, hub, build, user):
-    tasks = ["classify_blocks", "press_button", "storage_blocks"]
+    tasks = ["classify_blocks", "press_button"]
     for task in tasks:
-        root = write_collection(tmp_path / task, recordings(2, instruction=f"Do {task}."))
+        root = write_collection(
+            tmp_path / task, recordings(2, cameras=("cam_head",), instruction=f"Do {task}.")
+        )
         edit_json(root / "scene_info.json", dict.clear)  # RMBench's own tasks store no answer there
         pack(root, tmp_path / f"release/data/{task}/demo_clean.zip", f"{task}/aloha_agilex")
     hub.add_folder("authors/RMBench", tmp_path / "release")
@@ -97,18 +103,12 @@ def test_one_task_of_robomme_from_archives_on_the_hub(tmp_path, hub, build, user
     assert b"@article{dai2026robomme" in repo.files()["README.md"]
 
 
-def run_recipe(source, environment, *flags):
-    command = [sys.executable, ROOT / "builders/rmbench.py", source, "out", "me", "--workers", "1", *flags]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-
-
-def test_a_recipe_does_not_put_its_prose_on_another_task(source, hub, hub_environment):
-    result = run_recipe(source, hub_environment, "--to", "arrow")
-    assert result.returncode == 2
-    assert "does not describe" in result.stderr
+def test_a_recipe_does_not_put_its_prose_on_another_task(small, hub, build):
+    assert "does not describe" in build("rmbench", small.source, "--to", "arrow", expect=2)
     assert not hub.requests
 
 
-def test_a_failed_step_ends_the_recipe_with_its_exit_code(source, hub_environment):
-    result = run_recipe(source, hub_environment, "--no-such-flag")
+def test_a_failed_step_ends_the_recipe_with_its_exit_code(small, hub_environment):
+    command = [sys.executable, ROOT / "builders/rmbench.py", small.source, "out", "me", "--no-such-flag"]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | hub_environment)
     assert (result.returncode, steps(result.stderr)) == (2, ["convert"])

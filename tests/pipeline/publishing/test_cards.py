@@ -46,6 +46,7 @@ def test_a_card_states_measured_facts_and_invents_no_licence(recall):
     assert "| sim | 50/3 | 1.2 to 9.0 |" in (recall.out / NAME / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_cue_coverage_counts_the_episodes_on_each_clock(tmp_path, out):
     episodes = [Recording(number, captures, ("cam_head",)) for number, captures in enumerate((21, 400))]
     convert(write_collection(tmp_path / "c", episodes), out, to="arrow")
@@ -58,13 +59,14 @@ def test_cue_coverage_counts_the_episodes_on_each_clock(tmp_path, out):
     assert "| `Recent(seconds=60)` | 2 of 2 | 2 of 2 | 2 of 2 |" in card
 
 
+@pytest.mark.slow
 def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
-    source, out, tmp_path, hub, publish, user
+    small, out, tmp_path, hub, publish, user
 ):
     prose = f'Mine, with {{{{ braces }}}}.\n\n```python\nload_dataset("{NAME}")\n```\n'
     prose += "<!-- siblings -->\n<!-- /author -->\n\n## Load\n\n## Task\n<!-- /siblings -->\n\u202eEnd."
     (tmp_path / "prose.md").write_text(prose, encoding="utf-8")
-    convert(source, out, card="prose.md", license="mit")
+    convert(small.source, out, card="prose.md", license="mit", episodes="0")
     publish(out)
     arrow, lerobot = (hub.repos[f"{user}/{name}"].files()["README.md"].decode() for name in FOLDERS[:2])
     assert header(arrow)["license"] == "mit"
@@ -78,6 +80,7 @@ def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
     assert f"/{NAME}_analysis): the answers" in hub.repos[f"{user}/{NAME}"].files()["README.md"].decode()
 
 
+@pytest.mark.slow
 def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish, user):  # noqa: F811
     publish(str(format_1.out), with_analysis=True)
     assert len(hub.repos) == 10
@@ -97,9 +100,10 @@ def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish
         assert card.endswith(local[local.index("<!-- /siblings -->") :])
 
 
-def test_renamed_folders_and_a_downloaded_copy_get_the_ids_that_they_go_to(recall, out, hub, publish, user):
+@pytest.mark.slow
+def test_renamed_folders_and_a_downloaded_copy_get_the_ids_that_they_go_to(small, out, hub, publish, user):
     for name, renamed in zip(FOLDERS[:2], ("rows", "videos"), strict=True):
-        shutil.copytree(recall.out / name, out / renamed)
+        shutil.copytree(small.out / name, out / renamed)
     publish(out, allow_unscanned=True)
     files = hub.repos[f"{user}/videos"].files()
     assert f'LeRobotDataset("{user}/videos")' in files["README.md"].decode()
@@ -115,11 +119,11 @@ def test_renamed_folders_and_a_downloaded_copy_get_the_ids_that_they_go_to(recal
     ("content", "message"),
     [(None, "cannot read"), (b"\xff\xfe", "not UTF-8"), (b"---\nlicense: mit\n---\nText", "YAML header")],
 )
-def test_unusable_prose_is_refused_before_any_work(source, out, tmp_path, content, message):
+def test_unusable_prose_is_refused_before_any_work(small, out, tmp_path, content, message):
     if content:
         (tmp_path / "prose.md").write_bytes(content)
     with pytest.raises(DataError, match=rf"prose\.md: .*{message}"):
-        convert(source, out, card="prose.md")
+        convert(small.source, out, card="prose.md")
     assert not out.exists()
 
 
@@ -137,9 +141,9 @@ def test_unusable_prose_is_refused_before_any_work(source, out, tmp_path, conten
         ("", "such as cc-by-4.0"),
     ],
 )
-def test_a_licence_that_the_hub_does_not_know_is_refused_before_any_work(source, out, given, advice):
+def test_a_licence_that_the_hub_does_not_know_is_refused_before_any_work(small, out, given, advice):
     with pytest.raises(UsageError, match=re.escape(advice)):
-        convert(source, out, license=given)
+        convert(small.source, out, license=given)
     assert not out.exists()
 
 
@@ -158,10 +162,11 @@ def test_the_lerobot_card_names_the_release_that_streams_it(recall):
     )
 
 
+@pytest.mark.slow
 def test_hidden_characters_are_spelled_out_in_every_document(tmp_path, out):
     hidden = "\x1b\x07\x7f\x9b\u202e\u2066\u200f\ufeff\U000e0041"
     text = f"Lift{hidden}[2J the \u0645\u06cc\u200c\u0631\u0648\u062f cup"
-    source = write_collection(tmp_path / "c", recordings(1, instruction=text))
+    source = write_collection(tmp_path / "c", recordings(1, cameras=("cam_head",), instruction=text))
     edit_json(source / "scene_info.json", lambda scenes: scenes["episode_0"].update({f"field{hidden}": 1}))
     escaped = "".join(f"\\U{ord(character):08x}" for character in hidden)
     (tmp_path / "spec.toml").write_text(f'name = "cups"\nbenchmark = "B{escaped}"\nremember = "R{escaped}"')
@@ -192,11 +197,12 @@ def test_a_long_instruction_is_shortened_on_the_card_alone(tmp_path, out):
     assert read_manifest(out / NAME).dataset.tasks == [text]
 
 
-def test_mlcroissant_accepts_every_file_here_and_on_the_hub(recall, robomme, hub, publish, mlcroissant):
-    publish(recall.out, with_analysis=True)
+@pytest.mark.slow
+def test_mlcroissant_accepts_every_file_here_and_on_the_hub(small, robomme, hub, publish, mlcroissant):
+    publish(small.out, with_analysis=True)
     local = [
         json.loads(path.read_bytes())
-        for out in (recall.out, robomme.out)
+        for out in (small.out, robomme.out)
         for path in out.glob("*/croissant.json")
     ]
     hosted = [json.loads(repo.files()["croissant.json"]) for repo in hub.repos.values()]
@@ -216,17 +222,18 @@ def test_mlcroissant_accepts_every_file_here_and_on_the_hub(recall, robomme, hub
         assert not warnings
 
 
-def test_mlcroissant_reads_the_parquet_rows(recall, mlcroissant):
+@pytest.mark.slow
+def test_mlcroissant_reads_the_parquet_rows(small, mlcroissant):
     def records(folder, name):
-        return list(mlcroissant.Dataset(recall.out / folder / "croissant.json").records(name))
+        return list(mlcroissant.Dataset(small.out / folder / "croissant.json").records(name))
 
     rows = records(FOLDERS[1], "default")
-    assert len(rows) == sum(episode.rows for episode in recall.episodes)
-    assert rows[3]["default/action"] == pytest.approx(recall.episodes[0].vectors()[4].tolist())
+    assert len(rows) == sum(episode.rows for episode in small.episodes)
+    assert rows[3]["default/action"] == pytest.approx(small.episodes[0].vectors()[4].tolist())
     orders = [
         [color.decode() for color in row["episodes/cue_order"]] for row in records(FOLDERS[2], "episodes")
     ]
-    assert orders == [episode.cue_order for episode in recall.episodes]
+    assert orders == [episode.cue_order for episode in small.episodes]
 
 
 def test_croissant_discloses_a_corrected_colour_order(tmp_path, out):
@@ -258,6 +265,7 @@ def told_in(out):
     return [path.read_text() for path in paths]
 
 
+@pytest.mark.slow
 def test_documents_tell_what_the_source_was_and_cite_no_other_benchmark(robomme, tmp_path):
     (tmp_path / "own").mkdir()
     (tmp_path / "own/a.take").touch()

@@ -40,6 +40,7 @@ def test_a_rerun_finishes_whichever_request_was_lost(small, hub, publish, user, 
     assert not repo.private
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "status"), [("HEAD", 429), ("HEAD", DROPPED), ("GET", CUT_SHORT)])
 def test_a_loader_gets_every_frame_after_a_failed_download(small, hub, client, user, method, status):
     hub.add_folder(f"{user}/{NAME}", small.out / NAME)

@@ -8,14 +8,18 @@ from tests.fixtures.collections import recordings, write_collection
 from tests.pipeline.embedding.conftest import Codes, stored
 from tests.running import NAME, convert
 
+pytestmark = pytest.mark.slow
+
 
 def history(source, features, **options):
     windows = robomme_data.load_windows(source, Recent(frames=2, stride=3), features=features, **options)
     return windows.at(2, 7)["history.features.cam_head"].tolist()
 
 
-def test_published_features_load_by_their_name_until_the_frames_change(source, out, publish, client, user):
-    convert(source, out, to="arrow", license="mit")
+def test_published_features_load_by_their_name_until_the_frames_change(
+    small, tmp_path, out, publish, client, user
+):
+    convert(small.source, out, to="arrow", license="mit")
     (folder,) = robomme_data.embed(out, Codes(), name="my-codes", cameras="cam_head").folders
     assert "license: mit" in (folder / "README.md").read_text()
     assert [each.id for each in publish(out).repositories] == [f"{user}/{NAME}", f"{user}/{folder.name}"]
@@ -25,7 +29,12 @@ def test_published_features_load_by_their_name_until_the_frames_change(source, o
     with pytest.raises(DataError, match="no features named 'other'"):
         client(lambda: history(f"{user}/{NAME}", "other"))
 
-    convert(write_collection(source, recordings(cue=range(2, 6))), out, to="arrow", overwrite=True)
+    convert(
+        write_collection(tmp_path / "c", recordings(cameras=("cam_head",), cue=range(2, 6))),
+        out,
+        to="arrow",
+        overwrite=True,
+    )
     publish(out / NAME)
     with pytest.raises(DataError, match="was made from other frames"):
         client(lambda: history(f"{user}/{NAME}", "my-codes"))

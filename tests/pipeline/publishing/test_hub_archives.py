@@ -12,11 +12,13 @@ from tests.fixtures.collections import recordings, write_collection
 from tests.pipeline.publishing.stand_in_hub import Fault
 from tests.running import NAME, convert, digests, policy_digests
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rmbench(tmp_path, hub, user):
     for task in ("swap_T", "press_button"):
-        episodes = recordings(2, instruction=f"Do {task}.")
+        episodes = recordings(2, cameras=("cam_head",), instruction=f"Do {task}.")
         root = write_collection(tmp_path / "unpacked" / task / "aloha_agilex", episodes, sidecars=False)
         pack(root, tmp_path / f"repo/data/{task}/demo_clean.zip", f"{task}/aloha_agilex")
     pack(tmp_path / "unpacked/swap_T", tmp_path / "repo/assets.zip")
@@ -49,8 +51,8 @@ def test_a_misspelled_task_fetches_nothing(rmbench, hub, client, out):
     assert not hub.requested("/resolve/")
 
 
-def test_no_episode_of_a_repository_with_many_files_is_lost(source, hub, client, user, out):
-    hub.add_folder(f"{user}/c", source)
+def test_no_episode_of_a_repository_with_many_files_is_lost(small, hub, client, user, out):
+    hub.add_folder(f"{user}/c", small.source)
     hub.most_siblings = hub.page_size = 2
     hub.faults = [Fault("GET .*/tree/", 503, after=1, times=math.inf)]
     with pytest.raises(DataError, match="the download stopped"):
@@ -60,7 +62,7 @@ def test_no_episode_of_a_repository_with_many_files_is_lost(source, hub, client,
     assert list(load_analysis(out).episodes.seed) == [100, 101, 102]
 
 
-def test_a_hub_source_needs_no_symbolic_links(source, tmp_path, hub, client, user, out):
+def test_a_hub_source_needs_no_symbolic_links(small, hub, client, user, out):
     def without_links():
         with (
             patch("os.symlink", side_effect=PermissionError(1, "Operation not permitted")),
@@ -68,7 +70,6 @@ def test_a_hub_source_needs_no_symbolic_links(source, tmp_path, hub, client, use
         ):
             convert(f"hf://datasets/{user}/c", out, to="arrow")
 
-    hub.add_folder(f"{user}/c", source)
+    hub.add_folder(f"{user}/c", small.source)
     client(without_links)
-    convert(source, tmp_path / "local", to="arrow")
-    assert digests(out / NAME) == digests(tmp_path / "local" / NAME)
+    assert digests(out / NAME) == digests(small.out / NAME)

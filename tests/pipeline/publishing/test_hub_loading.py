@@ -88,7 +88,7 @@ NEEDS_LEROBOT = pytest.mark.skipif(not find_spec("lerobot"), reason="needs lerob
 @pytest.mark.parametrize(
     "readers",
     [
-        pytest.param([in_windows, in_video_windows], id="windows"),
+        pytest.param([in_windows, in_video_windows], id="windows", marks=pytest.mark.slow),
         pytest.param([in_datasets, streamed, in_load_dataset], id="datasets", marks=pytest.mark.slow),
         pytest.param(
             [in_lerobot, in_datasets],
@@ -111,6 +111,7 @@ def test_every_reader_gets_each_frame_and_no_stale_row_after_a_republish(
     assert client(read_with_each) == [source_codes(0, 2)] * len(readers)
 
 
+@pytest.mark.slow
 def test_a_revision_pins_all_three_loaders(small, hub, client, user):
     commits = []
     for name in (NAME, f"{NAME}_analysis"):
@@ -129,8 +130,16 @@ def test_a_revision_pins_all_three_loaders(small, hub, client, user):
         client(lambda: in_windows(repo_id, revision="v9"))
 
 
-def test_only_the_chosen_episodes_are_fetched(small, hub, publish, client, user):
-    publish(small.out)
+@pytest.fixture
+def hosted(small, hub, user):
+    """The three folders of `small` on the Hub, without the cost of `publish`."""
+    for name in (NAME, f"{NAME}_lerobot", f"{NAME}_analysis"):
+        repo = hub.add_folder(f"{user}/{name}", small.out / name)
+        repo.refs["v3.0"] = repo.refs["main"]
+
+
+@pytest.mark.slow
+def test_only_the_chosen_episodes_are_fetched(small, hosted, hub, client, user):
     repo_id, episodes = f"{user}/{NAME}", small.episodes
     assert client(lambda: in_load_dataset(repo_id, episodes=[2])) == codes_of([episodes[2]])
     assert client(lambda: in_windows(repo_id, episodes=[0])) == codes_of([episodes[0]])
@@ -144,21 +153,17 @@ def test_only_the_chosen_episodes_are_fetched(small, hub, publish, client, user)
 
 
 def test_a_policy_loader_does_not_ask_for_the_answers_even_when_given_their_id(
-    small, hub, publish, client, user
+    small, hosted, hub, client, user
 ):
-    publish(small.out / f"{NAME}_lerobot")
-    publish(small.out / f"{NAME}_analysis", with_analysis=True)
-    hub.requests.clear()
+    del hub.repos[f"{user}/{NAME}"]
     assert client(lambda: in_windows(f"{user}/{NAME}_analysis", episodes=[0])) == codes_of(small.episodes[:1])
     with pytest.raises(FileNotFoundError, match=f"as {user}/{NAME}\\. "):
         client(lambda: in_load_dataset(f"{user}/{NAME}_analysis"))
     assert not hub.requested("_analysis")
 
 
-def test_answers_from_the_hub_label_windows_and_fetch_pixels_only_on_demand(
-    small, hub, publish, client, user
-):
-    publish(small.out, with_analysis=True)
+@pytest.mark.slow
+def test_answers_from_the_hub_label_windows_and_fetch_pixels_only_on_demand(small, hosted, hub, client, user):
     repo_id = f"{user}/{NAME}"
 
     def first_label(source):
@@ -171,6 +176,8 @@ def test_answers_from_the_hub_label_windows_and_fetch_pixels_only_on_demand(
     assert len(list(folder.glob("data/*/*.arrow"))) == len(small.episodes)
 
 
+@pytest.mark.slow
+@pytest.mark.lerobot
 def test_the_code_on_a_published_card_runs_as_it_stands(small, hub, publish, client, user):
     publish(small.out, with_analysis=True)
     folders = [
@@ -185,8 +192,9 @@ def test_the_code_on_a_published_card_runs_as_it_stands(small, hub, publish, cli
         assert any(name.endswith((".arrow", ".parquet")) for name in hub.downloaded(f"{user}/{folder}"))
 
 
-def test_what_was_fetched_loads_offline(small, hub, publish, client, user, hub_environment):
-    publish(small.out / f"{NAME}_lerobot")
+@pytest.mark.slow
+def test_what_was_fetched_loads_offline(small, hub, client, user, hub_environment):
+    hub.add_folder(f"{user}/{NAME}_lerobot", small.out / f"{NAME}_lerobot")
     client(lambda: in_windows(f"{user}/{NAME}", episodes=[1]))
     hub.requests.clear()
     code = f"""
@@ -197,6 +205,7 @@ print(len(load_windows("{user}/{NAME}", episodes=[1])[0]["action"]))
     assert not hub.requests
 
 
+@pytest.mark.slow
 def test_a_name_that_ends_like_a_kind_is_not_taken_for_a_sibling(small, out, publish, client, user):
     convert(small.source, out, to="arrow", name="cups", episodes="0")
     convert(small.source, out, to="arrow", name="cups_lerobot", episodes="1-2")
@@ -205,6 +214,7 @@ def test_a_name_that_ends_like_a_kind_is_not_taken_for_a_sibling(small, out, pub
     assert client(lambda: len(robomme_data.load_analysis(f"{user}/cups_lerobot").episodes)) == 2
 
 
+@pytest.mark.slow
 def test_missing_access_is_explained(small, publish, client, user):
     publish(small.out / NAME)
     publish(small.out / f"{NAME}_analysis", with_analysis=True, public=True)
@@ -224,6 +234,7 @@ def test_a_local_folder_comes_first_and_a_slip_in_it_stays_local(small, out, hub
         robomme_data.load_windows(out, revision="main")
 
 
+@pytest.mark.slow
 def test_local_windows_import_no_hub_client(small):
     code = f"""
 import sys, robomme_data

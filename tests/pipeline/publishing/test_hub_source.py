@@ -13,8 +13,9 @@ from tests.running import convert, digests, policy_digests
 UNRECOGNISED = {"instruction": "Stack the cups."}
 
 
+@pytest.mark.slow
 def test_only_needed_files_are_fetched_and_the_output_equals_a_local_one(tmp_path, hub, client, user, out):
-    root = write_collection(tmp_path / "collection", video=True)
+    root = write_collection(tmp_path / "collection", recordings(cameras=("cam_head",)), video=True)
     repo = hub.add_folder(f"{user}/anything", root)
     repo.commit(repo.files() | {"_traj_data/episode1.pkl": b"x", "task/env.py": b"x", "README.md": b"x"})
     uri = f"hf://datasets/{user}/anything"
@@ -29,6 +30,7 @@ def test_only_needed_files_are_fetched_and_the_output_equals_a_local_one(tmp_pat
     assert load_analysis(out).segments.equals(load_analysis(tmp_path / "local").segments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stack_cups", "aloha_cups"])
 def test_an_unrecognised_collection_is_named_after_its_repository(tmp_path, hub, client, user, out, name):
     hub.add_folder(
@@ -37,6 +39,7 @@ def test_an_unrecognised_collection_is_named_after_its_repository(tmp_path, hub,
     assert client(lambda: convert(f"hf://datasets/{user}/{name}", out, to="arrow")).datasets[0].name == name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inner", ["data/swap_T/demo_clean", "data/swap_T/demo_clean/data/episode0.hdf5"])
 def test_a_revision_and_a_subfolder_choose_the_files(tmp_path, hub, client, user, out, inner):
     for task in ("swap_T", "press_button"):
@@ -51,6 +54,7 @@ def test_a_revision_and_a_subfolder_choose_the_files(tmp_path, hub, client, user
     assert hub.downloaded(f"{user}/tree") == {name for name in digests(tmp_path / "tree") if "swap_T" in name}
 
 
+@pytest.mark.slow
 def test_robommes_single_episode_files_are_chosen_by_their_names(tmp_path, hub, client, user, out):
     (tmp_path / "c").mkdir()
     for number in (0, 1):
@@ -85,6 +89,7 @@ def test_a_malformed_source_is_a_wrong_call(out):
         convert("hf://models/user/name", out)
 
 
+@pytest.mark.slow
 def test_an_address_that_went_through_a_windows_path_is_still_one(source, hub, client, user, out):
     hub.add_folder(f"{user}/c", source.parent)
     address = str(PureWindowsPath(f"hf://datasets/{user}/c@main/collection"))

@@ -14,7 +14,7 @@ from robomme_data import DataError, demo, load_analysis, load_windows, verify
 from robomme_data.storage.manifest import read_manifest
 from tests.compatibility.conftest import released  # noqa: F401
 from tests.fixtures.archives import pack
-from tests.fixtures.collections import episode_file, write_collection, write_json
+from tests.fixtures.collections import episode_file, recordings, write_collection, write_json
 from tests.fixtures.lerobot import takes, write_lerobot
 from tests.running import NAME, convert, digests
 
@@ -52,13 +52,13 @@ def problems(out, source=None):
         return verify(out, source, executor=executor).problems
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("is_packed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_no_path_and_no_key_goes_up_and_a_download_still_works(tmp_path, out, hub, publish, is_packed):
-    source = write_collection(tmp_path / PRIVATE / "collection")
+    source = write_collection(tmp_path / PRIVATE / "collection", recordings(cameras=("cam_head",)))
     episode_file(source, 1).write_bytes(b"no HDF5, so a message names it")
     if is_packed:
         source = pack(source, tmp_path / PRIVATE / "packed/collection.zip")
-    convert(source, out, blind_key=KEY, skip_bad=True, preset="mem0")
+    convert(source, out, to="arrow", blind_key=KEY, skip_bad=True, preset="mem0")
     before = digests(out)
     publish(out, with_analysis=True)
     assert files_holding(hub, str(tmp_path.parent), "disk (2)", KEY) == []
@@ -79,6 +79,7 @@ def test_no_path_and_no_key_goes_up_and_a_download_still_works(tmp_path, out, hu
         assert {each.changed for each in publish(again, with_analysis=True).repositories} == {0}
 
 
+@pytest.mark.slow
 def test_paths_in_sidecars_labels_and_prose_are_cut_and_other_texts_are_kept(tmp_path, out, hub, publish):
     raw = f"{tmp_path}/{PRIVATE}/raw/take.hdf5"
     listed = {"made_from": raw, "target": "/World/table/cube", "nested": {"files": [raw]}}
@@ -91,7 +92,7 @@ def test_paths_in_sidecars_labels_and_prose_are_cut_and_other_texts_are_kept(tmp
     pq.write_table(pa.table({"from": [raw]}), source / "meta/origins.parquet")
     (source / "meta/state.bin").write_bytes(b"\xff" + raw.encode())
     (tmp_path / "prose.md").write_text(f"Recorded in {tmp_path}/{PRIVATE}/raw.")
-    convert(source, out, card="prose.md")
+    convert(source, out, to="arrow", card="prose.md")
     publish(out, with_analysis=True)
     assert files_holding(hub, str(tmp_path.parent), "disk (2)") == []
 
@@ -104,6 +105,7 @@ def test_paths_in_sidecars_labels_and_prose_are_cut_and_other_texts_are_kept(tmp
     assert {each.changed for each in publish(copy, with_analysis=True).repositories} == {0}
 
 
+@pytest.mark.slow
 def test_folders_of_released_formats_lose_their_paths_too(released, tmp_path, hub, publish):  # noqa: F811
     provenances = [json.loads(path.read_bytes()) for path in released.out.glob("*/provenance.json")]
     roots = [collection["root"] for each in provenances for collection in each["collections"]]
@@ -124,9 +126,9 @@ def test_the_paths_of_a_folder_that_was_converted_on_windows_are_cut():
     assert cutter.cut_all_paths("hf:/datasets/me/cups/a.h5") == "hf:/datasets/me/cups/a.h5"
 
 
-def test_a_card_that_tells_the_blind_key_is_refused(source, tmp_path, out, hub, publish):
+def test_a_card_that_tells_the_blind_key_is_refused(small, tmp_path, out, hub, publish):
     (tmp_path / "prose.md").write_text(f"Made with `--blind-key '{KEY}'`.")
-    convert(source, out, to="arrow", blind_key=KEY, card="prose.md")
+    convert(small.source, out, to="arrow", blind_key=KEY, card="prose.md")
     with pytest.raises(DataError, match=r"README\.md: your text on this card contains the blind key.*--card"):
         publish(out / NAME)
     assert not hub.requests
@@ -140,6 +142,7 @@ def test_a_folder_that_cannot_be_scanned_needs_a_flag(small, out, hub, publish):
     assert publish(out, allow_unscanned=True).repositories[0].commit
 
 
+@pytest.mark.slow
 def test_demo_data_is_refused_under_a_benchmarks_name(tmp_path, hub, publish, user):
     with ThreadPoolExecutor(1) as executor:
         drawn = demo(episodes=1, cameras="cam_head", height=96, width=128, to="arrow", executor=executor)

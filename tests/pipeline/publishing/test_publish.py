@@ -48,6 +48,7 @@ def test_only_listed_policy_files_go_up_privately_and_out_is_unchanged(own_copy,
     assert hub.repos[f"{user}/{LEROBOT}"].refs["v3.0"] == result.repositories[1].commit
 
 
+@pytest.mark.slow
 def test_a_downloaded_copy_verifies_and_keeps_its_fingerprint(small, hub, publish, user, out):
     publish(small.out, with_analysis=True)
     for repo_id, repo in hub.repos.items():
@@ -74,6 +75,7 @@ def test_public_answers_are_gated_before_their_first_file(small, hub, publish, u
     assert policy.uploads_in_the_open
 
 
+@pytest.mark.slow
 def test_a_labelled_preset_counts_as_answers_and_each_folder_gets_its_own_tag(small, out, hub, publish, user):
     convert(small.source, out, to="lerobot-v21", preset="mem0", episodes="0")
     plain, labelled = f"{user}/{NAME}_lerobot_v21", f"{user}/{NAME}_mem0_labelled"
@@ -103,6 +105,7 @@ def test_a_public_repository_gets_nothing_without_the_flag(small, hub, publish, 
     assert not hub.requested(WRITES)
 
 
+@pytest.mark.slow
 def test_an_unchanged_republish_writes_nothing_and_public_opens_it(small, hub, publish):
     publish(small.out)
     hub.requests.clear()
@@ -112,6 +115,7 @@ def test_an_unchanged_republish_writes_nothing_and_public_opens_it(small, hub, p
     assert [repo.private for repo in hub.repos.values()] == [False, False]
 
 
+@pytest.mark.slow
 def test_a_republish_removes_stale_files_and_moves_the_tag_last(small, hub, publish, user):
     publish(small.out / LEROBOT)
     assert publish(small.shorter / LEROBOT).repositories[0].removed == 2
@@ -120,6 +124,7 @@ def test_a_republish_removes_stale_files_and_moves_the_tag_last(small, hub, publ
     assert hub.requested(WRITES)[-1] == f"POST /api/datasets/{user}/{LEROBOT}/tag/{repo.refs['main']}"
 
 
+@pytest.mark.slow
 def test_someone_elses_files_need_overwrite(small, hub, publish, user):
     repo = hub.add(f"{user}/{LEROBOT}", {"scene_info.json": b"{}", "README.md": b"Mine."})
     with pytest.raises(DataError, match=r"2 files .*README.md, scene_info.json.*--overwrite"):
@@ -129,6 +134,7 @@ def test_someone_elses_files_need_overwrite(small, hub, publish, user):
     assert set(repo.files()) == listed_files(small.out / LEROBOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["README.md", "paper.pdf", "robomme.json"])
 def test_so_do_changes_made_on_the_hub(small, hub, publish, user, name):
     publish(small.out / NAME)
@@ -139,6 +145,7 @@ def test_so_do_changes_made_on_the_hub(small, hub, publish, user, name):
     assert repo.files()[name] == b"Added on the Hub."
 
 
+@pytest.mark.slow
 def test_a_rerun_sends_only_the_blobs_that_did_not_arrive(small, hub, publish, user):
     hub.faults = [Fault("PUT /blobs", 409, after=5, times=math.inf)]
     with pytest.raises(DataError, match=r"the upload stopped.*same command"):
@@ -151,6 +158,7 @@ def test_a_rerun_sends_only_the_blobs_that_did_not_arrive(small, hub, publish, u
     assert set(repo.files("v3.0")) == listed_files(small.out / LEROBOT)
 
 
+@pytest.mark.slow
 def test_between_commits_readers_are_stopped_and_a_rerun_finishes(small, hub, publish, client, user):
     earlier = publish(small.out / LEROBOT).repositories[0].commit
     hub.faults = [Fault("/commit/", 503, after=2, times=math.inf)]
@@ -168,6 +176,7 @@ def test_between_commits_readers_are_stopped_and_a_rerun_finishes(small, hub, pu
     assert json.loads(repo.files("v3.0")["robomme.json"])["finished"]
 
 
+@pytest.mark.slow
 def test_thousands_of_files_take_a_few_commits(own_copy, hub, publish, user):
     folder, names = own_copy / ANALYSIS, [f"source/{number}.txt" for number in range(1200)]
     (folder / "source").mkdir()
@@ -181,6 +190,7 @@ def test_thousands_of_files_take_a_few_commits(own_copy, hub, publish, user):
     assert len(hub.requested("/commit/")) == 3
 
 
+@pytest.mark.slow
 def test_a_commit_that_is_silently_lost_is_noticed_before_the_tag(small, hub, publish, user):
     hub.faults = [Fault("/commit/", 200)]
     with pytest.raises(DataError, match="still differs"):
@@ -188,6 +198,7 @@ def test_a_commit_that_is_silently_lost_is_noticed_before_the_tag(small, hub, pu
     assert "v3.0" not in hub.repos[f"{user}/{LEROBOT}"].refs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("token", "message"),
     [("", "without a Hub token"), ("hf_expired", "does not accept your token"), (READER, "write access")],

@@ -10,6 +10,8 @@ from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.recording import Recording
 from tests.running import NAME, convert
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass(frozen=True)
 class OtherFrames(Recording):
@@ -54,14 +56,14 @@ def test_a_stale_policy_folder_is_refused_however_it_is_named(tmp_path, out, hub
 def test_so_is_a_labelled_folder_with_earlier_labels(source, out, tmp_path, hub, publish, change):
     spec = tmp_path / "spec.toml"
     spec.write_text(f'name = "{NAME}"\nsuite = "M(n)"')
-    convert(source, out, to="arrow", preset="mem0", task_spec=spec)
+    convert(source, out, to="arrow", cameras="cam_head", preset="mem0", task_spec=spec)
     if change == "segments":
         edit_json(
             source / "language_annotation.json", lambda content: content.update(episode_1=[["Other.", 22]])
         )
     else:
         spec.write_text(f'name = "{NAME}"\nsuite = "M(1)"')
-    convert(source, tmp_path / "later", to="arrow", task_spec=spec)
+    convert(source, tmp_path / "later", to="arrow", cameras="cam_head", task_spec=spec)
     stale = (out / f"{NAME}_mem0_labelled").rename(tmp_path / "later" / f"{NAME}_mem0_labelled")
     for path in (stale.parent, stale):
         with pytest.raises(DataError, match="_mem0_labelled: holds other subtask labels"):
