@@ -269,8 +269,12 @@ def _find_member_named(file_name: str, archive: File) -> Member | None:
 
 def _is_same_member_in_another_format(existing: File, member: File, archive: Path) -> bool:
     """Return whether two members are one file that was packed twice, as in `cups.zip` and `cups.tar`."""
-    path_from_archive = os.path.relpath(existing.path, archive.parent)
-    return existing.size == member.size and unpacked_name(archive) in path_from_archive
+    # Only whole names count, because "2.zip" is not another format of "12.zip".
+    names_on_path = set()
+    for name in PurePath(os.path.relpath(existing.path, archive.parent)).parts:
+        path = PurePath(name)
+        names_on_path |= {name, path.stem, unpacked_name(path)}
+    return existing.size == member.size and unpacked_name(archive) in names_on_path
 
 
 def _make_two_versions_error(user_copy: File, archive: Path) -> DataError:

@@ -380,14 +380,25 @@ def test_two_archives_with_other_files_of_one_name_are_refused(release, tmp_path
 
 
 @pytest.mark.slow
-def test_a_folder_named_like_an_archive_does_not_hide_a_collision(tmp_path, out):
-    for day, number in (("monday", 0), ("tuesday", 1)):
+@pytest.mark.parametrize(
+    ("folder", "first", "second"), [("until_tuesday", "monday", "tuesday"), ("days", "12", "2")]
+)
+def test_a_similar_name_does_not_hide_a_collision(tmp_path, out, folder, first, second):
+    for number, day in enumerate((first, second)):
         file = tmp_path / f"{day}.h5"
         write_robomme(file, [robomme_recording(number, 8)])
         file.write_bytes(file.read_bytes().ljust(1 << 20, b"\0"))  # so that both have one size
-        pack_files({"record_dataset_BinFill.h5": file}, tmp_path / f"until_tuesday/{day}.zip")
-    with pytest.raises(DataError, match=r"tuesday\.zip: .*would be unpacked over .*monday\.zip"):
-        convert(tmp_path / "until_tuesday", out)
+        pack_files({"record_dataset_BinFill.h5": file}, tmp_path / f"{folder}/{day}.zip")
+    with pytest.raises(DataError, match=rf"/{second}\.zip: .*would be unpacked over .*{first}\.zip"):
+        convert(tmp_path / folder, out)
+
+
+@pytest.mark.slow
+def test_one_file_that_was_packed_in_two_formats_is_read_once(release, tmp_path, out):
+    name = "record_dataset_BinFill.h5"
+    for archive in (f"{name}.tar.gz", "record_dataset_BinFill.zip"):
+        pack_files({name: release.unpacked / name}, tmp_path / "download" / archive)
+    assert convert(tmp_path / "download", out).datasets[0].encoded_episodes == 2
 
 
 @pytest.mark.slow
