@@ -36,7 +36,7 @@ from robomme_data.sources.lerobot.locator import EpisodeLocator
 from robomme_data.sources.lerobot.metadata import EpisodeEntry
 from robomme_data.sources.lerobot.parquet import is_text
 from robomme_data.sources.lerobot.records import read_texts
-from robomme_data.sources.lerobot.rows import EpisodeRows
+from robomme_data.sources.lerobot.rows import SourceRows
 from robomme_data.sources.source import LEFT_OUT, REDUNDANT, TO_ANALYSIS, ColorVerdict, Episode, Provenance
 from robomme_data.sources.text import first_wording, join_wordings
 
@@ -76,13 +76,13 @@ def open_episode(locator: EpisodeLocator, *, to_verify: bool = False) -> Iterato
         yield Episode(trajectory, provenance, partial(_make_annotations, locator.entry), read_labels)
 
 
-def read_episode_rows(tables: Sequence[File], number: int, layout: LeRobotLayout) -> EpisodeRows:
+def read_episode_rows(tables: Sequence[File], number: int, layout: LeRobotLayout) -> SourceRows:
     """Read the rows of an episode. Before v3.0, these are all rows of its table."""
     wanted_number = number if layout.version == "v3.0" else None
-    return EpisodeRows(tables, wanted_number, f"episode {number}")
+    return SourceRows(tables, wanted_number, f"episode {number}")
 
 
-def find_execution_start(rows: EpisodeRows, layout: LeRobotLayout) -> int:
+def find_execution_start(rows: SourceRows, layout: LeRobotLayout) -> int:
     """Return the first step after the video demonstration, or 0 if there is no demonstration."""
     column = layout.demonstration_column
     if column is None:
@@ -94,7 +94,7 @@ def find_execution_start(rows: EpisodeRows, layout: LeRobotLayout) -> int:
     return demonstration_length(flags, lambda _step, cause: rows.make_error(column, cause, advice))
 
 
-def _require_rows_in_order(rows: EpisodeRows) -> None:
+def _require_rows_in_order(rows: SourceRows) -> None:
     """Raise `DataError` if the rows are not in the order of time. A history is made of the earlier rows."""
     # One of the two columns may be stale, so either is enough to show the order.
     if columns.FRAME_INDEX not in rows or (np.diff(rows.get_timestamps()) >= 0).all():
@@ -104,7 +104,7 @@ def _require_rows_in_order(rows: EpisodeRows) -> None:
 
 
 def _require_marked_demonstration(
-    rows: EpisodeRows, layout: LeRobotLayout, instruction: str, execution_start: int
+    rows: SourceRows, layout: LeRobotLayout, instruction: str, execution_start: int
 ) -> None:
     if needs_demonstration(layout, instruction) and execution_start == 0:
         cause = "its task starts with a video demonstration, and no row is marked as one by is_demo"
@@ -112,13 +112,13 @@ def _require_marked_demonstration(
         raise rows.make_error("", cause, advice)
 
 
-def _join_columns(rows: EpisodeRows, keys: Sequence[str]) -> NDArray[np.float32]:
+def _join_columns(rows: SourceRows, keys: Sequence[str]) -> NDArray[np.float32]:
     """Return these columns side by side, with shape (rows, total width)."""
     vectors = [checked_vectors(rows.get_numbers(key), partial(rows.make_error, key)) for key in keys]
     return checked_vectors(np.hstack(vectors), partial(rows.make_error, ",".join(keys)))
 
 
-def _read_task_of_each_row(rows: EpisodeRows, locator: EpisodeLocator) -> list[Paraphrases]:
+def _read_task_of_each_row(rows: SourceRows, locator: EpisodeLocator) -> list[Paraphrases]:
     if "task_index" not in rows:
         listed = locator.entry.instructions
         wordings = Paraphrases(listed) if len(listed) == 1 else Paraphrases()
@@ -135,7 +135,7 @@ def _read_task_of_each_row(rows: EpisodeRows, locator: EpisodeLocator) -> list[P
 
 
 def _choose_instruction(
-    rows: EpisodeRows, row_wordings: Sequence[Paraphrases], more_wordings: Paraphrases
+    rows: SourceRows, row_wordings: Sequence[Paraphrases], more_wordings: Paraphrases
 ) -> Paraphrases:
     """Return the wordings of the instruction. A task text that changes is a subtask, and gives none."""
     is_constant = len({first_wording(wordings) for wordings in row_wordings}) == 1
@@ -148,7 +148,7 @@ def _choose_instruction(
     return paraphrases
 
 
-def _read_kept_column(rows: EpisodeRows, column: str) -> tuple[Extra, NDArray[Any]]:
+def _read_kept_column(rows: SourceRows, column: str) -> tuple[Extra, NDArray[Any]]:
     """Return the description and the values of a column of `--keep`."""
     if column in rows and is_text(rows.table[column].type):
         texts = np.array([text or "" for text in rows.get_values(column)], str)
@@ -209,7 +209,7 @@ def _slice_rows(values: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
 
 
 def _build_provenance(
-    rows: EpisodeRows, locator: EpisodeLocator, faults: Faults, video_oddities: set[str]
+    rows: SourceRows, locator: EpisodeLocator, faults: Faults, video_oddities: set[str]
 ) -> Provenance:
     layout = locator.layout
     description = f"LeRobot {layout.version}"
@@ -233,7 +233,7 @@ def _build_provenance(
     )
 
 
-def _describe_destinations(rows: EpisodeRows, locator: EpisodeLocator) -> dict[str, str]:
+def _describe_destinations(rows: SourceRows, locator: EpisodeLocator) -> dict[str, str]:
     """Return where each column of the source goes. A later assignment replaces an earlier one."""
     layout = locator.layout
     destinations = dict.fromkeys(sorted(rows.bulky_columns), LEFT_OUT)

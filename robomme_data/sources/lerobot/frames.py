@@ -13,7 +13,7 @@ from robomme_data.sources.lerobot.frame_finder import FrameFinder
 from robomme_data.sources.lerobot.locator import EpisodeLocator
 from robomme_data.sources.lerobot.lookup import look_up_frames
 from robomme_data.sources.lerobot.parquet import require_no_lfs_pointer
-from robomme_data.sources.lerobot.rows import EpisodeRows
+from robomme_data.sources.lerobot.rows import SourceRows
 
 if TYPE_CHECKING:
     from robomme_data.core.media.video import VideoReader
@@ -66,7 +66,7 @@ class EpisodeCameras:
         oddities: What is unusual about the videos, but no fault.
     """
 
-    def __init__(self, locator: EpisodeLocator, rows: EpisodeRows, *, to_verify: bool) -> None:
+    def __init__(self, locator: EpisodeLocator, rows: SourceRows, *, to_verify: bool) -> None:
         self._locator = locator
         self._rows = rows
         self._to_verify = to_verify

@@ -15,7 +15,7 @@ from robomme_data.sources.lerobot.copies import find_route_boundaries
 from robomme_data.sources.lerobot.layout import BOOKKEEPING_COLUMNS, LeRobotLayout
 from robomme_data.sources.lerobot.parquet import is_number, is_text
 from robomme_data.sources.lerobot.records import read_texts
-from robomme_data.sources.lerobot.rows import EpisodeRows
+from robomme_data.sources.lerobot.rows import SourceRows
 from robomme_data.sources.text import first_wording
 
 _SUBTASK_INDEX = re.compile(r"(?P<name>\w*subtask\w*)_index")
@@ -28,7 +28,7 @@ _SEGMENT_LABELS = ("simple_subgoal", "subtask", _CHANGING_TASK, _LANGUAGE_SUBTAS
 _Labels = dict[str, list[Any]]
 
 
-def list_label_columns(rows: EpisodeRows, layout: LeRobotLayout) -> list[str]:
+def list_label_columns(rows: SourceRows, layout: LeRobotLayout) -> list[str]:
     """Return the columns that go to the analysis folder."""
     taken = (
         *BOOKKEEPING_COLUMNS,
@@ -41,7 +41,7 @@ def list_label_columns(rows: EpisodeRows, layout: LeRobotLayout) -> list[str]:
 
 
 def read_step_labels(
-    rows: EpisodeRows,
+    rows: SourceRows,
     layout: LeRobotLayout,
     execution_start: int,
     task_texts: Sequence[str],
@@ -76,7 +76,7 @@ def read_step_labels(
     return labels, segments_of(texts, demonstration_end, boundaries)
 
 
-def has_uneven_times(rows: EpisodeRows, layout: LeRobotLayout) -> bool:
+def has_uneven_times(rows: SourceRows, layout: LeRobotLayout) -> bool:
     """Return whether some timestamp is half a step or more away from where the rate puts its row."""
     times = rows.get_timestamps()
     steps_by_time = (times - times[0]) * float(layout.fps)
@@ -84,7 +84,7 @@ def has_uneven_times(rows: EpisodeRows, layout: LeRobotLayout) -> bool:
 
 
 def _collect_labels(
-    rows: EpisodeRows, layout: LeRobotLayout, task_texts: Sequence[str], subtasks_file: File | None
+    rows: SourceRows, layout: LeRobotLayout, task_texts: Sequence[str], subtasks_file: File | None
 ) -> _Labels:
     """Return the label columns, and the labels that follow from them. A column of the same name wins."""
     labels = {name: _read_plain_values(rows, name) for name in list_label_columns(rows, layout)}
@@ -103,7 +103,7 @@ def _collect_labels(
     return {name: values for name, values in labels.items() if _has_a_value(values)}
 
 
-def _read_plain_values(rows: EpisodeRows, column: str) -> list[Any]:
+def _read_plain_values(rows: SourceRows, column: str) -> list[Any]:
     """Return numbers, texts and arrays of numbers as they are, and anything else as JSON text."""
     data_type = rows.table[column].type
     values = rows.get_values(column)
@@ -118,9 +118,7 @@ def _read_plain_values(rows: EpisodeRows, column: str) -> list[Any]:
     return [value if isinstance(value, str | None) else json.dumps(value, default=str) for value in values]
 
 
-def _look_up_subtasks(
-    rows: EpisodeRows, column: str, subtasks: Mapping[int, Paraphrases]
-) -> list[str | None]:
+def _look_up_subtasks(rows: SourceRows, column: str, subtasks: Mapping[int, Paraphrases]) -> list[str | None]:
     """Return the text for each index in a column. A missing or negative index stands for no subtask."""
     texts: list[str | None] = []
     for index in _read_plain_values(rows, column):
@@ -135,7 +133,7 @@ def _look_up_subtasks(
     return texts
 
 
-def _read_language_subtasks(rows: EpisodeRows, layout: LeRobotLayout) -> list[str | None]:
+def _read_language_subtasks(rows: SourceRows, layout: LeRobotLayout) -> list[str | None]:
     """Return the subtask of each row, from LeRobot's language column.
 
     Every row of that column repeats all messages of the episode, each like

@@ -36,7 +36,7 @@ class VideoSpan:
 
 @dataclass(frozen=True)
 class EpisodeEntry:
-    """One episode, as its line describes it. `Listing` returns entries that are corrected by the rows.
+    """One episode, as its line describes it. `EpisodeListing` corrects it by the rows.
 
     Attributes:
         number: Its `episode_index`.

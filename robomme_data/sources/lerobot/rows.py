@@ -41,7 +41,7 @@ class _RowsInGroup:
     positions: NDArray[np.intp]
 
 
-class EpisodeRows:
+class SourceRows:
     """The rows of one episode.
 
     Args:
