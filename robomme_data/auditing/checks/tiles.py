@@ -8,7 +8,6 @@ move turn up again, so neither is taken for a tile.
 """
 
 import colorsys
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
@@ -184,26 +183,15 @@ def _solid(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 def _blobs(name: str, mask: NDArray[np.bool_]) -> list[_Blob]:
-    """The largest connected patches, found by joining runs of pixels that touch from row to row."""
-    rows, edges = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
-    runs = np.stack([rows[::2], edges[::2], edges[1::2]], axis=1).tolist()
-    unvisited: dict[int, set[tuple[int, int]]] = defaultdict(set)
-    for row, start, stop in runs:
-        unvisited[row].add((start, stop))
+    """Return the few largest connected patches of the mask."""
+    from scipy import ndimage
+
+    numbers, _ = ndimage.label(mask)
+    sizes = np.bincount(numbers.ravel())
     blobs = []
-    for row, start, stop in runs:
-        if (start, stop) not in unvisited[row]:
-            continue
-        unvisited[row].remove((start, stop))
-        patch = [(row, start, stop)]
-        for y, left, right in patch:  # grows as it is walked
-            for near in (y - 1, y + 1):
-                touching = {run for run in unvisited[near] if run[0] < right and left < run[1]}
-                unvisited[near] -= touching
-                patch += [(near, *run) for run in touching]
-        ys, lefts, rights = zip(*patch, strict=True)
-        if (size := sum(rights) - sum(lefts)) >= _MIN_TILE_PIXELS:
-            blobs.append(_Blob(name, size, min(lefts), max(rights), min(ys), max(ys) + 1))
+    for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
+        if sizes[number] >= _MIN_TILE_PIXELS:
+            blobs.append(_Blob(name, int(sizes[number]), columns.start, columns.stop, rows.start, rows.stop))
     return sorted(blobs, key=lambda blob: -blob.size)[:_CANDIDATES]
 
 

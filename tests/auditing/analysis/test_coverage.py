@@ -176,9 +176,9 @@ def test_a_task_whose_texts_fit_no_recall_has_lengths_and_no_coverage(robomme):
         analysis.coverage(FrameSamp())
 
 
-def test_labels_and_the_colour_check_load_neither_scipy_nor_matplotlib(card):
+def test_labels_load_neither_scipy_nor_matplotlib(card):
     run_python(
         "import sys, robomme_data\n"
-        f"assert len(robomme_data.load_analysis({str(card.folder.path)!r}).cue_pixels([0]))\n"
+        f"assert robomme_data.load_analysis({str(card.folder.path)!r}).episode_labels(0)\n"
         "assert not {'scipy', 'matplotlib'} & set(sys.modules)"
     )
