@@ -1,1 +1,5 @@
-"""The folders that hold answers: writing them, and reading them back."""
+"""Writes the folders that hold answers, and reads them back. No loader and no policy writer imports this.
+
+A task spec is applied to each episode's annotations (`spans`, `values`, `recalls`, `tables`). `writer`
+stores the result in the analysis folder. `reader` opens that folder, and `labels` makes training targets.
+"""

@@ -1,117 +1,134 @@
-"""Reading an analysis folder, and the frames and states that its answers are compared with."""
+"""Reads an analysis folder: its tables, its task specs, and the training labels of its episodes."""
 
 import json
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled
 from robomme_data.answers.labels import COMPLETED, SUBGOALS, episode_labels
-from robomme_data.answers.phases import Phases, Recall, find_phases
-from robomme_data.answers.writer import PROVENANCE_FILE, answers_table, recalls_table
-from robomme_data.core.annotations import Segment
-from robomme_data.core.episode import Camera, Pixels
+from robomme_data.answers.recalls import EpisodeRecall, Phases, find_phases
+from robomme_data.answers.spans import AnnotatedEpisode
+from robomme_data.answers.tables import apply_specs
+from robomme_data.answers.writer import PROVENANCE_FILE
+from robomme_data.core.annotations import Segment, StepLabels
+from robomme_data.core.arguments import as_path as as_path
 from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, whole_number
-from robomme_data.core.tasks.spec import TaskSpec, built_in_spec, stored_spec
-from robomme_data.loading.episodes import EpisodeLabels, Episodes
-from robomme_data.loading.selection import chosen_episodes
+from robomme_data.core.spacing import pick_at_most
+from robomme_data.core.tasks.spec import TaskSpec, built_in_spec, parse_stored_spec
+from robomme_data.loading.episodes import EpisodeLabels
 from robomme_data.storage.dataset import Dataset, Folder, folders_in
 from robomme_data.storage.finding import SyntheticDataWarning, locate
 from robomme_data.storage.kinds import POLICY
+from robomme_data.storage.registry import open_store
+from robomme_data.storage.store import Store
 from robomme_data.storage.video_demos import lacks_demo_frames
+
+at_most = pick_at_most
 
 _STEPS_FILE = "steps.parquet"
 _FIRST_FORMAT_WITH_PHASES_BY_STEP = 3
-_FROM_THE_SPEC = ["slot_order", "cue_start", "cue_stop", "recall_start"]
+# In a merged dataset whose first task has no spec, these columns stand among the scene fields.
+_COLUMNS_FROM_THE_SPEC = ("slot_order", "cue_start", "cue_stop", "recall_start")
 
-_Item = TypeVar("_Item")
+
+class _StepsFooter(NamedTuple):
+    """The footer of the table `steps`, and the names of its columns."""
+
+    metadata: pq.FileMetaData
+    columns: list[str]
 
 
 class AnalysisReader:
-    """The contents of an analysis folder, each read on first use. `Analysis` adds the statistics.
+    """The contents of an analysis folder. Each table is read when it is first needed.
 
     Args:
         folder: The analysis folder.
-        frames: The policy folder of the same episodes. The default is the sibling.
+        frames: The policy folder of the same episodes. The default is the one beside the analysis folder.
         task_spec: Replaces the stored spec of the task with its name, or of the only task.
     """
 
     def __init__(
         self, folder: Folder, frames: str | PathLike[str] | None = None, task_spec: TaskSpec | None = None
     ) -> None:
-        self._task_spec = task_spec
         self.folder = folder
         self.info = folder.info
         self._frames = frames
-        self._labels: dict[int, EpisodeLabels] = {}
+        self._task_spec = task_spec
+        self._labels_by_episode: dict[int, EpisodeLabels] = {}
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
-        """A row per episode: its seed, lengths, scene fields and the landmarks of its first recall."""
-        return self._read("episodes")
+        """A table with a row for each episode: its scene seed, length, first recall and scene fields."""
+        return self._read_table("episodes")
 
     @cached_property
     def segments(self) -> pd.DataFrame:
-        """A row per annotated segment, unmerged. `stop` is exclusive."""
-        return self._read("segments")
+        """A table with a row for each annotated segment, as the source has them. `stop` is exclusive."""
+        return self._read_table("segments")
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        """A row per step, for sources that label each one (RoboMME); else empty."""
-        has_steps = _STEPS_FILE in self.folder.manifest.files
-        return self._read("steps") if has_steps else pd.DataFrame(columns=["episode_index", "frame_index"])
+        """A table with a row for each step. It is empty unless the source labels steps, as RoboMME does."""
+        if _STEPS_FILE not in self.folder.manifest.files:
+            return pd.DataFrame(columns=["episode_index", "frame_index"])
+        return self._read_table("steps")
 
     @cached_property
     def answers(self) -> pd.DataFrame:
-        """A row per episode and answer: its `name`, `kind` and `value`."""
-        table = self._read_or_fill("answers")
-        return table.assign(value=pd.Series(map(json.loads, table["value"]), dtype=object))
+        """A table with a row for each episode and answer: its `name`, `kind` and `value`."""
+        table = self._read_spec_table("answers")
+        values = [json.loads(text) for text in table["value"]]
+        return table.assign(value=pd.Series(values, dtype=object))
 
     @cached_property
     def recalls(self) -> pd.DataFrame:
-        """A row per recall: what is seen from `cue_start` to `cue_stop` is needed in the span `use`."""
-        return self._read_or_fill("recalls")
+        """A table with a row for each recall: the steps of its cue, and the recall steps that need it.
+
+        The cue runs from `cue_start` to `cue_stop`, and the recall steps from `use_start` to `use_stop`.
+        Both stops are exclusive. `answer` names the answer that the cue shows, or is null.
+        """
+        return self._read_spec_table("recalls")
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
-        """The source files, where each of their fields went, and what was skipped."""
+        """The record of the conversion: its source files, where their fields went, and what it skipped."""
         content: dict[str, Any] = json.loads(self.folder.file(PROVENANCE_FILE).read_bytes())
         return content
 
     @cached_property
     def specs(self) -> dict[str, TaskSpec]:
-        """By the `task_name` of `episodes`, as they stood at conversion."""
-        specs = {spec["name"]: stored_spec(spec) for spec in self.provenance["specs"]}
-        tasks = self.episodes["task_name"].unique().tolist()
+        """The task specs by task name, as they were at conversion or as `task_spec=` replaces one."""
+        task_names = self.episodes["task_name"].unique().tolist()
+        specs = {}
+        # Format 1 stored no specs for RoboDojo's tasks.
         if any("RoboDojo" in layout for layout in self.provenance.get("layouts", ())):
-            # Format 1 had no specs for these.
-            specs = {task: spec for task in tasks if (spec := built_in_spec(task, "RoboDojo"))} | specs
-        if given := self._task_spec:
-            if len(tasks) > 1 and given.name not in tasks:
-                raise UsageError(f"the task spec's name {given.name!r} must be one of: {', '.join(tasks)}")
-            specs[given.name if len(tasks) > 1 else tasks[0]] = given
+            for name in task_names:
+                if spec := built_in_spec(name, "RoboDojo"):
+                    specs[name] = spec
+        for content in self.provenance["specs"]:
+            specs[content["name"]] = parse_stored_spec(content)
+        if self._task_spec:
+            specs[choose_task_for_spec(self._task_spec, task_names)] = self._task_spec
         return specs
 
     @cached_property
     def policy_folder(self) -> Path:
-        """The folder that holds these episodes' pixels."""
-        policy = locate(self._frames, *POLICY) if self._frames else self._policy_sibling()
+        """The path of the policy folder from which these episodes' frames and states are read."""
+        policy = locate(self._frames, *POLICY) if self._frames else self._find_policy_sibling()
         if policy is None:
+            cause = "no Arrow or LeRobot folder is beside it"
             advice = "Pass load_analysis(..., frames=FOLDER)."
-            raise DatasetNotFoundError(
-                Problem(self.folder.path, "no Arrow or LeRobot folder is beside it", advice=advice)
-            )
+            raise DatasetNotFoundError(Problem(self.folder.path, cause, advice=advice))
         policy.require_finished()
         policy.require_same_recordings(self.folder)
         if lacks_demo_frames(policy.manifest):
@@ -120,98 +137,124 @@ class AnalysisReader:
         return policy.path
 
     def episode_labels(self, episode: int) -> EpisodeLabels:
-        """The targets that `load_windows(..., labels=self)` adds to an episode's samples.
+        """Return the labels that `load_windows(..., labels=analysis)` adds to an episode's samples.
 
         Args:
             episode: Its `episode_index`.
         """
-        if type(episode) is not int or not 0 <= episode < len(self.info.episodes):  # a loader's is checked
-            (episode,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(self.info.episodes))
-        if episode not in self._labels:
-            length, segments = self.info.episodes[episode].length, self._segments.get(episode, [])
-            step_labels = self._step_labels(episode, *SUBGOALS, COMPLETED)
-            seed, phases = self._seeds[episode], self._phases(episode)
-            self._labels[episode] = episode_labels(length, segments, step_labels, seed, phases)
-        return self._labels[episode]
+        # A loader calls this for every sample, so a plain int skips the slower check.
+        if type(episode) is not int:
+            episode = whole_number("episode", episode, minimum=0)
+        if episode not in self._labels_by_episode:
+            self._labels_by_episode[episode] = self._build_labels(episode)
+        return self._labels_by_episode[episode]
 
-    def _phases(self, episode: int) -> Phases | None:
-        """Return the phases that the recalls give. An older folder keeps the phases of its segments."""
-        is_older = self.folder.manifest.format < _FIRST_FORMAT_WITH_PHASES_BY_STEP
-        if (is_older and not self._task_spec) or episode not in self._recalls:
-            return None
-        spec = self.specs[self.episodes["task_name"][episode]]
-        return find_phases(self._recalls[episode], spec, self.info.episodes[episode].length)
-
-    @cached_property
-    def _recalls(self) -> dict[int, list[Recall]]:
-        found: dict[int, list[Recall]] = {}
-        for row in self.recalls.itertuples():
-            cue, use = range(row.cue_start, row.cue_stop), range(row.use_start, row.use_stop)
-            found.setdefault(row.episode_index, []).append(Recall(row.answer, cue, use))
-        return found
-
-    def _policy_sibling(self) -> Folder | None:
-        """Prefer a current folder. An earlier release may have left a stale one beside it."""
-        dataset = Dataset.around(self.folder)
-        return dataset.current(POLICY) or next(
-            (each for each in dataset.folders if each.kind in POLICY), None
+    def _build_labels(self, episode: int) -> EpisodeLabels:
+        count = len(self.info.episodes)
+        if not 0 <= episode < count:
+            raise UsageError(f"there is no episode {episode}; the dataset has 0 to {count - 1}")
+        return episode_labels(
+            length=self.info.episodes[episode].length,
+            segments=self._segments_by_episode.get(episode, []),
+            step_labels=self._read_step_labels(episode, [*SUBGOALS, COMPLETED]),
+            seed=self._scene_seeds[episode],
+            phases=self._find_phases(episode),
         )
 
+    def _find_phases(self, episode: int) -> Phases | None:
+        """Return the phases that the recalls give. An older folder keeps the phases of its segments."""
+        is_older = self.folder.manifest.format < _FIRST_FORMAT_WITH_PHASES_BY_STEP
+        if is_older and not self._task_spec:
+            return None
+        if episode not in self._recalls_by_episode:
+            return None
+        spec = self.specs[self.episodes["task_name"][episode]]
+        return find_phases(self._recalls_by_episode[episode], spec, self.info.episodes[episode].length)
+
+    def _find_policy_sibling(self) -> Folder | None:
+        """Prefer a current folder. A stale one is returned last, so that the error can say what differs."""
+        dataset = Dataset.around(self.folder)
+        policy_folders = (folder for folder in dataset.folders if folder.kind in POLICY)
+        return dataset.current(POLICY) or next(policy_folders, None)
+
     @cached_property
-    def _seeds(self) -> list[int | None]:
-        with self._parquet("episodes.parquet") as file:
+    def _recalls_by_episode(self) -> dict[int, list[EpisodeRecall]]:
+        recalls = defaultdict(list)
+        for row in self.recalls.itertuples():
+            cue = range(row.cue_start, row.cue_stop)
+            recall_steps = range(row.use_start, row.use_stop)
+            recalls[row.episode_index].append(EpisodeRecall(row.answer, cue, recall_steps))
+        return dict(recalls)
+
+    @cached_property
+    def _scene_seeds(self) -> list[int | None]:
+        with self._open_parquet("episodes.parquet") as file:
             return list(file.read(["seed"], use_threads=False)["seed"].to_pylist())
 
     @cached_property
-    def _segments(self) -> dict[int, list[Segment]]:
-        with self._parquet("segments.parquet") as file:
+    def _segments_by_episode(self) -> dict[int, list[Segment]]:
+        with self._open_parquet("segments.parquet") as file:
             table = file.read(["episode_index", "start", "stop", "text", "phase"], use_threads=False)
-        found: dict[int, list[Segment]] = {}
+        segments = defaultdict(list)
         for episode, start, stop, text, phase in zip(*table.to_pydict().values(), strict=True):
-            segment = Segment(start, stop, sys.intern(text), phase and sys.intern(phase))
-            found.setdefault(episode, []).append(segment)
-        return found
+            # Episodes repeat the same few texts, so one copy of each is shared.
+            shared_phase = sys.intern(phase) if phase else phase
+            segments[episode].append(Segment(start, stop, sys.intern(text), shared_phase))
+        return dict(segments)
 
     @cached_property
-    def _steps_footer(self) -> tuple[pq.FileMetaData | None, list[str]]:
-        """With the columns. It grows with the episodes, so it is parsed once."""
+    def _steps_footer(self) -> _StepsFooter | None:
+        """The footer grows with the number of episodes, so it is parsed once and not for each of them."""
         if _STEPS_FILE not in self.folder.manifest.files:
-            return None, []
-        with self._parquet(_STEPS_FILE) as steps:
-            return steps.metadata, steps.schema_arrow.names
+            return None
+        with self._open_parquet(_STEPS_FILE) as file:
+            return _StepsFooter(file.metadata, file.schema_arrow.names)
 
-    def _step_labels(self, episode: int, *names: str) -> dict[str, list[Any]]:
-        footer, stored = self._steps_footer
-        if not (stored and (known := [name for name in dict.fromkeys(names) if name in stored])):
+    def _read_step_labels(self, episode: int, names: Iterable[str]) -> StepLabels:
+        """Return those of the named step labels that the folder has. Each episode is one row group."""
+        footer = self._steps_footer
+        if footer is None:
             return {}
-        with self._parquet(_STEPS_FILE, footer) as steps:
-            return dict(steps.read_row_group(episode, known, use_threads=False).to_pydict())
+        stored_names = [name for name in dict.fromkeys(names) if name in footer.columns]
+        if not stored_names:
+            return {}
+        with self._open_parquet(_STEPS_FILE, footer.metadata) as file:
+            return dict(file.read_row_group(episode, stored_names, use_threads=False).to_pydict())
 
-    def _read_or_fill(self, name: str) -> pd.DataFrame:
+    def _read_spec_table(self, name: str) -> pd.DataFrame:
         if f"{name}.parquet" in self.folder.manifest.files and not self._task_spec:
-            return self._read(name)
-        answers, recalls = self._filled
-        return _frame(answers_table(answers) if name == "answers" else recalls_table(recalls))
+            return self._read_table(name)
+        return _to_data_frame(self._computed_spec_tables[name])
 
     @cached_property
-    def _filled(self) -> tuple[list[AnswerRow], list[RecallRow]]:
-        """For format 1, which stored neither table, and for a spec that is being tried."""
-        episodes = []
-        for index, scene in read_scenes(self.episodes).items():
-            if spec := self.specs.get(self.episodes["task_name"][index]):
-                labels = cache(
-                    partial(self._step_labels, index, *(rule.label or "" for rule in spec.answers))
-                )
-                info, segments = self.info.episodes[index], self._segments.get(index, [])
-                episodes.append(AnnotatedEpisode(index, info, spec, scene, segments, labels))
-        return filled(episodes)
+    def _computed_spec_tables(self) -> dict[str, pa.Table]:
+        """`answers` and `recalls` are computed for format 1, which stored neither, and for `task_spec=`."""
+        return apply_specs(self._annotate_episodes()).as_arrow()
 
-    def _read(self, name: str) -> pd.DataFrame:
-        with self._parquet(f"{name}.parquet") as file:
-            return _frame(file.read(use_threads=False))
+    def _annotate_episodes(self) -> Iterator[AnnotatedEpisode]:
+        for index, scene in read_scenes(self.episodes).items():
+            spec = self.specs.get(self.episodes["task_name"][index])
+            if spec is None:
+                continue
+            recorded = self.info.episodes[index]
+            label_names = [rule.label for rule in spec.answers if rule.label]
+            yield AnnotatedEpisode(
+                index=index,
+                spec=spec,
+                length=recorded.length,
+                execution_start=recorded.execution_start,
+                instruction=recorded.task,
+                scene=scene,
+                segments=self._segments_by_episode.get(index, []),
+                read_step_labels=cache(partial(self._read_step_labels, index, label_names)),
+            )
+
+    def _read_table(self, name: str) -> pd.DataFrame:
+        with self._open_parquet(f"{name}.parquet") as file:
+            return _to_data_frame(file.read(use_threads=False))
 
     @contextmanager
-    def _parquet(self, name: str, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
+    def _open_parquet(self, name: str, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
         path = self.folder.file(name)
         try:
             with path.open("rb") as file:
@@ -219,91 +262,84 @@ class AnalysisReader:
         except (pa.ArrowException, OSError) as error:
             raise DataError(Problem(path, f"damaged table ({error})", advice="Convert again.")) from error
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        folder = self.folder.path, self.folder.manifest.fingerprint
-        return _reopened, (type(self), *folder, self._frames, self._task_spec)
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle plain values only. A worker reads the tables itself, and the pickle names no module."""
+        return {
+            "path": str(self.folder.path),
+            "fingerprint": self.folder.manifest.fingerprint,
+            "frames": fspath(self._frames) if self._frames else None,
+            "task_spec": self._task_spec.model_dump() if self._task_spec else None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open the folder again. Raise `DataError` if its data has changed."""
+        folder = Folder.unchanged(Path(state["path"]), state["fingerprint"])
+        task_spec = TaskSpec.model_validate(state["task_spec"]) if state["task_spec"] else None
+        AnalysisReader.__init__(self, folder, state["frames"], task_spec)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.folder.path)!r}, episodes={len(self.info.episodes)})"
 
 
-def _reopened(kind: type[AnalysisReader], path: Path, fingerprint: str, *options: Any) -> AnalysisReader:
-    return kind(Folder.unchanged(path, fingerprint), *options)
+def _to_data_frame(table: pa.Table) -> pd.DataFrame:
+    return pd.DataFrame({name: _to_series(table[name]) for name in table.column_names})
 
 
-def _frame(table: pa.Table) -> pd.DataFrame:
-    return pd.DataFrame({name: _series(table[name]) for name in table.column_names})
-
-
-def _series(column: pa.ChunkedArray) -> pd.Series:
+def _to_series(column: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_nested(column.type):
-        return pd.Series(column.to_pylist(), dtype=object)  # lists and dicts, not NumPy arrays
+        # Users get lists and dicts. `to_pandas` would give NumPy arrays.
+        return pd.Series(column.to_pylist(), dtype=object)
     if pa.types.is_integer(column.type) and column.null_count:
-        return pd.Series(column.to_pylist(), dtype="Int64")  # as floats, large seeds would round
+        # `to_pandas` would give floats, which round a large scene seed.
+        return pd.Series(column.to_pylist(), dtype="Int64")
     return column.to_pandas(use_threads=False)
 
 
-class NotApplicableError(DataError):
-    """The dataset lacks what a check needs. Nothing is damaged, so an audit skips that check."""
+def choose_task_for_spec(spec: TaskSpec, task_names: list[str]) -> str:
+    """Return the task that a user's spec is meant for: the only task, or the one with the spec's name."""
+    if len(task_names) == 1:
+        return task_names[0]
+    if spec.name not in task_names:
+        raise UsageError(f"the task spec's name {spec.name!r} must be one of: {', '.join(task_names)}")
+    return spec.name
 
 
-def not_applicable(analysis: AnalysisReader, cause: str) -> NotApplicableError:
-    return NotApplicableError(Problem(analysis.folder.path, cause))
+def find_scene_columns(episodes: pd.DataFrame) -> dict[str, str]:
+    """Return the column of each scene field that at least one of these episodes has.
 
-
-def as_path(name: str, value: object) -> Path:
-    if not isinstance(value, str | PathLike):
-        raise UsageError(f"{name} must be a path, not {value!r}")
-    return Path(value).expanduser()
-
-
-def scene_fields(episodes: pd.DataFrame) -> dict[str, str]:
-    """The column of each scene field that one of these episodes has. They follow the table's own columns."""
-    later = episodes.loc[:, "source_file":].iloc[:, 1:].drop(columns=_FROM_THE_SPEC, errors="ignore")
-    return {column.removeprefix("scene."): column for column in later.dropna(axis="columns", how="all")}
+    The scene fields follow the column `source_file`. The field "length" is in the column "scene.length".
+    """
+    first = episodes.columns.get_loc("source_file") + 1
+    columns = {}
+    for column in episodes.columns[first:]:
+        if column not in _COLUMNS_FROM_THE_SPEC and episodes[column].notna().any():
+            columns[column.removeprefix("scene.")] = column
+    return columns
 
 
 def read_scenes(episodes: pd.DataFrame) -> dict[int, dict[str, Any]]:
-    """Return the scene fields that each of these episodes has."""
-    fields, scenes = scene_fields(episodes), {}
+    """Return the scene fields of each of these episodes, by `episode_index`."""
+    columns = find_scene_columns(episodes)
+    scenes = {}
     for row in episodes.to_dict("records"):
-        given = {name: row[column] for name, column in fields.items()}
-        scenes[row["episode_index"]] = {
-            name: value for name, value in given.items() if pd.isna(value) is not True
-        }
+        scene = {name: row[column] for name, column in columns.items() if not _is_missing(row[column])}
+        scenes[row["episode_index"]] = scene
     return scenes
 
 
-class PolicyReader:
-    """The frames and states of an analysis's episodes, read as the window loader reads them."""
-
-    def __init__(self, analysis: AnalysisReader) -> None:
-        (self._store,) = Episodes(folders_in(analysis.policy_folder), None).stores
-        self.info = self._store.info
-        self.cameras = self.info.features.cameras
-
-    def frames(self, episode: int, camera: Camera, steps: Sequence[int]) -> Pixels:
-        distinct, positions = np.unique(steps, return_inverse=True)
-        frames = np.empty((len(distinct), *camera.shape), np.uint8)
-        self._store.decode(episode, camera.name, distinct.tolist(), list(frames), scaled=False)
-        return frames[positions]
-
-    def states(self, episode: int, steps: Sequence[int]) -> NDArray[np.float32]:
-        return self._store.tables(episode).state[list(steps)]
+def _is_missing(value: Any) -> bool:
+    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
 
 
-def spread(among: Sequence[_Item], count: int) -> list[_Item]:
-    """`count` items, evenly spaced from the first to the last. They repeat where there are fewer."""
-    return [among[index] for index in np.linspace(0, len(among) - 1, count, dtype=int)]
-
-
-def at_most(among: Sequence[_Item], limit: int) -> list[_Item]:
-    return spread(among, min(limit, len(among)))
+def open_policy_store(analysis: AnalysisReader) -> Store:
+    """Return the store that reads the frames and states of an analysis's episodes."""
+    (folder,) = folders_in(analysis.policy_folder)
+    return open_store(folder)
 
 
 @contextmanager
 def quiet_about_demo_data() -> Iterator[None]:
-    """For opening the sibling of a folder that has already said that it is synthetic."""
+    """Silence the warning that a folder is synthetic, when a folder beside it has already given it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntheticDataWarning)
         yield

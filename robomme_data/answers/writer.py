@@ -1,24 +1,23 @@
-"""Writes the analysis folder: the only writer that is handed annotations."""
+"""Writes the analysis folder, which holds the annotations and the answers of a dataset."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from fractions import Fraction
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from robomme_data.answers.filling import AnnotatedEpisode, AnswerRow, RecallRow, filled, find_recalls
-from robomme_data.answers.phases import find_phases, label_segments, landmark_columns
-from robomme_data.core.annotations import Annotations, StepLabels
+from robomme_data.answers.card_coverage import count_card_coverage
+from robomme_data.answers.recalls import EpisodeRecall, find_phases, find_recalls
+from robomme_data.answers.spans import AnnotatedEpisode
+from robomme_data.answers.tables import SpecTables, apply_specs
+from robomme_data.core.annotations import Annotations, Segment, StepLabels
 from robomme_data.core.digests import digest_of
 from robomme_data.core.tasks.rules import SLOT_ORDER
 from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.core.wording import number_ranges
-from robomme_data.history.sampler import Moment, Sampler
-from robomme_data.history.samplers import FrameSamp, Recent
 from robomme_data.storage.cards.facts import Description, Table, plain_columns
 from robomme_data.storage.formats.arrays import parquet_bytes
 from robomme_data.storage.formats.target import EncodedDataset, FolderFiles, Target
@@ -27,13 +26,20 @@ from robomme_data.storage.manifest import DatasetInfo
 
 PROVENANCE_FILE = "provenance.json"
 
-_HISTORIES_ON_THE_CARD = (*(Recent(seconds=seconds) for seconds in (15, 20, 60)), FrameSamp(32))
-_INTEGERS = ("episode_index", "source_episode", "seed", "length", "captures")
-_LANDMARKS = ("cue_start", "cue_stop", "recall_start", "execution_start")
-_OWN_TYPES = dict.fromkeys(_INTEGERS + _LANDMARKS, pa.int64()) | {SLOT_ORDER: pa.list_(pa.int64())}
-_ANSWERS = pa.schema(dict.fromkeys(AnswerRow._fields, pa.string()) | {"episode_index": pa.int64()})
-_RECALLS = pa.schema(dict.fromkeys(RecallRow._fields, pa.int64()) | {"answer": pa.string()})
-_SEGMENTS = pa.schema(
+# These columns of `episodes` may be all null, so Arrow could not infer their types.
+_EPISODE_COLUMN_TYPES = {
+    "episode_index": pa.int64(),
+    "source_episode": pa.int64(),
+    "seed": pa.int64(),
+    "length": pa.int64(),
+    "captures": pa.int64(),
+    SLOT_ORDER: pa.list_(pa.int64()),
+    "cue_start": pa.int64(),
+    "cue_stop": pa.int64(),
+    "recall_start": pa.int64(),
+    "execution_start": pa.int64(),
+}
+_SEGMENTS_SCHEMA = pa.schema(
     {
         "episode_index": pa.int64(),
         "start": pa.int64(),
@@ -44,244 +50,293 @@ _SEGMENTS = pa.schema(
 )
 
 
-def answers_table(rows: Sequence[AnswerRow]) -> pa.Table:
-    """The values are JSON texts, since they are of several types."""
-    encoded = [row._replace(value=json.dumps(row.value, ensure_ascii=False))._asdict() for row in rows]
-    return pa.Table.from_pylist(encoded, _ANSWERS)
-
-
-def recalls_table(rows: Sequence[RecallRow]) -> pa.Table:
-    return pa.Table.from_pylist([row._asdict() for row in rows], _RECALLS)
-
-
 @dataclass(frozen=True)
 class LabelledEpisode:
+    """All that is known about one episode and must be kept from the policy.
+
+    Attributes:
+        source_episode: Its number in the source.
+        source_file: The path of the file that it came from.
+        captures: The number of frames that were recorded, which may exceed its number of steps.
+        task_name: The name of its task.
+        spec: The spec of that task, if there is one.
+        annotations: Its scene seed, scene fields and segments.
+        step_labels: Returns its step labels by name. They are empty if the source has none.
+        step_label_names: The names of those labels.
+    """
+
     source_episode: int | None
     source_file: str
     captures: int
     task_name: str
     spec: TaskSpec | None
     annotations: Annotations
-    step_labels: Callable[[], StepLabels]  # empty where the source has none
+    step_labels: Callable[[], StepLabels]
     step_label_names: Sequence[str]
 
 
 class LabelledDataset(EncodedDataset):
-    """What a folder that holds answers is made from."""
+    """An encoded dataset with its annotations. Only the writers of folders that hold answers receive it."""
 
     def __init__(
         self, policy: EncodedDataset, labels: Sequence[LabelledEpisode], provenance: Mapping[str, Any]
     ) -> None:
         super().__init__(policy.info, policy.episodes, policy.video, policy.specs)
-        self.labels, self.provenance = labels, provenance
+        self.labels = labels
+        self.provenance = provenance
         self.tables = AnalysisTables(policy.info, labels)
 
     @property
     def digest(self) -> str:
-        """Of all that Mem-0's labels depend on beyond the instructions: the segments and the memory class."""
-        suites = [episode.spec.suite if episode.spec else "" for episode in self.labels]
-        segments = [
-            [(each.start, each.stop, each.text) for each in episode.annotations.segments]
-            for episode in self.labels
-        ]
-        return digest_of(list(zip(suites, segments, strict=True)))[:16]
+        """A digest of each episode's suite and segments. Mem-0's labels are stale if it has changed."""
+        episodes = []
+        for episode in self.labels:
+            suite = episode.spec.suite if episode.spec else ""
+            segments = [(item.start, item.stop, item.text) for item in episode.annotations.segments]
+            episodes.append((suite, segments))
+        return digest_of(episodes)[:16]
 
 
 class AnalysisFolder(Target[LabelledDataset]):
+    """The kind of folder that holds a dataset's answers."""
+
     kind = ANALYSIS
     purpose = "the answers: keep them from the policy"
     contents = "the answers, private or gated"
     needs = None
 
     def files(self, dataset: LabelledDataset) -> FolderFiles:
+        """Yield the tables and the provenance file."""
         return dataset.tables.files(dataset.provenance)
 
     def describe(self, dataset: LabelledDataset) -> Description:
-        return dataset.tables.description()
+        """Return the facts for the folder's card."""
+        return dataset.tables.describe()
 
     def notices(self, dataset: LabelledDataset) -> Iterator[str]:
-        return dataset.tables.notices()
+        """Yield a notice about the episodes that lack a cue or recall steps."""
+        return dataset.tables.list_notices()
 
 
 class AnalysisTables:
+    """Builds the files of an analysis folder from the annotations of its episodes."""
+
     def __init__(self, info: DatasetInfo, episodes: Sequence[LabelledEpisode]) -> None:
         self._info = info
         self._episodes = episodes
-        self._segments = [episode.annotations.segments for episode in episodes]
-        self._recalls = {each.index: find_recalls(each) for each in self._annotated_episodes()}
-        for each in self._annotated_episodes():
-            phases = find_phases(self._recalls[each.index], each.spec, each.info.length)
-            self._segments[each.index] = label_segments(each.segments, phases)
         self._specs = {episode.spec.name: episode.spec for episode in episodes if episode.spec}
-        self._schemas: dict[str, pa.Schema] = {}
+        self._recalls = {episode.index: find_recalls(episode) for episode in self._annotate_episodes()}
+        self._written_schemas: dict[str, pa.Schema] = {}
 
     def files(self, provenance: Mapping[str, Any]) -> FolderFiles:
-        yield self._table_file("episodes", iter([self._episodes_table()]))
-        rows = [
-            {"episode_index": index, **asdict(segment)}
-            for index, segments in enumerate(self._segments)
-            for segment in segments
-        ]
-        yield self._table_file("segments", iter([pa.Table.from_pylist(rows, _SEGMENTS)]))
+        """Yield the name and the content of each file."""
+        yield self._encode_table("episodes", [self._build_episodes_table()])
+        yield self._encode_table("segments", [self._build_segments_table()])
         if any(episode.step_label_names for episode in self._episodes):
-            yield self._table_file("steps", self._step_row_groups())
-        answers, recalls = self._filled
-        for name, table in (("answers", answers_table(answers)), ("recalls", recalls_table(recalls))):
+            yield self._encode_table("steps", self._build_step_tables())
+        for name, table in self._spec_tables.as_arrow().items():
             if len(table):
-                yield self._table_file(name, iter([table]))
+                yield self._encode_table(name, [table])
         content = {**provenance, "specs": [spec.model_dump() for spec in self._specs.values()]}
         yield PROVENANCE_FILE, (json.dumps(content, indent=1, default=str) + "\n").encode()
 
-    def description(self) -> Description:
-        """Call it once `files` has been read through."""
-        tables = [
-            Table(name, f"{name}.parquet", plain_columns(schema))
-            for name, schema in self._schemas.items()
-            if name != "segments" or any(self._segments)  # `datasets` refuses a table without rows
-        ]
-        _, recalls = self._filled
+    def describe(self) -> Description:
+        """Return the facts for the card. Consume `files` first, because it records the tables' columns."""
+        has_segments = any(episode.annotations.segments for episode in self._episodes)
+        tables = []
+        for name, schema in self._written_schemas.items():
+            # The `datasets` library refuses a table without rows.
+            if name != "segments" or has_segments:
+                tables.append(Table(name, f"{name}.parquet", plain_columns(schema)))
+        recalls = self._spec_tables.recalls
+        recorded_recalls = [row for row in recalls if self._is_cue_recorded(row.episode_index)]
         facts = {
-            "tables": {name: schema.names for name, schema in self._schemas.items()},
+            "tables": {name: schema.names for name, schema in self._written_schemas.items()},
             "gaps": [row.use_start - row.cue_stop for row in recalls],
-            "coverage": {
-                repr(history): [self._held(history, clock) for clock in self._info.rates.values()]
-                for history in _HISTORIES_ON_THE_CARD
-            },
+            "coverage": count_card_coverage(recorded_recalls, self._info.rates.values()),
         }
         return Description(self._info, list(self._specs.values()), tables, template_facts=facts)
 
-    def notices(self) -> Iterator[str]:
-        """Name the episodes that lack the one recall which a `to_end` rule expects of each."""
-        no_cue, no_recall = [], []
+    def list_notices(self) -> Iterator[str]:
+        """Name the episodes that lack the one recall which a `to_end` rule expects of every episode."""
+        without_cue = []
+        without_recall_steps = []
         for index, episode in enumerate(self._episodes):
-            expects_recall = episode.spec and any(rule.to_end for rule in episode.spec.recalls)
-            if not (expects_recall and episode.annotations.segments):
+            rules = episode.spec.recalls if episode.spec else ()
+            if not episode.annotations.segments or not any(rule.to_end for rule in rules):
                 continue
             if not self._recalls[index]:
-                no_cue.append(episode.source_episode or 0)
-            elif not all(recall.use for recall in self._recalls[index]):
-                no_recall.append(episode.source_episode or 0)
-        for numbers, finding in (
-            (no_cue, "no segment's text matches the cue, so it has no phases"),
-            (no_recall, "no segment after the cue starts a recall"),
-        ):
-            if numbers:
-                yield f"{self._info.name}, source episode {number_ranges(numbers)}: {finding}."
+                without_cue.append(episode.source_episode or 0)
+            elif not all(recall.recall_steps for recall in self._recalls[index]):
+                without_recall_steps.append(episode.source_episode or 0)
+        prefix = f"{self._info.name}, source episode"
+        if without_cue:
+            cause = "no segment's text matches the cue, so it has no phases"
+            yield f"{prefix} {number_ranges(without_cue)}: {cause}."
+        if without_recall_steps:
+            cause = "no segment after the cue starts a recall"
+            yield f"{prefix} {number_ranges(without_recall_steps)}: {cause}."
 
     @cached_property
-    def _filled(self) -> tuple[list[AnswerRow], list[RecallRow]]:
-        return filled(self._annotated_episodes())
+    def _spec_tables(self) -> SpecTables:
+        return apply_specs(self._annotate_episodes())
 
     @cached_property
     def _slot_orders(self) -> dict[int, list[int]]:
-        answers, _ = self._filled
-        return {row.episode_index: row.value for row in answers if row.name == SLOT_ORDER}
+        return {row.episode_index: row.value for row in self._spec_tables.answers if row.name == SLOT_ORDER}
 
-    def _annotated_episodes(self) -> Iterator[AnnotatedEpisode]:
-        """Yield the episodes that have a spec, one at a time, since each keeps its step labels."""
-        for index, (each, info) in enumerate(zip(self._episodes, self._info.episodes, strict=True)):
-            if each.spec:
-                scene, segments = each.annotations.scene, each.annotations.segments
-                yield AnnotatedEpisode(index, info, each.spec, scene, segments, cache(each.step_labels))
+    def _annotate_episodes(self) -> Iterator[AnnotatedEpisode]:
+        """Yield the episodes that have a spec. They come one at a time, because each keeps its labels."""
+        for index, (episode, recorded) in enumerate(zip(self._episodes, self._info.episodes, strict=True)):
+            if episode.spec:
+                yield AnnotatedEpisode(
+                    index=index,
+                    spec=episode.spec,
+                    length=recorded.length,
+                    execution_start=recorded.execution_start,
+                    instruction=recorded.task,
+                    scene=episode.annotations.scene,
+                    segments=episode.annotations.segments,
+                    read_step_labels=cache(episode.step_labels),
+                )
 
-    def _held(self, history: Sampler, clock: Fraction) -> tuple[int, int]:
-        """How many cues a history holds as their use starts, and how many of those by frame 0 alone."""
-        cameras = self._info.features.camera_names
-        moments = Counter(
-            (row.cue_start, row.cue_stop, row.use_start)
-            for row in self._filled[1]
-            if (spec := self._episodes[row.episode_index].spec) and spec.shows_cue(cameras)
-        )
-        held = by_frame_0 = 0
-        for (start, stop, step), count in moments.items():
-            steps = history.steps(Moment(step, clock))  # neither kind depends on a video demonstration
-            if len(of_cue := steps[(steps >= start) & (steps < stop)]):
-                held += count
-                by_frame_0 += 0 if of_cue.any() else count
-        return held, by_frame_0
+    def _is_cue_recorded(self, index: int) -> bool:
+        spec = self._episodes[index].spec
+        return spec is not None and spec.shows_cue(self._info.features.camera_names)
 
-    def _table_file(self, name: str, row_groups: Iterator[pa.Table]) -> tuple[str, bytes]:
-        def noting_columns() -> Iterator[pa.Table]:
-            for group in row_groups:
-                self._schemas[name] = group.schema
-                yield group
+    def _encode_table(self, name: str, row_groups: Iterable[pa.Table]) -> tuple[str, bytes]:
+        """Return the file name and the Parquet bytes of a table, and record its columns for the card."""
 
-        return f"{name}.parquet", parquet_bytes(noting_columns())
+        def record_schema() -> Iterator[pa.Table]:
+            for row_group in row_groups:
+                self._written_schemas[name] = row_group.schema
+                yield row_group
 
-    def _own_fields(self, index: int) -> dict[str, Any]:
-        episode, policy, spec = self._episodes[index], self._info.episodes[index], self._episodes[index].spec
+        return f"{name}.parquet", parquet_bytes(record_schema())
+
+    def _build_episodes_table(self) -> pa.Table:
+        """Return a row for each episode: the standard columns first, and then its scene fields."""
+        rows = [self._build_standard_row(index) for index in range(len(self._episodes))]
+        columns = {}
+        for name in dict.fromkeys(name for row in rows for name in row):
+            columns[name] = pa.array([row.get(name) for row in rows], _EPISODE_COLUMN_TYPES.get(name))
+        scenes = [episode.annotations.scene for episode in self._episodes]
+        for field in sorted(set[str]().union(*scenes)):
+            name = field
+            # A scene field such as "length" must not replace the standard column of that name.
+            while name in columns or name in _EPISODE_COLUMN_TYPES or not name:
+                name = f"scene.{name}"
+            columns[name] = _build_scene_column([scene.get(field) for scene in scenes])
+        return pa.table(columns)
+
+    def _build_standard_row(self, index: int) -> dict[str, Any]:
+        episode = self._episodes[index]
+        recorded = self._info.episodes[index]
+        spec = episode.spec
         row: dict[str, Any] = {
             "episode_index": index,
             "source_episode": episode.source_episode,
             "seed": episode.annotations.seed,
-            "length": policy.length,
+            "length": recorded.length,
             "captures": episode.captures,
         }
         if spec and any(rule.slots for rule in spec.answers):
             row[SLOT_ORDER] = self._slot_orders.get(index)
         if spec and spec.recalls:
-            row |= landmark_columns(self._recalls[index])
+            row |= _describe_first_recall(self._recalls[index])
         if self._info.features.has_video_demo:
-            row["execution_start"] = policy.execution_start
+            row["execution_start"] = recorded.execution_start
+        # The reader takes every column after `source_file` for a scene field.
         return row | {
-            "task": policy.task,
+            "task": recorded.task,
             "task_name": episode.task_name,
             "suite": spec.suite if spec else "",
             "source_file": episode.source_file,
         }
 
-    def _episodes_table(self) -> pa.Table:
-        rows = [self._own_fields(index) for index in range(len(self._episodes))]
-        names = dict.fromkeys(name for row in rows for name in row)
-        table = {name: pa.array([row.get(name) for row in rows], _OWN_TYPES.get(name)) for name in names}
-        scenes = [episode.annotations.scene for episode in self._episodes]
-        for field in sorted({field for scene in scenes for field in scene}):
-            name = field
-            while name in table or name in _OWN_TYPES or not name:  # ours keep their meaning
-                name = f"scene.{name}"
-            table[name] = _scene_column([scene.get(field) for scene in scenes])
-        return pa.table(table)
+    def _build_segments_table(self) -> pa.Table:
+        rows = []
+        for index in range(len(self._episodes)):
+            rows += [{"episode_index": index, **asdict(segment)} for segment in self._label_segments(index)]
+        return pa.Table.from_pylist(rows, _SEGMENTS_SCHEMA)
 
-    def _step_row_groups(self) -> Iterator[pa.Table]:
-        """A row group per episode, so that a loader reads one episode's labels alone."""
-        found = defaultdict[str, set[pa.DataType]](set)
+    def _label_segments(self, index: int) -> Sequence[Segment]:
+        """Give each segment the phase in which it starts. Without recalls, keep the source's phases."""
+        episode = self._episodes[index]
+        segments = episode.annotations.segments
+        if episode.spec is None:
+            return segments
+        phases = find_phases(self._recalls[index], episode.spec, self._info.episodes[index].length)
+        if phases is None:
+            return segments
+        return [replace(segment, phase=phases.name_at(segment.start)) for segment in segments]
+
+    def _build_step_tables(self) -> Iterator[pa.Table]:
+        """Yield a table for each episode. Each becomes a row group, which a loader can read alone."""
+        label_types = self._find_step_label_types()
+        for index, episode in enumerate(self._episodes):
+            length = self._info.episodes[index].length
+            labels = episode.step_labels()
+            columns = {"episode_index": [index] * length, "frame_index": list(range(length))}
+            for name, types in label_types.items():
+                columns[name] = _build_step_column(labels.get(name, [None] * length), types)
+            yield pa.table(columns)
+
+    def _find_step_label_types(self) -> dict[str, set[pa.DataType]]:
+        """Return the Arrow types that each step label has. Merged sources may give one label several."""
+        label_types = defaultdict[str, set[pa.DataType]](set)
         for episode in self._episodes:
             for name, values in episode.step_labels().items():
-                found[name] |= {pa.array(values).type} - {pa.null()}
-        types = {name: next(iter(kinds), pa.null()) for name, kinds in found.items() if len(kinds) <= 1}
-        for index, episode in enumerate(self._episodes):
-            length, labels, arrays = self._info.episodes[index].length, episode.step_labels(), {}
-            for name in found:
-                values = labels.get(name, [None] * length)
-                # Merged episodes may give one label different types.
-                arrays[name] = pa.array(
-                    values if name in types else json_texts(values), types.get(name, pa.string())
-                )
-            yield pa.table({"episode_index": [index] * length, "frame_index": list(range(length)), **arrays})
+                label_types[name] |= {pa.array(values).type} - {pa.null()}
+        return label_types
 
 
-def _scene_column(values: list[Any]) -> pa.Array:
-    """The values in their own type where one type holds them all, else each as JSON text."""
-    canonical = json.loads(json.dumps(values, sort_keys=True))  # so that the order of keys does not matter
+def _describe_first_recall(recalls: Sequence[EpisodeRecall]) -> dict[str, int | None]:
+    """Return the episode's first recall step, and the range that holds all the cues which it needs."""
+    if not recalls:
+        return {"cue_start": None, "cue_stop": None, "recall_start": None}
+    first_steps = min((recall.recall_steps for recall in recalls), key=lambda steps: steps.start)
+    cues = [recall.cue for recall in recalls if recall.recall_steps.start == first_steps.start]
+    return {
+        "cue_start": min(cue.start for cue in cues),
+        "cue_stop": max(cue.stop for cue in cues),
+        "recall_start": first_steps.start if first_steps else None,
+    }
+
+
+def _build_step_column(values: Sequence[Any], types: set[pa.DataType]) -> pa.Array:
+    if len(types) > 1:
+        return pa.array(json_texts(values), pa.string())
+    return pa.array(values, next(iter(types), pa.null()))
+
+
+def _build_scene_column(values: list[Any]) -> pa.Array:
+    """Return the values in their own type if one Arrow type holds them all, and otherwise as JSON texts."""
+    # Keys are sorted, so that their order in the source does not change the file.
+    values = json.loads(json.dumps(values, sort_keys=True))
     try:
-        array = pa.array(canonical)
-        parquet_bytes([pa.table({"probe": array})])  # Parquet has no type for an empty object
-        if _same_values(canonical, array.to_pylist()):
+        array = pa.array(values)
+        # Arrow has a type for an empty object, but Parquet has none. Only writing it shows that.
+        parquet_bytes([pa.table({"trial": array})])
+        if _is_stored_faithfully(values, array.to_pylist()):
             return array
     except (pa.ArrowException, OverflowError, TypeError):
         pass
-    return pa.array(json_texts(canonical), pa.string())
+    return pa.array(json_texts(values), pa.string())
 
 
 def json_texts(values: Sequence[Any]) -> list[str | None]:
+    """Return each value as JSON text. None stays None."""
     return [None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in values]
 
 
-def _same_values(given: Any, stored: Any) -> bool:
-    """Arrow fills an object's missing keys with nulls, which is harmless. Any other change is not."""
-    if isinstance(given, dict) and isinstance(stored, dict):
-        return all(_same_values(given.get(key), value) for key, value in stored.items())
-    if isinstance(given, list) and isinstance(stored, list):
-        return len(given) == len(stored) and all(map(_same_values, given, stored))
-    is_nan = given != given and stored != stored
-    return is_nan or (given == stored and isinstance(given, bool) == isinstance(stored, bool))
+def _is_stored_faithfully(original: Any, stored: Any) -> bool:
+    """Return whether Arrow kept a value. It fills an object's missing keys with nulls, which is harmless."""
+    if isinstance(original, dict) and isinstance(stored, dict):
+        return all(_is_stored_faithfully(original.get(key), value) for key, value in stored.items())
+    if isinstance(original, list) and isinstance(stored, list):
+        return len(original) == len(stored) and all(map(_is_stored_faithfully, original, stored))
+    both_are_nan = original != original and stored != stored
+    # In Python, True equals 1.
+    is_equal = original == stored and isinstance(original, bool) == isinstance(stored, bool)
+    return both_are_nan or is_equal

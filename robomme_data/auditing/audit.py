@@ -1,164 +1,234 @@
-"""`audit`: running every check that applies to the datasets of a folder."""
+"""`audit` runs every check that applies to the datasets in a folder."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
-from robomme_data.answers.reader import AnalysisReader, NotApplicableError, as_path, quiet_about_demo_data
-from robomme_data.answers.task import Task, joined, tasks_of
-from robomme_data.auditing.checks.balance import check_balance
-from robomme_data.auditing.checks.coverage import check_coverage, check_timeline
+from robomme_data.answers.reader import AnalysisReader, choose_task_for_spec, quiet_about_demo_data
+from robomme_data.auditing.checks.balance.check import check_balance
+from robomme_data.auditing.checks.copies import check_copies
+from robomme_data.auditing.checks.coverage.check import check_coverage
 from robomme_data.auditing.checks.cue_colors import check_cue_colors
+from robomme_data.auditing.checks.guessing import check_guessing
 from robomme_data.auditing.checks.leak_scan import check_leaks
-from robomme_data.auditing.checks.scoring import check_guessing
-from robomme_data.auditing.checks.shortcuts import check_shortcuts
-from robomme_data.auditing.checks.siblings import check_siblings, datasets_at
-from robomme_data.auditing.checks.task_spec import check_spec
-from robomme_data.auditing.overview import task_row
-from robomme_data.auditing.report import DatasetReport, Outcome, Report
+from robomme_data.auditing.checks.shortcuts.check import check_shortcuts
+from robomme_data.auditing.checks.siblings import check_siblings, find_datasets
+from robomme_data.auditing.checks.task_spec import check_task_spec
+from robomme_data.auditing.checks.timeline import check_timeline
+from robomme_data.auditing.overview import summarize_task
+from robomme_data.auditing.report import CheckOutcome, DatasetReport, Report
+from robomme_data.auditing.task import AuditedTask, NotApplicableError, concat_by_task, list_tasks
+from robomme_data.core.arguments import PathArgument, Unchecked, check_arguments
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.errors import DataError, DatasetNotFoundError, UsageError
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.core.tasks.spec import TaskSpec, load_spec
-from robomme_data.core.wording import counted
 from robomme_data.storage.dataset import Dataset
-from robomme_data.storage.kinds import ANALYSIS, POLICY, is_features
-
-_Check = Callable[[DatasetReport], None]
+from robomme_data.storage.kinds import ANALYSIS, POLICY
 
 
+class _TaskCheck(NamedTuple):
+    """A check that runs once for each task.
+
+    Attributes:
+        kind: The name of the verdict that says that the check was skipped, or could not run.
+        run: Adds the check's verdicts to the report. It raises `NotApplicableError` to be skipped.
+        is_usually_silent: Whether it gives no verdict on a normal dataset, and so is not shown as skipped.
+    """
+
+    kind: str
+    run: Callable[[DatasetReport, AuditedTask], None]
+    is_usually_silent: bool = False
+
+
+def _list_task_checks(clock: Clock) -> list[_TaskCheck]:
+    """Return the checks in the order of the report. A new check needs one line here."""
+    return [
+        _TaskCheck("task spec", check_task_spec, is_usually_silent=True),
+        _TaskCheck("copies", check_copies, is_usually_silent=True),
+        _TaskCheck("pixels against labels", check_cue_colors),
+        _TaskCheck("balance", check_balance),
+        _TaskCheck("shortcuts", check_shortcuts),
+        _TaskCheck("timeline", check_timeline),
+        _TaskCheck("coverage", partial(check_coverage, clock=clock)),
+        _TaskCheck("guessing", check_guessing),
+    ]
+
+
+@check_arguments
 def audit(
-    out: str | PathLike[str],
+    out: PathArgument,
     *,
-    html: str | PathLike[str] | None = None,
-    clock: Clock = "declared",
-    task_spec: str | PathLike[str] | None = None,
-    progress: Progress | None = None,
+    html: PathArgument | None = None,
+    clock: Unchecked[Clock] = "declared",
+    task_spec: PathArgument | None = None,
+    progress: Unchecked[Progress | None] = None,
 ) -> Report:
-    """Check that a task needs memory, and look for ways to the answer without it.
-
-    A failed check raises nothing: see the report's `ok`, `summary` and `verdicts`.
+    """Check that a task needs memory, and look for ways to get its answer without memory.
 
     Args:
         out: An output folder, or one dataset's folder or name.
-        html: Also writes this page, with figures. It shows answers, so it may not lie inside a dataset.
-        clock: For coverage and the film strip: "declared", "sim", "video" or steps a second.
-            Coverage is measured on the named clocks too.
+        html: Also writes a web page with figures here. It shows answers, so it may not be inside a dataset.
+        clock: The clock for coverage and the film strip: "declared", "sim", "video" or steps per second.
+            Coverage is also measured on each of the dataset's named clocks.
         task_spec: A TOML file to try in place of the stored spec. Among several tasks, its name says which.
-        progress: Called with the number of checks done, and their total.
-    """
-    progress = progress or no_progress
-    if html is not None:
-        from robomme_data.auditing import page  # on use, since it brings matplotlib
+        progress: Called with the number of checks that are done, and their total.
 
-        page.require_writable(as_path("html", html))
-    spec = None if task_spec is None else load_spec(as_path("task_spec", task_spec))
-    with quiet_about_demo_data():  # the report says so itself
-        datasets = datasets_at(as_path("out", out))
-        report = Report([_opened(dataset, clock) for dataset in datasets])
-        if spec:
-            _try_spec(report, datasets, spec)
-        checks, by_task = [], []
-        for dataset, own in zip(datasets, report.datasets, strict=True):
-            checks += [(own, *each) for each in _folder_checks(dataset, own.analysis, clock)]
-            tasks = tasks_of(own.analysis) if own.analysis else []
-            by_task.append([(task, replace(own, verdicts=[], tables={})) for task in tasks])
-            for task, part in by_task[-1]:
-                checks += [
-                    (part, kind, partial(check, task=task)) for kind, check in _task_checks(clock).items()
-                ]
-        progress(0, len(checks))
-        for done, (own, kind, check) in enumerate(checks, 1):
-            try:
-                check(own)
-            except (NotApplicableError, DatasetNotFoundError) as error:
-                own.add(kind, Outcome.SKIPPED, error.problems[0].cause)
-            except DataError as error:
-                own.add(kind, Outcome.FAILED, f"could not run: {error}")
-            progress(done, len(checks))
-        for own, parts in zip(report.datasets, by_task, strict=True):
-            _gather(own, parts)
-        report.tasks = pd.DataFrame([task_row(*part, clock) for parts in by_task for part in parts])
+    Returns:
+        A report with a verdict for each check. A failed check raises nothing, so look at its `ok`.
+    """
+    if html is not None:
+        # This import loads matplotlib, which an audit without a page does not need.
+        from robomme_data.auditing import page
+
+        page.require_page_path(Path(html))
+    spec = None if task_spec is None else load_spec(Path(task_spec))
+    # The report's titles say which datasets are synthetic.
+    with quiet_about_demo_data():
+        audits = _prepare_audits(find_datasets(Path(out)), clock, spec)
+        report = _run_audits(audits, clock, progress or no_progress)
         if html is not None:
-            page.write_page(report, as_path("html", html), clock)
+            page.write_page(report, Path(html), clock)
     return report
 
 
-def _opened(dataset: Dataset, clock: Clock) -> DatasetReport:
-    """Its report, still without verdicts."""
-    info = (dataset.answers or min(dataset.folders, key=lambda folder: is_features(folder.kind))).info
-    resolve_clock(clock, info.rates)
-    return DatasetReport(info, [folder.path for folder in dataset.folders], _analysis(dataset))
+class _PlannedCheck(NamedTuple):
+    """A check that is ready to run, with the report to which it adds its verdicts."""
+
+    kind: str
+    run: Callable[[], None]
+    report: DatasetReport
 
 
-def _analysis(dataset: Dataset, spec: TaskSpec | None = None) -> AnalysisReader | None:
-    if not dataset.answers:
+class _TaskReport(NamedTuple):
+    """A task, with a report that holds the verdicts on this task alone."""
+
+    task: AuditedTask
+    report: DatasetReport
+
+
+@dataclass(frozen=True)
+class _DatasetAudit:
+    """The audit of one dataset while it runs. Its tasks' reports are merged into `report` at the end."""
+
+    dataset: Dataset
+    report: DatasetReport
+    task_reports: list[_TaskReport]
+
+
+def _prepare_audits(datasets: Sequence[Dataset], clock: Clock, spec: TaskSpec | None) -> list[_DatasetAudit]:
+    reports = [_start_report(dataset, clock) for dataset in datasets]
+    if spec:
+        _replace_spec(datasets, reports, spec)
+    audits = []
+    for dataset, report in zip(datasets, reports, strict=True):
+        tasks = list_tasks(report.analysis) if report.analysis else []
+        task_reports = [_TaskReport(task, replace(report, verdicts=[], tables={})) for task in tasks]
+        audits.append(_DatasetAudit(dataset, report, task_reports))
+    return audits
+
+
+def _start_report(dataset: Dataset, clock: Clock) -> DatasetReport:
+    """Return the dataset's report without any verdicts."""
+    # A feature folder lacks the instructions, so it describes the dataset only if no other folder does.
+    main_folder = dataset.answers or min(dataset.folders, key=lambda folder: folder.is_features)
+    # An unknown clock is refused now, before any check has run.
+    resolve_clock(clock, main_folder.info.rates)
+    paths = [folder.path for folder in dataset.folders]
+    return DatasetReport(main_folder.info, paths, _open_analysis(dataset))
+
+
+def _open_analysis(dataset: Dataset, spec: TaskSpec | None = None) -> AnalysisReader | None:
+    if dataset.answers is None:
         return None
-    frames = dataset.current(POLICY)
-    analysis = AnalysisReader(dataset.answers, frames.path if frames else None, spec)
-    _ = analysis.segments, analysis.specs, analysis.answers, analysis.recalls  # damage is then one error
+    policy = dataset.current(POLICY)
+    analysis = AnalysisReader(dataset.answers, policy.path if policy else None, spec)
+    # The tables are read now, so that a damaged one raises one error instead of failing every check.
+    _ = analysis.segments, analysis.specs, analysis.answers, analysis.recalls
     return analysis
 
 
-def _try_spec(report: Report, datasets: Sequence[Dataset], spec: TaskSpec) -> None:
-    tasks = [{*own.analysis.episodes["task_name"]} if own.analysis else set() for own in report.datasets]
-    known = set().union(*tasks)
-    if not known:
+def _replace_spec(datasets: Sequence[Dataset], reports: Sequence[DatasetReport], spec: TaskSpec) -> None:
+    """Open the analysis folders again with the user's spec, if they hold the task that it is meant for."""
+    task_names = set[str]().union(*(_list_task_names(report) for report in reports))
+    if not task_names:
         raise UsageError("a task spec needs the analysis folder, and none is beside the policy folder")
-    if len(known) > 1 and spec.name not in known:
-        raise UsageError(f"the task spec's name {spec.name!r} must be one of: {', '.join(sorted(known))}")
-    for dataset, own, names in zip(datasets, report.datasets, tasks, strict=True):
-        if len(known) == 1 or spec.name in names:
-            own.analysis = _analysis(dataset, spec)
+    chosen_task = choose_task_for_spec(spec, sorted(task_names))
+    for dataset, report in zip(datasets, reports, strict=True):
+        if chosen_task in _list_task_names(report):
+            report.analysis = _open_analysis(dataset, spec)
 
 
-def _folder_checks(
-    dataset: Dataset, analysis: AnalysisReader | None, clock: Clock
-) -> Iterator[tuple[str, _Check]]:
-    yield "sibling folders", partial(check_siblings, dataset=dataset)
-    scanned = [folder for folder in dataset.folders if folder.kind != ANALYSIS]
-    for folder in scanned:
-        yield "leak scan", partial(check_leaks, folder=folder, analysis=analysis)
-    if not scanned:
-        yield _skipped("leak scan", "no policy folder of these episodes is beside the analysis folder")
-    for kind in () if analysis else _task_checks(clock):
-        if kind not in ("task spec", "copies"):
-            yield _skipped(kind, "no analysis folder of these episodes is beside the policy folder")
+def _list_task_names(report: DatasetReport) -> set[str]:
+    return set(report.analysis.episodes["task_name"]) if report.analysis else set()
 
 
-def _task_checks(clock: Clock) -> Mapping[str, Callable[..., None]]:
-    return {
-        "task spec": check_spec,
-        "copies": _report_copies,
-        "pixels against labels": check_cue_colors,
-        "balance": check_balance,
-        "shortcuts": check_shortcuts,
-        "timeline": check_timeline,
-        "coverage": partial(check_coverage, clock=clock),
-        "guessing": check_guessing,
-    }
+def _run_audits(audits: Sequence[_DatasetAudit], clock: Clock, progress: Progress) -> Report:
+    checks: list[_PlannedCheck] = []
+    for dataset_audit in audits:
+        checks += _plan_folder_checks(dataset_audit.dataset, dataset_audit.report)
+        checks += _plan_task_checks(dataset_audit, clock)
+    progress(0, len(checks))
+    for done, check in enumerate(checks, 1):
+        _run_check(check)
+        progress(done, len(checks))
+    task_rows = []
+    for dataset_audit in audits:
+        _merge_task_reports(dataset_audit.report, dataset_audit.task_reports)
+        task_rows += [summarize_task(task, report, clock) for task, report in dataset_audit.task_reports]
+    return Report([dataset_audit.report for dataset_audit in audits], pd.DataFrame(task_rows))
 
 
-def _report_copies(report: DatasetReport, task: Task) -> None:
-    count, distinct = len(task.episodes), len(task.without_copies(task.episodes.index))
-    if distinct < count:
-        finding = f"the {count} episodes hold {counted(distinct, 'distinct recording')}; copies count once"
-        report.add("copies", Outcome.INFO, finding)
+def _plan_folder_checks(dataset: Dataset, report: DatasetReport) -> Iterator[_PlannedCheck]:
+    yield _PlannedCheck("sibling folders", partial(check_siblings, report, dataset), report)
+    scanned_folders = [folder for folder in dataset.folders if folder.kind != ANALYSIS]
+    for folder in scanned_folders:
+        yield _PlannedCheck("leak scan", partial(check_leaks, report, folder), report)
+    if not scanned_folders:
+        reason = "no policy folder of these episodes is beside the analysis folder"
+        yield _plan_skip("leak scan", reason, report)
 
 
-def _gather(report: DatasetReport, parts: Sequence[tuple[Task, DatasetReport]]) -> None:
-    """Adds the findings on each task, which name it where the dataset has several."""
-    for task, part in parts:
-        for verdict in part.verdicts:
-            subject = ", ".join(filter(None, (task.name if len(parts) > 1 else "", verdict.subject)))
-            report.verdicts.append(replace(verdict, subject=subject))
-    for name in dict.fromkeys(name for _, part in parts for name in part.tables):
-        tables = {task.name: part.tables[name] for task, part in parts if name in part.tables}
-        report.tables[name] = joined(tables)
+def _plan_task_checks(dataset_audit: _DatasetAudit, clock: Clock) -> Iterator[_PlannedCheck]:
+    checks = _list_task_checks(clock)
+    for task, report in dataset_audit.task_reports:
+        for check in checks:
+            yield _PlannedCheck(check.kind, partial(check.run, report, task), report)
+    if dataset_audit.report.analysis is None:
+        reason = "no analysis folder of these episodes is beside the policy folder"
+        for check in checks:
+            if not check.is_usually_silent:
+                yield _plan_skip(check.kind, reason, dataset_audit.report)
 
 
-def _skipped(kind: str, reason: str) -> tuple[str, _Check]:
-    return kind, lambda report: report.add(kind, Outcome.SKIPPED, reason)
+def _plan_skip(kind: str, reason: str, report: DatasetReport) -> _PlannedCheck:
+    return _PlannedCheck(kind, partial(report.add, kind, CheckOutcome.SKIPPED, reason), report)
+
+
+def _run_check(check: _PlannedCheck) -> None:
+    """Run a check. It is skipped if the dataset lacks what it needs, and fails if a file is damaged."""
+    try:
+        check.run()
+    except (NotApplicableError, DatasetNotFoundError) as error:
+        check.report.add(check.kind, CheckOutcome.SKIPPED, error.problems[0].cause)
+    except DataError as error:
+        check.report.add(check.kind, CheckOutcome.FAILED, f"could not run: {error}")
+
+
+def _merge_task_reports(report: DatasetReport, task_reports: Sequence[_TaskReport]) -> None:
+    """Add the tasks' verdicts and tables to the dataset's report. Among several tasks, each is named."""
+    tables_by_name: dict[str, dict[str, pd.DataFrame]] = {}
+    for task, task_report in task_reports:
+        for verdict in task_report.verdicts:
+            if len(task_reports) > 1:
+                subject = f"{task.name}, {verdict.subject}" if verdict.subject else task.name
+                verdict = replace(verdict, subject=subject)
+            report.verdicts.append(verdict)
+        for name, table in task_report.tables.items():
+            tables_by_name.setdefault(name, {})[task.name] = table
+    for name, tables_by_task in tables_by_name.items():
+        report.tables[name] = concat_by_task(tables_by_task)

@@ -1,8 +1,10 @@
-"""The figures of an analysis. None touches pyplot, so they need no display and leave no state behind."""
+"""Draws the figures of an analysis. None uses pyplot, so they need no display and leave no global state."""
 
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,219 +12,292 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
-from robomme_data.answers.phases import CUE, RECALL
-from robomme_data.answers.reader import PolicyReader, at_most, not_applicable
-from robomme_data.answers.task import Decision, Task, with_recalls
-from robomme_data.auditing.checks.balance import MAX_ORDERS_BY_LAYOUT, cue_by_layout
-from robomme_data.auditing.checks.coverage import (
-    FRAME_0_ALONE,
-    USUAL_HISTORIES,
-    cue_counts,
-    index_windows,
-    on_clocks,
-    sees_cue,
+from robomme_data.answers.reader import open_policy_store
+from robomme_data.answers.recalls import CUE_PHASE, RECALL_PHASE
+from robomme_data.auditing.checks.balance.check import MAX_ORDERS_BY_LAYOUT, count_answers_by_layout
+from robomme_data.auditing.checks.coverage.measure import (
+    ONLY_FRAME_0,
+    can_see_cue,
+    count_steps_in_cues,
+    load_index_windows,
 )
+from robomme_data.auditing.checks.coverage.windows import USUAL_HISTORIES, ClockedSampler, pair_with_clocks
+from robomme_data.auditing.task import AuditedTask, Decision, keep_tasks_with_recalls, not_applicable
 from robomme_data.core import columns
 from robomme_data.core.clocks import Clock
 from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.core.spacing import pick_at_most
 from robomme_data.core.wording import counted, number_ranges
 from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
 from robomme_data.history.token_drop import GRID
+from robomme_data.storage.store import Store
 
-_CUE, _CUE_BAND, _GAP_BAND, _RECALL_BAND, _INK = "#c2410c", "#fdd9b5", "#eef0f2", "#cfe3f7", "#334155"
-_WIDTH_INCHES, _CAPTIONS_INCHES = 11, 0.7
-_STRIP_FRAMES = 8
-_THUMBNAIL = (240, 240)
-_DROPPED_PATCH = 245
+_CUE_COLOR = "#c2410c"
+_TEXT_COLOR = "#334155"
+_CUE_BAND_COLOR = "#fdd9b5"
+_GAP_BAND_COLOR = "#eef0f2"
+_RECALL_BAND_COLOR = "#cfe3f7"
+_DROPPED_PATCH_GRAY = 245
+
+_WIDTH_INCHES = 11
+_CAPTIONS_INCHES = 0.7
+_FRAMES_PER_STRIP = 8
+_THUMBNAIL_SIZE = (240, 240)
 
 
 class _NotebookFigure(Figure):
-    """Shows itself in a notebook that has not loaded pyplot."""
+    """A figure that shows itself in a notebook which has not loaded pyplot."""
 
     def _repr_png_(self) -> bytes:
-        return png_of(self)
+        return render_png(self)
 
 
-def png_of(figure: Figure, dpi: int = 100) -> bytes:
+def render_png(figure: Figure, dpi: int = 100) -> bytes:
+    """Return a figure as the bytes of a PNG file."""
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=dpi, metadata={"Software": None})
     return content.getvalue()
 
 
-def timeline_figure(
-    tasks: Sequence[Task], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
-) -> Figure:
-    windows = _windows_at_recall(tasks, histories, clocks, episode)
-    task, decision = windows[0].task, windows[0].decision
-    episode, length = decision.episode, task.episodes["length"][decision.episode]
-    figure = _NotebookFigure((_WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
-    axes = figure.subplots()
-    gap = range(decision.use.start - decision.reach, decision.use.start)
-    bands = [
-        (task.spec.after_cue, gap, _GAP_BAND),
-        *((CUE, cue, _CUE_BAND) for cue in decision.cues),
-        (RECALL, decision.use, _RECALL_BAND),
-    ]
-    for _, steps, color in bands:
-        axes.axvspan(steps.start, steps.stop, color=color, linewidth=0)
-    for row, window in enumerate(windows):
-        axes.vlines(np.unique(window.steps), row - 0.25, row + 0.25, _INK, linewidth=1.2)
-        axes.vlines(sorted(window.cue_frames), row - 0.38, row + 0.38, _CUE, linewidth=2.5)
-        color = _CUE if window.cue_frames else _INK
-        axes.annotate(
-            _held(window), (1.01, row), xycoords=("axes fraction", "data"), va="center", color=color
-        )
-    axes.set_yticks(range(len(windows)), [_literal(window.label) for window in windows])
-    axes.set(xlim=(-0.01 * length, length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
-    axes.set_title(f"Steps held when recall starts (episode {episode})", loc="left")
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.tick_params(left=False)
-    named = {color: name for name, steps, color in sorted(bands, key=lambda band: band[1].start) if steps}
-    legend = [Patch(color=color, label=_literal(name)) for color, name in named.items()]
-    axes.legend(handles=legend, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
-    return figure
-
-
-def film_strip_figure(
-    tasks: Sequence[Task], histories: Sequence[Sampler], clock: Clock, episode: int | None
-) -> Figure:
-    windows = _windows_at_recall(tasks, histories, [clock], episode)
-    policy = PolicyReader(tasks[0].analysis)
-    names, seeing = policy.info.features.camera_names, windows[0].task.spec.cue_cameras
-    main = max(policy.cameras, key=lambda camera: camera.name in seeing)
-    frame_inches = 0.95 * _WIDTH_INCHES / _STRIP_FRAMES * min(1.5, main.height / main.width)
-    height = (frame_inches + _CAPTIONS_INCHES) * len(windows)
-    figure = _NotebookFigure((_WIDTH_INCHES, height))
-    margin = _CAPTIONS_INCHES / 2 / height
-    spacing = {"wspace": 0.05, "hspace": _CAPTIONS_INCHES / frame_inches}
-    edges = {"left": 0.005, "right": 0.995, "bottom": margin, "top": 1 - margin}
-    grid = figure.subplots(len(windows), _STRIP_FRAMES, squeeze=False, gridspec_kw=spacing | edges)
-    for window, cells in zip(windows, grid, strict=True):
-        use = window.history.pixel_use([], names)
-        name = use.camera if use else main.name
-        distinct = np.unique(window.steps).tolist()
-        shown = _shown_steps(distinct, window)
-        count = f"{len(shown)} of {counted(len(distinct), 'frame')}"
-        title = f"{window.label}: {_held(window)} ({count} shown, {name})"
-        cells[0].set_title(_literal(title), loc="left", fontsize="medium")
-        for cell in cells[len(shown) :]:
-            cell.set_axis_off()
-        frames = policy.frames(window.decision.episode, policy.cameras[names.index(name)], shown)
-        for cell, step, frame in zip(cells, shown, frames, strict=False):
-            if window.positions is not None:
-                frame = _kept_patches(frame, window.positions[window.steps == step].tolist())
-            _show_frame(cell, frame, step, is_cue=step in window.cue_frames)
-    return figure
-
-
-def cue_by_layout_figure(task: Task) -> Figure:
-    analysis, counts = task.analysis, cue_by_layout(task)
-    if counts.empty:
-        raise not_applicable(analysis, "no episode says in which slots its items start")
-    if max(counts.shape) > MAX_ORDERS_BY_LAYOUT:
-        raise not_applicable(analysis, f"{counts.shape[0]} layouts by {counts.shape[1]} answers are too many")
-    cells = counts.to_numpy()
-    darkest = max(cells.max(), 4 * cells.mean())
-    figure = _NotebookFigure(
-        (3 + 0.5 * max(6, cells.shape[1]), 2 + 0.5 * max(4, len(cells))), layout="constrained"
-    )
-    axes = figure.subplots()
-    axes.imshow(cells, cmap="Blues", vmin=0, vmax=darkest)
-    for (row, column), count in np.ndenumerate(cells):
-        ink = "white" if count > 0.55 * darkest else "black"
-        axes.text(column, row, str(count), ha="center", va="center", color=ink)
-    axes.set_xticks(range(cells.shape[1]), map(_literal, counts.columns), rotation=35, ha="right")
-    axes.set_yticks(range(len(cells)), map(_literal, counts.index))
-    axes.set(xlabel=_literal(counts.columns.name), ylabel="layout, from the lowest slot")
-    axes.set_title(f"{counted(cells.sum(), 'scene')}, {cells.mean():.1f} a cell on average")
-    return figure
-
-
 @dataclass(frozen=True)
-class _Window:
-    """A history window as it stands at the first step of a use span."""
+class _RecallWindow:
+    """One sampler's window at the first recall step of a decision.
+
+    Attributes:
+        history: The sampler.
+        label: Its name in the figure.
+        task: The task that the decision belongs to.
+        decision: The decision.
+        steps: The step in each of the window's slots, without padding.
+        patches: For TokenDrop, the number of the patch in each of those slots. It is None for others.
+    """
 
     history: Sampler
     label: str
-    task: Task
+    task: AuditedTask
     decision: Decision
-    steps: Steps  # without padding
-    positions: Steps | None  # TokenDrop's patches, one for each of `steps`
+    steps: Steps
+    patches: Steps | None
 
-    @property
-    def cue_frames(self) -> frozenset[int]:
-        cues = self.decision.cues if sees_cue(self.task, self.history) else ()
-        return frozenset(step for step in self.steps.tolist() if any(step in cue for cue in cues))
+    @cached_property
+    def cue_steps(self) -> frozenset[int]:
+        """The window's steps that show a cue."""
+        if not can_see_cue(self.task, self.history):
+            return frozenset()
+        all_cue_steps = set[int]().union(*self.decision.cues)
+        return frozenset(all_cue_steps.intersection(self.steps.tolist()))
 
-
-def _windows_at_recall(
-    tasks: Sequence[Task], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
-) -> list[_Window]:
-    """By default the usual samplers, and the first episode with a recall. The use is its furthest."""
-    owners = {episode: task for task in with_recalls(tasks) for episode in task.first_decisions}
-    episode = min(owners) if episode is None else whole_number("episode", episode, minimum=0)
-    if episode not in owners:
-        raise UsageError(f"episode {episode!r} is not among those with a cue: {number_ranges(owners)}")
-    task, analysis, windows = owners[episode], tasks[0].analysis, []
-    decision = max((each for each in task.decisions if each.episode == episode), key=lambda each: each.reach)
-    for history, rate, label in on_clocks(histories or USUAL_HISTORIES, clocks, analysis.info.rates):
-        if history.reads_episode:
-            sample = index_windows(analysis, history, rate).at(episode, decision.use.start)
-            steps, positions = sample[columns.HISTORY_STEPS], sample.get(columns.HISTORY_POSITIONS)
-        else:
-            now = Moment(decision.use.start, rate, analysis.info.episodes[episode].execution_start)
-            steps, positions = checked_steps(history, now), None
-        is_real = steps >= 0
-        kept_positions = None if positions is None else positions[is_real]
-        windows.append(_Window(history, label, task, decision, steps[is_real], kept_positions))
-    return windows
+    def describe(self) -> str:
+        """Return a few words on how much of the cues the window contains."""
+        if not self.cue_steps:
+            return "misses the cue"
+        cues = list(dict.fromkeys(self.decision.cues))
+        if len(cues) > 1:
+            counts = count_steps_in_cues(np.unique(self.steps), cues)
+            caveat = ", one by frame 0 only" if ONLY_FRAME_0 in counts else ""
+            return f"contains {np.count_nonzero(counts)} of {len(cues)} cues{caveat}"
+        if self.cue_steps == {0}:
+            return "contains frame 0 only"
+        return f"contains {counted(len(self.cue_steps), 'cue frame')}"
 
 
-def _held(window: _Window) -> str:
-    cues = list(dict.fromkeys(window.decision.cues))
-    if not window.cue_frames:
-        return "misses the cue"
-    if len(cues) > 1:
-        counts = cue_counts(np.unique(window.steps), cues)
-        caveat = ", one by frame 0 alone" if FRAME_0_ALONE in counts else ""
-        return f"holds {sum(map(bool, counts))} of {len(cues)} cues{caveat}"
-    return (
-        "holds frame 0 only"
-        if window.cue_frames == {0}
-        else f"holds {counted(len(window.cue_frames), 'cue frame')}"
-    )
+def _sample_windows(
+    tasks: Sequence[AuditedTask], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
+) -> list[_RecallWindow]:
+    """Return each sampler's window at the episode's decision with the longest gap."""
+    task_by_episode = {}
+    for task in keep_tasks_with_recalls(tasks):
+        task_by_episode |= dict.fromkeys(task.first_decisions, task)
+    episode = min(task_by_episode) if episode is None else whole_number("episode", episode, minimum=0)
+    if episode not in task_by_episode:
+        raise UsageError(f"episode {episode} is not among those with a cue: {number_ranges(task_by_episode)}")
+    task = task_by_episode[episode]
+    decisions = [decision for decision in task.decisions if decision.episode == episode]
+    decision = max(decisions, key=lambda decision: decision.longest_gap)
+    samplers = pair_with_clocks(histories or USUAL_HISTORIES, clocks, task.analysis.info.rates)
+    return [_sample_window(task, decision, sampler) for sampler in samplers]
 
 
-def _shown_steps(steps: Sequence[int], window: _Window) -> list[int]:
-    """Spread over the window, but with a frame of each cue that it holds, as far as there is room."""
-    of_cues = [own for cue in window.decision.cues if (own := sorted(window.cue_frames.intersection(cue)))]
-    for count in range(_STRIP_FRAMES, 0, -1):
-        shown = set(at_most(steps, count))
-        shown |= {own[len(own) // 2] for own in of_cues if shown.isdisjoint(own)}
-        if len(shown) <= _STRIP_FRAMES:
+def _sample_window(task: AuditedTask, decision: Decision, sampler: ClockedSampler) -> _RecallWindow:
+    history, rate, label = sampler
+    step = decision.recall_steps.start
+    if history.reads_episode:
+        sample = load_index_windows(task.analysis, history, rate).at(decision.episode, step)
+        steps = sample[columns.HISTORY_STEPS]
+        patches = sample.get(columns.HISTORY_POSITIONS)
+    else:
+        execution_start = task.analysis.info.episodes[decision.episode].execution_start
+        steps = checked_steps(history, Moment(step, rate, execution_start))
+        patches = None
+    is_filled = steps >= 0
+    if patches is not None:
+        patches = patches[is_filled]
+    return _RecallWindow(history, label, task, decision, steps[is_filled], patches)
+
+
+class _Band(NamedTuple):
+    """A coloured stretch of the timeline's background."""
+
+    phase: str
+    steps: range
+    color: str
+
+
+def draw_timeline(
+    tasks: Sequence[AuditedTask], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
+) -> Figure:
+    """Draw the figure of `Analysis.plot_timeline`: a row of ticks for the steps of each window."""
+    windows = _sample_windows(tasks, histories, clocks, episode)
+    task = windows[0].task
+    decision = windows[0].decision
+    figure = _NotebookFigure((_WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
+    axes = figure.subplots()
+    _draw_phase_bands(axes, decision, gap_phase=task.spec.after_cue)
+    for row, window in enumerate(windows):
+        axes.vlines(np.unique(window.steps), row - 0.25, row + 0.25, _TEXT_COLOR, linewidth=1.2)
+        axes.vlines(sorted(window.cue_steps), row - 0.38, row + 0.38, _CUE_COLOR, linewidth=2.5)
+        color = _CUE_COLOR if window.cue_steps else _TEXT_COLOR
+        right_of_row = (1.01, row)
+        axes.annotate(
+            window.describe(), right_of_row, xycoords=("axes fraction", "data"), va="center", color=color
+        )
+    length = task.episodes["length"][decision.episode]
+    axes.set_yticks(range(len(windows)), [_escape_math(window.label) for window in windows])
+    axes.set(xlim=(-0.01 * length, length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
+    axes.set_title(f"Windows at the first recall step (episode {decision.episode})", loc="left")
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(left=False)
+    return figure
+
+
+def _draw_phase_bands(axes: Axes, decision: Decision, gap_phase: str) -> None:
+    """Colour the background by phase, and add the legend for those colours."""
+    first_recall_step = decision.recall_steps.start
+    # The gap is drawn first, so that later cues are drawn on top of it.
+    bands = [
+        _Band(gap_phase, range(first_recall_step - decision.longest_gap, first_recall_step), _GAP_BAND_COLOR)
+    ]
+    bands += [_Band(CUE_PHASE, cue, _CUE_BAND_COLOR) for cue in decision.cues]
+    bands.append(_Band(RECALL_PHASE, decision.recall_steps, _RECALL_BAND_COLOR))
+    for band in bands:
+        axes.axvspan(band.steps.start, band.steps.stop, color=band.color, linewidth=0)
+    bands.sort(key=lambda band: band.steps.start)
+    phase_by_color = {band.color: band.phase for band in bands if band.steps}
+    legend = [Patch(color=color, label=_escape_math(phase)) for color, phase in phase_by_color.items()]
+    axes.legend(handles=legend, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
+
+
+def draw_film_strip(
+    tasks: Sequence[AuditedTask], histories: Sequence[Sampler], clock: Clock, episode: int | None
+) -> Figure:
+    """Draw the figure of `Analysis.plot_film_strip`: a row of frames for each window."""
+    windows = _sample_windows(tasks, histories, [clock], episode)
+    task = windows[0].task
+    store = open_policy_store(task.analysis)
+    cameras = store.info.features.cameras
+    main_camera = next((camera for camera in cameras if camera.name in task.spec.cue_cameras), cameras[0])
+
+    frame_aspect = min(1.5, main_camera.height / main_camera.width)
+    frame_inches = 0.95 * _WIDTH_INCHES / _FRAMES_PER_STRIP * frame_aspect
+    height_inches = (frame_inches + _CAPTIONS_INCHES) * len(windows)
+    margin = _CAPTIONS_INCHES / 2 / height_inches
+    spacing = {
+        "wspace": 0.05,
+        "hspace": _CAPTIONS_INCHES / frame_inches,
+        "left": 0.005,
+        "right": 0.995,
+        "bottom": margin,
+        "top": 1 - margin,
+    }
+    figure = _NotebookFigure((_WIDTH_INCHES, height_inches))
+    grid = figure.subplots(len(windows), _FRAMES_PER_STRIP, squeeze=False, gridspec_kw=spacing)
+    for window, cells in zip(windows, grid, strict=True):
+        _draw_strip(cells, window, store, main_camera.name)
+    return figure
+
+
+def _draw_strip(cells: Sequence[Axes], window: _RecallWindow, store: Store, main_camera: str) -> None:
+    pixel_use = window.history.pixel_use([], store.info.features.camera_names)
+    camera = pixel_use.camera if pixel_use else main_camera
+    all_steps = np.unique(window.steps).tolist()
+    shown_steps = _choose_shown_steps(all_steps, window)
+    shown_count = f"{len(shown_steps)} of {counted(len(all_steps), 'frame')}"
+    title = f"{window.label}: {window.describe()} ({shown_count} shown, {camera})"
+    cells[0].set_title(_escape_math(title), loc="left", fontsize="medium")
+    frames = store.frames(window.decision.episode, camera, shown_steps)
+    for cell, step, frame in zip(cells, shown_steps, frames, strict=False):
+        if window.patches is not None:
+            frame = _gray_out_dropped_patches(frame, window.patches[window.steps == step].tolist())
+        _draw_frame(cell, frame, step, is_cue=step in window.cue_steps)
+    for cell in cells[len(shown_steps) :]:
+        cell.set_axis_off()
+
+
+def _choose_shown_steps(steps: Sequence[int], window: _RecallWindow) -> list[int]:
+    """Spread the strip over the window, but include a frame of each cue in it, as far as there is room."""
+    steps_by_cue = [sorted(window.cue_steps.intersection(cue)) for cue in window.decision.cues]
+    steps_by_cue = [cue_steps for cue_steps in steps_by_cue if cue_steps]
+    # Fewer and fewer steps are spread evenly, until those of the cues that they miss fit in too.
+    for spread_count in range(_FRAMES_PER_STRIP, 0, -1):
+        spread = set(pick_at_most(steps, spread_count))
+        missed_cues = [cue_steps for cue_steps in steps_by_cue if spread.isdisjoint(cue_steps)]
+        shown = spread | {cue_steps[len(cue_steps) // 2] for cue_steps in missed_cues}
+        if len(shown) <= _FRAMES_PER_STRIP:
             break
-    return at_most(sorted(shown), _STRIP_FRAMES)
+    return pick_at_most(sorted(shown), _FRAMES_PER_STRIP)
 
 
-def _kept_patches(frame: Pixels, positions: Sequence[int]) -> Pixels:
-    height, width = frame.shape[0] // GRID, frame.shape[1] // GRID
-    kept = np.full_like(frame, _DROPPED_PATCH)
-    for row, column in (divmod(position, GRID) for position in positions):
+def _gray_out_dropped_patches(frame: Pixels, kept_patches: Sequence[int]) -> Pixels:
+    """Show only the kept patches. They are numbered row by row, in a grid of GRID x GRID."""
+    height = frame.shape[0] // GRID
+    width = frame.shape[1] // GRID
+    shown = np.full_like(frame, _DROPPED_PATCH_GRAY)
+    for number in kept_patches:
+        row, column = divmod(number, GRID)
         patch = np.s_[row * height : (row + 1) * height, column * width : (column + 1) * width]
-        kept[patch] = frame[patch]
-    return kept
+        shown[patch] = frame[patch]
+    return shown
 
 
-def _show_frame(cell: Axes, frame: Pixels, step: int, *, is_cue: bool) -> None:
+def _draw_frame(cell: Axes, frame: Pixels, step: int, *, is_cue: bool) -> None:
     image = Image.fromarray(frame)
-    image.thumbnail(_THUMBNAIL)
+    image.thumbnail(_THUMBNAIL_SIZE)
     cell.imshow(image)
     cell.set(xticks=[], yticks=[])
-    cell.set_xlabel(f"{step} (cue)" if is_cue else str(step), color=_CUE if is_cue else _INK, labelpad=2)
-    cell.spines[:].set(color=_CUE if is_cue else "lightgray", linewidth=3 if is_cue else 0.8)
+    if is_cue:
+        cell.set_xlabel(f"{step} (cue)", color=_CUE_COLOR, labelpad=2)
+        cell.spines[:].set(color=_CUE_COLOR, linewidth=3)
+    else:
+        cell.set_xlabel(str(step), color=_TEXT_COLOR, labelpad=2)
+        cell.spines[:].set(color="lightgray", linewidth=0.8)
 
 
-def _literal(text: str) -> str:
-    """matplotlib would take text between dollar signs for a formula."""
+def draw_answer_by_layout(task: AuditedTask) -> Figure:
+    """Draw the figure of `Analysis.plot_cue_by_layout`: a heat map of the number of scenes."""
+    table = count_answers_by_layout(task)
+    if table.empty:
+        raise not_applicable(task.analysis, "no episode says where its items start")
+    layout_count, answer_count = table.shape
+    if max(layout_count, answer_count) > MAX_ORDERS_BY_LAYOUT:
+        raise not_applicable(task.analysis, f"{layout_count} layouts by {answer_count} answers are too many")
+    counts = table.to_numpy()
+    # An even scatter stays pale, so that only a real cluster looks dark.
+    darkest_count = max(counts.max(), 4 * counts.mean())
+    size_inches = (3 + 0.5 * max(6, answer_count), 2 + 0.5 * max(4, layout_count))
+    figure = _NotebookFigure(size_inches, layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(counts, cmap="Blues", vmin=0, vmax=darkest_count)
+    for (row, column), count in np.ndenumerate(counts):
+        color = "white" if count > 0.55 * darkest_count else "black"
+        axes.text(column, row, str(count), ha="center", va="center", color=color)
+    axes.set_xticks(range(answer_count), map(_escape_math, table.columns), rotation=35, ha="right")
+    axes.set_yticks(range(layout_count), map(_escape_math, table.index))
+    axes.set(xlabel=_escape_math(table.columns.name), ylabel="scene layout, from the first position")
+    axes.set_title(f"{counted(counts.sum(), 'scene')}, {counts.mean():.1f} per cell on average")
+    return figure
+
+
+def _escape_math(text: str) -> str:
+    """Keep a user's text as it is. matplotlib would take text between dollar signs for a formula."""
     return text.replace("$", r"\$")

@@ -1,7 +1,6 @@
-"""What an audit found."""
+"""The result of an audit: a verdict for each check, and the tables behind the verdicts."""
 
 import json
-from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -13,10 +12,12 @@ from robomme_data.answers.reader import AnalysisReader
 from robomme_data.core.wording import counted
 from robomme_data.storage.manifest import DatasetInfo
 
-PROBLEMS_SHOWN = 5  # in one verdict
+MAX_PROBLEMS_PER_VERDICT = 5
 
 
-class Outcome(str, Enum):
+class CheckOutcome(str, Enum):
+    """How a check ended. Each member equals its text, such as "pass"."""
+
     PASSED = "pass"
     FAILED = "FAIL"
     UNDECIDED = "undecided"
@@ -24,23 +25,48 @@ class Outcome(str, Enum):
     INFO = "info"
 
 
+# The summary counts these outcomes, in this order.
+_SUMMARY_WORDS = {
+    CheckOutcome.FAILED: "failed",
+    CheckOutcome.PASSED: "passed",
+    CheckOutcome.UNDECIDED: "undecided",
+    CheckOutcome.SKIPPED: "skipped",
+}
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """The result of one check."""
+    """The result of one check.
 
-    kind: str  # such as "balance"
-    outcome: Outcome
-    detail: str  # may have several lines
-    subject: str = ""  # where a kind has several checks, such as "cue orders"
+    Attributes:
+        kind: The kind of check, such as "balance".
+        outcome: An enum member that equals "pass", "FAIL", "undecided", "skipped" or "info".
+        detail: The reason for the outcome. It may have several lines.
+        subject: What was checked, such as "cue orders", if the kind has several checks.
+    """
+
+    kind: str
+    outcome: CheckOutcome
+    detail: str
+    subject: str = ""
 
     @property
     def check(self) -> str:
+        """The check's full name, such as "balance: cue orders"."""
         return f"{self.kind}: {self.subject}" if self.subject else self.kind
 
 
 @dataclass
 class DatasetReport:
-    """The verdicts on one dataset, and the numbers behind them."""
+    """The verdicts on one dataset, and the numbers behind them.
+
+    Attributes:
+        info: The dataset's name, episodes and clocks.
+        folders: The paths of the dataset's folders.
+        analysis: The reader of its analysis folder, or None if it has none.
+        verdicts: A `Verdict` for each check.
+        tables: The DataFrames behind the verdicts, by name, such as "balance" and "coverage".
+    """
 
     info: DatasetInfo
     folders: list[Path]
@@ -50,92 +76,92 @@ class DatasetReport:
 
     @property
     def title(self) -> str:
+        """The dataset's name, with its number of episodes and whether it is synthetic."""
         synthetic = ", synthetic" if self.info.synthetic else ""
         return f"{self.info.name} ({counted(len(self.info.episodes), 'episode')}{synthetic})"
 
-    @property
-    def mostly_skipped(self) -> str:
-        """A sentence where more than half of the kinds of check did not run, else empty."""
-        ran = defaultdict[str, bool](bool)
-        for verdict in self.verdicts:
-            ran[verdict.kind] |= verdict.outcome is not Outcome.SKIPPED
-        skipped = len(ran) - sum(ran.values())
-        sentence = f"Most checks of {self.info.name} were skipped ({skipped} of {len(ran)})."
-        return sentence if 2 * skipped > len(ran) else ""
-
-    def add(self, kind: str, outcome: Outcome, *lines: str, subject: str = "") -> None:
+    def add(self, kind: str, outcome: CheckOutcome, *lines: str, subject: str = "") -> None:
+        """Add a verdict whose detail is these lines. Checks call this."""
         self.verdicts.append(Verdict(kind, outcome, "\n".join(lines), subject))
 
 
 @dataclass
 class Report:
-    """What `audit` returns."""
+    """The result of `audit`.
+
+    Attributes:
+        datasets: A `DatasetReport` for each dataset.
+        tasks: A table with a row for each task: its recalls, longest gap, coverage, smallest samplers,
+            chance rate and worst verdicts.
+    """
 
     datasets: list[DatasetReport]
-    tasks: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row per task of each dataset
+    tasks: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def verdicts(self) -> list[Verdict]:
-        """Those of every dataset, in order."""
+        """The verdicts on all datasets, in order."""
         return [verdict for dataset in self.datasets for verdict in dataset.verdicts]
 
     @property
     def ok(self) -> bool:
         """Whether no check failed."""
-        return not self._count(Outcome.FAILED)
+        return self._count(CheckOutcome.FAILED) == 0
 
     @property
     def cautions(self) -> list[str]:
-        """To be read before the verdicts, since a check that did not run cannot fail."""
-        return [dataset.mostly_skipped for dataset in self.datasets if dataset.mostly_skipped]
+        """A warning for each dataset on which most checks were skipped. A skipped check cannot fail."""
+        cautions = []
+        for dataset in self.datasets:
+            kinds = {verdict.kind for verdict in dataset.verdicts}
+            kinds_that_ran = {
+                verdict.kind for verdict in dataset.verdicts if verdict.outcome is not CheckOutcome.SKIPPED
+            }
+            skipped = len(kinds - kinds_that_ran)
+            if skipped > len(kinds) / 2:
+                cautions.append(
+                    f"Most checks of {dataset.info.name} were skipped ({skipped} of {len(kinds)})."
+                )
+        return cautions
 
     @property
     def summary(self) -> str:
-        """The cautions, then how many checks failed, passed, were undecided and were skipped."""
-        words = {
-            Outcome.FAILED: "failed",
-            Outcome.PASSED: "passed",
-            Outcome.UNDECIDED: "undecided",
-            Outcome.SKIPPED: "skipped",
-        }
-        counts = ", ".join(f"{count} {word}" for kind, word in words.items() if (count := self._count(kind)))
-        return " ".join(
-            [*self.cautions, f"{'No check failed' if self.ok else 'The audit failed'}: {counts}."]
-        )
+        """The cautions, and then how many checks failed, passed, were undecided and were skipped."""
+        counts = []
+        for outcome, word in _SUMMARY_WORDS.items():
+            if count := self._count(outcome):
+                counts.append(f"{count} {word}")
+        result = "No check failed" if self.ok else "The audit failed"
+        return " ".join([*self.cautions, f"{result}: {', '.join(counts)}."])
 
     def as_json(self) -> dict[str, Any]:
-        """What `audit --json` prints."""
-        datasets = [
-            {
-                "name": dataset.info.name,
-                "episodes": len(dataset.info.episodes),
-                "synthetic": dataset.info.synthetic,
-                "folders": list(map(str, dataset.folders)),
-                "checks": [
-                    {"check": each.check, "outcome": each.outcome.value.lower(), "detail": each.detail}
-                    for each in dataset.verdicts
-                ],
-                "tables": {name: _records(table) for name, table in dataset.tables.items()},
-            }
-            for dataset in self.datasets
-        ]
-        return {"summary": self.summary, "ok": self.ok, "tasks": _records(self.tasks), "datasets": datasets}
+        """Return the report as plain data, which `audit --json` prints."""
+        return {
+            "summary": self.summary,
+            "ok": self.ok,
+            "tasks": _table_as_json(self.tasks),
+            "datasets": [_dataset_as_json(dataset) for dataset in self.datasets],
+        }
 
-    def _count(self, outcome: Outcome) -> int:
+    def _count(self, outcome: CheckOutcome) -> int:
         return sum(verdict.outcome is outcome for verdict in self.verdicts)
 
 
-def shown_rows(table: pd.DataFrame) -> list[list[str]]:
-    """The headings, then the rows, rounded for reading. Empty columns are left out."""
-    table = table.dropna(axis="columns", how="all")
-    return [list(table.columns), *([_shown(cell) for cell in row] for row in table.itertuples(index=False))]
+def _dataset_as_json(dataset: DatasetReport) -> dict[str, Any]:
+    checks = [
+        {"check": verdict.check, "outcome": verdict.outcome.value.lower(), "detail": verdict.detail}
+        for verdict in dataset.verdicts
+    ]
+    return {
+        "name": dataset.info.name,
+        "episodes": len(dataset.info.episodes),
+        "synthetic": dataset.info.synthetic,
+        "folders": [str(folder) for folder in dataset.folders],
+        "checks": checks,
+        "tables": {name: _table_as_json(table) for name, table in dataset.tables.items()},
+    }
 
 
-def _shown(cell: object) -> str:
-    if isinstance(cell, float):
-        return "" if pd.isna(cell) else f"{cell:.1f}" if abs(cell) >= 100 else f"{cell:.3g}"
-    return "" if cell is None else str(cell)
-
-
-def _records(table: pd.DataFrame) -> Any:
-    return json.loads(table.to_json(orient="records", double_precision=15))  # with null for NaN
+def _table_as_json(table: pd.DataFrame) -> Any:
+    # pandas writes null for NaN, which JSON does not have.
+    return json.loads(table.to_json(orient="records", double_precision=15))

@@ -1,121 +1,146 @@
-"""The check of pixels against labels: whether the cue's tiles stand in the order that the label gives."""
+"""The check of pixels against labels fails if the cue's tiles are not in the order that the label gives."""
 
 from collections.abc import Container, Iterator, Sequence
 
 import pandas as pd
 
-from robomme_data.answers.reader import PolicyReader, at_most, not_applicable
-from robomme_data.answers.task import Task, spell_answer, with_recalls
+from robomme_data.answers.reader import open_policy_store
 from robomme_data.auditing.checks.tiles import (
     AGREES,
     SWAPPED,
     UNDECIDED,
-    check_tiles,
-    hues_of,
-    steps_to_search,
+    choose_search_steps,
+    compare_tiles,
+    find_hues,
 )
-from robomme_data.auditing.report import PROBLEMS_SHOWN, DatasetReport, Outcome
+from robomme_data.auditing.report import MAX_PROBLEMS_PER_VERDICT, CheckOutcome, DatasetReport
+from robomme_data.auditing.task import AuditedTask, format_answer, not_applicable
+from robomme_data.core.spacing import pick_at_most
 from robomme_data.core.wording import counted, number_ranges
-from robomme_data.storage.manifest import DatasetInfo
+from robomme_data.storage.manifest import DatasetInfo, EpisodeInfo
 
-_EPISODES_AT_AUDIT = 100
-_CONSISTENT_SHARE = 0.75
+_KIND = "pixels against labels"
+_MAX_AUDITED_EPISODES = 100
+# A camera sees the cue if its tiles are readable in this share of the episodes.
+_MIN_READABLE_SHARE = 0.5
+# The colour order is blamed if this share of the episodes is swapped. Fewer are more likely wrong labels.
+_MIN_SWAPPED_SHARE = 0.75
 
 
-def check_cue_colors(report: DatasetReport, task: Task) -> None:
-    check = "pixels against labels"
-    distinct = set(task.without_copies(task.first_decisions))
-    table = report.tables["cue_pixels"] = cue_pixel_table(task, distinct, _EPISODES_AT_AUDIT)
-    cameras, tried = _cameras_that_see(table), table["episode_index"].nunique()
-    if not cameras:
-        report.add(check, Outcome.UNDECIDED, "no camera shows readable tiles that vanish where the cue ends")
+def check_cue_colors(report: DatasetReport, task: AuditedTask) -> None:
+    """Add one verdict, which goes by the camera that sees the tiles best."""
+    episodes = set(task.drop_copies(task.first_decisions))
+    table = build_cue_pixel_table(task, episodes, limit=_MAX_AUDITED_EPISODES)
+    report.tables["cue_pixels"] = table
+    seeing_cameras = _rank_seeing_cameras(table)
+    if not seeing_cameras:
+        detail = "no camera shows readable tiles that vanish where the cue ends"
+        report.add(_KIND, CheckOutcome.UNDECIDED, detail)
         return
-    readings = _readings_of(table, cameras[0])
-    wrong = readings[readings["verdict"] != AGREES]
-    findings = list(_swap_findings(readings, report.info)) or list(_disagreement(wrong))
-    agreed = f"the tiles agree with the label in {len(readings) - len(wrong)} of {counted(tried, 'episode')}"
-    unread = f" ({tried - len(readings)} unreadable)" if len(readings) < tried else ""
-    outcome = Outcome.FAILED if len(wrong) else Outcome.PASSED
-    report.add(check, outcome, *findings, agreed + unread, *_sightings(task, readings, cameras, table))
+    readable = table[(table["camera"] == seeing_cameras[0]) & (table["verdict"] != UNDECIDED)]
+    wrong = readable[readable["verdict"] != AGREES]
+    lines = list(_describe_swaps(readable, report.info))
+    if not lines:
+        lines += _describe_wrong_labels(wrong)
+    lines.append(_describe_agreement(readable, table["episode_index"].nunique()))
+    lines.append(_describe_shutter(task, readable))
+    lines.append(_describe_cameras(seeing_cameras, table["camera"].unique()))
+    report.add(_KIND, CheckOutcome.PASSED if wrong.empty else CheckOutcome.FAILED, *lines)
 
 
-def cue_pixel_table(task: Task, among: Container[int], limit: int | None) -> pd.DataFrame:
+def build_cue_pixel_table(
+    task: AuditedTask, episodes: Container[int], limit: int | None = None
+) -> pd.DataFrame:
+    """Return the table of `Analysis.cue_pixels` for these episodes, or for `limit` evenly spaced ones."""
     analysis = task.analysis
-    if not task.spec.order:
+    rule = task.spec.order
+    if rule is None:
         raise not_applicable(analysis, "no answer of the task spec is a permutation of colours")
     task.require_answers()
-    with_recalls([task])
-    hues = hues_of(task.spec.order.choices)
+    task.require_recalls()
+    hues = find_hues(rule.choices)
     if hues is None:
-        raise not_applicable(analysis, "the answer's items are not colours that a hue tells apart")
-    labels = task.values.get(task.spec.order.name, {})
-    usable = [episode for episode in labels if episode in task.first_decisions and episode in among]
+        raise not_applicable(analysis, "the answer's items are not colours with different hues")
+    labels = task.values.get(rule.name, {})
+    usable = [episode for episode in labels if episode in task.first_decisions and episode in episodes]
     if not usable:
         raise not_applicable(analysis, "no episode has both an answer and an annotated cue")
-    policy, rows = PolicyReader(analysis), []
-    for episode in at_most(usable, limit or len(usable)):
-        steps = steps_to_search(task.first_decisions[episode].cues[0], analysis.info.episodes[episode].length)
-        for camera in policy.cameras:
-            found = check_tiles(policy.frames(episode, camera, steps), steps, labels[episode], hues)
+    store = open_policy_store(analysis)
+    rows = []
+    for episode in pick_at_most(usable, limit or len(usable)):
+        cue = task.first_decisions[episode].cues[0]
+        steps = choose_search_steps(cue, analysis.info.episodes[episode].length)
+        for camera in store.info.features.camera_names:
+            comparison = compare_tiles(store.frames(episode, camera, steps), steps, labels[episode], hues)
             rows.append(
                 {
                     "episode_index": episode,
-                    "camera": camera.name,
-                    "shutter_frame": found.shutter_step,
-                    "seen": list(found.seen) if found.seen else None,
+                    "camera": camera,
+                    "shutter_frame": comparison.shutter_step,
+                    "seen": list(comparison.seen) if comparison.seen else None,
                     "label": list(labels[episode]),
-                    "verdict": found.verdict,
+                    "verdict": comparison.verdict,
                 }
             )
     return pd.DataFrame(rows).astype({"shutter_frame": "Int64"})
 
 
-def _cameras_that_see(table: pd.DataFrame) -> list[str]:
-    """The cameras that show readable tiles in at least half of the episodes, the best first."""
-    by_camera = table.groupby("camera", sort=False)["verdict"]
-    read = by_camera.apply(lambda verdicts: (verdicts != UNDECIDED).mean())
-    explained = by_camera.apply(lambda verdicts: verdicts.isin([AGREES, SWAPPED]).mean())
-    return list(explained[read >= 0.5].sort_values(ascending=False, kind="stable").index)
+def _rank_seeing_cameras(table: pd.DataFrame) -> list[str]:
+    """Return the cameras that see the cue. The first matches the label most often, swapped or not."""
+    matching_shares = {}
+    for camera, verdicts in table.groupby("camera", sort=False)["verdict"]:
+        if (verdicts != UNDECIDED).mean() >= _MIN_READABLE_SHARE:
+            matching_shares[camera] = verdicts.isin([AGREES, SWAPPED]).mean()
+    return sorted(matching_shares, key=lambda camera: -matching_shares[camera])
 
 
-def _readings_of(table: pd.DataFrame, camera: str) -> pd.DataFrame:
-    return table[(table["camera"] == camera) & (table["verdict"] != UNDECIDED)]
-
-
-def _swap_findings(readings: pd.DataFrame, info: DatasetInfo) -> Iterator[str]:
-    """For each way in which the colour order was settled, whether its episodes are consistently swapped."""
-    episodes = [info.episodes[episode] for episode in readings["episode_index"]]
-    marked = readings.assign(
-        order=[each.color_order if each.color_rule not in ("marker", "raw") else "" for each in episodes]
-    )
-    for order, group in marked.groupby("order"):
-        swapped = int((group["verdict"] == SWAPPED).sum())
-        if swapped >= _CONSISTENT_SHARE * len(group):
-            advice = (
-                f"Convert again with --color-order {'bgr' if order == 'rgb' else 'rgb'}."
-                if order
-                else "--color-order leaves marked and raw frames alone, so repair the source or its labels."
-            )
+def _describe_swaps(readable: pd.DataFrame, info: DatasetInfo) -> Iterator[str]:
+    """Yield a line for each group of episodes that has red and blue swapped. A group shares its remedy."""
+    remedies = [_advise_on_swap(info.episodes[episode]) for episode in readable["episode_index"]]
+    for remedy, group in readable.assign(remedy=remedies).groupby("remedy"):
+        swapped_count = int((group["verdict"] == SWAPPED).sum())
+        if swapped_count >= _MIN_SWAPPED_SHARE * len(group):
             yield (
-                f"the cue's tiles match their label only with red and blue swapped, in {swapped} of "
-                f"{counted(len(group), 'episode')} read. {advice}"
+                f"the cue's tiles match their label only with red and blue swapped, in {swapped_count} of "
+                f"{counted(len(group), 'episode')} read. {remedy}"
             )
 
 
-def _disagreement(wrong: pd.DataFrame) -> Iterator[str]:
-    for row in wrong.head(PROBLEMS_SHOWN).itertuples():
-        seen = spell_answer(row.seen) if row.seen else "swapped colours"
-        yield f"episode {row.episode_index} shows {seen}, and is labelled {spell_answer(row.label)}"
+def _advise_on_swap(episode: EpisodeInfo) -> str:
+    if episode.color_rule in ("marker", "raw"):
+        return "--color-order does not change marked or raw frames, so repair the source or its labels."
+    other_order = "bgr" if episode.color_order == "rgb" else "rgb"
+    return f"Convert again with --color-order {other_order}."
 
 
-def _sightings(
-    task: Task, readings: pd.DataFrame, cameras: Sequence[str], table: pd.DataFrame
-) -> Iterator[str]:
-    annotated = [task.first_decisions[episode].cues[0].stop for episode in readings["episode_index"]]
-    elsewhere = readings["episode_index"][readings["shutter_frame"].to_numpy() != annotated]
-    agreement = (
-        f"not as annotated in episode {number_ranges(elsewhere)}" if len(elsewhere) else "as annotated"
-    )
-    yield f"the shutter closes at frame {number_ranges(readings['shutter_frame'])}, {agreement}"
-    others = [camera for camera in table["camera"].unique() if camera not in cameras]
-    yield f"seen by {', '.join(cameras)}" + (f"; not readable in {', '.join(others)}" if others else "")
+def _describe_wrong_labels(wrong: pd.DataFrame) -> Iterator[str]:
+    for row in wrong.head(MAX_PROBLEMS_PER_VERDICT).itertuples():
+        seen = format_answer(row.seen) if row.seen else "swapped colours"
+        yield f"episode {row.episode_index} shows {seen}, and is labelled {format_answer(row.label)}"
+
+
+def _describe_agreement(readable: pd.DataFrame, episode_count: int) -> str:
+    agreeing_count = int((readable["verdict"] == AGREES).sum())
+    line = f"the tiles agree with the label in {agreeing_count} of {counted(episode_count, 'episode')}"
+    if len(readable) < episode_count:
+        line += f" ({episode_count - len(readable)} unreadable)"
+    return line
+
+
+def _describe_shutter(task: AuditedTask, readable: pd.DataFrame) -> str:
+    mistimed_episodes = []
+    for row in readable.itertuples():
+        if row.shutter_frame != task.first_decisions[row.episode_index].cues[0].stop:
+            mistimed_episodes.append(row.episode_index)
+    line = f"the shutter closes at frame {number_ranges(readable['shutter_frame'])}"
+    if mistimed_episodes:
+        return f"{line}, which is not as annotated in episode {number_ranges(mistimed_episodes)}"
+    return f"{line}, as annotated"
+
+
+def _describe_cameras(seeing_cameras: Sequence[str], all_cameras: Sequence[str]) -> str:
+    line = f"seen by {', '.join(seeing_cameras)}"
+    other_cameras = [camera for camera in all_cameras if camera not in seeing_cameras]
+    if other_cameras:
+        line += f"; not readable in {', '.join(other_cameras)}"
+    return line

@@ -1,135 +1,188 @@
-"""What must not appear in a policy folder, and finding it in a text."""
+"""Collects the *secrets* of a dataset, which no policy folder may hold, and finds them in a text.
+
+The secrets are the answers, the names of the fields that hold them, the annotation texts and the
+source's paths.
+"""
 
 import html
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
+from typing import NamedTuple
 
 from robomme_data.answers.labels import COMPLETED, SUBGOALS
-from robomme_data.answers.reader import AnalysisReader, scene_fields
-from robomme_data.answers.task import spell_answer, tasks_of
+from robomme_data.answers.reader import AnalysisReader, find_scene_columns
 from robomme_data.auditing.checks.stated_answers import StatedAnswers
+from robomme_data.auditing.task import AuditedTask, format_answer, list_tasks
 from robomme_data.core.wording import excerpt
 
+# These fields hold an answer, or lead to one, in a source or an analysis folder. They are always secret.
 ANSWER_FIELDS = frozenset(
     {
+        # The recall task's answer and its timing:
         *("cue_order", "color_slots", "slot_order", "cue_start", "cue_stop", "recall_start"),
+        # What identifies the scene:
         *("seed", "source_episode", "source_file", "source_path", "blind_key"),
+        # Subtask annotations:
         *("subtask", "subtasks", "subtask_index", "subtask_end", "language_persistent"),
+        # RoboMME's labels:
         *(*SUBGOALS, COMPLETED, "is_subgoal_boundary", "choice_action", "waypoint_action"),
         *("difficulty", "available_multi_choices", "episode_metadata", "waypoint_action_valid"),
     }
 )
-_WORD = re.compile(r"[a-z0-9_]+|\w")  # other scripts go letter by letter, as not all of them use spaces
-_SOURCE_FILE = re.compile(r"[\w/\\.-]{0,200}\w\.(?:hdf5|h5)\b")
-_MIN_WORDS, _MIN_CHARACTERS = 3, 12  # a shorter text, such as "wait", turns up in any prose
+
+# Scripts other than Latin are split letter by letter, because not all of them use spaces.
+_WORD = re.compile(r"[a-z0-9_]+|\w")
+_HDF5_PATH = re.compile(r"[\w/\\.-]{0,200}\w\.(?:hdf5|h5)\b")
+# A shorter phrase, such as "wait", may turn up in any prose.
+_MIN_PHRASE_WORDS = 3
+_MIN_PHRASE_CHARACTERS = 12
+
+_Words = tuple[str, ...]
 
 
-def _words(text: str) -> list[str]:
-    """Whatever its case, punctuation and escapes, a text has the same words."""
-    return _WORD.findall(html.unescape(text).casefold())
+class _Phrase(NamedTuple):
+    """A text to search for, with its words."""
+
+    text: str
+    words: _Words
 
 
-class _Phrases:
-    """Finds any of many phrases in one pass over a text."""
+class _PhraseFinder:
+    """Finds any of many phrases in one pass over the words of a text. Short phrases are ignored."""
 
-    def __init__(self, phrases: Iterable[str]) -> None:
-        self._by_opening: dict[tuple[str, ...], list[tuple[list[str], str]]] = defaultdict(list)
-        for phrase in sorted(phrases):
-            words = _words(phrase)
-            if len(words) >= _MIN_WORDS and len(" ".join(words)) >= _MIN_CHARACTERS:
-                self._by_opening[tuple(words[:_MIN_WORDS])].append((words, phrase))
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._by_first_words = defaultdict[_Words, list[_Phrase]](list)
+        for text in sorted(texts):
+            words = _split_words(text)
+            if len(words) >= _MIN_PHRASE_WORDS and len(" ".join(words)) >= _MIN_PHRASE_CHARACTERS:
+                self._by_first_words[words[:_MIN_PHRASE_WORDS]].append(_Phrase(text, words))
 
-    def found_in(self, words: list[str]) -> Iterator[str]:
-        for start in range(len(words) if self._by_opening else 0):
-            for wanted, phrase in self._by_opening.get(tuple(words[start : start + _MIN_WORDS]), ()):
-                if words[start : start + len(wanted)] == wanted:
-                    yield phrase
+    def find_in(self, words: _Words) -> Iterator[str]:
+        """Yield the text of each phrase that occurs in these words."""
+        if not self._by_first_words:
+            return
+        for start in range(len(words)):
+            for phrase in self._by_first_words.get(words[start : start + _MIN_PHRASE_WORDS], ()):
+                if words[start : start + len(phrase.words)] == phrase.words:
+                    yield phrase.text
 
 
 class Secrets:
-    """Without an analysis folder, only the names of known fields and of HDF5 files are secret."""
+    """The secrets of one dataset. Whatever an instruction says is no secret, because the policy reads it.
+
+    Without an analysis folder, only `ANSWER_FIELDS` and the names of HDF5 files are known to be secret.
+
+    Attributes:
+        scene_fields: The dataset's own scene fields that may hold an answer.
+        answer_names: The names of its answers.
+    """
 
     def __init__(self, instructions: Iterable[str], analysis: AnalysisReader | None) -> None:
         self._instructions = set(instructions)
-        self._texts = set(_annotation_texts(analysis)) - self._instructions if analysis else set()
-        self._paths = sorted(set(_source_paths(analysis))) if analysis else []
-        self.scene_fields = frozenset(_scene_fields(analysis) if analysis else ()) - ANSWER_FIELDS
-        self.answer_names = set(analysis.answers["name"]) if analysis else set()
-
-        def apart_from_instructions(phrases: Iterable[str]) -> _Phrases:
-            phrases = set(phrases)
-            everything = _Phrases(phrases)
-            public = {found for text in self._instructions for found in everything.found_in(_words(text))}
-            spelled = {tuple(_words(phrase)) for phrase in public}
-            return _Phrases(phrase for phrase in phrases if tuple(_words(phrase)) not in spelled)
-
-        self._annotations = apart_from_instructions(self._texts)
-        self._bare_answers = apart_from_instructions(_bare_answers(analysis) if analysis else ())
-        self._stated_answers = StatedAnswers(analysis)
-        self._stated_by_instructions = set[str]()
+        self.scene_fields: set[str] = set()
+        self.answer_names: set[str] = set()
+        self._annotation_texts: set[str] = set()
+        self._source_paths: list[str] = []
+        tasks = []
+        if analysis:
+            self.scene_fields = set(_list_secret_scene_fields(analysis))
+            self.answer_names = set(analysis.answers["name"])
+            self._annotation_texts = set(_list_annotation_texts(analysis)) - self._instructions
+            self._source_paths = sorted(set(_list_source_paths(analysis)))
+            tasks = list_tasks(analysis)
+        self._annotation_finder = self._make_finder(self._annotation_texts)
+        self._bare_answer_finder = self._make_finder(set(_list_bare_answers(tasks)))
+        self._stated_answers = StatedAnswers(tasks)
+        self._stated_by_instructions: set[str] = set()
         for instruction in self._instructions:
             self._stated_by_instructions.update(self._stated_answers.find_in(instruction))
 
-    def answers_in(self, text: str) -> Iterator[str]:
-        """Find the answers that follow their name or their episode's number."""
-        for found in self._stated_answers.find_in(text):
-            if found not in self._stated_by_instructions:
-                yield f"the answer {excerpt(found)}"
+    def find_stated_answers(self, text: str) -> Iterator[str]:
+        """Describe each answer that follows its name or its episode's number in the text."""
+        for statement in self._stated_answers.find_in(text):
+            if statement not in self._stated_by_instructions:
+                yield f"the answer {excerpt(statement)}"
 
-    def values_in(self, text: str) -> Iterator[str]:
-        """What belongs to particular episodes. Not even a card may hold these."""
+    def find_episode_values(self, text: str) -> Iterator[str]:
+        """Describe each secret in the text that belongs to particular episodes. No file may hold these."""
         if text in self._instructions:
             return
-        words = _words(text)
-        yield from (f"the annotation text {excerpt(found)}" for found in self._annotations.found_in(words))
-        yield from self.answers_in(text)
-        for path in self._paths:
+        for annotation in self._annotation_finder.find_in(_split_words(text)):
+            yield f"the annotation text {excerpt(annotation)}"
+        yield from self.find_stated_answers(text)
+        for path in self._source_paths:
+            # The path /data/run must not match inside /data/run-2.
             if path in text and re.search(rf"(?<!\w){re.escape(path)}(?![\w-])", text):
                 yield f"the source path {path}"
 
-    def traces_in(self, text: str, fields: Iterable[str], *, is_cell: bool) -> Iterator[str]:
-        """What prose may mention, and data may not."""
+    def find_mentions(self, text: str, fields: Iterable[str], *, is_cell: bool) -> Iterator[str]:
+        """Describe each weaker sign of a secret in the text. A card may hold these, but data may not."""
         if text in self._instructions:
             return
-        words = _words(text)
-        if is_cell and text in self._texts:
+        words = _split_words(text)
+        if is_cell and text in self._annotation_texts:
             yield f"the annotation text {excerpt(text)}"
-        unmistakable = {field.casefold() for field in fields if "_" in field}
-        yield from (f"the answer field {name}" for name in sorted(unmistakable.intersection(words)))
-        yield from (f"the answer {excerpt(found)}" for found in self._bare_answers.found_in(words))
-        if ".h" in text and (file := _SOURCE_FILE.search(text)):
-            yield f"the source path {file[0]}"
+        # A field such as "seed" is also a plain word. One with an underscore cannot be mistaken.
+        unmistakable_fields = {field.casefold() for field in fields if "_" in field}
+        for field in sorted(unmistakable_fields.intersection(words)):
+            yield f"the answer field {field}"
+        for answer in self._bare_answer_finder.find_in(words):
+            yield f"the answer {excerpt(answer)}"
+        # The first test is much faster than the pattern, and nearly always false.
+        match = _HDF5_PATH.search(text) if ".h" in text else None
+        if match:
+            yield f"the source path {match.group()}"
+
+    def _make_finder(self, texts: set[str]) -> _PhraseFinder:
+        """Return a finder for those of the texts that are not part of any instruction."""
+        finder = _PhraseFinder(texts)
+        public_phrases = set()
+        for instruction in self._instructions:
+            public_phrases.update(finder.find_in(_split_words(instruction)))
+        return _PhraseFinder(texts - public_phrases)
 
 
-def _annotation_texts(analysis: AnalysisReader) -> Iterator[str]:
+def _split_words(text: str) -> _Words:
+    """Return the text's words, which stay the same whatever its letter case, punctuation and HTML escapes."""
+    return tuple(_WORD.findall(html.unescape(text).casefold()))
+
+
+def _list_annotation_texts(analysis: AnalysisReader) -> Iterator[str]:
     yield from analysis.segments["text"].dropna().unique()
     for name in analysis.steps.columns.intersection(SUBGOALS):
         yield from analysis.steps[name].dropna().unique()
 
 
-def _source_paths(analysis: AnalysisReader) -> Iterator[str]:
-    files = [PurePath(file) for file in analysis.episodes["source_file"].unique()]
-    roots = [PurePath(collection["root"]) for collection in analysis.provenance["collections"]]
-    # A folder as short as /data says nothing, and is part of many a harmless text.
-    yield from (str(root) for root in roots if len(root.parts) > 2)
-    yield from (str(file.parent if len(file.parts) > 3 else file) for file in files)
+def _list_source_paths(analysis: AnalysisReader) -> Iterator[str]:
+    """Yield the source's folders. One as short as /data is part of many harmless texts, and is left out."""
+    for collection in analysis.provenance["collections"]:
+        root = PurePath(collection["root"])
+        if len(root.parts) > 2:
+            yield str(root)
+    for name in analysis.episodes["source_file"].unique():
+        file = PurePath(name)
+        yield str(file.parent if len(file.parent.parts) > 2 else file)
 
 
-def _scene_fields(analysis: AnalysisReader) -> Iterator[str]:
-    """The spec's answer, and other fields that vary. A plain word like `info` is also a key of formats."""
+def _list_secret_scene_fields(analysis: AnalysisReader) -> Iterator[str]:
+    """Yield the scene fields that a spec reads, and the others that vary between episodes."""
     for spec in analysis.specs.values():
         for rule in spec.answers:
             yield from (field for field in (rule.field, rule.slots) if field and field != "instruction")
-    for name, column in scene_fields(analysis.episodes).items():
-        if "_" in name and name != "task_goal" and analysis.episodes[column].map(repr).nunique() > 1:
+    for name, column in find_scene_columns(analysis.episodes).items():
+        # A plain word such as "info" is also a key of the formats, and `task_goal` is RoboMME's instruction.
+        is_distinctive = "_" in name and name != "task_goal"
+        if is_distinctive and analysis.episodes[column].map(repr).nunique() > 1:
             yield name
 
 
-def _bare_answers(analysis: AnalysisReader) -> Iterator[str]:
-    """Spell each answer, apart from the spec's own order: "red green blue" also names an image's channels."""
-    for task in tasks_of(analysis):
+def _list_bare_answers(tasks: Iterable[AuditedTask]) -> Iterator[str]:
+    """Yield each value of each answer as text, such as "blue red green"."""
+    for task in tasks:
         for answer in task.answers:
-            values = set(answer.by_episode.values()) - {answer.rule.choices}
-            yield from map(spell_answer, values)
+            for value in set(answer.by_episode.values()):
+                # The spec's list of choices is no secret: "red green blue" also names an image's channels.
+                if value != answer.rule.choices:
+                    yield format_answer(value)

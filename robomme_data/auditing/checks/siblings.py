@@ -1,33 +1,46 @@
-"""The sibling check: which folders are one dataset, and whether they still hold the same recordings."""
+"""The sibling check finds the folders of each dataset, and fails if they hold different recordings."""
 
 from pathlib import Path
 
-from robomme_data.auditing.report import DatasetReport, Outcome
-from robomme_data.storage.dataset import Dataset, datasets_of, folders_in, not_an_output
+from robomme_data.auditing.report import CheckOutcome, DatasetReport
+from robomme_data.storage.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
 from robomme_data.storage.finding import locate
-from robomme_data.storage.kinds import ANALYSIS, POLICY, is_features
-
-
-def datasets_at(path: Path) -> list[Dataset]:
-    """The datasets of an output folder, or the one that `path` names."""
-    named = folders_in(path)
-    if not named and (path.exists() or len(path.parts) > 1):
-        raise not_an_output(path)
-    first, *others = named or [locate(path.name, ANALYSIS, *POLICY)]
-    # All the folders beside it are looked at, since a sibling may have been renamed.
-    beside = named if others else folders_in(first.path.parent) or [first]
-    # `embed` may be running for hours, and no check waits for it.
-    embedding = {each.path for each in beside if is_features(each.kind) and not each.manifest.finished}
-    datasets = datasets_of([each for each in beside if each.path not in embedding])
-    if not others:
-        datasets = [each for each in datasets if first.path in [own.path for own in each.folders]] or [
-            Dataset([first])
-        ]
-    for folder in (folder for dataset in datasets for folder in dataset.folders):
-        folder.require_finished()
-    return datasets
+from robomme_data.storage.kinds import ANALYSIS, POLICY
 
 
 def check_siblings(report: DatasetReport, dataset: Dataset) -> None:
-    if problems := [problem for folder in dataset.folders for problem in dataset.problems_of(folder)]:
-        report.add("sibling folders", Outcome.FAILED, *map(str, problems))
+    """Add a failed verdict if one of the dataset's folders does not belong with the others."""
+    problems = []
+    for folder in dataset.folders:
+        problems += [str(problem) for problem in dataset.problems_of(folder)]
+    if problems:
+        report.add("sibling folders", CheckOutcome.FAILED, *problems)
+
+
+def find_datasets(path: Path) -> list[Dataset]:
+    """Return the datasets in an output folder, or the one dataset whose folder or name `path` is."""
+    folders = folders_in(path)
+    if not folders:
+        could_be_a_name = len(path.parts) <= 1 and not path.exists()
+        if not could_be_a_name:
+            raise not_an_output(path)
+        folders = [locate(path.name, ANALYSIS, *POLICY)]
+    datasets = _group_into_datasets(folders) if len(folders) > 1 else [_find_dataset_around(folders[0])]
+    for dataset in datasets:
+        for folder in dataset.folders:
+            folder.require_finished()
+    return datasets
+
+
+def _find_dataset_around(folder: Folder) -> Dataset:
+    # Every folder beside it is considered, because a sibling may have been renamed.
+    neighbours = folders_in(folder.path.parent) or [folder]
+    for dataset in _group_into_datasets(neighbours):
+        if any(member.path == folder.path for member in dataset.folders):
+            return dataset
+    return Dataset([folder])
+
+
+def _group_into_datasets(folders: list[Folder]) -> list[Dataset]:
+    # `embed` may take hours to finish a feature folder, and no check needs to wait for it.
+    return datasets_of([folder for folder in folders if folder.manifest.finished or not folder.is_features])

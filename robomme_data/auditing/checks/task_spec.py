@@ -1,69 +1,100 @@
-"""The spec check: whether a task spec fits the episodes, since a misspelled field switches checks off."""
+"""The task spec check fails if a rule fits no episode. A misspelled field would turn other checks off."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from robomme_data.answers.reader import scene_fields
-from robomme_data.answers.task import Task
-from robomme_data.auditing.report import DatasetReport, Outcome
-from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule, Span
+from robomme_data.answers.reader import find_scene_columns
+from robomme_data.answers.spans import normalize_spaces
+from robomme_data.auditing.report import CheckOutcome, DatasetReport
+from robomme_data.auditing.task import AuditedTask
+from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule, SpanRule
 from robomme_data.core.tasks.spec import TaskSpec, built_in_spec
 
-
-def check_spec(report: DatasetReport, task: Task) -> None:
-    if faults := [f"{task.spec.name}: {fault}" for fault in _faults(task)]:
-        advice = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec without converting again."
-        report.add("task spec", Outcome.FAILED, *faults, advice)
-    if task.spec.unknown:
-        report.add("task spec", Outcome.INFO, f"Not in the files: {task.spec.unknown}")
+_ADVICE = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec without converting again."
 
 
-def _faults(task: Task) -> Iterator[str]:
-    """A built-in spec is also applied to episodes that came without their labels, which is no fault."""
-    spec, fields = task.spec, scene_fields(task.episodes)
+def check_task_spec(report: DatasetReport, task: AuditedTask) -> None:
+    """Add a failed verdict for rules that fit no episode, and a note on what the spec cannot know."""
+    spec = task.spec
     built_in = built_in_spec(spec.name, spec.benchmark) or TaskSpec(name=spec.name)
-    texts = [" ".join(text.split()) for text in task.rows_of(task.analysis.segments)["text"].unique()]
-    has_labels = bool(fields.keys() - {"source_path"})  # which the episode files bring themselves
-    for rule in spec.answers:
-        reads_scene = rule.field not in (None, "instruction")
-        is_checked = rule not in built_in.answers or (reads_scene and has_labels)
-        if is_checked and (fault := _rule_fault(task, rule, fields, texts)):
+    texts = [normalize_spaces(text) for text in task.select_rows(task.analysis.segments)["text"].unique()]
+    faults = [*_find_answer_faults(task, built_in, texts), *_find_recall_faults(task, built_in, texts)]
+    if faults:
+        report.add("task spec", CheckOutcome.FAILED, *(f"{spec.name}: {fault}" for fault in faults), _ADVICE)
+    if spec.unknown:
+        report.add("task spec", CheckOutcome.INFO, f"The recordings do not tell this: {spec.unknown}")
+
+
+def _find_answer_faults(task: AuditedTask, built_in: TaskSpec, texts: Sequence[str]) -> Iterator[str]:
+    """Yield the fault of each answer rule that fits no episode.
+
+    A built-in spec is also applied to episodes that came without labels, which is not a fault. So a built-in
+    rule is checked only if it reads a scene field and the episodes came with scene fields.
+    """
+    scene_columns = find_scene_columns(task.episodes)
+    # The field `source_path` comes from the episode files themselves.
+    has_scene_fields = any(name != "source_path" for name in scene_columns)
+    for rule in task.spec.answers:
+        reads_scene_field = rule.field not in (None, "instruction")
+        if rule in built_in.answers and not (reads_scene_field and has_scene_fields):
+            continue
+        fault = (
+            _describe_unmatched_text([rule.segments] if rule.segments else [], texts)
+            or _describe_missing_field(rule, scene_columns)
+            or _describe_missing_values(task, rule)
+        )
+        if fault:
             yield f"the answer {rule.name}: {fault}"
-    for number, recall in enumerate(spec.recalls, 1):
-        if recall not in built_in.recalls:
-            fault = _unmatched(recall.cue, texts) or _unmatched(recall.use, texts)
-            if fault or not task.decisions:
-                yield f"recall number {number}: {fault or 'no episode has this cue before this use'}"
 
 
-def _rule_fault(task: Task, rule: AnswerRule, fields: dict[str, str], texts: Sequence[str]) -> str:
-    if rule.segments and (fault := _unmatched([rule.segments], texts)):
-        return fault
-    known = [*fields, *fields.values(), "instruction"]
-    for field in (rule.field, rule.slots):
-        if field and {field, field.removeprefix("scene.").partition(".")[0]}.isdisjoint(known):
-            return f"no episode has the field {field!r}; {_known(fields)}"
-    if any(map(rule.gives, task.values)):
-        if rule.slots and SLOT_ORDER not in task.values:
-            return f"no episode's {rule.slots} gives a slot number for each item"
-        return ""
-    if rule.label and rule.label not in (labels := task.analysis.steps.columns[2:]):
-        return f"no episode has the step label {rule.label!r}; they have {', '.join(labels) or 'none'}"
-    if rule.permutation:
-        return f"no episode gives an order of {', '.join(map(str, rule.choices))}"
-    return f"no episode gives a {rule.kind}" + (" among its choices" if rule.choices else "")
+def _find_recall_faults(task: AuditedTask, built_in: TaskSpec, texts: Sequence[str]) -> Iterator[str]:
+    for number, rule in enumerate(task.spec.recalls, 1):
+        if rule in built_in.recalls:
+            continue
+        fault = _describe_unmatched_text(rule.cue, texts) or _describe_unmatched_text(rule.use, texts)
+        if not fault and not task.decisions:
+            fault = "no episode has this cue before these recall steps"
+        if fault:
+            yield f"recall number {number}: {fault}"
 
 
-def _unmatched(spans: Sequence[Span], texts: Sequence[str]) -> str:
-    """Empty if any of the spans can match, since some may be meant for other episodes."""
-    if any(not span.text or _occurs(span.text, texts) for span in spans):
-        return ""
+def _describe_unmatched_text(spans: Sequence[SpanRule], texts: Sequence[str]) -> str | None:
+    """Return a fault only if none of the spans can match, because some may be meant for other episodes."""
+    if not spans or any(_can_match(span, texts) for span in spans):
+        return None
     return f"text = {spans[0].text!r} matches no segment of any episode"
 
 
-def _occurs(pattern: str, texts: Sequence[str]) -> bool:
-    return any(re.search(pattern, text, re.IGNORECASE) for text in texts)
+def _can_match(span: SpanRule, texts: Sequence[str]) -> bool:
+    if span.text is None:
+        return True
+    return any(re.search(span.text, text, re.IGNORECASE) for text in texts)
 
 
-def _known(fields: dict[str, str]) -> str:
-    return f"they have {', '.join(fields)}" if fields else "they have no scene fields"
+def _describe_missing_field(rule: AnswerRule, scene_columns: dict[str, str]) -> str | None:
+    known_names = {*scene_columns.keys(), *scene_columns.values(), "instruction"}
+    for field in (rule.field, rule.slots):
+        if field is None:
+            continue
+        # For "info.mat", it is enough that the field "info" exists.
+        outer_field, _, _ = field.removeprefix("scene.").partition(".")
+        if field not in known_names and outer_field not in known_names:
+            available = ", ".join(scene_columns) or "no scene fields"
+            return f"no episode has the field {field!r}; they have {available}"
+    return None
+
+
+def _describe_missing_values(task: AuditedTask, rule: AnswerRule) -> str | None:
+    if any(rule.has_answer_named(name) for name in task.values):
+        if rule.slots and SLOT_ORDER not in task.values:
+            return f"no episode's {rule.slots} gives a start position for each item"
+        return None
+    if rule.label:
+        labels = task.analysis.steps.columns.drop(["episode_index", "frame_index"])
+        if rule.label not in labels:
+            return f"no episode has the step label {rule.label!r}; they have {', '.join(labels) or 'none'}"
+    if rule.permutation:
+        return f"no episode gives an order of {', '.join(map(str, rule.choices))}"
+    if rule.choices:
+        return f"no episode gives a {rule.kind} among its choices"
+    return f"no episode gives a {rule.kind}"

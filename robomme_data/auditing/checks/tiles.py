@@ -1,10 +1,10 @@
-"""Reads a cue's coloured tiles from its frames, and compares them with the labelled order.
+"""Reads the coloured tiles of a cue from its frames, and compares their order with the label.
 
-The tiles are read from the pixels that change as a shutter hides them. The reader goes by hue, which light
-and shade leave alone. Things of the same colours elsewhere in the picture do not change, and things that
-move turn up again, so neither is taken for a tile.
+The cue ends when a shutter hides the tiles. So the reader looks for two consecutive frames between which one
+patch of each colour vanishes, side by side. It goes by hue, which light and shade do not change. Other things
+of the same colours are not taken for tiles: a thing that stays does not vanish, and one that moves reappears.
 
-`convert` calls this module too, so it imports neither pandas nor scipy.
+`convert` calls this module too, so importing it must not load pandas or scipy.
 """
 
 import colorsys
@@ -16,37 +16,74 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
-from robomme_data.answers.filling import AnnotatedEpisode, find_answers, find_recalls
+from robomme_data.answers.recalls import find_recalls
+from robomme_data.answers.spans import AnnotatedEpisode
+from robomme_data.answers.values import find_answers
 from robomme_data.core.annotations import Annotations
 from robomme_data.core.episode import Pixels
 from robomme_data.core.tasks.spec import TaskSpec
-from robomme_data.storage.manifest import EpisodeInfo
 
-# The released values of the column `verdict`.
-AGREES, SWAPPED, DIFFERS, UNDECIDED = "agrees", "exchanged", "differs", "undecided"
+# These are the values of the public column `verdict`.
+AGREES = "agrees"
+SWAPPED = "exchanged"
+DIFFERS = "differs"
+UNDECIDED = "undecided"
 
-_SEARCH_STEPS = 6  # on either side of the cue's annotated end
-_WORKING_HEIGHT = 120  # larger frames are thinned to about this
-_MIN_CHANGE = 30  # of 255, in some channel; well above JPEG noise
-_MIN_SATURATION, _MIN_BRIGHTNESS = 0.3, 0.15
+# The tiles are searched for this many steps on either side of the cue's annotated end.
+_SEARCH_STEPS = 6
+# Larger frames are subsampled until their shorter side has about this many pixels.
+_WORKING_SIDE = 120
+# A pixel has changed if one channel moves by this much of 255, which is well above JPEG noise.
+_MIN_CHANGE = 30
+_MIN_SATURATION = 0.3
+_MIN_BRIGHTNESS = 0.15
 _HUE_TOLERANCE = 35 / 360
 _MIN_TILE_PIXELS = 4
 _MAX_REAPPEARING_SHARE = 0.3
 _MAX_SIZE_RATIO = 4
-_CANDIDATES = 3  # patches of each colour
+_MAX_PATCHES_PER_COLOR = 3
 _NO_COLOR = -1
 
-
-@dataclass(frozen=True)
-class Reading:
-    frame: int  # the first without the tiles
-    order: tuple[str, ...]  # left to right
-    tile_pixels: int  # of the smallest tile
+# Hues map each colour's name to its hue, from 0 to 1.
+Hues = Mapping[str, float]
+_Mask = NDArray[np.bool_]  # (height, width)
 
 
 @dataclass(frozen=True)
-class _Blob:
-    name: str  # of its colour
+class TileReading:
+    """A row of tiles that vanished.
+
+    Attributes:
+        frame: The index of the first frame without the tiles.
+        order: Their colours, from left to right.
+        tile_pixels: The size of the smallest tile. A larger one is more trustworthy.
+    """
+
+    frame: int
+    order: tuple[str, ...]
+    tile_pixels: int
+
+
+@dataclass(frozen=True)
+class TileComparison:
+    """How one camera's view of the tiles compares with the label.
+
+    Attributes:
+        verdict: AGREES, SWAPPED, DIFFERS or UNDECIDED.
+        seen: The colours from left to right as the frames show them, if they could be read.
+        shutter_step: The first step without the tiles, if they were found.
+    """
+
+    verdict: str
+    seen: tuple[str, ...] | None = None
+    shutter_step: int | None = None
+
+
+@dataclass(frozen=True)
+class _Patch:
+    """Connected pixels of one colour: their number, and a box whose `right` and `bottom` are exclusive."""
+
+    color: str
     size: int
     left: int
     right: int
@@ -54,31 +91,28 @@ class _Blob:
     bottom: int
 
     @property
-    def x(self) -> float:
+    def center_x(self) -> float:
+        """The middle of the bounding box, from left to right."""
         return (self.left + self.right) / 2
 
     @property
     def side(self) -> int:
+        """The longer side of the bounding box."""
         return max(self.right - self.left, self.bottom - self.top)
 
-    def reappears_in(self, gained: NDArray[np.bool_]) -> bool:
-        reach = 2 * self.side
-        nearby = gained[
-            max(0, self.top - reach) : self.bottom + reach, max(0, self.left - reach) : self.right + reach
-        ]
-        return bool(nearby.sum() > _MAX_REAPPEARING_SHARE * self.size)
+    def has_only_moved(self, gained: _Mask) -> bool:
+        """Return whether enough pixels nearby have gained the colour that this patch lost."""
+        margin = 2 * self.side
+        rows = slice(max(0, self.top - margin), self.bottom + margin)
+        columns = slice(max(0, self.left - margin), self.right + margin)
+        return bool(gained[rows, columns].sum() > _MAX_REAPPEARING_SHARE * self.size)
 
-    def is_beside(self, right: "_Blob") -> bool:
-        is_alike = max(self.size, right.size) <= _MAX_SIZE_RATIO * min(self.size, right.size)
-        is_level = self.top < right.bottom and right.top < self.bottom
-        return is_alike and is_level and self.x < right.left < self.right + 3 * self.side
-
-
-@dataclass(frozen=True)
-class TileCheck:
-    verdict: str
-    seen: tuple[str, ...] | None  # the tiles as the frames show them
-    shutter_step: int | None  # the first without the tiles
+    def is_left_neighbour_of(self, other: "_Patch") -> bool:
+        """Return whether the other patch could be the next tile to the right of this one."""
+        has_similar_size = max(self.size, other.size) <= _MAX_SIZE_RATIO * min(self.size, other.size)
+        is_level = self.top < other.bottom and other.top < self.bottom
+        is_close = self.center_x < other.left < self.right + 3 * self.side
+        return has_similar_size and is_level and is_close
 
 
 def check_labelled_colors(
@@ -90,116 +124,145 @@ def check_labelled_colors(
     *,
     execution_start: int = 0,
 ) -> str:
-    """Say whether an episode's cue shows its labelled colours: AGREES, SWAPPED or UNDECIDED.
+    """Return whether an episode's cue shows its labelled colours: AGREES, SWAPPED or UNDECIDED.
 
-    SWAPPED means that they agree only with red and blue swapped. No frame is read where the episode has no
-    order of colours, or no cue.
+    SWAPPED means that they agree only with red and blue swapped. `read_frame` takes a camera and a step. It
+    is not called if the episode has no order of colours, or no cue.
     """
     if spec.order is None:
         return UNDECIDED
-    # The rules read only the length and the start of the execution.
-    info = EpisodeInfo(
-        length=length, task="", execution_start=execution_start, color_rule="raw", color_order="rgb"
+    episode = AnnotatedEpisode(
+        index=0,
+        spec=spec,
+        length=length,
+        execution_start=execution_start,
+        instruction="",
+        scene=annotations.scene,
+        segments=annotations.segments,
+        read_step_labels=dict,
     )
-    episode = AnnotatedEpisode(0, info, spec, annotations.scene, annotations.segments, dict)
     label = {row.name: row.value for row in find_answers(episode)}.get(spec.order.name)
-    recalls, hues = find_recalls(episode), hues_of(spec.order.choices)
+    recalls = find_recalls(episode)
+    hues = find_hues(spec.order.choices)
     if not (label and recalls and hues):
         return UNDECIDED
-    steps, verdicts = steps_to_search(recalls[0].cue, length), set()
+    steps = choose_search_steps(recalls[0].cue, length)
+    verdicts = set()
     for camera in cameras:
-        # A camera behind the tiles sees them in reverse, which can look like a swap.
+        # Another camera may stand behind the tiles and see them in reverse, which can look like a swap.
         if spec.shows_cue([camera]):
             frames = np.stack([read_frame(camera, step) for step in steps])
-            verdicts.add(check_tiles(frames, steps, label, hues).verdict)
-    verdicts &= {AGREES, SWAPPED}
-    return verdicts.pop() if len(verdicts) == 1 else UNDECIDED
+            verdicts.add(compare_tiles(frames, steps, label, hues).verdict)
+    decisive_verdicts = verdicts & {AGREES, SWAPPED}
+    return decisive_verdicts.pop() if len(decisive_verdicts) == 1 else UNDECIDED
 
 
-def steps_to_search(cue: range, length: int) -> range:
-    """Return the steps around the cue's annotated end, in which its tiles should vanish."""
-    return range(max(cue.start, cue.stop - 1 - _SEARCH_STEPS), min(length, cue.stop + _SEARCH_STEPS + 1))
+def choose_search_steps(cue: range, length: int) -> range:
+    """Return the steps around the cue's annotated end, during which its tiles should vanish."""
+    last_cue_step = cue.stop - 1
+    return range(max(cue.start, last_cue_step - _SEARCH_STEPS), min(length, cue.stop + _SEARCH_STEPS + 1))
 
 
-def check_tiles(frames: Pixels, steps: range, label: Sequence[str], hues: Mapping[str, float]) -> TileCheck:
-    """Compare the tiles that vanish in the frames of these steps with the label."""
-    seen = read_tiles(frames, hues)
-    if seen and seen.order == tuple(label):
-        return TileCheck(AGREES, seen.order, steps[seen.frame])
-    swapped = read_tiles(frames[..., ::-1], hues)
-    if swapped and swapped.order == tuple(label):
-        return TileCheck(SWAPPED, seen.order if seen else None, steps[swapped.frame])
-    if seen:
-        return TileCheck(DIFFERS, seen.order, steps[seen.frame])
-    return TileCheck(UNDECIDED, None, None)
+def compare_tiles(frames: Pixels, steps: range, label: Sequence[str], hues: Hues) -> TileComparison:
+    """Compare the label with the tiles that vanish in these frames, of shape (steps, height, width, 3)."""
+    reading = read_tiles(frames, hues)
+    if reading and reading.order == tuple(label):
+        return TileComparison(AGREES, reading.order, steps[reading.frame])
+    swapped_reading = read_tiles(frames[..., ::-1], hues)
+    if swapped_reading and swapped_reading.order == tuple(label):
+        return TileComparison(SWAPPED, reading.order if reading else None, steps[swapped_reading.frame])
+    if reading:
+        return TileComparison(DIFFERS, reading.order, steps[reading.frame])
+    return TileComparison(UNDECIDED)
 
 
-def hues_of(items: Sequence[str | int]) -> dict[str, float] | None:
-    """From 0 to 1. None unless every name is a CSS colour with a hue of its own."""
-    names = list(map(str, items))
-    if not all(name.lower() in ImageColor.colormap for name in names):
-        return None
-    colors = {name: colorsys.rgb_to_hsv(*ImageColor.getrgb(name)[:3]) for name in names}
-    hues = {name: hue for name, (hue, saturation, _) in colors.items() if saturation >= _MIN_SATURATION}
-    return hues if len(set(hues.values())) == len(names) else None
-
-
-def read_tiles(frames: Pixels, hues: Mapping[str, float]) -> Reading | None:
-    """Where, among consecutive frames, one tile of every colour vanishes at once."""
-    stride = max(1, min(frames.shape[1:3]) // _WORKING_HEIGHT)
-    thinned = np.ascontiguousarray(frames[:, ::stride, ::stride])
-    readings = [_vanishing(frame, *pair, hues) for frame, pair in enumerate(pairwise(thinned), 1)]
-    return max(filter(None, readings), key=lambda reading: reading.tile_pixels, default=None)
-
-
-def _vanishing(frame: int, before: Pixels, after: Pixels, hues: Mapping[str, float]) -> Reading | None:
-    difference = np.maximum(before, after) - np.minimum(before, after)
-    is_changed = (
-        np.maximum(np.maximum(difference[..., 0], difference[..., 1]), difference[..., 2]) >= _MIN_CHANGE
-    )
-    if is_changed.sum() < _MIN_TILE_PIXELS * len(hues):
-        return None
-    was, now = np.full((2, *is_changed.shape), _NO_COLOR)
-    was[is_changed], now[is_changed] = _colors(before[is_changed], hues), _colors(after[is_changed], hues)
-    candidates = []
-    for color, name in enumerate(hues):
-        lost, gained = _solid((was == color) & (now != color)), _solid((now == color) & (was != color))
-        gone = [blob for blob in _blobs(name, lost) if not blob.reappears_in(gained)]
-        if not gone:
+def find_hues(items: Sequence[str | int]) -> Hues | None:
+    """Return the hue of each item. Return None unless all are CSS colour names with different hues."""
+    hues = {}
+    for name in map(str, items):
+        if name.lower() not in ImageColor.colormap:
             return None
-        candidates.append(gone)
-    rows = (sorted(tiles, key=lambda tile: tile.x) for tiles in product(*candidates))
-    readings = [
-        Reading(frame, tuple(tile.name for tile in row), min(tile.size for tile in row))
-        for row in rows
-        if all(left.is_beside(right) for left, right in pairwise(row))
-    ]
+        hue, saturation, _ = colorsys.rgb_to_hsv(*ImageColor.getrgb(name)[:3])
+        if saturation < _MIN_SATURATION or hue in hues.values():
+            return None
+        hues[name] = hue
+    return hues
+
+
+def read_tiles(frames: Pixels, hues: Hues) -> TileReading | None:
+    """Find where, in these consecutive frames, one tile of every colour vanishes at once."""
+    _, height, width, _ = frames.shape
+    stride = max(1, min(height, width) // _WORKING_SIDE)
+    small_frames = np.ascontiguousarray(frames[:, ::stride, ::stride])
+    readings = []
+    for frame, (before, after) in enumerate(pairwise(small_frames), 1):
+        for tiles in _find_vanished_rows(before, after, hues):
+            order = tuple(tile.color for tile in tiles)
+            readings.append(TileReading(frame, order, min(tile.size for tile in tiles)))
     return max(readings, key=lambda reading: reading.tile_pixels, default=None)
 
 
-def _solid(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Without the thin fringes of false colour that JPEG leaves along edges."""
+def _find_vanished_rows(before: Pixels, after: Pixels, hues: Hues) -> list[list[_Patch]]:
+    """Return every row of neighbouring patches, one of each colour, that `before` has and `after` lacks."""
+    is_changed = _find_changed_pixels(before, after)
+    if is_changed.sum() < _MIN_TILE_PIXELS * len(hues):
+        return []
+    colors_before = _classify_colors(before, is_changed, hues)
+    colors_after = _classify_colors(after, is_changed, hues)
+    vanished_by_color = []
+    for index, color in enumerate(hues):
+        had_color = colors_before == index
+        has_color = colors_after == index
+        lost = _erode(had_color & ~has_color)
+        gained = _erode(has_color & ~had_color)
+        vanished = [patch for patch in _find_patches(lost, color) if not patch.has_only_moved(gained)]
+        if not vanished:
+            return []
+        vanished_by_color.append(vanished)
+    rows = []
+    for patches in product(*vanished_by_color):
+        row = sorted(patches, key=lambda patch: patch.center_x)
+        if all(left.is_left_neighbour_of(right) for left, right in pairwise(row)):
+            rows.append(row)
+    return rows
+
+
+def _find_changed_pixels(before: Pixels, after: Pixels) -> _Mask:
+    # Subtracting the smaller value from the larger one cannot overflow uint8.
+    is_changed = np.maximum(before, after) - np.minimum(before, after) >= _MIN_CHANGE
+    # This is several times faster than `any` over so short an axis.
+    return np.asarray(is_changed[..., 0] | is_changed[..., 1] | is_changed[..., 2])
+
+
+def _classify_colors(frame: Pixels, mask: _Mask, hues: Hues) -> NDArray[np.intp]:
+    """Return the index in `hues` of each pixel's colour. It is _NO_COLOR outside the mask, and for others."""
+    pixel_row = Image.fromarray(frame[mask][None])
+    hue, saturation, brightness = np.asarray(pixel_row.convert("HSV"))[0].T / 255  # each (pixels,)
+    # Hue is a circle, on which 0.95 and 0.05 are 0.1 apart.
+    offsets = hue - np.array(list(hues.values()))[:, None]  # (colours, pixels)
+    distances = np.abs((offsets + 0.5) % 1 - 0.5)
+    is_vivid = (saturation >= _MIN_SATURATION) & (brightness >= _MIN_BRIGHTNESS)
+    is_known_color = is_vivid & (distances.min(axis=0) <= _HUE_TOLERANCE)
+    colors = np.full(mask.shape, _NO_COLOR)
+    colors[mask] = np.where(is_known_color, distances.argmin(axis=0), _NO_COLOR)
+    return colors
+
+
+def _erode(mask: _Mask) -> _Mask:
+    """Keep only full 2x2 blocks. That removes the thin fringes of false colour that JPEG leaves at edges."""
     return np.asarray(mask[1:, 1:] & mask[1:, :-1] & mask[:-1, 1:] & mask[:-1, :-1])
 
 
-def _blobs(name: str, mask: NDArray[np.bool_]) -> list[_Blob]:
+def _find_patches(mask: _Mask, color: str) -> list[_Patch]:
     """Return the few largest connected patches of the mask."""
     from scipy import ndimage
 
     numbers, _ = ndimage.label(mask)
     sizes = np.bincount(numbers.ravel())
-    blobs = []
+    patches = []
     for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
         if sizes[number] >= _MIN_TILE_PIXELS:
-            blobs.append(_Blob(name, int(sizes[number]), columns.start, columns.stop, rows.start, rows.stop))
-    return sorted(blobs, key=lambda blob: -blob.size)[:_CANDIDATES]
-
-
-def _colors(pixels: Pixels, hues: Mapping[str, float]) -> NDArray[np.intp]:
-    """For each pixel, the position in `hues` of its colour."""
-    hue, saturation, brightness = np.asarray(Image.fromarray(pixels[None]).convert("HSV"))[0].T / 255
-    distances = np.abs((hue - np.array(list(hues.values()))[:, None] + 0.5) % 1 - 0.5)
-    is_colored = (saturation >= _MIN_SATURATION) & (brightness >= _MIN_BRIGHTNESS)
-    return np.where(
-        is_colored & (distances.min(axis=0) <= _HUE_TOLERANCE), distances.argmin(axis=0), _NO_COLOR
-    )
+            patch = _Patch(color, int(sizes[number]), columns.start, columns.stop, rows.start, rows.stop)
+            patches.append(patch)
+    patches.sort(key=lambda patch: -patch.size)
+    return patches[:_MAX_PATCHES_PER_COLOR]

@@ -1,1 +1,5 @@
-"""Task specs: what a task asks a policy to remember, and how to find that in its annotations."""
+"""A task spec says what a task asks a policy to remember, and where the annotations hold that answer.
+
+`spec.py` has the spec as a whole. `rules.py` and `scoring.py` have its sections. The built-in specs are
+the TOML files in the folders beside them, one folder for each benchmark.
+"""

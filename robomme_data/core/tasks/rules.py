@@ -1,4 +1,10 @@
-"""The parts of a task spec that fill the tables `answers` and `recalls`."""
+"""The sections `[[answers]]` and `[[recalls]]` of a task spec, which fill the tables of the same names.
+
+An *answer* is a value that the policy must remember. A *recall* is a cue, which is a range of steps that
+shows the answer, together with the *recall steps* that need it. Specs and tables call those steps `use`.
+
+The field names are the keys of the TOML file, and analysis folders store them.
+"""
 
 import re
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,13 +20,14 @@ from pydantic import (
     model_validator,
 )
 
-SLOT_ORDER = "slot_order"  # the answer that a rule with `slots` adds
+# A rule with `slots` adds an answer of this name: the start position of each item, in the answer's order.
+SLOT_ORDER = "slot_order"
 
-Kind = Literal["class", "sequence", "point", "count"]
-ClueName = Literal["length", "segment counts", "instruction", "episode number", "state", "pixels"]
+AnswerKind = Literal["class", "sequence", "point", "count"]
+ShortcutName = Literal["length", "segment counts", "instruction", "episode number", "state", "pixels"]
 
 
-def _compiles(pattern: str) -> str:
+def _require_regular_expression(pattern: str) -> str:
     try:
         re.compile(pattern)
     except re.error as error:
@@ -28,69 +35,105 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-def _listed(value: Any) -> Any:
+def _wrap_in_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _paired(value: Any) -> Any:
+def _table_to_pairs(value: Any) -> Any:
     return list(value.items()) if isinstance(value, dict) else value
 
 
 _Item = TypeVar("_Item")
-OneOrMore = Annotated[tuple[_Item, ...], BeforeValidator(_listed)]
-Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]  # searched for, ignoring case
+OneOrMore = Annotated[tuple[_Item, ...], BeforeValidator(_wrap_in_list)]
 Name = Annotated[str, Field(min_length=1)]
+# A pattern may match anywhere in a text, and letter case is ignored.
+Pattern = Annotated[str, Field(min_length=1), AfterValidator(_require_regular_expression)]
 
 
-class Section(BaseModel):
+class SpecSection(BaseModel):
+    """The base of every section of a task spec. It refuses unknown keys, so that a typo is an error."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Span(Section):
-    """Chooses any number of ranges of steps in an episode. The keys apply in this order."""
+class SpanRule(SpecSection):
+    """A span selects any number of ranges of steps in an episode. Its keys apply in the order below.
 
-    when: Annotated[tuple[tuple[Name, Pattern], ...], BeforeValidator(_paired)] = ()  # field and pattern
-    text: Pattern | None = None  # without it all segments, unless there are `steps`
+    Attributes:
+        when: Pairs of a scene field and a pattern. The span selects nothing unless all of them match.
+        text: Selects the segments whose text matches. Without `text` and `steps`, all segments are selected.
+        during: Keeps the ranges that end in the video demonstration, or those that end after it.
+        merge: Joins neighbouring segments: all of them if true, or this many at a time.
+        nth: Keeps the ranges with these numbers. The first is 1, and the last is -1.
+        steps: Without `text`, these steps of the episode. With `text`, these steps from each range's start.
+        split: Cuts each range into this many equal ranges. A fraction that is left over is dropped.
+        part: Keeps this share of each range. For example, (0.5, 1) keeps the second half.
+    """
+
+    when: Annotated[tuple[tuple[Name, Pattern], ...], BeforeValidator(_table_to_pairs)] = ()
+    text: Pattern | None = None
     during: Literal["video", "execution"] | None = None
-    merge: StrictBool | Annotated[StrictInt, Field(ge=2)] = False  # all neighbours, or so many at a time
-    nth: OneOrMore[StrictInt] = ()  # from 1, or from -1 for the last
-    steps: tuple[StrictInt, StrictInt] | None = None  # with `text`, counted from each range's start
-    split: Annotated[float, Field(ge=1, le=1000)] = 1  # into equal ranges; a fraction left over is dropped
-    part: tuple[float, float] = (0, 1)  # of each range
+    merge: StrictBool | Annotated[StrictInt, Field(ge=2)] = False
+    nth: OneOrMore[StrictInt] = ()
+    steps: tuple[StrictInt, StrictInt] | None = None
+    split: Annotated[float, Field(ge=1, le=1000)] = 1
+    part: tuple[float, float] = (0, 1)
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> "Span":
-        if self.steps and not (self.steps[0] < self.steps[1] and (self.text or self.steps[0] >= 0)):
-            raise ValueError("steps must be [start, stop] with 0 <= start < stop")
+    def _require_valid_ranges(self) -> "SpanRule":
+        if self.steps:
+            start, stop = self.steps
+            starts_before_episode = start < 0 and not self.text
+            if start >= stop or starts_before_episode:
+                raise ValueError("steps must be [start, stop] with 0 <= start < stop")
         if 0 in self.nth:
             raise ValueError("nth counts from 1, or from -1 for the last")
-        if not 0 <= self.part[0] < self.part[1] <= 1:
+        first_share, last_share = self.part
+        if not 0 <= first_share < last_share <= 1:
             raise ValueError("part must be [start, stop] with 0 <= start < stop <= 1")
         return self
 
     @property
-    def fixed(self) -> tuple[int, int] | None:
-        """Its steps, where they are the same in every episode."""
+    def fixed_steps(self) -> tuple[int, int] | None:
+        """The start and stop of a span that is the same in every episode. It is None for other spans."""
         return None if self.text else self.steps
 
 
-class AnswerRule(Section):
+class AnswerRule(SpecSection):
+    """One `[[answers]]` section says where the annotations hold an answer, and how to read it.
+
+    Attributes:
+        name: The answer's name in the tables.
+        kind: The type of its values.
+        field: The scene field that holds the value, or "instruction".
+        segments: The segments whose texts hold the value, or in which `label` is read.
+        label: The step label that holds the value.
+        pattern: Extracts the value from a text: the pattern's groups, or else the whole match.
+        each: Gives one answer for each of `segments`, named NAME_1, NAME_2 and so on.
+        choices: The possible values, or the possible items of a sequence.
+        permutation: Whether the sequence has each of `choices` once, in their order from left to right.
+        slots: The scene field that maps each of `choices` to the number of its start position.
+        even: Whether the task draws all values equally often.
+        intended: The candidate shortcuts that are meant to reveal the answer. The audit does not test them.
+    """
+
     name: Name
-    kind: Kind
-    field: Name | None = None  # a scene field, or "instruction"
-    segments: Span | None = None  # their texts, or where `label` is read
-    label: Name | None = None  # a step label
-    pattern: Pattern | None = None  # its groups are the value
-    each: StrictBool = False  # an answer for each of `segments`, named NAME_1, NAME_2, ...
-    choices: tuple[str | StrictInt, ...] = ()  # the possible values, or the items of a sequence
-    permutation: StrictBool = False  # the sequence has each of `choices` once, from left to right
-    slots: Name | None = None  # a scene field that maps each of `choices` to the slot that it starts in
-    even: StrictBool = True  # whether the task draws its values evenly
-    intended: OneOrMore[ClueName | Literal["all"]] = ()  # clues that may give it away
+    kind: AnswerKind
+    field: Name | None = None
+    segments: SpanRule | None = None
+    label: Name | None = None
+    pattern: Pattern | None = None
+    each: StrictBool = False
+    choices: tuple[str | StrictInt, ...] = ()
+    permutation: StrictBool = False
+    slots: Name | None = None
+    even: StrictBool = True
+    intended: OneOrMore[ShortcutName | Literal["all"]] = ()
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> "AnswerRule":
-        if bool(self.field) == bool(self.segments or self.label):
+    def _require_keys_that_fit_together(self) -> "AnswerRule":
+        reads_steps = bool(self.segments or self.label)
+        if bool(self.field) == reads_steps:
             raise ValueError("give either field, or segments or label")
         if self.each and not (self.segments and self.kind in ("class", "point")):
             raise ValueError("each needs segments, and the kind class or point")
@@ -103,25 +146,36 @@ class AnswerRule(Section):
             raise ValueError("slots needs choices, and one class or sequence")
         return self
 
-    def name_of(self, position: int) -> str:
-        """The name in the tables of the answer, or of the one at this position (from 0) among `each`."""
+    def answer_name(self, position: int) -> str:
+        """Return the answer's name in the tables. With `each`, position 0 gives NAME_1."""
         return f"{self.name}_{position + 1}" if self.each else self.name
 
-    def gives(self, name: str) -> bool:
-        return bool(re.fullmatch(re.escape(self.name) + (r"_\d+" if self.each else ""), name))
+    def has_answer_named(self, name: str) -> bool:
+        """Return whether this rule produces the answer that has this name in the tables."""
+        if self.each:
+            return bool(re.fullmatch(rf"{re.escape(self.name)}_\d+", name))
+        return name == self.name
 
 
-class RecallRule(Section):
-    """Each range of `use` needs every range of `cue` that starts before it."""
+class RecallRule(SpecSection):
+    """One `[[recalls]]` section says when an answer is shown, and when the policy needs it.
+
+    Attributes:
+        answer: The name of the answer that the cue shows, if the spec has one.
+        cue: The steps that show the answer.
+        use: The recall steps. Each of their ranges needs every range of `cue` that starts before it.
+        paired: Whether the n-th range of `use` needs only the n-th range of `cue`.
+        to_end: Whether the episode has one recall, which lasts from the first `use` after the cue to the end.
+    """
 
     answer: Name | None = None
-    cue: Annotated[OneOrMore[Span], Field(min_length=1)]
-    use: Annotated[OneOrMore[Span], Field(min_length=1)]
-    paired: StrictBool = False  # the n-th use needs only the n-th cue
-    to_end: StrictBool = False  # one recall: the first cue is needed from the next use to the episode's end
+    cue: Annotated[OneOrMore[SpanRule], Field(min_length=1)]
+    use: Annotated[OneOrMore[SpanRule], Field(min_length=1)]
+    paired: StrictBool = False
+    to_end: StrictBool = False
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> "RecallRule":
+    def _require_one_mode(self) -> "RecallRule":
         if self.paired and self.to_end:
             raise ValueError("give either paired or to_end")
         return self

@@ -1,24 +1,15 @@
-"""The fields of a task spec, its scoring rules, and reading one from TOML."""
+"""A task spec as a whole, and the three places it comes from: a user's file, this package, or a folder."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from robomme_data.core.errors import (
-    DataError,
-    Problem,
-    UsageError,
-    invalid_fields,
-    plain_scalar,
-    unknown_choice,
-)
+from robomme_data.core.errors import DataError, Problem, invalid_fields
 from robomme_data.core.files import read_toml
 from robomme_data.core.tasks.rules import (
     SLOT_ORDER,
@@ -27,103 +18,54 @@ from robomme_data.core.tasks.rules import (
     OneOrMore,
     Pattern,
     RecallRule,
-    Section,
+    SpecSection,
 )
+from robomme_data.core.tasks.scoring import Scoring
 from robomme_data.core.tasks.short_forms import expand_short_forms
 
-Events = Annotated[tuple[str, ...], Field(min_length=1)]
+_FRACTION = re.compile(r"\d{1,9}/[1-9]\d{0,8}")
 
 
-class Recognition(Section):
-    """Either sign identifies the task in a folder whose path says nothing."""
+class Recognition(SpecSection):
+    """The signs that identify a task whose folder is not named for it. Either sign is enough.
+
+    Attributes:
+        instruction: A pattern that matches the task's instruction.
+        scene_keys: Scene fields that all of the task's episodes have.
+    """
 
     instruction: Pattern | None = None
     scene_keys: tuple[str, ...] = ()
 
 
-class Rung(Section):
-    score: Annotated[float, Field(gt=0, allow_inf_nan=False)]
-    needs: Events  # all of them, in any order
-
-
-class Ending(Section):
-    """After any of the events `on`, nothing more counts. The rule lapses once `until` has happened."""
-
-    on: Events
-    until: str | None = None
-
-
-class Guesser(Section):
-    """The events of a policy that moves perfectly and guesses the order, never using an item twice."""
-
-    before: tuple[str, ...] = ()
-    right: Events  # one for each position of the order
-    wrong: str
-    after: tuple[str, ...] = ()
-
-
-class Scoring(Section):
-    ladder: Annotated[tuple[Rung, ...], Field(min_length=1)]  # the last rung is success
-    endings: tuple[Ending, ...] = ()
-    guesser: Guesser | None = None
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> "Scoring":
-        if any(lower.score >= higher.score for lower, higher in pairwise(self.ladder)):
-            raise ValueError("the ladder's scores must rise")
-        named = [ending.until for ending in self.endings if ending.until]
-        if self.guesser:
-            named += [*self.guesser.before, *self.guesser.right, self.guesser.wrong, *self.guesser.after]
-        if unknown := sorted(set(named) - set(self.events)):
-            raise ValueError(f"no rung needs, and no ending is on, {', '.join(unknown)}")
-        return self
-
-    @property
-    def events(self) -> list[str]:
-        groups = [*(rung.needs for rung in self.ladder), *(ending.on for ending in self.endings)]
-        return list(dict.fromkeys(event for group in groups for event in group))
-
-    @property
-    def scores(self) -> list[float]:
-        return [0.0, *(rung.score for rung in self.ladder)]
-
-    def score(self, events: Iterable[str]) -> float:
-        """The highest rung reached before an ending. `events` come in the order that they happened."""
-        if isinstance(plain_scalar(events), str) or not isinstance(plain_scalar(events), Iterable):
-            raise UsageError(f"events must be a list of names, not {events!r}")
-        events, known = list(events), self.events
-        for event in events:
-            if not isinstance(event, str) or event not in known:
-                raise unknown_choice("event", event, known)
-        happened: set[str] = set()
-        for event in events:
-            if any(event in ending.on and ending.until not in happened for ending in self.endings):
-                break
-            happened.add(event)
-        return max((rung.score for rung in self.ladder if happened.issuperset(rung.needs)), default=0.0)
-
-    def guessing_odds(self) -> dict[float, Fraction]:
-        """The guesser's chance of each score. Empty where the spec describes no guesser."""
-        if self.guesser is None:
-            return {}
-        guesser, odds, right_so_far = self.guesser, defaultdict[float, Fraction](Fraction), Fraction(1)
-        positions = len(guesser.right)
-        for position in range(positions - 1):  # the last item is the only one left
-            items_left = positions - position
-            events = [*guesser.before, *guesser.right[:position], guesser.wrong]
-            odds[self.score(events)] += right_so_far * (items_left - 1) / items_left
-            right_so_far /= items_left
-        odds[self.score([*guesser.before, *guesser.right, *guesser.after])] += right_so_far
-        return dict(odds)
-
-
-def _from_fraction(chance: Any) -> Any:
-    if isinstance(chance, str) and re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}", chance):
+def _parse_fraction(chance: Any) -> Any:
+    """Turn a text such as "1/6" into a float. Leave any other value for pydantic to check."""
+    if isinstance(chance, str) and _FRACTION.fullmatch(chance):
         return float(Fraction(chance))
     return chance
 
 
-class TaskSpec(Section):
+class TaskSpec(SpecSection):
+    """What one task asks a policy to remember, and where its annotations hold that.
+
+    Attributes:
+        name: The task's name.
+        benchmark: The benchmark that the task belongs to.
+        suite: The group of tasks within that benchmark.
+        memory: The kind of memory that the task tests.
+        video_conditioned: Whether episodes start with a video demonstration.
+        remember: One sentence that says what the policy must remember.
+        recognition: How to identify the task from its episodes.
+        scoring: How an episode is scored.
+        cue_cameras: The cameras that see the cue. If none is named, all do.
+        chance: How often perfect motion without memory succeeds.
+        unknown: What the recordings do not tell. The audit prints it.
+        answers: The rules that fill the table `answers`.
+        recalls: The rules that fill the table `recalls`.
+        before_cue: The name of the phase before the first cue.
+        after_cue: The name of the phase between a cue and its recall steps.
+    """
+
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
     benchmark: str = ""
     suite: str = ""
@@ -132,13 +74,13 @@ class TaskSpec(Section):
     remember: str = ""
     recognition: Recognition = Recognition()
     scoring: Scoring | None = None
-    cue_cameras: OneOrMore[Name] = ()  # those that see the cue; without any, all do
-    chance: Annotated[float, Field(ge=0, le=1), BeforeValidator(_from_fraction)] | None = None
-    unknown: str = ""  # what the files cannot tell
+    cue_cameras: OneOrMore[Name] = ()
+    chance: Annotated[float, Field(ge=0, le=1), BeforeValidator(_parse_fraction)] | None = None
+    unknown: str = ""
     answers: tuple[AnswerRule, ...] = ()
     recalls: tuple[RecallRule, ...] = ()
-    before_cue: str = "wait"  # the name of that phase
-    after_cue: str = "delay"  # the name of the phase between a cue and its use
+    before_cue: str = "wait"
+    after_cue: str = "delay"
 
     @model_validator(mode="before")
     @classmethod
@@ -146,22 +88,29 @@ class TaskSpec(Section):
         return expand_short_forms(content) if isinstance(content, dict) else content
 
     @model_validator(mode="after")
-    def _names_each_answer_once(self) -> "TaskSpec":
-        names = [rule.name for rule in self.answers]
-        names += [SLOT_ORDER for rule in self.answers if rule.slots]
+    def _require_one_order(self) -> "TaskSpec":
         if sum(bool(rule.slots) for rule in self.answers) > 1:
             raise ValueError("only one answer may have slots")
         if sum(rule.permutation for rule in self.answers) > 1:
             raise ValueError("only one answer may be a permutation")
-        for rule in self.answers:
-            if sum(name == rule.name or rule.gives(name) for name in names) > 1:
-                raise ValueError(f"two answers are named {rule.name}")
-        if unknown := [rule.answer for rule in self.recalls if rule.answer not in (None, *names)]:
-            raise ValueError(f"a recall names the answer {unknown[0]}, which no [[answers]] has")
         return self
 
     @model_validator(mode="after")
-    def _guesses_every_item(self) -> "TaskSpec":
+    def _require_clear_answer_names(self) -> "TaskSpec":
+        names = [rule.name for rule in self.answers]
+        if any(rule.slots for rule in self.answers):
+            names.append(SLOT_ORDER)
+        for rule in self.answers:
+            namesakes = [name for name in names if name == rule.name or rule.has_answer_named(name)]
+            if len(namesakes) > 1:
+                raise ValueError(f"two answers are named {rule.name}")
+        for recall in self.recalls:
+            if recall.answer and recall.answer not in names:
+                raise ValueError(f"a recall names the answer {recall.answer}, which no [[answers]] has")
+        return self
+
+    @model_validator(mode="after")
+    def _require_a_guess_for_each_item(self) -> "TaskSpec":
         guesser = self.scoring.guesser if self.scoring else None
         if guesser and self.order and len(guesser.right) != len(self.order.choices):
             raise ValueError("scoring.guesser.right needs one event for each item of the order")
@@ -169,28 +118,36 @@ class TaskSpec(Section):
 
     @property
     def chance_rate(self) -> float | None:
-        """How often a policy succeeds that moves perfectly and remembers nothing. None where unknown."""
+        """How often a policy succeeds that moves perfectly and remembers nothing. It is None if unknown."""
         if self.scoring and self.scoring.guesser:
-            return float(self.scoring.guessing_odds().get(self.scoring.scores[-1], 0))
+            success_score = self.scoring.scores[-1]
+            return float(self.scoring.guessing_odds().get(success_score, 0))
         return self.chance
 
     @property
     def order(self) -> AnswerRule | None:
-        """The answer that is an order of all its choices."""
+        """The rule of the answer that is a permutation of its choices, if the task has such an answer."""
         return next((rule for rule in self.answers if rule.permutation), None)
 
     def shows_cue(self, cameras: Iterable[str]) -> bool:
-        return not self.cue_cameras or not set(self.cue_cameras).isdisjoint(cameras)
+        """Return whether at least one of these cameras sees the cue."""
+        if not self.cue_cameras:
+            return True
+        return any(camera in self.cue_cameras for camera in cameras)
 
     def matches_instruction(self, instruction: str) -> bool:
+        """Return whether this instruction identifies the task."""
         pattern = self.recognition.instruction
-        return bool(pattern and re.search(pattern, instruction, re.IGNORECASE))
+        return pattern is not None and bool(re.search(pattern, instruction, re.IGNORECASE))
 
     def matches_scene(self, keys: set[str]) -> bool:
-        return bool(self.recognition.scene_keys) and keys >= set(self.recognition.scene_keys)
+        """Return whether a scene with these fields identifies the task."""
+        required_keys = self.recognition.scene_keys
+        return bool(required_keys) and keys.issuperset(required_keys)
 
 
 def load_spec(path: Path) -> TaskSpec:
+    """Read a task spec from a TOML file. Raise `DataError` if the file is unreadable or invalid."""
     try:
         return TaskSpec.model_validate(read_toml(path))
     except OSError as error:
@@ -202,29 +159,40 @@ def load_spec(path: Path) -> TaskSpec:
 
 
 @cache
-def _built_in() -> list[TaskSpec]:
-    return list(map(load_spec, sorted(Path(__file__).parent.glob("*/*.toml"))))
+def _load_built_in_specs() -> list[TaskSpec]:
+    return [load_spec(path) for path in sorted(Path(__file__).parent.glob("*/*.toml"))]
 
 
 @cache
 def built_in_specs() -> dict[str, TaskSpec]:
-    """By name. Where two benchmarks share a name, as for cover_blocks, it is RMBench's task."""
+    """Return the built-in specs by task name. A shared name, such as cover_blocks, means RMBench's task."""
     specs: dict[str, TaskSpec] = {}
-    for spec in _built_in():
+    for spec in _load_built_in_specs():
         specs.setdefault(spec.name, spec)
     return specs
 
 
 def built_in_spec(name: str, benchmark: str) -> TaskSpec | None:
-    return next((spec for spec in _built_in() if (spec.name, spec.benchmark) == (name, benchmark)), None)
+    """Return the built-in spec of this benchmark's task, or None if there is none."""
+    for spec in _load_built_in_specs():
+        if spec.name == name and spec.benchmark == benchmark:
+            return spec
+    return None
 
 
-def stored_spec(content: dict[str, Any]) -> TaskSpec:
-    """The spec of an analysis folder. Format 1 stored the built-in specs before they had their rules."""
-    spec = TaskSpec.model_validate(content)
-    built_in = built_in_spec(spec.name, spec.benchmark)
-    if "recalls" in content or not built_in:
-        return spec
-    if (spec.answers, spec.recalls) not in (((), ()), (built_in.answers, built_in.recalls)):
-        return spec  # a user's own, under a built-in name
-    return built_in.model_copy(update={key: getattr(spec, key) for key in spec.model_fields_set})
+def parse_stored_spec(content: dict[str, Any]) -> TaskSpec:
+    """Return the spec that an analysis folder stored.
+
+    Format 1 stored the built-in specs before they had rules. Such a spec gets the rules of today's.
+    """
+    stored = TaskSpec.model_validate(content)
+    built_in = built_in_spec(stored.name, stored.benchmark)
+    is_format_1 = "recalls" not in content
+    if not is_format_1 or built_in is None:
+        return stored
+    has_rules = bool(stored.answers or stored.recalls)
+    has_built_in_rules = stored.answers == built_in.answers and stored.recalls == built_in.recalls
+    if has_rules and not has_built_in_rules:
+        # A user wrote this spec, and gave it the name of a built-in one.
+        return stored
+    return built_in.model_copy(update={key: getattr(stored, key) for key in stored.model_fields_set})

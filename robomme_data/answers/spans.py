@@ -1,0 +1,153 @@
+"""Finds the ranges of steps that a span of a task spec selects in one episode."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from robomme_data.core.annotations import Segment
+from robomme_data.core.tasks.rules import SpanRule
+from robomme_data.core.tasks.spec import TaskSpec
+
+
+@dataclass(frozen=True)
+class AnnotatedEpisode:
+    """All that the rules of a task spec can read about one episode.
+
+    Attributes:
+        index: The episode's `episode_index`.
+        spec: The spec of its task.
+        length: Its number of steps.
+        execution_start: The first step after the video demonstration. It is 0 without one.
+        instruction: The text that the policy is given.
+        scene: Its scene fields by name.
+        segments: Its annotated subtasks.
+        read_step_labels: Returns its step labels by name. They are large, and most rules need none.
+    """
+
+    index: int
+    spec: TaskSpec
+    length: int
+    execution_start: int
+    instruction: str
+    scene: Mapping[str, Any]
+    segments: Sequence[Segment]
+    read_step_labels: Callable[[], Mapping[str, Sequence[Any]]]
+
+    def read_field(self, name: str) -> Any:
+        """Return a scene field, or the instruction for the name "instruction"."""
+        return read_scene_field({"instruction": self.instruction, **self.scene}, name)
+
+
+def read_scene_field(scene: Mapping[str, Any], name: str) -> Any:
+    """Return a scene field, or None if it is missing. "info.mat" is the field `mat` inside `info`."""
+    keys = [name] if name in scene else name.removeprefix("scene.").split(".")
+    value: Any = scene
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, str):
+            # A field whose values differ in type between episodes is stored as JSON text.
+            with suppress(ValueError):
+                value = json.loads(value)
+    return value
+
+
+def select_ranges(episode: AnnotatedEpisode, span: SpanRule) -> list[Segment]:
+    """Return the ranges that the span selects. Each has the text of the first segment that it came from."""
+    if not _meets_conditions(episode, span):
+        return []
+    ranges: list[Segment] = []
+    for neighbours in _find_matching_neighbours(episode, span):
+        ranges += _merge(neighbours, span)
+    if span.nth:
+        ranges = _keep_nth(ranges, span.nth)
+    if span.text and span.steps:
+        ranges = [_offset_from_start(segment, *span.steps, episode.length) for segment in ranges]
+    selected: list[Segment] = []
+    for segment in ranges:
+        if segment.start < segment.stop:
+            selected += _split_and_trim(segment, span)
+    return selected
+
+
+def _meets_conditions(episode: AnnotatedEpisode, span: SpanRule) -> bool:
+    for name, pattern in span.when:
+        value = episode.read_field(name)
+        if value is None or not re.search(pattern, str(value), re.IGNORECASE):
+            return False
+    return True
+
+
+def _find_matching_neighbours(episode: AnnotatedEpisode, span: SpanRule) -> Iterator[list[Segment]]:
+    r"""Yield the matching segments, in runs of neighbours for which the pattern captures the same groups.
+
+    With the pattern `open the (\w+) cover`, the texts "left", "left", "middle" give two runs.
+    """
+
+    def capture_groups(segment: Segment) -> tuple[str, ...] | None:
+        stage = "video" if segment.stop <= episode.execution_start else "execution"
+        if span.during not in (None, stage):
+            return None
+        match = re.search(span.text or "", segment.text, re.IGNORECASE)
+        if match is None:
+            return None
+        return tuple(group.casefold() for group in match.groups(""))
+
+    segments = [Segment(*span.fixed_steps, "")] if span.fixed_steps else episode.segments
+    cleaned = [
+        Segment(segment.start, min(segment.stop, episode.length), normalize_spaces(segment.text))
+        for segment in segments
+    ]
+    for groups, neighbours in groupby(cleaned, capture_groups):
+        if groups is not None:
+            yield list(neighbours)
+
+
+def normalize_spaces(text: str) -> str:
+    """Replace each run of white space with one space. Editors leave no-break spaces and line breaks."""
+    return " ".join(text.split())
+
+
+def _merge(neighbours: Sequence[Segment], span: SpanRule) -> Iterator[Segment]:
+    """Join the neighbours in groups of the size that `span.merge` asks for. Drop a smaller last group."""
+    if span.merge is False:
+        size = 1
+    elif span.merge is True:
+        size = len(neighbours)
+    else:
+        size = span.merge
+    for first in range(0, len(neighbours) - size + 1, size):
+        last = first + size - 1
+        yield replace(neighbours[first], stop=neighbours[last].stop)
+
+
+def _keep_nth(ranges: Sequence[Segment], numbers: Sequence[int]) -> list[Segment]:
+    kept = []
+    for number in numbers:
+        if abs(number) <= len(ranges):
+            index = number - 1 if number > 0 else number
+            kept.append(ranges[index])
+    return kept
+
+
+def _offset_from_start(segment: Segment, start_offset: int, stop_offset: int, length: int) -> Segment:
+    start = max(segment.start + start_offset, 0)
+    stop = min(segment.start + stop_offset, length)
+    return Segment(start, stop, segment.text)
+
+
+def _split_and_trim(segment: Segment, span: SpanRule) -> Iterator[Segment]:
+    """Cut the segment into `span.split` equal ranges, and keep `span.part` of each, but at least one step.
+
+    With split = 2.5 and part = (0.4, 0.6), steps 0-100 give the ranges 16-24 and 56-64.
+    """
+    size = (segment.stop - segment.start) / span.split
+    first_share, last_share = span.part
+    for number in range(int(span.split)):
+        start = segment.start + round((number + first_share) * size)
+        stop = segment.start + round((number + last_share) * size)
+        start = min(start, segment.stop - 1)
+        yield replace(segment, start=start, stop=max(stop, start + 1))

@@ -1,0 +1,57 @@
+"""Chooses the samplers and the clocks that the audit measures and draws."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from robomme_data.answers.reader import AnalysisReader
+from robomme_data.auditing.wording import format_rates, format_sampler
+from robomme_data.core.clocks import Clock, resolve_clock
+from robomme_data.core.errors import DatasetNotFoundError
+from robomme_data.history.sampler import Sampler, require_sampler
+from robomme_data.history.samplers import Anchored, FrameSamp, Recent, Recurrent
+from robomme_data.history.token_drop import TokenDrop
+
+# The three `Recent` windows contain every step. A cue that they miss is missed by any sparser one too.
+USUAL_HISTORIES = (Recent(seconds=15), Recent(seconds=20), Recent(seconds=60), FrameSamp(32), Recurrent())
+
+
+class ClockedSampler(NamedTuple):
+    """A sampler on one clock, with the label that tables and figures show for the pair."""
+
+    history: Sampler
+    rate: Fraction
+    label: str
+
+
+def list_audited_histories(analysis: AnalysisReader) -> list[Sampler]:
+    """Return the usual samplers. TokenDrop is added if a policy folder has the pixels that it needs."""
+    try:
+        _ = analysis.policy_folder
+    except DatasetNotFoundError:
+        return list(USUAL_HISTORIES)
+    return [*USUAL_HISTORIES, TokenDrop()]
+
+
+def list_audited_clocks(analysis: AnalysisReader, chosen_clock: Clock) -> list[Clock]:
+    """Return the dataset's named clocks, and then the user's clock if it is another one."""
+    return list(dict.fromkeys([*analysis.info.rates, chosen_clock]))
+
+
+def pair_with_clocks(
+    histories: Sequence[Sampler], clocks: Sequence[Clock], named_rates: Mapping[str, Fraction]
+) -> Iterator[ClockedSampler]:
+    """Yield each sampler on each distinct clock, or only once if the clock does not change its steps."""
+    rates = list(dict.fromkeys(resolve_clock(clock, named_rates) for clock in clocks))
+    for history in histories:
+        require_sampler(history)
+        if _ignores_clock(history):
+            yield ClockedSampler(history, rates[0], format_sampler(history))
+            continue
+        for rate in rates:
+            yield ClockedSampler(history, rate, f"{history!r} at {format_rates([rate])}")
+
+
+def _ignores_clock(history: Sampler) -> bool:
+    inner = history.inner if isinstance(history, Anchored) else history
+    return isinstance(inner, FrameSamp | Recurrent) or inner.oracle or inner.needs_pixels

@@ -1,0 +1,1 @@
+from tests.auditing.conftest import unmask  # noqa: F401
