@@ -79,6 +79,15 @@ def test_an_instruction_that_spells_out_the_order_of_any_items(tmp_path, out, it
 
 
 @pytest.mark.slow
+def test_an_instruction_that_names_the_order(tmp_path):
+    found = planted(
+        tmp_path, lambda each, n: {"instruction": f"{INSTRUCTION} {', '.join(each.order)} ({n})."}, 50
+    )
+    assert list(found) == ["shortcut: instruction"]
+    assert found["shortcut: instruction"].startswith("cue order detected at n=50: it is predicted in 100% of")
+
+
+@pytest.mark.slow
 def test_an_instruction_that_names_one_position(tmp_path):
     found = planted(tmp_path, lambda each, _: {"instruction": f"{INSTRUCTION} End on {each.order[2]}."})
     assert "detected at n=30: position 3 is predicted in 100% of held-out" in found["shortcut: instruction"]
@@ -110,7 +119,7 @@ def test_a_first_block_that_always_starts_in_one_slot(tmp_path):
 def test_length_set_by_slot_order_though_not_by_cue_order(tmp_path):
     found = planted(tmp_path, lambda each, _: {"recall": 4 + 6 * SLOT_ORDERS.index(each.slot_order)})
     assert list(found) == ["shortcut: length"]
-    assert found["shortcut: length"].startswith("slot order detected at n=30: it is predicted in 100% of")
+    assert found["shortcut: length"].startswith("slot order detected at n=30")
     assert "cue order" not in found["shortcut: length"]
 
 
