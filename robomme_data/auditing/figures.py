@@ -106,7 +106,7 @@ def _sample_windows(
     tasks: Sequence[AuditedTask], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
 ) -> list[_RecallWindow]:
     """Return each sampler's window at the episode's decision with the longest gap."""
-    task_by_episode = {}
+    task_by_episode: dict[int, AuditedTask] = {}
     for task in keep_tasks_with_recalls(tasks):
         task_by_episode |= dict.fromkeys(task.first_decisions, task)
     episode = min(task_by_episode) if episode is None else whole_number("episode", episode, minimum=0)

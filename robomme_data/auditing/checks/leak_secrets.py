@@ -138,7 +138,7 @@ class Secrets:
     def _make_finder(self, texts: set[str]) -> _PhraseFinder:
         """Return a finder for those of the texts that are not part of any instruction."""
         finder = _PhraseFinder(texts)
-        public_phrases = set()
+        public_phrases: set[str] = set()
         for instruction in self._instructions:
             public_phrases.update(finder.find_in(_split_words(instruction)))
         return _PhraseFinder(texts - public_phrases)

@@ -178,7 +178,7 @@ def compare_tiles(frames: Pixels, steps: range, label: Sequence[str], hues: Hues
 
 def find_hues(items: Sequence[str | int]) -> Hues | None:
     """Return the hue of each item. Return None unless all are CSS colour names with different hues."""
-    hues = {}
+    hues: dict[str, float] = {}
     for name in map(str, items):
         if name.lower() not in ImageColor.colormap:
             return None
