@@ -1,83 +1,107 @@
-"""One client's messages: which protocol they speak, and a reply to each, whatever goes wrong."""
+"""A `Conversation` finds out which protocol a client speaks, and replies to each of its messages."""
 
 import traceback
-from collections.abc import Callable
 
 from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import excerpt
-from robomme_data.evaluation.serving.log import logger
+from robomme_data.evaluation.serving.log import describe_error, logger
 from robomme_data.evaluation.serving.messages import Message
-from robomme_data.evaluation.serving.protocols import vla_eval, xpolicylab
-from robomme_data.evaluation.serving.protocols.challenge import Challenge
-from robomme_data.evaluation.serving.protocols.mme_vla import MmeVla
-from robomme_data.evaluation.serving.protocols.openpi import Openpi
-from robomme_data.evaluation.serving.protocols.protocol import OpenpiFraming, Protocol, Reply
-from robomme_data.evaluation.serving.reconnects import Clients
-from robomme_data.evaluation.serving.trial import Service, cause_of
+from robomme_data.evaluation.serving.protocols.challenge import ChallengeProtocol
+from robomme_data.evaluation.serving.protocols.mme_vla import MmeVlaProtocol
+from robomme_data.evaluation.serving.protocols.openpi import OpenpiProtocol
+from robomme_data.evaluation.serving.protocols.protocol import EvaluatorProtocol, OpenpiStyleProtocol, Reply
+from robomme_data.evaluation.serving.protocols.vla_eval import VlaEvalProtocol
+from robomme_data.evaluation.serving.protocols.xpolicylab import XPolicyLabProtocol
+from robomme_data.evaluation.serving.service import Service
+
+# The first protocol that recognises a message answers it.
+PROTOCOLS: tuple[type[EvaluatorProtocol], ...] = (
+    XPolicyLabProtocol,
+    VlaEvalProtocol,
+    ChallengeProtocol,
+    MmeVlaProtocol,
+    OpenpiProtocol,
+)
 
 
 class Conversation:
-    def __init__(self, service: Service, clients: Clients) -> None:
+    """The messages of one client. Any error in answering a message becomes a reply."""
+
+    def __init__(self, service: Service) -> None:
         self._service = service
-        self._starters: dict[type[Protocol], Callable[[], Protocol]] = {
-            xpolicylab.XPolicyLab: lambda: xpolicylab.XPolicyLab(service, clients),
-            vla_eval.VlaEval: lambda: vla_eval.VlaEval(service),
-            Challenge: lambda: Challenge(service),
-            MmeVla: lambda: MmeVla(service),
-            Openpi: lambda: Openpi(service),
-        }
-        self._protocol: Protocol | None = None
+        self._protocol: EvaluatorProtocol | None = None
         self._has_greeted = False
 
-    def greeting(self) -> bytes:
-        """For a client that waits for the server to speak, as RoboMME's do; any map will do for those.
+    def greet(self) -> bytes:
+        """Return the first message for a client that waits for the server to speak, as RoboMME's clients do.
 
-        The client may only be slow, so this is also vla-eval's hello, and a frame that XPolicyLab ignores.
+        Those clients accept any map. But a silent client may also be a slow client of another protocol, so
+        the map has the fields that each protocol needs.
         """
         self._has_greeted = True
-        return OpenpiFraming.reply(**vla_eval.hello(self._service, seq=1), **xpolicylab.unasked_hello())
+        greeting: Message = {}
+        for protocol_class in PROTOCOLS:
+            greeting |= protocol_class.make_greeting_fields(self._service)
+        return OpenpiStyleProtocol.encode_reply(greeting)
 
     def answer(self, message: Message | UsageError) -> list[Reply]:
-        """The replies to a message, or to the error that decoding it gave."""
-        is_first = self._protocol is None
+        """Return the replies to a message, or to the error that decoding the message raised."""
+        if isinstance(message, UsageError):
+            return [self._answer_error(message, {})]
+
+        is_first_message = self._protocol is None
         try:
-            if isinstance(message, UsageError):
-                return [self._error(message, {})]
-            protocol = self._protocol_of(message)
+            protocol = self._choose_protocol(message)
             reply = protocol.answer(message)
         except Exception as error:
-            return [self._error(error, {} if isinstance(message, UsageError) else message)]
+            return [self._answer_error(error, message)]
+
         if protocol.server_speaks_first and not self._has_greeted:
-            return [self.greeting(), reply]
-        is_answered = is_first and self._has_greeted and isinstance(protocol, vla_eval.VlaEval)
-        return [] if is_answered and message["type"] == "hello" else [reply]
+            return [self.greet(), reply]
+        if is_first_message and self._has_greeted and protocol.is_answered_by_greeting(message):
+            return []
+        return [reply]
 
     def close(self, error: UsageError | None = None) -> None:
-        """End the client's episode. An `error` goes into its record."""
-        if error and self._protocol and self._protocol.trial:
-            self._protocol.trial.note_error(error)
-        if self._protocol:
-            self._protocol.close()
+        """End the client's episode. An `error` goes into the episode's record."""
+        if self._protocol is None:
+            return
+        if error and self._protocol.episode:
+            self._protocol.episode.summary.add_error(error)
+        self._protocol.close()
 
-    def _protocol_of(self, message: Message) -> Protocol:
-        if self._protocol and not self._protocol.server_speaks_first:
+    def _choose_protocol(self, message: Message) -> EvaluatorProtocol:
+        # Only the protocols in openpi's style share messages, so any other is certain from its first message.
+        if self._protocol and not isinstance(self._protocol, OpenpiStyleProtocol):
             return self._protocol
-        kind = next((kind for kind in self._starters if kind.recognises(message)), None)
-        if kind is None:
-            names = ", ".join(kind.name for kind in self._starters)
-            raise UsageError(
-                f"a message with the keys {excerpt(list(message), 200)} is from none of: {names}"
-            )
-        if kind is Openpi and isinstance(self._protocol, Challenge | MmeVla):
-            kind = MmeVla  # it asks for actions as openpi's client does, but it has sent a reset first
-        if not isinstance(self._protocol, kind):  # RoboMME's two share their reset, so they may take turns
+
+        protocol_class = _recognise_protocol(message)
+        # MME-VLA asks for actions as openpi's client does. Unlike that client, it has sent a reset before.
+        if protocol_class is OpenpiProtocol and isinstance(
+            self._protocol, ChallengeProtocol | MmeVlaProtocol
+        ):
+            protocol_class = MmeVlaProtocol
+        # MME-VLA's reset is the same as the challenge's, so one connection switches between the two.
+        if not isinstance(self._protocol, protocol_class):
             self.close()
-            self._protocol = self._starters[kind]()
+            self._protocol = protocol_class(self._service)
         return self._protocol
 
-    def _error(self, error: Exception, message: Message) -> Reply:
-        cause = cause_of(error)
-        where = "" if isinstance(error, UsageError) else "".join(traceback.format_tb(error.__traceback__))
-        logger.warning("%s", f"a request failed: {cause}\n{where}".rstrip())
-        error.__traceback__ = None  # its frames hold the message
-        return self._protocol.error(cause, message) if self._protocol else cause
+    def _answer_error(self, error: Exception, message: Message) -> Reply:
+        cause = describe_error(error)
+        warning = f"a request failed: {cause}"
+        if not isinstance(error, UsageError):
+            warning += "\n" + "".join(traceback.format_tb(error.__traceback__))
+        logger.warning("%s", warning.rstrip())
+        error.__traceback__ = None  # The traceback would keep the message, which may be large, in memory.
+        if self._protocol is None:
+            return cause
+        return self._protocol.make_error_reply(cause, message)
+
+
+def _recognise_protocol(message: Message) -> type[EvaluatorProtocol]:
+    for protocol_class in PROTOCOLS:
+        if protocol_class.recognises(message):
+            return protocol_class
+    names = ", ".join(protocol_class.name for protocol_class in PROTOCOLS)
+    raise UsageError(f"a message with the keys {excerpt(list(message), 200)} is from none of: {names}")

@@ -1,10 +1,12 @@
-"""What a server tells of itself and of each episode: a JSON record, and the same as a line of text."""
+"""The log has one JSON record for the start of a server, and one for each episode."""
 
 import json
 import logging
 import os
+import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -13,69 +15,146 @@ from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.wording import counted, visible
 from robomme_data.history.buffer import HistoryBuffer
 
-Record = dict[str, Any]
+LogRecord = dict[str, Any]
 
 _RECORD_START = b'{"tool": "robomme-data", "event": '
+_MAX_CLIENT_TEXT_LENGTH = 200
 
 logger = logging.getLogger("robomme_data.serving")
 
 
-class Log:
-    """Each record holds the server's settings too, so that one line tells how an episode was run."""
+@dataclass
+class EpisodeSummary:
+    """What the log records about one episode. It is filled in while the episode runs.
+
+    Attributes:
+        protocol: The name of the client's protocol.
+        steps: The number of observations during execution.
+        video_steps: The number of frames in the video demonstration.
+        policy_seconds: The time spent in the policy, for each call.
+        buffer_seconds: The time spent on building the policy's input, for each call.
+        withheld: The keys that the samples had in training, and lacked in this episode.
+        client: What the client told about the episode, such as its scene seed. The policy never sees this.
+        error: The episode's first error.
+    """
+
+    protocol: str
+    steps: int = 0
+    video_steps: int = 0
+    policy_seconds: list[float] = field(default_factory=list)
+    buffer_seconds: list[float] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+    client: dict[str, Any] = field(default_factory=dict)
+    error: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the episode has no step, no error and no outcome."""
+        return not self.steps and not self.error and "success" not in self.client
+
+    def add_client_facts(self, facts: Mapping[Any, Any], *keys: str) -> None:
+        """Keep the texts and numbers that `facts` has under these keys."""
+        for key in keys:
+            value = facts.get(key)
+            if isinstance(value, str):
+                self.client[key] = value[:_MAX_CLIENT_TEXT_LENGTH]
+            elif isinstance(value, int | float):
+                self.client[key] = value
+
+    def add_error(self, error: Exception) -> None:
+        """Keep this error if it is the episode's first."""
+        if not self.error:
+            self.error = describe_error(error)
+
+
+class ServerLog:
+    """The writer of records. Each record also holds the server's settings, so that it can be read alone.
+
+    Args:
+        buffer: The buffer whose settings are recorded.
+        file: A JSON Lines file to append to, if any.
+        report: A function that is called with each record.
+        oracle: Whether the policy gets subgoals.
+    """
 
     def __init__(
         self,
         buffer: HistoryBuffer,
-        file: str | Path | None,
-        report: Callable[[Record], None],
+        file: str | os.PathLike[str] | None,
+        report: Callable[[LogRecord], None],
         *,
         oracle: bool,
     ) -> None:
-        self._file, self._report = None if file is None else Path(file), report
-        self._failure: Problem | None = None
+        self._file = None if file is None else Path(file)
+        self._report = report
+        self._episode_count = 0
+        self._write_failure: Problem | None = None
         self._settings = {
             "oracle": oracle,
             "datasets": dict(buffer.robot.datasets) if buffer.robot else {},
             "history": repr(buffer.history),
-            "buffer": _settings_of(buffer),
+            "buffer": _describe_buffer(buffer),
         }
         if self._file:
-            _claim(self._file)
+            _prepare_file(self._file)
 
-    def write(self, event: str, facts: Record) -> None:
+    def write_start(self, host: str, port: int) -> None:
+        """Record that the server listens on this address."""
+        self._write("start", {"host": host, "port": port})
+
+    def write_episode(self, summary: EpisodeSummary) -> None:
+        """Record an episode that has ended."""
+        facts = {
+            "episode": self._episode_count,
+            "protocol": summary.protocol,
+            "steps": summary.steps,
+            "video_steps": summary.video_steps,
+            "calls": len(summary.policy_seconds),
+            "policy_ms": _summarize_in_ms(summary.policy_seconds),
+            "buffer_ms": _summarize_in_ms(summary.buffer_seconds),
+            "withheld": summary.withheld,
+            "client": summary.client,
+            "error": summary.error or None,
+        }
+        self._episode_count += 1
+        self._write("episode", facts)
+
+    def require_complete(self) -> None:
+        """Raise `DataError` if a record was lost. An episode's result may be nowhere else."""
+        if self._write_failure:
+            raise DataError(self._write_failure)
+
+    def _write(self, event: str, facts: LogRecord) -> None:
         time = datetime.now(timezone.utc).isoformat(timespec="seconds")
         record = {"tool": "robomme-data", "event": event, "time": time, **facts, **self._settings}
         if self._file:
             try:
                 with self._file.open("a", encoding="utf-8") as file:
                     file.write(f"{json.dumps(record)}\n")
-            except OSError as error:  # raised later, since here it would only become a reply to the client
-                self._failure = Problem(self._file, f"a record could not be written ({error.strerror})")
+            except OSError as error:
+                # An error raised here would only become a reply to the client. `require_complete` raises it.
+                self._write_failure = Problem(self._file, f"a record could not be written ({error.strerror})")
         self._report(record)
 
-    def require_whole(self) -> None:
-        """Raise if a record was lost. The log may be the only place that has each episode's result."""
-        if self._failure:
-            raise DataError(self._failure)
 
-
-def _settings_of(buffer: HistoryBuffer) -> Any:
+def _describe_buffer(buffer: HistoryBuffer) -> Any:
     try:
         return json.loads(buffer.to_json())
-    except UsageError:  # a sampler of the user's own may have no JSON
+    except UsageError:  # A sampler that the user wrote may have no JSON.
         return repr(buffer)
 
 
-def _claim(path: Path) -> None:
-    """Make sure that records can be added, and only to records."""
+def _prepare_file(path: Path) -> None:
+    """Make the file ready for appending. Raise `DataError` if it holds anything but records."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
             file.seek(0)
             start = file.read(len(_RECORD_START))
             if start == _RECORD_START:
+                # A full disk may have cut the last record short. The next record must start on a new line.
                 file.seek(-1, os.SEEK_END)
-                if file.read() != b"\n":  # a full disk cut the last record, which must not spoil the next
+                if file.read() != b"\n":
                     file.write(b"\n")
     except OSError as error:
         raise DataError(Problem(path, f"cannot be written ({error.strerror})")) from error
@@ -84,27 +163,52 @@ def _claim(path: Path) -> None:
         raise DataError(Problem(path, cause, advice="Choose another file."))
 
 
-def as_text(record: Record) -> str:
-    if record["event"] == "start":
-        datasets = ", ".join(f"{name} ({fingerprint})" for name, fingerprint in record["datasets"].items())
-        parts = [
-            f"Serving on {record['host']} port {record['port']}: history {record['history']}",
-            f"trained on {datasets}" if datasets else "",
-        ]
-    else:
-        video, policy, buffer = record["video_steps"], record["policy_ms"], record["buffer_ms"]
-        parts = [
-            f"Episode {record['episode']} ({record['protocol']}): {counted(record['steps'], 'step')}"
-            + (f" after {video:,} of video" if video else ""),
-            counted(record["calls"], "call"),
-            f"median {policy['median']} ms in the policy and {buffer['median']} ms in the buffer"
-            if policy
-            else "",
-            *(f"{key} {value}" for key, value in record["client"].items()),
-            f"error: {record['error']}" if record["error"] else "",
-        ]
-    return visible(", ".join(filter(None, [*parts, "with oracle subgoals" if record["oracle"] else ""])))
+def _summarize_in_ms(seconds: Sequence[float]) -> dict[str, float] | None:
+    if not seconds:
+        return None
+    summary = {"mean": statistics.fmean(seconds), "median": statistics.median(seconds), "max": max(seconds)}
+    return {name: round(1000 * value, 2) for name, value in summary.items()}
 
 
-def print_record(record: Record) -> None:
-    print(as_text(record), file=sys.stderr, flush=True)
+def describe_error(error: Exception) -> str:
+    """Return the message of an error, after the name of its class unless it is a `UsageError`."""
+    if isinstance(error, UsageError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def print_record(record: LogRecord) -> None:
+    """Print a record to stderr, as one line of text."""
+    print(format_record(record), file=sys.stderr, flush=True)
+
+
+def format_record(record: LogRecord) -> str:
+    """Return a record as one line of text."""
+    phrases = _describe_start(record) if record["event"] == "start" else _describe_episode(record)
+    if record["oracle"]:
+        phrases.append("with oracle subgoals")
+    return visible(", ".join(phrases))
+
+
+def _describe_start(record: LogRecord) -> list[str]:
+    phrases = [f"Serving on {record['host']} port {record['port']}: history {record['history']}"]
+    datasets = [f"{name} ({fingerprint})" for name, fingerprint in record["datasets"].items()]
+    if datasets:
+        phrases.append(f"trained on {', '.join(datasets)}")
+    return phrases
+
+
+def _describe_episode(record: LogRecord) -> list[str]:
+    length = counted(record["steps"], "step")
+    if record["video_steps"]:
+        length += f" after {record['video_steps']:,} of video"
+    phrases = [f"Episode {record['episode']} ({record['protocol']}): {length}"]
+    phrases.append(counted(record["calls"], "call"))
+    if record["calls"]:
+        policy_ms = record["policy_ms"]["median"]
+        buffer_ms = record["buffer_ms"]["median"]
+        phrases.append(f"median {policy_ms} ms in the policy and {buffer_ms} ms in the buffer")
+    phrases += [f"{key} {value}" for key, value in record["client"].items()]
+    if record["error"]:
+        phrases.append(f"error: {record['error']}")
+    return phrases

@@ -1,4 +1,8 @@
-"""The port. A thread for each connection reads and decodes, and the caller's thread runs all the rest."""
+"""The server accepts WebSocket and HTTP connections on one port.
+
+Each connection has a thread that reads and decodes its messages. That thread submits the answering as a *job*
+to the thread that called `serve`. So the policy runs with the caller's thread settings, such as torch's.
+"""
 
 import base64
 import hmac
@@ -8,6 +12,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -21,192 +26,250 @@ from robomme_data.evaluation.serving.conversation import Conversation
 from robomme_data.evaluation.serving.http_client import HttpClient
 from robomme_data.evaluation.serving.log import logger
 from robomme_data.evaluation.serving.protocols.protocol import Reply
-from robomme_data.evaluation.serving.reconnects import Clients
-from robomme_data.evaluation.serving.trial import Service
-from robomme_data.evaluation.serving.websocket import WebSocket, handshake
+from robomme_data.evaluation.serving.service import Service
+from robomme_data.evaluation.serving.websocket import WebSocket, answer_handshake
 
-MAX_CONNECTIONS = 256  # at once; and as many addresses whose HTTP episodes are kept
-GREETING_SECONDS = 0.25  # a client that is silent for so long is waiting for the server to speak
-_REQUEST_SECONDS = 60  # of silence within an HTTP request
-_POLL_SECONDS = 0.05
-_PING_SECONDS = 1
+MAX_CONNECTIONS = 256  # This also limits the addresses whose HTTP episodes are kept.
+_GREETING_SECONDS = 0.25  # A client that is silent for so long is waiting for the server to speak.
+_REQUEST_SECONDS = 60  # An HTTP request is dropped after so much silence.
+_POLL_SECONDS = 0.05  # The server looks this often whether it should stop.
+_PING_SECONDS = 1  # While the policy works, pings are answered this often.
+_MAX_LENGTH_DIGITS = 19  # `int` raises an error for a Content-Length of thousands of digits.
 
 
-class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+@dataclass(frozen=True)
+class _ServerJob:
+    """A function for the policy's thread to call, and the future that a connection's thread waits for."""
+
+    function: Callable[[], Any]
+    future: Future[Any]
+
+    def execute(self) -> None:
+        try:
+            self.future.set_result(self.function())
+        finally:
+            if not self.future.done():  # An error or Ctrl-C is ending the server.
+                self.cancel()
+
+    def cancel(self) -> None:
+        self.future.set_exception(CancelledError())
+
+
+class PolicyServer(socketserver.ThreadingTCPServer):
+    """The listening socket, and the queue of jobs that its connections submit."""
+
+    allow_reuse_address = True
+    daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
     def __init__(self, service: Service, host: str, port: int, api_key: str | None) -> None:
+        self.service = service
         self.api_key = api_key
-        self._log = service.log
-        self.converse = partial(Conversation, service, Clients())
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
-        self._connections: set[Any] = set()
-        self._http: dict[str, HttpClient] = {}
-        self._lock = threading.Lock()
-        self._has_stopped = False
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Connection)
+        self._jobs: SimpleQueue[_ServerJob] = SimpleQueue()
+        self._http_clients: dict[str, HttpClient] = {}  # The address that was heard last comes last.
+        self._lock = threading.Lock()  # This guards the two attributes below.
+        self._connections: set[Any] = set()
+        self._has_stopped = False
+        super().__init__((host, port), _ConnectionHandler)
 
-    def run(self, stop: threading.Event) -> None:
-        """Answer messages in this thread, whose settings, such as torch's, thus hold for the policy."""
+    @property
+    def is_full(self) -> bool:
+        """Whether more connections are open than the limit allows."""
+        return len(self._connections) > MAX_CONNECTIONS
+
+    def answer_until(self, stop: threading.Event) -> None:
+        """Accept connections, and execute their jobs in this thread until `stop` is set."""
         threading.Thread(target=self.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
             while not stop.is_set():
                 with suppress(Empty):
-                    _run(*self._jobs.get(timeout=_POLL_SECONDS))
-                self._log.require_whole()
+                    self._jobs.get(timeout=_POLL_SECONDS).execute()
+                self.service.log.require_complete()
         finally:
             self.shutdown()
-            with self._lock:
-                self._has_stopped = True
-                while not self._jobs.empty():
-                    self._jobs.get()[1].set_exception(CancelledError())
-                for connection in self._connections:
-                    with suppress(OSError):
-                        connection.shutdown(socket.SHUT_RDWR)
+            self._end_connections()
 
-    def submit(self, job: Callable[[], Any]) -> "Future[Any]":
+    def submit(self, function: Callable[[], Any]) -> Future[Any]:
+        """Queue a function for the policy's thread. Raise `CancelledError` if the server has stopped."""
         future: Future[Any] = Future()
         with self._lock:
             if self._has_stopped:
                 raise CancelledError
-            self._jobs.put((job, future))
+            self._jobs.put(_ServerJob(function, future))
         return future
 
     def answer_http(self, address: str, message: messages.Message | UsageError) -> Reply:
-        """An HTTP client makes a connection for each request, so only its address tells who it is."""
-        self._http[address] = client = self._http.pop(address, None) or HttpClient(self.converse())
-        if len(self._http) > MAX_CONNECTIONS:
-            self._http.pop(next(iter(self._http))).close()
+        """Return the reply to an HTTP request.
+
+        An HTTP client opens a new connection for each request, so only its address tells who it is.
+        """
+        client = self._http_clients.pop(address, None) or HttpClient(Conversation(self.service))
+        self._http_clients[address] = client
+        if len(self._http_clients) > MAX_CONNECTIONS:
+            oldest_address = next(iter(self._http_clients))
+            self._http_clients.pop(oldest_address).close()
         return client.answer(message)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Count a new connection, and return whether it gets a thread. `socketserver` calls this.
+
+        A connection past the limit gets a thread that only sends the refusal. Past twice the limit, it
+        gets none.
+        """
         with self._lock:
             self._connections.add(request)
-            return len(self._connections) <= 2 * MAX_CONNECTIONS  # those past the limit are only told so
-
-    @property
-    def is_full(self) -> bool:
-        return len(self._connections) > MAX_CONNECTIONS
+            return len(self._connections) <= 2 * MAX_CONNECTIONS
 
     def shutdown_request(self, request: Any) -> None:
+        """Close a connection, and stop counting it. `socketserver` calls this."""
         with self._lock:
             self._connections.discard(request)
         super().shutdown_request(request)
 
+    def _end_connections(self) -> None:
+        """Wake every connection's thread, whether it waits for a job or for its client."""
+        with self._lock:
+            self._has_stopped = True
+            while not self._jobs.empty():
+                self._jobs.get().cancel()
+            for connection in self._connections:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
-def _run(job: Callable[[], Any], future: "Future[Any]") -> None:
-    try:
-        future.set_result(job())
-    finally:
-        if not future.done():
-            future.set_exception(CancelledError())
 
+class _ConnectionHandler(BaseHTTPRequestHandler):
+    """One connection, which carries either one HTTP request or a WebSocket."""
 
-class _Connection(BaseHTTPRequestHandler):
-    server: Server
+    server: PolicyServer
     protocol_version = "HTTP/1.1"
     timeout = _REQUEST_SECONDS
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        with suppress(OSError, CancelledError):  # the client left, or the server stopped
+        with suppress(OSError, CancelledError):  # The client has left, or the server has stopped.
             super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The log tells of episodes, not of requests."""
+        """Print nothing, since the log is about episodes and not about requests."""
 
     def parse_request(self) -> bool:
-        """Whether the request may go on to `do_GET` or `do_POST`."""
+        """Read the headers, and return whether the request may go on to `do_GET` or `do_POST`."""
         if not super().parse_request():
             return False
         self.close_connection = True
         if self.server.is_full:
             logger.warning("a connection was refused: the limit is %d at once", MAX_CONNECTIONS)
             self._respond(HTTPStatus.SERVICE_UNAVAILABLE, f"the limit is {MAX_CONNECTIONS} connections")
-        elif self.path == "/healthz":
+            return False
+        if self.path == "/healthz":
             self._respond(HTTPStatus.OK, "OK")
-        elif not self._is_authorized():
+            return False
+        if not self._is_authorized():
             self._respond(HTTPStatus.UNAUTHORIZED, "the API key is missing or wrong")
-        else:
-            return True
-        return False
+            return False
+        return True
 
     def do_GET(self) -> None:
         if "Upgrade" in self.headers:
-            response = handshake(self.path, self.headers.items())
+            response = answer_handshake(self.path, self.headers.items())
             self.wfile.write(response.serialize())
             if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
-                self._talk(WebSocket(self.connection), self.server.converse())
+                self._serve_websocket(WebSocket(self.connection))
         elif self.path == "/metadata":
-            self._respond(HTTPStatus.OK, self.server.converse().greeting())
+            self._respond(HTTPStatus.OK, Conversation(self.server.service).greet())
         else:
             self._respond(HTTPStatus.NOT_FOUND, "connect a WebSocket, or POST to /reset and /infer")
 
     def do_POST(self) -> None:
-        length = self.headers.get("Content-Length", "0")
         if self.path not in ("/reset", "/infer"):
             self._respond(HTTPStatus.NOT_FOUND, "POST to /reset and /infer")
-        elif not (length.isdecimal() and len(length) < 20 and int(length) <= messages.MAX_MESSAGE_BYTES):
+            return
+        length = self.headers.get("Content-Length", "0")
+        if not _is_allowed_length(length):
             limit = byte_size(messages.MAX_MESSAGE_BYTES)
             self._respond(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"Content-Length must be at most {limit}")
-        else:
-            message = _decoded(self.rfile.read(int(length)))
-            if self.path == "/reset":
-                message = {"reset": True}
-            elif isinstance(message, dict) and "front_rgb_list" not in message:
-                message = UsageError("over HTTP, this server takes only the requests of RoboMME's challenge")
-            job = partial(self.server.answer_http, self.client_address[0], message)
-            reply = self.server.submit(job).result()
-            self._respond(
-                HTTPStatus.OK if isinstance(reply, bytes) else HTTPStatus.INTERNAL_SERVER_ERROR, reply
-            )
+            return
 
-    def _talk(self, websocket: WebSocket, conversation: Conversation) -> None:
+        message = self._read_http_message(int(length))
+        address = self.client_address[0]
+        reply = self.server.submit(partial(self.server.answer_http, address, message)).result()
+        status = HTTPStatus.OK if isinstance(reply, bytes) else HTTPStatus.INTERNAL_SERVER_ERROR
+        self._respond(status, reply)
+
+    def _read_http_message(self, length: int) -> messages.Message | UsageError:
+        body = self.rfile.read(length)
+        if self.path == "/reset":
+            return {"reset": True}
+        message = _try_to_decode(body)
+        if isinstance(message, dict) and "front_rgb_list" not in message:
+            return UsageError("over HTTP, this server takes only the requests of RoboMME's challenge")
+        return message
+
+    def _serve_websocket(self, websocket: WebSocket) -> None:
+        conversation = Conversation(self.server.service)
         try:
-            if not websocket.read(GREETING_SECONDS):
-                websocket.send(conversation.greeting())
+            has_spoken = websocket.read(_GREETING_SECONDS)
+            if not has_spoken:
+                websocket.send(conversation.greet())
             while websocket.is_open:
-                if not websocket.messages:
-                    websocket.read(None)
-                    continue
-                replies = self.server.submit(
-                    partial(conversation.answer, _decoded(websocket.messages.popleft()))
-                )
-                while not wait([replies], _PING_SECONDS).done:
-                    if websocket.is_open and not websocket.messages:  # clients give up on an unanswered ping
-                        websocket.read(0)
-                for reply in filter(None, replies.result()):
-                    websocket.send(reply)
+                if websocket.messages:
+                    self._answer_next_message(websocket, conversation)
+                else:
+                    websocket.read(timeout=None)
         finally:
             self.server.submit(conversation.close)
-        websocket.linger()
+        websocket.wait_for_hangup()
+
+    def _answer_next_message(self, websocket: WebSocket, conversation: Conversation) -> None:
+        message = _try_to_decode(websocket.messages.popleft())
+        replies = self.server.submit(partial(conversation.answer, message))
+        # A client gives up if its ping gets no answer, so the socket is also read while the policy works.
+        while not wait([replies], _PING_SECONDS).done:
+            if websocket.is_open and not websocket.messages:
+                websocket.read(timeout=0)
+        for reply in replies.result():
+            if reply:
+                websocket.send(reply)
 
     def _is_authorized(self) -> bool:
-        """By RoboMME's header, or by the password in a URL, which is all that the other clients can send."""
+        """Return whether the request has the API key, if the server needs one.
+
+        RoboMME's clients send `Authorization: Api-Key KEY`. The other clients can only connect to
+        `ws://user:KEY@host`, which arrives as `Authorization: Basic`, with `user:KEY` in base64.
+        """
         if self.server.api_key is None:
             return True
-        scheme, _, given = self.headers.get("Authorization", "").partition(" ")
-        key = given.encode("latin-1", "replace")
+        scheme, _, credentials = self.headers.get("Authorization", "").partition(" ")
+        key = credentials.encode("latin-1", "replace")
         if scheme == "Basic":
             with suppress(ValueError):
-                key = base64.b64decode(key).partition(b":")[2]
+                _user, _, key = base64.b64decode(key).partition(b":")
         return hmac.compare_digest(key, self.server.api_key.encode())
 
     def _respond(self, status: HTTPStatus, body: bytes | str) -> None:
-        content = body if isinstance(body, bytes) else f"{body}\n".encode(errors="replace")
+        content_type = "application/msgpack"
+        if isinstance(body, str):
+            content_type = "text/plain"
+            body = f"{body}\n".encode(errors="replace")
         self.send_response(status)
-        self.send_header("Content-Type", "application/msgpack" if content is body else "text/plain")
-        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
         self.send_header("Connection", "close")
         self.end_headers()
-        self.wfile.write(content)
+        self.wfile.write(body)
 
 
-def _decoded(content: bytes | bytearray) -> messages.Message | UsageError:
+def _is_allowed_length(content_length: str) -> bool:
+    if not content_length.isdecimal() or len(content_length) > _MAX_LENGTH_DIGITS:
+        return False
+    return int(content_length) <= messages.MAX_MESSAGE_BYTES
+
+
+def _try_to_decode(content: bytes | bytearray) -> messages.Message | UsageError:
+    """Return the message in these bytes, or the error that says why there is none."""
     try:
         return messages.decode(content)
     except UsageError as error:
-        return UsageError(str(error))  # without the frames that hold the content
+        return UsageError(str(error))  # The traceback of the first error would keep the content in memory.

@@ -16,9 +16,12 @@ from tests.evaluation.serving.replay import (
     serving,
 )
 
+WINDOWS = [(history, features) for history in SAMPLERS for features in (None, "grid")]
+QUICK_WINDOWS = [(None, None), (FrameSamp(8), None), (FrameSamp(8), "grid")]
+
 each_window = pytest.mark.parametrize(
     ("history", "features"),
-    [(history, features) for history in SAMPLERS for features in (None, "grid")],
+    [pytest.param(*window, marks=() if window in QUICK_WINDOWS else pytest.mark.slow) for window in WINDOWS],
     ids=str,
 )
 
@@ -67,7 +70,8 @@ def test_xpolicylab_in_batches_and_rmbench(datasets, history, features):
     assert replay.calls == 2 + 3 + 2 * 3
 
 
-@each_window
+@pytest.mark.newest
+@pytest.mark.parametrize(("history", "features"), WINDOWS, ids=str)
 def test_the_real_client_of_vla_eval(datasets, history, features):
     pytest.importorskip("vla_eval")
     for replay in (

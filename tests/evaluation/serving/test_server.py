@@ -23,9 +23,8 @@ from websockets.sync.client import connect
 from robomme_data import DataError, FrameSamp, HistoryBuffer, UsageError, serve
 from robomme_data.evaluation.serving import messages
 from robomme_data.evaluation.serving.conversation import Conversation
-from robomme_data.evaluation.serving.log import Log
-from robomme_data.evaluation.serving.reconnects import Clients
-from robomme_data.evaluation.serving.trial import Service
+from robomme_data.evaluation.serving.log import ServerLog
+from robomme_data.evaluation.serving.service import Service
 from tests.evaluation.serving import clients
 from tests.evaluation.serving.clients import RefusedError, connected
 from tests.evaluation.serving.replay import Replay, serving
@@ -100,6 +99,7 @@ def test_limits_on_connections_and_message_size(replay, monkeypatch):
         assert first.receive()["actions"].shape == (5, 8)
 
 
+@pytest.mark.slow
 def test_pings_are_answered_while_the_policy_works(replay):
     started, ponged = threading.Event(), threading.Event()
 
@@ -163,6 +163,7 @@ def test_the_decoder_refuses_too_many_pixels_before_it_decodes_any(monkeypatch):
         messages.decode(msgpack.packb({"video_history": [image] * 100}))
 
 
+@pytest.mark.slow
 def test_the_decoder_gives_a_map_or_a_cause_for_any_damage():
     generator, frame = random.Random(0), np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
     values = [
@@ -196,6 +197,7 @@ def damaged(value, generator):
     )
 
 
+@pytest.mark.slow
 def test_damaged_requests_get_a_cause_and_the_server_goes_on(datasets, replay, caplog):
     generator = random.Random(0)
     first = clients.first_request(*replay.start(0))
@@ -217,10 +219,10 @@ def test_damaged_requests_get_a_cause_and_the_server_goes_on(datasets, replay, c
         ],
     ]
     buffer = HistoryBuffer(FrameSamp(2), 20)
-    log = Log(buffer, None, json.dumps, oracle=True)
+    log = ServerLog(buffer, None, json.dumps, oracle=True)
     service = Service(lambda sample: [sample["observation.state"]], buffer, log, oracle=True)
     for _ in range(800):
-        conversation = Conversation(service, Clients())
+        conversation = Conversation(service)
         for message in generator.choice(conversations):
             sent = damaged(message, generator) if generator.random() < 0.6 else message
             if isinstance(sent, dict):
@@ -263,6 +265,31 @@ def test_the_log_never_adds_to_another_file(replay):
     with pytest.raises(DataError, match="is not a log"):
         serve(replay.policy, replay.buffer, port=0, log="notes.txt", stop=stop)
     assert Path("notes.txt").read_text() == "mine"
+
+
+def test_the_log_may_be_in_the_home_folder(replay, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with serving(replay.policy, replay.buffer, log="~/log.jsonl"):
+        pass
+    assert json.loads((tmp_path / "home/log.jsonl").read_text())["event"] == "start"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"port": 70_000}, "port must be at most 65535"),
+        ({"port": -1}, "port must be a whole number"),
+        ({"host": ""}, "host must be an address"),
+        ({"api_key": ""}, "API key must be a text"),
+        ({"oracle": "no"}, "oracle must be True or False"),
+        ({"log": 3}, "log must be a path"),
+    ],
+)
+def test_a_wrong_argument(options, cause):
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(UsageError, match=cause):
+        serve(print, HistoryBuffer(None, 20), **{"port": 0, "stop": stop} | options)
 
 
 def test_the_server_stops_when_a_record_is_lost(replay):
@@ -326,8 +353,8 @@ def test_the_command(replay, datasets):
         ("json --buffer good.json", 2, "is not MODULE:FUNCTION"),
         ("no_such_module:act --buffer good.json", 2, "cannot import"),
         ("json:act --buffer good.json", 2, "has no attribute"),
-        ("json:dumps --buffer bad.json", 1, "bad.json: not a buffer's JSON"),
-        ("json:dumps --buffer missing.json", 1, "missing.json: No such file"),
+        ("json:dumps --buffer bad.json", 1, "bad.json: this is not a buffer's JSON"),
+        ("json:dumps --buffer missing.json", 1, "missing.json: cannot be read (No such file"),
     ],
 )
 def test_a_wrong_call(replay, words, code, cause, monkeypatch):

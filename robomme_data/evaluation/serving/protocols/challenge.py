@@ -1,105 +1,154 @@
-"""RoboMME's challenge. Each request holds every frame since the last; the first, the video demonstration."""
+"""The evaluator of RoboMME's challenge sends every step since its last request.
 
-from collections.abc import Iterator
+A request has a list for each kind of data, such as `front_rgb_list`, with one entry for each step. The first
+request of an episode holds the video demonstration, followed by the first observation.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
-from robomme_data.evaluation.serving.messages import Message, field, numbers
-from robomme_data.evaluation.serving.protocols.protocol import OpenpiFraming, Reply
-from robomme_data.evaluation.serving.repeats import LatestSteps
-from robomme_data.evaluation.serving.trial import JOINTS, Service, Trial
+from robomme_data.evaluation.serving.messages import Message, as_floats, get_field
+from robomme_data.evaluation.serving.protocols.protocol import OpenpiStyleProtocol, Reply
+from robomme_data.evaluation.serving.protocols.repeats import RepeatDetector
+from robomme_data.evaluation.serving.served_episode import JOINT_ACTIONS, ServedEpisode
+from robomme_data.evaluation.serving.service import Service
 from robomme_data.history.sampler import Sample
 
-_CAMERAS = ("front", "wrist")
-_JOINTS, _FINGERS = "joint_state_list", "gripper_state_list"
-_COLUMNS = {  # of the lists, which have an entry for each step
+_JOINTS = "joint_state_list"
+_FINGERS = "gripper_state_list"
+_LIST_COLUMNS = {
     _FINGERS: "observation.fingers",
     "eef_state_list": "observation.pose",
-    **{f"{camera}_rgb_list": columns.image(camera) for camera in _CAMERAS},
-    **{f"{camera}_depth_list": columns.DEPTH_PREFIX + camera for camera in _CAMERAS},
-    **{f"{camera}_camera_extrinsic_list": f"observation.extrinsics.{camera}" for camera in _CAMERAS},
+    "front_rgb_list": columns.image("front"),
+    "wrist_rgb_list": columns.image("wrist"),
+    "front_depth_list": "observation.depth.front",
+    "wrist_depth_list": "observation.depth.wrist",
+    "front_camera_extrinsic_list": "observation.extrinsics.front",
+    "wrist_camera_extrinsic_list": "observation.extrinsics.wrist",
 }
-_CONSTANTS = {f"{camera}_camera_intrinsic": f"observation.intrinsics.{camera}" for camera in _CAMERAS}
-_TARGETS = (JOINTS, ("action.pose",))  # the evaluator's --action_space joint_angle and ee_pose
+_CONSTANT_COLUMNS = {
+    "front_camera_intrinsic": "observation.intrinsics.front",
+    "wrist_camera_intrinsic": "observation.intrinsics.wrist",
+}
+_ACTION_SPACES = (JOINT_ACTIONS, ("action.pose",))  # The evaluator calls them joint_angle and ee_pose.
 
 
-class Challenge(OpenpiFraming):
+@dataclass(frozen=True)
+class _AnsweredRequest:
+    is_first: bool
+    reply: bytes
+
+
+class ChallengeProtocol(OpenpiStyleProtocol):
+    """The protocol of RoboMME's challenge, over a WebSocket or over HTTP."""
+
     name = "RoboMME's challenge"
 
     def __init__(self, service: Service) -> None:
         super().__init__(service)
-        self._goal = ""
-        self._unused_resets = 0  # each evaluator sends one before each first request
-        self._latest = LatestSteps()
-        self._answered: tuple[bool, bytes] | None = None  # whether those were the first steps, and the reply
+        self._instruction = ""
+        self._unused_resets = 0  # Each evaluator sends one reset before the first request of each episode.
+        self._repeats = RepeatDetector()
+        self._latest_request: _AnsweredRequest | None = None
 
     @staticmethod
     def recognises(message: Message) -> bool:
+        """Return whether the message is a reset, or a request with lists of frames."""
         return message.get("reset") is True or "front_rgb_list" in message
 
     def answer(self, message: Message) -> Reply:
+        """Return a chunk of actions, or confirm a reset. A repeated request gets the same reply again."""
         if message.get("reset") is True:
             self.close()
             self._unused_resets += 1
-            return self.reply(reset_finished=True)
-        goal = _first_goal(message)
-        observations = list(_observations(message, goal))
-        is_first = field(message, "is_first_step", bool)
-        if self._answered and self._answered[0] == is_first and self._latest.are_repeated_by(observations):
-            return self._answered[1]
-        reply = self._act(observations, goal, is_first=is_first)
-        if self.service.buffer.history is not None:
-            self._latest.remember(observations)
-            self._answered = is_first, reply
+            return self.encode_reply({"reset_finished": True})
+
+        instruction = _read_instruction(message)
+        steps = _read_steps(message, instruction)
+        is_first = get_field(message, "is_first_step", bool)
+        latest = self._latest_request
+        if latest and latest.is_first == is_first and self._repeats.is_repeat(steps):
+            return latest.reply
+
+        episode = self._start_episode(steps, instruction) if is_first else self._add_steps(steps, instruction)
+        reply = self.encode_reply({"actions": episode.act()})
+        if self.service.has_history:
+            self._repeats.remember(steps)
+            self._latest_request = _AnsweredRequest(is_first, reply)
         return reply
 
     def close(self) -> None:
+        """End the running episode, and forget its latest request."""
         super().close()
-        self._latest, self._answered = LatestSteps(), None
+        self._repeats = RepeatDetector()
+        self._latest_request = None
 
-    def _act(self, observations: list[Sample], goal: str, *, is_first: bool) -> bytes:
-        if is_first:
-            if self.trial and self._unused_resets:
-                raise UsageError("two evaluators started an episode at once. Over HTTP, run one a machine")
-            self._unused_resets = max(0, self._unused_resets - 1)
-            self.close()
-            self.trial, self._goal = Trial(self.service, self.name, _TARGETS), goal
-            for observation in observations[:-1]:
-                self.trial.watch(observation)
-            observations = observations[-1:]
-        elif self.trial is None:
+    def _start_episode(self, steps: list[Sample], instruction: str) -> ServedEpisode:
+        if self.episode and self._unused_resets:
+            raise UsageError(
+                "two evaluators started an episode at once. Over HTTP, run one evaluator on each machine"
+            )
+        self._unused_resets = max(0, self._unused_resets - 1)
+        self.close()
+        self.episode = ServedEpisode(self.service, self.name, _ACTION_SPACES)
+        self._instruction = instruction
+
+        *video, first_observation = steps
+        for frame in video:
+            self.episode.add_video_frame(frame)
+        self.episode.add_observation(first_observation)
+        return self.episode
+
+    def _add_steps(self, steps: list[Sample], instruction: str) -> ServedEpisode:
+        if self.episode is None:
             raise UsageError(
                 "the request continues an episode that has ended, or whose first request the server never "
-                "got. Over HTTP, run one evaluator a machine"
+                "got. Over HTTP, run one evaluator on each machine"
             )
-        elif goal != self._goal:
+        if instruction != self._instruction:
             self.close()
-            raise UsageError("task_goal changed within an episode. Over HTTP, run one evaluator a machine")
-        self.trial.expect(len(observations))
-        for observation in observations:
-            self.trial.observe(observation)
-        return self.reply(actions=self.trial.act())
+            raise UsageError(
+                "task_goal changed within an episode. Over HTTP, run one evaluator on each machine"
+            )
+        self.episode.require_observation_count(len(steps))
+        for observation in steps:
+            self.episode.add_observation(observation)
+        return self.episode
 
 
-def _first_goal(message: Message) -> str:
-    """The first wording, which is a converted episode's task."""
-    goals: Any = field(message, "task_goal", (list, str))
-    goal = goals[0] if goals and isinstance(goals, list) else goals
-    if not isinstance(goal, str):
+def _read_instruction(message: Message) -> str:
+    """Return the first wording of the instruction, which is also the one that a conversion stores."""
+    instruction: Any = get_field(message, "task_goal", (list, str))
+    if isinstance(instruction, list) and instruction:
+        instruction = instruction[0]
+    if not isinstance(instruction, str):
         raise UsageError("task_goal must be a list of texts")
-    return goal
+    return instruction
 
 
-def _observations(message: Message, goal: str) -> Iterator[Sample]:
-    lists = {key: field(message, key, list) for key in (_JOINTS, _FINGERS, *message.keys() & _COLUMNS)}
-    lengths = {key: len(values) for key, values in sorted(lists.items())}
+def _read_steps(message: Message, instruction: str) -> list[Sample]:
+    """Return one observation for each entry of the request's lists."""
+    optional_keys = message.keys() & _LIST_COLUMNS
+    lists = {key: get_field(message, key, list) for key in (_JOINTS, _FINGERS, *optional_keys)}
+    lengths = {key: len(lists[key]) for key in sorted(lists)}
     if len(set(lengths.values())) > 1 or not lengths[_JOINTS]:
         raise UsageError(f"the lists must be equally long and not empty, but have the lengths {lengths}")
-    constants = {column: message[key] for key, column in _CONSTANTS.items() if key in message}
-    for step, joints in enumerate(lists.pop(_JOINTS)):
-        state = np.hstack([numbers(joints, _JOINTS), numbers(lists[_FINGERS][step], _FINGERS)[:1]])
-        observation = {_COLUMNS[key]: values[step] for key, values in lists.items()}
-        yield observation | constants | {columns.STATE: state, columns.TASK: goal}
+    constants = {column: message[key] for key, column in _CONSTANT_COLUMNS.items() if key in message}
+
+    joint_states = lists.pop(_JOINTS)
+    steps = []
+    for index, joint_state in enumerate(joint_states):
+        joints = as_floats(joint_state, _JOINTS)
+        fingers = as_floats(lists[_FINGERS][index], _FINGERS)
+        observation = {_LIST_COLUMNS[key]: values[index] for key, values in lists.items()}
+        observation |= constants
+        observation[columns.STATE] = np.hstack(
+            [joints, fingers[:1]]
+        )  # This is 7 joints and the first finger.
+        observation[columns.TASK] = instruction
+        steps.append(observation)
+    return steps

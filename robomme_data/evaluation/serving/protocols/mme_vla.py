@@ -1,75 +1,104 @@
-"""MME-VLA's evaluator. One message brings the front camera's new frames, and the next asks for actions."""
+"""MME-VLA's evaluator sends two messages for each chunk of actions.
+
+The first, `add_buffer`, has the front frames and states of all new steps. The second asks for actions as
+openpi's client does. It has the last of those steps again, now with the wrist camera and the instruction.
+"""
 
 import numpy as np
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
-from robomme_data.evaluation.serving.messages import Message, field, numbers
+from robomme_data.evaluation.serving.messages import Message, as_floats, get_field
 from robomme_data.evaluation.serving.protocols.openpi import read_request
-from robomme_data.evaluation.serving.protocols.protocol import OpenpiFraming, Reply
-from robomme_data.evaluation.serving.repeats import LatestSteps
-from robomme_data.evaluation.serving.trial import Service, Trial
+from robomme_data.evaluation.serving.protocols.protocol import OpenpiStyleProtocol, Reply
+from robomme_data.evaluation.serving.protocols.repeats import RepeatDetector
+from robomme_data.evaluation.serving.served_episode import Actions, ServedEpisode
+from robomme_data.evaluation.serving.service import Service
 from robomme_data.history.sampler import Sample
 
-_PLAYED_ACTIONS = 16  # of any chunk
-_FRONT = columns.image("front")
+_PLAYED_ACTIONS = 16  # The evaluator cuts every chunk to this length.
 
 
-class MmeVla(OpenpiFraming):
-    """Its reset is the challenge's, and is answered there."""
+class MmeVlaProtocol(OpenpiStyleProtocol):
+    """The protocol of MME-VLA's evaluator. `ChallengeProtocol` answers its reset, which is the same."""
 
     name = "MME-VLA's evaluator"
 
     def __init__(self, service: Service) -> None:
         super().__init__(service)
-        self._added: list[Sample] = []  # by add_buffer. The last step comes again, with the wrist camera
-        self._latest = LatestSteps()
+        self._new_steps: list[Sample] = []  # These wait from `add_buffer` until the request for actions.
+        self._repeats = RepeatDetector()
 
     @staticmethod
     def recognises(message: Message) -> bool:
+        """Return whether the message is an `add_buffer`."""
         return message.get("add_buffer") is True
 
     def answer(self, message: Message) -> Reply:
-        self.trial = trial = self.trial or Trial(self.service, self.name)
+        """Confirm an `add_buffer`, or return a chunk of actions."""
+        if self.episode is None:
+            self.episode = ServedEpisode(self.service, self.name)
         if message.get("add_buffer") is True:
-            self._add_history(trial, message)
-            return self.reply(add_buffer_finished=True)
-        observation = read_request(message, trial)
-        added, self._added = self._added, []
-        if not added and trial.has_history:
-            raise UsageError(
-                "the history needs every frame, and no add_buffer came. Evaluate with use_history"
-            )
-        if added and not all(np.array_equal(added[-1][key], observation.get(key, ())) for key in added[-1]):
-            raise UsageError("the observation is not the last step of add_buffer, so a step would be lost")
-        trial.observe(observation)
-        if trial.has_history:
-            self._latest.remember(added)
-        actions = trial.act()
-        trial.play_only(_PLAYED_ACTIONS)  # the evaluator cuts the chunk itself
-        return self.reply(actions=actions)
+            self._add_steps(self.episode, message)
+            return self.encode_reply({"add_buffer_finished": True})
+        return self.encode_reply({"actions": self._act(self.episode, message)})
 
-    def _add_history(self, trial: Trial, message: Message) -> None:
-        frames, states = field(message, "images", np.ndarray), numbers(message.get("state"), "state", axes=2)
-        if frames.ndim != 5 or frames.shape[:2] != (len(states), 1) or not len(states):
-            raise UsageError(
-                f"images must be (n, 1, H, W, 3) for n = {len(states)} states, not {frames.shape}"
-            )
-        if self._added:
+    def _add_steps(self, episode: ServedEpisode, message: Message) -> None:
+        steps = _read_steps(message)
+        if self._new_steps:
             raise UsageError("add_buffer came twice with no request for actions in between")
-        steps = [
-            {_FRONT: frame[0], columns.STATE: state} for frame, state in zip(frames, states, strict=True)
-        ]
-        if self._latest.are_repeated_by(steps):
-            raise UsageError("add_buffer repeats the steps that the one before it brought")
-        video_steps = field(message, "exec_start_idx", int, 0)
-        if video_steps != (0 if trial.steps else len(steps) - 1):
+        if self._repeats.is_repeat(steps):
+            raise UsageError("add_buffer repeats the steps of the add_buffer before it")
+
+        is_first = episode.steps == 0
+        video_steps = get_field(message, "exec_start_idx", int, default=0)
+        expected_video_steps = len(steps) - 1 if is_first else 0
+        if video_steps != expected_video_steps:
             raise UsageError(
                 f"exec_start_idx is {video_steps} in {len(steps)} frames. An episode starts with a reset, "
                 "then its video demonstration and one more frame"
             )
-        trial.expect(len(steps))
-        add = trial.observe if trial.steps else trial.watch
-        for step in steps[:-1]:
-            add(step)
-        self._added = steps
+        episode.require_observation_count(len(steps))
+
+        for step in steps[:-1]:  # The last step is added when it comes again, with all its keys.
+            if is_first:
+                episode.add_video_frame(step)
+            else:
+                episode.add_observation(step)
+        self._new_steps = steps
+
+    def _act(self, episode: ServedEpisode, message: Message) -> Actions:
+        observation = read_request(message, episode)
+        new_steps = self._new_steps
+        self._new_steps = []
+        if episode.has_history and not new_steps:
+            raise UsageError(
+                "the history needs every frame, and no add_buffer came. Evaluate with use_history"
+            )
+        if new_steps and not _is_same_step(new_steps[-1], observation):
+            raise UsageError("the observation is not the last step of add_buffer, so a step would be lost")
+
+        episode.add_observation(observation)
+        if episode.has_history:
+            self._repeats.remember(new_steps)
+        actions = episode.act()
+        episode.cut_chunk(_PLAYED_ACTIONS)
+        return actions
+
+
+def _read_steps(message: Message) -> list[Sample]:
+    """Return the steps of an `add_buffer`, whose `images` are (n, 1, H, W, 3) and whose `state` is (n, 8)."""
+    images = get_field(message, "images", np.ndarray)
+    states = as_floats(message.get("state"), "state", axes=2)
+    step_count = len(states)
+    if step_count == 0 or images.ndim != 5 or images.shape[:2] != (step_count, 1):
+        raise UsageError(f"images must be (n, 1, H, W, 3) for n = {step_count} states, not {images.shape}")
+    front_frames = images[:, 0]
+    return [
+        {columns.image("front"): frame, columns.STATE: state}
+        for frame, state in zip(front_frames, states, strict=True)
+    ]
+
+
+def _is_same_step(step: Sample, observation: Sample) -> bool:
+    return all(np.array_equal(value, observation.get(key, ())) for key, value in step.items())

@@ -1,40 +1,49 @@
-"""openpi's own client. It sends one observation for each chunk, and nothing between episodes."""
+"""openpi's client sends one observation for each chunk of actions, and nothing between episodes."""
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
-from robomme_data.evaluation.serving.messages import Message, field, numbers
-from robomme_data.evaluation.serving.protocols.protocol import OpenpiFraming, Reply
-from robomme_data.evaluation.serving.trial import Trial
+from robomme_data.evaluation.serving.messages import Message, as_floats, get_field
+from robomme_data.evaluation.serving.protocols.protocol import OpenpiStyleProtocol, Reply
+from robomme_data.evaluation.serving.served_episode import ServedEpisode
 from robomme_data.history.sampler import Sample
 
-_IMAGES = {"observation/image": columns.image("front"), "observation/wrist_image": columns.image("wrist")}
+_STATE_KEY = "observation/state"
+_IMAGE_COLUMNS = {
+    "observation/image": columns.image("front"),
+    "observation/wrist_image": columns.image("wrist"),
+}
 
 
-class Openpi(OpenpiFraming):
+class OpenpiProtocol(OpenpiStyleProtocol):
+    """The protocol of openpi's client, with MME-VLA's keys. It can serve only a policy without history."""
+
     name = "openpi's client"
 
     @staticmethod
     def recognises(message: Message) -> bool:
-        return "observation/state" in message
+        """Return whether the message is a request for actions."""
+        return _STATE_KEY in message
 
     def answer(self, message: Message) -> Reply:
-        if self.service.buffer.history is not None:
+        """Return a chunk of actions for the message's observation."""
+        if self.service.has_history:
             raise UsageError(
                 "the history needs every frame and the start of each episode, and openpi's client sends "
                 "neither. Keep a HistoryBuffer in the client, or send the messages of RoboMME's challenge"
             )
-        self.trial = self.trial or Trial(self.service, self.name)
-        self.trial.observe(read_request(message, self.trial))
-        return self.reply(actions=self.trial.act())
+        if self.episode is None:
+            self.episode = ServedEpisode(self.service, self.name)
+        self.episode.add_observation(read_request(message, self.episode))
+        return self.encode_reply({"actions": self.episode.act()})
 
 
-def read_request(message: Message, trial: Trial) -> Sample:
-    """Return the observation in a request for actions, and tell the trial of its subgoals."""
-    observation: Sample = {column: message[key] for key, column in _IMAGES.items() if key in message}
-    observation[columns.STATE] = numbers(message.get("observation/state"), "observation/state")
-    observation[columns.TASK] = field(message, "prompt", str)
+def read_request(message: Message, episode: ServedEpisode) -> Sample:
+    """Return the observation in a request for actions, and pass the request's subgoals to the episode."""
+    observation: Sample = {column: message[key] for key, column in _IMAGE_COLUMNS.items() if key in message}
+    observation[columns.STATE] = as_floats(message.get(_STATE_KEY), _STATE_KEY)
+    observation[columns.TASK] = get_field(message, "prompt", str)
     if "simple_subgoal" in message or "grounded_subgoal" in message:
-        trial.tell_subgoals(
-            field(message, "simple_subgoal", str, ""), field(message, "grounded_subgoal", str, "")
-        )
+        simple = get_field(message, "simple_subgoal", str, default="")
+        grounded = get_field(message, "grounded_subgoal", str, default="")
+        episode.set_subgoals(simple, grounded)
     return observation

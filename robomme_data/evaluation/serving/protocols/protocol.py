@@ -1,4 +1,4 @@
-"""What every protocol over the network has, and the framing that RoboMME's two take from openpi."""
+"""This module has the base classes of the protocols."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -6,46 +6,71 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from robomme_data.evaluation.serving.messages import Message, encode
-from robomme_data.evaluation.serving.trial import Service, Trial
+from robomme_data.evaluation.serving.served_episode import ServedEpisode
+from robomme_data.evaluation.serving.service import Service
 
-Reply = bytes | str | None  # a message; an error text, after which the connection is closed; or no reply
+# A reply is an encoded message, or an error text after which the connection is closed, or nothing.
+Reply = bytes | str | None
 
 
-class Protocol(ABC):
-    """One client's side of the server."""
+class EvaluatorProtocol(ABC):
+    """The server's side of the exchange with one client.
+
+    Attributes:
+        name: The name of the protocol, for the log and for errors.
+        server_speaks_first: Whether the client reads a greeting before it reads its first reply.
+        service: The policy and the settings of the server.
+        episode: The client's running episode, if it has exactly one.
+    """
 
     name: ClassVar[str]
     server_speaks_first: ClassVar[bool] = False
 
     def __init__(self, service: Service) -> None:
         self.service = service
-        self.trial: Trial | None = None
+        self.episode: ServedEpisode | None = None
 
     @staticmethod
     @abstractmethod
-    def recognises(message: Message) -> bool: ...
+    def recognises(message: Message) -> bool:
+        """Return whether a message belongs to this protocol."""
 
     @abstractmethod
-    def answer(self, message: Message) -> Reply: ...
+    def answer(self, message: Message) -> Reply:
+        """Return the reply to a message. Raise `UsageError` to refuse the message."""
 
     @abstractmethod
-    def error(self, cause: str, message: Message) -> Reply:
-        """The reply to a message that failed. One that did not decode is given as empty."""
+    def make_error_reply(self, cause: str, message: Message) -> Reply:
+        """Return the reply to a message that failed. The message is empty if it could not be decoded."""
+
+    @staticmethod
+    def make_greeting_fields(service: Service) -> Message:
+        """Return the fields that a greeting needs, so that it does no harm if this client gets it."""
+        return {}
+
+    def is_answered_by_greeting(self, message: Message) -> bool:
+        """Return whether the client takes a greeting for the reply to this message, which is its first."""
+        return False
 
     def close(self) -> None:
-        if self.trial:
-            self.trial.end()
-        self.trial = None
+        """End the running episode, if there is one."""
+        if self.episode:
+            self.episode.end()
+        self.episode = None
 
 
-class OpenpiFraming(Protocol):
+class OpenpiStyleProtocol(EvaluatorProtocol):
+    """A protocol with openpi's greeting, arrays and errors. RoboMME's two evaluators use them too."""
+
     server_speaks_first = True
 
-    def error(self, cause: str, message: Message) -> Reply:
+    def make_error_reply(self, cause: str, message: Message) -> Reply:
+        """Return the cause as plain text, which openpi's client raises as an error."""
         return cause
 
     @staticmethod
-    def reply(**message: Any) -> bytes:
+    def encode_reply(message: Message) -> bytes:
+        """Return the bytes of a message, with its arrays in openpi's form."""
         return encode(message, _write_array)
 
 
