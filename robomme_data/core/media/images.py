@@ -118,19 +118,6 @@ def decode(image: bytes, out: Pixels | None = None) -> Pixels:
     return pixels
 
 
-def decode_at_least(image: bytes, height: int, width: int) -> Pixels:
-    """Decode a JPEG at the smallest of libjpeg's scales that is not below the size. Fast, and inexact."""
-    if not image.startswith(jpeg.START):
-        return decode(image)
-    try:
-        pixels: Pixels = simplejpeg.decode_jpeg(
-            image, fastdct=True, fastupsample=True, min_height=height, min_width=width
-        )
-    except ValueError as error:
-        raise FrameError(f"the frame does not decode ({error})") from error
-    return pixels
-
-
 def _decode_png(image: bytes, out: Pixels | None) -> Pixels:
     pixels = png.decode_rgb(image, out)
     if pixels is not None:
