@@ -21,7 +21,8 @@ from PIL import Image
 
 RATE = 20
 CAMERAS = ("front", "wrist")
-MIN_PSNR = 30
+# On PatternLock's wrist camera, chroma subsampling alone gives 27 dB. Swapping red and blue gives 10 dB.
+MIN_PSNR = 24
 
 Columns = dict[str, Sequence[Any]]
 
@@ -35,6 +36,7 @@ class RecordedEpisode:
         length = len(episode) - 1  # Every member but `setup` is a step.
         self.steps = [episode[f"timestep_{step}"] for step in range(length)]
         self.goals = np.atleast_1d(self.setup["task_goal"].asstr()[()]).tolist()
+        self.execution_start = int(self.read("info/is_video_demo").sum())
 
     def read(self, key: str) -> Any:
         """Read a key of every step, as it is stored."""
@@ -112,27 +114,54 @@ def find_differences(file: Path, dataset: Path) -> list[str]:
         ]
 
 
+def _expect_lerobot_rows(recording: RecordedEpisode) -> Columns:
+    """A LeRobot folder has no rows for the video demonstration, and counts the other rows from 0."""
+    all_steps = _expect_shared_columns(recording)
+    execution = {column: values[recording.execution_start :] for column, values in all_steps.items()}
+    length = len(recording.steps) - recording.execution_start
+    return execution | {
+        "frame_index": range(length),
+        "timestamp": all_steps["timestamp"][:length],
+        "index": range(length),
+        "task_index": [0] * length,
+    }
+
+
 def _compare_lerobot(recording: RecordedEpisode, folder: Path) -> Iterator[str]:
-    length = len(recording.steps)
     task = recording.goals[0]
-    rows = _expect_shared_columns(recording) | {"index": range(length), "task_index": recording.repeat(0)}
+    rows = _expect_lerobot_rows(recording)
+    length = len(rows["index"])
     yield from _compare_table("LeRobot rows", pq.read_table(_find_one_file(folder, "data/*/*.parquet")), rows)
     tasks = pq.read_table(folder / "meta/tasks.parquet")
     yield from _compare_table("LeRobot tasks", tasks, {"task_index": [0], "task": [task]})
 
+    # The videos hold every step, so the rows begin in the middle of them.
     episode = {"tasks": [task], "length": length, "dataset_from_index": 0, "dataset_to_index": length}
     for camera in CAMERAS:
         key = f"videos/observation.images.{camera}"
-        episode |= {f"{key}/from_timestamp": 0, f"{key}/to_timestamp": length / RATE}
-        yield from _compare_video(
-            _find_one_file(folder, f"{key}/*/*.mp4"), recording.read(f"obs/{camera}_rgb")
-        )
+        episode[f"{key}/from_timestamp"] = recording.execution_start / RATE
+        episode[f"{key}/to_timestamp"] = len(recording.steps) / RATE
+        video = _find_one_file(folder, f"{key}/*/*.mp4")
+        yield from _compare_video(video, recording.read(f"obs/{camera}_rgb"))
     yield from _compare_row("LeRobot episodes", _find_one_file(folder, "meta/episodes/*/*.parquet"), episode)
 
+    yield from _compare_statistics(rows, folder / "meta")
+    if recording.execution_start > 0:
+        yield from _compare_demonstration(recording, folder / "meta/video_demos.parquet")
+
+
+def _compare_demonstration(recording: RecordedEpisode, file: Path) -> Iterator[str]:
+    all_steps = _expect_shared_columns(recording)
+    columns = ("observation.state", "action", "episode_index", "frame_index")
+    expected = {column: all_steps[column][: recording.execution_start] for column in columns}
+    yield from _compare_table("LeRobot demonstration", pq.read_table(file), expected)
+
+
+def _compare_statistics(rows: Columns, meta: Path) -> Iterator[str]:
     for column in ("observation.state", "action"):
         for name in ("min", "max", "mean", "std"):
             expected = getattr(np, name)(np.float64(rows[column]), axis=0)
-            written = _read_exact_statistic(folder / "meta", column, name)
+            written = _read_exact_statistic(meta, column, name)
             if not np.allclose(written, expected, rtol=1e-5, atol=1e-6):
                 yield f"LeRobot statistics: the {name} of {column} differs"
 
@@ -150,25 +179,27 @@ def _compare_analysis(recording: RecordedEpisode, folder: Path) -> Iterator[str]
     yield from _compare_table(
         "steps", pq.read_table(folder / "steps.parquet"), _expect_label_columns(recording)
     )
-    is_video = recording.read("info/is_video_demo")
     episode = {
         "source_episode": recording.number,
         "seed": recording.setup["seed"][()],
         "difficulty": recording.setup["difficulty"].asstr()[()],
         "length": len(recording.steps),
-        "execution_start": is_video.sum(),
+        "execution_start": recording.execution_start,
         "task_goal": recording.goals,
     }
     yield from _compare_row("episodes", folder / "episodes.parquet", episode)
-    segments = pq.read_table(folder / "segments.parquet").to_pylist()
-    by_row = []
+    yield from _compare_segments(recording, folder / "segments.parquet")
+
+
+def _compare_segments(recording: RecordedEpisode, file: Path) -> Iterator[str]:
+    """Compare the segments' texts. Their phases come from the task spec, and not from the recording."""
+    segments = pq.read_table(file).to_pylist()
+    texts = []
     for segment in segments:
-        by_row += [segment] * (segment["stop"] - segment["start"])
-    expected = {
-        "text": recording.read_texts("info/simple_subgoal"),
-        "phase": np.where(is_video, "video", "execution"),
-    }
-    yield from _compare_table("segments", pa.Table.from_pylist(by_row).select(list(expected)), expected)
+        texts += [segment["text"]] * (segment["stop"] - segment["start"])
+    yield from _compare_column("segments: text", texts, recording.read_texts("info/simple_subgoal"), _is_same)
+    if not any(segment["start"] == recording.execution_start for segment in segments):
+        yield "segments: none starts where the execution does"
 
 
 def _compare_table(name: str, table: pa.Table, expected: Columns) -> Iterator[str]:
