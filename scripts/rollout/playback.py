@@ -1,54 +1,76 @@
-"""Serves a policy that plays back a converted RoboMME episode, or one that stands still, to test the loop.
+"""Serve a policy that plays back a converted RoboMME episode, or one that stands still.
 
     python -m scripts.rollout.playback out/NAME --port 8001 [--still]
 
-It recognises the episode by its first frame, and reads the step from `history.steps`, so it succeeds only
-where the server counts right. It prints how far each frame is from the recorded one.
+This tests the whole loop with a real simulator. The policy recognises the episode by its first frame, and
+reads the step from `history.steps`. So it succeeds only if the server counts the steps correctly. It prints
+how far each frame is from the recorded one.
 """
 
 import argparse
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robomme_data import Anchored, Recent, load_windows, serve
+from robomme_data import Anchored, Recent, Windows, load_windows, serve
+from robomme_data.core.episode import Pixels
+from robomme_data.history.sampler import Sample
 
-CHUNK = 16
+CHUNK_LENGTH = 16
 FRONT = "observation.images.front"
+OPEN_GRIPPER = 1
 
 
-def difference(frame, other) -> float:
+class PlaybackPolicy:
+    """A policy that returns the recorded actions of the episode that it sees."""
+
+    def __init__(self, windows: Windows) -> None:
+        self._windows = windows
+        self._first_frames = {episode: windows.observation(episode, 0)[FRONT] for episode in windows.episodes}
+
+    def __call__(self, sample: Sample) -> Any:
+        episode = self._recognise_episode(sample["history.images.front"][0])
+        step = int(sample["history.steps"][-1])
+        _video_steps, execution_steps = self._windows.recorded_steps(episode)
+
+        recorded_step = step - 1  # A rollout shows one frame before the first action. A recording does not.
+        if recorded_step in execution_steps:
+            recorded_frame = self._windows.observation(episode, recorded_step)[FRONT]
+            difference = measure_difference(sample[FRONT], recorded_frame)
+            print(f"step {step} is {difference:.2f} from recorded step {recorded_step}")
+        return self._windows.at(episode, min(step, execution_steps[-1]))["action"]
+
+    def _recognise_episode(self, first_frame: Pixels) -> int:
+        differences = {
+            episode: measure_difference(first_frame, frame) for episode, frame in self._first_frames.items()
+        }
+        return min(differences, key=lambda episode: differences[episode])
+
+
+def measure_difference(frame: Pixels, other: Pixels) -> float:
+    """Return the mean absolute difference of two frames, in levels of 0 to 255."""
     return float(np.abs(frame.astype(int) - other).mean())
 
 
-def playback(windows):
-    firsts = {episode: windows.observation(episode, 0)[FRONT] for episode in windows.episodes}
-
-    def policy(sample):
-        first = sample["history.images.front"][0]
-        episode = min(firsts, key=lambda episode: difference(first, firsts[episode]))
-        step, execution = int(sample["history.steps"][-1]), windows.recorded_steps(episode)[1]
-        if step - 1 in execution:  # a rollout has one frame more
-            recorded = windows.observation(episode, step - 1)[FRONT]
-            print(f"step {step} is {difference(sample[FRONT], recorded):.2f} from recorded step {step - 1}")
-        return windows.at(episode, min(step, execution[-1]))["action"]
-
-    return policy
-
-
-def stand_still(sample):
-    return np.tile([*sample["observation.state"][:7], 1], (CHUNK, 1))
+def stand_still(sample: Sample) -> NDArray[Any]:
+    """Return a chunk of actions that keeps the seven joints where they are."""
+    joints = sample["observation.state"][:7]
+    return np.tile([*joints, OPEN_GRIPPER], (CHUNK_LENGTH, 1))
 
 
 def main() -> None:
+    """Serve the policy until Ctrl-C."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("dataset")
-    parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--still", action="store_true")
-    parser.add_argument("--log", metavar="FILE")
+    parser.add_argument("dataset", help="A converted RoboMME task.")
+    parser.add_argument("--port", type=int, required=True, help="The port to listen on.")
+    parser.add_argument("--still", action="store_true", help="Stand still instead of playing back.")
+    parser.add_argument("--log", metavar="FILE", help="Add a record of each episode to this file.")
     arguments = parser.parse_args()
-    history = Anchored(Recent(frames=1))
-    windows = load_windows(arguments.dataset, history, cameras=["front"], action_horizon=CHUNK)
-    policy = stand_still if arguments.still else playback(windows)
+
+    history = Anchored(Recent(frames=1))  # This gives the first step and the current step.
+    windows = load_windows(arguments.dataset, history, cameras=["front"], action_horizon=CHUNK_LENGTH)
+    policy = stand_still if arguments.still else PlaybackPolicy(windows)
     serve(policy, windows.buffer(), port=arguments.port, log=arguments.log)
 
 

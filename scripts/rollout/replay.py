@@ -1,34 +1,40 @@
-r"""Replays recorded episodes through the evaluators' own code, and checks every input that the policy gets.
+r"""Replay recorded episodes through the evaluators' own code, and check every input that the policy gets.
 
     python -m scripts.rollout.replay --robomme out/MoveCube --robotwin out/RECALL \
         --challenge CHECKOUT --mme-vla CHECKOUT --xpolicylab CHECKOUT --rmbench CHECKOUT
 
 The checkouts are clones of RoboMME/robomme_benchmark, RoboMME/robomme_policy_learning, XPolicyLab/XPolicyLab
-and RoboTwin-Platform/RMBench; name any of them. vla-eval is tried where it is installed. Each evaluator's own
-episode loop and client run, with a recording in the place of its simulator, for each sampler, with and
-without cached features. XPolicyLab's client needs msgpack-numpy. The datasets are copied first, and not
-changed.
+and RoboTwin-Platform/RMBench. Name any of them. vla-eval is replayed too if it is installed, and XPolicyLab's
+client needs msgpack-numpy.
+
+Each evaluator's own episode loop and client run, with a recording in place of the simulator. They run for
+each sampler, with and without cached features. The datasets are copied first, so they are not changed.
 """
 
 import argparse
 import io
+import os
 import runpy
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from os import environ
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 from unittest.mock import MagicMock, patch
 
 import numpy as np
 
-from robomme_data.evaluation.serving.protocols.rmbench import rmbench_functions
+from robomme_data import rmbench_functions
 from tests.evaluation.serving.replay import (
     SAMPLERS,
+    Episode,
     Replay,
     RoboTwinEnvironment,
     cache_features,
@@ -36,161 +42,230 @@ from tests.evaluation.serving.replay import (
     serving,
 )
 
-_SIMULATOR_MODULES = (
-    *("robomme", "robomme.env_record_wrapper", "robomme.robomme_env", "cv2", "imageio", "subgoal_predictor"),
-    *("envs", "envs.utils.create_actor", "generate_episode_instructions"),
+Script = dict[str, Any]  # These are the global names of an evaluator's script.
+
+# The policy sees both cameras of a benchmark, and its history has only the first.
+_CAMERAS = {"robomme": ("front", "wrist"), "robotwin": ("cam_head", "cam_left_wrist")}
+_MOCKED_MODULES = (
+    "robomme",
+    "robomme.env_record_wrapper",
+    "robomme.robomme_env",
+    "cv2",
+    "imageio",
+    "subgoal_predictor",
+    "envs",
+    "envs.utils.create_actor",
+    "generate_episode_instructions",
 )
 
 
-def loaded(script: Path, *folders: Path) -> dict:
-    """The names of an evaluator's script, without the simulator and the video tools that it imports."""
-    sys.path[:0] = map(str, folders)
-    sys.modules.update({name: MagicMock(__all__=[]) for name in _SIMULATOR_MODULES})
+@dataclass(frozen=True)
+class Evaluator:
+    """One way to play an episode.
+
+    Attributes:
+        name: The name to print.
+        benchmark: Which dataset it plays: "robomme" or "robotwin".
+        play: A function of the server, the `Replay` and the index of the episode.
+    """
+
+    name: str
+    benchmark: str
+    play: Callable[[Any, Replay, int], None]
+
+
+def load_script(script: Path, *import_folders: Path) -> Script:
+    """Run an evaluator's script, with mocks for the simulator and the video tools that it imports."""
+    sys.path = [*map(str, import_folders), *sys.path]
+    for name in _MOCKED_MODULES:
+        sys.modules[name] = MagicMock(__all__=[])
     return runpy.run_path(str(script))
 
 
-def robomme_builder(episode) -> MagicMock:
+def mock_robomme_builder(episode: Episode) -> MagicMock:
+    """Return a stand-in for RoboMME's builder of environments. Its environment shows a recorded episode."""
     info = {
         "task_goal": [episode.task, "another wording"],
         "status": "success",
         "simple_subgoal_online": "red",
     }
 
-    def step(action):
+    def reset() -> tuple[Any, ...]:
+        return episode.robomme(with_video=True), info
+
+    def step(action: Any) -> tuple[Any, ...]:
         episode.take(action)
         return episode.robomme(), 0, episode.is_over, False, info
 
     builder = MagicMock()
-    builder.make_env_for_episode.return_value.reset = lambda: (episode.robomme(with_video=True), info)
-    builder.make_env_for_episode.return_value.step = step
+    builder.make_env_for_episode.return_value = MagicMock(reset=reset, step=step)
     return builder
 
 
-def play_challenge(script, client, server, replay, index) -> None:
+def play_challenge(script: Script, client_class: str, server: Any, replay: Replay, index: int) -> None:
+    """Play an episode through the challenge's `run_episode`."""
     (episode,) = replay.start(index)
+    client = script[client_class]("127.0.0.1", server.port)
     options = {"use_depth": False, "use_camera_params": False, "action_space": "joint_angle"}
-    with patch(
-        "numpy.hstack", lambda parts, join=np.hstack: parts[0] if np.ndim(parts[0]) == 3 else join(parts)
-    ):
-        # It joins the two cameras for its video, which fails where they differ in size.
-        script["run_episode"](
-            script[client]("127.0.0.1", server.port), robomme_builder(episode), 0, "", **options
-        )
+    real_hstack = np.hstack
+
+    # The evaluator puts both cameras side by side for its video, which fails if they differ in size.
+    def hstack_except_frames(arrays: Any) -> Any:
+        are_frames = np.ndim(arrays[0]) == 3
+        return arrays[0] if are_frames else real_hstack(arrays)
+
+    with patch("numpy.hstack", hstack_except_frames):
+        script["run_episode"](client, mock_robomme_builder(episode), 0, "", **options)
 
 
-def play_mme_vla(script, server, replay, index) -> None:
+def play_mme_vla(script: Script, server: Any, replay: Replay, index: int) -> None:
+    """Play an episode through MME-VLA's `EpisodeEvaluator`."""
     (episode,) = replay.start(index)
     runner = script["EnvRunner"]("MoveCube", "")
-    runner.env_builder = robomme_builder(episode)
+    runner.env_builder = mock_robomme_builder(episode)
     runner.make_env(0)
-    evaluator = script["EpisodeEvaluator"](script["Args"](host="127.0.0.1", port=server.port), Path())
+    settings = script["Args"](host="127.0.0.1", port=server.port)
+    evaluator = script["EpisodeEvaluator"](settings, Path())
     subgoals = MagicMock(get_subgoal=lambda *_: ("pick the red cube", False))
     with patch.dict(evaluator.init_episode.__globals__, RolloutRecorder=MagicMock()):
         evaluator.eval_each_episode(runner, subgoals, Path())
 
 
-def play_xpolicylab(script, loop, server, replay, index) -> None:
+class XPolicyLabEnvironment:
+    """A stand-in for XPolicyLab's simulator, with one environment for each recorded episode."""
+
+    def __init__(self, episodes: list[Episode]) -> None:
+        self._episodes = {episode.index: episode for episode in episodes}
+        self.get_obs = episodes[0].xpolicylab
+        self.take_action = episodes[0].take_parts
+
+    def is_episode_end(self) -> bool:
+        """Return whether all episodes are over."""
+        return not self.get_running_env_idx_list()
+
+    def get_running_env_idx_list(self) -> list[int]:
+        """Return the indices of the episodes that are not over."""
+        return [index for index, episode in self._episodes.items() if not episode.is_over]
+
+    def get_obs_batch(self, indices: list[int]) -> list[Any]:
+        """Return the current observation of these episodes."""
+        return [self._episodes[index].xpolicylab() for index in indices]
+
+    def take_action_batch(self, actions: list[Any], indices: list[int]) -> None:
+        """Play one action in each of these episodes."""
+        for index, action in zip(indices, actions, strict=True):
+            self._episodes[index].take_parts(action)
+
+
+def play_xpolicylab(script: Script, loop_name: str, server: Any, replay: Replay, index: int) -> None:
+    """Play one episode, or a batch of up to three, through a loop of XPolicyLab's demo policy."""
     from client_server.ws.model_client import WsModelClient
 
-    episodes = replay.start(*(replay.windows.episodes[:3] if loop.endswith("batch") else [index]))
-    episodes[-1].last -= 3  # so that it leaves a batch early
-    by_index = {episode.index: episode for episode in episodes}
-    environment = SimpleNamespace(
-        is_episode_end=lambda: all(episode.is_over for episode in episodes),
-        get_running_env_idx_list=lambda: [episode.index for episode in episodes if not episode.is_over],
-        get_obs=episodes[0].xpolicylab,
-        get_obs_batch=lambda indices: [by_index[index].xpolicylab() for index in indices],
-        take_action=episodes[0].take_parts,
-        take_action_batch=lambda actions, indices: [
-            by_index[index].take_parts(action) for index, action in zip(indices, actions, strict=True)
-        ],
-    )
+    indices = replay.windows.episodes[:3] if loop_name.endswith("batch") else [index]
+    episodes = replay.start(*indices)
+    episodes[-1].last -= 3  # This episode leaves a batch early.
     client = WsModelClient(url=server.url, evaluation_id="replay", trial_id="trial")
     try:
-        script[loop](environment, client)
+        script[loop_name](XPolicyLabEnvironment(episodes), client)
     finally:
         client.close()
 
 
-def play_rmbench(script, server, replay, index) -> None:
+def play_rmbench(script: Script, server: Any, replay: Replay, index: int) -> None:
+    """Play an episode through RMBench's `eval_policy`, which runs in this process and needs no server."""
     (episode,) = replay.start(index)
     environment = RoboTwinEnvironment(episode)
     for name in ("setup_demo", "play_once", "close_env", "check_success", "set_instruction", "plan_success"):
         setattr(environment, name, MagicMock())
     vars(environment).update(eval_video_path=None, max_reward=0, render_freq=0)
-    get_model, play, reset = rmbench_functions(replay.policy, replay.buffer)
-    sys.modules["served"] = SimpleNamespace(eval=play, reset_model=reset)
-    settings = dict.fromkeys(("task_name", "policy_name", "task_config", "ckpt_setting"), "served")
-    settings |= {"render_freq": 0, "clear_cache_freq": 1}
+
+    get_model, play_chunk, reset_model = rmbench_functions(replay.policy, replay.buffer)
+    policy_module: Any = SimpleNamespace(eval=play_chunk, reset_model=reset_model)
+    sys.modules["served"] = policy_module
+    settings: dict[str, Any] = {"render_freq": 0, "clear_cache_freq": 1}
+    settings |= dict.fromkeys(("task_name", "policy_name", "task_config", "ckpt_setting"), "served")
+
     evaluate = script["eval_policy"]
-    with patch.dict(
-        evaluate.__globals__, generate_episode_descriptions=lambda *_: [{"seen": [episode.task]}]
-    ):
+    instructions = [{"seen": [episode.task]}]
+    with patch.dict(evaluate.__globals__, generate_episode_descriptions=lambda *_: instructions):
         evaluate("served", environment, settings, get_model(settings), 0, test_num=1, instruction_type="seen")
 
 
-def clients(arguments):
-    """Of each: its name, which dataset it plays, and how."""
+def load_evaluators(arguments: argparse.Namespace) -> Iterator[Evaluator]:
+    """Yield the evaluators whose checkouts the arguments name, and vla-eval if it is installed."""
     if root := arguments.challenge:
-        script = loaded(root / "challenge_interface/scripts/phase1_eval.py", root)
-        yield "challenge, WebSocket", "robomme", partial(play_challenge, script, "PolicyClient")
-        yield "challenge, HTTP", "robomme", partial(play_challenge, script, "PolicyHTTPClient")
+        script = load_script(root / "challenge_interface/scripts/phase1_eval.py", root)
+        yield Evaluator("challenge, WebSocket", "robomme", partial(play_challenge, script, "PolicyClient"))
+        yield Evaluator("challenge, HTTP", "robomme", partial(play_challenge, script, "PolicyHTTPClient"))
     if root := arguments.mme_vla:
         folder = root / "examples/robomme"
-        script = loaded(folder / "eval.py", folder, root / "packages/openpi-client/src")
-        yield "MME-VLA", "robomme", partial(play_mme_vla, script)
+        script = load_script(folder / "eval.py", folder, root / "packages/openpi-client/src")
+        yield Evaluator("MME-VLA", "robomme", partial(play_mme_vla, script))
     if root := arguments.xpolicylab:
-        script = loaded(root / "policy/demo_policy/deploy.py", root)
-        yield "XPolicyLab", "robotwin", partial(play_xpolicylab, script, "eval_one_episode")
-        yield "XPolicyLab, batch", "robotwin", partial(play_xpolicylab, script, "eval_one_episode_batch")
+        script = load_script(root / "policy/demo_policy/deploy.py", root)
+        play = partial(play_xpolicylab, script)
+        yield Evaluator("XPolicyLab", "robotwin", partial(play, "eval_one_episode"))
+        yield Evaluator("XPolicyLab, batch", "robotwin", partial(play, "eval_one_episode_batch"))
     if root := arguments.rmbench:
-        yield "RMBench", "robotwin", partial(play_rmbench, loaded(root / "script/eval_policy.py"))
+        script = load_script(root / "script/eval_policy.py")
+        yield Evaluator("RMBench", "robotwin", partial(play_rmbench, script))
     if find_spec("vla_eval"):
-        yield "vla-eval, RoboMME", "robomme", play_vla_eval
-        yield "vla-eval, RoboTwin", "robotwin", play_vla_eval
+        yield Evaluator("vla-eval, RoboMME", "robomme", play_vla_eval)
+        yield Evaluator("vla-eval, RoboTwin", "robotwin", play_vla_eval)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name in ("robomme", "robotwin"):
-        parser.add_argument(f"--{name}", type=Path, metavar="DATASET", help="a converted Arrow folder")
-    for name in ("challenge", "mme-vla", "xpolicylab", "rmbench"):
-        parser.add_argument(f"--{name}", type=Path, metavar="CHECKOUT")
-    parser.add_argument("--steps", type=int, default=40, help="of each episode's execution")
-    arguments = parser.parse_args()
+def check_inputs(evaluator: Evaluator, dataset: Path, steps: int) -> int:
+    """Play an episode with each kind of window, and return how many inputs equalled the training sample."""
+    cameras = _CAMERAS[evaluator.benchmark]
+    call_count = 0
+    for history, features in product(SAMPLERS, (None, "grid")):
+        options: dict[str, Any] = {"cameras": cameras, "features": features, "image_size": 224}
+        if history:
+            options["history_cameras"] = cameras[:1]
+        replay = Replay(dataset, history, chunk=16, steps=steps, **options)
+        video_steps, _execution_steps = replay.windows.recorded_steps(0)
+        if video_steps and evaluator.play is play_vla_eval:
+            replay.unexpected.add("history.state")  # vla-eval sends no states with a video demonstration.
 
-    with tempfile.TemporaryDirectory() as scratch:
-        environ.update(XDG_STATE_HOME=scratch, XDG_CACHE_HOME=scratch)
-        datasets = {}
-        for kind, camera in (("robomme", "front"), ("robotwin", "cam_head")):
-            if folder := getattr(arguments, kind):
-                datasets[kind] = Path(shutil.copytree(folder, Path(scratch, kind, folder.name))), camera
-                cache_features(*datasets[kind])
-        for name, kind, play in clients(arguments):
-            if kind in datasets:
-                print(
-                    f"{name}: {checked_calls(name, play, *datasets[kind], arguments.steps)} inputs are equal"
-                )
-
-
-def checked_calls(name, play, folder, camera, steps) -> int:
-    calls = 0
-    for history, features in ((history, features) for history in SAMPLERS for features in (None, "grid")):
-        options = {"cameras": ["front", "wrist"] if camera == "front" else ["cam_head", "cam_left_wrist"]}
-        options |= {"history_cameras": [camera]} if history else {}
-        replay = Replay(folder, history, chunk=16, steps=steps, features=features, image_size=224, **options)
-        if name.startswith("vla-eval") and replay.windows.recorded_steps(0)[0]:
-            replay.unexpected.add("history.state")
         with (
             serving(replay.policy, replay.buffer) as server,
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
         ):
-            play(server, replay, 0)
-        if not (replay.calls and all(episode.is_over for episode in replay.running)):
-            sys.exit(f"{name} did not play the episode to its end, with {history!r}")
-        calls += replay.calls
-    return calls
+            evaluator.play(server, replay, 0)
+        if not replay.calls or not all(episode.is_over for episode in replay.running):
+            sys.exit(f"{evaluator.name} did not play the episode to its end, with {history!r}")
+        call_count += replay.calls
+    return call_count
+
+
+def parse_arguments() -> argparse.Namespace:
+    """Return the arguments of the command line."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for benchmark in _CAMERAS:
+        parser.add_argument(f"--{benchmark}", type=Path, metavar="DATASET", help="A converted Arrow folder.")
+    for name in ("challenge", "mme-vla", "xpolicylab", "rmbench"):
+        parser.add_argument(f"--{name}", type=Path, metavar="CHECKOUT", help="A clone of this evaluator.")
+    parser.add_argument("--steps", type=int, default=40, help="How many steps of each episode to play.")
+    return parser.parse_args()
+
+
+def main() -> None:
+    """Replay each dataset through each evaluator of its benchmark."""
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(XDG_STATE_HOME=scratch, XDG_CACHE_HOME=scratch)
+        datasets = {}
+        for benchmark, (history_camera, _) in _CAMERAS.items():
+            if folder := getattr(arguments, benchmark):
+                datasets[benchmark] = Path(scratch, benchmark, folder.name)
+                shutil.copytree(folder, datasets[benchmark])
+                cache_features(datasets[benchmark], history_camera)
+
+        for evaluator in load_evaluators(arguments):
+            if evaluator.benchmark in datasets:
+                call_count = check_inputs(evaluator, datasets[evaluator.benchmark], arguments.steps)
+                print(f"{evaluator.name}: {call_count} inputs are equal")
 
 
 if __name__ == "__main__":
