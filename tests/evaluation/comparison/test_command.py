@@ -29,6 +29,7 @@ def test_the_command_prints_tables_or_json(tmp_path):
     assert (content["differences"][0]["difference"], content["summary"][0]["chance"]) == (-0.25, None)
 
 
+@pytest.mark.slow
 def test_what_has_no_interval_or_test_is_shown_without_one(tmp_path):
     words = [f"{name}={tmp_path / name}" for name in "xy"]
     bare_rate(tmp_path / "x/lift_pot", 0.8)
@@ -91,7 +92,7 @@ def test_names_stay_text(result, tmp_path):
     assert result.plot().legends[0].get_texts()[1].get_text() == "_b"
 
 
-@pytest.mark.parametrize("suffix", ["csv", "pdf"])
+@pytest.mark.parametrize("suffix", ["csv", pytest.param("pdf", marks=pytest.mark.slow)])
 def test_only_our_own_files_are_replaced(result, tmp_path, suffix):
     path = tmp_path / f"out.{suffix}"
     result.save(path)

@@ -288,6 +288,7 @@ def test_namesakes_in_two_benchmarks_are_not_compared(tmp_path):
     assert compare({"a": robodojo(tmp_path, 10), "b": rmbench(tmp_path, "10")}).differences.empty
 
 
+@pytest.mark.newest
 def test_what_vla_eval_writes_pairs_with_the_challenge(tmp_path):
     collector = pytest.importorskip("vla_eval.results.collector").ResultCollector(
         "RoboMME", metric_keys={"success": "mean"}

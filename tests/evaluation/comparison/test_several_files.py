@@ -144,6 +144,7 @@ def tables(ours, theirs):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("naming", ["seeds", "numbers", "both", "numbered evaluations", "nothing"])
 def test_splitting_rows_over_files_changes_no_table_or_is_refused(tmp_path, naming):
     rng, refused = random.Random(naming), 0

@@ -153,6 +153,7 @@ def test_the_episodes_needed_give_the_promised_power(tmp_path):
     assert 0.8 <= (2 * stats.binom.cdf(losses, wins + losses, 0.5) < 0.05).mean() < 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "seeds", "paired"), [((30,), 3, True), ((4, 60), 1, True), ((10, 30), 2, False)]
 )
