@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.tasks.rules import AnswerRule
-from robomme_data.core.tasks.spec import Scoring, TaskSpec
+from robomme_data.core.tasks.scoring import Scoring
+from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.evaluation.comparison.result_file import MAX_PROBLEMS_SHOWN
 from robomme_data.evaluation.comparison.user_table.columns import (
     ANSWER,
