@@ -34,6 +34,22 @@ class Comparison:
     Rates are fractions. Printing a comparison shows them in percent. The first four tables have the columns
     `success`, `low`, `high`, `episodes`, `seeds`, `tasks`, `errors`, `finished` and `score`.
 
+    - `success`, `low`, `high`: The mean over seeds and then over tasks, with equal weights, and its interval.
+      A mean is over the tasks that all runs have.
+    - `episodes`, `seeds`, `tasks`: The episodes of the largest seed, and the seeds and tasks in the mean.
+    - `errors`, `finished`: The infrastructure errors in all seeds, and whether the evaluation ran to its end.
+    - `score`: The mean score. Tasks with different scales have no mean score.
+    - `chance`, `p_chance`: The success of perfect motion without memory, if the task's spec knows it, and the
+      one-sided p-value of being above it. This p-value is not corrected over tasks.
+    - `difference`, `low`, `high`: `run` minus `against`, and its interval, which is not corrected over tasks.
+    - `p_value`, `p_uncorrected`, `test`: The two-sided p-value with and without Holm's correction over tasks,
+      and the name of the test. `mean` is a separate test.
+    - `untested`: Why there is no test: a setting differs, a rate has no count, or there are only errors.
+    - `paired`, `pairs`: Whether the scenes were matched, and how many.
+    - `episodes_needed`: The episodes that each run needs to show the `difference` that `compare` was given,
+      with 80% power after the correction, if the runs disagree as often as now. For `mean` it is the total
+      over tasks. It leaves out the spread between seeds.
+
     Attributes:
         summary: A DataFrame with a row for each `run` and `task`, and for the task `mean`. It also has
             `chance` and `p_chance`.
@@ -81,7 +97,8 @@ class Comparison:
         Args:
             file: Its suffix chooses the format: .md, .tex or .csv for the tables with the notices, and .png,
                 .pdf or .svg for the plot. The CSV file holds all tables unrounded, and its first column names
-                the table. The LaTeX file needs no package, except for names in scripts such as Chinese.
+                the table. An apostrophe precedes text that a spreadsheet would take for a formula. The LaTeX
+                file is for `\\input`. It needs no package, except for names in scripts such as Chinese.
         """
         path = as_path("file", file)
         require_output_path(path)
