@@ -405,7 +405,8 @@ def test_one_file_that_was_packed_in_two_formats_is_read_once(release, tmp_path,
 @pytest.mark.parametrize(
     "name", ["x.tar.zst.part01", "x.tar.gz.001", "x.z01", "x.7z", "x.hdf5.gz", "x.tar.aa"]
 )
-def test_an_archive_that_cannot_be_opened_is_named(source, tmp_path, out, name):
+def test_an_archive_that_cannot_be_opened_is_named(tmp_path, out, name):
+    source = write_collection(tmp_path / "collection", recordings(1, cameras=("cam_head",)))
     (tmp_path / "download").mkdir()
     for folder in (tmp_path / "download", source):
         (folder / name).write_bytes(b"x")

@@ -6,6 +6,8 @@ import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from importlib import import_module
+from importlib.util import find_spec
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -35,7 +37,7 @@ _start_hub = functools.cache(StandInHub)
 
 @functools.cache
 def _start_client_process(*environment):
-    return loky.ProcessPoolExecutor(1, env=dict(environment), initializer=_stay_on_loopback)
+    return loky.ProcessPoolExecutor(1, env=dict(environment), initializer=_prepare_client_process)
 
 
 @pytest.fixture(scope="session")
@@ -77,12 +79,15 @@ def client_process(hub_environment):
     return _start_client_process(*hub_environment.items())
 
 
-def _stay_on_loopback():
+def _prepare_client_process():
     def refuse_other_hosts(event, arguments):
         if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
             raise RuntimeError(f"a test looked up {arguments[0]}")
 
     sys.addaudithook(refuse_other_hosts)
+    # If a later job imported torch, loky would take the added memory for a leak and restart the process.
+    if find_spec("lerobot"):
+        import_module("lerobot.datasets.lerobot_dataset")
 
 
 @pytest.fixture
