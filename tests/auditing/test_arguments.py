@@ -15,6 +15,7 @@ def analysis(recall):
     return load_analysis(recall.out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "given", "plain"),
     [
@@ -36,6 +37,7 @@ def test_a_plain_meaning_gives_the_same_table(analysis, method, given, plain):
     assert call(*first, **given).equals(call(*first, **plain))
 
 
+@pytest.mark.slow
 def test_figures_labels_and_scores_take_numpy_values(analysis):
     figure = analysis.plot_timeline(HISTORY, episode=np.array(1.0), clock="50/3")
     assert figure.axes[0].get_title("left").endswith("(episode 1)")

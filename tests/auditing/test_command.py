@@ -46,6 +46,7 @@ def test_a_subtask_text_in_a_policy_folder_exits_with_1(small, out):
     assert checks(out, expect=1)[0]["leak scan"].startswith("fail")
 
 
+@pytest.mark.slow
 def test_a_few_episodes_leave_the_statistics_undecided_and_change_nothing(recall):
     before, (found,) = digests(recall.out), checks(recall.out)
     assert found["balance: cue orders"] == found["shortcut: state"]
@@ -176,6 +177,7 @@ def test_the_page_stands_alone_and_keeps_users_text_as_text(small, tmp_path):
     assert [Image.open(io.BytesIO(picture)).format for picture in pictures] == ["PNG"] * 3
 
 
+@pytest.mark.slow
 def test_only_a_page_of_ours_is_replaced(robomme, tmp_path):
     for _ in range(2):
         audit(robomme.out, "--html", "page.html")
@@ -197,6 +199,7 @@ def test_a_wrong_call_is_explained(recall, arguments, code, message):
     assert message in audit(recall.out, *arguments, expect=code)
 
 
+@pytest.mark.slow
 def test_the_function_takes_texts_writes_the_page_and_reports_what_the_command_prints(robomme, tmp_path):
     report = robomme_data.audit(str(robomme.out), html="page.html", progress=None)
     assert report.ok

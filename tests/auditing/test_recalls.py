@@ -76,6 +76,7 @@ def test_a_cue_that_rests_on_frame_0_says_so(unmask):
     assert not unmask.coverage(FrameSamp(3), by="recall")["frame_0_share"].any()
 
 
+@pytest.mark.slow
 def test_a_spec_is_tried_without_converting_and_its_cameras_count(unmask, tmp_path):
     (tmp_path / "spec.toml").write_text(FRONT_ONLY)
     pickled = pickle.dumps(load_analysis(unmask.folder.path, task_spec="spec.toml"))
@@ -150,6 +151,7 @@ def test_a_rule_that_fits_no_episode_fails(unmask, tmp_path, rules, cause):
     assert cause in failed.detail
 
 
+@pytest.mark.slow
 def test_many_tasks_start_with_a_row_each(unmask, small, out, tmp_path):
     shutil.copytree(unmask.folder.path.parent, out)
     shutil.copytree(small, out, dirs_exist_ok=True)

@@ -25,6 +25,7 @@ from tests.running import convert, run_python
 CLOCKS = ("declared", "sim", "video")
 
 
+@pytest.mark.slow
 def test_the_cards_table_of_seconds(full_length):
     table = full_length.timeline()
     ranges = {name: [round(table[name].min()), round(table[name].max())] for name in table}
@@ -44,6 +45,7 @@ def test_the_reaching_clock_is_where_the_sampler_starts_to_hold_the_cue(full_len
     assert held == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [15, 20, 60])
 @pytest.mark.parametrize("clock", CLOCKS)
 def test_the_cards_windows_miss_the_cue(full_length, seconds, clock):
@@ -52,11 +54,13 @@ def test_the_cards_windows_miss_the_cue(full_length, seconds, clock):
     assert not table["frame_0_only"].any()
 
 
+@pytest.mark.slow
 def test_at_50_hz_the_long_window_holds_it(full_length):
     table = full_length.coverage(Recent(seconds=60), clock=50)
     assert (table["cue_frames_at_recall"].tolist(), table["recall_share"].tolist()) == ([66, 66], [1, 1])
 
 
+@pytest.mark.slow
 def test_even_sampling_rests_on_frame_0(full_length, late_cue):
     table = full_length.coverage(FrameSamp(32), clock=30)
     assert table["cue_frames_at_recall"].tolist() == [1, 1]
@@ -121,6 +125,7 @@ def test_the_smallest_cover_covers_and_one_less_does_not(late_cue, history, thro
     assert not covers(one_less)
 
 
+@pytest.mark.slow
 def test_no_size_covers_where_the_spacing_can_step_over_the_cue(full_length):
     assert full_length.smallest_cover(Recurrent(stride=100)) is None
     assert full_length.smallest_cover(FrameSamp()) == FrameSamp(1)
@@ -165,6 +170,7 @@ def test_a_sampler_that_reads_the_state_is_measured_on_each_episodes_own(card):
     assert held.get_text() == "misses the cue"
 
 
+@pytest.mark.slow
 def test_an_episode_without_a_cue_keeps_an_empty_row(tmp_path):
     converted(tmp_path, [replace(each, gap=0) for each in fair_episodes(0, 3)])
     edit_json(tmp_path / "source/language_annotation.json", lambda segments: segments.pop("episode_1"))

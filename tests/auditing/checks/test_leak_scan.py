@@ -53,6 +53,7 @@ def test_clean_output_raises_no_alarm(recall, robomme, with_analysis):
     assert findings(robomme.out, with_analysis=with_analysis) == ""
 
 
+@pytest.mark.slow
 def test_segments_that_repeat_the_instruction_or_are_common_words_raise_no_alarm(source, out):
     texts = [INSTRUCTION, "put the colored blocks on the yellow pads", "video", "task", "the", "float32", ""]
     edit_json(source / "language_annotation.json", lambda all: all.update(episode_0=[[t, 3] for t in texts]))
@@ -69,6 +70,7 @@ def with_scene_fields(source, names):
     edit_json(source / "scene_info.json", add)
 
 
+@pytest.mark.slow
 def test_scene_fields_named_like_anything_that_the_formats_write_raise_no_alarm(copy, source, tmp_path):
     written = "".join(
         path.read_text() for path in copy.glob("**/*.json") if "_analysis" not in str(path.parent)
@@ -80,6 +82,7 @@ def test_scene_fields_named_like_anything_that_the_formats_write_raise_no_alarm(
     assert findings(tmp_path / "other") == ""
 
 
+@pytest.mark.slow
 def test_such_a_field_is_still_found_where_it_was_added(source, out):
     with_scene_fields(source, ["color_order"])
     convert(source, out)
@@ -219,6 +222,7 @@ def test_the_trainers_folders_are_clean_and_the_labelled_one_is_not(recall, out)
     }
 
 
+@pytest.mark.slow
 def test_a_paraphrase_that_holds_a_subtasks_words_is_an_instruction(source, out):
     write_json(source / "instruction/episode_0000000.json", {"seen": [f"First wait. {SUBTASK}"]})
     convert(source, out)

@@ -37,11 +37,18 @@ def failures(dataset):
     return {each.check: each.detail for each in dataset.verdicts if each.outcome is CheckOutcome.FAILED}
 
 
+@pytest.fixture(scope="module")
+def current(tmp_path_factory):
+    return converted(tmp_path_factory.mktemp("current"), EPISODES, to="lerobot")
+
+
 @pytest.mark.filterwarnings("ignore:.*is stale")
-@pytest.mark.parametrize("difference", STALE)
-def test_a_stale_sibling_fails_and_is_not_read(tmp_path, difference):
+@pytest.mark.parametrize(
+    "difference", [name if "colour" in name else pytest.param(name, marks=pytest.mark.slow) for name in STALE]
+)
+def test_a_stale_sibling_fails_and_is_not_read(current, tmp_path, out, difference):
     episodes, options = STALE[difference]
-    out = converted(tmp_path / "new", EPISODES, to="lerobot")
+    shutil.copytree(current, out)
     shutil.copytree(converted_unchecked(tmp_path / "old", episodes, **options) / NAME, out / NAME)
     other_paths = [out / NAME, out / f"{NAME}_analysis"] if difference == "other frames" else []
     for path in (out, *other_paths):
@@ -56,6 +63,7 @@ def test_a_stale_sibling_fails_and_is_not_read(tmp_path, difference):
         load_analysis(out).cue_pixels()
 
 
+@pytest.mark.slow
 def test_a_folder_without_frame_digests_belongs_and_is_read_last(tmp_path):
     out = converted(tmp_path, EPISODES)
     edit_json(out / NAME / "robomme.json", lambda manifest: manifest["dataset"].pop("frames"))
@@ -66,6 +74,7 @@ def test_a_folder_without_frame_digests_belongs_and_is_read_last(tmp_path):
     assert load_analysis(out).policy_folder == out / NAME
 
 
+@pytest.mark.slow
 def test_renamed_folders_go_with_those_that_they_fit(tmp_path):
     out = converted(tmp_path / "new", EPISODES, to="arrow")
     old = converted_unchecked(tmp_path / "old", STALE["other frames"][0])
