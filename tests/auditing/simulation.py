@@ -12,7 +12,11 @@ import pandas as pd
 
 from robomme_data.auditing.checks.shortcuts.candidates import CANDIDATE_READERS, Candidate
 from robomme_data.auditing.checks.shortcuts.check import build_shortcut_table
-from robomme_data.auditing.checks.shortcuts.detection import Significance, correct_results, examine_candidate
+from robomme_data.auditing.checks.shortcuts.detection import (
+    SharedSignificance,
+    correct_results,
+    examine_candidate,
+)
 from robomme_data.auditing.task import AnswerValues
 from robomme_data.core.tasks.rules import AnswerRule
 
@@ -75,7 +79,7 @@ class Collection:
 
     def _results(self, name):
         candidate, scenes = self._read(name), range(self._count)
-        significance = Significance(ALPHA, test_count=2 * len(CANDIDATE_READERS))
+        significance = SharedSignificance(ALPHA, test_count=2 * len(CANDIDATE_READERS))
         results = [examine_candidate(candidate, each, scenes, significance, 0) for each in self._answers]
         return [replace(result, candidate=name) for result in results]
 

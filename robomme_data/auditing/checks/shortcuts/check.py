@@ -15,8 +15,8 @@ from robomme_data.auditing.checks.shortcuts.candidates import CANDIDATE_READERS
 from robomme_data.auditing.checks.shortcuts.classifier import Accuracies
 from robomme_data.auditing.checks.shortcuts.detection import (
     Detection,
+    SharedSignificance,
     ShortcutResult,
-    Significance,
     correct_results,
     examine_candidate,
 )
@@ -57,7 +57,7 @@ def find_shortcuts(task: AuditedTask, alpha: float, seed: int) -> list[ShortcutR
     """Test every candidate against every answer of the task."""
     task.require_answers()
     episodes = _draw_episodes(task.scenes, seed)
-    significance = Significance(alpha, test_count=len(CANDIDATE_READERS) * len(task.targets))
+    significance = SharedSignificance(alpha, test_count=len(CANDIDATE_READERS) * len(task.targets))
     results: list[ShortcutResult] = []
     for name in CANDIDATE_READERS:
         results += _examine_against_targets(name, task, episodes, significance, seed)
@@ -72,7 +72,7 @@ def _draw_episodes(scenes: Mapping[int, int], seed: int) -> list[int]:
 
 
 def _examine_against_targets(
-    name: str, task: AuditedTask, episodes: Sequence[int], significance: Significance, seed: int
+    name: str, task: AuditedTask, episodes: Sequence[int], significance: SharedSignificance, seed: int
 ) -> Iterator[ShortcutResult]:
     """Yield the result of the candidate of this name against each answer."""
     candidate = None

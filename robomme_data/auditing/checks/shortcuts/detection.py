@@ -62,7 +62,7 @@ class ShortcutResult:
 
 
 @dataclass(frozen=True)
-class Significance:
+class SharedSignificance:
     """The significance level that a task's tests share.
 
     Attributes:
@@ -95,7 +95,7 @@ def examine_candidate(
     candidate: Candidate,
     answer: AnswerValues,
     scenes: Mapping[int, int],
-    significance: Significance,
+    significance: SharedSignificance,
     seed: int,
 ) -> ShortcutResult:
     """Test whether a candidate predicts an answer. Only `correct_results` marks a result as detected.
@@ -182,7 +182,7 @@ def _can_detect(
     planted: _PlantedShortcut,
     columns: ScaledColumns,
     parts: Mapping[str, ClassLabels],
-    significance: Significance,
+    significance: SharedSignificance,
     seed: int,
 ) -> bool:
     """Return whether the test finds the planted shortcut among the candidate's real columns."""
