@@ -11,14 +11,17 @@ data = pytest.importorskip("torch.utils.data")
 pytestmark = [pytest.mark.lerobot, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+# Each spawned worker imports torch, which takes seconds.
+@pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])
 @pytest.mark.parametrize("folder", [NAME, f"{NAME}_lerobot"])
-def test_workers_give_the_parents_samples_after_it_has_read(recall, folder, start):
+def test_workers_give_the_parents_samples_after_it_has_read(recall, folder, start, workers):
     windows = load_windows(
         recall.out / folder, FrameSamp(8), labels=load_analysis(recall.out), stride=7, threads=2
     )
     expected = list(windows)
-    loader = data.DataLoader(windows, batch_size=4, num_workers=2, multiprocessing_context=start, timeout=300)
+    loader = data.DataLoader(
+        windows, batch_size=4, num_workers=workers, multiprocessing_context=start, timeout=300
+    )
     batches = list(loader)
     for key in expected[0]:
         np.testing.assert_array_equal(
