@@ -75,7 +75,7 @@ def test_every_row_is_right(tmp_path, out, options):
 
 
 def test_video_frames_become_jpeg_and_each_is_decoded_once(tmp_path, out, monkeypatch):
-    source, decoded, real = write_lerobot(tmp_path / "drawer", cameras=TOP), [], video._DecodedFrame
+    source, decoded, real = write_lerobot(tmp_path / "drawer", cameras=TOP), [], video.DecodedFrame
     monkeypatch.setattr(real, "__init__", lambda *given, own=real.__init__: decoded.append(own(*given)))
     convert(source, out)
     assert {frame[:2] for frame in image_bytes(shard(out / "drawer", 1), "top")} == {b"\xff\xd8"}

@@ -84,7 +84,7 @@ def find_unmask_tasks_by_block(entries: Sequence[EpisodeEntry]) -> dict[int, Tas
     The release has 100 episodes of each unmask task in a row, and the two blocks differ in their total rows.
     """
     tasks_by_rows = {rows: TaskPath(task) for task, rows in _read_facts()["unmask"]["rows"].items()}
-    tasks = {}
+    tasks: dict[int, TaskPath] = {}
     for start in range(0, len(entries), _ROBOMME_EPISODES_PER_TASK):
         block = entries[start : start + _ROBOMME_EPISODES_PER_TASK]
         if task := tasks_by_rows.get(sum(entry.length for entry in block)):

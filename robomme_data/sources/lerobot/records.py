@@ -23,15 +23,14 @@ _text_tables = BoundedCache[dict[int, Paraphrases]](4)
 
 def read_records(file: File) -> Sequence[dict[str, Any]]:
     """Return the rows of a table as dicts. The statistics in a Parquet file are left out."""
-    records: list[Any]
     if file.path.suffix == ".parquet":
         with open_parquet(file, max_rows=_MAX_RECORDS) as parquet:
             names = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
-            records = parquet.read(names, use_threads=False).to_pylist()
-        return records
+            rows: list[dict[str, Any]] = parquet.read(names, use_threads=False).to_pylist()
+        return rows
 
     with file.reading() as path:
-        records = read_json_lines(path) if file.path.suffix == ".jsonl" else read_json(path, list)
+        records: list[Any] = read_json_lines(path) if file.path.suffix == ".jsonl" else read_json(path, list)
     for record in records:
         if not isinstance(record, dict):
             raise DataError(Problem(file.path, f"has {excerpt(record)} where an object should be"))
