@@ -198,7 +198,7 @@ def _can_see_cue(reader: SampleReader, analyses: Sequence[AnalysisReader], episo
 
 
 class _TrialRunner:
-    """This class calls the policy for each trial, and compares its actions with the recorded ones."""
+    """A runner that calls the policy for each trial, and compares its actions with the recorded ones."""
 
     def __init__(
         self, policy: Callable[[Sample], ArrayLike], reader: SampleReader, *, is_oracle: bool, seed: int

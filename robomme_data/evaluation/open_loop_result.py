@@ -32,7 +32,7 @@ _ROUNDING_NOISE = 1e-5
 
 @dataclass
 class TrialErrors:
-    """These are the errors at one step, and one row of `OpenLoopResult.steps`.
+    """The errors at one step, and one row of `OpenLoopResult.steps`.
 
     Attributes:
         episode_index: The episode.
@@ -55,7 +55,7 @@ class TrialErrors:
 
 @dataclass(frozen=True)
 class OpenLoopResult:
-    """This is what `evaluate` measured. An error is the mean absolute error of a chunk of actions.
+    """The result of `evaluate`. An error is the mean absolute error of a chunk of actions.
 
     Attributes:
         verdict: "uses the cue", "ignores the cue", "never held the cue", "undecided" or "no recalls".

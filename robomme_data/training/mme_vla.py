@@ -41,7 +41,7 @@ _MAX_JITTER_PIXELS = 8
 
 @exported
 class MmeVlaDataset(OpenpiDataset):
-    """This dataset replaces MME-VLA's `RoboMMEDataset`, and has the same arguments and samples.
+    """A replacement for MME-VLA's `RoboMMEDataset`, with the same arguments and samples.
 
     Args:
         dataset_path: The folder, name or Hub id of a converted RoboMME dataset.

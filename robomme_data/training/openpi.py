@@ -20,7 +20,7 @@ from robomme_data.storage.formats.openpi import Openpi, format_norm_stats
 
 @exported
 class OpenpiDataset(Samples):
-    """This dataset replaces openpi's `LeRobotDataset`, and has the keys that `--preset openpi` writes.
+    """A replacement for openpi's `LeRobotDataset`, with the keys that `--preset openpi` writes.
 
     Each sample also has `prompt`, and the `history.*` keys of `load_windows`.
 

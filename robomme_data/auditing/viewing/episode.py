@@ -24,7 +24,7 @@ _FRAMES_DECODED_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class ShownRecall:
-    """This is one recall, with the name that the viewer gives it, such as "recall 1 (cue_order)"."""
+    """One recall, with the name that the viewer gives it, such as "recall 1 (cue_order)"."""
 
     name: str
     cue: range
@@ -33,7 +33,7 @@ class ShownRecall:
 
 @dataclass(frozen=True)
 class ShownLabels:
-    """These are the labels of one episode. Without an analysis folder, they are all empty."""
+    """The labels of one episode. Without an analysis folder, they are all empty."""
 
     segments: Sequence[Segment] = ()
     recalls: Sequence[ShownRecall] = ()
@@ -42,7 +42,7 @@ class ShownLabels:
 
 
 class ShownEpisode:
-    """This is one episode of a policy folder or of a trainer's preset folder."""
+    """One episode of a policy folder or of a trainer's preset folder."""
 
     def __init__(self, source: str | os.PathLike[str], episode: int) -> None:
         # `locate` would look for the text "user/name" on the Hub, but it never does so for a `Path`.

@@ -22,7 +22,7 @@ _MAX_SLOTS = 100_000
 
 @dataclass(frozen=True)
 class ShownWindow:
-    """This is the content of one window.
+    """The content of one window.
 
     Attributes:
         steps: The steps in the window. They are distinct and rising, without padding.
@@ -35,7 +35,7 @@ class ShownWindow:
 
 @dataclass(frozen=True)
 class ShownHistory:
-    """These are the windows of one sampler over a whole episode.
+    """The windows of one sampler over a whole episode.
 
     Attributes:
         sampler: The sampler that picked the windows.
@@ -96,7 +96,7 @@ def _make_window(indices: Sample, patches_per_frame: int) -> ShownWindow:
 
 
 class _StoredSamplerValues:
-    """These are the `SamplerValues` of the shown episode: all that a sampler needs to pick steps."""
+    """The `SamplerValues` of the shown episode: all that a sampler needs to pick steps."""
 
     def __init__(self, episode: ShownEpisode) -> None:
         self._episode = episode

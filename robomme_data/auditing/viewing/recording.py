@@ -59,7 +59,7 @@ def make_recording(
 
 
 class _RecordingWriter:
-    """This class logs an episode to a stream. Each `_log` method returns the panel that shows its data."""
+    """A logger of one episode to a stream. Each `_log` method returns the panel that shows its data."""
 
     def __init__(
         self,

@@ -42,7 +42,7 @@ _DIMMING = 5
 
 @dataclass(frozen=True)
 class _SheetLayout:
-    """These are the sizes that all sheets of an episode share, in pixels.
+    """The sizes that all sheets of an episode share, in pixels.
 
     Attributes:
         capacity: The most thumbnails on one sheet.
@@ -117,7 +117,7 @@ def _plan_layout(episode: ShownEpisode, history: ShownHistory) -> _SheetLayout:
 
 
 class SheetPainter:
-    """This class draws the sheets of one episode and sampler."""
+    """A painter of the sheets of one episode and sampler."""
 
     def __init__(self, episode: ShownEpisode, history: ShownHistory) -> None:
         self._episode = episode

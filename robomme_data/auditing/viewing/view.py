@@ -20,7 +20,7 @@ from robomme_data.storage.dataset import require_outside_datasets
 
 @dataclass(frozen=True)
 class Viewing:
-    """This describes what `view` showed or saved.
+    """The result of `view`.
 
     Attributes:
         folder: The folder from which the episode was read.

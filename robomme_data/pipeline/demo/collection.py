@@ -45,7 +45,7 @@ _SIDE_VIDEO = VideoSettings(fps=30, crf=23, keyframe_interval=250)
 
 @dataclass(frozen=True)
 class DemoSettings:
-    """These settings say what to draw.
+    """The settings that say what to draw.
 
     Attributes:
         episodes: The number of episodes. Each has its number as its scene seed.

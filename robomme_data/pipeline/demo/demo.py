@@ -23,7 +23,7 @@ _FULL_SIZE = DemoSettings(episodes=50, speed=1)
 
 @dataclass(frozen=True)
 class Demo:
-    """This describes what `demo` made.
+    """The result of `demo`.
 
     Attributes:
         source: The drawn collection.

@@ -41,7 +41,7 @@ _ASPECT_RATIO = 4 / 3
 
 
 class _Canvas:
-    """This is an image on which shapes are drawn by their positions on the table.
+    """An image on which shapes are drawn by their positions on the table.
 
     Args:
         camera: Gives the size of the image.

@@ -42,7 +42,7 @@ _CLOSED = 0
 
 @dataclass(frozen=True)
 class TableScene:
-    """This is the table at one moment.
+    """The table at one moment.
 
     Attributes:
         hands: The position of each hand, with shape (2 arms, 2).
@@ -113,7 +113,7 @@ def _place_gray_block(index: int, rng: np.random.Generator) -> Position:
 
 
 class _ScriptWriter:
-    """This class moves the arms and the blocks, and appends each subtask and each frame to a script."""
+    """A writer of a script. It moves the arms and the blocks, and appends each subtask and each frame."""
 
     def __init__(
         self, script: Script, blocks: dict[str, Position], rng: np.random.Generator, speed: int

@@ -53,7 +53,7 @@ _FOCUS_STEPS = 8
 
 @dataclass(frozen=True)
 class Baseline:
-    """This is a policy that `baseline` trained, with its evaluation.
+    """A policy that `baseline` trained, with its evaluation.
 
     Attributes:
         folder: The checkpoint, which `robomme-data serve` takes.

@@ -69,7 +69,7 @@ def _pop_optimizer_state(tensors: dict[str, Tensor]) -> dict[int, dict[str, Tens
 
 
 class TrainedPolicy:
-    """This is a finished baseline, as a function from a sample to a chunk of actions."""
+    """A finished baseline, as a function from a sample to a chunk of actions."""
 
     def __init__(self, folder: Path, record: Record, device: str | None = None) -> None:
         self._record = record

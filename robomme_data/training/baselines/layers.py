@@ -11,7 +11,7 @@ _MASKED_SCORE = -1e9
 
 
 class Module(nn.Module):  # type: ignore[misc]
-    """This is the base of our modules. mypy runs without torch, and needs its comment here only once."""
+    """The base of our torch modules. mypy runs without torch, so only this class needs `type: ignore`."""
 
 
 def rms_norm(x: Tensor, epsilon: float = 1e-6) -> Tensor:
@@ -66,7 +66,7 @@ class Rotation:
 
 
 class KeysAndValues(Module):
-    """This layer projects each token to its rotated key and its value, joined on the last axis."""
+    """A layer that projects each token to its rotated key and its value, joined on the last axis."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class KeysAndValues(Module):
 
 
 class Attention(Module):
-    """This layer is multi-query attention over keys and values that were projected before."""
+    """A layer of multi-query attention over keys and values that were projected before."""
 
     def __init__(self, width: int, output_std: float | None = None) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""These modules turn cached features into tokens, for the current frame and for the history.
+"""These layers turn cached features into tokens, for the current frame and for the history.
 
 The cached features of a frame are a grid of *cells*, such as 8x8 cells with 384 channels each. A *token* is a
 block of neighbouring cells, whose channels are joined.
@@ -27,7 +27,7 @@ _FRAME_SIDE = 16
 
 
 class CameraTokenizer(Module):
-    """This module normalises the features of one camera, and joins neighbouring cells into tokens.
+    """A layer that normalises the features of one camera, and joins neighbouring cells into tokens.
 
     For example, features of shape (64, 384) with `grid=2` give 4 tokens, each of 16 * 384 numbers.
 
@@ -90,7 +90,7 @@ def _embed_locations(indices: Tensor, rows: int, columns: int) -> Tensor:
 
 
 class Memory(Module):
-    """This module turns a history into memory tokens.
+    """A layer that turns a history into memory tokens.
 
     For FrameSamp and TokenDrop, the memory is the embedded history itself. TTT and RMT run over that.
     """

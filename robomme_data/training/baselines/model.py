@@ -23,7 +23,7 @@ _MIN_STD_SHARE = 0.05
 
 
 class Standardizer(Module):
-    """This layer subtracts a mean for each entry, and divides by a deviation for each joint."""
+    """A layer that subtracts a mean for each entry, and divides by a deviation for each joint."""
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
@@ -45,14 +45,14 @@ class Standardizer(Module):
 
 @dataclass(frozen=True)
 class Conditioning:
-    """This is everything that the model computes before it sees the noisy actions."""
+    """Everything that the model computes before it sees the noisy actions."""
 
     prefix: Prefix
     memory: Tokens | None
 
 
 class BaselineModel(Module):
-    """This is the network of a baseline, with the statistics of its inputs."""
+    """The network of a baseline, with the statistics of its inputs."""
 
     def __init__(self, record: Record) -> None:
         super().__init__()

@@ -76,7 +76,7 @@ def _parse_share(flag: str, value: Any) -> float:
 
 
 class BaselineOptions(OptionSet):
-    """These are the checked options of one call of `baseline`."""
+    """The checked options of one call of `baseline`."""
 
     memory = Option(
         one_of(*get_args(MemoryKind)),

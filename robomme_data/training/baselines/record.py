@@ -25,7 +25,7 @@ _ROLLOUT_KEYS = {"settings": "past_states", "robot": "frame_shapes", "encoder": 
 
 
 class BaselineSettings(BaseModel):
-    """These are the stored options that shape the model and its training. `BaselineOptions` explains them."""
+    """The stored options that shape the model and its training. `BaselineOptions` explains them."""
 
     model_config = _STRICT
 
@@ -45,7 +45,7 @@ class BaselineSettings(BaseModel):
 
 
 class Record(BaseModel):
-    """A record has all that is needed to rebuild a baseline's model, and to give it the right inputs.
+    """Everything that is needed to rebuild a baseline's model, and to give it the right inputs.
 
     Attributes:
         format: The version of this file.

@@ -29,7 +29,7 @@ _WARM_UP_SHARE = 0.05
 
 @dataclass(frozen=True)
 class TrainingSamples:
-    """These are the samples that a baseline trains on.
+    """The samples that a baseline trains on.
 
     Attributes:
         windows: The windows of the training episodes.

@@ -36,7 +36,7 @@ from robomme_data.training.baselines.layers import (
 
 @dataclass(frozen=True)
 class Tokens:
-    """This is a batch of token sequences, which may contain padding.
+    """A batch of token sequences, which may contain padding.
 
     Attributes:
         values: The tokens, with shape (batch, tokens, width). Padding is zero.
@@ -72,7 +72,7 @@ class Prefix:
 
 
 class PrefixEncoder(Module):
-    """This is one set of weights for the tokens of the prefix.
+    """One set of weights for the tokens of the prefix.
 
     The last layer only makes keys and values, because nothing would read its output.
     """
@@ -137,7 +137,7 @@ class Modulator(Module):
 
 
 class ActionLayer(Module):
-    """This is one layer for the action tokens. The flow time scales, shifts and gates both of its halves."""
+    """One layer for the action tokens. The flow time scales, shifts and gates both of its halves."""
 
     def __init__(self, width: int, *, is_modulated: bool) -> None:
         super().__init__()
@@ -171,7 +171,7 @@ class ActionLayer(Module):
 
 
 class Transformer(Module):
-    """This is the whole transformer. `integration` is None for a policy without memory."""
+    """The whole transformer. `integration` is None for a policy without memory."""
 
     def __init__(self, width: int, depth: int, integration: str | None) -> None:
         super().__init__()

@@ -60,7 +60,7 @@ def _find_buffer(folder: Path, dataset: str | None) -> Path:
 
 
 class _LeRobotPolicy:
-    """This is a LeRobot model with its processors, as a function from a sample to a chunk of actions."""
+    """A LeRobot model with its processors, as a function from a sample to a chunk of actions."""
 
     def __init__(self, folder: Path, inputs: PolicyInputs, device: str | None) -> None:
         from lerobot.configs import PreTrainedConfig

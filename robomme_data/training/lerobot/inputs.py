@@ -94,7 +94,7 @@ class PolicyRequest:
 
 @dataclass(frozen=True)
 class PolicyInputs:
-    """This describes the observations that a policy takes. It is stored with each checkpoint.
+    """A description of the observations that a policy takes. It is stored with each checkpoint.
 
     Attributes:
         frames: For each key, the length of its time axis, or None if it has no time axis.

@@ -22,11 +22,11 @@ from lerobot.datasets.utils import DatasetInfo
 
 from robomme_data.core import columns
 from robomme_data.history.sampler import Sample
-from robomme_data.training.lerobot.rows import EpisodeRows, LeRobotRows
+from robomme_data.training.lerobot.rows import EpisodeRowRange, LeRobotRows
 
 _STORAGE_FORMAT = "robomme-data"
 # An episode that was not chosen is listed without rows, so that the others keep their indices.
-_NO_ROWS = EpisodeRows("", range(0))
+_NO_ROWS = EpisodeRowRange("", range(0))
 
 # LeRobot gives a reader only the metadata folder, so the reader looks its rows up here. A worker process does
 # not need this, because it gets the rows with the pickled reader.
@@ -73,7 +73,7 @@ def _write_metadata(rows: LeRobotRows, root: Path) -> None:
 
 
 class WindowsReader(DatasetReader):  # type: ignore[misc]
-    """This is the reader behind `LeRobotDataset`, for the rows that `register_rows` registered.
+    """The reader behind `LeRobotDataset`, for the rows that `register_rows` registered.
 
     It uses none of the reading code of `DatasetReader`. It inherits from that class only because LeRobot
     takes `hf_dataset` from no other kind of reader.

@@ -26,15 +26,15 @@ _FRAMES_FOR_STATISTICS = 100
 
 
 @dataclass(frozen=True)
-class EpisodeRows:
-    """These are the row numbers of one episode, with its instruction."""
+class EpisodeRowRange:
+    """The row numbers of one episode, with its instruction."""
 
     instruction: str
     rows: range
 
 
 class LeRobotRows:
-    """These are the samples of some windows, as one LeRobot row each.
+    """The samples of some windows, as one LeRobot row each.
 
     Args:
         load: `load_windows`, with the source and the user's options filled in.
@@ -92,13 +92,13 @@ class LeRobotRows:
         """The distinct instructions. LeRobot calls them tasks, and numbers them in this order."""
         return sorted({episode.instruction for episode in self.episodes.values()})
 
-    def _list_episodes(self) -> dict[int, EpisodeRows]:
+    def _list_episodes(self) -> dict[int, EpisodeRowRange]:
         row_counts = Counter(self.windows.locate(row)[0] for row in range(len(self.windows)))
         episodes = {}
         start = 0
         for episode, row_count in row_counts.items():
             instruction = self._without_images[start][columns.TASK]
-            episodes[episode] = EpisodeRows(instruction, range(start, start + row_count))
+            episodes[episode] = EpisodeRowRange(instruction, range(start, start + row_count))
             start += row_count
         return episodes
 

@@ -57,7 +57,7 @@ _UPLOAD_SWITCHES = {
 
 @dataclass
 class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
-    """This is LeRobot's training config, with a sampler and the options of `load_windows`."""
+    """LeRobot's training config, with a sampler and the options of `load_windows`."""
 
     # The sampler, such as "FrameSamp(8)", or its JSON. The default picks the steps that the policy asks for.
     history: Any = None
