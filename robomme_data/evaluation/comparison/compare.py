@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from robomme_data.core.arguments import Count, Unchecked, check_arguments, checked_by
 from robomme_data.core.clocks import exact
@@ -124,7 +124,7 @@ def _is_name(name: object) -> bool:
 
 def _list_paths(name: str, value: object) -> list[Path]:
     """Return an argument that is one path, or several, as a list."""
-    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    items: list[Any] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not items or not all(isinstance(item, str | os.PathLike) and item != "" for item in items):
         raise UsageError(f"{name} needs a path or a list of paths, not {value!r}")
     return [Path(item).expanduser() for item in items]
@@ -179,7 +179,7 @@ def _list_known_settings(across: object, runs: list[RunResults]) -> list[str]:
     """Return the settings in `across` as a list, or raise a `UsageError` if no result gives one of them."""
     if not across:
         return []
-    settings = list(across) if isinstance(across, list | tuple | set) else [across]
+    settings: list[Any] = list(across) if isinstance(across, list | tuple | set) else [across]
 
     known_settings: set[str] = set()
     for run in runs:

@@ -136,7 +136,7 @@ class SuccessDifference:
         variance = 0.0
         pair_count = len(self._pairs)
         if pair_count:
-            observed = pair_count * self._pairs.weights @ self._pairs.values**2
+            observed = float(pair_count * self._pairs.weights @ self._pairs.values**2)
             made_up = 2 * self._pairs.weights.sum()  # One more win and one more loss, as in the interval.
             variance += (observed + made_up) / (pair_count + 2)
         if len(self._first):

@@ -89,6 +89,6 @@ def _compute_upper_limit(outcomes: WeightedOutcomes, is_hit: NDArray[np.bool_], 
 def _fit_gamma(outcomes: WeightedOutcomes, is_counted: NDArray[np.bool_], extra_weight: float) -> _GammaFit:
     weights = outcomes.weights[is_counted]
     mean = weights.sum() + extra_weight
-    variance = weights @ outcomes.scene_weights[is_counted] + extra_weight**2
+    variance = float(weights @ outcomes.scene_weights[is_counted]) + extra_weight**2
     scale = variance / mean
     return _GammaFit(shape=mean / scale, scale=scale)
