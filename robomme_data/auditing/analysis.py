@@ -58,7 +58,15 @@ _Names = Annotated[Iterable[str], checked_by(_as_names)]
 
 @exported
 class Analysis(AnalysisReader):
-    """The answers and annotations of one dataset. None of them may reach a policy at evaluation."""
+    """The answers and annotations of one dataset. None of them may reach a policy at evaluation.
+
+    Call `load_analysis` to open one from a path.
+
+    Args:
+        folder: The analysis folder, already opened.
+        frames: The policy folder of the same episodes. The default is the one beside the analysis folder.
+        task_spec: Replaces the stored spec of the task with its name, or of the only task.
+    """
 
     def timeline(self, window_seconds: Number = 60) -> pd.DataFrame:
         """Return each episode's length, and its longest gap from a cue to the recall steps.

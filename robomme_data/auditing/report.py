@@ -16,7 +16,17 @@ MAX_PROBLEMS_PER_VERDICT = 5
 
 
 class CheckOutcome(str, Enum):
-    """How a check ended. Each member equals its text, such as "pass"."""
+    """How a check ended. Each member equals its text, such as "pass".
+
+    Attributes:
+        PASSED: The check found no fault, and could have detected one.
+        FAILED: The check found a fault, or a damaged file stopped it.
+        UNDECIDED: The check found no fault, but could have missed one.
+        SKIPPED: The dataset lacks something that the check needs.
+        INFO: The check gives a measurement, and no judgement.
+        name: The member's name, such as "FAILED".
+        value: The text that a report prints, such as "FAIL".
+    """
 
     PASSED = "pass"
     FAILED = "FAIL"
