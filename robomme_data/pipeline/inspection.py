@@ -225,9 +225,8 @@ def _inspect_output(folders: Sequence[Folder], sheet: Path | None) -> Inspection
     for dataset in datasets_of(folders):
         usable = []
         for folder in dataset.folders:
-            if (
-                folder.path not in requested_paths
-            ):  # A sibling is read only to tell whether a folder is stale.
+            # A sibling is read only to tell whether a folder is stale.
+            if folder.path not in requested_paths:
                 continue
             folder_problems = dataset.problems_of(folder)
             problems += folder_problems

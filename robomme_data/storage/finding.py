@@ -34,8 +34,6 @@ from robomme_data.storage.hub import Repository
 from robomme_data.storage.kinds import ANALYSIS, POLICY, features, is_feature_name, suffix
 from robomme_data.storage.manifest import read_manifest
 from robomme_data.storage.names import describe_search, find_by_name, find_remembered
-from robomme_data.storage.names import name_leads_to as name_leads_to
-from robomme_data.storage.names import remember as remember
 
 
 class SyntheticDataWarning(UserWarning):

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # `datasets` stores an image so.
+IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # This is `datasets`' image type.
 
 _FLOAT_NAMES_IN_DATASETS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 

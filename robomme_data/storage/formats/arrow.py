@@ -225,9 +225,8 @@ class ArrowStore(Store):
                     resize_with_pad(images.decode(image), out, fast=fast)
             except images.FrameError as error:
                 path = self.folder.path / self.target.table_name(episode)
-                raise DataError(
-                    Problem(path, f"frame {step}: {error}", columns.image(camera), _ADVICE)
-                ) from error
+                problem = Problem(path, f"frame {step}: {error}", columns.image(camera), _ADVICE)
+                raise DataError(problem) from error
 
     def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
         with self._reporting_damage(episode), self._open_shard(episode) as file:

@@ -134,8 +134,6 @@ class LeRobotTarget(RowTarget[_Dataset]):
             return recorded
         return replace(recorded, state_names=self.vector_names, action_names=self.vector_names)
 
-    features = stored_schema
-
     def arrange_tables(self, tables: Tables, recorded: Schema) -> Tables:
         if self.vector_names is None:
             return tables
