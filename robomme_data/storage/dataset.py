@@ -6,7 +6,7 @@ other recordings than the analysis folder is left over from an earlier conversio
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
@@ -322,11 +322,3 @@ def require_outside_datasets(flag: str, path: Path) -> None:
             raise UsageError(
                 f"{flag}: the file shows answers, so it must not lie inside the dataset {folder}"
             )
-
-
-def require_place_for_answers(flag: str, path: Path, is_ours: Callable[[Path], bool]) -> None:
-    """Raise an error if `path` is inside a converted folder, or is another program's file."""
-    require_outside_datasets(flag, path)
-    if path.is_symlink() or (path.exists() and not is_ours(path)):
-        cause = "exists, and was not written by robomme-data"
-        raise DataError(Problem(path, cause, advice="Choose another name."))

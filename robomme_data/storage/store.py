@@ -101,7 +101,6 @@ class Store(FolderReader, ABC):
         steps: Sequence[int],
         outs: Sequence[Pixels],
         *,
-        scaled: bool = False,
         fast: bool = False,
     ) -> None:
         """Decode the frames at `steps`, which must be rising, into the arrays `outs`.

@@ -213,7 +213,6 @@ class ArrowStore(Store):
         steps: Sequence[int],
         outs: Sequence[Pixels],
         *,
-        scaled: bool = False,
         fast: bool = False,
     ) -> None:
         stored_shape = self.frame_shape(camera)

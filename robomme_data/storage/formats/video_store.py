@@ -50,7 +50,6 @@ class VideoStore(Store):
         steps: Sequence[int],
         outs: Sequence[Pixels],
         *,
-        scaled: bool = False,
         fast: bool = False,
     ) -> None:
         path = self.file(self.target.frames_name(episode, camera))

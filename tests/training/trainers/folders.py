@@ -1,1 +1,0 @@
-from tests.storage.folders import EVERY_FOLDER, verify  # noqa: F401
