@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from robomme_data import demo
 from tests.consumers.items import (
     BACKENDS,
     DELTAS,
@@ -15,7 +17,7 @@ from tests.consumers.items import (
 )
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import read_code, swatch_error
-from tests.running import NAME, convert, digests, run_command, run_python
+from tests.running import NAME, convert, digests, run_python
 
 pytest.importorskip("lerobot.datasets.dataset_tools", reason="needs lerobot 0.7")
 
@@ -68,7 +70,8 @@ for backend in {BACKENDS}:
 
 
 def test_lerobot_doctor_fails_no_check_on_the_demo(tmp_path):
-    run_command("demo", "--episodes", 4)
+    with ThreadPoolExecutor(1) as executor:
+        demo(episodes=4, cameras="cam_head", to="lerobot", executor=executor)
     folder = tmp_path / f"demo/out/{NAME}_lerobot"
     command = [sys.executable, "-c", "from lerobot_doctor.cli import main; main()", folder, "--ci"]
     result = subprocess.run(command, capture_output=True, text=True)

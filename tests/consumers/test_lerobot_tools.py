@@ -40,7 +40,8 @@ def test_lerobot_train_takes_steps_and_saves_a_policy(recall, tmp_path):
         *(sys.executable, "-m", "lerobot.scripts.lerobot_train"),
         *(f"--dataset.repo_id={NAME}", f"--dataset.root={recall.out / f'{NAME}_lerobot'}"),
         *(f"--policy.{name}={value}" for name, value in SMALL_ACT.items()),
-        *("--steps=4", "--batch_size=2", "--log_freq=1", "--num_workers=1"),
+        *("--steps=4", "--batch_size=2", "--log_freq=1"),
+        *("--num_workers=1", "--dataloader_multiprocessing_context=fork"),
         *("--trackio.enable=false", f"--output_dir={tmp_path / 'run'}"),
     ]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
