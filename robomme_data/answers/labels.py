@@ -97,7 +97,7 @@ class _CompactLabels:
         return sorted(step for step in changes if 0 <= step < self.length)
 
 
-def episode_labels(
+def build_episode_labels(
     length: int,
     segments: Sequence[Segment],
     step_labels: Mapping[str, Sequence[Any]],

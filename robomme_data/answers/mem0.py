@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from robomme_data.answers.labels import episode_labels
+from robomme_data.answers.labels import build_episode_labels
 from robomme_data.answers.writer import LabelledDataset, LabelledEpisode
 from robomme_data.core.annotations import Segment
 from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.storage.formats.lerobot_tables import ColumnValues
 from robomme_data.storage.formats.mem0 import Mem0Layout
 from robomme_data.storage.formats.target import FolderFiles, TargetRefusal
@@ -28,8 +28,8 @@ _GRIPPERS = {"left_gripper", "right_gripper"}
 class Mem0Target(Mem0Layout[LabelledDataset]):
     """The folder that `--preset mem0` writes."""
 
-    def refusals(self, schema: Schema, video: VideoSettings) -> Iterator[TargetRefusal]:
-        yield from super().refusals(schema, video)
+    def find_refusals(self, schema: Schema, video: VideoSettings) -> Iterator[TargetRefusal]:
+        yield from super().find_refusals(schema, video)
         for names in (schema.state_names, schema.action_names):
             fits_layout = _GRIPPERS.issubset(names) and set(names).issubset(self.vector_names)
             if not fits_layout:
@@ -60,14 +60,14 @@ class Mem0Target(Mem0Layout[LabelledDataset]):
         _require_subtasks(dataset)
         return super().files(dataset)
 
-    def more_columns(self, dataset: LabelledDataset, episode: int) -> ColumnValues:
+    def make_more_columns(self, dataset: LabelledDataset, episode: int) -> ColumnValues:
         labelled = dataset.labels[episode]
         length = dataset.info.episodes[episode].length
         instruction = dataset.info.episodes[episode].task
         segments = labelled.annotations.segments
         if _is_single_subtask(labelled) or not segments:
             segments = (Segment(0, length, instruction),)
-        targets = episode_labels(length, segments, {}, None).targets
+        targets = build_episode_labels(length, segments, {}, None).targets
         return {
             "subtask": targets["label.subtask"],
             "global_task": np.full(length, instruction, object),
@@ -80,7 +80,7 @@ class Mem0Target(Mem0Layout[LabelledDataset]):
         unlabelled = [episode.source_episode or 0 for episode in dataset.labels if _lacks_labels(episode)]
         if unlabelled:
             yield (
-                f"{dataset.info.name}, source episode {number_ranges(unlabelled)}: has no subtask labels, "
+                f"{dataset.info.name}, source episode {format_ranges(unlabelled)}: has no subtask labels, "
                 "so for Mem-0 the instruction is its one subtask."
             )
 

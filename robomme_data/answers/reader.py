@@ -15,25 +15,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robomme_data.answers.labels import COMPLETED, SUBGOALS, episode_labels
+from robomme_data.answers.labels import COMPLETED, SUBGOALS, build_episode_labels
 from robomme_data.answers.recalls import EpisodeRecall, Phases, find_phases
 from robomme_data.answers.spans import AnnotatedEpisode
 from robomme_data.answers.tables import apply_specs
 from robomme_data.answers.writer import PROVENANCE_FILE
 from robomme_data.core.annotations import Segment, StepLabels
-from robomme_data.core.arguments import as_path as as_path
-from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, whole_number
-from robomme_data.core.spacing import pick_at_most
-from robomme_data.core.tasks.spec import TaskSpec, built_in_spec, parse_stored_spec
+from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, as_whole_number
+from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec, parse_stored_spec
 from robomme_data.loading.episodes import EpisodeLabels
-from robomme_data.storage.dataset import Dataset, Folder, folders_in
+from robomme_data.storage.dataset import Dataset, Folder, find_folders
 from robomme_data.storage.finding import SyntheticDataWarning, locate
 from robomme_data.storage.kinds import POLICY
 from robomme_data.storage.registry import open_store
 from robomme_data.storage.store import Store
 from robomme_data.storage.video_demos import lacks_demo_frames
-
-at_most = pick_at_most
 
 _STEPS_FILE = "steps.parquet"
 _FIRST_FORMAT_WITH_PHASES_BY_STEP = 3
@@ -113,7 +109,7 @@ class AnalysisReader:
         # Format 1 stored no specs for RoboDojo's tasks.
         if any("RoboDojo" in layout for layout in self.provenance.get("layouts", ())):
             for name in task_names:
-                if spec := built_in_spec(name, "RoboDojo"):
+                if spec := find_built_in_spec(name, "RoboDojo"):
                     specs[name] = spec
         for content in self.provenance["specs"]:
             specs[content["name"]] = parse_stored_spec(content)
@@ -144,7 +140,7 @@ class AnalysisReader:
         """
         # A loader calls this for every sample, so a plain int skips the slower check.
         if type(episode) is not int:
-            episode = whole_number("episode", episode, minimum=0)
+            episode = as_whole_number("episode", episode, minimum=0)
         if episode not in self._labels_by_episode:
             self._labels_by_episode[episode] = self._build_labels(episode)
         return self._labels_by_episode[episode]
@@ -153,7 +149,7 @@ class AnalysisReader:
         count = len(self.info.episodes)
         if not 0 <= episode < count:
             raise UsageError(f"there is no episode {episode}; the dataset has 0 to {count - 1}")
-        return episode_labels(
+        return build_episode_labels(
             length=self.info.episodes[episode].length,
             segments=self._segments_by_episode.get(episode, []),
             step_labels=self._read_step_labels(episode, [*SUBGOALS, COMPLETED]),
@@ -173,9 +169,9 @@ class AnalysisReader:
 
     def _find_policy_sibling(self) -> Folder | None:
         """Prefer a current folder. A stale one is returned last, so that the error can say what differs."""
-        dataset = Dataset.around(self.folder)
+        dataset = Dataset.find_around(self.folder)
         policy_folders = (folder for folder in dataset.folders if folder.kind in POLICY)
-        return dataset.current(POLICY) or next(policy_folders, None)
+        return dataset.find_current(POLICY) or next(policy_folders, None)
 
     @cached_property
     def _recalls_by_episode(self) -> dict[int, list[EpisodeRecall]]:
@@ -273,7 +269,7 @@ class AnalysisReader:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open the folder again. Raise `DataError` if its data has changed."""
-        folder = Folder.unchanged(Path(state["path"]), state["fingerprint"])
+        folder = Folder.open_unchanged(Path(state["path"]), state["fingerprint"])
         task_spec = TaskSpec.model_validate(state["task_spec"]) if state["task_spec"] else None
         AnalysisReader.__init__(self, folder, state["frames"], task_spec)
 
@@ -333,12 +329,12 @@ def _is_missing(value: Any) -> bool:
 
 def open_policy_store(analysis: AnalysisReader) -> Store:
     """Return the store that reads the frames and states of an analysis's episodes."""
-    (folder,) = folders_in(analysis.policy_folder)
+    (folder,) = find_folders(analysis.policy_folder)
     return open_store(folder)
 
 
 @contextmanager
-def quiet_about_demo_data() -> Iterator[None]:
+def silence_demo_warning() -> Iterator[None]:
     """Silence the warning that a folder is synthetic, when a folder beside it has already given it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntheticDataWarning)

@@ -73,14 +73,14 @@ def _pair_with_cues(
         for cue in needed_cues:
             if recall_steps and cue.start < recall_steps.start:
                 cue_steps = range(cue.start, min(cue.stop, recall_steps.start))
-                yield EpisodeRecall(_answer_name(episode.spec, rule, position), cue_steps, recall_steps)
+                yield EpisodeRecall(_name_answer(episode.spec, rule, position), cue_steps, recall_steps)
 
 
 def _recall_until_end(
     episode: AnnotatedEpisode, rule: RecallRule, cues: Sequence[Segment], recall_ranges: Sequence[Segment]
 ) -> EpisodeRecall:
     """Return the recall of the first unbroken cue, from the next recall range to the episode's end."""
-    cue = _first_unbroken_range(cues)
+    cue = _join_first_range(cues)
     later_starts = []
     for recall_range in recall_ranges:
         # The execution may open with the text on which the demonstration ended. The two are then merged
@@ -90,13 +90,13 @@ def _recall_until_end(
             later_starts.append(recall_range.start)
     recall_start = max(min(later_starts, default=episode.length), episode.execution_start)
     return EpisodeRecall(
-        answer=_answer_name(episode.spec, rule, position=0),
+        answer=_name_answer(episode.spec, rule, position=0),
         cue=range(cue.start, min(cue.stop, recall_start)),
         recall_steps=range(recall_start, episode.length),
     )
 
 
-def _first_unbroken_range(segments: Sequence[Segment]) -> range:
+def _join_first_range(segments: Sequence[Segment]) -> range:
     """Return the earliest segment, joined with all later ones that touch or overlap it."""
     first, *later = sorted(segments, key=lambda segment: segment.start)
     stop = first.stop
@@ -106,7 +106,7 @@ def _first_unbroken_range(segments: Sequence[Segment]) -> range:
     return range(first.start, stop)
 
 
-def _answer_name(spec: TaskSpec, rule: RecallRule, position: int) -> str | None:
+def _name_answer(spec: TaskSpec, rule: RecallRule, position: int) -> str | None:
     """Return the name of the answer that the range of recall steps at this position needs."""
     for answer in spec.answers:
         if answer.name == rule.answer:

@@ -14,12 +14,12 @@ from robomme_data.answers.recalls import EpisodeRecall, find_phases, find_recall
 from robomme_data.answers.spans import AnnotatedEpisode
 from robomme_data.answers.tables import SpecTables, apply_specs
 from robomme_data.core.annotations import Annotations, Segment, StepLabels
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.tasks.rules import SLOT_ORDER
 from robomme_data.core.tasks.spec import TaskSpec
-from robomme_data.core.wording import number_ranges
-from robomme_data.storage.cards.facts import Description, Table, plain_columns
-from robomme_data.storage.formats.arrays import parquet_bytes
+from robomme_data.core.wording import format_ranges
+from robomme_data.storage.cards.facts import FolderDescription, Table, list_plain_columns
+from robomme_data.storage.formats.arrays import encode_parquet
 from robomme_data.storage.formats.target import EncodedDataset, FolderFiles, Target
 from robomme_data.storage.kinds import ANALYSIS
 from robomme_data.storage.manifest import DatasetInfo
@@ -94,7 +94,7 @@ class LabelledDataset(EncodedDataset):
             suite = episode.spec.suite if episode.spec else ""
             segments = [(item.start, item.stop, item.text) for item in episode.annotations.segments]
             episodes.append((suite, segments))
-        return digest_of(episodes)[:16]
+        return digest_values(episodes)[:16]
 
 
 class AnalysisFolder(Target[LabelledDataset]):
@@ -109,7 +109,7 @@ class AnalysisFolder(Target[LabelledDataset]):
         """Yield the tables and the provenance file."""
         return dataset.tables.files(dataset.provenance)
 
-    def describe(self, dataset: LabelledDataset) -> Description:
+    def describe(self, dataset: LabelledDataset) -> FolderDescription:
         """Return the facts for the folder's card."""
         return dataset.tables.describe()
 
@@ -140,14 +140,14 @@ class AnalysisTables:
         content = {**provenance, "specs": [spec.model_dump() for spec in self._specs.values()]}
         yield PROVENANCE_FILE, (json.dumps(content, indent=1, default=str) + "\n").encode()
 
-    def describe(self) -> Description:
+    def describe(self) -> FolderDescription:
         """Return the facts for the card. Consume `files` first, because it records the tables' columns."""
         has_segments = any(episode.annotations.segments for episode in self._episodes)
         tables = []
         for name, schema in self._written_schemas.items():
             # The `datasets` library refuses a table without rows.
             if name != "segments" or has_segments:
-                tables.append(Table(name, f"{name}.parquet", plain_columns(schema)))
+                tables.append(Table(name, f"{name}.parquet", list_plain_columns(schema)))
         recalls = self._spec_tables.recalls
         recorded_recalls = [row for row in recalls if self._is_cue_recorded(row.episode_index)]
         facts = {
@@ -155,7 +155,7 @@ class AnalysisTables:
             "gaps": [row.use_start - row.cue_stop for row in recalls],
             "coverage": count_card_coverage(recorded_recalls, self._info.rates.values()),
         }
-        return Description(self._info, list(self._specs.values()), tables, template_facts=facts)
+        return FolderDescription(self._info, list(self._specs.values()), tables, template_facts=facts)
 
     def list_notices(self) -> Iterator[str]:
         """Name the episodes that lack the one recall which a `to_end` rule expects of every episode."""
@@ -172,10 +172,10 @@ class AnalysisTables:
         prefix = f"{self._info.name}, source episode"
         if without_cue:
             cause = "no segment's text matches the cue, so it has no phases"
-            yield f"{prefix} {number_ranges(without_cue)}: {cause}."
+            yield f"{prefix} {format_ranges(without_cue)}: {cause}."
         if without_recall_steps:
             cause = "no segment after the cue starts a recall"
-            yield f"{prefix} {number_ranges(without_recall_steps)}: {cause}."
+            yield f"{prefix} {format_ranges(without_recall_steps)}: {cause}."
 
     @cached_property
     def _spec_tables(self) -> SpecTables:
@@ -212,7 +212,7 @@ class AnalysisTables:
                 self._written_schemas[name] = row_group.schema
                 yield row_group
 
-        return f"{name}.parquet", parquet_bytes(record_schema())
+        return f"{name}.parquet", encode_parquet(record_schema())
 
     def _build_episodes_table(self) -> pa.Table:
         """Return a row for each episode: the standard columns first, and then its scene fields."""
@@ -306,7 +306,7 @@ def _describe_first_recall(recalls: Sequence[EpisodeRecall]) -> dict[str, int | 
 
 def _build_step_column(values: Sequence[Any], types: set[pa.DataType]) -> pa.Array:
     if len(types) > 1:
-        return pa.array(json_texts(values), pa.string())
+        return pa.array(encode_as_json_texts(values), pa.string())
     return pa.array(values, next(iter(types), pa.null()))
 
 
@@ -317,15 +317,15 @@ def _build_scene_column(values: list[Any]) -> pa.Array:
     try:
         array = pa.array(values)
         # Arrow has a type for an empty object, but Parquet has none. Only writing it shows that.
-        parquet_bytes([pa.table({"trial": array})])
+        encode_parquet([pa.table({"trial": array})])
         if _is_stored_faithfully(values, array.to_pylist()):
             return array
     except (pa.ArrowException, OverflowError, TypeError):
         pass
-    return pa.array(json_texts(values), pa.string())
+    return pa.array(encode_as_json_texts(values), pa.string())
 
 
-def json_texts(values: Sequence[Any]) -> list[str | None]:
+def encode_as_json_texts(values: Sequence[Any]) -> list[str | None]:
     """Return each value as JSON text. None stays None."""
     return [None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in values]
 

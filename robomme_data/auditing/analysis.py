@@ -16,14 +16,14 @@ from robomme_data.auditing.checks.coverage.smallest import find_smallest_cover
 from robomme_data.auditing.checks.coverage.tables import build_coverage_table
 from robomme_data.auditing.checks.cue_colors import build_cue_pixel_table
 from robomme_data.auditing.checks.timeline import build_timeline_table
-from robomme_data.auditing.task import concat_by_task, keep_tasks_with_answers, list_tasks, not_applicable
-from robomme_data.core.arguments import Count, Unchecked, WholeNumber, as_path, check_arguments, checked_by
-from robomme_data.core.clocks import Clock, Number, exact
-from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.auditing.task import concat_by_task, keep_tasks_with_answers, list_tasks, make_skip_error
+from robomme_data.core.arguments import Count, Unchecked, WholeNumber, check_arguments, checked_by
+from robomme_data.core.clocks import Clock, Number, as_fraction
+from robomme_data.core.errors import UsageError, as_path, as_plain_scalar, make_choice_error
 from robomme_data.core.exports import exported
 from robomme_data.core.tasks.spec import load_spec
 from robomme_data.history.sampler import Sampler
-from robomme_data.loading.selection import chosen_episodes
+from robomme_data.loading.selection import choose_episodes
 from robomme_data.storage.finding import locate
 from robomme_data.storage.kinds import ANALYSIS
 
@@ -36,14 +36,14 @@ _MIN_ALPHA = 1e-4
 
 def _as_probability(name: str, value: object, minimum: float = 0) -> float:
     with suppress(UsageError):
-        number = float(exact(name, value))
+        number = float(as_fraction(name, value))
         if minimum <= number < 1:
             return number
     raise UsageError(f"{name} must lie between {minimum:g} and 1, not {value!r}")
 
 
 def _as_names(name: str, value: Any) -> list[str]:
-    items = plain_scalar(value)
+    items = as_plain_scalar(value)
     if isinstance(items, Iterable) and not isinstance(items, str):
         names = list(items)
         if all(isinstance(item, str) for item in names):
@@ -200,7 +200,7 @@ class Analysis(AnalysisReader):
         """
         # If no task has such an answer, the one whose spec expects it gives the most helpful error.
         task = max(list_tasks(self), key=lambda task: (bool(task.order), bool(task.spec.order)))
-        return build_cue_pixel_table(task, set(chosen_episodes(episodes, len(self.episodes))))
+        return build_cue_pixel_table(task, set(choose_episodes(episodes, len(self.episodes))))
 
     @check_arguments
     def score(self, events: _Names, *, task: str | None = None) -> float:
@@ -212,11 +212,11 @@ class Analysis(AnalysisReader):
         """
         scorings = {name: spec.scoring for name, spec in self.specs.items() if spec.scoring}
         if not scorings:
-            raise not_applicable(self, "no task spec with a [scoring] says how an episode is scored")
+            raise make_skip_error(self, "no task spec with a [scoring] says how an episode is scored")
         if task is None and len(scorings) == 1:
             (task,) = scorings
         if task is None or task not in scorings:
-            raise unknown_choice("task", task, scorings)
+            raise make_choice_error("task", task, scorings)
         return scorings[task].score(events)
 
     def guessing(self) -> pd.DataFrame:
@@ -230,7 +230,7 @@ class Analysis(AnalysisReader):
         table = build_guessing_table(self.specs)
         if table.empty:
             cause = "no task spec with a [scoring.guesser] or a chance says what guessing earns"
-            raise not_applicable(self, cause)
+            raise make_skip_error(self, cause)
         return table
 
     def plot_timeline(

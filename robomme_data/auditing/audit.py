@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from robomme_data.answers.reader import AnalysisReader, choose_task_for_spec, quiet_about_demo_data
+from robomme_data.answers.reader import AnalysisReader, choose_task_for_spec, silence_demo_warning
 from robomme_data.auditing.checks.balance.check import check_balance
 from robomme_data.auditing.checks.copies import check_copies
 from robomme_data.auditing.checks.coverage.check import check_coverage
@@ -88,7 +88,7 @@ def audit(
         page.require_page_path(Path(html))
     spec = None if task_spec is None else load_spec(Path(task_spec))
     # The report's titles say which datasets are synthetic.
-    with quiet_about_demo_data():
+    with silence_demo_warning():
         audits = _prepare_audits(find_datasets(Path(out)), clock, spec)
         report = _run_audits(audits, clock, progress or no_progress)
         if html is not None:
@@ -145,7 +145,7 @@ def _start_report(dataset: Dataset, clock: Clock) -> DatasetReport:
 def _open_analysis(dataset: Dataset, spec: TaskSpec | None = None) -> AnalysisReader | None:
     if dataset.answers is None:
         return None
-    policy = dataset.current(POLICY)
+    policy = dataset.find_current(POLICY)
     analysis = AnalysisReader(dataset.answers, policy.path if policy else None, spec)
     # The tables are read now, so that a damaged one raises one error instead of failing every check.
     _ = analysis.segments, analysis.specs, analysis.answers, analysis.recalls

@@ -22,14 +22,14 @@ from robomme_data.auditing.checks.coverage.measure import (
     load_index_windows,
 )
 from robomme_data.auditing.checks.coverage.windows import USUAL_HISTORIES, ClockedSampler, pair_with_clocks
-from robomme_data.auditing.task import AuditedTask, Decision, keep_tasks_with_recalls, not_applicable
+from robomme_data.auditing.task import AuditedTask, Decision, keep_tasks_with_recalls, make_skip_error
 from robomme_data.core import columns
 from robomme_data.core.clocks import Clock
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.core.errors import UsageError, as_whole_number
 from robomme_data.core.spacing import pick_at_most
-from robomme_data.core.wording import counted, number_ranges
-from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
+from robomme_data.core.wording import format_count, format_ranges
+from robomme_data.history.sampler import Moment, Sampler, Steps, pick_checked_steps
 from robomme_data.history.token_drop import GRID
 from robomme_data.storage.store import Store
 
@@ -99,7 +99,7 @@ class _RecallWindow:
             return f"contains {np.count_nonzero(counts)} of {len(cues)} cues{caveat}"
         if self.cue_steps == {0}:
             return "contains frame 0 only"
-        return f"contains {counted(len(self.cue_steps), 'cue frame')}"
+        return f"contains {format_count(len(self.cue_steps), 'cue frame')}"
 
 
 def _sample_windows(
@@ -109,9 +109,9 @@ def _sample_windows(
     task_by_episode: dict[int, AuditedTask] = {}
     for task in keep_tasks_with_recalls(tasks):
         task_by_episode |= dict.fromkeys(task.first_decisions, task)
-    episode = min(task_by_episode) if episode is None else whole_number("episode", episode, minimum=0)
+    episode = min(task_by_episode) if episode is None else as_whole_number("episode", episode, minimum=0)
     if episode not in task_by_episode:
-        raise UsageError(f"episode {episode} is not among those with a cue: {number_ranges(task_by_episode)}")
+        raise UsageError(f"episode {episode} is not among those with a cue: {format_ranges(task_by_episode)}")
     task = task_by_episode[episode]
     decisions = [decision for decision in task.decisions if decision.episode == episode]
     decision = max(decisions, key=lambda decision: decision.longest_gap)
@@ -128,7 +128,7 @@ def _sample_window(task: AuditedTask, decision: Decision, sampler: ClockedSample
         patches = sample.get(columns.HISTORY_POSITIONS)
     else:
         execution_start = task.analysis.info.episodes[decision.episode].execution_start
-        steps = checked_steps(history, Moment(step, rate, execution_start))
+        steps = pick_checked_steps(history, Moment(step, rate, execution_start))
         patches = None
     is_filled = steps >= 0
     if patches is not None:
@@ -222,7 +222,7 @@ def _draw_strip(cells: Sequence[Axes], window: _RecallWindow, store: Store, main
     camera = pixel_use.camera if pixel_use else main_camera
     all_steps = np.unique(window.steps).tolist()
     shown_steps = _choose_shown_steps(all_steps, window)
-    shown_count = f"{len(shown_steps)} of {counted(len(all_steps), 'frame')}"
+    shown_count = f"{len(shown_steps)} of {format_count(len(all_steps), 'frame')}"
     title = f"{window.label}: {window.describe()} ({shown_count} shown, {camera})"
     cells[0].set_title(_escape_math(title), loc="left", fontsize="medium")
     frames = store.frames(window.decision.episode, camera, shown_steps)
@@ -277,10 +277,10 @@ def draw_answer_by_layout(task: AuditedTask) -> Figure:
     """Draw the figure of `Analysis.plot_cue_by_layout`: a heat map of the number of scenes."""
     table = count_answers_by_layout(task)
     if table.empty:
-        raise not_applicable(task.analysis, "no episode says where its items start")
+        raise make_skip_error(task.analysis, "no episode says where its items start")
     layout_count, answer_count = table.shape
     if max(layout_count, answer_count) > MAX_ORDERS_BY_LAYOUT:
-        raise not_applicable(task.analysis, f"{layout_count} layouts by {answer_count} answers are too many")
+        raise make_skip_error(task.analysis, f"{layout_count} layouts by {answer_count} answers are too many")
     counts = table.to_numpy()
     # An even scatter stays pale, so that only a real cluster looks dark.
     darkest_count = max(counts.max(), 4 * counts.mean())
@@ -294,7 +294,7 @@ def draw_answer_by_layout(task: AuditedTask) -> Figure:
     axes.set_xticks(range(answer_count), map(_escape_math, table.columns), rotation=35, ha="right")
     axes.set_yticks(range(layout_count), map(_escape_math, table.index))
     axes.set(xlabel=_escape_math(table.columns.name), ylabel="scene layout, from the first position")
-    axes.set_title(f"{counted(counts.sum(), 'scene')}, {counts.mean():.1f} per cell on average")
+    axes.set_title(f"{format_count(counts.sum(), 'scene')}, {counts.mean():.1f} per cell on average")
     return figure
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from robomme_data.answers.reader import AnalysisReader
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 from robomme_data.storage.manifest import DatasetInfo
 
 MAX_PROBLEMS_PER_VERDICT = 5
@@ -88,7 +88,7 @@ class DatasetReport:
     def title(self) -> str:
         """The dataset's name, with its number of episodes and whether it is synthetic."""
         synthetic = ", synthetic" if self.info.synthetic else ""
-        return f"{self.info.name} ({counted(len(self.info.episodes), 'episode')}{synthetic})"
+        return f"{self.info.name} ({format_count(len(self.info.episodes), 'episode')}{synthetic})"
 
     def add(self, kind: str, outcome: CheckOutcome, *lines: str, subject: str = "") -> None:
         """Add a verdict whose detail is these lines. Checks call this."""

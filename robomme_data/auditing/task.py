@@ -31,7 +31,7 @@ class NotApplicableError(DataError):
     """The dataset lacks what a check needs. Nothing is damaged, so an audit skips that check."""
 
 
-def not_applicable(analysis: AnalysisReader, cause: str) -> NotApplicableError:
+def make_skip_error(analysis: AnalysisReader, cause: str) -> NotApplicableError:
     """Return the error that makes an audit skip a check for this cause."""
     return NotApplicableError(Problem(analysis.folder.path, cause))
 
@@ -253,7 +253,7 @@ def _explain_missing_answers(task: AuditedTask) -> NotApplicableError:
         cause = "the recordings do not say what the answer is"
     else:
         cause = "no task spec with [[answers]] says where the answer is"
-    return not_applicable(task.analysis, cause)
+    return make_skip_error(task.analysis, cause)
 
 
 def list_tasks(analysis: AnalysisReader) -> list[AuditedTask]:
@@ -279,7 +279,7 @@ def keep_tasks_with_recalls(tasks: Sequence[AuditedTask]) -> list[AuditedTask]:
         cause = "no episode's segments hold a cue and a recall"
     else:
         cause = "no task spec with [[recalls]] says where the cue and the recall are"
-    raise not_applicable(tasks[0].analysis, cause)
+    raise make_skip_error(tasks[0].analysis, cause)
 
 
 def concat_by_task(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

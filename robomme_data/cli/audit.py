@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import robomme_data
-from robomme_data.cli.output import FAILED, JsonFlag, progress_bar, say, say_json, say_table
+from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table, show_progress
 
 if TYPE_CHECKING:
     from robomme_data.auditing.report import DatasetReport, Report
@@ -29,7 +29,7 @@ def audit(
 
     The exit code is 1 if a check fails.
     """
-    with progress_bar("Auditing", "checks") as progress:
+    with show_progress("Auditing", "checks") as progress:
         report = robomme_data.audit(out, html=html, clock=clock, task_spec=task_spec, progress=progress)
     if html:
         say(f"Wrote {html}.", err=True)

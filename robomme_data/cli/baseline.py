@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.flags import with_flags
-from robomme_data.cli.output import JsonFlag, progress_bar, say, say_json
-from robomme_data.core.wording import counted
+from robomme_data.cli.output import JsonFlag, say, say_json, show_progress
+from robomme_data.core.wording import format_count
 from robomme_data.training.baselines.options import BaselineOptions
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def baseline(
     **flags: Any,
 ) -> None:
     """Train a small memory policy on cached features, and evaluate it. Run it again to resume."""
-    with progress_bar("Training", "steps") as training, progress_bar("Evaluating", "steps") as evaluating:
+    with show_progress("Training", "steps") as training, show_progress("Evaluating", "steps") as evaluating:
         result = robomme_data.baseline(
             source, out, features=features, training=training, evaluating=evaluating, **flags
         )
@@ -41,7 +41,7 @@ def baseline(
 
 
 def _say_baseline(result: "Baseline") -> None:
-    episodes = counted(len(result.held_out.episodes), "held-out episode")
+    episodes = format_count(len(result.held_out.episodes), "held-out episode")
     say(f"Action error on {episodes}, with 95% intervals:\n")
     say(str(result.evaluation))
     serve_command = ["robomme-data", "serve", str(result.folder)]

@@ -7,9 +7,9 @@ from typer import Argument
 
 import robomme_data
 from robomme_data.cli.flags import with_flags
-from robomme_data.cli.output import JsonFlag, progress_bar, say, say_json, say_table, short_path
-from robomme_data.core.wording import byte_size, counted
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.cli.output import JsonFlag, say, say_json, say_table, shorten_path, show_progress
+from robomme_data.core.wording import format_count, format_size
+from robomme_data.pipeline.conversion.options import ConversionOptions
 
 if TYPE_CHECKING:
     from robomme_data.pipeline.conversion.convert import Conversion
@@ -22,7 +22,7 @@ _SOURCE_HELP = (
 _OUT_HELP = "The folder that gets NAME/, NAME_lerobot/ and NAME_analysis/."
 
 
-@with_flags(Options)
+@with_flags(ConversionOptions)
 def convert(
     source: Annotated[str, Argument(help=_SOURCE_HELP)],
     out: Annotated[Path, Argument(help=_OUT_HELP)],
@@ -35,7 +35,7 @@ def convert(
     A LIST is separated by commas. A camera or column that is left out cannot stop a conversion, however bad
     its data is. Changing an option that shapes the output needs --overwrite.
     """
-    with progress_bar("Converting", "images") as progress:
+    with show_progress("Converting", "images") as progress:
         result = robomme_data.convert(source, out, progress=progress, **flags)
     if as_json:
         say_json(result)
@@ -51,23 +51,23 @@ def say_conversion(result: "Conversion") -> None:
     """Print each dataset with its folders, and how much this run encoded."""
     for dataset in result.datasets:
         _say_dataset(dataset)
-    summary = f"Encoded {counted(result.images, 'image')} in {result.seconds:.1f} s"
+    summary = f"Encoded {format_count(result.images, 'image')} in {result.seconds:.1f} s"
     if result.skipped:
-        summary += f", skipping {counted(len(result.skipped), 'fault')}"
+        summary += f", skipping {format_count(len(result.skipped), 'fault')}"
     say(f"{summary}.")
 
 
 def _say_dataset(dataset: "ConvertedDataset") -> None:
     from robomme_data.pipeline.targets import TARGETS
 
-    episodes = counted(dataset.episodes, "episode")
+    episodes = format_count(dataset.episodes, "episode")
     reused = dataset.episodes - dataset.encoded_episodes
     if reused:
         episodes += f" ({reused:,} reused)"
-    sizes = f"{episodes}, {counted(dataset.rows, 'row')}, {counted(len(dataset.cameras), 'camera')}"
+    sizes = f"{episodes}, {format_count(dataset.rows, 'row')}, {format_count(len(dataset.cameras), 'camera')}"
     say(f"{dataset.name}: {sizes}; colour order: {', '.join(dataset.color_rules)}")
     rows = [
-        (short_path(folder), byte_size(dataset.sizes[kind]), TARGETS[kind].purpose)
+        (shorten_path(folder), format_size(dataset.sizes[kind]), TARGETS[kind].purpose)
         for kind, folder in dataset.folders.items()
     ]
     say_table(rows)
@@ -75,7 +75,7 @@ def _say_dataset(dataset: "ConvertedDataset") -> None:
 
 def _say_next_step(dataset: "ConvertedDataset") -> None:
     """Print the Python line that loads the dataset's first folder."""
-    from robomme_data.storage.cards.card import python_string
+    from robomme_data.storage.cards.card import to_python_literal
     from robomme_data.storage.manifest import read_manifest
     from robomme_data.storage.names import name_leads_to
     from robomme_data.storage.video_demos import lacks_demo_frames
@@ -85,5 +85,7 @@ def _say_next_step(dataset: "ConvertedDataset") -> None:
     if manifest and lacks_demo_frames(manifest):
         return  # Our loaders refuse such a folder.
     loader = "load_dataset" if kind == "arrow" else "load_windows"
-    source = dataset.name if name_leads_to(dataset.name, kind, folder) else short_path(folder)
-    say(f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({python_string(source)})")
+    source = dataset.name if name_leads_to(dataset.name, kind, folder) else shorten_path(folder)
+    say(
+        f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({to_python_literal(source)})"
+    )

@@ -12,7 +12,7 @@ import robomme_data
 from robomme_data.cli.audit import say_audit
 from robomme_data.cli.convert import say_conversion
 from robomme_data.cli.flags import WorkersFlag
-from robomme_data.cli.output import FAILED, JsonFlag, progress_bar, say, say_json, short_path
+from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, shorten_path, show_progress
 
 if TYPE_CHECKING:
     from robomme_data.pipeline.demo.demo import Demo
@@ -50,9 +50,9 @@ def demo(
 ) -> None:
     """Draw a small synthetic collection of a memory task, convert it and audit it."""
     with (
-        progress_bar("Drawing", "episodes") as drawing,
-        progress_bar("Converting", "images") as converting,
-        progress_bar("Auditing", "checks") as auditing,
+        show_progress("Drawing", "episodes") as drawing,
+        show_progress("Converting", "images") as converting,
+        show_progress("Auditing", "checks") as auditing,
     ):
         result = robomme_data.demo(
             folder,
@@ -73,15 +73,15 @@ def demo(
 
 
 def _say_demo(result: "Demo") -> None:
-    from robomme_data.storage.cards.card import python_string
+    from robomme_data.storage.cards.card import to_python_literal
 
     say(f"Drew a synthetic collection in {result.source}.")
     say_conversion(result.conversion)
     say()
     say_audit(result.audit)
-    converted = short_path(result.folder)
+    converted = shorten_path(result.folder)
     next_steps = _NEXT_STEPS.format(
-        source=python_string(converted),
+        source=to_python_literal(converted),
         converted=shlex.quote(str(converted)),
         collection=shlex.quote(str(result.source)),
     )

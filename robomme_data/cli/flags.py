@@ -26,7 +26,7 @@ def with_flags(option_set: type[OptionSet], *names: str) -> Callable[[_Command],
 
     def decorate(command: _Command) -> _Command:
         *leading, as_json, _ = inspect.signature(command).parameters.values()
-        parameters = [*leading, *map(_parameter_for, options), as_json]
+        parameters = [*leading, *map(_make_parameter, options), as_json]
         # Typer reads the flags from the signature and from the annotations.
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -35,7 +35,7 @@ def with_flags(option_set: type[OptionSet], *names: str) -> Callable[[_Command],
     return decorate
 
 
-def _parameter_for(option: Option[Any]) -> inspect.Parameter:
+def _make_parameter(option: Option[Any]) -> inspect.Parameter:
     default = option.default
     if isinstance(default, tuple):
         default = ",".join(default)

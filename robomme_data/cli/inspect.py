@@ -11,15 +11,15 @@ import robomme_data
 from robomme_data.cli.flags import with_flags
 from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table
 from robomme_data.core.errors import DataError
-from robomme_data.core.wording import byte_size
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.core.wording import format_size
+from robomme_data.pipeline.conversion.options import ConversionOptions
 
 if TYPE_CHECKING:
     from robomme_data.pipeline.inspection import Description, Inspection
 
 
 @with_flags(
-    Options,
+    ConversionOptions,
     "task_spec",
     "task",
     "drop",
@@ -76,7 +76,7 @@ def _say_description(dataset: "Description", *, is_output: bool) -> None:
     cameras = ", ".join(f"{camera.name} {camera.width}x{camera.height}" for camera in schema.cameras)
     widths = f"state {len(schema.state_names)} wide, action {len(schema.action_names)} wide"
     clocks = ", ".join(f"{name} {rate}" for name, rate in dataset.clocks.items())
-    sizes = ", ".join(f"{kind} {byte_size(size)}" for kind, size in dataset.sizes.items())
+    sizes = ", ".join(f"{kind} {format_size(size)}" for kind, size in dataset.sizes.items())
 
     rows = [
         ("layout", ", ".join(dataset.layouts) or "see the analysis folder"),

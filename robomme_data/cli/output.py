@@ -52,13 +52,13 @@ def say_json(result: Any) -> None:
     say(json.dumps(content, indent=2, default=str))
 
 
-def short_path(path: Path) -> Path:
+def shorten_path(path: Path) -> Path:
     """Return `path` relative to the current folder if it is inside it, and unchanged otherwise."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 @contextmanager
-def progress_bar(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+def show_progress(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
     """Yield a progress callback that shows a bar from its first call on. A log gets a line now and then."""
     bar = _ProgressBar(verb, unit)
     try:

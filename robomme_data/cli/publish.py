@@ -6,8 +6,8 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.flags import OutputArgument, WorkersFlag
-from robomme_data.cli.output import JsonFlag, progress_bar, say, say_json, say_table, short_path
-from robomme_data.core.wording import byte_size, counted
+from robomme_data.cli.output import JsonFlag, say, say_json, say_table, shorten_path, show_progress
+from robomme_data.core.wording import format_count, format_size
 
 if TYPE_CHECKING:
     from robomme_data.pipeline.publishing.publish import Publication, PublishedRepository
@@ -50,7 +50,7 @@ def publish(
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     disable_progress_bars()  # The client's bar for each file would break up the bar for the whole upload.
-    with progress_bar("Verifying", "checks") as verifying, progress_bar("Uploading", "MB") as uploading:
+    with show_progress("Verifying", "checks") as verifying, show_progress("Uploading", "MB") as uploading:
 
         def show_megabytes(sent_bytes: int, total_bytes: int) -> None:
             # The total is rounded up and the rest down, so that the bar is full only at the end.
@@ -80,12 +80,14 @@ def _say_publication(publication: "Publication") -> None:
     for repository in publication.repositories:
         say(_summarize(repository))
         if publication.dry_run:
-            say_table([(name, byte_size(size)) for name, size in repository.files.items()])
+            say_table([(name, format_size(size)) for name, size in repository.files.items()])
         else:
             changes = f"{repository.changed:,} added or changed, {repository.removed:,} removed"
             say(f"  {repository.url}\n  revision {repository.commit}: {changes}")
     for folder in publication.withheld:
-        say(f"{short_path(folder)}: contains answers, so it stays here. Pass --with-analysis to publish it.")
+        say(
+            f"{shorten_path(folder)}: contains answers, so it stays here. Pass --with-analysis to publish it."
+        )
     if publication.dry_run:
         say("Dry run: nothing was sent.")
 
@@ -93,8 +95,8 @@ def _say_publication(publication: "Publication") -> None:
 def _summarize(repository: "PublishedRepository") -> str:
     facts = [
         repository.access,
-        counted(len(repository.files), "file"),
-        byte_size(sum(repository.files.values())),
+        format_count(len(repository.files), "file"),
+        format_size(sum(repository.files.values())),
     ]
     if repository.tag:
         facts.append(f"tag {repository.tag}")

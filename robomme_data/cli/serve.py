@@ -107,9 +107,9 @@ def _load_function(
 def _load_baseline(
     folder: Path, encoder: str | None, transform: str | None, *, oracle: bool
 ) -> tuple["Policy", "HistoryBuffer"]:
-    from robomme_data.training.baselines.record import ORACLES, RECORD_FILE, Record, require_torch
+    from robomme_data.training.baselines.record import ORACLES, RECORD_FILE, BaselineRecord, require_torch
 
-    record = Record.read(folder)
+    record = BaselineRecord.read(folder)
     if record.settings.memory in ORACLES and not oracle:
         raise UsageError(f"{folder} is an oracle, which takes the client's subgoals. Pass --oracle")
     require_torch()

@@ -8,10 +8,10 @@ from typer import Option
 
 import robomme_data
 from robomme_data.cli.flags import OutputArgument, WorkersFlag, with_flags
-from robomme_data.cli.output import FAILED, JsonFlag, progress_bar, say, say_json, short_path
+from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, shorten_path, show_progress
 from robomme_data.core.errors import DataError
-from robomme_data.core.wording import counted
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.core.wording import format_count
+from robomme_data.pipeline.conversion.options import ConversionOptions
 
 if TYPE_CHECKING:
     from robomme_data.pipeline.verification.verify import Verification
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _REPAIR = "To repair a converted folder, run the same `robomme-data convert` with --overwrite."
 
 
-@with_flags(Options, "reader")
+@with_flags(ConversionOptions, "reader")
 def verify(
     out: OutputArgument,
     *,
@@ -31,10 +31,10 @@ def verify(
     **flags: Any,
 ) -> None:
     """Check every checksum and decode every frame of converted folders."""
-    with progress_bar("Verifying", "checks") as progress:
+    with show_progress("Verifying", "checks") as progress:
         result = robomme_data.verify(out, source, workers=workers, progress=progress, **flags)
     for folder in result.of_other_sources:
-        notice = f"{short_path(folder)}: came from another source, so it was not compared with this one."
+        notice = f"{shorten_path(folder)}: came from another source, so it was not compared with this one."
         say(notice, err=True)
 
     if as_json:
@@ -48,9 +48,9 @@ def verify(
 
 
 def _summarize_success(result: "Verification") -> str:
-    folders = counted(len(result.folders), "folder")
-    checksums = counted(result.files, "checksum")
-    frames = counted(result.frames, "frame")
+    folders = format_count(len(result.folders), "folder")
+    checksums = format_count(result.files, "checksum")
+    frames = format_count(result.frames, "frame")
     summary = f"OK: in {folders}, {checksums} match and {frames} decode."
     if result.compared_with_source:
         summary += " Tables, pixels and labels agree with the source."

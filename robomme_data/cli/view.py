@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import robomme_data
-from robomme_data.cli.output import JsonFlag, progress_bar, say, say_json
-from robomme_data.core.wording import byte_size
+from robomme_data.cli.output import JsonFlag, say, say_json, show_progress
+from robomme_data.core.wording import format_size
 
 _PATH_HELP = "A converted folder of any kind, an output folder with one dataset, or a dataset's name."
 _HISTORY_HELP = (
@@ -29,7 +29,7 @@ def view(
     as_json: JsonFlag = False,
 ) -> None:
     """Show an episode in Rerun, with the frames that a sampler picks at each step."""
-    with progress_bar("Preparing", "images") as progress:
+    with show_progress("Preparing", "images") as progress:
         result = robomme_data.view(
             path,
             episode,
@@ -42,6 +42,6 @@ def view(
     if as_json:
         say_json(result)
     elif result.file is not None:
-        say(f"Wrote {result.file} ({byte_size(result.file.stat().st_size)}). Open it with `rerun`.")
+        say(f"Wrote {result.file} ({format_size(result.file.stat().st_size)}). Open it with `rerun`.")
         if result.holds_answers:
             say("It shows the answers, so share it only as you would share the analysis folder.")

@@ -30,7 +30,7 @@ class Annotations:
     segments: Sequence[Segment] = ()
 
 
-def segments_of(
+def find_segments(
     texts: Sequence[str | None], execution_start: int | None, is_boundary: Sequence[object] | None = None
 ) -> list[Segment]:
     """Group consecutive steps with the same subtask text into segments.

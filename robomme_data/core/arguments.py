@@ -20,8 +20,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, SkipValidation, ValidationError, validate_call
 
-from robomme_data.core.errors import UsageError, true_or_false, whole_number
-from robomme_data.core.errors import as_path as as_path
+from robomme_data.core.errors import UsageError, as_flag, as_path, as_whole_number
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -41,10 +40,10 @@ def checked_by(convert: Callable[..., object], **keywords: object) -> PlainValid
     return PlainValidator(lambda value: convert(_PLACEHOLDER, value, **keywords))
 
 
-Count = Annotated[int, checked_by(whole_number, minimum=1)]  # 1, 2, 3, ...
-WholeNumber = Annotated[int, checked_by(whole_number, minimum=0)]  # 0, 1, 2, ...
-Integer = Annotated[int, checked_by(whole_number, minimum=None)]  # It may be negative.
-Flag = Annotated[bool, checked_by(true_or_false)]
+Count = Annotated[int, checked_by(as_whole_number, minimum=1)]  # 1, 2, 3, ...
+WholeNumber = Annotated[int, checked_by(as_whole_number, minimum=0)]  # 0, 1, 2, ...
+Integer = Annotated[int, checked_by(as_whole_number, minimum=None)]  # It may be negative.
+Flag = Annotated[bool, checked_by(as_flag)]
 PathArgument = Annotated[str | os.PathLike[str], checked_by(as_path)]
 Unchecked = Annotated[_Value, SkipValidation]
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from numbers import Rational, Real
 
-from robomme_data.core.errors import UsageError, plain_scalar
+from robomme_data.core.errors import UsageError, as_plain_scalar
 from robomme_data.core.limits import MAX_EPISODE_STEPS
 
 Number = int | float | Fraction
@@ -21,7 +21,7 @@ _MAX_DENOMINATOR_DIGITS = 6
 _FLOAT_FORMATS = {2: "e", 4: "f", 8: "d"}  # The format of `struct` for each size in bytes.
 
 
-def exact(name: str, value: object) -> Fraction:
+def as_fraction(name: str, value: object) -> Fraction:
     """Return the argument called `name` as a positive fraction, or raise `UsageError`.
 
     Both `50 / 3` and `"50/3"` give 50/3, and `0.1` gives 1/10.
@@ -36,7 +36,7 @@ def exact(name: str, value: object) -> Fraction:
 
 def _parse_positive_number(value: object) -> Real | None:
     try:
-        number = plain_scalar(value)
+        number = as_plain_scalar(value)
         if isinstance(number, str):
             number = Fraction(number) if "/" in number else float(number)
         if isinstance(number, bool) or not isinstance(number, Real):
@@ -66,29 +66,29 @@ def normalize_number(name: str, value: object) -> Number:
 
     Equal settings then compare, print and serialise alike, however they were written.
     """
-    fraction = exact(name, value)
+    fraction = as_fraction(name, value)
     if fraction.denominator == 1:
         return int(fraction)
 
     decimal = float(fraction)
-    is_short_decimal = Fraction(repr(decimal)) == fraction and exact(name, decimal) == fraction
+    is_short_decimal = Fraction(repr(decimal)) == fraction and as_fraction(name, decimal) == fraction
     if is_short_decimal:
         return decimal
 
     # The fraction only approximates a float such as pi, which reads better as it was written.
-    original = plain_scalar(value)
-    if isinstance(original, float) and original != decimal and exact(name, original) == fraction:
+    original = as_plain_scalar(value)
+    if isinstance(original, float) and original != decimal and as_fraction(name, original) == fraction:
         return float(original)
     return fraction
 
 
 def resolve_clock(clock: Clock, named: Mapping[str, Fraction]) -> Fraction:
     """Return the steps per second of a clock, which is a number or one of the `named` clocks."""
-    name = plain_scalar(clock)
+    name = as_plain_scalar(clock)
     if isinstance(name, str) and name in named:
         return named[name]
     try:
-        return exact("clock", clock)
+        return as_fraction("clock", clock)
     except UsageError:
         choices = "".join(f"{choice!r} ({rate} steps a second), " for choice, rate in named.items())
         raise UsageError(f"unknown clock {clock!r}; use {choices}or a positive number") from None
@@ -98,7 +98,7 @@ def compute_pace(clock: Fraction, action_fps: object) -> Fraction:
     """Return how many recorded steps one action covers. On a clock of 15, `action_fps=5` gives 3."""
     if action_fps is None:
         return Fraction(1)
-    pace = clock / exact("action_fps", action_fps)
+    pace = clock / as_fraction("action_fps", action_fps)
     if pace < 1:
         raise UsageError(
             f"action_fps={action_fps} is above the clock; any rate above 0 and up to {clock} is valid"

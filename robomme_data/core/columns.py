@@ -57,7 +57,7 @@ def history(key: str) -> str:
     return f"history.{key.removeprefix(OBSERVATION_PREFIX)}"
 
 
-def group_of(column: str) -> str | None:
+def find_extra_group(column: str) -> str | None:
     """Return which of the `EXTRA_GROUPS` a column belongs to, or None."""
     for group, prefixes in EXTRA_GROUPS.items():
         if column.startswith(prefixes):

@@ -7,6 +7,6 @@ import hashlib
 import json
 
 
-def digest_of(*values: object) -> str:
+def digest_values(*values: object) -> str:
     """Return the SHA-256 of the values as JSON, in hexadecimal. Other objects count as their `str`."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()

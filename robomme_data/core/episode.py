@@ -30,7 +30,7 @@ ROBOTWIN_CAMERAS = {
 _CAMERA_ORDER = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_third_view", "cam_observer", "front")
 
 
-def camera_rank(name: str) -> tuple[int, str]:
+def rank_camera(name: str) -> tuple[int, str]:
     """Return a sort key that puts the main camera first, and unknown cameras last in alphabetical order."""
     if name in _CAMERA_ORDER:
         return _CAMERA_ORDER.index(name), name
@@ -97,7 +97,7 @@ class Schema:
         wanted = set(kept)
         return replace(self, extras=tuple(extra for extra in self.extras if extra in wanted))
 
-    def differences(self, other: "Schema") -> Iterator[str]:
+    def describe_differences(self, other: "Schema") -> Iterator[str]:
         """Yield a phrase for each difference from `other`, such as "camera front is 128x96, not 64x48"."""
         actual = _describe_schema(self)
         expected = _describe_schema(other)
@@ -209,7 +209,7 @@ class Trajectory:
     Attributes:
         length: The number of steps.
         instruction: The first wording that is stored, or "". A random choice could depend on the scene seed.
-        features: The columns.
+        schema: The columns.
         clocks: The steps per second on each named clock.
         tables: A function that reads the state and the action.
         frames: The frames of each camera.
@@ -219,7 +219,7 @@ class Trajectory:
 
     length: int
     instruction: str
-    features: Schema
+    schema: Schema
     clocks: Mapping[str, Fraction]
     tables: Callable[[], Tables]
     frames: Mapping[str, FrameSeries]
@@ -277,7 +277,7 @@ class Recording:
         number: The episode's number in the source.
         length: The number of steps.
         instruction: The text that a policy is given, or "".
-        features: The columns.
+        schema: The columns.
         clocks: The steps per second on each named clock. "declared" is always among them.
         pairing: Whether the observation or the action came first in a row.
         signature: A digest of a sample of the content. Different signatures mean different recordings.
@@ -290,7 +290,7 @@ class Recording:
     number: int | None
     length: int
     instruction: str
-    features: Schema
+    schema: Schema
     clocks: Mapping[str, Fraction]
     pairing: Pairing
     signature: str
@@ -301,9 +301,9 @@ class Recording:
 
     def without(self, extras: Collection[Extra], cameras: Collection[str] | None = None) -> "Recording":
         """Return the recording without `extras`, and with only `cameras` if any are given."""
-        features = self.features.with_extras(extra for extra in self.features.extras if extra not in extras)
+        schema = self.schema.with_extras(extra for extra in self.schema.extras if extra not in extras)
         if cameras:
-            features = features.with_cameras(cameras)
-        if features == self.features:
+            schema = schema.with_cameras(cameras)
+        if schema == self.schema:
             return self  # Thousands of recordings then go on sharing one schema in memory.
-        return replace(self, features=features)
+        return replace(self, schema=schema)

@@ -70,18 +70,18 @@ class UsageError(ValueError):
     """The error for a wrong argument. It is a `ValueError`."""
 
 
-def unknown_choice(what: str, value: object, valid: Iterable[object]) -> UsageError:
+def make_choice_error(what: str, value: object, valid: Iterable[object]) -> UsageError:
     """Return an error such as "unknown camera 'top'; choose from: front, wrist"."""
     choices = ", ".join(map(str, valid))
     return UsageError(f"unknown {what} {value!r}; choose from: {choices}")
 
 
-def missing_extra(what: str, extra: str) -> UsageError:
+def make_missing_extra_error(what: str, extra: str) -> UsageError:
     """Return the error for a feature whose optional dependencies are not installed."""
     return UsageError(f'{what} needs the extra: run pip install ".[{extra}]" in the checkout')
 
 
-def invalid_fields(file: Path, error: "ValidationError", within: str = "") -> DataError:
+def make_fields_error(file: Path, error: "ValidationError", within: str = "") -> DataError:
     """Return an error with a `Problem` for each field of `file` that pydantic refused.
 
     Each problem's key is the dotted path of the field, with `within` in front.
@@ -103,17 +103,17 @@ def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=stack_level)
 
 
-def plain_scalar(value: Any) -> Any:
+def as_plain_scalar(value: Any) -> Any:
     """Return the Python value in a NumPy scalar, 0-d array or 0-d tensor. Return anything else unchanged."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
-def whole_number(name: str, value: object, minimum: int | None = 1) -> int:
+def as_whole_number(name: str, value: object, minimum: int | None = 1) -> int:
     """Return the argument called `name` as a plain int, or raise `UsageError`.
 
     NumPy numbers, 0-d arrays and whole floats such as 30.0 count. Booleans and text do not.
     """
-    number = plain_scalar(value)
+    number = as_plain_scalar(value)
     if _is_whole(number) and (minimum is None or number >= minimum):
         return int(number)
     bound = "" if minimum is None else f" of at least {minimum}"
@@ -129,13 +129,13 @@ def _is_whole(number: object) -> bool:
         return False
 
 
-def true_or_false(name: str, value: Any) -> bool:
+def as_flag(name: str, value: Any) -> bool:
     """Return the argument called `name` as a plain bool, or raise `UsageError`.
 
     None, 0, 1 and arrays of one such value count. Text does not, since "false" would be true.
     """
     is_array_of_one = getattr(value, "shape", None) == (1,)
-    flag = plain_scalar(value[0] if is_array_of_one else value)
+    flag = as_plain_scalar(value[0] if is_array_of_one else value)
     is_zero_or_one = isinstance(flag, Real) and flag in (0, 1)
     if flag is None or is_zero_or_one:
         return bool(flag)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import byte_size
+from robomme_data.core.wording import format_size
 
 # Raise this whenever a reader, a survey or an encoder gives another result for the same source. Archives are
 # then unpacked again, and episodes are encoded again. tests/compatibility/test_encoding.py pins the results.
@@ -25,12 +25,12 @@ INCOMING = ".incoming.tmp"
 _BLOCK_BYTES = 1 << 20
 
 
-def cache_folder() -> Path:
+def get_cache_folder() -> Path:
     """Return the folder for files that can be made again, by default `~/.cache/robomme-data`."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robomme-data"
 
 
-def state_folder() -> Path:
+def get_state_folder() -> Path:
     """Return the folder for what is remembered between runs, by default `~/.local/state/robomme-data`."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "robomme-data"
 
@@ -142,20 +142,22 @@ def _refuse_unreadable(error: OSError) -> NoReturn:
     raise DataError(Problem(Path(error.filename), f"cannot be read ({error.strerror})")) from error
 
 
-def _nearest_existing(path: Path) -> Path:
+def _find_nearest_existing(path: Path) -> Path:
     """Return `path` if it exists, or else the nearest folder above it that does."""
     path = path.absolute()
     return next(candidate for candidate in (path, *path.parents) if candidate.exists())
 
 
-def free_disk_space(folder: Path) -> int:
+def measure_free_space(folder: Path) -> int:
     """Return the free bytes on the disk that holds `folder`, or that would hold it."""
-    return shutil.disk_usage(_nearest_existing(folder)).free
+    return shutil.disk_usage(_find_nearest_existing(folder)).free
 
 
 def require_disk_space(folder: Path, needed: float, advice: str) -> None:
     """Raise `DataError`, with `advice`, if the disk of `folder` has fewer than `needed` free bytes."""
-    free = free_disk_space(folder)
+    free = measure_free_space(folder)
     if needed > free:
-        cause = f"not enough disk space: about {byte_size(needed)} is needed and {byte_size(free)} is free"
+        cause = (
+            f"not enough disk space: about {format_size(needed)} is needed and {format_size(free)} is free"
+        )
         raise DataError(Problem(folder, cause, advice=advice))

@@ -40,7 +40,7 @@ class Lock:
         """Give the lock back."""
         self._lock.release()
 
-    def is_held(self) -> bool:
+    def is_taken(self) -> bool:
         """Return whether someone else has the lock."""
         if not self.try_acquire():
             return True

@@ -3,7 +3,7 @@
 import os
 
 from robomme_data.core.errors import UsageError
-from robomme_data.core.wording import byte_size
+from robomme_data.core.wording import format_size
 
 _ASSUMED_MEMORY_BYTES = 16 << 30
 
@@ -13,7 +13,7 @@ def require_memory(what: str, size: int, advice: str, share: float = 1) -> None:
     memory = _measure_memory()
     if size > share * memory:
         raise UsageError(
-            f"{what} takes {byte_size(size)}, too large for {byte_size(memory)} of memory; {advice}"
+            f"{what} takes {format_size(size)}, too large for {format_size(memory)} of memory; {advice}"
         )
 
 

@@ -23,11 +23,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from robomme_data.core.errors import (
     UsageError,
+    as_flag,
     as_path,
-    plain_scalar,
-    true_or_false,
-    unknown_choice,
-    whole_number,
+    as_plain_scalar,
+    as_whole_number,
+    make_choice_error,
 )
 
 _Value = TypeVar("_Value")
@@ -101,14 +101,14 @@ def with_keywords(option_set: type[OptionSet]) -> Callable[[_Function], _Functio
 
     def decorate(function: _Function) -> _Function:
         options = option_set.declared.values()
-        function.__signature__ = _signature_with(function, options)  # type: ignore[attr-defined]
-        function.__doc__ = _docstring_with(function, options)
+        function.__signature__ = _add_to_signature(function, options)  # type: ignore[attr-defined]
+        function.__doc__ = _add_to_docstring(function, options)
         return function
 
     return decorate
 
 
-def _signature_with(function: Callable[..., Any], options: Iterable[Option[Any]]) -> inspect.Signature:
+def _add_to_signature(function: Callable[..., Any], options: Iterable[Option[Any]]) -> inspect.Signature:
     keyword_only = inspect.Parameter.KEYWORD_ONLY
     signature = inspect.signature(function)
     parameters = signature.parameters.values()
@@ -118,7 +118,7 @@ def _signature_with(function: Callable[..., Any], options: Iterable[Option[Any]]
     return signature.replace(parameters=[*positional, *added, *keywords])
 
 
-def _docstring_with(function: Callable[..., Any], options: Iterable[Option[Any]]) -> str:
+def _add_to_docstring(function: Callable[..., Any], options: Iterable[Option[Any]]) -> str:
     entries = [
         textwrap.fill(
             f"{option.name}: {option.help}",
@@ -148,7 +148,7 @@ def one_of(*choices: _Value) -> Parser[_Value]:
         for choice in choices:
             if isinstance(value, str) and value == choice:
                 return choice
-        raise unknown_choice(flag, value, choices)
+        raise make_choice_error(flag, value, choices)
 
     return parse
 
@@ -165,10 +165,10 @@ def name_list(
         if not names and not may_be_empty:
             if choices is None:
                 raise UsageError(f"{flag} must name at least one")
-            raise unknown_choice(flag, "", choices)
+            raise make_choice_error(flag, "", choices)
         for name in names:
             if choices is not None and name not in choices:
-                raise unknown_choice(flag, name, choices)
+                raise make_choice_error(flag, name, choices)
         return names
 
     return parse
@@ -185,7 +185,7 @@ def _split_names(flag: str, value: Any) -> tuple[str, ...]:
 
 def as_list(values: Any) -> list[Any]:
     """Return the items of a collection, or a list that holds a single value."""
-    values = plain_scalar(values)
+    values = as_plain_scalar(values)
     if isinstance(values, Iterable) and not isinstance(values, str | bytes):
         return list(values)
     return [values]
@@ -200,7 +200,7 @@ def parse_text(flag: str, value: object) -> str:
 
 def switch_option(help: str) -> Option[bool]:
     """Declare a flag that takes no value, and is off by default."""
-    return Option(true_or_false, None, help, default=False, flag_type=bool)
+    return Option(as_flag, None, help, default=False, flag_type=bool)
 
 
 def number_option(help: str, *, default: int, minimum: int = 1) -> Option[int]:
@@ -224,4 +224,4 @@ def path_option(metavar: str, help: str) -> Option[Path | None]:
 
 
 def _whole_number(minimum: int) -> Parser[int]:
-    return lambda flag, value: whole_number(flag, value, minimum)
+    return lambda flag, value: as_whole_number(flag, value, minimum)

@@ -28,13 +28,13 @@ def no_progress(done: int, total: int) -> None:
     """Ignore a report of progress."""
 
 
-def usable_cores() -> int:
+def count_usable_cores() -> int:
     """Return how many cores this process may use, given its CPU affinity and its container's quota."""
     return int(loky.cpu_count())
 
 
 @contextmanager
-def process_pool(workers: int | None, executor: Executor | None = None) -> Iterator[Executor]:
+def open_process_pool(workers: int | None, executor: Executor | None = None) -> Iterator[Executor]:
     """Yield the caller's `executor` if there is one, or else a pool of `workers` new processes.
 
     The default is one process for each core. An exception, such as Ctrl-C, kills the new processes at once.
@@ -43,7 +43,7 @@ def process_pool(workers: int | None, executor: Executor | None = None) -> Itera
     if executor:
         yield executor
         return
-    pool = _Pool(workers or usable_cores())
+    pool = _Pool(workers or count_usable_cores())
     try:
         yield pool
     except BaseException:
@@ -53,7 +53,7 @@ def process_pool(workers: int | None, executor: Executor | None = None) -> Itera
 
 
 @contextmanager
-def ctrl_c_ignored() -> Iterator[None]:
+def ignore_ctrl_c() -> Iterator[None]:
     """Ignore Ctrl-C during a short block. A process that is started in the block ignores it for good.
 
     A terminal sends Ctrl-C to every process of a command, and only the parent should act on it.
@@ -77,7 +77,7 @@ class _Pool(loky.ProcessPoolExecutor):  # type: ignore[misc]
         super().__init__(workers, initializer=_start_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT)
         other_children = set(multiprocessing.active_children())
         try:
-            with ctrl_c_ignored():
+            with ignore_ctrl_c():
                 self.submit(os.getpid)  # loky starts all workers at the first submission.
         except OSError:
             # The system refused one of the workers, and loky would leave the earlier ones running.

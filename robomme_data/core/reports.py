@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.files import Checksum, state_folder, write_atomically
+from robomme_data.core.files import Checksum, get_state_folder, write_atomically
 
 
 def write_report(path: Path, content: bytes) -> None:
@@ -43,17 +43,17 @@ def require_replaceable(path: Path) -> None:
 
 
 def _is_unchanged_report(path: Path) -> bool:
-    return path.is_file() and _marker_of(Checksum.of_file(path)).exists()
+    return path.is_file() and _get_marker_path(Checksum.of_file(path)).exists()
 
 
 def _remember(checksum: Checksum) -> None:
-    marker = _marker_of(checksum)
+    marker = _get_marker_path(checksum)
     # A read-only home folder must not cost the user a report. Only replacing it later is refused.
     with suppress(OSError):
         marker.parent.mkdir(parents=True, exist_ok=True)
         marker.touch()
 
 
-def _marker_of(checksum: Checksum) -> Path:
+def _get_marker_path(checksum: Checksum) -> Path:
     """Return the path of the empty file that says that a report had this checksum."""
-    return state_folder() / "reports" / checksum.sha256
+    return get_state_folder() / "reports" / checksum.sha256

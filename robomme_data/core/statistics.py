@@ -13,7 +13,7 @@ STATISTIC_NAMES = ("min", "max", "mean", "std", *_QUANTILES)
 _VALUES_PER_BLOCK = 1 << 20  # Dimensions are measured in blocks, to limit the size of the float64 copy.
 
 
-def exact_statistics(rows: NDArray[Any]) -> Statistics:
+def compute_exact_statistics(rows: NDArray[Any]) -> Statistics:
     """Return the statistics of `rows`, of shape (N,) or (N, D). Each statistic has shape (D,)."""
     dimensions = rows.reshape(len(rows), -1).T
     block_size = max(1, _VALUES_PER_BLOCK // len(rows))
@@ -32,7 +32,7 @@ def _measure_block(dimensions: NDArray[Any]) -> NDArray[np.float64]:
     return np.vstack([*moments, quantiles])
 
 
-def image_statistics(histograms: NDArray[np.int64], pixels_per_frame: int) -> Statistics:
+def compute_image_statistics(histograms: NDArray[np.int64], pixels_per_frame: int) -> Statistics:
     """Return a camera's statistics on a scale from 0 to 1. Each statistic has shape (3, 1, 1).
 
     `histograms` has shape (3 channels, 256 levels), and counts the pixels of some sampled frames.

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from itertools import groupby
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def byte_size(size: float) -> str:
+def format_size(size: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
@@ -17,7 +17,7 @@ def byte_size(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def number_ranges(numbers: Iterable[int]) -> str:
+def format_ranges(numbers: Iterable[int]) -> str:
     """Spell 0, 1, 2, 5 as `0-2,5`."""
     spans = []
     for _, pairs in groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0]):
@@ -26,7 +26,7 @@ def number_ranges(numbers: Iterable[int]) -> str:
     return ",".join(spans)
 
 
-def excerpt(value: object, width: int = 60) -> str:
+def format_excerpt(value: object, width: int = 60) -> str:
     text = repr(value)
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
@@ -36,7 +36,7 @@ _HIDDEN_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
 _JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelled with these
 
 
-def visible(text: str) -> str:
+def make_printable(text: str) -> str:
     """Control and format characters are spelled out, as in a Python string."""
     return "".join(ascii(character)[1:-1] if _is_hidden(character) else character for character in text)
 

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robomme_data.answers.reader import AnalysisReader, at_most
+from robomme_data.answers.reader import AnalysisReader
 from robomme_data.core import columns
 from robomme_data.core.arguments import Count, Flag, Unchecked, WholeNumber, check_arguments
 from robomme_data.core.errors import UsageError
 from robomme_data.core.processes import Progress, no_progress
+from robomme_data.core.spacing import pick_at_most
 from robomme_data.evaluation.open_loop_result import (
     ALL_STEPS,
     MEMORY_NEEDED,
@@ -27,7 +28,7 @@ from robomme_data.evaluation.open_loop_result import (
     summarize_trials,
 )
 from robomme_data.history.observations import as_array
-from robomme_data.history.sample import transformed
+from robomme_data.history.sample import apply_transform
 from robomme_data.history.sampler import PADDING, Sample, Steps
 from robomme_data.loading.samples import SampleReader
 from robomme_data.loading.windows import Windows
@@ -144,13 +145,13 @@ def _choose_trials(
         if phases[step]:
             steps_by_part.setdefault(f"phase {phases[step]}", []).append(step)
     for part, steps in steps_by_part.items():
-        for step in at_most(steps, limit):
+        for step in pick_at_most(steps, limit):
             yield _Trial(episode, step, part)
 
     chosen_recall_steps = set()
     for recall in recalls:
         executed_steps = [step for step in recall.recall_steps if step in execution]
-        chosen_recall_steps.update(at_most(executed_steps, limit))
+        chosen_recall_steps.update(pick_at_most(executed_steps, limit))
     for step in sorted(chosen_recall_steps):
         cue_steps: list[int] = []
         for recall in recalls:
@@ -243,7 +244,7 @@ class _TrialRunner:
 
     def _compute_error(self, sample: Sample, trial: _Trial, masked_slots: Sequence[int]) -> float:
         """Return the mean absolute error of the policy's chunk, over the actions that were recorded."""
-        sample = transformed(_mask_slots(sample, masked_slots), self._reader.transform)
+        sample = apply_transform(_mask_slots(sample, masked_slots), self._reader.transform)
         if columns.ACTION not in sample:
             raise UsageError(f"the windows' transform must keep {columns.ACTION!r}, which is the target")
         target = as_array(columns.ACTION, sample.pop(columns.ACTION), np.float64)

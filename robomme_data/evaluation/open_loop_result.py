@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 
 # These two parts exist beside the phases.
 ALL_STEPS = "all"
@@ -161,7 +161,7 @@ def _decide_verdict(
     if needing_memory.empty:
         return _NO_RECALLS, "no task spec says where these episodes need memory."
     with_cue = needing_memory[needing_memory["cue_slots"] > 0]
-    steps_tried = f"{counted(len(needing_memory), 'step')} that need it"
+    steps_tried = f"{format_count(len(needing_memory), 'step')} that need it"
     if with_cue.empty:
         return _NEVER_HELD, f"the history held no frame of the cue at any of the {steps_tried}."
     coverage = f"The history held a frame of the cue at {len(with_cue):,} of the {steps_tried}."

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.clocks import Number, compute_pace, exact
-from robomme_data.core.errors import UsageError, true_or_false
+from robomme_data.core.clocks import Number, as_fraction, compute_pace
+from robomme_data.core.errors import UsageError, as_flag
 from robomme_data.core.exports import exported
 from robomme_data.core.media.encoders import EncoderRecord
-from robomme_data.core.media.resize import ImageSize, height_and_width, require_fast_resize
+from robomme_data.core.media.resize import ImageSize, as_image_size, require_fast_resize
 from robomme_data.core.memory import require_memory
 from robomme_data.history.observations import as_array
 from robomme_data.history.playable import require_playable
@@ -24,10 +24,10 @@ from robomme_data.history.sample import (
     Assembly,
     RequiredKeys,
     Transform,
-    camera_names,
-    cameras_in,
+    apply_transform,
+    as_camera_names,
+    list_cameras,
     require_transform,
-    transformed,
 )
 from robomme_data.history.sampler import Sample, Sampler, require_sampler
 
@@ -69,7 +69,7 @@ class HistoryBuffer:
         past_states: bool = True,
     ) -> None:
         self.history = history
-        self.clock = exact("clock (such as windows.clock)", clock)
+        self.clock = as_fraction("clock (such as windows.clock)", clock)
         self._pace = compute_pace(self.clock, action_fps)
         if history is not None:
             require_sampler(history)
@@ -77,13 +77,13 @@ class HistoryBuffer:
             require_memory(f"listing the steps of {history!r}", step_bytes, "use fewer slots")
             require_playable(history, self.clock, self._pace)
 
-        self._cameras = camera_names(cameras)
-        self._history_cameras = [] if history is None else camera_names(history_cameras)
-        self._image_size = None if image_size is None else height_and_width(image_size)
-        self._fast_resize = true_or_false("fast_resize", fast_resize)
+        self._cameras = as_camera_names(cameras)
+        self._history_cameras = [] if history is None else as_camera_names(history_cameras)
+        self._image_size = None if image_size is None else as_image_size(image_size)
+        self._fast_resize = as_flag("fast_resize", fast_resize)
         if self._fast_resize:
             require_fast_resize(image_size)
-        self.past_states = true_or_false("past_states", past_states)
+        self.past_states = as_flag("past_states", past_states)
 
         # Only a dataset can tell these three, through `match_dataset`.
         self.robot: Robot | None = None
@@ -132,7 +132,7 @@ class HistoryBuffer:
             raise UsageError(f"an observation must be a dict of arrays, not a {type(observation).__name__}")
         is_video_demo = _read_video_demo_flag(observation, is_video_demo)
         if self._rollout is None:
-            self._first_cameras = cameras_in(observation)
+            self._first_cameras = list_cameras(observation)
         rollout = self._rollout or self._start_rollout()
         self._refuse_unused_keys(observation, rollout.assembly)
         rollout.add(observation, is_video_demo=is_video_demo)
@@ -144,7 +144,7 @@ class HistoryBuffer:
         if not self.past_states:
             inputs.pop(columns.HISTORY_STATE, None)
         try:
-            return transformed(inputs, self._transform)
+            return apply_transform(inputs, self._transform)
         except KeyError as error:
             is_target = str(error).startswith(("'action", "'label."))
             if is_target:
@@ -272,7 +272,7 @@ class HistoryBuffer:
             accepted.append(columns.PREVIOUS_ACTION)
         unused = observation.keys() - accepted
         if self._cameras is not None:  # The user has left out the other cameras on purpose.
-            unused -= set(map(columns.image, cameras_in(observation)))
+            unused -= set(map(columns.image, list_cameras(observation)))
         if unused:
             unused_keys = ", ".join(sorted(map(repr, unused)))
             raise UsageError(
@@ -316,10 +316,10 @@ class HistoryBuffer:
 
 def _read_video_demo_flag(observation: Mapping[str, Any], argument: object) -> bool:
     """Return the flag from the argument or from the observation. If both have it, they must agree."""
-    from_argument = true_or_false(columns.IS_VIDEO_DEMO, argument)
+    from_argument = as_flag(columns.IS_VIDEO_DEMO, argument)
     if observation.get(columns.IS_VIDEO_DEMO) is None:
         return from_argument
-    from_observation = true_or_false(columns.IS_VIDEO_DEMO, observation[columns.IS_VIDEO_DEMO])
+    from_observation = as_flag(columns.IS_VIDEO_DEMO, observation[columns.IS_VIDEO_DEMO])
     if argument is not None and from_argument != from_observation:
         raise UsageError(
             f"is_video_demo is {from_observation} in the observation, but {from_argument} as an argument"

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from robomme_data.core.clocks import count_steps, is_observed, normalize_number
 from robomme_data.core.errors import UsageError
-from robomme_data.history.sampler import Moment, Sampler, checked_steps
+from robomme_data.history.sampler import Moment, Sampler, pick_checked_steps
 from robomme_data.history.samplers import Anchored, Recent, Recurrent
 
 # A sampler is tried after these numbers of actions: early in an episode, and when even a long window is full.
@@ -38,7 +38,7 @@ def _needs_only_observed_steps(history: Sampler, clock: Fraction, pace: Fraction
         return False
     for action_count in _TRIED_ACTION_COUNTS:
         now = Moment(count_steps(action_count, pace), clock)
-        for step in checked_steps(history, now).tolist():
+        for step in pick_checked_steps(history, now).tolist():
             if step > 0 and not is_observed(step, pace):
                 return False
     return True

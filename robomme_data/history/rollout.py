@@ -12,14 +12,14 @@ from robomme_data.core import columns
 from robomme_data.core.clocks import count_steps
 from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError
-from robomme_data.core.media.encoders import Encoder, EncoderRecord
+from robomme_data.core.media.encoders import EncoderRecord, FrameEncoder
 from robomme_data.core.memory import require_memory
-from robomme_data.history.observations import ObservationCopier, as_array, make_unencoded_key
+from robomme_data.history.observations import ObservationCopier, make_unencoded_key
 from robomme_data.history.sample import Assembly
 from robomme_data.history.sampler import PADDING, PixelUse, Sample, Sampler, Steps, hide_undeclared
 
 # The function that made the features, or the folder of a recorded model.
-EncoderArgument = Encoder | str | os.PathLike[str] | None
+EncoderArgument = FrameEncoder | str | os.PathLike[str] | None
 
 
 class RolloutEncoder:
@@ -33,12 +33,12 @@ class RolloutEncoder:
     def __init__(self, record: EncoderRecord, argument: EncoderArgument) -> None:
         self.record = record
         self.argument = argument
-        self._encoder: Encoder | None = None
+        self._encoder: FrameEncoder | None = None
         # A wrong or missing encoder is refused now. A recorded model waits, since `to_json` does not need it.
         if argument is not None or not record.is_rebuildable:
             self.load()
 
-    def load(self) -> Encoder:
+    def load(self) -> FrameEncoder:
         """Return the encoder. The first call loads it, and checks that it gives the recorded output."""
         if self._encoder is None:
             self._encoder = self.record.encoder(self.argument)

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.core.errors import UsageError, as_plain_scalar, make_choice_error
 from robomme_data.history.robot import Robot
-from robomme_data.history.sampler import PADDING, Moment, PixelUse, Sample, Sampler, Steps, checked_steps
+from robomme_data.history.sampler import PADDING, Moment, PixelUse, Sample, Sampler, Steps, pick_checked_steps
 
 Transform = Callable[[Sample], Mapping[str, Any]]
 
@@ -148,7 +148,7 @@ class Assembly:
     @cached_property
     def history_image_keys(self) -> list[str]:
         """The robot keys of the cameras whose frames are in the history."""
-        return self.robot.to_robot_keys(map(columns.image, cameras_in(self.history_keys)))
+        return self.robot.to_robot_keys(map(columns.image, list_cameras(self.history_keys)))
 
     @cached_property
     def required_keys(self) -> RequiredKeys:
@@ -199,7 +199,7 @@ class Assembly:
         if self.pixels:
             picks = self.pixels.pick(now)
         else:
-            picks = {columns.HISTORY_STEPS: checked_steps(self.history, now)}
+            picks = {columns.HISTORY_STEPS: pick_checked_steps(self.history, now)}
         picks[columns.HISTORY_MASK] = picks[columns.HISTORY_STEPS] >= 0
         return picks
 
@@ -271,7 +271,7 @@ def require_transform(transform: object) -> None:
         raise UsageError(f"transform must be a function from a sample to a sample, not {transform!r}")
 
 
-def transformed(sample: Sample, transform: Transform | None) -> Sample:
+def apply_transform(sample: Sample, transform: Transform | None) -> Sample:
     """Apply the user's transform, if there is one, and return its result as a dict."""
     if transform is None:
         return sample
@@ -283,16 +283,16 @@ def transformed(sample: Sample, transform: Transform | None) -> Sample:
 
 def list_names(value: object, what: str, example: str) -> list[str]:
     """Return an argument that is one name or any collection of names as a list without repeats."""
-    plain_value = plain_scalar(value)
+    plain_value = as_plain_scalar(value)
     is_collection = isinstance(plain_value, Iterable) and not isinstance(plain_value, str)
     items = plain_value if is_collection else [plain_value]
-    names = [plain_scalar(item) for item in items]
+    names = [as_plain_scalar(item) for item in items]
     if not all(isinstance(name, str) for name in names):
         raise UsageError(f"{what} are chosen by name, such as [{example!r}], not by {value!r}")
     return list(dict.fromkeys(names))
 
 
-def camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
+def as_camera_names(wanted: str | Iterable[str] | None) -> list[str] | None:
     """Return an argument that names cameras as a list. None stays None."""
     return None if wanted is None else list_names(wanted, "cameras", example="cam_head")
 
@@ -301,16 +301,16 @@ def choose_cameras(
     wanted: str | Iterable[str] | None, default: Sequence[str], available: Sequence[str]
 ) -> list[str]:
     """Return the wanted cameras, or the default for None. Raise `UsageError` for an unknown camera."""
-    cameras = camera_names(wanted)
+    cameras = as_camera_names(wanted)
     if cameras is None:
         return list(default)
     for camera in cameras:
         if camera not in available:
-            raise unknown_choice("camera", camera, available)
+            raise make_choice_error("camera", camera, available)
     return cameras
 
 
-def cameras_in(keys: Iterable[object]) -> list[str]:
+def list_cameras(keys: Iterable[object]) -> list[str]:
     """Return the camera of each key that has the form `observation.images.<camera>`."""
     prefix = columns.IMAGE_PREFIX
     return [key.removeprefix(prefix) for key in keys if isinstance(key, str) and key.startswith(prefix)]

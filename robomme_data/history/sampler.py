@@ -12,9 +12,9 @@ from typing import Any, ClassVar, NoReturn, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.clocks import exact
+from robomme_data.core.clocks import as_fraction
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import UsageError, plain_scalar, whole_number
+from robomme_data.core.errors import UsageError, as_plain_scalar, as_whole_number
 from robomme_data.history import sampler_json
 
 Steps = NDArray[np.int64]
@@ -49,16 +49,16 @@ class Moment:
         has_plain_steps = type(self.step) is int and type(self.execution_start) is int
         if not (has_plain_steps and type(self.clock) is Fraction):
             store_whole_numbers(self, "step", "execution_start", minimum=0)
-            object.__setattr__(self, "clock", exact("clock", self.clock))
+            object.__setattr__(self, "clock", as_fraction("clock", self.clock))
         if not isinstance(self.subtask_starts, _Undeclared):
             object.__setattr__(self, "subtask_starts", _as_subtask_starts(self.subtask_starts))
 
 
 def _as_subtask_starts(value: object) -> tuple[int, ...]:
-    starts = plain_scalar(value)
+    starts = as_plain_scalar(value)
     if not isinstance(starts, Iterable):
         starts = [starts]
-    return tuple(whole_number("a subtask start", start, minimum=0) for start in starts)
+    return tuple(as_whole_number("a subtask start", start, minimum=0) for start in starts)
 
 
 class PixelUse(Protocol):
@@ -191,7 +191,7 @@ def require_sampler(history: object) -> None:
         raise UsageError(f"history must be a sampler such as Recent(seconds=60, fps=2), not {history!r}")
 
 
-def checked_steps(sampler: Sampler, now: Moment) -> Steps:
+def pick_checked_steps(sampler: Sampler, now: Moment) -> Steps:
     """Ask a sampler for its steps. Raise `UsageError` if their number is wrong or one is in the future."""
     steps = np.asarray(sampler.steps(hide_undeclared(sampler, now)))
     slots = sampler.slots(now.clock)
@@ -254,7 +254,7 @@ def store_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
     Equal settings then compare, print and serialise alike, whether they came from NumPy or not.
     """
     for name in names:
-        value = whole_number(name, getattr(frozen, name), minimum)
+        value = as_whole_number(name, getattr(frozen, name), minimum)
         if value > MAX_STEPS:
             raise UsageError(f"{name} must be at most {MAX_STEPS:,}, not {value:,}")
         object.__setattr__(frozen, name, value)

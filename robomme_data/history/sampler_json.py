@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.errors import UsageError, make_choice_error
 from robomme_data.core.exports import PACKAGE
 
 # All subclasses of `Sampler` by their name in JSON, oldest first. A name has several classes if a notebook
@@ -89,7 +89,7 @@ def _decode(content: dict[str, Any]) -> Any:
 def _find_class(name: str) -> type:
     """Return the one class of this name. If it was defined several times in one file, return the latest."""
     if name not in _classes_by_name:
-        raise unknown_choice("sampler", name, sorted(_classes_by_name))
+        raise make_choice_error("sampler", name, sorted(_classes_by_name))
     classes = _classes_by_name[name]
     distinct = {_locate_definition(sampler_class): sampler_class for sampler_class in classes}
     if len(distinct) > 1:

@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.clocks import Number, exact, normalize_number
-from robomme_data.core.errors import UsageError, whole_number
+from robomme_data.core.clocks import Number, as_fraction, normalize_number
+from robomme_data.core.errors import UsageError, as_whole_number
 from robomme_data.core.exports import exported
 from robomme_data.history.sampler import (
     MAX_STEPS,
@@ -82,7 +82,7 @@ class Recent(Sampler):
     def _get_grid(self, clock: Fraction) -> "_SlotGrid":
         # This runs for every sample. Converting and hashing a fraction are slow, so both are avoided.
         if type(clock) is not Fraction or clock.numerator <= 0:
-            clock = exact("clock", clock)
+            clock = as_fraction("clock", clock)
         return _make_grid(self, clock.numerator, clock.denominator)
 
     def _get_settings(self) -> dict[str, Number]:
@@ -120,11 +120,11 @@ def _make_grid(recent: Recent, clock_numerator: int, clock_denominator: int) -> 
         return _SlotGrid(recent.frames or 1, Fraction(recent.stride or 1))
 
     clock = Fraction(clock_numerator, clock_denominator)
-    seconds = exact("seconds", recent.seconds)
+    seconds = as_fraction("seconds", recent.seconds)
     if recent.frames is not None:
         return _SlotGrid(recent.frames, clock * seconds / recent.frames)
 
-    fps = clock if recent.fps is None else exact("fps", recent.fps)
+    fps = clock if recent.fps is None else as_fraction("fps", recent.fps)
     frames = seconds * fps
     if frames < 1:
         raise UsageError(
@@ -191,8 +191,10 @@ class FrameSamp(Sampler):
             tokens_per_frame: The tokens of one camera's frame.
             views: The number of cameras in the history.
         """
-        tokens = whole_number("tokens", tokens)
-        tokens_per_step = whole_number("tokens_per_frame", tokens_per_frame) * whole_number("views", views)
+        tokens = as_whole_number("tokens", tokens)
+        tokens_per_step = as_whole_number("tokens_per_frame", tokens_per_frame) * as_whole_number(
+            "views", views
+        )
         if tokens < tokens_per_step:
             raise UsageError(f"{tokens} tokens hold no frame; one frame takes {tokens_per_step}")
         return cls(tokens // tokens_per_step)

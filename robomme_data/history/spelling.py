@@ -5,8 +5,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from robomme_data.core.errors import UsageError, unknown_choice
-from robomme_data.core.wording import excerpt
+from robomme_data.core.errors import UsageError, make_choice_error
+from robomme_data.core.wording import format_excerpt
 from robomme_data.history.sampler import Sampler
 from robomme_data.history.sampler_json import list_built_in_classes
 from robomme_data.history.samplers import FrameSamp
@@ -35,14 +35,14 @@ def parse_sampler(text: str) -> Sampler:
         cause = error.msg
     except (ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
         cause = str(error).replace(".__init__", "")
-    raise UsageError(f"{excerpt(text)} is not a sampler: {cause}. {_ADVICE}")
+    raise UsageError(f"{format_excerpt(text)} is not a sampler: {cause}. {_ADVICE}")
 
 
 def _build_sampler(node: ast.expr) -> Sampler:
     call = node if isinstance(node, ast.Call) else ast.Call(func=node, args=[], keywords=[])
     name = ast.unparse(call.func)
     if name not in _CONSTRUCTORS:
-        raise unknown_choice("sampler", name, _CONSTRUCTORS)
+        raise make_choice_error("sampler", name, _CONSTRUCTORS)
     settings = {str(keyword.arg): _evaluate_setting(keyword.value) for keyword in call.keywords}
     if len(settings) < len(call.keywords):
         raise ValueError("a setting is given twice")

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Pixels, camera_rank
-from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.core.episode import Pixels, rank_camera
+from robomme_data.core.errors import UsageError, as_plain_scalar, make_choice_error
 from robomme_data.core.exports import exported
 from robomme_data.history.sampler import (
     Moment,
@@ -55,7 +55,7 @@ class TokenDrop(Sampler):
 
     def __post_init__(self) -> None:
         store_whole_numbers(self, "tokens")
-        object.__setattr__(self, "camera", plain_scalar(self.camera))
+        object.__setattr__(self, "camera", as_plain_scalar(self.camera))
         if not isinstance(self.camera, str | None):
             raise UsageError(f"camera must be the name of one camera, not {self.camera!r}")
 
@@ -65,9 +65,9 @@ class TokenDrop(Sampler):
         camera = self.camera
         if camera is None:
             # Taking the first camera would depend on the order of an observation's keys at rollout.
-            camera = min(history_cameras or available, key=camera_rank)
+            camera = min(history_cameras or available, key=rank_camera)
         if camera not in available:
-            raise unknown_choice("camera", camera, available)
+            raise make_choice_error("camera", camera, available)
         return _PatchUse(replace(self, camera=camera), camera)
 
     def slots(self, clock: Fraction) -> int:

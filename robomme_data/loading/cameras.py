@@ -11,7 +11,7 @@ from itertools import combinations
 
 from robomme_data.core import columns
 from robomme_data.core.episode import ROBOTWIN_CAMERAS, Camera
-from robomme_data.core.errors import UsageError, unknown_choice, warn_user
+from robomme_data.core.errors import UsageError, make_choice_error, warn_user
 from robomme_data.history.robot import ArrayType, Robot
 from robomme_data.history.sample import Assembly, choose_cameras
 from robomme_data.history.sampler import PixelUse
@@ -220,7 +220,7 @@ def _rename_cameras(episodes: Episodes, new_names: Mapping[str, str]) -> list[di
     recorded_names = dict.fromkeys(name for info in infos for name in info.features.camera_names)
     for old_name in new_names:
         if old_name not in recorded_names:
-            raise unknown_choice("camera in camera_names", old_name, recorded_names)
+            raise make_choice_error("camera in camera_names", old_name, recorded_names)
 
     by_dataset = []
     for info in infos:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from robomme_data.core.errors import UsageError
 from robomme_data.loading.selection import is_several
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.finding import best_of_each, dataset_sources, locate, locate_features
+from robomme_data.storage.finding import choose_best_folders, expand_sources, locate, locate_features
 from robomme_data.storage.formats.features import FeatureStore
 from robomme_data.storage.kinds import POLICY
 from robomme_data.storage.manifest import EpisodeInfo
@@ -143,8 +143,8 @@ class Episodes:
     ) -> "Episodes":
         """Open the datasets that these arguments of `load_windows` name. No episode is downloaded yet."""
         sources = source if is_several(source) and isinstance(source, Iterable) else [source]
-        located = [locate(name, *POLICY, revision=revision, fetch=False) for name in dataset_sources(sources)]
-        folders = best_of_each(located)
+        located = [locate(name, *POLICY, revision=revision, fetch=False) for name in expand_sources(sources)]
+        folders = choose_best_folders(located)
         if not folders:
             raise UsageError("name at least one dataset")
         paired_labels = None if labels is None else _pair_labels(folders, labels)
@@ -239,4 +239,4 @@ def _describe_folder(folder: Folder) -> dict[str, str]:
 
 
 def _reopen_folder(description: Mapping[str, str]) -> Folder:
-    return Folder.unchanged(Path(description["path"]), description["fingerprint"])
+    return Folder.open_unchanged(Path(description["path"]), description["fingerprint"])

@@ -30,9 +30,9 @@ class ExtraColumns:
         """Return a new array with the column's value at each step, and zeros for padding."""
         extra = next(extra for extra in ref.store.info.features.extras if extra.column == column)
         if is_image_like(column, extra.shape):
-            return ref.store.extra_rows(ref.index, extra, steps)
+            return ref.store.read_extra_rows(ref.index, extra, steps)
         cache_key = (ref.dataset, ref.index, column)
-        all_rows = self._cache.get(cache_key, lambda: ref.store.extra_rows(ref.index, extra))
+        all_rows = self._cache.get(cache_key, lambda: ref.store.read_extra_rows(ref.index, extra))
         return take_rows(all_rows, steps)
 
     def read_joined_actions(self, ref: EpisodeRef, action_columns: tuple[str, ...]) -> NDArray[np.float32]:

@@ -124,7 +124,7 @@ class FrameRequests:
 def read_encoded_frames(ref: EpisodeRef, camera: str, steps: Steps) -> list[bytes]:
     """Return the stored JPEG or PNG bytes of each step's frame, with `b""` for padding."""
     real_steps = np.unique(steps[steps >= 0]).tolist()
-    by_step = dict(zip(real_steps, ref.store.encoded(ref.index, camera, real_steps), strict=True))
+    by_step = dict(zip(real_steps, ref.store.read_encoded(ref.index, camera, real_steps), strict=True))
     return [by_step.get(step, b"") for step in steps.tolist()]
 
 

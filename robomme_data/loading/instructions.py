@@ -8,7 +8,7 @@ from ctypes import c_int64
 from multiprocessing.sharedctypes import RawValue, synchronized
 from typing import Any, Literal
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import UsageError
 from robomme_data.loading.episodes import Episodes
 from robomme_data.storage.paraphrases import PARAPHRASES_FILE, read_paraphrases
@@ -85,7 +85,7 @@ class Instructions:
         paraphrases = self._list_paraphrases(episode)
         if len(paraphrases) == 1:
             return paraphrases[0]
-        random_number = int(digest_of(self._random_seed, self.epoch.number, episode, step), 16)
+        random_number = int(digest_values(self._random_seed, self.epoch.number, episode, step), 16)
         return paraphrases[random_number % len(paraphrases)]
 
     def require_paraphrases(self, chosen: Sequence[int]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from robomme_data.core.errors import UsageError, plain_scalar, true_or_false, unknown_choice, whole_number
+from robomme_data.core.errors import UsageError, as_flag, as_plain_scalar, as_whole_number, make_choice_error
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.rollout import EncoderArgument
 from robomme_data.history.sample import Assembly, Transform
@@ -19,7 +19,7 @@ def make_buffer(
     dataset: str | int | None,
 ) -> HistoryBuffer:
     """Return the buffer for the datasets at these positions. `Windows.buffer` describes the keywords."""
-    served = _choose_datasets(reader, datasets, plain_scalar(dataset))
+    served = _choose_datasets(reader, datasets, as_plain_scalar(dataset))
     rollout_transform = _choose_transform(reader.transform, argument=transform)
     fingerprints: dict[str, str] = {}
     for position in served:
@@ -44,10 +44,12 @@ def _choose_datasets(reader: SampleReader, datasets: Sequence[int], wanted: obje
     if wanted is None:
         return datasets
     names = {position: reader.episodes.stores[position].info.name for position in datasets}
-    name_or_position = wanted if isinstance(wanted, str) else whole_number("dataset", wanted, minimum=0)
+    name_or_position = wanted if isinstance(wanted, str) else as_whole_number("dataset", wanted, minimum=0)
     chosen = [position for position, name in names.items() if name_or_position in (name, position)]
     if not chosen:
-        raise unknown_choice("dataset", wanted, [f"{name} ({position})" for position, name in names.items()])
+        raise make_choice_error(
+            "dataset", wanted, [f"{name} ({position})" for position, name in names.items()]
+        )
     return chosen
 
 
@@ -61,7 +63,7 @@ def _choose_transform(
             "these windows have a transform, so say whether a rollout applies it too: "
             "buffer(transform=True) for a normalisation, or buffer(transform=False) for an augmentation"
         )
-    return training_transform if true_or_false("transform", argument) else None
+    return training_transform if as_flag("transform", argument) else None
 
 
 def _have_same_inputs(reader: SampleReader, first: int, second: int) -> bool:

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from robomme_data.core import columns
 from robomme_data.core.arguments import Count, Flag, Unchecked, WholeNumber, checked_by
 from robomme_data.core.clocks import Clock, Number
-from robomme_data.core.errors import UsageError, true_or_false, whole_number
-from robomme_data.core.media.resize import height_and_width, require_fast_resize
-from robomme_data.history.sample import Transform, camera_names, list_names, require_transform
+from robomme_data.core.errors import UsageError, as_flag, as_whole_number
+from robomme_data.core.media.resize import as_image_size, require_fast_resize
+from robomme_data.history.sample import Transform, as_camera_names, list_names, require_transform
 from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.loading.selection import RandomSeed, is_several
 
@@ -26,11 +26,11 @@ def _check_transform(name: str, value: object) -> object:
 
 
 def _check_cameras(name: str, value: Any) -> list[str] | None:
-    return camera_names(value)
+    return as_camera_names(value)
 
 
 def _check_image_size(name: str, value: Any) -> tuple[int, int]:
-    return height_and_width(value)
+    return as_image_size(value)
 
 
 def _check_columns(name: str, value: object) -> list[str]:
@@ -51,8 +51,8 @@ def _check_action_columns(name: str, value: object) -> tuple[str, ...]:
 
 def _check_relative_actions(name: str, value: object) -> bool | list[int]:
     if not (is_several(value) and isinstance(value, Iterable)):
-        return true_or_false(name, value)
-    positions = {whole_number("a position in relative_actions", item, minimum=0) for item in value}
+        return as_flag(name, value)
+    positions = {as_whole_number("a position in relative_actions", item, minimum=0) for item in value}
     return sorted(positions)
 
 

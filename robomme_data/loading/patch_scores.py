@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.bounded_cache import BoundedCache
-from robomme_data.core.digests import digest_of
-from robomme_data.core.files import cache_folder, write_atomically
+from robomme_data.core.digests import digest_values
+from robomme_data.core.files import get_cache_folder, write_atomically
 from robomme_data.history.sampler import PixelUse, Steps
 from robomme_data.loading.episodes import EpisodeRef, Episodes
 from robomme_data.loading.frames import FrameRequests
@@ -58,8 +58,8 @@ class PatchScores:
     def _get_cache_path(self, ref: EpisodeRef, camera: str, pixels: PixelUse) -> Path:
         """Return a path that depends on everything that decides the scored pixels."""
         frame_shape = self._make_frame_requests().get_shape(ref, camera)
-        name = digest_of(ref.index, camera, frame_shape, self._options.fast_resize)[:32]
-        return cache_folder() / pixels.cache_name / ref.store.fingerprint / f"{name}.npy"
+        name = digest_values(ref.index, camera, frame_shape, self._options.fast_resize)[:32]
+        return get_cache_folder() / pixels.cache_name / ref.store.fingerprint / f"{name}.npy"
 
     def _compute(self, ref: EpisodeRef, camera: str, pixels: PixelUse, steps: Steps) -> Scores:
         score_frame = pixels.scorer()

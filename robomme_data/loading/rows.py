@@ -10,10 +10,10 @@ import datasets
 import pyarrow as pa
 from datasets.table import MemoryMappedTable, concat_tables
 
-from robomme_data.core.digests import digest_of
-from robomme_data.core.errors import unknown_choice
-from robomme_data.core.files import cache_folder, write_atomically
-from robomme_data.loading.selection import chosen_episodes
+from robomme_data.core.digests import digest_values
+from robomme_data.core.errors import make_choice_error
+from robomme_data.core.files import get_cache_folder, write_atomically
+from robomme_data.loading.selection import choose_episodes
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.finding import locate
 from robomme_data.storage.formats.arrow import ArrowStore
@@ -42,9 +42,9 @@ def load_dataset(
         A `datasets.Dataset` if `split` is given, and otherwise a `DatasetDict` with the split "train".
     """
     if split is not None and str(split) != _SPLIT:
-        raise unknown_choice("split", split, [_SPLIT])
+        raise make_choice_error("split", split, [_SPLIT])
     folder = locate(source, ARROW, revision=revision, fetch=False)
-    chosen = chosen_episodes(episodes, len(folder.info.episodes))
+    chosen = choose_episodes(episodes, len(folder.info.episodes))
     folder.fetch(None if episodes is None else chosen)
 
     store = open_store(folder)
@@ -54,7 +54,7 @@ def load_dataset(
     dataset = datasets.Dataset(
         concat_tables(tables),
         split=datasets.NamedSplit(_SPLIT),
-        fingerprint=digest_of(folder.manifest.fingerprint, list(chosen))[:16],
+        fingerprint=digest_values(folder.manifest.fingerprint, list(chosen))[:16],
     )
     if split is None:
         return datasets.DatasetDict({_SPLIT: dataset})
@@ -83,7 +83,7 @@ def _map_shard(shard: _Shard, link_folder: Path) -> MemoryMappedTable:
     With the path alone, a worker process would silently read whatever was converted there since. So the
     first replay reads the rows through the store, which checks the folder when it is unpickled.
     """
-    shard_path = shard.store.file(shard.store.target.table_name(shard.episode))
+    shard_path = shard.store.file(shard.store.target.name_table_file(shard.episode))
     table = pa.Table.from_batches(shard)
     link = link_folder / shard_path.name
     _make_link(link, shard_path, table.schema)
@@ -96,7 +96,9 @@ def _make_link_folder(folder: Folder) -> Path:
     `datasets` writes the results of `shuffle`, `filter` and `map` beside a table's file. If that file is a
     link in the cache, those results stay out of the dataset.
     """
-    link_folder = cache_folder() / "datasets" / digest_of(folder.path, folder.manifest.fingerprint)[:16]
+    link_folder = (
+        get_cache_folder() / "datasets" / digest_values(folder.path, folder.manifest.fingerprint)[:16]
+    )
     try:
         link_folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=link_folder).close()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, overload
 
 from robomme_data.core.arguments import checked_by
-from robomme_data.core.errors import UsageError, plain_scalar, whole_number
+from robomme_data.core.errors import UsageError, as_plain_scalar, as_whole_number
 from robomme_data.history.sampler import Sample
 
 
@@ -45,18 +45,18 @@ class Samples(ABC):
     def _check_index(self, index: object) -> int:
         """Return an index from 0 to `len(self) - 1`. A negative index counts from the end."""
         if type(index) is not int:
-            index = whole_number("a sample's index", index, minimum=None)
+            index = as_whole_number("a sample's index", index, minimum=None)
         count = len(self)
         if not -count <= index < count:
             raise IndexError(f"no sample {index} among {count}")
         return index % count
 
 
-def chosen_episodes(episodes: int | slice | Iterable[int] | None, count: int) -> Sequence[int]:
+def choose_episodes(episodes: int | slice | Iterable[int] | None, count: int) -> Sequence[int]:
     """Return the argument `episodes` as plain indices below `count`. None chooses all episodes."""
     if episodes is None:
         return range(count)
-    chosen = [whole_number("an episode", item, minimum=0) for item in _list_choice(episodes, count)]
+    chosen = [as_whole_number("an episode", item, minimum=0) for item in _list_choice(episodes, count)]
     for episode in chosen:
         if episode >= count:
             raise UsageError(f"there is no episode {episode}; the dataset has 0 to {count - 1}")
@@ -70,7 +70,7 @@ def is_several(choice: object) -> bool:
     """Return whether an argument is a slice or a collection. A text counts as a single value."""
     if type(choice) is int:  # This is the usual case, and it is asked for every sample.
         return False
-    plain_choice = plain_scalar(choice)
+    plain_choice = as_plain_scalar(choice)
     return isinstance(plain_choice, slice | Iterable) and not isinstance(plain_choice, str | bytes)
 
 
@@ -83,7 +83,7 @@ def _list_choice(choice: Any, count: int) -> list[Any]:
 
 def _check_slice(choice: slice) -> slice:
     start, stop, step = (
-        None if number is None else whole_number("each part of a slice", number, minimum=None)
+        None if number is None else as_whole_number("each part of a slice", number, minimum=None)
         for number in (choice.start, choice.stop, choice.step)
     )
     if step == 0:
@@ -95,7 +95,7 @@ def _check_random_seed(name: str, value: object) -> int | str | None:
     """Return a seed such that 2 and 2.0 give the same draws. A text or None is a seed too."""
     if value is None or isinstance(value, str):
         return value
-    return whole_number(name, value, minimum=None)
+    return as_whole_number(name, value, minimum=None)
 
 
 RandomSeed = Annotated[int, checked_by(_check_random_seed)]

@@ -7,8 +7,8 @@ version of NumPy. Changing what goes into a digest would change the splits of ou
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from robomme_data.core.clocks import exact
-from robomme_data.core.digests import digest_of
+from robomme_data.core.clocks import as_fraction
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import UsageError, warn_user
 from robomme_data.loading.episodes import Episodes
 from robomme_data.loading.scenes import (
@@ -26,7 +26,7 @@ def split_episodes(
     episodes: Episodes, chosen: Sequence[int], validation: float, random_seed: int, *, by_task: bool
 ) -> tuple[list[int], list[int]]:
     """Divide the chosen episodes, and return those for training and those for validation."""
-    share = float(exact("validation", validation))
+    share = float(as_fraction("validation", validation))
     if share >= 1:
         raise UsageError(f"validation is the share to hold out, so it must be below 1, not {validation}")
     refs = {episode: episodes[episode] for episode in chosen}
@@ -72,7 +72,7 @@ def _round_to_whole_scenes(drawn: set[int], scenes: Sequence[Scene], random_seed
 
     def rank_most_drawn_first(scene: set[int]) -> tuple[float, str]:
         drawn_share = len(scene & drawn) / len(scene)
-        return -drawn_share, digest_of(random_seed, min(scene))
+        return -drawn_share, digest_values(random_seed, min(scene))
 
     episode_count = sum(map(len, scenes))
     held_out = drawn.difference(*partly_drawn)
@@ -141,7 +141,7 @@ def _draw_numbers(numbers: Collection[int], share: float, random_seed: int) -> s
 
 
 def _rank_number(number: int, random_seed: int) -> str:
-    return digest_of(random_seed, ("number", number))
+    return digest_values(random_seed, ("number", number))
 
 
 def _count_held_out(share: float, count: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, exact_statistics
+from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, compute_exact_statistics
 from robomme_data.history.sampler import Steps
 from robomme_data.loading.extras import is_image_like
 from robomme_data.loading.samples import SampleReader, StoredEpisode
@@ -101,7 +101,7 @@ def _compute_exact(episode_numbers: Sequence[_EpisodeNumbers], shape: tuple[int,
         if len(values) == 0:
             continue
         count = max(count, len(values))
-        of_dimension = exact_statistics(values)
+        of_dimension = compute_exact_statistics(values)
         for name in STATISTIC_NAMES:
             statistics[name].flat[dimension] = of_dimension[name].item()
     return statistics | {"count": np.array([count])}

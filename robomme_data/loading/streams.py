@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robomme_data.core import columns
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import UsageError
 from robomme_data.core.exports import exported
-from robomme_data.history.sample import transformed
+from robomme_data.history.sample import apply_transform
 from robomme_data.history.sampler import Sample
 from robomme_data.loading.samples import SampleReader
 from robomme_data.loading.selection import Samples
@@ -115,7 +115,7 @@ class Stream(Samples):
             raise UsageError(f"rank must be from 0 to {world_size - 1}, not {rank}")
         episodes = [streamed for streamed in episodes if streamed.execution_steps]
         if seed is not None:
-            episodes.sort(key=lambda streamed: digest_of(seed, streamed.episode))
+            episodes.sort(key=lambda streamed: digest_values(seed, streamed.episode))
         rows_of_all_ranks = _deal_episodes(episodes, row_count=batch_size * world_size)
 
         self.batch_size = batch_size
@@ -156,7 +156,7 @@ class Stream(Samples):
             sample["valid"] = np.bool_(streamed.valid)
             sample[columns.IS_VIDEO_DEMO] = np.bool_(streamed.is_video_demo)
             sample[columns.ACTION_MASK] &= streamed.valid
-        return [transformed(sample, self._reader.transform) for sample in samples]
+        return [apply_transform(sample, self._reader.transform) for sample in samples]
 
     def _find_step(self, index: int) -> _StreamedStep:
         batch, row = divmod(index, self.batch_size)

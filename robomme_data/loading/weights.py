@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.errors import UsageError, plain_scalar, unknown_choice
+from robomme_data.core.errors import UsageError, as_plain_scalar, make_choice_error
 from robomme_data.loading.episodes import Episodes
 
 _PHASE_KEY = "label.phase"
@@ -73,8 +73,8 @@ def _check_weights(what: str, groups: Mapping[str, int], weights: Mapping[str, f
     checked = {}
     for name, value in weights.items():
         if name not in groups:
-            raise unknown_choice(what, name, [group for group in groups if group != _NO_PHASE])
-        weight = plain_scalar(value)
+            raise make_choice_error(what, name, [group for group in groups if group != _NO_PHASE])
+        weight = as_plain_scalar(value)
         if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
             raise UsageError(f"the weight of {name} must be 0 or more, not {value!r}")
         checked[name] = float(weight)

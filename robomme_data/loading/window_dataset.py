@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from robomme_data.core.arguments import Count, Flag, Integer, Unchecked, WholeNumber, check_arguments
 from robomme_data.core.errors import UsageError
 from robomme_data.core.exports import exported
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.robot import Robot
 from robomme_data.history.rollout import EncoderArgument
-from robomme_data.history.sample import Transform, transformed
+from robomme_data.history.sample import Transform, apply_transform
 from robomme_data.history.sampler import Sample, Sampler, Steps
 from robomme_data.loading.episodes import Episodes
 from robomme_data.loading.instructions import Epoch
@@ -96,7 +96,7 @@ class Windows(Samples):
         """
         self._require_execution_step(episode, step)
         (sample,) = self._reader.read([(episode, step)])
-        return transformed(sample, self._reader.transform)
+        return apply_transform(sample, self._reader.transform)
 
     @check_arguments
     def history_steps(self, episode: Integer, step: Integer) -> Steps:
@@ -282,7 +282,7 @@ class Windows(Samples):
 
     def __repr__(self) -> str:
         names = ", ".join(store.info.name for store in self._reader.episodes.stores)
-        size = f"{counted(len(self), 'sample')} in {counted(len(self._episodes), 'episode')}"
+        size = f"{format_count(len(self), 'sample')} in {format_count(len(self._episodes), 'episode')}"
         clocks = " and ".join(map(str, self._list_clocks()))
         return f"Windows({names}: {size}; {self._describe_history()}; clock {clocks} steps/s)"
 
@@ -293,7 +293,7 @@ class Windows(Samples):
             return "no history"
         longest = max(self._episodes, key=lambda episode: self._reader.episodes[episode].info.length)
         clock = self._reader.assemblies[self._reader.episodes[longest].dataset].clock
-        slots = counted(history.slots(clock), "slot")
+        slots = format_count(history.slots(clock), "slot")
         if history.oracle:
             slots += ", oracle"
         span = history.span(clock)
@@ -301,7 +301,7 @@ class Windows(Samples):
         if span is None:
             span = self._measure_last_span(history, longest)
             wording = "reaching back up to"
-        return f"{history!r}: {slots}, {wording} {counted(span, 'step')} = {float(span / clock):.1f} s"
+        return f"{history!r}: {slots}, {wording} {format_count(span, 'step')} = {float(span / clock):.1f} s"
 
     def _measure_last_span(self, history: Sampler, episode: int) -> int:
         """Return how many steps the episode's last window goes back, without reading any data."""
@@ -314,7 +314,7 @@ class Windows(Samples):
 
     def _read(self, indices: Sequence[int]) -> list[Sample]:
         samples = self._reader.read([self._find_step(index) for index in indices])
-        return [transformed(sample, self._reader.transform) for sample in samples]
+        return [apply_transform(sample, self._reader.transform) for sample in samples]
 
     def _find_step(self, index: int) -> tuple[int, int]:
         position = int(self._first_samples.searchsorted(index, side="right")) - 1
@@ -351,7 +351,7 @@ class Windows(Samples):
     def _require_episode(self, episode: int) -> None:
         if episode not in self._steps_by_episode:
             raise IndexError(
-                f"episode {episode} is not among these {counted(len(self._episodes), 'episode')}"
+                f"episode {episode} is not among these {format_count(len(self._episodes), 'episode')}"
             )
 
     def _require_step(self, episode: int, step: int) -> None:

@@ -15,7 +15,7 @@ from robomme_data.loading.instructions import Epoch
 from robomme_data.loading.options import WindowOptions
 from robomme_data.loading.relative_actions import require_joint_targets
 from robomme_data.loading.samples import SampleReader
-from robomme_data.loading.selection import chosen_episodes
+from robomme_data.loading.selection import choose_episodes
 from robomme_data.loading.window_dataset import Windows
 
 __all__ = ["Windows", "load_windows"]
@@ -124,7 +124,7 @@ def load_windows(
 
     all_episodes = Episodes.find(source, revision, labels, features)
     reader = SampleReader(all_episodes, options, Epoch())
-    chosen = chosen_episodes(episodes, len(all_episodes))
+    chosen = choose_episodes(episodes, len(all_episodes))
     all_episodes.fetch(None if episodes is None else chosen)
 
     # These checks read the episodes' files, so they come after the download.

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from robomme_data.core.files import INCOMING, Checksum, move_atomically, write_atomically
 from robomme_data.pipeline.conversion.workspace import Workspace
-from robomme_data.pipeline.targets import target_of
+from robomme_data.pipeline.targets import get_target
 from robomme_data.storage import kinds
-from robomme_data.storage.cards.card import unfinished_card
+from robomme_data.storage.cards.card import render_unfinished_card
 from robomme_data.storage.manifest import CARD_FILE, MANIFEST_FILE, Manifest, read_manifest
 
 
@@ -52,7 +52,7 @@ class FolderWriter:
             self.manifest = None
         self._workspace = workspace
         self._command = "embed" if kinds.is_features(kind) else "convert"
-        self._entry_points = (*target_of(kind).entry_points, CARD_FILE)
+        self._entry_points = (*get_target(kind).entry_points, CARD_FILE)
         self._recorded_at_ns = 0
         if self.manifest and trust_dates:
             self._recorded_at_ns = (path / MANIFEST_FILE).stat().st_mtime_ns
@@ -110,7 +110,9 @@ class FolderWriter:
             # A new folder is built aside and renamed, so that it never exists without its marks.
             folder = self.path if self.path.is_dir() else self._workspace.make_temporary_path()
             write_atomically(folder / MANIFEST_FILE, unfinished.to_bytes(), self._workspace.scratch)
-            write_atomically(folder / CARD_FILE, unfinished_card(self._command), self._workspace.scratch)
+            write_atomically(
+                folder / CARD_FILE, render_unfinished_card(self._command), self._workspace.scratch
+            )
             if folder != self.path:
                 folder.replace(self.path)
         self._set_manifest(unfinished)

@@ -7,27 +7,30 @@ from fractions import Fraction
 from pathlib import Path
 
 from robomme_data.auditing.analysis import Analysis
-from robomme_data.core.arguments import as_path
 from robomme_data.core.episode import Pixels, Schema
-from robomme_data.core.errors import Problem
-from robomme_data.core.wording import counted
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.core.errors import Problem, as_path
+from robomme_data.core.wording import format_count
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode, make_plans
-from robomme_data.pipeline.conversion.preflight import frame_problems, shard_bytes, video_bytes
+from robomme_data.pipeline.conversion.preflight import (
+    estimate_shard_bytes,
+    estimate_video_bytes,
+    find_frame_problems,
+)
 from robomme_data.pipeline.conversion.preview import (
     SheetRows,
     preview_episode,
     preview_source,
     write_contact_sheet,
 )
-from robomme_data.pipeline.conversion.questions import open_questions
+from robomme_data.pipeline.conversion.questions import find_open_questions
 from robomme_data.pipeline.conversion.selection import discover_selected
 from robomme_data.sources.custom import Reader
 from robomme_data.sources.discovery import open_tree
 from robomme_data.sources.source import TO_ANALYSIS
 from robomme_data.sources.survey import Surveyor
 from robomme_data.sources.tree import Tree
-from robomme_data.storage.dataset import Dataset, Folder, datasets_of, folders_in
+from robomme_data.storage.dataset import Dataset, Folder, find_folders, group_into_datasets
 from robomme_data.storage.kinds import ARROW, LEROBOT, POLICY
 from robomme_data.storage.registry import open_store
 
@@ -52,7 +55,7 @@ class ColorFinding:
     evidence: str
 
     def __str__(self) -> str:
-        return f"{self.order} in {counted(self.episodes, 'episode')} ({self.rule}): {self.evidence}"
+        return f"{self.order} in {format_count(self.episodes, 'episode')} ({self.rule}): {self.evidence}"
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ def inspect(
     Returns:
         An `Inspection`. Faults in the data are not raised, so look at its `problems`.
     """
-    options = Options(
+    options = ConversionOptions(
         task_spec=task_spec,
         task=task,
         drop=drop,
@@ -151,29 +154,33 @@ def inspect(
     )
     path = as_path("path", path)
     sheet = None if preview is None else as_path("preview", preview)
-    if folders := folders_in(path):
+    if folders := find_folders(path):
         return _inspect_output(folders, sheet)
     return _inspect_source(path, options, sheet, every_frame=every_frame)
 
 
-def _inspect_source(path: Path, options: Options, sheet: Path | None, *, every_frame: bool) -> Inspection:
+def _inspect_source(
+    path: Path, options: ConversionOptions, sheet: Path | None, *, every_frame: bool
+) -> Inspection:
     with open_tree(path, reader=options.reader) as tree:
         planning = make_plans(discover_selected(tree, options), options, Surveyor(tree))
         if sheet and planning.plans:
             write_contact_sheet(_preview_plans(planning.plans[:_MAX_PREVIEWS], tree), sheet)
         problems = list(planning.all_problems)
         for plan in planning.plans:
-            problems += open_questions(plan, tree.unpacker)
+            problems += find_open_questions(plan, tree.unpacker)
         if every_frame:
-            problems += frame_problems(planning.plans, tree.unpacker)
+            problems += find_frame_problems(planning.plans, tree.unpacker)
     descriptions = [_describe_plan(plan) for plan in planning.plans]
     return Inspection(is_output=False, datasets=descriptions, notices=planning.all_notices, problems=problems)
 
 
 def _preview_plans(plans: Sequence[Plan], tree: Tree) -> SheetRows:
     rows: SheetRows = {}
-    for piece in tree.unpacker.pieces(plans, lambda plan: plan.episodes[0].survey.location.files):
-        for plan in piece.ready:
+    for unpacked in tree.unpacker.unpack_in_batches(
+        plans, lambda plan: plan.episodes[0].survey.location.files
+    ):
+        for plan in unpacked.ready:
             rows |= preview_source(plan, plan.episodes[0])
     return rows
 
@@ -188,13 +195,13 @@ def _describe_plan(plan: Plan) -> Description:
         synthetic=any(survey.provenance.synthetic for survey in surveys),
         specs=sorted({episode.identity.spec.name for episode in episodes if episode.identity.spec}),
         lengths=[survey.recording.length for survey in surveys],
-        features=plan.features,
+        features=plan.schema,
         clocks=plan.clocks,
         colors=_merge_findings(map(_predict_color, episodes)),
-        fields=plan.field_destinations() | sidecar_destinations,
+        fields=plan.find_field_destinations() | sidecar_destinations,
         sizes={
-            ARROW: round(sum(shard_bytes(episode, plan.features, "png") for episode in episodes)),
-            LEROBOT: round(sum(video_bytes(episode, plan.features) for episode in episodes)),
+            ARROW: round(sum(estimate_shard_bytes(episode, plan.schema, "png") for episode in episodes)),
+            LEROBOT: round(sum(estimate_video_bytes(episode, plan.schema) for episode in episodes)),
         },
     )
 
@@ -222,13 +229,13 @@ def _inspect_output(folders: Sequence[Folder], sheet: Path | None) -> Inspection
     requested_paths = {folder.path for folder in folders}
     datasets = []
     problems = []
-    for dataset in datasets_of(folders):
+    for dataset in group_into_datasets(folders):
         usable = []
         for folder in dataset.folders:
             # A sibling is read only to tell whether a folder is stale.
             if folder.path not in requested_paths:
                 continue
-            folder_problems = dataset.problems_of(folder)
+            folder_problems = dataset.list_folder_problems(folder)
             problems += folder_problems
             if not folder_problems:
                 usable.append(folder)
@@ -270,7 +277,7 @@ def _describe_output(dataset: Dataset) -> Description:
 
 
 def _preview_output(dataset: Dataset) -> SheetRows:
-    folder = dataset.current(POLICY)
+    folder = dataset.find_current(POLICY)
     if folder is None:
         return {}
     store = open_store(folder)

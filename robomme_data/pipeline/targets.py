@@ -8,16 +8,16 @@ from typing import Any
 
 from robomme_data.answers.mem0 import Mem0Target
 from robomme_data.answers.writer import AnalysisFolder
-from robomme_data.storage.formats.features import FeatureFolder
+from robomme_data.storage.formats.features import FeatureTarget
 from robomme_data.storage.formats.target import Target
-from robomme_data.storage.kinds import family
+from robomme_data.storage.kinds import get_family
 from robomme_data.storage.registry import ROW_TARGETS
 
 # `Mem0Target` takes the place of `Mem0Layout`, which has the same kind but no labels.
-_ALL: tuple[Target[Any], ...] = (*ROW_TARGETS, Mem0Target(), AnalysisFolder(), FeatureFolder())
+_ALL: tuple[Target[Any], ...] = (*ROW_TARGETS, Mem0Target(), AnalysisFolder(), FeatureTarget())
 TARGETS = {target.kind: target for target in _ALL}
 
 
-def target_of(kind: str) -> Target[Any]:
+def get_target(kind: str) -> Target[Any]:
     """Return the target for a folder's kind, such as "arrow" or "features_dino"."""
-    return TARGETS[family(kind)]
+    return TARGETS[get_family(kind)]

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import astuple, dataclass
 from pathlib import Path, PurePosixPath
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import ENCODING_VERSION
 from robomme_data.sources.archives import (
@@ -20,7 +20,7 @@ from robomme_data.sources.archives import (
     is_archive,
     is_zip,
     read_members,
-    unpacked_name,
+    strip_archive_suffix,
 )
 from robomme_data.sources.files import File, FileNames, Role, is_ignored
 from robomme_data.sources.scratch import ScratchSpace
@@ -54,8 +54,8 @@ class ArchiveIndexer:
 
     def index(self, archive: File) -> ArchiveIndex:
         """Return the index of `archive`. A fault of the archive is in the index, and is not raised."""
-        path_digest = digest_of(archive.path)[:16]
-        state_digest = digest_of(archive.state, ENCODING_VERSION)[:16]
+        path_digest = digest_values(archive.path)[:16]
+        state_digest = digest_values(archive.state, ENCODING_VERSION)[:16]
         stored_folder = self._scratch.shared_folder / f"{path_digest}-{state_digest}"
         new_folder = self._scratch.run_folder / f"{path_digest}-texts"
 
@@ -85,14 +85,14 @@ class ArchiveIndexer:
         if is_archive(name):  # An inner archive is never opened. It is listed so that it can be reported.
             return Role.SIDE
         # The role may depend on the folder, and `video.zip` stands for a folder called `video`.
-        return self._names.role(unpacked_name(archive.path) / name)
+        return self._names.role(strip_archive_suffix(archive.path) / name)
 
     def _find_namesake(self, archive: File) -> Member | None:
         """Return the first member of a tar file that is named after it, as `BinFill.h5.tar.xz` is.
 
         Such an archive is assumed to have no other member, which saves one pass over tens of gigabytes.
         """
-        expected = PurePosixPath(unpacked_name(archive.path))
+        expected = PurePosixPath(strip_archive_suffix(archive.path))
         is_named_after_a_task_file = self._names.role(expected) and self._names.task(expected)
         if is_zip(archive.path) or not is_named_after_a_task_file:
             return None

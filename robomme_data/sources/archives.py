@@ -20,8 +20,8 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import byte_size
-from robomme_data.sources.files import File, lfs_pointer_problem
+from robomme_data.core.wording import format_size
+from robomme_data.sources.files import File, detect_lfs_pointer
 
 MAX_EXPANSION = 500  # RoboMME's recordings expand about 70 times.
 FREE_EXPANSION_BYTES = 256 << 20  # An archive of any size may expand to this size.
@@ -79,7 +79,7 @@ def is_one_compressed_file(path: PurePath) -> bool:
     return path.suffix.lower() in _COMPRESSION_SUFFIXES and not is_archive(path.with_suffix(""))
 
 
-def unpacked_name(archive: PurePath) -> str:
+def strip_archive_suffix(archive: PurePath) -> str:
     """Return the name of an archive without its suffix: `BinFill.h5` for `BinFill.h5.tar.xz`."""
     return _SUPPORTED_SUFFIX.sub("", archive.name) or "_"
 
@@ -166,8 +166,8 @@ def _find_fault_in_name(name: PurePosixPath, seen_names: set[str]) -> str | None
 def _find_exceeded_limit(archive: File, entry: _StoredEntry, unpacked_bytes: int, count: int) -> str | None:
     if unpacked_bytes > FREE_EXPANSION_BYTES and unpacked_bytes > MAX_EXPANSION * archive.size:
         return (
-            f"with its {byte_size(entry.size)}, the archive expands past the limit of "
-            f"{MAX_EXPANSION} times its size of {byte_size(archive.size)}"
+            f"with its {format_size(entry.size)}, the archive expands past the limit of "
+            f"{MAX_EXPANSION} times its size of {format_size(archive.size)}"
         )
     if count > MAX_MEMBERS:
         return f"is past the limit of {MAX_MEMBERS:,} members"
@@ -177,7 +177,7 @@ def _find_exceeded_limit(archive: File, entry: _StoredEntry, unpacked_bytes: int
 def _read_entries(archive: File, file: BufferedReader) -> Iterator[_StoredEntry]:
     # The content tells the format, because a browser may decompress a download and keep its name.
     head = file.peek(512)
-    if problem := lfs_pointer_problem(archive.path, head):
+    if problem := detect_lfs_pointer(archive.path, head):
         raise DataError(problem)
     if head.startswith(_ZIP_SIGNATURE):
         return _read_zip_entries(file)

@@ -16,14 +16,14 @@ from robomme_data.core.episode import Camera, StoredFrame
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_EPISODE_STEPS, MAX_INSTRUCTION_BYTES, MAX_VECTOR_WIDTH
 from robomme_data.core.media.images import FrameError, read_header, require_size_within_limit
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 
 CAMERA_NAME = re.compile(r"\w[\w-]{0,63}")  # A camera's name becomes the name of a folder.
 
-Error = Callable[[str], DataError]
+ErrorFactory = Callable[[str], DataError]
 
 
-def require_length(steps: int, make_error: Error, minimum: int = 1) -> None:
+def require_length(steps: int, make_error: ErrorFactory, minimum: int = 1) -> None:
     """Raise `DataError` if an episode has too few or too many steps."""
     if steps < minimum:
         raise make_error(f"holds {steps} steps, too few to pair a state with an action")
@@ -31,21 +31,21 @@ def require_length(steps: int, make_error: Error, minimum: int = 1) -> None:
         raise make_error(f"holds {steps:,} steps; the limit is {MAX_EPISODE_STEPS:,}")
 
 
-def require_short_instruction(text: str, make_error: Error) -> None:
+def require_short_instruction(text: str, make_error: ErrorFactory) -> None:
     """Raise `DataError` if an instruction is too long."""
     size = len(text.encode())
     if size > MAX_INSTRUCTION_BYTES:
         raise make_error(f"the instruction takes {size:,} bytes; the limit is {MAX_INSTRUCTION_BYTES:,}")
 
 
-def require_finite(values: NDArray[Any], make_error: Error) -> None:
+def require_finite(values: NDArray[Any], make_error: ErrorFactory) -> None:
     """Raise `DataError` if an array of shape (steps, width) holds NaN or infinity."""
     bad_steps = np.flatnonzero(~np.isfinite(values).all(axis=1)).tolist()
     if bad_steps:
-        raise make_error(f"NaN or infinity at frame {number_ranges(bad_steps)}")
+        raise make_error(f"NaN or infinity at frame {format_ranges(bad_steps)}")
 
 
-def checked_vectors(values: NDArray[Any], make_error: Error) -> NDArray[np.float32]:
+def to_vectors(values: NDArray[Any], make_error: ErrorFactory) -> NDArray[np.float32]:
     """Check the states or actions of an episode, and return them as float32 of shape (steps, width)."""
     if not 0 < values[0].size <= MAX_VECTOR_WIDTH:
         raise make_error(f"rows have shape {values.shape[1:]}; the limit is 1 to {MAX_VECTOR_WIDTH} numbers")
@@ -55,14 +55,14 @@ def checked_vectors(values: NDArray[Any], make_error: Error) -> NDArray[np.float
     return vectors
 
 
-def names_for(declared: tuple[str, ...], width: int, stem: str) -> tuple[str, ...]:
+def name_dimensions(declared: tuple[str, ...], width: int, stem: str) -> tuple[str, ...]:
     """Return the declared names if each dimension has a different one, else names like `state_0`."""
     if len(declared) == len(set(declared)) == width:
         return declared
     return tuple(f"{stem}_{index}" for index in range(width))
 
 
-def demonstration_length(flags: NDArray[Any], make_error: Callable[[int, str], DataError]) -> int:
+def count_demonstration_steps(flags: NDArray[Any], make_error: Callable[[int, str], DataError]) -> int:
     """Count the steps of the video demonstration. Raise `DataError` unless they all come first.
 
     Args:
@@ -80,7 +80,7 @@ def demonstration_length(flags: NDArray[Any], make_error: Callable[[int, str], D
     return execution_start
 
 
-def camera_of(name: str, first_frame: StoredFrame) -> Camera:
+def describe_camera(name: str, first_frame: StoredFrame) -> Camera:
     """Describe a camera by its first frame. Raise `FrameError` if that frame cannot be used."""
     if isinstance(first_frame, bytes):
         header = read_header(first_frame)
@@ -94,7 +94,7 @@ def camera_of(name: str, first_frame: StoredFrame) -> Camera:
     return Camera(name, height, width)
 
 
-class Faults:
+class EpisodeFaults:
     """This collects the faults of one episode, so that all of them can be reported at once.
 
     Attributes:

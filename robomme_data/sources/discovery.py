@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import number_ranges
-from robomme_data.sources.archives import is_archive, unpacked_name
+from robomme_data.core.wording import format_ranges
+from robomme_data.sources.archives import is_archive, strip_archive_suffix
 from robomme_data.sources.custom import Reader
 from robomme_data.sources.files import Role
-from robomme_data.sources.lerobot.source import LeRobot, dataset_roots
+from robomme_data.sources.lerobot.source import LeRobotSource, find_dataset_roots
 from robomme_data.sources.reader_source import make_reader_source
 from robomme_data.sources.robomme import RoboMME
 from robomme_data.sources.robotwin.source import RoboTwin
@@ -20,7 +20,7 @@ from robomme_data.sources.tree import Tree
 from robomme_data.sources.unpacking import Unpacker
 
 # Each file goes to the first source in this list that takes it for an episode file.
-SOURCES: list[Source] = [RoboMME(), RoboTwin(), LeRobot()]
+SOURCES: list[Source] = [RoboMME(), RoboTwin(), LeRobotSource()]
 
 _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a zip or tar file"
 
@@ -80,7 +80,7 @@ def discover(tree: Tree, selection: Selection) -> Discovery:
 
     # An archive that we cannot open is a problem beside a collection, and only a notice elsewhere.
     stray_archives = []
-    for archive in filter(path_filter.is_selected, tree.unopened_archives()):
+    for archive in filter(path_filter.is_selected, tree.list_unopened_archives()):
         shown_path = tree.files[archive].path
         if any(_may_belong_to(archive, collection, tree) for collection in collections):
             advice = "It may hold episodes or labels. Unpack it first, or pass --skip-bad."
@@ -98,7 +98,7 @@ def discover(tree: Tree, selection: Selection) -> Discovery:
     return Discovery(collections, problems, [*tree.notices, *copy_notices, *archive_notices])
 
 
-def tasks_named_by_paths(tree: Tree) -> set[str]:
+def list_possible_tasks(tree: Tree) -> set[str]:
     """Return every folder or file name that could be the name of a task. No archive is opened for this."""
     names = set()
     for path in tree.files:
@@ -107,9 +107,9 @@ def tasks_named_by_paths(tree: Tree) -> set[str]:
     return names
 
 
-def none_selected(path: Path, numbers: Iterable[int]) -> Problem:
+def describe_empty_selection(path: Path, numbers: Iterable[int]) -> Problem:
     """Return the problem to report if `--episodes` selects none of the episode `numbers` at `path`."""
-    return Problem(path, f"--episodes selects none of its episodes, which are {number_ranges(numbers)}")
+    return Problem(path, f"--episodes selects none of its episodes, which are {format_ranges(numbers)}")
 
 
 class _PathFilter:
@@ -120,7 +120,7 @@ class _PathFilter:
         self._tasks = set(selection.tasks)
         self._episodes = selection.episodes
         # If no path names a selected task, any file may hold that task.
-        self._paths_name_all_tasks = bool(self._tasks) and self._tasks <= tasks_named_by_paths(tree)
+        self._paths_name_all_tasks = bool(self._tasks) and self._tasks <= list_possible_tasks(tree)
 
     def has_selected_task(self, path: Path) -> bool:
         if not self._paths_name_all_tasks:
@@ -138,7 +138,7 @@ def _list_names_in_path(path: Path, tree: Tree) -> set[str]:
     names = set(path.relative_to(tree.source).parts[:-1])
     task = tree.names.task(path)
     if not task and is_archive(path):
-        task = unpacked_name(path)
+        task = strip_archive_suffix(path)
     if task:
         names.add(task)
     return names
@@ -155,9 +155,9 @@ def _find_collections(
     for source, paths in paths_by_source.items():
         if source.is_copy and has_originals:
             notices = [
-                f"{tree.shown(root)}: a LeRobot dataset beside other episodes was left out. "
+                f"{tree.get_display_path(root)}: a LeRobot dataset beside other episodes was left out. "
                 "Name it to convert it."
-                for root in dataset_roots(tree)
+                for root in find_dataset_roots(tree)
             ]
         else:
             collections += source.find(tree, paths, selection)
@@ -166,9 +166,9 @@ def _find_collections(
 
 def _get_sort_key(collection: Collection) -> tuple[Path, Path]:
     episode_folder = collection.folders[-1]
-    if not collection.parts:
+    if not collection.file_sets:
         return episode_folder, Path("/")
-    first_file_set = collection.parts[0]
+    first_file_set = collection.file_sets[0]
     return episode_folder, first_file_set.files[0].path
 
 
@@ -210,7 +210,7 @@ def _assign_archive_problems(
 
 def _may_belong_to(archive: Path, collection: Collection, tree: Tree) -> bool:
     """Return whether the archive may hold episodes or labels of the collection."""
-    for file_set in collection.parts:
+    for file_set in collection.file_sets:
         if any(file.path.is_relative_to(archive) for file in file_set.files):
             return True
     names_other_task = tree.names.task(archive) not in (None, collection.task_paths[0].task)
@@ -221,7 +221,7 @@ def _explain_empty_tree(tree: Tree, selection: Selection) -> Problem:
     archive_numbers = [tree.names.number(path) for path in tree.files if is_archive(path)]
     numbers = [number for number in archive_numbers if number is not None]
     if numbers and selection.episodes is not None:
-        return none_selected(tree.source, numbers)
+        return describe_empty_selection(tree.source, numbers)
 
     sources: Sequence[Source] = tree.names.sources
     suffixes: list[str] = []

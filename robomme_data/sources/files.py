@@ -43,7 +43,7 @@ def is_ignored(name: str) -> bool:
     return name.startswith(".") or name in _IGNORED_FOLDERS
 
 
-def lfs_pointer_problem(path: Path, head: bytes, key: str = "") -> Problem | None:
+def detect_lfs_pointer(path: Path, head: bytes, key: str = "") -> Problem | None:
     """Return a problem if `head`, the first bytes of a file, shows that the file is a Git LFS pointer."""
     if head.startswith(b"version https://git-lfs"):
         return Problem(path, "a Git LFS pointer, not the data", key, "Run `git lfs pull`.")

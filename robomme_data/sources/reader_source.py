@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.annotations import Annotations, Segment
-from robomme_data.core.clocks import exact
-from robomme_data.core.digests import digest_of
+from robomme_data.core.clocks import as_fraction
+from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import (
     FrameSeries,
     Paraphrases,
@@ -24,24 +24,24 @@ from robomme_data.core.episode import (
     StoredFrame,
     Tables,
     Trajectory,
-    camera_rank,
+    rank_camera,
 )
 from robomme_data.core.errors import (
     DataError,
     Problem,
     UsageError,
-    plain_scalar,
-    unknown_choice,
-    whole_number,
+    as_plain_scalar,
+    as_whole_number,
+    make_choice_error,
 )
 from robomme_data.core.limits import MAX_CAMERAS
 from robomme_data.sources.checks import (
     CAMERA_NAME,
-    camera_of,
-    checked_vectors,
-    names_for,
+    describe_camera,
+    name_dimensions,
     require_length,
     require_short_instruction,
+    to_vectors,
 )
 from robomme_data.sources.custom import EpisodeData, Reader
 from robomme_data.sources.files import File, Role
@@ -49,15 +49,15 @@ from robomme_data.sources.source import (
     TO_ANALYSIS,
     Collection,
     ColorVerdict,
-    Episode,
+    FileSet,
     Location,
-    Part,
     Provenance,
     Selection,
     Source,
+    SourceEpisode,
     TaskPath,
 )
-from robomme_data.sources.text import first_wording, parse_free_text, parse_wordings
+from robomme_data.sources.text import get_first_wording, parse_free_text, parse_wordings
 from robomme_data.sources.tree import Tree
 
 _ENTRY_POINT_GROUP = "robomme_data.readers"
@@ -82,7 +82,7 @@ def _load_reader(name: str) -> object:
     elif _MODULE_AND_CLASS.fullmatch(name):
         entry_point = EntryPoint(name="", value=name, group="")
     else:
-        raise unknown_choice("--reader", name, [*sorted(installed.names), "MODULE:CLASS"])
+        raise make_choice_error("--reader", name, [*sorted(installed.names), "MODULE:CLASS"])
     try:
         loaded = entry_point.load()
         return loaded() if isinstance(loaded, type) else loaded
@@ -120,30 +120,30 @@ class _ReaderSource(Source):
         for task, files_by_key in files_by_task_and_key.items():
             yield Collection(
                 source=self,
-                root=tree.shown(first_folders[task]),
+                root=tree.get_display_path(first_folders[task]),
                 folders=(first_folders[task],),
-                parts=[Part(tuple(files)) for files in files_by_key.values()],
+                file_sets=[FileSet(tuple(files)) for files in files_by_key.values()],
                 task_paths=[TaskPath(task)],
             )
 
-    def episodes_in(self, file_set: Part) -> list[Location]:
+    def list_episodes(self, file_set: FileSet) -> list[Location]:
         with self._reporting_errors(file_set.files[0].path):
             listed = self._reader.episodes(_index_by_name(file_set.files))
-            numbers = [whole_number("an episode's number", number, minimum=0) for number in listed]
+            numbers = [as_whole_number("an episode's number", number, minimum=0) for number in listed]
         return [Location(file_set.files, number, f"episode {number}") for number in numbers]
 
     @contextmanager
-    def open(self, location: Location) -> Iterator[Episode]:
+    def open(self, location: Location) -> Iterator[SourceEpisode]:
         reporting_errors = partial(self._reporting_errors, location.file, location.group)
         with ExitStack() as stack:
             with reporting_errors():
                 opening = self._reader.open(_index_by_name(location.files), location.number or 0)
                 checker = _EpisodeChecker(stack.enter_context(opening), location, reporting_errors)
                 trajectory = checker.make_trajectory()
-            yield Episode(trajectory, self._make_provenance(trajectory), checker.make_annotations)
+            yield SourceEpisode(trajectory, self._make_provenance(trajectory), checker.make_annotations)
 
     def _make_provenance(self, trajectory: Trajectory) -> Provenance:
-        image_columns = [columns.image(camera) for camera in trajectory.features.camera_names]
+        image_columns = [columns.image(camera) for camera in trajectory.schema.camera_names]
         fields = {column: column for column in (columns.STATE, columns.ACTION, *image_columns)}
         fields |= dict.fromkeys(("seed", "scene", "subtasks"), TO_ANALYSIS)
         return Provenance(
@@ -187,8 +187,8 @@ def _digest_reader(reader: Reader) -> str:
         source_code = [Path(inspect.getfile(user_class)).read_bytes() for user_class in user_classes]
     except (OSError, TypeError):
         # A class from a notebook has no file. Its code is in the pickle instead.
-        return digest_of([pickled])
-    return digest_of([cloudpickle.dumps(vars(reader)), *source_code])
+        return digest_values([pickled])
+    return digest_values([cloudpickle.dumps(vars(reader)), *source_code])
 
 
 class _EpisodeChecker:
@@ -214,14 +214,14 @@ class _EpisodeChecker:
             robot_type=_to_text(data.robot_type),
             state_names=self._name_dimensions("state", data.state_names, tables.state),
             action_names=self._name_dimensions("action", data.action_names, tables.action),
-            cameras=tuple(camera_of(name, series.read(0, 1)[0]) for name, series in frames.items()),
+            cameras=tuple(describe_camera(name, series.read(0, 1)[0]) for name, series in frames.items()),
             has_video_demo=data.demonstration_steps is not None,
         )
         return Trajectory(
             length=self._length,
-            instruction=first_wording(wordings),
-            features=schema,
-            clocks={"declared": exact("fps", data.fps)},
+            instruction=get_first_wording(wordings),
+            schema=schema,
+            clocks={"declared": as_fraction("fps", data.fps)},
             tables=lambda: tables,
             frames=frames,
             extras={},
@@ -235,7 +235,7 @@ class _EpisodeChecker:
             seed = None
             if data.seed is not None:
                 # The analysis table stores seeds as int64, and this raises an error for a larger one.
-                seed = int(np.int64(whole_number("seed", data.seed, minimum=None)))
+                seed = int(np.int64(as_whole_number("seed", data.seed, minimum=None)))
             # The round trip refuses anything that is not a JSON value.
             scene = json.loads(json.dumps(_to_python(dict(data.scene or {}))))
         return Annotations(seed, scene, segments)
@@ -248,10 +248,10 @@ class _EpisodeChecker:
         require_length(self._length, partial(self._make_error, "state"))
         if len(data.action) != self._length:
             raise self._make_error("action", f"has {len(data.action)} rows, and the state has {self._length}")
-        state = checked_vectors(np.asarray(data.state, float), partial(self._make_error, "state"))
-        action = checked_vectors(np.asarray(data.action, float), partial(self._make_error, "action"))
+        state = to_vectors(np.asarray(data.state, float), partial(self._make_error, "state"))
+        action = to_vectors(np.asarray(data.action, float), partial(self._make_error, "action"))
 
-        demonstration_steps = whole_number("demonstration_steps", data.demonstration_steps or 0, minimum=0)
+        demonstration_steps = as_whole_number("demonstration_steps", data.demonstration_steps or 0, minimum=0)
         if demonstration_steps >= self._length:
             cause = (
                 f"is {demonstration_steps}, and the episode has {self._length} steps, "
@@ -263,7 +263,7 @@ class _EpisodeChecker:
     def _name_dimensions(self, field: str, declared: Sequence[str], vectors: NDArray[Any]) -> tuple[str, ...]:
         width = vectors.shape[1]
         declared_names = tuple(_to_text(name) for name in declared)
-        names = names_for(declared_names, width, field)
+        names = name_dimensions(declared_names, width, field)
         if declared_names and names != declared_names:
             raise self._make_error(f"{field}_names", f"must be {width} different names")
         return names
@@ -282,7 +282,7 @@ class _EpisodeChecker:
             raise self._make_error("cameras", cause)
         return {
             name: FrameSeries(f"{self._location.group}: {name}", partial(self._read_frames, cameras[name]))
-            for name in sorted(cameras, key=camera_rank)
+            for name in sorted(cameras, key=rank_camera)
         }
 
     def _read_frames(self, get_frame: Callable[[int], Any], start: int, stop: int) -> list[StoredFrame]:
@@ -306,9 +306,9 @@ def _copy_frame(frame: Any) -> StoredFrame:
 
 def _to_text(value: Any) -> str:
     """Turn a name or a label into text. Of several wordings, take the first."""
-    value = plain_scalar(value)
+    value = as_plain_scalar(value)
     if isinstance(value, bytes | list | tuple | Mapping | np.ndarray):
-        return first_wording(parse_wordings(value))
+        return get_first_wording(parse_wordings(value))
     return str(value)
 
 

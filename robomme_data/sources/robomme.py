@@ -24,10 +24,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.annotations import Annotations, Segment, StepLabels, segments_of
+from robomme_data.core.annotations import Annotations, Segment, StepLabels, find_segments
 from robomme_data.core.episode import Camera, Extra, FrameSeries, Schema, StoredFrame, Tables, Trajectory
 from robomme_data.core.errors import DataError
-from robomme_data.sources.checks import Faults, demonstration_length, require_finite, require_length
+from robomme_data.sources.checks import (
+    EpisodeFaults,
+    count_demonstration_steps,
+    require_finite,
+    require_length,
+)
 from robomme_data.sources.files import Role
 from robomme_data.sources.hdf5.frames import require_frame_size
 from robomme_data.sources.hdf5.group import Hdf5Group, Shape
@@ -37,13 +42,13 @@ from robomme_data.sources.source import (
     LEFT_OUT,
     TO_ANALYSIS,
     TO_MANIFEST,
-    Episode,
+    FileSet,
     Location,
-    Part,
     Provenance,
     Source,
+    SourceEpisode,
 )
-from robomme_data.sources.text import first_wording
+from robomme_data.sources.text import get_first_wording
 
 ROBOT = "panda"
 CONTROL_HERTZ = 20  # RoboMME stores no rate. This is the default of its simulator, ManiSkill.
@@ -103,7 +108,7 @@ class RoboMME(Source):
 
     suffixes = SUFFIXES
     format = "hdf5"
-    self_contained = True
+    is_self_contained = True
 
     def role(self, path: PurePath) -> Role | None:
         """Claim an HDF5 file only if it is named as RoboMME names its files."""
@@ -123,7 +128,7 @@ class RoboMME(Source):
         match = _RECORDER_NAME.fullmatch(stem)
         return int(match["number"]) if match else None
 
-    def episodes_in(self, file_set: Part) -> list[Location]:
+    def list_episodes(self, file_set: FileSet) -> list[Location]:
         """List the file's `episode_<n>` groups."""
         with open_hdf5(file_set.files[0]) as root:
             names = root.list_members()
@@ -136,13 +141,13 @@ class RoboMME(Source):
         return locations
 
     @contextmanager
-    def open(self, location: Location) -> Iterator[Episode]:
+    def open(self, location: Location) -> Iterator[SourceEpisode]:
         """Open an episode, and check its first step. The other steps are checked when they are read."""
         with open_hdf5(location.files[0]) as root:
             yield _RoboMMEEpisode(root.get_subgroup(location.group)).open()
 
 
-def clocks_of(rate: Fraction, *, is_plus: bool) -> dict[str, Fraction]:
+def make_clocks(rate: Fraction, *, is_plus: bool) -> dict[str, Fraction]:
     """Return the steps per second on each clock, for an episode that was recorded at `rate`."""
     return {"declared": rate, "sim": rate, "video": rate if is_plus else Fraction(_VIDEO_FPS)}
 
@@ -153,9 +158,9 @@ class _RoboMMEEpisode:
     def __init__(self, group: Hdf5Group) -> None:
         self._group = group
         self._length = _count_steps(group)
-        self._faults = Faults()
+        self._faults = EpisodeFaults()
 
-    def open(self) -> Episode:
+    def open(self) -> SourceEpisode:
         is_plus = self._has_key(_PLUS_ACTION) or self._has_key(_PLUS_RATE)
         rate = Fraction(read_rate(self._group, _PLUS_RATE) or CONTROL_HERTZ)
         cameras = self._find_cameras()
@@ -168,9 +173,9 @@ class _RoboMMEEpisode:
         )
         trajectory = Trajectory(
             length=self._length,
-            instruction=first_wording(goal.wordings),
-            features=schema,
-            clocks=clocks_of(rate, is_plus=is_plus),
+            instruction=get_first_wording(goal.wordings),
+            schema=schema,
+            clocks=make_clocks(rate, is_plus=is_plus),
             tables=self._read_tables,
             frames={camera.name: self._open_frames(camera) for camera in cameras},
             extras={extra.column: partial(self._read_extra, key, extra) for key, extra in extras.items()},
@@ -189,7 +194,7 @@ class _RoboMMEEpisode:
             unreadable=self._faults.by_column,
             notices=goal.notices,
         )
-        return Episode(trajectory, provenance, self._read_annotations, self._read_step_labels)
+        return SourceEpisode(trajectory, provenance, self._read_annotations, self._read_step_labels)
 
     def _has_key(self, key: str) -> bool:
         return _get_step_key(key, 0) in self._group
@@ -269,7 +274,7 @@ class _RoboMMEEpisode:
         fingers = np.stack(self._read_steps(_FINGERS, steps, (2,)))
         action = np.stack([self._read_action(step) for step in steps])
 
-        faults = Faults()
+        faults = EpisodeFaults()
         for key, values in ((_JOINTS, joints), (_FINGERS, fingers), (_ACTION, action)):
             with faults.collecting():
                 require_finite(values, partial(self._group.make_error, f"timestep_*/{key}"))
@@ -297,7 +302,7 @@ class _RoboMMEEpisode:
             return self._group.make_error(_get_step_key(_IS_VIDEO_DEMO, step), cause)
 
         flags = np.stack(self._read_steps(_IS_VIDEO_DEMO, range(self._length), ()))
-        return demonstration_length(flags, make_error)
+        return count_demonstration_steps(flags, make_error)
 
     def _read_annotations(self) -> Annotations:
         group = self._group
@@ -318,7 +323,7 @@ class _RoboMMEEpisode:
                     read_label(self._group, _get_step_key(key, step)) for step in range(self._length)
                 ]
         subgoals = labels.get("simple_subgoal", [])
-        return labels, segments_of(subgoals, execution_start, labels.get("is_subgoal_boundary"))
+        return labels, find_segments(subgoals, execution_start, labels.get("is_subgoal_boundary"))
 
 
 def _remove_suffixes(path: PurePath) -> str:

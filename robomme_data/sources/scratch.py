@@ -72,7 +72,7 @@ def _remove_folders_of_killed_runs(shared_folder: Path) -> None:
     for folder in shared_folder.glob("unpacked-*/"):
         lock_file = folder.with_suffix(".lock")
         with suppress(OSError):  # Another run may be removing the same folder.
-            if folder.is_dir() and not Lock(lock_file).is_held():
+            if folder.is_dir() and not Lock(lock_file).is_taken():
                 shutil.rmtree(folder, ignore_errors=True)
                 lock_file.unlink(missing_ok=True)
 

@@ -47,7 +47,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Part:
+class FileSet:
     """A file set is the files that are surveyed together. It holds one episode or more.
 
     Attributes:
@@ -89,16 +89,16 @@ class Location:
         """This is the file that messages name."""
         return self.files[0].path
 
-    def open(self) -> AbstractContextManager["Episode"]:
+    def open(self) -> AbstractContextManager["SourceEpisode"]:
         """Open the episode to convert it."""
         return self._apply_alignment(self.source.open(self))
 
-    def open_to_verify(self) -> AbstractContextManager["Episode"]:
+    def open_to_verify(self) -> AbstractContextManager["SourceEpisode"]:
         """Open the episode to compare an output with it."""
         return self._apply_alignment(self.source.open_to_verify(self))
 
     @contextmanager
-    def _apply_alignment(self, opening: AbstractContextManager["Episode"]) -> Iterator["Episode"]:
+    def _apply_alignment(self, opening: AbstractContextManager["SourceEpisode"]) -> Iterator["SourceEpisode"]:
         with opening as episode:
             if self.shifts_actions:
                 episode = replace(episode, trajectory=episode.trajectory.shift_actions())
@@ -159,7 +159,7 @@ class Provenance:
 
 
 @dataclass(frozen=True)
-class Episode:
+class SourceEpisode:
     """An open episode has a trajectory, which a policy may see, and annotations, which hold the answer.
 
     The annotations are read on demand, so that a fault in them cannot cost a row of the policy's data.
@@ -258,7 +258,7 @@ class Collection(Findings):
         source: The source that found it.
         root: Its folder, as messages name it.
         folders: Its folder in the `Tree`, followed by the folder of its episodes if that is another one.
-        parts: Its file sets.
+        file_sets: Its file sets.
         task_paths: The ways to understand its path, the likeliest first.
         sidecars: The names of the label files that were found beside its episodes.
         label_files: The files to copy into the analysis folder, by name.
@@ -268,19 +268,19 @@ class Collection(Findings):
     source: "Source"
     root: Path
     folders: tuple[Path, ...]
-    parts: Sequence[Part]
+    file_sets: Sequence[FileSet]
     task_paths: Sequence[TaskPath]
     sidecars: Sequence[str] = ()
     label_files: Mapping[str, File] = field(default_factory=dict)
     instructions: Sequence[str] | None = None
 
-    def only(self, file_sets: Sequence[Part]) -> "Collection":
+    def with_file_sets(self, file_sets: Sequence[FileSet]) -> "Collection":
         """Return a copy with only these file sets, and with no findings yet."""
         return Collection(
             source=self.source,
             root=self.root,
             folders=self.folders,
-            parts=file_sets,
+            file_sets=file_sets,
             task_paths=self.task_paths,
         )
 
@@ -297,7 +297,7 @@ class Source(ABC):
         version: A digest of any user's code that it runs. When that changes, episodes are read again.
         is_default: Whether it gets a file that the user names, if no source recognises the file's name.
         is_copy: Whether it reads copies of other sources' episodes. It is skipped if there are originals.
-        self_contained: Whether a file set can be converted without looking at any other file.
+        is_self_contained: Whether a file set can be converted without looking at any other file.
     """
 
     suffixes: tuple[str, ...]
@@ -305,20 +305,20 @@ class Source(ABC):
     version: str = ""
     is_default: ClassVar[bool] = False
     is_copy: ClassVar[bool] = False
-    self_contained: ClassVar[bool] = False
+    is_self_contained: ClassVar[bool] = False
 
     @abstractmethod
-    def episodes_in(self, file_set: Part, /) -> list[Location]:
+    def list_episodes(self, file_set: FileSet, /) -> list[Location]:
         """List the episodes in a file set. The list is empty if the files belong to another source."""
 
     @abstractmethod
-    def open(self, location: Location) -> AbstractContextManager[Episode]:
+    def open(self, location: Location) -> AbstractContextManager[SourceEpisode]:
         """Open an episode and check its keys and shapes, but read no more than needed for that.
 
         This is also called in worker processes, on a pickled copy of the source.
         """
 
-    def open_to_verify(self, location: Location) -> AbstractContextManager[Episode]:
+    def open_to_verify(self, location: Location) -> AbstractContextManager[SourceEpisode]:
         """Open an episode for `verify`.
 
         A source that must work out which frame belongs to each row should use a second method here, so that
@@ -326,7 +326,7 @@ class Source(ABC):
         """
         return self.open(location)
 
-    def describe_unknown_layout(self, file_set: Part) -> Problem:
+    def describe_unknown_layout(self, file_set: FileSet) -> Problem:
         """Return the problem to report for a file set in which no source finds an episode."""
         return Problem(file_set.files[0].path, "holds no episode in a known layout")
 
@@ -347,23 +347,25 @@ class Source(ABC):
 
         By default each file is a file set, and the files of one folder and task are a collection.
         """
-        file_sets_by_folder_and_task: dict[tuple[Path, str | None], list[Part]] = {}
+        file_sets_by_folder_and_task: dict[tuple[Path, str | None], list[FileSet]] = {}
         for path in paths:
             file_sets = file_sets_by_folder_and_task.setdefault((path.parent, self.parse_task(path)), [])
-            file_sets.append(Part((tree.files[path],), self.parse_episode_number(path)))
+            file_sets.append(FileSet((tree.files[path],), self.parse_episode_number(path)))
 
         for (folder, task), file_sets in file_sets_by_folder_and_task.items():
             folders = (folder.parent, folder) if folder.name == "data" else (folder,)
             root = folders[0]
             yield Collection(
                 source=self,
-                root=tree.shown(root),
+                root=tree.get_display_path(root),
                 folders=folders,
-                parts=file_sets,
+                file_sets=file_sets,
                 task_paths=[TaskPath(task or root.name)],
             )
 
-    def examine(self, file_set: Part, episode: Episode, survey: Survey, notices: list[str]) -> Survey:
+    def examine(
+        self, file_set: FileSet, episode: SourceEpisode, survey: Survey, notices: list[str]
+    ) -> Survey:
         """Add to a survey while its episode is open. The result is cached until the files change."""
         return survey
 

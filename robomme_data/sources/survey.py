@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import Problem
 from robomme_data.core.files import ENCODING_VERSION, write_atomically
-from robomme_data.core.processes import process_pool, usable_cores
-from robomme_data.sources.source import Collection, Findings, Part, Source, Survey
+from robomme_data.core.processes import count_usable_cores, open_process_pool
+from robomme_data.sources.source import Collection, FileSet, Findings, Source, Survey
 from robomme_data.sources.survey_job import SurveyJob, SurveyResult, survey_file_set
 from robomme_data.sources.tree import Tree
 
-_PARTS_WORTH_A_WORKER = 100  # Fewer file sets are surveyed in less time than a worker takes to start.
+_FILE_SETS_WORTH_A_WORKER = 100  # Fewer file sets are surveyed in less time than a worker takes to start.
 _BYTES_WORTH_A_WORKER = 2 << 30  # A survey may look at every frame, or at a hundred episodes in one file.
 _JOBS_PER_MESSAGE = 16
 _CACHE_FOLDER = ".surveys"  # No dataset's name starts with a dot.
@@ -52,7 +52,7 @@ class Surveyor:
     ) -> None:
         self._tree = tree
         self._cache_folder = None if private is None else private / _CACHE_FOLDER
-        self._workers = workers or usable_cores()
+        self._workers = workers or count_usable_cores()
         self._executor = executor
         self._unsaved: dict[_FileSetId, SurveyResult] = {}
         self._previous_survey: Survey | None = None
@@ -65,9 +65,9 @@ class Surveyor:
             selected: The numbers of the episodes to survey, or None for all. Other episodes may be damaged,
                 so a file that is named after one of them is not even opened.
         """
-        wanted: list[tuple[Collection, Part]] = []
+        wanted: list[tuple[Collection, FileSet]] = []
         for collection in collections:
-            for file_set in collection.parts:
+            for file_set in collection.file_sets:
                 if file_set.number is not None:
                     collection.numbers_found.add(file_set.number)
                 if selected is None or file_set.number is None or file_set.number in selected:
@@ -86,7 +86,7 @@ class Surveyor:
                 source: Source = collection.episodes[0].location.source
                 source.complete(self._tree, collection)
 
-    def has_met(self, file_set: Part) -> bool:
+    def has_surveyed(self, file_set: FileSet) -> bool:
         """Return whether an earlier run surveyed this file set, even if its files have changed since."""
         path = self._get_cache_path(_identify(file_set))
         return path is not None and path.exists()
@@ -101,7 +101,7 @@ class Surveyor:
             with suppress(ValueError):  # JSON cannot hold a path that is not Unicode. It is surveyed again.
                 write_atomically(path, result.model_dump_json().encode())
 
-    def _make_job(self, source: Source, file_set: Part, selected: frozenset[int] | None) -> SurveyJob:
+    def _make_job(self, source: Source, file_set: FileSet, selected: frozenset[int] | None) -> SurveyJob:
         alternatives = [
             other
             for other in self._tree.names.sources
@@ -111,7 +111,7 @@ class Surveyor:
             selected = None  # Its only episode is selected, so one result serves every selection.
         file_states = [(file.path, file.state) for file in file_set.files + file_set.side_files]
         numbers = None if selected is None else sorted(selected)
-        key = digest_of(ENCODING_VERSION, source.version, file_states, file_set.notes, numbers)
+        key = digest_values(ENCODING_VERSION, source.version, file_states, file_set.notes, numbers)
         return SurveyJob(file_set, (source, *alternatives), selected, key)
 
     def _get_results(self, jobs: Sequence[SurveyJob]) -> dict[str, SurveyResult]:
@@ -127,8 +127,8 @@ class Surveyor:
 
         unpacker = self._tree.unpacker
         unpacker.unpack(file for job in new_jobs for file in job.file_set.side_files)
-        batch_size = parts_at_once([job.file_set for job in new_jobs], self._workers)
-        for batch in unpacker.pieces(new_jobs, lambda job: job.file_set.files, batch_size):
+        batch_size = choose_unpacking_batch_size([job.file_set for job in new_jobs], self._workers)
+        for batch in unpacker.unpack_in_batches(new_jobs, lambda job: job.file_set.files, batch_size):
             for job, problems in batch.failed:
                 findings = Findings(problems=list(problems))
                 results[job.key] = SurveyResult(key=job.key, source=0, findings=findings)
@@ -153,18 +153,20 @@ class Surveyor:
     def _get_cache_path(self, file_set_id: _FileSetId) -> Path | None:
         if self._cache_folder is None:
             return None
-        return self._cache_folder / f"{digest_of(file_set_id)[:32]}.json"
+        return self._cache_folder / f"{digest_values(file_set_id)[:32]}.json"
 
     def _run_jobs(self, jobs: Sequence[SurveyJob]) -> Iterator[SurveyResult]:
         first_files = [job.file_set.files[0] for job in jobs]
         sizes = {file.path: file.size for file in first_files}  # Jobs may share a file, which counts once.
-        useful_workers = max(len(jobs) // _PARTS_WORTH_A_WORKER, sum(sizes.values()) // _BYTES_WORTH_A_WORKER)
+        useful_workers = max(
+            len(jobs) // _FILE_SETS_WORTH_A_WORKER, sum(sizes.values()) // _BYTES_WORTH_A_WORKER
+        )
         workers = min(self._workers, len(jobs), useful_workers)
         if workers < 2:
             yield from map(survey_file_set, jobs)
             return
-        has_many_jobs = len(jobs) >= workers * _PARTS_WORTH_A_WORKER
-        with process_pool(workers, self._executor) as pool:
+        has_many_jobs = len(jobs) >= workers * _FILE_SETS_WORTH_A_WORKER
+        with open_process_pool(workers, self._executor) as pool:
             yield from pool.map(survey_file_set, jobs, chunksize=_JOBS_PER_MESSAGE if has_many_jobs else 1)
 
     def _share_equal_values(self, findings: Findings) -> None:
@@ -172,8 +174,8 @@ class Surveyor:
         for index, survey in enumerate(findings.episodes):
             previous = self._previous_survey or survey
             recording = survey.recording
-            if recording.features == previous.recording.features:
-                recording = replace(recording, features=previous.recording.features)
+            if recording.schema == previous.recording.schema:
+                recording = replace(recording, schema=previous.recording.schema)
             provenance = survey.provenance
             if provenance.fields == previous.provenance.fields:
                 provenance = replace(provenance, fields=previous.provenance.fields)
@@ -181,7 +183,7 @@ class Surveyor:
             findings.episodes[index] = self._previous_survey
 
 
-def parts_at_once(file_sets: Sequence[Part], workers: int) -> int:
+def choose_unpacking_batch_size(file_sets: Sequence[FileSet], workers: int) -> int:
     """Return how many file sets to unpack together: one for each worker, if each is a single episode.
 
     A file set of many episodes is enough work for all workers and may be huge, so it is unpacked alone.
@@ -190,7 +192,7 @@ def parts_at_once(file_sets: Sequence[Part], workers: int) -> int:
     return workers if are_single_episodes else 1
 
 
-def _identify(file_set: Part) -> _FileSetId:
+def _identify(file_set: FileSet) -> _FileSetId:
     return _FileSetId(file_set.files[0].path, file_set.number)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robomme_data.core import columns
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import (
     FrameSample,
     FrameSeries,
@@ -22,8 +22,8 @@ from robomme_data.core.episode import (
 )
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.images import is_marked
-from robomme_data.sources.source import Episode, Findings, Location, Part, Source, Survey
-from robomme_data.storage.manifest import Record
+from robomme_data.sources.source import FileSet, Findings, Location, Source, SourceEpisode, Survey
+from robomme_data.storage.manifest import StoredModel
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class SurveyJob:
         key: A digest of everything that the result depends on.
     """
 
-    file_set: Part
+    file_set: FileSet
     sources: tuple[Source, ...]
     selected: frozenset[int] | None
     key: str
 
 
-class SurveyResult(Record):
+class SurveyResult(StoredModel):
     """A survey result is what a job found. It is cached as JSON.
 
     Attributes:
@@ -85,12 +85,12 @@ def survey_file_set(job: SurveyJob) -> SurveyResult:
 def _list_episodes(job: SurveyJob) -> tuple[int, list[Location]]:
     """Return the index of the first source that finds episodes in the files, and those episodes."""
     for index, source in enumerate(job.sources):
-        if locations := source.episodes_in(job.file_set):
+        if locations := source.list_episodes(job.file_set):
             return index, locations
     raise DataError(job.sources[0].describe_unknown_layout(job.file_set))
 
 
-def _survey_episode(location: Location, episode: Episode, findings: Findings) -> Survey:
+def _survey_episode(location: Location, episode: SourceEpisode, findings: Findings) -> Survey:
     """Summarise an open episode. Add its notices, and any fault of its annotations, to `findings`."""
     # Opening a file may save the user's unsaved edits to it, so its state is taken only now.
     file_states = tuple(file.state for file in location.files)
@@ -140,7 +140,7 @@ def _read_sample(series: FrameSeries, length: int) -> list[StoredFrame]:
 
 
 def _summarize(
-    location: Location, episode: Episode, tables: Tables | None, sampled: _SampledCameras
+    location: Location, episode: SourceEpisode, tables: Tables | None, sampled: _SampledCameras
 ) -> Recording:
     trajectory = episode.trajectory
     frame_bytes = sampled.join_bytes()
@@ -151,11 +151,11 @@ def _summarize(
         number=location.number,
         length=trajectory.length,
         instruction=trajectory.instruction,
-        features=trajectory.features.with_cameras(sampled.frames),
+        schema=trajectory.schema.with_cameras(sampled.frames),
         clocks=trajectory.clocks,
         pairing=episode.provenance.pairing,
-        signature=digest_of(location.number, trajectory.length, content_digest),
-        frame_signature=digest_of(trajectory.length, frame_digest)[:16],
+        signature=digest_values(location.number, trajectory.length, content_digest),
+        frame_signature=digest_values(trajectory.length, frame_digest)[:16],
         samples={camera: _describe_frames(frames) for camera, frames in sampled.frames.items()},
         actions_repeat_state=tables is not None and _has_actions_equal_to_states(tables),
         paraphrases=trajectory.paraphrases,

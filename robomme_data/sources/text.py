@@ -12,8 +12,8 @@ from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_SIDECAR_BYTES, MAX_SIDECAR_DEPTH
 from robomme_data.core.text_files import read_text_file
-from robomme_data.core.wording import excerpt
-from robomme_data.sources.files import lfs_pointer_problem
+from robomme_data.core.wording import format_excerpt
+from robomme_data.sources.files import detect_lfs_pointer
 
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_SIDECAR_DEPTH} levels"
 # This matches the start of `["Lift it."]`, but not an instruction such as `[left arm] Lift it.`
@@ -46,7 +46,7 @@ def parse_wordings(value: Any) -> Paraphrases:
         # A plain text is parsed as seen, but all that stands under `unseen` must be kept from training.
         unseen = under_seen.unseen + under_unseen.seen + under_unseen.unseen
         return Paraphrases(under_seen.seen, unseen)
-    raise ValueError(f"{excerpt(value)} is not a string, a list of strings, or a seen/unseen object")
+    raise ValueError(f"{format_excerpt(value)} is not a string, a list of strings, or a seen/unseen object")
 
 
 def parse_free_text(value: Any) -> Paraphrases:
@@ -68,7 +68,7 @@ def _parse_string(text: str) -> Paraphrases:
             return parse_wordings(json.loads(text))
         except (json.JSONDecodeError, RecursionError) as error:
             if _STARTS_LIKE_JSON.match(text):
-                raise ValueError(f"not a JSON list of strings: {excerpt(text)}") from error
+                raise ValueError(f"not a JSON list of strings: {format_excerpt(text)}") from error
     return Paraphrases((text,))
 
 
@@ -87,7 +87,7 @@ def join_wordings(all_wordings: Iterable[Paraphrases]) -> Paraphrases:
     return Paraphrases(tuple(seen), tuple(unseen))
 
 
-def first_wording(wordings: Paraphrases) -> str:
+def get_first_wording(wordings: Paraphrases) -> str:
     """Return the text to train on, or "" if there is none. An unseen text is never taken."""
     return wordings.seen[0] if wordings.seen else ""
 
@@ -95,7 +95,7 @@ def first_wording(wordings: Paraphrases) -> str:
 def read_text(path: Path) -> str:
     """Read a UTF-8 file. Raise `DataError` if it is too large, or is only a Git LFS pointer."""
     text = read_text_file(path, MAX_SIDECAR_BYTES)
-    if problem := lfs_pointer_problem(path, text[:64].encode()):
+    if problem := detect_lfs_pointer(path, text[:64].encode()):
         raise DataError(problem)
     return text
 
@@ -118,7 +118,7 @@ def read_json_value(path: Path) -> Any:
         content = path.read_bytes()
     except OSError as error:
         raise DataError(Problem(path, f"cannot be read ({error.strerror})")) from error
-    if problem := lfs_pointer_problem(path, content):
+    if problem := detect_lfs_pointer(path, content):
         raise DataError(problem)
     # Given bytes, `json` also reads UTF-16, which is how Windows PowerShell saves a file.
     return _parse_json(content, path)

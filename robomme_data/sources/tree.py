@@ -19,7 +19,7 @@ from robomme_data.sources.archives import (
     is_one_compressed_file,
     is_supported_archive,
     read_members,
-    unpacked_name,
+    strip_archive_suffix,
 )
 from robomme_data.sources.files import File, FileNames, Role, is_ignored
 from robomme_data.sources.hub import HUB_ROOT, HubSource, as_hub_address
@@ -69,7 +69,7 @@ class Tree:
             return File(path)
         return None
 
-    def within(self, folder: Path) -> list[Path]:
+    def list_folder(self, folder: Path) -> list[Path]:
         """Return the sorted tree paths directly in `folder`. On a local disk, these include subfolders."""
         paths = set(self._paths_by_folder.get(folder, ()))
         if not self.hub:
@@ -77,7 +77,7 @@ class Tree:
                 paths.update(folder.iterdir())
         return sorted(paths)
 
-    def below(self, folder: Path) -> list[Path]:
+    def list_files_below(self, folder: Path) -> list[Path]:
         """Return the sorted tree paths of the source's files in `folder`, at any depth."""
         paths: list[Path] = []
         for parent, children in self._paths_by_folder.items():
@@ -85,14 +85,14 @@ class Tree:
                 paths += [path for path in children if path in self.files]
         return sorted(paths)
 
-    def folder_names(self, folder: Path) -> Sequence[str]:
+    def list_folder_names(self, folder: Path) -> Sequence[str]:
         """Return the names of the folders on the way to `folder`. On the Hub, the repository is the first."""
         if self.hub:
             _user, *names = folder.relative_to(HUB_ROOT).parts
             return tuple(names)
         return folder.parts[1:]
 
-    def shown(self, folder: Path) -> Path:
+    def get_display_path(self, folder: Path) -> Path:
         """Return the path by which messages name `folder`. That leads through its archive, if it has one."""
         for top in (folder, *folder.parents):
             if top in self._archive_paths_by_folder and not folder.exists():
@@ -117,7 +117,7 @@ class Tree:
                 faulty[archive.path] = problems
         return faulty
 
-    def unopened_archives(self) -> list[Path]:
+    def list_unopened_archives(self) -> list[Path]:
         """Return the tree paths of the archives that the user must unpack, and has not unpacked yet.
 
         Such an archive has an unsupported format, is split into several files, or is inside another archive.
@@ -145,7 +145,7 @@ class Tree:
 
     def _open_archive(self, archive: File) -> Sequence[Problem]:
         # If "X.h5" lies beside "X.h5.tar.xz", the archive is not needed.
-        unpacked_path = archive.path.with_name(unpacked_name(archive.path))
+        unpacked_path = archive.path.with_name(strip_archive_suffix(archive.path))
         if self._is_episode_file(unpacked_path) and unpacked_path in self.files:
             self._require_size_as_in_archive(self.files[unpacked_path], archive)
             return []
@@ -194,7 +194,7 @@ class Tree:
     def _find_user_unpacked_folder(self, archive: Path, members: Mapping[PurePosixPath, File]) -> Path | None:
         """Return the folder in which the user has already unpacked some episode of the archive, if any."""
         episodes = {name: member for name, member in members.items() if self._is_episode_file(name)}
-        for folder in (archive.with_name(unpacked_name(archive)), archive.parent):
+        for folder in (archive.with_name(strip_archive_suffix(archive)), archive.parent):
             for name, member in episodes.items():
                 existing = self.files.get(folder / name)
                 if existing and not existing.is_in_archive and self._get_size(existing) == member.size:
@@ -208,7 +208,7 @@ class Tree:
         """
         if self._do_members_belong_beside(archive, names):
             return archive.parent
-        return archive.with_name(unpacked_name(archive))
+        return archive.with_name(strip_archive_suffix(archive))
 
     def _do_members_belong_beside(self, archive: Path, names: Collection[PurePosixPath]) -> bool:
         episodes = [name for name in names if self._is_episode_file(name)]
@@ -220,7 +220,7 @@ class Tree:
         ):
             return True
 
-        archive_name = unpacked_name(archive)
+        archive_name = strip_archive_suffix(archive)
         repeats_archive_name = all(archive_name in (name.parts[0], name.stem) for name in episodes)
         has_no_folders = all(len(name.parts) == 1 for name in names)
         files_name_their_tasks = all(self.names.task(name) for name in episodes)
@@ -230,8 +230,8 @@ class Tree:
         """Return whether `folder` is called `data` and has sidecars beside it, or in a folder beside it."""
         if folder.name != "data":
             return False
-        for neighbour in self.within(folder.parent):
-            for path in (neighbour, *self.within(neighbour)):
+        for neighbour in self.list_folder(folder.parent):
+            for path in (neighbour, *self.list_folder(neighbour)):
                 if self.names.role(path) in (Role.TEXT, Role.SIDE):
                     return True
         return False
@@ -273,8 +273,8 @@ def _is_same_member_in_another_format(existing: File, member: File, archive: Pat
     names_on_path = set()
     for name in PurePath(os.path.relpath(existing.path, archive.parent)).parts:
         path = PurePath(name)
-        names_on_path |= {name, path.stem, unpacked_name(path)}
-    return existing.size == member.size and unpacked_name(archive) in names_on_path
+        names_on_path |= {name, path.stem, strip_archive_suffix(path)}
+    return existing.size == member.size and strip_archive_suffix(archive) in names_on_path
 
 
 def _make_two_versions_error(user_copy: File, archive: Path) -> DataError:

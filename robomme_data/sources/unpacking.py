@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Generic, TypeVar
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.files import free_disk_space
+from robomme_data.core.files import measure_free_space
 from robomme_data.sources.archive_index import ArchiveIndexer
 from robomme_data.sources.archives import Member, MemberReader, is_zip, read_members
 from robomme_data.sources.files import File, FileNames, Role
@@ -43,7 +43,7 @@ class _PackedFile:
 
 
 @dataclass(frozen=True)
-class Piece(Generic[_Item]):
+class UnpackedBatch(Generic[_Item]):
     """One batch of the caller's items.
 
     Attributes:
@@ -106,15 +106,15 @@ class Unpacker:
             if problems:
                 raise DataError(*problems)
 
-    def bytes_needed(self, paths: Iterable[Path]) -> int:
+    def count_needed_bytes(self, paths: Iterable[Path]) -> int:
         """Return the least free space that is needed to unpack these files one after another."""
         largest = max((packed.member.size for packed in self._find_packed_files(paths)), default=0)
         freed = sum(packed.member.size for packed in self._current_batch)
         return max(0, largest - freed)
 
-    def pieces(
-        self, items: Sequence[_Item], files_of: Callable[[_Item], Sequence[File]], width: int = 1
-    ) -> Iterator[Piece[_Item]]:
+    def unpack_in_batches(
+        self, items: Sequence[_Item], files_of: Callable[[_Item], Sequence[File]], workers: int = 1
+    ) -> Iterator[UnpackedBatch[_Item]]:
         """Yield `items` in batches, and unpack the files of each batch just before it is yielded.
 
         The items that are in no archive come first. The last batch stays on disk, so that the next call can
@@ -124,7 +124,7 @@ class Unpacker:
             items: The work to do, such as one job for each episode.
             files_of: Returns the files of an item. The first is its episode file, which is unpacked with
                 its batch. The others are unpacked at the start, and stay until `close`.
-            width: The number of workers that each batch must keep busy.
+            workers: The number of workers that each batch must keep busy.
         """
         unpacked_items = []
         items_by_path: dict[Path, list[_Item]] = defaultdict(list)
@@ -139,9 +139,9 @@ class Unpacker:
 
         self.unpack(other_files)
         if unpacked_items:
-            yield Piece(unpacked_items, [])
+            yield UnpackedBatch(unpacked_items, [])
         if items_by_path:
-            yield from self._unpack_batches(items_by_path, width)
+            yield from self._unpack_batches(items_by_path, workers)
 
     def _register(self, path: Path, archive: File, member: Member, *, is_assumed_alone: bool) -> Path:
         """Record a member for later unpacking, and return the path that it will have then."""
@@ -156,24 +156,25 @@ class Unpacker:
         return sorted(members, key=lambda packed: packed.position)
 
     def _unpack_batches(
-        self, items_by_path: Mapping[Path, list[_Item]], width: int
-    ) -> Iterator[Piece[_Item]]:
+        self, items_by_path: Mapping[Path, list[_Item]], workers: int
+    ) -> Iterator[UnpackedBatch[_Item]]:
         items_by_file = {self._packed_files[path]: items for path, items in items_by_path.items()}
         wanted = self._find_packed_files(items_by_path)
         if all(packed in self._current_batch and packed.copy.exists() for packed in wanted):
-            yield Piece([item for packed in wanted for item in items_by_file[packed]], [])
+            yield UnpackedBatch([item for packed in wanted for item in items_by_file[packed]], [])
             return
 
         # The archive of the current batch goes first, so that its files are used before they are removed.
         current_archives = {packed.archive.path for packed in self._current_batch}
         wanted.sort(key=lambda packed: packed.archive.path not in current_archives)
-        self._scratch.require_space(self.bytes_needed(items_by_path))
-        max_batch_bytes = free_disk_space(self._scratch.run_folder) / 2  # The other half is for the output.
+        self._scratch.require_space(self.count_needed_bytes(items_by_path))
+        # The other half of the free space is for the output.
+        max_batch_bytes = measure_free_space(self._scratch.run_folder) / 2
 
         with closing(self._unpack_in_order(wanted)) as results:
-            for batch in _split_into_batches(wanted, items_by_file, width, max_batch_bytes):
+            for batch in _split_into_batches(wanted, items_by_file, workers, max_batch_bytes):
                 self._replace_current_batch(batch)
-                outcome: Piece[_Item] = Piece([], [])
+                outcome: UnpackedBatch[_Item] = UnpackedBatch([], [])
                 for packed in batch:
                     problems = next(results)  # This unpacks the file.
                     if problems:

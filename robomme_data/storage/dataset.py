@@ -15,11 +15,12 @@ from typing import Any
 
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.storage import kinds
-from robomme_data.storage.hub import Repository, files_of_episodes
+from robomme_data.storage.hub import Repository, list_episode_files
 from robomme_data.storage.manifest import MANIFEST_FILE, DatasetInfo, Manifest, read_manifest
 from robomme_data.storage.video_demos import lacks_demo_frames
 
-READ_FROM = "read_from"  # A feature folder's options store the `frame_storage` of its frames under this key.
+# A feature folder's options store the result of `describe_frame_storage` under this key.
+READ_FROM = "read_from"
 EMBED_AGAIN = "Run `robomme-data embed` or `embed(...)` again, which keeps what is still right."
 _CONVERT_TOGETHER = "Use the folders of one conversion. Converting again updates all siblings."
 
@@ -50,7 +51,7 @@ class Folder:
         return cls(make_absolute(path), manifest) if manifest else None
 
     @classmethod
-    def unchanged(cls, path: Path, fingerprint: str) -> "Folder":
+    def open_unchanged(cls, path: Path, fingerprint: str) -> "Folder":
         """Open a folder again. Raise `DataError` if its data no longer has this fingerprint."""
         manifest = read_manifest(path)
         if manifest is None or not manifest.finished or manifest.fingerprint != fingerprint:
@@ -59,7 +60,7 @@ class Folder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the path and the fingerprint, so that unpickling fails if the data has changed."""
-        return Folder.unchanged, (self.path, self.manifest.fingerprint)
+        return Folder.open_unchanged, (self.path, self.manifest.fingerprint)
 
     @property
     def kind(self) -> str:
@@ -79,7 +80,7 @@ class Folder:
     @property
     def stem(self) -> Path:
         """The path without the suffix of the kind: `out/NAME` for `out/NAME_lerobot`."""
-        return self.path.parent / self.path.name.removesuffix(kinds.suffix(self.kind))
+        return self.path.parent / self.path.name.removesuffix(kinds.get_suffix(self.kind))
 
     @property
     def size(self) -> int:
@@ -105,7 +106,7 @@ class Folder:
         if self.repository is None:
             return
         files = self.manifest.files
-        names = files if episodes is None else files_of_episodes(files, episodes)
+        names = files if episodes is None else list_episode_files(files, episodes)
         self.repository.download([name for name in names if not (self.path / name).exists()])
 
     def fetch_file(self, name: str) -> None:
@@ -122,7 +123,7 @@ class Folder:
         advice = f"Run the same `robomme-data {command}` command again to finish it."
         raise DataError(Problem(self.path, cause, advice=advice))
 
-    def mismatch(self, other: "Folder") -> Problem | None:
+    def find_mismatch(self, other: "Folder") -> Problem | None:
         """Return how this folder's recordings differ from those of `other`, or None if they are the same.
 
         The cameras, the declared rates and the codecs of two matching folders may differ.
@@ -137,7 +138,7 @@ class Folder:
 
     def require_same_recordings(self, other: "Folder") -> None:
         """Raise `DataError` if this folder's recordings differ from those of `other`."""
-        if problem := self.mismatch(other):
+        if problem := self.find_mismatch(other):
             raise DataError(problem)
 
 
@@ -165,7 +166,7 @@ def _describe_difference(first: Manifest, second: Manifest) -> str | None:
     return None
 
 
-def frame_storage(manifest: Manifest) -> dict[str, Any]:
+def describe_frame_storage(manifest: Manifest) -> dict[str, Any]:
     """Return how a policy folder stores its frames. With the source's frames, this decides its pixels."""
     codecs = {name: manifest.options.get(name) for name in ("image_codec", "video_codec", "crf")}
     if codecs["image_codec"] == "raw":  # Both are lossless, so they give the same pixels.
@@ -187,7 +188,7 @@ def _has_storage_changed(features: Manifest, frames: Manifest) -> bool:
     if when_embedded.get("fingerprint") == frames.fingerprint:
         return False
     old_codecs = when_embedded.get("codecs")
-    return not old_codecs or old_codecs != frame_storage(frames)["codecs"]
+    return not old_codecs or old_codecs != describe_frame_storage(frames)["codecs"]
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,7 @@ class Dataset:
     folders: Sequence[Folder]
 
     @classmethod
-    def around(cls, folder: Folder, wanted: Iterable[str] = kinds.ALL) -> "Dataset":
+    def find_around(cls, folder: Folder, wanted: Iterable[str] = kinds.ALL) -> "Dataset":
         """Return `folder` with its siblings of the `wanted` kinds. Unreadable siblings are left out."""
         folders = [folder]
         for kind in wanted:
@@ -218,29 +219,29 @@ class Dataset:
 
     def is_stale(self, folder: Folder) -> bool:
         """Return whether `folder` holds other recordings than the analysis folder."""
-        return self.answers is not None and folder.mismatch(self.answers) is not None
+        return self.answers is not None and folder.find_mismatch(self.answers) is not None
 
-    def problem_with(self, folder: Folder) -> Problem | None:
+    def find_conflict(self, folder: Folder) -> Problem | None:
         """Return how `folder` differs from the analysis folder, or else from a sibling that is not stale."""
         if self.answers and self.is_stale(folder):
-            return folder.mismatch(self.answers)
+            return folder.find_mismatch(self.answers)
         for sibling in self.folders:
             if sibling.is_features or self.is_stale(sibling):
                 continue
-            if problem := folder.mismatch(sibling):
+            if problem := folder.find_mismatch(sibling):
                 return problem
         return None
 
-    def problems_of(self, folder: Folder) -> list[Problem]:
+    def list_folder_problems(self, folder: Folder) -> list[Problem]:
         """Return why `folder` must not be read: it is unfinished, or it differs from its siblings."""
         try:
             folder.require_finished()
         except DataError as error:
             return list(error.problems)
-        problem = self.problem_with(folder)
+        problem = self.find_conflict(folder)
         return [problem] if problem else []
 
-    def current(self, wanted: Sequence[str]) -> Folder | None:
+    def find_current(self, wanted: Sequence[str]) -> Folder | None:
         """Return the first of the `wanted` kinds that is finished, has every frame and is not stale."""
         usable = [folder for folder in self.folders if folder.kind in wanted and self._is_usable(folder)]
         # A folder of format 1 has no digests of its frames, so it may be stale unnoticed. It comes last.
@@ -255,7 +256,7 @@ class Dataset:
 def find_siblings(stem: Path, wanted: Iterable[str]) -> Iterator[Folder]:
     """Yield the folders of the `wanted` kinds that have this stem, in the order of `wanted`."""
     for kind in wanted:
-        folder = Folder.at(stem.parent / (stem.name + kinds.suffix(kind)))
+        folder = Folder.at(stem.parent / (stem.name + kinds.get_suffix(kind)))
         if folder and folder.kind == kind:
             yield folder
 
@@ -269,7 +270,7 @@ def find_folder_or_sibling(path: Path, wanted: Sequence[str]) -> Folder | None:
     return next(find_siblings(stem, wanted), None)
 
 
-def folders_in(path: Path) -> list[Folder]:
+def find_folders(path: Path) -> list[Folder]:
     """Return `path` if it is a converted folder, or else the converted folders directly inside it."""
     if (path / MANIFEST_FILE).is_file():
         manifests = [path / MANIFEST_FILE]
@@ -279,14 +280,14 @@ def folders_in(path: Path) -> list[Folder]:
     return [folder for folder in folders if folder is not None]
 
 
-def datasets_of(folders: Sequence[Folder]) -> list[Dataset]:
+def group_into_datasets(folders: Sequence[Folder]) -> list[Dataset]:
     """Group folders into datasets. A single folder is grouped with its siblings on disk.
 
     Folders with one stem are always one dataset, because the loaders pair them by name. A renamed folder
     joins the dataset whose recordings it holds.
     """
     if len(folders) == 1:
-        folders = Dataset.around(folders[0]).folders
+        folders = Dataset.find_around(folders[0]).folders
     by_stem: dict[Path, list[Folder]] = {}
     for folder in folders:
         by_stem.setdefault(folder.stem, []).append(folder)
@@ -306,10 +307,10 @@ def _belong_together(first: Dataset, second: Dataset) -> bool:
     if first.answers and second.answers:
         return False
     pairs = product(first.folders, second.folders)
-    return all(one.info.name == other.info.name and not one.mismatch(other) for one, other in pairs)
+    return all(one.info.name == other.info.name and not one.find_mismatch(other) for one, other in pairs)
 
 
-def not_an_output(path: Path) -> DataError:
+def make_not_an_output_error(path: Path) -> DataError:
     """Return the error for a path that holds no converted folder."""
     cause = "holds no converted dataset" if path.exists() else "no such folder"
     return DataError(Problem(path, cause, advice="Name the output of `robomme-data convert`."))

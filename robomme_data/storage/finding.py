@@ -1,7 +1,7 @@
 """Turn what a user passes to a loader (a path, a name or a Hub id) into converted folders.
 
 `locate` finds one folder, and `locate_features` finds the features of a folder. For a list of sources, call
-`dataset_sources`, then `locate` on each, and then `best_of_each`.
+`expand_sources`, then `locate` on each, and then `choose_best_folders`.
 """
 
 import glob
@@ -19,19 +19,19 @@ from robomme_data.core.errors import (
     DatasetNotFoundError,
     Problem,
     UsageError,
-    plain_scalar,
+    as_plain_scalar,
     warn_user,
 )
 from robomme_data.storage.dataset import (
     Dataset,
     Folder,
     find_folder_or_sibling,
+    find_folders,
     find_siblings,
-    folders_in,
     make_absolute,
 )
 from robomme_data.storage.hub import Repository
-from robomme_data.storage.kinds import ANALYSIS, POLICY, features, is_feature_name, suffix
+from robomme_data.storage.kinds import ANALYSIS, POLICY, features, get_suffix, is_feature_name
 from robomme_data.storage.manifest import read_manifest
 from robomme_data.storage.names import describe_search, find_by_name, find_remembered
 
@@ -52,8 +52,8 @@ def locate(
         revision: The commit, tag or branch of a Hub id.
         fetch: If False, a folder on the Hub has only its manifest until `Folder.fetch` is called.
     """
-    source = plain_scalar(source)
-    revision = plain_scalar(revision)
+    source = as_plain_scalar(source)
+    revision = as_plain_scalar(revision)
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"a dataset is given by its folder, name or Hub id, not by {source!r}")
     if not isinstance(revision, str | None):
@@ -62,7 +62,7 @@ def locate(
 
     folder = _find_on_disk(source, kinds) if revision is None else None
     # A typing mistake in `out/NAME` must not load a stranger's repository with that id.
-    if folder is None and repository and (revision or not folders_in(Path(source).parent)):
+    if folder is None and repository and (revision or not find_folders(Path(source).parent)):
         folder = _find_on_hub(repository, kinds)
     if folder is None:
         raise _explain_not_found(source, kinds)
@@ -92,10 +92,10 @@ def _find_on_disk(source: str | os.PathLike[str], kinds: Sequence[str]) -> Folde
     if problem is None:
         return folder
 
-    dataset = Dataset.around(folder)
+    dataset = Dataset.find_around(folder)
     is_exact_path = not is_name and make_absolute(path) == folder.path
     # Only the analysis folder can show which sibling is current.
-    replacement = dataset.current(kinds) if dataset.answers and not is_exact_path else None
+    replacement = dataset.find_current(kinds) if dataset.answers and not is_exact_path else None
     if replacement is None:
         folder.require_finished()
         advice = f"{problem.advice} To open it as it is, move it away from its siblings."
@@ -106,16 +106,16 @@ def _find_on_disk(source: str | os.PathLike[str], kinds: Sequence[str]) -> Folde
 
 def _explain_if_stale(folder: Folder) -> Problem | None:
     # Manifests can be large, so the other siblings are read only if there is no analysis folder.
-    if answers := Dataset.around(folder, [ANALYSIS]).answers:
-        problem = folder.mismatch(answers)
+    if answers := Dataset.find_around(folder, [ANALYSIS]).answers:
+        problem = folder.find_mismatch(answers)
         return replace(problem, cause=f"is stale: it {problem.cause}") if problem else None
-    problem = Dataset.around(folder).problem_with(folder)
+    problem = Dataset.find_around(folder).find_conflict(folder)
     return replace(problem, cause=f"{problem.cause}, so one of the two is stale") if problem else None
 
 
 def _find_in_output(output: Path, kinds: Sequence[str]) -> Folder | None:
     """Return the best folder of the only dataset in an output folder."""
-    folders = [folder for folder in folders_in(output) if folder.kind in kinds]
+    folders = [folder for folder in find_folders(output) if folder.kind in kinds]
     names = sorted({folder.info.name for folder in folders})
     if len(names) > 1:
         raise DataError(Problem(output, f"holds several datasets: {', '.join(names)}", advice="Name one."))
@@ -124,10 +124,10 @@ def _find_in_output(output: Path, kinds: Sequence[str]) -> Folder | None:
 
 def _find_on_hub(repository: Repository, kinds: Sequence[str]) -> Folder:
     """Return the repository or its first sibling that has one of `kinds`, with only its manifest cached."""
-    candidates = repository.candidates(kinds)
+    candidates = repository.list_candidates(kinds)
     requested = None  # This is the repository that the user named, if it has another kind.
     for candidate in candidates:
-        snapshot = candidate.snapshot()
+        snapshot = candidate.download_manifest()
         manifest = read_manifest(snapshot) if snapshot else None
         if snapshot is None or manifest is None:
             continue
@@ -151,7 +151,7 @@ def _require_usable_upload(remote: Folder, requested: Folder | None) -> None:
     if not remote.manifest.finished:
         advice = "Pass an earlier revision, or wait until `robomme-data publish` has finished."
         raise DataError(Problem(remote.path, "its upload is unfinished", advice=advice))
-    problem = remote.mismatch(requested) if requested else None
+    problem = remote.find_mismatch(requested) if requested else None
     if problem:
         raise DataError(replace(problem, advice="Name the repository that you mean."))
 
@@ -173,10 +173,10 @@ def _explain_not_found(source: str | os.PathLike[str], kinds: Sequence[str]) -> 
     return DatasetNotFoundError(Problem(path, cause, advice=advice))
 
 
-def dataset_sources(sources: Iterable[Any]) -> list[Any]:
+def expand_sources(sources: Iterable[Any]) -> list[Any]:
     """Return the sources to `locate`. An output folder with several datasets is replaced by their stems."""
     expanded: list[Any] = []
-    for source in map(plain_scalar, sources):
+    for source in map(as_plain_scalar, sources):
         if not isinstance(source, str | os.PathLike):
             expanded.append(source)  # `locate` raises the error.
             continue
@@ -192,7 +192,7 @@ def dataset_sources(sources: Iterable[Any]) -> list[Any]:
 
 
 def _list_policy_stems(output: Path) -> list[Path]:
-    folders = [folder for folder in folders_in(output) if folder.kind in POLICY]
+    folders = [folder for folder in find_folders(output) if folder.kind in POLICY]
     for one, other in combinations(folders, 2):
         # A renamed folder may be an outdated copy, which must not be joined as a second dataset.
         if one.info.name == other.info.name and one.stem != other.stem:
@@ -200,7 +200,7 @@ def _list_policy_stems(output: Path) -> list[Path]:
     return sorted({folder.stem for folder in folders})
 
 
-def best_of_each(folders: Sequence[Folder]) -> list[Folder]:
+def choose_best_folders(folders: Sequence[Folder]) -> list[Folder]:
     """Return one policy folder for each dataset among `folders`, of the best kind that is there."""
     best: list[Folder] = []
     for folder in sorted(folders, key=lambda folder: POLICY.index(folder.kind)):
@@ -217,7 +217,7 @@ def _is_same_dataset(one: Folder, other: Folder) -> bool:
         return True
     # Format 1 has no digests of its frames, so two configs that differ only in pixels would look alike.
     has_same_frames = bool(one.info.frames) and one.info.frames == other.info.frames
-    return one.info.name == other.info.name and has_same_frames and not one.mismatch(other)
+    return one.info.name == other.info.name and has_same_frames and not one.find_mismatch(other)
 
 
 def locate_features(frames: Folder, source: object) -> Folder:
@@ -225,7 +225,7 @@ def locate_features(frames: Folder, source: object) -> Folder:
 
     Features of other frames are refused. For a folder on the Hub, only the manifest is downloaded.
     """
-    source = plain_scalar(source)
+    source = as_plain_scalar(source)
     if isinstance(source, str) and is_feature_name(source):
         folder = _find_features_by_name(frames, source)
     elif isinstance(source, str | os.PathLike):
@@ -237,13 +237,13 @@ def locate_features(frames: Folder, source: object) -> Folder:
     return folder
 
 
-def features_stem(frames: Folder) -> Path:
+def choose_features_stem(frames: Folder) -> Path:
     """Return the default stem of a policy folder's feature folders."""
     if frames.repository is None:
         return frames.stem
     # We must not write into the Hub's cache, so the features of `user/NAME_lerobot` get `./out/NAME`.
     _, _, repository_name = frames.repository.id.partition("/")
-    return Path.cwd() / "out" / repository_name.removesuffix(suffix(frames.kind))
+    return Path.cwd() / "out" / repository_name.removesuffix(get_suffix(frames.kind))
 
 
 def _find_features_by_path(source: str | os.PathLike[str]) -> Folder:
@@ -258,9 +258,9 @@ def _find_features_by_path(source: str | os.PathLike[str]) -> Folder:
 
 
 def _find_features_by_name(frames: Folder, name: str) -> Folder:
-    stem = features_stem(frames)
+    stem = choose_features_stem(frames)
     local = next(find_siblings(stem, [features(name)]), None)
-    is_local_usable = local is not None and local.manifest.finished and not local.mismatch(frames)
+    is_local_usable = local is not None and local.manifest.finished and not local.find_mismatch(frames)
     if frames.repository and not is_local_usable:
         with suppress(DatasetNotFoundError):
             return _find_on_hub(Repository(frames.repository.id), [features(name)])
@@ -276,6 +276,6 @@ def _find_features_by_name(frames: Folder, name: str) -> Folder:
 
 
 def _list_feature_names(stem: Path) -> list[str]:
-    prefix = stem.name + suffix(features(""))
+    prefix = stem.name + get_suffix(features(""))
     paths = stem.parent.glob(f"{glob.escape(prefix)}*")
     return sorted(path.name.removeprefix(prefix) for path in paths)

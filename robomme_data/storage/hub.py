@@ -13,12 +13,12 @@ from urllib.parse import unquote
 
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.hub import download_files, explain_hub_errors, get_http_status
-from robomme_data.storage.kinds import ALL, ANALYSIS, LABELLED, features, suffix
+from robomme_data.storage.kinds import ALL, ANALYSIS, LABELLED, features, get_suffix
 from robomme_data.storage.manifest import MANIFEST_FILE
 
 # For example "me/cups", "me/cups@v3.0" or "hf://datasets/me/cups".
 _HUB_ID = re.compile(r"(hf://datasets/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
-_ANSWER_SUFFIXES = (suffix(ANALYSIS), LABELLED)
+_ANSWER_SUFFIXES = (get_suffix(ANALYSIS), LABELLED)
 _FAILURE = "is not a local folder, and the Hub did not deliver it"
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
@@ -49,27 +49,27 @@ class Repository:
     def feature_kind(self) -> str | None:
         """The kind of feature folder that the name suggests: `features_dino` for `me/cups_features_dino`."""
         _, _, repository_name = self.id.partition("/")
-        _, separator, feature_name = repository_name.rpartition(suffix(features("")))
+        _, separator, feature_name = repository_name.rpartition(get_suffix(features("")))
         return features(feature_name) if separator else None
 
-    def candidates(self, kinds: Sequence[str]) -> list["Repository"]:
+    def list_candidates(self, kinds: Sequence[str]) -> list["Repository"]:
         """Return the repositories in which a folder of one of these kinds may be, the likeliest first.
 
         This uses names alone, so a policy loader never sends a request for a repository of answers.
         """
         known_kinds = ALL if self.feature_kind is None else (*ALL, self.feature_kind)
-        endings = [suffix(kind) for kind in known_kinds if self.id.endswith(suffix(kind))]
+        endings = [get_suffix(kind) for kind in known_kinds if self.id.endswith(get_suffix(kind))]
         stem = self.id.removesuffix(max(endings, key=len))
 
-        ids = [stem + suffix(kind) for kind in kinds]
+        ids = [stem + get_suffix(kind) for kind in kinds]
         if not self.id.endswith(_ANSWER_SUFFIXES):
             # The name of the dataset itself may end like a kind, as in "cups_lerobot".
-            ids = [self.id + suffix(kind) for kind in kinds] + ids
+            ids = [self.id + get_suffix(kind) for kind in kinds] + ids
             # A repository may also have been renamed, so that its name no longer shows its kind.
             ids.append(self.id)
         return [Repository(repo_id, self.revision) for repo_id in dict.fromkeys(ids)]
 
-    def snapshot(self) -> Path | None:
+    def download_manifest(self) -> Path | None:
         """Download the manifest, and return its folder in the cache. The folder is named after the commit.
 
         Return None if there is no such repository, or if it has no manifest.
@@ -131,7 +131,7 @@ class Repository:
             raise DataError(Problem(Path(self.id), cause, advice=advice)) from error
 
 
-def files_of_episodes(files: Mapping[str, object], episodes: Collection[int]) -> list[str]:
+def list_episode_files(files: Mapping[str, object], episodes: Collection[int]) -> list[str]:
     """Return the names of those files of a policy folder that belong to these episodes.
 
     In every kind of policy folder, the rows have one file for each episode, and so does each camera.

@@ -38,7 +38,7 @@ _FEATURE_NAME = re.compile(r"\w+([.-]\w+)*", re.ASCII)
 _MAX_FEATURE_NAME_LENGTH = 44
 
 
-def suffix(kind: str) -> str:
+def get_suffix(kind: str) -> str:
     """Return the text that follows the dataset's name in the name of a folder of this kind."""
     if kind == ARROW:
         return ""
@@ -61,12 +61,12 @@ def is_feature_name(name: str) -> bool:
     """Return whether `name` is valid in a folder's name and a Hub id, and does not look like another kind."""
     if len(name) > _MAX_FEATURE_NAME_LENGTH or not _FEATURE_NAME.fullmatch(name):
         return False
-    reserved_endings = (LABELLED, *(suffix(kind) for kind in ALL if kind != ARROW))
+    reserved_endings = (LABELLED, *(get_suffix(kind) for kind in ALL if kind != ARROW))
     ending = f"_{name}"
     return not ending.endswith(reserved_endings) and f"_{FEATURES}_" not in ending
 
 
-def family(kind: str) -> str:
+def get_family(kind: str) -> str:
     """Return the name of a kind's `Target` and card template. All feature folders share one."""
     return FEATURES if is_features(kind) else kind
 
@@ -76,7 +76,7 @@ def holds_answers(kind: str) -> bool:
     return kind == ANALYSIS or kind.endswith(LABELLED)
 
 
-def safe_name(text: str) -> str:
+def make_safe_name(text: str) -> str:
     """Return `text` as a safe folder name: shortened, and with `_` in place of each unsafe character."""
     shortened = text.encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
     return _UNSAFE_IN_NAMES.sub("_", shortened) or "dataset"

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 from pydantic_core import from_json
 from xxhash import xxh3_128_digest
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import ColorOrder, ColorRule, Pairing, Schema
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import Checksum
@@ -28,7 +28,7 @@ DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
 WIDENED_SUFFIX = ".widened.json"  # `formats/safe_statistics.py` explains these files.
 
 
-class Record(BaseModel):
+class StoredModel(BaseModel):
     """The base of the immutable models that are stored as JSON."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -59,7 +59,7 @@ class EpisodeInfo:
     collection: int | None = None
 
 
-class DatasetInfo(Record):
+class DatasetInfo(StoredModel):
     """The facts that all folders of one dataset share. None of them comes from an annotation or a path.
 
     Attributes:
@@ -115,7 +115,7 @@ class DatasetInfo(Record):
         return sorted({episode.task for episode in self.episodes})
 
 
-class Manifest(Record):
+class Manifest(StoredModel):
     """The content of `robomme.json`.
 
     Attributes:
@@ -149,17 +149,17 @@ class Manifest(Record):
     @property
     def fingerprint(self) -> str:
         """A short digest that changes with any byte of the folder's data."""
-        return fingerprint_of(self.files)
+        return compute_fingerprint(self.files)
 
     def to_bytes(self) -> bytes:
         """Return the content of the file."""
         return f"{self.model_dump_json(indent=1)}\n".encode()
 
 
-def fingerprint_of(files: Mapping[str, Checksum]) -> str:
+def compute_fingerprint(files: Mapping[str, Checksum]) -> str:
     """Return a short digest of a folder's files. The documents are left out, because they print it."""
     checksums = {name: file.sha256 for name, file in files.items() if name not in DOCUMENTS}
-    return digest_of(checksums)[:16]
+    return digest_values(checksums)[:16]
 
 
 # Opening a dataset reads each manifest several times, and a large one is slow to parse. So the manifests

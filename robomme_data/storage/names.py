@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.files import state_folder, write_atomically
+from robomme_data.core.files import get_state_folder, write_atomically
 from robomme_data.storage.dataset import Folder, find_folder_or_sibling
-from robomme_data.storage.kinds import ALL, suffix
+from robomme_data.storage.kinds import ALL, get_suffix
 
 HOME_VARIABLE = "ROBOMME_DATA_HOME"
 
@@ -63,23 +63,23 @@ def remember(stem: Path) -> None:
     """Note a conversion's stem, such as `out/NAME`, so that its name finds it from any folder."""
     resolved = stem.parent.resolve() / stem.name
     # Each conversion gets a separate file, so that conversions which run at the same time need no lock.
-    write_atomically(_notes_folder() / digest_of(resolved)[:32], os.fsencode(resolved))
+    write_atomically(_get_notes_folder() / digest_values(resolved)[:32], os.fsencode(resolved))
 
 
 def find_remembered(name: str, kinds: Sequence[str]) -> Iterator[Folder]:
     """Yield a finished folder of each noted conversion that has this name."""
     try:
-        notes = [note for note in _notes_folder().iterdir() if note.suffix != ".tmp"]
+        notes = [note for note in _get_notes_folder().iterdir() if note.suffix != ".tmp"]
         stems = sorted(Path(os.fsdecode(note.read_bytes())) for note in notes)
     except OSError:
         return
     for stem in stems:
-        sibling_names = [stem.name + suffix(kind) for kind in ALL]
+        sibling_names = [stem.name + get_suffix(kind) for kind in ALL]
         if name in sibling_names:
             folder = find_folder_or_sibling(stem.parent / name, kinds)
             if folder and folder.manifest.finished:
                 yield folder
 
 
-def _notes_folder() -> Path:
-    return state_folder() / "conversions"
+def _get_notes_folder() -> Path:
+    return get_state_folder() / "conversions"

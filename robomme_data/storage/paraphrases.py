@@ -16,7 +16,7 @@ from robomme_data.storage.dataset import Folder
 PARAPHRASES_FILE = "meta/instructions.jsonl"
 
 
-def paraphrases_file(episodes: Sequence[tuple[str, Paraphrases]]) -> bytes | None:
+def build_paraphrases_file(episodes: Sequence[tuple[str, Paraphrases]]) -> bytes | None:
     """Return the file's content, given each episode's instruction and paraphrases.
 
     Return None if no episode has a second wording.

@@ -3,19 +3,19 @@
 from typing import Any
 
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.formats.arrow import Arrow
+from robomme_data.storage.formats.arrow import ArrowTarget
 from robomme_data.storage.formats.groot import GrootTarget
-from robomme_data.storage.formats.lerobot import LeRobot, LeRobotV21
+from robomme_data.storage.formats.lerobot import LeRobotV21Target, LeRobotV30Target
 from robomme_data.storage.formats.mem0 import Mem0Layout
-from robomme_data.storage.formats.openpi import Openpi
+from robomme_data.storage.formats.openpi import OpenpiTarget
 from robomme_data.storage.formats.target import RowTarget
 from robomme_data.storage.store import Store
 
 ROW_TARGETS: tuple[RowTarget[Any], ...] = (
-    Arrow(),
-    LeRobot(),
-    LeRobotV21(),
-    Openpi(),
+    ArrowTarget(),
+    LeRobotV30Target(),
+    LeRobotV21Target(),
+    OpenpiTarget(),
     GrootTarget(),
     Mem0Layout(),
 )

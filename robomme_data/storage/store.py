@@ -42,7 +42,7 @@ class FolderReader:
         """Raise `DataError` if the folder holds other data than when it was opened."""
         version = self._stat_manifest()
         if version != self._manifest_version:
-            Folder.unchanged(self.folder.path, self.fingerprint)
+            Folder.open_unchanged(self.folder.path, self.fingerprint)
             self._manifest_version = version
 
     def _stat_manifest(self) -> tuple[int, int] | None:
@@ -110,7 +110,7 @@ class Store(FolderReader, ABC):
         """
 
     @abstractmethod
-    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
+    def read_encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
         """Return the JPEG or PNG bytes of the frames at `steps`, for a caller that decodes them itself."""
 
     @abstractmethod
@@ -118,7 +118,9 @@ class Store(FolderReader, ABC):
         """Return the states and actions of an episode. The arrays are cached, so do not change them."""
 
     @abstractmethod
-    def extra_rows(self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
+    def read_extra_rows(
+        self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None
+    ) -> NDArray[Any]:
         """Return a numeric extra column at `steps`, of shape (len(steps), *extra.shape).
 
         A negative step gives zeros. Without `steps`, return the whole episode.

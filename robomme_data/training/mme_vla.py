@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from robomme_data.auditing.analysis import load_analysis
 from robomme_data.core import columns
-from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.errors import UsageError, make_choice_error
 from robomme_data.core.exports import exported
 from robomme_data.history.sampler import Sample, Sampler, Steps
 from robomme_data.history.samplers import FrameSamp, Recurrent
@@ -168,7 +168,7 @@ def _choose_sampler(config: Mapping[str, Any]) -> Sampler:
         _require_setting(config["recurrent_memory"], "max_pretraj_steps", 40)
         return Recurrent(config["streaming_obs_horizon"], config["recurrent_memory"]["max_recur_steps"])
     if kind != "perceptual":
-        raise unknown_choice("representation_type", kind, ["perceptual", "recurrent", "symbolic"])
+        raise make_choice_error("representation_type", kind, ["perceptual", "recurrent", "symbolic"])
     if config["perceptual_memory"]["type"] == "token_dropping":
         _require_setting(config, "streaming_obs_horizon", 16)
         return TokenDrop(config["budget"], _FRONT)

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data.core import columns
-from robomme_data.core.arguments import as_path
-from robomme_data.core.errors import UsageError, true_or_false
+from robomme_data.core.errors import UsageError, as_flag, as_path
 from robomme_data.core.exports import exported
 from robomme_data.core.files import write_atomically
-from robomme_data.history.sample import cameras_in
+from robomme_data.history.sample import list_cameras
 from robomme_data.history.sampler import Sample, Sampler
 from robomme_data.loading.selection import Samples
 from robomme_data.loading.windows import Windows, load_windows
-from robomme_data.storage.formats.openpi import Openpi, format_norm_stats
+from robomme_data.storage.formats.openpi import OpenpiTarget, format_norm_stats
 
 
 @exported
@@ -63,9 +62,9 @@ class OpenpiDataset(Samples):
     def _reshape(self, sample: Sample) -> Sample:
         """Give a sample openpi's keys, and its current images the shape (3, H, W)."""
         sample["prompt"] = sample.pop(columns.TASK)
-        for camera in cameras_in(sample):
+        for camera in list_cameras(sample):
             image = sample.pop(columns.image(camera))
-            sample[Openpi().image_key(camera)] = image.transpose(2, 0, 1)
+            sample[OpenpiTarget().name_image_key(camera)] = image.transpose(2, 0, 1)
         return sample
 
     def save_norm_stats(self, folder: str | os.PathLike[str], *, delta: bool = True) -> Path:
@@ -79,7 +78,7 @@ class OpenpiDataset(Samples):
             The path of the file.
         """
         arguments = self._load_arguments.copy()
-        arguments["relative_actions"] = true_or_false("delta", delta)
+        arguments["relative_actions"] = as_flag("delta", delta)
         statistics = load_windows(**arguments).statistics()
         norm_stats = format_norm_stats(statistics[columns.STATE], statistics[columns.ACTION])
         content = json.dumps(norm_stats, indent=2).encode()

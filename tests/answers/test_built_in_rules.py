@@ -7,7 +7,7 @@ import pytest
 from robomme_data.answers.spans import AnnotatedEpisode
 from robomme_data.answers.tables import apply_specs
 from robomme_data.core.annotations import Segment
-from robomme_data.core.tasks.spec import built_in_spec, built_in_specs
+from robomme_data.core.tasks.spec import find_built_in_spec, load_built_in_specs
 
 DONE = "All tasks completed"
 PICK = "pick up the container that hides the red cube"
@@ -24,7 +24,7 @@ def tables(name, texts, starts=None, *, video=0, instruction="", benchmark=None,
     starts = starts or range(0, 10 * len(texts) + 1, 10)
     segments = list(map(Segment, starts, starts[1:], texts))
     labels = {"grounded_subgoal": [f"at <{step}, 7>" for step in range(starts[-1])]}
-    spec = built_in_spec(name, benchmark) if benchmark else built_in_specs()[name]
+    spec = find_built_in_spec(name, benchmark) if benchmark else load_built_in_specs()[name]
     episode = AnnotatedEpisode(0, spec, starts[-1], video, instruction, scene, segments, lambda: labels)
     found = apply_specs([episode])
     cues = {}
@@ -34,11 +34,12 @@ def tables(name, texts, starts=None, *, video=0, instruction="", benchmark=None,
 
 
 def test_every_built_in_task_has_recalls_and_an_answer_or_says_why_not():
-    for spec in [*built_in_specs().values(), built_in_spec("cover_blocks", "RoboDojo")]:
+    for spec in [*load_built_in_specs().values(), find_built_in_spec("cover_blocks", "RoboDojo")]:
         assert spec.recalls
         assert spec.answers or spec.unknown
     rates = [
-        built_in_specs()[name].chance_rate for name in ("recall_order_after_cleanup", "MoveCube", "BinFill")
+        load_built_in_specs()[name].chance_rate
+        for name in ("recall_order_after_cleanup", "MoveCube", "BinFill")
     ]
     assert rates == [1 / 6, 1 / 3, None]
 

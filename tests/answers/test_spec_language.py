@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from robomme_data import DataError, load_analysis, load_windows
-from robomme_data.core.tasks.spec import built_in_specs, load_spec, parse_stored_spec
+from robomme_data.core.tasks.spec import load_built_in_specs, load_spec, parse_stored_spec
 from tests.auditing.generator import RECALL_SPEC, converted, fair_episodes
 from tests.fixtures.collections import edit_json
 from tests.running import NAME
@@ -39,7 +39,7 @@ def phase_runs(analysis):
 
 @pytest.mark.parametrize("format_2", [{}, {"answers": [], "recalls": [], "cue_cameras": ["cam_head"]}])
 def test_the_stored_short_forms_become_the_built_in_rules(format_2):
-    built_in = built_in_specs()[NAME]
+    built_in = load_built_in_specs()[NAME]
     stored = built_in.model_dump(exclude={"answers", "recalls", "cue_cameras", "before_cue", "after_cue"})
     assert parse_stored_spec(stored | {"answer": ANSWER, "phases": PHASES} | format_2) == built_in
 

@@ -17,6 +17,7 @@ ON_PURPOSE = {
         "HistoryBuffer.push": ["is_video_demo=False moved", "is_video_demo=False is gone"],
         "Windows.buffer": ["*transform=True is gone"],
         "audit": ["*results=None is gone"],
+        "load_windows": ["*scaled_decode=False is gone"],
     },
     "commands": {"audit": ["*--results=None is gone"]},
 }

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from robomme_data import DataError, FrameSamp, HistoryBuffer, TokenDrop, UsageError, load_windows
-from robomme_data.answers.labels import episode_labels
+from robomme_data.answers.labels import build_episode_labels
 from robomme_data.core.annotations import Segment
 from robomme_data.core.media import images, png, resize
 from tests.history.test_buffer import assert_replay_equals_training
@@ -113,7 +113,7 @@ def test_labels_are_the_same_by_step_and_by_episode():
         "simple_subgoal": ["X", None, *"AaB", *"C" * 11],
         "is_completed": [True] + [False] * 3 + [True] * 2 + [None] * 10,
     }
-    labels = episode_labels(16, segments, steps, None)
+    labels = build_episode_labels(16, segments, steps, None)
     expected = {
         "label.subtask": ["", *"a" * 11, "", "", "b", "b"],
         "label.subtask_end": [False] * 4 + [True] * 8 + [False] * 2 + [True] * 2,

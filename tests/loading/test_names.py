@@ -144,5 +144,5 @@ def test_labels_find_their_dataset_in_any_order(two_tasks):
 def test_a_folder_without_its_video_demonstration_is_never_the_best(robomme, out):
     convert(robomme.source, out, to="lerobot,lerobot-v21")
     assert folders_read(load_windows(sorted(out.glob("*"), reverse=True))) == ["VideoUnmask_lerobot"]
-    dataset = Dataset.around(load_analysis(out).folder)
-    assert dataset.current(["lerobot-v21", "lerobot"]).kind == "lerobot"
+    dataset = Dataset.find_around(load_analysis(out).folder)
+    assert dataset.find_current(["lerobot-v21", "lerobot"]).kind == "lerobot"

@@ -7,8 +7,8 @@ import pytest
 
 from robomme_data import UsageError
 from robomme_data.core.clocks import resolve_clock
-from robomme_data.core.errors import whole_number
-from robomme_data.loading.selection import chosen_episodes
+from robomme_data.core.errors import as_whole_number
+from robomme_data.loading.selection import choose_episodes
 
 NO_NUMBERS = [True, np.True_, None, "many", b"3", [3], np.array([3]), 3j, float("nan"), float("inf")]
 
@@ -17,13 +17,13 @@ NO_NUMBERS = [True, np.True_, None, "many", b"3", [3], np.array([3]), 3j, float(
     "value", [30, 30.0, np.uint8(30), np.float32(30), np.array(30), Fraction(30)], ids=repr
 )
 def test_a_whole_number_becomes_a_plain_int(value):
-    assert repr(whole_number("fps", value)) == "30"
+    assert repr(as_whole_number("fps", value)) == "30"
 
 
 @pytest.mark.parametrize("value", [*NO_NUMBERS, "30", 2.5, 0, -1], ids=repr)
 def test_anything_else_is_no_whole_number(value):
     with pytest.raises(UsageError, match="fps must be a whole number of at least 1"):
-        whole_number("fps", value)
+        as_whole_number("fps", value)
 
 
 @pytest.mark.parametrize(
@@ -46,9 +46,9 @@ def test_anything_else_is_no_clock(clock):
 
 def test_episodes_are_one_number_a_slice_or_any_collection():
     for one in (1, 1.0, np.int8(1), np.array(1), np.array([1]), slice(1, 2), {1}):
-        assert repr(chosen_episodes(one, 4)) == "[1]"
-    assert chosen_episodes(np.array([2.0, 0.0]), 4) == [2, 0]
-    assert chosen_episodes(slice(-2, None), 4) == [2, 3]
+        assert repr(choose_episodes(one, 4)) == "[1]"
+    assert choose_episodes(np.array([2.0, 0.0]), 4) == [2, 0]
+    assert choose_episodes(slice(-2, None), 4) == [2, 3]
     for wrong in ("1", b"\1", True, -1, 4, [], [1, 1.0], np.array([True, False]), np.eye(2), slice("a")):
         with pytest.raises(UsageError):
-            chosen_episodes(wrong, 4)
+            choose_episodes(wrong, 4)

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import robomme_data
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.embedding.options import EmbeddingOptions
 from tests.running import run_command
 
@@ -14,7 +14,9 @@ def without_spaces(text):
     return "".join(text.split())
 
 
-@pytest.mark.parametrize(("command", "options"), [("convert", Options), ("embed", EmbeddingOptions)])
+@pytest.mark.parametrize(
+    ("command", "options"), [("convert", ConversionOptions), ("embed", EmbeddingOptions)]
+)
 def test_every_option_is_a_described_flag_and_keyword(command, options):
     function = getattr(robomme_data, command)
     printed = without_spaces(run_command(command, "--help").stdout)

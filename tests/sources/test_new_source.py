@@ -13,7 +13,7 @@ from robomme_data.core.annotations import Annotations, Segment
 from robomme_data.core.episode import Camera, FrameSeries, Schema, Tables, Trajectory
 from robomme_data.sources import discovery
 from robomme_data.sources.files import Role
-from robomme_data.sources.source import Episode, Location, Part, Provenance, Source
+from robomme_data.sources.source import FileSet, Location, Provenance, Source, SourceEpisode
 from tests.fixtures.archives import pack
 from tests.fixtures.collections import edit_json, recordings, write_json
 from tests.fixtures.recording import read_code
@@ -34,9 +34,11 @@ class Reels(Source):
     def find(self, tree, places, selection):
         for collection in super().find(tree, places, selection):
             index = tree.find(collection.folders[-1] / "index.json")
-            yield replace(collection, parts=[Part((*(part.files[0] for part in collection.parts), index))])
+            yield replace(
+                collection, file_sets=[FileSet((*(part.files[0] for part in collection.file_sets), index))]
+            )
 
-    def episodes_in(self, part):
+    def list_episodes(self, part):
         *reels, index = part.files
         return [
             Location(
@@ -66,7 +68,7 @@ class Reels(Source):
             {},
         )
         labels = Annotations(entry["seed"], {}, [Segment(0, length, entry["subtask"])])
-        yield Episode(trajectory, Provenance("reels", "Reels", length, {}), lambda: labels)
+        yield SourceEpisode(trajectory, Provenance("reels", "Reels", length, {}), lambda: labels)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
-from robomme_data.core.tasks.spec import built_in_specs
+from robomme_data.core.tasks.spec import load_built_in_specs
 from tests.fixtures.collections import recordings, write_collection
 from tests.running import NAME, convert
 
@@ -23,7 +23,7 @@ def plain(root, **options):
 
 
 def test_the_built_in_specs_cover_the_benchmarks():
-    specs = built_in_specs().values()
+    specs = load_built_in_specs().values()
     suites = {
         "M(1)": 5,
         "M(n)": 5,

@@ -31,8 +31,8 @@ def test_extra_rows_are_those_that_pyarrow_reads_and_padding_is_zero(exported):
     assert store.schema.extras
     for extra in store.schema.extras:
         expected = numbers(table, extra.column)
-        np.testing.assert_array_equal(store.extra_rows(2, extra), expected)
-        rows = store.extra_rows(2, extra, np.array([-1, 66, 3]))
+        np.testing.assert_array_equal(store.read_extra_rows(2, extra), expected)
+        rows = store.read_extra_rows(2, extra, np.array([-1, 66, 3]))
         np.testing.assert_array_equal(rows, [np.zeros(extra.shape), expected[66], expected[3]])
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from robomme_data import load_analysis
 from robomme_data.auditing.checks.leak_scan import is_policy_folder, scan_policy_folder
-from robomme_data.storage.dataset import folders_in
+from robomme_data.storage.dataset import find_folders
 from tests.fixtures.collections import episode_file
 from tests.fixtures.recording import INSTRUCTION, read_code
 from tests.running import NAME, convert, replace_key, run_command, video_path, with_row
@@ -59,7 +59,7 @@ def test_the_metadata_describes_the_files(exported, suffix, key):
 
 def test_only_the_labelled_folder_holds_answers(exported):
     analysis = load_analysis(exported.out)
-    folders = {folder.path.name.removeprefix(NAME): folder for folder in folders_in(exported.out)}
+    folders = {folder.path.name.removeprefix(NAME): folder for folder in find_folders(exported.out)}
     for suffix in V21_SUFFIXES:
         is_labelled = suffix.endswith("_labelled")
         assert is_policy_folder(folders[suffix]) != is_labelled

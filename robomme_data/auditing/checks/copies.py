@@ -2,7 +2,7 @@
 
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AuditedTask
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 
 
 def check_copies(report: DatasetReport, task: AuditedTask) -> None:
@@ -10,6 +10,6 @@ def check_copies(report: DatasetReport, task: AuditedTask) -> None:
     episode_count = len(task.episodes)
     distinct_count = len(task.drop_copies(task.episodes.index))
     if distinct_count < episode_count:
-        recordings = counted(distinct_count, "distinct recording")
+        recordings = format_count(distinct_count, "distinct recording")
         detail = f"the {episode_count} episodes hold {recordings}; every check counts copies once"
         report.add("copies", CheckOutcome.INFO, detail)

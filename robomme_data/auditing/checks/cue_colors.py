@@ -14,9 +14,9 @@ from robomme_data.auditing.checks.tiles import (
     find_hues,
 )
 from robomme_data.auditing.report import MAX_PROBLEMS_PER_VERDICT, CheckOutcome, DatasetReport
-from robomme_data.auditing.task import AuditedTask, format_answer, not_applicable
+from robomme_data.auditing.task import AuditedTask, format_answer, make_skip_error
 from robomme_data.core.spacing import pick_at_most
-from robomme_data.core.wording import counted, number_ranges
+from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.storage.manifest import DatasetInfo, EpisodeInfo
 
 _KIND = "pixels against labels"
@@ -55,16 +55,16 @@ def build_cue_pixel_table(
     analysis = task.analysis
     rule = task.spec.order
     if rule is None:
-        raise not_applicable(analysis, "no answer of the task spec is a permutation of colours")
+        raise make_skip_error(analysis, "no answer of the task spec is a permutation of colours")
     task.require_answers()
     task.require_recalls()
     hues = find_hues(rule.choices)
     if hues is None:
-        raise not_applicable(analysis, "the answer's items are not colours with different hues")
+        raise make_skip_error(analysis, "the answer's items are not colours with different hues")
     labels = task.values.get(rule.name, {})
     usable = [episode for episode in labels if episode in task.first_decisions and episode in episodes]
     if not usable:
-        raise not_applicable(analysis, "no episode has both an answer and an annotated cue")
+        raise make_skip_error(analysis, "no episode has both an answer and an annotated cue")
     store = open_policy_store(analysis)
     rows = []
     for episode in pick_at_most(usable, limit or len(usable)):
@@ -102,7 +102,7 @@ def _describe_swaps(readable: pd.DataFrame, info: DatasetInfo) -> Iterator[str]:
         if swapped_count >= _MIN_SWAPPED_SHARE * len(group):
             yield (
                 f"the cue's tiles match their label only with red and blue swapped, in {swapped_count} of "
-                f"{counted(len(group), 'episode')} read. {remedy}"
+                f"{format_count(len(group), 'episode')} read. {remedy}"
             )
 
 
@@ -121,7 +121,7 @@ def _describe_wrong_labels(wrong: pd.DataFrame) -> Iterator[str]:
 
 def _describe_agreement(readable: pd.DataFrame, episode_count: int) -> str:
     agreeing_count = int((readable["verdict"] == AGREES).sum())
-    line = f"the tiles agree with the label in {agreeing_count} of {counted(episode_count, 'episode')}"
+    line = f"the tiles agree with the label in {agreeing_count} of {format_count(episode_count, 'episode')}"
     if len(readable) < episode_count:
         line += f" ({episode_count - len(readable)} unreadable)"
     return line
@@ -132,9 +132,9 @@ def _describe_shutter(task: AuditedTask, readable: pd.DataFrame) -> str:
     for row in readable.itertuples():
         if row.shutter_frame != task.first_decisions[row.episode_index].cues[0].stop:
             mistimed_episodes.append(row.episode_index)
-    line = f"the shutter closes at frame {number_ranges(readable['shutter_frame'])}"
+    line = f"the shutter closes at frame {format_ranges(readable['shutter_frame'])}"
     if mistimed_episodes:
-        return f"{line}, which is not as annotated in episode {number_ranges(mistimed_episodes)}"
+        return f"{line}, which is not as annotated in episode {format_ranges(mistimed_episodes)}"
     return f"{line}, as annotated"
 
 

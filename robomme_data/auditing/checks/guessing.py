@@ -50,7 +50,7 @@ def build_guessing_table(specs: Mapping[str, TaskSpec]) -> pd.DataFrame:
 def _compute_guessing_result(spec: TaskSpec) -> _GuessingResult | None:
     if spec.chance_rate is None:
         return None
-    odds = spec.scoring.guessing_odds() if spec.scoring else {}
+    odds = spec.scoring.compute_guessing_odds() if spec.scoring else {}
     if not odds:
         return _GuessingResult(spec.chance_rate)
     mean = sum(score * probability for score, probability in odds.items())

@@ -21,7 +21,7 @@ from robomme_data.auditing.task import list_tasks
 from robomme_data.core import columns
 from robomme_data.core.errors import Problem
 from robomme_data.core.files import Checksum, walk_folders
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE
 from robomme_data.storage.formats.lerobot import LEROBOT_INFO
@@ -208,7 +208,7 @@ class _Scanner:
         if role == "column" and kind.has_rows and text not in self._allowed_columns:
             return ["a column that is not on the policy's allow-list"]
         if role == "cell" and column in (columns.TASK, "tasks") and text not in self._instructions:
-            return [f"the text {excerpt(text)}, which is not the instruction of any episode"]
+            return [f"the text {format_excerpt(text)}, which is not the instruction of any episode"]
         return []
 
 

@@ -15,7 +15,7 @@ from robomme_data.answers.labels import COMPLETED, SUBGOALS
 from robomme_data.answers.reader import AnalysisReader, find_scene_columns
 from robomme_data.auditing.checks.stated_answers import StatedAnswers
 from robomme_data.auditing.task import AuditedTask, format_answer, list_tasks
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 
 # These fields hold an answer, or lead to one, in a source or an analysis folder. They are always secret.
 ANSWER_FIELDS = frozenset(
@@ -103,14 +103,14 @@ class Secrets:
         """Describe each answer that follows its name or its episode's number in the text."""
         for statement in self._stated_answers.find_in(text):
             if statement not in self._stated_by_instructions:
-                yield f"the answer {excerpt(statement)}"
+                yield f"the answer {format_excerpt(statement)}"
 
     def find_episode_values(self, text: str) -> Iterator[str]:
         """Describe each secret in the text that belongs to particular episodes. No file may hold these."""
         if text in self._instructions:
             return
         for annotation in self._annotation_finder.find_in(_split_words(text)):
-            yield f"the annotation text {excerpt(annotation)}"
+            yield f"the annotation text {format_excerpt(annotation)}"
         yield from self.find_stated_answers(text)
         for path in self._source_paths:
             # The path /data/run must not match inside /data/run-2.
@@ -123,13 +123,13 @@ class Secrets:
             return
         words = _split_words(text)
         if is_cell and text in self._annotation_texts:
-            yield f"the annotation text {excerpt(text)}"
+            yield f"the annotation text {format_excerpt(text)}"
         # A field such as "seed" is also a plain word. One with an underscore cannot be mistaken.
         unmistakable_fields = {field.casefold() for field in fields if "_" in field}
         for field in sorted(unmistakable_fields.intersection(words)):
             yield f"the answer field {field}"
         for answer in self._bare_answer_finder.find_in(words):
-            yield f"the answer {excerpt(answer)}"
+            yield f"the answer {format_excerpt(answer)}"
         # The first test is much faster than the pattern, and nearly always false.
         match = _HDF5_PATH.search(text) if ".h" in text else None
         if match:

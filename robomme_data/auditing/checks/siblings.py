@@ -3,7 +3,13 @@
 from pathlib import Path
 
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
-from robomme_data.storage.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
+from robomme_data.storage.dataset import (
+    Dataset,
+    Folder,
+    find_folders,
+    group_into_datasets,
+    make_not_an_output_error,
+)
 from robomme_data.storage.finding import locate
 from robomme_data.storage.kinds import ANALYSIS, POLICY
 
@@ -12,18 +18,18 @@ def check_siblings(report: DatasetReport, dataset: Dataset) -> None:
     """Add a failed verdict if one of the dataset's folders does not belong with the others."""
     problems = []
     for folder in dataset.folders:
-        problems += [str(problem) for problem in dataset.problems_of(folder)]
+        problems += [str(problem) for problem in dataset.list_folder_problems(folder)]
     if problems:
         report.add("sibling folders", CheckOutcome.FAILED, *problems)
 
 
 def find_datasets(path: Path) -> list[Dataset]:
     """Return the datasets in an output folder, or the one dataset whose folder or name `path` is."""
-    folders = folders_in(path)
+    folders = find_folders(path)
     if not folders:
         could_be_a_name = len(path.parts) <= 1 and not path.exists()
         if not could_be_a_name:
-            raise not_an_output(path)
+            raise make_not_an_output_error(path)
         folders = [locate(path.name, ANALYSIS, *POLICY)]
     datasets = _group_into_datasets(folders) if len(folders) > 1 else [_find_dataset_around(folders[0])]
     for dataset in datasets:
@@ -34,7 +40,7 @@ def find_datasets(path: Path) -> list[Dataset]:
 
 def _find_dataset_around(folder: Folder) -> Dataset:
     # Every folder beside it is considered, because a sibling may have been renamed.
-    neighbours = folders_in(folder.path.parent) or [folder]
+    neighbours = find_folders(folder.path.parent) or [folder]
     for dataset in _group_into_datasets(neighbours):
         if any(member.path == folder.path for member in dataset.folders):
             return dataset
@@ -43,4 +49,6 @@ def _find_dataset_around(folder: Folder) -> Dataset:
 
 def _group_into_datasets(folders: list[Folder]) -> list[Dataset]:
     # `embed` may take hours to finish a feature folder, and no check needs to wait for it.
-    return datasets_of([folder for folder in folders if folder.manifest.finished or not folder.is_features])
+    return group_into_datasets(
+        [folder for folder in folders if folder.manifest.finished or not folder.is_features]
+    )

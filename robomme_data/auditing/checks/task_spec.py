@@ -8,7 +8,7 @@ from robomme_data.answers.spans import normalize_spaces
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AuditedTask
 from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule, SpanRule
-from robomme_data.core.tasks.spec import TaskSpec, built_in_spec
+from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec
 
 _ADVICE = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec without converting again."
 
@@ -16,7 +16,7 @@ _ADVICE = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec wit
 def check_task_spec(report: DatasetReport, task: AuditedTask) -> None:
     """Add a failed verdict for rules that fit no episode, and a note on what the spec cannot know."""
     spec = task.spec
-    built_in = built_in_spec(spec.name, spec.benchmark) or TaskSpec(name=spec.name)
+    built_in = find_built_in_spec(spec.name, spec.benchmark) or TaskSpec(name=spec.name)
     texts = [normalize_spaces(text) for text in task.select_rows(task.analysis.segments)["text"].unique()]
     faults = [*_find_answer_faults(task, built_in, texts), *_find_recall_faults(task, built_in, texts)]
     if faults:

@@ -12,7 +12,7 @@ from robomme_data.answers.reader import AnalysisReader
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AuditedTask
 from robomme_data.auditing.wording import format_range, format_rates
-from robomme_data.core.clocks import Number, exact
+from robomme_data.core.clocks import Number, as_fraction
 
 _WINDOW_SECONDS = 60
 
@@ -42,7 +42,7 @@ def _describe_duration(table: pd.DataFrame, quantity: str, rates: Mapping[str, F
 
 def build_timeline_table(analysis: AnalysisReader, window_seconds: Number) -> pd.DataFrame:
     """Return the table of `Analysis.timeline`. It has the gap's columns only if a spec has recall rules."""
-    seconds = float(exact("window_seconds", window_seconds))
+    seconds = float(as_fraction("window_seconds", window_seconds))
     table = analysis.episodes[["episode_index", "captures"]].rename(columns={"captures": "length_frames"})
     has_recall_rules = any(spec.recalls for spec in analysis.specs.values())
     if has_recall_rules:

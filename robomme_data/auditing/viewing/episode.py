@@ -11,9 +11,9 @@ import pandas as pd
 from robomme_data.answers.reader import AnalysisReader
 from robomme_data.core.annotations import Segment
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import warn_user, whole_number
+from robomme_data.core.errors import as_whole_number, warn_user
 from robomme_data.core.tasks.spec import TaskSpec
-from robomme_data.loading.selection import chosen_episodes
+from robomme_data.loading.selection import choose_episodes
 from robomme_data.storage.dataset import Dataset, Folder
 from robomme_data.storage.finding import locate
 from robomme_data.storage.kinds import POLICY, PRESETS
@@ -50,7 +50,7 @@ class ShownEpisode:
             source = Path(source)
         self.folder = locate(source, *POLICY, *PRESETS)
         dataset = self.folder.info
-        (self.index,) = chosen_episodes(whole_number("episode", episode, minimum=0), len(dataset.episodes))
+        (self.index,) = choose_episodes(as_whole_number("episode", episode, minimum=0), len(dataset.episodes))
         self.title = f"{dataset.name}, episode {self.index}"
         self.info = dataset.episodes[self.index]
         self.store = open_store(self.folder)
@@ -70,7 +70,7 @@ class ShownEpisode:
 
 def _open_analysis(folder: Folder) -> AnalysisReader | None:
     """Open the analysis folder that lies beside `folder`, if there is a finished one."""
-    analysis_folder = Dataset.around(folder).answers
+    analysis_folder = Dataset.find_around(folder).answers
     if analysis_folder is None:
         return None
     if not analysis_folder.manifest.finished:

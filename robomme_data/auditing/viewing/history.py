@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robomme_data.auditing.viewing.episode import ShownEpisode
 from robomme_data.core import columns
-from robomme_data.core.episode import camera_rank
+from robomme_data.core.episode import rank_camera
 from robomme_data.core.errors import UsageError
 from robomme_data.history.sample import Assembly
 from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps
@@ -57,7 +57,7 @@ def trace_history(
     assembly = Assembly.choose(sampler, clock, None, camera, episode.store.schema.camera_names)
     if not assembly.history_cameras:
         raise UsageError(f"{episode.folder.path} has no camera, so there are no frames for {sampler!r}")
-    shown_camera = min(assembly.history_cameras, key=camera_rank)
+    shown_camera = min(assembly.history_cameras, key=rank_camera)
     if camera is not None and camera != shown_camera:
         raise UsageError(f"{sampler!r} picks patches of {shown_camera}, and none of {camera}")
     _require_showable(sampler, episode, clock)

@@ -23,7 +23,7 @@ from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError
 from robomme_data.core.media.png import SIGNATURE as PNG_SIGNATURE
 from robomme_data.core.processes import Progress
-from robomme_data.core.wording import counted, visible
+from robomme_data.core.wording import format_count, make_printable
 from robomme_data.storage.kinds import ARROW
 
 _TIME_AXIS = "step"
@@ -84,7 +84,7 @@ class _RecordingWriter:
     def write(self) -> None:
         """Log everything, and arrange it in rows: cameras and texts, history, timeline, plots."""
         self._progress(0, self._image_count)
-        self._stream.send_recording_name(visible(self._episode.title))
+        self._stream.send_recording_name(make_printable(self._episode.title))
         tracks = timeline.make_tracks(self._episode, self._history)
 
         rows = [self._log_cameras_and_texts(tracks)]
@@ -122,7 +122,7 @@ class _RecordingWriter:
     def _log_description(self) -> Any:
         episode = self._episode
         lines = [
-            f"{episode.title}: {counted(len(self._steps), 'step')}, {self._clock} a second",
+            f"{episode.title}: {format_count(len(self._steps), 'step')}, {self._clock} a second",
             episode.info.task,
         ]
         lines += [f"{name}: {value}" for name, value in episode.labels.answers.items()]
@@ -131,7 +131,7 @@ class _RecordingWriter:
         if not episode.has_analysis:
             lines.append("Subtasks and answers need the analysis folder.")
         # This is plain text, because Markdown would fetch any image that an instruction links to.
-        document = rr.TextDocument("\n\n".join(map(visible, lines)), media_type=rr.MediaType.TEXT)
+        document = rr.TextDocument("\n\n".join(map(make_printable, lines)), media_type=rr.MediaType.TEXT)
         self._stream.log("episode", document, static=True)
         return rrb.TextDocumentView(origin="episode", name="episode")
 
@@ -144,7 +144,7 @@ class _RecordingWriter:
     def _log_camera(self, camera: str) -> Any:
         episode = self._episode
         if episode.folder.kind == ARROW:
-            images = (episode.store.encoded(episode.index, camera, [step])[0] for step in self._steps)
+            images = (episode.store.read_encoded(episode.index, camera, [step])[0] for step in self._steps)
         else:  # Rerun plays H.264 only where FFmpeg is installed, so video frames become JPEGs.
             frames = episode.read_frames(camera, self._steps)
             images = (_encode_jpeg(frame, _FRAME_QUALITY) for frame in frames)
@@ -197,7 +197,7 @@ class _RecordingWriter:
 def _find_changes(track: Sequence[str]) -> tuple[list[int], list[str]]:
     """Return the steps at which a track's text changes, and the new texts."""
     steps = [step for step, text in enumerate(track) if step == 0 or text != track[step - 1]]
-    return steps, [visible(track[step]) for step in steps]
+    return steps, [make_printable(track[step]) for step in steps]
 
 
 def _choose_colors(track_name: str, texts: Sequence[str]) -> dict[str, tuple[int, int, int]]:

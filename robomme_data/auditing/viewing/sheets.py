@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from robomme_data.answers.reader import at_most
 from robomme_data.auditing.viewing.episode import ShownEpisode
 from robomme_data.auditing.viewing.history import ShownHistory, ShownWindow
 from robomme_data.core.episode import Pixels
+from robomme_data.core.spacing import pick_at_most
 from robomme_data.history.token_drop import GRID
 
 CUE_COLOR = (240, 170, 40)
@@ -148,7 +148,7 @@ class SheetPainter:
 
     def _choose_frames(self, window: ShownWindow) -> Sequence[int]:
         """Return the indices in `window.steps` to show: all of them, or evenly spaced ones that fit."""
-        return at_most(range(len(window.steps)), self._layout.capacity)
+        return pick_at_most(range(len(window.steps)), self._layout.capacity)
 
     def _draw_thumbnails(self) -> dict[int, Pixels]:
         """Return every thumbnail that some sheet shows, with its caption, by step."""

@@ -8,9 +8,8 @@ from pathlib import Path
 from robomme_data.auditing.viewing.episode import ShownEpisode
 from robomme_data.auditing.viewing.history import trace_history
 from robomme_data.auditing.viewing.launcher import require_screen, show_recording
-from robomme_data.core.arguments import as_path
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import UsageError, missing_extra
+from robomme_data.core.errors import UsageError, as_path, make_missing_extra_error
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.core.reports import require_replaceable, write_report
 from robomme_data.history.sampler import Sampler, require_sampler
@@ -63,7 +62,7 @@ def view(
     elif history_camera is not None:
         raise UsageError("--history-camera chooses the camera of a history, so give --history too")
     if find_spec("rerun") is None:
-        raise missing_extra("view", "view")
+        raise make_missing_extra_error("view", "view")
     from robomme_data.auditing.viewing.recording import make_recording
 
     file = None if save is None else _check_save_path(save)

@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 
 from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError
-from robomme_data.core.media.probes import Probe, fixed_frame, take_probe
+from robomme_data.core.media.probes import EncoderProbe, draw_test_frame, take_probe
 from robomme_data.core.media.resize import resize_with_pad
 
-Encoder = Callable[[Pixels], Any]  # It maps uint8 RGB of shape (N, H, W, 3) to an array of shape (N, ...).
+FrameEncoder = Callable[
+    [Pixels], Any
+]  # It maps uint8 RGB of shape (N, H, W, 3) to an array of shape (N, ...).
 
 # These are the types of encoder that a record can name.
 RESIZE = "resize"
@@ -50,7 +52,7 @@ def no_encoder(frames: Pixels) -> NoReturn:
     raise UsageError("this buffer has no encoder. Pass one to HistoryBuffer.from_json")
 
 
-def settings_of(encoder: Encoder) -> dict[str, Any]:
+def describe_encoder(encoder: FrameEncoder) -> dict[str, Any]:
     """Return the settings that a record stores. They hold no path, nor a `repr`, which may show one."""
     from robomme_data.core.media.pretrained import PretrainedEncoder
 
@@ -61,7 +63,7 @@ def settings_of(encoder: Encoder) -> dict[str, Any]:
     return {"type": CALLABLE, "name": getattr(encoder, "__name__", type(encoder).__name__)}
 
 
-def encoded(encoder: Encoder, frames: Pixels) -> NDArray[Any]:
+def run_encoder(encoder: FrameEncoder, frames: Pixels) -> NDArray[Any]:
     """Run an encoder. Raise `UsageError` unless it gives a row of finite numbers for each frame."""
     values = _convert_to_numpy(encoder(frames))
     has_row_per_frame = values.ndim > 0 and len(values) == len(frames) and values.size > 0
@@ -95,10 +97,10 @@ def _format_size(frame_shape: tuple[int, ...]) -> str:
     return f"{height}x{width}"
 
 
-def _probe_encoder(encoder: Encoder, frame_shape: tuple[int, ...]) -> Probe:
+def _probe_encoder(encoder: FrameEncoder, frame_shape: tuple[int, ...]) -> EncoderProbe:
     height, width = frame_shape[:2]
     try:
-        return take_probe(partial(encoded, encoder), height, width)
+        return take_probe(partial(run_encoder, encoder), height, width)
     except Exception as error:  # A user's code may raise anything.
         cause = error if isinstance(error, UsageError) else repr(error)
         raise UsageError(
@@ -116,7 +118,7 @@ class EncoderRecord:
     """The description of the encoder that made some cached features.
 
     Attributes:
-        settings: What `settings_of` gave for the encoder.
+        settings: What `describe_encoder` gave for the encoder.
         dtype: The dtype of the features.
         shapes: For each camera, the shape of one step's features.
         frame_shapes: For each camera, the shape of the frames that the encoder was given.
@@ -127,7 +129,7 @@ class EncoderRecord:
     dtype: str
     shapes: Mapping[str, tuple[int, ...]]
     frame_shapes: Mapping[str, tuple[int, ...]]
-    probes: Mapping[str, Probe] = field(default_factory=dict)
+    probes: Mapping[str, EncoderProbe] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the record as it is stored in JSON."""
@@ -155,14 +157,14 @@ class EncoderRecord:
             if settings["type"] not in (RESIZE, MODEL, CALLABLE) or dtype.kind not in _NUMERIC_KINDS:
                 raise ValueError(f"{settings['type']} giving {dtype}")
             probes = {
-                size: Probe(tuple(probe["sums"]), probe["norm"], probe["rounding"])
+                size: EncoderProbe(tuple(probe["sums"]), probe["norm"], probe["rounding"])
                 for size, probe in content.get("probes", {}).items()
             }
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UsageError(f"the record of the encoder is damaged ({error!r})") from error
         return cls(settings, dtype.name, shapes, frame_shapes, probes)
 
-    def with_probes(self, encoder: Encoder) -> "EncoderRecord":
+    def with_probes(self, encoder: FrameEncoder) -> "EncoderRecord":
         """Return the record with probes of `encoder`, at each recorded frame size and at a common one."""
         probes = self._take_probes(encoder)
         common_size = _format_size(_COMMON_SHAPE)
@@ -171,7 +173,7 @@ class EncoderRecord:
                 probes[common_size] = _probe_encoder(encoder, _COMMON_SHAPE)
         return replace(self, probes=probes)
 
-    def _take_probes(self, encoder: Encoder) -> dict[str, Probe]:
+    def _take_probes(self, encoder: FrameEncoder) -> dict[str, EncoderProbe]:
         frame_shapes = sorted(set(self.frame_shapes.values()))
         return {_format_size(shape): _probe_encoder(encoder, shape) for shape in frame_shapes}
 
@@ -192,15 +194,15 @@ class EncoderRecord:
                 return f"the outputs on a test frame differ by {change}"
         return None
 
-    def require_independent_rows(self, encoder: Encoder) -> None:
+    def require_independent_rows(self, encoder: FrameEncoder) -> None:
         """Raise `UsageError` if the encoder's output for a frame depends on the other frames of its batch."""
         camera, frame_shape = next(iter(self.frame_shapes.items()))
         height, width = frame_shape[:2]
-        frame = fixed_frame(height, width)
+        frame = draw_test_frame(height, width)
         darker_frame = frame // 4
         output_in_batch, _ = self.encode(encoder, camera, np.array([frame, darker_frame]))
         probe_alone = self.probes[_format_size(frame_shape)]
-        if change := probe_alone.describe_change(Probe.summarize(output_in_batch)):
+        if change := probe_alone.describe_change(EncoderProbe.summarize(output_in_batch)):
             raise UsageError(
                 f"the encoder's result for a frame changes by {change} with the other frames of its batch, "
                 "which a rollout cannot repeat. Is it in training mode?"
@@ -211,7 +213,7 @@ class EncoderRecord:
         """Whether the record is enough to build the encoder. A user's callable must be passed again."""
         return bool(self.settings["type"] != CALLABLE)
 
-    def encoder(self, source: Encoder | str | os.PathLike[str] | None = None) -> Encoder:
+    def encoder(self, source: FrameEncoder | str | os.PathLike[str] | None = None) -> FrameEncoder:
         """Return the recorded encoder. Raise `UsageError` if its output is not the recorded one.
 
         Args:
@@ -228,7 +230,7 @@ class EncoderRecord:
                 )
         return encoder
 
-    def _rebuild_encoder(self, source: object) -> Encoder:
+    def _rebuild_encoder(self, source: object) -> FrameEncoder:
         settings = self.settings
         if settings["type"] == RESIZE and source in (None, RESIZE):
             return Resize(settings["height"], settings["width"])
@@ -243,9 +245,9 @@ class EncoderRecord:
             )
         raise UsageError(f"encoder must be the callable that made the features, not {source!r}")
 
-    def encode(self, encoder: Encoder, camera: str, frames: Pixels) -> NDArray[Any]:
+    def encode(self, encoder: FrameEncoder, camera: str, frames: Pixels) -> NDArray[Any]:
         """Return the features of `frames` as the cache stores them. The encoder may change `frames`."""
-        values = encoded(encoder, frames)
+        values = run_encoder(encoder, frames)
         if values.shape[1:] != self.shapes[camera]:
             raise UsageError(
                 f"the encoder gave shape {values.shape[1:]} for {camera}, not {self.shapes[camera]}. "

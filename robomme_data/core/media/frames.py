@@ -64,7 +64,7 @@ class TrueColorFrame:
             self._pixels = _swap_red_and_blue(pixels) if self._is_swapped else pixels
         return self._pixels
 
-    def encoded(self, lossless_as: ImageCodec) -> bytes:
+    def encode(self, lossless_as: ImageCodec) -> bytes:
         """Return the image to store in a shard. The source's bytes are reused wherever they are right.
 
         Args:

@@ -22,7 +22,7 @@ class FrameError(Exception):
     """A frame cannot be used. The caller adds the file and the step to the message."""
 
 
-class Header(NamedTuple):
+class ImageHeader(NamedTuple):
     """An image's header tells what can be known without decoding its pixels.
 
     Attributes:
@@ -51,7 +51,7 @@ class Header(NamedTuple):
             raise FrameError(f"the frame is {self.width}x{self.height}, not {width}x{height} like the first")
 
 
-def read_header(image: bytes) -> Header:
+def read_header(image: bytes) -> ImageHeader:
     """Read an image's header. Raise `FrameError` if the image lacks its start or end, or is too large."""
     if not image:
         raise FrameError("the frame is empty")
@@ -63,10 +63,10 @@ def read_header(image: bytes) -> Header:
     return header
 
 
-def _parse_header(image: bytes) -> Header:
+def _parse_header(image: bytes) -> ImageHeader:
     if image.startswith(jpeg.START):
         jpeg_header = jpeg.read_header(image)
-        return Header(
+        return ImageHeader(
             jpeg_header.height,
             jpeg_header.width,
             jpeg_header.end,
@@ -78,7 +78,7 @@ def _parse_header(image: bytes) -> Header:
     if image.startswith(png.SIGNATURE):
         end = png.find_end(image)
         png_header = png.read_header(image)
-        return Header(png_header.height, png_header.width, end, is_gray_png=png_header.is_gray)
+        return ImageHeader(png_header.height, png_header.width, end, is_gray_png=png_header.is_gray)
     raise ValueError(f"not a JPEG or PNG: it starts with {image[:8].hex(' ')}")
 
 
@@ -159,7 +159,7 @@ def encode_jpeg_planes(luma: Pixels, blue: Pixels, red: Pixels) -> bytes:
     return image
 
 
-def channel_histograms(pixels: Pixels) -> NDArray[np.int64]:
+def count_channel_levels(pixels: Pixels) -> NDArray[np.int64]:
     """Count how often each level occurs in red, green and blue. The result has shape (3, 256)."""
     from PIL import Image
 
@@ -173,7 +173,7 @@ class ColorErrors(NamedTuple):
     as_bgr: float
 
 
-def errors_as_rgb_and_bgr(pixels: Pixels, truth: Pixels) -> ColorErrors | None:
+def compare_color_orders(pixels: Pixels, truth: Pixels) -> ColorErrors | None:
     """Compare `pixels` with `truth` in both colour orders. Return None if the frame is nearly gray.
 
     Only pixels whose red and blue differ are compared, because most of a clean scene is white.

@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.files import Checksum, state_folder, write_atomically
+from robomme_data.core.files import Checksum, get_state_folder, write_atomically
 from robomme_data.core.hub import download_files, explain_hub_errors
 
 WEIGHTS = "model.safetensors"
@@ -110,7 +110,7 @@ class ModelFiles:
         """A digest of the configuration and the weights. It does not depend on where they are."""
         config = {key: value for key, value in self.config.items() if key not in _IRRELEVANT_CONFIG_KEYS}
         checksums = [Checksum.of_file(self.folder / name).sha256 for name in self.list_weight_files()]
-        return digest_of(config, checksums)[:32]
+        return digest_values(config, checksums)[:32]
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:
@@ -123,7 +123,7 @@ class ModelFiles:
 
 def _note_path(digest: str) -> Path:
     # The digest may come from a user's JSON, so it is hashed again to make it a safe file name.
-    return state_folder() / "models" / digest_of(digest)[:32]
+    return get_state_folder() / "models" / digest_values(digest)[:32]
 
 
 def _find_timm_repository(name: str) -> str:

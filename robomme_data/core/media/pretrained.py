@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import DataError, UsageError, missing_extra
+from robomme_data.core.errors import DataError, UsageError, make_missing_extra_error
 from robomme_data.core.media.backbones import OWN_CALLABLE_ADVICE, Backbone, InputSize, load_backbone
 from robomme_data.core.media.model_files import ModelFiles
 from robomme_data.core.memory import require_memory
@@ -42,7 +42,7 @@ class PretrainedEncoder:
 
         self.settings = settings
         self._feature_map = backbone.feature_map
-        self._device = chosen_device(device)
+        self._device = choose_device(device)
         try:
             self._mean = torch.tensor(settings["mean"], device=self._device).view(-1, 1, 1)
             self._std = torch.tensor(settings["std"], device=self._device).view(-1, 1, 1)
@@ -135,7 +135,7 @@ class PretrainedEncoder:
             return self._feature_map(normalized)
 
 
-def chosen_device(name: str | None) -> Any:
+def choose_device(name: str | None) -> Any:
     """Return the torch device with this name, or the fastest one. Raise `UsageError` if it does not work."""
     import torch
 
@@ -168,7 +168,7 @@ def _find_recorded_files(settings: Mapping[str, Any]) -> ModelFiles:
 
 def _require_extra() -> None:
     if not all(find_spec(package) for package in ("torch", "timm", "transformers")):
-        raise missing_extra("a pretrained model", "torch")
+        raise make_missing_extra_error("a pretrained model", "torch")
 
 
 def _get_first_line(error: Exception) -> str:

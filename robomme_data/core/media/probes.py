@@ -29,7 +29,7 @@ _NORM_TOLERANCE = 0.01  # Rounding errors point in all directions, so they hardl
 
 
 @dataclass(frozen=True)
-class Probe:
+class EncoderProbe:
     """A summary of one output of an encoder. It is small enough for a buffer's JSON.
 
     Attributes:
@@ -47,7 +47,7 @@ class Probe:
             raise ValueError(f"a probe holds {_SUM_COUNT} sums, and only finite numbers")
 
     @classmethod
-    def summarize(cls, output: NDArray[Any], rounding: float = 0) -> "Probe":
+    def summarize(cls, output: NDArray[Any], rounding: float = 0) -> "EncoderProbe":
         """Return the probe of an array of any shape."""
         values = np.asarray(output, np.float64).ravel()
         is_positive = _draw_bytes("signs", len(values)) < 128
@@ -55,7 +55,7 @@ class Probe:
         sums = tuple(_shorten(signed[first::_SUM_COUNT].sum()) for first in range(_SUM_COUNT))
         return cls(sums, _shorten(np.linalg.norm(values)), _shorten(rounding))
 
-    def describe_change(self, other: "Probe") -> str | None:
+    def describe_change(self, other: "EncoderProbe") -> str | None:
         """Say how much the two outputs differ, as in "about 3.0%". Return None if rounding explains it."""
         tolerance = _TOLERANCE_PER_ROUNDING * max(self.rounding, other.rounding)
         tolerance = min(max(tolerance, _MIN_TOLERANCE), _MAX_TOLERANCE)
@@ -67,7 +67,7 @@ class Probe:
         return f"about {max(distance, norm_change) / norm:.1%}"
 
 
-def fixed_frame(height: int, width: int) -> Pixels:
+def draw_test_frame(height: int, width: int) -> Pixels:
     """Return the test frame, which shows large and small tiles of random colours. No value is 0 or 255."""
     large_tiles = _draw_tiles(6, height, width)
     small_tiles = _draw_tiles(25, height, width)
@@ -84,17 +84,17 @@ def _draw_tiles(tiles_per_side: int, height: int, width: int) -> Pixels:
     return colors[np.ix_(tile_rows, tile_columns)]
 
 
-def take_probe(encode: Callable[[Pixels], NDArray[Any]], height: int, width: int) -> Probe:
+def take_probe(encode: Callable[[Pixels], NDArray[Any]], height: int, width: int) -> EncoderProbe:
     """Run an encoder on the fixed frame, and measure how much it rounds."""
 
     def encode_one(frame: Pixels) -> NDArray[np.float64]:
         # Both arrays are copied, because an encoder may change its input and reuse its output.
         return np.array(encode(np.array([frame])), np.float64)
 
-    frame = fixed_frame(height, width)
+    frame = draw_test_frame(height, width)
     output = encode_one(frame)
     second_output = encode_one(frame)
-    if change := Probe.summarize(output).describe_change(Probe.summarize(second_output)):
+    if change := EncoderProbe.summarize(output).describe_change(EncoderProbe.summarize(second_output)):
         raise UsageError(f"its results for one frame differ by {change}. Is it in training mode?")
 
     # Make a few pixels one level greener, and one level less green. The two effects cancel out, and what
@@ -103,7 +103,7 @@ def take_probe(encode: Callable[[Pixels], NDArray[Any]], height: int, width: int
     nudge[::16, ::16, 1] = 1
     noise = encode_one(frame + nudge) + encode_one(frame - nudge) - 2 * output
     rounding = np.linalg.norm(noise) / (np.linalg.norm(output) or 1)
-    return Probe.summarize(output, float(rounding))
+    return EncoderProbe.summarize(output, float(rounding))
 
 
 def _draw_bytes(label: str, count: int) -> NDArray[np.uint8]:

@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from robomme_data.core.episode import Pixels
-from robomme_data.core.errors import UsageError, missing_extra, whole_number
+from robomme_data.core.errors import UsageError, as_whole_number, make_missing_extra_error
 
 ImageSize = int | tuple[int, int]  # The side of a square, or the height and the width.
 
 _MAX_SIDE = 16_384
 
 
-def height_and_width(size: ImageSize) -> tuple[int, int]:
+def as_image_size(size: ImageSize) -> tuple[int, int]:
     """Return the argument `image_size` as a height and a width, or raise `UsageError`."""
     plain_size = size.tolist() if isinstance(size, np.ndarray) else size
     sides = plain_size if isinstance(plain_size, tuple | list) else (plain_size, plain_size)
     if len(sides) != 2:
         raise UsageError(f"image_size must be a number or (height, width), not {size!r}")
-    height, width = (whole_number("image_size", side) for side in sides)
+    height, width = (as_whole_number("image_size", side) for side in sides)
     if max(height, width) > _MAX_SIDE:
         raise UsageError(f"image_size must be at most {_MAX_SIDE:,} pixels a side, not {size!r}")
     return height, width
 
 
-def fitted_size(frame_shape: tuple[int, ...], target_shape: tuple[int, ...]) -> tuple[int, int]:
+def fit_size(frame_shape: tuple[int, ...], target_shape: tuple[int, ...]) -> tuple[int, int]:
     """Return the largest height and width that fit the target and keep the frame's proportions.
 
     A frame of 240x320 fits into 224x224 as 168x224. The sides are rounded down, as openpi rounds them.
@@ -41,7 +41,7 @@ def resize_with_pad(
     frame: Pixels, out: Pixels, fitted: tuple[int, int] | None = None, *, fast: bool = False
 ) -> None:
     """Scale `frame` bilinearly to fit into `out`, and centre it there on black, as openpi's client does."""
-    height, width = fitted or fitted_size(frame.shape, out.shape)
+    height, width = fitted or fit_size(frame.shape, out.shape)
     if (height, width) != frame.shape[:2]:
         resize = _resize_with_vector_instructions if fast else _resize_with_pillow
         frame = resize(frame, height, width)
@@ -52,7 +52,7 @@ def resize_with_pad(
 
 def has_black_padding(frame: Pixels, original_shape: tuple[int, ...]) -> bool:
     """Return whether `frame` is black wherever `resize_with_pad` would pad a frame of the original shape."""
-    height, width = fitted_size(original_shape, frame.shape)
+    height, width = fit_size(original_shape, frame.shape)
     padding = frame.copy()
     padding[_find_picture_area(height, width, frame.shape)] = 0
     return not padding.any()
@@ -92,6 +92,6 @@ def _load_fast_resizer() -> tuple[Any, Any]:
     try:
         library = import_module("cykooz_resizer")
     except ImportError as error:
-        raise missing_extra("fast_resize", "resize") from error
+        raise make_missing_extra_error("fast_resize", "resize") from error
     bilinear = library.ResizeAlg.convolution(library.FilterType.bilinear)
     return library, library.ResizeOptions(bilinear)

@@ -21,7 +21,7 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_FRAME_SIDE
 from robomme_data.core.media.frames import TrueColorFrame
 from robomme_data.core.media.video_frames import DecodedFrame, EncoderInput, make_reformatter, view_planes
-from robomme_data.core.media.video_settings import VideoSettings, pixel_format, silence_av1_encoder
+from robomme_data.core.media.video_settings import VideoSettings, choose_pixel_format, silence_av1_encoder
 
 _MAX_STEPS_WITHOUT_SEEK = 2  # Decoding up to a frame this near is cheaper than seeking to it.
 _REORDERING_SECONDS = 1  # Frames are not stored in the order in which they are shown, so we read a margin.
@@ -69,7 +69,7 @@ class VideoReader:
         self._ticks_per_frame = 1 / (self.rate * tick_seconds)
         self._first_tick = stream.start_time or 0
 
-    def frames_at(self, steps: Iterable[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
+    def read_steps(self, steps: Iterable[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
         """Yield the RGB frames at `steps`, resized to `size`, which is (height, width), if it is given."""
         decoded: Iterator[av.VideoFrame] = iter(())
         previous_step: int | None = None
@@ -92,7 +92,7 @@ class VideoReader:
                     raise self._make_error(f"frame {step} is missing or damaged")
                 yield self._to_pixels(frame, None)
 
-    def extent(self) -> tuple[float, float]:
+    def read_time_range(self) -> tuple[float, float]:
         """Return the seconds at which the video begins and ends."""
         frame_count = self._stream.frames
         if not frame_count:  # The header of a fragmented MP4 gives no count.
@@ -101,7 +101,7 @@ class VideoReader:
         begin = self._first_tick * self._tick_seconds
         return begin, begin + frame_count / float(self.rate)
 
-    def frame_times(self, first: float, last: float) -> list[float]:
+    def list_frame_times(self, first: float, last: float) -> list[float]:
         """List the frame times from `first` to `last` seconds, and some nearby. Nothing is decoded."""
         last_tick = self._first_tick + (self._stream.duration or 0)
         wanted_tick = (first - _REORDERING_SECONDS) / self._tick_seconds
@@ -117,7 +117,7 @@ class VideoReader:
                 ticks.append(packet.pts)
         return [tick * self._tick_seconds for tick in sorted(ticks)]
 
-    def frames_shown_at(self, times: Iterable[float]) -> Iterator[VideoFrame]:
+    def read_times(self, times: Iterable[float]) -> Iterator[VideoFrame]:
         """Yield the frames at `times`, which must be exact times of frames. Times may repeat or go back."""
         self._stream.codec_context.options = {**_FAIL_ON_DAMAGE}
         decoded: Iterator[av.VideoFrame] = iter(())
@@ -186,7 +186,7 @@ class VideoWriter:
     def __init__(self, path: Path, camera: Camera, settings: VideoSettings) -> None:
         silence_av1_encoder()
         self._camera = camera
-        self._format = pixel_format(camera)
+        self._format = choose_pixel_format(camera)
         self._time_base = Fraction(1, settings.fps)
         self._frames_written = 0
         self._reformat = make_reformatter()

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from robomme_data.core.episode import Camera, Pixels, VideoFrame
 from robomme_data.core.media import images
-from robomme_data.core.media.video_settings import pixel_format
+from robomme_data.core.media.video_settings import choose_pixel_format
 
 Reformatter = Callable[..., av.VideoFrame]
 
@@ -135,7 +135,7 @@ class EncoderInput:
     """
 
     def __init__(self, camera: Camera) -> None:
-        self._frame = av.VideoFrame(camera.width, camera.height, pixel_format(camera))
+        self._frame = av.VideoFrame(camera.width, camera.height, choose_pixel_format(camera))
         self._planes = view_planes(self._frame)
         luma, blue, red = self._planes
         # The arithmetic needs 16 bits. All the arrays below are views of this one buffer.

@@ -46,7 +46,7 @@ class VideoSettings:
             context = cast(av.VideoCodecContext, av.CodecContext.create(self.encoder_name, "w"))
             context.width = camera.width
             context.height = camera.height
-            context.pix_fmt = pixel_format(camera)
+            context.pix_fmt = choose_pixel_format(camera)
             context.time_base = Fraction(1, self.fps)
             context.options = {**self.encoder_options}
             context.thread_count = 1
@@ -62,7 +62,7 @@ def silence_av1_encoder() -> None:
     os.environ.setdefault("SVT_LOG", "1")
 
 
-def pixel_format(camera: "Camera") -> str:
+def choose_pixel_format(camera: "Camera") -> str:
     """Return the pixel format for a camera's video: 4:2:0, or 4:4:4 if a side has an odd length."""
     has_odd_side = camera.height % 2 == 1 or camera.width % 2 == 1
     return "yuv444p" if has_odd_side else "yuv420p"

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from robomme_data.core.errors import unknown_choice
+from robomme_data.core.errors import make_choice_error
 from robomme_data.core.tasks.rules import SpecSection
 
 _Events = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -98,7 +98,7 @@ class Scoring(SpecSection):
         known_events = self.events
         for event in events:
             if event not in known_events:
-                raise unknown_choice("event", event, known_events)
+                raise make_choice_error("event", event, known_events)
         happened: set[str] = set()
         for event in events:
             if any(event in ending.on and ending.until not in happened for ending in self.endings):
@@ -107,7 +107,7 @@ class Scoring(SpecSection):
         earned = [partial.score for partial in self.ladder if happened.issuperset(partial.needs)]
         return max(earned, default=0.0)
 
-    def guessing_odds(self) -> dict[float, Fraction]:
+    def compute_guessing_odds(self) -> dict[float, Fraction]:
         """Return the guesser's probability of each score. The result is empty if there is no guesser.
 
         With 3 items, the first guess is wrong with probability 2/3, the second is the first wrong one with

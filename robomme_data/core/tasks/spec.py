@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from robomme_data.core.errors import DataError, Problem, invalid_fields
+from robomme_data.core.errors import DataError, Problem, make_fields_error
 from robomme_data.core.files import read_toml
 from robomme_data.core.tasks.rules import (
     SLOT_ORDER,
@@ -121,7 +121,7 @@ class TaskSpec(SpecSection):
         """How often a policy succeeds that moves perfectly and remembers nothing. It is None if unknown."""
         if self.scoring and self.scoring.guesser:
             success_score = self.scoring.scores[-1]
-            return float(self.scoring.guessing_odds().get(success_score, 0))
+            return float(self.scoring.compute_guessing_odds().get(success_score, 0))
         return self.chance
 
     @property
@@ -153,28 +153,28 @@ def load_spec(path: Path) -> TaskSpec:
     except OSError as error:
         raise DataError(Problem(path, f"cannot read the task spec ({error.strerror})")) from error
     except ValidationError as error:
-        raise invalid_fields(path, error) from error
+        raise make_fields_error(path, error) from error
     except ValueError as error:
         raise DataError(Problem(path, f"not valid TOML in UTF-8 ({error})")) from error
 
 
 @cache
-def _load_built_in_specs() -> list[TaskSpec]:
+def _read_built_in_files() -> list[TaskSpec]:
     return [load_spec(path) for path in sorted(Path(__file__).parent.glob("*/*.toml"))]
 
 
 @cache
-def built_in_specs() -> dict[str, TaskSpec]:
+def load_built_in_specs() -> dict[str, TaskSpec]:
     """Return the built-in specs by task name. A shared name, such as cover_blocks, means RMBench's task."""
     specs: dict[str, TaskSpec] = {}
-    for spec in _load_built_in_specs():
+    for spec in _read_built_in_files():
         specs.setdefault(spec.name, spec)
     return specs
 
 
-def built_in_spec(name: str, benchmark: str) -> TaskSpec | None:
+def find_built_in_spec(name: str, benchmark: str) -> TaskSpec | None:
     """Return the built-in spec of this benchmark's task, or None if there is none."""
-    for spec in _load_built_in_specs():
+    for spec in _read_built_in_files():
         if spec.name == name and spec.benchmark == benchmark:
             return spec
     return None
@@ -186,7 +186,7 @@ def parse_stored_spec(content: dict[str, Any]) -> TaskSpec:
     Format 1 stored the built-in specs before they had rules. Such a spec gets the rules of today's.
     """
     stored = TaskSpec.model_validate(content)
-    built_in = built_in_spec(stored.name, stored.benchmark)
+    built_in = find_built_in_spec(stored.name, stored.benchmark)
     is_format_1 = "recalls" not in content
     if not is_format_1 or built_in is None:
         return stored

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from robomme_data.core.arguments import Count, Unchecked, check_arguments, checked_by
-from robomme_data.core.clocks import exact
-from robomme_data.core.errors import UsageError, unknown_choice
-from robomme_data.core.tasks.spec import built_in_specs, load_spec
+from robomme_data.core.clocks import as_fraction
+from robomme_data.core.errors import UsageError, make_choice_error
+from robomme_data.core.tasks.spec import load_built_in_specs, load_spec
 from robomme_data.evaluation.comparison import success_tables
 from robomme_data.evaluation.comparison.differences import DifferenceOptions, tabulate_differences
 from robomme_data.evaluation.comparison.finding import read_episodes
@@ -33,7 +33,7 @@ _logger = logging.getLogger(__name__)
 
 def _as_proportion(name: str, value: object) -> float:
     with suppress(UsageError):
-        number = float(exact(name, value))
+        number = float(as_fraction(name, value))
         if 1e-6 <= number < 1:
             return number
     raise UsageError(f"{name} must lie between 0 and 1, not {value!r}")
@@ -41,7 +41,7 @@ def _as_proportion(name: str, value: object) -> float:
 
 def _as_choice(name: str, value: object, choices: Sequence[str]) -> object:
     if value not in choices:
-        raise unknown_choice(f"value of {name}", value, choices)
+        raise make_choice_error(f"value of {name}", value, choices)
     return value
 
 
@@ -137,7 +137,10 @@ def _make_read_options(
         raise UsageError(f"episodes must be at most {MAX_EPISODES:,}, not {episodes:,}")
     spec_paths = _list_paths("task_spec", task_spec) if task_spec else []
     user_specs = [load_spec(path) for path in spec_paths]
-    specs = [*built_in_specs().values(), *user_specs]  # A user's spec replaces a built-in one of its name.
+    specs = [
+        *load_built_in_specs().values(),
+        *user_specs,
+    ]  # A user's spec replaces a built-in one of its name.
     return ReadOptions(
         specs={spec.name.casefold(): spec for spec in specs},
         default_task=user_specs[0].name if len(user_specs) == 1 else "",
@@ -156,7 +159,7 @@ def _map_headings_to_columns(columns: object) -> dict[str, str]:
         raise UsageError(f"columns must give a meaning for each heading, as in {example}, not {columns!r}")
     for column in columns.values():
         if column not in COLUMNS:
-            raise unknown_choice("column", column, COLUMNS)
+            raise make_choice_error("column", column, COLUMNS)
     return {simplify_heading(str(heading)): column for heading, column in columns.items()}
 
 
@@ -171,7 +174,7 @@ def _choose_run_pairs(runs: list[RunResults], against: str | None) -> list[tuple
         return list(combinations(runs, 2))
     runs_by_name = {run.name: run for run in runs}
     if against not in runs_by_name:
-        raise unknown_choice("run", against, runs_by_name)
+        raise make_choice_error("run", against, runs_by_name)
     return [(run, runs_by_name[against]) for run in runs if run.name != against]
 
 

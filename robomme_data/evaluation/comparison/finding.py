@@ -9,7 +9,7 @@ from typing import Any
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import walk_folders
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 from robomme_data.evaluation.comparison.episodes import EvaluatedEpisode
 from robomme_data.evaluation.comparison.notices import list_names
 from robomme_data.evaluation.comparison.readers import RESULT_FORMATS, robomme_plus, vla_eval
@@ -75,7 +75,7 @@ def _merge_notices(files: Sequence[ResultFile]) -> Iterator[str]:
         for notice in dict.fromkeys(file.notices):
             paths_by_notice.setdefault(notice, []).append(file.path)
     for notice, (first_path, *other_paths) in paths_by_notice.items():
-        others = f" (and {counted(len(other_paths), 'more file')})" if other_paths else ""
+        others = f" (and {format_count(len(other_paths), 'more file')})" if other_paths else ""
         yield f"{first_path}{others}: {notice}."
 
 

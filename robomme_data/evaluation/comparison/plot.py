@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from robomme_data.core.wording import counted, visible
+from robomme_data.core.wording import format_count, make_printable
 from robomme_data.evaluation.comparison.report_tables import relabel_mean
 
 # Okabe and Ito chose these colours so that colour-blind readers can tell them apart.
@@ -57,7 +57,7 @@ def plot_success(summary: pd.DataFrame, confidence: float, notice_count: int) ->
 
     x_label = f"Success in percent, with {100 * confidence:g}% intervals"
     if notice_count:
-        x_label += f"\nSee the {counted(notice_count, 'notice')} that came with the tables"
+        x_label += f"\nSee the {format_count(notice_count, 'notice')} that came with the tables"
     _draw_axes(axes, tasks, x_label)
     _draw_legend(figure, legend)
     return figure
@@ -111,4 +111,4 @@ def _draw_legend(figure: Figure, entries: list[_LegendEntry]) -> None:
 
 
 def _wrap_name(name: str) -> str:
-    return textwrap.fill(visible(name), _MAX_LABEL_WIDTH, max_lines=2, placeholder="...")
+    return textwrap.fill(make_printable(name), _MAX_LABEL_WIDTH, max_lines=2, placeholder="...")

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from robomme_data.core.wording import visible
+from robomme_data.core.wording import make_printable
 from robomme_data.evaluation.comparison.report_tables import ReportTable
-from robomme_data.storage.cards.card import markdown_text
+from robomme_data.storage.cards.card import escape_markdown
 
 # A spreadsheet may split a line at semicolons, so a formula could also start after one.
 _START_OF_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
@@ -18,14 +18,14 @@ def render_text(tables: Sequence[ReportTable]) -> str:
     """Return the tables with aligned columns, for a terminal."""
     blocks = []
     for table in tables:
-        frame = pd.DataFrame([list(map(visible, row)) for row in table.rows]).set_index(0)
-        label_heading, *other_headings = map(visible, table.headings)
+        frame = pd.DataFrame([list(map(make_printable, row)) for row in table.rows]).set_index(0)
+        label_heading, *other_headings = map(make_printable, table.headings)
         frame.index.name = None
         frame.columns = pd.Index(other_headings, name=label_heading)
         with pd.option_context("display.unicode.east_asian_width", True):  # noqa: FBT003
             lines = frame.to_string().split("\n")
         indented_lines = [f"  {line}".rstrip() for line in lines]
-        blocks.append("\n".join([visible(table.title), *indented_lines]))
+        blocks.append("\n".join([make_printable(table.title), *indented_lines]))
     return "\n\n".join(blocks)
 
 
@@ -35,17 +35,17 @@ def render_markdown(tables: Sequence[ReportTable], notices: Sequence[str]) -> st
     for number, table in enumerate(tables, 1):
         alignment = "|---" + "|--:" * (len(table.headings) - 1) + "|"
         lines = [_render_markdown_row(table.headings), alignment, *map(_render_markdown_row, table.rows)]
-        paragraphs.append(f"**Table {number}.** {markdown_text(table.title)}.")
+        paragraphs.append(f"**Table {number}.** {escape_markdown(table.title)}.")
         paragraphs.append("\n".join(lines))
     for notice in notices:
         # Each word is escaped alone, because the escaping shortens a long text.
-        words = map(markdown_text, notice.split())
+        words = map(escape_markdown, notice.split())
         paragraphs.append(f"**Notice.** {' '.join(words)}")
     return "\n\n".join(paragraphs) + "\n"
 
 
 def _render_markdown_row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(markdown_text, cells))} |"
+    return f"| {' | '.join(map(escape_markdown, cells))} |"
 
 
 def render_latex(tables: Sequence[ReportTable], notices: Sequence[str]) -> str:
@@ -103,7 +103,7 @@ _LATEX_ESCAPES = str.maketrans(_list_latex_escapes())
 
 
 def _escape_latex(text: str) -> str:
-    escaped = visible(text).translate(_LATEX_ESCAPES)
+    escaped = make_printable(text).translate(_LATEX_ESCAPES)
     escaped = re.sub(r"-(?=-)", "-{}", escaped)  # LaTeX would join the hyphens of `--files` into a dash.
     return re.sub(r"(^|[ (])-(?=\d)", r"\1$-$", escaped)  # A negative number gets a real minus sign.
 
@@ -126,5 +126,5 @@ def render_csv(frames: Mapping[str, pd.DataFrame], notices: Sequence[str]) -> st
 def _escape_formula(value: object) -> object:
     """Return a cell's value, with an apostrophe before text that a spreadsheet would take for a formula."""
     if isinstance(value, str):
-        return _START_OF_FORMULA.sub(r"\1'", visible(value))
+        return _START_OF_FORMULA.sub(r"\1'", make_printable(value))
     return value

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 from robomme_data.evaluation.comparison.runs import MEAN
 from robomme_data.evaluation.comparison.statistics.difference import POWER
 
@@ -139,7 +139,7 @@ def _format_episodes(row: Any) -> str:
     if row.seeds > 1:
         text += f" x {row.seeds} seeds"
     if row.errors:
-        text += f", {counted(row.errors, 'error')}"
+        text += f", {format_count(row.errors, 'error')}"
     if not row.finished:
         text += ", unfinished"
     return text
@@ -150,13 +150,13 @@ def _format_p_value(p_value: float) -> str:
 
 
 def _format_difference(row: Any) -> list[str]:
-    task = f"{MEAN} of {counted(row.tasks, 'task')}" if row.task == MEAN else row.task
+    task = f"{MEAN} of {format_count(row.tasks, 'task')}" if row.task == MEAN else row.task
     difference = _format_estimate(row.difference, row.low, row.high, number_format="+.1f")
     if row.untested:
         return [task, difference, "", f"{row.test}: {row.untested}", ""]
 
     if row.paired:
-        pairing = counted(row.pairs, "pair")
+        pairing = format_count(row.pairs, "pair")
     elif row.pairs:
         pairing = "partly paired"
     else:

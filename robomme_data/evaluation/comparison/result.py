@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from robomme_data.core.arguments import as_path
-from robomme_data.core.errors import UsageError
+from robomme_data.core.errors import UsageError, as_path
 from robomme_data.core.reports import require_replaceable, write_report
 from robomme_data.evaluation.comparison.rendering import (
     render_csv,

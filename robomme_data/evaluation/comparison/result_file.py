@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.core.text_files import read_text_file
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 
 MAX_EPISODES = 1_000_000
 MAX_PROBLEMS_SHOWN = 10
@@ -100,7 +100,7 @@ class ResultFile:
     def _describe_fault(self, fault: Mapping[str, Any]) -> Problem:
         cause = fault["msg"]
         if fault["type"] != "missing":
-            cause += f" (found {excerpt(fault['input'])})"
+            cause += f" (found {format_excerpt(fault['input'])})"
         return Problem(self.path, cause, key=".".join(map(str, fault["loc"])))
 
 

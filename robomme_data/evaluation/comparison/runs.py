@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from robomme_data.core.tasks.spec import TaskSpec, built_in_spec
-from robomme_data.core.wording import counted
+from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec
+from robomme_data.core.wording import format_count
 from robomme_data.evaluation.comparison.episodes import BENCHMARK, CHECKPOINT, SPLIT, EvaluatedEpisode, Origin
 from robomme_data.evaluation.comparison.grouping import group_by, natural_sort_key
 from robomme_data.evaluation.comparison.notices import NoticeCollector, list_names
@@ -215,7 +215,7 @@ def _note_checkpoints_and_subgoals(episodes: _Episodes, notices: NoticeCollector
 
 def _describe_errors(episodes: _Episodes) -> str:
     tasks_of_errors = [episode.origin.task for episode in episodes if episode.error]
-    share = f"{len(tasks_of_errors):,} of {counted(len(episodes), 'episode')}"
+    share = f"{len(tasks_of_errors):,} of {format_count(len(episodes), 'episode')}"
     return (
         f"{share} ended in an infrastructure error, in {list_names(tasks_of_errors)}. "
         "The rates count them as failures. The differences and tests leave them out."
@@ -295,7 +295,7 @@ def _find_spec(task: str, origin: Origin, setting: Mapping[str, str]) -> TaskSpe
     spec = origin.file.options.specs.get(task.casefold())
     # RMBench and RoboDojo have different tasks of the same names.
     if spec and setting.get(BENCHMARK) == ROBODOJO and spec.benchmark not in ("", ROBODOJO):
-        return built_in_spec(task, ROBODOJO)
+        return find_built_in_spec(task, ROBODOJO)
     return spec
 
 
@@ -304,7 +304,7 @@ def _find_chance(spec: TaskSpec | None, setting: Mapping[str, str]) -> float | N
         return None
     # The built-in specs describe the original tasks. RoboMME-Plus and `ood_test` offer more choices.
     has_more_choices = setting.get(BENCHMARK) == ROBOMME_PLUS or setting.get(SPLIT) == "ood_test"
-    if has_more_choices and spec is built_in_spec(spec.name, spec.benchmark):
+    if has_more_choices and spec is find_built_in_spec(spec.name, spec.benchmark):
         return None
     return spec.chance_rate
 

@@ -3,7 +3,7 @@
 import traceback
 
 from robomme_data.core.errors import UsageError
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.evaluation.serving.log import describe_error, logger
 from robomme_data.evaluation.serving.messages import Message
 from robomme_data.evaluation.serving.protocols.challenge import ChallengeProtocol
@@ -104,4 +104,4 @@ def _recognise_protocol(message: Message) -> type[EvaluatorProtocol]:
         if protocol_class.recognises(message):
             return protocol_class
     names = ", ".join(protocol_class.name for protocol_class in PROTOCOLS)
-    raise UsageError(f"a message with the keys {excerpt(list(message), 200)} is from none of: {names}")
+    raise UsageError(f"a message with the keys {format_excerpt(list(message), 200)} is from none of: {names}")

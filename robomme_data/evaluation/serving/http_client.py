@@ -20,9 +20,8 @@ Thumbnail = NDArray[np.int16]
 _REMEMBERED_EPISODES = 8
 _CHECKED_REQUESTS = 16  # Within so many requests of a new episode, a second evaluator has sent one too.
 _THUMBNAIL_SIDE = 64
-_CLEAR_FACTOR = (
-    2  # One difference between frames is clearly larger than another if it is larger by this factor.
-)
+# One difference between frames is clearly larger than another if it is larger by this factor.
+_CLEAR_FACTOR = 2
 
 
 class HttpClient:
@@ -30,9 +29,8 @@ class HttpClient:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
-        self._final_frames: deque[Thumbnail] = deque(
-            maxlen=_REMEMBERED_EPISODES
-        )  # One for each past episode.
+        # This has the last frame of each past episode.
+        self._final_frames: deque[Thumbnail] = deque(maxlen=_REMEMBERED_EPISODES)
         self._latest_frames: deque[Thumbnail] = deque(maxlen=2)  # These are from this episode's execution.
         self._request_count = 0  # This counts from the start of the episode.
         self._latest_reply: Reply = None

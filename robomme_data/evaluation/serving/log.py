@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data.core.errors import DataError, Problem, UsageError
-from robomme_data.core.wording import counted, visible
+from robomme_data.core.wording import format_count, make_printable
 from robomme_data.history.buffer import HistoryBuffer
 
 LogRecord = dict[str, Any]
@@ -187,7 +187,7 @@ def format_record(record: LogRecord) -> str:
     phrases = _describe_start(record) if record["event"] == "start" else _describe_episode(record)
     if record["oracle"]:
         phrases.append("with oracle subgoals")
-    return visible(", ".join(phrases))
+    return make_printable(", ".join(phrases))
 
 
 def _describe_start(record: LogRecord) -> list[str]:
@@ -199,11 +199,11 @@ def _describe_start(record: LogRecord) -> list[str]:
 
 
 def _describe_episode(record: LogRecord) -> list[str]:
-    length = counted(record["steps"], "step")
+    length = format_count(record["steps"], "step")
     if record["video_steps"]:
         length += f" after {record['video_steps']:,} of video"
     phrases = [f"Episode {record['episode']} ({record['protocol']}): {length}"]
-    phrases.append(counted(record["calls"], "call"))
+    phrases.append(format_count(record["calls"], "call"))
     if record["calls"]:
         policy_ms = record["policy_ms"]["median"]
         buffer_ms = record["buffer_ms"]["median"]

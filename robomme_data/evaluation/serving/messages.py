@@ -23,7 +23,7 @@ from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError
 from robomme_data.core.limits import MAX_FRAME_SIDE, MAX_TEXT_BYTES
 from robomme_data.core.media import images
-from robomme_data.core.wording import byte_size, excerpt
+from robomme_data.core.wording import format_excerpt, format_size
 
 MAX_MESSAGE_BYTES = 2_000_000_000  # This holds for a message as sent, and again for its decoded images.
 MAX_LIST_LENGTH = 20_000  # This also holds for each axis of an array that has several.
@@ -91,7 +91,7 @@ class _MessageReader:
         except UsageError:  # This is a ValueError too, but it names its cause already.
             raise
         except (ValueError, TypeError) as error:
-            detail = excerpt(error, 120)
+            detail = format_excerpt(error, 120)
             raise UsageError(f"the message is not msgpack, or is past a limit ({detail})") from error
         if not isinstance(message, dict):
             raise UsageError(f"a message must be a map, not {_describe_type(message)}")
@@ -129,10 +129,10 @@ class _MessageReader:
 
 def _build_array(data: object, type_name: object, shape: object) -> NDArray[Any]:
     if not isinstance(type_name, str) or type_name not in _NUMBER_TYPES:
-        raise UsageError(f"an array must hold booleans, integers or floats, not {excerpt(type_name)}")
+        raise UsageError(f"an array must hold booleans, integers or floats, not {format_excerpt(type_name)}")
     if not _is_allowed_shape(shape):
         limit = f"{MAX_AXES} axes of {MAX_LIST_LENGTH:,}"
-        raise UsageError(f"an array cannot have the shape {excerpt(shape)}; the limit is {limit}")
+        raise UsageError(f"an array cannot have the shape {format_excerpt(shape)}; the limit is {limit}")
 
     dtype = _NUMBER_TYPES[type_name]
     size = math.prod(shape) * dtype.itemsize
@@ -161,12 +161,11 @@ def require_decodable(encoded_images: Iterable[bytes]) -> None:
         header = read_image_header(encoded)
         size += header.height * header.width * 3
     if size > MAX_MESSAGE_BYTES:
-        raise UsageError(
-            f"the message's images decode to {byte_size(size)}; the limit is {byte_size(MAX_MESSAGE_BYTES)}"
-        )
+        limit = format_size(MAX_MESSAGE_BYTES)
+        raise UsageError(f"the message's images decode to {format_size(size)}; the limit is {limit}")
 
 
-def read_image_header(encoded: bytes) -> images.Header:
+def read_image_header(encoded: bytes) -> images.ImageHeader:
     """Return the header of a JPEG or PNG, or raise `UsageError`."""
     try:
         return images.read_header(encoded)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from robomme_data.core.arguments import Flag, PathArgument, Unchecked, WholeNumber, check_arguments
-from robomme_data.core.errors import UsageError, missing_extra
+from robomme_data.core.errors import UsageError, make_missing_extra_error
 from robomme_data.evaluation.serving.log import LogRecord, ServerLog, logger, print_record
 from robomme_data.evaluation.serving.service import Policy, Service, require_servable
 from robomme_data.history.buffer import HistoryBuffer
@@ -48,7 +48,7 @@ def serve(
     require_servable(policy, buffer)
     _require_network_settings(host, port, api_key)
     if not (find_spec("msgpack") and find_spec("websockets")):
-        raise missing_extra("serve", "serve")
+        raise make_missing_extra_error("serve", "serve")
     from robomme_data.evaluation.serving.server import PolicyServer
 
     server_log = ServerLog(buffer, log, report, oracle=oracle)

@@ -18,10 +18,10 @@ from numpy.typing import ArrayLike, NDArray
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
 from robomme_data.core.limits import MAX_CAMERAS, MAX_EPISODE_STEPS, MAX_VECTOR_WIDTH
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 from robomme_data.evaluation.serving.log import EpisodeSummary
 from robomme_data.evaluation.serving.service import Service
-from robomme_data.history.sample import cameras_in
+from robomme_data.history.sample import list_cameras
 from robomme_data.history.sampler import Sample, Sampler
 
 Actions = NDArray[np.float32]
@@ -172,7 +172,7 @@ class ServedEpisode:
         """Raise `UsageError` unless a request has as many observations as there are pending actions."""
         with self._recording_errors():
             if self.has_history and self.steps and count != len(self.pending_actions):
-                actions = counted(len(self.pending_actions), "action")
+                actions = format_count(len(self.pending_actions), "action")
                 raise UsageError(
                     f"{_ONE_OBSERVATION_PER_ACTION}, and {self._protocol} sent {count:,} for {actions}"
                 )
@@ -240,7 +240,7 @@ class ServedEpisode:
     def _require_within_limits(self, observation: Sample) -> None:
         if self._pushed_step >= MAX_EPISODE_STEPS:
             raise UsageError(f"the limit is {MAX_EPISODE_STEPS:,} steps an episode; was a reset left out?")
-        if len(cameras_in(observation)) > MAX_CAMERAS:
+        if len(list_cameras(observation)) > MAX_CAMERAS:
             raise UsageError(f"the limit is {MAX_CAMERAS} cameras")
 
     def _require_keys(self, observation: Sample, keys: Sequence[str], *, has_previous_action: bool) -> None:
@@ -265,14 +265,14 @@ class ServedEpisode:
         robot = self._buffer.robot
         if robot and len(state) != len(robot.state_names):
             raise UsageError(
-                f"{self._protocol} sent a state of {counted(len(state), 'number')}, and training had "
+                f"{self._protocol} sent a state of {format_count(len(state), 'number')}, and training had "
                 f"{len(robot.state_names)} ({robot.robot_type})"
             )
 
     def _select_keys(self, observation: Sample, required_keys: Sequence[str]) -> Sample:
         """Return the entries of an observation that the buffer takes."""
         # Other cameras are passed on too, since a buffer that names no camera takes those of the first step.
-        image_keys = [columns.image(camera) for camera in cameras_in(observation)]
+        image_keys = [columns.image(camera) for camera in list_cameras(observation)]
         other_image_keys = [key for key in image_keys if not self.needs(key)]
 
         selected = {}

@@ -20,7 +20,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from robomme_data.core.errors import UsageError
-from robomme_data.core.wording import byte_size
+from robomme_data.core.wording import format_size
 from robomme_data.evaluation.serving import messages
 from robomme_data.evaluation.serving.conversation import Conversation
 from robomme_data.evaluation.serving.http_client import HttpClient
@@ -188,7 +188,7 @@ class _ConnectionHandler(BaseHTTPRequestHandler):
             return
         length = self.headers.get("Content-Length", "0")
         if not _is_allowed_length(length):
-            limit = byte_size(messages.MAX_MESSAGE_BYTES)
+            limit = format_size(messages.MAX_MESSAGE_BYTES)
             self._respond(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"Content-Length must be at most {limit}")
             return
 

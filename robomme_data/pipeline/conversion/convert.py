@@ -14,10 +14,10 @@ from typing import Any
 
 from robomme_data.core.errors import DataError, Problem, UsageError, as_path
 from robomme_data.core.options import with_keywords
-from robomme_data.core.processes import Progress, no_progress, usable_cores
+from robomme_data.core.processes import Progress, count_usable_cores, no_progress
 from robomme_data.pipeline.conversion.converter import ConvertedDataset, Converter
 from robomme_data.pipeline.conversion.engines import Engine, LocalEngine
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.preflight import require_output_apart
 from robomme_data.pipeline.conversion.scheduler import Scheduler
 from robomme_data.pipeline.conversion.slurm import SlurmEngine
@@ -49,7 +49,7 @@ class Conversion:
     seconds: float
 
 
-@with_keywords(Options)
+@with_keywords(ConversionOptions)
 def convert(
     source: str | os.PathLike[str],
     out: str | os.PathLike[str],
@@ -79,7 +79,7 @@ def convert(
         UsageError: If an argument is wrong.
     """
     started = time.monotonic()
-    options = Options(**flags)
+    options = ConversionOptions(**flags)
     authorship = Authorship.read(options.card, options.license)
     engine = _choose_engine(options, executor)
     out = as_path("out", out).absolute()
@@ -104,9 +104,9 @@ def convert(
     )
 
 
-def _choose_engine(options: Options, executor: Executor | None) -> Engine:
+def _choose_engine(options: ConversionOptions, executor: Executor | None) -> Engine:
     if options.engine == "local":
-        return LocalEngine(options.workers or usable_cores(), executor)
+        return LocalEngine(options.workers or count_usable_cores(), executor)
     if executor is not None:
         raise UsageError("pass either an executor or engine='slurm'")
     return SlurmEngine.from_options(options)

@@ -13,9 +13,9 @@ from robomme_data.pipeline.conversion import preflight
 from robomme_data.pipeline.conversion.dataset_run import DatasetRun
 from robomme_data.pipeline.conversion.finalize import install_folders, stage_folders
 from robomme_data.pipeline.conversion.install import OutputFolders
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.plan import Plan, Planning, make_plans
-from robomme_data.pipeline.conversion.questions import open_questions
+from robomme_data.pipeline.conversion.questions import find_open_questions
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt
 from robomme_data.pipeline.conversion.replacing import (
     find_overwrite_problems,
@@ -27,8 +27,8 @@ from robomme_data.pipeline.conversion.selection import discover_selected
 from robomme_data.pipeline.conversion.workspace import Workspace, claim_workspace
 from robomme_data.pipeline.share import Share
 from robomme_data.sources.discovery import Discovery
-from robomme_data.sources.source import Collection, Part
-from robomme_data.sources.survey import Surveyor, parts_at_once
+from robomme_data.sources.source import Collection, FileSet
+from robomme_data.sources.survey import Surveyor, choose_unpacking_batch_size
 from robomme_data.sources.tree import Tree
 from robomme_data.storage.cards.authorship import Authorship
 from robomme_data.storage.dataset import Dataset
@@ -66,7 +66,7 @@ class _PackedFileSet(NamedTuple):
     """Episode files that are still inside an archive, and their collection."""
 
     collection: Collection
-    file_set: Part
+    file_set: FileSet
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Converter:
 
     tree: Tree
     out: Path
-    options: Options
+    options: ConversionOptions
     authorship: Authorship
     surveyor: Surveyor
     scheduler: Scheduler
@@ -116,13 +116,13 @@ class Converter:
         blocking = set(planning.all_problems) - set(self.tree.unpacker.problems)
         if not planning.plans or (blocking and not self.options.skip_bad):
             yield from planning.all_problems
-            yield from preflight.frame_problems(planning.plans, self.tree.unpacker, videos=False)
+            yield from preflight.find_frame_problems(planning.plans, self.tree.unpacker, videos=False)
 
     def _find_obstacles(self, plan: Plan) -> list[Problem]:
         """Return the problems that `--skip-bad` cannot pass over."""
         workspace = Workspace(self.out, plan.name)
         return [
-            *open_questions(plan, self.tree.unpacker, workspace.root / "color-orders.png"),
+            *find_open_questions(plan, self.tree.unpacker, workspace.root / "color-orders.png"),
             *find_overwrite_problems(plan, OutputFolders(workspace)),
             *preflight.find_target_problems(plan),
         ]
@@ -136,16 +136,20 @@ class Converter:
         name_is_ambiguous = self.options.name and len(discovery.collections) > 1
         if len(packed) < 2 or name_is_ambiguous:
             return
-        batch_size = parts_at_once([item.file_set for item in packed], self.scheduler.parallel_jobs)
+        batch_size = choose_unpacking_batch_size(
+            [item.file_set for item in packed], self.scheduler.parallel_jobs
+        )
         bytes_left = _count_bytes(packed)
-        for piece in self.tree.unpacker.pieces(packed, lambda item: item.file_set.files, batch_size):
-            unpacked = _narrow_discovery(discovery, piece.ready)
+        for batch in self.tree.unpacker.unpack_in_batches(
+            packed, lambda item: item.file_set.files, batch_size
+        ):
+            unpacked = _narrow_discovery(discovery, batch.ready)
             plans = make_plans(unpacked, self.options, self.surveyor, self.out, is_whole=False).plans
             _refuse(problem for plan in plans for problem in self._find_obstacles(plan))
             if plans:
                 with self._start_runs(plans) as runs:
-                    self.scheduler.encode(runs, Share(), fraction=_count_bytes(piece.ready) / bytes_left)
-            bytes_left -= _count_bytes(piece.ready) + _count_bytes(item for item, _ in piece.failed)
+                    self.scheduler.encode(runs, Share(), fraction=_count_bytes(batch.ready) / bytes_left)
+            bytes_left -= _count_bytes(batch.ready) + _count_bytes(item for item, _ in batch.failed)
 
     def _find_packed_file_sets(self, discovery: Discovery) -> list[_PackedFileSet]:
         """Return the new archived file sets that can be encoded alone, under a name that is certain."""
@@ -155,10 +159,10 @@ class Converter:
             # Collections of one task get longer names to tell them apart. A task spec renames every task.
             is_only_one_of_task = collections_of_task[collection.task_paths[0].task] == 1
             has_certain_name = self.options.merge or (is_only_one_of_task and not self.options.task_spec)
-            if not (collection.source.self_contained and has_certain_name):
+            if not (collection.source.is_self_contained and has_certain_name):
                 continue
-            for file_set in collection.parts:
-                if file_set.files[0].packed_state and not self.surveyor.has_met(file_set):
+            for file_set in collection.file_sets:
+                if file_set.files[0].packed_state and not self.surveyor.has_surveyed(file_set):
                     packed.append(_PackedFileSet(collection, file_set))
         return packed
 
@@ -231,7 +235,7 @@ def _narrow_discovery(discovery: Discovery, packed: Sequence[_PackedFileSet]) ->
     collections = []
     for collection in discovery.collections:
         if file_sets := [item.file_set for item in packed if item.collection is collection]:
-            collections.append(collection.only(file_sets))
+            collections.append(collection.with_file_sets(file_sets))
     return Discovery(collections, [], [])
 
 

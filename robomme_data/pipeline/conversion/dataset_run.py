@@ -9,7 +9,7 @@ from robomme_data.core.files import Checksum
 from robomme_data.pipeline.conversion.install import OutputFolders
 from robomme_data.pipeline.conversion.jobs import EncodeJob, RecheckJob
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
-from robomme_data.pipeline.conversion.preflight import shard_bytes, video_bytes
+from robomme_data.pipeline.conversion.preflight import estimate_shard_bytes, estimate_video_bytes
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, ShardReceipt, read_receipt
 from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.storage.formats.arrow import Stamp, restamp_shard
@@ -41,7 +41,7 @@ class DatasetRun:
                     workspace=self.workspace,
                     key=episode.key,
                     survey=episode.survey,
-                    features=self.plan.features,
+                    schema=self.plan.schema,
                     earlier=receipt,
                 )
 
@@ -59,7 +59,7 @@ class DatasetRun:
                 workspace=self.workspace,
                 key=episode.key,
                 survey=episode.survey,
-                features=self.plan.features,
+                schema=self.plan.schema,
                 stamp=self._make_stamp(index),
                 image_codec=options.image_codec if lacks_shard else None,
                 video=self.plan.video,
@@ -87,11 +87,11 @@ class DatasetRun:
             receipts[index] = receipts[index].model_copy(update={"shard": new})
             self.workspace.write_receipt(episode.key, receipts[index])
             if new is None:  # The receipt now tells the next run to encode this shard again.
-                raise self._lost_files_error()
+                raise self._make_lost_files_error()
             references[new.file] += 1
             references[old.file] -= 1
             if not references[old.file]:  # Otherwise renumbering would need the space of all shards twice.
-                self.workspace.staged_path(old.file).unlink(missing_ok=True)
+                self.workspace.get_staged_path(old.file).unlink(missing_ok=True)
         return receipts
 
     def _restamp(self, shard: ShardReceipt, stamp: Stamp) -> ShardReceipt | None:
@@ -116,19 +116,19 @@ class DatasetRun:
         return Stamp(index, instruction, float(self.plan.clocks["declared"]))
 
     def _estimate_bytes(self, job: EncodeJob, episode: PlannedEpisode) -> float:
-        features = self.plan.features
+        schema = self.plan.schema
         videos = len(job.video_spans)
-        if not features.has_video_demo:  # All spans are then the same, and share one video.
+        if not schema.has_video_demo:  # All spans are then the same, and share one video.
             videos = min(videos, 1)
-        size = videos * video_bytes(episode, features)
+        size = videos * estimate_video_bytes(episode, schema)
         if job.image_codec:
-            size += shard_bytes(episode, features, job.image_codec)
+            size += estimate_shard_bytes(episode, schema, job.image_codec)
         return size
 
     def _require_receipt(self, episode: PlannedEpisode) -> EpisodeReceipt:
         receipt = read_receipt(self.workspace, episode.key)
         if receipt is None:
-            raise self._lost_files_error()
+            raise self._make_lost_files_error()
         return receipt
 
     def _read_usable_receipt(self, episode: PlannedEpisode) -> EpisodeReceipt | None:
@@ -138,7 +138,7 @@ class DatasetRun:
         return receipt if all(map(self._is_staged_intact, receipt.private_files)) else None
 
     def _is_staged_intact(self, file: Checksum) -> bool:
-        path = self.workspace.staged_path(file)
+        path = self.workspace.get_staged_path(file)
         return path.is_file() and Checksum.of_file(path) == file
 
     def _has_shard(self, receipt: EpisodeReceipt | None, index: int) -> bool:
@@ -158,6 +158,6 @@ class DatasetRun:
         files = [file for span in self._video_spans for file in videos.files[span].values()]
         return all(map(self.folders.find, files))
 
-    def _lost_files_error(self) -> DataError:
+    def _make_lost_files_error(self) -> DataError:
         cause = "files were lost or damaged during the conversion"
         return DataError(Problem(self.workspace.root, cause, advice="Run the same command again."))

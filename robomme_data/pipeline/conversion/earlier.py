@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from robomme_data.answers.writer import PROVENANCE_FILE
 from robomme_data.core.episode import Recording
 from robomme_data.pipeline.conversion.install import OutputFolders
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.pipeline.targets import TARGETS
 from robomme_data.sources.source import ColorVerdict
@@ -91,7 +91,7 @@ class EarlierOutput:
             folder for folder in self.folders if folder.info.recordings != self.folders[0].info.recordings
         ]
 
-    def complete_options(self, options: Options) -> Options:
+    def complete_options(self, options: ConversionOptions) -> ConversionOptions:
         """Add the existing folders to the options, so that a run leaves none of them stale.
 
         If the run itself asks for no videos, the existing videos keep their codec. So do the shards.
@@ -109,7 +109,7 @@ class EarlierOutput:
     def complete_authorship(self, requested: Authorship, pending_card: Path) -> Authorship:
         """Return the requested text and licence for the cards. What was not requested stays as it was."""
         paths = [pending_card, *(folder.path / CARD_FILE for folder in self.folders)]
-        cards = [StoredCard.at(path) for path in paths]
+        cards = [StoredCard.read(path) for path in paths]
         earlier_prose = next((card.prose for card in cards if card.prose), None)
         earlier_license = next((card.license for card in cards if card.license), None)
         prose = earlier_prose if requested.prose is None else requested.prose  # An empty text removes it.

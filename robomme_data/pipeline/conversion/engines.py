@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.processes import Progress, process_pool
+from robomme_data.core.processes import Progress, open_process_pool
 from robomme_data.pipeline.conversion.jobs import Job
 
 # The problems of each bad episode, by the index of its job.
@@ -48,13 +48,13 @@ class LocalEngine:
         # The longest jobs go first, so that the workers finish together.
         order = sorted(range(len(jobs)), key=lambda index: jobs[index].images, reverse=True)
         job_indices: dict[_JobFuture, int] = {}
-        with process_pool(min(self.workers, len(jobs)), self.executor) as pool:
+        with open_process_pool(min(self.workers, len(jobs)), self.executor) as pool:
             try:
                 for index in order:
                     job_indices[pool.submit(jobs[index])] = index
                 return _collect_failures(job_indices, jobs, progress)
             except BrokenExecutor as error:
-                raise _dead_worker_error(jobs) from error
+                raise _make_dead_worker_error(jobs) from error
             finally:
                 if self.executor:  # It outlives this call, so none of our jobs may go on in it.
                     wait([future for future in job_indices if not future.cancel()])
@@ -90,7 +90,7 @@ def _collect_failures(
     return failures
 
 
-def _dead_worker_error(jobs: Sequence[Job]) -> DataError:
+def _make_dead_worker_error(jobs: Sequence[Job]) -> DataError:
     cause = "a worker died, perhaps for lack of memory"
     files = dict.fromkeys(str(job.survey.location.file) for job in jobs if job.is_under_way())
     if files:

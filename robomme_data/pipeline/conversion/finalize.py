@@ -9,11 +9,11 @@ from typing import Any
 from robomme_data.answers.writer import LabelledDataset, LabelledEpisode
 from robomme_data.core import columns
 from robomme_data.core.annotations import StepLabels
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import Tables
 from robomme_data.core.files import Checksum
 from robomme_data.core.limits import MAX_SIDECAR_BYTES
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 from robomme_data.pipeline.conversion.dataset_run import DatasetRun
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, LabelReceipt, digest_recordings
@@ -21,12 +21,12 @@ from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.sources.source import ColorVerdict
 from robomme_data.storage import kinds
 from robomme_data.storage.cards.authorship import Authorship
-from robomme_data.storage.cards.card import documents
+from robomme_data.storage.cards.card import render_local_documents
 from robomme_data.storage.dataset import Dataset, Folder
-from robomme_data.storage.formats.safe_statistics import widening_notices
+from robomme_data.storage.formats.safe_statistics import list_widening_notices
 from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode, Target
 from robomme_data.storage.manifest import DatasetInfo, EpisodeInfo, Manifest
-from robomme_data.storage.paraphrases import PARAPHRASES_FILE, paraphrases_file
+from robomme_data.storage.paraphrases import PARAPHRASES_FILE, build_paraphrases_file
 
 
 def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorship: Authorship) -> Dataset:
@@ -65,7 +65,7 @@ def install_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], staged:
     keys = [episode.key for episode in run.plan.episodes]
     private_files = [file for receipt in receipts for file in receipt.private_files]
     run.workspace.keep_only(keys, private_files)
-    run.plan.notices += widening_notices(staged)
+    run.plan.notices += list_widening_notices(staged)
 
 
 def _stage_folder(
@@ -77,7 +77,7 @@ def _stage_folder(
         files |= _stage_files(run, _make_paraphrase_files(run.plan).items())
     if target.kind == kinds.ANALYSIS:
         files |= _stage_files(run, _read_label_files(run.plan).items())
-    card_files = documents(target.kind, target.describe(dataset), files, authorship)
+    card_files = render_local_documents(target.kind, target.describe(dataset), files, authorship)
     return files | _stage_files(run, card_files.items())
 
 
@@ -98,7 +98,7 @@ def _make_paraphrase_files(plan: Plan) -> dict[str, bytes]:
     wordings = [
         (episode.policy.instruction, episode.survey.recording.paraphrases) for episode in plan.episodes
     ]
-    content = paraphrases_file(wordings)
+    content = build_paraphrases_file(wordings)
     return {PARAPHRASES_FILE: content} if content else {}
 
 
@@ -118,11 +118,11 @@ def _read_label_files(plan: Plan) -> dict[str, bytes]:
 
 
 def _make_dataset_info(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> DatasetInfo:
-    cameras = plan.features.camera_names
+    cameras = plan.schema.camera_names
     frame_digests = {}
     for camera in cameras:
         episode_digests = [receipt.source_digests[columns.image(camera)] for receipt in receipts]
-        frame_digests[camera] = digest_of(episode_digests)[:16]
+        frame_digests[camera] = digest_values(episode_digests)[:16]
     episodes = [
         _make_episode_info(episode, receipt, cameras)
         for episode, receipt in zip(plan.episodes, receipts, strict=True)
@@ -132,7 +132,7 @@ def _make_dataset_info(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> Datase
         name=plan.name,
         synthetic=any(episode.survey.provenance.synthetic for episode in plan.episodes),
         source_format=first_survey.location.source.format,
-        features=plan.features,
+        features=plan.schema,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
         pairing=first_survey.recording.pairing,
         recordings=digest_recordings(receipts),
@@ -157,7 +157,7 @@ def _make_episode_info(
         execution_start=receipt.execution_start,
         color_rule=color.rule,
         color_order=color.order,
-        content=digest_of([receipt.source_digests[column] for column in content_columns])[:16],
+        content=digest_values([receipt.source_digests[column] for column in content_columns])[:16],
         collection=episode.policy.collection_rank,
     )
 
@@ -205,7 +205,7 @@ def _as_valid_unicode(text: str) -> str:
 def _load_step_labels(workspace: Workspace, file: Checksum | None) -> StepLabels:
     if file is None:
         return {}
-    labels: StepLabels = json.loads(workspace.staged_path(file).read_bytes())
+    labels: StepLabels = json.loads(workspace.get_staged_path(file).read_bytes())
     return labels
 
 
@@ -233,7 +233,7 @@ def _make_provenance(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> dict[str
         "frame_signatures": [survey.recording.frame_signature for survey in surveys],
         "has_own_spec": plan.options.task_spec is not None,
         "layouts": sorted({survey.provenance.layout for survey in surveys}),
-        "fields": plan.field_destinations(),
+        "fields": plan.find_field_destinations(),
         "color": colors,
         "skipped": sorted(map(str, plan.problems)),
         "labels_left_out": sorted(set(map(str, plan.label_problems))),
@@ -246,6 +246,6 @@ def _describe_copies(info: DatasetInfo) -> list[str]:
     if distinct == len(info.episodes):
         return []
     return [
-        f"{info.name}: {counted(len(info.episodes), 'episode')}, {distinct:,} distinct. The others are "
+        f"{info.name}: {format_count(len(info.episodes), 'episode')}, {distinct:,} distinct. The others are "
         "copies, with the same states, actions and frames. Splits and the audit count each once."
     ]

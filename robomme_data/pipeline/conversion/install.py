@@ -47,7 +47,7 @@ class OutputFolders:
         self.by_kind: dict[str, FolderWriter] = {}
         self._locations = defaultdict[Checksum, list[tuple[FolderWriter, str]]](list)
         for kind in kinds.ALL:
-            path = workspace.out / (workspace.name + kinds.suffix(kind))
+            path = workspace.out / (workspace.name + kinds.get_suffix(kind))
             writer = FolderWriter(workspace, workspace.name, kind, path, trust_dates=trust_dates)
             self.by_kind[kind] = writer
             for name, file in writer.files.items():
@@ -60,7 +60,7 @@ class OutputFolders:
 
     def find(self, file: Checksum) -> Path | None:
         """Return the path of an intact copy of a file, staged or in a folder. Use it before `install`."""
-        staged = self._workspace.staged_path(file)
+        staged = self._workspace.get_staged_path(file)
         if staged.is_file() and staged.stat().st_size == file.size:
             return staged
         for writer, name in self._locations.get(file, []):
@@ -95,7 +95,7 @@ class OutputFolders:
             for name in change.missing:
                 file = change.wanted.files[name]
                 copies_needed[file] += 1
-                staged = self._workspace.staged_path(file)
+                staged = self._workspace.get_staged_path(file)
                 source = self.find(file)
                 if source is None:
                     advice = "Run the same command again."
@@ -112,7 +112,7 @@ class OutputFolders:
         """Put the missing files into a folder, and finish it. The last folder to need a file takes it."""
         for name in change.missing:
             file = change.wanted.files[name]
-            source = self._workspace.staged_path(file)
+            source = self._workspace.get_staged_path(file)
             copies_needed[file] -= 1
             if copies_needed[file]:
                 source = self._duplicate(source, name)

@@ -21,9 +21,9 @@ from robomme_data.core.media.frames import ImageCodec
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, LabelReceipt, ShardReceipt, VideoReceipt
 from robomme_data.pipeline.conversion.workspace import Workspace
-from robomme_data.sources.source import Episode, Survey
+from robomme_data.sources.source import SourceEpisode, Survey
 from robomme_data.storage.formats.arrow import Stamp
-from robomme_data.storage.formats.encoding import ShardOutput, VideoOutputs, batch_rows, write_episode
+from robomme_data.storage.formats.encoding import ShardOutput, VideoOutputs, split_into_batches, write_episode
 from robomme_data.storage.formats.target import VideoSpan
 
 # A job calls this with the number of rows that it has done.
@@ -78,18 +78,18 @@ class Job(ABC):
 
     Attributes:
         key: The name of the episode's receipt.
-        features: The dataset's columns.
+        schema: The dataset's columns.
     """
 
     workspace: Workspace
     key: str
     survey: Survey
-    features: Schema
+    schema: Schema
 
     @property
     def images(self) -> int:
         """The number of images in the episode."""
-        return self.survey.recording.length * len(self.features.cameras)
+        return self.survey.recording.length * len(self.schema.cameras)
 
     @property
     def progress_file(self) -> Path:
@@ -99,7 +99,7 @@ class Job(ABC):
     def count_images_done(self) -> int:
         """Return how many images the job has done, wherever it runs."""
         try:
-            return self.progress_file.stat().st_size * len(self.features.cameras)
+            return self.progress_file.stat().st_size * len(self.schema.cameras)
         except OSError:
             return 0
 
@@ -123,10 +123,10 @@ class Job(ABC):
         return ()
 
     @abstractmethod
-    def _work(self, episode: Episode, report_rows: _ReportRows) -> EpisodeReceipt | None:
+    def _work(self, episode: SourceEpisode, report_rows: _ReportRows) -> EpisodeReceipt | None:
         """Return the episode's new receipt, or None to leave the old one."""
 
-    def _stage_labels(self, episode: Episode) -> LabelReceipt | None:
+    def _stage_labels(self, episode: SourceEpisode) -> LabelReceipt | None:
         if episode.step_labels is None:
             return None
         try:
@@ -152,7 +152,7 @@ class RecheckJob(Job):
 
     earlier: EpisodeReceipt
 
-    def _work(self, episode: Episode, report_rows: _ReportRows) -> EpisodeReceipt | None:
+    def _work(self, episode: SourceEpisode, report_rows: _ReportRows) -> EpisodeReceipt | None:
         reader = DigestingReader(episode.trajectory)
         trajectory = reader.trajectory
         expected = self.earlier.source_digests
@@ -160,7 +160,7 @@ class RecheckJob(Job):
         reads = [read for column, read in {**image_reads, **trajectory.extras}.items() if column in expected]
 
         trajectory.tables()
-        for rows in batch_rows(self.features, self.survey.recording.length):
+        for rows in split_into_batches(self.schema, self.survey.recording.length):
             for read in reads:
                 read(rows.start, rows.stop)
             report_rows(rows.stop)
@@ -186,7 +186,7 @@ class EncodeJob(Job):
     video_spans: frozenset[VideoSpan]
     earlier: EpisodeReceipt | None
 
-    def _work(self, episode: Episode, report_rows: _ReportRows) -> EpisodeReceipt:
+    def _work(self, episode: SourceEpisode, report_rows: _ReportRows) -> EpisodeReceipt:
         reader = DigestingReader(episode.trajectory)
         tables = reader.trajectory.tables()
         shard = self._prepare_shard()
@@ -195,7 +195,7 @@ class EncodeJob(Job):
             summary = write_episode(
                 reader.trajectory,
                 tables,
-                self.features,
+                self.schema,
                 source=self.survey.location.file,
                 swapped=self.survey.color.order == "bgr",
                 shard=shard,
@@ -230,7 +230,7 @@ class EncodeJob(Job):
         first_steps = _find_first_steps(tables)
         paths = {}
         for first_step in {first_steps[span] for span in self.video_spans}:
-            cameras = self.features.camera_names
+            cameras = self.schema.camera_names
             paths[first_step] = {camera: self.workspace.make_temporary_path() for camera in cameras}
         return VideoOutputs(paths, self.video)
 

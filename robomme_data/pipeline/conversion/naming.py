@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.tasks.spec import TaskSpec, built_in_spec, built_in_specs
+from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec, load_built_in_specs
 from robomme_data.sources.source import Collection
-from robomme_data.storage.kinds import safe_name
+from robomme_data.storage.kinds import make_safe_name
 
 _DEFAULT_CONFIG = "demo_clean"
 
@@ -45,14 +45,16 @@ class Identity:
             [*plain, self.root.name],
             [*plain, self.root.parent.name, self.root.name],
         ]
-        return [safe_name("_".join(filter(None, words))) for words in candidates]
+        return [make_safe_name("_".join(filter(None, words))) for words in candidates]
 
 
 def identify(collection: Collection, user_spec: TaskSpec | None) -> Identity:
     """Identify a surveyed collection by the user's spec, or else by its content, or else by its path."""
     path = collection.task_paths[0]
     provenance = collection.episodes[0].provenance
-    spec = user_spec or _recognise_by_content(collection) or built_in_spec(path.task, provenance.benchmark)
+    spec = (
+        user_spec or _recognise_by_content(collection) or find_built_in_spec(path.task, provenance.benchmark)
+    )
     return Identity(
         root=collection.root,
         task=spec.name if spec else path.task,
@@ -67,7 +69,7 @@ def identify(collection: Collection, user_spec: TaskSpec | None) -> Identity:
 def _recognise_by_content(collection: Collection) -> TaskSpec | None:
     instructions = {survey.recording.instruction for survey in collection.episodes}
     scene_keys = {key for survey in collection.episodes for key in survey.annotations.scene}
-    for spec in built_in_specs().values():
+    for spec in load_built_in_specs().values():
         if any(map(spec.matches_instruction, instructions)) or spec.matches_scene(scene_keys):
             return spec
     return None

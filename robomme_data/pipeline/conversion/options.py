@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
 
-from robomme_data.core.clocks import exact
+from robomme_data.core.clocks import as_fraction
 from robomme_data.core.columns import EXTRA_GROUPS
-from robomme_data.core.errors import UsageError, unknown_choice, whole_number
+from robomme_data.core.errors import UsageError, as_whole_number, make_choice_error
 from robomme_data.core.media.video_settings import CRF_RANGES, DEFAULT_CRF, MAX_FPS, VideoCodec
 from robomme_data.core.options import (
     Option,
@@ -25,7 +25,7 @@ from robomme_data.core.options import (
     switch_option,
     text_option,
 )
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.pipeline.share import shard_option
 from robomme_data.storage import kinds
 
@@ -43,7 +43,7 @@ def parse_episodes(flag: str, episodes: Any) -> frozenset[int]:
         for text in name_list()(flag, episodes):
             numbers.update(_parse_range(flag, text))
     else:
-        numbers.update(whole_number("an episode", number, minimum=0) for number in as_list(episodes))
+        numbers.update(as_whole_number("an episode", number, minimum=0) for number in as_list(episodes))
     if not numbers:
         raise UsageError(f"{flag} must name at least one episode")
     return frozenset(numbers)
@@ -59,14 +59,14 @@ def _parse_range(flag: str, text: str) -> range:
 
 
 def _parse_rate(flag: str, value: object) -> Fraction:
-    rate = exact(flag, value)
+    rate = as_fraction(flag, value)
     if rate > MAX_FPS:
         raise UsageError(f"{flag} must be at most {MAX_FPS}, not {value}")
     return rate
 
 
 def _parse_folder_name(flag: str, value: object) -> str:
-    safe_name = kinds.safe_name(str(value))
+    safe_name = kinds.make_safe_name(str(value))
     if value != safe_name:
         raise UsageError(f"{value!r} cannot name a folder; try {safe_name!r}")
     return safe_name
@@ -82,7 +82,7 @@ def _verbatim_option(metavar: str, help: str) -> Option[str | None]:
     return Option(optional(parse), metavar, help)
 
 
-class Options(OptionSet):
+class ConversionOptions(OptionSet):
     """The options of one conversion. They are checked before any file is read."""
 
     # These options choose what is read.
@@ -229,7 +229,7 @@ class Options(OptionSet):
         if self.blind_key is not None:
             self.values["blind"] = True
         if not self.to:
-            raise unknown_choice("--to", "", kinds.POLICY)
+            raise make_choice_error("--to", "", kinds.POLICY)
         self._check_crf()
         self._check_combinations()
 
@@ -238,7 +238,7 @@ class Options(OptionSet):
             return
         flag = f"--crf for {self.video_codec}"
         allowed = CRF_RANGES[self.video_codec]
-        if whole_number(flag, self.crf, minimum=allowed.start) not in allowed:
+        if as_whole_number(flag, self.crf, minimum=allowed.start) not in allowed:
             raise UsageError(f"{flag} must be at most {allowed[-1]}, not {self.crf}")
 
     def _check_combinations(self) -> None:
@@ -253,7 +253,7 @@ class Options(OptionSet):
         if has_slurm_options and self.engine != "slurm":
             raise UsageError("--partition, --time, --jobs and --mem go with --engine slurm")
 
-    def with_folders(self, more_kinds: Collection[str], codecs: Mapping[str, Any]) -> "Options":
+    def with_folders(self, more_kinds: Collection[str], codecs: Mapping[str, Any]) -> "ConversionOptions":
         """Return a copy that also writes these kinds of folder, and that takes the options in `codecs`."""
         to = [kind for kind in kinds.POLICY if kind in self.to or kind in more_kinds]
         presets = [
@@ -293,7 +293,7 @@ class Options(OptionSet):
         # A blinded policy folder must not tell which source episodes it has.
         may_show_episodes = is_analysis or not self.blind
         recorded: dict[str, Any] = {
-            "episodes": number_ranges(self.episodes) if self.episodes and may_show_episodes else None,
+            "episodes": format_ranges(self.episodes) if self.episodes and may_show_episodes else None,
             "cameras": sorted(self.cameras) if self.cameras else None,
             "drop": sorted(self.drop) or None,
             # A task's name may come from a path, and no path may change a policy folder.

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
-from robomme_data.core.columns import group_of
+from robomme_data.core.columns import find_extra_group
 from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.core.tasks.spec import TaskSpec, built_in_specs, load_spec
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.tasks.spec import TaskSpec, load_built_in_specs, load_spec
+from robomme_data.core.wording import format_ranges
 from robomme_data.pipeline.conversion.earlier import EarlierOutput
 from robomme_data.pipeline.conversion.naming import Identity, choose_names, identify
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.policy_plan import (
     ColoredRecording,
     PolicyEpisode,
@@ -24,7 +24,7 @@ from robomme_data.pipeline.conversion.policy_plan import (
 )
 from robomme_data.pipeline.conversion.selection import select_columns, select_tasks
 from robomme_data.pipeline.conversion.workspace import Workspace
-from robomme_data.sources.discovery import Discovery, none_selected
+from robomme_data.sources.discovery import Discovery, describe_empty_selection
 from robomme_data.sources.files import File
 from robomme_data.sources.source import LEFT_OUT, Collection, ColorVerdict, Survey
 from robomme_data.sources.survey import Surveyor
@@ -53,7 +53,7 @@ class Plan:
     Attributes:
         options: The user's options, extended to the folders that exist already.
         earlier: Those folders.
-        features: The dataset's columns.
+        schema: The dataset's columns.
         clocks: The steps per second of each clock.
         episodes: The episodes, in the order of `episode_index`.
         problems: Faults that each leave an episode out.
@@ -62,9 +62,9 @@ class Plan:
     """
 
     name: str
-    options: Options
+    options: ConversionOptions
     earlier: EarlierOutput
-    features: Schema
+    schema: Schema
     clocks: dict[str, Fraction]
     video: VideoSettings
     episodes: list[PlannedEpisode]
@@ -74,23 +74,21 @@ class Plan:
     blind_key: str | None = None
     label_files: list[Mapping[str, File]] = field(default_factory=list)
 
-    def field_destinations(self) -> dict[str, str]:
+    def find_field_destinations(self) -> dict[str, str]:
         """Return where each field of the source goes, such as `{"vision/cam_head/colors": "left out"}`."""
         destinations: dict[str, str] = {}
         source_cameras: set[str] = set()
         for episode in self.episodes:
             destinations.update(episode.survey.provenance.fields)
             source_cameras.update(episode.survey.recording.samples)
-        unselected_endings = tuple(
-            f".{camera}" for camera in source_cameras - set(self.features.camera_names)
-        )
-        written_extras = {extra.column for extra in self.features.extras}
+        unselected_endings = tuple(f".{camera}" for camera in source_cameras - set(self.schema.camera_names))
+        written_extras = {extra.column for extra in self.schema.extras}
 
         for source_field, destination in destinations.items():
             first_column, _, _ = destination.partition(",")  # One field may fill several columns.
             if destination.endswith(unselected_endings):
                 destinations[source_field] = "left out (--cameras)"
-            elif group_of(first_column) and first_column not in written_extras:
+            elif find_extra_group(first_column) and first_column not in written_extras:
                 destinations[source_field] = "left out (--drop, or not in every episode)"
         return dict(sorted(destinations.items()))
 
@@ -104,13 +102,15 @@ class Plan:
             return [user_spec] if user_spec else []
         instructions = {episode.policy.instruction for episode in self.episodes}
         return [
-            spec for spec in built_in_specs().values() if any(map(spec.matches_instruction, instructions))
+            spec
+            for spec in load_built_in_specs().values()
+            if any(map(spec.matches_instruction, instructions))
         ]
 
     def has_unmarked_frames(self, episode: PlannedEpisode) -> bool:
         """Return whether a selected camera has frames without a colour marker."""
         samples = episode.survey.recording.samples
-        return any(samples[camera].any_unmarked for camera in self.features.camera_names)
+        return any(samples[camera].any_unmarked for camera in self.schema.camera_names)
 
     def has_unknown_colors(self, episode: PlannedEpisode) -> bool:
         """Return whether the episode has frames whose colour order nothing shows."""
@@ -149,7 +149,7 @@ class Planning:
 
 def make_plans(
     discovery: Discovery,
-    options: Options,
+    options: ConversionOptions,
     surveyor: Surveyor,
     out: Path | None = None,
     *,
@@ -178,7 +178,7 @@ def make_plans(
         elif collection.problems:
             problems += collection.problems + collection.label_problems
         else:
-            problems.append(none_selected(collection.root, collection.numbers_found))
+            problems.append(describe_empty_selection(collection.root, collection.numbers_found))
     _require_name_to_fit(collections, options)
 
     identities = [identify(collection, user_spec) for collection in collections]
@@ -195,7 +195,7 @@ def make_plans(
     return Planning(plans, problems, list(discovery.notices))
 
 
-def _require_name_to_fit(collections: Sequence[Collection], options: Options) -> None:
+def _require_name_to_fit(collections: Sequence[Collection], options: ConversionOptions) -> None:
     if options.name and len(collections) > 1:
         raise UsageError(
             f"the source holds {len(collections)} collections; --name fits one, --merge joins them"
@@ -206,7 +206,7 @@ def _plan_dataset(
     name: str,
     collections: Sequence[Collection],
     identities: Sequence[Identity],
-    options: Options,
+    options: ConversionOptions,
     out: Path | None,
 ) -> Plan:
     earlier = EarlierOutput(Workspace(out, name) if out else None)
@@ -228,7 +228,7 @@ def _plan_dataset(
         PlannedEpisode(episode, episode.position.pick(surveys), identities[episode.position.collection])
         for episode in policy.episodes
     ]
-    plan = Plan(name, options, earlier, policy.features, clocks, video, episodes)
+    plan = Plan(name, options, earlier, policy.schema, clocks, video, episodes)
     if policy.uneven_columns:
         columns = ", ".join(policy.uneven_columns)
         plan.notices.append(
@@ -244,13 +244,15 @@ def _plan_dataset(
     return plan
 
 
-def _settle_survey(survey: Survey, options: Options, earlier: EarlierOutput) -> Survey:
+def _settle_survey(survey: Survey, options: ConversionOptions, earlier: EarlierOutput) -> Survey:
     """Return the survey with its final colour order and action alignment."""
     color = _choose_color(survey.color, options, earlier.find_color_verdict(survey.recording))
     return replace(survey, color=color).align_actions(options.action_alignment)
 
 
-def _choose_color(surveyed: ColorVerdict, options: Options, earlier: ColorVerdict | None) -> ColorVerdict:
+def _choose_color(
+    surveyed: ColorVerdict, options: ConversionOptions, earlier: ColorVerdict | None
+) -> ColorVerdict:
     """Weigh what the source shows now against the flag, and against an earlier verdict on the same frames."""
     if options.color_order:
         if surveyed.rule == "video" and surveyed.order != options.color_order:
@@ -287,11 +289,11 @@ def _make_notices(plan: Plan, collection: Collection) -> Iterator[str]:
     root = collection.root
     absent = (plan.options.episodes or frozenset()) - collection.numbers_found
     if absent:
-        yield f"{root}: has no episode {number_ranges(absent)}, which --episodes asks for."
+        yield f"{root}: has no episode {format_ranges(absent)}, which --episodes asks for."
 
     without_instruction = [survey for survey in collection.episodes if not survey.recording.instruction]
     if without_instruction:
-        numbers = number_ranges(survey.location.number or 0 for survey in without_instruction)
+        numbers = format_ranges(survey.location.number or 0 for survey in without_instruction)
         fallback = make_fallback_instruction(plan.name)
         yield f"{root}: episode {numbers} has no instruction, so its task is {fallback!r}."
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import ColorOrder, Extra, Recording, Schema
 
 _Item = TypeVar("_Item")
@@ -79,7 +79,7 @@ class PolicyPlan:
         uneven_columns: The columns that are left out because only some collections have them.
     """
 
-    features: Schema
+    schema: Schema
     clocks: dict[str, Fraction]
     episodes: list[PolicyEpisode]
     odd_episodes: list[RecordingMismatch]
@@ -117,14 +117,14 @@ def plan_policy(name: str, collections: Sequence[Sequence[ColoredRecording]]) ->
 
     groups.sort(key=_describe_content)  # The order of the folders would let a path change a policy folder.
     candidates = [candidate for group in groups for candidate in group]
-    features = candidates[0].recording.features
+    schema = candidates[0].recording.schema
     clocks: dict[str, Fraction] = {}
     for candidate in candidates:
         clocks = {**candidate.recording.clocks, **clocks}  # The first episode that has a clock sets it.
     return PolicyPlan(
-        features=features,
+        schema=schema,
         clocks=clocks,
-        episodes=_make_episodes(groups, features),
+        episodes=_make_episodes(groups, schema),
         odd_episodes=odd_episodes,
         odd_collections=odd_collections,
         uneven_columns=sorted({extra.column for extra in uneven_extras}),
@@ -147,18 +147,18 @@ def _find_uneven_extras(collections: Sequence[Sequence[ColoredRecording]]) -> se
     for collection in collections:
         recordings = [item.recording for item in collection]
         typical = recordings[_find_most_typical(recordings)]
-        extras.append(set(typical.features.extras))
+        extras.append(set(typical.schema.extras))
     return set.union(*extras) - set.intersection(*extras)
 
 
 def _find_most_typical(recordings: Sequence[Recording]) -> int:
     """Return the index of the first recording that is like the majority. In a tie, more columns win."""
-    forms = [(recording.features, *_get_shared_rates(recording).values()) for recording in recordings]
+    forms = [(recording.schema, *_get_shared_rates(recording).values()) for recording in recordings]
     counts = Counter(forms)
 
     def score(index: int) -> tuple[int, int, int]:
-        features = recordings[index].features
-        return counts[forms[index]], len(features.cameras), len(features.extras)
+        schema = recordings[index].schema
+        return counts[forms[index]], len(schema.cameras), len(schema.extras)
 
     return max(range(len(recordings)), key=score)
 
@@ -179,7 +179,7 @@ def _find_mismatches(candidates: Sequence[_Candidate], reference: _Candidate) ->
 
 
 def _list_differences(recording: Recording, reference: Recording) -> list[str]:
-    differences = list(recording.features.differences(reference.features))
+    differences = list(recording.schema.describe_differences(reference.schema))
     for name, rate in _get_shared_rates(recording).items():
         expected = reference.clocks.get(name)
         if rate != expected:
@@ -198,13 +198,13 @@ def _describe_content(group: Sequence[_Candidate]) -> list[tuple[str, str, str]]
     return [(item.recording.instruction, item.recording.signature, item.color_order) for item in group]
 
 
-def _make_episodes(groups: Sequence[Sequence[_Candidate]], features: Schema) -> list[PolicyEpisode]:
+def _make_episodes(groups: Sequence[Sequence[_Candidate]], schema: Schema) -> list[PolicyEpisode]:
     episodes = []
     occurrences: Counter[str] = Counter()  # Episodes may look alike, and each needs a receipt of its own.
     for rank, group in enumerate(groups):
         blind_prefix = str(rank) if len(groups) > 1 else ""
         for position, recording, color_order in group:
-            digest = digest_of(recording.signature, features, color_order)[:32]
+            digest = digest_values(recording.signature, schema, color_order)[:32]
             episode = PolicyEpisode(
                 position=position,
                 instruction=recording.instruction,

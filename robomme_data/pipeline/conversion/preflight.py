@@ -43,14 +43,14 @@ def require_output_apart(out: Path, source: Path, collections: Sequence[Collecti
 
 
 def _find_episode_folders(collections: Sequence[Collection]) -> list[Path]:
-    first_files = [collection.parts[0].files[0] for collection in collections if collection.parts]
+    first_files = [collection.file_sets[0].files[0] for collection in collections if collection.file_sets]
     return [file.path.parent.resolve() for file in first_files if file.path.parent.is_dir()]
 
 
 def find_target_problems(plan: Plan) -> Iterator[Problem]:
     """Yield the reasons why a requested folder cannot be made from this dataset."""
     for target in plan.options.targets:
-        for cause, key, advice in target.refusals(plan.features, plan.video):
+        for cause, key, advice in target.find_refusals(plan.schema, plan.video):
             yield Problem(plan.episodes[0].identity.root, cause, key, advice)
 
 
@@ -58,7 +58,7 @@ def find_target_cautions(plan: Plan) -> Iterator[str]:
     """Yield what a user should know about the requested folders before they are made."""
     longest = max(episode.survey.recording.length for episode in plan.episodes)
     for target in plan.options.targets:
-        for caution in target.cautions(plan.features, plan.clocks["declared"], longest):
+        for caution in target.cautions(plan.schema, plan.clocks["declared"], longest):
             yield f"{plan.name}: {caution}"
 
 
@@ -66,10 +66,12 @@ class _EpisodeToCheck(NamedTuple):
     """An episode whose frames are to be read, and the columns of its dataset."""
 
     location: Location
-    features: Schema
+    schema: Schema
 
 
-def frame_problems(plans: Sequence[Plan], unpacker: Unpacker, *, videos: bool = True) -> Iterator[Problem]:
+def find_frame_problems(
+    plans: Sequence[Plan], unpacker: Unpacker, *, videos: bool = True
+) -> Iterator[Problem]:
     """Read the whole source, and yield a problem for each frame that is cut short or empty.
 
     Without `videos`, frames that lie in videos are skipped. Decoding them takes nearly as long as converting.
@@ -78,17 +80,15 @@ def frame_problems(plans: Sequence[Plan], unpacker: Unpacker, *, videos: bool = 
     for plan in plans:
         for episode in plan.episodes:
             if _has_frames_to_check(episode, videos=videos):
-                episodes.append(_EpisodeToCheck(episode.survey.location, plan.features))
-    for piece in unpacker.pieces(episodes, lambda episode: episode.location.files):
-        for _, problems in piece.failed:
+                episodes.append(_EpisodeToCheck(episode.survey.location, plan.schema))
+    for unpacked in unpacker.unpack_in_batches(episodes, lambda episode: episode.location.files):
+        for _, problems in unpacked.failed:
             yield from problems
-        for location, features in piece.ready:
+        for location, schema in unpacked.ready:
             try:
                 with location.open() as opened:
                     # Without an output, this only reads and checks the frames.
-                    write_episode(
-                        opened.trajectory, opened.trajectory.tables(), features, source=location.file
-                    )
+                    write_episode(opened.trajectory, opened.trajectory.tables(), schema, source=location.file)
             except DataError as error:
                 yield from error.problems
 
@@ -98,29 +98,29 @@ def _has_frames_to_check(episode: PlannedEpisode, *, videos: bool) -> bool:
     return any(videos or not sample.is_video for sample in compressed)
 
 
-def shard_bytes(episode: PlannedEpisode, features: Schema, image_codec: ImageCodec) -> float:
+def estimate_shard_bytes(episode: PlannedEpisode, schema: Schema, image_codec: ImageCodec) -> float:
     """Estimate the size of an episode's Arrow shard."""
-    row_bytes = _estimate_image_bytes(episode, features, _FRACTION_OF_RAW[image_codec], fraction_of_jpeg=1)
-    for extra in features.extras:
+    row_bytes = _estimate_image_bytes(episode, schema, _FRACTION_OF_RAW[image_codec], fraction_of_jpeg=1)
+    for extra in schema.extras:
         fraction = _FRACTION_OF_RAW["depth"] if is_stored_as_png(extra) else 1
         row_bytes += fraction * math.prod(extra.shape) * np.dtype(extra.dtype).itemsize
-    row_bytes += _FLOAT32_BYTES * len(features.state_names + features.action_names)
+    row_bytes += _FLOAT32_BYTES * len(schema.state_names + schema.action_names)
     row_bytes += len(episode.policy.instruction)
     return row_bytes * episode.survey.recording.length
 
 
-def video_bytes(episode: PlannedEpisode, features: Schema) -> float:
+def estimate_video_bytes(episode: PlannedEpisode, schema: Schema) -> float:
     """Estimate the size of an episode's videos, one for each camera."""
-    row_bytes = _estimate_image_bytes(episode, features, _FRACTION_OF_RAW["video"], _VIDEO_FRACTION_OF_JPEG)
+    row_bytes = _estimate_image_bytes(episode, schema, _FRACTION_OF_RAW["video"], _VIDEO_FRACTION_OF_JPEG)
     return row_bytes * episode.survey.recording.length
 
 
 def _estimate_image_bytes(
-    episode: PlannedEpisode, features: Schema, fraction_of_raw: float, fraction_of_jpeg: float
+    episode: PlannedEpisode, schema: Schema, fraction_of_raw: float, fraction_of_jpeg: float
 ) -> float:
     """Estimate the size of one step's images, from all cameras together."""
     size = 0.0
-    for camera in features.camera_names:
+    for camera in schema.camera_names:
         sample = episode.survey.recording.samples[camera]
         size += sample.mean_bytes * (fraction_of_raw if sample.is_raw else fraction_of_jpeg)
     return size

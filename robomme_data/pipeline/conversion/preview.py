@@ -51,7 +51,7 @@ def preview_source(plan: Plan, episode: PlannedEpisode) -> SheetRows:
         orders = {f"--color-order rgb: {title}": "rgb", f"--color-order bgr: {title}": "bgr"}
     rows: SheetRows = {}
     with survey.location.open() as opened:
-        for camera in plan.features.camera_names:
+        for camera in plan.schema.camera_names:
             for caption, order in orders.items():
                 read = partial(read_true_colors, survey.location.file, opened.trajectory, order)
                 rows |= preview_episode(caption, [camera], survey.recording.length, read)
@@ -62,7 +62,7 @@ def read_true_colors(file: Path, trajectory: Trajectory, order: ColorOrder, came
     """Decode one frame as a conversion with this colour order would. An error names `file`."""
     series = trajectory.frames[camera]
     (stored_frame,) = series.read(step, step + 1)
-    (camera_schema,) = trajectory.features.with_cameras([camera]).cameras
+    (camera_schema,) = trajectory.schema.with_cameras([camera]).cameras
     try:
         return TrueColorFrame(stored_frame, camera_schema, swapped=order == "bgr").pixels
     except FrameError as error:

@@ -13,7 +13,7 @@ from robomme_data.auditing.checks.tiles import AGREES, SWAPPED, UNDECIDED, check
 from robomme_data.core.episode import ColorOrder
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import write_atomically
-from robomme_data.core.wording import counted, number_ranges
+from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
 from robomme_data.pipeline.conversion.preview import draw_contact_sheet, preview_source, read_true_colors
 from robomme_data.sources.unpacking import Unpacker
@@ -23,7 +23,7 @@ _EPISODES_COMPARED = 4
 _MIN_SWAPPED_FRACTION = 0.75
 
 
-def open_questions(plan: Plan, unpacker: Unpacker, preview: Path | None = None) -> Iterator[Problem]:
+def find_open_questions(plan: Plan, unpacker: Unpacker, preview: Path | None = None) -> Iterator[Problem]:
     """Yield a problem for everything that leaves in doubt whether the dataset will be right.
 
     Args:
@@ -90,7 +90,7 @@ def _find_colors_against_labels(plan: Plan, unpacker: Unpacker) -> Iterator[Prob
         if swapped and swapped >= _MIN_SWAPPED_FRACTION * decided:
             cause = (
                 f"read as {order}, the cue's colours match their labels only with red and blue swapped, "
-                f"in {swapped} of {counted(decided, 'episode')} compared"
+                f"in {swapped} of {format_count(decided, 'episode')} compared"
             )
             other_order = "bgr" if order == "rgb" else "rgb"
             yield Problem(root, cause, advice=f"Pass --color-order {other_order}, or correct the labels.")
@@ -104,7 +104,7 @@ def _compare_with_labels(plan: Plan, episode: PlannedEpisode) -> str:
         with survey.location.open() as opened:
             read = partial(read_true_colors, survey.location.file, opened.trajectory, survey.color.order)
             return check_labelled_colors(
-                spec, survey.annotations, survey.recording.length, plan.features.camera_names, read
+                spec, survey.annotations, survey.recording.length, plan.schema.camera_names, read
             )
     except DataError:
         return UNDECIDED  # The bad frame is reported when the episode is encoded.
@@ -141,8 +141,8 @@ def _find_tasks_without_instructions(plan: Plan) -> Iterator[Problem]:
 
 def _unpack(episodes: Sequence[PlannedEpisode], unpacker: Unpacker) -> Iterator[PlannedEpisode]:
     """Yield each episode while its files can be opened."""
-    for piece in unpacker.pieces(episodes, lambda episode: episode.survey.location.files):
-        yield from piece.ready
+    for unpacked in unpacker.unpack_in_batches(episodes, lambda episode: episode.survey.location.files):
+        yield from unpacked.ready
 
 
 def _format_numbers_by_collection(episodes: Iterable[PlannedEpisode]) -> dict[Path, str]:
@@ -150,4 +150,4 @@ def _format_numbers_by_collection(episodes: Iterable[PlannedEpisode]) -> dict[Pa
     numbers_by_root = defaultdict[Path, list[int]](list)
     for episode in episodes:
         numbers_by_root[episode.identity.root].append(episode.survey.location.number or 0)
-    return {root: number_ranges(numbers) for root, numbers in numbers_by_root.items()}
+    return {root: format_ranges(numbers) for root, numbers in numbers_by_root.items()}

@@ -7,7 +7,7 @@ may have taken it, in which case that folder's manifest leads to it.
 from collections.abc import Sequence
 
 from robomme_data.core.annotations import Segment
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import Problem
 from robomme_data.core.files import ENCODING_VERSION, Checksum
 from robomme_data.core.media.frames import FrameKind, ImageCodec
@@ -16,10 +16,10 @@ from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.sources.files import FileState
 from robomme_data.storage.formats.arrow import Stamp
 from robomme_data.storage.formats.target import VideoSpan
-from robomme_data.storage.manifest import Record
+from robomme_data.storage.manifest import StoredModel
 
 
-class ShardReceipt(Record):
+class ShardReceipt(StoredModel):
     """An episode's Arrow shard, and the settings that it was written with."""
 
     file: Checksum
@@ -27,7 +27,7 @@ class ShardReceipt(Record):
     stamp: Stamp
 
 
-class VideoReceipt(Record):
+class VideoReceipt(StoredModel):
     """An episode's videos by span and then by camera, and the colour histograms of their frames."""
 
     files: dict[VideoSpan, dict[str, Checksum]]
@@ -35,7 +35,7 @@ class VideoReceipt(Record):
     settings: VideoSettings
 
 
-class LabelReceipt(Record):
+class LabelReceipt(StoredModel):
     """An episode's labels of each step, or their problems. They are too slow to read while planning."""
 
     file: Checksum | None = None
@@ -44,7 +44,7 @@ class LabelReceipt(Record):
     problems: tuple[Problem, ...] = ()
 
 
-class EpisodeReceipt(Record):
+class EpisodeReceipt(StoredModel):
     """All that encoding one episode gave.
 
     Attributes:
@@ -87,4 +87,4 @@ def read_receipt(workspace: Workspace, key: str) -> EpisodeReceipt | None:
 
 def digest_recordings(receipts: Sequence[EpisodeReceipt]) -> str:
     """Return the digest of these episodes' states and actions, in order, as a manifest records it."""
-    return digest_of([(receipt.state.sha256, receipt.action.sha256) for receipt in receipts])[:16]
+    return digest_values([(receipt.state.sha256, receipt.action.sha256) for receipt in receipts])[:16]

@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.video import VideoReader
-from robomme_data.core.wording import counted, number_ranges
+from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.pipeline.conversion.earlier import EPISODES_FILE, EarlierEpisode, read_parquet
 from robomme_data.pipeline.conversion.install import OutputFolders
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.plan import Plan
 from robomme_data.pipeline.conversion.policy_plan import make_fallback_instruction
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, digest_recordings
@@ -88,12 +88,14 @@ def _find_changed_options(plan: Plan, folders: OutputFolders) -> Iterator[Proble
         yield Problem(first_folder, cause, advice=_OVERWRITE)
 
 
-def _describe_changed_options(options: Options, target: Target[Any], manifest: Manifest) -> Iterator[str]:
+def _describe_changed_options(
+    options: ConversionOptions, target: Target[Any], manifest: Manifest
+) -> Iterator[str]:
     # An option that an older manifest lacks had its default value.
-    recorded = Options().for_manifest(target) | manifest.options
+    recorded = ConversionOptions().for_manifest(target) | manifest.options
     for name, wanted in options.for_manifest(target).items():
         if recorded[name] != wanted:
-            flag = Options.declared[name].flag
+            flag = ConversionOptions.declared[name].flag
             yield f"{flag} was {_format_value(recorded[name])} and is now {_format_value(wanted)}"
 
 
@@ -138,7 +140,7 @@ def _find_lost_episodes(
             lost = list(episodes)
     if not lost:
         return []
-    cause = f"holds {counted(len(lost), 'episode')} that the source does not give as before"
+    cause = f"holds {format_count(len(lost), 'episode')} that the source does not give as before"
     if lost[0].file:
         cause += f", such as {lost[0].file}"
     advice = "Pass --overwrite to replace the dataset, or choose another --name or output folder."
@@ -147,7 +149,7 @@ def _find_lost_episodes(
 
 def _find_lost_columns(folder: Folder, plan: Plan) -> Iterator[Problem]:
     old = folder.info.features
-    new = plan.features
+    new = plan.schema
     lost = set(old.camera_names) - set(new.camera_names)
     if plan.options.needs_shards:  # No other folder holds the extra columns.
         lost |= {extra.column for extra in old.extras} - {extra.column for extra in new.extras}
@@ -170,10 +172,10 @@ def _find_changed_episodes(folder: Folder, plan: Plan) -> Iterator[Problem]:
             evidence_by_recolored[index] = new.survey.color.evidence
 
     if without_instruction:
-        cause = f"episode {number_ranges(without_instruction)} would lose its instruction"
+        cause = f"episode {format_ranges(without_instruction)} would lose its instruction"
         yield Problem(folder.path, cause, advice=_RESTORE_OR_OVERWRITE)
     if evidence_by_recolored:
-        numbers = number_ranges(evidence_by_recolored)
+        numbers = format_ranges(evidence_by_recolored)
         evidence = next(iter(evidence_by_recolored.values()))
         cause = f"red and blue would change places in episode {numbers}, since {evidence}"
         advice = "Look at `robomme-data inspect --preview`, and pass --overwrite if that is right."
@@ -204,7 +206,7 @@ def _find_lost_labels(plan: Plan, old: Folder, new: Folder, folders: OutputFolde
             lost_names |= lost
     if episodes:
         names = ", ".join(sorted(lost_names))
-        cause = f"episode {number_ranges(episodes)} would lose labels that the source lacks now: {names}"
+        cause = f"episode {format_ranges(episodes)} would lose labels that the source lacks now: {names}"
         yield Problem(old.path, cause, advice=_RESTORE_OR_OVERWRITE)
 
 

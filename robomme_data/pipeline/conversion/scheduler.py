@@ -65,7 +65,7 @@ class Scheduler:
             pending += [_PendingJob(run, job, size) for job, size in run.make_encode_jobs(indices)]
         jobs = [item.job for item in pending]
         output_bytes = sum(item.size for item in pending) / fraction
-        unpacked_bytes = self._unpacker.bytes_needed(job.survey.location.file for job in jobs)
+        unpacked_bytes = self._unpacker.count_needed_bytes(job.survey.location.file for job in jobs)
         require_disk_space(self._out, output_bytes + unpacked_bytes, _DISK_ADVICE)
 
         failures = self._run_jobs(jobs, fraction)
@@ -82,17 +82,17 @@ class Scheduler:
             self._progress(self._images_reported + images_done, total)
 
         failures: Failures = {}
-        pieces = self._unpacker.pieces(
+        batches = self._unpacker.unpack_in_batches(
             range(len(jobs)), lambda index: jobs[index].survey.location.files, self.parallel_jobs
         )
-        for piece in pieces:
-            for index, problems in piece.failed:
+        for unpacked in batches:
+            for index, problems in unpacked.failed:
                 failures[index] = tuple(problems)
-            batch = [jobs[index] for index in piece.ready]
+            batch = [jobs[index] for index in unpacked.ready]
             if not batch:
                 continue
             for index_in_batch, job_problems in self._engine(batch, report).items():
-                failures[piece.ready[index_in_batch]] = job_problems
+                failures[unpacked.ready[index_in_batch]] = job_problems
             self._images_reported += sum(job.images for job in batch)
         if fraction == 1:  # This stage is complete, so the next one counts from zero.
             self._images_reported = 0

@@ -4,23 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from robomme_data.core import columns
-from robomme_data.core.errors import Problem, UsageError, unknown_choice
-from robomme_data.core.tasks.spec import Recognition, built_in_specs
+from robomme_data.core.errors import Problem, UsageError, make_choice_error
+from robomme_data.core.tasks.spec import Recognition, load_built_in_specs
 from robomme_data.pipeline.conversion.naming import identify
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.sources.archives import is_archive
-from robomme_data.sources.discovery import Discovery, discover, tasks_named_by_paths
-from robomme_data.sources.lerobot.source import dataset_roots
+from robomme_data.sources.discovery import Discovery, discover, list_possible_tasks
+from robomme_data.sources.lerobot.source import find_dataset_roots
 from robomme_data.sources.source import Collection, Selection, Survey
 from robomme_data.sources.tree import Tree
 
 
-def discover_selected(tree: Tree, options: Options) -> Discovery:
+def discover_selected(tree: Tree, options: ConversionOptions) -> Discovery:
     """Return the collections that may be of the selected tasks, as far as that shows without opening them.
 
     Most tasks are known by their paths. A few are recognised by their content, and so may be in any folder.
     """
-    recognisable = {name for name, spec in built_in_specs().items() if spec.recognition != Recognition()}
+    recognisable = {name for name, spec in load_built_in_specs().items() if spec.recognition != Recognition()}
     path_tasks = [task for task in options.task if task not in recognisable]
     if tree.hub:
         _check_tasks_before_download(tree, path_tasks)
@@ -44,7 +44,7 @@ def discover_selected(tree: Tree, options: Options) -> Discovery:
     return replace(discovery, collections=selected)
 
 
-def _make_selection(options: Options) -> Selection:
+def _make_selection(options: ConversionOptions) -> Selection:
     return Selection(
         tasks=options.task,
         episodes=options.episodes,
@@ -58,15 +58,15 @@ def _make_selection(options: Options) -> Selection:
 
 def _check_tasks_before_download(tree: Tree, tasks: Sequence[str]) -> None:
     """Refuse an unknown task of a Hub repository, so that a typing error does not start a huge download."""
-    lerobot_roots = set(dataset_roots(tree))
+    lerobot_roots = set(find_dataset_roots(tree))
     has_other_archives = any(
         is_archive(path) and lerobot_roots.isdisjoint(path.parents) for path in tree.files
     )
     if lerobot_roots and not has_other_archives:
         return  # A LeRobot dataset's small metadata tells its tasks before any episode is downloaded.
-    named_tasks = tasks_named_by_paths(tree)
+    named_tasks = list_possible_tasks(tree)
     if len(named_tasks) > 1:
-        _require_known_tasks(tasks, [*named_tasks, *tree.folder_names(tree.source)])
+        _require_known_tasks(tasks, [*named_tasks, *tree.list_folder_names(tree.source)])
 
 
 def _check_tasks_in_collections(tasks: Sequence[str], collections: Sequence[Collection]) -> None:
@@ -86,10 +86,10 @@ def _require_known_tasks(
     if unknown:
         if instructions:
             choices.append(f"or an instruction, such as {instructions[0]!r}")
-        raise unknown_choice("--task", ", ".join(unknown), choices)
+        raise make_choice_error("--task", ", ".join(unknown), choices)
 
 
-def _refuse_lerobot_options(options: Options) -> None:
+def _refuse_lerobot_options(options: ConversionOptions) -> None:
     for flag, names in (("--keep", options.keep), ("--state", options.state), ("--action", options.action)):
         if names:
             raise UsageError(f"{flag} takes columns of a LeRobot dataset, and the source is not one")
@@ -120,7 +120,7 @@ def select_tasks(discovery: Discovery, tasks: Sequence[str]) -> list[Collection]
     return selected
 
 
-def select_columns(collection: Collection, options: Options) -> None:
+def select_columns(collection: Collection, options: ConversionOptions) -> None:
     """Narrow each episode to the selected columns. An episode that cannot give them becomes a problem."""
     if collection.episodes and options.cameras:
         _require_known_cameras(collection.episodes, options.cameras)
@@ -131,12 +131,12 @@ def select_columns(collection: Collection, options: Options) -> None:
         else:
             readable.append(survey)
 
-    all_extras = {extra for survey in readable for extra in survey.recording.features.extras}
-    unwanted = {extra for extra in all_extras if columns.group_of(extra.column) in options.drop}
+    all_extras = {extra for survey in readable for extra in survey.recording.schema.extras}
+    unwanted = {extra for extra in all_extras if columns.find_extra_group(extra.column) in options.drop}
     if not options.needs_shards:
         # Only shards hold extra columns, so the episodes need not agree on them.
         for survey in readable:
-            unwanted |= all_extras.difference(survey.recording.features.extras)
+            unwanted |= all_extras.difference(survey.recording.schema.extras)
     collection.episodes = [
         replace(survey, recording=survey.recording.without(unwanted, options.cameras)) for survey in readable
     ]
@@ -151,16 +151,16 @@ def _require_known_cameras(surveys: Sequence[Survey], cameras: Sequence[str]) ->
                 recorded.append(column.removeprefix(columns.IMAGE_PREFIX))
     for camera in cameras:
         if camera not in recorded:
-            raise unknown_choice("camera", camera, dict.fromkeys(recorded))
+            raise make_choice_error("camera", camera, dict.fromkeys(recorded))
 
 
-def _find_blocking_problems(survey: Survey, options: Options) -> Iterator[Problem]:
+def _find_blocking_problems(survey: Survey, options: ConversionOptions) -> Iterator[Problem]:
     """Yield the problems of the unreadable columns that were asked for, each with a way to leave it out."""
     for column, problems in survey.provenance.unreadable.items():
         camera = _find_camera(column)
         if camera and options.cameras and camera not in options.cameras:
             continue
-        group = columns.group_of(column)
+        group = columns.find_extra_group(column)
         if column.startswith(columns.IMAGE_PREFIX):
             way_out = "--cameras can leave it out."
         elif options.needs_shards and group not in options.drop:
@@ -173,7 +173,7 @@ def _find_blocking_problems(survey: Survey, options: Options) -> Iterator[Proble
 
 def _find_camera(column: str) -> str | None:
     """Return the camera of a column such as `observation.depth.cam_head`, or None if it has no camera."""
-    if column.startswith(columns.IMAGE_PREFIX) or columns.group_of(column) in ("depth", "matrices"):
+    if column.startswith(columns.IMAGE_PREFIX) or columns.find_extra_group(column) in ("depth", "matrices"):
         _, _, camera = column.split(".", 2)
         return camera
     return None

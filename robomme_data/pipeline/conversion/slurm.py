@@ -17,11 +17,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from robomme_data.core.errors import DataError, Problem, UsageError, missing_extra
-from robomme_data.core.processes import Progress, ctrl_c_ignored, no_progress
+from robomme_data.core.errors import DataError, Problem, UsageError, make_missing_extra_error
+from robomme_data.core.processes import Progress, ignore_ctrl_c, no_progress
 from robomme_data.pipeline.conversion.engines import Failures, LocalEngine
 from robomme_data.pipeline.conversion.jobs import Job
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 
 _DEFAULT_TASKS = 16
 _DEFAULT_TIME_LIMIT = "120"
@@ -54,7 +54,7 @@ class SlurmEngine:
     memory: str
 
     @classmethod
-    def from_options(cls, options: Options) -> "SlurmEngine":
+    def from_options(cls, options: ConversionOptions) -> "SlurmEngine":
         """Return the engine for these options. Raise `UsageError` if one is wrong, or if SLURM is missing."""
         if options.time and not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", options.time):
             raise UsageError(f"--time takes minutes, HH:MM:SS or D-HH:MM:SS, not {options.time!r}")
@@ -63,7 +63,7 @@ class SlurmEngine:
         if options.partition and not re.fullmatch(r"[\w.,+-]+", options.partition):
             raise UsageError(f"{options.partition!r} is not the name of a partition")
         if find_spec("submitit") is None:
-            raise missing_extra("--engine slurm", "slurm")
+            raise make_missing_extra_error("--engine slurm", "slurm")
         if not (shutil.which("sbatch") and shutil.which("squeue")):
             raise UsageError("--engine slurm needs sbatch and squeue; run it on the cluster's login node")
         workers = options.workers or 1
@@ -90,12 +90,12 @@ class SlurmEngine:
         jobs_by_task = [jobs[first::task_count] for first in range(task_count)]
         tasks: list[Any] = []
         try:
-            with ctrl_c_ignored():  # An interrupted sbatch could queue an array whose number we never learn.
+            with ignore_ctrl_c():  # An interrupted sbatch could queue an array whose number we never learn.
                 tasks = self._submit(jobs_by_task, log_folder=jobs[0].workspace.root / "logs")
             _wait_for_array(_get_array_id(tasks), jobs, progress)
         except BaseException:
             if tasks:
-                with ctrl_c_ignored():
+                with ignore_ctrl_c():
                     _run_slurm_command("scancel", _get_array_id(tasks))
             raise
         failures = self._collect_failures(tasks, indices_by_task)

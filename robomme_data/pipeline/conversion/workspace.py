@@ -63,7 +63,7 @@ class Workspace:
         """Return the lock for a short step that parallel runs must take one at a time."""
         return Lock(self.root / "gate.lock")
 
-    def staged_path(self, file: Checksum) -> Path:
+    def get_staged_path(self, file: Checksum) -> Path:
         """Return the path that a file has while it is staged."""
         return self.root / "staged" / file.sha256
 
@@ -73,13 +73,13 @@ class Workspace:
             flushing = thread.submit(flush_to_disk, temporary)
             file = Checksum.of_file(temporary)
             flushing.result()
-        temporary.replace(self.staged_path(file))
+        temporary.replace(self.get_staged_path(file))
         return file
 
     def stage_bytes(self, content: bytes) -> Checksum:
         """Stage a file with this content."""
         file = Checksum.of_bytes(content)
-        write_atomically(self.staged_path(file), content, self.scratch)
+        write_atomically(self.get_staged_path(file), content, self.scratch)
         return file
 
     def stage_array(self, values: NDArray[Any]) -> Checksum:
@@ -90,27 +90,27 @@ class Workspace:
 
     def load_array(self, file: Checksum) -> NDArray[Any]:
         """Read an array that `stage_array` wrote."""
-        values: NDArray[Any] = np.load(self.staged_path(file), allow_pickle=False)
+        values: NDArray[Any] = np.load(self.get_staged_path(file), allow_pickle=False)
         return values
 
-    def receipt_path(self, key: str) -> Path:
+    def get_receipt_path(self, key: str) -> Path:
         """Return the path of an episode's receipt."""
         return self.root / "receipts" / f"{key}.json"
 
     def read_receipt(self, key: str, receipt_type: type[_Receipt]) -> _Receipt | None:
         """Return an episode's receipt, or None if it is missing or damaged."""
         try:
-            return receipt_type.model_validate_json(self.receipt_path(key).read_bytes())
+            return receipt_type.model_validate_json(self.get_receipt_path(key).read_bytes())
         except (OSError, ValueError):
             return None
 
     def write_receipt(self, key: str, receipt: BaseModel) -> None:
         """Record that an episode is done. Its files must be on the disk already."""
-        write_atomically(self.receipt_path(key), receipt.model_dump_json().encode(), self.scratch)
+        write_atomically(self.get_receipt_path(key), receipt.model_dump_json().encode(), self.scratch)
 
     def keep_only(self, receipt_keys: Iterable[str], staged_files: Iterable[Checksum]) -> None:
         """Delete all other receipts and staged files, and the scratch folders of all runs."""
-        kept = {*map(self.receipt_path, receipt_keys), *map(self.staged_path, staged_files)}
+        kept = {*map(self.get_receipt_path, receipt_keys), *map(self.get_staged_path, staged_files)}
         for path in (*self.root.glob("receipts/*"), *self.root.glob("staged/*")):
             if path not in kept:
                 path.unlink()
@@ -151,11 +151,11 @@ def _take_claim(workspace: Workspace) -> Lock:
     with workspace.exclusive_access():
         for claim in sorted({path.stem for path in folder.iterdir()}):
             rival = Lock(folder / f"{claim}.lock")
-            if _can_overlap(claim, workspace.claim) and rival.is_held():
-                raise _already_running_error(workspace, rival)
+            if _can_overlap(claim, workspace.claim) and rival.is_taken():
+                raise _make_already_running_error(workspace, rival)
         lock = Lock(folder / f"{workspace.claim}.lock")
         if not lock.try_acquire():
-            raise _already_running_error(workspace, lock)
+            raise _make_already_running_error(workspace, lock)
     return lock
 
 
@@ -166,6 +166,6 @@ def _can_overlap(first_claim: str, second_claim: str) -> bool:
     return first_claim == second_claim or first_count != second_count
 
 
-def _already_running_error(workspace: Workspace, lock: Lock) -> DataError:
+def _make_already_running_error(workspace: Workspace, lock: Lock) -> DataError:
     cause = "another converter is already running on these episodes"
     return DataError(Problem(workspace.out / workspace.name, cause, advice=lock.advice))

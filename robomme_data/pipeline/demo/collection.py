@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.episode import Camera
-from robomme_data.core.errors import DataError, Problem, unknown_choice
+from robomme_data.core.errors import DataError, Problem, make_choice_error
 from robomme_data.core.files import write_atomically
 from robomme_data.core.media.frames import TrueColorFrame
 from robomme_data.core.media.images import encode_jpeg, mark_true_color
 from robomme_data.core.media.video import VideoWriter
 from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.core.processes import Progress, no_progress, process_pool
+from robomme_data.core.processes import Progress, no_progress, open_process_pool
 from robomme_data.pipeline.demo.drawing import CAMERAS, draw_frame
 from robomme_data.pipeline.demo.scenes import HOMES, INSTRUCTION, Script, write_script
 from robomme_data.sources.robotwin.layouts import SYNTHETIC_ATTRIBUTE
@@ -65,10 +65,10 @@ class DemoSettings:
 
     def __post_init__(self) -> None:
         if self.config not in _CONFIGS:
-            raise unknown_choice("config", self.config, _CONFIGS)
+            raise make_choice_error("config", self.config, _CONFIGS)
         for camera in self.cameras:
             if camera not in CAMERAS:
-                raise unknown_choice("camera", camera, CAMERAS)
+                raise make_choice_error("camera", camera, CAMERAS)
 
     def write_script(self, seed: int) -> Script:
         """Return the script of the episode with this scene seed."""
@@ -113,7 +113,7 @@ def draw_collection(
     missing_seeds = [seed for seed in range(settings.episodes) if not _name_files(root, seed).hdf5.exists()]
     if missing_seeds:
         progress(0, len(missing_seeds))
-    with process_pool(workers, executor) as pool:
+    with open_process_pool(workers, executor) as pool:
         finished = pool.map(partial(_draw_episode, root, settings), missing_seeds)
         for done, _ in enumerate(finished, 1):
             progress(done, len(missing_seeds))

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from robomme_data.auditing.audit import audit
 from robomme_data.auditing.report import Report
-from robomme_data.core.arguments import as_path
-from robomme_data.core.errors import true_or_false, whole_number
+from robomme_data.core.errors import as_flag, as_path, as_whole_number
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.pipeline.conversion.convert import Conversion, convert
-from robomme_data.pipeline.conversion.options import Options
+from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
 from robomme_data.pipeline.demo.drawing import CAMERAS
-from robomme_data.storage.dataset import folders_in
+from robomme_data.storage.dataset import find_folders
 
 _SMALL_SIZE = DemoSettings()
 _FULL_SIZE = DemoSettings(episodes=50, speed=1)
@@ -54,7 +53,7 @@ def demo(
     height: int = 240,
     width: int = 320,
     name: str | None = None,
-    to: str | Sequence[str] = Options.declared["to"].default,
+    to: str | Sequence[str] = ConversionOptions.declared["to"].default,
     executor: Executor | None = None,
     drawing: Progress | None = None,
     converting: Progress | None = None,
@@ -85,15 +84,15 @@ def demo(
         The folders, and the results of the conversion and the audit.
     """
     # The options of the conversion are checked now, so that a wrong one costs no drawing.
-    options = Options(cameras=cameras, name=name, to=to, workers=workers)
-    defaults = _FULL_SIZE if true_or_false("full_size", full_size) else _SMALL_SIZE
+    options = ConversionOptions(cameras=cameras, name=name, to=to, workers=workers)
+    defaults = _FULL_SIZE if as_flag("full_size", full_size) else _SMALL_SIZE
     settings = replace(
         defaults,
-        episodes=defaults.episodes if episodes is None else whole_number("--episodes", episodes),
+        episodes=defaults.episodes if episodes is None else as_whole_number("--episodes", episodes),
         config=config,
         cameras=options.cameras or CAMERAS,
-        height=whole_number("height", height),
-        width=whole_number("width", width),
+        height=as_whole_number("height", height),
+        width=as_whole_number("width", width),
     )
     root = as_path("folder", folder)
     source = root / "source" / config
@@ -103,7 +102,7 @@ def demo(
         source, settings, workers=options.workers, executor=executor, progress=drawing or no_progress
     )
     # The conversion of an earlier drawing is replaced too, but never a conversion of real data.
-    overwrite = was_redrawn and all(converted.info.synthetic for converted in folders_in(out))
+    overwrite = was_redrawn and all(converted.info.synthetic for converted in find_folders(out))
     conversion = convert(
         source,
         out,

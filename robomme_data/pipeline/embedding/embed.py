@@ -12,11 +12,18 @@ from typing import Any
 import numpy as np
 
 from robomme_data.core.episode import Camera
-from robomme_data.core.errors import UsageError, unknown_choice
-from robomme_data.core.media.encoders import RESIZE, Encoder, EncoderRecord, Resize, encoded, settings_of
+from robomme_data.core.errors import UsageError, make_choice_error
+from robomme_data.core.media.encoders import (
+    RESIZE,
+    EncoderRecord,
+    FrameEncoder,
+    Resize,
+    describe_encoder,
+    run_encoder,
+)
 from robomme_data.core.media.pretrained import DEFAULT_MODEL, PretrainedEncoder
 from robomme_data.core.options import with_keywords
-from robomme_data.core.processes import Progress, no_progress, usable_cores
+from robomme_data.core.processes import Progress, count_usable_cores, no_progress
 from robomme_data.pipeline.conversion.workspace import claim_workspace
 from robomme_data.pipeline.embedding.encoding import FrameEncoding
 from robomme_data.pipeline.embedding.feature_writer import FeatureWriter
@@ -29,7 +36,7 @@ from robomme_data.pipeline.embedding.options import (
 from robomme_data.pipeline.embedding.preflight import require_memory_for_batches, require_space_for_features
 from robomme_data.pipeline.share import Share
 from robomme_data.storage import kinds
-from robomme_data.storage.finding import best_of_each, dataset_sources, features_stem, locate
+from robomme_data.storage.finding import choose_best_folders, choose_features_stem, expand_sources, locate
 from robomme_data.storage.registry import open_store
 from robomme_data.storage.store import Store
 
@@ -62,7 +69,7 @@ class Embedding:
 @with_keywords(EmbeddingOptions)
 def embed(
     source: _Location | Sequence[_Location],
-    encoder: Encoder | _Location = DEFAULT_MODEL,
+    encoder: FrameEncoder | _Location = DEFAULT_MODEL,
     *,
     progress: Progress | None = None,
     **flags: Any,
@@ -84,7 +91,7 @@ def embed(
     """
     started = time.monotonic()
     options = EmbeddingOptions(**flags)
-    threads = options.threads or min(usable_cores(), MAX_DEFAULT_THREADS)
+    threads = options.threads or min(count_usable_cores(), MAX_DEFAULT_THREADS)
     stores = _open_datasets(source)
     cameras_by_store = [_choose_cameras(store, options.cameras) for store in stores]
     encode, default_name = _load_encoder(encoder, options)
@@ -119,25 +126,27 @@ def embed(
 
 def _open_datasets(source: _Location | Sequence[_Location]) -> list[Store]:
     """Open one policy folder of each dataset: the one whose frames are closest to the source."""
-    sources = dataset_sources(source if isinstance(source, list | tuple) else [source])
+    sources = expand_sources(source if isinstance(source, list | tuple) else [source])
     if not sources:
         raise UsageError("name at least one dataset")
     folders = [locate(dataset, *kinds.POLICY, fetch=False) for dataset in sources]
-    return [open_store(folder) for folder in best_of_each(folders)]
+    return [open_store(folder) for folder in choose_best_folders(folders)]
 
 
 def _choose_cameras(store: Store, names: Sequence[str] | None) -> Sequence[Camera]:
     schema = store.info.features
     for name in names or ():
         if name not in schema.camera_names:
-            raise unknown_choice(f"camera of {store.info.name}", name, schema.camera_names)
+            raise make_choice_error(f"camera of {store.info.name}", name, schema.camera_names)
     cameras = schema.cameras if names is None else schema.with_cameras(names).cameras
     if not cameras:
         raise UsageError(f"there is no camera to encode in {store.info.name}")
     return cameras
 
 
-def _load_encoder(encoder: Encoder | _Location, options: EmbeddingOptions) -> tuple[Encoder, str | None]:
+def _load_encoder(
+    encoder: FrameEncoder | _Location, options: EmbeddingOptions
+) -> tuple[FrameEncoder, str | None]:
     """Return the encoder as a function, and a default name for its features if it has one."""
     has_model_options = options.grid is not None or options.device is not None
     if callable(encoder):
@@ -156,16 +165,16 @@ def _load_encoder(encoder: Encoder | _Location, options: EmbeddingOptions) -> tu
 
 
 def _try_encoder(
-    encoder: Encoder, store: Store, cameras: Sequence[Camera], batch_size: int, threads: int
+    encoder: FrameEncoder, store: Store, cameras: Sequence[Camera], batch_size: int, threads: int
 ) -> EncoderRecord:
     """Run the encoder on a few frames, and return a record of what it gives. Refuse one that is unfit."""
     store.folder.fetch([0])
     output_by_frame_shape = {}
     for camera in cameras:
         if camera.shape not in output_by_frame_shape:
-            output_by_frame_shape[camera.shape] = encoded(encoder, store.frames(0, camera.name, [0]))
+            output_by_frame_shape[camera.shape] = run_encoder(encoder, store.frames(0, camera.name, [0]))
     record = EncoderRecord(
-        settings=settings_of(encoder),
+        settings=describe_encoder(encoder),
         dtype=np.result_type(*(output.dtype for output in output_by_frame_shape.values())).name,
         shapes={camera.name: output_by_frame_shape[camera.shape].shape[1:] for camera in cameras},
         frame_shapes={camera.name: camera.shape for camera in cameras},
@@ -181,9 +190,9 @@ def _choose_folders(stores: Sequence[Store], name: str, out: Path | None) -> lis
     """Return the path of each dataset's feature folder."""
     paths = []
     for store in stores:
-        stem = features_stem(store.folder)
+        stem = choose_features_stem(store.folder)
         parent = out.absolute() if out else stem.parent
-        paths.append(parent / (stem.name + kinds.suffix(kinds.features(name))))
+        paths.append(parent / (stem.name + kinds.get_suffix(kinds.features(name))))
     if len(set(paths)) < len(paths):
         raise UsageError("two datasets have the same name, so their features cannot go into one folder")
     return paths

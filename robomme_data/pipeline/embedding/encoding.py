@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from robomme_data.core.episode import Camera, Pixels
 from robomme_data.core.files import Checksum
-from robomme_data.core.media.encoders import Encoder, Resize
+from robomme_data.core.media.encoders import FrameEncoder, Resize
 from robomme_data.history.token_drop import GRID, PatchScorer, scored_steps
 from robomme_data.pipeline.embedding.feature_writer import FeatureWriter
 from robomme_data.storage.store import Store
@@ -42,7 +42,7 @@ class _DecodedBatch(NamedTuple):
 class FrameEncoding:
     """An encoder, with the size of its batches and the number of threads that decode them."""
 
-    encoder: Encoder
+    encoder: FrameEncoder
     batch_size: int
     threads: int
 

@@ -14,27 +14,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import Camera
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import INCOMING, Checksum, flush_to_disk
-from robomme_data.core.media.encoders import Encoder, EncoderRecord
-from robomme_data.core.media.probes import Probe
+from robomme_data.core.media.encoders import EncoderRecord, FrameEncoder
+from robomme_data.core.media.probes import EncoderProbe
 from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.pipeline.folder_writer import FolderWriter, is_intact
 from robomme_data.storage import kinds
 from robomme_data.storage.cards.authorship import Authorship, StoredCard
-from robomme_data.storage.cards.card import documents
-from robomme_data.storage.dataset import READ_FROM, Folder, frame_storage
+from robomme_data.storage.cards.card import render_local_documents
+from robomme_data.storage.dataset import READ_FROM, Folder, describe_frame_storage
 from robomme_data.storage.formats.features import (
     ENCODER,
     FILE_PATTERN,
     ArrayFile,
-    FeatureFolder,
-    episode_files,
-    record_of,
+    FeatureTarget,
+    list_camera_files,
+    read_encoder_record,
 )
-from robomme_data.storage.manifest import CARD_FILE, DOCUMENTS, DatasetInfo, Manifest, Record
+from robomme_data.storage.manifest import CARD_FILE, DOCUMENTS, DatasetInfo, Manifest, StoredModel
 from robomme_data.storage.store import Store
 
 _OTHER_ENCODER = "holds other features than this encoder gives"
@@ -43,7 +43,7 @@ _MAX_SETTINGS_NAMED = 2
 _UNKNOWN_RUN = ""  # A receipt that was made from the manifest does not know its run.
 
 
-class FeatureReceipt(Record):
+class FeatureReceipt(StoredModel):
     """The arrays of one episode.
 
     Attributes:
@@ -81,24 +81,24 @@ class FeatureWriter:
         self._folder = FolderWriter(workspace, store.info.name, self._kind, self.path, trust_dates=True)
         self._run = uuid.uuid4().hex
         # The probes are left out, because their last digits change with the device.
-        self._record_digest = digest_of(replace(record, probes={}).as_dict())
+        self._record_digest = digest_values(replace(record, probes={}).as_dict())
         self._receipts: dict[int, FeatureReceipt] = {}
         if self._folder.is_foreign:
             cause = "exists, and robomme-data did not write it for this dataset"
             raise DataError(Problem(self.path, cause, advice="Choose another --name."))
 
-    def keep_earlier_features(self, encoder: Encoder) -> None:
+    def keep_earlier_features(self, encoder: FrameEncoder) -> None:
         """Find the episodes that are done. Raise `DataError` if they are from another encoder."""
         if self._folder.manifest is None:
             return
         earlier = Folder(self.path, self._folder.manifest)
         if problems := list(self._find_conflicts(earlier)):
             raise DataError(*problems)
-        has_same_frames = earlier.mismatch(self.store.folder) is None
+        has_same_frames = earlier.find_mismatch(self.store.folder) is None
         for episode in range(len(self.store.info.episodes)):
             if receipt := self._find_intact_receipt(episode, trust_manifest=has_same_frames):
                 self._receipts[episode] = receipt
-        earlier_record = record_of(earlier)
+        earlier_record = read_encoder_record(earlier)
         self._require_same_features(encoder, earlier_record)
         # The first run's probes stay, so that a rerun changes no byte and small changes cannot add up.
         probes = {size: earlier_record.probes.get(size, probe) for size, probe in self.record.probes.items()}
@@ -124,7 +124,7 @@ class FeatureWriter:
 
     def describe_files(self, episode: int, camera: Camera) -> tuple[ArrayFile, ArrayFile]:
         """Return the names and shapes of one camera's features and of its patch scores."""
-        return episode_files(self.record, episode, self.store.info.episodes[episode].length, camera.name)
+        return list_camera_files(self.record, episode, self.store.info.episodes[episode].length, camera.name)
 
     def begin(self, episodes: Sequence[int]) -> None:
         """Mark the folder unfinished, before these episodes are written."""
@@ -132,7 +132,7 @@ class FeatureWriter:
             if receipt.run == _UNKNOWN_RUN:  # The manifest is about to lose its list of files.
                 self._workspace.write_receipt(str(episode), receipt)
         for episode in episodes:
-            self._workspace.receipt_path(str(episode)).unlink(missing_ok=True)
+            self._workspace.get_receipt_path(str(episode)).unlink(missing_ok=True)
         self._folder.mark_unfinished(self._make_manifest({}))
 
     def write_array(self, file: ArrayFile, batches: Iterable[NDArray[Any]]) -> Checksum:
@@ -179,7 +179,10 @@ class FeatureWriter:
     def _make_manifest(self, files: dict[str, Checksum]) -> Manifest:
         return Manifest(
             kind=self._kind,
-            options={ENCODER: self.record.as_dict(), READ_FROM: frame_storage(self.store.folder.manifest)},
+            options={
+                ENCODER: self.record.as_dict(),
+                READ_FROM: describe_frame_storage(self.store.folder.manifest),
+            },
             dataset=_narrow_info(self.store.info, list(self.record.shapes)),
             files=files,
         )
@@ -187,9 +190,9 @@ class FeatureWriter:
     def _make_documents(self, arrays: dict[str, Checksum]) -> dict[str, bytes]:
         """Return the card and the Croissant file. They state the dataset's licence."""
         self.store.folder.fetch_file(CARD_FILE)
-        authorship = Authorship(license=StoredCard.at(self.store.folder.path / CARD_FILE).license)
-        description = FeatureFolder().describe(self._make_manifest(arrays))
-        return documents(self._kind, description, arrays, authorship)
+        authorship = Authorship(license=StoredCard.read(self.store.folder.path / CARD_FILE).license)
+        description = FeatureTarget().describe(self._make_manifest(arrays))
+        return render_local_documents(self._kind, description, arrays, authorship)
 
     def _list_array_files(self) -> set[str]:
         """Return the arrays in the folder, and any half-copied file that a killed run left among them."""
@@ -204,13 +207,13 @@ class FeatureWriter:
         if changes := self._describe_changed_settings(earlier):
             named = "; ".join(changes[:_MAX_SETTINGS_NAMED])
             yield Problem(self.path, f"was made with other settings: {named}", advice=_REPLACE)
-        elif change := record_of(earlier).describe_change(self.record):
+        elif change := read_encoder_record(earlier).describe_change(self.record):
             yield Problem(self.path, f"{_OTHER_ENCODER}: {change}", advice=_REPLACE)
         for path in self._folder.find_changed_files(DOCUMENTS):
             yield Problem(path, "was edited", advice="Save your changes elsewhere, then delete it.")
 
     def _describe_changed_settings(self, earlier: Folder) -> list[str]:
-        old_record = record_of(earlier)
+        old_record = read_encoder_record(earlier)
         old_source = earlier.manifest.options[READ_FROM]["kind"]
         old = {**old_record.settings, "cameras": list(old_record.shapes), "source": old_source}
         new = {**self.record.settings, "cameras": list(self.record.shapes), "source": self.store.folder.kind}
@@ -222,7 +225,7 @@ class FeatureWriter:
             f"{name} was {old.get(name)} and is now {new[name]}" for name in new if old.get(name) != new[name]
         ]
 
-    def _require_same_features(self, encoder: Encoder, earlier: EncoderRecord) -> None:
+    def _require_same_features(self, encoder: FrameEncoder, earlier: EncoderRecord) -> None:
         """Encode two frames of each earlier run again, and compare them with the stored features.
 
         The probes cannot vouch for every run: format 2 has none, and another share may have replaced them.
@@ -235,16 +238,18 @@ class FeatureWriter:
             steps = sorted({length // 2, length - 1})
             self.store.folder.fetch([episode])
             feature_file, _ = self.describe_files(episode, camera)
-            stored = feature_file.mapped(self.path / feature_file.name)[steps]
+            stored = feature_file.map_array(self.path / feature_file.name)[steps]
             fresh = self.record.encode(encoder, camera.name, self.store.frames(episode, camera.name, steps))
-            if change := Probe.summarize(stored).describe_change(Probe.summarize(fresh, rounding)):
+            if change := EncoderProbe.summarize(stored).describe_change(
+                EncoderProbe.summarize(fresh, rounding)
+            ):
                 cause = f"{_OTHER_ENCODER}: they differ by {change}"
                 raise DataError(Problem(self.path, cause, f"episode {episode}", _REPLACE))
 
     def _digest_inputs(self, episode: int) -> str:
-        frame_files = [self.store.target.frames_name(episode, camera.name) for camera in self.cameras]
+        frame_files = [self.store.target.name_frames_file(episode, camera.name) for camera in self.cameras]
         checksums = [self.store.folder.manifest.files[name].sha256 for name in frame_files]
-        return digest_of(self._record_digest, checksums)
+        return digest_values(self._record_digest, checksums)
 
     def _find_intact_receipt(self, episode: int, *, trust_manifest: bool) -> FeatureReceipt | None:
         """Return a receipt if the episode's arrays are intact and from its current frames.
@@ -264,7 +269,7 @@ class FeatureWriter:
         receipt = self._workspace.read_receipt(str(episode), FeatureReceipt)
         if receipt is None or receipt.inputs != inputs:
             return None
-        recorded_at_ns = self._workspace.receipt_path(str(episode)).stat().st_mtime_ns
+        recorded_at_ns = self._workspace.get_receipt_path(str(episode)).stat().st_mtime_ns
         if all(is_intact(self.path / name, file, recorded_at_ns) for name, file in receipt.files.items()):
             return receipt
         return None

@@ -38,14 +38,14 @@ def parse_feature_name(flag: str, name: object) -> str:
 def _parse_image_size(flag: str, size: Any) -> tuple[int, int]:
     """Return the height and the width from `224`, `(120, 160)`, `"224"` or `"120x160"`."""
     from robomme_data.core.limits import MAX_FRAME_SIDE
-    from robomme_data.core.media.resize import height_and_width
+    from robomme_data.core.media.resize import as_image_size
 
     if isinstance(size, str):
         match = re.fullmatch(r"\s*(?P<height>\d{1,9})\s*([xX]\s*(?P<width>\d{1,9})\s*)?", size)
         if not match:
             raise UsageError(f"{flag} takes a number, or HEIGHTxWIDTH as in 120x160, not {size!r}")
         size = int(match["height"]), int(match["width"] or match["height"])
-    height, width = height_and_width(size)
+    height, width = as_image_size(size)
     if max(height, width) > MAX_FRAME_SIDE:
         raise UsageError(
             f"{flag} must be at most {MAX_FRAME_SIDE:,} pixels a side, not {max(height, width):,}"

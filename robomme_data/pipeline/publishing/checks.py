@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.auditing.checks.leak_scan import scan_policy_folder
 from robomme_data.core.errors import Problem
-from robomme_data.core.tasks.spec import built_in_specs
+from robomme_data.core.tasks.spec import load_built_in_specs
 from robomme_data.storage.cards.authorship import StoredCard
 from robomme_data.storage.cards.licenses import HUB_LICENSES, suggest_license
 from robomme_data.storage.dataset import Folder
@@ -19,7 +19,7 @@ _BENCHMARKS = ("RMBench", "RoboTwin", "RoboDojo", "RoboMME")
 def check_license(folder: Folder) -> Iterator[Problem]:
     """Report a licence that the Hub does not know. The Hub would refuse it only after the whole upload."""
     card = folder.path / CARD_FILE
-    license = StoredCard.at(card).license
+    license = StoredCard.read(card).license
     if license is not None and license not in HUB_LICENSES:
         advice = f"Convert again; no episode is encoded again. {suggest_license(license)}"
         yield Problem(card, f"the Hub does not know the licence {license!r}", advice=advice)
@@ -29,7 +29,7 @@ def check_synthetic_name(folder: Folder) -> Iterator[Problem]:
     """Report demo data that is named after a benchmark or a task, unless the name also says "synthetic"."""
     if not folder.info.synthetic:
         return
-    real_names = (*_BENCHMARKS, *built_in_specs())
+    real_names = (*_BENCHMARKS, *load_built_in_specs())
     # The first name becomes that of the repository, and the second is on its card.
     for name in (folder.path.name, folder.info.name):
         looks_real = any(_contains_words(name, real_name) for real_name in real_names)
@@ -61,7 +61,7 @@ def _check_card_for_blind_key(folder: Folder, analysis: Analysis) -> Iterator[Pr
     """Report a card whose author quotes the blind key, for example in the command that made the dataset."""
     blind_key = analysis.provenance.get("blind_key")
     card = folder.path / CARD_FILE
-    if blind_key and re.search(rf"(?<!\w){re.escape(blind_key)}(?!\w)", StoredCard.at(card).prose):
+    if blind_key and re.search(rf"(?<!\w){re.escape(blind_key)}(?!\w)", StoredCard.read(card).prose):
         advice = "Remove it from the file that you gave to --card, and convert again."
         yield Problem(card, "your text on this card contains the blind key", advice=advice)
 

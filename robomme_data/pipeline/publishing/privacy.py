@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from robomme_data.answers.writer import PROVENANCE_FILE
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.formats.arrays import parquet_bytes
+from robomme_data.storage.formats.arrays import encode_parquet
 from robomme_data.storage.manifest import DOCUMENTS
 
 _DOTS = "..."
@@ -123,7 +123,7 @@ def _clean_parquet(stored: bytes, cutter: PathCutter) -> bytes:
         row_groups.append(public)
         if public is not local:
             is_changed = True
-    return parquet_bytes(row_groups) if is_changed else stored
+    return encode_parquet(row_groups) if is_changed else stored
 
 
 def _clean_table(table: pa.Table, cutter: PathCutter) -> pa.Table:

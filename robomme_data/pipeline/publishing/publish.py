@@ -17,7 +17,13 @@ from robomme_data.pipeline.publishing.privacy import PathCutter
 from robomme_data.pipeline.publishing.release import Release, choose_destination, plan_release
 from robomme_data.pipeline.publishing.upload import Upload
 from robomme_data.pipeline.verification.verify import verify
-from robomme_data.storage.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
+from robomme_data.storage.dataset import (
+    Dataset,
+    Folder,
+    find_folders,
+    group_into_datasets,
+    make_not_an_output_error,
+)
 from robomme_data.storage.kinds import holds_answers
 
 
@@ -111,9 +117,11 @@ def publish(
     out = Path(out)
     if not re.fullmatch(r"\w[\w.-]*", user, re.ASCII):
         raise UsageError(f"USER must be a Hub user or organisation, without a repository name, not {user!r}")
-    folders = folders_in(out)
+    folders = find_folders(out)
     chosen = _choose_folders(out, folders, with_analysis=with_analysis)
-    datasets = {folder.path: dataset for dataset in datasets_of(folders) for folder in dataset.folders}
+    datasets = {
+        folder.path: dataset for dataset in group_into_datasets(folders) for folder in dataset.folders
+    }
 
     # The quick checks come first, so that a wrong name or a missing token does not wait for `verify`.
     for folder in chosen:
@@ -134,7 +142,7 @@ def publish(
 
 def _choose_folders(out: Path, folders: Sequence[Folder], *, with_analysis: bool) -> list[Folder]:
     if not folders:
-        raise not_an_output(out)
+        raise make_not_an_output_error(out)
     chosen = [folder for folder in folders if with_analysis or not holds_answers(folder.kind)]
     if not chosen:
         raise UsageError(f"{out} contains only answers, which are uploaded only with --with-analysis")
@@ -151,7 +159,7 @@ def _run_quick_checks(
     """Return the problems that show without reading any episode. No folder may be stale, chosen or not."""
     problems = []
     for folder in folders:
-        if staleness := datasets[folder.path].problem_with(folder):
+        if staleness := datasets[folder.path].find_conflict(folder):
             problems.append(staleness)
     for folder in chosen:
         problems += checks.check_license(folder)

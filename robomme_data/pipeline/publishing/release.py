@@ -12,7 +12,7 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import Checksum
 from robomme_data.pipeline.publishing.privacy import PathCutter, make_public_copies
-from robomme_data.pipeline.targets import target_of
+from robomme_data.pipeline.targets import get_target
 from robomme_data.storage.cards.card import HubDestination, render_hub_documents
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.kinds import ANALYSIS, holds_answers
@@ -67,7 +67,7 @@ def choose_destination(folder: Folder, user: str) -> HubDestination:
         )
         raise DataError(Problem(folder.path, f"{repo_id!r} cannot name a Hub repository", advice=advice))
     url = f"{constants.ENDPOINT}/datasets/{repo_id}"
-    return HubDestination(repo_id, folder.kind, url, target_of(folder.kind).contents)
+    return HubDestination(repo_id, folder.kind, url, get_target(folder.kind).contents)
 
 
 def plan_release(folder: Folder, all_folders: Sequence[Folder], user: str, cutter: PathCutter) -> Release:
@@ -83,7 +83,7 @@ def plan_release(folder: Folder, all_folders: Sequence[Folder], user: str, cutte
     rewritten = {name: content for name, content in copies.items() if content is not None}
     manifest = _replace_files(folder.manifest, copies)
 
-    target = target_of(folder.kind)
+    target = get_target(folder.kind)
     destination = choose_destination(folder, user)
     siblings = [
         choose_destination(other, user)

@@ -23,10 +23,10 @@ from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_st
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import Checksum
 from robomme_data.core.hub import explain_hub_errors
-from robomme_data.core.wording import counted
+from robomme_data.core.wording import format_count
 from robomme_data.pipeline.publishing.release import Release
 from robomme_data.pipeline.publishing.remote import RemoteState, find_foreign_files
-from robomme_data.storage.cards.card import unfinished_card
+from robomme_data.storage.cards.card import render_unfinished_card
 from robomme_data.storage.formats.lerobot import LEROBOT_INFO
 from robomme_data.storage.manifest import CARD_FILE, MANIFEST_FILE
 
@@ -76,7 +76,7 @@ class Upload:
             advice = "Pass --public, or make it private on the Hub first."
             problems.append(self._make_problem("is public already", advice))
         if foreign_files:
-            count = counted(len(foreign_files), "file")
+            count = format_count(len(foreign_files), "file")
             cause = f"has {count} that `publish` did not put there ({_list_a_few(foreign_files)})"
             advice = (
                 "Convert with another --name, or pass --overwrite to remove them. "
@@ -151,7 +151,7 @@ class Upload:
 
     def _mark_as_unfinished(self, remote: RemoteState) -> list[_Change]:
         """Return the changes that make every reader stop with an error."""
-        card = unfinished_card("publish")
+        card = render_unfinished_card("publish")
         files = self._release.manifest.files | {CARD_FILE: Checksum.of_bytes(card)}
         # The manifest lists the old files too, so that a second run does not take them for foreign files.
         for name in remote.find_files_to_remove(self._release):

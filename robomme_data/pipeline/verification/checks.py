@@ -11,7 +11,7 @@ from robomme_data.core.episode import Camera, Schema, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import Checksum
 from robomme_data.core.media.images import FrameError
-from robomme_data.pipeline.targets import target_of
+from robomme_data.pipeline.targets import get_target
 from robomme_data.pipeline.verification.contents import EpisodeOrigin, FrameComparison, compare_tables
 from robomme_data.pipeline.verification.reading import ConvertedEpisode
 from robomme_data.sources.files import File
@@ -61,7 +61,7 @@ def plan_checks(folder: Folder, origins: Mapping[int, EpisodeOrigin]) -> Iterato
     for first in range(0, len(files), _FILES_PER_CHECK):
         yield ChecksumCheck(folder.path, dict(files[first : first + _FILES_PER_CHECK]), advice)
 
-    target = target_of(folder.kind)
+    target = get_target(folder.kind)
     if isinstance(target, RowTarget):
         for index, episode in enumerate(folder.info.episodes):
             yield EpisodeCheck(
@@ -140,13 +140,13 @@ class EpisodeCheck:
         except DataError as error:
             tally.problems += error.problems
         except FrameError as error:  # A depth map does not decode.
-            tally.problems.append(Problem(self.folder / self.target.table_name(self.index), str(error)))
+            tally.problems.append(Problem(self.folder / self.target.name_table_file(self.index), str(error)))
         return tally
 
     def _check_camera(
         self, episode: ConvertedEpisode, camera: Camera, source: Trajectory | None
     ) -> CheckTally:
-        path = episode.frames_path(camera)
+        path = episode.get_frames_path(camera)
         column = columns.image(camera.name)
         comparison = None
         if source and self.origin:

@@ -15,11 +15,11 @@ from robomme_data.core.errors import Problem
 from robomme_data.core.media import images
 from robomme_data.core.media.frames import TrueColorFrame
 from robomme_data.core.media.video_settings import DEFAULT_CRF
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.pipeline.verification.reading import ConvertedEpisode, ConvertedFrame, ConvertedTable
 from robomme_data.sources.source import Location
 from robomme_data.storage.formats.arrow import is_stored_as_png
-from robomme_data.storage.formats.encoding import batch_rows
+from robomme_data.storage.formats.encoding import split_into_batches
 from robomme_data.storage.manifest import Manifest
 
 # Lossy frames are compared by the means of 8x8 blocks. That forgives compression noise, but not a wrong
@@ -80,15 +80,16 @@ def _compare_columns(table: ConvertedTable, source_columns: Mapping[str, NDArray
         else:
             wrong_rows = list(table.all_rows)
         if wrong_rows:
-            yield Problem(table.path, f"differs from the source at frame {number_ranges(wrong_rows)}", name)
+            yield Problem(table.path, f"differs from the source at frame {format_ranges(wrong_rows)}", name)
 
 
 def _compare_extras(table: ConvertedTable, source: Trajectory, schema: Schema) -> Iterator[Problem]:
     for extra in schema.extras:
         read_source = source.extras[extra.column]
-        for rows in batch_rows(schema, source.length):  # A whole column of depth may not fit into memory.
+        # A whole column of depth may not fit into memory.
+        for rows in split_into_batches(schema, source.length):
             if not _is_extra_equal(table, extra, rows, read_source(rows.start, rows.stop)):
-                cause = f"differs from the source within frame {number_ranges(rows)}"
+                cause = f"differs from the source within frame {format_ranges(rows)}"
                 yield Problem(table.path, cause, extra.column)
                 break
 
@@ -136,7 +137,7 @@ class FrameComparison:
         """Return a problem for each cause of wrong frames, with their numbers."""
         column = columns.image(self._camera.name)
         return [
-            Problem(file, f"frame {number_ranges(numbers)}: {cause}", column)
+            Problem(file, f"frame {format_ranges(numbers)}: {cause}", column)
             for cause, numbers in self._wrong_frames.items()
         ]
 
@@ -159,7 +160,7 @@ class FrameComparison:
 
 
 def _read_source_frames(source: Trajectory, camera: Camera) -> Iterator[StoredFrame]:
-    for rows in batch_rows(source.features, source.length):
+    for rows in split_into_batches(source.schema, source.length):
         yield from source.frames[camera.name].read(rows.start, rows.stop)
 
 
@@ -171,7 +172,7 @@ def _was_encoded_with_loss(frame: ConvertedFrame, expected: TrueColorFrame) -> b
 
 
 def _looks_swapped(pixels: Pixels, expected: Pixels) -> bool:
-    errors = images.errors_as_rgb_and_bgr(pixels, expected)
+    errors = images.compare_color_orders(pixels, expected)
     if errors is None:  # The picture is too grey to tell.
         return False
     error_as_rgb, error_as_bgr = errors

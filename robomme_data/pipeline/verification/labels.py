@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robomme_data.answers.writer import AnalysisTables, LabelledEpisode, json_texts
+from robomme_data.answers.writer import AnalysisTables, LabelledEpisode, encode_as_json_texts
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.core.annotations import Annotations, StepLabels
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.pipeline.verification.checks import CheckTally
 from robomme_data.sources.files import File
 from robomme_data.sources.source import Location, Survey
@@ -67,7 +67,7 @@ def _compare_table(path: Path, rebuilt_file: Any, episodes: Sequence[int]) -> It
         rebuilt = rebuilt_columns.get(column, {})
         wrong = [episode for episode in episodes if stored.get(episode) != rebuilt.get(episode)]
         if wrong:
-            yield Problem(path, f"differs from the source in episode {number_ranges(wrong)}", column, _ADVICE)
+            yield Problem(path, f"differs from the source in episode {format_ranges(wrong)}", column, _ADVICE)
 
 
 def _read_columns(parquet: bytes) -> dict[str, _ValuesByEpisode]:
@@ -130,4 +130,4 @@ def _is_label_equal(expected: list[Any], stored: list[Any]) -> bool:
     if json.dumps(stored, default=str) == json.dumps(expected, default=str):
         return True
     # A label whose type differs between episodes is stored as JSON texts.
-    return stored == json_texts(expected)
+    return stored == encode_as_json_texts(expected)

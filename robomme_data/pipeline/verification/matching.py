@@ -10,7 +10,7 @@ from pathlib import Path
 
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.core.errors import DataError, Problem, UsageError
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.pipeline.conversion.naming import identify
 from robomme_data.pipeline.conversion.options import parse_episodes
 from robomme_data.pipeline.verification.contents import EpisodeOrigin, compute_leniency
@@ -143,7 +143,7 @@ class SourceIndex:
                 survey.location.number or 0 for survey in unconverted if not _was_left_out(survey, analysis)
             ]
             if added:
-                cause = f"lacks episode {number_ranges(added)} of {collection.root}"
+                cause = f"lacks episode {format_ranges(added)} of {collection.root}"
                 yield Problem(folder, cause, advice="Convert again to add it.")
 
 
@@ -245,10 +245,12 @@ def _describe_mismatches(folder: Folder, episode: EpisodeInfo, survey: Survey) -
     schema = folder.info.features
     # The source may have cameras and extra columns that were not converted.
     converted_columns = {extra.column for extra in schema.extras}
-    converted_extras = [extra for extra in recording.features.extras if extra.column in converted_columns]
-    source_schema = recording.features.with_extras(converted_extras).with_cameras(schema.camera_names)
+    converted_extras = [extra for extra in recording.schema.extras if extra.column in converted_columns]
+    source_schema = recording.schema.with_extras(converted_extras).with_cameras(schema.camera_names)
 
-    causes = [f"unlike {file_name}, {difference}" for difference in schema.differences(source_schema)]
+    causes = [
+        f"unlike {file_name}, {difference}" for difference in schema.describe_differences(source_schema)
+    ]
     if recording.length != episode.length:
         causes.append(f"has {episode.length} rows, and {file_name} has {recording.length}")
     if recording.instruction and recording.instruction != episode.task:

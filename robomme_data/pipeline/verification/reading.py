@@ -97,7 +97,7 @@ class ConvertedEpisode:
         self.target = target
         self.is_shard = target.needs == "shards"
         self.table = ConvertedTable(
-            folder / target.table_name(episode), target.read_table, episode, steps.rows
+            folder / target.name_table_file(episode), target.read_table, episode, steps.rows
         )
         self.demo_table: ConvertedTable | None = None
         if steps.before_rows:
@@ -114,14 +114,14 @@ class ConvertedEpisode:
         if self.is_shard and self.table.get_column(columns.TASK).unique().to_pylist() != [instruction]:
             raise DataError(Problem(self.table.path, "is not the episode's instruction", columns.TASK))
 
-    def frames_path(self, camera: Camera) -> Path:
+    def get_frames_path(self, camera: Camera) -> Path:
         """Return the file that holds a camera's frames."""
-        return self._folder / self.target.frames_name(self._episode, camera.name)
+        return self._folder / self.target.name_frames_file(self._episode, camera.name)
 
     def read_frames(self, camera: Camera) -> Iterator[ConvertedFrame]:
         """Decode and yield all frames of a camera, in order."""
         if not self.is_shard:
-            with VideoReader(self.frames_path(camera)) as video:
+            with VideoReader(self.get_frames_path(camera)) as video:
                 yield from map(ConvertedFrame, video)
             return
         column = columns.image(camera.name)

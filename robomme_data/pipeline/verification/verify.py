@@ -10,11 +10,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from robomme_data.auditing.analysis import Analysis
-from robomme_data.core.arguments import as_path
-from robomme_data.core.errors import DataError, Problem, whole_number
-from robomme_data.core.processes import Progress, no_progress, process_pool, usable_cores
+from robomme_data.core.errors import DataError, Problem, as_path, as_whole_number
+from robomme_data.core.processes import Progress, count_usable_cores, no_progress, open_process_pool
 from robomme_data.pipeline.conversion.workspace import PRIVATE_FOLDER
-from robomme_data.pipeline.targets import target_of
+from robomme_data.pipeline.targets import get_target
 from robomme_data.pipeline.verification.checks import CheckTally, WorkerCheck, find_stray_tables, plan_checks
 from robomme_data.pipeline.verification.contents import EpisodeOrigin
 from robomme_data.pipeline.verification.labels import StepLabelCheck, compare_episode_labels
@@ -23,8 +22,14 @@ from robomme_data.sources.custom import Reader
 from robomme_data.sources.discovery import open_tree
 from robomme_data.sources.survey import Surveyor
 from robomme_data.sources.tree import Tree
-from robomme_data.sources.unpacking import Piece
-from robomme_data.storage.dataset import Dataset, Folder, datasets_of, folders_in, not_an_output
+from robomme_data.sources.unpacking import UnpackedBatch
+from robomme_data.storage.dataset import (
+    Dataset,
+    Folder,
+    find_folders,
+    group_into_datasets,
+    make_not_an_output_error,
+)
 from robomme_data.storage.formats.target import RowTarget
 
 
@@ -77,11 +82,11 @@ def verify(
     Returns:
         A `Verification`. Faults in the data are not raised, so look at its `ok` and `problems`.
     """
-    workers = usable_cores() if workers is None else whole_number("--workers", workers)
+    workers = count_usable_cores() if workers is None else as_whole_number("--workers", workers)
     out = as_path("out", out)
-    folders = folders_in(out)
+    folders = find_folders(out)
     if not folders:
-        raise not_an_output(out)
+        raise make_not_an_output_error(out)
 
     plan = _VerificationPlan(folders)
     with ExitStack() as stack:
@@ -92,12 +97,12 @@ def verify(
             tree = stack.enter_context(open_tree(source, scratch, reader))
             plan.match_source(tree, Surveyor(tree, private, workers, executor))
             checks = plan.list_checks()
-            pieces = tree.unpacker.pieces(checks, lambda check: check.source_files, workers)
+            batches = tree.unpacker.unpack_in_batches(checks, lambda check: check.source_files, workers)
         else:
             checks = plan.list_checks()
-            pieces = iter([Piece(checks, [])])
-        pool = stack.enter_context(process_pool(workers, executor))
-        tally = _run_checks(pieces, len(checks), pool, progress or no_progress)
+            batches = iter([UnpackedBatch(checks, [])])
+        pool = stack.enter_context(open_process_pool(workers, executor))
+        tally = _run_checks(batches, len(checks), pool, progress or no_progress)
 
     return Verification(
         folders=[folder.path for folder in folders],
@@ -110,17 +115,17 @@ def verify(
 
 
 def _run_checks(
-    pieces: Iterable[Piece[WorkerCheck]], total: int, pool: Executor, progress: Progress
+    batches: Iterable[UnpackedBatch[WorkerCheck]], total: int, pool: Executor, progress: Progress
 ) -> CheckTally:
     """Run the checks in groups. A group's source files are on disk only until the next group is unpacked."""
     tally = CheckTally()
     done = 0
     progress(done, total)
-    for piece in pieces:
-        for _, unpacking_problems in piece.failed:
+    for unpacked in batches:
+        for _, unpacking_problems in unpacked.failed:
             tally.problems += unpacking_problems
             done += 1
-        futures = [pool.submit(check.run) for check in piece.ready]
+        futures = [pool.submit(check.run) for check in unpacked.ready]
         for future in futures:
             tally.add(future.result())
             done += 1
@@ -141,11 +146,11 @@ class _VerificationPlan:
         self._analyses: dict[Path, Analysis] = {}
         self._origins: dict[Path, Mapping[int, EpisodeOrigin]] = {}
 
-        for dataset in datasets_of(folders):
+        for dataset in group_into_datasets(folders):
             for folder in dataset.folders:
                 self._datasets[folder.path] = dataset
         for folder in folders:
-            self.problems += self._datasets[folder.path].problems_of(folder)
+            self.problems += self._datasets[folder.path].list_folder_problems(folder)
         for folder in self._finished:
             self.problems += find_stray_tables(folder)
 
@@ -166,7 +171,7 @@ class _VerificationPlan:
             index = indexes.get(analysis.folder.path)
             if index is None:
                 self.of_other_sources.append(folder.path)
-            elif isinstance(target_of(folder.kind), RowTarget):
+            elif isinstance(get_target(folder.kind), RowTarget):
                 self._origins[folder.path], mismatches = index.match_episodes(folder, analysis)
                 self.problems += mismatches
         for path, index in indexes.items():

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.limits import MAX_TEXT_BYTES
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.hdf5.links import LinkResolver
 from robomme_data.sources.hdf5.unwritten import find_first_unwritten_row
 
@@ -216,7 +216,7 @@ class Hdf5Group:
             parse = int if np.dtype(dtype).kind in "iu" else float
             with suppress(ValueError, OverflowError), np.errstate(over="ignore"):
                 return np.array([parse(text) for text in texts], dtype).reshape(shape)
-        shown = excerpt(texts[0] if len(texts) == 1 else texts)
+        shown = format_excerpt(texts[0] if len(texts) == 1 else texts)
         expected = "numbers" if shape else "a number"
         raise self.make_error(key, f"holds the text {shown}, not {expected}")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.sources.files import File, lfs_pointer_problem
+from robomme_data.sources.files import File, detect_lfs_pointer
 from robomme_data.sources.hdf5.group import COPY_AGAIN, H5PY_ERRORS, Hdf5Group
 from robomme_data.sources.hdf5.links import LinkResolver
 
@@ -72,7 +72,7 @@ def _explain_failure(path: Path, error: Exception) -> Problem:
 
     if not head:
         return Problem(path, "the file is empty", advice=COPY_AGAIN)
-    if problem := lfs_pointer_problem(path, head):
+    if problem := detect_lfs_pointer(path, head):
         return problem
     if head.startswith(_ARCHIVE_SIGNATURES) or head.startswith(_TAR_SIGNATURE, _TAR_SIGNATURE_OFFSET):
         return Problem(path, "is an archive, not an HDF5 file", advice="Unpack it first.")

@@ -45,7 +45,7 @@ def read_earlier_conversion(tree: Tree, root: Path) -> EarlierConversion | None:
     has_demo_table = root / DEMO_TABLE_FILE in tree.files
     if has_demo_table or (manifest is not None and lacks_demo_rows(manifest)):
         cause = "its rows leave out the video demonstrations, so a conversion of it would lose them"
-        raise DataError(Problem(tree.shown(root), cause, advice="Convert the original source."))
+        raise DataError(Problem(tree.get_display_path(root), cause, advice="Convert the original source."))
 
     if manifest is None:
         return None

@@ -118,7 +118,7 @@ def _restore_robomme(declared: LeRobotLayout, *, is_plus: bool) -> RecognizedCop
         robot_type=robomme.ROBOT,
         state_names=robomme.STATE_NAMES,
         action_names=robomme.ACTION_NAMES,
-        clocks=robomme.clocks_of(Fraction(robomme.CONTROL_HERTZ), is_plus=is_plus),
+        clocks=robomme.make_clocks(Fraction(robomme.CONTROL_HERTZ), is_plus=is_plus),
     )
     find_task: Callable[[EpisodeEntry], TaskPath | None]
     if is_plus:
@@ -146,7 +146,7 @@ def _find_robomme_plus_task(entry: EpisodeEntry) -> TaskPath | None:
 def _recognize_two_arm_copy(
     entries: Sequence[EpisodeEntry], layout: LeRobotLayout, width: int
 ) -> RecognizedCopy:
-    robotwin_clocks = robotwin.clocks_of(robotwin.DEFAULT_SAVE_STRIDE)
+    robotwin_clocks = robotwin.make_clocks(robotwin.DEFAULT_SAVE_STRIDE)
     if _are_most_from("RMBench", entries):
         return _restore_two_arms(layout, "RMBench", width, robotwin_clocks)
     if layout.fps == robotwin.ROBODOJO_HERTZ and _are_most_from("RoboDojo", entries):

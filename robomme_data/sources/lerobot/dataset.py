@@ -9,7 +9,7 @@ from typing import Any
 
 from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import counted, number_ranges
+from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.sources.lerobot.converted import read_earlier_conversion
 from robomme_data.sources.lerobot.copies import recognize_copy
 from robomme_data.sources.lerobot.layout import (
@@ -32,8 +32,8 @@ from robomme_data.sources.lerobot.tasks import (
     match_instructions,
 )
 from robomme_data.sources.lerobot.timeline import build_timelines
-from robomme_data.sources.source import Collection, Part, Selection, Source
-from robomme_data.sources.text import first_wording
+from robomme_data.sources.source import Collection, FileSet, Selection, Source
+from robomme_data.sources.text import get_first_wording
 from robomme_data.sources.tree import Tree
 
 
@@ -43,7 +43,7 @@ class LeRobotFolder:
     def __init__(self, tree: Tree, root: Path, selection: Selection) -> None:
         self._tree = tree
         self._selection = selection
-        self._shown_root = tree.shown(root)
+        self._shown_root = tree.get_display_path(root)
         self._notices: list[str] = []
         self._label_problems: list[Problem] = []
 
@@ -124,7 +124,7 @@ class LeRobotFolder:
             return True
         # A video counts even if no line leads to it, so that the camera is not silently left out.
         folder = self._metadata.root / "videos"
-        return any(key in path.relative_to(folder).parts for path in self._tree.below(folder))
+        return any(key in path.relative_to(folder).parts for path in self._tree.list_files_below(folder))
 
     def _describe_camera_without_video(self, key: str) -> str:
         description = f"the camera {key}, which has no video file"
@@ -180,7 +180,7 @@ class LeRobotFolder:
             return selected
         groups = group_by_task(selected, self._find_tasks(), self._name, selectors)
         if not groups:
-            instructions = [first_wording(wordings) for wordings in self._listing.instructions.values()]
+            instructions = [get_first_wording(wordings) for wordings in self._listing.instructions.values()]
             could_rows_match = match_instructions(instructions, selectors)
             return selected if could_rows_match else []
         has_embedded_images = len(self._layout.video_features) < len(self._layout.cameras)
@@ -211,7 +211,7 @@ class LeRobotFolder:
             source=source,
             root=self._shown_root,
             folders=(self._metadata.root,),
-            parts=[self._make_file_set(entry) for entry in readable],
+            file_sets=[self._make_file_set(entry) for entry in readable],
             task_paths=group.task_paths,
             instructions=list(dict.fromkeys(text for entry in selected for text in entry.instructions)),
             label_files={f"meta/{name}": file for name, file in self._metadata.sidecars.items()},
@@ -221,14 +221,14 @@ class LeRobotFolder:
             notices=[f"{self._shown_root}: {notice}" for notice in self._notices],
         )
 
-    def _make_file_set(self, entry: EpisodeEntry) -> Part:
+    def _make_file_set(self, entry: EpisodeEntry) -> FileSet:
         locator = self._make_locator(entry)
         files = [*locator.tables, *locator.videos.values()]
         # The episode must be surveyed again when its metadata changes, so those files count too.
         files += [self._metadata.info_file, self._tree.files[entry.listed_in], locator.tasks_file]
         if locator.subtasks_file:
             files.append(locator.subtasks_file)
-        return Part(tuple(files), entry.number, notes={LOCATOR_NOTE: locator})
+        return FileSet(tuple(files), entry.number, notes={LOCATOR_NOTE: locator})
 
     def _make_locator(self, entry: EpisodeEntry) -> EpisodeLocator:
         videos = self._get_selected_videos(entry)
@@ -265,7 +265,7 @@ class LeRobotFolder:
                 numbers_by_fault[entry.listed_in, entry.fault].append(entry.number)
         advice = "Repair the metadata, or pass --skip-bad to convert the other episodes."
         for (path, cause), numbers in numbers_by_fault.items():
-            yield Problem(self._tree.files[path].path, cause, f"episode {number_ranges(numbers)}", advice)
+            yield Problem(self._tree.files[path].path, cause, f"episode {format_ranges(numbers)}", advice)
 
     def _describe_missing_files(self, entries: Sequence[EpisodeEntry]) -> Iterator[Problem]:
         """Yield one problem for all missing files together, if there are any."""
@@ -277,8 +277,8 @@ class LeRobotFolder:
         other_count = len(set(missing)) - 1
         cause = f"{first_name} is missing"
         if other_count:
-            cause = f"{first_name} and {counted(other_count, 'other file')} are missing"
-        numbers = number_ranges(entry.number for entry in incomplete)
+            cause = f"{first_name} and {format_count(other_count, 'other file')} are missing"
+        numbers = format_ranges(entry.number for entry in incomplete)
         advice = "Finish the download, or convert the rest with --episodes, --cameras or --skip-bad."
         yield Problem(self._shown_root, cause, f"episode {numbers}", advice)
 

@@ -18,14 +18,14 @@ from robomme_data.core.episode import (
     Schema,
     Tables,
     Trajectory,
-    camera_rank,
+    rank_camera,
 )
 from robomme_data.sources.checks import (
-    Faults,
-    checked_vectors,
-    demonstration_length,
-    names_for,
+    EpisodeFaults,
+    count_demonstration_steps,
+    name_dimensions,
     require_short_instruction,
+    to_vectors,
 )
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.copies import needs_demonstration
@@ -37,8 +37,15 @@ from robomme_data.sources.lerobot.metadata import EpisodeEntry
 from robomme_data.sources.lerobot.parquet import is_text
 from robomme_data.sources.lerobot.records import read_texts
 from robomme_data.sources.lerobot.rows import SourceRows
-from robomme_data.sources.source import LEFT_OUT, REDUNDANT, TO_ANALYSIS, ColorVerdict, Episode, Provenance
-from robomme_data.sources.text import first_wording, join_wordings
+from robomme_data.sources.source import (
+    LEFT_OUT,
+    REDUNDANT,
+    TO_ANALYSIS,
+    ColorVerdict,
+    Provenance,
+    SourceEpisode,
+)
+from robomme_data.sources.text import get_first_wording, join_wordings
 
 ODDITIES_NOTE = "oddities"  # This note of a provenance lists what is unusual about an episode, but no fault.
 
@@ -49,7 +56,7 @@ _UNEVEN_TIMES = (
 
 
 @contextmanager
-def open_episode(locator: EpisodeLocator, *, to_verify: bool = False) -> Iterator[Episode]:
+def open_episode(locator: EpisodeLocator, *, to_verify: bool = False) -> Iterator[SourceEpisode]:
     """Yield the episode, with its frames and labels still unread. Raise `DataError` if it is faulty."""
     layout = locator.layout
     rows = read_episode_rows(locator.tables, locator.entry.number, layout)
@@ -60,20 +67,20 @@ def open_episode(locator: EpisodeLocator, *, to_verify: bool = False) -> Iterato
         find_execution_start(rows, layout),
     )
     row_wordings = _read_task_of_each_row(rows, locator)
-    task_texts = [first_wording(wordings) for wordings in row_wordings]
+    task_texts = [get_first_wording(wordings) for wordings in row_wordings]
     paraphrases = _choose_instruction(rows, row_wordings, locator.more_wordings)
     _require_marked_demonstration(rows, layout, task_texts[0], tables.execution_start)
     extras = dict(_read_kept_column(rows, column) for column in locator.kept_columns)
 
     with closing(EpisodeCameras(locator, rows, to_verify=to_verify)) as camera_files:
-        faults = Faults()
+        faults = EpisodeFaults()
         cameras = _open_cameras(camera_files, locator, faults)
         trajectory = _build_trajectory(layout, tables, paraphrases, cameras, extras)
         provenance = _build_provenance(rows, locator, faults, camera_files.oddities)
         read_labels = partial(
             read_step_labels, rows, layout, tables.execution_start, task_texts, locator.subtasks_file
         )
-        yield Episode(trajectory, provenance, partial(_make_annotations, locator.entry), read_labels)
+        yield SourceEpisode(trajectory, provenance, partial(_make_annotations, locator.entry), read_labels)
 
 
 def read_episode_rows(tables: Sequence[File], number: int, layout: LeRobotLayout) -> SourceRows:
@@ -91,7 +98,7 @@ def find_execution_start(rows: SourceRows, layout: LeRobotLayout) -> int:
     advice = ""
     if column == "is_demo" and flags.all():  # Some datasets use this name for episodes of a human operator.
         advice = "If the column does not mark a video demonstration, add --keep is_demo."
-    return demonstration_length(flags, lambda _step, cause: rows.make_error(column, cause, advice))
+    return count_demonstration_steps(flags, lambda _step, cause: rows.make_error(column, cause, advice))
 
 
 def _require_rows_in_order(rows: SourceRows) -> None:
@@ -114,8 +121,8 @@ def _require_marked_demonstration(
 
 def _join_columns(rows: SourceRows, keys: Sequence[str]) -> NDArray[np.float32]:
     """Return these columns side by side, with shape (rows, total width)."""
-    vectors = [checked_vectors(rows.get_numbers(key), partial(rows.make_error, key)) for key in keys]
-    return checked_vectors(np.hstack(vectors), partial(rows.make_error, ",".join(keys)))
+    vectors = [to_vectors(rows.get_numbers(key), partial(rows.make_error, key)) for key in keys]
+    return to_vectors(np.hstack(vectors), partial(rows.make_error, ",".join(keys)))
 
 
 def _read_task_of_each_row(rows: SourceRows, locator: EpisodeLocator) -> list[Paraphrases]:
@@ -138,10 +145,10 @@ def _choose_instruction(
     rows: SourceRows, row_wordings: Sequence[Paraphrases], more_wordings: Paraphrases
 ) -> Paraphrases:
     """Return the wordings of the instruction. A task text that changes is a subtask, and gives none."""
-    is_constant = len({first_wording(wordings) for wordings in row_wordings}) == 1
+    is_constant = len({get_first_wording(wordings) for wordings in row_wordings}) == 1
     paraphrases = row_wordings[0] if is_constant else Paraphrases()
     # If the first wordings differ, the instruction was edited after robomme-data wrote the other wordings.
-    if first_wording(paraphrases) == first_wording(more_wordings):
+    if get_first_wording(paraphrases) == get_first_wording(more_wordings):
         paraphrases = join_wordings([paraphrases, more_wordings])
     for text in paraphrases.seen + paraphrases.unseen:
         require_short_instruction(text, partial(rows.make_error, "task_index"))
@@ -164,12 +171,12 @@ def _read_kept_column(rows: SourceRows, column: str) -> tuple[Extra, NDArray[Any
 
 
 def _open_cameras(
-    camera_files: EpisodeCameras, locator: EpisodeLocator, faults: Faults
+    camera_files: EpisodeCameras, locator: EpisodeLocator, faults: EpisodeFaults
 ) -> dict[Camera, FrameSeries]:
     """Return the cameras that can be read, and add the problems of the others to `faults`."""
     names = locator.layout.cameras
     cameras = {}
-    for key in sorted(locator.cameras, key=lambda key: camera_rank(names[key])):
+    for key in sorted(locator.cameras, key=lambda key: rank_camera(names[key])):
         with faults.collecting(columns.image(names[key])):
             camera, frames = camera_files.open(key)
             cameras[camera] = frames
@@ -186,15 +193,15 @@ def _build_trajectory(
 ) -> Trajectory:
     schema = Schema(
         layout.robot_type,
-        names_for(layout.state_names, tables.state.shape[1], "state"),
-        names_for(layout.action_names, tables.action.shape[1], "action"),
+        name_dimensions(layout.state_names, tables.state.shape[1], "state"),
+        name_dimensions(layout.action_names, tables.action.shape[1], "action"),
         tuple(cameras),
         tuple(extras),
         has_video_demo=layout.demonstration_column is not None,
     )
     return Trajectory(
         len(tables.state),
-        first_wording(paraphrases),
+        get_first_wording(paraphrases),
         schema,
         layout.clocks,
         lambda: tables,
@@ -209,7 +216,7 @@ def _slice_rows(values: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
 
 
 def _build_provenance(
-    rows: SourceRows, locator: EpisodeLocator, faults: Faults, video_oddities: set[str]
+    rows: SourceRows, locator: EpisodeLocator, faults: EpisodeFaults, video_oddities: set[str]
 ) -> Provenance:
     layout = locator.layout
     description = f"LeRobot {layout.version}"

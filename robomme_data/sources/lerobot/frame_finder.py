@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.wording import counted
-from robomme_data.sources.checks import Error
+from robomme_data.core.wording import format_count
+from robomme_data.sources.checks import ErrorFactory
 from robomme_data.sources.lerobot.metadata import VideoSpan
 from robomme_data.sources.lerobot.timeline import Seconds, VideoTimeline
 
@@ -92,9 +92,14 @@ class FrameFinder:
     """
 
     def __init__(
-        self, video: "VideoReader", number: int, span: VideoSpan, timeline: VideoTimeline | None, error: Error
+        self,
+        video: "VideoReader",
+        number: int,
+        span: VideoSpan,
+        timeline: VideoTimeline | None,
+        error: ErrorFactory,
     ) -> None:
-        begin, end = video.extent()
+        begin, end = video.read_time_range()
         self._video = video
         self._times = _VideoTimes(begin, end, frame_duration=1 / float(video.rate))
         self._span = span
@@ -125,9 +130,9 @@ class FrameFinder:
     def _list_frame_times(self, row_times: Seconds, stop: float) -> Seconds:
         """Return the times of all frames, or in a shared video only of those around this episode."""
         if self._shared is None:
-            return np.array(self._video.frame_times(self._times.begin, self._times.end))
+            return np.array(self._video.list_frame_times(self._times.begin, self._times.end))
         relevant_times = [self._span.start, stop, *row_times[np.isfinite(row_times)]]
-        return np.array(self._video.frame_times(min(relevant_times), max(relevant_times)))
+        return np.array(self._video.list_frame_times(min(relevant_times), max(relevant_times)))
 
     def _choose_frames(self, row_times: Seconds, frame_times: Seconds, in_span: Seconds) -> Seconds:
         if len(frame_times) == 0:
@@ -150,7 +155,7 @@ class FrameFinder:
         if is_near_a_frame.all():
             return nearest
         row = _find_first(~is_near_a_frame)
-        counts = f"has {counted(len(in_span), 'frame')} for {counted(len(row_times), 'row')}"
+        counts = f"has {format_count(len(in_span), 'frame')} for {format_count(len(row_times), 'row')}"
         raise self._error(f"{counts}, and none at {row_times[row]:g} s, which is the time of row {row}")
 
     def _pair_in_order(
@@ -172,7 +177,7 @@ class FrameFinder:
 class _SharedVideo:
     """Checks the span and the frames of one episode against the other episodes in the same video."""
 
-    def __init__(self, video: _VideoTimes, timeline: VideoTimeline, number: int, error: Error) -> None:
+    def __init__(self, video: _VideoTimes, timeline: VideoTimeline, number: int, error: ErrorFactory) -> None:
         self._video = video
         self._timeline = timeline
         self._error = error

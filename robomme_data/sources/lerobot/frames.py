@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from robomme_data.core.episode import Camera, FrameSeries, StoredFrame
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.images import FrameError
-from robomme_data.sources.checks import camera_of
+from robomme_data.sources.checks import describe_camera
 from robomme_data.sources.lerobot.frame_finder import FrameFinder
 from robomme_data.sources.lerobot.locator import EpisodeLocator
 from robomme_data.sources.lerobot.lookup import look_up_frames
@@ -87,7 +87,7 @@ class EpisodeCameras:
         self._streams.append(stream)
 
         try:
-            camera = camera_of(layout.cameras[key], stream.read(0, 1)[0])
+            camera = describe_camera(layout.cameras[key], stream.read(0, 1)[0])
         except FrameError as error:
             raise self._rows.make_error(key, f"frame 0: {error}") from error
         return camera, FrameSeries(self._describe(key), stream.read, in_order=True)
@@ -106,7 +106,7 @@ class EpisodeCameras:
         try:
             with VideoReader(file.readable) as video:
                 times = self._find_frame_times(video, key)
-                yield from video.frames_shown_at(times[start:])
+                yield from video.read_times(times[start:])
         except DataError as error:
             # The video reader knows neither the episode nor the name by which the user knows the file.
             problems = [

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from robomme_data.core.clocks import exact
-from robomme_data.core.errors import DataError, Problem, invalid_fields
-from robomme_data.core.wording import excerpt
+from robomme_data.core.clocks import as_fraction
+from robomme_data.core.errors import DataError, Problem, make_fields_error
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.files import File
 from robomme_data.sources.text import read_json
 
@@ -72,7 +72,7 @@ class LeRobotInfo(BaseModel):
     @property
     def rate(self) -> Fraction:
         """The declared steps a second, as an exact fraction."""
-        return exact("fps", self.fps)
+        return as_fraction("fps", self.fps)
 
     @property
     def joins_episodes(self) -> bool:
@@ -87,15 +87,15 @@ def read_info(file: File) -> LeRobotInfo:
 
     version = content.get("codebase_version")
     if version not in _VERSIONS:
-        cause = f"is {excerpt(version)}, and not {', '.join(_VERSIONS)}"
+        cause = f"is {format_excerpt(version)}, and not {', '.join(_VERSIONS)}"
         advice = "Update the dataset with LeRobot first."
         raise DataError(Problem(file.path, cause, "codebase_version", advice))
     storage_format = content.get("storage_format")
     if storage_format not in (None, "lerobot"):
-        cause = f"is {excerpt(storage_format)}, but only Parquet and MP4 files can be read"
+        cause = f"is {format_excerpt(storage_format)}, but only Parquet and MP4 files can be read"
         raise DataError(Problem(file.path, cause, "storage_format"))
 
     try:
         return LeRobotInfo.model_validate(content)
     except ValidationError as error:
-        raise invalid_fields(file.path, error) from error
+        raise make_fields_error(file.path, error) from error

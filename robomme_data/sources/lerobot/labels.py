@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from robomme_data.core.annotations import Segment, StepLabels, segments_of
+from robomme_data.core.annotations import Segment, StepLabels, find_segments
 from robomme_data.core.episode import Paraphrases
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.copies import find_route_boundaries
@@ -16,7 +16,7 @@ from robomme_data.sources.lerobot.layout import BOOKKEEPING_COLUMNS, LeRobotLayo
 from robomme_data.sources.lerobot.parquet import is_number, is_text
 from robomme_data.sources.lerobot.records import read_texts
 from robomme_data.sources.lerobot.rows import SourceRows
-from robomme_data.sources.text import first_wording
+from robomme_data.sources.text import get_first_wording
 
 _SUBTASK_INDEX = re.compile(r"(?P<name>\w*subtask\w*)_index")
 _LANGUAGE_COLUMN = "language_persistent"
@@ -73,7 +73,7 @@ def read_step_labels(
     if boundaries is None and layout.benchmark == "RoboMME":
         boundaries = find_route_boundaries(texts)
     demonstration_end = execution_start if layout.demonstration_column else None
-    return labels, segments_of(texts, demonstration_end, boundaries)
+    return labels, find_segments(texts, demonstration_end, boundaries)
 
 
 def has_uneven_times(rows: SourceRows, layout: LeRobotLayout) -> bool:
@@ -127,7 +127,7 @@ def _look_up_subtasks(rows: SourceRows, column: str, subtasks: Mapping[int, Para
         if index is None or index < 0:
             texts.append(None)
         elif index in subtasks:
-            texts.append(first_wording(subtasks[int(index)]))
+            texts.append(get_first_wording(subtasks[int(index)]))
         else:
             raise rows.make_error(column, f"holds {index}, which meta/subtasks.parquet does not list")
     return texts

@@ -12,12 +12,12 @@ from typing import Any
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Pairing
-from robomme_data.core.errors import DataError, Problem, unknown_choice
+from robomme_data.core.errors import DataError, Problem, make_choice_error
 from robomme_data.core.limits import MAX_CAMERAS, MAX_VECTOR_WIDTH
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.lerobot.info import LeRobotFeature
 from robomme_data.sources.lerobot.metadata import LeRobotMetadata
-from robomme_data.sources.text import first_wording, parse_free_text
+from robomme_data.sources.text import get_first_wording, parse_free_text
 
 # LeRobot adds these columns to every dataset.
 BOOKKEEPING_COLUMNS = ("index", "episode_index", "frame_index", "timestamp", "task_index")
@@ -151,20 +151,20 @@ def _find_first_column(keys: Sequence[str], features: _Features) -> str | None:
 def _require_choices(what: str, values: Sequence[str], choices: Sequence[str]) -> None:
     for value in values:
         if value not in choices:
-            raise unknown_choice(what, value, choices)
+            raise make_choice_error(what, value, choices)
 
 
 def _describe_missing_vector(
     metadata: LeRobotMetadata, vector: str, usual_keys: Sequence[str], choices: Sequence[str]
 ) -> Problem:
-    cause = f"none is called {' or '.join(usual_keys)}; it has {excerpt(choices, 600)}"
+    cause = f"none is called {' or '.join(usual_keys)}; it has {format_excerpt(choices, 600)}"
     advice = f"Name the columns of the {vector}, in order: --{vector} A,B."
     return Problem(metadata.info_file.path, cause, "features", advice)
 
 
 def _parse_robot_type(value: Any) -> str:
     try:
-        return _make_safe_name(first_wording(parse_free_text(value))) or "unknown"
+        return _make_safe_name(get_first_wording(parse_free_text(value))) or "unknown"
     except ValueError:
         return "unknown"
 

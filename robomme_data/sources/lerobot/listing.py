@@ -12,11 +12,11 @@ from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
-from robomme_data.core.wording import counted, number_ranges
+from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.sources.lerobot.metadata import EpisodeEntry, LeRobotMetadata
 from robomme_data.sources.lerobot.records import read_texts
 from robomme_data.sources.lerobot.scanning import WHOLE_TABLE, RowSummary, TableScan
-from robomme_data.sources.text import first_wording
+from robomme_data.sources.text import get_first_wording
 
 _LISTED_TWICE = "is listed twice, in different ways"
 _NO_ROWS = "names no data file, and no table has its rows"
@@ -72,20 +72,20 @@ class EpisodeListing:
         """Yield a notice for each way in which the metadata was wrong."""
         episode_count = len(self.entries)
         if self._info.total_episodes not in (None, episode_count):
-            stated = counted(self._info.total_episodes or 0, "episode")
+            stated = format_count(self._info.total_episodes or 0, "episode")
             yield f"meta/info.json states {stated}, not {episode_count:,}."
         row_count = sum(entry.length for entry in self.entries)
         if self._info.total_frames not in (None, row_count):
-            stated = counted(self._info.total_frames or 0, "row")
+            stated = format_count(self._info.total_frames or 0, "row")
             yield f"meta/info.json states {stated}, not {row_count:,}."
         if self.with_other_rows:
-            numbers = number_ranges(self.with_other_rows)
+            numbers = format_ranges(self.with_other_rows)
             yield f"meta/ lists another length or data file for episode {numbers}. The rows decide."
         if self.with_other_instructions:
-            numbers = number_ranges(self.with_other_instructions)
+            numbers = format_ranges(self.with_other_instructions)
             yield f"meta/ lists another task for episode {numbers}. The rows decide."
         if self._left_out:
-            numbers = number_ranges(self._left_out)
+            numbers = format_ranges(self._left_out)
             yield f"left out what remains of episode {numbers}, which meta/info.json does not count."
 
     def _collect_rows(self) -> dict[int, dict[Path, RowSummary]]:
@@ -248,7 +248,7 @@ class EpisodeListing:
         known_indices = [index for index in rows.task_indices if index in self.instructions]
         instructions = line.instructions
         if known_indices:
-            texts = [first_wording(self.instructions[index]) for index in known_indices]
+            texts = [get_first_wording(self.instructions[index]) for index in known_indices]
             instructions = tuple(dict.fromkeys(text for text in texts if text))
 
         if tables != line.tables or rows.count != line.length:

@@ -25,9 +25,9 @@ def look_up_frames(
     stop = span.start + len(row_times) / fps if span.stop is None else span.stop
     if is_shared:
         relevant_times = [span.start, stop, *(time for time in row_times if isfinite(time))]
-        frame_times = video.frame_times(min(relevant_times), max(relevant_times))
+        frame_times = video.list_frame_times(min(relevant_times), max(relevant_times))
     else:
-        frame_times = video.frame_times(-inf, inf)
+        frame_times = video.list_frame_times(-inf, inf)
 
     nearest = [_find_nearest(frame_times, time) for time in row_times]
     distances = [abs(frame - time) for frame, time in zip(nearest, row_times, strict=True)]

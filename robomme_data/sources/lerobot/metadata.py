@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.info import INFO_FILE, as_list, read_info
 from robomme_data.sources.lerobot.records import parse_number, parse_whole_number, read_records
-from robomme_data.sources.text import first_wording, parse_free_text
+from robomme_data.sources.text import get_first_wording, parse_free_text
 from robomme_data.sources.tree import Tree
 
 _STATISTICS_FILE = re.compile(r"(episodes_|relative_)?stats[._]")
@@ -104,7 +104,7 @@ class LeRobotMetadata:
 
     def _make_missing_file_error(self, tree: Tree, name: str) -> DataError:
         advice = "Download the whole meta/ folder. If you wrote this dataset, call its finalize()."
-        return DataError(Problem(tree.shown(self.root) / "meta", f"has no {name}", advice=advice))
+        return DataError(Problem(tree.get_display_path(self.root) / "meta", f"has no {name}", advice=advice))
 
     def _read_lines(self, tree: Tree) -> list[EpisodeEntry]:
         lines: list[EpisodeEntry] = []
@@ -172,17 +172,18 @@ class LeRobotMetadata:
         if not path or "{" in path:
             names = ", ".join(f"{{{name}}}" for name in values)
             version = self.info.codebase_version
-            cause = f"{excerpt(template, 120)} is not a path template of LeRobot {version}, which has {names}"
+            shown = format_excerpt(template, 120)
+            cause = f"{shown} is not a path template of LeRobot {version}, which has {names}"
             raise DataError(Problem(self.info_file.path, cause, key))
         if _may_lead_outside(path):
-            cause = f"leads outside the dataset's folder, to {excerpt(path)}"
+            cause = f"leads outside the dataset's folder, to {format_excerpt(path)}"
             raise DataError(Problem(self.info_file.path, cause, key))
         return self.root / path
 
 
 def _find_sidecars(tree: Tree, meta_folder: Path) -> dict[str, File]:
     sidecars = {}
-    for path in tree.within(meta_folder):
+    for path in tree.list_folder(meta_folder):
         is_left_out = path.name in (INFO_FILE.name, "episodes.jsonl") or _STATISTICS_FILE.match(path.name)
         if path in tree.files and not is_left_out:
             sidecars[path.name] = tree.files[path]
@@ -190,7 +191,7 @@ def _find_sidecars(tree: Tree, meta_folder: Path) -> dict[str, File]:
 
 
 def _find_parquet_files(tree: Tree, folder: Path) -> list[Path]:
-    return [path for path in tree.below(folder) if path.suffix == ".parquet"]
+    return [path for path in tree.list_files_below(folder) if path.suffix == ".parquet"]
 
 
 def _may_lead_outside(path: str) -> bool:
@@ -203,5 +204,5 @@ def _parse_instructions(value: Any) -> tuple[str, ...]:
     instructions = []
     for item in as_list(value):
         with suppress(ValueError):
-            instructions.append(first_wording(parse_free_text(item)))
+            instructions.append(get_first_wording(parse_free_text(item)))
     return tuple(dict.fromkeys(text for text in instructions if text))

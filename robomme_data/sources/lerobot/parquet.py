@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from robomme_data.core.columns import EPISODE_INDEX
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.sources.files import File, lfs_pointer_problem
+from robomme_data.sources.files import File, detect_lfs_pointer
 
 _MAX_ROWS = 20_000_000  # This limit is for one file. RoboTwin's whole copy has 6 million rows.
 
@@ -43,7 +43,7 @@ def open_parquet(file: File, key: str = "", max_rows: int = _MAX_ROWS) -> Iterat
 def require_no_lfs_pointer(file: File, key: str = "") -> None:
     """Raise `DataError` if the file is a Git LFS pointer, and not the data itself."""
     with suppress(OSError), file.readable.open("rb") as stream:
-        if problem := lfs_pointer_problem(file.path, stream.read(64), key):
+        if problem := detect_lfs_pointer(file.path, stream.read(64), key):
             raise DataError(problem)
 
 

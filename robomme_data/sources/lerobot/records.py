@@ -8,7 +8,7 @@ from typing import Any
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.parquet import open_parquet
 from robomme_data.sources.text import parse_free_text, read_json, read_json_lines
@@ -33,7 +33,7 @@ def read_records(file: File) -> Sequence[dict[str, Any]]:
         records: list[Any] = read_json_lines(path) if file.path.suffix == ".jsonl" else read_json(path, list)
     for record in records:
         if not isinstance(record, dict):
-            raise DataError(Problem(file.path, f"has {excerpt(record)} where an object should be"))
+            raise DataError(Problem(file.path, f"has {format_excerpt(record)} where an object should be"))
     return records
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from robomme_data.core.bounded_cache import BoundedCache
 from robomme_data.core.columns import EPISODE_INDEX
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.checks import require_length
 from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.parquet import (
@@ -93,7 +93,9 @@ class SourceRows:
         while is_list(values.type) and not values.null_count:
             lengths = pc.unique(pc.list_value_length(values)).to_pylist()
             if len(lengths) != 1:
-                raise self.make_error(column, f"its rows have different lengths: {excerpt(sorted(lengths))}")
+                raise self.make_error(
+                    column, f"its rows have different lengths: {format_excerpt(sorted(lengths))}"
+                )
             shape.append(lengths[0])
             values = values.flatten()
         if values.null_count:

@@ -49,7 +49,7 @@ def scan_tables(tree: Tree, paths: Iterable[Path], *, joins_episodes: bool) -> d
     present = sorted(set(paths) & tree.files.keys())
     tree.fetch(tree.files[path] for path in present)
     scans = {}
-    for batch in tree.unpacker.pieces(present, lambda path: [tree.files[path]]):
+    for batch in tree.unpacker.unpack_in_batches(present, lambda path: [tree.files[path]]):
         for path in batch.ready:
             with suppress(DataError):
                 scans[path] = _scan_table(tree.files[path], joins_episodes=joins_episodes)

@@ -6,20 +6,20 @@ from contextlib import AbstractContextManager
 from pathlib import Path, PurePath
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.sources.files import Role
 from robomme_data.sources.lerobot.dataset import LeRobotFolder
 from robomme_data.sources.lerobot.episode import ODDITIES_NOTE, open_episode
 from robomme_data.sources.lerobot.info import INFO_FILE
 from robomme_data.sources.lerobot.locator import LOCATOR_NOTE
-from robomme_data.sources.source import Collection, Episode, Location, Part, Selection, Source
+from robomme_data.sources.source import Collection, FileSet, Location, Selection, Source, SourceEpisode
 from robomme_data.sources.tree import Tree
 
 # A dataset has at most three levels of folders, as in `videos/top/chunk-000/file-000.mp4`.
 _MAX_FOLDER_DEPTH = 3
 
 
-class LeRobot(Source):
+class LeRobotSource(Source):
     """The source for datasets in LeRobot's formats v2.0, v2.1 and v3.0."""
 
     suffixes = (".parquet",)
@@ -37,7 +37,7 @@ class LeRobot(Source):
 
     def find(self, tree: Tree, places: Sequence[Path], selection: Selection) -> Iterator[Collection]:
         """Yield a collection for each selected task of each dataset in the tree."""
-        roots = dataset_roots(tree)
+        roots = find_dataset_roots(tree)
         if places and not roots:
             _refuse_part_of_dataset(tree)
         # If `--task` names only folders, the other datasets are not even opened.
@@ -46,15 +46,15 @@ class LeRobot(Source):
         for root in roots:
             yield from LeRobotFolder(tree, root, selection).list_collections(self)
 
-    def episodes_in(self, part: Part) -> list[Location]:
+    def list_episodes(self, part: FileSet) -> list[Location]:
         """Return the one episode that a file set of this source has."""
         return [Location(part.files, part.number, part.notes[LOCATOR_NOTE].name, notes=part.notes)]
 
-    def open(self, location: Location) -> AbstractContextManager[Episode]:
+    def open(self, location: Location) -> AbstractContextManager[SourceEpisode]:
         """Open an episode for a conversion."""
         return open_episode(location.notes[LOCATOR_NOTE])
 
-    def open_to_verify(self, location: Location) -> AbstractContextManager[Episode]:
+    def open_to_verify(self, location: Location) -> AbstractContextManager[SourceEpisode]:
         """Open an episode with a second, independent way of finding each row's frame."""
         return open_episode(location.notes[LOCATOR_NOTE], to_verify=True)
 
@@ -65,10 +65,10 @@ class LeRobot(Source):
             for oddity in survey.provenance.notes[ODDITIES_NOTE]:
                 numbers_by_oddity[oddity].append(survey.location.number or 0)
         for oddity, numbers in numbers_by_oddity.items():
-            collection.notices.append(f"{collection.root}: episode {number_ranges(numbers)}: {oddity}.")
+            collection.notices.append(f"{collection.root}: episode {format_ranges(numbers)}: {oddity}.")
 
 
-def dataset_roots(tree: Tree) -> list[Path]:
+def find_dataset_roots(tree: Tree) -> list[Path]:
     """Return the sorted folders of the tree that have a `meta/info.json`."""
     info_files = [path for path in tree.files if path.parts[-2:] == INFO_FILE.parts]
     return sorted(path.parent.parent for path in info_files)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import DataError
 from robomme_data.sources.lerobot import copies
 from robomme_data.sources.lerobot.episode import find_execution_start, read_episode_rows
@@ -141,7 +141,7 @@ def _make_name(instruction: str) -> str:
     name = "_".join(re.findall(r"\w+", instruction.casefold()))
     if len(name) <= _MAX_NAME_LENGTH:
         return name
-    ending = f"_{digest_of(name)[:_DIGEST_LENGTH]}"
+    ending = f"_{digest_values(name)[:_DIGEST_LENGTH]}"
     return name[: _MAX_NAME_LENGTH - len(ending)] + ending
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.digests import digest_of
+from robomme_data.core.digests import digest_values
 from robomme_data.sources.lerobot.metadata import EpisodeEntry, VideoSpan
 
 Seconds = NDArray[np.float64]
@@ -68,7 +68,7 @@ def build_timelines(entries: Sequence[EpisodeEntry], key: str, fps: float) -> di
         first_position = positions[episodes[0].number]
         last_position = positions[episodes[-1].number]
         timelines[video] = VideoTimeline(
-            digest=digest_of(episodes),
+            digest=digest_values(episodes),
             unlocated_episode=_find_unlocated_episode(entries, first_position, last_position, key, video),
             numbers=np.array([episode.number for episode in episodes]),
             starts=np.array([episode.start for episode in episodes]),

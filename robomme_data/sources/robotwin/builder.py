@@ -22,16 +22,16 @@ from robomme_data.core.episode import (
     Schema,
     Tables,
     Trajectory,
-    camera_rank,
+    rank_camera,
 )
 from robomme_data.core.limits import MAX_CAMERAS, MAX_VECTOR_WIDTH
-from robomme_data.sources.checks import CAMERA_NAME, Faults, require_finite, require_length
+from robomme_data.sources.checks import CAMERA_NAME, EpisodeFaults, require_finite, require_length
 from robomme_data.sources.hdf5.frames import open_frames
 from robomme_data.sources.hdf5.group import Hdf5Group
 from robomme_data.sources.hdf5.unwritten import find_shared_blank_tail
 from robomme_data.sources.robotwin.extras import OpenExtra, open_depth, open_matrix, open_pose
 from robomme_data.sources.source import LEFT_OUT
-from robomme_data.sources.text import first_wording
+from robomme_data.sources.text import get_first_wording
 
 
 @dataclass
@@ -72,7 +72,7 @@ class TrajectoryBuilder:
         unused_rows = 1 if action_is_next_row else 0
         require_length(self.stored_rows, partial(root.make_error, length_key), minimum=1 + unused_rows)
         self.length = self.stored_rows - unused_rows
-        self.faults = Faults()
+        self.faults = EpisodeFaults()
 
         self._destinations: dict[str, str] = {}
         self._state = _Vector()
@@ -143,7 +143,7 @@ class TrajectoryBuilder:
     def build(self, wordings: Paraphrases, robot_type: str, clocks: Mapping[str, Fraction]) -> Trajectory:
         """Return the trajectory. Raise `DataError` with all the faults if the episode is unusable."""
         self._require_finished_recording()
-        cameras = sorted(self._frames, key=lambda camera: camera_rank(camera.name))
+        cameras = sorted(self._frames, key=lambda camera: rank_camera(camera.name))
         self.faults.require_usable(cameras)
         schema = Schema(
             robot_type=robot_type,
@@ -156,8 +156,8 @@ class TrajectoryBuilder:
         tables = Tables(np.hstack(self._state.blocks), np.hstack(self._action.blocks))
         return Trajectory(
             length=self.length,
-            instruction=first_wording(wordings),
-            features=schema,
+            instruction=get_first_wording(wordings),
+            schema=schema,
             clocks=clocks,
             tables=lambda: tables,
             frames={camera.name: self._frames[camera] for camera in cameras},

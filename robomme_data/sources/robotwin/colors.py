@@ -18,7 +18,7 @@ import numpy as np
 from robomme_data.core.episode import ColorOrder, FrameSeries, Trajectory
 from robomme_data.core.errors import DataError
 from robomme_data.core.media import images
-from robomme_data.core.media.images import errors_as_rgb_and_bgr
+from robomme_data.core.media.images import compare_color_orders
 from robomme_data.core.media.video import VideoReader
 from robomme_data.sources.files import File
 from robomme_data.sources.source import ColorVerdict, Survey
@@ -147,8 +147,8 @@ def _compare_with_video(
         except images.FrameError:
             continue  # The conversion reports a damaged frame.
         height, width, _ = pixels.shape
-        (truth,) = video.frames_at([step], size=(height, width))
-        errors = errors_as_rgb_and_bgr(pixels, truth)
+        (truth,) = video.read_steps([step], size=(height, width))
+        errors = compare_color_orders(pixels, truth)
         if errors is None:
             continue
         smaller, larger = sorted(errors)

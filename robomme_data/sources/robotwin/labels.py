@@ -7,12 +7,12 @@ from dataclasses import replace
 from robomme_data.core.annotations import Annotations, Segment
 from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.sources.checks import require_short_instruction
 from robomme_data.sources.robotwin.numbering import count_max_captures, match_sidecar_numbers
 from robomme_data.sources.robotwin.sidecars import SCENES, SEEDS, SEGMENTS, Sidecars
 from robomme_data.sources.source import Collection, Survey
-from robomme_data.sources.text import first_wording, join_wordings
+from robomme_data.sources.text import get_first_wording, join_wordings
 from robomme_data.sources.tree import Tree
 
 
@@ -54,7 +54,7 @@ def _add_missing_instruction(survey: Survey, sidecars: Sidecars, number: int) ->
     wordings = sidecars.read_instruction(number)
     if wordings is None:
         return survey
-    instruction = first_wording(wordings)
+    instruction = get_first_wording(wordings)
     path = sidecars.instruction_files[number].path
     require_short_instruction(instruction, lambda cause: DataError(Problem(path, cause, "seen")))
     return replace(survey, recording=replace(survey.recording, instruction=instruction))
@@ -102,7 +102,7 @@ def _describe_missing_entries(
     has_unnumbered_file = any(survey.location.number is None for survey in collection.episodes)
     # Spare entries are normal for a single file that was picked out, and after a renumbering.
     is_renumbered = any(file_number != number for file_number, number in sidecar_numbers.items())
-    expects_all_files = len(collection.parts) > 1 and not is_renumbered
+    expects_all_files = len(collection.file_sets) > 1 and not is_renumbered
 
     for name, file in sidecars.files.items():
         if name in sidecars.problems:
@@ -115,10 +115,10 @@ def _describe_missing_entries(
         if entries and has_unnumbered_file and not sidecar_numbers:
             yield f"{file.path}: not used, since the episode's file name holds no number."
         if without_entry:
-            yield f"{file.path}: no entry for episode {number_ranges(without_entry)}."
+            yield f"{file.path}: no entry for episode {format_ranges(without_entry)}."
         # The seeds are written before any recording, so there may be more of them than episodes.
         if without_file and expects_all_files and name != SEEDS:
-            yield f"{file.path}: no file for its entry on episode {number_ranges(without_file)}."
+            yield f"{file.path}: no file for its entry on episode {format_ranges(without_file)}."
 
 
 def _describe_short_segments(collection: Collection) -> Iterator[str]:
@@ -129,6 +129,6 @@ def _describe_short_segments(collection: Collection) -> Iterator[str]:
             numbers.append(survey.location.number or 0)
     if numbers:
         yield (
-            f"{collection.root / SEGMENTS}: the segments of episode {number_ranges(numbers)} end early, "
+            f"{collection.root / SEGMENTS}: the segments of episode {format_ranges(numbers)} end early, "
             "so the last frames stay unlabelled."
         )

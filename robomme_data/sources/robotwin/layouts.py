@@ -26,7 +26,14 @@ from robomme_data.sources.hdf5.group import Hdf5Group
 from robomme_data.sources.hdf5.metadata import read_instruction, read_rate
 from robomme_data.sources.robotwin.builder import TrajectoryBuilder
 from robomme_data.sources.robotwin.numbering import ORIGINAL_NUMBER, SPARE_CAPTURES
-from robomme_data.sources.source import REDUNDANT, TO_ANALYSIS, TO_MANIFEST, ColorVerdict, Episode, Provenance
+from robomme_data.sources.source import (
+    REDUNDANT,
+    TO_ANALYSIS,
+    TO_MANIFEST,
+    ColorVerdict,
+    Provenance,
+    SourceEpisode,
+)
 
 CLASSIC = "classic"
 SYNTHETIC_ATTRIBUTE = "robomme_data_synthetic"
@@ -48,14 +55,14 @@ def has_known_layout(root: Hdf5Group) -> bool:
     return _is_xpolicylab(root) or _is_classic(root)
 
 
-def read_episode(root: Hdf5Group) -> Episode:
+def read_episode(root: Hdf5Group) -> SourceEpisode:
     """Open the episode of a file in either file layout."""
     if _is_classic(root) and not _is_xpolicylab(root):
         return _read_classic(root)
     return _read_xpolicylab(root)
 
 
-def clocks_of(frequency: int) -> dict[str, Fraction]:
+def make_clocks(frequency: int) -> dict[str, Fraction]:
     """Return the steps per second on each clock, from the `frequency` that RoboTwin stores.
 
     That number is a stride in physics steps, although RoboTwin's readers take it for hertz. So a frequency
@@ -87,7 +94,7 @@ class _Dialect:
     variant: str | None = None
 
 
-def _read_xpolicylab(root: Hdf5Group) -> Episode:
+def _read_xpolicylab(root: Hdf5Group) -> SourceEpisode:
     has_actions = bool(root.list_members("action"))
     names = root.list_members("state") + root.list_members("action")
     prefixes = _find_arm_prefixes([name for name in names if name.endswith("_joint_states")])
@@ -120,7 +127,7 @@ def _read_xpolicylab(root: Hdf5Group) -> Episode:
             SPARE_CAPTURES: 0 if has_actions else 1,
         },
     )
-    return Episode(trajectory, provenance, partial(_read_annotations, root))
+    return SourceEpisode(trajectory, provenance, partial(_read_annotations, root))
 
 
 def _record_xpolicylab_metadata(builder: TrajectoryBuilder) -> None:
@@ -175,7 +182,7 @@ def _identify_dialect(root: Hdf5Group) -> _Dialect:
     if _ROBODOJO_ATTRIBUTE in attributes or (not is_like_robotwin and frequency == ROBODOJO_HERTZ):
         return _Dialect("RoboDojo", "RoboDojo", robodojo_clocks, color)
     name = "converted" if _is_converted(root) else "native"
-    return _Dialect(name, "RMBench", clocks_of(frequency or DEFAULT_SAVE_STRIDE), color)
+    return _Dialect(name, "RMBench", make_clocks(frequency or DEFAULT_SAVE_STRIDE), color)
 
 
 def _is_converted(root: Hdf5Group) -> bool:
@@ -202,7 +209,7 @@ def _read_annotations(root: Hdf5Group) -> Annotations:
     return Annotations(scene=scene)
 
 
-def _read_classic(root: Hdf5Group) -> Episode:
+def _read_classic(root: Hdf5Group) -> SourceEpisode:
     prefixes = _find_arm_prefixes(root.list_members("joint_action"))
     builder = TrajectoryBuilder(root, f"joint_action/{prefixes[0]}arm", action_is_next_row=True)
     for prefix in prefixes:
@@ -214,7 +221,7 @@ def _read_classic(root: Hdf5Group) -> Episode:
     if "pointcloud" in root and not root.open_dataset("pointcloud").size:
         builder.set_destination("left out (empty)", "pointcloud")
 
-    trajectory = builder.build(Paraphrases(), _name_robot(prefixes), clocks_of(DEFAULT_SAVE_STRIDE))
+    trajectory = builder.build(Paraphrases(), _name_robot(prefixes), make_clocks(DEFAULT_SAVE_STRIDE))
     provenance = Provenance(
         layout=CLASSIC,
         benchmark="RMBench",
@@ -223,7 +230,7 @@ def _read_classic(root: Hdf5Group) -> Episode:
         color=_SWAPPED_COLORS,
         unreadable=builder.faults.by_column,
     )
-    return Episode(trajectory, provenance)
+    return SourceEpisode(trajectory, provenance)
 
 
 def _add_classic_cameras(builder: TrajectoryBuilder, root: Hdf5Group) -> None:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from robomme_data.core.errors import Problem
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 from robomme_data.sources.robotwin.sidecars import SCENES, SEGMENTS, Sidecars
 from robomme_data.sources.source import Collection, Survey
 
@@ -41,7 +41,7 @@ def match_sidecar_numbers(collection: Collection, sidecars: Sidecars) -> dict[in
 
     An episode whose sidecar number is in doubt is left out, and the collection gets a label problem.
     """
-    numbering = collection.parts[0].notes.get(NUMBERING)
+    numbering = collection.file_sets[0].notes.get(NUMBERING)
     evidence = _find_renumbering(collection, sidecars) if numbering is None else None
     if evidence is not None:
         cause = f"the sidecars seem to be numbered differently from the episode files: {evidence}"
@@ -68,7 +68,7 @@ def match_sidecar_numbers(collection: Collection, sidecars: Sidecars) -> dict[in
 
 def _find_renumbering(collection: Collection, sidecars: Sidecars) -> str | None:
     """Return evidence that the sidecars do not follow the numbers of the files, if there is any."""
-    has_videos = any(file_set.side_files for file_set in collection.parts)
+    has_videos = any(file_set.side_files for file_set in collection.file_sets)
     if not (sidecars.files or sidecars.instruction_files or has_videos):
         return None
     surveys = {
@@ -86,7 +86,7 @@ def _find_renumbering(collection: Collection, sidecars: Sidecars) -> str | None:
         # The collector writes the entry before the file, so an interrupted run never leaves both kinds.
         if without_entry and without_file:
             return (
-                f"{name} has episode {number_ranges(without_file)} in place of {number_ranges(without_entry)}"
+                f"{name} has episode {format_ranges(without_file)} in place of {format_ranges(without_entry)}"
             )
     return _compare_lengths(surveys, sidecars.count_labelled_captures())
 

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from robomme_data.core.annotations import Segment
 from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.files import File, Role
 from robomme_data.sources.text import parse_wordings, read_json, read_json_value, read_text
 from robomme_data.sources.tree import Tree
@@ -55,7 +55,7 @@ def has_sidecars(tree: Tree, folder: Path) -> bool:
     """Return whether a folder holds any sidecar."""
     if any(tree.find(folder / name) for name in _TEXT_FILES):
         return True
-    return any(tree.within(folder / name) for name in _INSTRUCTION_FOLDERS + _VIDEO_FOLDERS)
+    return any(tree.list_folder(folder / name) for name in _INSTRUCTION_FOLDERS + _VIDEO_FOLDERS)
 
 
 def find_side_videos(tree: Tree, folders: Sequence[Path]) -> dict[int, list[File]]:
@@ -113,7 +113,7 @@ class Sidecars:
         """Return the facts about an episode's scene. Raise `DataError` if its entry is not an object."""
         scene = self.scenes.get(number, {})
         if not isinstance(scene, dict):
-            raise self._make_error(SCENES, number, f"is {excerpt(scene)}, not an object")
+            raise self._make_error(SCENES, number, f"is {format_excerpt(scene)}, not an object")
         return scene
 
     def parse_segments(self, number: int, length: int, max_captures: int) -> list[Segment]:
@@ -129,7 +129,9 @@ class Sidecars:
         start = 0
         for entry in entries:
             if not _is_text_and_count(entry):
-                raise self._make_error(SEGMENTS, number, f"{excerpt(entry)} is not [text, frame count]")
+                raise self._make_error(
+                    SEGMENTS, number, f"{format_excerpt(entry)} is not [text, frame count]"
+                )
             text, count = entry
             stop = start + int(count)
             segments.append(Segment(min(start, length), min(stop, length), text))
@@ -210,7 +212,7 @@ def _read_entries(path: Path) -> dict[int, Any]:
             raise DataError(Problem(path, f"is a second entry for episode {number}", key, "Keep one."))
         entries[number] = value
     if content and not entries:
-        raise DataError(Problem(path, f"no key is like episode_0; found {excerpt(list(content))}"))
+        raise DataError(Problem(path, f"no key is like episode_0; found {format_excerpt(list(content))}"))
     return entries
 
 
@@ -219,7 +221,7 @@ def _read_seeds(path: Path) -> dict[int, int]:
     seeds = {}
     for number, word in enumerate(re.findall(r"[^\s,;\[\]]+", read_text(path))):
         if not re.fullmatch(r"-?[0-9]{1,18}", word):
-            raise DataError(Problem(path, f"entry {number} is {excerpt(word)}, not a whole number"))
+            raise DataError(Problem(path, f"entry {number} is {format_excerpt(word)}, not a whole number"))
         seeds[number] = int(word)
     return seeds
 
@@ -230,7 +232,7 @@ def _find_numbered_files(
     """Yield each matching file with its episode number. The first folder comes last, so it wins in a dict."""
     for folder in reversed(folders):
         for subfolder in subfolders:
-            for path in tree.within(folder / subfolder):
+            for path in tree.list_folder(folder / subfolder):
                 match = pattern.fullmatch(path.name)
                 file = tree.find(path) if match else None
                 if match and file:

@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from pathlib import Path, PurePath
 
 from robomme_data.core.errors import Problem
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.sources.files import Role
 from robomme_data.sources.hdf5.opening import SUFFIXES, open_hdf5
 from robomme_data.sources.robotwin import colors, layouts, sidecars
@@ -16,11 +16,11 @@ from robomme_data.sources.robotwin.labels import attach_sidecars
 from robomme_data.sources.robotwin.numbering import BY_SOURCE_PATH, NUMBERING, get_sidecar_number
 from robomme_data.sources.source import (
     Collection,
-    Episode,
+    FileSet,
     Location,
-    Part,
     Selection,
     Source,
+    SourceEpisode,
     Survey,
     TaskPath,
 )
@@ -57,33 +57,35 @@ class RoboTwin(Source):
             folders = (root,) if root == episode_folder else (root, episode_folder)
             yield replace(
                 collection,
-                root=tree.shown(root),
+                root=tree.get_display_path(root),
                 folders=folders,
-                parts=_attach_side_videos(tree, folders, collection.parts, selection.sidecar_numbers),
-                task_paths=_parse_task_paths(tree.folder_names(root)),
+                file_sets=_attach_side_videos(tree, folders, collection.file_sets, selection.sidecar_numbers),
+                task_paths=_parse_task_paths(tree.list_folder_names(root)),
             )
 
-    def episodes_in(self, file_set: Part) -> list[Location]:
+    def list_episodes(self, file_set: FileSet) -> list[Location]:
         """List the file's only episode, if the file has one of RoboTwin's file layouts."""
         with open_hdf5(file_set.files[0]) as root:
             if not layouts.has_known_layout(root):
                 return []
         return [Location(file_set.files, _guess_number(file_set))]
 
-    def describe_unknown_layout(self, file_set: Part) -> Problem:
+    def describe_unknown_layout(self, file_set: FileSet) -> Problem:
         """Return a problem that shows the keys that the file has, and those that we expected."""
         with open_hdf5(file_set.files[0]) as root:
-            cause = f"has no known layout; its keys are {excerpt(root.list_members())}"
+            cause = f"has no known layout; its keys are {format_excerpt(root.list_members())}"
         advice = "Expected `state` and `vision`, `joint_action` and `observation`, or `episode_<n>` groups."
         return Problem(root.path, cause, advice=advice)
 
     @contextmanager
-    def open(self, location: Location) -> Iterator[Episode]:
+    def open(self, location: Location) -> Iterator[SourceEpisode]:
         """Open an episode, and check all but its frames."""
         with open_hdf5(location.files[0]) as root:
             yield layouts.read_episode(root)
 
-    def examine(self, file_set: Part, episode: Episode, survey: Survey, notices: list[str]) -> Survey:
+    def examine(
+        self, file_set: FileSet, episode: SourceEpisode, survey: Survey, notices: list[str]
+    ) -> Survey:
         """Find the episode's colour order from its side videos."""
         number = get_sidecar_number(survey, file_set.notes.get(NUMBERING))
         videos = sidecars.select_side_videos(file_set.side_files, number)
@@ -91,7 +93,7 @@ class RoboTwin(Source):
 
     def complete(self, tree: Tree, collection: Collection) -> None:
         """Add the labels of the sidecars, and settle the colour order across the episodes."""
-        if len(collection.parts) > 1:
+        if len(collection.file_sets) > 1:
             _drop_unnumbered_episodes(collection)
         if collection.episodes and collection.episodes[0].provenance.layout == layouts.CLASSIC:
             # If the path can be understood in two ways, the second is that of the classic layout.
@@ -114,8 +116,8 @@ def _find_root(tree: Tree, collection: Collection) -> Path:
 
 
 def _attach_side_videos(
-    tree: Tree, folders: Sequence[Path], file_sets: Sequence[Part], numbering: str | None
-) -> list[Part]:
+    tree: Tree, folders: Sequence[Path], file_sets: Sequence[FileSet], numbering: str | None
+) -> list[FileSet]:
     """Give each file set its side videos, and a note on how the sidecars are numbered."""
     if numbering is None and any(tree.find(folder / sidecars.CONVERSION_RECORD) for folder in folders):
         numbering = BY_SOURCE_PATH
@@ -135,7 +137,7 @@ def _attach_side_videos(
     return updated
 
 
-def _guess_number(file_set: Part) -> int | None:
+def _guess_number(file_set: FileSet) -> int | None:
     """Return the episode's number, also from a name such as `my_episode7_copy` or `run_7`."""
     stem = file_set.files[0].path.stem
     match = _EPISODE_NUMBER.search(stem) or _FINAL_NUMBER.search(stem)

@@ -59,7 +59,7 @@ class StoredCard:
     text: str
 
     @classmethod
-    def at(cls, path: Path) -> "StoredCard":
+    def read(cls, path: Path) -> "StoredCard":
         """Read the card at `path`. A missing file gives an empty card."""
         if not path.is_file():
             return cls("")

@@ -15,12 +15,12 @@ import jinja2
 import yaml
 
 from robomme_data.core.files import Checksum
-from robomme_data.core.wording import byte_size, counted, visible
+from robomme_data.core.wording import format_count, format_size, make_printable
 from robomme_data.storage.cards.authorship import Authorship, StoredCard
 from robomme_data.storage.cards.croissant import add_hub_url, render_croissant
-from robomme_data.storage.cards.facts import Description, FolderFacts
+from robomme_data.storage.cards.facts import FolderDescription, FolderFacts
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.kinds import ARROW, family
+from robomme_data.storage.kinds import ARROW, get_family
 from robomme_data.storage.manifest import CARD_FILE, CROISSANT_FILE, WIDENED_SUFFIX
 
 _MAX_TEXT_LENGTH = 600
@@ -59,7 +59,7 @@ class HubDestination:
     contents: str
 
 
-def unfinished_card(command: str) -> bytes:
+def render_unfinished_card(command: str) -> bytes:
     """Return the card of a folder whose files are changing. It makes `datasets` stop with an error.
 
     Without any card, `datasets` would load the files that are there so far.
@@ -67,8 +67,8 @@ def unfinished_card(command: str) -> bytes:
     return _UNFINISHED_CARD.format(command=command).encode()
 
 
-def documents(
-    kind: str, description: Description, files: Mapping[str, Checksum], authorship: Authorship
+def render_local_documents(
+    kind: str, description: FolderDescription, files: Mapping[str, Checksum], authorship: Authorship
 ) -> dict[str, bytes]:
     """Return the card and the Croissant file of a local folder, by file name.
 
@@ -122,16 +122,16 @@ def render_hub_documents(
     return hub_documents
 
 
-def markdown_text(text: object) -> str:
+def escape_markdown(text: object) -> str:
     """Return a user's text as one line of limited length, which Markdown and HTML show as plain text."""
     line = " ".join(str(text).split())
     if len(line) > _MAX_TEXT_LENGTH:
         line = f"{line[:_MAX_TEXT_LENGTH]}... (shortened from {len(line):,} characters)"
-    line = html.escape(visible(line), quote=False)
+    line = html.escape(make_printable(line), quote=False)
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", line)
 
 
-def python_string(text: object) -> str:
+def to_python_literal(text: object) -> str:
     """Return `text` as a Python string literal, in double quotes unless it contains one."""
     literal = repr(str(text))
     if '"' in literal:
@@ -140,7 +140,7 @@ def python_string(text: object) -> str:
 
 
 def _build_header(facts: FolderFacts) -> dict[str, Any]:
-    header: dict[str, Any] = {"pretty_name": visible(facts.name)}
+    header: dict[str, Any] = {"pretty_name": make_printable(facts.name)}
     if facts.authorship.license:
         header["license"] = facts.authorship.license
     header["task_categories"] = ["robotics"]
@@ -178,7 +178,7 @@ def _render_local_body(facts: FolderFacts) -> str:
         holds_answers=facts.holds_answers,
         authorship=facts.authorship,
         specs=facts.specs,
-        size=byte_size(sum(file.size for file in facts.files.values())),
+        size=format_size(sum(file.size for file in facts.files.values())),
         colors=Counter((episode.color_rule, episode.color_order) for episode in facts.info.episodes),
         origin=facts.origin,
         citations=facts.citations,
@@ -188,7 +188,7 @@ def _render_local_body(facts: FolderFacts) -> str:
 
 
 def _render_template(kind: str, **values: Any) -> str:
-    template = _load_templates().get_template(f"{family(kind)}.md.jinja")
+    template = _load_templates().get_template(f"{get_family(kind)}.md.jinja")
     return template.render(kind=kind, **values)
 
 
@@ -202,7 +202,7 @@ def _load_templates() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=_escape_hidden_characters,
     )
-    environment.filters |= {"text": markdown_text, "python": python_string, "counted": counted}
+    environment.filters |= {"text": escape_markdown, "python": to_python_literal, "counted": format_count}
     return environment
 
 
@@ -212,4 +212,4 @@ def _escape_hidden_characters(value: object) -> object:
     is_marked_safe = hasattr(value, "__html__")
     if not isinstance(value, str) or is_marked_safe:
         return value
-    return "\n".join(visible(line) for line in value.split("\n"))
+    return "\n".join(make_printable(line) for line in value.split("\n"))

@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from robomme_data.core.wording import counted, visible
+from robomme_data.core.wording import format_count, make_printable
 from robomme_data.storage.cards.facts import Column, FolderFacts, Table
-from robomme_data.storage.kinds import ANALYSIS, ARROW, FEATURES, family
+from robomme_data.storage.kinds import ANALYSIS, ARROW, FEATURES, get_family
 
 # Croissant's standard context maps each of these terms to the same name with the prefix "cr:".
 _TERMS = """
@@ -47,9 +47,9 @@ _SUBJECTS = {
 
 def render_croissant(facts: FolderFacts) -> bytes:
     """Return the `croissant.json` of a local folder."""
-    name = visible(facts.name)
-    subject = _SUBJECTS.get(family(facts.kind), "Robot demonstrations")
-    size = f"{counted(len(facts.info.episodes), 'episode')}, {counted(facts.info.rows, 'row')}"
+    name = make_printable(facts.name)
+    subject = _SUBJECTS.get(get_family(facts.kind), "Robot demonstrations")
+    size = f"{format_count(len(facts.info.episodes), 'episode')}, {format_count(facts.info.rows, 'row')}"
     document: dict[str, Any] = {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
@@ -146,12 +146,13 @@ def _describe_preprocessing(facts: FolderFacts) -> Iterator[str]:
         return
     if not facts.holds_answers:
         yield "Scene fields, seeds and subtask texts were left out."
-    kept_columns = [visible(extra.column) for extra in facts.info.features.extras if extra.is_kept]
+    kept_columns = [make_printable(extra.column) for extra in facts.info.features.extras if extra.is_kept]
     if kept_columns and facts.kind == ARROW:
         yield f"These columns of the source were kept, and may hold an answer: {', '.join(kept_columns)}."
     swapped_episodes = sum(episode.color_order == "bgr" for episode in facts.info.episodes)
     if swapped_episodes:
-        yield f"In {counted(swapped_episodes, 'episode')}, frames with red and blue swapped were corrected."
+        episodes = format_count(swapped_episodes, "episode")
+        yield f"In {episodes}, frames with red and blue swapped were corrected."
     if facts.has_videos:
         yield "The frames were encoded as video, which is lossy."
 
@@ -165,4 +166,4 @@ def _describe_limitations(facts: FolderFacts) -> Iterator[str]:
         yield "A row's observation was recorded after the row's action, and shows its result."
     assumed_episodes = sum(episode.color_rule == "assumed" for episode in facts.info.episodes)
     if assumed_episodes:
-        yield f"The colour order of {counted(assumed_episodes, 'episode')} is assumed."
+        yield f"The colour order of {format_count(assumed_episodes, 'episode')} is assumed."

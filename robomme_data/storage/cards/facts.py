@@ -12,8 +12,8 @@ from robomme_data.core.files import Checksum
 from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.storage.cards.authorship import Authorship
 from robomme_data.storage.cards.citations import list_citations
-from robomme_data.storage.kinds import holds_answers, suffix
-from robomme_data.storage.manifest import DatasetInfo, fingerprint_of
+from robomme_data.storage.kinds import get_suffix, holds_answers
+from robomme_data.storage.manifest import DatasetInfo, compute_fingerprint
 
 _SOURCE_FORMATS: dict[str | None, str] = {
     "hdf5": "HDF5 files",
@@ -32,7 +32,7 @@ class Column:
     is_list: bool = False
 
 
-def plain_columns(schema: pa.Schema) -> list[Column]:
+def list_plain_columns(schema: pa.Schema) -> list[Column]:
     """Return the columns that Croissant can describe: single values or flat lists, with a simple name."""
     columns = []
     for arrow_field in schema:
@@ -60,7 +60,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Description:
+class FolderDescription:
     """What the writer of a folder says about that folder.
 
     Attributes:
@@ -79,7 +79,7 @@ class Description:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FolderFacts(Description):
+class FolderFacts(FolderDescription):
     """The description of a folder, with the facts that are known only once its files are written."""
 
     kind: str
@@ -89,12 +89,12 @@ class FolderFacts(Description):
     @property
     def name(self) -> str:
         """The name of the folder, such as `cups_lerobot`."""
-        return self.info.name + suffix(self.kind)
+        return self.info.name + get_suffix(self.kind)
 
     @cached_property
     def fingerprint(self) -> str:
         """The digest of the folder's data files."""
-        return fingerprint_of(self.files)
+        return compute_fingerprint(self.files)
 
     @property
     def holds_answers(self) -> bool:

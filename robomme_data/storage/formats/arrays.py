@@ -18,7 +18,7 @@ IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # This 
 _FLOAT_NAMES_IN_DATASETS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
-def number_array(values: NDArray[Any]) -> pa.Array:
+def to_number_array(values: NDArray[Any]) -> pa.Array:
     """Return an array of shape (N, ...) as N Arrow rows. Each further axis becomes a fixed-size list."""
     flat = np.ascontiguousarray(values).reshape(-1)
     # Arrow stores one bit for each boolean.
@@ -29,19 +29,19 @@ def number_array(values: NDArray[Any]) -> pa.Array:
     return array
 
 
-def text_array(texts: Sequence[str]) -> pa.Array:
+def to_text_array(texts: Sequence[str]) -> pa.Array:
     """Return an Arrow array of strings."""
-    return _bytes_array([text.encode() for text in texts], pa.string())
+    return _to_bytes_array([text.encode() for text in texts], pa.string())
 
 
-def image_array(images: Sequence[bytes]) -> pa.Array:
+def to_image_array(images: Sequence[bytes]) -> pa.Array:
     """Return encoded images as an Arrow array of `IMAGE_TYPE`."""
-    contents = _bytes_array(images, pa.binary())
+    contents = _to_bytes_array(images, pa.binary())
     paths = pa.nulls(len(images), pa.string())
     return pa.StructArray.from_arrays([contents, paths], fields=list(IMAGE_TYPE))
 
 
-def _bytes_array(values: Sequence[bytes], arrow_type: pa.DataType) -> pa.Array:
+def _to_bytes_array(values: Sequence[bytes], arrow_type: pa.DataType) -> pa.Array:
     offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     return pa.Array.from_buffers(arrow_type, len(values), buffers)
@@ -84,7 +84,7 @@ def _describe_for_datasets(arrow_type: pa.DataType) -> dict[str, Any]:
     return {"dtype": _FLOAT_NAMES_IN_DATASETS.get(name, name), "_type": "Value"}
 
 
-def parquet_bytes(row_groups: Iterable[pa.Table]) -> bytes:
+def encode_parquet(row_groups: Iterable[pa.Table]) -> bytes:
     """Return a Parquet file with one row group for each table. There must be at least one table."""
     import pyarrow.parquet as pq
 

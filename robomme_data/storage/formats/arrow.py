@@ -25,14 +25,14 @@ from robomme_data.core.episode import Extra, Pixels, Schema, Tables, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media import images, png
 from robomme_data.core.media.resize import resize_with_pad
-from robomme_data.storage.cards.facts import Column, Description, Table
+from robomme_data.storage.cards.facts import Column, FolderDescription, Table
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.arrays import (
     column_to_numpy,
-    image_array,
-    number_array,
     record_batch,
-    text_array,
+    to_image_array,
+    to_number_array,
+    to_text_array,
 )
 from robomme_data.storage.formats.shard_index import ShardIndex
 from robomme_data.storage.formats.target import (
@@ -54,7 +54,7 @@ _DAMAGE_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, images.Frame
 _ADVICE = "Run `robomme-data verify`, and convert again."
 
 
-class Arrow(RowTarget[EncodedDataset]):
+class ArrowTarget(RowTarget[EncodedDataset]):
     """The folder of Arrow shards."""
 
     kind = ARROW
@@ -65,13 +65,13 @@ class Arrow(RowTarget[EncodedDataset]):
     def files(self, dataset: EncodedDataset) -> FolderFiles:
         for index, episode in enumerate(dataset.episodes):
             if episode.shard:
-                yield self.table_name(index), episode.shard
+                yield self.name_table_file(index), episode.shard
 
-    def describe(self, dataset: EncodedDataset) -> Description:
+    def describe(self, dataset: EncodedDataset) -> FolderDescription:
         image_columns = {camera: columns.image(camera) for camera in dataset.info.features.camera_names}
         all_columns = [*ROW_COLUMNS, Column(columns.TASK, "text")]
         all_columns += [Column(name, "image") for name in image_columns.values()]
-        return Description(
+        return FolderDescription(
             dataset.info,
             dataset.specs,
             [Table("default", "data/chunk-*/episode-*.arrow", all_columns)],
@@ -79,11 +79,11 @@ class Arrow(RowTarget[EncodedDataset]):
             template_facts={"image_columns": image_columns},
         )
 
-    def table_name(self, episode: int) -> str:
+    def name_table_file(self, episode: int) -> str:
         return f"data/chunk-{episode // CHUNK_SIZE:03d}/episode-{episode:06d}.arrow"
 
-    def frames_name(self, episode: int, camera: str) -> str:
-        return self.table_name(episode)
+    def name_frames_file(self, episode: int, camera: str) -> str:
+        return self.name_table_file(episode)
 
     def read_table(self, path: Path) -> pa.Table:
         with pa.memory_map(str(path)) as file:  # The mapping lasts as long as the table, without the file.
@@ -105,14 +105,14 @@ class Stamp:
         """Return the columns that hold these values, for the rows from `start` to `stop`."""
         steps = np.arange(start, stop, dtype=np.int64)
         return {
-            columns.TASK: text_array([self.task] * len(steps)),
-            columns.EPISODE_INDEX: number_array(np.full_like(steps, self.episode_index)),
-            columns.FRAME_INDEX: number_array(steps),
-            columns.TIMESTAMP: number_array((steps / self.fps).astype(np.float32)),
+            columns.TASK: to_text_array([self.task] * len(steps)),
+            columns.EPISODE_INDEX: to_number_array(np.full_like(steps, self.episode_index)),
+            columns.FRAME_INDEX: to_number_array(steps),
+            columns.TIMESTAMP: to_number_array((steps / self.fps).astype(np.float32)),
         }
 
 
-def rows_a_batch(schema: Schema) -> int:
+def choose_batch_size(schema: Schema) -> int:
     """Return the number of rows in a record batch. Only the shapes decide it, so every machine agrees."""
     row_bytes = sum(math.prod(camera.shape) for camera in schema.cameras)
     row_bytes += sum(math.prod(extra.shape) * np.dtype(extra.dtype).itemsize for extra in schema.extras)
@@ -129,12 +129,12 @@ def build_shard_batch(
     frames: Mapping[str, Sequence[bytes]],
 ) -> pa.RecordBatch:
     """Return the record batch for `rows`, given each camera's encoded frames for those rows."""
-    arrays = {columns.image(camera): image_array(encoded) for camera, encoded in frames.items()}
-    arrays[columns.STATE] = number_array(tables.state[rows.start : rows.stop])
-    arrays[columns.ACTION] = number_array(tables.action[rows.start : rows.stop])
+    arrays = {columns.image(camera): to_image_array(encoded) for camera, encoded in frames.items()}
+    arrays[columns.STATE] = to_number_array(tables.state[rows.start : rows.stop])
+    arrays[columns.ACTION] = to_number_array(tables.action[rows.start : rows.stop])
     arrays |= stamp.arrays(rows.start, rows.stop)
     if schema.has_video_demo:
-        arrays[columns.IS_VIDEO_DEMO] = number_array(tables.is_video_demo[rows.start : rows.stop])
+        arrays[columns.IS_VIDEO_DEMO] = to_number_array(tables.is_video_demo[rows.start : rows.stop])
     for extra in schema.extras:
         read_rows = trajectory.extras[extra.column]
         arrays[extra.column] = _encode_extra(extra, read_rows(rows.start, rows.stop))
@@ -148,10 +148,10 @@ def is_stored_as_png(extra: Extra) -> bool:
 
 def _encode_extra(extra: Extra, values: NDArray[Any]) -> pa.Array:
     if is_stored_as_png(extra):
-        return image_array([png.encode(depth_map) for depth_map in values.view(np.uint16)])
+        return to_image_array([png.encode(depth_map) for depth_map in values.view(np.uint16)])
     if extra.dtype == "str":
-        return text_array(values.tolist())
-    return number_array(values)
+        return to_text_array(values.tolist())
+    return to_number_array(values)
 
 
 def _decode_extra(extra: Extra, column: pa.ChunkedArray) -> NDArray[Any]:
@@ -187,7 +187,7 @@ def _restamp_batches(batches: Iterable[pa.RecordBatch], stamp: Stamp) -> Iterato
         start += len(batch)
 
 
-def mapped_sparsely(path: Path) -> pa.Buffer:
+def map_for_sparse_reads(path: Path) -> pa.Buffer:
     """Map a large file of which little will be read. The mapping closes with the last buffer that uses it."""
     with path.open("rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -200,7 +200,7 @@ def mapped_sparsely(path: Path) -> pa.Buffer:
 class ArrowStore(Store):
     """The store of an Arrow folder."""
 
-    def __init__(self, target: Arrow, folder: Folder) -> None:
+    def __init__(self, target: ArrowTarget, folder: Folder) -> None:
         super().__init__(target, folder)
         self._indices = BoundedCache[ShardIndex](_INDEX_BYTES, attrgetter("nbytes"))
         self._tables = BoundedCache[Tables](_CACHE_BYTES, attrgetter("nbytes"))
@@ -216,29 +216,31 @@ class ArrowStore(Store):
         fast: bool = False,
     ) -> None:
         stored_shape = self.frame_shape(camera)
-        for step, image, out in zip(steps, self.encoded(episode, camera, steps), outs, strict=True):
+        for step, image, out in zip(steps, self.read_encoded(episode, camera, steps), outs, strict=True):
             try:
                 if out.shape == stored_shape:
                     images.decode(image, out)
                 else:
                     resize_with_pad(images.decode(image), out, fast=fast)
             except images.FrameError as error:
-                path = self.folder.path / self.target.table_name(episode)
+                path = self.folder.path / self.target.name_table_file(episode)
                 problem = Problem(path, f"frame {step}: {error}", columns.image(camera), _ADVICE)
                 raise DataError(problem) from error
 
-    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
+    def read_encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
         with self._reporting_damage(episode), self._open_shard(episode) as file:
             return self._get_index(episode, file).read_frames(file, columns.image(camera), steps)
 
     def tables(self, episode: int) -> Tables:
         return self._tables.get(episode, lambda: self._read_tables(episode))
 
-    def extra_rows(self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        path = self.file(self.target.table_name(episode))
+    def read_extra_rows(
+        self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None
+    ) -> NDArray[Any]:
+        path = self.file(self.target.name_table_file(episode))
         with self._reporting_damage(episode, extra.column):
             table = self._mapped_shards.get(
-                path, lambda: pa.ipc.open_stream(mapped_sparsely(path)).read_all()
+                path, lambda: pa.ipc.open_stream(map_for_sparse_reads(path)).read_all()
             )
             self._require_length(episode, len(table))
             column = table[extra.column]
@@ -251,7 +253,7 @@ class ArrowStore(Store):
 
     def batches(self, episode: int) -> list[pa.RecordBatch]:
         """Return the record batches of an episode. They are memory-mapped, and keep no file open."""
-        path = self.file(self.target.table_name(episode))
+        path = self.file(self.target.name_table_file(episode))
         with self._reporting_damage(episode):
             table = self.target.read_table(path)
             self._require_length(episode, len(table))
@@ -266,7 +268,7 @@ class ArrowStore(Store):
 
     def _open_shard(self, episode: int) -> io.FileIO:
         # Building a `Path` would take a tenth of the time that a frame takes.
-        return io.FileIO(f"{self.folder.path}/{self.target.table_name(episode)}")
+        return io.FileIO(f"{self.folder.path}/{self.target.name_table_file(episode)}")
 
     def _get_index(self, episode: int, file: io.FileIO) -> ShardIndex:
         # A shard that was replaced gets another key, so an old index is never applied to new bytes.
@@ -275,9 +277,9 @@ class ArrowStore(Store):
         return self._indices.get(key, lambda: self._build_index(episode))
 
     def _build_index(self, episode: int) -> ShardIndex:
-        path = self.file(self.target.table_name(episode))
+        path = self.file(self.target.name_table_file(episode))
         frame_columns = [columns.image(camera) for camera in self.schema.camera_names]
-        index = ShardIndex(mapped_sparsely(path), frame_columns)
+        index = ShardIndex(map_for_sparse_reads(path), frame_columns)
         self.require_unchanged()  # A new conversion may have replaced the shard in the meantime.
         self._require_length(episode, index.rows)
         return index
@@ -292,5 +294,6 @@ class ArrowStore(Store):
         try:
             yield
         except _DAMAGE_ERRORS as error:
-            path = self.file(self.target.table_name(episode))  # This explains a missing or truncated file.
+            # `file` raises a better error if the shard is missing or truncated.
+            path = self.file(self.target.name_table_file(episode))
             raise DataError(Problem(path, f"damaged shard ({error})", column, _ADVICE)) from error

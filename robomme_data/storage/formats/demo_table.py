@@ -13,23 +13,23 @@ import pyarrow as pa
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Tables
-from robomme_data.storage.formats.arrays import number_array, parquet_bytes
+from robomme_data.storage.formats.arrays import encode_parquet, to_number_array
 
 DEMO_TABLE_FILE = "meta/video_demos.parquet"
 
 
-def demo_table_bytes(episodes: Iterable[Tables]) -> bytes:
+def build_demo_table(episodes: Iterable[Tables]) -> bytes:
     """Return the content of the file, given the whole tables of every episode."""
-    return parquet_bytes(_build_row_group(index, tables) for index, tables in enumerate(episodes))
+    return encode_parquet(_build_row_group(index, tables) for index, tables in enumerate(episodes))
 
 
 def _build_row_group(episode: int, tables: Tables) -> pa.Table:
     steps = np.arange(tables.execution_start, dtype=np.int64)
     arrays = {
-        columns.STATE: number_array(tables.state[steps]),
-        columns.ACTION: number_array(tables.action[steps]),
-        columns.EPISODE_INDEX: number_array(np.full_like(steps, episode)),
-        columns.FRAME_INDEX: number_array(steps),
+        columns.STATE: to_number_array(tables.state[steps]),
+        columns.ACTION: to_number_array(tables.action[steps]),
+        columns.EPISODE_INDEX: to_number_array(np.full_like(steps, episode)),
+        columns.FRAME_INDEX: to_number_array(steps),
     }
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
 

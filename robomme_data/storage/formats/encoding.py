@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from robomme_data.core.episode import Camera, FrameSeries, Schema, Tables, Trajectory
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.frames import FrameKind, ImageCodec, TrueColorFrame
-from robomme_data.core.media.images import FrameError, channel_histograms
+from robomme_data.core.media.images import FrameError, count_channel_levels
 from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.core.wording import number_ranges
-from robomme_data.storage.formats.arrow import Stamp, build_shard_batch, rows_a_batch, write_shard
+from robomme_data.core.wording import format_ranges
+from robomme_data.storage.formats.arrow import Stamp, build_shard_batch, choose_batch_size, write_shard
 
 if TYPE_CHECKING:
     from robomme_data.core.media.video import VideoWriter
@@ -117,7 +117,7 @@ class CameraPass:
                 self.kinds[frame.kind] += 1
                 self._write_to_videos(step, frame)
                 if self._image_codec:
-                    images.append(frame.encoded(self._image_codec))
+                    images.append(frame.encode(self._image_codec))
             except FrameError as error:
                 self.bad_steps.setdefault(str(error), []).append(step)
         return images
@@ -127,7 +127,7 @@ class CameraPass:
             if step >= first_step:
                 video.write(frame)
         if self._videos and step in self._sampled_steps:
-            self.histograms += channel_histograms(frame.pixels)
+            self.histograms += count_channel_levels(frame.pixels)
 
     def stop_writing(self) -> None:
         """Only check the remaining frames."""
@@ -137,7 +137,7 @@ class CameraPass:
     def list_problems(self, source: Path) -> list[Problem]:
         """Return a problem for each cause of bad frames, with their steps."""
         return [
-            Problem(source, f"frame {number_ranges(steps)}: {cause}", self._series.key)
+            Problem(source, f"frame {format_ranges(steps)}: {cause}", self._series.key)
             for cause, steps in self.bad_steps.items()
         ]
 
@@ -147,9 +147,9 @@ class _EncodedRows(NamedTuple):
     frames: dict[str, list[bytes]]  # The keys are the cameras.
 
 
-def batch_rows(schema: Schema, length: int) -> list[range]:
+def split_into_batches(schema: Schema, length: int) -> list[range]:
     """Return the rows of each record batch of an episode with `length` steps."""
-    size = rows_a_batch(schema)
+    size = choose_batch_size(schema)
     return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
 
@@ -191,7 +191,7 @@ def write_episode(
             )
             for camera in schema.cameras
         ]
-        encoded = _encode_batches(passes, batch_rows(schema, trajectory.length), on_rows)
+        encoded = _encode_batches(passes, split_into_batches(schema, trajectory.length), on_rows)
         if shard:
             batches = (
                 build_shard_batch(trajectory, tables, schema, shard.stamp, rows, frames)

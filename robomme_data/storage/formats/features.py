@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.media.encoders import EncoderRecord
 from robomme_data.history.token_drop import GRID, scored_steps
-from robomme_data.storage.cards.facts import Description, Table
+from robomme_data.storage.cards.facts import FolderDescription, Table
 from robomme_data.storage.dataset import EMBED_AGAIN, READ_FROM, Folder
 from robomme_data.storage.finding import locate_features
 from robomme_data.storage.formats.target import CHUNK_SIZE, FolderFiles, Target
@@ -46,7 +46,7 @@ class ArrayFile:
         """The size of the array, without the file's header."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def mapped(self, path: Path) -> np.memmap[Any, Any]:
+    def map_array(self, path: Path) -> np.memmap[Any, Any]:
         """Map the array at `path`. Raise `DataError` if it is damaged, or has another shape or dtype."""
         try:
             array: np.memmap[Any, Any] = np.lib.format.open_memmap(path, "r")
@@ -65,7 +65,7 @@ class CameraFiles(NamedTuple):
     scores: ArrayFile
 
 
-def episode_files(record: EncoderRecord, episode: int, length: int, camera: str) -> CameraFiles:
+def list_camera_files(record: EncoderRecord, episode: int, length: int, camera: str) -> CameraFiles:
     """Return the files that an episode of `length` steps has for one camera."""
     ending = f"{camera}/chunk-{episode // CHUNK_SIZE:03d}/episode-{episode:06d}.npy"
     scores_shape = (len(scored_steps(length - 1)), _TOKENS_PER_STEP)
@@ -75,7 +75,7 @@ def episode_files(record: EncoderRecord, episode: int, length: int, camera: str)
     )
 
 
-def record_of(folder: Folder) -> EncoderRecord:
+def read_encoder_record(folder: Folder) -> EncoderRecord:
     """Return the record of the encoder that made a feature folder."""
     try:
         return EncoderRecord.from_dict(folder.manifest.options.get(ENCODER))
@@ -84,7 +84,7 @@ def record_of(folder: Folder) -> EncoderRecord:
         raise DataError(Problem(folder.path / MANIFEST_FILE, str(error), advice=advice)) from error
 
 
-class FeatureFolder(Target[Manifest]):
+class FeatureTarget(Target[Manifest]):
     """The target for a feature folder. `embed` writes the arrays, and passes a manifest that lists them."""
 
     kind = FEATURES
@@ -95,12 +95,12 @@ class FeatureFolder(Target[Manifest]):
     def files(self, dataset: Manifest) -> FolderFiles:
         return iter(dataset.files.items())
 
-    def describe(self, dataset: Manifest) -> Description:
+    def describe(self, dataset: Manifest) -> FolderDescription:
         template_facts = {
             "record": EncoderRecord.from_dict(dataset.options[ENCODER]),
             "read_from": dataset.options[READ_FROM]["kind"],
         }
-        return Description(
+        return FolderDescription(
             dataset.dataset,
             specs=[],
             tables=[Table("arrays", FILE_PATTERN, [])],
@@ -123,7 +123,7 @@ class FeatureStore(FolderReader):
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        self.record = record_of(folder)
+        self.record = read_encoder_record(folder)
 
     def rows(self, episode: int, camera: str, steps: ArrayLike) -> NDArray[Any]:
         """Return the features at `steps`, of shape (len(steps), *record.shapes[camera])."""
@@ -140,10 +140,10 @@ class FeatureStore(FolderReader):
     def scores(self, episode: int, camera: str) -> NDArray[np.float32]:
         """Return TokenDrop's patch scores, which were computed from the frames at their recorded size."""
         scores_file = self._list_files(episode, camera).scores
-        return np.array(scores_file.mapped(self.file(scores_file.name)))
+        return np.array(scores_file.map_array(self.file(scores_file.name)))
 
     def _list_files(self, episode: int, camera: str) -> CameraFiles:
-        return episode_files(self.record, episode, self.info.episodes[episode].length, camera)
+        return list_camera_files(self.record, episode, self.info.episodes[episode].length, camera)
 
     def _read_items(
         self, episode: int, camera: str, indices: NDArray[np.int64], item_shape: tuple[int, ...]

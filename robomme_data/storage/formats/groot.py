@@ -8,10 +8,10 @@ from typing import Any
 from robomme_data.core import columns
 from robomme_data.core.episode import Schema
 from robomme_data.core.files import Checksum
-from robomme_data.storage.formats.lerobot import LeRobotV21
-from robomme_data.storage.formats.lerobot_metadata import json_bytes
+from robomme_data.storage.formats.lerobot import LeRobotV21Target
+from robomme_data.storage.formats.lerobot_metadata import encode_json
 from robomme_data.storage.formats.lerobot_tables import LeRobotTables
-from robomme_data.storage.formats.safe_statistics import widened_file
+from robomme_data.storage.formats.safe_statistics import build_widened_file
 from robomme_data.storage.formats.target import EncodedDataset, FolderFiles
 
 # GR00T computes the statistics again, and overwrites ours, if one of these columns has none.
@@ -20,18 +20,18 @@ _STATISTICS = ("mean", "std", "min", "max", "q01", "q99")
 _LANGUAGE_KEYS = ("human.task_description", "human.action.task_description")  # GR00T's examples use both.
 
 
-class GrootTarget(LeRobotV21[EncodedDataset]):
+class GrootTarget(LeRobotV21Target[EncodedDataset]):
     """The folder that `--preset groot` writes."""
 
     kind = "groot"
     purpose = "for GR00T"
     contents = "Parquet and video, for groot"
 
-    def meta_files(self, tables: LeRobotTables) -> FolderFiles:
-        yield from super().meta_files(tables)
-        yield "meta/modality.json", json_bytes(_describe_modalities(tables.schema))
-        yield "meta/stats.json", json_bytes(_collect_statistics(tables))
-        yield from widened_file("meta/stats", tables.vector_statistics, _STATISTICS)
+    def make_meta_files(self, tables: LeRobotTables) -> FolderFiles:
+        yield from super().make_meta_files(tables)
+        yield "meta/modality.json", encode_json(_describe_modalities(tables.schema))
+        yield "meta/stats.json", encode_json(_collect_statistics(tables))
+        yield from build_widened_file("meta/stats", tables.vector_statistics, _STATISTICS)
 
 
 def _describe_modalities(schema: Schema) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def _find_body_parts(dimensions: Sequence[str]) -> dict[str, dict[str, int]]:
 
 
 def _collect_statistics(tables: LeRobotTables) -> dict[str, Any]:
-    statistics = tables.dataset_statistics()
+    statistics = tables.compute_dataset_statistics()
     content: dict[str, Any] = {}
     fingerprints = {}
     for column in _FLOAT_COLUMNS:

@@ -22,13 +22,13 @@ from robomme_data.core.episode import Schema, Tables
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.statistics import STATISTIC_NAMES
 from robomme_data.storage import kinds
-from robomme_data.storage.cards.facts import Column, Description, Table
+from robomme_data.storage.cards.facts import Column, FolderDescription, Table
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats import lerobot_metadata
 from robomme_data.storage.formats.arrays import read_parquet
-from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE, demo_table_bytes
+from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE, build_demo_table
 from robomme_data.storage.formats.lerobot_tables import ColumnValues, LeRobotTables, drop_video_demos
-from robomme_data.storage.formats.safe_statistics import widened_file
+from robomme_data.storage.formats.safe_statistics import build_widened_file
 from robomme_data.storage.formats.target import (
     CHUNK_SIZE,
     ROW_COLUMNS,
@@ -68,38 +68,38 @@ class LeRobotTarget(RowTarget[_Dataset]):
     vector_names: ClassVar[tuple[str, ...] | None] = None
 
     @abstractmethod
-    def meta_files(self, tables: LeRobotTables) -> FolderFiles:
+    def make_meta_files(self, tables: LeRobotTables) -> FolderFiles:
         """Yield the files that are neither an episode's table nor its videos."""
 
-    def more_columns(self, dataset: _Dataset, episode: int) -> ColumnValues:
+    def make_more_columns(self, dataset: _Dataset, episode: int) -> ColumnValues:
         """Return a trainer's own columns, with a value for every step, also of a video demonstration."""
         return {}
 
-    def image_key(self, camera: str) -> str:
+    def name_image_key(self, camera: str) -> str:
         """Return the name of a camera's column in this folder."""
         return self.image_keys.get(camera, columns.image(camera))
 
     def files(self, dataset: _Dataset) -> FolderFiles:
         tables = LeRobotTables(self, dataset)
         for index, episode in enumerate(dataset.episodes):
-            yield self.table_name(index), tables.build_data_file(index)
+            yield self.name_table_file(index), tables.build_data_file(index)
             for camera, video in episode.videos[self.video_span].items():
-                yield self.frames_name(index, camera), video
-        yield from self.meta_files(tables)
+                yield self.name_frames_file(index, camera), video
+        yield from self.make_meta_files(tables)
 
-    def describe(self, dataset: _Dataset) -> Description:
+    def describe(self, dataset: _Dataset) -> FolderDescription:
         recorded = dataset.info.features
         info = drop_video_demos(dataset.info).model_copy(update={"features": self.stored_schema(recorded)})
         all_columns = [*ROW_COLUMNS, Column("index", "integer"), Column("task_index", "integer")]
         table = Table("default", "data/chunk-*/*.parquet", all_columns)
         template_facts = {
-            "image_columns": {camera: self.image_key(camera) for camera in recorded.camera_names},
+            "image_columns": {camera: self.name_image_key(camera) for camera in recorded.camera_names},
             "demo_steps": dataset.info.rows - info.rows,
             **self.describe_loading(recorded),
         }
-        return Description(info, dataset.specs, [table], template_facts=template_facts)
+        return FolderDescription(info, dataset.specs, [table], template_facts=template_facts)
 
-    def refusals(self, schema: Schema, video: VideoSettings) -> Iterator[TargetRefusal]:
+    def find_refusals(self, schema: Schema, video: VideoSettings) -> Iterator[TargetRefusal]:
         for camera in schema.cameras:
             if not video.can_encode(camera):
                 cause = f"{video.codec} cannot encode frames of {camera.width}x{camera.height}"
@@ -117,11 +117,11 @@ class LeRobotTarget(RowTarget[_Dataset]):
                 "LeRobot up to 0.6.1 may refuse its times. Pass a higher --fps, or give it tolerance_s=1e-3."
             )
 
-    def table_name(self, episode: int) -> str:
-        return self.data_path.format(**_path_numbers(episode))
+    def name_table_file(self, episode: int) -> str:
+        return self.data_path.format(**_compute_path_numbers(episode))
 
-    def frames_name(self, episode: int, camera: str) -> str:
-        return self.video_path.format(video_key=self.image_key(camera), **_path_numbers(episode))
+    def name_frames_file(self, episode: int, camera: str) -> str:
+        return self.video_path.format(video_key=self.name_image_key(camera), **_compute_path_numbers(episode))
 
     def read_table(self, path: Path) -> pa.Table:
         return read_parquet(path)
@@ -142,7 +142,7 @@ class LeRobotTarget(RowTarget[_Dataset]):
         return replace(tables, state=state, action=action)
 
 
-class LeRobot(LeRobotTarget[EncodedDataset]):
+class LeRobotV30Target(LeRobotTarget[EncodedDataset]):
     """The folder in LeRobot's v3.0 format."""
 
     kind = kinds.LEROBOT
@@ -154,18 +154,18 @@ class LeRobot(LeRobotTarget[EncodedDataset]):
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 
-    def meta_files(self, tables: LeRobotTables) -> FolderFiles:
+    def make_meta_files(self, tables: LeRobotTables) -> FolderFiles:
         yield "meta/episodes/chunk-000/file-000.parquet", lerobot_metadata.build_episodes_parquet(tables)
         yield "meta/tasks.parquet", lerobot_metadata.build_tasks_parquet(tables.info.tasks)
         if any(tables.execution_starts):
-            yield DEMO_TABLE_FILE, demo_table_bytes(episode.tables() for episode in tables.episodes)
-        yield "meta/stats.json", lerobot_metadata.json_bytes(tables.dataset_statistics())
-        yield from widened_file("meta/stats", tables.vector_statistics, STATISTIC_NAMES)
+            yield DEMO_TABLE_FILE, build_demo_table(episode.tables() for episode in tables.episodes)
+        yield "meta/stats.json", lerobot_metadata.encode_json(tables.compute_dataset_statistics())
+        yield from build_widened_file("meta/stats", tables.vector_statistics, STATISTIC_NAMES)
         info = lerobot_metadata.build_info_json(tables, data_files_size_in_mb=100, video_files_size_in_mb=200)
         yield LEROBOT_INFO, info
 
 
-class LeRobotV21(LeRobotTarget[_Dataset]):
+class LeRobotV21Target(LeRobotTarget[_Dataset]):
     """The folder in LeRobot's v2.1 format, whose metadata is in JSON lines."""
 
     kind = "lerobot-v21"
@@ -176,11 +176,11 @@ class LeRobotV21(LeRobotTarget[_Dataset]):
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
-    def meta_files(self, tables: LeRobotTables) -> FolderFiles:
+    def make_meta_files(self, tables: LeRobotTables) -> FolderFiles:
         yield "meta/tasks.jsonl", lerobot_metadata.build_tasks_jsonl(tables.info.tasks)
         yield "meta/episodes.jsonl", lerobot_metadata.build_episodes_jsonl(tables)
         yield "meta/episodes_stats.jsonl", lerobot_metadata.build_episode_statistics_jsonl(tables)
-        yield from widened_file(
+        yield from build_widened_file(
             "meta/episodes_stats", tables.vector_statistics, lerobot_metadata.V21_STATISTICS
         )
         total_videos = len(tables.episodes) * len(tables.schema.cameras)
@@ -198,7 +198,7 @@ class LeRobotV21(LeRobotTarget[_Dataset]):
             )
 
 
-def _path_numbers(episode: int) -> dict[str, int]:
+def _compute_path_numbers(episode: int) -> dict[str, int]:
     """Return the fields of both versions' path templates. Episode 1002 is file 2 of chunk 1."""
     chunk, file = divmod(episode, CHUNK_SIZE)
     return {"chunk_index": chunk, "file_index": file, "episode_chunk": chunk, "episode_index": episode}

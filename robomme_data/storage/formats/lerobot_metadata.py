@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Camera
-from robomme_data.core.media.video_settings import VideoSettings, pixel_format
-from robomme_data.storage.formats.arrays import parquet_bytes
+from robomme_data.core.media.video_settings import VideoSettings, choose_pixel_format
+from robomme_data.storage.formats.arrays import encode_parquet
 from robomme_data.storage.formats.lerobot_tables import LeRobotTables, is_text
 from robomme_data.storage.formats.target import CHUNK_SIZE
 
@@ -19,7 +19,7 @@ V21_STATISTICS = ("min", "max", "mean", "std")  # Version 2.1 has no quantiles.
 _EPISODES_PER_ROW_GROUP = 250
 
 
-def json_bytes(content: Mapping[str, Any], indent: int | None = 2) -> bytes:
+def encode_json(content: Mapping[str, Any], indent: int | None = 2) -> bytes:
     """Return `content` as JSON with a final newline. NumPy arrays become lists."""
     return (json.dumps(content, indent=indent, default=np.ndarray.tolist) + "\n").encode()
 
@@ -41,13 +41,13 @@ def build_info_json(tables: LeRobotTables, **version_fields: int) -> bytes:
         "video_path": tables.target.video_path,
         "features": _describe_columns(tables),
     }
-    return json_bytes(content)
+    return encode_json(content)
 
 
 def _describe_columns(tables: LeRobotTables) -> dict[str, Any]:
     described = {}
     for camera in tables.schema.cameras:
-        described[tables.target.image_key(camera.name)] = _describe_video(camera, tables.video)
+        described[tables.target.name_image_key(camera.name)] = _describe_video(camera, tables.video)
 
     dimension_names = {columns.STATE: tables.schema.state_names, columns.ACTION: tables.schema.action_names}
     for name, values in tables.build_columns(0).items():
@@ -68,7 +68,7 @@ def _describe_video(camera: Camera, video: VideoSettings) -> dict[str, Any]:
             "video.height": camera.height,
             "video.width": camera.width,
             "video.codec": video.codec,
-            "video.pix_fmt": pixel_format(camera),
+            "video.pix_fmt": choose_pixel_format(camera),
             "video.fps": video.fps,
             "video.channels": 3,
             "video.g": video.keyframe_interval,
@@ -81,7 +81,7 @@ def _describe_video(camera: Camera, video: VideoSettings) -> dict[str, Any]:
 
 def build_episodes_parquet(tables: LeRobotTables) -> bytes:
     """Return the episode table of v3.0, which has each episode's files, time span and statistics."""
-    return parquet_bytes(_build_episode_row_groups(tables))
+    return encode_parquet(_build_episode_row_groups(tables))
 
 
 def _build_episode_row_groups(tables: LeRobotTables) -> Iterator[pa.Table]:
@@ -110,7 +110,7 @@ def _build_episode_row(tables: LeRobotTables, index: int) -> dict[str, Any]:
         row[f"{prefix}/file_index"] = file_index
         row[f"{prefix}/from_timestamp"] = first_frame / tables.info.fps
         row[f"{prefix}/to_timestamp"] = (first_frame + episode.length) / tables.info.fps
-    for column, statistics in tables.episode_statistics(index).items():
+    for column, statistics in tables.compute_episode_statistics(index).items():
         for name, values in statistics.items():
             row[f"stats/{column}/{name}"] = values.tolist()
     row["meta/episodes/chunk_index"] = 0
@@ -130,7 +130,7 @@ def build_tasks_parquet(instructions: Sequence[str]) -> bytes:
         ],
     }
     values = {"task_index": list(range(len(instructions))), "task": instructions}
-    return parquet_bytes([pa.table(values, metadata={"pandas": json.dumps(pandas_metadata)})])
+    return encode_parquet([pa.table(values, metadata={"pandas": json.dumps(pandas_metadata)})])
 
 
 def _describe_for_pandas(name: str, pandas_type: str, numpy_type: str) -> dict[str, str | None]:
@@ -163,10 +163,10 @@ def build_episode_statistics_jsonl(tables: LeRobotTables) -> bytes:
 
 def _build_statistics_line(tables: LeRobotTables, index: int) -> dict[str, Any]:
     by_column = {}
-    for column, statistics in tables.episode_statistics(index).items():
+    for column, statistics in tables.compute_episode_statistics(index).items():
         by_column[column] = {name: statistics[name] for name in (*V21_STATISTICS, "count")}
     return {"episode_index": index, "stats": by_column}
 
 
 def _join_json_lines(lines: Iterable[Mapping[str, Any]]) -> bytes:
-    return b"".join(json_bytes(line, indent=None) for line in lines)
+    return b"".join(encode_json(line, indent=None) for line in lines)

@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.statistics import Statistics, exact_statistics, image_statistics
-from robomme_data.storage.formats.arrays import number_array, parquet_bytes, record_batch, text_array
+from robomme_data.core.statistics import Statistics, compute_exact_statistics, compute_image_statistics
+from robomme_data.storage.formats.arrays import encode_parquet, record_batch, to_number_array, to_text_array
 from robomme_data.storage.formats.safe_statistics import SafeStatistics
 from robomme_data.storage.formats.target import EncodedDataset
 from robomme_data.storage.manifest import DatasetInfo
@@ -64,7 +64,7 @@ class LeRobotTables:
         """Return all columns of one episode's table, in the order in which they are stored."""
         tables = self.target.arrange_tables(self.episodes[episode].load_execution(), self.info.features)
         values: ColumnValues = {columns.STATE: tables.state, columns.ACTION: tables.action}
-        for name, all_steps in self.target.more_columns(self._dataset, episode).items():
+        for name, all_steps in self.target.make_more_columns(self._dataset, episode).items():
             values[name] = all_steps[self.execution_starts[episode] :]
         if self.schema.has_video_demo:
             values[columns.IS_VIDEO_DEMO] = tables.is_video_demo
@@ -82,16 +82,16 @@ class LeRobotTables:
         """Return the Parquet file of one episode."""
         arrays = {}
         for name, values in self.build_columns(episode).items():
-            arrays[name] = text_array(values.tolist()) if is_text(values) else number_array(values)
-        return parquet_bytes([pa.Table.from_batches([record_batch(arrays)])])
+            arrays[name] = to_text_array(values.tolist()) if is_text(values) else to_number_array(values)
+        return encode_parquet([pa.Table.from_batches([record_batch(arrays)])])
 
-    def dataset_statistics(self) -> dict[str, Statistics]:
+    def compute_dataset_statistics(self) -> dict[str, Statistics]:
         """Return each column's statistics. Those of the state and the action are safe to divide by."""
         safe = {column: statistics.safe for column, statistics in self.vector_statistics.items()}
         return self._exact_dataset_statistics | safe
 
-    def episode_statistics(self, episode: int) -> dict[str, Statistics]:
-        """Return each column's statistics for one episode. Pooled, they give `dataset_statistics`."""
+    def compute_episode_statistics(self, episode: int) -> dict[str, Statistics]:
+        """Return each column's statistics for one episode. Pooled, they give `compute_dataset_statistics`."""
         statistics = self._measure(range(episode, episode + 1))
         for column, of_dataset in self.vector_statistics.items():
             statistics[column] = of_dataset.widen_episode(statistics[column])
@@ -114,14 +114,18 @@ class LeRobotTables:
 
     def _measure(self, episodes: range) -> dict[str, Statistics]:
         """Measure the numeric columns over all their rows, and the cameras over the sampled frames."""
-        statistics = {name: exact_statistics(values) for name, values in self._join_numbers(episodes).items()}
+        statistics = {
+            name: compute_exact_statistics(values) for name, values in self._join_numbers(episodes).items()
+        }
 
         histograms = np.zeros((len(self.schema.cameras), 3, 256), np.int64)
         for episode in episodes:
             histograms += self.episodes[episode].histograms()
         for camera, counts in zip(self.schema.cameras, histograms, strict=True):
             pixels_per_frame = camera.height * camera.width
-            statistics[self.target.image_key(camera.name)] = image_statistics(counts, pixels_per_frame)
+            statistics[self.target.name_image_key(camera.name)] = compute_image_statistics(
+                counts, pixels_per_frame
+            )
         return statistics
 
     def _join_numbers(self, episodes: range) -> ColumnValues:

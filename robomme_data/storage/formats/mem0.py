@@ -6,13 +6,13 @@ This is enough to read such a folder. Writing one needs subtask labels, which `a
 from collections.abc import Mapping
 from typing import ClassVar, TypeVar
 
-from robomme_data.storage.formats.lerobot import LeRobotV21
+from robomme_data.storage.formats.lerobot import LeRobotV21Target
 from robomme_data.storage.formats.target import EncodedDataset
 
 _Dataset = TypeVar("_Dataset", bound=EncodedDataset)
 
 
-class Mem0Layout(LeRobotV21[_Dataset]):
+class Mem0Layout(LeRobotV21Target[_Dataset]):
     """Mem-0's folder without its label columns."""
 
     kind = "mem0_labelled"

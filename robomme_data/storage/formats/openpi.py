@@ -14,18 +14,18 @@ from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.episode import Schema, Tables
-from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, exact_statistics
-from robomme_data.storage.formats.lerobot import LeRobotV21
-from robomme_data.storage.formats.lerobot_metadata import json_bytes
+from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, compute_exact_statistics
+from robomme_data.storage.formats.lerobot import LeRobotV21Target
+from robomme_data.storage.formats.lerobot_metadata import encode_json
 from robomme_data.storage.formats.lerobot_tables import LeRobotTables
-from robomme_data.storage.formats.safe_statistics import SafeStatistics, widened_file
+from robomme_data.storage.formats.safe_statistics import SafeStatistics, build_widened_file
 from robomme_data.storage.formats.target import EncodedDataset, FolderFiles
 
 _ACTION_HORIZON = 50  # This is the default of pi0 and pi0.5.
 _STATISTICS = ("mean", "std", "q01", "q99")
 
 
-class Openpi(LeRobotV21[EncodedDataset]):
+class OpenpiTarget(LeRobotV21Target[EncodedDataset]):
     """The folder that `--preset openpi` writes."""
 
     kind = "openpi"
@@ -33,8 +33,8 @@ class Openpi(LeRobotV21[EncodedDataset]):
     contents = "Parquet and video, for openpi"
     image_keys: ClassVar[Mapping[str, str]] = {"cam_head": columns.image("cam_high")}
 
-    def meta_files(self, tables: LeRobotTables) -> FolderFiles:
-        yield from super().meta_files(tables)
+    def make_meta_files(self, tables: LeRobotTables) -> FolderFiles:
+        yield from super().make_meta_files(tables)
         yield from _build_assets(tables.schema, [episode.load_execution() for episode in tables.episodes])
 
     def describe_loading(self, schema: Schema) -> dict[str, "OpenpiConfig"]:
@@ -72,7 +72,7 @@ class OpenpiConfig:
             if "wrist" in camera and camera != main_camera:
                 view = "cam_right_wrist" if "right" in camera else "cam_left_wrist"
                 views.setdefault(view, camera)
-        return {view: Openpi().image_key(camera) for view, camera in views.items()}
+        return {view: OpenpiTarget().name_image_key(camera) for view, camera in views.items()}
 
 
 def format_norm_stats(state: Mapping[str, Any], actions: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,8 +103,8 @@ def _build_assets(schema: Schema, episodes: Sequence[Tables]) -> FolderFiles:
     for asset, actions in {"absolute": absolute, "delta": delta}.items():
         safe_actions = _join_dimensions(schema.action_names, actions)
         stem = f"assets/{asset}/norm_stats"
-        yield f"{stem}.json", json_bytes(format_norm_stats(safe_state.safe, safe_actions.safe))
-        yield from widened_file(stem, {"state": safe_state, "actions": safe_actions}, _STATISTICS)
+        yield f"{stem}.json", encode_json(format_norm_stats(safe_state.safe, safe_actions.safe))
+        yield from build_widened_file(stem, {"state": safe_state, "actions": safe_actions}, _STATISTICS)
 
 
 def _build_chunks(tables: Tables, dimension: int) -> NDArray[np.float32]:
@@ -118,7 +118,7 @@ def _build_relative_chunks(tables: Tables, dimension: int) -> NDArray[np.float32
 
 
 def _measure(episode_values: Iterable[NDArray[np.float32]]) -> Statistics:
-    return exact_statistics(np.concatenate(list(episode_values)).ravel())
+    return compute_exact_statistics(np.concatenate(list(episode_values)).ravel())
 
 
 def _join_dimensions(names: Sequence[str], dimensions: Sequence[Statistics]) -> SafeStatistics:

@@ -99,7 +99,7 @@ def _widen_ranges(exact: Statistics, is_idle: NDArray[np.bool_]) -> Statistics:
     return safe
 
 
-def widened_file(stem: str, columns: Mapping[str, SafeStatistics], names: Sequence[str]) -> FolderFiles:
+def build_widened_file(stem: str, columns: Mapping[str, SafeStatistics], names: Sequence[str]) -> FolderFiles:
     """Yield `STEM.widened.json` for a file that stores the statistics `names`, if any of them was widened."""
     content = {}
     for column, statistics in columns.items():
@@ -109,7 +109,7 @@ def widened_file(stem: str, columns: Mapping[str, SafeStatistics], names: Sequen
         yield stem + WIDENED_SUFFIX, f"{json.dumps(content, indent=2)}\n".encode()
 
 
-def widening_notices(dataset: Dataset) -> Iterator[str]:
+def list_widening_notices(dataset: Dataset) -> Iterator[str]:
     """Yield a notice if any statistics were widened.
 
     It is read from the finished folders, so that a rerun which computes nothing gives the same notice.

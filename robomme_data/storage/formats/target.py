@@ -19,7 +19,7 @@ from robomme_data.core.episode import Schema, Tables
 from robomme_data.core.files import Checksum
 from robomme_data.core.media.video_settings import VideoSettings
 from robomme_data.core.tasks.spec import TaskSpec
-from robomme_data.storage.cards.facts import Column, Description
+from robomme_data.storage.cards.facts import Column, FolderDescription
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.manifest import DatasetInfo
 from robomme_data.storage.store import Store
@@ -121,14 +121,14 @@ class Target(ABC, Generic[_Dataset]):
         """Yield all files of the folder, except its card, its Croissant file and its manifest."""
 
     @abstractmethod
-    def describe(self, dataset: _Dataset) -> Description:
+    def describe(self, dataset: _Dataset) -> FolderDescription:
         """Return the facts for the folder's card and its Croissant file."""
 
     def describe_loading(self, schema: Schema) -> Mapping[str, Any]:
         """Return the facts for the card's Load section, which `publish` renders from the manifest alone."""
         return {}
 
-    def refusals(self, schema: Schema, video: VideoSettings) -> Iterable[TargetRefusal]:
+    def find_refusals(self, schema: Schema, video: VideoSettings) -> Iterable[TargetRefusal]:
         """Return the reasons why this folder cannot be made. This is called before any work is done."""
         return ()
 
@@ -145,11 +145,11 @@ class RowTarget(Target[_Dataset]):
     """A folder of rows. Each episode has a table, and its frames are in that table or in videos."""
 
     @abstractmethod
-    def table_name(self, episode: int) -> str:
+    def name_table_file(self, episode: int) -> str:
         """Return the path, within the folder, of an episode's table."""
 
     @abstractmethod
-    def frames_name(self, episode: int, camera: str) -> str:
+    def name_frames_file(self, episode: int, camera: str) -> str:
         """Return the path, within the folder, of the file with an episode's frames from one camera."""
 
     @abstractmethod

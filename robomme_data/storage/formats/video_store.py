@@ -52,23 +52,25 @@ class VideoStore(Store):
         *,
         fast: bool = False,
     ) -> None:
-        path = self.file(self.target.frames_name(episode, camera))
+        path = self.file(self.target.name_frames_file(episode, camera))
         # A reader leaves the cache while it works, because only one thread at a time may use it.
         reader = self._idle_readers.take(path) or self._open_video(path)
-        for frame, out in zip(reader.frames_at(steps), outs, strict=True):
+        for frame, out in zip(reader.read_steps(steps), outs, strict=True):
             if frame.shape == out.shape:
                 out[:] = frame
             else:
                 resize_with_pad(frame, out, fast=fast)
         self._idle_readers.put(path, reader)
 
-    def encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
+    def read_encoded(self, episode: int, camera: str, steps: Sequence[int]) -> list[bytes]:
         raise UsageError(f"{self.folder.path} holds videos, so its frames are not separate encoded images")
 
     def tables(self, episode: int) -> Tables:
         return self._tables.get(episode, lambda: self._read_tables(episode))
 
-    def extra_rows(self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
+    def read_extra_rows(
+        self, episode: int, extra: Extra, steps: NDArray[np.int64] | None = None
+    ) -> NDArray[Any]:
         raise UsageError(f"{extra.column} is only in the Arrow folder, not in {self.folder.path}")
 
     def _read_tables(self, episode: int) -> Tables:
@@ -80,7 +82,7 @@ class VideoStore(Store):
             sections.append(self._read_section(DEMO_TABLE_FILE, read_demo, len(stored_steps.before_rows)))
         read_rows = partial(read_parquet, names=[columns.STATE, columns.ACTION])
         sections.append(
-            self._read_section(self.target.table_name(episode), read_rows, len(stored_steps.rows))
+            self._read_section(self.target.name_table_file(episode), read_rows, len(stored_steps.rows))
         )
 
         state = np.concatenate([section.state for section in sections])
@@ -105,11 +107,11 @@ def _require_demo_frames(folder: Folder) -> None:
     if not lacks_demo_frames(folder.manifest):
         return
     shown_path = Path(folder.repository.id) if folder.repository else folder.path
-    if sibling := Dataset.around(folder).current(_KINDS_WITH_DEMO_FRAMES):
+    if sibling := Dataset.find_around(folder).find_current(_KINDS_WITH_DEMO_FRAMES):
         advice = f"Use {sibling.path}."
     else:
-        stem = shown_path.name.removesuffix(kinds.suffix(folder.kind))
-        names = " or ".join(stem + kinds.suffix(kind) for kind in _KINDS_WITH_DEMO_FRAMES)
+        stem = shown_path.name.removesuffix(kinds.get_suffix(folder.kind))
+        names = " or ".join(stem + kinds.get_suffix(kind) for kind in _KINDS_WITH_DEMO_FRAMES)
         advice = f"Use {names}, which `robomme-data convert` writes with --to arrow,lerobot."
     cause = "holds no video demonstrations, since LeRobot v2.1 cannot store them"
     raise DataError(Problem(shown_path, cause, advice=advice))

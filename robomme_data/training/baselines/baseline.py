@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robomme_data.answers.reader import quiet_about_demo_data
+from robomme_data.answers.reader import silence_demo_warning
 from robomme_data.auditing.analysis import Analysis, load_analysis
 from robomme_data.core import columns
-from robomme_data.core.arguments import as_path
-from robomme_data.core.episode import camera_rank
-from robomme_data.core.errors import DataError, Problem, UsageError, unknown_choice
+from robomme_data.core.episode import rank_camera
+from robomme_data.core.errors import DataError, Problem, UsageError, as_path, make_choice_error
 from robomme_data.core.files import write_atomically
 from robomme_data.core.media.encoders import no_encoder
-from robomme_data.core.media.pretrained import chosen_device
+from robomme_data.core.media.pretrained import choose_device
 from robomme_data.core.memory import require_memory
 from robomme_data.core.options import with_keywords
 from robomme_data.core.processes import Progress, no_progress
@@ -34,8 +33,8 @@ from robomme_data.training.baselines.record import (
     EVALUATION_FILE,
     ORACLES,
     RECORD_FILE,
+    BaselineRecord,
     BaselineSettings,
-    Record,
     require_torch,
 )
 
@@ -107,7 +106,7 @@ def baseline(
     from robomme_data.training.baselines.checkpoint import TrainedPolicy
     from robomme_data.training.baselines.training import TrainingSamples, train
 
-    chosen_device(options.device)  # A wrong device is refused here, before anything is written.
+    choose_device(options.device)  # A wrong device is refused here, before anything is written.
     analysis = load_analysis(source)
     windows = _load_labelled_windows(source, features, history, analysis, options, subgoal)
     trained_on, held_out = windows.split(options.validation, by="task")
@@ -152,7 +151,7 @@ def _load_labelled_windows(
     """Return windows that have the features of every camera, the history of one camera, and labels."""
     subgoal_key = "label." + options.memory.replace("-", "_")
     transform = None if subgoal is None else partial(_add_subgoal, subgoal_key, subgoal)
-    with quiet_about_demo_data():
+    with silence_demo_warning():
         single_frames = load_windows(source, features=features, index_only=True)
         history_camera = _order_cameras(single_frames[0], options.camera)[0]
         windows = load_windows(
@@ -179,23 +178,23 @@ def _order_cameras(sample: Sample, history_camera: str | None) -> list[str]:
     """Return the cameras that have features, starting with the history's camera or else the main one."""
     prefix = columns.FEATURES_PREFIX
     cameras = [key.removeprefix(prefix) for key in sample if key.startswith(prefix)]
-    cameras.sort(key=camera_rank)
+    cameras.sort(key=rank_camera)
     if history_camera is None:
         return cameras
     if history_camera not in cameras:
-        raise unknown_choice("camera with features", history_camera, cameras)
+        raise make_choice_error("camera with features", history_camera, cameras)
     cameras.remove(history_camera)
     return [history_camera, *cameras]
 
 
-def _make_record(options: BaselineOptions, trained_on: Windows, held_out: Windows) -> Record:
+def _make_record(options: BaselineOptions, trained_on: Windows, held_out: Windows) -> BaselineRecord:
     settings = {name: options.values[name] for name in BaselineSettings.model_fields}
     if trained_on.history is not None and options.integration is None:
         settings["integration"] = "modulator"
     sample = trained_on[0]
     cameras = _order_cameras(sample, options.camera)
     buffer = trained_on.buffer(encoder=no_encoder, transform=False)
-    return Record(
+    return BaselineRecord(
         settings=BaselineSettings(**settings),
         cameras={camera: sample[columns.features(camera)].shape for camera in cameras},
         state_width=len(sample[columns.STATE]),
@@ -220,12 +219,12 @@ def _require_enough_memory(settings: BaselineSettings, sample: Sample) -> None:
     require_memory(f"--batch-size {settings.batch_size:,}", batch_bytes, "lower it")
 
 
-def _start_or_resume(folder: Path, record: Record) -> None:
+def _start_or_resume(folder: Path, record: BaselineRecord) -> None:
     """Write the record into a new or empty folder. Raise `DataError` if it has anything but this run."""
     is_empty_folder = folder.is_dir() and not any(folder.iterdir())
     if is_empty_folder or not folder.exists():
         write_atomically(folder / RECORD_FILE, record.model_dump_json(indent=2).encode())
-    if differences := Record.read(folder).describe_differences(record):
+    if differences := BaselineRecord.read(folder).describe_differences(record):
         cause = f"holds a run with {', '.join(differences)}"
         raise DataError(Problem(folder, cause, advice="Choose another --out, or delete this folder."))
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
 from robomme_data.history.sampler import Sample
-from robomme_data.training.baselines.record import Record
+from robomme_data.training.baselines.record import BaselineRecord
 
 TensorBatch = dict[str, Tensor]
 
@@ -55,7 +55,7 @@ def encode_text(text: str) -> NDArray[np.float32]:
     return vector
 
 
-def make_batch(samples: Sequence[Sample], record: Record, device: torch.device) -> TensorBatch:
+def make_batch(samples: Sequence[Sample], record: BaselineRecord, device: torch.device) -> TensorBatch:
     """Stack the inputs of the model, and also the training targets if the samples have them."""
     if columns.TASK not in samples[0]:
         raise UsageError(f"a baseline reads the instruction, so push {columns.TASK!r} with the observation")

@@ -14,11 +14,11 @@ from torch.optim import Optimizer
 from robomme_data.core import columns
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.files import write_atomically
-from robomme_data.core.media.pretrained import chosen_device
+from robomme_data.core.media.pretrained import choose_device
 from robomme_data.history.sampler import Sample
 from robomme_data.training.baselines.batches import make_batch
 from robomme_data.training.baselines.model import BaselineModel
-from robomme_data.training.baselines.record import WEIGHTS_FILE, Record
+from robomme_data.training.baselines.record import WEIGHTS_FILE, BaselineRecord
 
 _STEP_KEY = "step"
 # The optimizer's state is stored by the position of its weight, as in "optimizer.3.exp_avg".
@@ -71,9 +71,9 @@ def _pop_optimizer_state(tensors: dict[str, Tensor]) -> dict[int, dict[str, Tens
 class TrainedPolicy:
     """A finished baseline, as a function from a sample to a chunk of actions."""
 
-    def __init__(self, folder: Path, record: Record, device: str | None = None) -> None:
+    def __init__(self, folder: Path, record: BaselineRecord, device: str | None = None) -> None:
         self._record = record
-        self._device = chosen_device(device)
+        self._device = choose_device(device)
         # Building a model draws random weights, which must not advance the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             self._model = BaselineModel(record).to(self._device)

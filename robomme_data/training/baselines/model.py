@@ -13,7 +13,7 @@ from robomme_data.core import columns
 from robomme_data.training.baselines.batches import SUBGOAL, SUBTASK, TEXT_WIDTH, TensorBatch
 from robomme_data.training.baselines.layers import Module, embed_sinusoids, make_feed_forward, make_linear
 from robomme_data.training.baselines.memory import CameraTokenizer, Memory
-from robomme_data.training.baselines.record import ORACLES, Record
+from robomme_data.training.baselines.record import ORACLES, BaselineRecord
 from robomme_data.training.baselines.transformer import Prefix, Tokens, Transformer
 
 _EULER_STEPS = 10
@@ -54,7 +54,7 @@ class Conditioning:
 class BaselineModel(Module):
     """The network of a baseline, with the statistics of its inputs."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: BaselineRecord) -> None:
         super().__init__()
         settings = record.settings
         width = settings.width

@@ -7,7 +7,7 @@ import math
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from robomme_data.core.errors import UsageError, plain_scalar, whole_number
+from robomme_data.core.errors import UsageError, as_plain_scalar, as_whole_number
 from robomme_data.core.options import (
     Option,
     OptionSet,
@@ -41,21 +41,21 @@ def _parse_sampler(flag: str, value: Any) -> "Sampler":
 
 
 def _parse_width(flag: str, value: Any) -> int:
-    width = whole_number(flag, value)
+    width = as_whole_number(flag, value)
     if width % WIDTH_MULTIPLE:
         raise UsageError(f"{flag} must be a multiple of {WIDTH_MULTIPLE}, not {width}")
     return width
 
 
 def _parse_seed(flag: str, value: Any) -> int:
-    seed = whole_number(flag, value, minimum=0)
+    seed = as_whole_number(flag, value, minimum=0)
     if seed > _MAX_SEED:
         raise UsageError(f"{flag} must be at most {_MAX_SEED}, not {seed}")
     return seed
 
 
 def _parse_non_negative(flag: str, value: Any) -> float:
-    number = plain_scalar(value)
+    number = as_plain_scalar(value)
     if not isinstance(number, Real) or not 0 <= float(number) < math.inf:
         raise UsageError(f"{flag} must be a number of at least 0, not {value!r}")
     return float(number)

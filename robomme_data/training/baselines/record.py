@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from robomme_data.core.errors import DataError, Problem, missing_extra
+from robomme_data.core.errors import DataError, Problem, make_missing_extra_error
 from robomme_data.core.media.encoders import EncoderRecord
 from robomme_data.training.baselines.options import WIDTH_MULTIPLE, Integration, MemoryKind
 
@@ -44,7 +44,7 @@ class BaselineSettings(BaseModel):
     seed: int
 
 
-class Record(BaseModel):
+class BaselineRecord(BaseModel):
     """Everything that is needed to rebuild a baseline's model, and to give it the right inputs.
 
     Attributes:
@@ -68,7 +68,7 @@ class Record(BaseModel):
     buffer: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: Path) -> "Record":
+    def read(cls, folder: Path) -> "BaselineRecord":
         """Read the record in a baseline's folder, or raise `DataError`."""
         path = folder / RECORD_FILE
         if not path.is_file():
@@ -81,7 +81,7 @@ class Record(BaseModel):
             key = ".".join(map(str, fault["loc"]))
             raise DataError(Problem(path, f"is damaged ({fault['msg']})", key)) from error
 
-    def describe_differences(self, other: "Record") -> list[str]:
+    def describe_differences(self, other: "BaselineRecord") -> list[str]:
         """Return the ways in which this run differs from `other`, such as "--width 64". It may be none."""
         differences = []
         for name, value in self.settings:
@@ -90,7 +90,7 @@ class Record(BaseModel):
         # Other settings also change the inputs, so naming those too would only confuse.
         return differences or self._describe_input_differences(other)
 
-    def _describe_input_differences(self, other: "Record") -> list[str]:
+    def _describe_input_differences(self, other: "BaselineRecord") -> list[str]:
         differences = []
         if self.cameras != other.cameras:
             differences.append("other features")
@@ -117,4 +117,4 @@ def _remove_rollout_keys(buffer: dict[str, Any]) -> dict[str, Any]:
 def require_torch() -> None:
     """Raise `UsageError` if the extra `torch` is not installed."""
     if find_spec("torch") is None or find_spec("safetensors") is None:
-        raise missing_extra("a baseline", "torch")
+        raise make_missing_extra_error("a baseline", "torch")

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 
 from robomme_data.core.errors import UsageError
-from robomme_data.core.media.pretrained import chosen_device
+from robomme_data.core.media.pretrained import choose_device
 from robomme_data.core.processes import Progress
 from robomme_data.history.sampler import Sample
 from robomme_data.loading.windows import Windows
 from robomme_data.training.baselines.batches import make_batch
 from robomme_data.training.baselines.checkpoint import restore_checkpoint, save_checkpoint
 from robomme_data.training.baselines.model import BaselineModel
-from robomme_data.training.baselines.record import Record
+from robomme_data.training.baselines.record import BaselineRecord
 
 _STEPS_BETWEEN_SAVES = 100
 _SAMPLES_FOR_STATISTICS = 256
@@ -52,11 +52,15 @@ class TrainingSamples:
 
 
 def train(
-    folder: Path, record: Record, samples: TrainingSamples, device_name: str | None, progress: Progress
+    folder: Path,
+    record: BaselineRecord,
+    samples: TrainingSamples,
+    device_name: str | None,
+    progress: Progress,
 ) -> None:
     """Train the model that `record` describes, from the checkpoint in `folder` if there is one."""
     settings = record.settings
-    device = chosen_device(device_name)
+    device = choose_device(device_name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         model = BaselineModel(record).to(device)
@@ -87,7 +91,7 @@ def train(
 
 
 def _fit_statistics(
-    model: BaselineModel, record: Record, samples: TrainingSamples, device: torch.device
+    model: BaselineModel, record: BaselineRecord, samples: TrainingSamples, device: torch.device
 ) -> None:
     as_in_training = samples.draw(_SAMPLES_FOR_STATISTICS, np.random.default_rng(0))
     stride = math.ceil(len(samples.windows) / _SAMPLES_FOR_STATISTICS)

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.arguments import as_path
-from robomme_data.core.errors import DataError, Problem, UsageError, unknown_choice
+from robomme_data.core.errors import DataError, Problem, UsageError, as_path, make_choice_error
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample
 from robomme_data.training.lerobot.inputs import INPUTS_FILE, PolicyInputs, name_buffer_file
@@ -55,7 +54,7 @@ def _find_buffer(folder: Path, dataset: str | None) -> Path:
         return folder / name_buffer_file()
     datasets = [path.stem.removeprefix("history_buffer.") for path in paths]
     if dataset not in datasets:
-        raise unknown_choice("dataset", dataset, datasets)
+        raise make_choice_error("dataset", dataset, datasets)
     return folder / name_buffer_file(dataset)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
-from robomme_data.core.statistics import Statistics, image_statistics
+from robomme_data.core.statistics import Statistics, compute_image_statistics
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample, Sampler
 from robomme_data.loading.windows import Windows
@@ -215,5 +215,5 @@ def _measure_images(windows: Windows) -> dict[str, Statistics]:
         if key.startswith(columns.IMAGE_PREFIX):
             pixels = np.stack([sample[key] for sample in samples]).reshape(-1, 3)
             histograms = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
-            statistics[key] = image_statistics(histograms, len(pixels) // len(samples))
+            statistics[key] = compute_image_statistics(histograms, len(pixels) // len(samples))
     return statistics

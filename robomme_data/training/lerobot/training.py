@@ -23,7 +23,7 @@ from lerobot.utils.constants import PRETRAINED_MODEL_DIR
 from lerobot.utils.import_utils import register_third_party_plugins
 
 from robomme_data.core import columns
-from robomme_data.core.errors import UsageError, unknown_choice
+from robomme_data.core.errors import UsageError, make_choice_error
 from robomme_data.history.sampler import Sampler
 from robomme_data.history.spelling import parse_sampler
 from robomme_data.loading.windows import Windows, load_windows
@@ -129,7 +129,7 @@ class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
             if name in _REFUSED_WINDOW_OPTIONS:
                 raise UsageError(f"--windows cannot take {name}: {_REFUSED_WINDOW_OPTIONS[name]}")
             if name not in supported:
-                raise unknown_choice("option of --windows", name, sorted(supported))
+                raise make_choice_error("option of --windows", name, sorted(supported))
 
     def _warn_of_skipped_uploads(self) -> None:
         """Warn if a config file names a repository, but no flag asks for an upload to it."""

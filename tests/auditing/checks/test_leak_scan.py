@@ -9,7 +9,7 @@ import pytest
 
 from robomme_data import load_analysis
 from robomme_data.auditing.checks.leak_scan import find_unlisted_files, is_policy_folder, scan_policy_folder
-from robomme_data.storage.dataset import folders_in
+from robomme_data.storage.dataset import find_folders
 from tests.auditing.generator import list_in_manifest
 from tests.fixtures.collections import edit_json, write_json
 from tests.fixtures.recording import INSTRUCTION
@@ -25,7 +25,7 @@ def copy(recall, out):
 
 def findings(out, *, with_analysis=True):
     analysis = load_analysis(out) if with_analysis else None
-    folders = list(filter(is_policy_folder, folders_in(out)))
+    folders = list(filter(is_policy_folder, find_folders(out)))
     assert len(folders) == 2
     return "\n".join(str(problem) for folder in folders for problem in scan_policy_folder(folder, analysis))
 
@@ -169,7 +169,7 @@ def test_a_file_that_the_manifest_does_not_list_is_a_finding(copy):
     (copy / NAME / ".cache").mkdir()
     for name in ("meta/log.gz", "notes.zip", ".gitattributes", ".DS_Store", ".cache/download"):
         (copy / NAME / name).touch()
-    problems = [problem for folder in folders_in(copy) for problem in find_unlisted_files(folder)]
+    problems = [problem for folder in find_folders(copy) for problem in find_unlisted_files(folder)]
     assert [problem.file for problem in problems] == [copy / NAME / "notes.zip", copy / NAME / "meta/log.gz"]
     assert "is not listed in robomme.json" in problems[0].cause
 
@@ -214,7 +214,7 @@ def test_the_trainers_folders_are_clean_and_the_labelled_one_is_not(recall, out)
             is_policy_folder(folder),
             bool([*scan_policy_folder(folder, analysis), *find_unlisted_files(folder)]),
         )
-        for folder in folders_in(out)
+        for folder in find_folders(out)
     }
     assert found == {
         **dict.fromkeys(("_lerobot_v21", "_openpi", "_groot"), (True, False)),

@@ -10,8 +10,8 @@ import pytest
 
 from robomme_data import audit, load_analysis
 from robomme_data.auditing.checks.leak_scan import is_policy_folder, scan_policy_folder
-from robomme_data.core.tasks.spec import built_in_specs
-from robomme_data.storage.dataset import folders_in
+from robomme_data.core.tasks.spec import load_built_in_specs
+from robomme_data.storage.dataset import find_folders
 from tests.auditing.generator import list_in_manifest
 from tests.fixtures.collections import recordings, write_collection, write_json
 from tests.running import convert
@@ -46,7 +46,7 @@ def policy(converted, out):
 def findings(policy, converted):
     for path in (*policy.glob("notes.*"), *policy.glob("extra.*")):
         list_in_manifest(policy, path.name)
-    (folder,) = folders_in(policy)
+    (folder,) = find_folders(policy)
     return "\n".join(map(str, scan_policy_folder(folder, load_analysis(converted))))
 
 
@@ -121,14 +121,14 @@ def test_the_audit_passes_and_fails_by_value_and_on_an_unlisted_file(converted, 
 @pytest.mark.slow
 def test_no_value_of_a_built_in_answer_is_found_in_our_own_output(source, out):
     """Each episode gets each built-in answer in turn, and the card gets every task's `remember`."""
-    specs = built_in_specs().values()
+    specs = load_built_in_specs().values()
     convert(source, out, to="arrow,lerobot,lerobot-v21", preset="openpi,groot")
     analysis, turns = load_analysis(out), {}
     for spec in specs:
         for rule in spec.answers:
             numbers = {"point": [[0, 0], [1, 1]], "count": range(11)}
             turns[rule.answer_name(0)] = numbers.get(rule.kind, rule.choices or ["left", "right"])
-    folders = list(filter(is_policy_folder, folders_in(out)))
+    folders = list(filter(is_policy_folder, find_folders(out)))
     for folder in folders:
         with (folder.path / "README.md").open("a") as card:
             card.write("\n".join(spec.remember for spec in specs))

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from robomme_data import load_analysis
 from robomme_data.auditing.checks.tiles import check_labelled_colors, find_hues, read_tiles
 from robomme_data.core.annotations import Annotations, Segment
-from robomme_data.core.tasks.spec import built_in_specs
+from robomme_data.core.tasks.spec import load_built_in_specs
 from tests.auditing.generator import COLORS, ORDERS, RECALL_SPEC, convert_swapped, fair_episodes
 from tests.fixtures.recording import CUE_TEXT, jpeg
 from tests.running import NAME, convert
@@ -79,7 +79,7 @@ def checked(frames, label, *, task=NAME, cue_text=CUE_TEXT):
     segments = [Segment(0, 3, cue_text), Segment(3, 5, "Clean up."), Segment(5, 6, "Place the red block.")]
     annotations = Annotations(scene={"cue_order": list(label)}, segments=segments)
     return check_labelled_colors(
-        built_in_specs()[task], annotations, 6, list(frames), lambda camera, step: frames[camera][step]
+        load_built_in_specs()[task], annotations, 6, list(frames), lambda camera, step: frames[camera][step]
     )
 
 

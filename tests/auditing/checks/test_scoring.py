@@ -54,7 +54,7 @@ def test_the_baseline_follows_the_spec(tmp_path):
         'endings = [{on = ["miss"]}, {on = ["b", "c"], until = "a"}]\n'
         'guesser = {right = ["a", "b", "c", "d"], wrong = "miss"}',
     ).scoring
-    assert scoring.guessing_odds() == pytest.approx({0: 3 / 4, 1: 5 / 24, 10: 1 / 24})
+    assert scoring.compute_guessing_odds() == pytest.approx({0: 3 / 4, 1: 5 / 24, 10: 1 / 24})
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_in_a_file_of_many_episodes_only_the_changed_and_the_added_are_encoded(t
 
 def test_workers_survey_a_large_source_to_the_same_result(source, tmp_path, out, monkeypatch):
     convert(source, tmp_path / "alone", to="arrow")
-    monkeypatch.setattr("robomme_data.sources.survey._PARTS_WORTH_A_WORKER", 1)
+    monkeypatch.setattr("robomme_data.sources.survey._FILE_SETS_WORTH_A_WORKER", 1)
     monkeypatch.delattr("h5py.File")  # in this process only
     robomme_data.convert(source, out, to="arrow", workers=2)
     assert digests(out) == digests(tmp_path / "alone")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from robomme_data import DataError, FrameSamp, HistoryBuffer, UsageError, embed, load_windows
-from robomme_data.core.media.probes import Probe, fixed_frame
+from robomme_data.core.media.probes import EncoderProbe, draw_test_frame
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.running import NAME, convert, digests, run_command
@@ -166,5 +166,5 @@ def test_an_encoder_in_training_mode_is_refused_before_any_work(dataset, encoder
 
 def test_the_fixed_frame_and_its_summary_never_change():
     """Users' folders and checkpoints hold probes that were made with these."""
-    probe = Probe.summarize(fixed_frame(48, 64))
+    probe = EncoderProbe.summarize(draw_test_frame(48, 64))
     assert (probe.sums[:3], probe.norm) == ((-698.0, -194.0, -1513.0), 9941.5)

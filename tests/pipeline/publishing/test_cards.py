@@ -13,8 +13,8 @@ import yaml
 from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analysis
 from robomme_data.pipeline.targets import TARGETS
 from robomme_data.storage.cards.authorship import Authorship
-from robomme_data.storage.cards.card import documents
-from robomme_data.storage.dataset import folders_in
+from robomme_data.storage.cards.card import render_local_documents
+from robomme_data.storage.dataset import find_folders
 from robomme_data.storage.manifest import Manifest, read_manifest
 from tests.compatibility.conftest import format_1  # noqa: F401
 from tests.fixtures.collections import edit_json, recordings, write_collection
@@ -84,7 +84,7 @@ def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
 def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish, user):  # noqa: F811
     publish(str(format_1.out), with_analysis=True)
     assert len(hub.repos) == 10
-    for folder in folders_in(format_1.out):
+    for folder in find_folders(format_1.out):
         repo_id, local = f"{user}/{folder.path.name}", (folder.path / "README.md").read_text()
         card = hub.repos[repo_id].files()["README.md"].decode()
         named = re.findall(r'(?:load_\w+\(|LeRobotDataset\(|repo_id=|root=)"(.*?)"', card)
@@ -171,14 +171,14 @@ def test_hidden_characters_are_spelled_out_in_every_document(tmp_path, out):
     escaped = "".join(f"\\U{ord(character):08x}" for character in hidden)
     (tmp_path / "spec.toml").write_text(f'name = "cups"\nbenchmark = "B{escaped}"\nremember = "R{escaped}"')
     convert(source, out, preset="openpi,groot,mem0", task_spec="spec.toml")
-    for folder in folders_in(out):
+    for folder in find_folders(out):
         # A name reaches the documents by the same way, whatever the converter allows in one.
         renamed = folder.info.model_copy(update={"name": f"a{hidden}\nb"})
         written = {name: (folder.path / name).read_bytes() for name in ("README.md", "croissant.json")}
         versions = [written]
         if folder.kind != "analysis":
             description = TARGETS[folder.kind].describe(SimpleNamespace(info=renamed, specs=[]))
-            versions.append(documents(folder.kind, description, {}, Authorship()))
+            versions.append(render_local_documents(folder.kind, description, {}, Authorship()))
         for version in versions:
             card, croissant = version["README.md"].decode(), json.loads(version["croissant.json"])
             assert not set(hidden) & set(
@@ -277,7 +277,7 @@ def test_documents_tell_what_the_source_was_and_cite_no_other_benchmark(robomme,
         (tmp_path / "from lerobot", "a LeRobot dataset"),
         (tmp_path / "from reader", "the author's files, read by their own code"),
     ):
-        assert all(folder.info.features.has_video_demo for folder in folders_in(out))
+        assert all(folder.info.features.has_video_demo for folder in find_folders(out))
         for text in told_in(out):
             assert f"robomme-data converted it from {origin}." in text
             assert ("HDF5" in text) == (out == robomme.out)

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.lerobot
 
 from robomme_data.training.baselines.batches import TEXT_WIDTH, encode_text
 from robomme_data.training.baselines.model import BaselineModel
-from robomme_data.training.baselines.record import Record
+from robomme_data.training.baselines.record import BaselineRecord
 from robomme_data.training.baselines.recurrent import RecurrentMemoryTransformer
 from robomme_data.training.baselines.recurrent import TestTimeTraining as Ttt
 from robomme_data.training.baselines.transformer import Tokens, Transformer
@@ -87,7 +87,7 @@ def model_of(memory, integration):
     settings = {"action_horizon": 4, "grid": 2, "width": WIDTH, "depth": 2, "steps": 1, "batch_size": 1}
     settings |= {"learning_rate": 1, "focus": 0, "seed": 0, "memory": memory, "integration": integration}
     settings |= {"history_noise": 0, "subtask_weight": 0}
-    record = Record(
+    record = BaselineRecord(
         settings=settings, cameras={"a": (64, 3)}, state_width=2, action_width=2, held_out=[], buffer={}
     )
     return shaken(BaselineModel(record))

@@ -23,7 +23,7 @@ from robomme_data.auditing.task import (
     format_answer,
 )
 from robomme_data.core.tasks.rules import SLOT_ORDER
-from robomme_data.core.wording import number_ranges
+from robomme_data.core.wording import format_ranges
 
 # With more orders than these (6 items, and 4 items), nearly every cell of the table would be empty.
 _MAX_ORDERS = 720
@@ -49,7 +49,7 @@ def check_balance(report: DatasetReport, task: AuditedTask) -> None:
     report.tables["balance"] = _tabulate(results)
     without_answer = set(task.episodes.index) - set(task.scenes)
     if without_answer:
-        detail = f"left out, because no answer could be read: episode {number_ranges(without_answer)}"
+        detail = f"left out, because no answer could be read: episode {format_ranges(without_answer)}"
         report.add("labels", CheckOutcome.INFO, detail)
     for name, result in results:
         outcome, detail = _judge(result)

@@ -100,8 +100,8 @@ class BalanceTests:
             return BalanceResult(n=int(counts.sum()))
         rng = np.random.default_rng(self.seed)
         random_tables = _draw_unbiased_tables(counts, self._random_table_count, rng)
-        statistic = float(_chi_square(counts))
-        as_extreme = np.sum(_chi_square(random_tables) >= statistic - _EPSILON)
+        statistic = float(_compute_chi_square(counts))
+        as_extreme = np.sum(_compute_chi_square(random_tables) >= statistic - _EPSILON)
         accuracy = self._choose_biased_accuracy(fair_accuracy=1 / counts.shape[1])
         return BalanceResult(
             n=int(counts.sum()),
@@ -111,12 +111,12 @@ class BalanceTests:
             p_value=stats.chi2.sf(statistic, dof),
             p_permutation=(1 + as_extreme) / (1 + len(random_tables)),
             power=self._estimate_power(counts, accuracy, rng),
-            best_guess=float(_best_guess_accuracy(counts)),
-            best_guess_by_chance=_best_guess_accuracy(random_tables).mean(),
-            cramers_v=float(_cramers_v(counts)),
-            cramers_v_by_chance=_cramers_v(random_tables).mean(),
-            bits=float(_information_bits(counts)),
-            bits_by_chance=_information_bits(random_tables).mean(),
+            best_guess=float(_compute_best_guess(counts)),
+            best_guess_by_chance=_compute_best_guess(random_tables).mean(),
+            cramers_v=float(_compute_cramers_v(counts)),
+            cramers_v_by_chance=_compute_cramers_v(random_tables).mean(),
+            bits=float(_compute_bits(counts)),
+            bits_by_chance=_compute_bits(random_tables).mean(),
             power_accuracy=accuracy,
         )
 
@@ -134,9 +134,9 @@ class BalanceTests:
     def _estimate_power(self, counts: Counts, accuracy: float, rng: np.random.Generator) -> float:
         """Return how often the test detects, in a table of this size, a bias of this accuracy."""
         fair_tables = _draw_tables(counts, 1 / counts.shape[1], self._random_table_count, rng)
-        threshold = np.quantile(_chi_square(fair_tables), 1 - self.alpha)
+        threshold = np.quantile(_compute_chi_square(fair_tables), 1 - self.alpha)
         biased_tables = _draw_tables(counts, accuracy, _BIASED_TABLES, rng)
-        return float(np.mean(_chi_square(biased_tables) > threshold + _EPSILON))
+        return float(np.mean(_compute_chi_square(biased_tables) > threshold + _EPSILON))
 
 
 def _draw_unbiased_tables(like: Counts, count: int, rng: np.random.Generator) -> Counts:
@@ -158,7 +158,7 @@ def _draw_tables(like: Counts, accuracy: float, count: int, rng: np.random.Gener
     return flat_tables.reshape(count, conditions, outcomes)
 
 
-def _expected_counts(counts: Counts) -> _Measures:
+def _compute_expected_counts(counts: Counts) -> _Measures:
     conditions, outcomes = counts.shape[-2:]
     by_condition = counts.sum(axis=-1, keepdims=True)  # (..., conditions, 1)
     by_outcome = counts.sum(axis=-2, keepdims=True)  # (..., 1, outcomes)
@@ -167,23 +167,23 @@ def _expected_counts(counts: Counts) -> _Measures:
     return np.asarray(np.maximum(by_condition * shares, _EPSILON))
 
 
-def _chi_square(counts: Counts) -> _Measures:
-    expected = _expected_counts(counts)
+def _compute_chi_square(counts: Counts) -> _Measures:
+    expected = _compute_expected_counts(counts)
     return np.asarray(((counts - expected) ** 2 / expected).sum(_TABLE_AXES))
 
 
-def _best_guess_accuracy(counts: Counts) -> _Measures:
+def _compute_best_guess(counts: Counts) -> _Measures:
     """Return how often each condition's most frequent outcome is right, within the table itself."""
     right_guesses = counts.max(axis=-1).sum(axis=-1)
     return np.asarray(right_guesses / counts.sum(_TABLE_AXES))
 
 
-def _cramers_v(counts: Counts) -> _Measures:
+def _compute_cramers_v(counts: Counts) -> _Measures:
     shorter_side = min(side for side in counts.shape[-2:] if side > 1)
-    return np.asarray(np.sqrt(_chi_square(counts) / counts.sum(_TABLE_AXES) / (shorter_side - 1)))
+    return np.asarray(np.sqrt(_compute_chi_square(counts) / counts.sum(_TABLE_AXES) / (shorter_side - 1)))
 
 
-def _information_bits(counts: Counts) -> _Measures:
+def _compute_bits(counts: Counts) -> _Measures:
     """Return the mutual information. For a table with one row, return the divergence from an even draw."""
-    total_nats = special.xlogy(counts, counts / _expected_counts(counts)).sum(_TABLE_AXES)
+    total_nats = special.xlogy(counts, counts / _compute_expected_counts(counts)).sum(_TABLE_AXES)
     return np.asarray(total_nats / counts.sum(_TABLE_AXES) / math.log(2))

@@ -21,7 +21,7 @@ from robomme_data.auditing.task import AuditedTask
 from robomme_data.auditing.wording import format_range, format_rates, format_sampler
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.spacing import pick_at_most
-from robomme_data.core.wording import counted, number_ranges
+from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.history.sampler import Sampler
 from robomme_data.history.samplers import FrameSamp, Recent
 from robomme_data.history.token_drop import TokenDrop
@@ -125,15 +125,15 @@ def _describe_coverage(by_recall: pd.DataFrame) -> str:
     finding = f"contains the cue at {steps} ({at_first_step} at the first)"
     lucky_count = int((by_recall["frame_0_share"] > 0).sum())
     if lucky_count:
-        finding += f"; only frame 0 at times, in {lucky_count} of {counted(len(by_recall), 'recall')}"
+        finding += f"; only frame 0 at times, in {lucky_count} of {format_count(len(by_recall), 'recall')}"
     return finding
 
 
 def _describe_cue_frames(cue_frames: pd.Series) -> str:
     if not cue_frames.all():
-        return f"{(cue_frames > 0).sum()} of {counted(len(cue_frames), 'cue')}"
+        return f"{(cue_frames > 0).sum()} of {format_count(len(cue_frames), 'cue')}"
     if cue_frames.nunique() == 1:
-        return counted(int(cue_frames.max()), "cue frame")
+        return format_count(int(cue_frames.max()), "cue frame")
     return f"{format_range(cue_frames)} cue frames"
 
 
@@ -152,7 +152,7 @@ def _describe_covers(covers: Sequence[_SmallestCover], rate: Fraction, episode_c
     for cover in covers:
         if cover.frames is None:
             continue
-        description = f"{cover.sampler} with {counted(cover.frames, 'frame')}"
+        description = f"{cover.sampler} with {format_count(cover.frames, 'frame')}"
         if cover.sampler == Recent.__name__:
             description += f" ({float(cover.frames / rate):.1f} s at {format_rates([rate])})"
         if cover.by_frame_0:
@@ -175,4 +175,4 @@ def _list_caveats(task: AuditedTask, histories: Sequence[Sampler]) -> Iterator[s
         yield "TokenDrop is left out, because no Arrow or LeRobot folder gives it every frame"
     without_recall = set(task.episodes.index) - set(task.first_decisions)
     if without_recall:
-        yield f"no cue or no recall is annotated in episode {number_ranges(without_recall)}"
+        yield f"no cue or no recall is annotated in episode {format_ranges(without_recall)}"

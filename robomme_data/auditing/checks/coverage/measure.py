@@ -8,9 +8,9 @@ from functools import cache, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.answers.reader import AnalysisReader, quiet_about_demo_data
+from robomme_data.answers.reader import AnalysisReader, silence_demo_warning
 from robomme_data.auditing.task import AuditedTask, Decision
-from robomme_data.history.sampler import Moment, Sampler, Steps, checked_steps
+from robomme_data.history.sampler import Moment, Sampler, Steps, pick_checked_steps
 from robomme_data.history.samplers import FrameSamp, Recent
 from robomme_data.loading.windows import Windows, load_windows
 
@@ -100,7 +100,7 @@ def _make_cached_counter(analysis: AnalysisReader, history: Sampler, rate: Fract
 
     @lru_cache(_CACHED_WINDOWS)
     def pick_steps(execution_start: int, step: int) -> Steps:
-        return np.unique(checked_steps(history, Moment(step, rate, execution_start)))
+        return np.unique(pick_checked_steps(history, Moment(step, rate, execution_start)))
 
     @cache
     def count_at(cues: tuple[range, ...], execution_start: int, step: int) -> list[int]:
@@ -133,5 +133,5 @@ def count_steps_in_cues(steps: Steps, cues: Sequence[range]) -> list[int]:
 
 def load_index_windows(analysis: AnalysisReader, history: Sampler, rate: Fraction) -> Windows:
     """Return the loader's own windows, with step numbers in place of pixels."""
-    with quiet_about_demo_data():
+    with silence_demo_warning():
         return load_windows(analysis.policy_folder, history, clock=rate, labels=analysis, index_only=True)

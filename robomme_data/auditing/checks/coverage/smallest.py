@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from robomme_data.auditing.checks.coverage.measure import make_cue_counter
 from robomme_data.auditing.task import AuditedTask, Decision, keep_tasks_with_recalls
-from robomme_data.core.clocks import Clock, Number, exact, resolve_clock
+from robomme_data.core.clocks import Clock, Number, as_fraction, resolve_clock
 from robomme_data.core.errors import UsageError
 from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.samplers import Anchored, Keyframes, Recent, Recurrent, SubtaskAnchored
@@ -69,9 +69,9 @@ def _resize(history: Sampler, size: int, rate: Fraction) -> Sampler:
         return Anchored(_resize(history.inner, size, rate))
     if isinstance(history, Recent) and history.seconds is not None:
         if history.frames is not None:
-            seconds_per_frame = exact("seconds", history.seconds) / history.frames
+            seconds_per_frame = as_fraction("seconds", history.seconds) / history.frames
             return Recent(seconds=_simplify(size * seconds_per_frame), frames=size)
-        frames_per_second = exact("fps", history.fps or rate)
+        frames_per_second = as_fraction("fps", history.fps or rate)
         return replace(history, seconds=_simplify(size / frames_per_second))
     if is_dataclass(history):
         field_names = [field.name for field in fields(history)]

@@ -11,9 +11,9 @@ from robomme_data.answers.reader import AnalysisReader
 from robomme_data.auditing.checks.coverage.measure import DecisionCoverage, measure_coverage
 from robomme_data.auditing.task import keep_tasks_with_recalls, list_tasks
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import unknown_choice
+from robomme_data.core.errors import make_choice_error
 from robomme_data.history.sampler import Sampler, require_sampler
-from robomme_data.loading.selection import chosen_episodes
+from robomme_data.loading.selection import choose_episodes
 
 
 class _RecallColumns(NamedTuple):
@@ -50,7 +50,7 @@ def build_coverage_table(
     require_sampler(history)
     rate = resolve_clock(clock, analysis.info.rates)
     cameras = _choose_cameras(history_cameras, analysis.info.features.camera_names)
-    chosen = chosen_episodes(episodes, len(analysis.episodes))
+    chosen = choose_episodes(episodes, len(analysis.episodes))
     measured = []
     for task in keep_tasks_with_recalls(list_tasks(analysis)):
         measured += measure_coverage(
@@ -69,10 +69,10 @@ def _choose_cameras(choice: Iterable[str] | None, available: Sequence[str]) -> l
     is_single = isinstance(choice, str) or not isinstance(choice, Iterable)
     cameras = [choice] if is_single else list(choice)
     if not cameras:
-        raise unknown_choice("camera", cameras, available)
+        raise make_choice_error("camera", cameras, available)
     for camera in cameras:
         if camera not in available:
-            raise unknown_choice("camera", camera, available)
+            raise make_choice_error("camera", camera, available)
     return [str(camera) for camera in cameras]
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from robomme_data.answers.reader import open_policy_store
 from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, encode_labels
-from robomme_data.auditing.task import AuditedTask, not_applicable
+from robomme_data.auditing.task import AuditedTask, make_skip_error
 from robomme_data.core.spacing import pick_evenly
 
 _MAX_SEGMENTS = 500
@@ -63,7 +63,7 @@ def _read_segment_counts(task: AuditedTask, episodes: Sequence[int]) -> Candidat
     segments = task.analysis.segments
     segments = segments[segments["episode_index"].isin(episodes)]
     if segments.empty:
-        raise not_applicable(task.analysis, "the episodes have no segments")
+        raise make_skip_error(task.analysis, "the episodes have no segments")
     stops = segments["stop"].to_numpy()
     lengths = stops - segments["start"].to_numpy()
     rows = {}
@@ -130,7 +130,7 @@ def _find_steps_after_cues(task: AuditedTask, episodes: Sequence[int]) -> dict[i
         if decision and decision.steps_after_cues:
             gaps[episode] = decision.steps_after_cues
     if not gaps:
-        raise not_applicable(task.analysis, "no frame lies between the cue and the recall")
+        raise make_skip_error(task.analysis, "no frame lies between the cue and the recall")
     return gaps
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.evaluation.comparison.episodes import (
     BENCHMARK,
     CHECKPOINT,
@@ -101,7 +101,7 @@ def _parse_episode_lines(file: ResultFile, lines: list[str]) -> list[_LoggedEpis
         elif line_number == last_line_number and line.startswith("e"):  # It starts like "episode_id=".
             file.add_notice(f"line {line_number} is cut off, so it is left out")
         elif line and not line.startswith(_TIMESTAMP):
-            raise file.make_error(f"{excerpt(line)} is not an episode's result", f"line {line_number}")
+            raise file.make_error(f"{format_excerpt(line)} is not an episode's result", f"line {line_number}")
     return episodes
 
 

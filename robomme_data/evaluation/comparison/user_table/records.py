@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from robomme_data.core.errors import Problem
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.evaluation.comparison.result_file import NoResultsError, ResultFile
 from robomme_data.evaluation.comparison.user_table.columns import (
     EPISODE,
@@ -95,7 +95,7 @@ def _parse_json(text: str) -> Any:
 
 def _make_json_record(file: ResultFile, location: str, content: Any) -> TableRecord:
     if not isinstance(content, tuple):
-        raise file.make_error(f"{excerpt(content)} is not an object", location)
+        raise file.make_error(f"{format_excerpt(content)} is not an object", location)
     return TableRecord(location, content)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.evaluation.comparison.result_file import NoResultsError, ResultFile
 from robomme_data.evaluation.comparison.user_table.columns import (
     EPISODE,
@@ -78,7 +78,7 @@ class TableRow:
             cause = f"the comma in {column} {text} could mark decimals or thousands"
             raise self.make_error(cause, "Write decimals with a point, and thousands with no mark.")
         if not _NUMBER.fullmatch(text):
-            raise self.make_error(f"{column} is {excerpt(text)}, not a number")
+            raise self.make_error(f"{column} is {format_excerpt(text)}, not a number")
         return _parse_number(text)
 
     def read_flag(self, column: str) -> bool | None:
@@ -92,7 +92,7 @@ class TableRow:
             return False
         if _NUMBER.fullmatch(text) and self.read_number(column) in (0, 1):
             return self.read_number(column) == 1
-        raise self.make_error(f"{column} is {excerpt(text)}", "Write true or false, or 1 or 0.")
+        raise self.make_error(f"{column} is {format_excerpt(text)}", "Write true or false, or 1 or 0.")
 
     @property
     def has_error(self) -> bool:

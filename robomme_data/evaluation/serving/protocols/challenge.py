@@ -146,9 +146,8 @@ def _read_steps(message: Message, instruction: str) -> list[Sample]:
         fingers = as_floats(lists[_FINGERS][index], _FINGERS)
         observation = {_LIST_COLUMNS[key]: values[index] for key, values in lists.items()}
         observation |= constants
-        observation[columns.STATE] = np.hstack(
-            [joints, fingers[:1]]
-        )  # This is 7 joints and the first finger.
+        # The state is the 7 joints and the first finger.
+        observation[columns.STATE] = np.hstack([joints, fingers[:1]])
         observation[columns.TASK] = instruction
         steps.append(observation)
     return steps

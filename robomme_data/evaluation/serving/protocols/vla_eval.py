@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from robomme_data.core import columns
 from robomme_data.core.episode import ROBOTWIN_CAMERAS
 from robomme_data.core.errors import UsageError
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.evaluation.serving.messages import Message, as_floats, encode, get_field
 from robomme_data.evaluation.serving.protocols.protocol import EvaluatorProtocol, Reply
 from robomme_data.evaluation.serving.served_episode import Actions, ServedEpisode
@@ -82,7 +82,7 @@ class VlaEvalProtocol(EvaluatorProtocol):
         elif message_type == "episode_end":
             self._end_episode(payload)
         elif message_type != "error":
-            raise UsageError(f"unknown message type {excerpt(message_type)}")
+            raise UsageError(f"unknown message type {format_excerpt(message_type)}")
         return None
 
     def make_error_reply(self, cause: str, message: Message) -> Reply:

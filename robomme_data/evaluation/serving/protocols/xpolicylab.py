@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.errors import UsageError
-from robomme_data.core.wording import excerpt
+from robomme_data.core.wording import format_excerpt
 from robomme_data.evaluation.serving.messages import Message, encode, get_field, require_decodable
 from robomme_data.evaluation.serving.protocols.protocol import EvaluatorProtocol, Reply
 from robomme_data.evaluation.serving.protocols.xpolicylab_clients import XPolicyLabClient, XPolicyLabClients
@@ -69,7 +69,7 @@ class XPolicyLabProtocol(EvaluatorProtocol):
         if message_type in _REPLY_TYPES:
             return self._answer_once(self._identify_client(message), message)
         if message_type != "close":
-            raise UsageError(f"unknown message type {excerpt(message_type)}")
+            raise UsageError(f"unknown message type {format_excerpt(message_type)}")
 
         if self._client and self._client.connection is self:
             self._clients.forget(self._client)
@@ -159,7 +159,7 @@ class XPolicyLabProtocol(EvaluatorProtocol):
         if function == "get_action_batch":
             return {"result": _act_in_environments(client, _read_environment_list(payload.get("obs")))}
         functions = "update_obs, get_action, update_obs_batch, get_action_batch"
-        raise UsageError(f"unknown function {excerpt(function)}; this server has {functions}")
+        raise UsageError(f"unknown function {format_excerpt(function)}; this server has {functions}")
 
     def _add_steps(self, client: XPolicyLabClient, batch: list[Any], message: Message) -> list[ServedEpisode]:
         """Add each observation of a batch to the episode of its environment, and return those episodes."""
@@ -212,8 +212,8 @@ def _require_joint_actions(case: Message) -> None:
     action_type = str(case.get("action_type", "joint"))
     if action_type.lower() not in ("joint", "qpos"):
         raise UsageError(
-            f"the evaluator's action_type is {excerpt(action_type)}, and this server gives joint targets. "
-            "Evaluate with --additional_info action_type=joint"
+            f"the evaluator's action_type is {format_excerpt(action_type)}, and this server gives joint "
+            "targets. Evaluate with --additional_info action_type=joint"
         )
 
 
@@ -229,7 +229,9 @@ def _act_in_environments(client: XPolicyLabClient, environments: Sequence[Any]) 
     if not all(
         isinstance(environment, int) and environment in client.episodes for environment in environments
     ):
-        raise UsageError(f"not all of the environments {excerpt(environments)} have sent an observation")
+        raise UsageError(
+            f"not all of the environments {format_excerpt(environments)} have sent an observation"
+        )
 
     acted_episodes = []
     try:
