@@ -3,23 +3,44 @@
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
+from robomme_data.core.episode import Schema, Tables
 from robomme_data.core.statistics import Statistics, compute_exact_statistics, compute_image_statistics
 from robomme_data.storage.formats.arrays import encode_parquet, record_batch, to_number_array, to_text_array
 from robomme_data.storage.formats.safe_statistics import SafeStatistics
 from robomme_data.storage.formats.target import EncodedDataset
 from robomme_data.storage.manifest import DatasetInfo
 
-if TYPE_CHECKING:
-    from robomme_data.storage.formats.lerobot import LeRobotTarget
-
 ColumnValues = dict[str, NDArray[Any]]  # The keys are column names. A column of text is an array of objects.
+
+
+class TableLayout(Protocol):
+    """How a version of LeRobot, or a trainer's preset, names and arranges its files and columns.
+
+    `LeRobotTarget` defines these members, and describes them.
+    """
+
+    hub_tag: ClassVar[str | None]
+    data_path: ClassVar[str]
+    video_path: ClassVar[str]
+
+    def stored_schema(self, recorded: Schema) -> Schema:
+        """Return the columns as the folder stores them."""
+
+    def arrange_tables(self, tables: Tables, recorded: Schema) -> Tables:
+        """Return the state and the action in the order of `stored_schema`."""
+
+    def make_more_columns(self, dataset: Any, episode: int) -> ColumnValues:
+        """Return a trainer's own columns, with a value for every step."""
+
+    def name_image_key(self, camera: str) -> str:
+        """Return the name of a camera's column."""
 
 
 def is_text(values: NDArray[Any]) -> bool:
@@ -49,7 +70,7 @@ class LeRobotTables:
         first_rows: For each episode, the `index` of its first row. The last entry is the number of rows.
     """
 
-    def __init__(self, target: "LeRobotTarget[Any]", dataset: EncodedDataset) -> None:
+    def __init__(self, target: TableLayout, dataset: EncodedDataset) -> None:
         self.target = target
         self.info = drop_video_demos(dataset.info)
         self.schema = target.stored_schema(dataset.info.features)
