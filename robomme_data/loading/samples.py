@@ -1,66 +1,18 @@
-"""Read training samples from a dataset's files.
-
-The `Assembly` builds a sample's inputs, just as it does at rollout. This module gives it the stored values,
-and adds the targets.
-"""
+"""Read training samples from a dataset's files."""
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.clocks import count_actions, count_steps
-from robomme_data.core.episode import Tables
-from robomme_data.core.errors import UsageError
-from robomme_data.history.sample import PendingSample
-from robomme_data.history.sampler import PADDING, PixelUse, Sample, Steps
-from robomme_data.loading.assemblies import build_assemblies
-from robomme_data.loading.episodes import Episodes
-from robomme_data.loading.extras import ExtraColumns, take_rows
-from robomme_data.loading.frames import FrameRequests, read_encoded_frames
-from robomme_data.loading.instructions import Epoch, Instructions
-from robomme_data.loading.kept_frames import KeptFrames, OrderedReading
-from robomme_data.loading.options import WindowOptions
-from robomme_data.loading.patch_scores import PatchScores
-from robomme_data.storage.formats.features import FeatureStore
+from robomme_data.history.sampler import Sample, Steps
+from robomme_data.loading.frames import FrameRequests
+from robomme_data.loading.stored_episode import ReadingContext, StoredEpisode
 
 
-class SampleReader:
-    """The reader of the sample at any episode and step. It holds the caches that all samples share.
-
-    Attributes:
-        episodes: The episodes of the joined datasets.
-        options: The options of `load_windows`.
-        assemblies: The assembly of each dataset.
-        transform: The user's transform. The reader leaves it to its callers, who may change a sample first.
-    """
-
-    def __init__(self, episodes: Episodes, options: WindowOptions, epoch: Epoch) -> None:
-        self.episodes = episodes
-        self.options = options
-        self.assemblies = build_assemblies(episodes, options)
-        self.transform = options.transform
-        self.instructions = Instructions(episodes, options.instructions, options.seed, epoch)
-        self.kept_frames = KeptFrames(capacity_bytes=options.cache_mb << 20)
-        self.extra_columns = ExtraColumns()
-        self.patch_scores = PatchScores(episodes, options)
-
-    @cached_property
-    def chunk_offsets(self) -> list[Steps]:
-        """For each dataset, how many rows after a step each action of its chunk is recorded.
-
-        At a pace of 1 these are 0, 1, 2, and so on. Actions are absolute targets, so at a pace of 3 the last
-        of every three stands for them all: 2, 5, 8.
-        """
-        action_counts = range(1, self.options.action_horizon + 1)
-        by_pace = {}
-        for pace in {assembly.pace for assembly in self.assemblies}:
-            by_pace[pace] = np.array([count_steps(count, pace) - 1 for count in action_counts], np.int64)
-        return [by_pace[assembly.pace] for assembly in self.assemblies]
+class SampleReader(ReadingContext):
+    """The reader of the sample at any episode and step."""
 
     def copy_with_own_epoch(self) -> "SampleReader":
         """Return a reader with the same caches, whose epoch follows this one but can also be set alone."""
@@ -82,7 +34,7 @@ class SampleReader:
         frames.keep_decoded_frames(self.kept_frames)
         return [inputs.finish() | target for inputs, target in zip(pending_inputs, targets, strict=True)]
 
-    def open_numbers(self, episode: int) -> "StoredEpisode":
+    def open_numbers(self, episode: int) -> StoredEpisode:
         """Return an episode for reading anything but frames."""
         return StoredEpisode(self, episode, FrameRequests())
 
@@ -102,143 +54,3 @@ class SampleReader:
         observation = {key: stored.read_rows(key, np.array([step]))[0] for key in keys}
         frames.decode()
         return observation | stored.read_instruction(step) | stored.read_previous_action(step)
-
-
-class StoredEpisode:
-    """One episode of a dataset. It gives the `Assembly` its `EpisodeValues`.
-
-    Args:
-        reader: The reader whose options and caches are used.
-        episode: The episode's index among the joined datasets.
-        frames: Where frames are requested. They stay empty until the caller calls `frames.decode()`.
-        decode: False gives frames as their stored bytes.
-    """
-
-    def __init__(
-        self, reader: SampleReader, episode: int, frames: FrameRequests, *, decode: bool = True
-    ) -> None:
-        self._reader = reader
-        self._episode = episode
-        self._frames = frames
-        self._decode = decode
-        self._ref = reader.episodes[episode]
-        self._tables: Tables | None = None
-        self._ordered_reading: OrderedReading | None = None
-        self.assembly = reader.assemblies[self._ref.dataset]
-        self.execution_start = self._ref.info.execution_start
-
-    @property
-    def chunk_offsets(self) -> Steps:
-        """How many rows after a step each action of its chunk is recorded."""
-        return self._reader.chunk_offsets[self._ref.dataset]
-
-    def start_sample(self, step: int) -> PendingSample:
-        """Gather the inputs at a step. If the episode is being read in order, kept frames are used again."""
-        history = self.assembly.history
-        if history is not None and self.assembly.history_image_keys:
-
-            def retains(steps: Steps) -> NDArray[np.bool_]:
-                return history.retains(steps, self.assembly.make_moment(self, step))
-
-            self._ordered_reading = self._reader.kept_frames.track(self._episode, step, retains)
-        return self.assembly.start_sample(self, step)
-
-    def read_targets(self, step: int) -> Sample:
-        """Return the chunk of actions at a step, its mask, and any labels."""
-        robot = self.assembly.robot
-        actions = self.read_all_actions()
-        rows = step + self.chunk_offsets
-        chunk = actions.take(rows, axis=0, mode="clip")  # Past the end, the last action repeats.
-        is_real = rows < len(actions)
-        if robot.relative:
-            chunk -= robot.compute_action_origin(self.states()[step])
-        if step < self.execution_start:  # The actions of a video demonstration would give away the answer.
-            chunk[:] = 0
-            is_real[:] = False
-
-        targets = {columns.ACTION: robot.pad(chunk), columns.ACTION_MASK: is_real}
-        labels = self._ref.labels
-        if labels:
-            targets |= self._reader.episodes.empty_labels
-            targets |= labels.at(step)
-        return targets
-
-    def read_previous_action(self, step: int) -> Sample:
-        """Return the key `previous_action` as a rollout would push it at this step, or nothing."""
-        if not self.assembly.robot.past_actions:
-            return {}
-        paired_step = step
-        if self.assembly.robot.pairing == "observation_first":
-            paired_step = self._find_step_observed_before(step)
-        if paired_step < self.execution_start:
-            return {}
-        row = min(paired_step + self.assembly.action_lag, step)
-        return {columns.PREVIOUS_ACTION: self.read_all_actions()[row].copy()}
-
-    def _find_step_observed_before(self, step: int) -> int:
-        pace = self.assembly.pace
-        played_actions = count_actions(step - self.execution_start, pace)
-        return self.execution_start + count_steps(played_actions - 1, pace)
-
-    def read_all_actions(self) -> NDArray[np.float32]:
-        """Return the joined `action_columns`, with a row for each step. Do not change the array."""
-        action_columns = self.assembly.robot.action_columns
-        if action_columns == (columns.ACTION,):
-            return self._read_tables().action
-        return self._reader.extra_columns.read_joined_actions(self._ref, action_columns)
-
-    def states(self) -> NDArray[np.float32]:
-        """Return the state at each step. The array is cached, so do not change it."""
-        return self._read_tables().state
-
-    def scores(self, pixels: PixelUse) -> NDArray[np.float32]:
-        """Return a row of scores for each step that `pixels` scores."""
-        recorded_camera = self.assembly.robot.cameras[pixels.camera]
-        return self._reader.patch_scores.read(self._ref, recorded_camera, pixels)
-
-    def subtask_starts(self) -> Sequence[int]:
-        """Return the first step of each subtask, or raise `UsageError` if the episode has no such labels."""
-        labels = self._ref.labels
-        if labels and labels.subtask_starts:
-            return labels.subtask_starts
-        raise UsageError(
-            f"{self.assembly.history!r} needs subtask labels, and episode {self._episode} has none"
-        )
-
-    def read_instruction(self, step: int) -> Sample:
-        """Return the key `task`, with the instruction of the sample at this step."""
-        return {columns.TASK: self._reader.instructions.draw(self._episode, step)}
-
-    def read_rows(self, key: str, steps: Steps) -> Any:
-        """Return the values of a robot key at these steps."""
-        if key == columns.STATE:
-            return take_rows(self.states(), steps)
-        if key in self.assembly.robot.columns:
-            return self._reader.extra_columns.read_rows(self._ref, key, steps)
-        if key.startswith(columns.FEATURES_PREFIX):
-            return self._feature_store.rows(self._ref.index, key.removeprefix(columns.FEATURES_PREFIX), steps)
-
-        camera = key.removeprefix(columns.IMAGE_PREFIX)
-        if not self._decode:
-            return read_encoded_frames(self._ref, camera, steps)
-        # Only a camera of the history needs a frame more than once.
-        reading = self._ordered_reading if key in self.assembly.history_image_keys else None
-        return self._frames.request(self._ref, camera, steps, reading)
-
-    def read_actions(self, steps: Steps) -> NDArray[np.float32]:
-        """Return the absolute action that belongs to each of these steps."""
-        rows = np.where(steps < 0, PADDING, steps + self.assembly.action_lag)
-        return take_rows(self.read_all_actions(), rows)
-
-    def read_tokens(self, camera: str, steps: Steps, positions: Steps) -> NDArray[Any]:
-        """Return one token of each step's cached features, by its position in the grid."""
-        return self._feature_store.tokens(self._ref.index, camera, steps, positions)
-
-    @property
-    def _feature_store(self) -> FeatureStore:
-        return self._reader.episodes.feature_stores[self._ref.dataset]
-
-    def _read_tables(self) -> Tables:
-        if self._tables is None:
-            self._tables = self._ref.store.tables(self._ref.index)
-        return self._tables
