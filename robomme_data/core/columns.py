@@ -24,6 +24,7 @@ ACTION_MASK = "action_mask"
 HISTORY_STATE = "history.state"
 HISTORY_STEPS = "history.steps"
 HISTORY_MASK = "history.mask"
+HISTORY_AGE = "history.age"
 HISTORY_PATCHES = "history.patches"
 HISTORY_POSITIONS = "history.positions"
 HISTORY_ACTION = "history.action"
@@ -31,6 +32,13 @@ HISTORY_ACTION_MASK = "history.action_mask"
 STATE_DIMENSIONS = "dimension_mask.state"
 ACTION_DIMENSIONS = "dimension_mask.action"
 FEATURES_PREFIX = "observation.features."
+HISTORY_PREFIX = "history."
+LABEL_PREFIX = "label."
+FUTURE_PREFIX = "future."
+FUTURE_MASK = "future.mask"
+
+# These masks tell which targets count in a loss. A sample that only fills a batch has them all false.
+TARGET_MASKS = (ACTION_MASK, FUTURE_MASK)
 
 # A rollout pushes the action that it has just played under this key. The key is not `action`, because in a
 # dataset's row `action` is the training target, which may be one step later.
@@ -54,7 +62,17 @@ def camera_mask(camera: str) -> str:
 
 def history(key: str) -> str:
     """Return the key of an observation's past. For `observation.state`, it is `history.state`."""
-    return f"history.{key.removeprefix(OBSERVATION_PREFIX)}"
+    return HISTORY_PREFIX + key.removeprefix(OBSERVATION_PREFIX)
+
+
+def future(key: str) -> str:
+    """Return the key of an observation's future. For `observation.state`, it is `future.state`."""
+    return FUTURE_PREFIX + key.removeprefix(OBSERVATION_PREFIX)
+
+
+def is_target(key: str) -> bool:
+    """Return whether a sample's key is a training target or its mask, which do not exist at rollout."""
+    return key in (ACTION, ACTION_MASK) or key.startswith((FUTURE_PREFIX, LABEL_PREFIX))
 
 
 def find_extra_group(column: str) -> str | None:

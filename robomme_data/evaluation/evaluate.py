@@ -1,4 +1,4 @@
-"""This module has `evaluate`, which measures a policy's action error and tests whether it uses its memory.
+"""`evaluate`: measure a policy's action error, and test whether the policy uses its memory.
 
 A *trial* is one step of a recorded episode at which the policy is called. Trials are grouped into *parts*:
 all steps, each phase, and the steps that need memory. In the last part, the policy is called twice more: with
@@ -23,6 +23,7 @@ from robomme_data.core.spacing import pick_at_most
 from robomme_data.evaluation.open_loop_result import (
     ALL_STEPS,
     MEMORY_NEEDED,
+    RECORDED_UNITS,
     OpenLoopResult,
     TrialErrors,
     summarize_trials,
@@ -67,6 +68,9 @@ def evaluate(
     Each step that needs memory is tried twice more: with the cue's slots of the history turned into padding,
     and with as many other slots instead. A policy that reads the cue does worse in the first case.
 
+    The policy never gets `action`, `action_mask` or a `future.*` key. With normalised windows it gets
+    normalised inputs and must return normalised actions, and the errors are in those units too.
+
     Args:
         policy: A function from a sample without targets to actions of shape (n, D), as in training.
         windows: The windows of episodes that the policy was not trained on, as `split` gives them.
@@ -78,7 +82,7 @@ def evaluate(
         progress: Is called with the steps done and their total.
 
     Returns:
-        The errors, and a verdict on whether the policy uses the cue.
+        The errors with their `units`, and a verdict on whether the policy uses the cue.
     """
     if not callable(policy):
         raise UsageError(f"a policy is a function from a sample to actions, not a {type(policy).__name__}")
@@ -103,7 +107,18 @@ def evaluate(
 
     episodes_with_recalls = {trial.episode for trial in trials if trial.part == MEMORY_NEEDED}
     can_see_cue = any(_can_see_cue(reader, analyses, episode) for episode in episodes_with_recalls)
-    return summarize_trials(errors, can_see_cue=can_see_cue)
+    return summarize_trials(errors, can_see_cue=can_see_cue, units=_describe_units(reader))
+
+
+def _describe_units(reader: SampleReader) -> str:
+    """Return the units of the samples' `action`, as `OpenLoopResult.units` spells them."""
+    units = RECORDED_UNITS
+    for assembly in reader.assemblies:
+        if assembly.robot.normalization is not None:
+            units = f"normalised ({assembly.robot.normalization.kind})"
+    if reader.transform is not None:
+        units += ", then transformed"
+    return units
 
 
 def _match_analyses(reader: SampleReader, analysis: Any) -> list[AnalysisReader]:
@@ -208,7 +223,7 @@ class _TrialRunner:
         self._reader = reader
         self._is_oracle = is_oracle
         self._seed = seed
-        # A step can be a trial of several parts, so its unmasked error is kept by episode and step.
+        # A step can be a trial of several parts, so its unmasked error is stored by episode and step.
         self._unmasked_errors: dict[tuple[int, int], float] = {}
 
     def measure(self, trial: _Trial) -> TrialErrors:
@@ -247,25 +262,30 @@ class _TrialRunner:
         sample = apply_transform(_mask_slots(sample, masked_slots), self._reader.transform)
         if columns.ACTION not in sample:
             raise UsageError(f"the windows' transform must keep {columns.ACTION!r}, which is the target")
-        target = as_array(columns.ACTION, sample.pop(columns.ACTION), np.float64)
+        target = as_array(columns.ACTION, sample[columns.ACTION], np.float64)
         horizon, padded_width = target.shape
-        is_recorded = np.array(sample.pop(columns.ACTION_MASK, np.ones(horizon)), bool)
+        is_recorded = np.array(sample.get(columns.ACTION_MASK, np.ones(horizon)), bool)
         robot_width = int(np.asarray(sample.get(columns.ACTION_DIMENSIONS, np.ones(padded_width))).sum())
-        if not self._is_oracle:
-            sample = {key: value for key, value in sample.items() if not key.startswith("label.")}
+        inputs = {key: value for key, value in sample.items() if self._is_input(key)}
 
-        chunk = _check_chunk(self._policy(sample), {robot_width, padded_width}, trial)
+        chunk = _check_chunk(self._policy(inputs), {robot_width, padded_width}, trial)
         rows = np.flatnonzero(is_recorded[: len(chunk)])
         if len(rows) == 0:
             return np.nan
         return float(np.abs(chunk[rows, :robot_width] - target[rows, :robot_width]).mean())
+
+    def _is_input(self, key: str) -> bool:
+        """Return whether the policy gets this key. An oracle gets the labels, but no other target."""
+        if key.startswith(columns.LABEL_PREFIX):
+            return self._is_oracle
+        return not columns.is_target(key)
 
 
 def _mask_slots(sample: Sample, slots: Sequence[int]) -> Sample:
     """Return a copy of the sample in which these slots of the history look like the loader's padding."""
     sample = copy.deepcopy(sample)
     for key, values in sample.items():
-        if key.startswith("history."):
+        if key.startswith(columns.HISTORY_PREFIX):
             for slot in slots:
                 values[slot] = _choose_padding(key, values)
     return sample

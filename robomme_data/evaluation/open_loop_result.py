@@ -1,4 +1,4 @@
-"""This module turns the errors that `evaluate` measured into tables and a verdict.
+"""Turn the errors that `evaluate` measured into tables and a verdict.
 
 An *error* is the mean absolute error of one chunk, in the units of `action`. The *gap* is the error with the
 cue masked, minus the error with as many other slots masked.
@@ -17,6 +17,8 @@ from robomme_data.core.wording import format_count
 # These two parts exist beside the phases.
 ALL_STEPS = "all"
 MEMORY_NEEDED = "memory needed"
+
+RECORDED_UNITS = "recorded"
 
 _USES = "uses the cue"
 _IGNORES = "ignores the cue"
@@ -63,6 +65,8 @@ class OpenLoopResult:
         errors: The error and its 95% interval, for all steps, each phase, and the steps that need memory.
         masking: The same for the whole history, the two masked histories, and the gap between those two.
         steps: The errors at each step that was tried.
+        units: The units of all errors, which are those of the samples' `action`. This is "recorded", or for
+            normalised windows "normalised (KIND)". With a transform, ", then transformed" follows.
     """
 
     verdict: str
@@ -70,12 +74,14 @@ class OpenLoopResult:
     errors: pd.DataFrame = field(repr=False)
     masking: pd.DataFrame = field(repr=False)
     steps: pd.DataFrame = field(repr=False)
+    units: str = RECORDED_UNITS
 
     def as_json(self) -> dict[str, Any]:
         """Return everything except `steps`, as plain values."""
         return {
             "verdict": self.verdict,
             "reason": self.reason,
+            "units": self.units,
             "errors": json.loads(self.errors.reset_index().to_json(orient="records")),
             "masking": json.loads(self.masking.reset_index().to_json(orient="records")),
         }
@@ -86,6 +92,8 @@ class OpenLoopResult:
             for table in (self.errors, self.masking)
             if not table.empty
         ]
+        if self.units != RECORDED_UNITS:
+            paragraphs.append(f"Units of the errors: {self.units}.")
         return "\n\n".join([*paragraphs, f"{self.verdict}: {self.reason}"])
 
 
@@ -95,7 +103,7 @@ class _MeanInterval(NamedTuple):
     high: float
 
 
-def summarize_trials(trials: Sequence[TrialErrors], *, can_see_cue: bool) -> OpenLoopResult:
+def summarize_trials(trials: Sequence[TrialErrors], *, can_see_cue: bool, units: str) -> OpenLoopResult:
     """Return the tables and the verdict. `can_see_cue` says whether a history camera can see the cue."""
     table = pd.DataFrame(trials)
     by_episode = table.set_index("episode_index")
@@ -120,7 +128,7 @@ def summarize_trials(trials: Sequence[TrialErrors], *, can_see_cue: bool) -> Ope
     verdict, reason = _decide_verdict(needing_memory, compared, can_see_cue=can_see_cue)
     errors = _tabulate_errors("part", errors_by_part)
     masking = _tabulate_errors("history", errors_by_history)
-    return OpenLoopResult(verdict, reason, errors, masking, table)
+    return OpenLoopResult(verdict, reason, errors, masking, table, units)
 
 
 def _estimate_mean(errors: pd.Series) -> _MeanInterval:

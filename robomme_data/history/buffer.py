@@ -32,6 +32,9 @@ from robomme_data.history.sample import (
 from robomme_data.history.sampler import Sample, Sampler, require_sampler
 
 _JSON_FORMAT = 1
+# A release that knows only format 1 must refuse a normalisation. Otherwise it would ignore the numbers, and
+# send normalised actions to the robot.
+_NORMALIZED_JSON_FORMAT = 2
 _BYTES_PER_STEP = 8  # Steps are listed as int64.
 
 
@@ -54,6 +57,9 @@ class HistoryBuffer:
         action_fps: Actions per second. Each action then covers `clock / action_fps` recorded steps.
         fast_resize: As in `load_windows`.
         past_states: False leaves `history.state` out of the samples, before the transform sees them.
+
+    Attributes:
+        pace: How many recorded steps one action covers.
     """
 
     def __init__(
@@ -70,12 +76,12 @@ class HistoryBuffer:
     ) -> None:
         self.history = history
         self.clock = as_fraction("clock (such as windows.clock)", clock)
-        self._pace = compute_pace(self.clock, action_fps)
+        self.pace = compute_pace(self.clock, action_fps)
         if history is not None:
             require_sampler(history)
             step_bytes = _BYTES_PER_STEP * history.slots(self.clock)
             require_memory(f"listing the steps of {history!r}", step_bytes, "use fewer slots")
-            require_playable(history, self.clock, self._pace)
+            require_playable(history, self.clock, self.pace)
 
         self._cameras = as_camera_names(cameras)
         self._history_cameras = [] if history is None else as_camera_names(history_cameras)
@@ -146,15 +152,15 @@ class HistoryBuffer:
         try:
             return apply_transform(inputs, self._transform)
         except KeyError as error:
-            is_target = str(error).startswith(("'action", "'label."))
-            if is_target:
+            if error.args and columns.is_target(str(error.args[0])):
                 raise UsageError(f"transform asked for {error}, but a rollout has no targets") from error
             raise
 
     def robot_actions(self, actions: ArrayLike) -> NDArray[np.float32]:
-        """Return a policy's actions as the robot takes them: absolute, and without the padding of `pad_to`.
+        """Return a policy's actions as the robot takes them: absolute, unpadded, and in recorded units.
 
-        Call this before the next `push`, since relative actions start from the latest state.
+        This undoes `normalized`, `relative_actions` and `pad_to`.
+        Call it before the next `push`, since relative actions start from the latest state.
 
         Args:
             actions: A chunk of shape (n, D), predicted for the observation that was pushed last.
@@ -162,11 +168,7 @@ class HistoryBuffer:
         state = self._get_rollout().latest_state
         chunk = as_array("actions", actions, np.float32)
         _require_chunk_shape(chunk, self.robot)
-        if self.robot is None:
-            chunk = chunk.copy()
-        else:
-            unpadded = chunk[:, : len(self.robot.action_names)]
-            chunk = unpadded + self.robot.compute_action_origin(state)
+        chunk = chunk.copy() if self.robot is None else self.robot.restore_actions(chunk, state)
         if not np.isfinite(chunk).all():
             raise UsageError("the actions contain NaN or infinity")
         return chunk
@@ -174,7 +176,9 @@ class HistoryBuffer:
     def to_json(self) -> str:
         """Return the buffer's settings as JSON, for a checkpoint to carry. It has no step and no code."""
         history = None if self.history is None else json.loads(self.history.to_json())
-        content = {"buffer": _JSON_FORMAT, "history": history}
+        is_normalized = self.robot is not None and self.robot.normalization is not None
+        json_format = _NORMALIZED_JSON_FORMAT if is_normalized else _JSON_FORMAT
+        content = {"buffer": json_format, "history": history}
         return json.dumps(content | self._describe_settings() | {"has_transform": self.has_transform})
 
     @staticmethod
@@ -190,7 +194,7 @@ class HistoryBuffer:
         """
         with _explaining_bad_json():
             content = json.loads(text)
-            if content["buffer"] != _JSON_FORMAT:
+            if content["buffer"] not in (_JSON_FORMAT, _NORMALIZED_JSON_FORMAT):
                 raise ValueError(f"its format is {content['buffer']!r}; upgrade robomme-data")
             history = (
                 None if content["history"] is None else Sampler.from_json(json.dumps(content["history"]))
@@ -239,11 +243,11 @@ class HistoryBuffer:
                 "cameras": self._cameras,
                 "history_cameras": self._history_cameras,
                 "image_size": self._image_size,
-                "action_fps": str(self.clock / self._pace),
+                "action_fps": str(self.clock / self.pace),
                 "fast_resize": self._fast_resize,
                 "past_states": self.past_states,
             },
-            "robot": None if self.robot is None else asdict(self.robot),
+            "robot": None if self.robot is None else _describe_robot(self.robot),
             "encoder": None if self._encoder is None else self._encoder.record.as_dict(),
         }
 
@@ -263,7 +267,7 @@ class HistoryBuffer:
         available += self._history_cameras or []
         available = list(dict.fromkeys(available))
         assembly = Assembly.choose(self.history, self.clock, self._cameras, self._history_cameras, available)
-        return replace(assembly, pace=self._pace, robot=self.robot or Robot())
+        return replace(assembly, pace=self.pace, robot=self.robot or Robot())
 
     def _refuse_unused_keys(self, observation: Mapping[str, Any], assembly: Assembly) -> None:
         required = assembly.required_keys
@@ -309,8 +313,8 @@ class HistoryBuffer:
 
     def __repr__(self) -> str:
         parts = [repr(self.history), f"clock={self.clock}"]
-        if self._pace > 1:
-            parts.append(f"action_fps={self.clock / self._pace}")
+        if self.pace > 1:
+            parts.append(f"action_fps={self.clock / self.pace}")
         return f"HistoryBuffer({', '.join(parts)}, holding {len(self)} steps)"
 
 
@@ -339,6 +343,13 @@ def _require_chunk_shape(chunk: NDArray[np.float32], robot: Robot | None) -> Non
     if not is_chunk or chunk.shape[1] not in widths:
         expected = " or ".join(f"(n, {width})" for width in sorted(widths))
         raise UsageError(f"actions must have shape {expected}, not {chunk.shape}")
+
+
+def _describe_robot(robot: Robot) -> dict[str, Any]:
+    description = asdict(robot)
+    if robot.normalization is None:  # Checkpoints compare this JSON, so that of format 1 must not change.
+        del description["normalization"]
+    return description
 
 
 def _read_dataset_settings(content: Mapping[str, Any]) -> tuple[Robot | None, EncoderRecord | None]:

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from robomme_data.core import columns
 from robomme_data.core.episode import Pairing
 from robomme_data.core.errors import UsageError
-from robomme_data.history.sampler import Sample
+from robomme_data.history.normalization import Normalization
+from robomme_data.history.sampler import Sample, Steps
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Robot:
         columns: The type of each further `observation.*` column.
         frame_shapes: The shapes that each camera's frames had in training, by its recorded name.
             It is empty in a buffer that was saved with format 2.
+        normalization: The numbers that normalise states and actions, if samples are normalised.
     """
 
     datasets: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -90,6 +92,7 @@ class Robot:
     features: tuple[str, ...] = ()
     columns: Mapping[str, ArrayType] = field(default_factory=dict)
     frame_shapes: Mapping[str, tuple[tuple[int, int, int], ...]] = field(default_factory=dict)
+    normalization: Normalization | None = None
 
     def __post_init__(self) -> None:
         state_width = len(self.state_names)
@@ -102,6 +105,18 @@ class Robot:
         for action_position, state_position in self.relative:
             if not (0 <= action_position < action_width and 0 <= state_position < state_width):
                 raise UsageError("a relative action lies outside the action or the state")
+        if self.normalization is not None:
+            widths = {key: len(scaling.center) for key, scaling in self.normalization.scalings.items()}
+            if widths != self.normalized_widths:
+                raise UsageError(f"a normalisation of the widths {widths} does not fit this robot")
+
+    @property
+    def normalized_widths(self) -> dict[str, int]:
+        """The unpadded width of each key that has a scaling in a normalisation."""
+        widths = {columns.STATE: len(self.state_names), columns.ACTION: len(self.action_names)}
+        if self.past_actions:
+            widths[columns.HISTORY_ACTION] = len(self.action_names)
+        return widths
 
     def to_robot_key(self, key: str) -> str:
         """Return a sample's key with the recorded name of its camera."""
@@ -125,13 +140,34 @@ class Robot:
             masks[columns.ACTION_DIMENSIONS] = np.arange(self.pad_to) < len(self.action_names)
         return masks
 
-    def pad(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Pad states or actions of shape (N, D) with zeros on the right, to (N, `pad_to`)."""
+    def normalize_and_pad(self, key: str, rows: NDArray[np.float32], steps: Steps) -> NDArray[np.float32]:
+        """Return states or actions as a sample has them: normalised, and padded with zeros to `pad_to`.
+
+        Args:
+            key: One of the keys of `normalized_widths`.
+            rows: The values, with shape (N, D).
+            steps: The step of each row, with shape (N,). The row of a negative step is zero, and stays zero.
+        """
+        if self.normalization is not None:
+            rows = self.normalization.scalings[key].apply(rows)
+            rows[steps < 0] = 0
         if self.pad_to is None:
             return rows
         padded = np.zeros((len(rows), self.pad_to), np.float32)
         padded[:, : rows.shape[1]] = rows
         return padded
+
+    def restore_actions(self, chunk: NDArray[np.float32], state: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Return a sample's chunk as the robot takes it: unpadded, in recorded units, and absolute.
+
+        Args:
+            chunk: The actions, with shape (n, D).
+            state: The state at the sample's step, as the robot gave it.
+        """
+        actions = chunk[:, : len(self.action_names)]
+        if self.normalization is not None:
+            actions = self.normalization.scalings[columns.ACTION].undo(actions)
+        return actions + self.compute_action_origin(state)
 
     def compute_action_origin(self, states: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return what is subtracted from an absolute action to make it relative to each of these states.

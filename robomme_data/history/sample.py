@@ -146,6 +146,12 @@ class Assembly:
         return [columns.STATE, *self.robot.columns, *map(columns.image, cameras)]
 
     @cached_property
+    def future_keys(self) -> list[str]:
+        """The observation's keys whose future can be a target. As in the history, features replace frames."""
+        cameras = [camera for camera in self.cameras if camera not in self.robot.features]
+        return [*map(columns.image, cameras), *map(columns.features, self.robot.features), columns.STATE]
+
+    @cached_property
     def history_image_keys(self) -> list[str]:
         """The robot keys of the cameras whose frames are in the history."""
         return self.robot.to_robot_keys(map(columns.image, list_cameras(self.history_keys)))
@@ -206,10 +212,12 @@ class Assembly:
     def start_sample(self, values: EpisodeValues, step: int) -> PendingSample:
         """Gather a policy's inputs at one step."""
         current_step = np.array([step])
-        inputs = {key: self._read_rows(values, key, current_step)[0] for key in self.current_keys}
+        inputs = {key: self.read_sample_rows(values, key, current_step)[0] for key in self.current_keys}
         inputs |= values.read_instruction(step)
         inputs |= self.indices(values, step)
         inputs |= self.robot.make_masks()
+        if self.history is not None:
+            inputs[columns.HISTORY_AGE] = self._compute_ages(inputs[columns.HISTORY_STEPS], step)
 
         frames_to_cut = {}
         for key in self.history_keys:
@@ -217,19 +225,25 @@ class Assembly:
             if self._is_cut_into_patches(key):
                 frames_to_cut = self._read_each_frame_once(values, key, steps)
             else:
-                inputs[columns.history(key)] = self._read_rows(values, key, steps)
+                inputs[columns.history(key)] = self.read_sample_rows(values, key, steps)
         for camera in self.robot.features:
             inputs |= self._read_features(values, camera, inputs, current_step)
         if self.robot.past_actions:
             inputs |= self._read_past_actions(values, inputs.get(columns.HISTORY_STEPS, current_step), step)
         return PendingSample(inputs, self.pixels, frames_to_cut)
 
+    def _compute_ages(self, steps: Steps, current_step: int) -> NDArray[np.float32]:
+        """Return how many seconds before the current step each slot lies, with 0 for padding."""
+        ages = ((current_step - steps) / float(self.clock)).astype(np.float32)
+        ages[steps < 0] = 0
+        return ages
+
     def _is_cut_into_patches(self, key: str) -> bool:
         return self.pixels is not None and self.decode and key == columns.image(self.pixels.camera)
 
     def _read_each_frame_once(self, values: EpisodeValues, key: str, steps: Steps) -> dict[int, Pixels]:
         distinct_steps = np.unique(steps[steps >= 0])
-        frames = self._read_rows(values, key, distinct_steps)
+        frames = self.read_sample_rows(values, key, distinct_steps)
         return dict(zip(distinct_steps.tolist(), frames, strict=True))
 
     def _read_features(
@@ -238,31 +252,34 @@ class Assembly:
         # Indexing with `...` gives an array even if a step's features are a single number.
         key = columns.features(camera)
         if camera not in self.history_cameras:
-            return {key: self._read_rows(values, key, current_step)[0, ...]}
+            return {key: self.read_sample_rows(values, key, current_step)[0, ...]}
 
         steps = picks[columns.HISTORY_STEPS]
         if self.pixels:
             tokens = values.read_tokens(self.robot.cameras[camera], steps, picks[columns.HISTORY_POSITIONS])
-            return {key: self._read_rows(values, key, current_step)[0], columns.history(key): tokens}
+            return {key: self.read_sample_rows(values, key, current_step)[0], columns.history(key): tokens}
 
         # The history and the current step together take one read in training, and one batch at rollout.
-        rows = self._read_rows(values, key, np.concatenate([steps, current_step]))
+        rows = self.read_sample_rows(values, key, np.concatenate([steps, current_step]))
         return {key: rows[-1, ...], columns.history(key): rows[:-1]}
 
     def _read_past_actions(self, values: EpisodeValues, steps: Steps, current_step: int) -> Sample:
         is_executed = steps >= values.execution_start  # A video demonstration never shows its actions.
-        is_finished = steps + self.action_lag < current_step  # A later action would give away the target.
+        is_finished = steps + self.action_lag < current_step  # A later action would reveal the target.
         is_played = is_executed & is_finished
-        actions = values.read_actions(np.where(is_played, steps, PADDING))
-        return {columns.HISTORY_ACTION: self.robot.pad(actions), columns.HISTORY_ACTION_MASK: is_played}
+        played_steps = np.where(is_played, steps, PADDING)
+        recorded_actions = values.read_actions(played_steps)
+        actions = self.robot.normalize_and_pad(columns.HISTORY_ACTION, recorded_actions, played_steps)
+        return {columns.HISTORY_ACTION: actions, columns.HISTORY_ACTION_MASK: is_played}
 
-    def _read_rows(self, values: EpisodeValues, key: str, steps: Steps) -> Any:
+    def read_sample_rows(self, values: EpisodeValues, key: str, steps: Steps) -> Any:
+        """Return the values of an observation's key at these steps, in the form that a sample has."""
         if key in self.robot.absent:
             if key.startswith(columns.IMAGE_PREFIX) and not self.decode:
                 return [b""] * len(steps)
             return self.robot.absent[key].make_zeros(len(steps))
         rows = values.read_rows(self.robot.to_robot_key(key), steps)
-        return self.robot.pad(rows) if key == columns.STATE else rows
+        return self.robot.normalize_and_pad(key, rows, steps) if key == columns.STATE else rows
 
 
 def require_transform(transform: object) -> None:

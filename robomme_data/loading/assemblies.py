@@ -3,13 +3,17 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
+
+from pydantic import TypeAdapter
 
 from robomme_data.core import columns
 from robomme_data.core.clocks import compute_pace, resolve_clock
 from robomme_data.core.episode import Extra
 from robomme_data.core.errors import UsageError
 from robomme_data.core.memory import require_memory
+from robomme_data.history.normalization import Normalization
 from robomme_data.history.robot import ArrayType, RelativeJoint, Robot
 from robomme_data.history.sample import Assembly
 from robomme_data.loading.cameras import JoinedCameras
@@ -25,12 +29,17 @@ _FLOAT_BYTES = 4
 # This matches `action.pose`, and also an action that hides in a name such as `observation.last_action`.
 _ACTION_COLUMN = re.compile(r"^action|[._]action", re.IGNORECASE)
 # A sample already uses these names after "observation." or "history.", so no further column may have them.
-_RESERVED_NAME = re.compile(r"(state|task|steps|mask|patches|positions)$|(images|features|label|history)\.")
+_RESERVED_NAME = re.compile(
+    r"(state|task|steps|mask|age|patches|positions)$|(images|features|label|history)\."
+)
 
 
 def build_assemblies(episodes: Episodes, options: WindowOptions) -> list[Assembly]:
     """Return an assembly for each dataset, or raise `UsageError` if the options do not suit the datasets."""
     robots = [_describe_robot(store, options) for store in episodes.stores]
+    for dataset, fields in (options.normalization or {}).items():
+        normalization = TypeAdapter(Normalization).validate_python(fields)
+        robots[dataset] = replace(robots[dataset], normalization=normalization)
     clocks = [resolve_clock(options.clock, store.info.rates) for store in episodes.stores]
     _require_joinable(episodes, options, robots, clocks)
     cameras = JoinedCameras(episodes, options, clocks[0])
@@ -54,6 +63,7 @@ def build_assemblies(episodes: Episodes, options: WindowOptions) -> list[Assembl
         episodes.require_agreement(f"slots of {options.history!r} (pass fps or frames)", slot_counts)
     _require_memory_for_window(assemblies[0], cameras.types)
     _require_memory_for_step(assemblies[0], cameras.types, options.action_horizon)
+    _require_memory_for_future(assemblies[0], cameras.types, len(options.future))
     return assemblies
 
 
@@ -116,7 +126,7 @@ def _join_action_columns(store: Store, options: WindowOptions) -> tuple[list[str
 
 
 def _find_observation_type(store: Store, column: str) -> ArrayType:
-    if _ACTION_COLUMN.search(column) or column.startswith("label."):
+    if _ACTION_COLUMN.search(column) or column.startswith(columns.LABEL_PREFIX):
         raise UsageError(
             f"columns takes observations, never an action or a label such as {column!r}. For actions, "
             "use past_actions=True or action_columns="
@@ -172,6 +182,18 @@ def _require_memory_for_window(assembly: Assembly, camera_types: Mapping[str, Ar
         f"one window of {history!r} has {slots:,} slots and",
         slots * slot_bytes,
         "lower its fps, or pass history_cameras or image_size",
+        _MAX_SHARE_OF_MEMORY,
+    )
+
+
+def _require_memory_for_future(
+    assembly: Assembly, camera_types: Mapping[str, ArrayType], step_count: int
+) -> None:
+    step_bytes = sum(camera_types[key].nbytes for key in assembly.future_keys if key in camera_types)
+    require_memory(
+        f"the future of one sample has {step_count:,} steps and",
+        step_count * step_bytes,
+        "pass fewer steps as future, or a smaller image_size",
         _MAX_SHARE_OF_MEMORY,
     )
 

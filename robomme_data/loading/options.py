@@ -9,6 +9,7 @@ from robomme_data.core import columns
 from robomme_data.core.arguments import Count, Flag, Unchecked, WholeNumber, checked_by
 from robomme_data.core.clocks import Clock, Number
 from robomme_data.core.errors import UsageError, as_flag, as_whole_number
+from robomme_data.core.limits import MAX_EPISODE_STEPS
 from robomme_data.core.media.resize import as_image_size, require_fast_resize
 from robomme_data.history.sample import Transform, as_camera_names, list_names, require_transform
 from robomme_data.history.sampler import Sampler, require_sampler
@@ -56,6 +57,16 @@ def _check_relative_actions(name: str, value: object) -> bool | list[int]:
     return sorted(positions)
 
 
+def _check_future(name: str, value: object) -> tuple[int, ...]:
+    if value is None:
+        return ()
+    items = value if is_several(value) and isinstance(value, Iterable) else [value]
+    offsets = tuple(as_whole_number("each number of steps in future", item, minimum=1) for item in items)
+    if any(offset > MAX_EPISODE_STEPS for offset in offsets):
+        raise UsageError(f"{name} must be at most {MAX_EPISODE_STEPS:,} steps ahead, as no episode is longer")
+    return offsets
+
+
 def _check_camera_names(name: str, value: object) -> dict[str, str]:
     if isinstance(value, Mapping):
         cameras = [*value.keys(), *value.values()]
@@ -67,7 +78,8 @@ def _check_camera_names(name: str, value: object) -> dict[str, str]:
 class WindowOptions(BaseModel):
     """The options that shape a sample, as plain values. `load_windows` describes each of them.
 
-    Pickled windows store these fields by name, so never rename one.
+    Pickled windows store these fields by name, so never rename one. A new field needs a default, since older
+    pickles lack it.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
@@ -94,6 +106,9 @@ class WindowOptions(BaseModel):
     transform: Annotated[Transform | None, checked_by(_check_transform)]
     fast_resize: Flag
     cache_mb: WholeNumber
+    future: Annotated[tuple[int, ...], checked_by(_check_future)] = ()
+    # `Windows.normalized` sets this. It has the fields of a `Normalization`, by the position of its dataset.
+    normalization: dict[int, dict[str, Any]] | None = None
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> "WindowOptions":

@@ -1,6 +1,6 @@
 """Compute statistics of the numbers in samples. They come from the tables alone, so no image is read.
 
-The work goes one dimension at a time. Chunks of actions overlap, so all dimensions at once would take
+They are computed one dimension at a time. Chunks of actions overlap, so all dimensions at once would take
 `action_horizon` times the memory of the tables.
 """
 
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, compute_exact_statistics
+from robomme_data.history.normalization import Scaling
 from robomme_data.history.sampler import Steps
 from robomme_data.loading.extras import is_image_like
-from robomme_data.loading.samples import SampleReader, StoredEpisode
+from robomme_data.loading.samples import SampleReader
+from robomme_data.loading.stored_episode import StoredEpisode
 from robomme_data.storage.formats.safe_statistics import SafeStatistics
 
 # An example is {"action": {"mean": [0.1, 0.4], "std": [1.2, 0.9], ...}, ...}.
@@ -64,10 +66,22 @@ def _list_numbers(
     }
     for key in column_keys:
         numbers[key] = _wrap_rows(stored.read_rows(key, steps))
-    if stored.assembly.robot.past_actions:
+    robot = stored.assembly.robot
+    if robot.past_actions:
         # Past actions are absolute, and may come from any step of execution but the last.
         numbers[columns.HISTORY_ACTION] = _wrap_rows(stored.read_all_actions()[stored.execution_start : -1])
+    if robot.normalization is not None:
+        for key, scaling in robot.normalization.scalings.items():
+            numbers[key] = _wrap_normalized(numbers[key], scaling)
     return numbers
+
+
+def _wrap_normalized(numbers: _EpisodeNumbers, scaling: Scaling) -> _EpisodeNumbers:
+    def read_dimension(dimension: int) -> NDArray[np.float32]:
+        of_dimension = Scaling((scaling.center[dimension],), (scaling.scale[dimension],))
+        return of_dimension.apply(numbers.read_dimension(dimension))
+
+    return _EpisodeNumbers(numbers.width, read_dimension)
 
 
 def _wrap_rows(rows: NDArray[Any]) -> _EpisodeNumbers:

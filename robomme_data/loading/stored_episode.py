@@ -5,7 +5,7 @@ and reads the targets.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from robomme_data.core.clocks import count_actions, count_steps
 from robomme_data.core.episode import Tables
 from robomme_data.core.errors import UsageError
 from robomme_data.history.sample import PendingSample
-from robomme_data.history.sampler import PADDING, PixelUse, Sample, Steps
+from robomme_data.history.sampler import PADDING, PixelUse, Sample, Sampler, Steps
 from robomme_data.loading.assemblies import build_assemblies
 from robomme_data.loading.episodes import Episodes
 from robomme_data.loading.extras import ExtraColumns, take_rows
@@ -53,7 +53,7 @@ class ReadingContext:
         """For each dataset, how many rows after a step each action of its chunk is recorded.
 
         At a pace of 1 these are 0, 1, 2, and so on. Actions are absolute targets, so at a pace of 3 the last
-        of every three stands for them all: 2, 5, 8.
+        of every three replaces all three: 2, 5, 8.
         """
         action_counts = range(1, self.options.action_horizon + 1)
         by_pace = {}
@@ -94,15 +94,28 @@ class StoredEpisode:
         """Gather the inputs at a step. If the episode is being read in order, kept frames are used again."""
         history = self.assembly.history
         if history is not None and self.assembly.history_image_keys:
-
-            def retains(steps: Steps) -> NDArray[np.bool_]:
-                return history.retains(steps, self.assembly.make_moment(self, step))
-
+            retains = partial(self._is_still_needed, history, step)
             self._ordered_reading = self._context.kept_frames.track(self._episode, step, retains)
         return self.assembly.start_sample(self, step)
 
+    def _is_still_needed(self, history: Sampler, step: int, kept_steps: Steps) -> NDArray[np.bool_]:
+        """Return, for each kept step, whether the sample at `step` or a later one may need its frame."""
+        # The frames of `future` are kept too. A sampler is never asked about them, as it knows only the past.
+        is_past = kept_steps <= step
+        is_needed = np.ones(len(kept_steps), np.bool_)
+        is_needed[is_past] = history.retains(kept_steps[is_past], self.assembly.make_moment(self, step))
+        return is_needed
+
     def read_targets(self, step: int) -> Sample:
-        """Return the chunk of actions at a step, its mask, and any labels."""
+        """Return the chunk of actions at a step, any `future.*` keys, and any labels."""
+        targets = self._read_chunk(step) | self._read_future(step)
+        labels = self._ref.labels
+        if labels:
+            targets |= self._context.episodes.empty_labels
+            targets |= labels.at(step)
+        return targets
+
+    def _read_chunk(self, step: int) -> Sample:
         robot = self.assembly.robot
         actions = self.read_all_actions()
         rows = step + self.chunk_offsets
@@ -110,16 +123,28 @@ class StoredEpisode:
         is_real = rows < len(actions)
         if robot.relative:
             chunk -= robot.compute_action_origin(self.states()[step])
-        if step < self.execution_start:  # The actions of a video demonstration would give away the answer.
+        chunk = robot.normalize_and_pad(columns.ACTION, chunk, rows)
+        if step < self.execution_start:  # The actions of a video demonstration would reveal the answer.
             chunk[:] = 0
             is_real[:] = False
+        return {columns.ACTION: chunk, columns.ACTION_MASK: is_real}
 
-        targets = {columns.ACTION: robot.pad(chunk), columns.ACTION_MASK: is_real}
-        labels = self._ref.labels
-        if labels:
-            targets |= self._context.episodes.empty_labels
-            targets |= labels.at(step)
-        return targets
+    def _read_future(self, step: int) -> Sample:
+        offsets = self._context.options.future
+        if not offsets:
+            return {}
+        later_steps = step + np.array(offsets)
+        is_real = later_steps < self._ref.info.length
+        if step < self.execution_start:
+            # A video demonstration has no targets. Its later states would reveal its actions, and its later
+            # frames may already belong to the execution.
+            is_real[:] = False
+        steps = np.where(is_real, later_steps, PADDING)
+
+        future: Sample = {columns.FUTURE_MASK: is_real}
+        for key in self.assembly.future_keys:
+            future[columns.future(key)] = self.assembly.read_sample_rows(self, key, steps)
+        return future
 
     def read_previous_action(self, step: int) -> Sample:
         """Return the key `previous_action` as a rollout would push it at this step, or nothing."""

@@ -30,6 +30,7 @@ def load_windows(
     history_cameras: Iterable[str] | None = None,
     action_horizon: int = 1,
     action_fps: Number | None = None,
+    future: int | Iterable[int] | None = None,
     stride: int = 1,
     episodes: int | slice | Iterable[int] | None = None,
     revision: str | None = None,
@@ -66,6 +67,10 @@ def load_windows(
             cameras that have features.
         action_horizon: The number of actions in each sample's chunk.
         action_fps: Thins the chunk to this rate, by keeping the last action of each interval.
+        future: Adds targets from this many recorded steps ahead, such as [8, 16]: `future.state`,
+            `future.mask`, and `future.images.<camera>` for the `cameras`. A camera with `features` gives
+            `future.features.<camera>` instead. After the episode's end, and for a sample in a video
+            demonstration, they are zero and `future.mask` is false. Never pass any of them to a policy.
         stride: Makes a sample of every `stride`-th step.
         episodes: The `episode_index` values to use: one, several or a slice. They continue across joined
             datasets. From the Hub, only the files of these episodes are fetched.
@@ -102,6 +107,7 @@ def load_windows(
         history_cameras=history_cameras,
         action_horizon=action_horizon,
         action_fps=action_fps,
+        future=future,
         stride=stride,
         image_size=image_size,
         decode=decode,

@@ -82,6 +82,7 @@ def test_patches_are_masked_like_frames(recall, tmp_path, features):
     is_cue = whole["history.steps"] == 0
     assert is_cue.sum() == 64
     assert np.array_equal(without_cue["history.mask"], whole["history.mask"] & ~is_cue)
+    assert np.array_equal(without_cue["history.age"], whole["history.age"] * ~is_cue)
     assert (without_cue["history.positions"][is_cue] == -1).all()
     assert not without_cue["history.features.cam_head" if features else "history.patches"][is_cue].any()
     assert without_others["history.mask"].sum() == without_cue["history.mask"].sum()

@@ -55,7 +55,7 @@ def assert_replay_equals_training(windows, buffer, episodes, pace=1):
                 offline = {
                     key: value
                     for key, value in windows.at(episode, step).items()
-                    if not key.startswith("action")
+                    if not key.startswith(("action", "future."))
                 }
                 online = buffer.sample()
                 assert sorted(online) == sorted(offline)
