@@ -7,7 +7,9 @@ import numpy as np
 
 from robomme_data.core import columns
 from robomme_data.history.sampler import Sample, Steps
+from robomme_data.loading.assemblies import build_assemblies
 from robomme_data.loading.frames import FrameRequests
+from robomme_data.loading.options import WindowOptions
 from robomme_data.loading.stored_episode import ReadingContext, StoredEpisode
 
 
@@ -18,6 +20,13 @@ class SampleReader(ReadingContext):
         """Return a reader with the same caches, whose epoch follows this one but can also be set alone."""
         duplicate = copy.copy(self)
         duplicate.instructions = self.instructions.copy_with_own_epoch()
+        return duplicate
+
+    def copy_with_options(self, options: WindowOptions) -> "SampleReader":
+        """Return a reader with the same caches, for options that change no frame and no instruction."""
+        duplicate = self.copy_with_own_epoch()
+        duplicate.options = options
+        duplicate.assemblies = build_assemblies(self.episodes, options)
         return duplicate
 
     def read(self, locations: Sequence[tuple[int, int]]) -> list[Sample]:

@@ -155,7 +155,8 @@ class Stream(Samples):
             sample["reset"] = np.bool_(streamed.reset)
             sample["valid"] = np.bool_(streamed.valid)
             sample[columns.IS_VIDEO_DEMO] = np.bool_(streamed.is_video_demo)
-            sample[columns.ACTION_MASK] &= streamed.valid
+            for key in sample.keys() & columns.TARGET_MASKS:
+                sample[key] &= streamed.valid
         return [apply_transform(sample, self._reader.transform) for sample in samples]
 
     def _find_step(self, index: int) -> _StreamedStep:

@@ -13,6 +13,7 @@ from robomme_data.core.errors import UsageError
 from robomme_data.core.exports import exported
 from robomme_data.core.wording import format_count
 from robomme_data.history.buffer import HistoryBuffer
+from robomme_data.history.normalization import NormalizationKind
 from robomme_data.history.robot import Robot
 from robomme_data.history.rollout import EncoderArgument
 from robomme_data.history.sample import Transform, apply_transform
@@ -20,6 +21,7 @@ from robomme_data.history.sampler import Sample, Sampler, Steps
 from robomme_data.loading.episodes import Episodes
 from robomme_data.loading.instructions import Epoch
 from robomme_data.loading.matching_buffer import make_buffer
+from robomme_data.loading.normalizing import add_normalization
 from robomme_data.loading.options import WindowOptions
 from robomme_data.loading.samples import SampleReader
 from robomme_data.loading.selection import RandomSeed, Samples
@@ -157,8 +159,8 @@ class Windows(Samples):
         Args:
             encoder: With `features`, the function that made them. A model or a resize that `embed` recorded
                 is rebuilt without this argument, or from the model's folder if that is given here.
-            transform: Required if these windows have a transform. True applies it at rollout too, as a
-                normalisation needs. False leaves it out, as an augmentation needs. A function replaces it.
+            transform: Required if these windows have a transform. True applies it at rollout too, as a change
+                of format needs. False leaves it out, as an augmentation needs. A function replaces it.
             dataset: If different robots are joined, the name or the position of the dataset to serve.
         """
         return make_buffer(
@@ -191,6 +193,27 @@ class Windows(Samples):
             Windows(self._reader.copy_with_own_epoch(), training_episodes),
             Windows(self._reader.copy_with_own_epoch(), validation_episodes),
         )
+
+    def normalized(
+        self, kind: NormalizationKind | None = None, *, like: "Windows | HistoryBuffer | None" = None
+    ) -> "Windows":
+        """Return the same windows with normalised states and actions. Call this after `split`.
+
+        It changes `observation.state`, `history.state`, `future.state`, `action` and `history.action`, before
+        the `transform`. Padding stays zero, and `columns` stay as recorded. Datasets with the same names of
+        state and action share their statistics, and every other robot has its own.
+
+        Afterwards `statistics()` describes the normalised samples, and `observation()` still gives what the
+        robot gives. `buffer()` carries the statistics, and its `robot_actions` undoes the normalisation.
+
+        Args:
+            kind: "standard", the default, gives mean 0 and std 1. "quantiles" maps q01 to -1 and q99 to 1,
+                without clipping. A dimension that hardly moves gets a minimum range, as in `statistics`.
+            like: Normalised windows, or their buffer, whose statistics are used. Pass the training windows.
+        """
+        reference = like._reader if isinstance(like, Windows) else like  # noqa: SLF001
+        options = add_normalization(self._reader, self._steps_by_episode, kind, reference)
+        return Windows(self._reader.copy_with_options(options), self._episodes)
 
     def phase_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
         """Return a weight for each sample by its phase, for torch's `WeightedRandomSampler`.
