@@ -10,11 +10,14 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.serving.protocols.rmbench import rmbench_functions as rmbench_functions
 from .evaluation.serving.serve import serve as serve
 from .history.buffer import HistoryBuffer as HistoryBuffer
+from .history.events import Events as Events
 from .history.sampler import Moment as Moment
 from .history.sampler import Sampler as Sampler
 from .history.samplers import Anchored as Anchored
+from .history.samplers import Combined as Combined
 from .history.samplers import FrameSamp as FrameSamp
 from .history.samplers import Keyframes as Keyframes
+from .history.samplers import Pinned as Pinned
 from .history.samplers import Recent as Recent
 from .history.samplers import Recurrent as Recurrent
 from .history.samplers import SubtaskAnchored as SubtaskAnchored

@@ -14,6 +14,7 @@ from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError
 from robomme_data.core.media.encoders import EncoderRecord, FrameEncoder
 from robomme_data.core.memory import require_memory
+from robomme_data.history.events import require_known_grippers
 from robomme_data.history.observations import ObservationCopier, make_unencoded_key
 from robomme_data.history.sample import Assembly
 from robomme_data.history.sampler import PADDING, PixelUse, Sample, Sampler, Steps, hide_undeclared
@@ -51,7 +52,7 @@ class RolloutEncoder:
 
 @dataclass
 class _PushedSteps:
-    """What a rollout has seen so far. It holds only plain values and arrays, which a pickle can carry.
+    """What a rollout has seen so far. It holds only built-in types and arrays, which a pickle can carry.
 
     Attributes:
         step: The step that was pushed last, in recorded steps.
@@ -59,7 +60,7 @@ class _PushedSteps:
         execution_count: How many observations were pushed after them.
         latest: The values of the step that was pushed last, by robot key.
         by_step: The values of each step that the sampler may still pick. It includes `latest` itself.
-        states: The state at every step, if the sampler needs states.
+        states: The state at every step, of shape (steps, D), if the sampler needs states.
         scores: The scores of every scored frame, if the sampler needs pixels.
         last_scored_frame: The frame with which the next scored frame is compared.
     """
@@ -69,7 +70,7 @@ class _PushedSteps:
     execution_count: int = 0
     latest: Sample = field(default_factory=dict)
     by_step: dict[int, Sample] = field(default_factory=dict)
-    states: list[NDArray[np.float32]] = field(default_factory=list)
+    states: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     scores: list[NDArray[np.float32]] = field(default_factory=list)
     last_scored_frame: Pixels | None = None
 
@@ -85,6 +86,8 @@ class Rollout:
         *,
         fast_resize: bool,
     ) -> None:
+        if assembly.history is not None:
+            require_known_grippers(assembly.history, assembly.robot)
         self.assembly = assembly
         self._encoder = encoder
         encoded_shapes = encoder.record.frame_shapes if encoder else {}
@@ -205,7 +208,8 @@ class Rollout:
             return
         pushed.by_step[step] = values
         if history.needs_state:
-            pushed.states.append(values[columns.STATE])
+            state = values[columns.STATE]
+            pushed.states = np.append(pushed.states, state).reshape(-1, *state.shape)
         # Until the demonstration has ended, a sampler cannot tell which of its frames it will pick.
         if not is_video_demo:
             self._forget_unneeded_steps(history)
@@ -221,8 +225,8 @@ class Rollout:
             del self._pushed.by_step[step]
 
     def states(self) -> NDArray[np.float32]:
-        """Return the state at each step so far."""
-        return np.array(self._pushed.states)
+        """Return the state at each step so far. Do not change the array."""
+        return np.asarray(self._pushed.states)
 
     def scores(self, pixels: PixelUse) -> NDArray[np.float32]:
         """Return a row of scores for each frame that was scored so far."""
@@ -307,7 +311,7 @@ class Rollout:
             del values[frame_key]
 
     def export_steps(self) -> dict[str, Any]:
-        """Return all that was pushed so far as plain values and arrays, for a pickle."""
+        """Return all that was pushed so far as built-in types and arrays, for a pickle."""
         return {"pushed": dict(vars(self._pushed)), "shapes": self._copier.shapes}
 
     def restore_steps(self, exported: Mapping[str, Any]) -> None:

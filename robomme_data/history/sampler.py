@@ -1,5 +1,6 @@
 """`Sampler`, which picks the past steps of a window, and `Moment`, which is all that it may know.
 
+A window has a fixed number of *slots*. Each slot holds the number of one past step, or padding.
 To add a built-in sampler, write its class in `samplers.py` and list it in `robomme_data/__init__.pyi`.
 """
 
@@ -35,6 +36,8 @@ class Moment:
         subtask_starts: The first step of each subtask so far. Only an `oracle` gets it.
         patch_scores: A row for each frame that was scored so far. Only a sampler that `needs_pixels` gets it.
         states: The state at each step from 0 to `step`. Only a sampler that `needs_state` gets it.
+        robot_type: The kind of robot, as its dataset names it. It is empty if the robot is unknown.
+        state_names: The name of each column of `states`. It is empty if the robot is unknown.
     """
 
     step: int
@@ -43,12 +46,14 @@ class Moment:
     subtask_starts: tuple[int, ...] = ()
     patch_scores: NDArray[np.float32] | None = None
     states: NDArray[np.float32] | None = None
+    robot_type: str = ""
+    state_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        # The loader makes a moment for every sample, so values that are already plain skip the conversion.
-        has_plain_steps = type(self.step) is int and type(self.execution_start) is int
-        if not (has_plain_steps and type(self.clock) is Fraction):
-            store_whole_numbers(self, "step", "execution_start", minimum=0)
+        # The loader makes a moment for every sample, so values of the exact types skip the conversion.
+        are_python_ints = type(self.step) is int and type(self.execution_start) is int
+        if not (are_python_ints and type(self.clock) is Fraction):
+            check_and_store_ints(self, "step", "execution_start", minimum=0)
             object.__setattr__(self, "clock", as_fraction("clock", self.clock))
         if not isinstance(self.subtask_starts, _Undeclared):
             object.__setattr__(self, "subtask_starts", _as_subtask_starts(self.subtask_starts))
@@ -59,35 +64,6 @@ def _as_subtask_starts(value: object) -> tuple[int, ...]:
     if not isinstance(starts, Iterable):
         starts = [starts]
     return tuple(as_whole_number("a subtask start", start, minimum=0) for start in starts)
-
-
-class PixelUse(Protocol):
-    """How a sampler that needs pixels scores the frames of one camera, and what it takes from them."""
-
-    cache_name: ClassVar[str]  # A loader caches the scores in a folder of this name.
-
-    @property
-    def camera(self) -> str:
-        """The camera whose frames are scored."""
-
-    @property
-    def sampler(self) -> "Sampler":
-        """The same sampler, with its camera named."""
-
-    def scored_steps(self, last: int) -> Steps:
-        """Return the steps up to `last` for which `Moment.patch_scores` has a row."""
-
-    def scorer(self) -> Callable[[Pixels], NDArray[np.float32]]:
-        """Return a new function that scores one episode's frames at `scored_steps`, one call each, in order.
-
-        A frame's scores may depend only on that frame and on the one that was scored before it.
-        """
-
-    def pick(self, now: Moment) -> Sample:
-        """Return `history.steps`, and the other keys that tell what the sampler picks."""
-
-    def cut_images(self, picks: Sample, frames: Mapping[int, Pixels]) -> Sample:
-        """Return what a sample has in place of history images. `frames` has the frame of each picked step."""
 
 
 class Sampler(ABC):
@@ -116,7 +92,7 @@ class Sampler(ABC):
 
     @property
     def reads_episode(self) -> bool:
-        """Whether the sampler needs labels, states or pixels, and so picks other steps in each episode."""
+        """Whether the sampler needs labels, states or pixels, so that its steps differ between episodes."""
         return self.oracle or self.needs_state or self.needs_pixels
 
     @property
@@ -143,7 +119,7 @@ class Sampler(ABC):
     def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
         """Return, for each of `steps`, whether the sampler may still pick it now or later.
 
-        A rollout buffer forgets the other steps. By default it keeps all.
+        A rollout buffer forgets each step for which this is False. By default it keeps every step.
 
         Args:
             steps: The steps that the buffer has in memory.
@@ -159,8 +135,8 @@ class Sampler(ABC):
         """
         return None
 
-    def pixel_use(self, history_cameras: Sequence[str], available: Sequence[str]) -> PixelUse | None:
-        """Return which camera the sampler looks at, and how. Return None unless it `needs_pixels`.
+    def pixel_use(self, history_cameras: Sequence[str], available: Sequence[str]) -> "PixelUse | None":
+        """Return how the sampler scores one camera's frames. Return None unless it `needs_pixels`.
 
         Args:
             history_cameras: The cameras that were asked for in the history. The list may be empty.
@@ -183,6 +159,39 @@ class Sampler(ABC):
         if not isinstance(sampler, Sampler):
             raise UsageError('this is not a sampler\'s JSON: it has no "sampler" key')
         return sampler
+
+
+class PixelUse(Protocol):
+    """The extra methods of a sampler that chooses by pixels, such as `TokenDrop`, bound to one camera.
+
+    Such a sampler works in three stages. It scores the camera's frames, picks patches by those scores, and
+    cuts the picked patches out of the frames.
+    """
+
+    cache_name: ClassVar[str]  # A loader caches the scores in a folder of this name.
+
+    @property
+    def camera(self) -> str:
+        """The camera whose frames are scored."""
+
+    @property
+    def sampler(self) -> Sampler:
+        """The same sampler, with its camera named."""
+
+    def scored_steps(self, last: int) -> Steps:
+        """Return the steps up to `last` for which `Moment.patch_scores` has a row."""
+
+    def scorer(self) -> Callable[[Pixels], NDArray[np.float32]]:
+        """Return a new function that scores one episode's frames at `scored_steps`, one call each, in order.
+
+        A frame's scores may depend only on that frame and on the one that was scored before it.
+        """
+
+    def pick(self, now: Moment) -> Sample:
+        """Return a dict with the key "history.steps", and any further keys that describe the picks."""
+
+    def cut_images(self, picks: Sample, frames: Mapping[int, Pixels]) -> Sample:
+        """Return what a sample has in place of history images. `frames` has the frame of each picked step."""
 
 
 def require_sampler(history: object) -> None:
@@ -212,6 +221,8 @@ def hide_undeclared(sampler: Sampler, now: Moment) -> Moment:
         subtask_starts=now.subtask_starts if sampler.oracle else _UNDECLARED_STARTS,
         patch_scores=now.patch_scores if sampler.needs_pixels else _UNDECLARED_SCORES,
         states=now.states if sampler.needs_state else _UNDECLARED_STATES,
+        robot_type=now.robot_type,
+        state_names=now.state_names,
     )
 
 
@@ -248,16 +259,21 @@ _UNDECLARED_SCORES: Any = _Undeclared(
 )
 
 
-def store_whole_numbers(frozen: object, *names: str, minimum: int = 1) -> None:
-    """Replace these fields of a frozen dataclass by plain ints, or raise `UsageError`.
+def check_and_store_ints(frozen: object, *names: str, minimum: int = 1) -> None:
+    """Check that these fields of a frozen dataclass are whole numbers, and store each as a Python `int`.
 
     Equal settings then compare, print and serialise alike, whether they came from NumPy or not.
     """
     for name in names:
-        value = as_whole_number(name, getattr(frozen, name), minimum)
-        if value > MAX_STEPS:
-            raise UsageError(f"{name} must be at most {MAX_STEPS:,}, not {value:,}")
-        object.__setattr__(frozen, name, value)
+        object.__setattr__(frozen, name, as_step_count(name, getattr(frozen, name), minimum))
+
+
+def as_step_count(name: str, value: object, minimum: int) -> int:
+    """Return the argument called `name` as an int from `minimum` to `MAX_STEPS`, or raise `UsageError`."""
+    count = as_whole_number(name, value, minimum)
+    if count > MAX_STEPS:
+        raise UsageError(f"{name} must be at most {MAX_STEPS:,}, not {count:,}")
+    return count
 
 
 def pad_left(steps: Steps, slots: int) -> Steps:

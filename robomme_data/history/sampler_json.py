@@ -7,6 +7,7 @@
 The JSON never names a module, since modules move and a user's script may run as `__main__`.
 """
 
+import inspect
 import json
 import sys
 from dataclasses import fields, is_dataclass
@@ -17,6 +18,9 @@ import numpy as np
 
 from robomme_data.core.errors import UsageError, make_choice_error
 from robomme_data.core.exports import PACKAGE
+
+# A dataclass field with this key in its metadata is written under another name: that of its argument.
+ARGUMENT_NAME = "argument_name"
 
 # All subclasses of `Sampler` by their name in JSON, oldest first. A name has several classes if a notebook
 # ran a cell again, or if two modules chose the same name.
@@ -71,7 +75,10 @@ def _encode_sampler(sampler: Any) -> dict[str, Any]:
         raise TypeError("it is not a dataclass")
     if _was_defined_again(sampler_class):
         raise TypeError(f"its class {sampler_class.__name__} was defined again. Create the sampler again")
-    settings = {field.name: _encode(getattr(sampler, field.name)) for field in fields(sampler)}
+    settings = {}
+    for field in fields(sampler):
+        name = field.metadata.get(ARGUMENT_NAME, field.name)
+        settings[name] = _encode(getattr(sampler, field.name))
     return {"sampler": _get_json_name(sampler_class), **settings}
 
 
@@ -83,6 +90,10 @@ def _decode(content: dict[str, Any]) -> Any:
     sampler_class = _find_class(content.pop("sampler"))
     # A frozen dataclass is hashable only if its settings are, so lists become tuples.
     settings = {name: tuple(value) if isinstance(value, list) else value for name, value in content.items()}
+    for name, parameter in inspect.signature(sampler_class).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:  # `Combined(*samplers)` takes no keyword.
+            positional_settings = settings.pop(name, ())
+            return sampler_class(*positional_settings, **settings)
     return sampler_class(**settings)
 
 

@@ -1,7 +1,8 @@
 """The built-in samplers whose slots hold whole frames."""
 
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.clocks import Number, as_fraction, normalize_number
-from robomme_data.core.errors import UsageError, as_whole_number
+from robomme_data.core.errors import UsageError, as_plain_scalar, as_whole_number
 from robomme_data.core.exports import exported
 from robomme_data.history.sampler import (
     MAX_STEPS,
@@ -17,10 +18,13 @@ from robomme_data.history.sampler import (
     Moment,
     Sampler,
     Steps,
+    as_step_count,
+    check_and_store_ints,
     pad_left,
     pad_right,
-    store_whole_numbers,
+    pick_checked_steps,
 )
+from robomme_data.history.sampler_json import ARGUMENT_NAME
 
 _VALID_RECENT_SETTINGS = (
     {"seconds"},
@@ -61,7 +65,7 @@ class Recent(Sampler):
             if name in ("seconds", "fps"):
                 object.__setattr__(self, name, normalize_number(name, value))
             else:
-                store_whole_numbers(self, name)
+                check_and_store_ints(self, name)
         if self.fps is not None:
             # The number of slots is then the same on every clock, so an empty window can be refused now.
             self._get_grid(Fraction(1))
@@ -86,7 +90,7 @@ class Recent(Sampler):
         return _make_grid(self, clock.numerator, clock.denominator)
 
     def _get_settings(self) -> dict[str, Number]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
     def __repr__(self) -> str:
@@ -169,6 +173,105 @@ class Anchored(Sampler):
 
 
 @exported
+@dataclass(frozen=True, init=False, repr=False)
+class Combined(Sampler):
+    """The steps of several samplers, each step once, oldest first, padded on the left.
+
+    It has as many slots as its samplers together, so it never drops a step. It needs whatever they need.
+
+    Args:
+        *samplers: Any samplers of whole frames.
+    """
+
+    samplers: tuple[Sampler, ...]
+
+    def __init__(self, *samplers: Sampler) -> None:
+        if not samplers:
+            raise UsageError("Combined takes samplers, as in Combined(Pinned([0]), Recent(frames=8))")
+        for sampler in samplers:
+            if not isinstance(sampler, Sampler) or sampler.needs_pixels:
+                raise UsageError(f"each argument of Combined is one sampler of whole frames, not {sampler!r}")
+        object.__setattr__(self, "samplers", samplers)
+
+    @property
+    def oracle(self) -> bool:
+        return any(sampler.oracle for sampler in self.samplers)
+
+    @property
+    def needs_state(self) -> bool:
+        return any(sampler.needs_state for sampler in self.samplers)
+
+    def slots(self, clock: Fraction) -> int:
+        return sum(sampler.slots(clock) for sampler in self.samplers)
+
+    def span(self, clock: Fraction) -> int | None:
+        spans = [sampler.span(clock) for sampler in self.samplers]
+        bounded_spans = [span for span in spans if span is not None]
+        return max(bounded_spans) if len(bounded_spans) == len(spans) else None
+
+    def steps(self, now: Moment) -> Steps:
+        all_slots = np.concatenate([pick_checked_steps(sampler, now) for sampler in self.samplers])
+        # Padding is below every step, so sorting puts it on the left.
+        return pad_left(np.unique(all_slots), len(all_slots))
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        is_retained = np.zeros(len(steps), bool)
+        for sampler in self.samplers:
+            is_retained |= sampler.retains(steps, now)
+        return is_retained
+
+    def __repr__(self) -> str:
+        return f"Combined({', '.join(map(repr, self.samplers))})"
+
+
+def list_inner_samplers(history: Sampler) -> list[Sampler]:
+    """Return the samplers inside any nesting of `Anchored` and `Combined`, or else the sampler itself."""
+    if isinstance(history, Anchored):
+        return list_inner_samplers(history.inner)
+    if not isinstance(history, Combined):
+        return [history]
+    inner_samplers = []
+    for sampler in history.samplers:
+        inner_samplers += list_inner_samplers(sampler)
+    return inner_samplers
+
+
+@exported
+@dataclass(frozen=True, init=False, repr=False)
+class Pinned(Sampler):
+    """Fixed steps of the episode, each from the time when it has happened, padded on the left.
+
+    Args:
+        steps: The steps, in any order. Step 0 is the first frame, also of a video demonstration.
+    """
+
+    # The field cannot have the argument's name, which is that of the method `steps`.
+    pinned_steps: tuple[int, ...] = field(metadata={ARGUMENT_NAME: "steps"})
+
+    def __init__(self, steps: int | Iterable[int]) -> None:
+        argument = as_plain_scalar(steps)
+        is_collection = isinstance(argument, Iterable) and not isinstance(argument, str | bytes)
+        values = argument if is_collection else [argument]
+        distinct_steps = {as_step_count("a step of Pinned", value, minimum=0) for value in values}
+        if not distinct_steps:
+            raise UsageError("Pinned takes at least one step, as in Pinned([0])")
+        object.__setattr__(self, "pinned_steps", tuple(sorted(distinct_steps)))
+
+    def slots(self, clock: Fraction) -> int:
+        return len(self.pinned_steps)
+
+    def steps(self, now: Moment) -> Steps:
+        pinned = np.array(self.pinned_steps, np.int64)
+        return pad_left(pinned[pinned <= now.step], len(pinned))
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        return np.isin(steps, self.pinned_steps)
+
+    def __repr__(self) -> str:
+        return f"Pinned({list(self.pinned_steps)})"
+
+
+@exported
 @dataclass(frozen=True)
 class FrameSamp(Sampler):
     """Steps spread evenly from step 0 to the current step, as in RoboMME, padded on the right.
@@ -180,7 +283,7 @@ class FrameSamp(Sampler):
     frames: int = 32
 
     def __post_init__(self) -> None:
-        store_whole_numbers(self, "frames")
+        check_and_store_ints(self, "frames")
 
     @classmethod
     def from_tokens(cls, tokens: int = 512, *, tokens_per_frame: int = 16, views: int = 1) -> "FrameSamp":
@@ -231,7 +334,7 @@ class Recurrent(Sampler):
     frames: int = 64
 
     def __post_init__(self) -> None:
-        store_whole_numbers(self, "stride", "frames")
+        check_and_store_ints(self, "stride", "frames")
 
     def slots(self, clock: Fraction) -> int:
         return self.frames
@@ -273,7 +376,7 @@ class Keyframes(Sampler):
     oracle = True
 
     def __post_init__(self) -> None:
-        store_whole_numbers(self, "frames")
+        check_and_store_ints(self, "frames")
 
     def slots(self, clock: Fraction) -> int:
         return self.frames
@@ -298,7 +401,7 @@ class SubtaskAnchored(Sampler):
     oracle = True
 
     def __post_init__(self) -> None:
-        store_whole_numbers(self, "frames")
+        check_and_store_ints(self, "frames")
 
     def slots(self, clock: Fraction) -> int:
         return 1 + self.frames

@@ -58,11 +58,24 @@ def _evaluate_setting(node: ast.expr) -> Any:
             return _divide_exactly(numerator, denominator)
         case ast.Call(ast.Name("Fraction"), [numerator, denominator], []):
             return _divide_exactly(numerator, denominator)
+        case ast.List(items) | ast.Tuple(items):  # [0, 30]
+            return [_evaluate_setting(item) for item in items]
+        case ast.Dict():  # {"gripper.pos": 100}
+            return _evaluate_dict(node)
         case ast.Name(name) if name not in _CONSTRUCTORS:
-            return name  # This is a camera's name, whose quotes the shell has removed.
+            return name  # This is the name of a camera or a gripper, whose quotes the shell has removed.
         case ast.Name() | ast.Call():
             return _build_sampler(node)
-    raise ValueError(f"{ast.unparse(node)} is not a number, a name or a sampler")
+    raise ValueError(f"{ast.unparse(node)} is not a number, a name, a list or a sampler")
+
+
+def _evaluate_dict(node: ast.Dict) -> dict[Any, Any]:
+    entries = {}
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            raise ValueError("** is not allowed")
+        entries[_evaluate_setting(key)] = _evaluate_setting(value)
+    return entries
 
 
 def _divide_exactly(numerator: ast.expr, denominator: ast.expr) -> Fraction:

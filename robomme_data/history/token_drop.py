@@ -22,8 +22,8 @@ from robomme_data.history.sampler import (
     Sample,
     Sampler,
     Steps,
+    check_and_store_ints,
     pad_right,
-    store_whole_numbers,
 )
 
 GRID = 8  # Patches along each side of a frame.
@@ -54,7 +54,7 @@ class TokenDrop(Sampler):
     slots_per_frame = _PATCHES_PER_FRAME
 
     def __post_init__(self) -> None:
-        store_whole_numbers(self, "tokens")
+        check_and_store_ints(self, "tokens")
         object.__setattr__(self, "camera", as_plain_scalar(self.camera))
         if not isinstance(self.camera, str | None):
             raise UsageError(f"camera must be the name of one camera, not {self.camera!r}")

@@ -1,10 +1,10 @@
-"""This module finds the window that a sampler picks at each step of an episode.
+"""Find the window that a sampler picks at each step of an episode.
 
 It runs the same code as training and rollout, so the viewer shows exactly what a policy gets.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -14,6 +14,7 @@ from robomme_data.auditing.viewing.episode import ShownEpisode
 from robomme_data.core import columns
 from robomme_data.core.episode import rank_camera
 from robomme_data.core.errors import UsageError
+from robomme_data.history.robot import Robot
 from robomme_data.history.sample import Assembly
 from robomme_data.history.sampler import PixelUse, Sample, Sampler, Steps
 
@@ -54,7 +55,9 @@ def trace_history(
     sampler: Sampler, episode: ShownEpisode, clock: Fraction, camera: str | None
 ) -> ShownHistory:
     """Return the sampler's window at every step. The default `camera` is the main one."""
-    assembly = Assembly.choose(sampler, clock, None, camera, episode.store.schema.camera_names)
+    schema = episode.store.schema
+    robot = Robot(robot_type=schema.robot_type, state_names=schema.state_names)
+    assembly = replace(Assembly.choose(sampler, clock, None, camera, schema.camera_names), robot=robot)
     if not assembly.history_cameras:
         raise UsageError(f"{episode.folder.path} has no camera, so there are no frames for {sampler!r}")
     shown_camera = min(assembly.history_cameras, key=rank_camera)

@@ -10,12 +10,22 @@ from robomme_data.auditing.checks.coverage.measure import make_cue_counter
 from robomme_data.auditing.task import AuditedTask, Decision, keep_tasks_with_recalls
 from robomme_data.core.clocks import Clock, Number, as_fraction, resolve_clock
 from robomme_data.core.errors import UsageError
+from robomme_data.history.events import Events
 from robomme_data.history.sampler import Sampler, require_sampler
-from robomme_data.history.samplers import Anchored, Keyframes, Recent, Recurrent, SubtaskAnchored
+from robomme_data.history.samplers import (
+    Anchored,
+    Combined,
+    Keyframes,
+    Pinned,
+    Recent,
+    Recurrent,
+    SubtaskAnchored,
+    list_inner_samplers,
+)
 from robomme_data.history.token_drop import TokenDrop
 
 # A larger one of these picks every step that a smaller one picks, so a binary search finds the size.
-_GROWING_SAMPLERS = (Recent, Recurrent, Keyframes, SubtaskAnchored, TokenDrop)
+_GROWING_SAMPLERS = (Recent, Recurrent, Keyframes, SubtaskAnchored, TokenDrop, Events, Pinned)
 
 
 class _RecallStep(NamedTuple):
@@ -43,8 +53,7 @@ def find_smallest_cover(
 
     longest_episode = max(info.episodes[moment.decision.episode].length for moment in recall_steps)
     sizes = range(1, longest_episode * history.slots_per_frame + 1)
-    inner = history.inner if isinstance(history, Anchored) else history
-    if isinstance(inner, _GROWING_SAMPLERS):
+    if all(isinstance(inner, _GROWING_SAMPLERS) for inner in list_inner_samplers(history)):
         too_small = bisect_left(sizes, x=True, key=is_enough)
         sizes = sizes[too_small:]
     for size in sizes:
@@ -67,6 +76,8 @@ def _resize(history: Sampler, size: int, rate: Fraction) -> Sampler:
     """Return the same sampler with `size` frames or tokens, at the same spacing."""
     if isinstance(history, Anchored):
         return Anchored(_resize(history.inner, size, rate))
+    if isinstance(history, Combined):
+        return _resize_combined(history, size, rate)
     if isinstance(history, Recent) and history.seconds is not None:
         if history.frames is not None:
             seconds_per_frame = as_fraction("seconds", history.seconds) / history.frames
@@ -79,6 +90,18 @@ def _resize(history: Sampler, size: int, rate: Fraction) -> Sampler:
             if name in field_names:
                 return replace(history, **{name: size})
     raise UsageError(f"{history!r} has no `frames` or `tokens` field to vary")
+
+
+def _resize_combined(history: Combined, size: int, rate: Fraction) -> Combined:
+    """Resize the one sampler in `history` that is not `Pinned`."""
+    resizable = [sampler for sampler in history.samplers if not isinstance(sampler, Pinned)]
+    if len(resizable) != 1:
+        raise UsageError(
+            f"smallest_cover varies one size, and {history!r} has {len(resizable)}. "
+            "Combine Pinned with exactly one other sampler, or compare several choices with `coverage`"
+        )
+    resized = _resize(resizable[0], size, rate)
+    return Combined(*(sampler if isinstance(sampler, Pinned) else resized for sampler in history.samplers))
 
 
 def _simplify(number: Fraction) -> Number:

@@ -8,8 +8,9 @@ from robomme_data.answers.reader import AnalysisReader
 from robomme_data.auditing.wording import format_rates, format_sampler
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.errors import DatasetNotFoundError
+from robomme_data.history.events import Events
 from robomme_data.history.sampler import Sampler, require_sampler
-from robomme_data.history.samplers import Anchored, FrameSamp, Recent, Recurrent
+from robomme_data.history.samplers import FrameSamp, Pinned, Recent, Recurrent, list_inner_samplers
 from robomme_data.history.token_drop import TokenDrop
 
 # The three `Recent` windows contain every step. A cue that they miss is missed by any sparser one too.
@@ -45,13 +46,15 @@ def pair_with_clocks(
     rates = list(dict.fromkeys(resolve_clock(clock, named_rates) for clock in clocks))
     for history in histories:
         require_sampler(history)
-        if _ignores_clock(history):
+        if _is_same_on_every_clock(history):
             yield ClockedSampler(history, rates[0], format_sampler(history))
             continue
         for rate in rates:
             yield ClockedSampler(history, rate, f"{history!r} at {format_rates([rate])}")
 
 
-def _ignores_clock(history: Sampler) -> bool:
-    inner = history.inner if isinstance(history, Anchored) else history
-    return isinstance(inner, FrameSamp | Recurrent) or inner.oracle or inner.needs_pixels
+def _is_same_on_every_clock(history: Sampler) -> bool:
+    return all(
+        isinstance(inner, Events | FrameSamp | Pinned | Recurrent) or inner.oracle or inner.needs_pixels
+        for inner in list_inner_samplers(history)
+    )
