@@ -19,7 +19,9 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     XDG_CACHE_HOME=f"{_HOME}/cache",
     XDG_STATE_HOME=f"{_HOME}/state",
+    ROBOMME_DATA_CACHE=f"{_HOME}/frames",
 )
+os.environ.pop("ROBOMME_DATA_CACHE_GB", None)
 os.environ.pop("ROBOMME_DATA_HOME", None)
 # A background job inherits an ignored Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -35,6 +37,7 @@ def _own_home(tmp_path, tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    monkeypatch.setenv("ROBOMME_DATA_CACHE", str(home / "frames"))
     monkeypatch.chdir(tmp_path)
 
 
