@@ -43,7 +43,7 @@ class HistoryBuffer:
     """A memory of the running episode, which gives a policy the same inputs as it had in training.
 
     `windows.buffer()` makes the buffer that matches all options of those windows. A buffer that you make
-    by hand serves images and states only, and cannot check that frames have the size of training.
+    by hand gives images and states only, and cannot check that frames have the size of training.
 
     Push every frame of a video demonstration, the first observation, and then one observation after each
     action played.
@@ -91,7 +91,7 @@ class HistoryBuffer:
             require_fast_resize(image_size)
         self.past_states = as_flag("past_states", past_states)
 
-        # Only a dataset can tell these three, through `match_dataset`.
+        # These three come from a dataset, so `match_dataset` sets them.
         self.robot: Robot | None = None
         self._encoder: RolloutEncoder | None = None
         self._transform: Transform | None = None
@@ -216,7 +216,7 @@ class HistoryBuffer:
         encoder: EncoderArgument,
         transform: Transform | None,
     ) -> None:
-        """Give a new buffer the settings that only a dataset can tell. This is not for users to call.
+        """Give a new buffer the settings that come from a dataset. This is not for users to call.
 
         Args:
             robot: The dataset's robot, with the options of `load_windows` applied.

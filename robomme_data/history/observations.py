@@ -36,7 +36,7 @@ class ObservationCopier:
     """The checker and copier of one episode's observations.
 
     Args:
-        assembly: Tells which keys are needed.
+        assembly: The assembly, which lists the required keys.
         image_size: The height and width to resize frames to, if any.
         encoded_shapes: The shape of the frames that the encoder was given in training, by recorded camera.
         fast_resize: As in `load_windows`.

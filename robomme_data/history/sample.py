@@ -1,6 +1,7 @@
 """`Assembly`: the one piece of code that builds a policy's inputs.
 
 Training and rollout differ only in where an episode's values come from, which `EpisodeValues` hides.
+A *slot* is one position in the history. It has a past step, or padding.
 """
 
 from bisect import bisect_right
@@ -25,7 +26,7 @@ Transform = Callable[[Sample], Mapping[str, Any]]
 class SamplerValues(Protocol):
     """The values of one episode by which a sampler may choose its steps.
 
-    They may go on past the current step. The `Assembly` cuts them off before a sampler sees them.
+    They may include later steps. The `Assembly` removes those before a sampler sees the values.
     """
 
     @property
@@ -72,7 +73,7 @@ class RequiredKeys(NamedTuple):
 class PendingSample(NamedTuple):
     """A sample whose frames may not be decoded yet.
 
-    A loader hands out empty arrays for all frames of a batch, and then decodes into them together.
+    A loader first collects the requests for all frames of a batch, and then reads those frames together.
     """
 
     inputs: Sample
@@ -181,7 +182,7 @@ class Assembly:
         return 0
 
     def make_moment(self, values: SamplerValues, step: int) -> Moment:
-        """Return what the sampler declares that it needs, cut off at `step` so that it cannot look ahead."""
+        """Return what the sampler declares that it needs. It has nothing from after `step`."""
         subtask_starts: Sequence[int] = ()
         patch_scores = None
         states = None

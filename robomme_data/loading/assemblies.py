@@ -26,7 +26,7 @@ from robomme_data.storage.store import Store
 _MAX_SHARE_OF_MEMORY = 0.25  # A loader holds several samples at once, so nobody could train on a larger one.
 _FLOAT_BYTES = 4
 
-# This matches `action.pose`, and also an action that hides in a name such as `observation.last_action`.
+# This matches `action.pose`, and also an action under a name such as `observation.last_action`.
 _ACTION_COLUMN = re.compile(r"^action|[._]action", re.IGNORECASE)
 # A sample already uses these names after "observation." or "history.", so no further column may have them.
 _RESERVED_NAME = re.compile(

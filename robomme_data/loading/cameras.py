@@ -1,7 +1,7 @@
 """Decide which cameras the samples of the joined datasets have, and in which form.
 
 A camera is *shown* if samples have its frames, and *encoded* if they have its cached features.
-It can be both. Here a camera goes by its name in a sample, unless a variable says `recorded`.
+It can be both. A camera's name here is its name in a sample, unless the variable's name has `recorded`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -78,7 +78,7 @@ class JoinedCameras:
             self._require_scorable(self.choice.pixels)
 
     def add_to_robot(self, robot: Robot, dataset: int) -> Robot:
-        """Return a dataset's robot with the fields that tell of its cameras filled in."""
+        """Return a dataset's robot, with its camera fields set."""
         dataset_cameras = self._by_dataset[dataset]
         recorded_names = {}
         frame_shapes = {}
@@ -137,11 +137,11 @@ class JoinedCameras:
         assembly = Assembly.choose(options.history, clock, current, wanted, available)
         pixels = assembly.pixels
 
-        # Without a sampler, `history_cameras` still chooses cameras whose current features are served.
-        asked = {*current, *wanted} if options.history is None else {*current, *assembly.history_cameras}
+        # Without a sampler, `history_cameras` still chooses cameras whose current features a sample has.
+        requested = {*current, *wanted} if options.history is None else {*current, *assembly.history_cameras}
         if pixels:
-            asked.add(pixels.camera)
-        encoded = [camera for camera in cached if camera in asked]
+            requested.add(pixels.camera)
+        encoded = [camera for camera in cached if camera in requested]
 
         advice = f"cached in all datasets: {', '.join(cached) or 'none'}"
         if not encoded:

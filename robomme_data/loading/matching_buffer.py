@@ -35,7 +35,7 @@ def make_buffer(
     feature_stores = reader.episodes.feature_stores
     record = feature_stores[first].record if feature_stores else None
 
-    buffer = _make_plain_buffer(reader, assembly)
+    buffer = _make_buffer_without_robot(reader, assembly)
     buffer.match_dataset(replace(assembly.robot, datasets=fingerprints), record, encoder, rollout_transform)
     return buffer
 
@@ -73,7 +73,7 @@ def _have_same_inputs(reader: SampleReader, first: int, second: int) -> bool:
     return not stores or stores[first].record.frame_shapes == stores[second].record.frame_shapes
 
 
-def _make_plain_buffer(reader: SampleReader, assembly: Assembly) -> HistoryBuffer:
+def _make_buffer_without_robot(reader: SampleReader, assembly: Assembly) -> HistoryBuffer:
     cameras_with_past_frames = set(assembly.history_cameras) - set(assembly.robot.features)
     has_frames = bool(assembly.cameras or cameras_with_past_frames)
     if has_frames and not assembly.decode:

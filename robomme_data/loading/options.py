@@ -85,7 +85,7 @@ class WindowOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     history: Annotated[Sampler, checked_by(_check_sampler)] | None
-    clock: Unchecked[Clock]  # Only a dataset can tell which names of clocks exist.
+    clock: Unchecked[Clock]  # The names of clocks depend on the dataset, so it is checked later.
     cameras: Annotated[list[str] | None, checked_by(_check_cameras)]
     history_cameras: Annotated[list[str] | None, checked_by(_check_cameras)]
     action_horizon: Count

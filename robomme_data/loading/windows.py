@@ -59,14 +59,14 @@ def load_windows(
 
     Args:
         source: A dataset's folder, name or Hub id, or a list of them to join. An output folder gives all its
-            datasets, ordered by name. Each dataset is read once, from the best of its folders that are given.
+            datasets, ordered by name. A dataset with several folders is read once, preferably as Arrow.
         history: The sampler that picks the past steps of each sample. None gives single frames.
         clock: Recorded steps per second: "declared", "sim", "video", or a number such as 15 or "50/3".
         cameras: The cameras of the current step. The default is all.
         history_cameras: The cameras of the history. The default is `cameras`. With `features`, it is the
             cameras that have features.
         action_horizon: The number of actions in each sample's chunk.
-        action_fps: Thins the chunk to this rate, by keeping the last action of each interval.
+        action_fps: Reduces the chunk to this rate, by keeping the last action of each interval.
         future: Adds targets from this many recorded steps ahead, such as [8, 16]: `future.state`,
             `future.mask`, and `future.images.<camera>` for the `cameras`. A camera with `features` gives
             `future.features.<camera>` instead. After the episode's end, and for a sample in a video
@@ -80,7 +80,7 @@ def load_windows(
         image_size: A side or (height, width) to resize frames to, with black padding as in openpi's client.
             It changes neither depth maps nor intrinsics.
         decode: False gives each frame's encoded bytes, for a GPU decoder, with `b""` for padding.
-        index_only: Leaves out all pixels, for policies that look up embeddings in a cache of their own.
+        index_only: Leaves out all pixels, for policies that look up embeddings in a separate cache.
         threads: How many threads decode. The default is the cores, up to 8, or one in a DataLoader's worker.
         columns: Further `observation.*` columns of the Arrow folder, for the current step and the history.
         past_actions: Adds `history.action`, the absolute actions of the picked steps before the current one.
@@ -88,8 +88,8 @@ def load_windows(
             For RoboMME it has the action that led to its step, at any rate.
         action_columns: The columns to join side by side in `action`, such as ["action.pose.left", "action"].
         relative_actions: True subtracts the current state from the joint targets. Grippers and poses stay
-            absolute. If their names do not tell the joints, list their positions in the column `action`.
-        features: The name of features from `embed`, to serve in place of history images.
+            absolute. If the names do not identify the joints, list their positions in the column `action`.
+        features: The name of features from `embed`, which replace the history images.
         instructions: "seen" or "unseen" draws each sample's `task` from those paraphrases.
         seed: The random seed of that draw, which also depends on the epoch and the sample's episode and step.
         pad_to: Pads state and action with zeros to this width, and allows different robots to be joined.
