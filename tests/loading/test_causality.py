@@ -10,15 +10,18 @@ import pytest
 from robomme_data import (
     Anchored,
     FrameSamp,
+    HistoryBuffer,
     Keyframes,
     Recent,
     Recurrent,
     SubtaskAnchored,
     TokenDrop,
+    UsageError,
     embed,
     load_analysis,
     load_windows,
 )
+from tests.evaluation.serving.replay import differences
 from tests.fixtures.collections import write_collection, write_json
 from tests.fixtures.recording import Recording, read_code
 from tests.history.test_steps import Highest
@@ -95,13 +98,15 @@ def random_sampler(seed):
     return samplers[seed % len(samplers)], rng.choice(["declared", "sim", "video", 7.3])
 
 
-def open_windows(out, history, clock):
-    return load_windows(out, history, clock=clock, labels=load_analysis(out) if history.oracle else None)
+def open_windows(out, history, clock, **options):
+    labels = load_analysis(out) if history.oracle else None
+    return load_windows(out, history, clock=clock, labels=labels, **options)
 
 
 def inputs(sample):
+    """Every key but the targets, so that a new key is tested without being listed here."""
     return {
-        key: value for key, value in sample.items() if key.startswith(("observation.", "history.", "task"))
+        key: value for key, value in sample.items() if not key.startswith(("action", "future.", "label."))
     }
 
 
@@ -169,14 +174,74 @@ def test_no_option_lets_the_future_or_the_target_into_the_inputs(twins, history,
 
 
 @pytest.mark.parametrize("history", [FrameSamp(5), TokenDrop(90)], ids=repr)
-def test_features_hold_nothing_of_the_future(twins, history):
-    for out in (twins.whole, twins.changed):
-        embed(out, grid_of, name="grid")
-    whole, changed = (load_windows(out, history, features="grid") for out in (twins.whole, twins.changed))
+def test_features_hold_nothing_of_the_future(embedded_twins, history):
+    folders = (embedded_twins.whole, embedded_twins.changed)
+    whole, changed = (load_windows(out, history, features="grid") for out in folders)
     for step in (0, 7, CUT - 1, CUT):
         np.testing.assert_equal(inputs(changed.at(1, step)), inputs(whole.at(1, step)))
     now = "observation.features.cam_head"
     assert (whole.at(1, CUT + 1)[now] != changed.at(1, CUT + 1)[now]).any()
+
+
+def random_options(seed):
+    """Options of `load_windows` that are valid together."""
+    rng = random.Random(seed)
+    options = {"future": [1, *rng.sample(range(2, 60), 2)], "action_horizon": rng.randint(1, 9)}
+    options |= rng.choice(
+        [{}, {"image_size": 32}, {"decode": False}, {"index_only": True}, {"features": "grid"}]
+    )
+    for option in (
+        {"past_actions": True},
+        {"relative_actions": True},
+        {"pad_to": 32},
+        {"columns": ["observation.pose.left"]},
+        {"action_columns": ["action.pose.right", "action"]},
+    ):
+        if rng.random() < 0.5:
+            options |= option
+    return options
+
+
+@pytest.fixture(scope="module")
+def embedded_twins(twins):
+    for out in vars(twins).values():
+        embed(out, grid_of, name="grid")
+    return twins
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_future_targets_and_a_normalisation_no_input_knows_a_later_step(embedded_twins, seed):
+    history, clock = random_sampler(seed)
+    options = random_options(seed) | {"action_fps": 5 if seed % 3 == 0 else None}
+    whole, changed, cut = (
+        open_windows(out, history, clock, **options) for out in vars(embedded_twins).values()
+    )
+    whole = whole.normalized(["standard", "quantiles"][seed % 2])
+    changed, cut = changed.normalized(like=whole), cut.normalized(like=whole)
+    # Rising steps make the loader keep frames, the future ones included.
+    for step in range(CUT - 5, CUT + 1):
+        expected = inputs(whole.at(1, step))
+        for other in (changed, cut):
+            np.testing.assert_equal(inputs(other.at(1, step)), expected)
+    assert (whole.at(1, CUT)["future.state"][0] != changed.at(1, CUT)["future.state"][0]).any()
+    assert whole.at(1, CUT)["future.mask"][0] != cut.at(1, CUT)["future.mask"][0]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_those_options_the_buffer_equals_the_loader(embedded_twins, seed):
+    history, clock = random_sampler(seed)
+    options = random_options(seed) | {"decode": True}
+    windows = open_windows(embedded_twins.whole, history, clock, episodes=1, **options).normalized()
+    encoder = grid_of if "features" in options else None
+    if history.oracle:
+        with pytest.raises(UsageError, match="oracle"):
+            windows.buffer(encoder=encoder)
+        return
+    buffer = HistoryBuffer.from_json(windows.buffer(encoder=encoder).to_json(), encoder=encoder)
+    for step in range(18):
+        buffer.push(windows.observation(1, step))
+        if step in (0, 8, 17):
+            assert not differences(buffer.sample(), inputs(windows.at(1, step)))
 
 
 # The choices of TokenDrop and Highest themselves depend on other steps.
