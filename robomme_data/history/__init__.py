@@ -8,4 +8,4 @@ episode's values, which come from a dataset in training and from a `HistoryBuffe
 """
 
 # Importing the built-in samplers registers them, so that they can be found by name.
-from robomme_data.history import samplers, token_drop  # noqa: F401
+from robomme_data.history import events, samplers, token_drop  # noqa: F401

@@ -232,6 +232,8 @@ class HistoryBuffer:
         has_encoded_cameras = robot is not None and bool(robot.features)
         if has_encoded_cameras != (record is not None):
             raise UsageError("a buffer needs both the cameras to encode and the record of their encoder")
+        if self.history is not None and robot is not None and robot.has_video_demo:
+            require_playable(self.history, self.clock, self.pace, has_video_demo=True)
         self.robot = robot
         self._encoder = None if record is None else RolloutEncoder(record, encoder)
         self._transform = transform

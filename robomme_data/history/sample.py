@@ -196,7 +196,16 @@ class Assembly:
             states = values.states()[: step + 1].copy()
         # During the video demonstration, its length still lies in the future.
         execution_start = min(values.execution_start, step)
-        return Moment(step, self.clock, execution_start, tuple(subtask_starts), patch_scores, states)
+        return Moment(
+            step,
+            self.clock,
+            execution_start,
+            tuple(subtask_starts),
+            patch_scores,
+            states,
+            robot_type=self.robot.robot_type,
+            state_names=self.robot.state_names,
+        )
 
     def indices(self, values: SamplerValues, step: int) -> Sample:
         """Return the sampler's picks: `history.steps`, `history.mask`, and any `history.positions`."""

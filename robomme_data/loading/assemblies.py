@@ -13,6 +13,7 @@ from robomme_data.core.clocks import compute_pace, resolve_clock
 from robomme_data.core.episode import Extra
 from robomme_data.core.errors import UsageError
 from robomme_data.core.memory import require_memory
+from robomme_data.history.events import require_grippers
 from robomme_data.history.normalization import Normalization
 from robomme_data.history.robot import ArrayType, RelativeJoint, Robot
 from robomme_data.history.sample import Assembly
@@ -59,6 +60,7 @@ def build_assemblies(episodes: Episodes, options: WindowOptions) -> list[Assembl
         assemblies.append(assembly)
 
     if options.history is not None:
+        require_grippers(options.history, robots)
         slot_counts = [options.history.slots(clock) for clock in clocks]
         episodes.require_agreement(f"slots of {options.history!r} (pass fps or frames)", slot_counts)
     _require_memory_for_window(assemblies[0], cameras.types)
