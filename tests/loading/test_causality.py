@@ -9,9 +9,12 @@ import pytest
 
 from robomme_data import (
     Anchored,
+    Combined,
+    Events,
     FrameSamp,
     HistoryBuffer,
     Keyframes,
+    Pinned,
     Recent,
     Recurrent,
     SubtaskAnchored,
@@ -30,8 +33,8 @@ from tests.running import convert
 
 CUT, LENGTH = 40, 90
 PAST = "history.images.cam_head"
-# The first ten seeds give each kind of sampler once. The others give them further settings.
-SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 30))]
+# The first 13 seeds give each kind of sampler once. The others give them further settings.
+SEEDS = [*range(13), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(13, 39))]
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,9 @@ def random_sampler(seed):
         Keyframes(count),
         SubtaskAnchored(count),
         Highest(count),
+        Pinned(rng.sample(range(LENGTH), count)),
+        Events(count),
+        Combined(Pinned([0, CUT + 1]), Events(count), Recent(frames=count, stride=rng.randint(1, 9))),
     ]
     return samplers[seed % len(samplers)], rng.choice(["declared", "sim", "video", 7.3])
 
@@ -244,8 +250,8 @@ def test_with_those_options_the_buffer_equals_the_loader(embedded_twins, seed):
             assert not differences(buffer.sample(), inputs(windows.at(1, step)))
 
 
-# The choices of TokenDrop and Highest themselves depend on other steps.
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 7, 8])
+# The choices of TokenDrop, Highest and Events themselves depend on other steps.
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 7, 8, 10])
 def test_only_the_reported_steps_reach_the_sample(twins, tmp_path, seed):
     history, clock = random_sampler(seed)
     original = open_windows(twins.whole, history, clock).at(0, 70)

@@ -195,6 +195,9 @@ def test_a_second_normalisation_and_unsuitable_arguments_are_refused(recall, rob
     windows = load_windows(robomme.out, cameras=[])
     normalized = windows.normalized()
     other_robot = load_windows(recall.out / NAME, cameras=[], episodes=0).normalized()
+    content = json.loads(normalized.buffer().to_json())
+    content["robot"]["robot_type"] = "another type with the same names"
+    other_type = HistoryBuffer.from_json(json.dumps(content))
     for refused, arguments, message in [
         (normalized, {}, "already normalised"),
         (normalized.split(0.3)[1], {"like": normalized}, "already normalised"),
@@ -204,6 +207,7 @@ def test_a_second_normalisation_and_unsuitable_arguments_are_refused(recall, rob
         (windows, {"like": HistoryBuffer(None, 20)}, "not normalised"),
         (windows, {"like": windows.statistics()}, "not a dict"),
         (windows, {"like": other_robot}, "no statistics of the robot of VideoUnmask"),
+        (windows, {"like": other_type}, "no statistics of the robot of VideoUnmask"),
     ]:
         with pytest.raises(UsageError, match=message):
             refused.normalized(**arguments)
