@@ -1,13 +1,14 @@
 """The list of commands.
 
-Each command has a file of its own. It calls its public function, which is imported only then so that
-`--help` stays fast, and prints the result.
+Each command has one file. The command calls its public function, and prints the result. It imports that
+function only when it runs, so that `--help` stays fast.
 """
 
 import typer
 
 from robomme_data.cli.audit import audit
 from robomme_data.cli.baseline import baseline
+from robomme_data.cli.cache import cache
 from robomme_data.cli.compare import compare
 from robomme_data.cli.convert import convert
 from robomme_data.cli.demo import demo
@@ -19,7 +20,7 @@ from robomme_data.cli.serve import serve
 from robomme_data.cli.verify import verify
 from robomme_data.cli.view import view
 
-COMMANDS = (demo, convert, inspect, verify, audit, view, embed, publish, baseline, serve, compare)
+COMMANDS = (demo, convert, inspect, verify, audit, view, embed, cache, publish, baseline, serve, compare)
 
 app = typer.Typer(
     help="Convert robot memory benchmarks to Arrow and LeRobot, with the answer kept apart.",

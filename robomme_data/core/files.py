@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import format_size
 
-# Raise this whenever a reader, a survey or an encoder gives another result for the same source. Archives are
-# then unpacked again, and episodes are encoded again. tests/compatibility/test_encoding.py pins the results.
+# Increase this number whenever the same source gives another result: in reading it, in what the converter
+# remembers about its files, or in encoding it. Archives are then unpacked again, episodes are encoded again,
+# and frames are cached again. tests/compatibility/test_encoding.py pins the results.
 ENCODING_VERSION = 3
 
 # A file has this name while it is copied from another disk. The name is fixed, so that the next copy
@@ -66,7 +67,8 @@ def flush_to_disk(path: Path) -> None:
 def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
     """Write a file so that nobody ever sees half of it.
 
-    The content goes to a temporary file in `scratch`, or else beside `path`, which is flushed and renamed.
+    The content goes to a temporary file in `scratch`, or else beside `path`. That temporary file is then
+    flushed and renamed.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
@@ -123,7 +125,7 @@ class FolderListing:
 def walk_folders(top: Path) -> Iterator[FolderListing]:
     """Yield the listing of `top` and of each folder below it, in sorted order and parents first.
 
-    Links to folders are followed. A folder that several paths lead to is listed once, so a loop of links
+    Links to folders are followed. A folder that has several paths is listed once, so a loop of links
     ends. Raises `DataError` for a folder that cannot be read.
     """
     visited = set()

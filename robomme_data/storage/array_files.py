@@ -70,7 +70,7 @@ class ArrayFile:
         if indices.max() * row_size >= self.nbytes:
             raise IndexError(f"{self.name} has no row {indices.max()}")
 
-        destination = out.data.cast("B")
+        destination = out.data.cast("B")  # This refuses an array that is not C-contiguous.
         for run in _find_runs(indices.tolist()):
             if run.first_index < 0:
                 out[run.start : run.stop] = 0

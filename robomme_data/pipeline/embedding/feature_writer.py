@@ -5,13 +5,11 @@ are there. A receipt in the workspace says which frames an episode's arrays came
 """
 
 import hashlib
-import io
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core.digests import digest_values
@@ -23,15 +21,16 @@ from robomme_data.core.media.probes import EncoderProbe
 from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.pipeline.folder_writer import FolderWriter, is_intact
 from robomme_data.storage import kinds
+from robomme_data.storage.array_files import ArrayFile
 from robomme_data.storage.cards.authorship import Authorship, StoredCard
 from robomme_data.storage.cards.card import render_local_documents
 from robomme_data.storage.dataset import READ_FROM, Folder, describe_frame_storage
 from robomme_data.storage.formats.features import (
     ENCODER,
     FILE_PATTERN,
-    ArrayFile,
     FeatureTarget,
     list_camera_files,
+    map_array,
     read_encoder_record,
 )
 from robomme_data.storage.manifest import CARD_FILE, DOCUMENTS, DatasetInfo, Manifest, StoredModel
@@ -136,17 +135,13 @@ class FeatureWriter:
         self._folder.mark_unfinished(self._make_manifest({}))
 
     def write_array(self, file: ArrayFile, batches: Iterable[NDArray[Any]]) -> Checksum:
-        """Write a `.npy` file from batches of rows, since an episode's features need not fit into memory."""
-        header = io.BytesIO()
-        description = {"descr": np.dtype(file.dtype).str, "fortran_order": False, "shape": file.shape}
-        np.lib.format.write_array_header_1_0(header, description)
-        digest = hashlib.sha256(header.getvalue())
+        """Write a `.npy` file from batches of rows, and return its checksum."""
+        digest = hashlib.sha256()
         temporary = self._workspace.make_temporary_path()
         with temporary.open("wb") as stream:
-            stream.write(header.getvalue())
-            for batch in batches:
-                stream.write(batch.data)
-                digest.update(batch.data)
+            for content in file.serialize(batches):
+                stream.write(content)
+                digest.update(content)
             checksum = Checksum(digest.hexdigest(), stream.tell())
         flush_to_disk(temporary)
         self._folder.move_in(temporary, file.name)
@@ -238,7 +233,7 @@ class FeatureWriter:
             steps = sorted({length // 2, length - 1})
             self.store.folder.fetch([episode])
             feature_file, _ = self.describe_files(episode, camera)
-            stored = feature_file.map_array(self.path / feature_file.name)[steps]
+            stored = map_array(feature_file, self.path / feature_file.name)[steps]
             fresh = self.record.encode(encoder, camera.name, self.store.frames(episode, camera.name, steps))
             if change := EncoderProbe.summarize(stored).describe_change(
                 EncoderProbe.summarize(fresh, rounding)

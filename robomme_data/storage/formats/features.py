@@ -1,15 +1,11 @@
 """A feature folder, which `embed` writes. For each episode and camera it has two `.npy` files:
 
-    data/features.cam_head/chunk-000/episode-000000.npy    (steps, ...): the encoder's output
-    data/scores.cam_head/chunk-000/episode-000000.npy      (scored steps, 64): TokenDrop's patch scores
-
-Features are read by position. That is faster than mapping a file for each sample, and keeps no file open.
+data/features.cam_head/chunk-000/episode-000000.npy    (steps, ...): the encoder's output
+data/scores.cam_head/chunk-000/episode-000000.npy      (scored steps, 64): TokenDrop's patch scores
 """
 
 import io
-import math
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.media.encoders import EncoderRecord
 from robomme_data.history.token_drop import GRID, scored_steps
+from robomme_data.storage.array_files import ArrayFile
 from robomme_data.storage.cards.facts import FolderDescription, Table
 from robomme_data.storage.dataset import EMBED_AGAIN, READ_FROM, Folder
 from robomme_data.storage.finding import locate_features
@@ -33,29 +30,16 @@ FILE_PATTERN = "data/*/chunk-*/episode-*.npy"
 _TOKENS_PER_STEP = GRID * GRID
 
 
-@dataclass(frozen=True)
-class ArrayFile:
-    """A `.npy` file's path within the folder, and the array that it must hold."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the array, without the file's header."""
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-    def map_array(self, path: Path) -> np.memmap[Any, Any]:
-        """Map the array at `path`. Raise `DataError` if it is damaged, or has another shape or dtype."""
-        try:
-            array: np.memmap[Any, Any] = np.lib.format.open_memmap(path, "r")
-        except Exception as error:  # NumPy raises many kinds of error for a damaged header.
-            raise DataError(Problem(path, f"damaged array ({error})", advice=EMBED_AGAIN)) from error
-        if array.shape != self.shape or array.dtype.name != self.dtype:
-            cause = f"holds {array.dtype} {array.shape}, not {self.dtype} {self.shape}"
-            raise DataError(Problem(path, cause, advice=EMBED_AGAIN))
-        return array
+def map_array(array_file: ArrayFile, path: Path) -> np.memmap[Any, Any]:
+    """Map the array at `path`. Raise `DataError` if it is damaged, or has another shape or dtype."""
+    try:
+        array: np.memmap[Any, Any] = np.lib.format.open_memmap(path, "r")
+    except Exception as error:  # NumPy raises many kinds of error for a damaged header.
+        raise DataError(Problem(path, f"damaged array ({error})", advice=EMBED_AGAIN)) from error
+    if array.shape != array_file.shape or array.dtype.name != array_file.dtype:
+        cause = f"holds {array.dtype} {array.shape}, not {array_file.dtype} {array_file.shape}"
+        raise DataError(Problem(path, cause, advice=EMBED_AGAIN))
+    return array
 
 
 class CameraFiles(NamedTuple):
@@ -125,49 +109,49 @@ class FeatureStore(FolderReader):
         super().__init__(folder)
         self.record = read_encoder_record(folder)
 
-    def rows(self, episode: int, camera: str, steps: ArrayLike) -> NDArray[Any]:
-        """Return the features at `steps`, of shape (len(steps), *record.shapes[camera])."""
-        return self._read_items(episode, camera, np.asarray(steps, np.int64), self.record.shapes[camera])
+    def rows(
+        self, episode: int, camera: str, steps: ArrayLike, out: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """Return the features at `steps`, of shape (len(steps), *record.shapes[camera]).
+
+        If `out` is given, it is filled and returned. It must be C-contiguous, with that shape and dtype.
+        """
+        step_array = np.asarray(steps, np.int64)
+        shape = (len(step_array), *self.record.shapes[camera])
+        if out is None:
+            out = np.empty(shape, self.record.dtype)
+        elif out.shape != shape or out.dtype != self.record.dtype:
+            raise ValueError(f"out must be {self.record.dtype} {shape}, not {out.dtype} {out.shape}")
+        self._read_rows(episode, camera, step_array, out)
+        return out
 
     def tokens(self, episode: int, camera: str, steps: ArrayLike, positions: ArrayLike) -> NDArray[Any]:
         """Return one token for each step, of shape (len(steps), D). `positions` count within the 8x8 grid."""
-        token_shape = (self.record.token_width(camera),)
         step_array = np.asarray(steps, np.int64)
         token_indices = step_array * _TOKENS_PER_STEP + np.asarray(positions, np.int64)
         token_indices[step_array < 0] = -1
-        return self._read_items(episode, camera, token_indices, token_shape)
+        tokens = np.empty((len(step_array), self.record.token_width(camera)), self.record.dtype)
+        self._read_rows(episode, camera, token_indices, tokens)
+        return tokens
 
     def scores(self, episode: int, camera: str) -> NDArray[np.float32]:
         """Return TokenDrop's patch scores, which were computed from the frames at their recorded size."""
         scores_file = self._list_files(episode, camera).scores
-        return np.array(scores_file.map_array(self.file(scores_file.name)))
+        return np.array(map_array(scores_file, self.file(scores_file.name)))
 
     def _list_files(self, episode: int, camera: str) -> CameraFiles:
         return list_camera_files(self.record, episode, self.info.episodes[episode].length, camera)
 
-    def _read_items(
-        self, episode: int, camera: str, indices: NDArray[np.int64], item_shape: tuple[int, ...]
-    ) -> NDArray[Any]:
-        """Treat the file as a list of items of `item_shape`, and return the items at `indices`."""
+    def _read_rows(self, episode: int, camera: str, indices: NDArray[np.int64], out: NDArray[Any]) -> None:
         self.require_unchanged()
         array_file = self._list_files(episode, camera).features
-        item_count = math.prod(array_file.shape) // math.prod(item_shape)
-        if indices.max(initial=0) >= item_count:
-            raise IndexError(f"episode {episode} has no such step")
-
-        items = np.empty((len(indices), *item_shape), array_file.dtype)
-        items[indices < 0] = 0
-        item_size = array_file.nbytes // item_count
-        # The numbers fill the end of the file. To parse the header for each sample would be slow.
+        # Another version of NumPy may have written a header of another size.
         header_size = self.folder.manifest.files[array_file.name].size - array_file.nbytes
         with self._open_complete_file(array_file.name) as file:
-            for item, index in zip(items.reshape(-1, math.prod(item_shape)), indices.tolist(), strict=True):
-                if index < 0:
-                    continue
-                file.seek(header_size + index * item_size)
-                if file.readinto(item) != item_size:
-                    raise DataError(Problem(Path(file.name), "was cut short", advice=EMBED_AGAIN))
-        return items
+            try:
+                array_file.read_rows(file, header_size, indices, out)
+            except EOFError as error:
+                raise DataError(Problem(Path(file.name), "was cut short", advice=EMBED_AGAIN)) from error
 
     def _open_complete_file(self, name: str) -> io.FileIO:
         # `self.file` makes the same check, and explains a fault. It is too slow to call for every sample.

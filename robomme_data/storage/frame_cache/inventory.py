@@ -30,6 +30,11 @@ class StoredCache:
     path: Path
     record: CacheRecord
 
+    @property
+    def name(self) -> str:
+        """The name by which a user deletes the cache."""
+        return self.path.name
+
     def measure_size(self) -> int:
         """Return the bytes in the cache's tracks, including those that are being written."""
         size = 0
@@ -38,9 +43,10 @@ class StoredCache:
                 size += path.stat().st_size
         return size
 
-    def count_tracks(self) -> int:
-        """Return the number of finished tracks."""
-        return sum(path.suffix == ".npy" for path in self._list_files())
+    def count_episodes(self) -> int:
+        """Return the number of episodes that have a finished track of any camera."""
+        track_names = [path.name for path in self._list_files() if path.suffix == ".npy"]
+        return len({name.partition(".")[0] for name in track_names})
 
     def check_source(self) -> SourceState:
         """Return whether the folder that the frames came from still holds them."""
