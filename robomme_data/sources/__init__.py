@@ -1,4 +1,4 @@
-"""This package finds the episodes that a user has, and reads them, whichever benchmark stored them.
+"""Find the episodes that a user has, and read them, whichever benchmark stored them.
 
 `discovery` finds the collections at a path, `survey` takes a first look at each episode, and a `Source`
 (see `source`) opens an episode for conversion.

@@ -46,7 +46,7 @@ class ArchiveIndex:
 
 
 class ArchiveIndexer:
-    """Makes the index of each archive, or finds the one that an earlier run stored."""
+    """The maker of each archive's index. It reuses an index that an earlier run stored."""
 
     def __init__(self, scratch: ScratchSpace, names: FileNames) -> None:
         self._scratch = scratch
@@ -61,8 +61,8 @@ class ArchiveIndexer:
 
         members: list[Member] = []
         try:
-            if namesake := self._find_namesake(archive):
-                return ArchiveIndex([namesake], new_folder, is_assumed=True)
+            if only_member := self._find_member_named_like_archive(archive):
+                return ArchiveIndex([only_member], new_folder, is_assumed=True)
             if (stored_folder / _INDEX_FILE).is_file():
                 return _load_index(stored_folder)
             for member in self._read_complete_members(archive, new_folder):
@@ -87,7 +87,7 @@ class ArchiveIndexer:
         # The role may depend on the folder, and `video.zip` stands for a folder called `video`.
         return self._names.role(strip_archive_suffix(archive.path) / name)
 
-    def _find_namesake(self, archive: File) -> Member | None:
+    def _find_member_named_like_archive(self, archive: File) -> Member | None:
         """Return the first member of a tar file that is named after it, as `BinFill.h5.tar.xz` is.
 
         Such an archive is assumed to have no other member, which saves one pass over tens of gigabytes.
@@ -99,8 +99,8 @@ class ArchiveIndexer:
         with closing(read_members(archive)) as readers:
             for reader in readers:
                 if self.get_role(archive, reader.member):
-                    is_namesake = PurePosixPath(reader.member.name).name == expected.name
-                    return reader.member if is_namesake else None
+                    has_same_name = PurePosixPath(reader.member.name).name == expected.name
+                    return reader.member if has_same_name else None
         return None
 
     def _read_complete_members(self, archive: File, text_folder: Path) -> Iterator[Member]:

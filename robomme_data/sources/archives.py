@@ -206,7 +206,7 @@ def _read_zip_entries(file: BufferedReader) -> Iterator[_StoredEntry]:
 class _StrictTarInfo(tarfile.TarInfo):
     """A tar header that raises an error if it is missing or damaged.
 
-    By default tarfile takes such a header for the end of the archive, which would silently lose episodes.
+    By default tarfile treats such a header as the end of the archive, which would silently lose episodes.
     """
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Every source applies these checks to an episode's length, instruction, numbers and frames.
+"""Check an episode's length, instruction, numbers and frames, in the same way for every source.
 
 The checks do not know where the values came from. Each takes a function that turns a cause into a
 `DataError` with the right file and key.
@@ -95,7 +95,7 @@ def describe_camera(name: str, first_frame: StoredFrame) -> Camera:
 
 
 class EpisodeFaults:
-    """This collects the faults of one episode, so that all of them can be reported at once.
+    """The faults of one episode, collected so that all of them can be reported at once.
 
     Attributes:
         fatal: The faults that make the episode unusable.

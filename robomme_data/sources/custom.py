@@ -1,4 +1,4 @@
-"""A user subclasses `Reader` to convert another kind of file. It gives each episode as an `EpisodeData`."""
+"""Define `Reader`, which a user subclasses to convert another kind of file, and its `EpisodeData`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeData:
-    """An `EpisodeData` is one episode, as a `Reader` gives it.
+    """One episode, as a `Reader` gives it.
 
     `seed`, `scene` and `subtasks` go only to the analysis folder. A policy sees every other field, so keep
     the answer out of them. Every text may also be UTF-8 bytes, as h5py gives them.
@@ -49,10 +49,10 @@ class EpisodeData:
 
 
 class Reader(ABC):
-    """A reader teaches robomme-data another kind of file. It defines `suffixes`, `episodes` and `open`.
+    """A reader of another kind of file. A subclass defines `suffixes`, `episodes` and `open`.
 
     The reader is pickled for each worker process, so open files in `open` and not in `__init__`. An
-    exception costs one episode, and is reported with the file's name.
+    exception makes only one episode fail, and is reported with the file's name.
 
     Attributes:
         suffixes: The endings of the files that it reads, such as `(".hdf5",)`.

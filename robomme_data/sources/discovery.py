@@ -1,4 +1,4 @@
-"""This module finds the collections at a path, which may name one file, one collection or a whole tree."""
+"""Find the collections at a path, which may name one file, one collection or a whole tree."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from robomme_data.sources.source import Collection, Selection, Source
 from robomme_data.sources.tree import Tree
 from robomme_data.sources.unpacking import Unpacker
 
-# Each file goes to the first source in this list that takes it for an episode file.
+# Each file goes to the first source in this list that recognises it as an episode file.
 SOURCES: list[Source] = [RoboMME(), RoboTwin(), LeRobotSource()]
 
 _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a zip or tar file"
@@ -27,7 +27,7 @@ _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a z
 
 @dataclass(frozen=True)
 class Discovery:
-    """A discovery holds the collections that were found, the problems of all archives, and notices."""
+    """The collections that were found, the problems of all archives, and notices."""
 
     collections: list[Collection]
     problems: list[Problem]
@@ -36,7 +36,7 @@ class Discovery:
 
 @dataclass(frozen=True)
 class _SourceList:
-    """This asks each source in turn what a file's name means, and gives the first answer."""
+    """Several sources as one `FileNames`. The first source that knows a file's name gives the answer."""
 
     sources: Sequence[Source]
 
@@ -113,7 +113,7 @@ def describe_empty_selection(path: Path, numbers: Iterable[int]) -> Problem:
 
 
 class _PathFilter:
-    """A path filter tells from a path alone whether the file may hold a selected episode."""
+    """A filter that tells from a path alone whether the file may hold a selected episode."""
 
     def __init__(self, tree: Tree, selection: Selection) -> None:
         self._tree = tree

@@ -1,4 +1,4 @@
-"""This module turns a user's `Reader` into a `Source`, and checks everything that the reader gives."""
+"""Turn a user's `Reader` into a `Source`, and check everything that the reader gives."""
 
 import inspect
 import json
@@ -92,7 +92,7 @@ def _load_reader(name: str) -> object:
 
 
 class _ReaderSource(Source):
-    """This source asks a user's reader for its episodes."""
+    """The source that asks a user's reader for its episodes."""
 
     is_default = True
 
@@ -156,7 +156,7 @@ class _ReaderSource(Source):
 
     @contextmanager
     def _reporting_errors(self, file: Path, key: str = "") -> Iterator[None]:
-        """Turn any exception of the user's code into a `DataError`, which costs only one episode."""
+        """Turn any exception of the user's code into a `DataError`, so that only one episode fails."""
         try:
             yield
         except DataError:
@@ -192,7 +192,7 @@ def _digest_reader(reader: Reader) -> str:
 
 
 class _EpisodeChecker:
-    """This checks one `EpisodeData`, and splits it into a trajectory and annotations."""
+    """The checker of one `EpisodeData`. It splits it into a trajectory and annotations."""
 
     def __init__(
         self,

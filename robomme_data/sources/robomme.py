@@ -1,4 +1,4 @@
-"""This source reads RoboMME and RoboMME-Plus, which store a group of small datasets for each step.
+"""Read RoboMME and RoboMME-Plus, which store a group of small datasets for each step.
 
 A file holds one episode or a hundred, with keys such as these:
 
@@ -104,14 +104,14 @@ _STEP_LABEL_READERS: dict[str, Callable[[Hdf5Group, str], Any]] = {
 
 
 class RoboMME(Source):
-    """This source reads the files of RoboMME's release and those that its recorder writes."""
+    """The source for the files of RoboMME's release and those that its recorder writes."""
 
     suffixes = SUFFIXES
     format = "hdf5"
     is_self_contained = True
 
     def role(self, path: PurePath) -> Role | None:
-        """Claim an HDF5 file only if it is named as RoboMME names its files."""
+        """Give an HDF5 file a role only if it is named as RoboMME names its files."""
         return super().role(path) if self.parse_task(path) else None
 
     def parse_task(self, path: PurePath) -> str | None:
@@ -153,7 +153,7 @@ def make_clocks(rate: Fraction, *, is_plus: bool) -> dict[str, Fraction]:
 
 
 class _RoboMMEEpisode:
-    """This reads one `episode_<n>` group."""
+    """One `episode_<n>` group."""
 
     def __init__(self, group: Hdf5Group) -> None:
         self._group = group

@@ -1,4 +1,4 @@
-"""A `Source` is one way of storing episodes. This module defines it and the records that it works with.
+"""Define `Source`, which reads one way of storing episodes, and the records that it works with.
 
 A conversion asks a source for these things, in this order:
 
@@ -32,7 +32,7 @@ LEFT_OUT = "left out"
 
 @dataclass(frozen=True)
 class Selection:
-    """The selection holds the options of `convert` that say what to read.
+    """The options of `convert` that say what to read.
 
     A source may use it to avoid opening or downloading files. The conversion applies it in any case.
     """
@@ -48,7 +48,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class FileSet:
-    """A file set is the files that are surveyed together. It holds one episode or more.
+    """The files that are surveyed together. They hold one episode or more.
 
     Attributes:
         files: The files that hold the episodes. Messages name the first.
@@ -66,12 +66,12 @@ class FileSet:
 
 @dataclass(frozen=True)
 class Location:
-    """A location says where one episode is stored.
+    """The place where one episode is stored.
 
     Attributes:
         files: All the files that the episode depends on. Messages name the first.
         number: The episode's number in the source, which `--episodes` selects by.
-        group: A name that tells the episode from the others in the same files, such as `episode_7`.
+        group: A name that distinguishes the episode from others in the same files, such as `episode_7`.
         source: The `Source` that opens the episode. The survey fills it in.
         notes: The notes of the episode's file set.
         shifts_actions: Whether `--action-alignment next` applies to this episode.
@@ -86,7 +86,7 @@ class Location:
 
     @property
     def file(self) -> Path:
-        """This is the file that messages name."""
+        """The file that messages name."""
         return self.files[0].path
 
     def open(self) -> AbstractContextManager["SourceEpisode"]:
@@ -107,7 +107,7 @@ class Location:
 
 @dataclass(frozen=True)
 class ColorVerdict:
-    """A colour verdict says in which order a standard decoder gives the frames that have no marker.
+    """The colour order in which a standard decoder gives the frames that have no marker.
 
     Attributes:
         rule: How the order is known. The default, "assumed", means that it is not known.
@@ -124,7 +124,7 @@ class ColorVerdict:
 
 @dataclass(frozen=True)
 class Provenance:
-    """The provenance says how an episode was recorded and stored.
+    """The facts about how an episode was recorded and stored.
 
     Attributes:
         layout: The name of the file layout.
@@ -160,9 +160,9 @@ class Provenance:
 
 @dataclass(frozen=True)
 class SourceEpisode:
-    """An open episode has a trajectory, which a policy may see, and annotations, which hold the answer.
+    """An open episode: a trajectory, which a policy may see, and annotations, which hold the answer.
 
-    The annotations are read on demand, so that a fault in them cannot cost a row of the policy's data.
+    The annotations are read on demand, so that a fault in them cannot affect the policy's data.
 
     Attributes:
         trajectory: The frames, states, actions and instruction.
@@ -179,7 +179,7 @@ class SourceEpisode:
 
 @dataclass(frozen=True)
 class Survey:
-    """A survey is the result of a quick first look at one episode. It is enough to plan a conversion.
+    """The result of a quick first look at one episode. It is enough to plan a conversion.
 
     Attributes:
         location: Where the episode is stored.
@@ -199,7 +199,7 @@ class Survey:
 
     @property
     def state(self) -> tuple[FileState | str | None, ...]:
-        """The state changes whenever opening the episode again might give something else."""
+        """A value that changes whenever opening the episode again might give something else."""
         state: list[FileState | str | None] = list(self.file_states)
         if self.location.source.version:
             state.append(self.location.source.version)
@@ -216,13 +216,13 @@ class Survey:
 
 @dataclass
 class Findings:
-    """The findings are all that surveying some files has shown.
+    """Everything that the survey of some files has shown.
 
     Attributes:
         episodes: The survey of each selected episode that could be read.
         numbers_found: The number of every episode, even if it was not selected or could not be read.
-        problems: The faults that each cost an episode.
-        label_problems: The faults that cost only labels.
+        problems: The faults that each make an episode unusable.
+        label_problems: The faults that affect only labels.
         notices: What the user should be told.
     """
 
@@ -243,7 +243,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class TaskPath:
-    """A task path is what folder names say of a collection, as in `data/demo_clean/lift_pot/piper`."""
+    """What the folder names say about a collection, as in `data/demo_clean/lift_pot/piper`."""
 
     task: str
     config: str | None = None
@@ -252,7 +252,7 @@ class TaskPath:
 
 @dataclass(kw_only=True)
 class Collection(Findings):
-    """A collection is the episodes of one task that were recorded together. The survey adds the findings.
+    """The episodes of one task that were recorded together. The survey adds the findings.
 
     Attributes:
         source: The source that found it.
@@ -286,7 +286,7 @@ class Collection(Findings):
 
 
 class Source(ABC):
-    """A source finds and opens the episodes of one file layout.
+    """The code that finds and opens the episodes of one file layout.
 
     To add one, set `suffixes`, write the two abstract methods, and list it in `discovery.SOURCES`.
     `robomme.py` is an example in one file.
@@ -321,7 +321,7 @@ class Source(ABC):
     def open_to_verify(self, location: Location) -> AbstractContextManager[SourceEpisode]:
         """Open an episode for `verify`.
 
-        A source that must work out which frame belongs to each row should use a second method here, so that
+        A source that must compute which frame belongs to each row should use a second method here, so that
         `verify` does not repeat a mistake of the conversion.
         """
         return self.open(location)

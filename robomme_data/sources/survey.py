@@ -1,6 +1,6 @@
-"""The survey takes a quick first look at every episode, so that a conversion can be planned and checked.
+"""Survey the episodes: take a quick first look at each, so that a conversion can be planned and checked.
 
-It uses all cores if the work is worth it, and it does not look at files again while they stay the same.
+A large survey uses all cores. A file is not surveyed again until it changes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,16 +25,16 @@ _CACHE_FOLDER = ".surveys"  # No dataset's name starts with a dot.
 
 
 class _FileSetId(NamedTuple):
-    """This identifies a file set. The first file is not enough, because file sets may share files."""
+    """The identity of a file set. The first file is not enough, because file sets may share files."""
 
     first_file: Path
     number: int | None
 
 
 class Surveyor:
-    """A surveyor surveys the collections of one tree, and reuses the results of earlier runs.
+    """The surveyor of the collections in one tree. It reuses the results of earlier runs.
 
-    Only `remember` writes to the cache, so a run that is refused leaves nothing behind.
+    Only `remember` writes to the cache, so a run that is refused writes no file.
 
     Args:
         tree: The files.
@@ -197,7 +197,7 @@ def _identify(file_set: FileSet) -> _FileSetId:
 
 
 def _attach_to_job(result: SurveyResult, job: SurveyJob) -> Findings:
-    """Point the surveys to this run's files and source. An earlier run unpacked the files elsewhere."""
+    """Make the surveys refer to this run's files and source. An earlier run unpacked the files elsewhere."""
     files_by_path = {file.path: file for file in job.file_set.files}
     surveys = []
     for survey in result.findings.episodes:

@@ -1,4 +1,4 @@
-"""This module surveys one file set: it opens each episode and keeps a small summary of it.
+"""Survey one file set: open each episode and keep a small summary of it.
 
 It may run in a worker process. `survey.Surveyor` decides which file sets to survey, and caches the results.
 """
@@ -28,7 +28,7 @@ from robomme_data.storage.manifest import StoredModel
 
 @dataclass(frozen=True)
 class SurveyJob:
-    """A survey job asks for the survey of one file set.
+    """A request for the survey of one file set.
 
     Attributes:
         file_set: The files.
@@ -44,7 +44,7 @@ class SurveyJob:
 
 
 class SurveyResult(StoredModel):
-    """A survey result is what a job found. It is cached as JSON.
+    """What a job found. It is cached as JSON.
 
     Attributes:
         key: The job's key.
@@ -114,7 +114,7 @@ def _survey_episode(location: Location, episode: SourceEpisode, findings: Findin
 
 @dataclass
 class _SampledCameras:
-    """This holds a few frames of each camera that can be read, and the faults of the other cameras."""
+    """A few frames of each camera that can be read, and the faults of the other cameras."""
 
     frames: dict[str, list[StoredFrame]] = field(default_factory=dict)
     unreadable: dict[str, tuple[Problem, ...]] = field(default_factory=dict)

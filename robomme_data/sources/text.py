@@ -1,4 +1,4 @@
-"""This module reads the wordings of an instruction, and a source's small text and JSON files."""
+"""Read the wordings of an instruction, and a source's small text and JSON files."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def parse_wordings(value: Any) -> Paraphrases:
     if isinstance(value, Mapping) and ("seen" in value or "unseen" in value):
         under_seen = parse_wordings(value.get("seen"))
         under_unseen = parse_wordings(value.get("unseen"))
-        # A plain text is parsed as seen, but all that stands under `unseen` must be kept from training.
+        # A bare string is parsed as seen, but no text under `unseen` may be used for training.
         unseen = under_seen.unseen + under_unseen.seen + under_unseen.unseen
         return Paraphrases(under_seen.seen, unseen)
     raise ValueError(f"{format_excerpt(value)} is not a string, a list of strings, or a seen/unseen object")

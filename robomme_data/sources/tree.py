@@ -55,7 +55,7 @@ class Tree:
             self.source = self.hub.path
             paths = list(self.hub.sizes)
         else:
-            # Resolving links would lead from a folder in the Hub's cache to its nameless blobs.
+            # Links are not resolved, because those in the Hub's cache point to files named by their hash.
             self.source = Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
             paths = _list_local_files(self.source)
         for path in paths:
@@ -93,7 +93,7 @@ class Tree:
         return folder.parts[1:]
 
     def get_display_path(self, folder: Path) -> Path:
-        """Return the path by which messages name `folder`. That leads through its archive, if it has one."""
+        """Return the path by which messages name `folder`. It includes the archive's name, if any."""
         for top in (folder, *folder.parents):
             if top in self._archive_paths_by_folder and not folder.exists():
                 return self._archive_paths_by_folder[top] / folder.relative_to(top)
@@ -105,9 +105,9 @@ class Tree:
             missing = {file.path: file for file in files if file.copy is None}
             self.hub.download(list(missing.values()))
 
-    def open_archives(self, wanted: Callable[[Path], bool]) -> dict[Path, Sequence[Problem]]:
+    def open_archives(self, is_wanted: Callable[[Path], bool]) -> dict[Path, Sequence[Problem]]:
         """Add the members of the wanted archives to `files`. Return the problems of each faulty archive."""
-        archives = [file for file in self.files.values() if _can_be_opened(file) and wanted(file.path)]
+        archives = [file for file in self.files.values() if _can_be_opened(file) and is_wanted(file.path)]
         self.fetch(archives)
         faulty = {}
         for archive in archives:
@@ -215,9 +215,8 @@ class Tree:
         if not episodes:
             # These are sidecars. "video/episode0.mp4" has a role as it is, but "episode0.mp4" needs a folder.
             return all(self.names.role(name) for name in names)
-        if len(episodes) == len(names) and self._is_data_folder_of_collection(
-            archive.parent / episodes[0].parent
-        ):
+        episode_folder = archive.parent / episodes[0].parent
+        if len(episodes) == len(names) and self._is_data_folder_of_collection(episode_folder):
             return True
 
         archive_name = strip_archive_suffix(archive)

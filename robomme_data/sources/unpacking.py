@@ -56,7 +56,7 @@ class UnpackedBatch(Generic[_Item]):
 
 
 class Unpacker:
-    """Lists archives, and unpacks their members on demand. Close it to remove what it has unpacked.
+    """The unpacker of archives, which extracts members on demand. Close it to remove what it has unpacked.
 
     Args:
         private: The folder in which to unpack, or None for the system's temporary folder.
@@ -113,7 +113,7 @@ class Unpacker:
         return max(0, largest - freed)
 
     def unpack_in_batches(
-        self, items: Sequence[_Item], files_of: Callable[[_Item], Sequence[File]], workers: int = 1
+        self, items: Sequence[_Item], list_item_files: Callable[[_Item], Sequence[File]], workers: int = 1
     ) -> Iterator[UnpackedBatch[_Item]]:
         """Yield `items` in batches, and unpack the files of each batch just before it is yielded.
 
@@ -122,15 +122,15 @@ class Unpacker:
 
         Args:
             items: The work to do, such as one job for each episode.
-            files_of: Returns the files of an item. The first is its episode file, which is unpacked with
-                its batch. The others are unpacked at the start, and stay until `close`.
+            list_item_files: Returns the files of an item. The first is its episode file, which is unpacked
+                with its batch. The others are unpacked at the start, and stay until `close`.
             workers: The number of workers that each batch must keep busy.
         """
         unpacked_items = []
         items_by_path: dict[Path, list[_Item]] = defaultdict(list)
         other_files: list[File] = []
         for item in items:
-            files = files_of(item)
+            files = list_item_files(item)
             other_files += files[1:]
             if files and files[0].path in self._packed_files:
                 items_by_path[files[0].path].append(item)
@@ -194,7 +194,7 @@ class Unpacker:
             yield from self._unpack_from_one_archive(list(files_of_one_archive))
 
     def _unpack_from_one_archive(self, wanted: Sequence[_PackedFile]) -> Iterator[Sequence[Problem]]:
-        """Do the same for the files of one archive, which is read once, from front to back."""
+        """Unpack files as `_unpack_in_order` does. Their one archive is read once, from front to back."""
         archive = wanted[0].archive
         problems: Sequence[Problem] = ()
         with closing(read_members(archive)) as readers:

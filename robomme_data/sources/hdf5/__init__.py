@@ -1,1 +1,1 @@
-"""This package reads HDF5 files with checks, for the sources that store their episodes in HDF5."""
+"""Read HDF5 files with checks, for the sources that store their episodes in HDF5."""

@@ -1,4 +1,4 @@
-"""This module reads frames and depth maps from a dataset that has one row for each step.
+"""Read frames and depth maps from a dataset that has one row for each step.
 
 T frames are stored either as raw RGB of shape (T, H, W, 3), or as JPEG or PNG images in one of three ways:
 
@@ -81,7 +81,7 @@ def require_frame_size(group: Hdf5Group, key: str, height: int, width: int) -> N
 
 
 class _EncodedImages:
-    """This reads the images of one dataset without their padding. The first image gives the size."""
+    """The images of one dataset, without their padding. The first image gives the size."""
 
     def __init__(self, group: Hdf5Group, key: str) -> None:
         self._group = group

@@ -1,4 +1,4 @@
-"""This module reads the values in an HDF5 file. Every fault names its file and key.
+"""Read the values in an HDF5 file. Every fault names its file and key.
 
 It uses h5py's low-level calls (`h5py.h5d` and others), which take a fraction of the time of `file[key][()]`.
 That matters for RoboMME, which stores 21 small datasets for each step.
@@ -39,7 +39,7 @@ _FILTER_NAMES = {
 
 
 class _ValueType(NamedTuple):
-    """This is a dataset's type as NumPy names it, and as HDF5 must be asked for it."""
+    """A dataset's type as NumPy names it, and as HDF5 must be asked for it."""
 
     dtype: np.dtype[Any]
     memory_type: h5py.h5t.TypeID
@@ -47,7 +47,7 @@ class _ValueType(NamedTuple):
 
 
 class Hdf5Group:
-    """An HDF5 group reads the keys below one group of an open file. It never reads another file.
+    """The keys below one group of an open file. A link to another file is never followed.
 
     Attributes:
         path: The file, as messages name it.
@@ -171,7 +171,7 @@ class Hdf5Group:
             raise self.make_error(key, cause, advice)
 
     def _get_value_type(self, dataset: h5py.h5d.DatasetID) -> _ValueType:
-        """Translating a type takes longer than reading a small dataset, so each is translated only once."""
+        """Return a dataset's type. It is cached, because translating it takes longer than a small read."""
         stored_type = dataset.get_type()
         description = stored_type.encode()
         if description not in self._value_types:

@@ -1,4 +1,4 @@
-"""This module finds what a key names in an HDF5 file, and refuses links that lead out of the file.
+"""Find what a key names in an HDF5 file, and refuse links to other files.
 
 A key is a path such as `episode_0/timestep_3/obs/joint_state`. Each name in it is a link. A hard link is the
 normal kind. A soft link names another key. An external link names another file, and h5py would follow it
@@ -17,7 +17,7 @@ _MAX_SOFT_LINKS = 8
 
 
 class OpenGroup(NamedTuple):
-    """An open group has h5py's handle, its key through hard links, and the type of each link in it."""
+    """An open group: h5py's handle, its key through hard links, and the type of each link in it."""
 
     handle: h5py.h5g.GroupID
     key: str
@@ -25,14 +25,14 @@ class OpenGroup(NamedTuple):
 
 
 class HardLink(NamedTuple):
-    """A hard link is the name of a dataset or group within its parent group."""
+    """The name of a dataset or group within its parent group."""
 
     parent: OpenGroup
     name: bytes
 
 
 class LinkResolver:
-    """A link resolver looks up keys in one open file.
+    """A resolver of the keys in one open file.
 
     It keeps each group open with the list of its links, because RoboMME has 21 small datasets for each step,
     and walking down from the root for each would take longer than reading them.
@@ -44,7 +44,7 @@ class LinkResolver:
         self._groups: dict[str, OpenGroup | None] = {}
 
     def find_link(self, key: str, soft_links: int = 0) -> HardLink | None:
-        """Return the hard link that `key` leads to, or None if the key is missing.
+        """Return the hard link that `key` resolves to, or None if the key is missing.
 
         Args:
             key: A path from the root of the file.

@@ -1,4 +1,4 @@
-"""This module reads an episode's instruction and rate, in each form that an HDF5 file may hold them."""
+"""Read an episode's instruction and rate, in each form that an HDF5 file may hold them."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ _MAX_RATE = 1000
 
 
 class StoredInstruction(NamedTuple):
-    """A stored instruction has its wordings, and a notice if some of them could not be read."""
+    """The wordings of an instruction, and a notice if some of them could not be read."""
 
     wordings: Paraphrases
     notices: tuple[str, ...] = ()

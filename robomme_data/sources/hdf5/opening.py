@@ -1,4 +1,4 @@
-"""This module opens an HDF5 file for reading, or explains why that is not possible."""
+"""Open an HDF5 file for reading, or explain why that is not possible."""
 
 import os
 from collections.abc import Iterator
@@ -55,6 +55,7 @@ def _find_open_handle(path: Path) -> h5py.h5f.FileID | None:
     for open_object in h5py.h5f.get_obj_ids(types=kinds):
         with suppress(*H5PY_ERRORS):  # Another thread may have closed the object.
             handle = h5py.h5i.get_file_id(open_object)
+            # SEC2 is HDF5's default driver, whose handle is a file descriptor of the operating system.
             has_descriptor = handle.get_access_plist().get_driver() == h5py.h5fd.SEC2
             if has_descriptor and os.path.samestat(os.fstat(handle.get_vfd_handle()), path.stat()):
                 return handle
@@ -79,7 +80,7 @@ def _explain_failure(path: Path, error: Exception) -> Problem:
     if not head.startswith(_HDF5_SIGNATURE):
         return Problem(path, f"is not an HDF5 file: it starts with {head[:8]!r}")
     if "already open for write" in str(error):
-        advice = "Close it there. If its writer was killed, `h5clear -s` may recover it."
+        advice = "Close it in that process. If the process was killed, `h5clear -s` may recover it."
         return Problem(path, "the file is open for writing in another process", advice=advice)
     damage = "cut short (truncated)" if "truncated" in str(error) else "cut short or damaged"
     return Problem(path, f"the HDF5 file is {damage} at {path.stat().st_size:,} bytes", advice=COPY_AGAIN)

@@ -1,8 +1,8 @@
-"""This module reads a dataset a few rows at a time, and decompresses each chunk only once.
+"""Read a dataset a few rows at a time, and decompress each chunk only once.
 
 When h5py chooses the chunks, each is a small *tile* of the picture over many rows. For example, frames of
 shape (2900, 240, 320, 3) may get chunks of (182, 15, 40, 1). HDF5 decompresses a whole chunk to read any row
-of it, so plain slicing takes a time that grows with the square of the episode's length.
+of it, so direct slicing takes a time that grows with the square of the episode's length.
 
 A *band* is all the chunks that cover the same rows. We decompress one band at a time, and keep it.
 """
@@ -43,7 +43,7 @@ def make_row_reader(group: Hdf5Group, key: str) -> ArraySeries:
 
 
 class _BandReader:
-    """A band reader keeps the latest band in a buffer, tile after tile. Each tile has all the band's rows."""
+    """A reader that buffers the latest band, tile after tile. Each tile has all the band's rows."""
 
     def __init__(self, group: Hdf5Group, key: str, dataset: h5py.Dataset) -> None:
         self._group = group
@@ -68,7 +68,7 @@ class _BandReader:
         return values
 
     def _list_tiles(self) -> Iterator[tuple[slice, ...]]:
-        """Give each tile as one slice for each axis of a row."""
+        """Return each tile as one slice for each axis of a row."""
         slices_by_axis = []
         for side, tile_side in zip(self._row_shape, self._tile_shape, strict=True):
             slices_by_axis.append([slice(start, start + tile_side) for start in range(0, side, tile_side)])

@@ -1,4 +1,4 @@
-"""This module finds rows that a recorder reserved and never wrote.
+"""Find rows that a recorder reserved and never wrote.
 
 A recorder that stops early leaves a valid file. HDF5 reads the unwritten rows as the dataset's fill value,
 usually zero, and gives no error. We call a row that holds only the fill value *blank*. One blank row proves

@@ -1,4 +1,4 @@
-"""Read what a LeRobot folder that robomme-data wrote knows beyond LeRobot's format.
+"""Read the extra facts that robomme-data stores in the LeRobot folders that it writes.
 
 Such a folder keeps its name, its clocks, its pairing and its paraphrases when it is converted again.
 """

@@ -21,7 +21,7 @@ from robomme_data.sources.lerobot.metadata import EpisodeEntry
 from robomme_data.sources.robotwin import layouts as robotwin
 from robomme_data.sources.source import TaskPath
 
-# These two tasks of RoboMME have the same instructions, so an instruction alone gives the first.
+# These two tasks of RoboMME have the same instructions, so both are first recognised as VideoUnmask.
 VIDEO_UNMASK = "VideoUnmask"
 VIDEO_UNMASK_SWAP = "VideoUnmaskSwap"
 UNMASK_TASKS = (VIDEO_UNMASK, VIDEO_UNMASK_SWAP)
@@ -45,12 +45,12 @@ class RecognizedCopy:
     Attributes:
         layout: The layout with the benchmark's names and clocks, or the declared one for another dataset.
         find_task: Returns the benchmark's task that an episode shows, or None if that is unknown.
-        restored: What the copy gets back, for a notice. It is empty for another dataset.
+        restored_facts: A text for a notice that lists what was restored. It is empty for another dataset.
     """
 
     layout: LeRobotLayout
     find_task: Callable[[EpisodeEntry], TaskPath | None] = lambda entry: None
-    restored: str = ""
+    restored_facts: str = ""
 
 
 def recognize_copy(
@@ -154,7 +154,7 @@ def _recognize_two_arm_copy(
     if sum(entry.length for entry in entries) == _read_facts()["robotwin"]["rows"]:
         copy = _restore_two_arms(layout, "RoboTwin", width, robotwin_clocks)
         order = "the tasks in alphabetical blocks, each with its clean episodes first"
-        return RecognizedCopy(copy.layout, _find_robotwin_task, f"{copy.restored}; {order}")
+        return RecognizedCopy(copy.layout, _find_robotwin_task, f"{copy.restored_facts}; {order}")
     return RecognizedCopy(layout)
 
 

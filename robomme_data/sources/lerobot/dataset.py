@@ -1,9 +1,13 @@
-"""Turn one LeRobot dataset into collections, one for each of its tasks."""
+"""Turn one LeRobot dataset into collections, one for each of its tasks.
+
+A *line* is what `meta/` states about one episode, and a *row* is one step in a table of `data/`. An *entry*
+is a line after it was corrected by the rows.
+"""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +15,9 @@ from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.sources.lerobot.converted import read_earlier_conversion
-from robomme_data.sources.lerobot.copies import recognize_copy
+from robomme_data.sources.lerobot.copies import RecognizedCopy, recognize_copy
 from robomme_data.sources.lerobot.layout import (
+    LeRobotLayout,
     apply_vector_flags,
     choose_cameras,
     choose_kept_columns,
@@ -37,6 +42,23 @@ from robomme_data.sources.text import get_first_wording
 from robomme_data.sources.tree import Tree
 
 
+@dataclass(frozen=True)
+class _Contents:
+    """What a dataset holds, according to its metadata and the tables that were scanned.
+
+    Attributes:
+        listing: The comparison of the lines with the rows.
+        entries: The entries of `listing`, with the fields of `source_episodes.json` added.
+        copy: The result of comparing the dataset with the benchmarks.
+        layout: The layout, with `--state` and `--action` applied.
+    """
+
+    listing: EpisodeListing
+    entries: list[EpisodeEntry]
+    copy: RecognizedCopy
+    layout: LeRobotLayout
+
+
 class LeRobotFolder:
     """One folder with a `meta/info.json`. Making this object reads the metadata and scans the tables."""
 
@@ -57,23 +79,26 @@ class LeRobotFolder:
         self._declared_layout = read_declared_layout(self._metadata, self._find_cameras(), selection.keep)
 
         # The first pass scans no table, so that a wrong option is reported before anything large is fetched.
-        self._list_episodes(tables_to_scan=[])
-        self._cameras = choose_cameras(self._layout, selection.cameras)
-        self._kept_columns = choose_kept_columns(self._layout, self._metadata.info.features, selection.keep)
-        self._correct_episodes_by_rows()
+        unscanned = self._read_contents(tables_to_scan=[])
+        self._cameras = choose_cameras(unscanned.layout, selection.cameras)
+        features = self._metadata.info.features
+        self._kept_columns = choose_kept_columns(unscanned.layout, features, selection.keep)
+        self._contents = self._correct_by_rows(unscanned)
 
-        fps = float(self._layout.fps)
-        self._timelines = {key: build_timelines(self._entries, key, fps) for key in self._cameras}
+        fps = float(self._contents.layout.fps)
+        self._timelines = {key: build_timelines(self._contents.entries, key, fps) for key in self._cameras}
         self._notices += self._describe_changes()
 
     def list_collections(self, source: Source) -> Iterator[Collection]:
         """Yield a collection for each selected task."""
-        tasks = self._find_tasks()
-        groups = group_by_task(self._entries, tasks, self._name, self._selection.tasks)
+        entries = self._contents.entries
+        tasks = self._find_tasks(self._contents)
+        groups = group_by_task(entries, tasks, self._name, self._selection.tasks)
         if not groups:  # The caller needs all tasks, to list the choices in its error.
-            groups = group_by_task(self._entries, tasks, self._name, selectors=())
+            groups = group_by_task(entries, tasks, self._name, selectors=())
 
-        # A task with no selected episode is left out. But if that is true of all, the caller reports it.
+        # A task with no selected episode is left out. If no task has one, all are
+        # yielded, so that the caller can report which episodes exist.
         groups_with_episodes = [group for group in groups if self._select(group.entries)]
         for group in groups_with_episodes or groups:
             yield self._make_collection(source, group)
@@ -122,7 +147,7 @@ class LeRobotFolder:
     def _has_a_video(self, key: str) -> bool:
         if any(video in self._tree.files for video in self._list_videos(key)):
             return True
-        # A video counts even if no line leads to it, so that the camera is not silently left out.
+        # A video counts even if no line names it, so that the camera is not silently left out.
         folder = self._metadata.root / "videos"
         return any(key in path.relative_to(folder).parts for path in self._tree.list_files_below(folder))
 
@@ -135,20 +160,19 @@ class LeRobotFolder:
     def _list_videos(self, key: str) -> list[Path]:
         return [line.spans[key].video for line in self._metadata.lines if key in line.spans]
 
-    def _list_episodes(self, tables_to_scan: Sequence[Path]) -> None:
-        """Scan these tables, and then work out the episodes and the layout from the start."""
+    def _read_contents(self, tables_to_scan: Sequence[Path]) -> _Contents:
+        """Scan these tables, and return the episodes and the layout. No earlier scan is used."""
         info = self._metadata.info
-        scans = scan_tables(self._tree, tables_to_scan, joins_episodes=info.joins_episodes)
-        self._listing = EpisodeListing(self._metadata, scans)
-        self._entries = [self._add_source_episode(entry) for entry in self._listing.entries]
-        self._copy = recognize_copy(info.features, self._entries, self._declared_layout)
+        scans = scan_tables(self._tree, tables_to_scan, has_shared_files=info.has_shared_files)
+        listing = EpisodeListing(self._metadata, scans)
+        entries = [self._add_source_episode(entry) for entry in listing.entries]
+        copy = recognize_copy(info.features, entries, self._declared_layout)
 
         selection = self._selection
-        self._layout = apply_vector_flags(
-            self._copy.layout, self._metadata, selection.state, selection.action
-        )
+        layout = apply_vector_flags(copy.layout, self._metadata, selection.state, selection.action)
         if self._earlier_conversion:
-            self._layout = self._earlier_conversion.apply_to(self._layout)
+            layout = self._earlier_conversion.apply_to(layout)
+        return _Contents(listing, entries, copy, layout)
 
     def _add_source_episode(self, entry: EpisodeEntry) -> EpisodeEntry:
         fields = {**entry.other_fields, **self._source_episodes.get(str(entry.number), {})}
@@ -157,33 +181,38 @@ class LeRobotFolder:
         # A Parquet file may hold values that JSON lacks, such as dates. These become text.
         return replace(entry, other_fields=json.loads(json.dumps(fields, default=str)))
 
-    def _correct_episodes_by_rows(self) -> None:
+    def _correct_by_rows(self, unscanned: _Contents) -> _Contents:
         """Scan every table. For a selection on the Hub, scan only as many as are needed."""
+        all_tables = self._metadata.tables + _list_tables(self._metadata.lines)
         has_selection = bool(self._selection.tasks) or self._selection.episodes is not None
-        if self._tree.hub and has_selection:
-            selected = self._select(self._entries)
-            self._list_episodes(_list_tables(self._choose_entries_to_download(selected)))
-            may_rows_be_in_other_tables = self._metadata.info.joins_episodes and self._listing.with_other_rows
-            if not may_rows_be_in_other_tables:
-                if self._selection.tasks and self._listing.with_other_instructions:
-                    self._list_episodes(_list_tables(selected))
-                return
-        self._list_episodes(self._metadata.tables + _list_tables(self._metadata.lines))
+        if not (self._tree.hub and has_selection):
+            return self._read_contents(all_tables)
 
-    def _choose_entries_to_download(self, selected: list[EpisodeEntry]) -> list[EpisodeEntry]:
+        contents = self._read_contents(_list_tables(self._choose_entries_to_download(unscanned)))
+        if self._metadata.info.has_shared_files and contents.listing.numbers_with_wrong_rows:
+            # Some rows of the selected episodes may be in any other table.
+            return self._read_contents(all_tables)
+        if self._selection.tasks and contents.listing.numbers_with_wrong_tasks:
+            # The lines state wrong tasks, so an episode that was skipped may belong to a selected task.
+            return self._read_contents(_list_tables(self._select(unscanned.entries)))
+        return contents
+
+    def _choose_entries_to_download(self, unscanned: _Contents) -> list[EpisodeEntry]:
         """Return the episodes whose tables are needed to apply `--task`.
 
         Only the rows tell the task for certain. But tables with images are too large to download them all.
         """
+        selected = self._select(unscanned.entries)
         selectors = self._selection.tasks
         if not selectors:
             return selected
-        groups = group_by_task(selected, self._find_tasks(), self._name, selectors)
+        groups = group_by_task(selected, self._find_tasks(unscanned), self._name, selectors)
         if not groups:
-            instructions = [get_first_wording(wordings) for wordings in self._listing.instructions.values()]
+            all_wordings = unscanned.listing.instructions.values()
+            instructions = [get_first_wording(wordings) for wordings in all_wordings]
             could_rows_match = match_instructions(instructions, selectors)
             return selected if could_rows_match else []
-        has_embedded_images = len(self._layout.video_features) < len(self._layout.cameras)
+        has_embedded_images = len(unscanned.layout.video_features) < len(unscanned.layout.cameras)
         if has_embedded_images:
             return [entry for group in groups for entry in group.entries]
         return selected
@@ -191,13 +220,14 @@ class LeRobotFolder:
     def _describe_changes(self) -> Iterator[str]:
         if self._kept_columns:
             names = ", ".join(self._kept_columns)
-            yield f"the Arrow folder gets {names}. Make sure that this does not give the answer away."
-        yield from self._listing.describe_corrections()
-        if self._copy.restored and not self._earlier_conversion:
-            yield f"is a copy of {self._layout.benchmark}, so it gets {self._copy.restored}."
+            yield f"the Arrow folder gets {names}. Make sure that this does not reveal the answer."
+        contents = self._contents
+        yield from contents.listing.describe_corrections()
+        if contents.copy.restored_facts and not self._earlier_conversion:
+            yield f"is a copy of {contents.layout.benchmark}, so it gets {contents.copy.restored_facts}."
 
-    def _find_tasks(self) -> TasksByNumber:
-        return find_tasks(self._tree, self._copy, self._layout, self._entries, self._selection)
+    def _find_tasks(self, contents: _Contents) -> TasksByNumber:
+        return find_tasks(self._tree, contents.copy, contents.layout, contents.entries, self._selection)
 
     def _select(self, entries: Iterable[EpisodeEntry]) -> list[EpisodeEntry]:
         return [entry for entry in entries if is_selected(entry, self._selection)]
@@ -206,7 +236,7 @@ class LeRobotFolder:
         selected = self._select(group.entries)
         readable = [entry for entry in selected if not entry.fault and not self._find_missing_files(entry)]
         # `--episodes` counts across all tasks, so a number that another task has is not missing.
-        known_entries = self._entries if selected and self._selection.episodes else group.entries
+        known_entries = self._contents.entries if selected and self._selection.episodes else group.entries
         return Collection(
             source=source,
             root=self._shown_root,
@@ -237,11 +267,11 @@ class LeRobotFolder:
         }
         wordings_by_number = self._earlier_conversion.wordings_by_number if self._earlier_conversion else {}
         return EpisodeLocator(
-            layout=self._layout,
+            layout=self._contents.layout,
             entry=entry,
             tables=tuple(self._tree.files[table] for table in entry.tables),
             tasks_file=self._metadata.tasks_file,
-            tasks_go_by_position=self._listing.tasks_go_by_position,
+            is_task_index_a_position=self._contents.listing.is_task_index_a_position,
             subtasks_file=self._metadata.sidecars.get("subtasks.parquet"),
             cameras=self._cameras,
             videos={key: self._tree.files[video] for key, video in videos.items()},

@@ -103,7 +103,7 @@ def find_execution_start(rows: SourceRows, layout: LeRobotLayout) -> int:
 
 def _require_rows_in_order(rows: SourceRows) -> None:
     """Raise `DataError` if the rows are not in the order of time. A history is made of the earlier rows."""
-    # One of the two columns may be stale, so either is enough to show the order.
+    # `timestamp` or `frame_index` may be out of date, so it is enough that one of them rises.
     if columns.FRAME_INDEX not in rows or (np.diff(rows.get_timestamps()) >= 0).all():
         return
     if (np.diff(rows.get_numbers(columns.FRAME_INDEX).ravel()) < 0).any():
@@ -131,7 +131,7 @@ def _read_task_of_each_row(rows: SourceRows, locator: EpisodeLocator) -> list[Pa
         wordings = Paraphrases(listed) if len(listed) == 1 else Paraphrases()
         return [wordings] * len(rows)
 
-    texts = read_texts(locator.tasks_file, "task", by_position=locator.tasks_go_by_position)
+    texts = read_texts(locator.tasks_file, "task", by_position=locator.is_task_index_a_position)
     indices = rows.get_scalars("task_index").tolist()
     if unknown := set(indices) - texts.keys():
         cause = (

@@ -1,10 +1,11 @@
 """Find the frame of a video that belongs to each row, and make sure that it is not another episode's.
 
-LeRobot shows the frame at `from_timestamp + timestamp`, and checks nothing else. In a shared video, a wrong
-line then silently pairs the rows of one episode with the frames of its neighbour.
+LeRobot shows the frame at `from_timestamp + timestamp`, and checks nothing else. If episodes share a video, a
+wrong time in `meta/` then silently pairs the rows of one episode with the frames of its neighbour.
 
-Two times *meet* if they are less than half a frame apart. In a sound video, the first span meets the
-beginning, each span meets the next, and the last span meets the end.
+A *span* is the part of a video that the metadata gives to one episode. Two times *meet* if they are less than
+half a frame apart. In a correct video, the first span meets the beginning, each span meets the next, and the
+last span meets the end.
 """
 
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _Mask = NDArray[np.bool_]
 
 _LEROBOT_TOLERANCE_SECONDS = 1e-4
+_MIN_CREDIBILITY = 2  # Of a span's start, stop and length, this many must be confirmed.
 
 
 @dataclass(frozen=True)
@@ -71,21 +73,21 @@ class _Seams:
         return self.meets_begin and self.meets_end and bool(self._inner.all())
 
     def is_linked_to_an_end(self, position: int) -> bool:
-        """Return whether spans lead without a gap from this one to the beginning, or to the end."""
+        """Return whether spans fill the video without a gap from this one to the beginning, or to the end."""
         is_linked_to_begin = self.meets_begin and self._inner[:position].all()
         is_linked_to_end = self.meets_end and self._inner[position:].all()
         return bool(is_linked_to_begin or is_linked_to_end)
 
 
 class FrameFinder:
-    """Finds the frames of one episode in one video.
+    """The search for the frames of one episode in one video.
 
     Args:
         video: The open video.
         number: The number of the episode.
         span: The episode's span in the video.
         timeline: The spans of all episodes in the video, or None if it holds only this one.
-        error: Makes the error that refuses the episode, from its cause.
+        make_error: Makes the error that refuses the episode, from its cause.
 
     Attributes:
         oddities: What `find` saw that is unusual, but no fault.
@@ -97,14 +99,14 @@ class FrameFinder:
         number: int,
         span: VideoSpan,
         timeline: VideoTimeline | None,
-        error: ErrorFactory,
+        make_error: ErrorFactory,
     ) -> None:
         begin, end = video.read_time_range()
         self._video = video
         self._times = _VideoTimes(begin, end, frame_duration=1 / float(video.rate))
         self._span = span
-        self._error = error
-        self._shared = None if timeline is None else _SharedVideo(self._times, timeline, number, error)
+        self._make_error = make_error
+        self._shared = None if timeline is None else _SharedVideo(self._times, timeline, number, make_error)
         self.oddities: list[str] = []
 
     def find(self, timestamps: Seconds, fps: float) -> Seconds:
@@ -136,7 +138,7 @@ class FrameFinder:
 
     def _choose_frames(self, row_times: Seconds, frame_times: Seconds, in_span: Seconds) -> Seconds:
         if len(frame_times) == 0:
-            raise self._error("has no frame at the times of its rows")
+            raise self._make_error("has no frame at the times of its rows")
         midpoints = (frame_times[:-1] + frame_times[1:]) / 2
         nearest: Seconds = frame_times[np.searchsorted(midpoints, row_times)]
         distances = np.abs(nearest - row_times)
@@ -156,7 +158,7 @@ class FrameFinder:
             return nearest
         row = _find_first(~is_near_a_frame)
         counts = f"has {format_count(len(in_span), 'frame')} for {format_count(len(row_times), 'row')}"
-        raise self._error(f"{counts}, and none at {row_times[row]:g} s, which is the time of row {row}")
+        raise self._make_error(f"{counts}, and none at {row_times[row]:g} s, which is the time of row {row}")
 
     def _pair_in_order(
         self, row_times: Seconds, is_on_a_frame: _Mask, frame_times: Seconds, in_span: Seconds
@@ -166,7 +168,7 @@ class FrameFinder:
             return frame_times
         if len(in_span) != len(row_times):
             return None
-        # If every time inside the video is that of a frame, the times are meant, and frames are missing.
+        # If every time inside the video is that of a frame, the times are right and frames are missing.
         is_in_video = self._times.are_between(row_times, self._times.begin, self._times.end)
         if is_in_video.any() and is_on_a_frame[is_in_video].all():
             return None
@@ -175,19 +177,21 @@ class FrameFinder:
 
 
 class _SharedVideo:
-    """Checks the span and the frames of one episode against the other episodes in the same video."""
+    """The checks of one episode's span and frames against the other episodes in the same video."""
 
-    def __init__(self, video: _VideoTimes, timeline: VideoTimeline, number: int, error: ErrorFactory) -> None:
+    def __init__(
+        self, video: _VideoTimes, timeline: VideoTimeline, number: int, make_error: ErrorFactory
+    ) -> None:
         self._video = video
         self._timeline = timeline
-        self._error = error
+        self._make_error = make_error
         self._position = int(np.searchsorted(timeline.numbers, number))
         self._starts = timeline.starts
         self._stops_by_rows = timeline.starts + timeline.durations
         self._stops = self._correct_stops()
 
     def require_spans_inside_video(self) -> None:
-        """Refuse the episode if neighbouring spans run past the video. Then any of them may be shifted."""
+        """Refuse the episode if neighbouring spans end outside the video. Then any of them may be shifted."""
         self._require_inside_video(self._stops, is_stated=True)
         self._require_inside_video(self._stops_by_rows, is_stated=False)
 
@@ -195,7 +199,7 @@ class _SharedVideo:
         """Refuse the episode if any of the frames at `times` may show another episode."""
         self._require_no_better_claim(times)
         self._require_inside_span(times)
-        self._require_no_slip_into_unlocated_episode()
+        self._require_no_frame_of_unlocated_episode()
 
     def _correct_stops(self) -> Seconds:
         """Return the stated stops, unless other stops make the episodes fill the video exactly."""
@@ -214,12 +218,12 @@ class _SharedVideo:
         is_suspect = (starts_too_early | stops_too_late) & (seams.meets_previous | seams.meets_next)
         if seams.meets_begin or seams.meets_end:
             # The spans are not shifted as a whole. So frames were lost only if a stated stop and the rows
-            # agree that the episode runs past the video.
+            # agree that the episode ends outside the video.
             if not is_stated:
                 return
             is_suspect &= video.do_meet(stops, self._stops_by_rows)
         if is_suspect.any():
-            raise self._error(
+            raise self._make_error(
                 f"the video runs from {video.begin:g} to {video.end:g} s, "
                 f"and the metadata places its episodes from {self._starts.min():g} to {stops.max():g} s"
             )
@@ -237,7 +241,7 @@ class _SharedVideo:
                 is_lost &= ~is_in_span
             if is_lost.any():
                 row = _find_first(is_lost)
-                raise self._error(
+                raise self._make_error(
                     f"row {row} would get the frame at {times[row]:g} s, "
                     f"which the metadata gives to episode {self._timeline.numbers[other]}"
                 )
@@ -251,18 +255,18 @@ class _SharedVideo:
         is_inside = self._video.are_between(times, start, stop)
         if not is_inside.all():
             row = _find_first(~is_inside)
-            raise self._error(
+            raise self._make_error(
                 f"row {row} would get the frame at {times[row]:g} s, "
                 f"outside the episode's span from {start:g} to {stop:g} s"
             )
 
-    def _require_no_slip_into_unlocated_episode(self) -> None:
+    def _require_no_frame_of_unlocated_episode(self) -> None:
         """Refuse a doubtful span if the video may have an episode without a span, which claims no frames."""
         unlocated = self._timeline.unlocated_episode
         if unlocated is None or self._is_start_proven():
             return
-        if self._rate_credibility()[self._position] < 2:
-            raise self._error(
+        if self._rate_credibility()[self._position] < _MIN_CREDIBILITY:
+            raise self._make_error(
                 f"its span does not fit its neighbours, and may hold frames of episode {unlocated}, "
                 "which the metadata does not place in this video"
             )
@@ -272,7 +276,10 @@ class _SharedVideo:
         return _Seams(self._video, self._starts, self._stops_by_rows).is_linked_to_an_end(self._position)
 
     def _rate_credibility(self) -> NDArray[np.int64]:
-        """Rate each span from 0 to 3. Its start, its stop and its length each count if something agrees."""
+        """Rate each span from 0 to 3, with a point for each of its start, stop and length that is confirmed.
+
+        A neighbouring span or an end of the video confirms a start or a stop. The rows confirm the length.
+        """
         video = self._video
         seams = _Seams(video, self._starts, self._stops)
         opens_video = self._timeline.is_first_in_video & video.do_meet(self._starts, video.begin)

@@ -22,7 +22,7 @@ _Frames = Generator[StoredFrame, None, None]
 
 
 class FrameStream:
-    """Serves ranges of frames from a generator. The generator restarts only if a range skips or goes back.
+    """Ranges of frames from a generator. The generator restarts only if a range skips or goes back.
 
     Args:
         read_from: Returns a generator of the frames from a given step on.
@@ -55,7 +55,7 @@ class FrameStream:
 
 
 class EpisodeCameras:
-    """Opens the cameras of one episode. Close it to close their files.
+    """The cameras of one episode. Close it to close their files.
 
     Args:
         locator: Where the episode's files are.

@@ -75,7 +75,7 @@ class LeRobotInfo(BaseModel):
         return as_fraction("fps", self.fps)
 
     @property
-    def joins_episodes(self) -> bool:
+    def has_shared_files(self) -> bool:
         """Whether one file may hold several episodes."""
         return self.codebase_version == "v3.0"
 

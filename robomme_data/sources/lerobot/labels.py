@@ -87,7 +87,7 @@ def _collect_labels(
     rows: SourceRows, layout: LeRobotLayout, task_texts: Sequence[str], subtasks_file: File | None
 ) -> _Labels:
     """Return the label columns, and the labels that follow from them. A column of the same name wins."""
-    labels = {name: _read_plain_values(rows, name) for name in list_label_columns(rows, layout)}
+    labels = {name: _read_label_values(rows, name) for name in list_label_columns(rows, layout)}
     for column in list(labels):
         match = _SUBTASK_INDEX.fullmatch(column)
         subtasks = read_texts(subtasks_file, "subtask") if match and subtasks_file else {}
@@ -103,7 +103,7 @@ def _collect_labels(
     return {name: values for name, values in labels.items() if _has_a_value(values)}
 
 
-def _read_plain_values(rows: SourceRows, column: str) -> list[Any]:
+def _read_label_values(rows: SourceRows, column: str) -> list[Any]:
     """Return numbers, texts and arrays of numbers as they are, and anything else as JSON text."""
     data_type = rows.table[column].type
     values = rows.get_values(column)
@@ -121,7 +121,7 @@ def _read_plain_values(rows: SourceRows, column: str) -> list[Any]:
 def _look_up_subtasks(rows: SourceRows, column: str, subtasks: Mapping[int, Paraphrases]) -> list[str | None]:
     """Return the text for each index in a column. A missing or negative index stands for no subtask."""
     texts: list[str | None] = []
-    for index in _read_plain_values(rows, column):
+    for index in _read_label_values(rows, column):
         if not isinstance(index, int | float | None):
             raise rows.make_error(column, f"holds {rows.table[column].type}, not an index")
         if index is None or index < 0:
@@ -143,7 +143,7 @@ def _read_language_subtasks(rows: SourceRows, layout: LeRobotLayout) -> list[str
     times = rows.get_timestamps()
     if np.isnan(times).any():
         times = np.arange(len(rows)) / fps
-    rounding_allowance = 0.01 / fps
+    rounding_allowance = 0.01 / fps  # This is a hundredth of a step.
 
     texts: list[str | None] = [None] * len(rows)
     try:

@@ -1,7 +1,8 @@
 """Match the lines in `meta/` with the rows in `data/`, and correct the lines by the rows.
 
-LeRobot reads every table in `data/`, and takes the length and the instruction of an episode from its rows.
-So a line may state a wrong table, length or instruction without anyone noticing.
+A *line* is what `meta/` states about one episode, and a *row* is one step. LeRobot reads every table in
+`data/`, and takes the length and the instruction of an episode from its rows. So a line may state a wrong
+table, length or instruction without anyone noticing.
 """
 
 import re
@@ -39,9 +40,9 @@ class EpisodeListing:
     Attributes:
         entries: One entry for each episode, sorted by number.
         instructions: The wordings of the instruction for each `task_index`.
-        tasks_go_by_position: Whether a `task_index` is a position in the table of tasks.
-        with_other_rows: The episodes whose line states a wrong length or a wrong table.
-        with_other_instructions: The episodes whose rows have an instruction that their line lacks.
+        is_task_index_a_position: Whether a `task_index` is a position in the table of tasks.
+        numbers_with_wrong_rows: The episodes whose line states a wrong length or a wrong table.
+        numbers_with_wrong_tasks: The episodes whose rows have an instruction that their line lacks.
     """
 
     def __init__(self, metadata: LeRobotMetadata, scans: Mapping[Path, TableScan]) -> None:
@@ -60,11 +61,11 @@ class EpisodeListing:
 
         self._rows_by_number = self._collect_rows()
         self._are_line_numbers_stale = self._detect_stale_line_numbers()
-        self.tasks_go_by_position = self._do_tasks_go_by_position()
-        self.instructions = read_texts(metadata.tasks_file, "task", by_position=self.tasks_go_by_position)
+        self.is_task_index_a_position = self._detect_positional_task_indices()
+        self.instructions = read_texts(metadata.tasks_file, "task", by_position=self.is_task_index_a_position)
 
-        self.with_other_rows: list[int] = []
-        self.with_other_instructions: list[int] = []
+        self.numbers_with_wrong_rows: list[int] = []
+        self.numbers_with_wrong_tasks: list[int] = []
         self._left_out: list[int] = []
         self.entries = sorted(self._match_lines_with_rows(), key=lambda entry: entry.number)
 
@@ -78,11 +79,11 @@ class EpisodeListing:
         if self._info.total_frames not in (None, row_count):
             stated = format_count(self._info.total_frames or 0, "row")
             yield f"meta/info.json states {stated}, not {row_count:,}."
-        if self.with_other_rows:
-            numbers = format_ranges(self.with_other_rows)
+        if self.numbers_with_wrong_rows:
+            numbers = format_ranges(self.numbers_with_wrong_rows)
             yield f"meta/ lists another length or data file for episode {numbers}. The rows decide."
-        if self.with_other_instructions:
-            numbers = format_ranges(self.with_other_instructions)
+        if self.numbers_with_wrong_tasks:
+            numbers = format_ranges(self.numbers_with_wrong_tasks)
             yield f"meta/ lists another task for episode {numbers}. The rows decide."
         if self._left_out:
             numbers = format_ranges(self._left_out)
@@ -91,7 +92,7 @@ class EpisodeListing:
     def _collect_rows(self) -> dict[int, dict[Path, RowSummary]]:
         """Return the rows of each episode, by its number and then by table."""
         rows: dict[int, dict[Path, RowSummary]] = defaultdict(dict)
-        if self._info.joins_episodes:
+        if self._info.has_shared_files:
             for table in sorted(self._scans):
                 for number, summary in self._scans[table].items():
                     rows[number][table] = summary
@@ -103,17 +104,17 @@ class EpisodeListing:
         return dict(rows)
 
     def _detect_stale_line_numbers(self) -> bool:
-        """Return whether some rows have no line with their number, while some line is left over."""
+        """Return whether some rows have no line with their number, while some line has no rows."""
         without_line = self._rows_by_number.keys() - self._lines_by_number.keys()
         with_line = self._rows_by_number.keys() & self._lines_by_number.keys()
         return len(without_line) > 0 and len(self._lines) > len(with_line)
 
-    def _do_tasks_go_by_position(self) -> bool:
+    def _detect_positional_task_indices(self) -> bool:
         """Return whether only the positions in the table of tasks fit the rows, and not its stated indices.
 
         LeRobot v3.0 itself always uses the positions.
         """
-        if not self._info.joins_episodes:
+        if not self._info.has_shared_files:
             return False
         used_indices: set[int] = set()
         for rows_by_table in self._rows_by_number.values():
@@ -141,8 +142,8 @@ class EpisodeListing:
             if entry := self._make_entry_without_rows(self._lines_by_number[number][0]):
                 yield entry
 
-        # If the totals agree with the lines, the dataset says twice which episodes it has. Any other rows
-        # are then left over from an edit.
+        # If the totals agree with the lines, two places in `meta/` list the same episodes. Rows without a
+        # line are then remains of an edit.
         if self._do_totals_fit_the_lines():
             self._left_out.extend(unlisted)
         else:
@@ -166,15 +167,15 @@ class EpisodeListing:
             self._left_out.append(line.number)
             return None
         if self._is_scanned(line) or not line.tables:
-            self.with_other_rows.append(line.number)
+            self.numbers_with_wrong_rows.append(line.number)
         return line if line.tables else replace(line, fault=_NO_ROWS)
 
     def _may_rows_be_renumbered(self) -> bool:
         """Return whether the last line has no rows.
 
-        That happens if a script deletes an episode and renumbers the later rows, but leaves the lines alone.
+        That happens if a script deletes an episode and renumbers the later rows, but does not edit the lines.
         """
-        if not self._info.joins_episodes or self._are_line_numbers_stale:
+        if not self._info.has_shared_files or self._are_line_numbers_stale:
             return False
         last_line = self._lines_by_number[max(self._lines_by_number)][0]
         return self._is_scanned(last_line) and last_line.number not in self._rows_by_number
@@ -210,7 +211,7 @@ class EpisodeListing:
 
     def _get_line_at_position(self, number: int) -> EpisodeEntry | None:
         """Return the line that LeRobot v3.0 uses for an episode. It ignores the number that a line states."""
-        if self._info.joins_episodes and number < len(self._lines):
+        if self._info.has_shared_files and number < len(self._lines):
             return self._lines[number]
         return None
 
@@ -252,14 +253,14 @@ class EpisodeListing:
             instructions = tuple(dict.fromkeys(text for text in texts if text))
 
         if tables != line.tables or rows.count != line.length:
-            self.with_other_rows.append(line.number)
+            self.numbers_with_wrong_rows.append(line.number)
         if not set(instructions) <= set(line.instructions):
-            self.with_other_instructions.append(line.number)
+            self.numbers_with_wrong_tasks.append(line.number)
         return replace(line, tables=tables, length=rows.count, instructions=instructions)
 
     def _find_unlisted_v2_tables(self) -> dict[int, EpisodeEntry]:
         """Return an entry for each file like `episode_000007.parquet` whose episode has no line."""
-        if self._info.joins_episodes:
+        if self._info.has_shared_files:
             return {}
         unlisted = {}
         for table in self._metadata.tables:

@@ -21,7 +21,7 @@ class EpisodeLocator:
         entry: The episode's corrected entry.
         tables: The Parquet files that have its rows.
         tasks_file: The table of instructions.
-        tasks_go_by_position: Whether a `task_index` is a position in that table.
+        is_task_index_a_position: Whether a `task_index` is a position in that table.
         subtasks_file: The table of subtasks, if the dataset has one.
         cameras: The features of the selected cameras.
         videos: The video of each selected camera that has one, by feature.
@@ -34,7 +34,7 @@ class EpisodeLocator:
     entry: EpisodeEntry
     tables: tuple[File, ...]
     tasks_file: File
-    tasks_go_by_position: bool
+    is_task_index_a_position: bool
     subtasks_file: File | None
     cameras: tuple[str, ...]
     videos: Mapping[str, File]

@@ -82,7 +82,7 @@ class LeRobotMetadata:
 
         self.listing_files = self._find_listing_files(tree)
         self.sidecars = _find_sidecars(tree, root / "meta")
-        tasks_name = "tasks.parquet" if self.info.joins_episodes else "tasks.jsonl"
+        tasks_name = "tasks.parquet" if self.info.has_shared_files else "tasks.jsonl"
         if tasks_name not in self.sidecars:
             raise self._make_missing_file_error(tree, tasks_name)
         self.tasks_file = self.sidecars[tasks_name]
@@ -92,7 +92,7 @@ class LeRobotMetadata:
         self.lines = self._read_lines(tree)
 
     def _find_listing_files(self, tree: Tree) -> list[Path]:
-        if self.info.joins_episodes:
+        if self.info.has_shared_files:
             paths = _find_parquet_files(tree, self.root / "meta/episodes")
             if not paths:
                 raise self._make_missing_file_error(tree, "episodes/")
@@ -111,14 +111,14 @@ class LeRobotMetadata:
         for path in self.listing_files:
             for record in read_records(tree.files[path]):
                 number = parse_whole_number(record.get("episode_index"))
-                if number is None and self.info.joins_episodes:
+                if number is None and self.info.has_shared_files:
                     number = len(lines)  # LeRobot v3.0 itself uses only the position of a line.
                 if number is not None:
                     lines.append(self._parse_line(record, number, path))
         return lines
 
     def _parse_line(self, record: Mapping[str, Any], number: int, listed_in: Path) -> EpisodeEntry:
-        """Return the entry of one line. A bad value is left out, so that it costs only this episode."""
+        """Return the entry of one line. A bad value is left out, so that only this episode fails."""
         table_values = self._read_path_values(record, number, "data")
         tables = () if table_values is None else (self._fill_path_template("data_path", table_values),)
         spans = {}
@@ -142,7 +142,7 @@ class LeRobotMetadata:
         if values is None:
             return None
         video = self._fill_path_template("video_path", {**values, "video_key": key})
-        if not self.info.joins_episodes:
+        if not self.info.has_shared_files:
             return VideoSpan(video)
         start = parse_number(record.get(f"videos/{key}/from_timestamp"))
         stop = parse_number(record.get(f"videos/{key}/to_timestamp"))
@@ -151,7 +151,7 @@ class LeRobotMetadata:
     def _read_path_values(self, record: Mapping[str, Any], number: int, prefix: str) -> dict[str, int] | None:
         """Return the numbers for a path template, or None if the line lacks one of them."""
         values = {"episode_index": number, "episode_chunk": number // self.info.chunks_size}
-        if self.info.joins_episodes:
+        if self.info.has_shared_files:
             for name in ("chunk_index", "file_index"):
                 value = parse_whole_number(record.get(f"{prefix}/{name}"))
                 if value is None:
@@ -175,7 +175,7 @@ class LeRobotMetadata:
             shown = format_excerpt(template, 120)
             cause = f"{shown} is not a path template of LeRobot {version}, which has {names}"
             raise DataError(Problem(self.info_file.path, cause, key))
-        if _may_lead_outside(path):
+        if _may_point_outside(path):
             cause = f"leads outside the dataset's folder, to {format_excerpt(path)}"
             raise DataError(Problem(self.info_file.path, cause, key))
         return self.root / path
@@ -194,8 +194,8 @@ def _find_parquet_files(tree: Tree, folder: Path) -> list[Path]:
     return [path for path in tree.list_files_below(folder) if path.suffix == ".parquet"]
 
 
-def _may_lead_outside(path: str) -> bool:
-    # A backslash or a colon would lead to another folder or drive on Windows.
+def _may_point_outside(path: str) -> bool:
+    # A backslash or a colon would point to another folder or drive on Windows.
     has_unsafe_character = any(character in path for character in "\\:\0")
     return has_unsafe_character or path.startswith("/") or ".." in path.split("/")
 

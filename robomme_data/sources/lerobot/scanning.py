@@ -1,4 +1,4 @@
-"""Find out which episodes each table in `data/` really has, by reading its three index columns."""
+"""Find which episodes each table in `data/` really has, by reading its three index columns."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -44,7 +44,7 @@ class RowSummary:
 TableScan = Mapping[int, RowSummary]  # The key is the episode number.
 
 
-def scan_tables(tree: Tree, paths: Iterable[Path], *, joins_episodes: bool) -> dict[Path, TableScan]:
+def scan_tables(tree: Tree, paths: Iterable[Path], *, has_shared_files: bool) -> dict[Path, TableScan]:
     """Return the scan of each table. A missing or unreadable one is left out, and is reported later."""
     present = sorted(set(paths) & tree.files.keys())
     tree.fetch(tree.files[path] for path in present)
@@ -52,17 +52,17 @@ def scan_tables(tree: Tree, paths: Iterable[Path], *, joins_episodes: bool) -> d
     for batch in tree.unpacker.unpack_in_batches(present, lambda path: [tree.files[path]]):
         for path in batch.ready:
             with suppress(DataError):
-                scans[path] = _scan_table(tree.files[path], joins_episodes=joins_episodes)
+                scans[path] = _scan_table(tree.files[path], has_shared_files=has_shared_files)
     return scans
 
 
-def _scan_table(file: File, *, joins_episodes: bool) -> TableScan:
+def _scan_table(file: File, *, has_shared_files: bool) -> TableScan:
     summaries: dict[int, RowSummary] = {}
     with open_parquet(file) as parquet:
         names = [name for name in _INDEX_COLUMNS if name in parquet.schema_arrow.names]
         for batch in parquet.iter_batches(_ROWS_PER_BATCH, columns=names, use_threads=False):
             numbers = (
-                read_episode_numbers(batch, file) if joins_episodes else np.full(len(batch), WHOLE_TABLE)
+                read_episode_numbers(batch, file) if has_shared_files else np.full(len(batch), WHOLE_TABLE)
             )
             indices = read_indices(batch, "index")
             task_indices = read_indices(batch, "task_index")

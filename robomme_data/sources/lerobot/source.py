@@ -35,10 +35,10 @@ class LeRobotSource(Source):
             return Role.SIDE
         return super().role(path)
 
-    def find(self, tree: Tree, places: Sequence[Path], selection: Selection) -> Iterator[Collection]:
+    def find(self, tree: Tree, paths: Sequence[Path], selection: Selection) -> Iterator[Collection]:
         """Yield a collection for each selected task of each dataset in the tree."""
         roots = find_dataset_roots(tree)
-        if places and not roots:
+        if paths and not roots:
             _refuse_part_of_dataset(tree)
         # If `--task` names only folders, the other datasets are not even opened.
         if selection.tasks and set(selection.tasks) <= {root.name for root in roots}:
@@ -46,9 +46,10 @@ class LeRobotSource(Source):
         for root in roots:
             yield from LeRobotFolder(tree, root, selection).list_collections(self)
 
-    def list_episodes(self, part: FileSet) -> list[Location]:
+    def list_episodes(self, file_set: FileSet) -> list[Location]:
         """Return the one episode that a file set of this source has."""
-        return [Location(part.files, part.number, part.notes[LOCATOR_NOTE].name, notes=part.notes)]
+        name = file_set.notes[LOCATOR_NOTE].name
+        return [Location(file_set.files, file_set.number, name, notes=file_set.notes)]
 
     def open(self, location: Location) -> AbstractContextManager[SourceEpisode]:
         """Open an episode for a conversion."""

@@ -29,8 +29,8 @@ class VideoTimeline:
         starts: The time at which each episode starts.
         stops: The time at which each episode stops.
         durations: The number of each episode's rows, divided by the rate.
-        is_first_in_video: Whether the lines move on to a new video at this episode.
-        is_last_in_video: Whether the lines move on to a new video after this episode.
+        is_first_in_video: Whether the metadata starts a new video at this episode.
+        is_last_in_video: Whether the metadata starts a new video after this episode.
     """
 
     digest: str

@@ -1,1 +1,1 @@
-"""This package reads RoboTwin 2.0 and the benchmarks that are built on it: RMBench and RoboDojo."""
+"""Read RoboTwin 2.0 and the benchmarks that are built on it: RMBench and RoboDojo."""

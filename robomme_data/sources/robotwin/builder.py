@@ -1,4 +1,4 @@
-"""This module assembles a trajectory from HDF5 datasets that each have one row for every step.
+"""Assemble a trajectory from HDF5 datasets that each have one row for every step.
 
 Only the keys that a file layout names reach the trajectory. An unknown key may hold the answer, so it is
 left out. The builder records where each key went.
@@ -36,7 +36,7 @@ from robomme_data.sources.text import get_first_wording
 
 @dataclass
 class _Vector:
-    """This is a state or an action, which grows by one arm or gripper at a time."""
+    """A state or an action, which grows by one arm or gripper at a time."""
 
     names: list[str] = field(default_factory=list)
     blocks: list[NDArray[np.float32]] = field(default_factory=list)  # Each has shape (steps, width).
@@ -51,7 +51,7 @@ class _Vector:
 
 
 class TrajectoryBuilder:
-    """A trajectory builder is told what each key of a file means, and then builds the trajectory.
+    """The builder of a trajectory. Tell it what each key of a file means, and then call `build`.
 
     Args:
         root: The file's root group.

@@ -1,4 +1,4 @@
-"""This module finds out whether an episode's JPEGs have red and blue swapped.
+"""Detect whether an episode's JPEGs have red and blue swapped.
 
 Some upstream writers swap them and some do not, under the same keys. There are three kinds of evidence:
 
@@ -31,7 +31,7 @@ _ROWS_PER_BATCH = 64
 
 
 class _WriterId(NamedTuple):
-    """Episodes with the same file layout and the same usual colour order count as having one writer."""
+    """The identity of a writing program: its file layout and its usual colour order."""
 
     layout: str
     usual_color: ColorVerdict
@@ -64,7 +64,7 @@ def examine_episode(
 def share_evidence(surveys: Sequence[Survey]) -> list[Survey]:
     """Give each episode without a video verdict the evidence of the other episodes from the same writer.
 
-    Otherwise an episode whose side video was lost could come out swapped among correct ones.
+    Otherwise an episode whose side video was lost could be converted with swapped colours among correct ones.
     """
     video_orders: dict[_WriterId, set[ColorOrder]] = defaultdict(set)
     for survey in surveys:

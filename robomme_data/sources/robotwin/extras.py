@@ -1,4 +1,4 @@
-"""This module opens the optional columns of RoboTwin's files: poses, camera matrices and depth maps."""
+"""Open the optional columns of RoboTwin's files: poses, camera matrices and depth maps."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from robomme_data.sources.hdf5.rows import make_row_reader
 
 
 class StoredExtra(NamedTuple):
-    """A stored extra has the shape and type of one step's value, and a function that reads some steps."""
+    """The shape and type of one step's value, and a function that reads some steps."""
 
     shape: Shape
     dtype: str

@@ -1,4 +1,4 @@
-"""This module gives each surveyed episode its labels and its instruction from the collection's sidecars."""
+"""Give each surveyed episode its labels and its instruction from the collection's sidecars."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +19,8 @@ from robomme_data.sources.tree import Tree
 def attach_sidecars(tree: Tree, collection: Collection) -> None:
     """Fill in each episode's annotations, and its instruction if the HDF5 file has none.
 
-    A bad label costs only that label. An episode is dropped if its only instruction cannot be read.
+    A bad label is left out, and its episode is kept. An episode is dropped only if its only instruction
+    cannot be read.
     """
     sidecars = Sidecars(tree, collection.folders)
     for problems in sidecars.problems.values():
@@ -100,7 +101,7 @@ def _describe_missing_entries(
 ) -> Iterator[str]:
     """Yield notices for episodes without an entry in a sidecar, and for entries without an episode."""
     has_unnumbered_file = any(survey.location.number is None for survey in collection.episodes)
-    # Spare entries are normal for a single file that was picked out, and after a renumbering.
+    # Extra entries are normal if the user named a single file, and after a renumbering.
     is_renumbered = any(file_number != number for file_number, number in sidecar_numbers.items())
     expects_all_files = len(collection.file_sets) > 1 and not is_renumbered
 

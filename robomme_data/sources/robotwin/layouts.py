@@ -1,4 +1,4 @@
-"""This module reads RoboTwin's two HDF5 file layouts, as RMBench, RoboTwin 2.0 and RoboDojo write them.
+"""Read RoboTwin's two HDF5 file layouts, as RMBench, RoboTwin 2.0 and RoboDojo write them.
 
 A *capture* is one recorded frame with its state. Both file layouts turn N captures into N - 1 steps, and
 the action of step t is the state at capture t + 1.
@@ -65,7 +65,7 @@ def read_episode(root: Hdf5Group) -> SourceEpisode:
 def make_clocks(frequency: int) -> dict[str, Fraction]:
     """Return the steps per second on each clock, from the `frequency` that RoboTwin stores.
 
-    That number is a stride in physics steps, although RoboTwin's readers take it for hertz. So a frequency
+    That number is a stride in physics steps, although RoboTwin's readers read it as hertz. So a frequency
     of 15 is declared as 15 Hz, but means 250 / 15 = 16.67 Hz in the simulator.
     """
     return {
@@ -85,7 +85,7 @@ def _is_classic(root: Hdf5Group) -> bool:
 
 @dataclass(frozen=True)
 class _Dialect:
-    """A dialect says which program wrote a file in the XPolicyLab layout, and what follows from that."""
+    """The program that wrote a file in the XPolicyLab layout, and what follows from that."""
 
     name: str
     benchmark: str
@@ -99,8 +99,8 @@ def _read_xpolicylab(root: Hdf5Group) -> SourceEpisode:
     names = root.list_members("state") + root.list_members("action")
     prefixes = _find_arm_prefixes([name for name in names if name.endswith("_joint_states")])
     # Beside two arms, `joint_states` is their concatenation. If it stands alone, it is the only arm.
-    is_plain_arm = prefixes == [""] and "arm_joint_states" not in names
-    arm = "joint_states" if is_plain_arm else "arm_joint_states"
+    is_only_arm = prefixes == [""] and "arm_joint_states" not in names
+    arm = "joint_states" if is_only_arm else "arm_joint_states"
 
     builder = TrajectoryBuilder(root, f"state/{prefixes[0]}{arm}", action_is_next_row=not has_actions)
     _record_xpolicylab_metadata(builder)
@@ -195,7 +195,7 @@ def _read_original_number(root: Hdf5Group) -> int | None:
     try:
         source_path = root.read_attribute("source_path")
     except DataError:
-        return None  # The fault is reported with the annotations, where it costs only labels.
+        return None  # The fault is reported with the annotations, where it affects only labels.
     match = re.search(r"episode(\d{1,9})\.hdf5$", source_path)
     return int(match[1]) if match else None
 
@@ -267,7 +267,7 @@ def _find_arm_prefixes(names: Sequence[str]) -> list[str]:
 
 
 def _name_robot(prefixes: Sequence[str]) -> str:
-    """Name the robot from the keys alone. The source's path names it better, but must not reach a policy."""
+    """Name the robot from the keys alone. The source's path says more, but a policy must not see it."""
     return "dual_arm" if len(prefixes) == 2 else "single_arm"
 
 

@@ -1,4 +1,4 @@
-"""This module decides under which number each episode's labels are filed in the sidecars.
+"""Decide under which number each episode's labels are listed in the sidecars.
 
 Usually the *sidecar number* is the number in the episode file's name. But RoboTwin's converter numbers its
 files from 0 again and copies the sidecars unchanged, and users rename files. An episode would then get its
@@ -83,7 +83,8 @@ def _find_renumbering(collection: Collection, sidecars: Sidecars) -> str | None:
         entries = sidecars.list_numbers(name)
         without_entry = surveys.keys() - entries
         without_file = entries - collection.numbers_found
-        # The collector writes the entry before the file, so an interrupted run never leaves both kinds.
+        # The collector writes the entry before the file, so an interrupted run never leaves a file
+        # without an entry as well as an entry without a file.
         if without_entry and without_file:
             return (
                 f"{name} has episode {format_ranges(without_file)} in place of {format_ranges(without_entry)}"
@@ -92,7 +93,10 @@ def _find_renumbering(collection: Collection, sidecars: Sidecars) -> str | None:
 
 
 def _compare_lengths(surveys: Mapping[int, Survey], labelled_captures: Mapping[int, float]) -> str | None:
-    """Return evidence if every episode whose length does not fit its entry fits an entry that is unclaimed.
+    """Return evidence of a renumbering from the lengths of the episodes, if there is any.
+
+    A *misfit* is an episode whose length differs from that of its entry. An entry is *unclaimed* if its
+    episode is missing or is a misfit. It is evidence if every misfit has the length of an unclaimed entry.
 
     Segments may also simply end early. The longest such episode then fits no entry, so that is no evidence.
     """

@@ -1,4 +1,4 @@
-"""Sidecars are the files beside a collection's episodes. This module finds and reads them.
+"""Find and read the sidecars, which are the files beside a collection's episodes.
 
     scene_info.json              {"episode_0": {"cue_order": ["red", "blue", "green"]}, ...}
     language_annotation.json     {"episode_0": [["Watch the display.", 66], ...], ...}
@@ -77,7 +77,7 @@ def select_side_videos(videos: Sequence[File], number: int | None) -> dict[str, 
 
 
 class Sidecars:
-    """This holds the labels in a collection's sidecars, by episode number. A bad file counts as empty.
+    """The labels in a collection's sidecars, by episode number. A bad file counts as empty.
 
     Attributes:
         files: Those of the scene, segment and seed files that exist, by name.

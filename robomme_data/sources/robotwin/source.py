@@ -1,4 +1,4 @@
-"""This source reads a folder of numbered HDF5 files, one for each episode, with sidecars beside it."""
+"""Read a folder of numbered HDF5 files, one for each episode, with sidecars beside it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -34,14 +34,14 @@ _EMBODIMENT = re.compile(r"(aloha|arx|franka|piper|ur5)[\w-]*", re.IGNORECASE)
 
 
 class RoboTwin(Source):
-    """This source reads the collections of RoboTwin 2.0, RMBench and RoboDojo."""
+    """The source for the collections of RoboTwin 2.0, RMBench and RoboDojo."""
 
     suffixes = SUFFIXES
     format = "hdf5"
     is_default = True
 
     def role(self, path: PurePath) -> Role | None:
-        """Claim every HDF5 file, and the sidecars."""
+        """Give a role to every HDF5 file and to the sidecars."""
         return super().role(path) or sidecars.get_role(path)
 
     def parse_episode_number(self, path: PurePath) -> int | None:
@@ -92,7 +92,7 @@ class RoboTwin(Source):
         return colors.examine_episode(survey, episode.trajectory, videos, notices)
 
     def complete(self, tree: Tree, collection: Collection) -> None:
-        """Add the labels of the sidecars, and settle the colour order across the episodes."""
+        """Add the labels of the sidecars, and decide the colour order across the episodes."""
         if len(collection.file_sets) > 1:
             _drop_unnumbered_episodes(collection)
         if collection.episodes and collection.episodes[0].provenance.layout == layouts.CLASSIC:
