@@ -1,4 +1,4 @@
-"""Annotations are the half of an episode that holds the answer.
+"""Define the annotations, which are the half of an episode that holds the answer.
 
 No loader and no writer of a policy folder may import this module.
 """
@@ -13,7 +13,7 @@ StepLabels = dict[str, list[Any]]  # Each label's name maps to a list with one v
 
 @dataclass(frozen=True)
 class Segment:
-    """A segment is a run of steps, from `start` up to but not including `stop`, with one subtask text."""
+    """A run of steps, from `start` up to but not including `stop`, with one subtask text."""
 
     start: int
     stop: int
@@ -23,7 +23,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Annotations:
-    """The annotations of an episode are its scene seed, facts about its scene, and its segments."""
+    """An episode's scene seed, the facts about its scene, and its segments."""
 
     seed: int | None = None
     scene: Mapping[str, Any] = field(default_factory=dict)

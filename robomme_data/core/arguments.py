@@ -3,7 +3,7 @@
     @check_arguments
     def repeat(folder: PathArgument, times: Count = 1, *, overwrite: Flag = False) -> None: ...
 
-`repeat("~/out", np.int64(3))` receives an expanded `Path` and a plain 3. `repeat("out", 0)` raises
+`repeat("~/out", np.int64(3))` receives an expanded `Path` and the int 3. `repeat("out", 0)` raises
 `UsageError("times must be a whole number of at least 1, not 0")`.
 
 pydantic checks every other annotation too, such as `Literal["seen", "unseen"]`. It copies lists and dicts,
@@ -35,7 +35,8 @@ _PLACEHOLDER = "Input"
 def checked_by(convert: Callable[..., object], **keywords: object) -> PlainValidator:
     """Return the `Annotated` mark that passes an argument through `convert(name, value, **keywords)`.
 
-    `convert` returns the plain value, or raises `UsageError`. A message that has the name must start with it.
+    `convert` returns the converted value or raises `UsageError`, whose message may name the argument only as
+    its first word.
     """
     return PlainValidator(lambda value: convert(_PLACEHOLDER, value, **keywords))
 
@@ -55,7 +56,7 @@ def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Param
     """
     signature = inspect.signature(function)
 
-    # pydantic calls this stand-in, so that an error from the real function is never taken for a bad argument.
+    # pydantic calls this stand-in, so that an error from the real function never looks like a bad argument.
     @functools.wraps(function)
     def return_arguments(*args: Any, **kwargs: Any) -> Any:
         return args, kwargs
@@ -68,10 +69,10 @@ def check_arguments(function: Callable[_Parameters, _Result]) -> Callable[_Param
     def call_checked(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         signature.bind(*args, **kwargs)  # A missing or unknown argument stays a TypeError.
         try:
-            plain_args, plain_kwargs = build_validator()(*args, **kwargs)
+            checked_args, checked_kwargs = build_validator()(*args, **kwargs)
         except ValidationError as error:
             raise UsageError(_describe_first_fault(error, list(signature.parameters))) from None
-        return function(*plain_args, **plain_kwargs)
+        return function(*checked_args, **checked_kwargs)
 
     return call_checked
 

@@ -1,6 +1,7 @@
-"""A digest of plain values.
+"""Compute a digest of JSON values.
 
-This is apart from `files.py` because the policy's half of a plan may not import anything that handles paths.
+This is not in `files.py`, because the code that plans policy folders must not import anything that handles
+paths. A path may reveal an answer.
 """
 
 import hashlib

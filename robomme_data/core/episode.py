@@ -1,4 +1,4 @@
-"""The trajectory is the half of an episode that a policy may see. This module describes it and its columns.
+"""Define the trajectory, which is the half of an episode that a policy may see, and its columns.
 
 The other half, which holds the answer, is in `annotations`.
 """
@@ -39,7 +39,7 @@ def rank_camera(name: str) -> tuple[int, str]:
 
 @dataclass(frozen=True)
 class Camera:
-    """A camera has a name and a frame size in pixels."""
+    """A camera's name, and its frame size in pixels."""
 
     name: str
     height: int
@@ -47,13 +47,13 @@ class Camera:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """The shape of one RGB frame is (height, width, 3)."""
+        """The shape of one RGB frame: (height, width, 3)."""
         return self.height, self.width, 3
 
 
 @dataclass(frozen=True)
 class Extra:
-    """An extra is a column that only the Arrow shards hold, such as a pose, a camera matrix or a depth map.
+    """A column that only the Arrow shards hold, such as a pose, a camera matrix or a depth map.
 
     Attributes:
         column: The column's name.
@@ -72,7 +72,7 @@ class Extra:
 
 @dataclass(frozen=True)
 class Schema:
-    """The schema lists an episode's robot, joints, cameras and extras. A dataset has one for all episodes."""
+    """An episode's robot, joints, cameras and extras. All episodes of a dataset have the same schema."""
 
     robot_type: str
     state_names: tuple[str, ...]
@@ -83,7 +83,7 @@ class Schema:
 
     @property
     def camera_names(self) -> list[str]:
-        """The names of the cameras are in the order of `cameras`."""
+        """The names of the cameras, in the order of `cameras`."""
         return [camera.name for camera in self.cameras]
 
     def with_cameras(self, names: Collection[str]) -> "Schema":
@@ -122,7 +122,7 @@ def _describe_schema(schema: Schema) -> dict[str, str]:
 
 
 class VideoFrame(ABC):
-    """A video frame was decoded from a lossy video, and is turned into RGB only when that is needed."""
+    """A frame that was decoded from a lossy video. It is turned into RGB only when that is needed."""
 
     shape: tuple[int, int, int]
 
@@ -145,7 +145,7 @@ StoredFrame = bytes | Pixels | VideoFrame
 
 @dataclass(frozen=True)
 class Tables:
-    """The tables hold the numbers of one episode, with a row for each step.
+    """The states and actions of one episode, with a row for each step.
 
     Attributes:
         state: An array of shape (steps, state width).
@@ -162,12 +162,12 @@ class Tables:
 
     @property
     def is_video_demo(self) -> NDArray[np.bool_]:
-        """This array is true for each step of the video demonstration."""
+        """For each step, whether it belongs to the video demonstration."""
         return np.arange(len(self)) < self.execution_start
 
     @property
     def nbytes(self) -> int:
-        """This is the memory that the arrays take."""
+        """The memory that the arrays take."""
         return self.state.nbytes + self.action.nbytes
 
     def timestamps(self, fps: int) -> NDArray[np.float32]:
@@ -177,7 +177,7 @@ class Tables:
 
 @dataclass(frozen=True)
 class FrameSeries:
-    """A frame series reads the frames of one camera on demand.
+    """The frames of one camera, which are read on demand.
 
     Attributes:
         key: Where the source keeps the frames. Messages name it.
@@ -196,7 +196,7 @@ ArraySeries = Callable[[int, int], NDArray[Any]]
 
 @dataclass(frozen=True)
 class Paraphrases:
-    """Paraphrases are the wordings of an instruction: `seen` for training, and `unseen` for testing."""
+    """The wordings of an instruction: `seen` for training, and `unseen` for testing."""
 
     seen: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
@@ -204,7 +204,7 @@ class Paraphrases:
 
 @dataclass(frozen=True)
 class Trajectory:
-    """A trajectory is all that a policy may see of an open episode. Its large arrays are read on demand.
+    """All that a policy may see of an open episode. Its large arrays are read on demand.
 
     Attributes:
         length: The number of steps.
@@ -250,7 +250,7 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class FrameSample:
-    """A frame sample describes a camera's first, middle and last frames, or only the first of a video.
+    """A description of a camera's first, middle and last frames, or only the first of a video.
 
     Attributes:
         mean_bytes: The mean size of a frame as it is stored.
@@ -269,9 +269,9 @@ class FrameSample:
 
 @dataclass(frozen=True)
 class Recording:
-    """A recording is a summary of a trajectory, with no annotation and no path.
+    """A summary of a trajectory, with no annotation and no path.
 
-    The plan of the policy folders is made from recordings alone, so no answer can reach it.
+    The plan of the policy folders is made from recordings alone, so no answer can affect it.
 
     Attributes:
         number: The episode's number in the source.
@@ -305,5 +305,5 @@ class Recording:
         if cameras:
             schema = schema.with_cameras(cameras)
         if schema == self.schema:
-            return self  # Thousands of recordings then go on sharing one schema in memory.
+            return self  # Thousands of recordings then still share one schema in memory.
         return replace(self, schema=schema)

@@ -63,7 +63,7 @@ class DataError(Exception):
 
 
 class DatasetNotFoundError(DataError, FileNotFoundError):
-    """The error for a name, path or Hub id that leads to no converted dataset."""
+    """The error for a name, path or Hub id that does not name a converted dataset."""
 
 
 class UsageError(ValueError):
@@ -109,9 +109,9 @@ def as_plain_scalar(value: Any) -> Any:
 
 
 def as_whole_number(name: str, value: object, minimum: int | None = 1) -> int:
-    """Return the argument called `name` as a plain int, or raise `UsageError`.
+    """Return the argument called `name` as a built-in int, or raise `UsageError`.
 
-    NumPy numbers, 0-d arrays and whole floats such as 30.0 count. Booleans and text do not.
+    NumPy numbers, 0-d arrays and whole floats such as 30.0 are accepted. Booleans and text are not.
     """
     number = as_plain_scalar(value)
     if _is_whole(number) and (minimum is None or number >= minimum):
@@ -130,9 +130,9 @@ def _is_whole(number: object) -> bool:
 
 
 def as_flag(name: str, value: Any) -> bool:
-    """Return the argument called `name` as a plain bool, or raise `UsageError`.
+    """Return the argument called `name` as a built-in bool, or raise `UsageError`.
 
-    None, 0, 1 and arrays of one such value count. Text does not, since "false" would be true.
+    None, 0, 1 and arrays of one such value are accepted. Text is not, since "false" would be true.
     """
     is_array_of_one = getattr(value, "shape", None) == (1,)
     flag = as_plain_scalar(value[0] if is_array_of_one else value)

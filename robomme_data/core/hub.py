@@ -13,8 +13,8 @@ from pathlib import Path
 from robomme_data.core.errors import DataError, Problem, UsageError
 
 _PARALLEL_DOWNLOADS = 8
-_LOG_IN = "run `hf auth login`, or set HF_TOKEN"
-_RESUMES = "Files that have arrived are not transferred again."
+_LOG_IN_ADVICE = "run `hf auth login`, or set HF_TOKEN"
+_RESUME_ADVICE = "Files that have arrived are not transferred again."
 
 
 def download_files(
@@ -23,7 +23,7 @@ def download_files(
     """Download these files into the client's cache, and return their paths there, in the same order.
 
     The client's `snapshot_download` cannot do this job. Its older releases use a list of files that the Hub
-    cuts short, and during an outage they return an incomplete folder without an error.
+    truncates, and during an outage they return an incomplete folder without an error.
     """
     from huggingface_hub import hf_hub_download
 
@@ -72,24 +72,24 @@ def _find_cause_and_advice(error: Exception, failure: str, revision: str | None)
     if constants.HF_HUB_OFFLINE:
         return f"{failure}, because offline mode is on", "Unset HF_HUB_OFFLINE."
     if isinstance(error, errors.GatedRepoError):
-        return "is gated", f"Ask for access on its Hub page. Then {_LOG_IN}."
+        return "is gated", f"Ask for access on its Hub page. Then {_LOG_IN_ADVICE}."
     if isinstance(error, errors.RevisionNotFoundError) and revision:
         advice = "A commit belongs to one repository, so give the full name of that repository."
         return f"has no revision {revision!r}", advice
     if isinstance(error, errors.RepositoryNotFoundError):
-        return "the Hub has no such repository", f"Check the name. If it is private, {_LOG_IN}."
+        return "the Hub has no such repository", f"Check the name. If it is private, {_LOG_IN_ADVICE}."
 
     detail = " ".join(str(error).split())
     match get_http_status(error):
         case HTTPStatus.UNAUTHORIZED:
-            return "the Hub does not accept your token", f"To log in again, {_LOG_IN}."
+            return "the Hub does not accept your token", f"To log in again, {_LOG_IN_ADVICE}."
         case HTTPStatus.FORBIDDEN:
             advice = "Check your token. Publishing needs write access and free storage quota."
             return f"the Hub denied access ({detail})", advice
         case HTTPStatus.TOO_MANY_REQUESTS:
-            return f"the Hub's rate limit is reached ({detail})", f"Try again in an hour. {_RESUMES}"
+            return f"the Hub's rate limit is reached ({detail})", f"Try again in an hour. {_RESUME_ADVICE}"
         case HTTPStatus.BAD_REQUEST:
             advice = "If it names the licence, convert again with another --license."
             return f"the Hub refused the request ({detail})", advice
         case _:
-            return f"{failure} ({detail})", f"Run the same command again. {_RESUMES}"
+            return f"{failure} ({detail})", f"Run the same command again. {_RESUME_ADVICE}"

@@ -1,4 +1,4 @@
-"""Input is refused beyond these sizes, which all lie well above real use."""
+"""The sizes beyond which input is refused. All are far larger than real recordings need."""
 
 MAX_EPISODE_STEPS = 200_000
 MAX_FRAME_SIDE = 4096

@@ -137,7 +137,7 @@ def _add_to_docstring(function: Callable[..., Any], options: Iterable[Option[Any
 
 
 def optional(parse: Parser[_Value]) -> Parser[_Value | None]:
-    """Return a parser that lets None through, and gives any other value to `parse`."""
+    """Return a parser that accepts None, and gives any other value to `parse`."""
     return lambda flag, value: None if value is None else parse(flag, value)
 
 

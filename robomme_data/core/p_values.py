@@ -1,4 +1,4 @@
-"""P-values are corrected here for the number of tests that were made."""
+"""Correct p-values for multiple testing."""
 
 import math
 from collections.abc import Sequence

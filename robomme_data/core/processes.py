@@ -54,7 +54,7 @@ def open_process_pool(workers: int | None, executor: Executor | None = None) -> 
 
 @contextmanager
 def ignore_ctrl_c() -> Iterator[None]:
-    """Ignore Ctrl-C during a short block. A process that is started in the block ignores it for good.
+    """Ignore Ctrl-C during a short block. A process that is started in the block always ignores it.
 
     A terminal sends Ctrl-C to every process of a command, and only the parent should act on it.
     """

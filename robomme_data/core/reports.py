@@ -1,4 +1,4 @@
-"""Reports are written here, so that a report never replaces a user's file.
+"""Write reports, and never replace a user's file with one.
 
 A report is a single file that a user asks for by name: a web page, a picture, a table or a Rerun recording.
 The report itself carries no mark. Instead, the state folder remembers the checksum of every report, and only
@@ -31,7 +31,7 @@ def write_report(path: Path, content: bytes) -> None:
 def require_replaceable(path: Path) -> None:
     """Raise a `DataError` if `path` exists and is not an unchanged report.
 
-    Call this before slow work too, so that a wrong name costs the user no time.
+    Call this before slow work too, so that a wrong name is reported at once.
     """
     try:
         is_taken = path.is_symlink() or (path.exists() and not _is_unchanged_report(path))
@@ -48,7 +48,7 @@ def _is_unchanged_report(path: Path) -> bool:
 
 def _remember(checksum: Checksum) -> None:
     marker = _get_marker_path(checksum)
-    # A read-only home folder must not cost the user a report. Only replacing it later is refused.
+    # A read-only home folder must not stop the report. The only effect is that it cannot be replaced later.
     with suppress(OSError):
         marker.parent.mkdir(parents=True, exist_ok=True)
         marker.touch()

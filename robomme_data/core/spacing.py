@@ -1,4 +1,4 @@
-"""Picks items that are evenly spaced over a sequence, such as a few frames of an episode."""
+"""Pick items that are evenly spaced over a sequence, such as a few frames of an episode."""
 
 from collections.abc import Sequence
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""A user's text file is read here. It must be UTF-8, because a guessed encoding can give a wrong name."""
+"""Read a user's text file. It must be UTF-8, because a guessed encoding can give a wrong name."""
 
 from pathlib import Path
 

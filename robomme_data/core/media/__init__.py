@@ -1,1 +1,1 @@
-"""This package holds the image and video codecs, and the encoders that turn frames into features."""
+"""The image and video codecs, and the encoders that turn frames into features."""

@@ -118,7 +118,7 @@ def _find_timm_grid(module: Any, token_count: int, size: InputSize) -> tuple[int
         rows, columns = declared_grid
         if _fits_grid(token_count, rows, columns):
             return rows, columns
-    # The model merges patches, or takes any input size. Each patch is then taken to cover a square.
+    # The model merges patches, or takes any input size. We then assume that patches are square.
     height, width = size
     patch_count = token_count - getattr(module, "num_prefix_tokens", 0)
     stride = round(math.sqrt(height * width / patch_count))
@@ -224,7 +224,7 @@ def _takes_argument(module: Any, name: str) -> bool:
 
 @contextmanager
 def _silencing(logging: Any) -> Iterator[None]:
-    """Keep transformers from listing each weight of a classification head, which is not loaded here."""
+    """Stop transformers from listing each weight of a classification head, which is not loaded here."""
     verbosity = logging.get_verbosity()
     had_progress_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

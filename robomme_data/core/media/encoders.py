@@ -1,4 +1,4 @@
-"""Encoders turn frames into features. An `EncoderRecord` lets a rollout use the same encoder as training.
+"""Run the encoders that turn frames into features, and record them, so that a rollout can use the same one.
 
 This module imports only NumPy at first, so that a policy server without a pretrained model needs no torch.
 """
@@ -18,9 +18,8 @@ from robomme_data.core.errors import UsageError
 from robomme_data.core.media.probes import EncoderProbe, draw_test_frame, take_probe
 from robomme_data.core.media.resize import resize_with_pad
 
-FrameEncoder = Callable[
-    [Pixels], Any
-]  # It maps uint8 RGB of shape (N, H, W, 3) to an array of shape (N, ...).
+# An encoder maps uint8 RGB of shape (N, H, W, 3) to an array of shape (N, ...).
+FrameEncoder = Callable[[Pixels], Any]
 
 # These are the types of encoder that a record can name.
 RESIZE = "resize"
@@ -196,6 +195,7 @@ class EncoderRecord:
 
     def require_independent_rows(self, encoder: FrameEncoder) -> None:
         """Raise `UsageError` if the encoder's output for a frame depends on the other frames of its batch."""
+        # One encoder serves all cameras, so any one of them is enough for this test.
         camera, frame_shape = next(iter(self.frame_shapes.items()))
         height, width = frame_shape[:2]
         frame = draw_test_frame(height, width)

@@ -1,4 +1,4 @@
-"""This module gives a source's frame in true colour, and decodes or encodes it only when that is needed."""
+"""Give a source's frame in true colour, and decode or encode it only when that is needed."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ FrameKind = Literal["raw", "marked", "unmarked"]
 
 
 class TrueColorFrame:
-    """A true-colour frame wraps a frame as the source stores it, and decodes it at most once.
+    """A source's frame in true colour. It is decoded at most once.
 
     Args:
         stored: The frame. `FrameError` is raised if it is damaged or does not have the camera's size.
@@ -44,21 +44,21 @@ class TrueColorFrame:
 
     @property
     def source_jpeg(self) -> bytes | None:
-        """This is the source's JPEG, or None unless every decoder reads it as the same true-colour RGB."""
+        """The source's JPEG, or None unless every decoder reads it as the same true-colour RGB."""
         if isinstance(self._stored, bytes) and self._is_common_jpeg and not self._is_swapped:
             return self._stored
         return None
 
     @property
     def source_video(self) -> VideoFrame | None:
-        """This is the source's video frame, or None unless it is one and its colours are true."""
+        """The source's video frame, or None unless it is one and its colours are true."""
         if isinstance(self._stored, VideoFrame) and not self._is_swapped:
             return self._stored
         return None
 
     @property
     def pixels(self) -> Pixels:
-        """The pixels are (H, W, 3) RGB in true colour."""
+        """The pixels, as (H, W, 3) RGB in true colour."""
         if self._pixels is None:
             pixels = _decode(self._stored)
             self._pixels = _swap_red_and_blue(pixels) if self._is_swapped else pixels
@@ -83,7 +83,7 @@ class TrueColorFrame:
             return images.encode_jpeg(self.pixels)
         if lossless_as == "raw":
             return png.encode(self.pixels, compressed=False)
-        if isinstance(stored, bytes) and not self._is_swapped and png.is_plain(stored):
+        if isinstance(stored, bytes) and not self._is_swapped and png.is_bare_rgb(stored):
             return stored
         return png.encode(self.pixels)
 

@@ -1,4 +1,4 @@
-"""This module checks, decodes and encodes the JPEG and PNG images that hold frames and depth maps."""
+"""Check, decode and encode the JPEG and PNG images that hold frames and depth maps."""
 
 import io
 from typing import NamedTuple
@@ -15,15 +15,15 @@ JPEG_QUALITY = 95
 
 _DECODING_ERRORS = (ValueError, OSError, SyntaxError)  # Pillow raises SyntaxError for a broken chunk.
 _MIN_RED_BLUE_GAP = 10  # A pixel whose red and blue are closer than this looks the same in both orders.
-_MIN_COLORFUL_SHARE = 0.001
+_MIN_COLORFUL_SHARE = 0.001  # A frame counts as gray if a smaller share of its pixels has that gap.
 
 
 class FrameError(Exception):
-    """A frame cannot be used. The caller adds the file and the step to the message."""
+    """The error for an unusable frame. The caller adds the file and the step to the message."""
 
 
 class ImageHeader(NamedTuple):
-    """An image's header tells what can be known without decoding its pixels.
+    """What can be known about an image without decoding its pixels.
 
     Attributes:
         height: The height in pixels.
@@ -167,7 +167,7 @@ def count_channel_levels(pixels: Pixels) -> NDArray[np.int64]:
 
 
 class ColorErrors(NamedTuple):
-    """These are a frame's mean errors in levels, when it is read as RGB and when it is read as BGR."""
+    """A frame's mean errors in levels, when it is read as RGB and when it is read as BGR."""
 
     as_rgb: float
     as_bgr: float

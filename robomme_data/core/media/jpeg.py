@@ -1,4 +1,4 @@
-"""This module reads and edits the header of a JPEG without decoding its pixels.
+"""Read and edit the header of a JPEG without decoding its pixels.
 
 A JPEG starts with `START`, followed by segments. Each segment is the byte FF, a byte for its kind, two bytes
 for its length, and a payload. The length counts itself and the payload. The pixel data follows the segments.
@@ -19,6 +19,7 @@ _COMMENT = 0xFE
 _START_OF_SCAN = 0xDA
 _EXIF_OR_XMP = 0xE1
 _FILL_BYTE = 0xFF
+# Three codes in this range start other segments: Huffman tables, a reserved one, and arithmetic coding.
 _START_OF_FRAME = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE_OR_PROGRESSIVE = (0xC0, 0xC1, 0xC2)
 
@@ -34,7 +35,7 @@ _ORIENTATION = re.compile(
 
 
 class JpegHeader(NamedTuple):
-    """A JPEG's header gives its size and says whether it can be copied. `ImageHeader` explains the fields."""
+    """A JPEG's size, and the facts that decide if it can be copied. `ImageHeader` explains the fields."""
 
     height: int
     width: int

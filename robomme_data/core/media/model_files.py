@@ -55,7 +55,7 @@ class ModelFiles:
     def find_remembered(cls, digest: str) -> "ModelFiles | None":
         """Return the folder that this user last gave for the model with this digest, if it still exists."""
         try:
-            folder = Path(os.fsdecode(_note_path(digest).read_bytes()))
+            folder = Path(os.fsdecode(_get_note_path(digest).read_bytes()))
             return cls(folder) if folder.is_dir() else None
         except OSError:
             return None
@@ -64,7 +64,7 @@ class ModelFiles:
         """Note a local model's path in the user's state folder, because a feature folder holds no paths."""
         if self.repository is None:
             with suppress(OSError):
-                write_atomically(_note_path(self.digest), os.fsencode(self.folder))
+                write_atomically(_get_note_path(self.digest), os.fsencode(self.folder))
 
     def make_error(self, cause: str, advice: str = "") -> DataError:
         """Return an error that names this model."""
@@ -121,7 +121,7 @@ class ModelFiles:
             raise DataError(Problem(self.folder / name, f"damaged JSON ({error})")) from error
 
 
-def _note_path(digest: str) -> Path:
+def _get_note_path(digest: str) -> Path:
     # The digest may come from a user's JSON, so it is hashed again to make it a safe file name.
     return get_state_folder() / "models" / digest_values(digest)[:32]
 
@@ -138,7 +138,7 @@ def _find_timm_repository(name: str) -> str:
 
 
 def _download_model(repository: str, revision: str | None) -> ModelFiles:
-    """Download the safe files of one commit. A library then finds no pickle to fall back on."""
+    """Download the safe files of one commit. A library then finds no pickle that it could load instead."""
     with explain_hub_errors(repository, "is not a local folder, and the Hub did not deliver it", revision):
         (config_path,) = download_files(repository, [_CONFIG], revision, repo_type="model")
         files = ModelFiles(config_path.parent, repository)

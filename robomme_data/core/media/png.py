@@ -1,4 +1,4 @@
-"""This module writes a simple kind of PNG, and reads that kind back, several times faster than Pillow.
+"""Write a simple kind of PNG, and read that kind back, several times faster than Pillow.
 
 A PNG is a signature followed by chunks. Each chunk is its length, its name, its data and a checksum. Ours has
 three chunks: IHDR (the header), one IDAT (the compressed rows) and IEND. Each row starts with the number of
@@ -32,13 +32,13 @@ _HEADER_FIELDS = struct.Struct(">IIBB3s")  # width, height, bits, colour type, m
 _DEFAULT_METHODS = bytes(3)  # These mean zlib, the standard filters, and no interlacing.
 _HEADER_FIELDS_START = len(SIGNATURE) + _CHUNK_PREFIX.size
 _END = b"IEND\xaeB`\x82"  # This is the last chunk's name and checksum.
-_PLAIN_CHUNKS = (b"IHDR", b"IDAT", b"IEND")
+_REQUIRED_CHUNKS = (b"IHDR", b"IDAT", b"IEND")
 
 _BLOCK_ROWS = 16
 
 
 class PngHeader(NamedTuple):
-    """A PNG's header holds the fields of its IHDR chunk."""
+    """The fields of a PNG's IHDR chunk."""
 
     width: int
     height: int
@@ -48,7 +48,7 @@ class PngHeader(NamedTuple):
 
     @property
     def is_gray(self) -> bool:
-        """This is true for gray pixels of 8 or 16 bits without alpha."""
+        """Whether the pixels are gray, with 8 or 16 bits and without alpha."""
         return self.color_type == _GRAY and self.bits in (8, 16)
 
     def has_format(self, bits: int, color_type: int) -> bool:
@@ -131,10 +131,10 @@ def decode_depth(png: bytes) -> NDArray[np.uint16] | None:
     return big_endian.view(">u2").astype(np.uint16)
 
 
-def is_plain(png: bytes) -> bool:
+def is_bare_rgb(png: bytes) -> bool:
     """Return whether a PNG is undamaged 8-bit RGB and holds nothing else, such as text or an orientation."""
     chunks = _split_chunks(png)
-    if not chunks or not all(chunk.name in _PLAIN_CHUNKS and chunk.is_intact() for chunk in chunks):
+    if not chunks or not all(chunk.name in _REQUIRED_CHUNKS and chunk.is_intact() for chunk in chunks):
         return False
     return read_header(png).has_format(8, _RGB)
 
@@ -164,7 +164,7 @@ def _split_chunks(png: bytes) -> list[_Chunk]:
 def _find_pixel_chunk(png: bytes) -> _Chunk | None:
     """Return the IDAT chunk if the PNG has our three chunks and an undamaged header."""
     chunks = _split_chunks(png)
-    if not png.startswith(SIGNATURE) or tuple(chunk.name for chunk in chunks) != _PLAIN_CHUNKS:
+    if not png.startswith(SIGNATURE) or tuple(chunk.name for chunk in chunks) != _REQUIRED_CHUNKS:
         return None
     header_chunk, pixel_chunk, _ = chunks
     if len(header_chunk.data) != _HEADER_FIELDS.size or not header_chunk.is_intact():

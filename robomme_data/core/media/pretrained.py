@@ -97,7 +97,7 @@ class PretrainedEncoder:
 
     @property
     def name(self) -> str:
-        """The default name of the features. It is never the folder's name, since no path may show in them."""
+        """The default name of the features. It is never the folder's name, since features store no path."""
         model: str = self.settings["model"] or self.settings["architecture"]
         return model.split("/")[-1]
 

@@ -20,8 +20,8 @@ _SUM_COUNT = 64  # This many sums give the distance between two outputs to withi
 _DIGITS = 5
 
 # The tolerances are shares of the output's norm. With DINOv2 and ResNet-18, float16 changes the output by up
-# to 0.4%, and bfloat16 by up to 3.2%. No fixed limit can tell that from other weights, which may change it by
-# only 1.5%. So the tolerance follows the measured rounding.
+# to 0.4%, and bfloat16 by up to 3.2%. Other weights may change it by only 1.5%, so no fixed limit can
+# separate the two causes. The tolerance therefore grows with the measured rounding.
 _MIN_TOLERANCE = 0.0075
 _MAX_TOLERANCE = 0.06
 _TOLERANCE_PER_ROUNDING = 4
@@ -97,7 +97,7 @@ def take_probe(encode: Callable[[Pixels], NDArray[Any]], height: int, width: int
     if change := EncoderProbe.summarize(output).describe_change(EncoderProbe.summarize(second_output)):
         raise UsageError(f"its results for one frame differ by {change}. Is it in training mode?")
 
-    # Make a few pixels one level greener, and one level less green. The two effects cancel out, and what
+    # Make a few pixels one level greener, and one level less green. The two effects cancel, and what
     # remains is rounding: about 0.1% or less for a network in float32, and over 1% in bfloat16.
     nudge = np.zeros_like(frame)
     nudge[::16, ::16, 1] = 1

@@ -16,8 +16,8 @@ _MAX_SIDE = 16_384
 
 def as_image_size(size: ImageSize) -> tuple[int, int]:
     """Return the argument `image_size` as a height and a width, or raise `UsageError`."""
-    plain_size = size.tolist() if isinstance(size, np.ndarray) else size
-    sides = plain_size if isinstance(plain_size, tuple | list) else (plain_size, plain_size)
+    python_size = size.tolist() if isinstance(size, np.ndarray) else size
+    sides = python_size if isinstance(python_size, tuple | list) else (python_size, python_size)
     if len(sides) != 2:
         raise UsageError(f"image_size must be a number or (height, width), not {size!r}")
     height, width = (as_whole_number("image_size", side) for side in sides)

@@ -1,4 +1,4 @@
-"""This module writes MP4 videos with a constant rate, and reads exactly the frames that are asked for.
+"""Write MP4 videos with a constant rate, and read exactly the frames that are asked for.
 
 An MP4 counts time in *ticks*, whose length each file chooses. A frame's `pts` is the tick at which it is
 shown, and its `dts` is the tick at which it is decoded.
@@ -31,7 +31,7 @@ _FAIL_ON_DAMAGE = {"err_detect": "explode"}  # By default, FFmpeg hides damage b
 
 
 class VideoReader:
-    """A video reader decodes one MP4 file, and raises `DataError` for a missing or damaged frame.
+    """A decoder of one MP4 file. It raises `DataError` for a missing or damaged frame.
 
     Attributes:
         rate: The video's frames per second.
@@ -47,13 +47,17 @@ class VideoReader:
         except UnicodeError as error:
             raise self._make_error(error) from error
         try:
-            self._open_stream()
+            self._stream, self.rate, tick_seconds = self._open_stream()
         except DataError:
             self.close()
             raise
+        self._tick_seconds = float(tick_seconds)
+        self._ticks_per_frame = 1 / (self.rate * tick_seconds)
+        self._first_tick = self._stream.start_time or 0
         self._reformat = make_reformatter()
 
-    def _open_stream(self) -> None:
+    def _open_stream(self) -> tuple[VideoStream, Fraction, Fraction]:
+        """Return the first video stream, its frames per second, and the length of its tick in seconds."""
         stream = next(iter(self._container.streams.video), None)
         if stream is None or not (stream.average_rate and stream.time_base and stream.codec_context):
             raise self._make_error("it holds no video")
@@ -62,12 +66,9 @@ class VideoReader:
             raise self._make_error(f"its frames are larger than {MAX_FRAME_SIDE} pixels a side")
         context.thread_count = 1
 
-        self._stream = stream
-        self.rate = Fraction(stream.average_rate.numerator, stream.average_rate.denominator)
+        rate = Fraction(stream.average_rate.numerator, stream.average_rate.denominator)
         tick_seconds = Fraction(stream.time_base.numerator, stream.time_base.denominator)
-        self._tick_seconds = float(tick_seconds)
-        self._ticks_per_frame = 1 / (self.rate * tick_seconds)
-        self._first_tick = stream.start_time or 0
+        return stream, rate, tick_seconds
 
     def read_steps(self, steps: Iterable[int], size: tuple[int, int] | None = None) -> Iterator[Pixels]:
         """Yield the RGB frames at `steps`, resized to `size`, which is (height, width), if it is given."""
@@ -177,7 +178,7 @@ class VideoReader:
 
 
 class VideoWriter:
-    """A video writer encodes one camera's frames into an MP4 file, as limited-range BT.601.
+    """An encoder of one camera's frames into an MP4 file, as limited-range BT.601.
 
     It uses one thread, so that the bytes do not depend on the machine's load. Use it in a `with` block,
     whose end writes the last frames.

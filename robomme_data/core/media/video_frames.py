@@ -1,4 +1,4 @@
-"""This module converts video frames between RGB and the three planes Y, Cb and Cr.
+"""Convert video frames between RGB and the three planes Y, Cb and Cr.
 
 JPEGs and videos both store planes. Going from one to the other without RGB is faster and loses less. Only
 the range of levels differs: a JPEG uses the full range 0 to 255, and a video uses the limited range, which
@@ -74,7 +74,7 @@ def view_planes(frame: av.VideoFrame) -> list[Pixels]:
 
 
 class DecodedFrame(VideoFrame):
-    """A decoded frame is a frame of a source's video.
+    """A decoded frame of a source's video.
 
     Attributes:
         planes: Y, Cb and Cr, if they are in the format that we write: 4:2:0 and limited-range BT.601.
@@ -129,9 +129,9 @@ def _map_levels(plane: Pixels, table: bytes) -> Pixels:
 
 
 class EncoderInput:
-    """The encoder's input is one frame that is filled again for each step, since the encoder copies it.
+    """The frame that the encoder reads. It is filled again for each step, since the encoder copies it.
 
-    A decoded frame is never given to the encoder directly, because it would pass on its video's tags.
+    A decoded frame is never given to the encoder directly, because the output would inherit its tags.
     """
 
     def __init__(self, camera: Camera) -> None:

@@ -1,4 +1,4 @@
-"""The video settings say how the videos of an output folder are encoded."""
+"""Define how the videos of an output folder are encoded."""
 
 import os
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MAX_FPS = 240  # The AV1 encoder accepts no higher rate.
 
 @dataclass(frozen=True)
 class VideoSettings:
-    """The settings of a video are its rate, its codec, its quality and the distance between keyframes."""
+    """A video's rate, its codec, its quality and the distance between keyframes."""
 
     fps: int
     codec: VideoCodec = "h264"
@@ -26,12 +26,12 @@ class VideoSettings:
 
     @property
     def encoder_name(self) -> str:
-        """This is FFmpeg's name for the encoder."""
+        """FFmpeg's name for the encoder."""
         return "libsvtav1" if self.codec == "av1" else "libx264"
 
     @property
     def encoder_options(self) -> dict[str, str]:
-        """These are FFmpeg's options for the encoder."""
+        """FFmpeg's options for the encoder."""
         options = {"crf": str(self.crf), "g": str(self.keyframe_interval)}
         if self.codec == "av1":
             return options | {"preset": "12", "svtav1-params": "lp=1"}

@@ -57,7 +57,7 @@ class SpecSection(BaseModel):
 
 
 class SpanRule(SpecSection):
-    """A span selects any number of ranges of steps in an episode. Its keys apply in the order below.
+    """A rule that selects any number of ranges of steps in an episode. Its keys apply in the order below.
 
     Attributes:
         when: Pairs of a scene field and a pattern. The span selects nothing unless all of them match.
@@ -100,7 +100,7 @@ class SpanRule(SpecSection):
 
 
 class AnswerRule(SpecSection):
-    """One `[[answers]]` section says where the annotations hold an answer, and how to read it.
+    """One `[[answers]]` section, which says where the annotations hold an answer, and how to read it.
 
     Attributes:
         name: The answer's name in the tables.
@@ -158,7 +158,7 @@ class AnswerRule(SpecSection):
 
 
 class RecallRule(SpecSection):
-    """One `[[recalls]]` section says when an answer is shown, and when the policy needs it.
+    """One `[[recalls]]` section, which says when an answer is shown, and when the policy needs it.
 
     Attributes:
         answer: The name of the answer that the cue shows, if the spec has one.

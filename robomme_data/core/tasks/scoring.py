@@ -18,14 +18,14 @@ _Events = Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class PartialScore(SpecSection):
-    """An episode earns `score` once all the events in `needs` have happened, in any order."""
+    """A score that an episode earns once all the events in `needs` have happened, in any order."""
 
     score: Annotated[float, Field(gt=0, allow_inf_nan=False)]
     needs: _Events
 
 
 class Ending(SpecSection):
-    """Any of the events in `on` ends the scoring, unless the event `until` has already happened."""
+    """A rule that ends the scoring at any of the events in `on`, unless `until` has already happened."""
 
     on: _Events
     until: str | None = None

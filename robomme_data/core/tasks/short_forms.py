@@ -1,4 +1,4 @@
-"""Translates the sections `[answer]` and `[phases]` of a task spec into `[[answers]]` and `[[recalls]]`.
+"""Translate the sections `[answer]` and `[phases]` of a task spec into `[[answers]]` and `[[recalls]]`.
 
 Users' files hold these two sections, and so do analysis folders of formats 1 and 2. No other module knows
 about them.
@@ -12,7 +12,7 @@ from robomme_data.core.tasks.rules import Name, Pattern, SpecSection
 
 
 class _AnswerSection(SpecSection):
-    """The section `[answer]` describes one answer that is an order of items."""
+    """The section `[answer]`, which describes one answer that is an order of items."""
 
     order: Name
     slots: str | None = None
@@ -31,7 +31,7 @@ class _AnswerSection(SpecSection):
 
 
 class _PhasesSection(SpecSection):
-    """The section `[phases]` describes one recall that lasts to the episode's end."""
+    """The section `[phases]`, which describes one recall that lasts to the episode's end."""
 
     cue: Pattern
     recall: Pattern

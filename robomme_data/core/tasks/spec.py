@@ -101,8 +101,8 @@ class TaskSpec(SpecSection):
         if any(rule.slots for rule in self.answers):
             names.append(SLOT_ORDER)
         for rule in self.answers:
-            namesakes = [name for name in names if name == rule.name or rule.has_answer_named(name)]
-            if len(namesakes) > 1:
+            equal_names = [name for name in names if name == rule.name or rule.has_answer_named(name)]
+            if len(equal_names) > 1:
                 raise ValueError(f"two answers are named {rule.name}")
         for recall in self.recalls:
             if recall.answer and recall.answer not in names:
@@ -168,6 +168,7 @@ def load_built_in_specs() -> dict[str, TaskSpec]:
     """Return the built-in specs by task name. A shared name, such as cover_blocks, means RMBench's task."""
     specs: dict[str, TaskSpec] = {}
     for spec in _read_built_in_files():
+        # The files are sorted by path, and `rmbench/` comes before `robodojo/`.
         specs.setdefault(spec.name, spec)
     return specs
 
@@ -183,7 +184,7 @@ def find_built_in_spec(name: str, benchmark: str) -> TaskSpec | None:
 def parse_stored_spec(content: dict[str, Any]) -> TaskSpec:
     """Return the spec that an analysis folder stored.
 
-    Format 1 stored the built-in specs before they had rules. Such a spec gets the rules of today's.
+    Format 1 stored the built-in specs before they had rules. Such a spec gets the current built-in rules.
     """
     stored = TaskSpec.model_validate(content)
     built_in = find_built_in_spec(stored.name, stored.benchmark)
