@@ -1,4 +1,4 @@
-"""Makes the training labels of one episode: the subtask, subgoals and phase of each step."""
+"""Make the training labels of one episode: the subtask, subgoals and phase of each step."""
 
 import sys
 from bisect import bisect_right

@@ -39,7 +39,7 @@ class Mem0Target(Mem0Layout[LabelledDataset]):
         if "cam_head" not in schema.camera_names:
             cause = f"Mem-0 needs cam_head, and the cameras are {', '.join(schema.camera_names)}"
             yield TargetRefusal(cause, advice="Add it to --cameras, or leave out --preset mem0.")
-        # At any other wrong rate, LeRobot stops Mem-0's loader with an error, so a caution is enough.
+        # At any other wrong rate, LeRobot stops Mem-0's loader with an error, so a notice is enough.
         if video.fps > _LOADER_FPS and video.fps % _LOADER_FPS == 0:
             cause = (
                 f"Mem-0's loader assumes {_LOADER_FPS} fps, "
@@ -47,14 +47,14 @@ class Mem0Target(Mem0Layout[LabelledDataset]):
             )
             yield TargetRefusal(cause, advice=f"Pass --fps {_LOADER_FPS}.")
 
-    def cautions(self, schema: Schema, clock: Fraction, longest: int) -> Iterator[str]:
+    def list_early_notices(self, schema: Schema, clock: Fraction, max_rows: int) -> Iterator[str]:
         fps = round(clock)
         if fps != _LOADER_FPS:
             yield (
                 f"Mem-0's loader assumes {_LOADER_FPS} fps, and this data is labelled {fps}. "
                 f"Convert with --fps {_LOADER_FPS}, or give its loader fps={fps}."
             )
-        yield from super().cautions(schema, clock, longest)
+        yield from super().list_early_notices(schema, clock, max_rows)
 
     def files(self, dataset: LabelledDataset) -> FolderFiles:
         _require_subtasks(dataset)
@@ -75,8 +75,8 @@ class Mem0Target(Mem0Layout[LabelledDataset]):
             "episode_id": np.full(length, episode, np.int32),
         }
 
-    def notices(self, dataset: LabelledDataset) -> Iterator[str]:
-        yield from super().notices(dataset)
+    def list_final_notices(self, dataset: LabelledDataset) -> Iterator[str]:
+        yield from super().list_final_notices(dataset)
         unlabelled = [episode.source_episode or 0 for episode in dataset.labels if _lacks_labels(episode)]
         if unlabelled:
             yield (

@@ -1,4 +1,4 @@
-"""Reads an analysis folder: its tables, its task specs, and the training labels of its episodes."""
+"""Read an analysis folder: its tables, its task specs, and the training labels of its episodes."""
 
 import json
 import sys
@@ -138,7 +138,7 @@ class AnalysisReader:
         Args:
             episode: Its `episode_index`.
         """
-        # A loader calls this for every sample, so a plain int skips the slower check.
+        # A loader calls this for every sample, so a built-in int skips the slower check.
         if type(episode) is not int:
             episode = as_whole_number("episode", episode, minimum=0)
         if episode not in self._labels_by_episode:
@@ -168,7 +168,7 @@ class AnalysisReader:
         return find_phases(self._recalls_by_episode[episode], spec, self.info.episodes[episode].length)
 
     def _find_policy_sibling(self) -> Folder | None:
-        """Prefer a current folder. A stale one is returned last, so that the error can say what differs."""
+        """Return a current policy folder, or else a stale one, so that the error can say what differs."""
         dataset = Dataset.find_around(self.folder)
         policy_folders = (folder for folder in dataset.folders if folder.kind in POLICY)
         return dataset.find_current(POLICY) or next(policy_folders, None)
@@ -200,7 +200,7 @@ class AnalysisReader:
 
     @cached_property
     def _steps_footer(self) -> _StepsFooter | None:
-        """The footer grows with the number of episodes, so it is parsed once and not for each of them."""
+        """The footer of `steps`. It grows with the number of episodes, so it is parsed only once."""
         if _STEPS_FILE not in self.folder.manifest.files:
             return None
         with self._open_parquet(_STEPS_FILE) as file:
@@ -224,7 +224,7 @@ class AnalysisReader:
 
     @cached_property
     def _computed_spec_tables(self) -> dict[str, pa.Table]:
-        """`answers` and `recalls` are computed for format 1, which stored neither, and for `task_spec=`."""
+        """The tables `answers` and `recalls`, computed for format 1, which has neither, or `task_spec=`."""
         return apply_specs(self._annotate_episodes()).as_arrow()
 
     def _annotate_episodes(self) -> Iterator[AnnotatedEpisode]:
@@ -259,7 +259,7 @@ class AnalysisReader:
             raise DataError(Problem(path, f"damaged table ({error})", advice="Convert again.")) from error
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle plain values only. A worker reads the tables itself, and the pickle names no module."""
+        """Pickle built-in types only. A worker reads the tables itself, and the pickle names no module."""
         return {
             "path": str(self.folder.path),
             "fingerprint": self.folder.manifest.fingerprint,

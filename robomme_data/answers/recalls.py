@@ -1,4 +1,4 @@
-"""Finds one episode's recalls by the `[[recalls]]` rules of its task spec, and the phases that follow.
+"""Find one episode's recalls by the `[[recalls]]` rules of its task spec, and the phases that follow.
 
 A *recall* is a cue together with the recall steps that need it. A *phase* names the role of a step: it is
 before the cue, in a cue, between a cue and its recall steps, a recall step, or after the last one.

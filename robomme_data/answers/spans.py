@@ -1,4 +1,4 @@
-"""Finds the ranges of steps that a span of a task spec selects in one episode."""
+"""Find the ranges of steps that a span of a task spec selects in one episode."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Builds the tables `answers` and `recalls` by applying each episode's task spec to its annotations."""
+"""Build the tables `answers` and `recalls` by applying each episode's task spec to its annotations."""
 
 import json
 from collections.abc import Iterable

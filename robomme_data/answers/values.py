@@ -1,4 +1,4 @@
-"""Reads the values of one episode's answers, by the `[[answers]]` rules of its task spec.
+"""Read the values of one episode's answers, by the `[[answers]]` rules of its task spec.
 
 There are two steps. A *raw value* is first read from a scene field, a step label or the segments' texts.
 It is then parsed as the rule's kind. An episode whose raw value does not parse has no such answer.
@@ -80,17 +80,17 @@ def _read_from_field(value: Any, rule: AnswerRule) -> Any:
 def _read_from_step_label(episode: AnnotatedEpisode, rule: AnswerRule, labels: Sequence[Any]) -> list[Any]:
     if rule.segments:
         values = []
-        first_of_each_range = []
+        first_values = []
         for segment in select_ranges(episode, rule.segments):
             in_range = _list_label_changes(labels[segment.start : segment.stop], rule)
             values += in_range
-            first_of_each_range.append(in_range[0] if in_range else None)
-        items = first_of_each_range
+            first_values.append(in_range[0] if in_range else None)
+        items = first_values
     else:
         values = _list_label_changes(labels[: episode.length], rule)
         items = values
     if rule.kind == "count":
-        # A label that counts holds the total at the end.
+        # Such a label is a running count, so its last value is the total.
         return values[-1:]
     is_whole_sequence = rule.kind == "sequence" and len(items) == 1 and isinstance(items[0], list)
     if is_whole_sequence:
@@ -123,7 +123,7 @@ def _read_from_segment_texts(episode: AnnotatedEpisode, rule: AnswerRule, span: 
 
 
 def _group_into_answers(items: list[Any], rule: AnswerRule) -> list[Any]:
-    """Return the items as one sequence, as one answer each, or only the first item that has a value."""
+    """Return the raw answers: one sequence of all items, an answer per item, or the first item not None."""
     if rule.kind == "sequence":
         return [items]
     if rule.each:

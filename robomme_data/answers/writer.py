@@ -1,8 +1,8 @@
-"""Writes the analysis folder, which holds the annotations and the answers of a dataset."""
+"""Write the analysis folder, which holds the annotations and the answers of a dataset."""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from robomme_data.core.digests import digest_values
 from robomme_data.core.tasks.rules import SLOT_ORDER
 from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.core.wording import format_ranges
-from robomme_data.storage.cards.facts import FolderDescription, Table, list_plain_columns
+from robomme_data.storage.cards.facts import FolderDescription, Table, list_croissant_columns
 from robomme_data.storage.formats.arrays import encode_parquet
 from robomme_data.storage.formats.target import EncodedDataset, FolderFiles, Target
 from robomme_data.storage.kinds import ANALYSIS
@@ -61,7 +61,7 @@ class LabelledEpisode:
         task_name: The name of its task.
         spec: The spec of that task, if there is one.
         annotations: Its scene seed, scene fields and segments.
-        step_labels: Returns its step labels by name. They are empty if the source has none.
+        read_step_labels: Returns its step labels by name. They are empty if the source has none.
         step_label_names: The names of those labels.
     """
 
@@ -71,7 +71,7 @@ class LabelledEpisode:
     task_name: str
     spec: TaskSpec | None
     annotations: Annotations
-    step_labels: Callable[[], StepLabels]
+    read_step_labels: Callable[[], StepLabels]
     step_label_names: Sequence[str]
 
 
@@ -113,45 +113,41 @@ class AnalysisFolder(Target[LabelledDataset]):
         """Return the facts for the folder's card."""
         return dataset.tables.describe()
 
-    def notices(self, dataset: LabelledDataset) -> Iterator[str]:
+    def list_final_notices(self, dataset: LabelledDataset) -> Iterator[str]:
         """Yield a notice about the episodes that lack a cue or recall steps."""
         return dataset.tables.list_notices()
 
 
 class AnalysisTables:
-    """Builds the files of an analysis folder from the annotations of its episodes."""
+    """The files of an analysis folder, built from the annotations of its episodes."""
 
     def __init__(self, info: DatasetInfo, episodes: Sequence[LabelledEpisode]) -> None:
         self._info = info
         self._episodes = episodes
         self._specs = {episode.spec.name: episode.spec for episode in episodes if episode.spec}
         self._recalls = {episode.index: find_recalls(episode) for episode in self._annotate_episodes()}
-        self._written_schemas: dict[str, pa.Schema] = {}
 
     def files(self, provenance: Mapping[str, Any]) -> FolderFiles:
         """Yield the name and the content of each file."""
-        yield self._encode_table("episodes", [self._build_episodes_table()])
-        yield self._encode_table("segments", [self._build_segments_table()])
-        if any(episode.step_label_names for episode in self._episodes):
-            yield self._encode_table("steps", self._build_step_tables())
-        for name, table in self._spec_tables.as_arrow().items():
-            if len(table):
-                yield self._encode_table(name, [table])
+        for name, row_groups in self._list_tables():
+            yield f"{name}.parquet", encode_parquet(row_groups)
         content = {**provenance, "specs": [spec.model_dump() for spec in self._specs.values()]}
         yield PROVENANCE_FILE, (json.dumps(content, indent=1, default=str) + "\n").encode()
 
     def describe(self) -> FolderDescription:
-        """Return the facts for the card. Consume `files` first, because it records the tables' columns."""
+        """Return the facts for the card."""
+        # All row groups of a table have the same schema, so only the first is built.
+        schemas = {name: next(row_groups).schema for name, row_groups in self._list_tables()}
         has_segments = any(episode.annotations.segments for episode in self._episodes)
         tables = []
-        for name, schema in self._written_schemas.items():
+        for name, schema in schemas.items():
             # The `datasets` library refuses a table without rows.
             if name != "segments" or has_segments:
-                tables.append(Table(name, f"{name}.parquet", list_plain_columns(schema)))
+                tables.append(Table(name, f"{name}.parquet", list_croissant_columns(schema)))
         recalls = self._spec_tables.recalls
         recorded_recalls = [row for row in recalls if self._is_cue_recorded(row.episode_index)]
         facts = {
-            "tables": {name: schema.names for name, schema in self._written_schemas.items()},
+            "tables": {name: schema.names for name, schema in schemas.items()},
             "gaps": [row.use_start - row.cue_stop for row in recalls],
             "coverage": count_card_coverage(recorded_recalls, self._info.rates.values()),
         }
@@ -197,25 +193,30 @@ class AnalysisTables:
                     instruction=recorded.task,
                     scene=episode.annotations.scene,
                     segments=episode.annotations.segments,
-                    read_step_labels=cache(episode.step_labels),
+                    read_step_labels=cache(episode.read_step_labels),
                 )
 
     def _is_cue_recorded(self, index: int) -> bool:
         spec = self._episodes[index].spec
         return spec is not None and spec.shows_cue(self._info.features.camera_names)
 
-    def _encode_table(self, name: str, row_groups: Iterable[pa.Table]) -> tuple[str, bytes]:
-        """Return the file name and the Parquet bytes of a table, and record its columns for the card."""
+    def _list_tables(self) -> Iterator[tuple[str, Iterator[pa.Table]]]:
+        """Yield the name of each table that the folder gets, with its row groups."""
+        yield "episodes", iter([self._episodes_table])
+        yield "segments", iter([self._segments_table])
+        if any(episode.step_label_names for episode in self._episodes):
+            yield "steps", self._build_step_tables()
+        for name, table in self._answers_and_recalls.items():
+            if len(table):
+                yield name, iter([table])
 
-        def record_schema() -> Iterator[pa.Table]:
-            for row_group in row_groups:
-                self._written_schemas[name] = row_group.schema
-                yield row_group
+    @cached_property
+    def _answers_and_recalls(self) -> dict[str, pa.Table]:
+        return self._spec_tables.as_arrow()
 
-        return f"{name}.parquet", encode_parquet(record_schema())
-
-    def _build_episodes_table(self) -> pa.Table:
-        """Return a row for each episode: the standard columns first, and then its scene fields."""
+    @cached_property
+    def _episodes_table(self) -> pa.Table:
+        """A row for each episode: the standard columns first, and then its scene fields."""
         rows = [self._build_standard_row(index) for index in range(len(self._episodes))]
         columns = {}
         for name in dict.fromkeys(name for row in rows for name in row):
@@ -246,7 +247,7 @@ class AnalysisTables:
             row |= _describe_first_recall(self._recalls[index])
         if self._info.features.has_video_demo:
             row["execution_start"] = recorded.execution_start
-        # The reader takes every column after `source_file` for a scene field.
+        # The reader treats every column after `source_file` as a scene field.
         return row | {
             "task": recorded.task,
             "task_name": episode.task_name,
@@ -254,7 +255,8 @@ class AnalysisTables:
             "source_file": episode.source_file,
         }
 
-    def _build_segments_table(self) -> pa.Table:
+    @cached_property
+    def _segments_table(self) -> pa.Table:
         rows = []
         for index in range(len(self._episodes)):
             rows += [{"episode_index": index, **asdict(segment)} for segment in self._label_segments(index)]
@@ -273,26 +275,26 @@ class AnalysisTables:
 
     def _build_step_tables(self) -> Iterator[pa.Table]:
         """Yield a table for each episode. Each becomes a row group, which a loader can read alone."""
-        label_types = self._find_step_label_types()
         for index, episode in enumerate(self._episodes):
             length = self._info.episodes[index].length
-            labels = episode.step_labels()
+            labels = episode.read_step_labels()
             columns = {"episode_index": [index] * length, "frame_index": list(range(length))}
-            for name, types in label_types.items():
+            for name, types in self._step_label_types.items():
                 columns[name] = _build_step_column(labels.get(name, [None] * length), types)
             yield pa.table(columns)
 
-    def _find_step_label_types(self) -> dict[str, set[pa.DataType]]:
-        """Return the Arrow types that each step label has. Merged sources may give one label several."""
+    @cached_property
+    def _step_label_types(self) -> dict[str, set[pa.DataType]]:
+        """The Arrow types that each step label has. Merged sources may give one label several."""
         label_types = defaultdict[str, set[pa.DataType]](set)
         for episode in self._episodes:
-            for name, values in episode.step_labels().items():
+            for name, values in episode.read_step_labels().items():
                 label_types[name] |= {pa.array(values).type} - {pa.null()}
         return label_types
 
 
 def _describe_first_recall(recalls: Sequence[EpisodeRecall]) -> dict[str, int | None]:
-    """Return the episode's first recall step, and the range that holds all the cues which it needs."""
+    """Return the episode's first recall step, and the range of all the cues that this step needs."""
     if not recalls:
         return {"cue_start": None, "cue_stop": None, "recall_start": None}
     first_steps = min((recall.recall_steps for recall in recalls), key=lambda steps: steps.start)

@@ -77,7 +77,7 @@ def _say_next_step(dataset: "ConvertedDataset") -> None:
     """Print the Python line that loads the dataset's first folder."""
     from robomme_data.storage.cards.card import to_python_literal
     from robomme_data.storage.manifest import read_manifest
-    from robomme_data.storage.names import name_leads_to
+    from robomme_data.storage.names import is_found_by_name
     from robomme_data.storage.video_demos import lacks_demo_frames
 
     kind, folder = next(iter(dataset.folders.items()))
@@ -85,7 +85,7 @@ def _say_next_step(dataset: "ConvertedDataset") -> None:
     if manifest and lacks_demo_frames(manifest):
         return  # Our loaders refuse such a folder.
     loader = "load_dataset" if kind == "arrow" else "load_windows"
-    source = dataset.name if name_leads_to(dataset.name, kind, folder) else shorten_path(folder)
+    source = dataset.name if is_found_by_name(dataset.name, kind, folder) else shorten_path(folder)
     say(
         f"\nNext, in Python:\n  from robomme_data import {loader}; ds = {loader}({to_python_literal(source)})"
     )

@@ -1,4 +1,4 @@
-"""`inspect` describes what a source would give or what an output holds, and can draw a contact sheet."""
+"""Describe what a source would give or what an output holds, and draw a preview of its frames."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -94,7 +94,7 @@ class Inspection:
     Attributes:
         is_output: Whether the path was converted output, and not a source.
         datasets: A `Description` of each dataset.
-        notices: Facts that are no faults, but may surprise.
+        notices: Facts that are not faults, but may surprise.
         problems: A `Problem` for each fault.
     """
 

@@ -1,4 +1,4 @@
-"""A share is the part of the episodes that one run takes on, when `--shard I/N` splits the work.
+"""Define the share: the episodes that one run works on, when `--shard I/N` splits the work.
 
 The code avoids the word "shard" for this, because an episode's Arrow file is called a shard too.
 """

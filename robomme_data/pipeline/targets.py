@@ -13,7 +13,7 @@ from robomme_data.storage.formats.target import Target
 from robomme_data.storage.kinds import get_family
 from robomme_data.storage.registry import ROW_TARGETS
 
-# `Mem0Target` takes the place of `Mem0Layout`, which has the same kind but no labels.
+# `Mem0Target` replaces `Mem0Layout`, which has the same kind but no labels.
 _ALL: tuple[Target[Any], ...] = (*ROW_TARGETS, Mem0Target(), AnalysisFolder(), FeatureTarget())
 TARGETS = {target.kind: target for target in _ALL}
 

@@ -165,7 +165,7 @@ def _find_collections(
 
 
 def _get_sort_key(collection: Collection) -> tuple[Path, Path]:
-    episode_folder = collection.folders[-1]
+    episode_folder = collection.episode_folder
     if not collection.file_sets:
         return episode_folder, Path("/")
     first_file_set = collection.file_sets[0]

@@ -274,6 +274,11 @@ class Collection(Findings):
     label_files: Mapping[str, File] = field(default_factory=dict)
     instructions: Sequence[str] | None = None
 
+    @property
+    def episode_folder(self) -> Path:
+        """The folder in the `Tree` that holds its episode files."""
+        return self.folders[-1]
+
     def with_file_sets(self, file_sets: Sequence[FileSet]) -> "Collection":
         """Return a copy with only these file sets, and with no findings yet."""
         return Collection(

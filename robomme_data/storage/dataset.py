@@ -1,8 +1,8 @@
-"""`Folder` is one converted folder, and `Dataset` is the group of folders that one conversion wrote.
+"""Define `Folder`, one converted folder, and `Dataset`, the group of folders that one conversion wrote.
 
 The folders of a dataset are called siblings: `NAME`, `NAME_lerobot`, `NAME_analysis` and so on. Their common
 path, `out/NAME`, is called the stem. Every conversion writes the analysis folder, so a sibling that holds
-other recordings than the analysis folder is left over from an earlier conversion. It is called stale.
+other recordings than the analysis folder remains from an earlier conversion. It is called stale.
 """
 
 import os
@@ -167,7 +167,7 @@ def _describe_difference(first: Manifest, second: Manifest) -> str | None:
 
 
 def describe_frame_storage(manifest: Manifest) -> dict[str, Any]:
-    """Return how a policy folder stores its frames. With the source's frames, this decides its pixels."""
+    """Return how a policy folder stores its frames. This and the source's frames decide its pixels."""
     codecs = {name: manifest.options.get(name) for name in ("image_codec", "video_codec", "crf")}
     if codecs["image_codec"] == "raw":  # Both are lossless, so they give the same pixels.
         codecs["image_codec"] = "png"
@@ -244,7 +244,7 @@ class Dataset:
     def find_current(self, wanted: Sequence[str]) -> Folder | None:
         """Return the first of the `wanted` kinds that is finished, has every frame and is not stale."""
         usable = [folder for folder in self.folders if folder.kind in wanted and self._is_usable(folder)]
-        # A folder of format 1 has no digests of its frames, so it may be stale unnoticed. It comes last.
+        # A folder of format 1 has no digests of its frames, so we cannot see if it is stale. It comes last.
         with_digests = [folder for folder in usable if folder.info.frames]
         return min(with_digests or usable, key=lambda folder: wanted.index(folder.kind), default=None)
 

@@ -37,7 +37,7 @@ from robomme_data.storage.names import describe_search, find_by_name, find_remem
 
 
 class SyntheticDataWarning(UserWarning):
-    """The dataset was drawn by `robomme-data demo`."""
+    """The warning that a dataset was drawn by `robomme-data demo`."""
 
 
 def locate(
@@ -208,7 +208,8 @@ def choose_best_folders(folders: Sequence[Folder]) -> list[Folder]:
             best.append(folder)
     if len(best) == len(folders):
         return list(folders)
-    # A list with siblings comes from a glob, whose order differs between machines. Episode indices must not.
+    # A list with siblings comes from a glob, whose order differs between machines. Sorting gives the same
+    # episode indices on every machine.
     return sorted(best, key=lambda folder: folder.stem)
 
 

@@ -94,7 +94,7 @@ class Repository:
             download_files(self.id, names, self.revision)
 
     def _download_newest_manifest(self) -> Path:
-        """Download the manifest, and never fall back on an outdated copy.
+        """Download the manifest, and never return an outdated copy.
 
         After a failed request the client silently returns its cached copy. So where that copy may be
         outdated, the Hub must first tell its newest commit.

@@ -42,7 +42,7 @@ class EpisodeInfo:
         length: The number of steps, including those of a video demonstration.
         task: The instruction.
         execution_start: The first step after the video demonstration, or 0 if there is none.
-        color_rule: How the colour order was found out.
+        color_rule: How the colour order was determined.
         color_order: The order that a standard decoder gave for the source's unmarked frames.
         content: A digest of the states, actions and frames, so that copies have the same one.
             Formats 1 and 2 have none.
@@ -119,7 +119,7 @@ class Manifest(StoredModel):
     """The content of `robomme.json`.
 
     Attributes:
-        tool: The mark that tells this file from another program's file of the same name.
+        tool: The mark that distinguishes this file from another program's file of the same name.
         format: The version of the folder's format.
         kind: The kind of the folder, as in `kinds.py`.
         finished: False while the folder is being written.

@@ -1,7 +1,7 @@
 """Find a dataset by its bare name, as in `load_windows("swap_T")`.
 
 A name is looked for in `./`, `./out/` and `$ROBOMME_DATA_HOME`, and then among the user's earlier
-conversions. Synthetic data is skipped, because it has a benchmark's name and must not be taken for it.
+conversions. Synthetic data is skipped, because it has a benchmark's name but is not that benchmark.
 """
 
 import os
@@ -19,7 +19,7 @@ HOME_VARIABLE = "ROBOMME_DATA_HOME"
 
 def find_by_name(name: str, kinds: Sequence[str]) -> Folder | None:
     """Return the folder of the first of `kinds` that the dataset called `name` has, or None."""
-    # In the current folder a name is also a path, and a path may lead to synthetic data.
+    # In the current folder a name is also a path, and a path may name synthetic data.
     if folder := find_folder_or_sibling(Path(name), kinds):
         return folder
     for parent in _list_search_folders():
@@ -35,7 +35,7 @@ def find_by_name(name: str, kinds: Sequence[str]) -> Folder | None:
     return matches[0] if matches else None
 
 
-def name_leads_to(name: str, kind: str, folder: Path) -> bool:
+def is_found_by_name(name: str, kind: str, folder: Path) -> bool:
     """Return whether a loader that is given `name` in the current folder would open `folder`."""
     try:
         match = find_by_name(name, [kind])

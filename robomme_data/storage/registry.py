@@ -25,4 +25,4 @@ _BY_KIND = {target.kind: target for target in ROW_TARGETS}
 
 def open_store(folder: Folder) -> Store:
     """Return the store that reads a policy folder or a trainer's preset folder."""
-    return _BY_KIND[folder.kind].store(folder)
+    return _BY_KIND[folder.kind].open_store(folder)

@@ -1,4 +1,4 @@
-"""Which steps a folder stores of an episode that starts with a video demonstration.
+"""Find which steps a folder stores of an episode that starts with a video demonstration.
 
 The steps after the demonstration are called the execution. Stock trainers take every row as a sample, so
 from format 3 on, a LeRobot folder has rows only for the execution. The videos of LeRobot v3.0 still start

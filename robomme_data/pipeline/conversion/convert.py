@@ -62,7 +62,7 @@ def convert(
 
     Each flag of `robomme-data convert` is a keyword, such as `skip_bad=True` for `--skip-bad`. An option that
     takes several values takes a list, or one text with commas. A camera or column that is left out cannot
-    stop a conversion, however bad its data is. Changing an option that shapes the output needs `overwrite`.
+    stop a conversion, however bad its data is. Changing an option that affects the output needs `overwrite`.
 
     Args:
         source: A folder of episodes, a LeRobot dataset, a tree of such folders, an archive, one episode
@@ -121,7 +121,7 @@ def _invalidate_custom_readers(tree: Tree) -> None:
 
 @contextmanager
 def _explaining_write_errors(out: Path) -> Iterator[None]:
-    """Blame the output for any `OSError`, since the sources turn their own into `DataError`."""
+    """Report any `OSError` as a fault of the output. The sources never raise one, only `DataError`."""
     try:
         yield
     except OSError as error:

@@ -91,7 +91,7 @@ class Converter:
         _refuse(self._find_early_problems(planning))
         with self._start_runs(planning.plans) as runs:
             for plan in planning.plans:
-                plan.notices += preflight.find_target_cautions(plan)
+                plan.notices += preflight.list_early_notices(plan)
             self._log_new_notices(planning)
             self.scheduler.encode(runs, self.options.shard or Share())
             datasets = [] if self.options.shard else self._finish(runs)
@@ -119,7 +119,7 @@ class Converter:
             yield from preflight.find_frame_problems(planning.plans, self.tree.unpacker, videos=False)
 
     def _find_obstacles(self, plan: Plan) -> list[Problem]:
-        """Return the problems that `--skip-bad` cannot pass over."""
+        """Return the problems that `--skip-bad` cannot skip."""
         workspace = Workspace(self.out, plan.name)
         return [
             *find_open_questions(plan, self.tree.unpacker, workspace.root / "color-orders.png"),
@@ -156,7 +156,7 @@ class Converter:
         collections_of_task = Counter(collection.task_paths[0].task for collection in discovery.collections)
         packed = []
         for collection in discovery.collections:
-            # Collections of one task get longer names to tell them apart. A task spec renames every task.
+            # Collections of one task get longer names, so that they differ. A task spec renames every task.
             is_only_one_of_task = collections_of_task[collection.task_paths[0].task] == 1
             has_certain_name = self.options.merge or (is_only_one_of_task and not self.options.task_spec)
             if not (collection.source.is_self_contained and has_certain_name):

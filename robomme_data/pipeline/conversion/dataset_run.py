@@ -1,4 +1,4 @@
-"""What one run still has to do for one dataset, given the receipts and files that earlier runs left."""
+"""Find what one run still has to do for one dataset, given the receipts and files of earlier runs."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,7 +32,7 @@ class DatasetRun:
         self._verified_copies: dict[Checksum, Path | None] = {}
 
     def make_recheck_jobs(self, indices: Iterable[int]) -> Iterator[RecheckJob]:
-        """Yield a job for each of these episodes whose source was touched after it was encoded."""
+        """Yield a job for each of these episodes whose source file got a new date after encoding."""
         for index in indices:
             episode = self.plan.episodes[index]
             receipt = read_receipt(self.workspace, episode.key)
@@ -69,7 +69,7 @@ class DatasetRun:
             yield job, self._estimate_bytes(job, episode)
 
     def drop_episode(self, key: str, problems: Sequence[Problem]) -> None:
-        """Take an episode that turned out to be bad out of the plan."""
+        """Remove a bad episode from the plan, and record its problems."""
         self.plan.episodes = [episode for episode in self.plan.episodes if episode.key != key]
         self.plan.problems += problems
 

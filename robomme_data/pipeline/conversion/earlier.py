@@ -1,13 +1,10 @@
-"""What earlier runs left of a dataset, and what the next run takes over from them."""
+"""Read the folders that earlier runs wrote for a dataset, and the settings that the next run keeps."""
 
 import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from robomme_data.answers.writer import PROVENANCE_FILE
 from robomme_data.core.episode import Recording
@@ -19,6 +16,7 @@ from robomme_data.sources.source import ColorVerdict
 from robomme_data.storage import kinds
 from robomme_data.storage.cards.authorship import Authorship, StoredCard
 from robomme_data.storage.dataset import Folder
+from robomme_data.storage.formats.arrays import read_parquet
 from robomme_data.storage.manifest import CARD_FILE, EpisodeInfo
 
 EPISODES_FILE = "episodes.parquet"
@@ -49,13 +47,16 @@ class EarlierOutput:
     """The folders of one dataset as they are before a run.
 
     Attributes:
-        folders: The existing folders, with the analysis folder first. Without a workspace there are none.
+        folders: The existing folders. Without a workspace there are none.
+        latest: The folder that shows the latest conversion, or None if there are no folders. Every
+            conversion writes the analysis folder, so this is that folder if it exists.
     """
 
     def __init__(self, workspace: Workspace | None) -> None:
         self._output = OutputFolders(workspace) if workspace else None
         existing = self._output.existing if self._output else []
         self.folders = sorted(existing, key=lambda folder: folder.kind != kinds.ANALYSIS)
+        self.latest = self.folders[0] if self.folders else None
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
@@ -66,9 +67,9 @@ class EarlierOutput:
     @cached_property
     def episodes(self) -> list[EarlierEpisode]:
         """The episodes of the latest conversion."""
-        if not self.folders:
+        if self.latest is None:
             return []
-        infos = self.folders[0].info.episodes
+        infos = self.latest.info.episodes
         path = self._find_in_analysis(EPISODES_FILE)
         if path is None:
             return [EarlierEpisode(info) for info in infos]
@@ -78,17 +79,18 @@ class EarlierOutput:
                 info,
                 number=row["source_episode"],
                 file=Path(row["source_file"]),
-                signature=self._look_up("signatures", index),
-                frame_signature=self._look_up("frame_signatures", index),
-                color_evidence=(self._look_up("color", index) or {}).get("evidence", ""),
+                signature=self._get_provenance_entry("signatures", index),
+                frame_signature=self._get_provenance_entry("frame_signatures", index),
+                color_evidence=(self._get_provenance_entry("color", index) or {}).get("evidence", ""),
             )
             for index, (info, row) in enumerate(zip(infos, rows, strict=True))
         ]
 
     def find_stale_folders(self) -> list[Folder]:
-        """Return the folders with other episodes than the latest conversion. A kill can cause that."""
+        """Return the folders with other episodes than the latest conversion, as after a killed run."""
+        latest = self.latest
         return [
-            folder for folder in self.folders if folder.info.recordings != self.folders[0].info.recordings
+            folder for folder in self.folders if latest and folder.info.recordings != latest.info.recordings
         ]
 
     def complete_options(self, options: ConversionOptions) -> ConversionOptions:
@@ -133,7 +135,7 @@ class EarlierOutput:
                 verdicts[signature] = ColorVerdict(rule, order, episode.color_evidence)
         return verdicts
 
-    def _look_up(self, field: str, episode: int) -> Any:
+    def _get_provenance_entry(self, field: str, episode: int) -> Any:
         """Return an episode's entry in one of the provenance's lists, or None if there is no such list."""
         entries = self.provenance.get(field)
         return entries[episode] if entries else None
@@ -143,9 +145,3 @@ class EarlierOutput:
             return None
         analysis = self._output.by_kind[kinds.ANALYSIS]
         return analysis.path / name if analysis.has_intact(name) else None
-
-
-def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    """Read a small table without pyarrow's threads."""
-    with path.open("rb") as file:
-        return pq.ParquetFile(file).read(columns, use_threads=False)

@@ -1,4 +1,4 @@
-"""An engine is where a conversion's jobs run. The choice of engine never changes the output.
+"""Define the engines, which run a conversion's jobs. The choice of engine never changes the output.
 
 This module has the interface and the local engine. `slurm.py` has the other one.
 """
@@ -56,7 +56,7 @@ class LocalEngine:
             except BrokenExecutor as error:
                 raise _make_dead_worker_error(jobs) from error
             finally:
-                if self.executor:  # It outlives this call, so none of our jobs may go on in it.
+                if self.executor:  # It outlives this call, so none of our jobs may continue in it.
                     wait([future for future in job_indices if not future.cancel()])
 
 

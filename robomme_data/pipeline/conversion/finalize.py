@@ -45,7 +45,7 @@ def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorshi
     folders = []
     for target in plan.options.targets:
         holds_answers = kinds.holds_answers(target.kind)
-        dataset = labelled if holds_answers else encoded  # A policy folder is never handed a label.
+        dataset = labelled if holds_answers else encoded  # A policy folder never receives a label.
         manifest = Manifest(
             kind=target.kind,
             options=plan.options.for_manifest(target),
@@ -54,7 +54,7 @@ def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorshi
             files=_stage_folder(run, target, dataset, authorship),
         )
         folders.append(Folder(run.folders.by_kind[target.kind].path, manifest))
-        plan.notices += target.notices(dataset)
+        plan.notices += target.list_final_notices(dataset)
     plan.notices += _describe_copies(info)
     return Dataset(folders)
 

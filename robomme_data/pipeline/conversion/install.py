@@ -38,7 +38,7 @@ class OutputFolders:
     Attributes:
         by_kind: The writer of each folder.
         pending_card: A copy of the new card, which exists while the folders are unfinished. These have no
-            real card, so the copy carries the author's text and licence through a crash.
+            real card, so after a crash only this copy has the author's text and licence.
     """
 
     def __init__(self, workspace: Workspace, *, trust_dates: bool = True) -> None:
@@ -83,7 +83,7 @@ class OutputFolders:
             self._save_card(manifests[kinds.ANALYSIS])
         # The analysis folder is marked last. Otherwise its new manifest could make a whole folder look stale.
         for change in sorted(changes, key=lambda change: change.wanted.kind == kinds.ANALYSIS):
-            _clear_way(change)
+            _remove_outdated_files(change)
         for change in changes:
             self._fill(change, copies_needed)
         self.pending_card.unlink(missing_ok=True)
@@ -131,7 +131,7 @@ class OutputFolders:
         return temporary
 
 
-def _clear_way(change: _Change) -> None:
+def _remove_outdated_files(change: _Change) -> None:
     """Mark a folder unfinished, and remove those of our files that it will not keep as they are."""
     writer = change.writer
     if writer.manifest:

@@ -1,4 +1,4 @@
-"""A job is the work on one episode. It can be pickled, so any executor on any machine can run it."""
+"""Define the jobs, which each do the work on one episode. They pickle, so any executor can run them."""
 
 import json
 from abc import ABC, abstractmethod
@@ -148,7 +148,7 @@ class Job(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class RecheckJob(Job):
-    """A job for an episode whose file was touched. It renews the receipt if the content is the same."""
+    """A job for an episode whose file has a new date. It renews the receipt if the content is the same."""
 
     earlier: EpisodeReceipt
 

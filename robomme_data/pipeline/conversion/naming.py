@@ -1,4 +1,4 @@
-"""Find out which task a collection holds, and what its dataset is called."""
+"""Find which task a collection holds, and what its dataset is called."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -38,12 +38,12 @@ class Identity:
     def propose_names(self) -> list[str]:
         """Return possible names for the dataset, from the shortest to the most specific."""
         config = None if self.config == _DEFAULT_CONFIG else self.config
-        plain = [self.task, self.variant, config]
+        base_words = [self.task, self.variant, config]
         candidates = [
-            plain,
-            [*plain, self.embodiment],
-            [*plain, self.root.name],
-            [*plain, self.root.parent.name, self.root.name],
+            base_words,
+            [*base_words, self.embodiment],
+            [*base_words, self.root.name],
+            [*base_words, self.root.parent.name, self.root.name],
         ]
         return [make_safe_name("_".join(filter(None, words))) for words in candidates]
 

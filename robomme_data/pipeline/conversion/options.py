@@ -288,7 +288,7 @@ class ConversionOptions(OptionSet):
         return any(target.needs == "videos" for target in self.targets)
 
     def for_manifest(self, target: "Target[Any]") -> dict[str, Any]:
-        """Return the options that shape one folder, as its manifest records them."""
+        """Return the options that affect one folder, as its manifest records them."""
         is_analysis = target.kind == kinds.ANALYSIS
         # A blinded policy folder must not tell which source episodes it has.
         may_show_episodes = is_analysis or not self.blind
@@ -321,7 +321,7 @@ class ConversionOptions(OptionSet):
         has_instruction = any(" " in task for task in self.task)
         if has_instruction:  # An instruction may select only some of a task's episodes.
             return list(self.task)
-        # Without --merge, a task's name chooses whole datasets, and so shapes none of them.
+        # Without --merge, a task's name chooses whole datasets, and so affects no dataset's content.
         return sorted(self.task) if self.task and self.merge else None
 
     def _fps_for_manifest(self) -> int | str | None:

@@ -56,8 +56,8 @@ class Plan:
         schema: The dataset's columns.
         clocks: The steps per second of each clock.
         episodes: The episodes, in the order of `episode_index`.
-        problems: Faults that each leave an episode out.
-        label_problems: Faults that leave only labels out.
+        problems: Faults that each make an episode unusable.
+        label_problems: Faults that affect only labels.
         label_files: For each collection that has some, the files that the analysis folder gets a copy of.
     """
 
@@ -161,7 +161,7 @@ def make_plans(
         discovery: The collections.
         options: What the user asked for.
         surveyor: The object that takes a first look at each episode.
-        out: The output folder. A plan takes over what earlier runs have settled there.
+        out: The output folder. A plan keeps the folders, codecs and colour orders of earlier runs there.
         is_whole: False if `discovery` is only part of the source, and so need not hold every selected task.
     """
     user_spec = load_spec(options.task_spec) if options.task_spec else None
@@ -214,9 +214,11 @@ def _plan_dataset(
     surveys = []  # Both lists are indexed by collection, and then by episode.
     recordings = []
     for collection in collections:
-        settled = [_settle_survey(survey, options, earlier) for survey in collection.episodes]
-        surveys.append(settled)
-        recordings.append([ColoredRecording(survey.recording, survey.color.order) for survey in settled])
+        final_surveys = [_finalize_survey(survey, options, earlier) for survey in collection.episodes]
+        surveys.append(final_surveys)
+        recordings.append(
+            [ColoredRecording(survey.recording, survey.color.order) for survey in final_surveys]
+        )
     policy = plan_policy(name, recordings)
     _require_mergeable(policy, identities)
 
@@ -244,7 +246,7 @@ def _plan_dataset(
     return plan
 
 
-def _settle_survey(survey: Survey, options: ConversionOptions, earlier: EarlierOutput) -> Survey:
+def _finalize_survey(survey: Survey, options: ConversionOptions, earlier: EarlierOutput) -> Survey:
     """Return the survey with its final colour order and action alignment."""
     color = _choose_color(survey.color, options, earlier.find_color_verdict(survey.recording))
     return replace(survey, color=color).align_actions(options.action_alignment)
@@ -253,10 +255,10 @@ def _settle_survey(survey: Survey, options: ConversionOptions, earlier: EarlierO
 def _choose_color(
     surveyed: ColorVerdict, options: ConversionOptions, earlier: ColorVerdict | None
 ) -> ColorVerdict:
-    """Weigh what the source shows now against the flag, and against an earlier verdict on the same frames."""
+    """Choose between the surveyed order, `--color-order`, and an earlier verdict on the same frames."""
     if options.color_order:
         if surveyed.rule == "video" and surveyed.order != options.color_order:
-            return surveyed  # `open_questions` refuses this contradiction.
+            return surveyed  # `find_open_questions` refuses this contradiction.
         return ColorVerdict("flag", options.color_order, "--color-order says so")
     if earlier is None:
         return surveyed
@@ -285,7 +287,7 @@ def _add_findings(plan: Plan, collection: Collection) -> None:
 
 
 def _make_notices(plan: Plan, collection: Collection) -> Iterator[str]:
-    """Yield what a user should know about a collection that converts all the same."""
+    """Yield what a user should know about a collection that can still be converted."""
     root = collection.root
     absent = (plan.options.episodes or frozenset()) - collection.numbers_found
     if absent:

@@ -1,7 +1,7 @@
-"""The policy's half of a plan: a dataset's episodes, their order, their columns and their instructions.
+"""Plan what a policy will see: a dataset's episodes, their order, their columns and their instructions.
 
 This module is given only recordings, which hold no annotation and no path. So neither can change a policy
-folder. import-linter keeps it that way.
+folder. import-linter checks this.
 """
 
 import hmac
@@ -58,7 +58,7 @@ class PolicyEpisode:
         position: Where its recording is in the input.
         instruction: The text that a policy is given.
         key: The name of its receipt.
-        blind_id: A text that tells it from the dataset's other episodes. `--blind` sorts by its hash.
+        blind_id: A text that no other episode of the dataset has. `--blind` sorts by its hash.
         collection_rank: The number of its collection, when the collections are sorted by content.
     """
 

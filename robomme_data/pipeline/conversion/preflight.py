@@ -54,12 +54,12 @@ def find_target_problems(plan: Plan) -> Iterator[Problem]:
             yield Problem(plan.episodes[0].identity.root, cause, key, advice)
 
 
-def find_target_cautions(plan: Plan) -> Iterator[str]:
+def list_early_notices(plan: Plan) -> Iterator[str]:
     """Yield what a user should know about the requested folders before they are made."""
-    longest = max(episode.survey.recording.length for episode in plan.episodes)
+    max_rows = max(episode.survey.recording.length for episode in plan.episodes)
     for target in plan.options.targets:
-        for caution in target.cautions(plan.schema, plan.clocks["declared"], longest):
-            yield f"{plan.name}: {caution}"
+        for notice in target.list_early_notices(plan.schema, plan.clocks["declared"], max_rows):
+            yield f"{plan.name}: {notice}"
 
 
 class _EpisodeToCheck(NamedTuple):

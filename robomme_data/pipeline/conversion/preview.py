@@ -1,4 +1,4 @@
-"""A contact sheet is one picture that shows a few frames of an episode from each camera."""
+"""Draw a contact sheet: one picture with a grid of a few frames of an episode from each camera."""
 
 import io
 from collections.abc import Callable, Sequence

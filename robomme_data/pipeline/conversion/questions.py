@@ -1,7 +1,7 @@
-"""Questions that a source leaves open, or answers in contradictory ways.
+"""Find the facts that a source does not state, or states in contradictory ways: its *open questions*.
 
 A wrong guess would give wrong training data without any error. So each open question stops the conversion,
-even with `--skip-bad`, and its message names the flag that settles it.
+even with `--skip-bad`, and its message names the flag that answers it.
 """
 
 from collections import Counter, defaultdict
@@ -72,7 +72,7 @@ def _find_colors_against_videos(plan: Plan) -> Iterator[Problem]:
 def _find_colors_against_labels(plan: Plan, unpacker: Unpacker) -> Iterator[Problem]:
     """Find the collections whose labels contradict a colour order that no side video proves.
 
-    Labels can refuse an order. They never choose one, since no label may change a policy folder.
+    Labels can stop a conversion. They never choose the order, since no label may change a policy folder.
     """
     unproven = defaultdict[tuple[Path, ColorOrder], list[PlannedEpisode]](list)
     for episode in plan.episodes:

@@ -1,7 +1,7 @@
-"""A receipt records that an episode is encoded: what its source was like, and which files it gave.
+"""Define the receipt of an encoded episode: what its source was like, and which files it gave.
 
 A receipt names each file by its checksum. The file may still be staged in the workspace, or an output folder
-may have taken it, in which case that folder's manifest leads to it.
+may hold it, in which case that folder's manifest gives its path.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """Reasons not to replace an earlier output without `--overwrite`: other options, edits, and losses.
 
-The *successor* of an earlier episode is the planned episode that takes its place. An episode is lost if it
+The *successor* of an earlier episode is the planned episode that replaces it. An episode is lost if it
 has no successor.
 """
 
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.video import VideoReader
 from robomme_data.core.wording import format_count, format_ranges
-from robomme_data.pipeline.conversion.earlier import EPISODES_FILE, EarlierEpisode, read_parquet
+from robomme_data.pipeline.conversion.earlier import EPISODES_FILE, EarlierEpisode
 from robomme_data.pipeline.conversion.install import OutputFolders
 from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.plan import Plan
@@ -23,6 +23,7 @@ from robomme_data.pipeline.conversion.policy_plan import make_fallback_instructi
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, digest_recordings
 from robomme_data.sources.source import Survey
 from robomme_data.storage.dataset import Dataset, Folder
+from robomme_data.storage.formats.arrays import read_parquet
 from robomme_data.storage.formats.target import Target
 from robomme_data.storage.kinds import ANALYSIS
 from robomme_data.storage.manifest import Manifest
@@ -46,7 +47,7 @@ def find_overwrite_problems(plan: Plan, folders: OutputFolders) -> Iterator[Prob
         if writer.manifest.format == 1:
             cause = "was written in format 1, which records too little to show that nothing would be lost"
             yield Problem(writer.path, cause, advice=_OVERWRITE)
-        # A file that no longer opens holds nobody's work, so it is simply made again.
+        # A file that no longer opens is damaged and not edited, so it is made again.
         for path in filter(_can_open, writer.find_changed_files(writer.files)):
             yield Problem(path, "was edited", advice="Save your changes elsewhere, then pass --overwrite.")
     if not plan.options.overwrite:
@@ -114,13 +115,13 @@ def find_planned_losses(plan: Plan, receipts: Sequence[EpisodeReceipt] | None = 
     can be matched only by their lengths, and the receipts then prove that match.
     """
     earlier = plan.earlier
-    if plan.options.overwrite or not earlier.folders:
+    latest = earlier.latest
+    if plan.options.overwrite or latest is None:
         return
     for folder in earlier.find_stale_folders():
         episodes = [EarlierEpisode(info) for info in folder.info.episodes]
         yield from _find_lost_episodes(folder, episodes, plan, receipts)
 
-    latest = earlier.folders[0]
     if lost_episodes := _find_lost_episodes(latest, earlier.episodes, plan, receipts):
         yield from lost_episodes
         return
@@ -226,7 +227,7 @@ def _read_label_names(analysis: Folder, folders: OutputFolders) -> dict[int, set
 
 
 def _find_successors(episodes: Sequence[EarlierEpisode], plan: Plan) -> dict[int, int]:
-    """Return the index of each earlier episode's successor. No planned episode succeeds two."""
+    """Return the index of each earlier episode's successor. No planned episode is the successor of two."""
     planned_by_key = defaultdict[Hashable, deque[int]](deque)
     for index, planned in enumerate(plan.episodes):
         for key in _make_planned_keys(planned.survey):

@@ -25,7 +25,7 @@ class _PendingJob(NamedTuple):
 
 
 class Scheduler:
-    """The part of a conversion that hands jobs to an engine, and counts what they encoded."""
+    """The part of a conversion that gives jobs to an engine, and counts what they encoded."""
 
     def __init__(self, out: Path, engine: Engine, unpacker: Unpacker, progress: Progress) -> None:
         self._out = out
@@ -50,9 +50,9 @@ class Scheduler:
         return sum((plan.name, episode.key) in self._images_by_episode for episode in plan.episodes)
 
     def encode(self, runs: Sequence[DatasetRun], share: Share, *, fraction: float = 1) -> None:
-        """Encode what the episodes of `share` lack, and drop those that turn out to be bad.
+        """Encode what the episodes of `share` lack, and drop those that are found to be bad.
 
-        `fraction` says how much of the remaining work these runs are, for the estimates of space and time.
+        `fraction` is these runs' share of all remaining work. It scales the estimates of space and time.
         """
         selected = share.select(len(run.plan.episodes) for run in runs)
         rechecks: list[Job] = []

@@ -1,4 +1,4 @@
-"""Narrow a source to the tasks, cameras and columns that were asked for. The rest cannot stop a run."""
+"""Select the requested tasks, cameras and columns of a source. A fault in the rest cannot stop a run."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from robomme_data.sources.tree import Tree
 
 
 def discover_selected(tree: Tree, options: ConversionOptions) -> Discovery:
-    """Return the collections that may be of the selected tasks, as far as that shows without opening them.
+    """Return the collections that may hold a selected task. No episode is opened for this.
 
     Most tasks are known by their paths. A few are recognised by their content, and so may be in any folder.
     """
@@ -162,13 +162,13 @@ def _find_blocking_problems(survey: Survey, options: ConversionOptions) -> Itera
             continue
         group = columns.find_extra_group(column)
         if column.startswith(columns.IMAGE_PREFIX):
-            way_out = "--cameras can leave it out."
+            remedy = "--cameras can leave it out."
         elif options.needs_shards and group not in options.drop:
-            way_out = f"--drop {group} leaves it out." if group else ""
+            remedy = f"--drop {group} leaves it out." if group else ""
         else:
             continue
         for problem in problems:
-            yield replace(problem, advice=f"{problem.advice} {way_out}".strip())
+            yield replace(problem, advice=f"{problem.advice} {remedy}".strip())
 
 
 def _find_camera(column: str) -> str | None:

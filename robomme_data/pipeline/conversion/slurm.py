@@ -112,7 +112,7 @@ class SlurmEngine:
             time=to_whole_minutes(self.time_limit),
             signal_delay_s=_WARNING_SECONDS,
             cpus_per_task=self.workers,
-            srun_args=[f"--cpus-per-task={self.workers}"],  # SLURM 22.05 does not pass on sbatch's value.
+            srun_args=[f"--cpus-per-task={self.workers}"],  # SLURM 22.05 does not give srun sbatch's value.
             mem=None if self.memory.lower() == "none" else self.memory,
             partition=self.partition,
             array_parallelism=len(jobs_by_task),
@@ -221,7 +221,7 @@ def _explain_lost_task(task: Any, time_limit: str) -> Problem:
     advice = "Finished episodes are kept: the same command submits only the rest."
     if _TIME_LIMIT_IN_LOG.search(text):
         cause = f"SLURM job {task.job_id} reached its time limit (--time {time_limit})"
-        return Problem(log, cause, advice=f"{advice} Raise --time or --jobs to finish in one run.")
+        return Problem(log, cause, advice=f"{advice} Increase --time or --jobs to finish in one run.")
     last_lines = "".join(f"\n    {line}" for line in text.splitlines()[-_LOG_LINES_SHOWN:])
     cause = f"SLURM job {task.job_id} failed or was cancelled:{last_lines or ' it never started'}"
     return Problem(log, cause, advice=f"\n    {advice}")

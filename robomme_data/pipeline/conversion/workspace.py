@@ -1,4 +1,4 @@
-"""A workspace is the private folder `out/.robomme/NAME/`, which lets `convert` and `embed` resume.
+"""Manage the workspace: the private folder `out/.robomme/NAME/`, which lets `convert` and `embed` resume.
 
 receipts/   For each finished episode, a *receipt* lists the checksums of the files that it gave.
 staged/     A finished file waits here, named by its checksum, until an output folder takes it.
@@ -68,7 +68,7 @@ class Workspace:
         return self.root / "staged" / file.sha256
 
     def stage_file(self, temporary: Path) -> Checksum:
-        """Stage a file from the scratch folder. It is flushed first, because a receipt will vouch for it."""
+        """Stage a temporary file. It is flushed first, so that it is on disk before its receipt."""
         with ThreadPoolExecutor(1) as thread:  # The processor takes the checksum while the disk writes.
             flushing = thread.submit(flush_to_disk, temporary)
             file = Checksum.of_file(temporary)

@@ -68,8 +68,8 @@ def _check_card_for_blind_key(folder: Folder, analysis: Analysis) -> Iterator[Pr
 
 def _contains_words(name: str, words: str) -> bool:
     """Return whether `name` has these whole words, whatever the letter case and the separators."""
-    return f" {_to_plain_words(words)} " in f" {_to_plain_words(name)} "
+    return f" {_normalize_words(words)} " in f" {_normalize_words(name)} "
 
 
-def _to_plain_words(text: str) -> str:
+def _normalize_words(text: str) -> str:
     return re.sub(r"[\W_]+", " ", text.lower())

@@ -38,7 +38,7 @@ _FOLDERS_OF_ANY_PATH = re.compile(
 
 
 class PathCutter:
-    """Cuts the folders of this machine off the start of the paths in a text.
+    """A tool that removes this machine's folders from the start of the paths in a text.
 
     Args:
         source_folders: The folders of a source. The folder that they share is cut, and each one above it.

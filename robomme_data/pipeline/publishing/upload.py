@@ -1,4 +1,4 @@
-"""Bring one repository on the Hub up to date.
+"""Update one repository on the Hub.
 
 The order of the steps makes this safe:
 
@@ -30,7 +30,7 @@ from robomme_data.storage.cards.card import render_unfinished_card
 from robomme_data.storage.formats.lerobot import LEROBOT_INFO
 from robomme_data.storage.manifest import CARD_FILE, MANIFEST_FILE
 
-# The Hub allows about 128 commits an hour, so commits are as large as the largest that its client makes.
+# The Hub allows about 128 commits an hour, so we use the largest commit size that its client uses.
 FILES_PER_COMMIT = 1000
 _FILES_PER_TRANSFER = 16
 # Readers open these files first, so they change in the last commit.
@@ -153,7 +153,7 @@ class Upload:
         """Return the changes that make every reader stop with an error."""
         card = render_unfinished_card("publish")
         files = self._release.manifest.files | {CARD_FILE: Checksum.of_bytes(card)}
-        # The manifest lists the old files too, so that a second run does not take them for foreign files.
+        # The manifest lists the old files too, so that a second run does not treat them as foreign files.
         for name in remote.find_files_to_remove(self._release):
             files[name] = Checksum(sha256="", size=remote.files[name].size)
         manifest = self._release.manifest.model_copy(update={"finished": False, "files": files})

@@ -22,12 +22,13 @@ from robomme_data.storage.formats.arrow import is_stored_as_png
 from robomme_data.storage.formats.encoding import split_into_batches
 from robomme_data.storage.manifest import Manifest
 
-# Lossy frames are compared by the means of 8x8 blocks. That forgives compression noise, but not a wrong
-# picture. The limits are in levels from 0 to 255, and hold at a codec's default quality.
+# Lossy frames are compared by the means of 8x8 blocks. That tolerates compression noise, but not a wrong
+# picture. The limits are in levels from 0 to 255, and apply at a codec's default quality.
 _BLOCK_PIXELS = 8
 _MAX_MEAN_ERROR = 6
 _MAX_BLOCK_ERROR = 64
 _CRF_STEPS_TO_DOUBLE = 16  # Both limits double when `--crf` is this much above its default.
+_MIN_SWAP_ERROR_RATIO = 2  # A frame looks swapped if it fits this many times worse as RGB than as BGR.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class EpisodeOrigin:
     Attributes:
         location: Where the source episode is.
         swapped: Whether red and blue are swapped in its frames.
-        leniency: The factor for the pixel errors that are forgiven.
+        leniency: The factor by which the limits on pixel errors are multiplied.
     """
 
     location: Location
@@ -46,7 +47,7 @@ class EpisodeOrigin:
 
 
 def compute_leniency(manifest: Manifest) -> float:
-    """Return how many times the usual pixel error is forgiven, because the user chose a low video quality."""
+    """Return the factor for the limits on pixel errors. It is above 1 if the user chose a low quality."""
     default_crf = DEFAULT_CRF.get(manifest.options.get("video_codec", "h264"), 0)
     crf_above_default = max(0, manifest.options.get("crf", default_crf) - default_crf)
     return float(2 ** (crf_above_default / _CRF_STEPS_TO_DOUBLE))
@@ -102,7 +103,8 @@ def _is_extra_equal(table: ConvertedTable, extra: Extra, rows: range, expected: 
         stored = table.read_values(extra.column, rows).astype(str).astype(expected.dtype)
     else:
         stored = table.read_values(extra.column, rows)
-    return stored.tobytes() == expected.tobytes()  # As bytes, NaN equals NaN, and int16 depth its PNG.
+    # Compared as bytes, NaN equals NaN, and int16 depth equals the uint16 values of its PNG.
+    return stored.tobytes() == expected.tobytes()
 
 
 class FrameComparison:
@@ -173,10 +175,10 @@ def _was_encoded_with_loss(frame: ConvertedFrame, expected: TrueColorFrame) -> b
 
 def _looks_swapped(pixels: Pixels, expected: Pixels) -> bool:
     errors = images.compare_color_orders(pixels, expected)
-    if errors is None:  # The picture is too grey to tell.
+    if errors is None:  # The picture is too grey to show the order.
         return False
     error_as_rgb, error_as_bgr = errors
-    return error_as_rgb > 2 * error_as_bgr
+    return error_as_rgb > _MIN_SWAP_ERROR_RATIO * error_as_bgr
 
 
 def _average_blocks(pixels: Pixels) -> Pixels:

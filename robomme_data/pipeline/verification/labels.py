@@ -53,10 +53,16 @@ def compare_episode_labels(analysis: Analysis, surveys: Sequence[Survey | None])
 
 def _label_episode(survey: Survey | None) -> LabelledEpisode:
     """Return what the table writer needs of an episode. The fields for `_DERIVED_COLUMNS` are left empty."""
-    if survey is None:
-        return LabelledEpisode(None, "", 0, "", None, Annotations(), dict, ())
-    number = survey.location.number
-    return LabelledEpisode(number, "", survey.provenance.captures, "", None, survey.annotations, dict, ())
+    return LabelledEpisode(
+        source_episode=survey.location.number if survey else None,
+        source_file="",
+        captures=survey.provenance.captures if survey else 0,
+        task_name="",
+        spec=None,
+        annotations=survey.annotations if survey else Annotations(),
+        read_step_labels=dict,
+        step_label_names=(),
+    )
 
 
 def _compare_table(path: Path, rebuilt_file: Any, episodes: Sequence[int]) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 """Find the source episode that each converted episode came from, even if the source has moved.
 
-Only the analysis folder can tell, because a policy folder holds no source path and no source number.
+This needs the analysis folder, because a policy folder holds no source path and no source number.
 """
 
 import re
@@ -229,7 +229,7 @@ def _was_left_out(survey: Survey, analysis: Analysis) -> bool:
 
 
 def _count_shared_ending(first: Path, second: Path) -> int:
-    """Return how many last parts two paths share. It is 2 for `/a/data/0.h5` and `/b/data/0.h5`."""
+    """Return how many final names two paths share. It is 2 for `/a/data/0.h5` and `/b/data/0.h5`."""
     count = 0
     for first_part, second_part in zip(reversed(first.parts), reversed(second.parts), strict=False):
         if first_part != second_part:

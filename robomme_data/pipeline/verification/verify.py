@@ -155,6 +155,7 @@ class _VerificationPlan:
             self.problems += find_stray_tables(folder)
 
     def list_checks(self) -> list[WorkerCheck]:
+        """Return the checks. They compare with the source only if `match_source` was called before."""
         checks = self._label_checks.copy()
         for folder in self._finished:
             checks += plan_checks(folder, self._origins.get(folder.path, {}))

@@ -53,7 +53,7 @@ class RoboTwin(Source):
         """Make a collection of each folder of episodes, and find its root, its task and its side videos."""
         for collection in super().find(tree, paths, selection):
             root = _find_root(tree, collection)
-            episode_folder = collection.folders[-1]
+            episode_folder = collection.episode_folder
             folders = (root,) if root == episode_folder else (root, episode_folder)
             yield replace(
                 collection,
@@ -104,7 +104,7 @@ class RoboTwin(Source):
 
 def _find_root(tree: Tree, collection: Collection) -> Path:
     """Return the folder with the collection's sidecars. The episodes' `data` folder may be a link."""
-    episode_folder = collection.folders[-1]
+    episode_folder = collection.episode_folder
     parents = [
         folder.parent for folder in (episode_folder, episode_folder.resolve()) if folder.name == "data"
     ]

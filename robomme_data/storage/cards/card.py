@@ -123,7 +123,7 @@ def render_hub_documents(
 
 
 def escape_markdown(text: object) -> str:
-    """Return a user's text as one line of limited length, which Markdown and HTML show as plain text."""
+    """Return a user's text as one line of limited length, which Markdown and HTML show literally."""
     line = " ".join(str(text).split())
     if len(line) > _MAX_TEXT_LENGTH:
         line = f"{line[:_MAX_TEXT_LENGTH]}... (shortened from {len(line):,} characters)"

@@ -32,7 +32,7 @@ class Column:
     is_list: bool = False
 
 
-def list_plain_columns(schema: pa.Schema) -> list[Column]:
+def list_croissant_columns(schema: pa.Schema) -> list[Column]:
     """Return the columns that Croissant can describe: single values or flat lists, with a simple name."""
     columns = []
     for arrow_field in schema:

@@ -30,5 +30,5 @@ def suggest_license(unknown: str) -> str:
 
 def _simplify(identifier: str) -> str:
     """Remove what people write in several ways, so that `Apache License 2.0` becomes `apache2`."""
-    # The plus signs stay, because they tell "openrail++" from "openrail".
+    # The plus signs stay, because "openrail++" and "openrail" are different licences.
     return re.sub(r"\blicen[cs]e\b|\.0\b|[^\w+]|_", "", identifier.lower())

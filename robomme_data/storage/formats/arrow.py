@@ -89,7 +89,7 @@ class ArrowTarget(RowTarget[EncodedDataset]):
         with pa.memory_map(str(path)) as file:  # The mapping lasts as long as the table, without the file.
             return pa.ipc.open_stream(file).read_all()
 
-    def store(self, folder: Folder) -> "ArrowStore":
+    def open_store(self, folder: Folder) -> "ArrowStore":
         return ArrowStore(self, folder)
 
 

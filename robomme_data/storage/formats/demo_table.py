@@ -1,4 +1,4 @@
-"""The demo table holds the states and actions of the video demonstrations of a LeRobot v3.0 folder.
+"""Write and read the demo table: the states and actions of a LeRobot v3.0 folder's video demonstrations.
 
 That folder keeps them out of its rows, as `storage/video_demos.py` explains. Row group i of the table belongs
 to episode i, and is empty if that episode has no demonstration.

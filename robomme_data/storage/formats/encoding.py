@@ -66,7 +66,7 @@ class FrameSummary:
 
     Attributes:
         kinds: How many frames of each kind the source holds.
-        histograms: The pixel counts of the sampled frames, of shape (cameras, 3 channels, 256 levels). They
+        histograms: The colour histograms of the sampled frames, of shape (cameras, 3, 256 levels). They
             are zero if no video was written.
     """
 

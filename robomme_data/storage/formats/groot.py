@@ -65,6 +65,6 @@ def _collect_statistics(tables: LeRobotTables) -> dict[str, Any]:
 
 
 def _compute_fingerprint(column: str, width: int) -> str:
-    """GR00T keeps a column's statistics only if this digest matches the column's entry in `info.json`."""
+    """Return the digest of a column's entry in `info.json`. GR00T recomputes statistics without it."""
     entry = json.dumps({"dtype": "float32", "feature": column, "shape": [width]}, separators=(",", ":"))
     return f"sha256:{Checksum.of_bytes(entry.encode()).sha256}"

@@ -1,6 +1,6 @@
 """The targets for LeRobot v3.0 and v2.1. Each episode has one Parquet file, and one MP4 for each camera.
 
-LeRobot's own writer joins episodes into long videos. We do not, because LeRobot up to 0.6.1 looks frames up
+LeRobot's own writer joins episodes into long videos. We do not, because LeRobot up to 0.6.1 finds frames
 by a float32 time, which misses frames after 1,024 s. The rows are those of the execution, and
 `storage/video_demos.py` says where a video demonstration goes.
 """
@@ -106,11 +106,11 @@ class LeRobotTarget(RowTarget[_Dataset]):
                 advice = "Leave it out with --cameras, or choose another --video-codec."
                 yield TargetRefusal(cause, camera.name, advice)
 
-    def cautions(self, schema: Schema, clock: Fraction, longest: int) -> Iterator[str]:
+    def list_early_notices(self, schema: Schema, clock: Fraction, max_rows: int) -> Iterator[str]:
         fps = max(1, round(clock))
         if fps != clock:
             yield f"LeRobot takes a whole number of frames a second, so {clock} is labelled {fps} there."
-        seconds = longest / fps
+        seconds = max_rows / fps
         if seconds > _EXACT_SECONDS:
             yield (
                 f"at {fps} fps an episode lasts {seconds:,.0f} s, and past {_EXACT_SECONDS:,} s "
@@ -126,7 +126,7 @@ class LeRobotTarget(RowTarget[_Dataset]):
     def read_table(self, path: Path) -> pa.Table:
         return read_parquet(path)
 
-    def store(self, folder: Folder) -> Store:
+    def open_store(self, folder: Folder) -> Store:
         return VideoStore(self, folder)
 
     def stored_schema(self, recorded: Schema) -> Schema:
@@ -158,7 +158,7 @@ class LeRobotV30Target(LeRobotTarget[EncodedDataset]):
         yield "meta/episodes/chunk-000/file-000.parquet", lerobot_metadata.build_episodes_parquet(tables)
         yield "meta/tasks.parquet", lerobot_metadata.build_tasks_parquet(tables.info.tasks)
         if any(tables.execution_starts):
-            yield DEMO_TABLE_FILE, build_demo_table(episode.tables() for episode in tables.episodes)
+            yield DEMO_TABLE_FILE, build_demo_table(episode.load_tables() for episode in tables.episodes)
         yield "meta/stats.json", lerobot_metadata.encode_json(tables.compute_dataset_statistics())
         yield from build_widened_file("meta/stats", tables.vector_statistics, STATISTIC_NAMES)
         info = lerobot_metadata.build_info_json(tables, data_files_size_in_mb=100, video_files_size_in_mb=200)
@@ -172,7 +172,7 @@ class LeRobotV21Target(LeRobotTarget[_Dataset]):
     purpose = "for LeRobot up to 0.3"
     contents = "Parquet and video, in LeRobot's v2.1 format"
     hub_tag = "v2.1"
-    video_span = "execution"  # Some readers of v2.1 take frame k for row k, whatever the timestamp says.
+    video_span = "execution"  # Some readers of v2.1 pair frame k with row k, whatever the timestamp says.
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
@@ -190,7 +190,7 @@ class LeRobotV21Target(LeRobotTarget[_Dataset]):
             lerobot_metadata.build_info_json(tables, total_videos=total_videos, total_chunks=total_chunks),
         )
 
-    def notices(self, dataset: _Dataset) -> Iterator[str]:
+    def list_final_notices(self, dataset: _Dataset) -> Iterator[str]:
         if any(episode.execution_start for episode in dataset.info.episodes):
             yield (
                 f"{dataset.info.name}: folders in LeRobot's v2.1 format hold only the execution, without the "

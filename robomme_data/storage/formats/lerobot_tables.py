@@ -141,7 +141,7 @@ class LeRobotTables:
 
         histograms = np.zeros((len(self.schema.cameras), 3, 256), np.int64)
         for episode in episodes:
-            histograms += self.episodes[episode].histograms()
+            histograms += self.episodes[episode].load_histograms()
         for camera, counts in zip(self.schema.cameras, histograms, strict=True):
             pixels_per_frame = camera.height * camera.width
             statistics[self.target.name_image_key(camera.name)] = compute_image_statistics(

@@ -79,6 +79,7 @@ def _measure_largest_distance(exact: Statistics, centre: NDArray[Any]) -> NDArra
 def _widen_std(exact: Statistics, is_idle: NDArray[np.bool_]) -> NDArray[Any]:
     largest_distance = _measure_largest_distance(exact, exact["mean"])
     is_too_small = largest_distance > LARGEST_NORMALISED * exact["std"]
+    # The farthest value then normalises to 9, which leaves a margin below the limit.
     std = np.where(is_too_small, largest_distance / (LARGEST_NORMALISED - 1), exact["std"])
     return np.where(is_idle, _IDLE_SCALE, std)
 

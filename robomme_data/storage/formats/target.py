@@ -1,6 +1,8 @@
-"""A `Target` is one kind of output folder. It says how the folder is written, read and described.
+"""Define `Target`, the format of one kind of output folder: how it is written, read and described.
 
-A conversion first encodes every episode into shards and videos. The targets then lay these out as folders.
+A conversion first encodes every episode into shards and videos. The targets then arrange these in folders.
+
+A folder's *card* is its `README.md`. Its *Croissant file* states the same facts in a standard JSON format.
 """
 
 from abc import ABC, abstractmethod
@@ -49,20 +51,21 @@ class EncodedEpisode:
     """One episode after its frames have been encoded.
 
     Attributes:
-        tables: Loads the states and actions.
-        histograms: Loads the pixel counts of the execution, of shape (cameras, 3 channels, 256 levels).
+        load_tables: Returns the states and actions.
+        load_histograms: Returns the colour histograms of some frames after the video demonstration, of
+            shape (cameras, 3 channels, 256 levels).
         shard: The Arrow shard, if one was encoded.
         videos: The videos, by their span and then by camera.
     """
 
-    tables: Callable[[], Tables]
-    histograms: Callable[[], NDArray[np.int64]]
+    load_tables: Callable[[], Tables]
+    load_histograms: Callable[[], NDArray[np.int64]]
     shard: Checksum | None
     videos: Mapping[VideoSpan, Mapping[str, Checksum]]
 
     def load_execution(self) -> Tables:
         """Return the states and actions without the steps of a video demonstration."""
-        tables = self.tables()
+        tables = self.load_tables()
         return Tables(tables.state[tables.execution_start :], tables.action[tables.execution_start :])
 
 
@@ -84,7 +87,13 @@ class EncodedDataset:
 
 
 class TargetRefusal(NamedTuple):
-    """A reason why a folder cannot be made. The caller adds the source's path to make a `Problem` of it."""
+    """A reason why a folder cannot be made. The caller adds the source's path to make a `Problem` of it.
+
+    Attributes:
+        cause: What is wrong.
+        key: The camera or column that the cause concerns, or "".
+        advice: What the user can do about it, or "".
+    """
 
     cause: str
     key: str = ""
@@ -99,8 +108,8 @@ class Target(ABC, Generic[_Dataset]):
 
     Attributes:
         kind: The kind, as in `kinds.py`.
-        purpose: A few words for the summary of a conversion.
-        contents: A few words for the list of sibling repositories on the Hub.
+        purpose: Its description in the summary of a conversion, such as "for LeRobot".
+        contents: Its description on the Hub cards of its siblings, such as "Parquet and video, for openpi".
         needs: What must be encoded before the folder can be written.
         video_span: Which steps its videos show, if it needs videos.
         entry_points: The files that other readers open first. They are removed first and written last, so
@@ -132,11 +141,11 @@ class Target(ABC, Generic[_Dataset]):
         """Return the reasons why this folder cannot be made. This is called before any work is done."""
         return ()
 
-    def cautions(self, schema: Schema, clock: Fraction, longest: int) -> Iterable[str]:
-        """Return what a user should know before any work is done. `longest` is an episode's most rows."""
+    def list_early_notices(self, schema: Schema, clock: Fraction, max_rows: int) -> Iterable[str]:
+        """Return what a user should know before any work is done. The longest episode has `max_rows`."""
         return ()
 
-    def notices(self, dataset: _Dataset) -> Iterable[str]:
+    def list_final_notices(self, dataset: _Dataset) -> Iterable[str]:
         """Return what a user should know once the folder is written."""
         return ()
 
@@ -157,7 +166,7 @@ class RowTarget(Target[_Dataset]):
         """Return the whole table of one episode."""
 
     @abstractmethod
-    def store(self, folder: Folder) -> Store:
+    def open_store(self, folder: Folder) -> Store:
         """Return a store that reads a folder of this kind."""
 
     def stored_schema(self, recorded: Schema) -> Schema:
