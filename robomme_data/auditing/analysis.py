@@ -1,4 +1,4 @@
-"""`load_analysis` opens a dataset's answers, with each of the audit's measurements as a method.
+"""Open a dataset's answers, with each of the audit's measurements as a method.
 
 A training job opens an `Analysis` only for its labels. So the methods that need scipy or matplotlib import
 them when they are called.
@@ -58,7 +58,7 @@ _Names = Annotated[Iterable[str], checked_by(_as_names)]
 
 @exported
 class Analysis(AnalysisReader):
-    """The answers and annotations of one dataset. None of them may reach a policy at evaluation.
+    """The answers and annotations of one dataset. A policy must see none of them at evaluation.
 
     Call `load_analysis` to open one from a path.
 

@@ -1,4 +1,4 @@
-"""`audit` runs every check that applies to the datasets in a folder."""
+"""Run every check that applies to the datasets in a folder."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace

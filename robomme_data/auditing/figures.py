@@ -1,4 +1,4 @@
-"""Draws the figures of an analysis. None uses pyplot, so they need no display and leave no global state."""
+"""Draw the figures of an analysis. None uses pyplot, so they need no display and leave no global state."""
 
 import io
 from collections.abc import Sequence
@@ -299,5 +299,5 @@ def draw_answer_by_layout(task: AuditedTask) -> Figure:
 
 
 def _escape_math(text: str) -> str:
-    """Keep a user's text as it is. matplotlib would take text between dollar signs for a formula."""
+    """Keep a user's text as it is. matplotlib would read text between dollar signs as a formula."""
     return text.replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Builds the table with a row for each task, with which an audit of several tasks starts."""
+"""Build the table with a row for each task, with which an audit of several tasks starts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Writes an audit as one web page, which needs no other file and runs no script."""
+"""Write an audit as one web page, which needs no other file and runs no script."""
 
 import base64
 import warnings

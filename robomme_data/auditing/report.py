@@ -145,7 +145,7 @@ class Report:
         return " ".join([*self.cautions, f"{result}: {', '.join(counts)}."])
 
     def as_json(self) -> dict[str, Any]:
-        """Return the report as plain data, which `audit --json` prints."""
+        """Return the report as JSON values, which `audit --json` prints."""
         return {
             "summary": self.summary,
             "ok": self.ok,

@@ -1,4 +1,4 @@
-"""Presents one task's episodes, answers and recalls in the forms that the checks need.
+"""Present one task's episodes, answers and recalls in the forms that the checks need.
 
 A *copy* is an episode with the same recording and the same answers as an earlier one. A *scene* is a set of
 episodes that are not independent evidence: copies of each other, or episodes with one scene seed. A scene
@@ -21,14 +21,14 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule
 from robomme_data.core.tasks.spec import TaskSpec
 
-# With fewer scenes, not even a perfect shortcut stands out from chance.
+# With fewer scenes, not even a perfect shortcut differs significantly from chance.
 MIN_SCENES = 10
 
 _SAME_POINT_PIXELS = 8
 
 
 class NotApplicableError(DataError):
-    """The dataset lacks what a check needs. Nothing is damaged, so an audit skips that check."""
+    """The error for a dataset that lacks what a check needs. Nothing is damaged, so the check is skipped."""
 
 
 def make_skip_error(analysis: AnalysisReader, cause: str) -> NotApplicableError:
@@ -197,14 +197,14 @@ class AuditedTask:
             return episode
 
         for episodes in by_seed.values():
-            # Control configs replay one seed. If the answers differ, the seed does not fix the scene.
+            # Several configs of a task may replay one seed. If the answers differ, the seed does not fix the scene.
             if len({self._list_values(episode) for episode in episodes}) == 1:
                 firsts = {find_first(episode) for episode in episodes}
                 earlier |= dict.fromkeys(firsts, min(firsts))
         return {episode: find_first(episode) for episode in earlier}
 
     def is_first_of_scene(self, episode: int) -> bool:
-        """Return whether this episode stands for its scene. The others are no new evidence."""
+        """Return whether this episode stands for its scene, whose other episodes are not independent."""
         return self.scenes[episode] == episode
 
     def list_scene_values(self, answer: AnswerValues) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Formats the rates, ranges and samplers that verdicts and figures mention."""
+"""Format the rates, ranges and samplers that verdicts and figures mention."""
 
 from collections.abc import Iterable
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""The check for copies tells the user if several episodes hold the same recording. It never fails."""
+"""The check for copies, which tells the user if several episodes hold the same recording. It never fails."""
 
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AuditedTask

@@ -1,4 +1,4 @@
-"""The check of pixels against labels fails if the cue's tiles are not in the order that the label gives."""
+"""The check of pixels against labels, which fails if the cue's tiles are not in the labelled order."""
 
 from collections.abc import Container, Iterator, Sequence
 
@@ -23,12 +23,12 @@ _KIND = "pixels against labels"
 _MAX_AUDITED_EPISODES = 100
 # A camera sees the cue if its tiles are readable in this share of the episodes.
 _MIN_READABLE_SHARE = 0.5
-# The colour order is blamed if this share of the episodes is swapped. Fewer are more likely wrong labels.
+# If this share of the episodes looks swapped, the colour order is wrong. If fewer do, their labels may be.
 _MIN_SWAPPED_SHARE = 0.75
 
 
 def check_cue_colors(report: DatasetReport, task: AuditedTask) -> None:
-    """Add one verdict, which goes by the camera that sees the tiles best."""
+    """Add one verdict, based on the camera that sees the tiles best."""
     episodes = set(task.drop_copies(task.first_decisions))
     table = build_cue_pixel_table(task, episodes, limit=_MAX_AUDITED_EPISODES)
     report.tables["cue_pixels"] = table

@@ -1,4 +1,4 @@
-"""The guessing check reports what a policy earns with perfect motion and no memory. It never fails."""
+"""The guessing check, which reports what a policy earns with perfect motion and no memory. It never fails."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The leak scan fails if a policy folder holds an answer, an annotation, a source path or a foreign file.
+"""The leak scan, which fails on an answer, annotation, source path or foreign file in a policy folder.
 
 `leak_texts.py` extracts the texts of a file, and `leak_secrets.py` finds secrets in a text. This module
 decides which secrets count in which file.
@@ -128,7 +128,7 @@ class _Finding(NamedTuple):
 
 
 class _Scanner:
-    """Scans the files of one policy folder."""
+    """The scanner of the files of one policy folder."""
 
     def __init__(self, folder: Folder, analysis: AnalysisReader | None) -> None:
         self._folder = folder

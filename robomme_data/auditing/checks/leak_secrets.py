@@ -1,4 +1,4 @@
-"""Collects the *secrets* of a dataset, which no policy folder may hold, and finds them in a text.
+"""Collect the *secrets* of a dataset, which no policy folder may hold, and find them in a text.
 
 The secrets are the answers, the names of the fields that hold them, the annotation texts and the
 source's paths.
@@ -17,7 +17,7 @@ from robomme_data.auditing.checks.stated_answers import StatedAnswers
 from robomme_data.auditing.task import AuditedTask, format_answer, list_tasks
 from robomme_data.core.wording import format_excerpt
 
-# These fields hold an answer, or lead to one, in a source or an analysis folder. They are always secret.
+# These fields hold an answer, or reveal one, in a source or an analysis folder. They are always secret.
 ANSWER_FIELDS = frozenset(
     {
         # The recall task's answer and its timing:
@@ -35,7 +35,7 @@ ANSWER_FIELDS = frozenset(
 # Scripts other than Latin are split letter by letter, because not all of them use spaces.
 _WORD = re.compile(r"[a-z0-9_]+|\w")
 _HDF5_PATH = re.compile(r"[\w/\\.-]{0,200}\w\.(?:hdf5|h5)\b")
-# A shorter phrase, such as "wait", may turn up in any prose.
+# A shorter phrase, such as "wait", may occur in any prose.
 _MIN_PHRASE_WORDS = 3
 _MIN_PHRASE_CHARACTERS = 12
 
@@ -50,7 +50,7 @@ class _Phrase(NamedTuple):
 
 
 class _PhraseFinder:
-    """Finds any of many phrases in one pass over the words of a text. Short phrases are ignored."""
+    """A search for many phrases in one pass over the words of a text. Short phrases are ignored."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._by_first_words = defaultdict[_Words, list[_Phrase]](list)
@@ -124,7 +124,7 @@ class Secrets:
         words = _split_words(text)
         if is_cell and text in self._annotation_texts:
             yield f"the annotation text {format_excerpt(text)}"
-        # A field such as "seed" is also a plain word. One with an underscore cannot be mistaken.
+        # A field such as "seed" is also a common word. One with an underscore cannot be mistaken.
         unmistakable_fields = {field.casefold() for field in fields if "_" in field}
         for field in sorted(unmistakable_fields.intersection(words)):
             yield f"the answer field {field}"
@@ -172,7 +172,7 @@ def _list_secret_scene_fields(analysis: AnalysisReader) -> Iterator[str]:
         for rule in spec.answers:
             yield from (field for field in (rule.field, rule.slots) if field and field != "instruction")
     for name, column in find_scene_columns(analysis.episodes).items():
-        # A plain word such as "info" is also a key of the formats, and `task_goal` is RoboMME's instruction.
+        # A common word such as "info" is also a key of the formats, and `task_goal` is RoboMME's instruction.
         is_distinctive = "_" in name and name != "task_goal"
         if is_distinctive and analysis.episodes[column].map(repr).nunique() > 1:
             yield name

@@ -1,4 +1,4 @@
-"""Extracts the names and the texts from each kind of file that a policy folder has, for the leak scan.
+"""Extract the names and the texts from each kind of file that a policy folder has, for the leak scan.
 
 Compressed tables are decompressed. Numbers and pixels are skipped.
 """
@@ -25,6 +25,8 @@ _SAMPLED_IMAGES = 16
 # The first two bytes identify a JPEG or a PNG. Each maps to the marker at which that format's pixels start.
 _PIXEL_MARKERS = {b"\xff\xd8": b"\xff\xda", b"\x89P": b"IDAT"}
 _USUAL_HEADER_BYTES = 1024
+
+_BOX_HEADER_BYTES = 8  # An MP4 box starts with four bytes for its size and four for its name.
 
 _BLOCK_BYTES = 8 << 20
 _BLOCK_OVERLAP_BYTES = 4096
@@ -146,7 +148,7 @@ def _read_mp4(path: Path) -> Iterator[FileText]:
                 size = large_size
             elif size == 0:
                 size = file_size - start
-            if not 8 <= size <= file_size - start:
+            if not _BOX_HEADER_BYTES <= size <= file_size - start:
                 raise ValueError(f"no MP4 box at byte {start:,}")
             if name != b"mdat":
                 file.seek(start)
@@ -185,7 +187,7 @@ def _walk_json(value: Any) -> Iterator[FileText]:
             yield from _walk_json(member)
     elif isinstance(value, list):
         if all(isinstance(member, str) for member in value):
-            # An order is a list of names, and only the names together give it away.
+            # An order is a list of names, and only the names together reveal it.
             yield FileText("text", " ".join(value))
         for member in value:
             # Statistics are long lists of numbers, so those are skipped without a call.

@@ -1,4 +1,4 @@
-"""The sibling check finds the folders of each dataset, and fails if they hold different recordings."""
+"""The sibling check, which finds the folders of each dataset, and fails if they hold different recordings."""
 
 from pathlib import Path
 

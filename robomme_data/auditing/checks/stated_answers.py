@@ -1,6 +1,6 @@
-"""Finds the statements of an answer in a text, such as `episode 3: left` or `mat = left`.
+"""Find the statements of an answer in a text, such as `episode 3: left` or `mat = left`.
 
-A value such as "left" or 3 may turn up in any text. So it counts only if it follows the number of an episode
+A value such as "left" or 3 may occur in any text. So it counts only if it follows the number of an episode
 that has this value, or the answer's name.
 """
 
@@ -28,10 +28,11 @@ _MIN_WORDS_IN_PROSE = 3
 _MAX_LAYOUT_ITEMS = 4
 # This is ample for one word, with the quotes and indentation around it.
 _CHARACTERS_PER_WORD = 40
+_EXTRA_WORDS_READ = 3  # The text that is read for a value has room for this many linking words before it.
 
 
 class StatedAnswers:
-    """Searches texts for the answers and the scene layouts of these tasks."""
+    """A search of texts for the answers and the scene layouts of these tasks."""
 
     def __init__(self, tasks: Iterable[AuditedTask]) -> None:
         self._values_by_episode = defaultdict[int, set[_Words]](set)
@@ -44,8 +45,7 @@ class StatedAnswers:
         for name, values in self._values_by_name.items():
             self._linking_words.update(_split_words(name))
             longest_value = max(longest_value, *map(len, values))
-        # A few more words are read, to leave room for linking words.
-        self._lookahead_characters = _CHARACTERS_PER_WORD * (longest_value + 3)
+        self._lookahead_characters = _CHARACTERS_PER_WORD * (longest_value + _EXTRA_WORDS_READ)
 
     def find_in(self, text: str) -> Iterator[str]:
         """Yield each statement in a normal form, such as "episode 3 left" or "mat left"."""

@@ -1,4 +1,4 @@
-"""The task spec check fails if a rule fits no episode. A misspelled field would turn other checks off."""
+"""The task spec check, which fails if a rule fits no episode. Such a rule would disable other checks."""
 
 import re
 from collections.abc import Iterator, Sequence

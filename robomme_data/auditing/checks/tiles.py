@@ -1,8 +1,8 @@
-"""Reads the coloured tiles of a cue from its frames, and compares their order with the label.
+"""Read the coloured tiles of a cue from its frames, and compare their order with the label.
 
 The cue ends when a shutter hides the tiles. So the reader looks for two consecutive frames between which one
-patch of each colour vanishes, side by side. It goes by hue, which light and shade do not change. Other things
-of the same colours are not taken for tiles: a thing that stays does not vanish, and one that moves reappears.
+patch of each colour vanishes, side by side. It compares hues, which light and shade do not change. Other
+things of the same colours do not count: a thing that stays does not vanish, and one that moves reappears.
 
 `convert` calls this module too, so importing it must not load pandas or scipy.
 """

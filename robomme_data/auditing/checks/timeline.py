@@ -1,4 +1,4 @@
-"""The timeline check reports how long the episodes are, and how long a cue must be remembered.
+"""The timeline check, which reports how long the episodes are, and how long a cue must be remembered.
 
 It never fails. The *gap* of a recall is the number of steps from the end of its cue to its first recall step.
 """
@@ -60,7 +60,7 @@ def _find_longest_gaps(analysis: AnalysisReader) -> pd.Series:
     gaps = recalls["use_start"] - recalls["cue_stop"]
     longest = gaps.groupby(recalls["episode_index"]).max()
     if len(longest) < len(analysis.episodes):
-        # An episode without a recall gets a null, which a plain integer column cannot hold.
+        # An episode without a recall gets a null, which an int64 column cannot hold.
         return longest.astype("Int64")
     return longest
 

@@ -1,4 +1,4 @@
-"""The balance check fails if a blind guess, or a guess from the scene layout, is right too often."""
+"""The balance check, which fails if a blind guess, or a guess from the scene layout, is right too often."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -122,11 +122,11 @@ class BalanceTests:
 
     @property
     def _random_table_count(self) -> int:
-        """There are enough random tables for a p-value to fall to a tenth of `alpha`."""
+        """The number of random tables. The smallest p-value, 1 / (tables + 1), is at most `alpha` / 10."""
         return max(_MIN_RANDOM_TABLES, math.ceil(10 / self.alpha) - 1)
 
     def _choose_biased_accuracy(self, fair_accuracy: float) -> float:
-        """Return `accuracy`. If fair answers allow that much, return the midpoint between fair and 1."""
+        """Return `accuracy` if it is above `fair_accuracy`, and else the midpoint between that and 1."""
         if self.accuracy <= fair_accuracy + _EPSILON:
             return (1 + fair_accuracy) / 2
         return self.accuracy

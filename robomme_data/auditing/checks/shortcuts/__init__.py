@@ -1,4 +1,4 @@
-"""Looks for shortcuts: things other than the cue from which a policy could predict the answer.
+"""Look for shortcuts: things other than the cue from which a policy could predict the answer.
 
 A *candidate shortcut* is one such thing, for example the episode's length or the robot's state after the
 cue. The public table calls it `clue`. Each candidate is tested against each answer, in these steps:

@@ -1,4 +1,4 @@
-"""Reads each candidate shortcut as a matrix with a row of numbers for each episode."""
+"""Read each candidate shortcut as a matrix with a row of numbers for each episode."""
 
 import re
 from collections import Counter
@@ -87,7 +87,7 @@ def _read_instruction(task: AuditedTask, episodes: Sequence[int]) -> Candidate:
 
 
 def _read_episode_number(task: AuditedTask, episodes: Sequence[int]) -> Candidate:
-    """Read the number, which shows a drift, and its remainders, which show answers that take turns."""
+    """Read the number, which shows a drift, and its remainders, which show answers that repeat in a cycle."""
     numbers = np.array(episodes)
     columns = [numbers]
     for period in range(2, min(numbers.max(), _MAX_PERIOD) + 1):

@@ -1,7 +1,7 @@
-"""The shortcut check fails if something other than the cue predicts an answer.
+"""The shortcut check, which fails if something other than the cue predicts an answer.
 
 A task with a scene layout has two things to protect. The arm needs the order of the start positions, and the
-layout is in plain view. So a shortcut can reveal that *slot order* while it says nothing of the cue order.
+layout is always visible. So a shortcut can reveal that *slot order* while it says nothing of the cue order.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -65,7 +65,7 @@ def find_shortcuts(task: AuditedTask, alpha: float, seed: int) -> list[ShortcutR
 
 
 def _draw_episodes(scenes: Mapping[int, int], seed: int) -> list[int]:
-    """Draw whole scenes at random. Evenly spaced ones could fall in step with answers that take turns."""
+    """Draw whole scenes at random. If answers repeat in a cycle, evenly spaced scenes could all have one."""
     priorities = np.random.default_rng(seed).permutation(max(scenes) + 1)
     by_priority = sorted(scenes, key=lambda episode: priorities[scenes[episode]])
     return sorted(by_priority[:_MAX_EPISODES])

@@ -1,4 +1,4 @@
-"""Measures how well a candidate shortcut predicts the answer, with a nearest-mean classifier.
+"""Measure how well a candidate shortcut predicts the answer, with a nearest-mean classifier.
 
 The accuracy only tells a user how large the effect is. The permutation test decides the verdict.
 """
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robomme_data.auditing.checks.shortcuts.columns import ScaledColumns
-from robomme_data.auditing.checks.shortcuts.parts import ClassLabels
+from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, get_whole_part_name
 
 _FOLDS = 10
 _MAX_COLUMNS = 16
@@ -36,11 +36,11 @@ class Accuracies:
 
 
 def measure_accuracies(columns: ScaledColumns, parts: Mapping[str, ClassLabels], seed: int) -> Accuracies:
-    """Return the accuracies on the first part, which is the whole answer, and on the best predicted part."""
+    """Return the accuracies on the whole answer, and on the best predicted part."""
     held_out = {name: cross_validate(columns, labels, seed) for name, labels in parts.items()}
     majority = {name: float(np.bincount(labels).max() / len(labels)) for name, labels in parts.items()}
     remaining_errors = {name: (1 - held_out[name]) / (1 - majority[name]) for name in parts}
-    whole = next(iter(parts))
+    whole = get_whole_part_name(parts)
     best = min(parts, key=lambda name: remaining_errors[name])
     return Accuracies(held_out[whole], majority[whole], best, held_out[best], majority[best])
 
@@ -74,6 +74,6 @@ def _predict(
     variance_within = (known[:, used] - used_means[class_index]).var(axis=0) + min_variance  # (used,)
     offsets = unknown[:, used][:, None] - used_means  # (unknown rows, classes, used)
     distances = (offsets**2 / variance_within).sum(axis=2)
-    # Large classes are favoured, so that useless columns lead to the most common label.
+    # Large classes are favoured, so that the most common label is predicted if the columns are useless.
     distances -= 2 * np.log(class_sizes)
     return np.asarray(classes[distances.argmin(axis=1)])

@@ -1,4 +1,4 @@
-"""Rescales a candidate shortcut's numbers into columns that the permutation test can compare."""
+"""Rescale a candidate shortcut's numbers into columns that the permutation test can compare."""
 
 import numpy as np
 from numpy.typing import NDArray

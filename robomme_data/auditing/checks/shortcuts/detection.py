@@ -1,7 +1,7 @@
-"""Tests one candidate shortcut against one answer, and corrects a task's results for their number.
+"""Test one candidate shortcut against one answer, and apply Holm's correction for multiple testing.
 
 If a test finds nothing, that means something only if it could have found a shortcut. So the test is then
-repeated with a *planted* shortcut: made-up columns that reveal a part of the answer. If the test misses
+repeated with a *planted* shortcut: artificial columns that reveal a part of the answer. If the test misses
 those too, the result is undecided.
 """
 
@@ -17,13 +17,18 @@ import numpy as np
 from robomme_data.auditing.checks.shortcuts.candidates import Candidate
 from robomme_data.auditing.checks.shortcuts.classifier import Accuracies, measure_accuracies
 from robomme_data.auditing.checks.shortcuts.columns import ScaledColumns, prepare_columns, scale_columns
-from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, split_into_parts
+from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, get_whole_part_name, split_into_parts
 from robomme_data.auditing.checks.shortcuts.permutation import PermutationTest
 from robomme_data.auditing.task import MIN_SCENES, AnswerValues, describe_too_few_scenes
 from robomme_data.core.p_values import holm_correct
 
 # The scatter of a planted mark is this share of the distance between a marked and an unmarked scene.
 _PLANTED_SCATTER = 0.8
+
+# With n shuffles, no p-value is below 1 / (n + 1). That minimum must lie well below the levels that decide.
+_ALPHA_MARGIN = 60  # The minimum is at least this many times smaller than `alpha`.
+_STRICTEST_LEVEL_MARGIN = 5  # It is also at least this many times smaller than the strictest level.
+_DEFAULT_ALPHA = 0.01  # A larger `alpha` does not lower the number of shuffles that `_ALPHA_MARGIN` gives.
 
 
 class Detection(Enum):
@@ -75,17 +80,19 @@ class SharedSignificance:
 
     @property
     def strictest_level(self) -> float:
-        """A p-value up to this level is detected after Holm's correction, whatever the other tests give."""
+        """The largest p-value that is significant after Holm's correction, whatever the other tests give."""
         return self.alpha / self.test_count
 
     @property
     def max_shuffles(self) -> int:
-        """This many shuffles let a p-value fall to 1/60 of `alpha`, and to 1/5 of the strictest level."""
-        return round(max(60 / min(self.alpha, 0.01), 5 / self.strictest_level)) - 1
+        """The most shuffles that one test may use."""
+        for_alpha = _ALPHA_MARGIN / min(self.alpha, _DEFAULT_ALPHA)
+        for_strictest_level = _STRICTEST_LEVEL_MARGIN / self.strictest_level
+        return round(max(for_alpha, for_strictest_level)) - 1
 
 
 class _PlantedShortcut(NamedTuple):
-    """Made-up columns that reveal the part of this name."""
+    """Artificial columns that reveal one part of the answer. `part` is the name of that part."""
 
     part: str
     columns: ScaledColumns
@@ -111,7 +118,9 @@ def examine_candidate(
     scene_count = len(by_scene.episodes)
     if scene_count < MIN_SCENES:
         return ShortcutResult(Detection.UNDECIDED, describe_too_few_scenes(scene_count), scene_count)
-    parts = split_into_parts([answer.by_episode[scene] for scene in by_scene.episodes], answer.rule.kind)
+    # A scene is named by its first episode, and all its episodes have the same answer.
+    values = [answer.by_episode[first_episode] for first_episode in by_scene.episodes]
+    parts = split_into_parts(values, answer.rule.kind)
     if not parts:
         return ShortcutResult(Detection.UNDECIDED, "every episode has the same answer", scene_count)
 
@@ -129,7 +138,7 @@ def examine_candidate(
 
     if result.p_value > significance.alpha:
         # Without a finding, the best of many parts would only show luck.
-        whole = next(iter(parts))
+        whole = get_whole_part_name(parts)
         parts = {whole: parts[whole]}
     return replace(result, accuracies=measure_accuracies(columns, parts, seed))
 
@@ -145,7 +154,7 @@ def correct_results(results: Sequence[ShortcutResult], alpha: float) -> list[Sho
 
 
 def _average_by_scene(candidate: Candidate, answer: AnswerValues, scenes: Mapping[int, int]) -> Candidate:
-    """Return one row for each scene that has the answer. A scene's repeats are no new evidence."""
+    """Return one row for each scene that has the answer. Repeats of a scene are not independent evidence."""
     rows_by_scene = defaultdict(list)
     for row, episode in enumerate(candidate.episodes):
         if episode in answer.by_episode:
@@ -174,7 +183,7 @@ def _plant_shortcuts(
 def _choose_hardest(
     shortcuts: Iterator[_PlantedShortcut], parts: Mapping[str, ClassLabels]
 ) -> _PlantedShortcut:
-    """Return the planted shortcut with the weakest score, which is the highest."""
+    """Return the planted shortcut that is hardest to detect: the one with the highest approximate p-value."""
     return max(shortcuts, key=lambda planted: PermutationTest(planted.columns, parts).score)
 
 

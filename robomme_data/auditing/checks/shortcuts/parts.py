@@ -1,10 +1,10 @@
-"""Splits an answer into *parts*: simple questions about it, such as "which item is at position 1?".
+"""Split an answer into *parts*: simple questions about it, such as "which item is at position 1?".
 
 An order of 6 items has 720 values, so hardly any value occurs twice, and no test could see a pattern in the
 whole order. A shortcut that reveals it also reveals its parts, and those have few values.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -32,7 +32,9 @@ def encode_labels(values: Iterable[Hashable]) -> ClassLabels:
 
 
 def split_into_parts(values: Sequence[Any], kind: AnswerKind) -> dict[str, ClassLabels]:
-    """Return the labels of each part by its name, with the whole answer first. `values` has one per scene.
+    """Return the labels of each part by its name, given the answer in each scene.
+
+    The whole answer is a part too, under the name that `get_whole_part_name` returns.
 
     A part is left out if it never varies, or if it divides the scenes just as an earlier part does. So the
     result is empty if every scene has the same answer.
@@ -57,8 +59,13 @@ def split_into_parts(values: Sequence[Any], kind: AnswerKind) -> dict[str, Class
     return parts
 
 
+def get_whole_part_name(parts: Mapping[str, ClassLabels]) -> str:
+    """Return the name of the part that is the whole answer."""
+    return WHOLE_ORDER if WHOLE_ORDER in parts else WHOLE_ANSWER
+
+
 def _split_sequences(sequences: Sequence[Sequence[Hashable]]) -> _RawParts:
-    """Ask for the whole sequence, its length, the item at each position, and the position of each item."""
+    """Return as parts the sequence, its length, the item at each position, and the position of each item."""
     parts: _RawParts = {
         WHOLE_ORDER: [tuple(sequence) for sequence in sequences],
         "the length": [len(sequence) for sequence in sequences],
@@ -75,7 +82,7 @@ def _split_sequences(sequences: Sequence[Sequence[Hashable]]) -> _RawParts:
 
 
 def _split_numbers(values: Sequence[Any], classes: Sequence[Any], axis_names: Sequence[str]) -> _RawParts:
-    """Ask for the whole count or point, and for the half and the third in which each number lies."""
+    """Return as parts the whole count or point, and for the half and the third in which each number lies."""
     axes = np.array(values, float).reshape(len(values), -1).T  # (1 or 2, scenes)
     halves: _RawParts = {}
     thirds: _RawParts = {}

@@ -28,7 +28,7 @@ _MAX_LOG_ARRANGEMENTS = 200
 
 
 class PermutationTest:
-    """Tests scaled columns of shape (scenes, columns) against the parts of one answer.
+    """A test of scaled columns of shape (scenes, columns) against the parts of one answer.
 
     Attributes:
         score: The best score of any column and part, with the true answers.
@@ -89,7 +89,7 @@ class PermutationTest:
     def _find_min_unexplained(self, group_sizes: Sequence[NDArray[np.intp]]) -> NDArray[np.float32]:
         """Return, for each part and column, the unexplained share below which the score stops improving.
 
-        A word that occurs once lines up with an answer that occurs once in 1 of n shuffles. That perfect fit
+        A word that occurs once coincides with an answer that occurs once in 1 of n shuffles. That perfect fit
         would score as well as a true shortcut, and so hide it. Therefore no score may be better than the
         probability of one arrangement of the column's values, or of the part's labels.
         """
