@@ -197,7 +197,7 @@ class AuditedTask:
             return episode
 
         for episodes in by_seed.values():
-            # Several configs of a task may replay one seed. If the answers differ, the seed does not fix the scene.
+            # Several configs may replay one seed. If the answers differ, the seed does not fix the scene.
             if len({self._list_values(episode) for episode in episodes}) == 1:
                 firsts = {find_first(episode) for episode in episodes}
                 earlier |= dict.fromkeys(firsts, min(firsts))

@@ -1,4 +1,4 @@
-"""This module defines the command `robomme-data compare`."""
+"""The `robomme-data compare` command."""
 
 import os
 from pathlib import Path

@@ -33,7 +33,7 @@ def convert(
     """Convert episodes into dataset folders. Run it again to resume or to update.
 
     A LIST is separated by commas. A camera or column that is left out cannot stop a conversion, however bad
-    its data is. Changing an option that shapes the output needs --overwrite.
+    its data is. Changing an option that affects the output needs --overwrite.
     """
     with show_progress("Converting", "images") as progress:
         result = robomme_data.convert(source, out, progress=progress, **flags)

@@ -1,4 +1,4 @@
-"""This is the `robomme-data demo` command."""
+"""The `robomme-data demo` command."""
 
 import shlex
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""This is the `robomme-lerobot-train` command. LeRobot parses the flags itself, from `sys.argv`."""
+"""The `robomme-lerobot-train` command. LeRobot parses the flags itself, from `sys.argv`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""What commands print. Results go to stdout. Progress, notices and errors go to stderr."""
+"""Print the output of commands. Results go to stdout. Progress, notices and errors go to stderr."""
 
 import json
 import logging
@@ -59,7 +59,7 @@ def shorten_path(path: Path) -> Path:
 
 @contextmanager
 def show_progress(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a progress callback that shows a bar from its first call on. A log gets a line now and then."""
+    """Yield a progress callback that shows a bar from its first call on. A log gets occasional lines."""
     bar = _ProgressBar(verb, unit)
     try:
         yield bar.update

@@ -49,7 +49,7 @@ def publish(
     """
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
-    disable_progress_bars()  # The client's bar for each file would break up the bar for the whole upload.
+    disable_progress_bars()  # The client's bar for each file would interrupt the bar for the whole upload.
     with show_progress("Verifying", "checks") as verifying, show_progress("Uploading", "MB") as uploading:
 
         def show_megabytes(sent_bytes: int, total_bytes: int) -> None:

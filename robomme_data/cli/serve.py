@@ -1,4 +1,4 @@
-"""This module defines the command `robomme-data serve`."""
+"""The `robomme-data serve` command."""
 
 import json
 import sys

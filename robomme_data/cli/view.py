@@ -1,4 +1,4 @@
-"""This is the `robomme-data view` command."""
+"""The `robomme-data view` command."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,1 +1,1 @@
-"""This package evaluates a policy: on recordings, in a benchmark's closed loop, and from result files."""
+"""Evaluate a policy: on recordings, in a benchmark's closed loop, and from result files."""

@@ -1,4 +1,4 @@
-"""`compare` turns the result files of evaluators into tables of success rates and differences.
+"""Turn the result files of evaluators into tables of success rates and differences.
 
 The data passes through these modules, in this order:
 

@@ -1,4 +1,4 @@
-"""`compare` checks its arguments, reads the result files and builds the tables."""
+"""The `compare` function, which checks its arguments, reads the result files and builds the tables."""
 
 import logging
 import os
@@ -137,10 +137,8 @@ def _make_read_options(
         raise UsageError(f"episodes must be at most {MAX_EPISODES:,}, not {episodes:,}")
     spec_paths = _list_paths("task_spec", task_spec) if task_spec else []
     user_specs = [load_spec(path) for path in spec_paths]
-    specs = [
-        *load_built_in_specs().values(),
-        *user_specs,
-    ]  # A user's spec replaces a built-in one of its name.
+    # A user's spec comes later, so it replaces a built-in one of the same name.
+    specs = [*load_built_in_specs().values(), *user_specs]
     return ReadOptions(
         specs={spec.name.casefold(): spec for spec in specs},
         default_task=user_specs[0].name if len(user_specs) == 1 else "",

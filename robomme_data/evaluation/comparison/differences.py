@@ -1,4 +1,4 @@
-"""This module builds the DataFrame of differences between runs. It tests one only where that is fair."""
+"""Build the DataFrame of differences between runs. A difference is tested only if the settings agree."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -145,7 +145,7 @@ def _list_scenes(task: TaskResults) -> set[str | int]:
 
 
 def _compute_rows(matches: dict[str, _MatchedTask], options: DifferenceOptions) -> dict[str, dict[str, Any]]:
-    """Return the figures of each task and of their mean. The mean is one test of its own."""
+    """Return the figures of each task and their mean. The mean is a separate test, and is not corrected."""
     if not matches:
         return {}
     alpha = 1 - options.confidence

@@ -1,4 +1,4 @@
-"""Every reader of result files describes an episode with the records of this module.
+"""Define the records with which every reader of result files describes an episode.
 
 Some files hold only a success rate, without the number of episodes. Such a rate is called a *bare rate*.
 """
@@ -11,6 +11,8 @@ from robomme_data.evaluation.comparison.result_file import ResultFile
 
 NOT_GIVEN = "(not given)"
 
+_ROUNDING_TOLERANCE = 1e-4  # A rate times its number of episodes may miss a whole number by this much.
+
 # These keys of `Origin.run_labels` and `Origin.setting` have a meaning outside their reader.
 BENCHMARK = "benchmark"
 CHECKPOINT = "checkpoint"
@@ -19,17 +21,17 @@ SPLIT = "split"
 
 @dataclass(frozen=True)
 class Origin:
-    """What was evaluated, and how. An empty text, 0 or None means that the file does not say.
+    """The evaluation that an episode comes from. An empty text, 0 or None means that the file does not say.
 
     Attributes:
         file: The file that holds the episode.
         task: The name of the task.
-        run_labels: The names that tell one run from another, such as the policy and the checkpoint.
+        run_labels: The names that distinguish runs, such as the policy and the checkpoint.
         setting: The conditions that must be equal for a fair test, such as the split and the step limit.
         seed: The training seed, or the seed of the whole evaluation. It is never a scene seed.
         suite: The group of tasks that the task belongs to.
         expected_episodes: The number of episodes that the task has when it is finished.
-        finished: Whether the evaluator got through all its tasks.
+        finished: Whether the evaluator finished all its tasks.
         attempts_folder: The folder in which the evaluator keeps each attempt, under its starting time.
         top_score: The score of a perfect episode.
     """
@@ -55,7 +57,7 @@ class EvaluatedEpisode:
         success: 0 or 1. For a bare rate, it is the rate.
         scene: A name that is equal, in any evaluation, for episodes that start alike. Runs are paired by it.
         number: A name that is unique within one evaluation, but says nothing about the scene.
-        error: Whether the evaluation broke down, which says nothing about the policy.
+        error: Whether the evaluation itself failed, which says nothing about the policy.
         score: The partial score, if the task has one.
         difficulty: The difficulty of the scene, such as "easy".
         answers: The scene's right answers, by name.
@@ -103,4 +105,4 @@ def expand_rate(origin: Origin, rate: float, video_numbers: Iterable[int] = ()) 
 
 def _is_possible_rate(rate: float, episode_count: int) -> bool:
     successes = rate * episode_count
-    return abs(successes - round(successes)) < 1e-4
+    return abs(successes - round(successes)) < _ROUNDING_TOLERANCE

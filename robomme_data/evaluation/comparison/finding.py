@@ -1,4 +1,4 @@
-"""This module finds the result files under a path, and passes each to the reader of its format."""
+"""Find the result files under a path, and pass each to the reader of its format."""
 
 import json
 import os

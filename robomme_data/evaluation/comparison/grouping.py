@@ -1,4 +1,4 @@
-"""These helpers group and sort the lists that a comparison works on."""
+"""Group and sort the lists that a comparison works on."""
 
 import re
 from collections import defaultdict

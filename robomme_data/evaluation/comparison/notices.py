@@ -1,4 +1,4 @@
-"""Notices are kept short here, although a comparison may cover 50 tasks."""
+"""Keep notices short, although a comparison may cover 50 tasks."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""This module draws the plot of a comparison. It does not use pyplot, so it needs no display."""
+"""Draw the plot of a comparison. pyplot is not used, so no display is needed."""
 
 import textwrap
 from itertools import cycle
@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from robomme_data.core.wording import format_count, make_printable
 from robomme_data.evaluation.comparison.report_tables import relabel_mean
 
-# Okabe and Ito chose these colours so that colour-blind readers can tell them apart.
+# Okabe and Ito chose these colours so that colour-blind readers can distinguish them.
 _RUN_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _RUN_MARKERS = "osD^vP"
 _STRIPE_COLOR = "#f1f3f5"

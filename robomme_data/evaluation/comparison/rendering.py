@@ -1,4 +1,4 @@
-"""This module writes tables for a terminal, Markdown, LaTeX or a spreadsheet. In each, names stay text."""
+"""Write tables for a terminal, Markdown, LaTeX or a spreadsheet. In each, names stay text."""
 
 import re
 import unicodedata
@@ -89,7 +89,7 @@ def _list_latex_escapes() -> dict[str, str]:
     }
     for sign in "&%$#_{}":
         escapes[sign] = "\\" + sign
-    # At the start of a row, the `\\` of the row before would take these signs for its options.
+    # At the start of a row, the `\\` of the row before would read these signs as its options.
     for sign in "[]*":
         escapes[sign] = "{" + sign + "}"
     # pdfLaTeX has no Greek letters in text, and policies have names such as π0.5.
@@ -124,7 +124,7 @@ def render_csv(frames: Mapping[str, pd.DataFrame], notices: Sequence[str]) -> st
 
 
 def _escape_formula(value: object) -> object:
-    """Return a cell's value, with an apostrophe before text that a spreadsheet would take for a formula."""
+    """Return a cell's value, with an apostrophe before text that a spreadsheet would read as a formula."""
     if isinstance(value, str):
         return _START_OF_FORMULA.sub(r"\1'", make_printable(value))
     return value

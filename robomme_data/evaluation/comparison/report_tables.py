@@ -1,4 +1,4 @@
-"""This module turns the DataFrames of a comparison into the rounded tables that a person reads."""
+"""Turn the DataFrames of a comparison into the rounded tables that a person reads."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -130,7 +130,7 @@ def _format_estimate(value: float, low: float, high: float, number_format: str) 
 
 
 def _format_episodes(row: Any) -> str:
-    """Return what a rate rests on, such as "800 in 16 tasks x 3 seeds, 2 errors"."""
+    """Return the sample size of a rate, such as "800 in 16 tasks x 3 seeds, 2 errors"."""
     if row is None:
         return ""
     text = "unknown" if math.isnan(row.episodes) else f"{row.episodes:,.0f}"

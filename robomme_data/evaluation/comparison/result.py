@@ -1,4 +1,4 @@
-"""`compare` returns a `Comparison`, which prints, plots and saves its tables."""
+"""Define `Comparison`, the result of `compare`, which prints, plots and saves its tables."""
 
 import io
 import os
@@ -60,7 +60,7 @@ class Comparison:
         differences: A DataFrame with a row for each `run`, `against` and `task`, and for the `mean` over the
             tasks that both have. Its columns are `difference`, `low`, `high`, `p_value`, `p_uncorrected`,
             `test`, `untested`, `paired`, `pairs`, `tasks` and `episodes_needed`.
-        notices: What was left out or joined, and what is not plainly comparable.
+        notices: What was left out or joined, and what is not directly comparable.
     """
 
     summary: pd.DataFrame
@@ -96,7 +96,7 @@ class Comparison:
         Args:
             file: Its suffix chooses the format: .md, .tex or .csv for the tables with the notices, and .png,
                 .pdf or .svg for the plot. The CSV file holds all tables unrounded, and its first column names
-                the table. An apostrophe precedes text that a spreadsheet would take for a formula. The LaTeX
+                the table. An apostrophe precedes text that a spreadsheet would read as a formula. The LaTeX
                 file is for `\\input`. It needs no package, except for names in scripts such as Chinese.
         """
         path = as_path("file", file)

@@ -1,4 +1,4 @@
-"""A reader gets a `ResultFile`: one file's path, and the options that settle what the file leaves open."""
+"""Define `ResultFile`: one file's path, and the user's options for what the file does not state."""
 
 import re
 import unicodedata
@@ -34,12 +34,12 @@ _Model = TypeVar("_Model")
 
 
 class NoResultsError(DataError):
-    """The file is about something else than results. In a folder, such a file is skipped with a notice."""
+    """The error for a file that holds no results. In a folder, such a file is skipped with a notice."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user said about the things that result files leave open.
+    """The user's options for the facts that result files do not state.
 
     Attributes:
         specs: The built-in task specs and the user's, by their names in lower case.

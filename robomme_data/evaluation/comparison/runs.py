@@ -1,7 +1,7 @@
-"""This module sorts episodes into runs and tasks.
+"""Sort episodes into runs and tasks.
 
 A *run* is one column of the comparison: one policy, evaluated on some tasks with one or more seeds. The user
-names the runs. If the files under one name tell of several policies, checkpoints or settings, each becomes a
+names the runs. If the files under one name have several policies, checkpoints or settings, each becomes a
 run of its own, such as `ours/ckpt30000`. So nothing but scenes, seeds and tasks is ever averaged.
 """
 
@@ -68,7 +68,7 @@ class TaskResults:
         return replace(self, seeds={seed: episodes for seed, episodes in seeds.items() if episodes})
 
     def drop_errors(self) -> "TaskResults":
-        """Return a copy without the episodes in which the evaluation broke down."""
+        """Return a copy without the episodes in which the evaluation itself failed."""
         return self.select(lambda episode: not episode.error)
 
 
@@ -77,9 +77,9 @@ class RunResults:
     """The results of one run.
 
     Attributes:
-        name: The user's name, followed by the labels that tell it from other runs under that name.
+        name: The user's name, followed by the labels that distinguish the runs under that name.
         tasks: The results of each task, sorted by suite and then by name.
-        finished: Whether the evaluator got through all tasks and episodes.
+        finished: Whether the evaluator finished all tasks and episodes.
     """
 
     name: str

@@ -1,7 +1,7 @@
-"""This module sorts the episodes of one task in one run into seeds.
+"""Sort the episodes of one task in one run into seeds.
 
 A *seed* of a run is one whole evaluation: that of one training seed, or of one seed of the evaluator. Seeds
-are averaged, and never pass for more episodes.
+are averaged, and never count as more episodes.
 
 Several files of one task may be seeds, or *parts* that together make one evaluation, or *attempts*, of which
 only one counts. Either the files or the user must say which. Otherwise the files are refused.
@@ -72,7 +72,7 @@ def _drop_earlier_attempts(
 
 
 def _choose_attempt(attempts: Sequence[_Episodes]) -> _Episodes:
-    """Return the latest of the attempts that got furthest."""
+    """Return the latest of the attempts that are most complete."""
     has_bare_rate = any(attempt[0].is_bare_rate for attempt in attempts)
 
     def rank(attempt: _Episodes) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""This module builds the DataFrames of success: by task, by suite, by difficulty and by answer."""
+"""Build the DataFrames of success: by task, by suite, by difficulty and by answer."""
 
 import math
 from collections import defaultdict
@@ -204,7 +204,7 @@ def _count_episodes_of_largest_seed(task: TaskResults) -> int:
 
 
 def _compute_mean_score(task: TaskResults) -> float:
-    """Return the mean over seeds, or NaN if scores are missing. An episode that broke down scores 0."""
+    """Return the mean over seeds, or NaN if scores are missing. An episode with an error scores 0."""
     unscored = [episode for episode in task.episodes if episode.score is None]
     has_no_scores = len(unscored) == len(task.episodes)
     if has_no_scores or not all(episode.error for episode in unscored):

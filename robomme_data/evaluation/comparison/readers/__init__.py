@@ -1,4 +1,4 @@
-"""Each module here reads the result files of one evaluator.
+"""The readers of result files, with one module for each evaluator.
 
 To add an evaluator, write a module like `robodojo.py`, and list its format in `RESULT_FORMATS`.
 """

@@ -1,4 +1,4 @@
-"""This module reads the `eval_info.json` of `lerobot-eval`.
+"""Read the `eval_info.json` of `lerobot-eval`.
 
 today         {"per_task": [{"task_group": "libero_10", "task_id": 3, "metrics": {"successes": [true]}}]}
 lerobot 0.3   {"per_episode": [{"success": true, "seed": 1000}]}

@@ -1,4 +1,4 @@
-"""This module reads the files of MME-VLA's evaluator for RoboMME.
+"""Read the files of MME-VLA's evaluator for RoboMME.
 
 They lie in a folder such as `POLICY/ckpt30000/seed7/`. A policy that was told its subgoals has one more
 folder below that, named for their source, such as `oracle/`.
@@ -82,7 +82,7 @@ def _read_progress(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]
             continue
         origin = _make_origin(file, task, finished=finished)
         for number, outcome in outcomes.items():
-            # An error inside the environment is written as a plain failure. Only the video's name shows it.
+            # An error inside the environment is written as a normal failure. Only the video's name shows it.
             is_hidden_error = outcome is False and _EpisodeVideo(task, number, is_error=True) in videos
             is_error = outcome == "error" or is_hidden_error
             yield make_robomme_episode(origin, number, success=outcome is True, error=is_error)
@@ -127,7 +127,8 @@ def _find_excluded_tasks(file: ResultFile, zero_tasks: list[str], videos: set[_E
 
 def _make_origin(file: ResultFile, task: str, *, finished: bool) -> Origin:
     """Return the origin of a task, with the labels that the folders `POLICY/ckptN/seedN/SOURCE` give."""
-    folders = [*file.folder_names, "", "", ""]  # The padding serves a file near the root of the disk.
+    # The innermost folder comes first. The padding is for a file near the root of the disk.
+    folders = [*file.folder_names, "", "", ""]
     labels = {BENCHMARK: ROBOMME, "policy": "", SUBGOALS: NO_SUBGOALS, CHECKPOINT: ""}
     seed = ""
     if folders[0] in _SUBGOAL_SOURCES and folders[1].startswith("seed"):

@@ -1,4 +1,4 @@
-"""A `ResultFormat` tells `compare` how to recognise and read one kind of result file."""
+"""Define `ResultFormat`, which tells `compare` how to recognise and read one kind of result file."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

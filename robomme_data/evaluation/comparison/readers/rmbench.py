@@ -1,4 +1,4 @@
-"""This module reads the text files of RMBench's evaluator, which RoboTwin 2.0 writes too.
+"""Read the text files of RMBench's evaluator, which RoboTwin 2.0 writes too.
 
 They lie in a folder such as `eval_result/swap_T/pi05/demo_clean/last/2026-03-01 10:00:00/`, which gives the
 task, the policy, the config, the checkpoint and the time of the attempt.
@@ -32,6 +32,7 @@ RMBENCH = "RMBench"
 
 _EPISODES_PER_TASK = 100
 _SCENE_SEEDS_PER_SEED = 100_000  # The scene seeds of `--seed S` count up from (S + 1) times this.
+_RATE_TOLERANCE = 1e-3  # A stated rate may differ by this much from the rate of the logged episodes.
 _RESULTS_FOLDER = "eval_result"
 _SUMMARY_FILE = "_result.txt"
 
@@ -108,7 +109,7 @@ def _parse_episode_lines(file: ResultFile, lines: list[str]) -> list[_LoggedEpis
 def _require_same_rate(file: ResultFile, episodes: list[_LoggedEpisode], summary: str) -> None:
     stated_rate = _find_rate(summary)
     logged_rate = sum(episode.success for episode in episodes) / len(episodes)
-    if stated_rate is not None and abs(stated_rate - logged_rate) > 1e-3:
+    if stated_rate is not None and abs(stated_rate - logged_rate) > _RATE_TOLERANCE:
         cause = f"its episodes give {logged_rate:.1%}, and the _result.txt beside it says {stated_rate:.1%}"
         raise file.make_error(cause, advice="Remove the file that is wrong.")
 
@@ -123,7 +124,7 @@ def _read_summary(file: ResultFile, text: str) -> list[EvaluatedEpisode]:
         return expand_rate(_make_origin(file, names, text), rate, video_numbers)
 
     # Two files without a task may be of different tasks. With no attempts folder and no episode numbers,
-    # they are never taken for attempts or seeds of one task.
+    # they are never treated as attempts or seeds of one task.
     names = _EvaluationNames(file.options.default_task or NOT_GIVEN)
     origin = replace(_make_origin(file, names, text), attempts_folder=None)
     return [replace(episode, number="") for episode in expand_rate(origin, rate, video_numbers)]

@@ -1,4 +1,4 @@
-"""This module reads RoboDojo's `_result.json`, and groups the tasks as RoboDojo's leaderboard does.
+"""Read RoboDojo's `_result.json`, and group the tasks as RoboDojo's leaderboard does.
 
 The file lies in a folder such as `swap_T/pi05/arx_x5/0_ckpt_name=a,action_type=joint/2026-07-11_00-00-00/`,
 which gives the task, the policy, the config, the seed with the checkpoint, and the time of the attempt.

@@ -1,4 +1,4 @@
-"""These facts about RoboMME are shared by the readers of all evaluators that can run it."""
+"""Facts about RoboMME. Several evaluators can run it, and their readers share this module."""
 
 from functools import cache
 
@@ -26,14 +26,14 @@ def list_robomme_tasks() -> frozenset[str]:
     return frozenset(spec.name for spec in load_built_in_specs().values() if spec.benchmark == ROBOMME)
 
 
-def make_robomme_origin(file: ResultFile, task: str, **known_setting: object) -> Origin:
-    """Return the origin of a RoboMME task.
+def make_robomme_origin(file: ResultFile, task: str, **stated_settings: object) -> Origin:
+    """Return the `Origin`, which says what was evaluated and how, for the episodes of a RoboMME task.
 
-    Where `known_setting` has no value, the default holds: the test split of the original benchmark, with its
-    video demonstrations.
+    `stated_settings` are those that the file gives, such as `split="val"`. A missing or empty one gets its
+    default: the original benchmark, its test split, and video demonstrations that are shown.
     """
     setting = {BENCHMARK: ROBOMME, SPLIT: "test", "demonstration": "shown"}
-    setting.update({key: str(value) for key, value in known_setting.items() if value})
+    setting.update({key: str(value) for key, value in stated_settings.items() if value})
     return Origin(file, task, run_labels={BENCHMARK: setting[BENCHMARK]}, setting=setting)
 
 
@@ -60,6 +60,7 @@ def _find_difficulty(origin: Origin, episode_number: int) -> str:
     split = origin.setting[SPLIT]
     if benchmark == ROBOMME and split in ("test", "train"):
         return _DIFFICULTY_CYCLE[episode_number % len(_DIFFICULTY_CYCLE)]
+    # In RoboMME-Plus, MoveCube's episodes have no difficulty. They are grouped by the method of moving.
     if benchmark == ROBOMME_PLUS and split == "test" and origin.task != "MoveCube":
         if episode_number < _PLUS_FIRST_MEDIUM_EPISODE:
             return "easy"

@@ -1,4 +1,4 @@
-"""This module reads the two files of RoboMME's challenge evaluator.
+"""Read the two files of RoboMME's challenge evaluator.
 
 progress.json   {"completed": {"BinFill": {"0": {"outcome": "success"}}}, "config": {...}}
 metrics.json    {"per_task": {"BinFill": {"success_count": 3, "num_episodes": 10}}}
@@ -15,7 +15,7 @@ from robomme_data.evaluation.comparison.readers.result_format import ResultForma
 from robomme_data.evaluation.comparison.readers.robomme import make_robomme_episode, make_robomme_origin
 from robomme_data.evaluation.comparison.result_file import EpisodeCount, ResultFile
 
-# Any other outcome means that the evaluation broke down.
+# Any other outcome means that the evaluation itself failed.
 _REGULAR_OUTCOMES = ("success", "fail", "failure", "timeout")
 
 

@@ -1,4 +1,4 @@
-"""This module reads the files of RoboMME-Plus's evaluator.
+"""Read the files of RoboMME-Plus's evaluator.
 
 result.json      {"schema_version": 1, "method": "mine", "task": "BinFill", "episode": 0, "status": ...}
 summary.json     {"schema_version": 1, "requested": 50, "results": [each result.json below it]}
@@ -51,7 +51,7 @@ class _PlusTaskTotals(BaseModel):
 
 
 class _PlusSummary(BaseModel):
-    """The content of `summary.json`. Its own key `benchmark` may be wrong, so only its results' is read."""
+    """The content of `summary.json`. Its key `benchmark` may be wrong, so we read that of each result."""
 
     results: list[_PlusResult]
     per_task: dict[str, _PlusTaskTotals] = {}
@@ -78,7 +78,7 @@ def read_comparison_table(file: ResultFile, rows: Sequence[TableRow]) -> Iterato
         # checkpoint, which may differ between the tasks of one run.
         labels = {**origin.run_labels, CHECKPOINT: row.read_name("run")}
         finished = not row.read_number("runpending")
-        yield from _make_episode(replace(origin, run_labels=labels, finished=finished), result)
+        yield from _yield_unless_interrupted(replace(origin, run_labels=labels, finished=finished), result)
 
 
 def _read_summary(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]:
@@ -87,12 +87,12 @@ def _read_summary(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]:
         totals = summary.per_task.get(result.task, _PlusTaskTotals())
         origin = _make_origin(file, result)
         origin = replace(origin, expected_episodes=totals.requested, finished=summary.complete)
-        yield from _make_episode(origin, result)
+        yield from _yield_unless_interrupted(origin, result)
 
 
 def _read_result(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]:
     result = file.validate(_PlusResult, content)
-    return _make_episode(_make_origin(file, result), result)
+    return _yield_unless_interrupted(_make_origin(file, result), result)
 
 
 def _make_origin(file: ResultFile, result: _PlusResult) -> Origin:
@@ -108,7 +108,7 @@ def _make_origin(file: ResultFile, result: _PlusResult) -> Origin:
     return replace(origin, run_labels={**origin.run_labels, "method": result.method})
 
 
-def _make_episode(origin: Origin, result: _PlusResult) -> Iterator[EvaluatedEpisode]:
+def _yield_unless_interrupted(origin: Origin, result: _PlusResult) -> Iterator[EvaluatedEpisode]:
     """Yield the result's episode, or nothing if it was interrupted."""
     if result.interrupted or result.status == "interrupted":
         return

@@ -1,4 +1,4 @@
-"""This module reads vla-eval's `*_aggregate.json`, and the merged files of its releases before 0.1.0.
+"""Read vla-eval's `*_aggregate.json`, and the merged files of its releases before 0.1.0.
 
     {"benchmark": "RoboMME", "config": {...},
      "tasks": [{"task": "BinFill", "episodes": [{"episode_id": 0, "metrics": {"success": true}}]}]}
@@ -45,7 +45,7 @@ class _VlaEvalEpisode(BaseModel):
     episode_id: int
     metrics: _VlaEvalMetrics = _VlaEvalMetrics()
     failure_reason: str | None = None
-    episode_idx: int | None = None  # This starts again at 0 when the benchmark runs out of scenes.
+    episode_idx: int | None = None  # This starts again at 0 after the benchmark's last scene.
     seed: int | None = None
     suite: str = ""
 
@@ -72,7 +72,7 @@ class _VlaEvalEpisode(BaseModel):
 
     @property
     def is_error(self) -> bool:
-        """Whether the evaluation broke down."""
+        """Whether the evaluation itself failed."""
         return bool(self.failure_reason)
 
 

@@ -1,4 +1,4 @@
-"""This module computes the interval and the test of the difference in success between two runs."""
+"""Compute the interval and the test of the difference in success between two runs."""
 
 import math
 from collections import defaultdict
@@ -91,7 +91,7 @@ class SuccessDifference:
     def count_episodes_needed(self, true_difference: float, alpha: float) -> int:
         """Return the episodes that each run needs to show `true_difference`, with `alpha` and `POWER`.
 
-        It assumes that the runs go on disagreeing as often as they do now.
+        It assumes that the runs continue to disagree as often as they do now.
         """
         # Runs that differ by 10 points must disagree in at least 10% of the episodes.
         variance = max(self._estimate_disagreement(), true_difference)
@@ -119,7 +119,7 @@ class SuccessDifference:
     def _invert_interval(self) -> float:
         """Return the two-sided level at which the interval touches zero."""
         samples = [sample for sample in (self._pairs, self._first, self._second) if len(sample)]
-        # The weight of one episode is taken off, as a correction for continuity.
+        # The weight of one episode is subtracted, as a correction for continuity.
         distance = abs(self._centre) - max(sample.scene_weights.max() for sample in samples)
         if distance <= 1e-9:
             return 1.0
@@ -183,8 +183,8 @@ def _compute_mean_scene_weight(seeds: EpisodesBySeed) -> float:
 def _add_made_up_outcomes(outcomes: WeightedOutcomes, lowest_value: float) -> _Adjustment:
     """Return the effect of two made-up outcomes on the mean: one of `lowest_value`, and one of 1.
 
-    They keep an interval honest near 0% and 100%. For rates, this is the adjustment of Agresti and Caffo. For
-    pairs, it is that of Bonett and Price.
+    They keep an interval's coverage right near 0% and 100%. For rates, this is the adjustment of Agresti and
+    Caffo. For pairs, it is that of Bonett and Price.
     """
     if not len(outcomes):
         return _Adjustment(shift=0, variance=0)

@@ -1,4 +1,4 @@
-"""This module computes the interval of one run's success rate, and its test against chance."""
+"""Compute the interval of one run's success rate, and its test against chance."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module computes the margin of an interval that comes from the spread between seeds."""
+"""Compute the margin of an interval that comes from the spread between seeds."""
 
 import math
 from collections import defaultdict

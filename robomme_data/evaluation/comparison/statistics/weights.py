@@ -1,4 +1,4 @@
-"""This module gives each episode its weight in a mean over episodes, then over seeds, then over tasks."""
+"""Give each episode its weight in a mean over episodes, then over seeds, then over tasks."""
 
 import math
 from collections import Counter

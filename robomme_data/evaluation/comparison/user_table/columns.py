@@ -1,4 +1,4 @@
-"""This module lists the columns that a user's table may have, and the headings that stand for each."""
+"""List the columns that a user's table may have, and the headings that stand for each."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""This module turns the rows of a user's tables into episodes.
+"""Turn the rows of a user's tables into episodes.
 
 The rows of all files of a run are read together, so it does not matter which file holds a row.
 

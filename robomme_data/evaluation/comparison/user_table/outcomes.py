@@ -1,4 +1,4 @@
-"""This module reads the success, the score and the answers of each row, and checks them against the spec.
+"""Read the success, the score and the answers of each row, and check them against the spec.
 
 A task's spec may list *partial scores*: the scores that an episode can earn, each with the events that it
 needs. The highest of them is success.
@@ -51,7 +51,7 @@ def read_outcomes(rows: Sequence[TableRow], spec: TaskSpec | None) -> list[RowOu
 def require_all_scores(outcomes: Sequence[RowOutcome]) -> None:
     """Raise a `DataError` if only some rows have a score.
 
-    An empty cell is often an episode that crashed, and leaving those out would flatter the policy.
+    An empty cell is often an episode that crashed, and leaving those out would overrate the policy.
     """
     if all(outcome.score is None for outcome in outcomes):
         return

@@ -1,4 +1,4 @@
-"""This module splits the text of a CSV or JSON file into records of headings and values.
+"""Split the text of a CSV or JSON file into records of headings and values.
 
 A spreadsheet may have saved the CSV with another separator, with a title above it, or with empty rows.
 """
@@ -156,7 +156,7 @@ def _looks_like_totals(columns: Sequence[str | None], cells: Sequence[str]) -> b
 def _find_header(file: ResultFile, lines: list[str]) -> _CsvHeader:
     """Return the first line, with the separator, that has the most known headings.
 
-    The first line with any known heading would not do, since a title above the table may read "Score".
+    The first line with any known heading may be wrong, since a title above the table may read "Score".
     """
     best_header = None
     best_rank = (0, 0)

@@ -1,4 +1,4 @@
-"""This module reads the cells of a table as names, numbers and flags, however a spreadsheet wrote them."""
+"""Read the cells of a table as names, numbers and flags, however a spreadsheet wrote them."""
 
 import re
 from dataclasses import dataclass
@@ -96,7 +96,7 @@ class TableRow:
 
     @property
     def has_error(self) -> bool:
-        """Whether the row says that the evaluation of its episode broke down."""
+        """Whether the row says that the evaluation of its episode had an error."""
         if any(self.read_text(column).casefold() == "error" for column in (SUCCESS, "status")):
             return True
         text = self.read_text(ERROR).casefold()
@@ -123,7 +123,7 @@ def _parse_number(text: str) -> float:
 def _is_episode(row: TableRow) -> bool:
     if any(column in row.cells for column in OUTCOME_COLUMNS):
         return True
-    # An episode that broke down may have no outcome.
+    # An episode with an error may have no outcome.
     names_an_episode = any(column in row.cells for column in (TASK, SEED, EPISODE))
     return names_an_episode and row.has_error
 
