@@ -30,17 +30,17 @@ runpy.run_module("robomme_data", run_name="__main__")
 
 POOL = """
 import multiprocessing, signal, sys, time
-from robomme_data.core.processes import process_pool
+from robomme_data.core.processes import open_process_pool
 
 def nap(seconds, ballast=None):
     time.sleep(seconds)
 
 def error_among_waiting_tasks():
-    with process_pool(2) as pool:
+    with open_process_pool(2) as pool:
         list(pool.map(nap, [-1] + [600] * 50, [bytes(200_000)] * 51))
 
 def ctrl_c_among_waiting_tasks():
-    with process_pool(2) as pool:
+    with open_process_pool(2) as pool:
         for _ in range(3):
             pool.submit(nap, 600)
         signal.raise_signal(signal.SIGINT)
@@ -52,7 +52,7 @@ def no_room_for_the_second_worker():
         start(process)
 
     multiprocessing.process.BaseProcess.start = start_only_one
-    with process_pool(2) as pool:
+    with open_process_pool(2) as pool:
         pool.submit(nap, 0)
 
 try:
