@@ -1,58 +1,125 @@
-"""Decode all frames of a batch together: each frame once, and straight into the sample that needs it."""
+"""Read the frames and the features of many samples together, straight into the arrays that need them.
+
+1. `FrameRequests.request` gives a placeholder, while the samples are assembled.
+2. `FrameRequests.assign` names the array that a placeholder's rows go to, such as a row of a batch.
+3. `FrameRequests.fill` reads all rows, on threads. Frames that no cache has are decoded, each only once.
+"""
 
 import math
 import multiprocessing
 import os
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robomme_data.core.episode import Pixels
 from robomme_data.history.sampler import Steps
 from robomme_data.loading.episodes import EpisodeRef
 from robomme_data.loading.kept_frames import KeptFrames, OrderedReading
-from robomme_data.storage.store import Store
+from robomme_data.storage.formats.features import FeatureStore
+from robomme_data.storage.frame_cache import FrameCache, Track
 
-_MAX_DEFAULT_THREADS = 8
-_MIN_FRAMES_PER_JOB = 8  # Fewer frames are decoded sooner than they are handed to a thread.
+_MAX_DEFAULT_THREADS = 8  # Several ranks share a machine, and each of them starts this many.
+# Less work than this is finished sooner than it is handed to a thread.
+_MIN_FRAMES_PER_JOB = 8
+_MIN_BYTES_PER_JOB = 4 << 20
+
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 
-class _Track(NamedTuple):
-    """The frames of one camera in one episode."""
+class _FrameSource(NamedTuple):
+    """The frames of one camera in one episode, and those of them that were kept from earlier samples."""
 
-    store: Store
+    track: Track
+    reading: OrderedReading | None
+    kept: Mapping[int, Pixels]
+
+
+class _FeatureSource(NamedTuple):
+    """The features of one camera in one episode."""
+
+    store: FeatureStore
     episode: int
     camera: str
 
 
-class _DecodeJob(NamedTuple):
-    """The frames that one thread decodes in one go."""
+@dataclass(frozen=True)
+class PendingRows:
+    """A placeholder for an array of frames or features that are not read yet. Its first axis can be indexed.
 
-    track: _Track
-    steps: list[int]
+    Attributes:
+        source: Where the rows come from.
+        steps: The step of each row, with -1 for padding. For a single row, this array has no axis.
+        row_shape: The shape of one step's frame or features.
+        dtype: The type of their numbers.
+    """
+
+    source: _FrameSource | _FeatureSource
+    steps: Steps
+    row_shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the array."""
+        return (*self.steps.shape, *self.row_shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the array."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, index: Any) -> "PendingRows":
+        return PendingRows(self.source, np.asarray(self.steps[index]), self.row_shape, self.dtype)
+
+
+class _Assignment(NamedTuple):
+    """Some steps of a source, and the array that gets a row for each."""
+
+    source: _FrameSource | _FeatureSource
+    steps: Steps
+    out: NDArray[Any]
+
+
+class _MissingFrames(NamedTuple):
+    """Frames of one track that must be decoded. For each step, it lists the arrays that wait for its frame."""
+
+    source: _FrameSource
+    outs_by_step: dict[int, list[Pixels]]
 
 
 class FrameRequests:
-    """The frames that a batch needs. Call `request` for each key of each sample, and then `decode` once.
+    """The frames and the features that some samples need.
 
     Args:
         image_size: The height and width to resize to. None keeps the recorded size.
-        threads: How many threads decode. None chooses that from the number of cores.
+        threads: How many threads read. None chooses that from the number of cores.
         fast_resize: As in `load_windows`.
+        cache: A cache of frames with this size and resizing.
     """
 
     def __init__(
-        self, image_size: tuple[int, int] | None = None, threads: int | None = 1, *, fast_resize: bool = False
+        self,
+        image_size: tuple[int, int] | None = None,
+        threads: int | None = 1,
+        *,
+        fast_resize: bool = False,
+        cache: FrameCache | None = None,
     ) -> None:
         self._image_size = image_size
         self._threads = threads
         self._fast_resize = fast_resize
-        # For each track and step, the empty arrays that wait for that frame.
-        self._destinations: dict[_Track, dict[int, list[Pixels]]] = {}
-        self._readings: dict[_Track, OrderedReading] = {}
+        self._cache = cache
+        self._assignments: list[_Assignment] = []
 
     def get_shape(self, ref: EpisodeRef, camera: str) -> tuple[int, int, int]:
         """Return the shape in which this camera's frames are delivered."""
@@ -60,65 +127,74 @@ class FrameRequests:
 
     def request(
         self, ref: EpisodeRef, camera: str, steps: Steps, reading: OrderedReading | None = None
-    ) -> Pixels:
-        """Return an array of shape (len(steps), H, W, 3), which has these frames once `decode` has run.
+    ) -> PendingRows:
+        """Return a placeholder for these frames, of shape (len(steps), H, W, 3).
 
         If the episode is being read in order, the frames that `reading` has kept are copied, not decoded.
         """
-        track = _Track(ref.store, ref.index, camera)
-        kept: Mapping[int, Pixels] = {}
-        if reading:
-            self._readings[track] = reading
-            kept = reading.frames.get(camera, {})
+        # A later sample may drop frames from the reading before these are filled, so the dict is copied.
+        kept = reading.frames.get(camera, {}).copy() if reading else {}
+        source = _FrameSource(Track(ref.store, ref.index, camera), reading, kept)
+        return PendingRows(source, steps, self.get_shape(ref, camera), "uint8")
 
-        frames = np.empty((len(steps), *self.get_shape(ref, camera)), np.uint8)
-        destinations = self._destinations.setdefault(track, {})
-        for slot, step in enumerate(steps.tolist()):
-            kept_frame = kept.get(step)
-            if kept_frame is not None:
-                frames[slot] = kept_frame
-            elif step < 0:
-                frames[slot] = 0
-            else:
-                destinations.setdefault(step, []).append(frames[slot])
-        return frames
+    def request_features(self, store: FeatureStore, episode: int, camera: str, steps: Steps) -> PendingRows:
+        """Return a placeholder for the features at these steps."""
+        source = _FeatureSource(store, episode, camera)
+        return PendingRows(source, steps, store.record.shapes[camera], store.record.dtype)
 
-    def decode(self) -> None:
-        """Fill the arrays that `request` has returned."""
-        frame_count = sum(map(len, self._destinations.values()))
-        if frame_count == 0:
+    def assign(self, rows: PendingRows, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Return the array that has these rows once `fill` has run: the contiguous `out`, or a new one."""
+        if out is None:
+            out = np.empty(rows.shape, rows.dtype)
+        steps = rows.steps.flatten()
+        self._assignments.append(_Assignment(rows.source, steps, out.reshape(len(steps), *rows.row_shape)))
+        return out
+
+    def fill(self, kept_frames: KeptFrames | None = None) -> None:
+        """Fill the arrays that `assign` has returned.
+
+        Args:
+            kept_frames: Gets copies of the newly decoded frames of episodes that are being read in order.
+        """
+        if not self._assignments:
             return
-        threads = self._threads or _choose_thread_count()
+        threads = self._threads or choose_thread_count()
+        uncopied = []
+        for assignments in _run_jobs(self._copy, _divide_by_bytes(self._assignments, threads), threads):
+            uncopied += assignments
+
+        missing = _list_missing_frames(uncopied)
+        frame_count = sum(len(frames.outs_by_step) for frames in missing)
         frames_per_job = max(_MIN_FRAMES_PER_JOB, math.ceil(frame_count / threads))
-        jobs = self._divide_into_jobs(frames_per_job)
-        if threads > 1 and frame_count >= 2 * _MIN_FRAMES_PER_JOB:
-            list(_get_thread_pool(os.getpid(), threads).map(self._run_job, jobs))
-        else:
-            for job in jobs:
-                self._run_job(job)
+        is_worth_threads = frame_count >= 2 * _MIN_FRAMES_PER_JOB
+        _run_jobs(
+            self._decode, _divide_by_frames(missing, frames_per_job), threads if is_worth_threads else 1
+        )
 
-    def keep_decoded_frames(self, kept_frames: KeptFrames) -> None:
-        """Keep the new frames of episodes that are read in order. Call this before a user can change them."""
-        for track, reading in self._readings.items():
-            decoded = {step: arrays[0] for step, arrays in self._destinations[track].items()}
-            kept_frames.keep(reading, track.camera, decoded)
+        for source, outs_by_step in missing:
+            if kept_frames and source.reading:
+                decoded = {step: outs[0] for step, outs in outs_by_step.items()}
+                kept_frames.keep(source.reading, source.track.camera, decoded)
 
-    def _divide_into_jobs(self, frames_per_job: int) -> list[_DecodeJob]:
-        jobs = []
-        for track, destinations in self._destinations.items():
-            steps = sorted(destinations)
-            for first in range(0, len(steps), frames_per_job):
-                jobs.append(_DecodeJob(track, steps[first : first + frames_per_job]))
-        return jobs
+    def _copy(self, assignments: Sequence[_Assignment]) -> list[_Assignment]:
+        """Read the features and the cached frames. Return the assignments whose frames are not cached."""
+        uncopied = []
+        for assignment in assignments:
+            source, steps, out = assignment
+            if isinstance(source, _FeatureSource):
+                source.store.rows(source.episode, source.camera, steps, out)
+            elif self._cache is None or not self._cache.read(source.track, steps, out):
+                uncopied.append(assignment)
+        return uncopied
 
-    def _run_job(self, job: _DecodeJob) -> None:
-        store, episode, camera = job.track
-        destinations = [self._destinations[job.track][step] for step in job.steps]
-        first_arrays = [arrays[0] for arrays in destinations]
-        store.decode(episode, camera, job.steps, first_arrays, fast=self._fast_resize)
-        for decoded, *other_arrays in destinations:
-            for array in other_arrays:
-                array[:] = decoded
+    def _decode(self, frames: _MissingFrames) -> None:
+        track = frames.source.track
+        steps = list(frames.outs_by_step)
+        first_outs = [outs[0] for outs in frames.outs_by_step.values()]
+        track.store.decode(track.episode, track.camera, steps, first_outs, fast=self._fast_resize)
+        for decoded, *other_outs in frames.outs_by_step.values():
+            for out in other_outs:
+                out[:] = decoded
 
 
 def read_encoded_frames(ref: EpisodeRef, camera: str, steps: Steps) -> list[bytes]:
@@ -128,16 +204,71 @@ def read_encoded_frames(ref: EpisodeRef, camera: str, steps: Steps) -> list[byte
     return [by_step.get(step, b"") for step in steps.tolist()]
 
 
-@lru_cache(maxsize=4)
-def _get_thread_pool(process_id: int, threads: int) -> ThreadPoolExecutor:
-    """Return this process's pool. Threads do not survive a fork, so each process needs its own."""
-    return ThreadPoolExecutor(threads, "robomme-data-decode")
-
-
-def _choose_thread_count() -> int:
+def choose_thread_count() -> int:
+    """Return how many threads read frames if the user has not chosen a number."""
     is_dataloader_worker = multiprocessing.current_process().daemon
     if is_dataloader_worker:  # The other workers use the other cores.
         return 1
     if hasattr(os, "sched_getaffinity"):
         return min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_THREADS)
     return min(os.cpu_count() or 1, _MAX_DEFAULT_THREADS)
+
+
+def _list_missing_frames(assignments: Sequence[_Assignment]) -> list[_MissingFrames]:
+    """Fill in the padding and the kept frames. Return the other frames, with one item for each track."""
+    by_track: dict[Track, _MissingFrames] = {}
+    for source, steps, out in assignments:
+        assert isinstance(source, _FrameSource)
+        earlier = by_track.get(source.track)
+        outs_by_step = earlier.outs_by_step if earlier else {}
+        if earlier is None or source.reading:
+            by_track[source.track] = _MissingFrames(source, outs_by_step)
+        for step, frame in zip(steps.tolist(), out, strict=True):
+            if step < 0:
+                frame[:] = 0
+            elif step in source.kept:
+                frame[:] = source.kept[step]
+            else:
+                outs_by_step.setdefault(step, []).append(frame)
+    return list(by_track.values())
+
+
+def _divide_by_bytes(assignments: Sequence[_Assignment], threads: int) -> list[list[_Assignment]]:
+    """Return at most `threads` jobs of about equal size."""
+    total_bytes = sum(assignment.out.nbytes for assignment in assignments)
+    bytes_per_job = max(_MIN_BYTES_PER_JOB, math.ceil(total_bytes / threads))
+    jobs: dict[int, list[_Assignment]] = {}
+    earlier_bytes = 0
+    for assignment in assignments:
+        jobs.setdefault(earlier_bytes // bytes_per_job, []).append(assignment)
+        earlier_bytes += assignment.out.nbytes
+    return list(jobs.values())
+
+
+def _divide_by_frames(missing: Sequence[_MissingFrames], frames_per_job: int) -> list[_MissingFrames]:
+    """Return jobs whose steps rise, as a store needs them."""
+    jobs = []
+    for source, outs_by_step in missing:
+        steps = sorted(outs_by_step)
+        for first in range(0, len(steps), frames_per_job):
+            job_steps = steps[first : first + frames_per_job]
+            jobs.append(_MissingFrames(source, {step: outs_by_step[step] for step in job_steps}))
+    return jobs
+
+
+def _run_jobs(run_job: Callable[[_Job], _Result], jobs: Sequence[_Job], threads: int) -> list[_Result]:
+    """Return the result of each job. After an error too, no job is running when this function ends."""
+    if threads == 1 or len(jobs) < 2:
+        return [run_job(job) for job in jobs]
+    pool = _get_thread_pool(os.getpid(), threads)
+    futures = [pool.submit(run_job, job) for job in jobs]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        wait([future for future in futures if not future.cancel()])
+
+
+@lru_cache(maxsize=4)
+def _get_thread_pool(process_id: int, threads: int) -> ThreadPoolExecutor:
+    """Return this process's pool. Threads do not survive a fork, so each process needs a new one."""
+    return ThreadPoolExecutor(threads, "robomme-data-decode")

@@ -98,10 +98,10 @@ class Instructions:
                     "none, or its folder is of format 1, which keeps only the first instruction"
                 )
 
-    def copy_with_own_epoch(self) -> "Instructions":
-        """Return a copy whose epoch follows this one, but can also be set alone."""
+    def copy_with_epoch(self, epoch: Epoch) -> "Instructions":
+        """Return a copy with another epoch, which shares the paraphrases that have been read."""
         duplicate = copy.copy(self)
-        duplicate.epoch = self.epoch.add_follower()
+        duplicate.epoch = epoch
         return duplicate
 
     def _list_paraphrases(self, episode: int) -> list[str]:

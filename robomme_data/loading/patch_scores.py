@@ -66,8 +66,8 @@ class PatchScores:
         rows = []
         for first in range(0, len(steps), _FRAMES_AT_ONCE):
             requests = self._make_frame_requests()
-            frames = requests.request(ref, camera, steps[first : first + _FRAMES_AT_ONCE])
-            requests.decode()
+            frames = requests.assign(requests.request(ref, camera, steps[first : first + _FRAMES_AT_ONCE]))
+            requests.fill()
             rows += [score_frame(frame) for frame in frames]
         return np.stack(rows)
 

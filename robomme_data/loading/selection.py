@@ -66,6 +66,12 @@ def choose_episodes(episodes: int | slice | Iterable[int] | None, count: int) ->
     return chosen
 
 
+def require_rank(rank: int, world_size: int) -> None:
+    """Raise `UsageError` if `rank` is not the index of one of `world_size` processes."""
+    if rank >= world_size:
+        raise UsageError(f"rank must be from 0 to {world_size - 1}, not {rank}")
+
+
 def is_several(choice: object) -> bool:
     """Return whether an argument is a slice or a collection. A text counts as a single value."""
     if type(choice) is int:  # This is the usual case, and it is asked for every sample.

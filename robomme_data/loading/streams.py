@@ -4,26 +4,24 @@ Each *batch row* plays whole episodes, one after the other. With a batch size of
 
     batch   0    1    2    3    4
     row 0   A0   A1   A2   C0   C1      A0 is the first sample of episode A.
-    row 1   B0   B1   B2   B3   (B3)    This row has run out, so it repeats a sample that is not `valid`.
+    row 1   B0   B1   B2   B3   (B3)    This row has ended, so it repeats a sample that is not `valid`.
 """
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import methodcaller
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from robomme_data.core import columns
 from robomme_data.core.digests import digest_values
 from robomme_data.core.errors import UsageError
 from robomme_data.core.exports import exported
-from robomme_data.history.sample import apply_transform
 from robomme_data.history.sampler import Sample
 from robomme_data.loading.samples import SampleReader
-from robomme_data.loading.selection import Samples
+from robomme_data.loading.selection import Samples, require_rank
+from robomme_data.loading.stacks import IS_FIRST, VALID, FlaggedStep
 
 
 class StreamedEpisode(NamedTuple):
@@ -33,15 +31,26 @@ class StreamedEpisode(NamedTuple):
     demo_steps: range
     execution_steps: range
 
+    @property
+    def length(self) -> int:
+        """The number of these steps."""
+        return len(self.demo_steps) + len(self.execution_steps)
 
-class _StreamedStep(NamedTuple):
-    """Where one sample of a stream comes from, and the flags that the stream adds to it."""
+    def find_step(self, position: int) -> int:
+        """Return the step at a position from 0 to `length - 1`."""
+        if position < len(self.demo_steps):
+            return self.demo_steps[position]
+        return self.execution_steps[position - len(self.demo_steps)]
 
-    episode: int
-    step: int
-    reset: bool
-    valid: bool
-    is_video_demo: bool
+
+def list_streamed_episodes(steps_by_episode: Mapping[int, range]) -> list[StreamedEpisode]:
+    """Add the video demonstration, at the same stride, to each episode that has steps of execution."""
+    episodes = []
+    for episode, execution_steps in steps_by_episode.items():
+        if execution_steps:
+            demo_steps = range(0, execution_steps.start, execution_steps.step)
+            episodes.append(StreamedEpisode(episode, demo_steps, execution_steps))
+    return episodes
 
 
 @dataclass
@@ -56,20 +65,25 @@ class _BatchRow:
         """Add an episode at the end."""
         self.episodes.append(streamed)
         self.first_batches.append(self.length)
-        self.length += len(streamed.demo_steps) + len(streamed.execution_steps)
+        self.length += streamed.length
 
-    def find_step(self, batch: int) -> _StreamedStep:
+    def find_step(self, batch: int) -> FlaggedStep:
         """Return what this row gives in a batch."""
         valid = batch < self.length
         batch = min(batch, self.length - 1)
         turn = bisect_right(self.first_batches, batch) - 1
-        episode, demo_steps, execution_steps = self.episodes[turn]
+        streamed = self.episodes[turn]
 
         position = batch - self.first_batches[turn]
-        is_video_demo = position < len(demo_steps)
-        step = demo_steps[position] if is_video_demo else execution_steps[position - len(demo_steps)]
-        reset = valid and position == 0
-        return _StreamedStep(episode, step, reset, valid, is_video_demo)
+        step = streamed.find_step(position)
+        is_first = valid and position == 0
+        flags = {
+            IS_FIRST: is_first,
+            "reset": is_first,
+            VALID: valid,
+            columns.IS_VIDEO_DEMO: step in streamed.demo_steps,
+        }
+        return FlaggedStep(streamed.episode, step, not valid, flags)
 
 
 @exported
@@ -78,10 +92,10 @@ class Stream(Samples):
 
     Read it in order, with its `batch_size`. Each row of a batch then continues that row of the batch before,
     under any number of workers. No two rows of any rank share an episode, and all ranks get equally many
-    batches. A sample has three more keys than in the windows:
+    batches. A sample has more keys than in the windows:
 
-    - `reset` is true on an episode's first sample.
-    - `valid` is false once a row has run out. It then repeats its last sample, with `action_mask` false.
+    - `is_first` is true on an episode's first sample. `reset` has the same value.
+    - `valid` is false once a row has no episode left. It then repeats its last sample, with `action_mask` false.
     - `is_video_demo` is true in a video demonstration. There `action` is zero and `action_mask` is false.
 
     A batch of another size or order is refused. Shuffling with `batch_size=1`, and a DataLoader with
@@ -111,11 +125,9 @@ class Stream(Samples):
         world_size: int,
         seed: int | None,
     ) -> None:
-        if rank >= world_size:
-            raise UsageError(f"rank must be from 0 to {world_size - 1}, not {rank}")
-        episodes = [streamed for streamed in episodes if streamed.execution_steps]
+        require_rank(rank, world_size)
         if seed is not None:
-            episodes.sort(key=lambda streamed: digest_values(seed, streamed.episode))
+            episodes = sorted(episodes, key=lambda streamed: digest_values(seed, streamed.episode))
         rows_of_all_ranks = _deal_episodes(episodes, row_count=batch_size * world_size)
 
         self.batch_size = batch_size
@@ -151,15 +163,10 @@ class Stream(Samples):
     def _read(self, indices: Sequence[int]) -> list[Sample]:
         streamed_steps = [self._find_step(index) for index in indices]
         samples = self._reader.read([(streamed.episode, streamed.step) for streamed in streamed_steps])
-        for sample, streamed in zip(samples, streamed_steps, strict=True):
-            sample["reset"] = np.bool_(streamed.reset)
-            sample["valid"] = np.bool_(streamed.valid)
-            sample[columns.IS_VIDEO_DEMO] = np.bool_(streamed.is_video_demo)
-            for key in sample.keys() & columns.TARGET_MASKS:
-                sample[key] &= streamed.valid
-        return [apply_transform(sample, self._reader.transform) for sample in samples]
+        pairs = zip(streamed_steps, samples, strict=True)
+        return [streamed.finish(sample, self._reader.transform) for streamed, sample in pairs]
 
-    def _find_step(self, index: int) -> _StreamedStep:
+    def _find_step(self, index: int) -> FlaggedStep:
         batch, row = divmod(index, self.batch_size)
         return self._rows[row].find_step(batch)
 

@@ -1,4 +1,4 @@
-"""Give each sample a weight by its phase or by its task, for torch's `WeightedRandomSampler`.
+"""Give each sample a weight by its phase or by its task, for `batches` or torch's `WeightedRandomSampler`.
 
 The samples of one phase or task form a *group*. Groups are numbered from 1, and 0 stands for no group.
 """

@@ -3,12 +3,21 @@
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robomme_data.core.arguments import Count, Flag, Integer, Unchecked, WholeNumber, check_arguments
+from robomme_data.core.arguments import (
+    Count,
+    Flag,
+    Integer,
+    PathArgument,
+    Unchecked,
+    WholeNumber,
+    check_arguments,
+)
 from robomme_data.core.errors import UsageError
 from robomme_data.core.exports import exported
 from robomme_data.core.wording import format_count
@@ -18,21 +27,27 @@ from robomme_data.history.robot import Robot
 from robomme_data.history.rollout import EncoderArgument
 from robomme_data.history.sample import Transform, apply_transform
 from robomme_data.history.sampler import Sample, Sampler, Steps
+from robomme_data.loading.batch_state import describe_windows
+from robomme_data.loading.batches import BatchableSamples, BatchChoice
+from robomme_data.loading.description import describe_history
 from robomme_data.loading.episodes import Episodes
 from robomme_data.loading.instructions import Epoch
 from robomme_data.loading.matching_buffer import make_buffer
 from robomme_data.loading.normalizing import add_normalization
 from robomme_data.loading.options import WindowOptions
+from robomme_data.loading.sample_index import SampleIndex
 from robomme_data.loading.samples import SampleReader
-from robomme_data.loading.selection import RandomSeed, Samples
+from robomme_data.loading.selection import RandomSeed
+from robomme_data.loading.sequences import Sequences
 from robomme_data.loading.splits import split_episodes
+from robomme_data.loading.stacks import FlaggedStep, StackPlan
 from robomme_data.loading.statistics import PlainStatistics, compute_statistics
-from robomme_data.loading.streams import Stream, StreamedEpisode
+from robomme_data.loading.streams import Stream, list_streamed_episodes
 from robomme_data.loading.weights import weigh_by_phase, weigh_by_task
 
 
 @exported
-class Windows(Samples):
+class Windows(BatchableSamples):
     """A dataset of training samples, each with a window of past steps. Get one from `load_windows`.
 
     It has a length, and gives a sample for an index, or a list of samples for a slice or a list of indices.
@@ -44,8 +59,9 @@ class Windows(Samples):
     """
 
     def __init__(self, reader: SampleReader, episodes: Sequence[int]) -> None:
-        self._reader = reader
+        super().__init__(reader)
         self._episodes = episodes
+        self._index = SampleIndex(reader.episodes, episodes, reader.options.stride)
 
     @property
     def clock(self) -> Fraction:
@@ -78,7 +94,7 @@ class Windows(Samples):
         return tasks
 
     def __len__(self) -> int:
-        return int(self._first_samples[-1])
+        return len(self._index)
 
     def locate(self, index: int) -> tuple[int, int]:
         """Return the episode and the step of a sample.
@@ -86,7 +102,7 @@ class Windows(Samples):
         Args:
             index: The sample's index in these windows.
         """
-        return self._find_step(self._check_index(index))
+        return self._index.find_step(self._check_index(index))
 
     @check_arguments
     def at(self, episode: Integer, step: Integer) -> Sample:
@@ -96,7 +112,7 @@ class Windows(Samples):
             episode: An `episode_index` of these windows.
             step: A step of that episode, after any video demonstration.
         """
-        self._require_execution_step(episode, step)
+        self._index.require_execution_step(episode, step)
         (sample,) = self._reader.read([(episode, step)])
         return apply_transform(sample, self._reader.transform)
 
@@ -108,7 +124,7 @@ class Windows(Samples):
             episode: An `episode_index` of these windows.
             step: A step of that episode, after any video demonstration.
         """
-        self._require_execution_step(episode, step)
+        self._index.require_execution_step(episode, step)
         return self._reader.pick_history_steps(episode, step)
 
     @check_arguments
@@ -119,7 +135,7 @@ class Windows(Samples):
             episode: An `episode_index` of these windows.
             step: Any step of that episode, also of its video demonstration.
         """
-        self._require_step(episode, step)
+        self._index.require_step(episode, step)
         return self._reader.read_observation(episode, step)
 
     @check_arguments
@@ -129,7 +145,7 @@ class Windows(Samples):
         Args:
             episode: An `episode_index` of these windows.
         """
-        self._require_episode(episode)
+        self._index.require_episode(episode)
         info = self._reader.episodes[episode].info
         return range(info.execution_start), range(info.execution_start, info.length)
 
@@ -212,11 +228,11 @@ class Windows(Samples):
             like: Normalised windows, or their buffer, whose statistics are used. Pass the training windows.
         """
         reference = like._reader if isinstance(like, Windows) else like  # noqa: SLF001
-        options = add_normalization(self._reader, self._steps_by_episode, kind, reference)
+        options = add_normalization(self._reader, self._index.steps_by_episode, kind, reference)
         return Windows(self._reader.copy_with_options(options), self._episodes)
 
     def phase_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
-        """Return a weight for each sample by its phase, for torch's `WeightedRandomSampler`.
+        """Return a weight for each sample by its phase, for `batches` or torch's `WeightedRandomSampler`.
 
         This needs `labels`. Samples without a phase weigh 1, so by default they keep their share of the data.
 
@@ -224,16 +240,16 @@ class Windows(Samples):
             weights: The weight of some phases. `{"recall": 5}` gives those samples 5, and all others 1.
                 By default each phase is drawn equally often.
         """
-        return weigh_by_phase(self._reader.episodes, self._steps_by_episode, weights)
+        return weigh_by_phase(self._reader.episodes, self._index.steps_by_episode, weights)
 
     def task_weights(self, weights: Mapping[str, float] | None = None) -> NDArray[np.float64]:
-        """Return a weight for each sample by its task, for torch's `WeightedRandomSampler`.
+        """Return a weight for each sample by its task, for `batches` or torch's `WeightedRandomSampler`.
 
         Args:
             weights: The weight of some of the `tasks`. `{"BinFill": 5}` gives those samples 5, and all
                 others 1. By default each task is drawn equally often.
         """
-        return weigh_by_task(self._reader.episodes, self._steps_by_episode, weights)
+        return weigh_by_task(self._reader.episodes, self._index.steps_by_episode, weights)
 
     @overload
     def statistics(self, *, by: None = None, exact: bool = False) -> PlainStatistics: ...
@@ -257,10 +273,10 @@ class Windows(Samples):
             and `count`.
         """
         if by is None:
-            return compute_statistics(self._reader, self._steps_by_episode, exact=exact)
+            return compute_statistics(self._reader, self._index.steps_by_episode, exact=exact)
         by_task = {}
         for task, episodes in self.tasks.items():
-            steps_by_episode = {episode: self._steps_by_episode[episode] for episode in episodes}
+            steps_by_episode = {episode: self._index.steps_by_episode[episode] for episode in episodes}
             by_task[task] = compute_statistics(self._reader, steps_by_episode, exact=exact)
         return by_task
 
@@ -281,84 +297,76 @@ class Windows(Samples):
             world_size: The number of processes that train.
             seed: The random seed that shuffles the episodes; pass the epoch. None keeps their order.
         """
-        episodes = []
-        for episode, execution_steps in self._steps_by_episode.items():
-            demo_steps = range(0, execution_steps.start, execution_steps.step)
-            episodes.append(StreamedEpisode(episode, demo_steps, execution_steps))
+        episodes = list_streamed_episodes(self._index.steps_by_episode)
         return Stream(
             self, self._reader, episodes, batch_size=batch_size, rank=rank, world_size=world_size, seed=seed
         )
 
+    @check_arguments
+    def sequences(self, length: Count | None) -> Sequences:
+        """Return `Sequences`, which stacks the samples of a `stream` along a leading time axis.
+
+        Args:
+            length: How many samples a sequence has. None gives whole episodes.
+        """
+        return Sequences(self, self._reader, list_streamed_episodes(self._index.steps_by_episode), length)
+
+    @check_arguments
+    def cached(self, folder: PathArgument | None = None) -> "Windows":
+        """Return the same windows, with the same keys and bytes, read from frames that were decoded once.
+
+        This decodes and resizes the frames that the cache on disk still lacks. Episodes that do not fit are
+        decoded for each sample, as without a cache. Splits, streams, sequences and pickles keep the cache.
+
+        Args:
+            folder: Where the cache is, best on a local disk. The default is the folder that these windows
+                already use, or else the default folder of all caches.
+        """
+        reader = self._reader.copy_with_own_epoch()
+        if folder is not None or reader.frame_cache is None:
+            reader.use_frame_cache(folder)
+        reader.build_frame_cache(self._episodes)
+        return Windows(reader, self._episodes)
+
     def __getstate__(self) -> dict[str, Any]:
         """Return the folders and the options as plain values. Unpickling opens the folders again."""
-        return {
+        state = {
             "datasets": self._reader.episodes.export_folders(),
             "options": dict(self._reader.options),
             "epoch": self._reader.instructions.epoch.export(),
             "episodes": self._episodes,
         }
+        if self._reader.frame_cache:
+            state["frame_cache"] = str(self._reader.frame_cache.folder)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         all_episodes = Episodes.reopen(state["datasets"])
-        self._reader = SampleReader(all_episodes, WindowOptions(**state["options"]), Epoch(**state["epoch"]))
-        self._episodes = state["episodes"]
+        reader = SampleReader(all_episodes, WindowOptions(**state["options"]), Epoch(**state["epoch"]))
+        if "frame_cache" in state:
+            reader.use_frame_cache(Path(state["frame_cache"]))
+        Windows.__init__(self, reader, state["episodes"])
 
     def __repr__(self) -> str:
         names = ", ".join(store.info.name for store in self._reader.episodes.stores)
         size = f"{format_count(len(self), 'sample')} in {format_count(len(self._episodes), 'episode')}"
         clocks = " and ".join(map(str, self._list_clocks()))
-        return f"Windows({names}: {size}; {self._describe_history()}; clock {clocks} steps/s)"
-
-    def _describe_history(self) -> str:
-        """Tell the slots of the history, and how far it goes back in the longest episode."""
-        history = self.history
-        if history is None:
-            return "no history"
-        longest = max(self._episodes, key=lambda episode: self._reader.episodes[episode].info.length)
-        clock = self._reader.assemblies[self._reader.episodes[longest].dataset].clock
-        slots = format_count(history.slots(clock), "slot")
-        if history.oracle:
-            slots += ", oracle"
-        span = history.span(clock)
-        wording = "reaching back"
-        if span is None:
-            span = self._measure_last_span(history, longest)
-            wording = "reaching back up to"
-        return f"{history!r}: {slots}, {wording} {format_count(span, 'step')} = {float(span / clock):.1f} s"
-
-    def _measure_last_span(self, history: Sampler, episode: int) -> int:
-        """Return how many steps the episode's last window goes back, without reading any data."""
-        info = self._reader.episodes[episode].info
-        last_step = info.length - 1
-        if history.reads_episode or last_step < info.execution_start:
-            return last_step
-        steps = self._reader.pick_history_steps(episode, last_step)
-        return last_step - int(steps[steps >= 0].min(initial=last_step))
+        history = describe_history(self._reader, self._episodes)
+        return f"Windows({names}: {size}; {history}; clock {clocks} steps/s)"
 
     def _read(self, indices: Sequence[int]) -> list[Sample]:
-        samples = self._reader.read([self._find_step(index) for index in indices])
+        samples = self._reader.read([self._index.find_step(index) for index in indices])
         return [apply_transform(sample, self._reader.transform) for sample in samples]
 
-    def _find_step(self, index: int) -> tuple[int, int]:
-        position = int(self._first_samples.searchsorted(index, side="right")) - 1
-        episode = self._episodes[position]
-        index_in_episode = index - int(self._first_samples[position])
-        return episode, self._steps_by_episode[episode][index_in_episode]
+    def _plan_batch(self, choice: BatchChoice) -> StackPlan:
+        steps = []
+        for index, is_valid in zip(choice.indices, choice.are_valid, strict=True):
+            episode, step = self._index.find_step(index)
+            steps.append(FlaggedStep(episode, step, is_repeat=not is_valid, flags={}))
+        return StackPlan(steps, shape=(len(steps),), masks={})
 
-    @cached_property
-    def _steps_by_episode(self) -> dict[int, range]:
-        """The steps of each episode at which there is a sample."""
-        steps_by_episode = {}
-        for episode in self._episodes:
-            info = self._reader.episodes[episode].info
-            steps_by_episode[episode] = range(info.execution_start, info.length, self._reader.options.stride)
-        return steps_by_episode
-
-    @cached_property
-    def _first_samples(self) -> NDArray[np.int64]:
-        """The index of each episode's first sample, and then the number of all samples."""
-        sample_counts = [len(steps) for steps in self._steps_by_episode.values()]
-        return np.cumsum([0, *sample_counts], dtype=np.int64)
+    def _describe_samples(self) -> dict[str, object]:
+        return describe_windows(self._reader, self._episodes) | {"sequences": None}
 
     @cached_property
     def _datasets(self) -> list[int]:
@@ -370,24 +378,3 @@ class Windows(Samples):
 
     def _robots(self) -> list[Robot]:
         return [self._reader.assemblies[dataset].robot for dataset in self._datasets]
-
-    def _require_episode(self, episode: int) -> None:
-        if episode not in self._steps_by_episode:
-            raise IndexError(
-                f"episode {episode} is not among these {format_count(len(self._episodes), 'episode')}"
-            )
-
-    def _require_step(self, episode: int, step: int) -> None:
-        self._require_episode(episode)
-        length = self._reader.episodes[episode].info.length
-        if not 0 <= step < length:
-            raise IndexError(f"no step {step} in episode {episode}, which has 0 to {length - 1}")
-
-    def _require_execution_step(self, episode: int, step: int) -> None:
-        self._require_step(episode, step)
-        first_step = self._steps_by_episode[episode].start
-        if step < first_step:
-            raise IndexError(
-                f"step {step} is in the video demonstration, which is history only; "
-                f"samples start at step {first_step}"
-            )
