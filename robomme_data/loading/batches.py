@@ -103,7 +103,7 @@ class Batches:
     `action_mask` and `future.mask` are false too.
 
     A `for` loop gives the rest of the current epoch. So after `break` or `load_state_dict` it continues with
-    the next batch, and after a whole epoch it starts the next epoch. `len` counts the batches of a whole epoch.
+    the next batch, and after a whole epoch it starts the next epoch. `len` always counts a whole epoch.
 
     Up to three batches are read ahead, on threads. The `transform` runs on one of them, sample after sample.
 

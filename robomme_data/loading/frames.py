@@ -91,7 +91,7 @@ class _Assignment(NamedTuple):
 
 
 class _MissingFrames(NamedTuple):
-    """Frames of one track that must be decoded. For each step, it lists the arrays that wait for its frame."""
+    """The steps of one track that must be decoded, each with the arrays that wait for its frame."""
 
     source: _FrameSource
     outs_by_step: dict[int, list[Pixels]]

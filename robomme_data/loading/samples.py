@@ -5,7 +5,9 @@ each sample has new ones, or all samples have rows of the same stacked arrays.
 """
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,11 +55,13 @@ class SampleReader(ReadingContext):
 
     Attributes:
         frame_cache: The decoded frames on disk, or None. Frames that it lacks are decoded.
+        cache_folder: The folder that the user chose for that cache, or None for the default.
     """
 
     def __init__(self, episodes: Episodes, options: WindowOptions, epoch: Epoch) -> None:
         super().__init__(episodes, options, epoch)
         self.frame_cache: FrameCache | None = None
+        self.cache_folder: Path | None = None
 
     def copy_with_own_epoch(self) -> "SampleReader":
         """Return a reader with the same caches, whose epoch follows this one but can also be set alone."""
@@ -78,9 +82,11 @@ class SampleReader(ReadingContext):
         duplicate.assemblies = build_assemblies(self.episodes, options)
         return duplicate
 
-    def use_frame_cache(self, folder: Any) -> None:
+    def use_frame_cache(self, folder: str | os.PathLike[str] | None) -> None:
         """Read frames from the cache in this folder from now on. None is the default folder."""
-        self.frame_cache = FrameCache(folder, self.options.image_size, fast_resize=self.options.fast_resize)
+        self.cache_folder = None if folder is None else Path(folder).resolve()
+        options = self.options
+        self.frame_cache = FrameCache(self.cache_folder, options.image_size, fast_resize=options.fast_resize)
 
     def build_frame_cache(self, episodes: Sequence[int]) -> None:
         """Add to the cache the frames that the samples of these episodes read."""
@@ -170,7 +176,7 @@ def _allocate_stacks(samples: Sequence[PendingSample]) -> dict[str, StackedRows]
 def _assign_arrays(
     frames: FrameRequests, values: Mapping[Any, Any], outs: Mapping[str, NDArray[Any]]
 ) -> dict[Any, Any]:
-    """Return the values with an array in place of each placeholder. It is the key's array in `outs`, if any."""
+    """Return the values with each placeholder replaced by its key's array in `outs`, or by a new array."""
     assigned = dict(values)
     for key, value in values.items():
         if isinstance(value, PendingRows):

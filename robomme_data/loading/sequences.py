@@ -42,8 +42,8 @@ class _SequenceMaker(Protocol):
 class Sequences(BatchableSamples):
     """A dataset of sequences of consecutive samples. Get one from `Windows.sequences`.
 
-    A sequence is the stacked samples that `Windows.stream` gives, with texts as lists. Each step of an episode
-    is in exactly one sequence. There are three flags of shape (T,):
+    A sequence is the stacked samples that `Windows.stream` gives, with texts as lists. Each of them is in
+    exactly one sequence. There are three flags of shape (T,):
 
     - `is_first` is true at an episode's first step.
     - `is_video_demo` is true in a video demonstration. There `action` is zero and `action_mask` is false.

@@ -95,7 +95,7 @@ class Stream(Samples):
     batches. A sample has more keys than in the windows:
 
     - `is_first` is true on an episode's first sample. `reset` has the same value.
-    - `valid` is false once a row has no episode left. It then repeats its last sample, with `action_mask` false.
+    - `valid` is false once a row has ended. It then repeats its last sample, with `action_mask` false.
     - `is_video_demo` is true in a video demonstration. There `action` is zero and `action_mask` is false.
 
     A batch of another size or order is refused. Shuffling with `batch_size=1`, and a DataLoader with

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -216,8 +215,8 @@ class Windows(BatchableSamples):
         """Return the same windows with normalised states and actions. Call this after `split`.
 
         It changes `observation.state`, `history.state`, `future.state`, `action` and `history.action`, before
-        the `transform`. Padding stays zero, and `columns` stay as recorded. Datasets with the same names of
-        state and action share their statistics, and every other robot has its own.
+        the `transform`. Padding stays zero, and `columns` stay as recorded. Datasets with the same robot type
+        and the same names of state and action share their statistics, and every other robot has its own.
 
         Afterwards `statistics()` describes the normalised samples, and `observation()` still gives what the
         robot gives. `buffer()` carries the statistics, and its `robot_actions` undoes the normalisation.
@@ -320,7 +319,7 @@ class Windows(BatchableSamples):
 
         Args:
             folder: Where the cache is, best on a local disk. The default is the folder that these windows
-                already use, or else the default folder of all caches.
+                already use, or `$ROBOMME_DATA_CACHE`, or a private folder on a local disk.
         """
         reader = self._reader.copy_with_own_epoch()
         if folder is not None or reader.frame_cache is None:
@@ -337,14 +336,16 @@ class Windows(BatchableSamples):
             "episodes": self._episodes,
         }
         if self._reader.frame_cache:
-            state["frame_cache"] = str(self._reader.frame_cache.folder)
+            # The default folder is not stored, since it is another one on another machine.
+            folder = self._reader.cache_folder
+            state["cache_folder"] = None if folder is None else str(folder)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         all_episodes = Episodes.reopen(state["datasets"])
         reader = SampleReader(all_episodes, WindowOptions(**state["options"]), Epoch(**state["epoch"]))
-        if "frame_cache" in state:
-            reader.use_frame_cache(Path(state["frame_cache"]))
+        if "cache_folder" in state:
+            reader.use_frame_cache(state["cache_folder"])
         Windows.__init__(self, reader, state["episodes"])
 
     def __repr__(self) -> str:
