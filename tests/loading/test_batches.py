@@ -16,7 +16,8 @@ from robomme_data.core import memory
 from robomme_data.core.media import images
 from robomme_data.loading import frames
 from robomme_data.loading.order import SampleOrder
-from tests.running import NAME
+from tests.fixtures.collections import recordings, write_collection
+from tests.running import NAME, convert
 
 pytestmark = pytest.mark.filterwarnings("ignore:these samples use cam_third_view")
 
@@ -120,8 +121,11 @@ def test_a_batch_of_different_robots_equals_the_stacked_samples(recall, folder):
     assert_batches_equal_samples(windows, cache=True)
 
 
-def test_a_batch_has_the_paraphrases_of_its_epoch(recall):
-    windows = load_windows(recall.out / NAME, cameras=[], stride=9, instructions="seen")
+def test_a_batch_has_the_paraphrases_of_its_epoch(out):
+    source = write_collection(out.with_name("source"), recordings(1, cameras=("cam_head",)))
+    (source / "instruction/episode_0000000.json").write_text(json.dumps({"seen": list("abcdefg")}))
+    convert(source, out, to="arrow")
+    windows = load_windows(out / NAME, cameras=[], instructions="seen")
     first_epoch = [sample["task"] for sample in windows]
     assert_batches_equal_samples(windows, cache=False)
     assert [sample["task"] for sample in windows] != first_epoch
@@ -198,8 +202,17 @@ def test_the_ranks_together_get_the_batches_of_one_rank(numbers, batch_size, wor
 
 
 def test_the_order_is_the_same_in_every_release():
-    assert SampleOrder.choose(8, 0, None, shuffle=True).draw(1).tolist() == PINNED1
-    assert SampleOrder.choose(8, 0, [1, 0, 2, 3, 1, 1, 5, 0], shuffle=True).draw(1).tolist() == PINNED2
+    assert SampleOrder.choose(8, 0, None, shuffle=True).draw(1).tolist() == [6, 7, 3, 0, 2, 5, 1, 4]
+    assert SampleOrder.choose(8, 0, [1, 0, 2, 3, 1, 1, 5, 0], shuffle=True).draw(1).tolist() == [
+        3,
+        6,
+        5,
+        3,
+        6,
+        6,
+        0,
+        2,
+    ]
 
 
 def test_weights_decide_how_often_a_sample_is_drawn():
@@ -261,15 +274,15 @@ def test_a_look_at_one_batch_does_not_lose_the_loaded_position(numbers):
 
 
 def test_a_state_from_other_batches_is_refused_by_name(folder, recall, tmp_path):
-    def load(source=folder, history=FrameSamp(2), **options):
-        return load_windows(source, history, cameras=[], **options)
+    def load(source=folder, slots=2, **options):
+        return load_windows(source, FrameSamp(slots), cameras=[], **options)
 
     state = load().batches(4).state_dict()
     others = {
         "seed was 0 and is now 1": load().batches(4, seed=1),
         "other weights": load().batches(4, weights=load().task_weights()),
         "shuffle was true": load().batches(4, shuffle=False),
-        "history was": load(history=FrameSamp(3)).batches(4),
+        "history was": load(slots=3).batches(4),
         "stride was 1 and is now 2": load(stride=2).batches(4),
         "episodes was": load(episodes=[0, 2]).batches(4),
         "datasets was": load(recall.out / NAME).batches(4),
