@@ -1,4 +1,4 @@
-"""Draws docs/overview.png and docs/samplers.png from one full-length demo episode."""
+"""Draw docs/overview.png and docs/samplers.png from one full-length demo episode."""
 
 import os
 import tempfile
@@ -11,8 +11,11 @@ from matplotlib.patches import ConnectionPatch
 
 from robomme_data import (
     Anchored,
+    Combined,
+    Events,
     FrameSamp,
     Keyframes,
+    Pinned,
     Recent,
     Recurrent,
     SubtaskAnchored,
@@ -33,6 +36,9 @@ COMPARED = {
 SAMPLERS = [
     Recent(seconds=60, fps=0.5),
     Anchored(Recent(frames=8, stride=30)),
+    Pinned([0, 30]),
+    Events(8),
+    Combined(Pinned([0]), Events(8), Recent(frames=16, stride=8)),
     FrameSamp(),
     Recurrent(),
     TokenDrop(),
@@ -43,7 +49,7 @@ STEPS_INTO_RECALL = 40
 
 
 def draw_overview(out):
-    """Frames of the episode, and below them what three windows hold when the recall starts."""
+    """Draw frames of the episode, and below them the steps of three windows when the recall starts."""
     episode, windows = load_analysis(out).episodes.iloc[0], load_windows(out, clock="sim")
     now, gap = episode.recall_start, episode.recall_start - episode.cue_stop
     shown = {
@@ -86,23 +92,30 @@ def draw_overview(out):
 def draw_samplers(out):
     episode = load_analysis(out).episodes.iloc[0]
     now = episode.recall_start + STEPS_INTO_RECALL
-    figure, axes = plt.subplots(figsize=(11, 3.6), layout="constrained")
+    figure, axes = plt.subplots(figsize=(11, 4.6), layout="constrained")
     draw_windows(axes, out, SAMPLERS, now)
-    for label, start, stop, _ in phases(episode):
+    for label, start, stop, _ in list_phases(episode):
         axes.text((start + stop) / 2, -0.7, label, ha="center")
-    names = [repr(each) + (", oracle" if each.oracle else "") for each in SAMPLERS]
+    names = [format_name(sampler) for sampler in SAMPLERS]
     axes.set_yticks(range(len(SAMPLERS)), names, fontsize=9)
     axes.set_xlabel(f"Step of a synthetic episode on the sim clock. The red line is now, step {now}.")
     figure.savefig(DOCS / "samplers.png", dpi=110)
 
 
+def format_name(sampler):
+    name = f"{sampler!r}, oracle" if sampler.oracle else repr(sampler)
+    return name.replace("), Recent(", "),\nRecent(")  # The name of Combined needs two lines.
+
+
 def draw_windows(axes, out, samplers, now):
-    """A row of marks for each sampler, over the episode's phases. Returns the steps that were marked."""
+    """Draw a row of marks for each sampler, over the episode's phases. Return the steps that were marked."""
     analysis = load_analysis(out)
     episode = analysis.episodes.iloc[0]
-    picks = [load_windows(out, each, clock="sim", labels=analysis).history_steps(0, now) for each in samplers]
-    picks = [np.unique(steps[steps >= 0]) for steps in picks]
-    for _, start, stop, color in phases(episode):
+    picks = []
+    for sampler in samplers:
+        steps = load_windows(out, sampler, clock="sim", labels=analysis).history_steps(0, now)
+        picks.append(np.unique(steps[steps >= 0]))
+    for _, start, stop, color in list_phases(episode):
         axes.axvspan(start, stop, color=color, linewidth=0)
     axes.eventplot(picks, linelengths=0.6, colors=INK, linewidths=1)
     axes.axvline(now, color=RED, linewidth=0.8)
@@ -111,7 +124,7 @@ def draw_windows(axes, out, samplers, now):
     return picks
 
 
-def phases(episode):
+def list_phases(episode):
     return [
         ("cue", episode.cue_start, episode.cue_stop, "#f6c9a8"),
         ("cleanup", episode.cue_stop, episode.recall_start, "#f0f0f0"),

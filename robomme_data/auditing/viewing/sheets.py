@@ -1,10 +1,11 @@
-"""This module draws a contact sheet of each window.
+"""Draw each history window as a *sheet*: one picture with a grid of thumbnails.
 
 From top to bottom, a sheet has a heading, the window's frames as thumbnails under their step numbers, and a
 ruler that stands for the whole episode.
 
-Rerun cannot refer to an earlier image, so each window needs a picture of its own. The more windows an episode
-has, the smaller each sheet is. That keeps the sheets about as large as the cameras' frames in the file.
+The viewer, Rerun, cannot show an earlier image again by reference, so each window is a separate picture.
+The more windows an episode has, the smaller each sheet is. That keeps the sheets of a recording about as large
+as its camera frames.
 """
 
 import math
@@ -27,15 +28,20 @@ _BACKGROUND_COLOR = (16, 16, 16)
 _RULER_COLOR = (60, 60, 60)
 _TEXT_COLOR = (235, 235, 235)
 
-_PIXELS_OF_ALL_SHEETS = 400_000_000
-_MIN_SHEET_PIXELS = 220_000
-_MAX_SHEET_PIXELS = 1_000_000
-_MIN_THUMBNAIL_PIXELS = 48 * 36
-_MAX_THUMBNAIL_PIXELS = 160 * 120
-_MIN_SHEET_WIDTH = 640
-_SHEET_ASPECT_RATIO = 5
-_JPEG_BLOCK = 8
-_GAP = 3
+_PIXELS_OF_ALL_SHEETS = 400_000_000  # This equals about 1,700 steps of three cameras at 320x240.
+_MIN_SHEET_PIXELS = 220_000  # This has room for a window of 120 frames as the smallest thumbnails.
+_MAX_SHEET_PIXELS = 1_000_000  # The viewer's panel shows no more than this.
+_MIN_THUMBNAIL_PIXELS = 48 * 36  # In a smaller thumbnail, objects cannot be recognised.
+_MAX_THUMBNAIL_PIXELS = 160 * 120  # The camera's panel shows a frame in full size.
+_MIN_SHEET_WIDTH = 640  # The heading and the ruler need this width, even if there are few thumbnails.
+_SHEET_ASPECT_RATIO = 5  # Width over height. The viewer's panel for sheets is a wide strip.
+_JPEG_BLOCK = 8  # JPEG compresses squares with this many pixels a side.
+_GAP = 3  # Pixels between two thumbnails, and above the ruler.
+# Thumbnails that are higher than this get the large line of text. All three are heights in pixels.
+_LARGE_THUMBNAIL_HEIGHT = 96
+_LARGE_LINE_HEIGHT = 24
+_SMALL_LINE_HEIGHT = 16
+_LINE_MARGIN = 4  # The font is this many pixels smaller than its line.
 # The patches that TokenDrop did not pick are this many times darker.
 _DIMMING = 5
 
@@ -57,7 +63,18 @@ class _SheetLayout:
     @property
     def line_height(self) -> int:
         """The height of the heading, of a caption and of the ruler."""
-        return 24 if self.thumbnail_height > 96 else 16
+        is_large = self.thumbnail_height > _LARGE_THUMBNAIL_HEIGHT
+        return _LARGE_LINE_HEIGHT if is_large else _SMALL_LINE_HEIGHT
+
+    @property
+    def tick_rows(self) -> slice:
+        """The pixel rows of the ruler's upper part, which marks the window's steps."""
+        return slice(self.height - self.line_height + _GAP, self.phase_rows.start)
+
+    @property
+    def phase_rows(self) -> slice:
+        """The pixel rows of the ruler's lower third, which shows the cues and the recall steps."""
+        return slice(self.height - math.ceil(self.line_height / 3), self.height)
 
     @property
     def cell_height(self) -> int:
@@ -123,7 +140,7 @@ class SheetPainter:
         self._episode = episode
         self._history = history
         self._layout = _plan_layout(episode, history)
-        self._font = ImageFont.load_default(self._layout.line_height - 4)
+        self._font = ImageFont.load_default(self._layout.line_height - _LINE_MARGIN)
         recalls = episode.labels.recalls
         visible_cues = [recall.cue for recall in recalls] if history.can_see_cue else []
         self._is_cue = _mark_steps(episode.info.length, visible_cues)
@@ -135,18 +152,18 @@ class SheetPainter:
         empty_sheet = self._draw_empty_sheet()
         for window in self._history.windows.values():
             sheet = empty_sheet.copy()
-            for position, frame in enumerate(self._choose_frames(window)):
+            for position, index in enumerate(self._choose_indices(window)):
                 cell = sheet[self._layout.locate_cell(position)]
-                cell[:] = thumbnails[window.steps[frame]]
+                cell[:] = thumbnails[window.steps[index]]
                 if window.patches is not None:
-                    self._dim_other_patches(cell[self._layout.line_height :], window.patches[frame])
+                    self._dim_other_patches(cell[self._layout.line_height :], window.patches[index])
             self._draw_ticks(sheet, window)
             if len(window.steps) > self._layout.capacity:
                 heading = f"{self._layout.capacity} of the window's {len(window.steps):,} frames"
                 sheet[: self._layout.line_height] = self._draw_text_line(heading, self._layout.width)
             yield sheet
 
-    def _choose_frames(self, window: ShownWindow) -> Sequence[int]:
+    def _choose_indices(self, window: ShownWindow) -> Sequence[int]:
         """Return the indices in `window.steps` to show: all of them, or evenly spaced ones that fit."""
         return pick_at_most(range(len(window.steps)), self._layout.capacity)
 
@@ -154,7 +171,8 @@ class SheetPainter:
         """Return every thumbnail that some sheet shows, with its caption, by step."""
         shown_steps: set[int] = set()
         for window in self._history.windows.values():
-            shown_steps.update(window.steps[self._choose_frames(window)].tolist())
+            indices = self._choose_indices(window)
+            shown_steps.update(window.steps[indices].tolist())
         steps = sorted(shown_steps)
         size = (self._layout.thumbnail_height, self._layout.thumbnail_width)
         frames = self._episode.read_frames(self._history.camera, steps, size)
@@ -176,9 +194,10 @@ class SheetPainter:
         """Return the background and the ruler, whose lower third shows the cues and the recall steps."""
         layout = self._layout
         sheet = np.full((layout.height, layout.width, 3), _BACKGROUND_COLOR, np.uint8)
-        sheet[-layout.line_height + _GAP :] = _RULER_COLOR
+        sheet[layout.tick_rows] = _RULER_COLOR
+        sheet[layout.phase_rows] = _RULER_COLOR
         step_at_x = np.arange(layout.width) * self._episode.info.length // layout.width
-        lower_third = sheet[-layout.line_height // 3 :]
+        lower_third = sheet[layout.phase_rows]
         lower_third[:, self._is_recall[step_at_x]] = RECALL_COLOR
         lower_third[:, self._is_cue[step_at_x]] = CUE_COLOR
         return sheet
@@ -187,11 +206,12 @@ class SheetPainter:
         """Mark each of the window's steps in the upper part of the ruler."""
         layout = self._layout
         length = self._episode.info.length
-        upper_part = sheet[-layout.line_height + _GAP : -layout.line_height // 3]
+        upper_part = sheet[layout.tick_rows]
         left_edges = window.steps * layout.width // length
         tick_width = math.ceil(layout.width / length)
         for offset in range(tick_width):
-            upper_part[:, np.minimum(left_edges + offset, layout.width - 1)] = _TEXT_COLOR
+            tick_columns = np.minimum(left_edges + offset, layout.width - 1)
+            upper_part[:, tick_columns] = _TEXT_COLOR
 
     def _dim_other_patches(self, thumbnail: Pixels, is_picked: NDArray[np.bool_]) -> None:
         height, width, _ = thumbnail.shape

@@ -1,4 +1,4 @@
-"""Counts the frames of a cue that a sampler's window contains at a recall step."""
+"""Count the frames of a cue that a sampler's window contains at a recall step."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from robomme_data.history.sampler import Moment, Sampler, Steps, pick_checked_st
 from robomme_data.history.samplers import FrameSamp, Recent
 from robomme_data.loading.windows import Windows, load_windows
 
-# This stands in for a count of 1 if that one cue frame is the episode's first frame. Such a window
+# This replaces a count of 1 if that one cue frame is the episode's first frame. Such a window
 # contains the cue by luck: it would lose a cue that came a little later.
 ONLY_FRAME_0 = -1
 
-_CACHED_WINDOWS = 4096
+_CACHED_WINDOWS = 4096  # This has room for every step of a long episode.
 
 # A counter takes a decision and a step. It returns a count, or ONLY_FRAME_0, for each of the decision's cues.
 CueCounter = Callable[[Decision, int], Sequence[int]]
@@ -132,6 +132,6 @@ def count_steps_in_cues(steps: Steps, cues: Sequence[range]) -> list[int]:
 
 
 def load_index_windows(analysis: AnalysisReader, history: Sampler, rate: Fraction) -> Windows:
-    """Return the loader's own windows, with step numbers in place of pixels."""
+    """Return the windows of `load_windows`, with step numbers in place of pixels."""
     with silence_demo_warning():
         return load_windows(analysis.policy_folder, history, clock=rate, labels=analysis, index_only=True)

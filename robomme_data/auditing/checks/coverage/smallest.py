@@ -1,4 +1,4 @@
-"""Finds the smallest size of a sampler at which its window contains every cue."""
+"""Find the smallest size of a sampler at which its window contains every cue."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -108,5 +108,5 @@ def _simplify(number: Fraction) -> Number:
     """Return the number as a user would type it, such as 194 or 192.5, if that is exact."""
     if number.denominator == 1:
         return int(number)
-    has_three_decimals = 1000 % number.denominator == 0
+    has_three_decimals = round(number, 3) == number
     return float(number) if has_three_decimals else number

@@ -1,4 +1,4 @@
-"""Builds the tables of `Analysis.coverage`, with a row for each recall or for each episode."""
+"""Build the tables of `Analysis.coverage`, with a row for each recall or for each episode."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Chooses the samplers and the clocks that the audit measures and draws."""
+"""Choose the samplers and the clocks that the audit measures and draws."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
