@@ -1,1 +1,1 @@
-"""This package shows one episode in Rerun, with what a sampler picks. Start reading at `view.py`."""
+"""Show one episode in Rerun, with what a sampler picks. Start reading at `view.py`."""

@@ -1,4 +1,4 @@
-"""This module opens the episode to show, with its labels if an analysis folder lies beside it."""
+"""Open the episode to show, with its labels if an analysis folder lies beside it."""
 
 import os
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module starts Rerun's viewer, so that it sends nothing and listens only on loopback."""
+"""Start the viewer, Rerun, so that it sends nothing and listens only on loopback."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""This module turns an episode into a Rerun recording, which also says how the panels are arranged."""
+"""Turn an episode into a Rerun recording, which also says how the panels are arranged."""
 
 import io
 import uuid

@@ -4,8 +4,8 @@ From top to bottom, a sheet has a heading, the window's frames as thumbnails und
 ruler that stands for the whole episode.
 
 The viewer, Rerun, cannot show an earlier image again by reference, so each window is a separate picture.
-The more windows an episode has, the smaller each sheet is. That keeps the sheets of a recording about as large
-as its camera frames.
+The more windows an episode has, the smaller each sheet is. That keeps the sheets of a recording about as
+large as its camera frames.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""This module makes the tracks of the viewer's timeline.
+"""Make the tracks of the viewer's timeline.
 
 A *track* is one row of the timeline. It has a text for every step, and an empty text leaves a gap.
 """

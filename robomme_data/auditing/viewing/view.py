@@ -1,4 +1,4 @@
-"""This module has `view`, which shows an episode in Rerun or saves it as a recording."""
+"""`view`, which shows an episode in Rerun or saves it as a recording."""
 
 import os
 from dataclasses import dataclass

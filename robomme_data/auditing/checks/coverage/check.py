@@ -45,7 +45,7 @@ class _SmallestCover(NamedTuple):
 
 
 def check_coverage(report: DatasetReport, task: AuditedTask, clock: Clock) -> None:
-    """Add one verdict with a line for each usual sampler, and the smallest samplers that contain every cue."""
+    """Add a verdict with a line for each usual sampler, and the smallest samplers that contain every cue."""
     task.require_recalls()
     episodes = task.drop_copies(task.first_decisions)
     histories = list_audited_histories(task.analysis)
