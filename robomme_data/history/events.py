@@ -180,28 +180,37 @@ def _index_strokes(grippers: Iterable[GripperStroke], state_names: Sequence[str]
 
 def _find_events(openings: NDArray[np.float32]) -> Steps:
     """Return the sorted steps at which any gripper has an event. `openings` has shape (grippers, steps)."""
-    is_event = np.zeros(openings.shape[1], bool)
-    for directions in _compute_directions(openings):
-        moving_steps = np.flatnonzero(directions)
-        moves = directions[moving_steps]
+    # A step that repeats the one before it cannot be an event. Leaving those out saves most of the work.
+    is_new = np.ones(openings.shape[1], bool)
+    is_new[1:] = (openings[:, 1:] != openings[:, :-1]).any(axis=0)
+    steps = np.flatnonzero(is_new)
+    if len(steps) < 2:
+        return steps[:0]
+
+    is_event = np.zeros(len(steps), bool)
+    for directions in _compute_directions(openings.take(steps, axis=1)):
+        moving_indices = np.flatnonzero(directions)
+        moves = directions[moving_indices]
         is_reversal = np.ones(len(moves), bool)
         is_reversal[1:] = moves[1:] != moves[:-1]
-        is_event[moving_steps[is_reversal]] = True
-    return np.flatnonzero(is_event)
+        is_event[moving_indices[is_reversal]] = True
+    return steps[is_event]
 
 
 def _compute_directions(openings: NDArray[np.float32]) -> NDArray[np.int8]:
     """Return 1 where a gripper rises, -1 where it falls and 0 for rest or jitter, in the same shape.
 
     This is a backlash filter. Its output stays where it is, except that each step clips it to the interval
-    [opening - dead band, opening]. So the output moves only when the gripper has crossed the dead band.
+    [opening - dead band, opening]. So the output moves only when the gripper has crossed the dead band,
+    which is `_MIN_SHARE_OF_STROKE`.
     Its start is unknown, so both the lowest and the highest possible output are tracked.
     """
     floors = openings - np.float32(_MIN_SHARE_OF_STROKE)
     lowest, highest = _chain_clips(floors, openings)
     directions = np.zeros(openings.shape, np.int8)
-    directions[:, 1:][floors[:, 1:] > highest[:, :-1]] = 1
-    directions[:, 1:][openings[:, 1:] < lowest[:, :-1]] = -1
+    is_rising = floors[:, 1:] > highest[:, :-1]
+    is_falling = openings[:, 1:] < lowest[:, :-1]
+    directions[:, 1:] = is_rising.astype(np.int8) - is_falling
     return directions
 
 
@@ -214,8 +223,8 @@ def _chain_clips(floors: NDArray[np.float32], ceilings: NDArray[np.float32]) -> 
     bounds = np.stack([floors, ceilings])
     shift = 1
     while shift < floors.shape[1]:
-        later_floors, later_ceilings = bounds[..., shift:]
-        raised = np.maximum(bounds[..., :-shift], later_floors)
-        bounds[..., shift:] = np.minimum(raised, later_ceilings)
+        earlier, later = bounds[..., :-shift], bounds[..., shift:]
+        later_floors, later_ceilings = later[0], later[1]
+        later[...] = np.minimum(np.maximum(earlier, later_floors), later_ceilings)
         shift *= 2
     return bounds

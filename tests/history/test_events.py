@@ -99,7 +99,7 @@ def test_the_reset_after_a_video_demonstration_is_not_an_event():
 def test_events_follow_the_rule_and_never_change(seed):
     random = np.random.default_rng(seed)
     # Whole numbers never lie exactly on the threshold of 20.5, so rounding cannot decide.
-    positions = np.clip(np.cumsum(random.integers(-15, 16, 150)), -50, 50)
+    positions = np.cumsum(random.integers(-15, 16, 150))
     expected = list_reversals(positions, 20.5)
     assert len(expected) > 4
     sampler = Events(4, grippers={"finger": 102.5})
@@ -255,7 +255,9 @@ class PercentGripper(Reader):
     def open(self, files, number):
         state = np.array([[0, 100], [0, 98], [0, 100], [0, 40], [0, 41], [0, 100]], np.float32)
         cameras = {"front": lambda step: Recording().frame("front", step)}
-        yield EpisodeData(10, state, state, cameras, state_names=["elbow", "gripper"])
+        yield EpisodeData(
+            fps=10, state=state, action=state, cameras=cameras, state_names=["elbow", "gripper"]
+        )
 
 
 def test_another_robot_must_give_its_stroke(tmp_path, out):
@@ -295,10 +297,10 @@ def test_a_lower_action_rate_needs_steps_that_a_rollout_observes(recall, robomme
 def test_the_viewer_shows_the_steps_of_the_loader(robomme):
     windows = load_windows(robomme.out, ALL_THREE, index_only=True)
     shown = trace_history(ALL_THREE, ShownEpisode(robomme.out, 1), windows.clock, None).windows
-    assert len(shown) == 40
-    for step, window in shown.items():
+    _, execution = windows.recorded_steps(1)
+    for step in execution:
         steps = windows.history_steps(1, step)
-        assert window.steps.tolist() == steps[steps >= 0].tolist()
+        assert shown[step].steps.tolist() == steps[steps >= 0].tolist()
 
 
 def test_coverage_counts_the_steps_of_the_loader(recall):
