@@ -256,7 +256,7 @@ class PercentGripper(Reader):
         state = np.array([[0, 100], [0, 98], [0, 100], [0, 40], [0, 41], [0, 100]], np.float32)
         cameras = {"front": lambda step: Recording().frame("front", step)}
         yield EpisodeData(
-            fps=10, state=state, action=state, cameras=cameras, state_names=["elbow", "gripper"]
+            fps=10, state=state, action=state + 1, cameras=cameras, state_names=["elbow", "gripper"]
         )
 
 
