@@ -22,7 +22,9 @@ from .history.samplers import Recent as Recent
 from .history.samplers import Recurrent as Recurrent
 from .history.samplers import SubtaskAnchored as SubtaskAnchored
 from .history.token_drop import TokenDrop as TokenDrop
+from .loading.batches import Batches as Batches
 from .loading.rows import load_dataset as load_dataset
+from .loading.sequences import Sequences as Sequences
 from .loading.streams import Stream as Stream
 from .loading.windows import Windows as Windows
 from .loading.windows import load_windows as load_windows
