@@ -68,7 +68,7 @@ class StoredEpisode:
     Args:
         context: The options and the caches to use.
         episode: The episode's index among the joined datasets.
-        frames: Where frames are requested. They stay empty until the caller calls `frames.decode()`.
+        frames: Where frames and features are requested. Samples have placeholders, which the caller fills.
         decode: False gives frames as their stored bytes.
     """
 
@@ -193,13 +193,14 @@ class StoredEpisode:
         return {columns.TASK: self._context.instructions.draw(self._episode, step)}
 
     def read_rows(self, key: str, steps: Steps) -> Any:
-        """Return the values of a robot key at these steps."""
+        """Return the values of a robot key at these steps. Frames and features come as placeholders."""
         if key == columns.STATE:
             return take_rows(self.states(), steps)
         if key in self.assembly.robot.columns:
             return self._context.extra_columns.read_rows(self._ref, key, steps)
         if key.startswith(columns.FEATURES_PREFIX):
-            return self._feature_store.rows(self._ref.index, key.removeprefix(columns.FEATURES_PREFIX), steps)
+            camera = key.removeprefix(columns.FEATURES_PREFIX)
+            return self._frames.request_features(self._feature_store, self._ref.index, camera, steps)
 
         camera = key.removeprefix(columns.IMAGE_PREFIX)
         if not self._decode:

@@ -97,6 +97,24 @@ def test_a_stream_has_no_future_in_a_video_demonstration_or_in_a_row_that_has_en
     assert kinds == {(True, True), (False, True), (False, False)}
 
 
+@pytest.mark.parametrize("features", [None, "grid"])
+def test_batches_from_the_cache_have_the_future_of_the_samples(embedded, tmp_path, features):
+    windows = load_windows(embedded, FrameSamp(2), future=[1, 6], features=features, episodes=2).normalized()
+    samples = {sample["history.steps"].max(): sample for sample in windows}
+    for batch in windows.cached(tmp_path).batches(4):
+        for row in np.flatnonzero(batch["valid"]):
+            sample = samples.pop(batch["history.steps"][row].max())
+            np.testing.assert_equal({key: batch[key][row] for key in sample}, sample)
+        assert not batch["future.mask"][~batch["valid"]].any()
+    assert not samples
+
+
+def test_a_sequence_has_no_future_in_a_video_demonstration_or_in_its_padding(robomme):
+    sequence = load_windows(robomme.out, future=[1], cameras="front", episodes=2, stride=3).sequences(8)[0]
+    assert sequence["future.mask"][:, 0].tolist() == [False] * 2 + [True] * 4 + [False] * 2
+    assert not sequence["future.images.front"][:2].any()
+
+
 @dataclass(frozen=True)
 class Watchful(Recent):
     def retains(self, steps, now):

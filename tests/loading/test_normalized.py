@@ -109,6 +109,15 @@ def test_held_out_windows_splits_and_pickles_keep_the_numbers_of_training(recall
         assert side.buffer().to_json() == buffer.to_json()
 
 
+def test_batches_refuse_the_state_of_another_normalisation(robomme):
+    windows = load_windows(robomme.out, cameras=[])
+    state = windows.normalized().batches(4).state_dict()
+    through_pickle(windows.normalized()).batches(4).load_state_dict(state)
+    for other in (windows, windows.normalized("quantiles")):
+        with pytest.raises(UsageError, match="other normali"):
+            other.batches(4).load_state_dict(state)
+
+
 def test_the_transform_sees_normalised_numbers(robomme):
     plain = load_windows(robomme.out, cameras=[]).normalized()
     doubled = load_windows(robomme.out, cameras=[], transform=lambda sample: {"twice": 2 * sample[STATE]})
