@@ -17,6 +17,7 @@ def make_buffer(
     encoder: EncoderArgument,
     transform: Transform | bool | None,
     dataset: str | int | None,
+    episodes: Sequence[int] = (),
 ) -> HistoryBuffer:
     """Return the buffer for the datasets at these positions. `Windows.buffer` describes the keywords."""
     served = _choose_datasets(reader, datasets, as_plain_scalar(dataset))
