@@ -158,7 +158,7 @@ class FrameRequests:
         """
         if not self._assignments:
             return
-        threads = self._threads or choose_thread_count()
+        threads = self._threads or _choose_thread_count()
         uncopied = []
         for assignments in _run_jobs(self._copy, _divide_by_bytes(self._assignments, threads), threads):
             uncopied += assignments
@@ -204,7 +204,7 @@ def read_encoded_frames(ref: EpisodeRef, camera: str, steps: Steps) -> list[byte
     return [by_step.get(step, b"") for step in steps.tolist()]
 
 
-def choose_thread_count() -> int:
+def _choose_thread_count() -> int:
     """Return how many threads read frames if the user has not chosen a number."""
     is_dataloader_worker = multiprocessing.current_process().daemon
     if is_dataloader_worker:  # The other workers use the other cores.

@@ -19,7 +19,7 @@ from robomme_data.history.sample import PendingSample, list_cameras
 from robomme_data.history.sampler import Sample, Steps
 from robomme_data.loading.assemblies import build_assemblies
 from robomme_data.loading.episodes import Episodes
-from robomme_data.loading.frames import FrameRequests, PendingRows, choose_thread_count
+from robomme_data.loading.frames import FrameRequests, PendingRows
 from robomme_data.loading.instructions import Epoch
 from robomme_data.loading.kept_frames import KeptFrames
 from robomme_data.loading.options import WindowOptions
@@ -92,7 +92,7 @@ class SampleReader(ReadingContext):
         """Add to the cache the frames that the samples of these episodes read."""
         tracks = [track for episode in episodes for track in self._list_tracks(episode)]
         if self.frame_cache and tracks:
-            self.frame_cache.build(tracks, self.options.threads or choose_thread_count())
+            self.frame_cache.build(tracks, self.options.threads)
 
     def read(self, locations: Sequence[tuple[int, int]]) -> list[Sample]:
         """Return the sample at each episode and step, before the transform. No two samples share memory."""

@@ -82,7 +82,7 @@ def open_lerobot(case: Case) -> Samples:
     else:
         deltas = {"action": [step / FPS for step in range(ACTIONS)]}
     side = json.loads(case.options).get("image_size")
-    resize = _make_resize(Path(case.folder), key, side) if side else None
+    resize = make_resize(Path(case.folder), key, side) if side else None
     dataset = LeRobotDataset(
         "benchmark/peer", case.folder, delta_timestamps=deltas, image_transforms=resize, return_uint8=True
     )
@@ -95,7 +95,8 @@ def open_lerobot(case: Case) -> Samples:
     return Samples(dataset, episodes, lambda _: len(dataset.meta.video_keys))
 
 
-def _make_resize(folder: Path, key: str, side: int) -> Any:
+def make_resize(folder: Path, key: str, side: int) -> Any:
+    """Return LeRobot's fastest transform that resizes a camera's frames with padding."""
     from torchvision.transforms import v2
 
     height, width, _ = json.loads((folder / "meta/info.json").read_bytes())["features"][key]["shape"]

@@ -3,16 +3,15 @@
     python -m scripts.benchmark.reading CLIPS RECORDINGS SCRATCH
 
 Run it in the `lerobot` environment, with `lerobot-lancedb` installed. The first run fills SCRATCH with
-about 5 GB of datasets, which later runs use again.
+about 2 GB of datasets, which later runs use again. `batches.py` measures reading from the frame cache.
 """
 
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -21,10 +20,17 @@ from pathlib import Path
 import numpy as np
 
 from robomme_data import embed
-from scripts.benchmark import reader_process, sources
-from scripts.benchmark.commands import CHECKOUT, LEROBOT_WRITER, run_command, run_convert
+from scripts.benchmark import reader_process
+from scripts.benchmark.commands import CHECKOUT, run_command
 from scripts.benchmark.reader_process import FPS, SLOTS, Case
 from scripts.benchmark.tables import print_headings, print_row
+from scripts.benchmark.workloads import (
+    Workload,
+    make_four_camera_workload,
+    make_jpeg_workload,
+    make_once,
+    make_robomme_workload,
+)
 
 # Each of these reads in a process of its own.
 OURS, EARLIER, LEROBOT, LANCE = "`load_windows`", "The earlier checkout", "LeRobot", "Lance"
@@ -40,54 +46,22 @@ class Row:
     case: Case
 
 
-def make_once(folder: Path, make: Callable[[Path], object]) -> Path:
-    """Have `make` fill a folder, unless an earlier run has done so."""
-    if not folder.exists():
-        unfinished = folder.with_name("unfinished")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        make(unfinished)
-        unfinished.rename(folder)
-    return folder
+class Readers:
+    """The ways to read one workload, with windows whose slots are `spacing` steps apart."""
 
-
-class Workload:
-    """One source, written in each reader's own format."""
-
-    def __init__(self, folder: Path, source: Path, camera: str | None, spacing: float) -> None:
-        self._folder = folder
-        self._source = source
-        self._camera = camera
+    def __init__(self, workload: Workload, spacing: float) -> None:
+        self.workload = workload
+        self._camera = workload.camera
         self._spacing = spacing
-        self.converted = self.convert("converted")
-        lerobot = make_once(folder / "lerobot", self._write_lerobot)
-        to_lance = [sys.executable, "-m", "lerobot_lancedb.convert", "--root", lerobot, "--out"]
-        lance = make_once(folder / "lance", lambda out: run_command([*to_lance, out]))
-        self._peer_folders = {LEROBOT: lerobot, LANCE: lance}
-
-    def convert(self, name: str, *flags: str) -> Path:
-        """Convert the source to one Arrow folder, and return that folder."""
-        flags += ("--merge", "set", "--to", "arrow")
-        if self._camera:
-            flags += ("--cameras", self._camera)
-        return make_once(self._folder / name, lambda out: run_convert(self._source, out, *flags)) / "set"
-
-    def _write_lerobot(self, out: Path) -> None:
-        run_command([sys.executable, LEROBOT_WRITER, self._source, out, "streaming"])
-        if self._camera is None:
-            return
-        # LeRobot cannot select cameras, so it gets a dataset that has only this one.
-        info = json.loads((out / "meta/info.json").read_bytes())
-        for key, feature in list(info["features"].items()):
-            if feature["dtype"] == "video" and not key.endswith(self._camera):
-                del info["features"][key]
-        (out / "meta/info.json").write_text(json.dumps(info))
+        to_lance = [sys.executable, "-m", "lerobot_lancedb.convert", "--root", workload.lerobot, "--out"]
+        lance = make_once(workload.folder / "lance", lambda out: run_command([*to_lance, out]))
+        self._peer_folders = {LEROBOT: workload.lerobot, LANCE: lance}
 
     def list_our_rows(
         self, label: str, folder: Path | None = None, *, in_order: bool = False, **options: object
     ) -> list[Row]:
         """Return the rows that read with `load_windows`: one for this checkout, and one for the earlier."""
-        path = str(folder or self.converted)
+        path = str(folder or self.workload.converted)
         case = Case("windows", path, self._camera, self._spacing, in_order, options=json.dumps(options))
         return [Row(f"{process}{label}", process, case) for process in (OURS, EARLIER)]
 
@@ -111,20 +85,11 @@ def take_leading_pixels(frames: np.ndarray) -> np.ndarray:
 
 def list_tables(clips: Path, recordings: Path, scratch: Path) -> dict[str, list[Row]]:
     """Write the datasets that are still missing, and return the rows of each table."""
-
-    def generate(rows: int, cameras: Sequence[str]) -> Path:
-        folder = scratch / f"source-{len(cameras)}-cameras"
-        return make_once(
-            folder, lambda out: sources.write_collection(out, sources.read_clips(clips), 2, rows, cameras)
-        )
-
-    one_minute = 60 * FPS / SLOTS
-    jpeg = Workload(scratch / "jpeg", generate(sources.FULL_LENGTH, ["cam_head"]), "cam_head", one_minute)
-    robomme = Workload(scratch / "robomme", recordings, "front", 4)
-    four_cameras = Workload(scratch / "four-cameras", generate(300, sources.CAMERAS), None, 0)
-    raw = robomme.convert("raw", "--image-codec", "raw")
-    embed(jpeg.converted, take_leading_pixels, name="tokens")
-    embed(jpeg.converted, "resize", image_size=224, name="resized")
+    jpeg = Readers(make_jpeg_workload(clips, scratch), spacing=60 * FPS / SLOTS)  # It spans one minute.
+    robomme = Readers(make_robomme_workload(recordings, scratch), spacing=4)
+    four_cameras = Readers(make_four_camera_workload(clips, scratch), spacing=0)
+    raw = robomme.workload.convert("raw", "--image-codec", "raw")
+    embed(jpeg.workload.converted, take_leading_pixels, name="tokens")
     os.sync()
     return {
         "Random windows, JPEG": [
@@ -134,7 +99,6 @@ def list_tables(clips: Path, recordings: Path, scratch: Path) -> dict[str, list[
         "Random windows, JPEG at 224": [
             *jpeg.list_rows(image_size=224),
             *jpeg.list_our_rows(", `fast_resize`", image_size=224, fast_resize=True),
-            *jpeg.list_our_rows(", cached frames", features="resized"),
         ],
         "Random windows, RoboMME": [*robomme.list_rows(), *robomme.list_our_rows(", raw frames", raw)],
         "Random windows, RoboMME at 224": [
