@@ -83,29 +83,28 @@ def test_a_recurrent_model_learns_a_cue_from_sequences_but_not_from_single_steps
     episodes = [CuedRecording(number, captures=16, cameras=("cam_head",)) for number in range(4)]
     assert [episode.cue_order[0] for episode in episodes] == ["red", "red", "green", "green"]
     convert(write_collection(tmp_path / "source", episodes, sidecars=False), out, to="arrow", name="cue")
-    windows = load_windows(out / "cue", image_size=8)
-    last_step = windows.recorded_steps(0)[1][-1]
+    windows = load_windows(out / "cue", image_size=4, stride=2)  # The cue is in 2 of an episode's 8 samples.
 
     def measure_last_error(length, batch_size):
         """Train on sequences of this length, and return the mean error of the episodes' last actions."""
         torch.manual_seed(0)
-        recurrent, head = torch.nn.GRU(8 * 8 * 3 + 14, 32, batch_first=True), torch.nn.Linear(32, 1)
-        optimizer = torch.optim.Adam([*recurrent.parameters(), *head.parameters()], lr=0.01)
+        recurrent, head = torch.nn.GRU(4 * 4 * 3 + 14, 32, batch_first=True), torch.nn.Linear(32, 1)
+        optimizer = torch.optim.Adam([*recurrent.parameters(), *head.parameters()], lr=0.02)
 
         def compute_errors(batch):
-            pixels = torch.from_numpy(batch["observation.images.cam_head"]).flatten(2) / 255
+            pixels = torch.from_numpy(batch["observation.images.cam_head"]).flatten(2) / 32
             states, _ = recurrent(torch.cat([pixels, torch.from_numpy(batch["observation.state"])], dim=2))
             return head(states)[..., 0] - torch.from_numpy(batch["action"][:, :, 0, 0])
 
         sequences = windows.sequences(length)
         batches = sequences.batches(batch_size)
-        for _ in range(120):
+        for _ in range(100):
             for batch in batches:
                 optimizer.zero_grad()
                 compute_errors(batch)[batch["step_mask"]].square().mean().backward()
                 optimizer.step()
         (batch,) = sequences.batches(batch_size, shuffle=False)
-        return compute_errors(batch).reshape(len(episodes), -1)[:, last_step].abs().mean().item()
+        return compute_errors(batch).reshape(len(episodes), -1)[:, -1].abs().mean().item()
 
     # The two answers are 1 apart, so a model without memory is wrong by 0.5 on average.
     assert measure_last_error(length=1, batch_size=len(windows)) > 0.49
