@@ -19,6 +19,8 @@ from robomme_data.storage.frame_cache.root import PRIVATE_MODE, ROOT_VARIABLE, c
 from robomme_data.storage.frame_cache.tracks import Track, TrackFile
 from robomme_data.storage.store import Store
 
+# Each thread keeps up to five files open, and a process may often open only 1,024.
+_MAX_DEFAULT_THREADS = 64
 _ADVICE = (
     f"Set {ROOT_VARIABLE} to a folder on another disk, or {LIMIT_VARIABLE} to a higher limit. "
     "`robomme-data cache` lists and deletes caches."
@@ -49,7 +51,7 @@ class FrameCache:
 
         Args:
             tracks: The tracks that will be read. If not all fit, the earlier ones are preferred.
-            threads: How many threads decode. None takes one for each core.
+            threads: How many threads decode. None takes one for each core, up to 64.
         """
         files = [self._locate(track) for track in dict.fromkeys(tracks)]
         missing_files = [file for file in files if not file.is_complete()]
@@ -58,9 +60,10 @@ class FrameCache:
                 self._write_records(files)
             return
 
+        threads = threads or min(count_usable_cores(), _MAX_DEFAULT_THREADS)
         try:
             self._write_records(files)
-            reason = self._write_files(missing_files, threads or count_usable_cores())
+            reason = self._write_files(missing_files, threads)
         except OSError as error:
             reason = f"writing to {self.folder} failed ({error.strerror})"
         _warn_of_uncached_files(files, reason)

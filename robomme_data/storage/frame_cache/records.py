@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from robomme_data.core.digests import digest_values
 from robomme_data.core.files import ENCODING_VERSION, write_atomically
+from robomme_data.core.wording import make_printable
 from robomme_data.storage import kinds
 from robomme_data.storage.manifest import StoredModel
 from robomme_data.storage.store import Store
@@ -78,7 +79,7 @@ class CacheRecord(StoredModel):
             tool="robomme-data",
             key=key,
             dataset=store.info.name,
-            source=str(store.folder.path),
+            source=make_printable(str(store.folder.path)),  # JSON cannot hold every byte of a path.
             cameras=tuple(store.schema.camera_names),
         )
 
