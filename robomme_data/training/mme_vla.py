@@ -1,4 +1,4 @@
-"""This module gives windows to the data loader of MME-VLA, RoboMME's memory policies.
+"""Give windows to the data loader of MME-VLA, RoboMME's memory policies.
 
 It replaces MME-VLA's preprocessed pickles. The keys and the arithmetic follow its `RoboMMEDataset`.
 """
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from robomme_data.auditing.analysis import load_analysis
 from robomme_data.core import columns
-from robomme_data.core.errors import UsageError, make_choice_error
+from robomme_data.core.errors import UsageError, as_flag, make_choice_error
 from robomme_data.core.exports import exported
 from robomme_data.history.sampler import Sample, Sampler, Steps
 from robomme_data.history.samplers import FrameSamp, Recurrent
@@ -50,6 +50,8 @@ class MmeVlaDataset(OpenpiDataset):
         action_horizon: The number of actions in the model's chunk.
         compute_norm_stats: Leave the past states as recorded. Then no `data_config` is needed.
         features: The name that `embed` gave the tokens of the front camera.
+        cache: Decode each frame now, once, into the cache of `Windows.cached`. False decodes the frames of
+            each sample when it is read. The samples are the same.
         options: Further options of `load_windows`.
     """
 
@@ -62,8 +64,11 @@ class MmeVlaDataset(OpenpiDataset):
         compute_norm_stats: bool = False,  # noqa: FBT001, FBT002 - MME-VLA may pass it by position.
         *,
         features: str = "siglip",
+        cache: bool = True,
         **options: Any,
     ) -> None:
+        if options.get("future") is not None:
+            raise UsageError("leave out future: MME-VLA's samples have no key for future targets")
         self._config = history_config or {}
         self._memory_kind = self._config.get("representation_type")
         history = None
@@ -74,10 +79,13 @@ class MmeVlaDataset(OpenpiDataset):
             history = _choose_sampler(self._config)
             options |= {"features": features, "history_cameras": [_FRONT]}
             self._state_center_and_scale = (0, 1) if compute_norm_stats else _read_state_scale(data_config)
+        cameras = [_FRONT, _WRIST]
         super().__init__(
-            dataset_path, history, action_horizon=action_horizon, cameras=[_FRONT, _WRIST], **options
+            dataset_path, history, action_horizon=action_horizon, cache=False, cameras=cameras, **options
         )
-        self[0]  # Features that do not fit the model fail here, and not later in a worker.
+        self[0]  # Features that do not fit the model fail here, before the cache is built.
+        if as_flag("cache", cache):
+            self._windows = self._windows.cached()
 
     def _reshape(self, sample: Sample) -> Sample:
         item = dict.fromkeys(_MEMORY_KEYS) | {

@@ -1,4 +1,4 @@
-"""This module gives windows to openpi's data loader."""
+"""Give windows to openpi's data loader."""
 
 import json
 import os
@@ -21,12 +21,16 @@ from robomme_data.storage.formats.openpi import OpenpiTarget, format_norm_stats
 class OpenpiDataset(Samples):
     """A replacement for openpi's `LeRobotDataset`, with the keys that `--preset openpi` writes.
 
-    Each sample also has `prompt`, and the `history.*` keys of `load_windows`.
+    Each sample also has `prompt`, and the `history.*` keys of `load_windows`. With `future=`, it has the
+    `future.*` keys too. Those are targets, so keep them out of the model's inputs. The state and the actions
+    are as recorded, because openpi normalises them itself.
 
     Args:
         source: A dataset's folder, name or Hub id, or a list of them to join.
         history: The sampler that picks the past steps of each sample. None gives single frames.
         action_horizon: The number of actions in the model's chunk.
+        cache: Decode each frame now, once, into the cache of `Windows.cached`. False decodes the frames of
+            each sample when it is read. The samples are the same.
         options: Further options of `load_windows`.
     """
 
@@ -36,6 +40,7 @@ class OpenpiDataset(Samples):
         history: Sampler | None = None,
         *,
         action_horizon: int,
+        cache: bool = True,
         **options: Any,
     ) -> None:
         if options.get("relative_actions"):
@@ -46,7 +51,8 @@ class OpenpiDataset(Samples):
             "action_horizon": action_horizon,
         }
         self._load_arguments |= options
-        self._windows = load_windows(**self._load_arguments)
+        windows = load_windows(**self._load_arguments)
+        self._windows = windows.cached() if as_flag("cache", cache) else windows
 
     @property
     def windows(self) -> Windows:

@@ -2,10 +2,12 @@
 
 import json
 import math
+import os
 import pickle
 import re
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +15,7 @@ import pytest
 
 from robomme_data import DataError, Recent, UsageError, embed
 from robomme_data.cli import lerobot_train
+from robomme_data.storage.formats.arrow import ArrowStore
 from robomme_data.training.lerobot.checkpoint import load_lerobot_policy
 from robomme_data.training.mme_vla import MmeVlaDataset
 from robomme_data.training.openpi import OpenpiDataset
@@ -156,6 +159,30 @@ def test_a_memory_that_the_cache_does_not_fit_is_refused(embedded, changed, mess
 
 def test_a_pickled_dataset_names_no_module_of_this_package(embedded):
     assert b"robomme_data.training" not in pickle.dumps(MmeVlaDataset(embedded, DATA_CONFIG, FRAME_SAMP, 20))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda folder, **options: OpenpiDataset(folder, Recent(frames=3), action_horizon=2, **options),
+        lambda folder, **options: MmeVlaDataset(folder, DATA_CONFIG, FRAME_SAMP, 20, **options),
+    ],
+    ids=["openpi", "mme_vla"],
+)
+def test_by_default_frames_come_from_the_cache_also_in_a_worker(embedded, monkeypatch, make):
+    expected = make(embedded, cache=False)[::9]
+    assert not Path(os.environ["ROBOMME_DATA_CACHE"]).exists()
+    dataset = make(embedded)
+    monkeypatch.setattr(ArrowStore, "decode", lambda *_, **__: pytest.fail("a frame was decoded"))
+    np.testing.assert_equal(pickle.loads(pickle.dumps(dataset))[::9], expected)
+
+
+def test_openpi_gets_future_targets_and_mme_vla_refuses_them(embedded):
+    sample = OpenpiDataset(embedded, Recent(frames=2), action_horizon=2, future=[3])[0]
+    assert read_code(sample["future.images.front"][0]) == (0, "front", VIDEO_STEPS + 3)
+    assert sample["history.age"][0] > sample["history.age"][1] == 0
+    with pytest.raises(UsageError, match="leave out future"):
+        MmeVlaDataset(embedded, DATA_CONFIG, FRAME_SAMP, 20, future=[3])
 
 
 def test_actions_are_not_made_relative_twice(recall):

@@ -4,10 +4,12 @@
 
 import json
 import logging
+import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -296,6 +298,22 @@ def test_away_from_the_start_an_item_is_what_lerobot_itself_reads(robomme, polic
         torch.testing.assert_close(value, theirs[key], rtol=0, atol=12 if key in (FRONT, WRIST) else 0)
 
 
+def test_the_loop_reads_cached_frames_unless_it_is_told_not_to(source, tmp_path, monkeypatch):
+    def train_one_step(name, **settings):
+        settings |= {"steps": 1, "batch_size": 4, "num_workers": 0, "save_checkpoint": False}
+        config = configured(source, DIFFUSION, history="FrameSamp(6)", output_dir=tmp_path / name, **settings)
+        return train(lambda: train_on_windows(config))
+
+    root = Path(os.environ["ROBOMME_DATA_CACHE"])
+    decoded = train_one_step("decoded", cache=False)
+    assert not root.exists()
+    torch.testing.assert_close(train_one_step("cached"), decoded, rtol=0, atol=0)
+
+    for path in root.glob("*/*.npy"):  # The policy sees this change only if the frames come from the cache.
+        np.save(path, np.full_like(np.load(path), 7))
+    assert np.unique(pixels(train_one_step("changed")[FRONT][:, -1])).tolist() == [7]
+
+
 def test_held_out_and_excluded_episodes_stay_out_of_training(source):
     sides = items(source, PI05, {"eval_split": 0.3, "exclude_episodes": [1]})
     found = [[read_code(row[FRONT].movedim(0, -1))[::2] for row in rows] for rows in sides]
@@ -426,6 +444,7 @@ class OnlyEarlier(Sampler):
         (DIFFUSION, {"history": {"sampler": "OnlyEarlier"}}, "takes its last frame as the current one"),
         (DIFFUSION, {"windows": {"relative_actions": True}}, "starts before the current step"),
         (DIFFUSION, {"windows": {"past_actions": True}}, "cannot take past_actions"),
+        (DIFFUSION, {"windows": {"future": [4]}}, "cannot take future"),
         (DIFFUSION, {"windows": {"size": 64}}, "unknown option of --windows 'size'"),
         (PI05 | {"use_relative_actions": True}, {}, "statistics of absolute actions"),
         (PI05, {"dataset": {"streaming": True}}, "leave out --dataset.streaming"),

@@ -1,4 +1,4 @@
-"""This module describes what a LeRobot policy asks for, and reshapes a sample into that.
+"""Describe what a LeRobot policy asks for, and reshape a sample into that.
 
 LeRobot has no `history.*` keys. Instead, an observation gets a time axis whose last slot is the current step.
 Training and rollout both use this module, so the policy gets the same inputs in both.
@@ -32,7 +32,7 @@ def name_buffer_file(dataset: str | None = None) -> str:
 
 @dataclass(frozen=True)
 class PolicyRequest:
-    """A request lists the steps that a policy asks for. LeRobot calls them delta indices.
+    """The steps that a policy asks for. LeRobot calls them delta indices.
 
     Attributes:
         policy: The policy's type, such as "diffusion".
@@ -81,7 +81,7 @@ class PolicyRequest:
         offsets = distinct[0]
         is_evenly_spaced = len(set(np.diff(offsets))) <= 1
         if any(max(steps) > 0 for steps in distinct):
-            cause = "future frames, which a sample never has"
+            cause = "future frames, which this command never gives to a policy"
         elif len(distinct) > 1 or offsets[-1] != 0 or not is_evenly_spaced:
             cause = "something other than one evenly spaced history that ends now"
         else:

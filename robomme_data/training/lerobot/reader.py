@@ -1,4 +1,4 @@
-"""This module lets `LeRobotDataset` read our windows, through LeRobot's registry of storage formats.
+"""Let `LeRobotDataset` read our windows, through LeRobot's registry of storage formats.
 
 LeRobot gets a temporary folder that has only metadata, in which each row is one of our samples. So its
 sampler, its split and its resuming never meet a step of a video demonstration.

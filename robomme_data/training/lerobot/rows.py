@@ -1,4 +1,4 @@
-"""This module presents windows as the rows of a LeRobot dataset, with the metadata that LeRobot reads."""
+"""Present windows as the rows of a LeRobot dataset, with the metadata that LeRobot reads."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module runs LeRobot's training loop with a config that adds `--history` and `--windows`.
+"""Run LeRobot's training loop with a config that adds `--history`, `--windows` and `--cache`.
 
 Nothing in LeRobot is patched. The config loads the windows when LeRobot validates it, and then points
 `dataset.root` at a folder through which `reader.py` serves them.
@@ -42,6 +42,7 @@ _REFUSED_WINDOW_OPTIONS = {
     "action_horizon": "the policy sets it",
     "transform": "pass --dataset.image_transforms",
     "labels": "LeRobot drops those keys before the policy sees them",
+    "future": "LeRobot drops those keys before the policy sees them",
     "past_actions": "LeRobot drops that key before the policy sees it",
     "features": "LeRobot's policies take pixels",
     "index_only": "LeRobot's policies take pixels",
@@ -63,6 +64,8 @@ class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
     history: Any = None
     # Further options of load_windows, such as '{"image_size": 224, "cameras": ["front"]}'.
     windows: dict[str, Any] = field(default_factory=dict)
+    # Decode each frame once, into a cache on a local disk. $ROBOMME_DATA_CACHE chooses its folder.
+    cache: bool = True
 
     def __post_init__(self) -> None:
         # Closing this stack removes the temporary folder that `validate` makes.
@@ -87,6 +90,8 @@ class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
         buffer_files = {name_buffer_file(name): buffer.to_json() for name, buffer in rows.buffers.items()}
         if self.resume:
             _require_same_buffers(self.checkpoint_path / PRETRAINED_MODEL_DIR, buffer_files)
+        if self.cache:  # This comes after every check, since it may take minutes.
+            rows.windows = rows.windows.cached()
         self._checkpoint_files = buffer_files | {INPUTS_FILE: json.dumps(asdict(rows.inputs))}
         self.dataset.root = str(self.resources.enter_context(register_rows(rows)))
 
