@@ -54,7 +54,7 @@ def cache(
 
 def _select_caches(caches: list["StoredCache"], names: list[str], root: Path) -> list["StoredCache"]:
     """Return the caches that have one of these names, or whose dataset has. Refuse an unknown name."""
-    selected = {}
+    selected: dict[Path, StoredCache] = {}
     for name in names:
         matches = {stored.path: stored for stored in caches if name in (stored.name, stored.record.dataset)}
         if not matches:

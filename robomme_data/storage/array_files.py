@@ -1,7 +1,6 @@
 """Write a `.npy` file in batches of rows, and read some of its rows. Features and cached frames use this.
 
-Rows are read by position, and not from a memory map. So no file stays open, only the requested rows come
-from the disk, and a file that is cut short under a reader raises an error instead of ending the process.
+Rows are read by position. So no file stays open, and only the requested rows come from the disk.
 """
 
 import io

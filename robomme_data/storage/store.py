@@ -7,17 +7,31 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from robomme_data.core.episode import Extra, Pixels, Tables
+from robomme_data.core.episode import Extra, Pixels, Schema, Tables
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.manifest import MANIFEST_FILE
 
-if TYPE_CHECKING:
-    from robomme_data.storage.formats.target import RowTarget
+
+class EpisodeLayout(Protocol):
+    """How a kind of folder names and stores an episode's files. `RowTarget` defines these members."""
+
+    def stored_schema(self, recorded: Schema) -> Schema:
+        """Return the columns as the folder stores them."""
+
+    def name_table_file(self, episode: int) -> str:
+        """Return the path, within the folder, of an episode's table."""
+
+    def name_frames_file(self, episode: int, camera: str) -> str:
+        """Return the path, within the folder, of the file with an episode's frames from one camera."""
+
+    def read_table(self, path: Path) -> pa.Table:
+        """Return the whole table of one episode."""
 
 
 class FolderReader:
@@ -61,7 +75,7 @@ class Store(FolderReader, ABC):
         schema: The columns as they are stored. A trainer's preset may rearrange the state and the action.
     """
 
-    def __init__(self, target: "RowTarget[Any]", folder: Folder) -> None:
+    def __init__(self, target: EpisodeLayout, folder: Folder) -> None:
         super().__init__(folder)
         self.target = target
         self.schema = target.stored_schema(self.info.features)

@@ -14,6 +14,7 @@ from robomme_data.core.wording import format_count, format_size
 from robomme_data.storage.frame_cache.budget import LIMIT_VARIABLE, DiskBudget
 from robomme_data.storage.frame_cache.building import TrackBuilder, choose_files_that_fit, make_room
 from robomme_data.storage.frame_cache.progress import tell
+from robomme_data.storage.frame_cache.reading import TrackReader
 from robomme_data.storage.frame_cache.records import CacheRecord
 from robomme_data.storage.frame_cache.root import PRIVATE_MODE, ROOT_VARIABLE, choose_root
 from robomme_data.storage.frame_cache.tracks import Track, TrackFile
@@ -45,6 +46,7 @@ class FrameCache:
         self._fast_resize = fast_resize
         self._records: dict[Store, CacheRecord] = {}
         self._files: dict[Track, TrackFile] = {}
+        self._reader = TrackReader()
 
     def build(self, tracks: Iterable[Track], threads: int | None = None) -> None:
         """Write the tracks that are missing. Warn of those that do not fit or cannot be written.
@@ -79,8 +81,12 @@ class FrameCache:
         file = self._locate(track)
         if out.shape != (len(steps), *file.array.shape[1:]):
             raise ValueError(f"{len(steps)} frames of {file.path} do not fit an array of shape {out.shape}")
+        if not out.flags.c_contiguous:
+            raise ValueError("out must be C-contiguous")
+        if steps.max(initial=0) >= file.frame_count:
+            raise IndexError(f"episode {track.episode} has no step {steps.max()}")
         track.store.require_unchanged()
-        return file.read(steps, out)
+        return self._reader.read(file, steps, out)
 
     def _locate(self, track: Track) -> TrackFile:
         if track not in self._files:

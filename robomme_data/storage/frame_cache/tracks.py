@@ -1,6 +1,5 @@
 """A track, and the file that stores it."""
 
-import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robomme_data.core.episode import Pixels
 from robomme_data.storage.array_files import ArrayFile
@@ -61,21 +59,15 @@ class TrackFile:
 
     def is_complete(self) -> bool:
         """Return whether the file exists and has its full size."""
-        try:
-            return self.path.stat().st_size == self.array.size
-        except OSError:
-            return False
+        return self.stat_if_complete() is not None
 
-    def read(self, steps: NDArray[np.int64], out: Pixels) -> bool:
-        """Fill `out` with the frames at `steps`. Return False if the file is missing or damaged."""
+    def stat_if_complete(self) -> os.stat_result | None:
+        """Return the file's status, or None if it is missing or has another size."""
         try:
-            with io.FileIO(self.path) as file:
-                if os.fstat(file.fileno()).st_size != self.array.size:
-                    return False
-                self.array.read_rows(file, len(self.array.header), steps, out)
-        except (OSError, EOFError):
-            return False
-        return True
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status if status.st_size == self.array.size else None
 
     def make_temporary_path(self) -> Path:
         """Return a path that no other process uses, so that two writers can never mix their bytes."""

@@ -5,12 +5,13 @@ import shutil
 
 import numpy as np
 import PIL
+import psutil
 import pytest
 
 from robomme_data import DataError, embed
 from robomme_data.storage.array_files import ArrayFile
 from robomme_data.storage.formats.arrow import ArrowStore
-from robomme_data.storage.frame_cache import FrameCache
+from robomme_data.storage.frame_cache import FrameCache, reading
 from tests.fixtures.recording import read_code
 from tests.running import NAME, convert, image_bytes, run_command, shard, shard_path
 from tests.storage.frame_cache.caches import (
@@ -23,6 +24,13 @@ from tests.storage.frame_cache.caches import (
 )
 
 
+@pytest.fixture(params=["mapped", "by position"])
+def _either_way_of_reading(request, monkeypatch):
+    if request.param == "by position":
+        monkeypatch.setattr(reading, "_MAPPED_SHARE_OF_MEMORY", 0)
+
+
+@pytest.mark.usefixtures("_either_way_of_reading")
 @pytest.mark.parametrize("suffix", ["", "_lerobot"])
 def test_steps_may_repeat_and_come_in_any_order_and_padding_is_black(recall, root, suffix):
     track = open_tracks(recall.out / f"{NAME}{suffix}", "cam_left_wrist")[3]
@@ -46,7 +54,7 @@ def test_a_step_past_the_end_and_an_unfit_array_are_refused(tracks, root):
         cache.read(tracks[0], np.array([count_steps(tracks[0])]), frames[:1])
     with pytest.raises(ValueError, match="do not fit"):
         cache.read(tracks[0], np.array([0]), frames)
-    with pytest.raises(TypeError, match="contiguous"):
+    with pytest.raises(ValueError, match="contiguous"):
         cache.read(tracks[0], np.array([0, 1]), frames[::2])
 
 
@@ -112,6 +120,7 @@ def test_frames_that_were_decoded_during_a_new_conversion_are_not_kept(recall, t
     assert not [*root.glob("*/*.npy"), *root.glob("*/*.tmp")]
 
 
+@pytest.mark.usefixtures("_either_way_of_reading")
 @pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, path.stat().st_size - 1)])
 def test_a_file_that_is_deleted_or_cut_short_is_not_read_and_is_built_again(tracks, root, damage):
     cache = make_cache(root)
@@ -123,7 +132,8 @@ def test_a_file_that_is_deleted_or_cut_short_is_not_read_and_is_built_again(trac
     assert list_cached(cache, tracks) == [0, 1]
 
 
-def test_a_file_that_is_cut_short_during_a_read_gives_no_frames(tracks, root, monkeypatch):
+def test_a_file_that_is_cut_short_during_a_read_by_position_gives_no_frames(tracks, root, monkeypatch):
+    monkeypatch.setattr(reading, "_MAPPED_SHARE_OF_MEMORY", 0)
     cache = make_cache(root)
     cache.build(tracks[:1])
     read_rows = ArrayFile.read_rows
@@ -134,6 +144,31 @@ def test_a_file_that_is_cut_short_during_a_read_gives_no_frames(tracks, root, mo
 
     monkeypatch.setattr(ArrayFile, "read_rows", cut_then_read)
     assert not is_cached(cache, tracks[0])
+
+
+def test_a_file_that_was_damaged_and_built_again_between_two_reads_is_mapped_again(tracks, root):
+    cache = make_cache(root)
+    cache.build(tracks[:1])
+    assert is_cached(cache, tracks[0])
+    path = next(root.glob("*/*.npy"))
+    os.truncate(path, path.stat().st_size - 100)
+    cache.build(tracks[:1])
+    assert is_cached(cache, tracks[0])
+
+
+def test_maps_are_bounded_keep_no_file_open_and_end_with_their_file(tracks, root, monkeypatch):
+    def list_mapped_files():
+        return [area.path for area in psutil.Process().memory_maps() if area.path.startswith(str(root))]
+
+    monkeypatch.setattr(reading, "_MAX_MAPS", 2)
+    cache = make_cache(root)
+    cache.build(tracks)
+    assert list_cached(cache, tracks) == [0, 1, 2, 3]
+    assert len(list_mapped_files()) == 2
+    assert not [file for file in psutil.Process().open_files() if file.path.startswith(str(root))]
+    shutil.rmtree(root)
+    assert list_cached(cache, tracks) == []
+    assert list_mapped_files() == []
 
 
 def test_a_damaged_frame_stops_the_build_with_the_name_of_its_file(recall, tmp_path, root):
