@@ -1,4 +1,4 @@
-"""This is the `robomme-data baseline` command."""
+"""The `robomme-data baseline` command."""
 
 import shlex
 from pathlib import Path

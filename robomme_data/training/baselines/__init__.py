@@ -1,4 +1,4 @@
-"""This package trains small versions of RoboMME's memory policies. Start reading at `baseline.py`.
+"""Small versions of RoboMME's memory policies. Start reading at `baseline.py`.
 
 `baseline.py`, `options.py` and `record.py` can be imported without torch. The other modules need it.
 

@@ -1,8 +1,11 @@
-"""This module saves and restores a baseline's weights, and runs a finished checkpoint as a policy."""
+"""Save and restore a baseline's weights and the state of its training, and run a finished checkpoint."""
 
+import json
 import zlib
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -12,51 +15,107 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from robomme_data.core import columns
-from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.files import write_atomically
 from robomme_data.core.media.pretrained import choose_device
+from robomme_data.history.normalization import Normalization, Scaling
 from robomme_data.history.sampler import Sample
-from robomme_data.training.baselines.batches import make_batch
 from robomme_data.training.baselines.model import BaselineModel
 from robomme_data.training.baselines.record import WEIGHTS_FILE, BaselineRecord
+from robomme_data.training.baselines.tensors import make_tensors
 
 _STEP_KEY = "step"
+# The state of the batches is stored as the bytes of its JSON.
+_BATCHES_KEY = "batches"
 # The optimizer's state is stored by the position of its weight, as in "optimizer.3.exp_avg".
 _OPTIMIZER_PREFIX = "optimizer."
 
 
-def save_checkpoint(
-    folder: Path, model: BaselineModel, step: int, optimizer: Optimizer | None = None
-) -> None:
-    """Write the weights, the number of steps trained and the optimizer's state.
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a checkpoint has besides the weights.
 
-    They share one file, so that after an interruption they still belong to the same step.
+    Attributes:
+        step: The number of steps trained.
+        normalization: The numbers by which the model's states and actions are normalised.
+        optimizer_state: The optimizer's state for each weight, by its position. It is empty after training.
+        batches_state: The `state_dict` of the batches. It is empty after training.
     """
-    tensors = {_STEP_KEY: torch.tensor(step), **model.state_dict()}
-    if optimizer is not None:
-        for position, state in optimizer.state_dict()["state"].items():
-            for name, tensor in state.items():
-                tensors[f"{_OPTIMIZER_PREFIX}{position}.{name}"] = tensor
+
+    step: int
+    normalization: Normalization
+    optimizer_state: dict[int, dict[str, Tensor]]
+    batches_state: dict[str, Any]
+
+
+def save_finished(folder: Path, model: BaselineModel, step: int) -> None:
+    """Write the weights and the number of steps trained."""
+    _write_tensors(folder, model, step, {})
+
+
+def save_unfinished(
+    folder: Path, model: BaselineModel, step: int, optimizer: Optimizer, batches_state: dict[str, Any]
+) -> None:
+    """Write the weights with all that resuming needs. They share one file, so they are always of one step."""
+    tensors = {_BATCHES_KEY: torch.tensor(list(json.dumps(batches_state).encode()), dtype=torch.uint8)}
+    for position, state in optimizer.state_dict()["state"].items():
+        for name, tensor in state.items():
+            tensors[f"{_OPTIMIZER_PREFIX}{position}.{name}"] = tensor
+    _write_tensors(folder, model, step, tensors)
+
+
+def _write_tensors(folder: Path, model: BaselineModel, step: int, more_tensors: dict[str, Tensor]) -> None:
+    tensors = {_STEP_KEY: torch.tensor(step), **model.state_dict(), **more_tensors}
     on_cpu = {key: tensor.cpu() for key, tensor in tensors.items()}
     write_atomically(folder / WEIGHTS_FILE, safetensors.torch.save(on_cpu))
 
 
-def restore_checkpoint(folder: Path, model: BaselineModel, optimizer: Optimizer | None = None) -> int:
-    """Load the checkpoint, if there is one, and return the number of steps that it was trained for."""
+def restore_checkpoint(folder: Path, record: BaselineRecord, model: BaselineModel) -> Checkpoint | None:
+    """Load the weights into `model`, and return the rest. Return None if nothing has been saved yet."""
     path = folder / WEIGHTS_FILE
     if not path.exists():
-        return 0
+        return None
     try:
         tensors = safetensors.torch.load(path.read_bytes())
-        step = int(tensors.pop(_STEP_KEY))
-        optimizer_state = _pop_optimizer_state(tensors)
+        checkpoint = Checkpoint(
+            step=int(tensors.pop(_STEP_KEY)),
+            normalization=record.normalization or _pop_format_1_normalization(tensors),
+            optimizer_state=_pop_optimizer_state(tensors),
+            batches_state=_pop_batches_state(tensors),
+        )
         model.load_state_dict(tensors)
-    except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
+    except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError, UsageError) as error:
         cause = "is damaged, or contains the weights of another model"
         raise DataError(Problem(path, cause, advice="Delete it and train again.")) from error
-    if optimizer is not None:
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
-    return step
+    return checkpoint
+
+
+def require_resumable(folder: Path, record: BaselineRecord) -> None:
+    """Raise `DataError` for an unfinished run of format 1, whose order of samples cannot be continued."""
+    if record.format == 1:
+        cause = "has an unfinished run of an older release, which drew its batches in another order"
+        advice = "Finish it with that release, or train again with another --out."
+        raise DataError(Problem(folder, cause, advice=advice))
+
+
+def _pop_format_1_normalization(tensors: dict[str, Tensor]) -> Normalization:
+    """Return the normalisation that format 1 stored among the weights.
+
+    Each action of a chunk had its own mean. So the scaling of the actions is that of a flattened chunk.
+    """
+    scalings = {}
+    for key, name in {columns.STATE: "state", columns.ACTION: "action"}.items():
+        mean = tensors.pop(f"{name}.mean")
+        std = tensors.pop(f"{name}.std").expand_as(mean)
+        scalings[key] = Scaling(tuple(mean.flatten().tolist()), tuple(std.flatten().tolist()))
+    return Normalization("standard", scalings)
+
+
+def _pop_batches_state(tensors: dict[str, Tensor]) -> dict[str, Any]:
+    if _BATCHES_KEY not in tensors:
+        return {}
+    state: dict[str, Any] = json.loads(tensors.pop(_BATCHES_KEY).numpy().tobytes())
+    return state
 
 
 def _pop_optimizer_state(tensors: dict[str, Tensor]) -> dict[int, dict[str, Tensor]]:
@@ -69,7 +128,10 @@ def _pop_optimizer_state(tensors: dict[str, Tensor]) -> dict[int, dict[str, Tens
 
 
 class TrainedPolicy:
-    """A finished baseline, as a function from a sample to a chunk of actions."""
+    """A finished baseline, as a function from a sample to a chunk of actions.
+
+    Both are in recorded units. The policy applies the normalisation of its training, and undoes it.
+    """
 
     def __init__(self, folder: Path, record: BaselineRecord, device: str | None = None) -> None:
         self._record = record
@@ -77,18 +139,25 @@ class TrainedPolicy:
         # Building a model draws random weights, which must not advance the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             self._model = BaselineModel(record).to(self._device)
-        steps_trained = restore_checkpoint(folder, self._model)
-        if steps_trained < record.settings.steps:
+        checkpoint = restore_checkpoint(folder, record, self._model)
+        if checkpoint is None or checkpoint.step < record.settings.steps:
+            require_resumable(folder, record)
+            steps_trained = 0 if checkpoint is None else checkpoint.step
             cause = f"has trained {steps_trained:,} of {record.settings.steps:,} steps"
             raise DataError(Problem(folder, cause, advice="Run the same `robomme-data baseline` again."))
+        self._state_scaling = checkpoint.normalization.scalings[columns.STATE]
+        self._action_scaling = checkpoint.normalization.scalings[columns.ACTION]
 
     def __call__(self, sample: Sample) -> NDArray[np.float32]:
         """Return the actions for one sample, with shape (horizon, joints)."""
-        batch = make_batch([sample], self._record, self._device)
+        batch: Sample = {key: [value] for key, value in sample.items()}
+        batch[columns.STATE] = self._state_scaling.apply(np.asarray(batch[columns.STATE]))
+        tensors = make_tensors(batch, self._record, self._device)
         with torch.inference_mode():
-            chunks = self._model.predict_actions(batch, self._make_generator(sample))
-        actions: NDArray[np.float32] = chunks[0].cpu().numpy()
-        return actions
+            (chunk,) = self._model.predict_actions(tensors, self._make_generator(sample)).cpu().numpy()
+        # The scaling is that of one action, or in format 1 that of a whole chunk.
+        rows = chunk.reshape(-1, len(self._action_scaling.center))
+        return self._action_scaling.undo(rows).reshape(self._model.chunk_shape)
 
     def _make_generator(self, sample: Sample) -> torch.Generator:
         """Seed the noise by the current observation, so that two histories are compared on the same noise."""

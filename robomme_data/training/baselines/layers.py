@@ -1,13 +1,15 @@
-"""These small layers are shared by the transformer and the memories."""
+"""The small layers that the transformer and the memories share."""
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 # As in pi0.5, all query heads share a single head of keys and values.
 QUERY_HEADS = 4
 
 # This score is finite, so that a query that may attend to no key does not give NaN.
 _MASKED_SCORE = -1e9
+_ROTATION_BASE = 10_000  # This is the usual base of RoPE's frequencies, and also RoboMME's.
 
 
 class Module(nn.Module):  # type: ignore[misc]
@@ -44,7 +46,7 @@ def make_feed_forward(width: int, hidden_width: int) -> nn.Sequential:
 
 
 class Rotation:
-    """A rotation is the rotary position embedding (RoPE) of some tokens.
+    """The rotary position embedding (RoPE) of some tokens.
 
     Args:
         positions: The position of each token, with shape (batch or 1, tokens).
@@ -53,7 +55,7 @@ class Rotation:
 
     def __init__(self, positions: Tensor, width: int) -> None:
         self._pairs = width // QUERY_HEADS // 2
-        frequencies = 10_000 ** (-torch.arange(self._pairs, device=positions.device) / self._pairs)
+        frequencies = _ROTATION_BASE ** (-torch.arange(self._pairs, device=positions.device) / self._pairs)
         angles = positions[..., None, None] * frequencies
         sin = angles.sin()
         cos = angles.cos()
@@ -102,10 +104,14 @@ class Attention(Module):
         """
         key, value = keys_and_values.chunk(2, -1)
         query = self.query(x).unflatten(-1, (QUERY_HEADS, -1))  # (batch, tokens, heads, head width)
-        query = rotation(query) * key.shape[-1] ** -0.5
-        scores = query.flatten(1, 2) @ key.mT
-        scores = scores.unflatten(1, (-1, QUERY_HEADS))  # (batch, tokens, heads, keys)
+        # All heads read the same keys, so each head of each token counts as one query of a single head.
+        queries = rotation(query).flatten(1, 2)  # (batch, tokens * heads, head width)
+        score_offsets = None
         if may_attend is not None:
-            scores = scores + _MASKED_SCORE * ~may_attend[:, :, None]
-        attended = scores.softmax(-1).flatten(1, 2) @ value
-        return self.output(attended.view_as(x))
+            if may_attend.shape[1] > 1:
+                may_attend = may_attend.repeat_interleave(QUERY_HEADS, 1)
+            score_offsets = _MASKED_SCORE * ~may_attend[:, None]  # (batch, 1, queries or 1, keys)
+        attended = functional.scaled_dot_product_attention(
+            queries[:, None], key[:, None], value[:, None], score_offsets
+        )
+        return self.output(attended.reshape(x.shape))

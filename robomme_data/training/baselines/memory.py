@@ -1,7 +1,8 @@
-"""These layers turn cached features into tokens, for the current frame and for the history.
+"""The layers that turn cached features into tokens, for the current frame and for the history.
 
 The cached features of a frame are a grid of *cells*, such as 8x8 cells with 384 channels each. A *token* is a
-block of neighbouring cells, whose channels are joined.
+block of neighbouring cells, whose channels are joined. A *slot* is one entry of a history: a frame, or for
+TokenDrop a single cell.
 """
 
 import math
@@ -12,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robomme_data.training.baselines.layers import Module, embed_sinusoids
+from robomme_data.training.baselines.options import MemoryKind
 from robomme_data.training.baselines.recurrent import (
-    OUTPUT_FRAMES,
     RecurrentMemoryTransformer,
     TestTimeTraining,
 )
@@ -24,6 +25,9 @@ _FREQUENCIES = 8
 _POSITION_WIDTH = 3 * 2 * _FREQUENCIES
 # Rows and columns are scaled as if every frame had this many of them.
 _FRAME_SIDE = 16
+# The lowest frequency is 1 / base. These are RoboMME's bases, for steps and for rows and columns.
+_STEP_BASE = 10_000
+_LOCATION_BASE = 1000
 
 
 class CameraTokenizer(Module):
@@ -42,19 +46,22 @@ class CameraTokenizer(Module):
         self.channels = shape[-1] if shape else 1
         self.cell_rows = _count_cell_rows(shape)
         self.cell_columns = cell_count // self.cell_rows
+        # All tokens must have equally many cells, so 6 rows of cells with `grid=4` give 2 rows of tokens.
         self.token_rows = math.gcd(self.cell_rows, grid)
         self.token_columns = math.gcd(self.cell_columns, grid)
         self.token_count = self.token_rows * self.token_columns
         self.token_width = cell_count // self.token_count * self.channels
-        # A mean for each cell removes the background. A single deviation keeps faint noise faint.
+        # A mean for each cell removes the background. All cells share one std, since dividing a nearly
+        # constant cell by its own std would amplify its noise.
         self.register_buffer("mean", torch.zeros(cell_count, self.channels))
         self.register_buffer("std", torch.ones(()))
 
     def fit(self, features: Tensor) -> None:
-        """Set the mean and the deviation from the features of many frames."""
+        """Set the mean and the std from the features of many frames."""
         features = features.reshape(-1, *self.mean.shape)
         self.mean.copy_(features.mean(0))
-        std = (features - self.mean).square().mean().sqrt().item()
+        variance = (features - self.mean).square().mean()
+        std = variance.sqrt().item()
         self.std.fill_(std if std > 0 else 1)
 
     def tokenize_frames(self, features: Tensor, frame_count: int) -> Tensor:
@@ -65,7 +72,8 @@ class CameraTokenizer(Module):
         blocks = normalized.view(
             -1, self.token_rows, block_height, self.token_columns, block_width, self.channels
         )
-        return blocks.transpose(2, 3).reshape(-1, frame_count, self.token_count, self.token_width)
+        by_token = blocks.transpose(2, 3)  # (frames, token rows, token columns, height, width, channels)
+        return by_token.reshape(-1, frame_count, self.token_count, self.token_width)
 
     def tokenize_cells(self, features: Tensor, cells: Tensor) -> Tensor:
         """Return one token for each cell that TokenDrop picked, with shape (batch, slots, 1, channels)."""
@@ -86,19 +94,23 @@ def _embed_locations(indices: Tensor, rows: int, columns: int) -> Tensor:
     """Embed the centres of these squares of a grid, which are numbered in reading order."""
     y = (indices // columns + 0.5) * _FRAME_SIDE / rows
     x = (indices % columns + 0.5) * _FRAME_SIDE / columns
-    return torch.cat([embed_sinusoids(y, _FREQUENCIES, 1000), embed_sinusoids(x, _FREQUENCIES, 1000)], -1)
+    embedded_y = embed_sinusoids(y, _FREQUENCIES, _LOCATION_BASE)
+    embedded_x = embed_sinusoids(x, _FREQUENCIES, _LOCATION_BASE)
+    return torch.cat([embedded_y, embedded_x], -1)
 
 
 class Memory(Module):
     """A layer that turns a history into memory tokens.
 
-    For FrameSamp and TokenDrop, the memory is the embedded history itself. TTT and RMT run over that.
+    For FrameSamp and TokenDrop, the memory is the embedded history itself. TTT and RMT read the embedded
+    history one frame at a time, and compress it.
     """
 
-    def __init__(self, kind: str, camera: CameraTokenizer, width: int) -> None:
+    def __init__(self, kind: MemoryKind, camera: CameraTokenizer, width: int) -> None:
         super().__init__()
         feature_width = camera.channels if kind == "tokendrop" else camera.token_width
         self.camera = camera
+        # A position passes through two layers: first `position`, and then `embed_position`.
         self.position = nn.Linear(_POSITION_WIDTH, _POSITION_WIDTH)
         self.embed_features = nn.Linear(feature_width, width)
         self.embed_position = nn.Linear(_POSITION_WIDTH, width, bias=False)
@@ -116,18 +128,16 @@ class Memory(Module):
             steps: The step of each slot, counted from the start of the episode. Padding is negative.
             cells: For TokenDrop, the cell of each slot. Otherwise None.
         """
-        is_real = steps >= 0
+        is_real = steps >= 0  # (batch, slots)
         frames = self._embed(features, steps, cells) * is_real[:, :, None, None]
         if self.recurrence is None:
-            return Tokens(frames.flatten(1, 2), is_real.repeat_interleave(frames.shape[2], 1))
+            return Tokens.from_frames(frames, is_real)
 
         # A recurrent memory needs the padding first, and some samplers put it last.
-        order = is_real.int().argsort(dim=1, stable=True)
-        # Padding that every sample of the batch has would only cost time.
-        most_real_frames = int(is_real.sum(1).max())
-        order = order[:, -max(OUTPUT_FRAMES, most_real_frames) :]
+        order = is_real.int().argsort(dim=1, stable=True)  # (batch, slots)
         ordered_frames = frames.take_along_dim(order[:, :, None, None], 1)
-        tokens: Tokens = self.recurrence(ordered_frames, is_real.gather(1, order))
+        ordered_is_real = is_real.take_along_dim(order, 1)
+        tokens: Tokens = self.recurrence(ordered_frames, ordered_is_real)
         return tokens
 
     def _embed(self, features: Tensor, steps: Tensor, cells: Tensor | None) -> Tensor:
@@ -140,7 +150,8 @@ class Memory(Module):
         else:
             tokens = camera.tokenize_cells(features, cells)
             locations = _embed_locations(cells[:, :, None], camera.cell_rows, camera.cell_columns)
-        times = embed_sinusoids(steps[:, :, None], _FREQUENCIES, 10_000)
-        shape = (*tokens.shape[:3], -1)
+        times = embed_sinusoids(steps[:, :, None], _FREQUENCIES, _STEP_BASE)
+        shape = (*tokens.shape[:-1], -1)  # (batch, slots, tokens, any width)
         positions = torch.cat([times.expand(shape), locations.expand(shape)], -1)
-        return self.embed_features(tokens) + self.embed_position(functional.silu(self.position(positions)))
+        hidden_positions = functional.silu(self.position(positions))
+        return self.embed_features(tokens) + self.embed_position(hidden_positions)

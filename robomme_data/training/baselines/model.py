@@ -1,6 +1,7 @@
-"""This is the whole network of a baseline. It predicts a chunk of actions by flow matching.
+"""The whole network of a baseline. It predicts a chunk of actions by flow matching.
 
 At flow time t, the noisy chunk is t * noise + (1 - t) * clean chunk. So t = 1 is pure noise.
+States and actions are normalised before they come here.
 """
 
 import math
@@ -10,37 +11,23 @@ import torch
 from torch import Tensor, nn
 
 from robomme_data.core import columns
-from robomme_data.training.baselines.batches import SUBGOAL, SUBTASK, TEXT_WIDTH, TensorBatch
 from robomme_data.training.baselines.layers import Module, embed_sinusoids, make_feed_forward, make_linear
 from robomme_data.training.baselines.memory import CameraTokenizer, Memory
 from robomme_data.training.baselines.record import ORACLES, BaselineRecord
+from robomme_data.training.baselines.tensors import SUBGOAL, SUBTASK, TEXT_WIDTH, TensorBatch
 from robomme_data.training.baselines.transformer import Prefix, Tokens, Transformer
 
-_EULER_STEPS = 10
-_MAX_ACTION_TOKENS = 4
-# No deviation is smaller than this share of the largest. Otherwise a resting joint's noise would be huge.
-_MIN_STD_SHARE = 0.05
-
-
-class Standardizer(Module):
-    """A layer that subtracts a mean for each entry, and divides by a deviation for each joint."""
-
-    def __init__(self, *shape: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("std", torch.ones(shape[-1]))
-
-    def fit(self, values: Tensor) -> None:
-        """Set the mean and the deviation from a batch of values."""
-        self.mean.copy_(values.mean(0))
-        std = (values - self.mean).square().flatten(0, -2).mean(0).sqrt()
-        is_any_joint_moving = std.max() > 1e-6
-        min_std = _MIN_STD_SHARE * std.max().item() if is_any_joint_moving else 1
-        self.std.copy_(std.clamp(min=min_std))
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Return the standardised values."""
-        return (x - self.mean) / self.std
+_EULER_STEPS = 10  # This is RoboMME's number of denoising steps.
+_MAX_ACTION_TOKENS = 4  # A token for each action would cost more time than a small model needs.
+# The learned position embeddings start at about the size of the tokens to which they are added.
+_POSITION_STD = 0.3
+# The frequencies that embed the flow time fall from _TIME_SCALE to _TIME_SCALE / _TIME_BASE.
+_TIME_SCALE = 10
+_TIME_BASE = 100
+# Flow times follow Beta(_TIME_ALPHA, 1) and are at least _MIN_TIME, as in RoboMME. We also stretch them.
+_TIME_ALPHA = 1.5
+_MIN_TIME = 0.001
+_TIME_STRETCH = 1.5
 
 
 @dataclass(frozen=True)
@@ -52,7 +39,7 @@ class Conditioning:
 
 
 class BaselineModel(Module):
-    """The network of a baseline, with the statistics of its inputs."""
+    """The network of a baseline, with the statistics of its features."""
 
     def __init__(self, record: BaselineRecord) -> None:
         super().__init__()
@@ -61,21 +48,21 @@ class BaselineModel(Module):
         feature_shapes = list(record.cameras.values())
         self.settings = settings
         self.chunk_shape = (settings.action_horizon, record.action_width)
-        # The first camera is the one that has a history.
         self.feature_keys = [columns.features(camera) for camera in record.cameras]
-        self.history_key = columns.history(self.feature_keys[0])
+        self.history_camera_key = columns.features(record.history_camera)
+        self.history_key = columns.history(self.history_camera_key)
 
-        self.state = Standardizer(record.state_width)
-        self.action = Standardizer(*self.chunk_shape)
         self.cameras = nn.ModuleList(CameraTokenizer(shape, settings.grid) for shape in feature_shapes)
         self.memory: Memory | None = None
         if settings.integration:
-            self.memory = Memory(settings.memory, CameraTokenizer(feature_shapes[0], settings.grid), width)
+            # TokenDrop's tokens are single cells, so it has no grid.
+            tokenizer = CameraTokenizer(record.cameras[record.history_camera], settings.history_grid or 1)
+            self.memory = Memory(settings.memory, tokenizer, width)
 
         image_tokens = sum(camera.token_count for camera in self.cameras)
         text_keys = [columns.TASK, SUBGOAL] if settings.memory in ORACLES else [columns.TASK]
         self.embed_images = nn.ModuleList(nn.Linear(camera.token_width, width) for camera in self.cameras)
-        self.image_places = nn.Parameter(0.3 * torch.randn(image_tokens, width))
+        self.image_places = nn.Parameter(_POSITION_STD * torch.randn(image_tokens, width))
         self.embed_texts = nn.ModuleDict({key: nn.Linear(TEXT_WIDTH, width) for key in text_keys})
         self.embed_state = nn.Linear(record.state_width, width)
 
@@ -83,7 +70,7 @@ class BaselineModel(Module):
         action_tokens = math.gcd(settings.action_horizon, _MAX_ACTION_TOKENS)
         numbers_per_token = math.prod(self.chunk_shape) // action_tokens
         self.embed_actions = nn.Linear(numbers_per_token, width)
-        self.action_places = nn.Parameter(0.3 * torch.randn(action_tokens, width))
+        self.action_places = nn.Parameter(_POSITION_STD * torch.randn(action_tokens, width))
         self.embed_time = make_feed_forward(width, width)
         self.transformer = Transformer(width, settings.depth, settings.integration)
         self.read_actions = nn.Linear(width, numbers_per_token)
@@ -91,20 +78,18 @@ class BaselineModel(Module):
         self.register_buffer("subtask_variance", torch.ones(()))
 
     def fit_statistics(self, training_batch: TensorBatch, uniform_batch: TensorBatch) -> None:
-        """Set all means and deviations, before the first training step.
+        """Set the means and stds of the features and of the subtask, before the first training step.
 
         Args:
             training_batch: Samples that were drawn as training draws them.
-            uniform_batch: Samples that are spread evenly over all steps, as those of a history are.
+            uniform_batch: Samples that were drawn equally from all steps, as the frames of a history are.
         """
-        self.action.fit(training_batch[columns.ACTION])
         self.read_subtask.bias.data.copy_(training_batch[SUBTASK].mean(0))
         self.subtask_variance.copy_(training_batch[SUBTASK].var(0).sum().clamp(min=1))
-        self.state.fit(uniform_batch[columns.STATE])
         for key, camera in zip(self.feature_keys, self.cameras, strict=True):
             camera.fit(training_batch[key])
         if self.memory:
-            self.memory.camera.fit(uniform_batch[self.feature_keys[0]])
+            self.memory.camera.fit(uniform_batch[self.history_camera_key])
 
     def encode(self, batch: TensorBatch) -> Conditioning:
         """Encode the images, the texts, the state and the history."""
@@ -114,7 +99,7 @@ class BaselineModel(Module):
             by_camera.append(embed(tokens))
         # The state is one more token of the text.
         text_tokens = [embed(batch[key]) for key, embed in self.embed_texts.items()]
-        text_tokens.append(self.embed_state(self.state(batch[columns.STATE])))
+        text_tokens.append(self.embed_state(batch[columns.STATE]))
 
         memory = None
         if self.memory:
@@ -139,14 +124,15 @@ class BaselineModel(Module):
         estimate = noisy * (1 - time) / (time**2 + (1 - time) ** 2)
         token_count, width = self.action_places.shape
         tokens = self.embed_actions(estimate.reshape(len(noisy), token_count, -1)) + self.action_places
-        embedded_time = self.embed_time(embed_sinusoids(10 * time.flatten(), width // 2, 100))
+        sinusoids = embed_sinusoids(_TIME_SCALE * time.flatten(), width // 2, _TIME_BASE)
+        embedded_time = self.embed_time(sinusoids)
         tokens = self.transformer(tokens, embedded_time, conditioning.prefix, conditioning.memory)
         return self.read_actions(tokens).view_as(noisy), tokens
 
     def compute_loss(self, batch: TensorBatch, generator: torch.Generator) -> Tensor:
         """Return the flow-matching loss, plus the weighted loss for naming the subtask."""
         batch = self._add_history_noise(batch, generator)
-        clean = self.action(batch[columns.ACTION])
+        clean = batch[columns.ACTION]
         time = _draw_flow_times(clean, generator)
         noisy = time * _draw_noise(clean, generator) + (1 - time) * clean
         predicted, tokens = self.denoise(noisy, time, self.encode(batch))
@@ -177,7 +163,7 @@ class BaselineModel(Module):
             clean, _ = self.denoise(chunk, time, conditioning)
             velocity = (chunk - clean) / time
             chunk = chunk - velocity / _EULER_STEPS
-        return chunk * self.action.std + self.action.mean
+        return chunk
 
 
 def _draw_noise(like: Tensor, generator: torch.Generator) -> Tensor:
@@ -188,8 +174,8 @@ def _draw_flow_times(chunks: Tensor, generator: torch.Generator) -> Tensor:
     """Draw a flow time for each chunk, with shape (batch, 1, 1).
 
     The times follow Beta(1.5, 1), stretched so that nearly half of them are 1. A chunk of pure noise cannot
-    give the answer away, so the model must then use its memory.
+    reveal the answer, so the model must then use its memory.
     """
     uniform = torch.rand(len(chunks), 1, 1, generator=generator).to(chunks.device)
-    beta = uniform ** (1 / 1.5)
-    return (1.5 * beta).clamp(0.001, 1)
+    beta = uniform ** (1 / _TIME_ALPHA)
+    return (_TIME_STRETCH * beta).clamp(_MIN_TIME, 1)

@@ -1,4 +1,4 @@
-"""These are the options of `baseline`. Its keywords, its flags and their help are all made from them.
+"""The options of `baseline`. Its keywords, its flags and their help are all made from them.
 
 This module imports nothing slow, since `--help` reads it.
 """
@@ -14,6 +14,7 @@ from robomme_data.core.options import (
     number_option,
     one_of,
     optional,
+    optional_number_option,
     switch_option,
     text_option,
 )
@@ -25,6 +26,7 @@ MemoryKind = Literal[
     "framesamp", "tokendrop", "ttt", "rmt", "simple-subgoal", "grounded-subgoal", "none", "recent"
 ]
 Integration = Literal["context", "modulator", "expert"]
+RECURRENT_MEMORIES = ("ttt", "rmt")
 
 # A token is split among four heads, and each head's numbers are rotated in pairs.
 WIDTH_MULTIPLE = 8
@@ -98,7 +100,11 @@ class BaselineOptions(OptionSet):
     camera = text_option("NAME", "The camera of the history. The default is the main one that has features.")
     action_horizon = number_option("Actions per chunk.", default=16)
     relative_actions = switch_option("Predict joint targets minus the current state.")
-    grid = number_option("Join the features of a frame into at most N x N tokens.", default=2)
+    grid = number_option("Join the features of a current frame into at most N x N tokens.", default=2)
+    history_grid = optional_number_option(
+        "Join the features of a past frame into at most N x N tokens. The default is 8 for ttt and rmt, and "
+        "otherwise 4, which gives RoboMME's 512 memory tokens. A smaller grid trains much faster."
+    )
     width = Option(_parse_width, "N", "The width of a token, a multiple of 8.", default=64, flag_type=int)
     depth = number_option("The number of layers.", default=2)
     steps = number_option("The number of batches to train on.", default=3000)

@@ -1,6 +1,6 @@
-"""These are the two recurrent memories, RMT and TTT.
+"""The two recurrent memories, RMT and TTT.
 
-Each starts from a learned state, and runs over the whole window in every call. Both take `frames` of shape
+Each starts from a learned state, and reads the whole window in every call. Both take `frames` of shape
 (batch, frames, tokens, width) and `is_real` of shape (batch, frames). Padding is zero and comes first.
 """
 
@@ -20,9 +20,10 @@ from robomme_data.training.baselines.layers import (
 )
 from robomme_data.training.baselines.transformer import Tokens
 
-# Both memories give as many tokens as this number of frames has.
+# Both memories give as many tokens as this number of frames has. With 8x8 tokens a frame, that is 512.
 OUTPUT_FRAMES = 8
 
+# These numbers, and the stds with which the weights start, are those of RoboMME's models.
 _TTT_HEADS = 2
 _INITIAL_RATE = 0.01
 _MAX_RATE = 0.1
@@ -31,7 +32,7 @@ _EPSILON = 1e-8
 
 
 class RecurrentMemoryTransformer(Module):
-    """RMT keeps some memory tokens, which attend to one frame after another and to themselves."""
+    """RMT: some memory tokens, which attend to one frame after another and to themselves."""
 
     def __init__(self, width: int, tokens_per_frame: int) -> None:
         super().__init__()
@@ -61,7 +62,7 @@ class RecurrentMemoryTransformer(Module):
 
 
 class TestTimeTraining(Module):
-    """TTT keeps a small linear layer for each head, which takes one gradient step on each frame.
+    """TTT: a small linear layer for each head, which takes one gradient step on each frame.
 
     The weight and the bias of that layer are called the *fast weights*.
     """
@@ -87,7 +88,7 @@ class TestTimeTraining(Module):
     def forward(self, frames: Tensor, is_real: Tensor) -> Tokens:
         """Return the tokens of the last frames, each read with the fast weights just after its own step.
 
-        Older frames reach the result only through the fast weights.
+        Older frames affect the result only through the fast weights.
         """
         last_frames = frames[:, -OUTPUT_FRAMES:]
         last_is_real = is_real[:, -OUTPUT_FRAMES:]
@@ -100,7 +101,7 @@ class TestTimeTraining(Module):
         recalled = _join_heads(predicted + queries)
         tokens = self.output(last_frames + self.mix(self.mix_norm(recalled)))
         tokens = tokens * last_is_real[:, :, None, None]
-        return Tokens(tokens.flatten(1, 2), last_is_real.repeat_interleave(frames.shape[2], 1))
+        return Tokens.from_frames(tokens, last_is_real)
 
     def _train_fast_weights(self, frames: Tensor, is_real: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Return the fast weight and the fast bias after each frame."""
@@ -131,7 +132,7 @@ class TestTimeTraining(Module):
 
             rate / 2 * |rms_norm(z) * (1 + scale) + shift - target|^2
 
-        The gradient is written out by hand, so that training can differentiate through it at little cost.
+        The gradient is computed explicitly, so that training can differentiate through it at little cost.
         """
         z = key @ weight + bias
         inverse_rms = torch.rsqrt(z.square().mean(-1, keepdim=True) + _EPSILON)

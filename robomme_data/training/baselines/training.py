@@ -1,119 +1,142 @@
-"""This is the training loop of a baseline.
+"""The training loop of a baseline.
 
-The random numbers of a training step depend only on the training seed and the step's number. So a resumed run
-gives the same weights as a run that was never interrupted.
+A checkpoint has the state of the batches, and the noise of a step depends only on the training seed and the
+step's number. So a resumed run gives the same weights as a run that was never interrupted.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from robomme_data.core.errors import UsageError
 from robomme_data.core.media.pretrained import choose_device
 from robomme_data.core.processes import Progress
-from robomme_data.history.sampler import Sample
 from robomme_data.loading.windows import Windows
-from robomme_data.training.baselines.batches import make_batch
-from robomme_data.training.baselines.checkpoint import restore_checkpoint, save_checkpoint
+from robomme_data.training.baselines.checkpoint import (
+    require_resumable,
+    restore_checkpoint,
+    save_finished,
+    save_unfinished,
+)
 from robomme_data.training.baselines.model import BaselineModel
 from robomme_data.training.baselines.record import BaselineRecord
+from robomme_data.training.baselines.tensors import SUBTASK, TensorBatch, make_tensors
 
 _STEPS_BETWEEN_SAVES = 100
 _SAMPLES_FOR_STATISTICS = 256
+# The learning rate rises during the first share of the steps, and falls to 0 during the last share.
 _WARM_UP_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class TrainingSamples:
-    """The samples that a baseline trains on.
-
-    Attributes:
-        windows: The windows of the training episodes.
-        focus_steps: The episode and the step of each sample at which the policy must decide from memory.
-        focus: The share of each batch that is drawn from those samples.
-    """
-
-    windows: Windows
-    focus_steps: Sequence[tuple[int, int]]
-    focus: float
-
-    def draw(self, count: int, rng: np.random.Generator) -> list[Sample]:
-        """Draw samples at random, with replacement."""
-        focus_count = rng.binomial(count, self.focus) if self.focus_steps else 0
-        samples = self.windows[rng.integers(len(self.windows), size=count - focus_count)]
-        for _ in range(focus_count):
-            episode, step = self.focus_steps[int(rng.integers(len(self.focus_steps)))]
-            samples.append(self.windows.at(episode, step))
-        return samples
+_DECAY_SHARE = 1 / 3
+# These are usual settings for a small transformer.
+_ADAM_BETAS = (0.9, 0.98)
+_WEIGHT_DECAY = 0.05
+_MAX_GRADIENT_NORM = 1
 
 
 def train(
     folder: Path,
     record: BaselineRecord,
-    samples: TrainingSamples,
+    windows: Windows,
+    weights: NDArray[np.float64],
     device_name: str | None,
     progress: Progress,
 ) -> None:
-    """Train the model that `record` describes, from the checkpoint in `folder` if there is one."""
+    """Train the model that `record` describes, from the checkpoint in `folder` if there is one.
+
+    Args:
+        folder: The folder of the run.
+        record: The record in that folder.
+        windows: The normalised windows of the training episodes.
+        weights: How often each sample is drawn.
+        device_name: The torch device. None chooses one.
+        progress: Is called with the steps trained in this call and their total.
+    """
     settings = record.settings
     device = choose_device(device_name)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
-        model = BaselineModel(record).to(device)
-    can_fuse = torch.__version__ >= "2.4"
-    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=can_fuse)
-    first_step = restore_checkpoint(folder, model, optimizer)
-    if first_step == 0:
-        _fit_statistics(model, record, samples, device)
+    model, optimizer = _make_model_and_optimizer(record, device)
+    checkpoint = restore_checkpoint(folder, record, model)
+    first_step = 0 if checkpoint is None else checkpoint.step
+    if first_step >= settings.steps:
+        return
+    require_resumable(folder, record)
 
-    step_count = settings.steps - first_step
-    for step in range(first_step, settings.steps):
-        progress(step - first_step, step_count)
-        rng = np.random.default_rng([settings.seed, step])
-        batch = make_batch(samples.draw(settings.batch_size, rng), record, device)
-        generator = torch.Generator().manual_seed(int(rng.integers(1 << 32)))
-        loss = model.compute_loss(batch, generator)
-        if not loss.isfinite():
-            raise UsageError(f"the loss is not finite at step {step}. Try a lower --learning-rate")
-        learning_rate = settings.learning_rate * _compute_rate_factor((step + 0.5) / settings.steps)
-        _update_weights(model, optimizer, loss, learning_rate)
+    batches = windows.batches(settings.batch_size, seed=settings.seed, weights=weights)
+    if checkpoint is None:
+        as_in_training = _read_for_statistics(model, record, windows, weights, device)
+        uniform = _read_for_statistics(model, record, windows, None, device)
+        model.fit_statistics(as_in_training, uniform)
+    else:
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint.optimizer_state})
+        batches.load_state_dict(checkpoint.batches_state)
 
+    steps = range(first_step, settings.steps)
+    endless_batches = chain.from_iterable(repeat(batches))  # Each loop over `batches` gives the next epoch.
+    progress(0, len(steps))
+    for step, batch in zip(steps, endless_batches, strict=False):
+        _take_step(model, optimizer, make_tensors(batch, record, device), step)
         steps_done = step + 1
         if steps_done == settings.steps:
-            save_checkpoint(folder, model, steps_done)
-            progress(step_count, step_count)
+            save_finished(folder, model, steps_done)
         elif steps_done % _STEPS_BETWEEN_SAVES == 0:
-            save_checkpoint(folder, model, steps_done, optimizer)
+            save_unfinished(folder, model, steps_done, optimizer, batches.state_dict())
+        progress(steps_done - first_step, len(steps))
 
 
-def _fit_statistics(
-    model: BaselineModel, record: BaselineRecord, samples: TrainingSamples, device: torch.device
-) -> None:
-    as_in_training = samples.draw(_SAMPLES_FOR_STATISTICS, np.random.default_rng(0))
-    stride = math.ceil(len(samples.windows) / _SAMPLES_FOR_STATISTICS)
-    evenly_spaced = samples.windows[::stride]
-    model.fit_statistics(
-        make_batch(as_in_training, record, device), make_batch(evenly_spaced, record, device)
+def _make_model_and_optimizer(
+    record: BaselineRecord, device: torch.device
+) -> tuple[BaselineModel, torch.optim.Optimizer]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(record.settings.seed)
+        model = BaselineModel(record).to(device)
+    can_fuse = torch.__version__ >= "2.4"
+    optimizer = torch.optim.AdamW(
+        model.parameters(), betas=_ADAM_BETAS, weight_decay=_WEIGHT_DECAY, fused=can_fuse
     )
+    return model, optimizer
 
 
-def _update_weights(
-    model: BaselineModel, optimizer: torch.optim.Optimizer, loss: torch.Tensor, learning_rate: float
-) -> None:
+def _read_for_statistics(
+    model: BaselineModel,
+    record: BaselineRecord,
+    windows: Windows,
+    weights: NDArray[np.float64] | None,
+    device: torch.device,
+) -> TensorBatch:
+    """Return the current features and the subtasks of some random samples."""
+    # The histories of all these samples might not fit into memory, so the batches have the usual size.
+    batch_size = record.settings.batch_size
+    batch_count = math.ceil(_SAMPLES_FOR_STATISTICS / batch_size)
+    parts: dict[str, list[torch.Tensor]] = {key: [] for key in (*model.feature_keys, SUBTASK)}
+    for batch in islice(windows.batches(batch_size, seed=0, weights=weights), batch_count):
+        tensors = make_tensors(batch, record, device)
+        for key, values in parts.items():
+            values.append(tensors[key])
+    return {key: torch.cat(values) for key, values in parts.items()}
+
+
+def _take_step(model: BaselineModel, optimizer: torch.optim.Optimizer, batch: TensorBatch, step: int) -> None:
+    """Update the weights by the loss of one batch."""
+    settings = model.settings
+    (noise_seed,) = np.random.SeedSequence([settings.seed, step]).generate_state(1)
+    loss = model.compute_loss(batch, torch.Generator().manual_seed(int(noise_seed)))
+    if not loss.isfinite():
+        raise UsageError(f"the loss is not finite at step {step}. Try a lower --learning-rate")
+
     optimizer.zero_grad()
     loss.backward()
-    torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+    torch.nn.utils.clip_grad_norm_(model.parameters(), _MAX_GRADIENT_NORM)
+    share_done = (step + 0.5) / settings.steps  # The middle of the step is taken, so that no rate is 0.
     for group in optimizer.param_groups:
-        group["lr"] = learning_rate
+        group["lr"] = settings.learning_rate * _compute_rate_factor(share_done)
     optimizer.step()
 
 
 def _compute_rate_factor(share_done: float) -> float:
-    """Return the share of the peak learning rate. It rises to 1, and falls to 0 over the last third."""
+    """Return the share of the peak learning rate."""
     warm_up = share_done / _WARM_UP_SHARE
-    decay = 3 * (1 - share_done)
+    decay = (1 - share_done) / _DECAY_SHARE
     return min(warm_up, 1, decay)

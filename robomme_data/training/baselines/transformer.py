@@ -1,4 +1,4 @@
-"""This is the transformer of a baseline, with the three ways in which memory enters it.
+"""The transformer of a baseline, with the three ways in which memory enters it.
 
 The sequence is [memory, images, text, actions]. Its four groups share one attention in each layer:
 
@@ -51,10 +51,16 @@ class Tokens:
         """Return tokens that are all real."""
         return cls(values, values.new_ones(values.shape[:2], dtype=torch.bool))
 
+    @classmethod
+    def from_frames(cls, frames: Tensor, is_real: Tensor) -> "Tokens":
+        """Join `frames` of shape (batch, frames, tokens, width). `is_real` has the shape (batch, frames)."""
+        tokens_per_frame = frames.shape[2]
+        return cls(frames.flatten(1, 2), is_real.repeat_interleave(tokens_per_frame, 1))
+
 
 @dataclass(frozen=True)
 class Prefix:
-    """A prefix is the start of the sequence, in the form in which later tokens attend to it.
+    """The start of the sequence, in the form in which later tokens attend to it.
 
     Attributes:
         keys_and_values: For each layer, a tensor of shape (batch, tokens, 2 * head width).
@@ -112,7 +118,7 @@ class PrefixEncoder(Module):
 
 
 class Modulator(Module):
-    """A modulator lets each action token attend to the memory, and scales and shifts it by what it read."""
+    """A layer in which each action token attends to the memory, and is scaled and shifted by the result."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -120,6 +126,7 @@ class Modulator(Module):
         self.norm = nn.Parameter(torch.ones(width))
         self.keys = KeysAndValues(width)
         self.attention = Attention(width)
+        # As in RoboMME, the modulation starts small but not at zero, so that the memory gets a gradient.
         self.modulation = make_linear(width, 2 * width, std=0.002, bias=True)
 
     def forward(self, actions: Tensor, memory: Tokens) -> Tensor:

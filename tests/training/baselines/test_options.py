@@ -18,6 +18,8 @@ from tests.running import run_command
         ({"memory": "none", "integration": "expert"}, "has no history"),
         ({"memory": "tokendrop", "history": FrameSamp(4)}, "such as TokenDrop"),
         ({"memory": "tokendrop", "history": "FrameSamp(4)"}, "such as TokenDrop"),
+        ({"memory": "tokendrop", "history_grid": 2}, "leave out --history-grid"),
+        ({"memory": "none", "history_grid": 2}, "leave out --history-grid"),
         ({"subgoal": str}, "for simple-subgoal or grounded-subgoal"),
     ],
 )

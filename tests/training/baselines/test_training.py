@@ -6,15 +6,29 @@ import shutil
 import numpy as np
 import pytest
 
-from robomme_data import DataError, FrameSamp, Recent, Recurrent, TokenDrop, UsageError, baseline, embed
+from robomme_data import (
+    DataError,
+    FrameSamp,
+    Recent,
+    Recurrent,
+    TokenDrop,
+    UsageError,
+    Windows,
+    baseline,
+    embed,
+)
+from tests.compatibility import stored
+from tests.compatibility.conftest import unpack
 from tests.fixtures.recording import PAINT
-from tests.running import digests, run_command
+from tests.running import NAME, digests, run_command
+from tests.training.choice import USE
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 pytest.importorskip("safetensors")
 pytestmark = pytest.mark.lerobot
 
 ENCODER = "tests.training.choice:tiles"
+BITS = "tests.compatibility.stored:bits"
 TINY = {"features": "tiles", "action_horizon": 1, "grid": 1, "width": 16, "depth": 1, "batch_size": 16}
 TINY |= {
     "learning_rate": 0.01,
@@ -39,7 +53,7 @@ SLOWER = {"ttt": {"steps": 200}, "rmt": {"steps": 200, "learning_rate": 0.003}}
 
 @pytest.fixture
 def _at_the_choice(monkeypatch):
-    """One step later the state tells the answer. Training on that step alone keeps these tests short."""
+    """One step later the state reveals the answer. Training on that step alone keeps these tests short."""
     monkeypatch.setattr("robomme_data.training.baselines.baseline._FOCUS_STEPS", 1)
     monkeypatch.setattr("robomme_data.training.baselines.training._SAMPLES_FOR_STATISTICS", 24)
     monkeypatch.setattr("robomme_data.training.baselines.model._EULER_STEPS", 2)
@@ -66,6 +80,8 @@ def grounded(sample):
 def test_each_memory_and_each_integration_learns_what_only_the_cue_tells(choice, memory, integration):
     """An integration gets only tokens from a memory. test_wiring.py follows those through all 12 pairs."""
     options = TINY | SLOWER.get(memory, {})
+    if memory != "tokendrop":
+        options["history_grid"] = 1
     result = baseline(
         choice, "run", memory=memory, integration=integration, history=HISTORIES[memory], **options
     )
@@ -89,9 +105,12 @@ def test_the_controls_cannot_learn_it(choice, memory, history):
     assert result.evaluation.verdict == "never held the cue"
 
 
-def test_a_resumed_run_equals_an_unbroken_one(choice, tmp_path, monkeypatch):
-    monkeypatch.setattr("robomme_data.training.baselines.training._STEPS_BETWEEN_SAVES", 3)
-    options, totals = TINY | {"steps": 8}, []
+# An epoch has 3 batches of 128. So these runs resume in mid-epoch, and at the end of an epoch.
+@pytest.mark.parametrize("saved_step", [3, 4])
+def test_a_resumed_run_equals_an_unbroken_one(choice, tmp_path, monkeypatch, saved_step):
+    monkeypatch.setattr("robomme_data.training.baselines.training._STEPS_BETWEEN_SAVES", saved_step)
+    options = TINY | {"steps": 8, "batch_size": 128, "history": FrameSamp(2), "history_noise": 1}
+    totals = []
 
     def interrupt(done, total):
         if done == 5:
@@ -99,28 +118,74 @@ def test_a_resumed_run_equals_an_unbroken_one(choice, tmp_path, monkeypatch):
 
     with pytest.raises(KeyboardInterrupt):
         baseline(choice, "broken", training=interrupt, **options)
-    assert "has trained 3 of 8 steps" in run_command("serve", "broken", "--encoder", ENCODER, expect=1).stderr
+    refusal = run_command("serve", "broken", "--encoder", ENCODER, expect=1).stderr
+    assert f"has trained {saved_step} of 8 steps" in refusal
     for folder in ("broken", "broken", "whole"):
         baseline(choice, folder, training=lambda done, total: totals.append(total), **options)
-    assert totals == [5] * 6 + [8] * 9
+    assert totals == [8 - saved_step] * (9 - saved_step) + [8] * 9
     assert digests(tmp_path / "broken") == digests(tmp_path / "whole")
     assert set(digests(tmp_path / "whole")) == {"baseline.json", "model.safetensors", "evaluation.json"}
 
 
-def test_held_out_episodes_are_not_trained_on(choice, monkeypatch):
-    from robomme_data.loading.samples import SampleReader
+def test_training_draws_normalised_batches_of_the_training_episodes_by_the_focus(choice, monkeypatch):
+    calls = []
+    make_batches = Windows.batches
 
-    episodes, read, at_the_end = set(), SampleReader.read, []
+    def watch(windows, batch_size, **options):
+        calls.append((windows, options["weights"]))
+        return make_batches(windows, batch_size, **options)
 
-    def watched(reader, places):
-        episodes.update(episode for episode, _ in places if reader.assemblies[0].history)
-        return read(reader, places)
+    monkeypatch.setattr(Windows, "batches", watch)
+    held_out = baseline(choice, "run", **TINY | {"steps": 2, "focus": 0.5}).held_out.episodes
+    assert len(held_out) == 6
+    assert {tuple(windows.episodes) for windows, _ in calls} == {
+        tuple(sorted(set(range(24)) - set(held_out)))
+    }
 
-    monkeypatch.setattr(SampleReader, "read", watched)
-    options = TINY | {"steps": 5, "focus": 0.5}
-    result = baseline(choice, "run", training=lambda *_: at_the_end.append(set(episodes)), **options)
-    assert len(result.held_out.episodes) == 6
-    assert at_the_end[-1] == set(range(24)) - set(result.held_out.episodes)
+    windows, weights = calls[0]
+    assert windows.statistics()["observation.state"]["std"] == pytest.approx([1] * 14, abs=1e-3)
+    is_recall = np.array([windows.locate(index)[1] in USE for index in range(len(windows))])
+    assert weights[is_recall].sum() == pytest.approx(0.5 + 0.5 * is_recall.mean())
+
+
+def test_a_subgoal_function_gets_recorded_states_in_training(choice):
+    states = set()
+
+    def note_state(sample):
+        states.add(round(float(sample["observation.state"][0]), 4))
+        return ""
+
+    baseline(choice, "run", memory="simple-subgoal", subgoal=note_state, **BRIEF)
+    assert states == {-1, 0, 1}
+
+
+@pytest.mark.parametrize("memory", ["framesamp", "tokendrop", "ttt", "rmt"])
+def test_the_default_memory_has_512_tokens(choice, memory):
+    from robomme_data.training.baselines.model import BaselineModel
+    from robomme_data.training.baselines.record import BaselineRecord
+
+    result = baseline(choice, "run", memory=memory, **BRIEF | {"batch_size": 1})
+    sample = result.held_out[0]
+    full_history = torch.zeros(1, len(sample["history.steps"]), dtype=int)
+    features = torch.from_numpy(sample["history.features.cam_head"])[None]
+    model = BaselineModel(BaselineRecord.read(result.folder))
+    tokens = model.memory(features, full_history, full_history if memory == "tokendrop" else None)
+    assert tokens.values.shape[1] == 512
+
+
+def test_an_unfinished_run_of_format_1_is_refused_and_left_alone(tmp_path):
+    release = unpack(2, tmp_path)
+    run = release.folder / "run"
+    record = json.loads((run / "baseline.json").read_text())
+    record["settings"]["steps"] += 1
+    (run / "baseline.json").write_text(json.dumps(record))
+    before = digests(run)
+    with pytest.raises(DataError, match="unfinished run of an older release"):
+        baseline(release.out / NAME, run, **stored.BASELINE | {"steps": record["settings"]["steps"]})
+    assert (
+        "unfinished run of an older release" in run_command("serve", run, "--encoder", BITS, expect=1).stderr
+    )
+    assert digests(run) == before
 
 
 BRIEF = TINY | {"steps": 2, "validation": 0.05}
@@ -140,6 +205,7 @@ def brief_run(choice, tmp_path_factory):
         {"batch_size": 5},
         {"relative_actions": True},
         {"grid": 2},
+        {"history_grid": 2},
         {"history_noise": 1},
         {"subtask_weight": 1},
     ],

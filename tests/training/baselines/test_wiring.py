@@ -9,11 +9,11 @@ import pytest
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.lerobot
 
-from robomme_data.training.baselines.batches import TEXT_WIDTH, encode_text
 from robomme_data.training.baselines.model import BaselineModel
 from robomme_data.training.baselines.record import BaselineRecord
 from robomme_data.training.baselines.recurrent import RecurrentMemoryTransformer
 from robomme_data.training.baselines.recurrent import TestTimeTraining as Ttt
+from robomme_data.training.baselines.tensors import TEXT_WIDTH, encode_text, make_tensors
 from robomme_data.training.baselines.transformer import Tokens, Transformer
 
 WIDTH = 16
@@ -37,7 +37,7 @@ def reaches(output, inputs):
     gradients = torch.autograd.grad(
         (output * torch.randn_like(output)).sum(), inputs, retain_graph=True, allow_unused=True
     )
-    return [each is not None and bool(each.any()) for each in gradients]
+    return [gradient is not None and bool(gradient.any()) for gradient in gradients]
 
 
 def run(transformer):
@@ -59,7 +59,7 @@ def test_who_attends_to_whom(integration):
     expected = [{"memory"}, {"images", "text"}, {"memory", "images", "text"}]
     if integration == "modulator":
         expected = [{"images", "text"}] * 2
-    assert after_one_attention == [each for each in expected for _ in range(2)]
+    assert after_one_attention == [seen for seen in expected for _ in range(2)]
 
     parts, _, actions = run(shaken(Transformer(WIDTH, 1, integration)))
     assert seen_by(actions, parts) == set(PARTS)
@@ -83,14 +83,13 @@ def test_the_modulator_changes_only_what_the_feed_forward_layer_reads():
     assert seen_by(actions, parts) == {"images", "text", "actions"}
 
 
-def model_of(memory, integration):
+def make_record(memory, integration):
     settings = {"action_horizon": 4, "grid": 2, "width": WIDTH, "depth": 2, "steps": 1, "batch_size": 1}
     settings |= {"learning_rate": 1, "focus": 0, "seed": 0, "memory": memory, "integration": integration}
-    settings |= {"history_noise": 0, "subtask_weight": 0}
-    record = BaselineRecord(
+    settings |= {"history_noise": 0, "subtask_weight": 0, "history_grid": 2}
+    return BaselineRecord(
         settings=settings, cameras={"a": (64, 3)}, state_width=2, action_width=2, held_out=[], buffer={}
     )
-    return shaken(BaselineModel(record))
 
 
 def act(model, batch):
@@ -102,7 +101,7 @@ def act(model, batch):
     ("memory", "integration"), list(product(["framesamp", "tokendrop", "ttt", "rmt"], INTEGRATIONS))
 )
 def test_padding_changes_nothing(memory, integration):
-    model, key = model_of(memory, integration), "history.features.a"
+    model, key = shaken(BaselineModel(make_record(memory, integration))), "history.features.a"
     steps = torch.arange(12).repeat(3, 1)
     steps[0, [0, 1, 5, 11]] = steps[2] = -1
     batch = {"observation.state": torch.randn(3, 2), "observation.features.a": torch.randn(3, 64, 3)}
@@ -122,13 +121,28 @@ def test_padding_changes_nothing(memory, integration):
     # The first row alone, with its padding taken out. The modulator's positions count slots, as published.
     if integration != "modulator" or memory in ("ttt", "rmt"):
         alone = {
-            name: each[:1, steps[0] >= 0] if "history" in name else each[:1] for name, each in batch.items()
+            name: rows[:1, steps[0] >= 0] if "history" in name else rows[:1] for name, rows in batch.items()
         }
         noisy, time = torch.randn(3, 4, 2), torch.full((3, 1, 1), 0.5)
         padded = model.denoise(noisy, time, model.encode(batch))[0]
         assert torch.allclose(
             model.denoise(noisy[:1], time[:1], model.encode(alone))[0], padded[:1], atol=1e-4
         )
+
+
+@pytest.mark.parametrize(("memory", "integration"), list(product(["ttt", "rmt"], INTEGRATIONS)))
+@pytest.mark.parametrize("frames", [0, 3])
+def test_slots_that_are_padding_in_the_whole_batch_are_left_out(memory, integration, frames):
+    record, key = make_record(memory, integration), "history.features.a"
+    steps = torch.full((2, 12), -1)
+    steps[0, 12 - frames :] = torch.arange(frames)
+    batch = {"observation.state": torch.randn(2, 2), "observation.features.a": torch.randn(2, 64, 3)}
+    batch |= {"history.steps": steps, key: torch.randn(2, 12, 64, 3)}
+    arrays = {name: tensor.numpy() for name, tensor in batch.items()}
+    trimmed = make_tensors(arrays | {"task": ["", ""]}, record, "cpu")
+    assert trimmed[key].shape[1] == max(frames, 1)
+    model = shaken(BaselineModel(record))
+    assert torch.allclose(act(model, trimmed), act(model, trimmed | batch), atol=1e-4)
 
 
 @pytest.mark.parametrize(("highest_rate", "is_clipped"), [(0.01, False), (100, True)])
