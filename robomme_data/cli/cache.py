@@ -27,7 +27,13 @@ def cache(
     delete_all: Annotated[bool, Option("--delete-all", help="Delete every cache in the folder.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """List or delete this machine's caches of decoded frames. Training builds a deleted cache again."""
+    """List or delete this machine's caches of decoded frames. Training builds a deleted cache again.
+
+    Deleting is safe during training, which then decodes its frames. Each build deletes the caches of datasets
+    that were converted again, and those of missing datasets if it needs their space. All caches in a folder
+    take at most $ROBOMME_DATA_CACHE_GB gigabytes, or else half of the space that would be free without them.
+    If your cluster empties $TMPDIR after each job, set $ROBOMME_DATA_CACHE to a folder that it keeps.
+    """
     from robomme_data.storage.frame_cache.budget import DiskUsage
     from robomme_data.storage.frame_cache.inventory import list_caches
     from robomme_data.storage.frame_cache.root import choose_root
