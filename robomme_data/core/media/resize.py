@@ -58,6 +58,12 @@ def has_black_padding(frame: Pixels, original_shape: tuple[int, ...]) -> bool:
     return not padding.any()
 
 
+def remove_padding(frame: Pixels, original_shape: tuple[int, ...]) -> Pixels:
+    """Return the area of `frame` in which `resize_with_pad` would put a frame of the original shape."""
+    height, width = fit_size(original_shape, frame.shape)
+    return frame[_find_picture_area(height, width, frame.shape)]
+
+
 def _find_picture_area(height: int, width: int, padded_shape: tuple[int, ...]) -> tuple[slice, slice]:
     top = (padded_shape[0] - height) // 2
     left = (padded_shape[1] - width) // 2

@@ -1,0 +1,72 @@
+"""Find the faults of a state: joints in other units, a gripper in other units, or another order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robomme_data.evaluation.serving.likeness.examples import TrainingExamples, Values
+from robomme_data.history.first_observations import FirstObservations
+
+# A robot that has not settled yet differs from its recorded pose by less than this share of a joint's size.
+_NOISE_SHARE = 0.02
+# A gripper opens fully in nearly every episode, so its largest value in training is close to its limit.
+# The margin is below 2, since the opening between two fingers is twice the position of one finger.
+_GRIPPER_MARGIN = 1.5
+
+_DEGREES = "the joints are in degrees, and training had radians"
+_RADIANS = "the joints are in radians, and training had degrees"
+_ORDER = "the dimensions are in another order"
+_GRIPPER_UNITS = "a gripper is in other units, such as percent"
+
+
+class StateFaultFinder:
+    """The `FaultFinder` of the state. A dimension is a gripper if its name has "gripper", and else a joint.
+
+    Args:
+        training: The first observations of training.
+        state_names: The name of each dimension.
+    """
+
+    def __init__(self, training: FirstObservations, state_names: Sequence[str]) -> None:
+        noise = _NOISE_SHARE * float(training.largest_state.mean())
+        self.examples = TrainingExamples(training.states, noise)
+        # Two states that differ only in their order are equal once both are sorted.
+        self._sorted_examples = TrainingExamples(np.sort(training.states), noise)
+        self._is_gripper = np.array(["gripper" in name.lower() for name in state_names])
+        self._largest_opening = float(training.largest_state[self._is_gripper].max(initial=0))
+
+    def find_fault(self, value: Values) -> str | None:
+        """Return the name of the fault that a state surely has, or None."""
+        distance = self.examples.measure(value)
+        distances_without_fault = {
+            _DEGREES: self.examples.measure(self._scale_joints(value, np.pi / 180)),
+            _RADIANS: self.examples.measure(self._scale_joints(value, 180 / np.pi)),
+            _ORDER: self._sorted_examples.measure(np.sort(value)),
+        }
+        fault = min(distances_without_fault, key=distances_without_fault.__getitem__)
+        if self.examples.is_explained(distance, distances_without_fault[fault]):
+            return fault
+
+        opening = np.abs(value[self._is_gripper]).max(initial=0)
+        # If the gripper is always 0 in training, as with RoboMME's stick, training does not tell its unit.
+        if self._largest_opening > 0 and opening > _GRIPPER_MARGIN * self._largest_opening:
+            return (
+                f"{_GRIPPER_UNITS}: it is {opening:.3g}, and in training at most {self._largest_opening:.3g}"
+            )
+        return None
+
+    def simulate_faults(self, value: Values) -> dict[str, Values]:
+        """Return what the state would be with each fault, by the fault's name."""
+        faulty = {
+            _DEGREES: self._scale_joints(value, 180 / np.pi),
+            "the last dimension comes first": np.roll(value, 1),
+        }
+        if self._is_gripper.any():
+            faulty[_GRIPPER_UNITS] = np.where(self._is_gripper, 100 * value, value)
+        has_two_arms = self._is_gripper.sum() == 2
+        if has_two_arms:
+            faulty["the two arms are exchanged"] = np.roll(value, len(value) // 2)
+        return faulty
+
+    def _scale_joints(self, state: Values, factor: float) -> Values:
+        return np.where(self._is_gripper, state, factor * state)
