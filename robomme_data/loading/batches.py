@@ -25,7 +25,7 @@ from robomme_data.core.wording import format_count
 from robomme_data.history.sampler import Sample
 from robomme_data.loading.batch_state import BatchState, format_facts
 from robomme_data.loading.order import SampleOrder
-from robomme_data.loading.prefetch import prefetch
+from robomme_data.loading.prefetch import Stage, prefetch
 from robomme_data.loading.samples import SampleReader
 from robomme_data.loading.selection import RandomSeed, Samples, require_rank
 from robomme_data.loading.stacks import VALID, StackPlan, fill_stack, finish_stack, start_stack
@@ -144,7 +144,8 @@ class Batches:
         self._requested_epoch = None
         this_loop = self._current_loop = object()
 
-        stages = [partial(start_stack, self._reader.copy_at_epoch(self._epoch)), fill_stack, finish_stack]
+        reader = self._reader.copy_at_epoch(self._epoch)
+        stages: list[Stage] = [partial(start_stack, reader), fill_stack, finish_stack]
         plans = self._plan_batches(self._epoch, self._position)
         with closing(prefetch(plans, stages, _BATCHES_AHEAD)) as batches:
             for batch in batches:

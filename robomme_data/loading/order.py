@@ -44,13 +44,14 @@ class SampleOrder(NamedTuple):
         random_bytes = hashlib.shake_128(digest_values(self.seed, epoch).encode()).digest(8 * self.size)
         random_numbers = np.frombuffer(random_bytes, "<u8")
         if self.weights is None:
-            return random_numbers.argsort(kind="stable")
+            return np.argsort(random_numbers, kind="stable")
 
         # Each sample has an interval of [0, 1), whose length is its share of the weights.
         totals = np.cumsum(self.weights / self.weights.max())
         interval_ends = totals / totals[-1]
         fractions = (random_numbers >> np.uint64(64 - _FLOAT64_DIGITS)) / 2.0**_FLOAT64_DIGITS
-        return np.searchsorted(interval_ends, fractions, side="right")
+        indices: NDArray[np.int64] = np.searchsorted(interval_ends, fractions, side="right")
+        return indices
 
     def describe(self) -> dict[str, object]:
         """Return plain values that differ if the order differs."""

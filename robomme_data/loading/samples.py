@@ -156,7 +156,7 @@ class SampleReader(ReadingContext):
 
 def _allocate_stacks(samples: Sequence[PendingSample]) -> dict[str, StackedRows]:
     """Return an empty array with a row for each sample, for each key that has frames or features."""
-    placeholders = {}
+    placeholders: dict[str, PendingRows] = {}
     for sample in samples:
         placeholders |= {key: rows for key, rows in sample.inputs.items() if isinstance(rows, PendingRows)}
     require_memory(

@@ -329,7 +329,7 @@ class Windows(BatchableSamples):
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the folders and the options as plain values. Unpickling opens the folders again."""
-        state = {
+        state: dict[str, Any] = {
             "datasets": self._reader.episodes.export_folders(),
             "options": dict(self._reader.options),
             "epoch": self._reader.instructions.epoch.export(),

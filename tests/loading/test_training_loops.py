@@ -84,15 +84,16 @@ def test_a_recurrent_model_learns_a_cue_from_sequences_but_not_from_single_steps
     assert [episode.cue_order[0] for episode in episodes] == ["red", "red", "green", "green"]
     convert(write_collection(tmp_path / "source", episodes, sidecars=False), out, to="arrow", name="cue")
     windows = load_windows(out / "cue", image_size=4, stride=2)  # The cue is in 2 of an episode's 8 samples.
+    background = windows[-1]["observation.images.cam_head"].astype("f4")
 
     def measure_last_error(length, batch_size):
         """Train on sequences of this length, and return the mean error of the episodes' last actions."""
         torch.manual_seed(0)
         recurrent, head = torch.nn.GRU(4 * 4 * 3 + 14, 32, batch_first=True), torch.nn.Linear(32, 1)
-        optimizer = torch.optim.Adam([*recurrent.parameters(), *head.parameters()], lr=0.02)
+        optimizer = torch.optim.Adam([*recurrent.parameters(), *head.parameters()], lr=0.01)
 
         def compute_errors(batch):
-            pixels = torch.from_numpy(batch["observation.images.cam_head"]).flatten(2) / 32
+            pixels = torch.from_numpy(batch["observation.images.cam_head"] - background).flatten(2) / 50
             states, _ = recurrent(torch.cat([pixels, torch.from_numpy(batch["observation.state"])], dim=2))
             return head(states)[..., 0] - torch.from_numpy(batch["action"][:, :, 0, 0])
 
