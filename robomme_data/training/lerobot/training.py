@@ -24,6 +24,7 @@ from lerobot.utils.import_utils import register_third_party_plugins
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError, make_choice_error
+from robomme_data.history.first_observations import remove_first_observations
 from robomme_data.history.sampler import Sampler
 from robomme_data.history.spelling import parse_sampler
 from robomme_data.loading.windows import Windows, load_windows
@@ -208,13 +209,18 @@ class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
 
 def _require_same_buffers(checkpoint: Path, buffer_files: dict[str, str]) -> None:
     """Raise `UsageError` unless the checkpoint has exactly these buffers, which describe data and history."""
-    saved = {path.name: json.loads(path.read_bytes()) for path in checkpoint.glob("history_buffer*.json")}
-    current = {name: json.loads(text) for name, text in buffer_files.items()}
+    saved = {path.name: _parse_inputs(path.read_bytes()) for path in checkpoint.glob("history_buffer*.json")}
+    current = {name: _parse_inputs(text) for name, text in buffer_files.items()}
     if saved != current:
         raise UsageError(
             f"{checkpoint} was trained on other data or with another history, so it cannot be resumed. "
             "To start a new run from its weights, pass it as --policy.path"
         )
+
+
+def _parse_inputs(buffer_json: str | bytes) -> dict[str, Any]:
+    """Return what a buffer's JSON says about the policy's inputs."""
+    return remove_first_observations(json.loads(buffer_json))
 
 
 @parser.wrap()  # type: ignore[untyped-decorator]
