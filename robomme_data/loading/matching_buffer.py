@@ -7,6 +7,7 @@ from robomme_data.core.errors import UsageError, as_flag, as_plain_scalar, as_wh
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.rollout import EncoderArgument
 from robomme_data.history.sample import Assembly, Transform
+from robomme_data.loading.first_observations import read_first_observations
 from robomme_data.loading.samples import SampleReader
 
 
@@ -19,7 +20,10 @@ def make_buffer(
     dataset: str | int | None,
     episodes: Sequence[int] = (),
 ) -> HistoryBuffer:
-    """Return the buffer for the datasets at these positions. `Windows.buffer` describes the keywords."""
+    """Return the buffer for these episodes, which come from the datasets at these positions.
+
+    `Windows.buffer` describes the other keywords.
+    """
     served = _choose_datasets(reader, datasets, as_plain_scalar(dataset))
     rollout_transform = _choose_transform(reader.transform, argument=transform)
     fingerprints: dict[str, str] = {}
@@ -38,6 +42,11 @@ def make_buffer(
 
     buffer = _make_buffer_without_robot(reader, assembly)
     buffer.match_dataset(replace(assembly.robot, datasets=fingerprints), record, encoder, rollout_transform)
+    refs = [reader.episodes[episode] for episode in episodes]
+    served_refs = [ref for ref in refs if ref.dataset in served]
+    buffer.first_observations = read_first_observations(
+        served_refs, with_cameras=bool(assembly.robot.cameras)
+    )
     return buffer
 
 

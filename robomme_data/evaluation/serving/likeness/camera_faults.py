@@ -1,4 +1,4 @@
-"""Find the faults of a camera: swapped colours, a flipped or turned image, another camera, or a blank image."""
+"""Find a camera's faults: swapped colours, a flipped or turned image, another camera, or a blank image."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from robomme_data.core.episode import Pixels
-from robomme_data.evaluation.serving.likeness.examples import TrainingExamples, Values
+from robomme_data.evaluation.serving.likeness.examples import Metric, TrainingExamples, Values
 
-# Compression and the noise of a renderer change a thumbnail by about this many of its 255 levels.
-_NOISE_LEVELS = 1.5
+# Distances are in levels of 255. Compression and the noise of a renderer change a thumbnail by about 1 level.
+# RoboMME's training scenes are up to 6 levels from each other.
+_METRIC = Metric(np.mean, noise=1.5, tolerance=8)
+
 _SWAPPED_COLORS = "red and blue are swapped"
 _BLANK = "the image is blank"
 
@@ -40,11 +42,11 @@ class CameraFaultFinder:
     """
 
     def __init__(self, camera: str, thumbnails: Mapping[str, Pixels]) -> None:
-        self.examples = TrainingExamples(thumbnails[camera], _NOISE_LEVELS)
+        self.examples = TrainingExamples(thumbnails[camera], _METRIC)
         self._thumbnails = thumbnails[camera]
         self._other_thumbnails = {other: pixels for other, pixels in thumbnails.items() if other != camera}
         self._other_examples = {
-            other: TrainingExamples(pixels, _NOISE_LEVELS) for other, pixels in self._other_thumbnails.items()
+            other: TrainingExamples(pixels, _METRIC) for other, pixels in self._other_thumbnails.items()
         }
 
     def find_fault(self, value: Values) -> str | None:
@@ -52,8 +54,6 @@ class CameraFaultFinder:
         if _is_blank(value) and not any(map(_is_blank, self._thumbnails)):
             return _BLANK
         distance = self.examples.measure(value)
-        if not self.examples.is_unlike(distance):
-            return None
 
         # One fault is a likelier cause than two, so the swap is combined with a wrong view only afterwards.
         swapped = _swap_colors(value)
@@ -96,5 +96,5 @@ def _swap_colors(thumbnail: Values) -> Values:
 
 
 def _is_blank(thumbnail: Values) -> bool:
-    """Return whether the thumbnail has one colour. Fractions from 0 to 1 that were cast to uint8 count too."""
+    """Return whether the thumbnail has one colour. Floats from 0 to 1 that were cast to uint8 count too."""
     return bool(np.ptp(thumbnail, axis=(0, 1)).max() <= 1)

@@ -1,51 +1,66 @@
 """`TrainingExamples` measures how far a thumbnail or a state is from those of training."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Values = NDArray[Any]  # This is a thumbnail or a state, or several of them along a first axis.
 
-# A value is unlike training if its distance is more than this many times the usual distance. Undoing a fault
-# must also shrink the distance by this factor.
+# In RoboMME's training scenes, every fault of a camera gives at least 10 times the usual distance. In no
+# benchmark did a flip or a swap of colours bring a correct frame 2 times closer to the other scenes.
 _FACTOR = 3
+
+
+class Metric(NamedTuple):
+    """How distances are measured for one kind of value.
+
+    Attributes:
+        combine: The function that makes a distance of the absolute differences, such as `np.mean`.
+        noise: A distance that can occur between two observations of the same scene.
+        tolerance: A distance that a new scene can have, even if all training scenes are the same.
+    """
+
+    combine: Callable[..., Values]
+    noise: float
+    tolerance: float
 
 
 class TrainingExamples:
     """The first thumbnails of one camera in training, or the first states.
 
-    The *distance* of a value is its mean absolute difference from the nearest example.
+    The *distance* of a value is its distance from the nearest example.
 
     Args:
         examples: One value for each of at least two episodes.
-        noise: A distance that can occur between two observations of the same scene.
+        metric: How distances are measured.
 
     Attributes:
-        usual_distance: The median distance of an example from the other examples, or `noise` if that is more.
+        usual_distance: The median distance of an example from the others, or the noise if that is larger.
     """
 
-    def __init__(self, examples: Values, noise: float) -> None:
-        self._examples = examples.astype(np.float64)
+    def __init__(self, examples: Values, metric: Metric) -> None:
+        self._examples = examples.astype(np.float32)
+        self._metric = metric
         pair_distances = np.array([self._measure_all(example) for example in self._examples])
         np.fill_diagonal(pair_distances, np.inf)
-        self.usual_distance = max(noise, float(np.median(pair_distances.min(axis=1))))
+        self.usual_distance = max(metric.noise, float(np.median(pair_distances.min(axis=1))))
 
     def measure(self, value: Values) -> float:
         """Return the distance of a value."""
         return float(self._measure_all(value).min())
 
     def is_unlike(self, distance: float) -> bool:
-        """Return whether a distance is far above the usual one."""
-        return distance > _FACTOR * self.usual_distance
+        """Return whether a distance is too large for a new scene of the kind that training had."""
+        return distance > max(_FACTOR * self.usual_distance, self._metric.tolerance)
 
     def is_explained(self, distance: float, distance_without_fault: float) -> bool:
-        """Return whether a fault explains a distance: without the fault, the value is like training."""
-        if not self.is_unlike(distance) or self.is_unlike(distance_without_fault):
+        """Return whether a distance is far above the usual one, and undoing a fault removes most of it."""
+        if self.is_unlike(distance_without_fault):
             return False
-        return distance > _FACTOR * distance_without_fault
+        return distance > _FACTOR * max(self.usual_distance, distance_without_fault)
 
-    def _measure_all(self, value: Values) -> NDArray[np.float64]:
+    def _measure_all(self, value: Values) -> Values:
         differences = np.abs(self._examples - value).reshape(len(self._examples), -1)
-        distances: NDArray[np.float64] = differences.mean(axis=1)
-        return distances
+        return self._metric.combine(differences, axis=1)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robomme_data.evaluation.serving.likeness.examples import TrainingExamples, Values
+from robomme_data.evaluation.serving.likeness.examples import Metric, TrainingExamples, Values
 from robomme_data.history.first_observations import FirstObservations
 
-# A robot that has not settled yet differs from its recorded pose by less than this share of a joint's size.
-_NOISE_SHARE = 0.02
+# A state's units are unknown, so these two are shares of a typical dimension's largest value, which is about
+# 1 radian on the benchmarks' robots. RoboMME's stick starts from poses that differ by about 0.4 radians.
+_NOISE_SHARE = 0.1
+_TOLERANCE_SHARE = 0.5
 # A gripper opens fully in nearly every episode, so its largest value in training is close to its limit.
 # The margin is below 2, since the opening between two fingers is twice the position of one finger.
 _GRIPPER_MARGIN = 1.5
@@ -16,7 +18,6 @@ _GRIPPER_MARGIN = 1.5
 _DEGREES = "the joints are in degrees, and training had radians"
 _RADIANS = "the joints are in radians, and training had degrees"
 _ORDER = "the dimensions are in another order"
-_GRIPPER_UNITS = "a gripper is in other units, such as percent"
 
 
 class StateFaultFinder:
@@ -28,10 +29,12 @@ class StateFaultFinder:
     """
 
     def __init__(self, training: FirstObservations, state_names: Sequence[str]) -> None:
-        noise = _NOISE_SHARE * float(training.largest_state.mean())
-        self.examples = TrainingExamples(training.states, noise)
+        size = float(training.largest_state.mean())
+        # One wrong dimension is enough to mislead a policy, so the largest difference is the distance.
+        metric = Metric(np.max, noise=_NOISE_SHARE * size, tolerance=_TOLERANCE_SHARE * size)
+        self.examples = TrainingExamples(training.states, metric)
         # Two states that differ only in their order are equal once both are sorted.
-        self._sorted_examples = TrainingExamples(np.sort(training.states), noise)
+        self._sorted_examples = TrainingExamples(np.sort(training.states), metric)
         self._is_gripper = np.array(["gripper" in name.lower() for name in state_names])
         self._largest_opening = float(training.largest_state[self._is_gripper].max(initial=0))
 
@@ -51,7 +54,8 @@ class StateFaultFinder:
         # If the gripper is always 0 in training, as with RoboMME's stick, training does not tell its unit.
         if self._largest_opening > 0 and opening > _GRIPPER_MARGIN * self._largest_opening:
             return (
-                f"{_GRIPPER_UNITS}: it is {opening:.3g}, and in training at most {self._largest_opening:.3g}"
+                "a gripper is in other units, such as percent: "
+                f"it is {opening:.3g}, and in training it was at most {self._largest_opening:.3g}"
             )
         return None
 
@@ -62,7 +66,7 @@ class StateFaultFinder:
             "the last dimension comes first": np.roll(value, 1),
         }
         if self._is_gripper.any():
-            faulty[_GRIPPER_UNITS] = np.where(self._is_gripper, 100 * value, value)
+            faulty["a gripper is in percent"] = np.where(self._is_gripper, 100 * value, value)
         has_two_arms = self._is_gripper.sum() == 2
         if has_two_arms:
             faulty["the two arms are exchanged"] = np.roll(value, len(value) // 2)
