@@ -21,6 +21,7 @@ EXTRA_GROUPS = {
 
 # These keys exist only in samples.
 ACTION_MASK = "action_mask"
+IS_FIRST = "is_first"
 HISTORY_STATE = "history.state"
 HISTORY_STEPS = "history.steps"
 HISTORY_MASK = "history.mask"

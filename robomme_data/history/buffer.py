@@ -1,9 +1,8 @@
 """`HistoryBuffer`, which builds a policy's inputs at rollout. It needs only NumPy, and Pillow to resize."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from robomme_data.core import columns
 from robomme_data.core.clocks import Number, as_fraction, compute_pace
-from robomme_data.core.errors import UsageError, as_flag
+from robomme_data.core.errors import UsageError, as_flag, as_whole_number
 from robomme_data.core.exports import exported
 from robomme_data.core.media.encoders import EncoderRecord
 from robomme_data.core.media.resize import ImageSize, as_image_size, require_fast_resize
 from robomme_data.core.memory import require_memory
+from robomme_data.history import buffer_json
+from robomme_data.history.first_observations import FirstObservations
 from robomme_data.history.observations import as_array
-from robomme_data.history.playable import require_playable
+from robomme_data.history.playable import require_playable, require_streamable
 from robomme_data.history.robot import Robot
 from robomme_data.history.rollout import EncoderArgument, Rollout, RolloutEncoder
 from robomme_data.history.sample import (
@@ -31,10 +32,6 @@ from robomme_data.history.sample import (
 )
 from robomme_data.history.sampler import Sample, Sampler, require_sampler
 
-_JSON_FORMAT = 1
-# A release that knows only format 1 must refuse a normalisation. Otherwise it would ignore the numbers, and
-# send normalised actions to the robot.
-_NORMALIZED_JSON_FORMAT = 2
 _BYTES_PER_STEP = 8  # Steps are listed as int64.
 
 
@@ -57,9 +54,12 @@ class HistoryBuffer:
         action_fps: Actions per second. Each action then covers `clock / action_fps` recorded steps.
         fast_resize: As in `load_windows`.
         past_states: False leaves `history.state` out of the samples, before the transform sees them.
+        stride: As in `load_windows`. It decides at which steps `stream_sample` gives a sample.
 
     Attributes:
         pace: How many recorded steps one action covers.
+        first_observations: How some training episodes start, for a server to compare a rollout with.
+            It may be None.
     """
 
     def __init__(
@@ -73,6 +73,7 @@ class HistoryBuffer:
         action_fps: Number | None = None,
         fast_resize: bool = False,
         past_states: bool = True,
+        stride: int | None = 1,
     ) -> None:
         self.history = history
         self.clock = as_fraction("clock (such as windows.clock)", clock)
@@ -90,11 +91,13 @@ class HistoryBuffer:
         if self._fast_resize:
             require_fast_resize(image_size)
         self.past_states = as_flag("past_states", past_states)
+        self.stride = stride
 
         # These three come from a dataset, so `match_dataset` sets them.
         self.robot: Robot | None = None
         self._encoder: RolloutEncoder | None = None
         self._transform: Transform | None = None
+        self.first_observations: FirstObservations | None = None  # `windows.buffer()` sets this.
         self.reset()
 
     def reset(self) -> None:
@@ -105,6 +108,21 @@ class HistoryBuffer:
     def __len__(self) -> int:
         """Return the number of steps that are kept for the history."""
         return self._rollout.kept_step_count if self._rollout else 0
+
+    @property
+    def stride(self) -> int | None:
+        """The `stride` of the training windows. It is None if a saved buffer lacks it. You may set it."""
+        return self._stride
+
+    @stride.setter
+    def stride(self, value: int | None) -> None:
+        self._stride = None if value is None else as_whole_number("stride", value)
+
+    @property
+    def is_at_stream_step(self) -> bool:
+        """Whether `Windows.stream` has a sample for the observation that was pushed last."""
+        stride = require_streamable(self._stride, self.pace)
+        return self._get_rollout().steps_into_phase % stride == 0
 
     @property
     def has_transform(self) -> bool:
@@ -144,9 +162,27 @@ class HistoryBuffer:
         rollout.add(observation, is_video_demo=is_video_demo)
         self._rollout = rollout
 
+    def mark_subtask(self) -> None:
+        """Mark the observation that was pushed last as the first step of a subtask.
+
+        The marks replace the labels that `Keyframes` and `SubtaskAnchored` had in training. The first step of
+        the episode and the first step of execution need no mark.
+        """
+        self._get_rollout().mark_subtask()
+
     def sample(self) -> Sample:
         """Return the inputs for the observation that was pushed last, under the keys of a training sample."""
-        inputs = self._get_rollout().make_sample()
+        return self._finish_sample(self._get_rollout().make_sample())
+
+    def stream_sample(self) -> Sample:
+        """Return the same inputs with `is_first` and `is_video_demo`, as streams and sequences give them.
+
+        A recurrent model needs this sample after each `push` at which `is_at_stream_step` is true.
+        """
+        rollout = self._get_rollout()
+        return self._finish_sample(rollout.make_sample() | rollout.make_flags())
+
+    def _finish_sample(self, inputs: Sample) -> Sample:
         if not self.past_states:
             inputs.pop(columns.HISTORY_STATE, None)
         try:
@@ -176,9 +212,7 @@ class HistoryBuffer:
     def to_json(self) -> str:
         """Return the buffer's settings as JSON, for a checkpoint to carry. It has no step and no code."""
         history = None if self.history is None else json.loads(self.history.to_json())
-        is_normalized = self.robot is not None and self.robot.normalization is not None
-        json_format = _NORMALIZED_JSON_FORMAT if is_normalized else _JSON_FORMAT
-        content = {"buffer": json_format, "history": history}
+        content = {"buffer": buffer_json.choose_format(self.robot), "history": history}
         return json.dumps(content | self._describe_settings() | {"has_transform": self.has_transform})
 
     @staticmethod
@@ -192,15 +226,15 @@ class HistoryBuffer:
             encoder: As for `Windows.buffer`.
             transform: The buffer's transform, if it had one, since JSON cannot carry a function.
         """
-        with _explaining_bad_json():
+        with buffer_json.explaining_bad_json():
             content = json.loads(text)
-            if content["buffer"] not in (_JSON_FORMAT, _NORMALIZED_JSON_FORMAT):
-                raise ValueError(f"its format is {content['buffer']!r}; upgrade robomme-data")
+            buffer_json.require_known_format(content)
             history = (
                 None if content["history"] is None else Sampler.from_json(json.dumps(content["history"]))
             )
-            buffer = HistoryBuffer(history, **content["settings"])
-            robot, record = _read_dataset_settings(content)
+            buffer = HistoryBuffer(history, **content["settings"], stride=content.get(buffer_json.STRIDE_KEY))
+            buffer.first_observations = FirstObservations.from_buffer_json(content)
+            robot, record = buffer_json.read_dataset_settings(content)
             had_transform = content["has_transform"]
         if had_transform and transform is None:
             raise UsageError("this buffer had a transform, which JSON cannot carry: pass it as transform=")
@@ -239,7 +273,7 @@ class HistoryBuffer:
         self._transform = transform
 
     def _describe_settings(self) -> dict[str, Any]:
-        return {
+        description = {
             "settings": {
                 "clock": str(self.clock),
                 "cameras": self._cameras,
@@ -249,9 +283,13 @@ class HistoryBuffer:
                 "fast_resize": self._fast_resize,
                 "past_states": self.past_states,
             },
-            "robot": None if self.robot is None else _describe_robot(self.robot),
+            "robot": None if self.robot is None else buffer_json.describe_robot(self.robot),
             "encoder": None if self._encoder is None else self._encoder.record.as_dict(),
+            buffer_json.STRIDE_KEY: self._stride,
         }
+        if self.first_observations is not None:
+            description[FirstObservations.JSON_KEY] = self.first_observations.as_dict()
+        return description
 
     def _get_rollout(self) -> Rollout:
         if self._rollout is None:
@@ -305,8 +343,10 @@ class HistoryBuffer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         content = json.loads(state["settings"])
-        HistoryBuffer.__init__(self, state["history"], **content["settings"])
-        robot, record = _read_dataset_settings(content)
+        stride = content.get(buffer_json.STRIDE_KEY)
+        HistoryBuffer.__init__(self, state["history"], **content["settings"], stride=stride)
+        self.first_observations = FirstObservations.from_buffer_json(content)
+        robot, record = buffer_json.read_dataset_settings(content)
         self.match_dataset(robot, record, state["encoder"], state["transform"])
         if state["steps"] is not None:
             self._first_cameras = state["first_cameras"]
@@ -345,30 +385,3 @@ def _require_chunk_shape(chunk: NDArray[np.float32], robot: Robot | None) -> Non
     if not is_chunk or chunk.shape[1] not in widths:
         expected = " or ".join(f"(n, {width})" for width in sorted(widths))
         raise UsageError(f"actions must have shape {expected}, not {chunk.shape}")
-
-
-def _describe_robot(robot: Robot) -> dict[str, Any]:
-    description = asdict(robot)
-    if robot.normalization is None:  # Checkpoints compare this JSON, so that of format 1 must not change.
-        del description["normalization"]
-    return description
-
-
-def _read_dataset_settings(content: Mapping[str, Any]) -> tuple[Robot | None, EncoderRecord | None]:
-    from pydantic import TypeAdapter  # A buffer that is made by hand does not wait for this import.
-
-    robot = TypeAdapter[Robot | None](Robot | None).validate_python(content["robot"])
-    record = None if content["encoder"] is None else EncoderRecord.from_dict(content["encoder"])
-    return robot, record
-
-
-@contextmanager
-def _explaining_bad_json() -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except KeyError as error:
-        raise UsageError(f"this is not a buffer's JSON: it has no key {error}") from error
-    except (ValueError, TypeError, RecursionError) as error:
-        raise UsageError(f"this is not a buffer's JSON: {error}") from error

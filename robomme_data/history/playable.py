@@ -1,14 +1,13 @@
 """Decide whether a sampler is *playable*: whether a rollout has everything that the sampler needs.
 
-A rollout has no labels, and it gets one observation after each action. The *clock* is the number of recorded
-steps per second, and the *pace* is the number of recorded steps that one action covers. At a pace above 1,
-the rollout never observes the steps between two actions.
+A rollout gets one observation after each action. The *clock* is the number of recorded steps per second, and
+the *pace* is the number of recorded steps that one action covers. At a pace above 1, the rollout never
+observes the steps between two actions.
 """
 
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NoReturn
 
 from robomme_data.core.clocks import count_steps, is_observed, normalize_number
 from robomme_data.core.errors import UsageError
@@ -24,12 +23,29 @@ def require_playable(
 ) -> None:
     """Raise `UsageError` if the sampler is not playable. The message suggests a sampler that is."""
     rollout = _RolloutTiming(clock, pace, has_video_demo)
-    if history.oracle:
-        _refuse(f"{history!r} is an oracle: it needs labels, which do not exist at rollout", history, rollout)
     if not rollout.has_steps_for(history):
         action_fps = normalize_number("action_fps", clock / pace)
         cause = f"with action_fps={action_fps} a rollout observes one step in {pace}"
-        _refuse(f"{cause}, and {history!r} needs steps in between", history, rollout)
+        raise UsageError(
+            f"{cause}, and {history!r} needs steps in between. "
+            f"A sampler that would match: {_suggest_sampler(history, rollout)!r}"
+        )
+
+
+def require_streamable(stride: int | None, pace: Fraction) -> int:
+    """Return the stride if a rollout observes every step of a stream that has it, or raise `UsageError`."""
+    if stride is None:
+        raise UsageError(
+            "this buffer was saved without the stride of its windows, which decides the steps that a policy "
+            "observes. Pass --stride N (in Python, set buffer.stride = N). The default of load_windows is 1"
+        )
+    period = pace.numerator  # The observed steps repeat after so many steps.
+    if not all(is_observed(count * stride, pace) for count in range(1, period + 1)):
+        raise UsageError(
+            f"with its action_fps a rollout observes one step in {pace}, and streams with stride={stride} "
+            f"have steps in between. Train with stride={_round_to_multiple(stride, period)}"
+        )
+    return stride
 
 
 @dataclass(frozen=True)
@@ -72,10 +88,6 @@ class _RolloutTiming:
         return is_observed(step, self.pace)
 
 
-def _refuse(cause: str, history: Sampler, rollout: _RolloutTiming) -> NoReturn:
-    raise UsageError(f"{cause}. A sampler that would match: {_suggest_sampler(history, rollout)!r}")
-
-
 def _suggest_sampler(history: Sampler, rollout: _RolloutTiming) -> Sampler:
     """Return a similar sampler that is playable, because its stride is a multiple of the rollout's period."""
     period = rollout.period
@@ -98,8 +110,7 @@ def _suggest_sampler(history: Sampler, rollout: _RolloutTiming) -> Sampler:
 
 
 def _make_playable(history: Sampler, rollout: _RolloutTiming) -> Sampler:
-    is_playable = not history.oracle and rollout.has_steps_for(history)
-    return history if is_playable else _suggest_sampler(history, rollout)
+    return history if rollout.has_steps_for(history) else _suggest_sampler(history, rollout)
 
 
 def _round_to_multiple(stride: Fraction | int, period: int) -> int:

@@ -63,6 +63,7 @@ class _PushedSteps:
         states: The state at every step, of shape (steps, D), if the sampler needs states.
         scores: The scores of every scored frame, if the sampler needs pixels.
         last_scored_frame: The frame with which the next scored frame is compared.
+        subtask_starts: The steps that were marked as the start of a subtask, in rising order.
     """
 
     step: int = -1
@@ -73,6 +74,7 @@ class _PushedSteps:
     states: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     scores: list[NDArray[np.float32]] = field(default_factory=list)
     last_scored_frame: Pixels | None = None
+    subtask_starts: list[int] = field(default_factory=list)
 
 
 class Rollout:
@@ -111,6 +113,25 @@ class Rollout:
     def kept_step_count(self) -> int:
         """How many steps are kept for the history."""
         return len(self._pushed.by_step)
+
+    @property
+    def steps_into_phase(self) -> int:
+        """The recorded steps since the start of execution, or in a video demonstration since its start."""
+        pushed = self._pushed
+        return pushed.step - pushed.demo_count if pushed.execution_count else pushed.step
+
+    def make_flags(self) -> Sample:
+        """Return the keys that streams and sequences add to the sample of the step that was pushed last."""
+        return {
+            columns.IS_FIRST: np.bool_(self._pushed.step == 0),
+            columns.IS_VIDEO_DEMO: np.bool_(self._pushed.execution_count == 0),
+        }
+
+    def mark_subtask(self) -> None:
+        """Mark the step that was pushed last as the start of a subtask."""
+        pushed = self._pushed
+        if pushed.step not in pushed.subtask_starts:
+            pushed.subtask_starts.append(pushed.step)
 
     def make_sample(self) -> Sample:
         """Return a policy's inputs at the step that was pushed last."""
@@ -202,6 +223,8 @@ class Rollout:
             pushed.demo_count += 1
         else:
             pushed.execution_count += 1
+        if pushed.execution_count == 1:  # The labels also start a subtask at the first step of execution.
+            self.mark_subtask()
 
         history = self.assembly.history
         if history is None:
@@ -233,8 +256,8 @@ class Rollout:
         return np.array(self._pushed.scores)
 
     def subtask_starts(self) -> Sequence[int]:
-        """Return no steps, since a buffer takes no oracle."""
-        return ()
+        """Return the steps that were marked so far."""
+        return self._pushed.subtask_starts
 
     def read_instruction(self, step: int) -> Sample:
         """Return the key `task`, if the latest observation has it."""

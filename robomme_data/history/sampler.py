@@ -77,7 +77,7 @@ class Sampler(ABC):
 
     @property
     def oracle(self) -> bool:
-        """Whether the sampler needs labels, which a policy does not have at rollout."""
+        """Whether the sampler needs subtask starts: labels in training, and a policy's marks at rollout."""
         return False
 
     @property

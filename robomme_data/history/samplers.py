@@ -368,6 +368,8 @@ class Keyframes(Sampler):
     But MemER skips "All tasks completed" and a segment that repeats the text before it, and adds keyframes
     for particular tasks. A cue that shows later in a subtask is missed.
 
+    At rollout, the policy's marks replace the labels: see `HistoryBuffer.mark_subtask`.
+
     Args:
         frames: The number of slots. If there are more subtasks, the newest are kept.
     """
@@ -384,6 +386,9 @@ class Keyframes(Sampler):
     def steps(self, now: Moment) -> Steps:
         return pad_left(np.array(_list_subtask_starts(now)), self.frames)
 
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        return np.isin(steps, [*self.steps(now), now.step])  # The current step may still get a mark.
+
 
 @exported
 @dataclass(frozen=True)
@@ -392,6 +397,8 @@ class SubtaskAnchored(Sampler):
 
     Mem-0 reads its memory before it adds the current frame. So the current step is never picked, and all
     slots are padding at the first step of a subtask. Padding goes after the first slot.
+
+    At rollout, the policy's marks replace the labels: see `HistoryBuffer.mark_subtask`.
 
     Args:
         frames: The number of slots after the first.
@@ -411,6 +418,9 @@ class SubtaskAnchored(Sampler):
         anchor = start if start < now.step else PADDING
         latest_steps = np.arange(max(start, now.step - self.frames), now.step)
         return np.concatenate([[anchor], pad_left(latest_steps, self.frames)])
+
+    def retains(self, steps: Steps, now: Moment) -> NDArray[np.bool_]:
+        return np.isin(steps, [*self.steps(now), now.step])  # The next window has the current step.
 
 
 def _list_subtask_starts(now: Moment) -> list[int]:

@@ -148,8 +148,8 @@ def test_thinned_actions_are_counted_in_recorded_steps(recall):
 
 
 @pytest.mark.parametrize("history", [Keyframes(3), Anchored(SubtaskAnchored(3))], ids=repr)
-def test_an_oracle_has_no_buffer_and_is_told_a_sampler_that_has(recall, history):
-    with pytest.raises(UsageError, match="is an oracle") as refusal:
+def test_an_oracle_has_no_buffer_for_thinned_actions_and_is_told_a_sampler_that_has(recall, history):
+    with pytest.raises(UsageError, match="needs steps in between") as refusal:
         load_windows(recall.out, history, labels=load_analysis(recall.out), action_fps=5).buffer()
     windows = load_windows(recall.out, suggestion(refusal), action_fps=5)
     assert_replay_equals_training(windows, windows.buffer(), [0], pace=3)

@@ -142,8 +142,8 @@ def test_pinned_steps_appear_once_they_have_happened():
 def test_combined_needs_what_its_samplers_need():
     assert (ALL_THREE.needs_state, ALL_THREE.oracle, ALL_THREE.span(CLOCK)) == (True, False, None)
     assert Combined(Recent(frames=3), Recent(frames=2, stride=9)).span(CLOCK) == 9
-    with pytest.raises(UsageError, match=r"is an oracle.*would match: Combined\(Pinned\(\[5\]\), Anchored"):
-        HistoryBuffer(Combined(Pinned(5), Keyframes()), CLOCK)
+    with pytest.raises(UsageError, match=r"would match: Combined\(Pinned\(\[6\]\), Anchored"):
+        HistoryBuffer(Combined(Pinned(6), Keyframes()), 15, action_fps=5)
 
 
 @pytest.mark.parametrize(
