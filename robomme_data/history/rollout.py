@@ -311,7 +311,9 @@ class Rollout:
             return self._pushed.latest
         if step in self._pushed.by_step:
             return self._pushed.by_step[step]
-        message = f"{self.assembly.history!r} picked step {step} after its `retains` had let it go"
+        message = (
+            f"{self.assembly.history!r} picked step {step} after its `retains` had returned False for it"
+        )
         if self.assembly.pace > 1:
             message += ", or no action led to that step"
         raise UsageError(message)

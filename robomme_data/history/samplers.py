@@ -243,6 +243,9 @@ class Pinned(Sampler):
 
     Args:
         steps: The steps, in any order. Step 0 is the first frame, also of a video demonstration.
+
+    Attributes:
+        pinned_steps: The steps, sorted and without repeats.
     """
 
     # The field cannot have the argument's name, which is that of the method `steps`.

@@ -204,7 +204,7 @@ def test_a_step_that_was_forgotten_too_soon_is_an_error(monkeypatch):
     buffer = HistoryBuffer(Lags((2, 0)), clock=15)
     for step in range(4):
         buffer.push({"observation.state": [step]})
-    with pytest.raises(UsageError, match="picked step 1 after its `retains` had let it go"):
+    with pytest.raises(UsageError, match="picked step 1 after its `retains` had returned False for it"):
         buffer.sample()
 
 
@@ -407,7 +407,7 @@ def test_damaged_json_is_refused(recall):
     content = json.loads(text)
     damaged = [text[:-9], "[]", "null", FrameSamp().to_json(), text.replace('"pad_to": 14', '"pad_to": 3')]
     damaged += [text.replace("[0, 0]", "[0, 99]"), text.replace("observation_first", "other")]
-    damaged += [json.dumps(content | {key: 7}) for key in content]
+    damaged += [json.dumps(content | {key: 7.5}) for key in content]
     for each in damaged:
         with pytest.raises(UsageError):
             HistoryBuffer.from_json(each)
