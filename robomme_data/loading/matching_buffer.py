@@ -103,4 +103,5 @@ def _make_buffer_without_robot(reader: SampleReader, assembly: Assembly) -> Hist
         image_size=reader.options.image_size,
         action_fps=assembly.clock / assembly.pace,
         fast_resize=reader.options.fast_resize,
+        stride=reader.options.stride,
     )
