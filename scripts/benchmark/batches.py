@@ -7,6 +7,7 @@ benchmark, and writes the datasets that are missing there.
 """
 
 import argparse
+import gc
 import math
 import os
 import shutil
@@ -109,6 +110,7 @@ def measure_rate(batches: Iterable[Any], seconds: float = math.inf) -> float:
 
 def measure_first_epoch(window: Window, cache: Path) -> float:
     """Return the rate of a whole epoch, with the time to open the dataset and to build its cache."""
+    gc.collect()
     shutil.rmtree(cache, ignore_errors=True)
     os.sync()
     started = time.perf_counter()
@@ -118,12 +120,16 @@ def measure_first_epoch(window: Window, cache: Path) -> float:
 
 
 def measure_later_epoch(window: Window) -> float:
-    """Return the rate with a cache that is built."""
-    return measure_rate(open_windows(window).batches(BATCH_SIZE), TURN_SECONDS)
+    """Return the rate with a cache that is built, and whose frames this process has read before."""
+    batches = open_windows(window).batches(BATCH_SIZE)
+    measure_rate(batches, TURN_SECONDS / 2)
+    batches.set_epoch(1)
+    return measure_rate(batches, TURN_SECONDS)
 
 
 def drop_from_page_cache(cache: Path) -> None:
     """Make the next reads of the cached frames go to the disk."""
+    gc.collect()  # The system keeps the pages of a file that earlier windows still have mapped.
     for path in cache.rglob("*.npy"):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -135,16 +141,10 @@ def measure_cold_start(window: Window, cache: Path) -> float:
     return measure_rate(open_windows(window).batches(BATCH_SIZE))
 
 
-def measure_always_cold(window: Window, cache: Path) -> float:
-    """Return the rate if frames leave the memory after each batch, as in a cache far larger than it."""
-
-    def drop_after_each_batch() -> Iterable[Any]:
-        for batch in open_windows(window).batches(BATCH_SIZE):
-            drop_from_page_cache(cache)
-            yield batch
-
+def measure_cold_batch(window: Window, cache: Path) -> float:
+    """Return the rate of the first batch alone. A cache far larger than the memory stays this slow."""
     drop_from_page_cache(cache)
-    return measure_rate(drop_after_each_batch(), TURN_SECONDS)
+    return measure_rate(open_windows(window).batches(BATCH_SIZE), seconds=0)
 
 
 def measure_memory_copy(window: Window, *, reuses_array: bool) -> float:
@@ -200,7 +200,7 @@ def print_table(window: Window, settings: LoaderSettings, cache: Path, rounds: i
         rates[label].append(rows[label]())
     if is_full:
         rates["An epoch from a cold page cache"] = [measure_cold_start(window, cache)]
-        rates["Page cache emptied after each batch"] = [measure_always_cold(window, cache)]
+        rates["Its first batch"] = [measure_cold_batch(window, cache) for _ in range(rounds)]
         fast_window = window._replace(fast_resize=True)
         rates["First epoch with `fast_resize`"] = [measure_first_epoch(fast_window, cache)]
 
