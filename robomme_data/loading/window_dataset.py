@@ -170,6 +170,8 @@ class Windows(BatchableSamples):
         """Return a new `HistoryBuffer` that gives a policy at rollout exactly the inputs of these samples.
 
         Call this before you train. If no rollout can give these inputs, the error says what would work.
+        The buffer also has thumbnails of how up to 32 of these episodes start, which `serve` compares with
+        each rollout.
 
         Args:
             encoder: With `features`, the function that made them. A model or a resize that `embed` recorded
@@ -179,7 +181,12 @@ class Windows(BatchableSamples):
             dataset: If different robots are joined, the name or the position of the dataset to serve.
         """
         return make_buffer(
-            self._reader, self._datasets, encoder=encoder, transform=transform, dataset=dataset
+            self._reader,
+            self._datasets,
+            episodes=self._episodes,
+            encoder=encoder,
+            transform=transform,
+            dataset=dataset,
         )
 
     @check_arguments

@@ -32,8 +32,8 @@ from scripts.benchmark.workloads import Workload, make_jpeg_workload, make_robom
 SIDE = 224
 BATCH_SIZE = 32
 TURN_SECONDS = 2
-PEER_BATCH_SIZES = (2, 8, 32)
-PEER_FRAMES_PER_TURN = 192 * 32  # LeRobot reads these in about as long as one of our turns takes.
+PEER_BATCH_SIZES = (8, 32)  # 8 is lerobot-train's default. Smaller batches are slower.
+PEER_FRAMES_PER_TURN = 192 * 32  # LeRobot reads these in about three seconds on two cores.
 CORES = count_usable_cores()
 PEER_WORKERS = (CORES, 2 * CORES)
 
@@ -142,7 +142,7 @@ def measure_cold_start(window: Window, cache: Path) -> float:
 
 
 def measure_cold_batch(window: Window, cache: Path) -> float:
-    """Return the rate of the first batch alone. A cache far larger than the memory stays this slow."""
+    """Return the rate of the first batch alone, for which the system also reads neighbouring frames."""
     drop_from_page_cache(cache)
     return measure_rate(open_windows(window).batches(BATCH_SIZE), seconds=0)
 
@@ -192,8 +192,8 @@ def print_table(window: Window, settings: LoaderSettings, cache: Path, rounds: i
         peer: partial(measure_rate, open_lerobot_loader(window, settings)),
         "First epoch, with building the cache": partial(measure_first_epoch, window, cache),
         "Later epochs": partial(measure_later_epoch, window),
-        "Floor: a memory copy into new arrays": partial(measure_memory_copy, window, reuses_array=False),
-        "Floor: a memory copy into one array": partial(measure_memory_copy, window, reuses_array=True),
+        "A bare memory copy into new arrays": partial(measure_memory_copy, window, reuses_array=False),
+        "A bare memory copy into one array": partial(measure_memory_copy, window, reuses_array=True),
     }
     rates: dict[str, list[float]] = {label: [] for label in rows}
     for _, label in product(range(rounds), rows):
