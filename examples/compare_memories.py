@@ -1,180 +1,142 @@
-"""Train 16 small policies on the CPU, and print which memory designs learn `recall_order_after_cleanup`.
+"""Train RoboMME's 14 memory policies and a control on the CPU, and print how well each learns a tiny task.
 
     python examples/compare_memories.py
 
-This draws full-length synthetic episodes under ./demo/memories, once with the cue at the start and once with
-a late cue. Run it again to resume. It needs the extra `torch`.
+`lamp_task.py` draws the episodes. Everything is written under ./demo/memories. Run it again to resume.
+It needs the extra `torch`.
 """
 
 import argparse
 import json
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import binomtest
+from lamp_task import BLOCKS, DEMO_STEPS, FEATURES, FRAME_SIDE, make_dataset
 
-from robomme_data import FrameSamp, Recent, Recurrent, TokenDrop, baseline, demo, embed
+from robomme_data import baseline, load_analysis, load_windows
 
-CONFIG_BY_CUE = {"Early": "demo_clean", "Late": "demo_clean_onset2"}
-SAMPLERS = {
-    "framesamp": FrameSamp(32),
-    "tokendrop": TokenDrop(128),
-    # This goes about as far back as RoboMME's 64 frames, at a quarter of the cost.
-    "ttt": Recurrent(stride=64, frames=16),
-    "rmt": Recurrent(stride=64, frames=16),
-    "recent": Recent(seconds=60, frames=32),
-}
-BASELINE_OPTIONS = {
-    "action_horizon": 64,  # The arm takes 60 steps to reach a block, so a chunk shows which one it chose.
-    "grid": 1,
-    "width": 48,
-    "batch_size": 24,
-    "learning_rate": 0.003,
-    "focus": 1,
-    "validation": 0.25,
-    "evaluation_steps": 1,
-}
+MEMORIES = ("framesamp", "tokendrop", "ttt", "rmt")
+INTEGRATIONS = ("context", "modulator", "expert")
+WITHOUT_HISTORY = ("simple-subgoal", "grounded-subgoal", "none")
 
-COLORS = ["red", "green", "blue"]
-# The right arm's first joint tells which block the arm is at. It differs by 0.2 between neighbouring blocks.
-REACHING_JOINT = 7
-DISTANCE_BETWEEN_BLOCKS = 0.2
+# These are the only options of `baseline` that differ from its defaults. They all save time.
+OPTIONS = {"steps": 400, "batch_size": 4, "evaluation_steps": 1}
+TRAINING_EPISODES = 60  # `baseline` holds out a fifth of them, for its verdict.
+TEST_EPISODES = 90
+# The task and the options were chosen on scene seeds below this one.
+FIRST_SCENE_SEED = 30_000
+ROBOMME_FRAME_SIDE = 256
 
 
 def list_designs():
-    """Return the memory and the integration of each row of the table."""
-    designs = []
-    for memory in ("framesamp", "tokendrop", "ttt", "rmt"):
-        designs += [(memory, integration) for integration in ("context", "modulator", "expert")]
-    oracles = [("simple-subgoal", None), ("grounded-subgoal", None)]
-    controls = [("none", None), ("recent", "modulator")]
-    return designs + oracles + controls
-
-
-def encode_colors(frames):
-    """Turn frames of shape (N, 48, 64, 3) into 8x8 tokens, each with the mean colours of its four quarters.
-
-    This stands in for a frozen encoder, and knows nothing of the task.
-    """
-    # A quarter has 3x4 pixels, so a frame has 16x16 of them.
-    sums = frames.reshape(-1, 16, 3, 16, 4, 3).sum(axis=2, dtype=np.uint16).sum(axis=3, dtype=np.uint16)
-    quarters = (sums // 12).astype(np.uint8)
-    return quarters.reshape(-1, 8, 2, 8, 2, 3).swapaxes(2, 3).reshape(-1, 64, 12)
+    """Return the memory and the integration of each policy."""
+    designs = [(memory, None) for memory in WITHOUT_HISTORY]
+    for memory in MEMORIES:
+        designs += [(memory, integration) for integration in INTEGRATIONS]
+    return designs
 
 
 def ground_subgoal(sample):
-    """Add to a subtask the pixel of the block that it names. The task has no grounded subgoals itself."""
-    text = sample["label.subtask"]
-    tokens = sample["observation.features.cam_head"]
-    quarters = tokens.reshape(8, 8, 2, 2, 3).swapaxes(1, 2).reshape(256, 3).astype(int)
-    for channel, color in enumerate(COLORS):
-        if f" {color} block" in text:
-            other_channels = np.delete(quarters, channel, axis=1)
-            purity = quarters[:, channel] - other_channels.max(axis=1)
-            row, column = divmod(int(purity.argmax()), 16)
-            return f"{text} at <{16 * row + 8}, {16 * column + 8}>"  # RoboMME counts 256x256 pixels.
-    return text
+    """Return the subtask with a point instead of the colour, as in "reach the block at <80, 48>"."""
+    (color,) = BLOCKS.keys() & sample["label.subtask"].split()
+    row, column = np.array(BLOCKS[color]) * ROBOMME_FRAME_SIDE // FRAME_SIDE
+    return f"reach the block at <{row}, {column}>"
 
 
-def prepare_dataset(folder, config, episodes):
-    """Draw, convert and embed the episodes of one config, and return the converted folder."""
-    converted = folder / "out" / config
-    if not converted.exists():
-        frames = {"cameras": ["cam_head"], "height": 48, "width": 64}
-        demo(folder, full_size=True, episodes=episodes, config=config, name=config, to="arrow", **frames)
-    embed(converted, encode_colors, name="colors", batch_size=512)
-    return converted
+def find_nearest_block(position):
+    """Return the colour of the block that is nearest to a position."""
+    return min(BLOCKS, key=lambda color: np.linalg.norm(position - BLOCKS[color]))
 
 
-def train_and_measure(source, run_folder, memory, integration, steps):
-    """Train one design, and return its results at the first recall step of each held-out episode."""
-    result = baseline(
-        source,
-        run_folder,
-        features="colors",
-        memory=memory,
-        integration=integration,
-        history=SAMPLERS.get(memory),
-        subgoal=ground_subgoal if memory == "grounded-subgoal" else None,
-        steps=steps,
-        **BASELINE_OPTIONS,
+def measure_success(result, test_set):
+    """Return the share of the test episodes in which the policy's first chunk ends at the right block."""
+    analysis = load_analysis(test_set)
+    windows = load_windows(
+        test_set,
+        result.held_out.history,
+        features=FEATURES,
+        index_only=True,
+        action_horizon=len(result.held_out[0]["action"]),
+        labels=analysis if result.is_oracle else None,
     )
-    trials = result.evaluation.steps.query("part == 'memory needed'")
-    right_blocks = 0
-    for trial in trials.itertuples():
-        sample = result.held_out.at(trial.episode_index, trial.step)
-        predicted_end = result.policy(sample)[-1, REACHING_JOINT]
-        recorded_end = sample["action"][-1, REACHING_JOINT]
-        if abs(predicted_end - recorded_end) < DISTANCE_BETWEEN_BLOCKS / 2:
-            right_blocks += 1
-    coverage = float((trials["cue_slots"] > 0).mean())
-    return {
-        "episodes": len(trials),
-        "right": right_blocks,
-        "covered": coverage,
-        **result.evaluation.as_json(),
-    }
+    successes = []
+    for episode in windows.episodes:
+        sample = windows.at(episode, DEMO_STEPS)
+        recorded = sample.pop("action")
+        if result.is_oracle:
+            sample["label.grounded_subgoal"] = ground_subgoal(sample)
+        predicted = result.policy(sample)
+        successes.append(find_nearest_block(predicted[-1]) == find_nearest_block(recorded[-1]))
+    return float(np.mean(successes))
 
 
-def format_cells(results):
-    """Return the three table cells of one run: its coverage, its success and its verdict."""
-    low, high = binomtest(results["right"], results["episodes"]).proportion_ci(method="wilson")
-    success = f"{results['right'] / results['episodes']:.0%} ({100 * low:.0f}-{100 * high:.0f})"
-    verdict = results["verdict"].removesuffix(" the cue")
-    for row in results["masking"]:
-        if row["history"] == "gap" and row["low"] is not None:
-            verdict += f": {1000 * row['error']:.1f} ({1000 * row['low']:.1f} to {1000 * row['high']:.1f})"
-    return [f"{results['covered']:.0%}", success, verdict]
+def measure_coverage(history, test_set):
+    """Return the share of the test episodes whose window contains the cue when the policy must decide."""
+    coverage = load_analysis(test_set).coverage(history)
+    return float((coverage["cue_frames_at_recall"] > 0).mean())
 
 
-def format_row(cells):
-    """Return one line of a Markdown table."""
-    return f"| {' | '.join(cells)} |"
+def train_and_test(training_set, test_set, run_folder, **design):
+    """Return the results of one run. They are stored in its folder, so that they are measured only once."""
+    results_file = run_folder / "test.json"
+    if not results_file.exists():
+        subgoal = ground_subgoal if design["memory"] == "grounded-subgoal" else None
+        result = baseline(training_set, run_folder, features=FEATURES, subgoal=subgoal, **design, **OPTIONS)
+        history = result.held_out.history
+        results = {
+            "success": measure_success(result, test_set),
+            "coverage": None if history is None else measure_coverage(history, test_set),
+            "verdict": result.evaluation.verdict,
+        }
+        results_file.write_text(json.dumps(results))
+    return json.loads(results_file.read_text())
+
+
+def print_table(successes):
+    """Print a Markdown table. `successes` has a list for each design, with a share for each training seed."""
+    cells = {}
+    for design, shares in successes.items():
+        cells[design] = ", ".join(f"{100 * share:.0f}" for share in shares)
+    print(f"| Memory | {' | '.join(INTEGRATIONS)} |")
+    print("|---|---|---|---|")
+    for memory in MEMORIES:
+        row = [cells[memory, integration] for integration in INTEGRATIONS]
+        print(f"| {memory} | {' | '.join(row)} |")
+    print()
+    for memory in WITHOUT_HISTORY:
+        print(f"{memory}: {cells[memory, None]}")
+    print("\nSynthetic data. Each figure is the success of one training seed, in percent. A guess gets 33.")
 
 
 def parse_arguments():
     """Return the command line's arguments."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--folder", type=Path, default=Path("demo/memories"), help="Where to write everything."
-    )
-    parser.add_argument("--episodes", type=int, default=96, help="The number of episodes in each dataset.")
-    parser.add_argument(
-        "--steps", type=int, default=400, help="The number of batches that each policy trains on."
-    )
+    parser.add_argument("--folder", type=Path, default="demo/memories", help="Where to write everything.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="The training seeds.")
     return parser.parse_args()
 
 
 def main():
-    """Train every design on both datasets, and print the table."""
+    """Train every design with every training seed, and print the table."""
     arguments = parse_arguments()
-    warnings.filterwarnings("ignore", ".*synthetic demo data")
-    folder = arguments.folder / f"{arguments.episodes}-episodes"
-    sources = {
-        cue: prepare_dataset(folder, config, arguments.episodes) for cue, config in CONFIG_BY_CUE.items()
-    }
+    first_test_seed = FIRST_SCENE_SEED + TRAINING_EPISODES
+    training_set = make_dataset(arguments.folder / "training", range(FIRST_SCENE_SEED, first_test_seed))
+    test_set = make_dataset(
+        arguments.folder / "test", range(first_test_seed, first_test_seed + TEST_EPISODES)
+    )
 
-    header = ["Memory", "Integration"]
-    for cue in sources:
-        header += [f"{cue} cue: coverage", f"{cue} cue: right block", f"{cue} cue: gap"]
-    lines = [format_row(header), format_row(["---"] * len(header))]
-    for memory, integration in list_designs():
-        cells = [f"{memory} (oracle)" if memory.endswith("subgoal") else memory, integration or ""]
-        for cue, source in sources.items():
-            run_name = f"{cue.lower()}-{memory}-{integration or 'plain'}"
-            run_folder = folder / f"{arguments.steps}-steps" / run_name
-            results_file = run_folder / "row.json"
-            if not results_file.exists():
-                results = train_and_measure(source, run_folder, memory, integration, arguments.steps)
-                results_file.write_text(json.dumps(results))
-            cells += format_cells(json.loads(results_file.read_text()))
-        lines.append(format_row(cells))
-        print(lines[-1], file=sys.stderr, flush=True)  # This shows the progress.
-
-    print("\n".join(lines))
-    print("\nSynthetic data. A guess takes the right block 33% of the time. Gaps are in thousandths.")
+    successes = {design: [] for design in list_designs()}
+    for seed in arguments.seeds:
+        for (memory, integration), shares in successes.items():
+            run_name = f"{memory}-{integration or 'alone'}-{seed}"
+            run_folder = arguments.folder / "runs" / run_name
+            results = train_and_test(
+                training_set, test_set, run_folder, memory=memory, integration=integration, seed=seed
+            )
+            shares.append(results["success"])
+            print(run_name, results, file=sys.stderr, flush=True)
+    print_table(successes)
 
 
 if __name__ == "__main__":
