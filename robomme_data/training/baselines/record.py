@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from robomme_data.core.errors import DataError, Problem, UsageError, make_missing_extra_error
 from robomme_data.core.media.encoders import EncoderRecord
-from robomme_data.history.first_observations import remove_first_observations
+from robomme_data.history.buffer_json import remove_serving_keys
 from robomme_data.history.normalization import Normalization
 from robomme_data.training.baselines.options import WIDTH_MULTIPLE, Integration, MemoryKind
 
@@ -133,7 +133,7 @@ class BaselineRecord(BaseModel):
 
 def _remove_rollout_keys(buffer: dict[str, Any]) -> dict[str, Any]:
     """Return a copy without the keys that only a rollout uses. An older run may lack them."""
-    buffer = copy.deepcopy(remove_first_observations(buffer))
+    buffer = copy.deepcopy(remove_serving_keys(buffer))
     for section, key in _ROLLOUT_KEYS.items():
         if isinstance(buffer.get(section), dict):
             buffer[section].pop(key, None)
