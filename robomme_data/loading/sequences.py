@@ -24,7 +24,7 @@ from robomme_data.core.wording import format_count
 from robomme_data.history.sampler import Sample
 from robomme_data.loading.batches import BatchableSamples, BatchChoice
 from robomme_data.loading.samples import SampleReader
-from robomme_data.loading.stacks import IS_FIRST, STEP_MASK, FlaggedStep, StackPlan, read_stack
+from robomme_data.loading.stacks import STEP_MASK, FlaggedStep, StackPlan, read_stack
 from robomme_data.loading.streams import StreamedEpisode
 
 
@@ -135,7 +135,7 @@ class Sequences(BatchableSamples):
         for position in range(positions.start, positions.start + length):
             is_padding = position >= positions.stop
             step = streamed.find_step(min(position, positions.stop - 1))
-            flags = {IS_FIRST: position == 0, columns.IS_VIDEO_DEMO: step in streamed.demo_steps}
+            flags = {columns.IS_FIRST: position == 0, columns.IS_VIDEO_DEMO: step in streamed.demo_steps}
             steps.append(FlaggedStep(streamed.episode, step, is_repeat or is_padding, flags))
         return steps
 

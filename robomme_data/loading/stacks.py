@@ -18,7 +18,6 @@ from robomme_data.loading.samples import SampleReader, StackedRows, StartedSampl
 
 # Batches, sequences and streams add these keys.
 VALID = "valid"
-IS_FIRST = "is_first"
 STEP_MASK = "step_mask"
 
 

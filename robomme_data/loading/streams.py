@@ -21,7 +21,7 @@ from robomme_data.core.exports import exported
 from robomme_data.history.sampler import Sample
 from robomme_data.loading.samples import SampleReader
 from robomme_data.loading.selection import Samples, require_rank
-from robomme_data.loading.stacks import IS_FIRST, VALID, FlaggedStep
+from robomme_data.loading.stacks import VALID, FlaggedStep
 
 
 class StreamedEpisode(NamedTuple):
@@ -78,7 +78,7 @@ class _BatchRow:
         step = streamed.find_step(position)
         is_first = valid and position == 0
         flags = {
-            IS_FIRST: is_first,
+            columns.IS_FIRST: is_first,
             "reset": is_first,
             VALID: valid,
             columns.IS_VIDEO_DEMO: step in streamed.demo_steps,
