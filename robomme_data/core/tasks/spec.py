@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, ValidationError, model_validator
 
 from robomme_data.core.errors import DataError, Problem, make_fields_error
 from robomme_data.core.files import read_toml
@@ -59,6 +59,8 @@ class TaskSpec(SpecSection):
         scoring: How an episode is scored.
         cue_cameras: The cameras that see the cue. If none is named, all do.
         chance: How often perfect motion without memory succeeds.
+        distinct_scenes: The number of different scenes, if the task's seeds draw only a few. `compare` then
+            counts no more independent episodes than this.
         unknown: What the recordings do not tell. The audit prints it.
         answers: The rules that fill the table `answers`.
         recalls: The rules that fill the table `recalls`.
@@ -76,6 +78,7 @@ class TaskSpec(SpecSection):
     scoring: Scoring | None = None
     cue_cameras: OneOrMore[Name] = ()
     chance: Annotated[float, Field(ge=0, le=1), BeforeValidator(_parse_fraction)] | None = None
+    distinct_scenes: Annotated[StrictInt, Field(ge=1)] | None = None
     unknown: str = ""
     answers: tuple[AnswerRule, ...] = ()
     recalls: tuple[RecallRule, ...] = ()

@@ -18,6 +18,7 @@ from robomme_data.evaluation.comparison.differences import DifferenceOptions, ta
 from robomme_data.evaluation.comparison.finding import read_episodes
 from robomme_data.evaluation.comparison.result import Comparison
 from robomme_data.evaluation.comparison.result_file import (
+    ATTEMPTS,
     EXCLUDED,
     FAILED,
     MAX_EPISODES,
@@ -46,7 +47,7 @@ def _as_choice(name: str, value: object, choices: Sequence[str]) -> object:
 
 
 _Proportion = Annotated[float, checked_by(_as_proportion)]
-_FilesChoice = Annotated[str, checked_by(_as_choice, choices=(SEEDS, PARTS))]
+_FilesChoice = Annotated[str, checked_by(_as_choice, choices=(SEEDS, PARTS, ATTEMPTS))]
 _ZeroTasksChoice = Annotated[str, checked_by(_as_choice, choices=(FAILED, EXCLUDED))]
 _Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -69,12 +70,15 @@ def compare(
 
     Args:
         runs: The results of each run, by name: a file, a folder of files, or a list with one for each seed.
+            The log of `serve` counts as a file. List it with RMBench's folder to use the facts of both.
         against: The run to compare the others with. By default, each run is compared with every later one.
         confidence: The level of the intervals.
         difference: The difference in success for which `episodes_needed` is computed.
         task_spec: One or more TOML files with the suite, partial scores, answers and chance of your tasks.
-        episodes: The number of episodes of a task whose file holds only a success rate.
-        files: What several files of one task are, if nothing in them tells: "seeds" or "parts".
+        episodes: The number of episodes of a task whose file holds only a success rate. For a server's log,
+            it is the number at which a task is finished, by default 100.
+        files: What several files of one task are, if nothing in them tells: "seeds" or "parts". For several
+            evaluations in one log, "attempts" keeps only the latest of the most complete.
         columns: What the headings of your own tables mean, as in `{"level": "task"}`.
         across: One or more settings, such as "max_steps", that may differ between two runs that are tested.
         zero_tasks: What MME-VLA's tasks with only failures and no video are: "failed" or "excluded".
@@ -107,6 +111,7 @@ def compare(
         answers=success_tables.tabulate_by_answer(results, confidence),
         differences=differences,
         notices=notices,
+        _runs=results,
         _confidence=confidence,
         _difference_to_find=difference,
     )

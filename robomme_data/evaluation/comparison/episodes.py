@@ -15,7 +15,9 @@ _ROUNDING_TOLERANCE = 1e-4  # A rate times its number of episodes may miss a who
 
 # These keys of `Origin.run_labels` and `Origin.setting` have a meaning outside their reader.
 BENCHMARK = "benchmark"
+BUFFER = "buffer"
 CHECKPOINT = "checkpoint"
+HISTORY = "history"
 SPLIT = "split"
 
 
@@ -62,6 +64,7 @@ class EvaluatedEpisode:
         difficulty: The difficulty of the scene, such as "easy".
         answers: The scene's right answers, by name.
         is_bare_rate: Whether this record stands for an unknown number of episodes.
+        mean_copies: How often its evaluation played each scene on average, if many seeds draw one scene.
     """
 
     origin: Origin
@@ -73,6 +76,7 @@ class EvaluatedEpisode:
     difficulty: str = ""
     answers: Mapping[str, str] = field(default_factory=dict)
     is_bare_rate: bool = False
+    mean_copies: float = 1
 
 
 def expand_totals(origin: Origin, successes: int, episode_count: int) -> list[EvaluatedEpisode]:

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from robomme_data.core.files import walk_folders
 from robomme_data.core.wording import format_count
 from robomme_data.evaluation.comparison.episodes import EvaluatedEpisode
 from robomme_data.evaluation.comparison.notices import list_names
-from robomme_data.evaluation.comparison.readers import RESULT_FORMATS, robomme_plus, vla_eval
+from robomme_data.evaluation.comparison.readers import RESULT_FORMATS, robomme_plus, server_log, vla_eval
 from robomme_data.evaluation.comparison.readers.result_format import ResultFormat
 from robomme_data.evaluation.comparison.result_file import (
     NoResultsError,
@@ -20,25 +21,28 @@ from robomme_data.evaluation.comparison.result_file import (
     ResultFile,
     read_result_text,
 )
+from robomme_data.evaluation.comparison.served_results import join_with_evaluator_files
 from robomme_data.evaluation.comparison.user_table.columns import TASK
 from robomme_data.evaluation.comparison.user_table.episodes import read_episodes_from_rows
 from robomme_data.evaluation.comparison.user_table.rows import TableRow, read_rows
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+_LOG_SUFFIXES = (".log", ".txt", "")  # Most such files are other logs, so only their start is read.
 _STEP_HEADINGS = ("step", "timestep", "stepidx", "stepindex", "frame")
 _DATABASE_ADVICE = "Run `vla-eval export` on it first."
 
 
 @dataclass(frozen=True)
 class _FileContent:
-    """What one file holds: an evaluator's file has episodes, and a user's table has rows.
+    """What one file holds: an evaluator's episodes, the rows of a user's table, or a log's evaluations.
 
-    Rows become episodes only later, together with the rows of the other tables of the same run.
+    Rows and evaluations become episodes only later, together with the other files of the same run.
     """
 
     file: ResultFile
     episodes: Sequence[EvaluatedEpisode] = ()
     rows: Sequence[TableRow] = ()
+    evaluations: Sequence[server_log.LoggedEvaluation] = ()
 
 
 def read_episodes(paths: Sequence[Path], options: ReadOptions, notices: list[str]) -> list[EvaluatedEpisode]:
@@ -53,18 +57,22 @@ def read_episodes(paths: Sequence[Path], options: ReadOptions, notices: list[str
         for content in _read_file_or_folder(absolute_path, options, notices):
             contents.setdefault(content.file.path.resolve(), content)
 
-    episodes: list[EvaluatedEpisode] = []
+    evaluations = list(chain.from_iterable(content.evaluations for content in contents.values()))
+    episodes_by_file = {content.file: content.episodes for content in contents.values()}
+    episodes, joined_files = join_with_evaluator_files(evaluations, episodes_by_file)
+    other_contents = [content for content in contents.values() if content.file not in joined_files]
+
     rows: list[TableRow] = []
-    for content in contents.values():
-        if not (content.episodes or content.rows):
+    for content in other_contents:
+        if not (content.episodes or content.rows or content.evaluations):
             content.file.add_notice("holds no episode yet")
         episodes += content.episodes
         rows += content.rows
     episodes += read_episodes_from_rows(rows, options)
     if not episodes:
-        raise DataError(Problem(paths[0], "holds no episode"))
+        raise DataError(Problem(paths[0], "holds no episode that counts"))
 
-    notices += _merge_notices([content.file for content in contents.values()])
+    notices += _merge_notices([content.file for content in other_contents])
     return episodes
 
 
@@ -96,7 +104,9 @@ def _read_folder(folder: Path, options: ReadOptions, notices: list[str]) -> list
         except NoResultsError:
             skipped_paths.append(path)
 
-    evaluator_folders = {content.file.path.parent for content in contents if not content.rows}
+    evaluator_folders = {
+        content.file.path.parent for content in contents if not (content.rows or content.evaluations)
+    }
     results = []
     for content in contents:
         if _is_step_log(content, evaluator_folders):
@@ -118,6 +128,10 @@ def _read_file(path: Path, user_path: Path, options: ReadOptions) -> _FileConten
     text = read_result_text(path)
     if _is_saved_comparison(text):
         raise NoResultsError(Problem(path, "is a table that `compare` wrote, and has no episodes"))
+
+    if server_log.is_log(text):
+        file = ResultFile(path, user_path, server_log.FORMAT_NAME, options)
+        return _FileContent(file, evaluations=server_log.read_evaluations(file, text))
 
     content = _parse_if_json(path, text)
     result_format = _find_format(content)
@@ -212,9 +226,14 @@ def _list_candidates(top: Path) -> Iterator[Path]:
         listing.subfolders[:] = [name for name in listing.subfolders if not _is_hidden(name)]
 
         for name in listing.files:
-            may_hold_results = name.lower().endswith(_TABLE_SUFFIXES) or _has_evaluator_name(name)
-            if may_hold_results and not _is_hidden(name):
+            if not _is_hidden(name) and _may_hold_results(listing.path / name):
                 yield listing.path / name
+
+
+def _may_hold_results(path: Path) -> bool:
+    if path.name.lower().endswith(_TABLE_SUFFIXES) or _has_evaluator_name(path.name):
+        return True
+    return path.suffix.lower() in _LOG_SUFFIXES and path.is_file() and server_log.starts_like_log(path)
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Write tables for a terminal, Markdown, LaTeX or a spreadsheet. In each, names stay text."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -46,6 +47,11 @@ def render_markdown(tables: Sequence[ReportTable], notices: Sequence[str]) -> st
 
 def _render_markdown_row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(map(escape_markdown, cells))} |"
+
+
+def escape_html(text: str) -> str:
+    """Return a user's text as one line, which an HTML table shows literally, also inside Markdown."""
+    return html.escape(make_printable(" ".join(text.split())))
 
 
 def render_latex(tables: Sequence[ReportTable], notices: Sequence[str]) -> str:

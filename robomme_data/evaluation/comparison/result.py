@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from robomme_data.core.errors import UsageError, as_path
+from robomme_data.core.errors import UsageError, as_path, make_choice_error
 from robomme_data.core.reports import require_replaceable, write_report
 from robomme_data.evaluation.comparison.rendering import (
     render_csv,
@@ -18,11 +18,16 @@ from robomme_data.evaluation.comparison.rendering import (
     render_text,
 )
 from robomme_data.evaluation.comparison.report_tables import ReportTable, make_report_tables
+from robomme_data.evaluation.comparison.runs import RunResults
+from robomme_data.evaluation.comparison.submission import render_submission
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SUFFIXES = (".md", ".tex", ".csv", ".png", ".pdf", ".svg")
+REPORT = "report"
+SUBMISSION = "submission"
+
+_SUFFIXES_BY_STYLE = {REPORT: (".md", ".tex", ".csv", ".png", ".pdf", ".svg"), SUBMISSION: (".md",)}
 _PLOT_DPI = 150
 
 
@@ -47,7 +52,7 @@ class Comparison:
     - `paired`, `pairs`: Whether the scenes were matched, and how many.
     - `episodes_needed`: The episodes that each run needs to show the `difference` that `compare` was given,
       with 80% power after the correction, if the runs disagree as often as now. For `mean` it is the total
-      over tasks. It leaves out the spread between seeds.
+      over tasks. It leaves out the spread between seeds, and each episode must have a new scene.
 
     Attributes:
         summary: A DataFrame with a row for each `run` and `task`, and for the task `mean`. It also has
@@ -69,6 +74,7 @@ class Comparison:
     answers: pd.DataFrame
     differences: pd.DataFrame
     notices: list[str]
+    _runs: list[RunResults]
     _confidence: float
     _difference_to_find: float
 
@@ -90,7 +96,7 @@ class Comparison:
 
         return plot_success(self.summary, self._confidence, len(self.notices))
 
-    def save(self, file: str | os.PathLike[str]) -> None:
+    def save(self, file: str | os.PathLike[str], *, style: str = REPORT) -> None:
         """Write the tables or the plot to a file. Only an unchanged report of robomme-data is replaced.
 
         Args:
@@ -98,10 +104,16 @@ class Comparison:
                 .pdf or .svg for the plot. The CSV file holds all tables unrounded, and its first column names
                 the table. An apostrophe precedes text that a spreadsheet would read as a formula. The LaTeX
                 file is for `\\input`. It needs no package, except for names in scripts such as Chinese.
+            style: "report" for those tables, or "submission" for the table of RoboMME's or RoboMME-Plus's
+                leaderboard, in a .md file. That needs one finished run with all 800 test episodes, and no
+                oracle. RoboMME takes three or more named seeds, and RoboMME-Plus takes one evaluation.
         """
         path = as_path("file", file)
-        require_output_path(path)
-        write_report(path, self._render(path.suffix.lower()))
+        require_output_path(path, style)
+        if style == SUBMISSION:
+            write_report(path, render_submission(self._runs).encode())
+        else:
+            write_report(path, self._render(path.suffix.lower()))
 
     @property
     def _frames(self) -> dict[str, pd.DataFrame]:
@@ -131,8 +143,11 @@ class Comparison:
         return content.getvalue()
 
 
-def require_output_path(path: Path) -> None:
+def require_output_path(path: Path, style: str = REPORT) -> None:
     """Raise an error if `Comparison.save` has no format for this path, or may not replace the file."""
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UsageError(f"{path} must end in one of {', '.join(_SUFFIXES)}")
+    if style not in (REPORT, SUBMISSION):
+        raise make_choice_error("style", style, _SUFFIXES_BY_STYLE)
+    suffixes = _SUFFIXES_BY_STYLE[style]
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"{path} must end in {' or '.join(suffixes)}")
     require_replaceable(path)

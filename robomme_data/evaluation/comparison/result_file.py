@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -25,6 +25,7 @@ EpisodeCount = Annotated[int, Field(ge=0, le=MAX_EPISODES)]
 # These are the values of `--files`.
 SEEDS = "seeds"
 PARTS = "parts"
+ATTEMPTS = "attempts"
 
 # These are the values of `--zero-tasks`.
 FAILED = "failed"
@@ -44,8 +45,8 @@ class ReadOptions:
     Attributes:
         specs: The built-in task specs and the user's, by their names in lower case.
         default_task: The task of a file that names none.
-        episodes: The number of episodes behind a bare rate.
-        files: What several files of one task are: `SEEDS` or `PARTS`.
+        episodes: The number of episodes behind a bare rate, or planned for an evaluation in a server's log.
+        files: What several files of one task are: `SEEDS`, `PARTS` or `ATTEMPTS`.
         zero_tasks: What MME-VLA's tasks with only failures are: `FAILED` or `EXCLUDED`.
         columns: The column that each of the user's headings stands for.
     """
@@ -58,6 +59,13 @@ class ReadOptions:
     columns: Mapping[str, str]
 
 
+class LogSection(NamedTuple):
+    """Where and when one of the evaluations in a server's log starts."""
+
+    first_line: int
+    start_time: str
+
+
 @dataclass(frozen=True, eq=False)
 class ResultFile:
     """One file of results, while it is being read.
@@ -68,6 +76,7 @@ class ResultFile:
         format_name: The name of the file's format.
         options: The user's options.
         notices: What the user should know about this file.
+        section: The evaluation that this stands for, if the file is a server's log. Each counts as a file.
     """
 
     path: Path
@@ -75,6 +84,12 @@ class ResultFile:
     format_name: str
     options: ReadOptions
     notices: list[str] = field(default_factory=list)
+    section: LogSection | None = None
+
+    @property
+    def location(self) -> str:
+        """The file's path, followed by the first line of its section if it has one."""
+        return f"{self.path} from line {self.section.first_line}" if self.section else str(self.path)
 
     @property
     def folder_names(self) -> list[str]:
@@ -87,6 +102,8 @@ class ResultFile:
 
     def make_error(self, cause: str, key: str = "", advice: str = "") -> DataError:
         """Return an error that names this file, for the caller to raise."""
+        if self.section and not key:
+            key = f"the evaluation from line {self.section.first_line}"
         return DataError(Problem(self.path, cause, key, advice))
 
     def validate(self, model: type[_Model], content: Any) -> _Model:

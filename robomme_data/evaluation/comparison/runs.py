@@ -13,14 +13,25 @@ from itertools import chain
 
 from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec
 from robomme_data.core.wording import format_count
-from robomme_data.evaluation.comparison.episodes import BENCHMARK, CHECKPOINT, SPLIT, EvaluatedEpisode, Origin
+from robomme_data.evaluation.comparison.episodes import (
+    BENCHMARK,
+    BUFFER,
+    CHECKPOINT,
+    HISTORY,
+    SPLIT,
+    EvaluatedEpisode,
+    Origin,
+)
 from robomme_data.evaluation.comparison.grouping import group_by, natural_sort_key
 from robomme_data.evaluation.comparison.notices import NoticeCollector, list_names
+from robomme_data.evaluation.comparison.readers.rmbench import RANDOMIZED_CONFIG
 from robomme_data.evaluation.comparison.readers.robodojo import ROBODOJO
-from robomme_data.evaluation.comparison.readers.robomme import NO_SUBGOALS, ROBOMME_PLUS, SUBGOALS
+from robomme_data.evaluation.comparison.readers.robomme import NO_SUBGOALS, OOD_SPLIT, ROBOMME_PLUS, SUBGOALS
 from robomme_data.evaluation.comparison.seeds import group_by_seed, is_unfinished
 
 MEAN = "mean"  # The tables list the mean over tasks as a task of this name.
+
+_TASK_LABELS = (CHECKPOINT, HISTORY, BUFFER)  # Each task of one run may have its own.
 
 _Episodes = list[EvaluatedEpisode]
 _NamedEpisodes = tuple[str, _Episodes]
@@ -143,12 +154,15 @@ def _split_into_runs(name: str, episodes: _Episodes) -> list[_NamedEpisodes]:
 
 
 def _read_policy_labels(origin: Origin) -> dict[str, str]:
-    return {key: label for key, label in origin.run_labels.items() if key != CHECKPOINT}
+    labels = {key: label for key, label in origin.run_labels.items() if key not in _TASK_LABELS}
+    # An empty label splits no run, so an oracle could otherwise join a file that says nothing of subgoals.
+    labels.setdefault(SUBGOALS, NO_SUBGOALS)
+    return labels
 
 
 def _read_task_labels(origin: Origin) -> dict[str, str]:
-    """Return the checkpoint and the settings, as a run's name shows them: `ckpt9`, `max_steps=300`."""
-    labels = {CHECKPOINT: origin.run_labels.get(CHECKPOINT, "")}
+    """Return a task's own labels and settings, as a run's name shows them: `ckpt9`, `max_steps=300`."""
+    labels = {key: origin.run_labels.get(key, "") for key in _TASK_LABELS}
     for key, value in origin.setting.items():
         labels[key] = f"{key}={value}" if value else ""
     return labels
@@ -208,6 +222,9 @@ def _note_checkpoints_and_subgoals(episodes: _Episodes, notices: NoticeCollector
     checkpoints = {labels.get(CHECKPOINT, "") for labels in all_labels} - {""}
     if len(checkpoints) > 1:
         notices.add("its tasks have different checkpoints", *sorted(checkpoints))
+    histories = {labels.get(HISTORY, "") for labels in all_labels} - {""}
+    if len(histories) > 1:
+        notices.add("its tasks have different histories", *sorted(histories))
     subgoal_sources = {labels.get(SUBGOALS, NO_SUBGOALS) for labels in all_labels} - {NO_SUBGOALS}
     if subgoal_sources:
         notices.add("it was given subgoals by", *sorted(subgoal_sources))
@@ -238,6 +255,13 @@ def _make_task(name: str, episodes: _Episodes, notices: NoticeCollector) -> Task
     setting = _merge_settings(kept_episodes)
     spec = _find_spec(name, origin, setting)
     default_suite = spec.suite if spec else ""
+    scene_count = _find_scene_count(spec, setting)
+    if scene_count:
+        statement = (
+            "many seeds draw the same scene, so intervals and tests count no more episodes than scenes in"
+        )
+        notices.add(statement, f"{name} ({format_count(scene_count, 'scene')})")
+        seeds = {label: _mark_copies(seed_episodes, scene_count) for label, seed_episodes in seeds.items()}
     return TaskResults(
         seeds=seeds,
         setting=setting,
@@ -303,10 +327,26 @@ def _find_chance(spec: TaskSpec | None, setting: Mapping[str, str]) -> float | N
     if spec is None:
         return None
     # The built-in specs describe the original tasks. RoboMME-Plus and `ood_test` offer more choices.
-    has_more_choices = setting.get(BENCHMARK) == ROBOMME_PLUS or setting.get(SPLIT) == "ood_test"
+    has_more_choices = setting.get(BENCHMARK) == ROBOMME_PLUS or setting.get(SPLIT) == OOD_SPLIT
     if has_more_choices and spec is find_built_in_spec(spec.name, spec.benchmark):
         return None
     return spec.chance_rate
+
+
+def _find_scene_count(spec: TaskSpec | None, setting: Mapping[str, str]) -> int | None:
+    """Return the number of different scenes that the task's seeds draw, if its spec gives one."""
+    if spec is None:
+        return None
+    # The built-in counts are for a clean table. With domain randomisation, every seed looks different.
+    is_randomized = setting.get("task_config", "").startswith(RANDOMIZED_CONFIG)
+    if is_randomized and spec is find_built_in_spec(spec.name, spec.benchmark):
+        return None
+    return spec.distinct_scenes
+
+
+def _mark_copies(episodes: _Episodes, scene_count: int) -> _Episodes:
+    mean_copies = max(len(episodes) / scene_count, 1)
+    return [replace(episode, mean_copies=mean_copies) for episode in episodes]
 
 
 def _find_score_scale(episodes: _Episodes) -> float | None:

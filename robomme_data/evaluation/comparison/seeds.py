@@ -15,17 +15,26 @@ from robomme_data.core.errors import DataError
 from robomme_data.evaluation.comparison.episodes import EvaluatedEpisode
 from robomme_data.evaluation.comparison.grouping import group_by
 from robomme_data.evaluation.comparison.notices import NoticeCollector, list_names
-from robomme_data.evaluation.comparison.result_file import PARTS, SEEDS, starts_with_date
+from robomme_data.evaluation.comparison.result_file import (
+    ATTEMPTS,
+    PARTS,
+    SEEDS,
+    ResultFile,
+    starts_with_date,
+)
 
 _Episodes = list[EvaluatedEpisode]
 
 _SEED_IN_PATH = re.compile(r"(?<![a-z])seed[ _=-]?(\d+)", re.IGNORECASE)  # seed7, seed_7 or Seed=7
+_LATEST_ATTEMPT_NOTICE = "only the latest of the most complete attempts counts in"
 
 
 def group_by_seed(episodes: _Episodes, notices: NoticeCollector) -> dict[str, _Episodes]:
     """Return the episodes of each seed, under a label that the same seed has in the other tasks too."""
     files_option = episodes[0].origin.file.options.files
     episodes = _drop_earlier_attempts(episodes, files_option, notices)
+    if files_option == ATTEMPTS:
+        episodes = _drop_earlier_logged_attempts(episodes, notices)
     by_named_seed = group_by(episodes, lambda episode: episode.origin.seed)
     if "" in by_named_seed and len(by_named_seed) > 1 and files_option != SEEDS:
         raise _make_unnamed_seed_error(by_named_seed[""][0])
@@ -55,7 +64,7 @@ def _drop_earlier_attempts(
     for folder, folder_episodes in group_by(episodes, lambda episode: episode.origin.attempts_folder).items():
         by_seed = group_by(folder_episodes, lambda episode: episode.origin.seed)
         # A bare rate names no seed, so the user's `--files` decides what it is.
-        is_settled_by_user = files_option is not None and "" in by_seed
+        is_settled_by_user = files_option in (SEEDS, PARTS) and "" in by_seed
         if folder is None or is_settled_by_user:
             kept += folder_episodes
             continue
@@ -66,8 +75,21 @@ def _drop_earlier_attempts(
         for seed_episodes in seeds:
             attempts = _group_by_file(seed_episodes)
             if len(attempts) > 1:
-                notices.add("only the latest of the most complete attempts counts in", str(folder))
+                notices.add(_LATEST_ATTEMPT_NOTICE, str(folder))
             kept += _choose_attempt(attempts)
+    return kept
+
+
+def _drop_earlier_logged_attempts(episodes: _Episodes, notices: NoticeCollector) -> _Episodes:
+    """Return the episodes with only one attempt for each seed in each server's log."""
+    kept = [episode for episode in episodes if not episode.origin.file.section]
+    logged = [episode for episode in episodes if episode.origin.file.section]
+    by_log_and_seed = group_by(logged, lambda episode: (episode.origin.file.path, episode.origin.seed))
+    for (path, _), seed_episodes in by_log_and_seed.items():
+        attempts = _group_by_file(seed_episodes)
+        if len(attempts) > 1:
+            notices.add(_LATEST_ATTEMPT_NOTICE, str(path))
+        kept += _choose_attempt(attempts)
     return kept
 
 
@@ -75,15 +97,21 @@ def _choose_attempt(attempts: Sequence[_Episodes]) -> _Episodes:
     """Return the latest of the attempts that are most complete."""
     has_bare_rate = any(attempt[0].is_bare_rate for attempt in attempts)
 
-    def rank(attempt: _Episodes) -> tuple[int, str]:
+    def rank(attempt: _Episodes) -> tuple[int, str, int]:
         # A bare rate has no number of episodes, so beside one it only counts whether an attempt finished.
         progress = int(not is_unfinished(attempt)) if has_bare_rate else len(attempt)
-        folder_name = attempt[0].origin.file.path.parent.name
-        if starts_with_date(folder_name):
-            folder_name = re.sub(r"\D", "", folder_name)  # Evaluators write a time in several ways.
-        return progress, folder_name
+        file = attempt[0].origin.file
+        first_line = file.section.first_line if file.section else 0
+        return progress, _read_start_time(file), first_line
 
     return max(attempts, key=rank)
+
+
+def _read_start_time(file: ResultFile) -> str:
+    """Return the digits of the time at which an attempt started, or else the name of its folder."""
+    time = file.section.start_time if file.section else file.path.parent.name
+    # Evaluators write a time in several ways.
+    return re.sub(r"\D", "", time) if starts_with_date(time) else time
 
 
 def _split_files_into_seeds(episodes: _Episodes, files_option: str | None) -> dict[str, _Episodes]:
@@ -187,7 +215,7 @@ def _make_unnamed_seed_error(episode: EvaluatedEpisode) -> DataError:
 
 def _make_ambiguity_error(files: Sequence[_Episodes]) -> DataError:
     first, *others = (episodes[0].origin for episodes in files)
-    other_paths = list_names(origin.file.path for origin in others)
+    other_paths = list_names(origin.file.location for origin in others)
     cause = (
         f"has results of the task {first.task}, and so has {other_paths}. "
         "Nothing in them tells whether they are runs, seeds or parts of one evaluation"
@@ -196,4 +224,9 @@ def _make_ambiguity_error(files: Sequence[_Episodes]) -> DataError:
         "If they are different policies or checkpoints, give each a run name of its own. Otherwise pass "
         "--files seeds if each is a training seed, or --files parts if together they are one evaluation."
     )
+    if any(origin.file.section and origin.file.path == first.file.path for origin in others):
+        advice = (
+            "A log does not tell which checkpoint was served, so give each checkpoint its own log. Otherwise "
+            "pass --files attempts to keep the latest of the most complete, or --files seeds to average them."
+        )
     return first.file.make_error(cause, advice=advice)

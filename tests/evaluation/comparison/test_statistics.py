@@ -93,8 +93,10 @@ def test_unlike_settings_get_no_test(tmp_path, setting, value):
 
 @pytest.mark.parametrize(("first_seed", "pairs"), [(0, 30), (100, 0)])
 def test_errors_count_in_the_rate_but_not_in_the_test(tmp_path, first_seed, pairs):
-    broken = table(tmp_path / "x.csv", put_back_block=["1"] * 30 + ["error"] * 20)
-    result = compare({"x": broken, "y": table(tmp_path / "y.csv", first_seed, put_back_block="1" * 50)})
+    broken = table(tmp_path / "x.csv", mine=["1"] * 30 + ["error"] * 20)
+    whole = table(tmp_path / "y.csv", first_seed, mine="1" * 50)
+    spec = write(tmp_path / "spec.toml", 'name = "mine"\nchance = "1/4"')
+    result = compare({"x": broken, "y": whole}, task_spec=spec)
     assert result.summary.success.tolist() == [0.6, 0.6, 1, 1]
     assert cells(result.differences, "difference", "p_value", "pairs")[0] == [0, 1, pairs]
     assert result.summary.p_chance[0] == pytest.approx(0.25**30, abs=0)

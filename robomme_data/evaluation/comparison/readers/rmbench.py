@@ -29,10 +29,11 @@ from robomme_data.evaluation.comparison.readers.result_format import ResultForma
 from robomme_data.evaluation.comparison.result_file import ResultFile, read_result_text, starts_with_date
 
 RMBENCH = "RMBench"
+EPISODES_PER_TASK = 100
+RATE_TOLERANCE = 1e-3  # A stated rate may differ by this much from the rate of the logged episodes.
+RANDOMIZED_CONFIG = "demo_random"  # The stock configs with domain randomisation start with this.
 
-_EPISODES_PER_TASK = 100
 _SCENE_SEEDS_PER_SEED = 100_000  # The scene seeds of `--seed S` count up from (S + 1) times this.
-_RATE_TOLERANCE = 1e-3  # A stated rate may differ by this much from the rate of the logged episodes.
 _RESULTS_FOLDER = "eval_result"
 _SUMMARY_FILE = "_result.txt"
 
@@ -43,7 +44,7 @@ _EPISODE_LINE = re.compile(
 )
 _RATE_LINE = re.compile(r"^(?:Success Rate:)? *(\d+\.?\d*) *$", re.MULTILINE)
 _INSTRUCTION_TYPE_LINE = re.compile(r"^Instruction Type: *(\S+)", re.MULTILINE)
-_STOCK_CONFIGS = ("demo_clean", "demo_random")
+_STOCK_CONFIGS = ("demo_clean", RANDOMIZED_CONFIG)
 
 
 class _EvaluationNames(NamedTuple):
@@ -61,6 +62,29 @@ class _LoggedEpisode(NamedTuple):
     number: str
     scene_seed: int
     success: bool
+
+
+def name_evaluator_seed(scene_seed: int) -> str:
+    """Return the `--seed` whose evaluation plays this scene seed, as in "seed 0", or "" if it is negative."""
+    seed = scene_seed // _SCENE_SEEDS_PER_SEED - 1
+    return f"seed {seed}" if seed >= 0 else ""
+
+
+def read_timestamp(file: ResultFile) -> str:
+    """Return the time at which a file's evaluation started, as the file spells it, or ""."""
+    match = re.search(rf"^{_TIMESTAMP}(.*)", read_result_text(file.path), re.MULTILINE)
+    return match[1].strip() if match else ""
+
+
+def read_results_beside(other_file: ResultFile) -> list[EvaluatedEpisode]:
+    """Return the episodes of the evaluator's file in the same folder as `other_file`, if there is one."""
+    for result_format, name in ((LOG, LOG.file_name), (SUMMARY, _SUMMARY_FILE)):
+        path = other_file.path.with_name(name)
+        text = read_result_text(path) if path.is_file() else ""
+        if result_format.recognises(text):
+            file = ResultFile(path, other_file.user_path, result_format.name, other_file.options)
+            return list(result_format.read(file, text))
+    return []
 
 
 def _is_log(content: Any) -> bool:
@@ -81,12 +105,11 @@ def _read_log(file: ResultFile, text: str) -> Iterator[EvaluatedEpisode]:
     _require_same_rate(file, logged, summary)
 
     names = _EvaluationNames(*title.removeprefix(_LOG_TITLE).split(" | ", 3))
-    seed = min(episode.scene_seed for episode in logged) // _SCENE_SEEDS_PER_SEED - 1
     origin = replace(
         _make_origin(file, names, summary),
-        seed=f"seed {seed}" if seed >= 0 else "",
+        seed=name_evaluator_seed(min(episode.scene_seed for episode in logged)),
         # The evaluator writes the summary last, so a log with a summary is finished at any length.
-        expected_episodes=0 if summary else _EPISODES_PER_TASK,
+        expected_episodes=0 if summary else EPISODES_PER_TASK,
     )
     for episode in logged:
         yield EvaluatedEpisode(origin, episode.success, f"seed {episode.scene_seed}", episode.number)
@@ -109,7 +132,7 @@ def _parse_episode_lines(file: ResultFile, lines: list[str]) -> list[_LoggedEpis
 def _require_same_rate(file: ResultFile, episodes: list[_LoggedEpisode], summary: str) -> None:
     stated_rate = _find_rate(summary)
     logged_rate = sum(episode.success for episode in episodes) / len(episodes)
-    if stated_rate is not None and abs(stated_rate - logged_rate) > _RATE_TOLERANCE:
+    if stated_rate is not None and abs(stated_rate - logged_rate) > RATE_TOLERANCE:
         cause = f"its episodes give {logged_rate:.1%}, and the _result.txt beside it says {stated_rate:.1%}"
         raise file.make_error(cause, advice="Remove the file that is wrong.")
 
@@ -118,7 +141,7 @@ def _read_summary(file: ResultFile, text: str) -> list[EvaluatedEpisode]:
     rate = _find_rate(text)
     if rate is None or rate > 1:
         raise file.make_error("does not give exactly one success rate between 0 and 1")
-    video_numbers = _list_video_numbers(file)
+    video_numbers = list_video_numbers(file)
     names = _read_folder_names(file)
     if names:
         return expand_rate(_make_origin(file, names, text), rate, video_numbers)
@@ -135,10 +158,13 @@ def _find_rate(summary: str) -> float | None:
     return float(rates[0]) if len(rates) == 1 else None
 
 
-def _list_video_numbers(file: ResultFile) -> Iterator[int]:
+def list_video_numbers(file: ResultFile) -> list[int]:
+    """Return the numbers of the episodes whose videos lie beside a file."""
+    numbers = []
     for path in file.path.parent.glob("episode*.mp4"):
         if match := re.fullmatch(r"episode(?P<number>\d+)\.mp4", path.name):
-            yield int(match["number"])
+            numbers.append(int(match["number"]))
+    return numbers
 
 
 def _read_folder_names(file: ResultFile) -> _EvaluationNames | None:

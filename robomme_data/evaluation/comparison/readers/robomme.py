@@ -12,6 +12,9 @@ ROBOMME_PLUS = "RoboMME-Plus"
 # This run label names the model that told the policy its subgoals.
 SUBGOALS = "subgoals"
 NO_SUBGOALS = "no subgoals"
+ORACLE = "oracle"
+
+OOD_SPLIT = "ood_test"
 
 # The episodes of the train and test splits repeat this order. The val split has exceptions.
 _DIFFICULTY_CYCLE = ("easy", "easy", "medium", "hard")
@@ -60,6 +63,8 @@ def _find_difficulty(origin: Origin, episode_number: int) -> str:
     split = origin.setting[SPLIT]
     if benchmark == ROBOMME and split in ("test", "train"):
         return _DIFFICULTY_CYCLE[episode_number % len(_DIFFICULTY_CYCLE)]
+    if benchmark == ROBOMME and split == OOD_SPLIT:
+        return "ood"
     # In RoboMME-Plus, MoveCube's episodes have no difficulty. They are grouped by the method of moving.
     if benchmark == ROBOMME_PLUS and split == "test" and origin.task != "MoveCube":
         if episode_number < _PLUS_FIRST_MEDIUM_EPISODE:

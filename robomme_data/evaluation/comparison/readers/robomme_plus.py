@@ -2,7 +2,9 @@
 
 result.json      {"schema_version": 1, "method": "mine", "task": "BinFill", "episode": 0, "status": ...}
 summary.json     {"schema_version": 1, "requested": 50, "results": [each result.json below it]}
-comparison.csv   one row for each episode of several evaluations
+comparison.csv   one row for each episode of several evaluations, without their benchmark
+
+The same evaluator also runs the original benchmark's splits `test` and `ood_test`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,11 +14,15 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from robomme_data.core.errors import Problem
-from robomme_data.evaluation.comparison.episodes import BENCHMARK, CHECKPOINT, EvaluatedEpisode, Origin
+from robomme_data.evaluation.comparison.episodes import CHECKPOINT, EvaluatedEpisode, Origin
+from robomme_data.evaluation.comparison.grouping import group_by
 from robomme_data.evaluation.comparison.readers.result_format import ResultFormat
 from robomme_data.evaluation.comparison.readers.robomme import (
+    NO_SUBGOALS,
+    ORACLE,
     ROBOMME,
     ROBOMME_PLUS,
+    SUBGOALS,
     make_robomme_episode,
     make_robomme_origin,
 )
@@ -28,9 +34,13 @@ _SUMMARY_KEYS = {"schema_version", "requested", "results"}
 _RESULT_KEYS = {"schema_version", "method", "task", "episode", "status"}
 _COMPARISON_HEADINGS = {"controlsteps", "runrequested", "runpending"}
 
+_ORIGINAL_STEP_LIMITS = (1300, 1500)  # These are the evaluator's limits for `test` and `ood_test`.
+_RESET_STEPS = 2  # For the original benchmark, its `max_steps` has this many more than other evaluators'.
+_TIMEOUT_TOLERANCE = 10  # The steps of a timeout may differ from the limit by the few steps of a reset.
+
 
 class _PlusResult(BaseModel):
-    """The result of one episode."""
+    """The result of one episode. The key `oracle` is added by `plus_evaluation`."""
 
     benchmark: Literal["robomme_plus", "robomme"] = "robomme_plus"
     dataset: str = "test"
@@ -42,6 +52,7 @@ class _PlusResult(BaseModel):
     interrupted: bool = False
     max_steps: int | None = None
     action_space: str | None = None
+    oracle: bool = False
 
 
 class _PlusTaskTotals(BaseModel):
@@ -56,6 +67,7 @@ class _PlusSummary(BaseModel):
     results: list[_PlusResult]
     per_task: dict[str, _PlusTaskTotals] = {}
     complete: bool = True
+    pending_replacements: list[Any] = []  # A rerun has not yet replaced the results of these episodes.
 
 
 def is_comparison_table(rows: Sequence[TableRow]) -> bool:
@@ -68,9 +80,10 @@ def read_comparison_table(file: ResultFile, rows: Sequence[TableRow]) -> Iterato
     was_found_in_folder = file.path != file.user_path
     if was_found_in_folder and file.path.suffix == ".json" and file.path.with_suffix(".csv").is_file():
         raise NoResultsError(Problem(file.path, "repeats the CSV file beside it"))
+    _require_plus_runs(file, rows)
 
     for row in rows:
-        columns = [column for column in (BENCHMARK, "method", TASK, EPISODE, "status") if column in row.cells]
+        columns = [column for column in ("method", TASK, EPISODE, "status") if column in row.cells]
         names = {column: row.read_name(column) for column in columns}
         result = file.validate(_PlusResult, {**names, SUCCESS: row.read_flag(SUCCESS)})
         origin = _make_origin(file, result)
@@ -81,12 +94,31 @@ def read_comparison_table(file: ResultFile, rows: Sequence[TableRow]) -> Iterato
         yield from _yield_unless_interrupted(replace(origin, run_labels=labels, finished=finished), result)
 
 
+def _require_plus_runs(file: ResultFile, rows: Sequence[TableRow]) -> None:
+    """Raise `DataError` if a run may be of the original benchmark, since the table does not name it."""
+    for (run, _), run_rows in group_by(
+        rows, lambda row: (row.read_name("run"), row.read_name("method"))
+    ).items():
+        if not any(map(_has_step_limit_of_plus, run_rows)):
+            cause = f"does not tell whether the run {run} is of RoboMME-Plus, RoboMME or its ood_test"
+            raise file.make_error(cause, advice="Give the run's folder or its summary.json instead.")
+
+
+def _has_step_limit_of_plus(row: TableRow) -> bool:
+    """Return whether an episode's length rules out the fixed step limits of the original benchmark."""
+    steps = row.read_number("controlsteps") or 0
+    if row.read_name("status") == "timeout":
+        return all(abs(steps - limit) > _TIMEOUT_TOLERANCE for limit in _ORIGINAL_STEP_LIMITS)
+    return steps > max(_ORIGINAL_STEP_LIMITS) + _TIMEOUT_TOLERANCE
+
+
 def _read_summary(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]:
     summary = file.validate(_PlusSummary, content)
+    finished = summary.complete and not summary.pending_replacements
     for result in summary.results:
         totals = summary.per_task.get(result.task, _PlusTaskTotals())
         origin = _make_origin(file, result)
-        origin = replace(origin, expected_episodes=totals.requested, finished=summary.complete)
+        origin = replace(origin, expected_episodes=totals.requested, finished=finished)
         yield from _yield_unless_interrupted(origin, result)
 
 
@@ -97,15 +129,19 @@ def _read_result(file: ResultFile, content: Any) -> Iterator[EvaluatedEpisode]:
 
 def _make_origin(file: ResultFile, result: _PlusResult) -> Origin:
     is_plus = result.benchmark == "robomme_plus"
+    max_steps = None  # In Plus, each scene has its own limit.
+    if result.max_steps and not is_plus:
+        max_steps = result.max_steps - _RESET_STEPS
     origin = make_robomme_origin(
         file,
         result.task,
         benchmark=ROBOMME_PLUS if is_plus else ROBOMME,
         split=result.dataset,
         action_space=result.action_space,
-        max_steps=None if is_plus else result.max_steps,  # In Plus, each scene has its own limit.
+        max_steps=max_steps,
     )
-    return replace(origin, run_labels={**origin.run_labels, "method": result.method})
+    labels = {"method": result.method, SUBGOALS: ORACLE if result.oracle else NO_SUBGOALS}
+    return replace(origin, run_labels={**origin.run_labels, **labels})
 
 
 def _yield_unless_interrupted(origin: Origin, result: _PlusResult) -> Iterator[EvaluatedEpisode]:

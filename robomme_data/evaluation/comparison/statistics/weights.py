@@ -52,9 +52,10 @@ class WeightedOutcomes:
                 plays_by_scene = Counter(episode.scene for episode in episodes)
                 for episode in episodes:
                     plays = plays_by_scene[episode.scene] if episode.scene else 1
+                    plays_with_copies = min(max(plays, episode.mean_copies), len(episodes))
                     values.append(episode.success)
                     weights.append(weight_in_one_seed / len(task.seeds))
-                    scene_weights.append(weight_in_one_seed * plays)
+                    scene_weights.append(weight_in_one_seed * plays_with_copies)
         return cls(np.array(values, float), np.array(weights, float), np.array(scene_weights, float))
 
     def __len__(self) -> int:
