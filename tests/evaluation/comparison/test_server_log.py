@@ -129,9 +129,10 @@ def test_a_killed_evaluator_and_a_cut_line_leave_the_task_unfinished(tmp_path):
         assert figures(log, episodes=3) == [["run", 0.5, 2, 1, 0, False]]
         assert "line 4 is cut off" in summary(log)[1]
 
-    write(log, "\n".join([*lines[:2], "Killed"]))
-    with pytest.raises(DataError, match="line 3: 'Killed' is not a record"):
-        summary(log)
+    for edited in ("Killed", lines[2][:-1] + ",}", lines[2].replace('"episode",', '"Episode",')):
+        write(log, "\n".join([*lines[:2], edited]))
+        with pytest.raises(DataError, match=r"line 3"):
+            summary(log)
 
 
 def test_an_outcome_that_arrives_after_a_restart_belongs_to_its_episode(tmp_path):

@@ -16,7 +16,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -52,6 +52,7 @@ class _EpisodeRecord(BaseModel):
     """One episode's record. `line` is its line number, and `episode` counts from 0 in each process."""
 
     line: int
+    event: Literal["episode"]
     time: str
     episode: int
     protocol: str
@@ -122,7 +123,7 @@ def is_log(text: str) -> bool:
 
 def read_evaluations(file: ResultFile, text: str) -> list[LoggedEvaluation]:
     """Return RMBench's evaluations in a log, or raise `NoResultsError` if it has no outcome of one."""
-    contents = [content for content in _parse_lines(file, text) if content["event"] == "episode"]
+    contents = [content for content in _parse_lines(file, text) if "client" in content]
     records = [record for record in _validate_records(file, contents) if record.is_from_rmbench]
     if not any(record.has_outcome for record in records):
         cause = "is a server's log, and holds no outcome of an RMBench episode"
@@ -149,11 +150,17 @@ def _parse_lines(file: ResultFile, text: str) -> Iterator[dict[str, Any]]:
                 continue
             if record := _parse_record(record_text):
                 yield {**record, "line": number}
-            elif _RECORD_START.startswith(record_text[: len(_RECORD_START)]):
+            elif _is_cut_record(record_text):
                 file.add_notice(f"line {number} is cut off, so it is left out")
             else:
                 cause = f"{format_excerpt(record_text)} is not a record of the server"
                 raise file.make_error(cause, f"line {number}")
+
+
+def _is_cut_record(text: str) -> bool:
+    """Return whether a text starts like a record and never closes it."""
+    starts_like_record = _RECORD_START.startswith(text[: len(_RECORD_START)])
+    return starts_like_record and text.count("{") > text.count("}")
 
 
 def _parse_record(text: str) -> dict[str, Any] | None:
