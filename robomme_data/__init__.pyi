@@ -8,6 +8,7 @@ from .core.errors import UsageError as UsageError
 from .evaluation.comparison.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.serving.protocols.rmbench import rmbench_functions as rmbench_functions
+from .evaluation.serving.protocols.robomme_plus import plus_evaluation as plus_evaluation
 from .evaluation.serving.serve import serve as serve
 from .history.buffer import HistoryBuffer as HistoryBuffer
 from .history.events import Events as Events

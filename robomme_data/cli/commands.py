@@ -6,6 +6,7 @@ function only when it runs, so that `--help` stays fast.
 
 import typer
 
+from robomme_data.cli.adapter import adapter
 from robomme_data.cli.audit import audit
 from robomme_data.cli.baseline import baseline
 from robomme_data.cli.cache import cache
@@ -20,7 +21,21 @@ from robomme_data.cli.serve import serve
 from robomme_data.cli.verify import verify
 from robomme_data.cli.view import view
 
-COMMANDS = (demo, convert, inspect, verify, audit, view, embed, cache, publish, baseline, serve, compare)
+COMMANDS = (
+    demo,
+    convert,
+    inspect,
+    verify,
+    audit,
+    view,
+    embed,
+    cache,
+    publish,
+    baseline,
+    serve,
+    adapter,
+    compare,
+)
 
 app = typer.Typer(
     help="Convert robot memory benchmarks to Arrow and LeRobot, with the answer kept apart.",

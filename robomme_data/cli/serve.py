@@ -14,7 +14,7 @@ from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.text_files import read_text_file
 
 if TYPE_CHECKING:
-    from robomme_data.evaluation.serving.service import Policy
+    from robomme_data.evaluation.policy import Policy
     from robomme_data.history.buffer import HistoryBuffer
 
 _MAX_BUFFER_BYTES = 100_000_000
@@ -22,8 +22,8 @@ _FUNCTION = "MODULE:FUNCTION"
 _FUNCTION_OR_FOLDER = f"{_FUNCTION}|FOLDER"
 
 _POLICY_HELP = (
-    "A function from a sample to (n, D) actions, or the --out folder of `baseline`. "
-    "The module is looked for in the current folder first."
+    "A function from a sample to (n, D) actions, a callable object that may have reset, observe and fork, "
+    "or the --out folder of `baseline`. The module is looked for in the current folder first."
 )
 _BUFFER_HELP = "A file with the text of `windows.buffer().to_json()`. The folder of a baseline needs none."
 _ENCODER_HELP = (
@@ -38,6 +38,12 @@ _ORACLE_HELP = "Pass the subgoals that a client sends on to the policy. They hol
 _THIRD_VIEW_HELP = "Treat the client's cam_third_view as the camera that was recorded under that name."
 _NO_PAST_STATES_HELP = (
     "Leave history.state out of every sample. vla-eval sends no states with a video demonstration."
+)
+_NO_LIKENESS_HELP = (
+    "Do not compare each episode's first observation with training. Use it for scenes that differ by design."
+)
+_STRIDE_HELP = (
+    "The stride of the training windows, if the policy has observe and the buffer lacks the stride."
 )
 _LOG_HELP = "Add a record of the start and of each episode to this JSON Lines file."
 _JSON_HELP = "Print each record as a line of JSON."
@@ -59,6 +65,8 @@ def serve(
         bool, Option("--third-view-as-recorded", help=_THIRD_VIEW_HELP)
     ] = False,
     no_past_states: Annotated[bool, Option("--no-past-states", help=_NO_PAST_STATES_HELP)] = False,
+    no_likeness_check: Annotated[bool, Option("--no-likeness-check", help=_NO_LIKENESS_HELP)] = False,
+    stride: Annotated[int | None, Option(metavar="N", help=_STRIDE_HELP)] = None,
     log: Annotated[Path | None, Option(metavar="FILE", help=_LOG_HELP)] = None,
     as_json: Annotated[bool, Option("--json", help=_JSON_HELP)] = False,
 ) -> None:
@@ -77,6 +85,8 @@ def serve(
         act, history_buffer = _load_function(policy, buffer, encoder, transform)
     if no_past_states:
         history_buffer.past_states = False
+    if stride is not None:
+        _set_stride(history_buffer, stride)
 
     serve_policy(
         act,
@@ -86,9 +96,16 @@ def serve(
         api_key=api_key,
         oracle=oracle,
         third_view_as_recorded=third_view_as_recorded,
+        check_likeness=not no_likeness_check,
         log=log,
         report=print_record,
     )
+
+
+def _set_stride(buffer: "HistoryBuffer", stride: int) -> None:
+    if buffer.stride not in (None, stride):
+        raise UsageError(f"the buffer's windows had stride={buffer.stride}, so leave out --stride {stride}")
+    buffer.stride = stride
 
 
 def _load_function(
@@ -134,7 +151,7 @@ def _restore_buffer(file: Path, text: str, encoder: str | None, transform: str |
 
 
 def _import_function(name: str) -> Any:
-    """Return the function that a name such as `my_policy:act` or `models.pi:policy.act` stands for."""
+    """Return the function that a name such as `my_policy:act` or `models.pi:policy.act` refers to."""
     module_name, _, attribute_path = name.partition(":")
     identifiers = [*module_name.split("."), *attribute_path.split(".")]
     if not all(identifier.isidentifier() for identifier in identifiers):
@@ -151,5 +168,5 @@ def _import_function(name: str) -> Any:
     except AttributeError as error:
         raise UsageError(f"{name}: {error}") from error
     if not callable(function):
-        raise UsageError(f"{name} is a {type(function).__name__}, not a function")
+        raise UsageError(f"{name} is a {type(function).__name__}, not a function or an object with __call__")
     return function

@@ -3,19 +3,17 @@
 A *trial* is one step of a recorded episode at which the policy is called. Trials are grouped into *parts*:
 all steps, each phase, and the steps that need memory. In the last part, the policy is called twice more: with
 the cue's slots of the history *masked* (turned into padding), and with as many other slots masked.
-`open_loop_result.py` turns the errors into tables and a verdict.
+`trials.py` and `stateful_trials.py` call the policy, and `open_loop_result.py` gives the verdict.
 """
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from robomme_data.answers.reader import AnalysisReader
-from robomme_data.core import columns
 from robomme_data.core.arguments import Count, Flag, Unchecked, WholeNumber, check_arguments
 from robomme_data.core.errors import UsageError
 from robomme_data.core.processes import Progress, no_progress
@@ -23,14 +21,17 @@ from robomme_data.core.spacing import pick_at_most
 from robomme_data.evaluation.open_loop_result import (
     ALL_STEPS,
     MEMORY_NEEDED,
+    NO_RECALLS,
     RECORDED_UNITS,
+    UNDECIDED,
+    USES_CUE,
     OpenLoopResult,
     TrialErrors,
     summarize_trials,
 )
-from robomme_data.history.observations import as_array
-from robomme_data.history.sample import apply_transform
-from robomme_data.history.sampler import PADDING, Sample, Steps
+from robomme_data.evaluation.policy import Policy, can_observe, is_stateful, require_policy
+from robomme_data.evaluation.stateful_trials import StatefulRunner
+from robomme_data.evaluation.trials import StatelessRunner, Trial
 from robomme_data.loading.samples import SampleReader
 from robomme_data.loading.windows import Windows
 
@@ -41,20 +42,9 @@ class _RecallSpans:
     recall_steps: range
 
 
-@dataclass(frozen=True)
-class _Trial:
-    episode: int
-    step: int
-    part: str
-    cue_steps: Sequence[int] = ()
-
-    def __str__(self) -> str:
-        return f"episode {self.episode}, step {self.step}"
-
-
 @check_arguments
 def evaluate(
-    policy: Unchecked[Callable[[Sample], ArrayLike]],
+    policy: Unchecked[Policy],
     windows: Unchecked[Windows],
     analysis: Unchecked[AnalysisReader | Sequence[AnalysisReader]],
     *,
@@ -68,11 +58,16 @@ def evaluate(
     Each step that needs memory is tried twice more: with the cue's slots of the history turned into padding,
     and with as many other slots instead. A policy that reads the cue does worse in the first case.
 
+    A policy with `observe` is reset and shown the episode from its start, as by `Windows.stream`. To mask the
+    cue, the episode is played again without the cue's steps, and then without as many other steps. If such a
+    policy also has a history, or if a policy has only `reset`, the verdict is never "uses the cue". Subtask
+    starts come from the labels, and a policy's marks are ignored.
+
     The policy never gets `action`, `action_mask` or a `future.*` key. With normalised windows it gets
     normalised inputs and must return normalised actions, and the errors are in those units too.
 
     Args:
-        policy: A function from a sample without targets to actions of shape (n, D), as in training.
+        policy: A callable from a sample without targets to actions of shape (n, D), as for `serve`.
         windows: The windows of episodes that the policy was not trained on, as `split` gives them.
         analysis: The result of `load_analysis`. For joined datasets, give a list with one for each.
         steps: The most steps to try in an episode, in each of its phases, and in each recall. They are
@@ -84,30 +79,71 @@ def evaluate(
     Returns:
         The errors with their `units`, and a verdict on whether the policy uses the cue.
     """
-    if not callable(policy):
-        raise UsageError(f"a policy is a function from a sample to actions, not a {type(policy).__name__}")
+    require_policy(policy)
     if not isinstance(windows, Windows):
         raise UsageError(f"windows must come from load_windows, and not be a {type(windows).__name__}")
     progress = progress or no_progress
     reader = windows._reader  # noqa: SLF001 - Slots must be masked before the windows' transform sees them.
     analyses = _match_analyses(reader, analysis)
 
-    trials: list[_Trial] = []
+    observes = can_observe(policy)
+    stride = reader.options.stride if observes else 1  # Such a policy is called only where it has observed.
+    trials_by_episode = {}
     for episode in _remove_copies(reader, windows.episodes):
-        trials += _choose_trials(reader, analyses, episode, steps)
-    if not trials:
+        trials_by_episode[episode] = list(_choose_trials(reader, analyses, episode, steps, stride))
+
+    runner_class = StatefulRunner if is_stateful(policy) else StatelessRunner
+    runner = runner_class(policy, reader, is_oracle=oracle, seed=seed)
+    errors = _measure_trials(runner, list(trials_by_episode.values()), progress)
+
+    with_recalls = [episode for episode in trials_by_episode if _needs_memory(reader, analyses, episode)]
+    can_see_cue = any(_can_see_cue(reader, analyses, episode, observes=observes) for episode in with_recalls)
+    memory = "policy's input" if observes else "history"
+    result = summarize_trials(errors, can_see_cue=can_see_cue, units=_describe_units(reader), memory=memory)
+    doubt = _find_doubt(policy, windows, result.verdict) if with_recalls else ""
+    return replace(result, verdict=UNDECIDED, reason=doubt) if doubt else result
+
+
+def _measure_trials(
+    runner: StatefulRunner | StatelessRunner, trials_by_episode: Sequence[Sequence[Trial]], progress: Progress
+) -> list[TrialErrors]:
+    total = sum(map(len, trials_by_episode))
+    if total == 0:
         raise UsageError("these windows have no step to try")
+    errors: list[TrialErrors] = []
+    progress(0, total)
+    for trials in filter(None, trials_by_episode):
+        for trial_errors in runner.measure_episode(trials):
+            errors.append(trial_errors)
+            progress(len(errors), total)
+    return errors
 
-    runner = _TrialRunner(policy, reader, is_oracle=oracle, seed=seed)
-    errors = []
-    for done, trial in enumerate(trials):
-        progress(done, len(trials))
-        errors.append(runner.measure(trial))
-    progress(len(trials), len(trials))
 
-    episodes_with_recalls = {trial.episode for trial in trials if trial.part == MEMORY_NEEDED}
-    can_see_cue = any(_can_see_cue(reader, analyses, episode) for episode in episodes_with_recalls)
-    return summarize_trials(errors, can_see_cue=can_see_cue, units=_describe_units(reader))
+def _find_doubt(policy: Policy, windows: Windows, verdict: str) -> str:
+    """Return why the trials of a stateful policy cannot support this verdict, or "" if they can."""
+    if not is_stateful(policy):
+        return ""
+    if not can_observe(policy):
+        return (
+            "the policy has reset and no observe, so its state depends on every call of a rollout. "
+            "Here it was called only at the steps that were tried."
+        )
+    if verdict == NO_RECALLS:
+        return "with the stride of these windows, the policy observes no step that needs memory."
+    if verdict == USES_CUE and windows.history is not None:
+        return (
+            "masking the cue hurts more than masking as many other steps. But the policy has a state and a "
+            "history, in which the cue's steps may fill more slots, so the comparison may be unfair."
+        )
+    return ""
+
+
+def _needs_memory(reader: SampleReader, analyses: Sequence[AnalysisReader], episode: int) -> bool:
+    """Return whether a recall of the episode has a step of execution."""
+    stored = reader.episodes[episode]
+    execution = range(stored.info.execution_start, stored.info.length)
+    recalls = _read_recalls(analyses[stored.dataset], stored.index)
+    return any(not set(recall.recall_steps).isdisjoint(execution) for recall in recalls)
 
 
 def _describe_units(reader: SampleReader) -> str:
@@ -146,12 +182,15 @@ def _remove_copies(reader: SampleReader, episodes: Sequence[int]) -> list[int]:
 
 
 def _choose_trials(
-    reader: SampleReader, analyses: Sequence[AnalysisReader], episode: int, limit: int
-) -> Iterator[_Trial]:
-    """Yield at most `limit` trials for the whole episode, for each of its phases and for each recall."""
+    reader: SampleReader, analyses: Sequence[AnalysisReader], episode: int, limit: int, stride: int
+) -> Iterator[Trial]:
+    """Yield at most `limit` trials for the whole episode, for each of its phases and for each recall.
+
+    They are at every `stride`-th step of execution.
+    """
     stored = reader.episodes[episode]
     analysis = analyses[stored.dataset]
-    execution = range(stored.info.execution_start, stored.info.length)
+    execution = range(stored.info.execution_start, stored.info.length, stride)
     recalls = _read_recalls(analysis, stored.index)
     phases = _read_phases(analysis, stored.index, recalls)
 
@@ -161,7 +200,7 @@ def _choose_trials(
             steps_by_part.setdefault(f"phase {phases[step]}", []).append(step)
     for part, steps in steps_by_part.items():
         for step in pick_at_most(steps, limit):
-            yield _Trial(episode, step, part)
+            yield Trial(episode, step, part)
 
     chosen_recall_steps = set()
     for recall in recalls:
@@ -172,7 +211,7 @@ def _choose_trials(
         for recall in recalls:
             if step in recall.recall_steps:
                 cue_steps.extend(recall.cue)
-        yield _Trial(episode, step, MEMORY_NEEDED, cue_steps)
+        yield Trial(episode, step, MEMORY_NEEDED, cue_steps)
 
 
 def _read_recalls(analysis: AnalysisReader, episode: int) -> list[_RecallSpans]:
@@ -197,115 +236,18 @@ def _read_phases(analysis: AnalysisReader, episode: int, recalls: Sequence[_Reca
     return phases
 
 
-def _can_see_cue(reader: SampleReader, analyses: Sequence[AnalysisReader], episode: int) -> bool:
-    """Return whether the history has a camera in which the task spec says that the cue appears."""
+def _can_see_cue(
+    reader: SampleReader, analyses: Sequence[AnalysisReader], episode: int, *, observes: bool
+) -> bool:
+    """Return whether the memory has a camera in which the task spec says that the cue appears."""
     stored = reader.episodes[episode]
     assembly = reader.assemblies[stored.dataset]
-    cameras = [
-        stored_name
-        for name, stored_name in assembly.robot.cameras.items()
-        if name in assembly.history_cameras
-    ]
+    remembered = set(assembly.history_cameras)
+    if observes:
+        remembered.update(assembly.cameras, assembly.robot.features)
+    cameras = [stored_name for name, stored_name in assembly.robot.cameras.items() if name in remembered]
     if not cameras:
         return True  # The history has only steps, by which the policy may look up any camera's frames.
     analysis = analyses[stored.dataset]
     task_name = analysis.episodes["task_name"][stored.index]
     return analysis.specs[task_name].shows_cue(cameras)
-
-
-class _TrialRunner:
-    """A runner that calls the policy for each trial, and compares its actions with the recorded ones."""
-
-    def __init__(
-        self, policy: Callable[[Sample], ArrayLike], reader: SampleReader, *, is_oracle: bool, seed: int
-    ) -> None:
-        self._policy = policy
-        self._reader = reader
-        self._is_oracle = is_oracle
-        self._seed = seed
-        # A step can be a trial of several parts, so its unmasked error is stored by episode and step.
-        self._unmasked_errors: dict[tuple[int, int], float] = {}
-
-    def measure(self, trial: _Trial) -> TrialErrors:
-        """Return the error with the whole history, and the masked errors if the history contains the cue."""
-        position = (trial.episode, trial.step)
-        if position in self._unmasked_errors and not trial.cue_steps:
-            return TrialErrors(trial.episode, trial.step, trial.part, self._unmasked_errors[position])
-        (sample,) = self._reader.read([position])
-        if position not in self._unmasked_errors:
-            self._unmasked_errors[position] = self._compute_error(sample, trial, masked_slots=[])
-        errors = TrialErrors(trial.episode, trial.step, trial.part, self._unmasked_errors[position])
-
-        history_steps = sample.get(columns.HISTORY_STEPS, np.empty(0, np.int64))
-        cue_slots = np.flatnonzero(np.isin(history_steps, trial.cue_steps)).tolist()
-        if not cue_slots:
-            return errors
-        errors.cue_slots = len(cue_slots)
-        errors.error_without_cue = self._compute_error(sample, trial, cue_slots)
-        other_slots = self._shuffle_other_slots(history_steps, trial)
-        if len(other_slots) >= len(cue_slots):
-            errors.error_without_others = self._compute_error(sample, trial, other_slots[: len(cue_slots)])
-        return errors
-
-    def _shuffle_other_slots(self, history_steps: Steps, trial: _Trial) -> list[int]:
-        """Return the slots of past frames outside the cue. The patches of one frame stay together."""
-        # The current frame is not memory, so it is never masked for comparison.
-        other_steps = np.setdiff1d(history_steps, [PADDING, trial.step, *trial.cue_steps])
-        rng = np.random.default_rng([self._seed, trial.episode, trial.step])
-        slots: list[int] = []
-        for step in rng.permutation(other_steps):
-            slots += np.flatnonzero(history_steps == step).tolist()
-        return slots
-
-    def _compute_error(self, sample: Sample, trial: _Trial, masked_slots: Sequence[int]) -> float:
-        """Return the mean absolute error of the policy's chunk, over the actions that were recorded."""
-        sample = apply_transform(_mask_slots(sample, masked_slots), self._reader.transform)
-        if columns.ACTION not in sample:
-            raise UsageError(f"the windows' transform must keep {columns.ACTION!r}, which is the target")
-        target = as_array(columns.ACTION, sample[columns.ACTION], np.float64)
-        horizon, padded_width = target.shape
-        is_recorded = np.array(sample.get(columns.ACTION_MASK, np.ones(horizon)), bool)
-        robot_width = int(np.asarray(sample.get(columns.ACTION_DIMENSIONS, np.ones(padded_width))).sum())
-        inputs = {key: value for key, value in sample.items() if self._is_input(key)}
-
-        chunk = _check_chunk(self._policy(inputs), {robot_width, padded_width}, trial)
-        rows = np.flatnonzero(is_recorded[: len(chunk)])
-        if len(rows) == 0:
-            return np.nan
-        return float(np.abs(chunk[rows, :robot_width] - target[rows, :robot_width]).mean())
-
-    def _is_input(self, key: str) -> bool:
-        """Return whether the policy gets this key. An oracle gets the labels, but no other target."""
-        if key.startswith(columns.LABEL_PREFIX):
-            return self._is_oracle
-        return not columns.is_target(key)
-
-
-def _mask_slots(sample: Sample, slots: Sequence[int]) -> Sample:
-    """Return a copy of the sample in which these slots of the history look like the loader's padding."""
-    sample = copy.deepcopy(sample)
-    for key, values in sample.items():
-        if key.startswith(columns.HISTORY_PREFIX):
-            for slot in slots:
-                values[slot] = _choose_padding(key, values)
-    return sample
-
-
-def _choose_padding(key: str, values: object) -> int | bytes:
-    if key in (columns.HISTORY_STEPS, columns.HISTORY_POSITIONS):
-        return PADDING
-    is_encoded_frames = isinstance(values, list)
-    return b"" if is_encoded_frames else 0
-
-
-def _check_chunk(actions: Any, valid_widths: set[int], trial: _Trial) -> NDArray[np.float64]:
-    """Return the policy's result as an array. Raise `UsageError` if it is not a chunk of finite actions."""
-    if hasattr(actions, "detach"):  # It is a torch tensor, perhaps on a GPU.
-        actions = actions.detach().cpu().float()
-    chunk = as_array("the policy's result", actions, np.float64)
-    if chunk.ndim != 2 or len(chunk) == 0 or chunk.shape[1] not in valid_widths:
-        expected = " or ".join(f"(n, {width})" for width in sorted(valid_widths))
-        raise UsageError(f"the policy must return actions of shape {expected}, not {chunk.shape} ({trial})")
-    if not np.isfinite(chunk).all():
-        raise UsageError(f"the policy returned NaN or infinity ({trial})")
-    return chunk

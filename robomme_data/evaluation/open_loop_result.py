@@ -20,11 +20,11 @@ MEMORY_NEEDED = "memory needed"
 
 RECORDED_UNITS = "recorded"
 
-_USES = "uses the cue"
+USES_CUE = "uses the cue"
 _IGNORES = "ignores the cue"
-_UNDECIDED = "undecided"
+UNDECIDED = "undecided"
 _NEVER_HELD = "never held the cue"
-_NO_RECALLS = "no recalls"
+NO_RECALLS = "no recalls"
 
 _CONFIDENCE = 0.95
 # Both limits are shares of the error with the whole history.
@@ -41,7 +41,8 @@ class TrialErrors:
         step: The step in that episode.
         part: "all", "memory needed", or a phase such as "phase cue".
         error: The error with the whole history.
-        cue_slots: How many slots of the history contain the cue.
+        cue_slots: How many slots of the history contain the cue. For a policy with `observe`, how many of
+            the cue's steps it was shown.
         error_without_cue: The error with those slots masked, or NaN if there are none.
         error_without_others: The error with as many other slots masked, or NaN if there are too few.
     """
@@ -103,8 +104,10 @@ class _MeanInterval(NamedTuple):
     high: float
 
 
-def summarize_trials(trials: Sequence[TrialErrors], *, can_see_cue: bool, units: str) -> OpenLoopResult:
-    """Return the tables and the verdict. `can_see_cue` says whether a history camera can see the cue."""
+def summarize_trials(
+    trials: Sequence[TrialErrors], *, can_see_cue: bool, units: str, memory: str
+) -> OpenLoopResult:
+    """Return the tables and the verdict. `_decide_verdict` describes `can_see_cue` and `memory`."""
     table = pd.DataFrame(trials)
     by_episode = table.set_index("episode_index")
     needing_memory = by_episode[by_episode["part"] == MEMORY_NEEDED]
@@ -125,7 +128,7 @@ def summarize_trials(trials: Sequence[TrialErrors], *, can_see_cue: bool, units:
             "others masked": compared["error_without_others"],
             "gap": compared["error_without_cue"] - compared["error_without_others"],
         }
-    verdict, reason = _decide_verdict(needing_memory, compared, can_see_cue=can_see_cue)
+    verdict, reason = _decide_verdict(needing_memory, compared, can_see_cue=can_see_cue, memory=memory)
     errors = _tabulate_errors("part", errors_by_part)
     masking = _tabulate_errors("history", errors_by_history)
     return OpenLoopResult(verdict, reason, errors, masking, table, units)
@@ -157,22 +160,23 @@ def _tabulate_errors(index_name: str, errors_by_row: dict[str, pd.Series]) -> pd
 
 
 def _decide_verdict(
-    needing_memory: pd.DataFrame, compared: pd.DataFrame, *, can_see_cue: bool
+    needing_memory: pd.DataFrame, compared: pd.DataFrame, *, can_see_cue: bool, memory: str
 ) -> tuple[str, str]:
     """Return the verdict and its reason.
 
     Args:
         needing_memory: The trials at the steps that need memory, indexed by episode.
         compared: The trials among those that have both masked errors.
-        can_see_cue: Whether a camera of the history can see the cue.
+        can_see_cue: Whether a camera of the memory can see the cue.
+        memory: What the reason calls the past steps that the policy gets, such as "history".
     """
     if needing_memory.empty:
-        return _NO_RECALLS, "no task spec says where these episodes need memory."
+        return NO_RECALLS, "no task spec says where these episodes need memory."
     with_cue = needing_memory[needing_memory["cue_slots"] > 0]
     steps_tried = f"{format_count(len(needing_memory), 'step')} that need it"
     if with_cue.empty:
-        return _NEVER_HELD, f"the history held no frame of the cue at any of the {steps_tried}."
-    coverage = f"The history held a frame of the cue at {len(with_cue):,} of the {steps_tried}."
+        return _NEVER_HELD, f"the {memory} held no frame of the cue at any of the {steps_tried}."
+    coverage = f"The {memory} held a frame of the cue at {len(with_cue):,} of the {steps_tried}."
     if len(with_cue) > len(compared):
         coverage += f" At {len(with_cue) - len(compared):,} of those it held too few other frames to compare."
 
@@ -180,11 +184,11 @@ def _decide_verdict(
     rise = _estimate_mean(with_cue["error_without_cue"] - with_cue["error"])
     gap = _estimate_mean(compared["error_without_cue"] - compared["error_without_others"])
     if gap.low > _ROUNDING_NOISE * error and rise.mean > 0:
-        return _USES, f"masking the cue hurts more than masking as many other frames. {coverage}"
+        return USES_CUE, f"masking the cue hurts more than masking as many other frames. {coverage}"
     if not can_see_cue:
-        return _NEVER_HELD, "the history has no camera that sees the cue."
+        return _NEVER_HELD, f"the {memory} has no camera that sees the cue."
     if max(-rise.low, rise.high) <= _NEGLIGIBLE_CHANGE * error:
         return _IGNORES, f"masking the cue changes the error by at most {_NEGLIGIBLE_CHANGE:.0%}. {coverage}"
     if compared.index.nunique() < 2:
-        return _UNDECIDED, f"an interval needs at least 2 episodes to compare. {coverage}"
-    return _UNDECIDED, f"masking the cue does not clearly hurt more than masking other frames. {coverage}"
+        return UNDECIDED, f"an interval needs at least 2 episodes to compare. {coverage}"
+    return UNDECIDED, f"masking the cue does not clearly hurt more than masking other frames. {coverage}"

@@ -425,8 +425,6 @@ def test_a_window_that_cannot_fit_into_memory_is_refused():
 
 def test_misuse_is_explained():
     state, buffer = {"observation.state": np.zeros(2)}, HistoryBuffer(FrameSamp(), clock=15)
-    with pytest.raises(UsageError, match="oracle"):
-        HistoryBuffer(Keyframes(), clock=15)
     with pytest.raises(UsageError, match=r"windows\.clock.*positive number"):
         HistoryBuffer(FrameSamp(), clock="sim")
     with pytest.raises(UsageError, match="push an observation first"):

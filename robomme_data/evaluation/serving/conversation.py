@@ -1,11 +1,11 @@
-"""A `Conversation` finds out which protocol a client speaks, and replies to each of its messages."""
+"""`Conversation`, which recognises a client's protocol, and replies to each of its messages."""
 
 import traceback
 
 from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import format_excerpt
+from robomme_data.evaluation.serving.fields import Message
 from robomme_data.evaluation.serving.log import describe_error, logger
-from robomme_data.evaluation.serving.messages import Message
 from robomme_data.evaluation.serving.protocols.challenge import ChallengeProtocol
 from robomme_data.evaluation.serving.protocols.mme_vla import MmeVlaProtocol
 from robomme_data.evaluation.serving.protocols.openpi import OpenpiProtocol
@@ -61,6 +61,11 @@ class Conversation:
         if is_first_message and self._has_greeted and protocol.is_answered_by_greeting(message):
             return []
         return [reply]
+
+    def expect_no_close(self) -> None:
+        """Let another client take the episode's stateful policy, since this one may leave without notice."""
+        if self._protocol and self._protocol.episode:
+            self._protocol.episode.policy.may_be_abandoned = True
 
     def close(self, error: UsageError | None = None) -> None:
         """End the client's episode. An `error` goes into the episode's record."""

@@ -1,4 +1,4 @@
-"""An `HttpClient` stands for all HTTP requests from one address, and notices if two evaluators send them.
+"""`HttpClient`, which answers all HTTP requests from one address, and detects two evaluators there.
 
 The requests of RoboMME's challenge carry no id. Only their frames can show that a request belongs to an
 earlier episode, which a second evaluator is still playing.
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import UsageError
 from robomme_data.evaluation.serving.conversation import Conversation
-from robomme_data.evaluation.serving.messages import Message
+from robomme_data.evaluation.serving.fields import Message
 from robomme_data.evaluation.serving.protocols.protocol import Reply
 
 Thumbnail = NDArray[np.int16]
@@ -64,6 +64,7 @@ class HttpClient:
 
     def _forward(self, message: Message | UsageError) -> Reply:
         *_greeting, reply = self._conversation.answer(message)  # Over HTTP, /metadata gives the greeting.
+        self._conversation.expect_no_close()
         return reply
 
     def _remember(self, frames: list[Pixels], *, is_first: bool) -> None:

@@ -1,4 +1,4 @@
-"""The log has one JSON record for the start of a server, and one for each episode."""
+"""The log, which has one JSON record for the start of a server, and one for each episode."""
 
 import json
 import logging
@@ -14,6 +14,7 @@ from typing import Any
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.wording import format_count, make_printable
 from robomme_data.history.buffer import HistoryBuffer
+from robomme_data.history.first_observations import remove_first_observations
 
 LogRecord = dict[str, Any]
 
@@ -31,9 +32,11 @@ class EpisodeSummary:
         protocol: The name of the client's protocol.
         steps: The number of observations during execution.
         video_steps: The number of frames in the video demonstration.
-        policy_seconds: The time spent in the policy, for each call.
+        policy_seconds: The time spent in the policy, for each call with the `observe` calls before it.
         buffer_seconds: The time spent on building the policy's input, for each call.
         withheld: The keys that the samples had in training, and lacked in this episode.
+        subtask_starts: The observations that the policy marked, counted from the start of the video.
+        likeness: How the first observation compares with training. It is None if the check is off.
         client: What the client told about the episode, such as its scene seed. The policy never sees this.
         error: The episode's first error.
     """
@@ -44,6 +47,8 @@ class EpisodeSummary:
     policy_seconds: list[float] = field(default_factory=list)
     buffer_seconds: list[float] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
+    subtask_starts: list[int] = field(default_factory=list)
+    likeness: dict[str, Any] | None = None
     client: dict[str, Any] = field(default_factory=dict)
     error: str = ""
 
@@ -75,6 +80,9 @@ class ServerLog:
         file: A JSON Lines file to append to, if any.
         report: A function that is called with each record.
         oracle: Whether the policy gets subgoals.
+
+    Attributes:
+        settings: The keys that every record has.
     """
 
     def __init__(
@@ -89,7 +97,7 @@ class ServerLog:
         self._report = report
         self._episode_count = 0
         self._write_failure: Problem | None = None
-        self._settings = {
+        self.settings = {
             "oracle": oracle,
             "datasets": dict(buffer.robot.datasets) if buffer.robot else {},
             "history": repr(buffer.history),
@@ -113,6 +121,8 @@ class ServerLog:
             "policy_ms": _summarize_in_ms(summary.policy_seconds),
             "buffer_ms": _summarize_in_ms(summary.buffer_seconds),
             "withheld": summary.withheld,
+            "subtask_starts": summary.subtask_starts,
+            "likeness": summary.likeness,
             "client": summary.client,
             "error": summary.error or None,
         }
@@ -126,7 +136,7 @@ class ServerLog:
 
     def _write(self, event: str, facts: LogRecord) -> None:
         time = datetime.now(timezone.utc).isoformat(timespec="seconds")
-        record = {"tool": "robomme-data", "event": event, "time": time, **facts, **self._settings}
+        record = {"tool": "robomme-data", "event": event, "time": time, **facts, **self.settings}
         if self._file:
             try:
                 with self._file.open("a", encoding="utf-8") as file:
@@ -139,7 +149,7 @@ class ServerLog:
 
 def _describe_buffer(buffer: HistoryBuffer) -> Any:
     try:
-        return json.loads(buffer.to_json())
+        return remove_first_observations(json.loads(buffer.to_json()))
     except UsageError:  # A sampler that the user wrote may have no JSON.
         return repr(buffer)
 
@@ -208,6 +218,8 @@ def _describe_episode(record: LogRecord) -> list[str]:
         policy_ms = record["policy_ms"]["median"]
         buffer_ms = record["buffer_ms"]["median"]
         phrases.append(f"median {policy_ms} ms in the policy and {buffer_ms} ms in the buffer")
+    if record["likeness"]:
+        phrases.append(f"likeness to training: {record['likeness']['verdict']}")
     phrases += [f"{key} {value}" for key, value in record["client"].items()]
     if record["error"]:
         phrases.append(f"error: {record['error']}")

@@ -1,4 +1,4 @@
-"""This module decodes and encodes msgpack messages that have arrays in them.
+"""Decode and encode msgpack messages that have arrays in them.
 
 Only numbers, text and images are ever built from what a client sends. Nothing is unpickled.
 
@@ -12,8 +12,8 @@ msgpack has no arrays, so each client sends an array as a map. These are the for
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeGuard, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeGuard
 
 import msgpack
 import numpy as np
@@ -24,16 +24,15 @@ from robomme_data.core.errors import UsageError
 from robomme_data.core.limits import MAX_FRAME_SIDE, MAX_TEXT_BYTES
 from robomme_data.core.media import images
 from robomme_data.core.wording import format_excerpt, format_size
+from robomme_data.evaluation.serving.fields import Message, describe_type, get_field
 
-MAX_MESSAGE_BYTES = 2_000_000_000  # This holds for a message as sent, and again for its decoded images.
-MAX_LIST_LENGTH = 20_000  # This also holds for each axis of an array that has several.
+MAX_MESSAGE_BYTES = 2_000_000_000  # This limits a message as sent, and again for its decoded images.
+MAX_LIST_LENGTH = 20_000  # This also limits each axis of an array that has several.
 MAX_MAP_LENGTH = 1024
 MAX_VALUES = 2_000_000  # This counts all lists and maps. A value takes far more memory than its one byte.
 MAX_AXES = 6
 
-Message = dict[Any, Any]
 ArrayWriter = Callable[[NDArray[Any]], Message]
-_Value = TypeVar("_Value")
 
 
 def _list_number_types() -> dict[str, np.dtype[Any]]:
@@ -94,7 +93,7 @@ class _MessageReader:
             detail = format_excerpt(error, 120)
             raise UsageError(f"the message is not msgpack, or is past a limit ({detail})") from error
         if not isinstance(message, dict):
-            raise UsageError(f"a message must be a map, not {_describe_type(message)}")
+            raise UsageError(f"a message must be a map, not {describe_type(message)}")
         return message
 
     def _read_list(self, values: list[Any]) -> list[Any]:
@@ -181,42 +180,3 @@ def decode_image(encoded: bytes) -> Pixels:
         return images.decode(encoded, pixels)
     except images.FrameError as error:
         raise UsageError(str(error)) from error
-
-
-def get_field(
-    message: Mapping[Any, Any],
-    key: str | bytes,
-    expected_type: type[_Value] | tuple[type[Any], ...],
-    default: _Value | None = None,
-) -> _Value:
-    """Return the value of a key, or raise `UsageError` if it has another type.
-
-    Without a `default`, the key is required.
-    """
-    value = message.get(key)
-    if value is None:
-        if default is None:
-            raise UsageError(f"the message lacks {key!r}")
-        return default
-    if not isinstance(value, expected_type):
-        allowed_types = expected_type if isinstance(expected_type, tuple) else (expected_type,)
-        names = " or ".join(allowed.__name__ for allowed in allowed_types)
-        raise UsageError(f"{key!r} must be {names}, not {_describe_type(value)}")
-    return value
-
-
-def as_floats(value: object, name: str, axes: int = 1) -> NDArray[np.float32]:
-    """Return an array or nested lists as float32, or raise a `UsageError` that calls the value `name`."""
-    try:
-        array = np.asarray(value)
-    except ValueError:  # The rows have different lengths.
-        array = None
-    if array is None or array.dtype.kind not in "biuf" or array.ndim != axes:
-        raise UsageError(f"{name} must be a {axes}-dimensional array of numbers, not {_describe_type(value)}")
-    return array.astype(np.float32)
-
-
-def _describe_type(value: object) -> str:
-    if isinstance(value, np.ndarray):
-        return f"an array of shape {value.shape}"
-    return type(value).__name__

@@ -1,4 +1,4 @@
-"""`serve` checks its arguments, and runs the server until it is stopped."""
+"""`serve`, which checks its arguments and runs the server until it is stopped."""
 
 import ipaddress
 import threading
@@ -7,8 +7,9 @@ from importlib.util import find_spec
 
 from robomme_data.core.arguments import Flag, PathArgument, Unchecked, WholeNumber, check_arguments
 from robomme_data.core.errors import UsageError, make_missing_extra_error
+from robomme_data.evaluation.policy import Policy
 from robomme_data.evaluation.serving.log import LogRecord, ServerLog, logger, print_record
-from robomme_data.evaluation.serving.service import Policy, Service, require_servable
+from robomme_data.evaluation.serving.service import Service, require_servable
 from robomme_data.history.buffer import HistoryBuffer
 
 _MAX_PORT = 65_535
@@ -24,16 +25,24 @@ def serve(
     api_key: Unchecked[str | None] = None,
     oracle: Flag = False,
     third_view_as_recorded: Flag = False,
+    check_likeness: Flag = True,
     log: PathArgument | None = None,
     report: Callable[[LogRecord], None] = print_record,
     stop: Unchecked[threading.Event | None] = None,
 ) -> None:
     """Serve a policy to RoboMME's challenge, MME-VLA, openpi, XPolicyLab and vla-eval, until stopped.
 
-    The policy is called in this thread, one sample at a time.
+    The policy is called in this thread, one sample at a time. A stateful policy may have three methods:
+
+    - `reset()` is called before each episode.
+    - `observe(sample)` gets the samples that `Windows.stream` gave, without targets, video demonstration
+      included. The policy is called only at a step that it has just observed.
+    - `fork()` returns a new policy with the same model. Without it, only one episode can run at a time.
 
     Args:
-        policy: A function that takes a sample without targets, and returns (n, D) actions as in training.
+        policy: A callable that takes a sample without targets, and returns (n, D) actions as in training.
+            It may return `{"actions": ..., "subtask_start": True}`, which calls `buffer.mark_subtask()`.
+            `observe` may return `{"subtask_start": True}` too.
         buffer: The buffer from `windows.buffer()`. Each episode gets an empty copy.
         host: The address to listen on. By default, only this machine can connect.
         port: The port to listen on. With 0, the system chooses a port, and the first record names it.
@@ -41,6 +50,8 @@ def serve(
         oracle: Pass the subgoals that a client sends on to the policy. They hold the answer.
         third_view_as_recorded: Give the policy whatever a client sends as `cam_third_view`. RMBench's
             evaluator sends its observer camera there, while its recordings hold the front camera.
+        check_likeness: Stop the run if an episode's first observation surely has a fault that training did
+            not have, such as swapped colours.
         log: A JSON Lines file, to which a record of the start and of each episode is added.
         report: A function that is called with each record. The default prints a line to stderr.
         stop: An event that ends the server when another thread sets it.
@@ -53,7 +64,12 @@ def serve(
 
     server_log = ServerLog(buffer, log, report, oracle=oracle)
     service = Service(
-        policy, buffer, server_log, oracle=oracle, third_view_as_recorded=third_view_as_recorded
+        policy,
+        buffer,
+        server_log,
+        oracle=oracle,
+        third_view_as_recorded=third_view_as_recorded,
+        check_likeness=check_likeness,
     )
     try:
         server = PolicyServer(service, host, port, api_key)
@@ -72,6 +88,8 @@ def serve(
         finally:
             service.end_episodes()
     server_log.require_complete()
+    if service.mismatch:
+        raise service.mismatch
 
 
 def _require_network_settings(host: str, port: int, api_key: object) -> None:

@@ -1,4 +1,4 @@
-"""The server accepts WebSocket and HTTP connections on one port.
+"""`PolicyServer`, which accepts WebSocket and HTTP connections on one port.
 
 Each connection has a thread that reads and decodes its messages. That thread submits the answering as a *job*
 to the thread that called `serve`. So the policy runs with the caller's thread settings, such as torch's.
@@ -9,6 +9,7 @@ import hmac
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
@@ -23,6 +24,7 @@ from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import format_size
 from robomme_data.evaluation.serving import messages
 from robomme_data.evaluation.serving.conversation import Conversation
+from robomme_data.evaluation.serving.fields import Message
 from robomme_data.evaluation.serving.http_client import HttpClient
 from robomme_data.evaluation.serving.log import logger
 from robomme_data.evaluation.serving.protocols.protocol import Reply
@@ -32,8 +34,9 @@ from robomme_data.evaluation.serving.websocket import WebSocket, answer_handshak
 MAX_CONNECTIONS = 256  # This also limits the addresses whose HTTP episodes are kept.
 _GREETING_SECONDS = 0.25  # A client that is silent for so long is waiting for the server to speak.
 _REQUEST_SECONDS = 60  # An HTTP request is dropped after so much silence.
-_POLL_SECONDS = 0.05  # The server looks this often whether it should stop.
+_POLL_SECONDS = 0.05  # The server checks this often whether it should stop.
 _PING_SECONDS = 1  # While the policy works, pings are answered this often.
+_LAST_REPLY_SECONDS = 2  # When an error ends the run, its client has this long to read the cause.
 _MAX_LENGTH_DIGITS = 19  # `int` raises an error for a Content-Length of thousands of digits.
 
 
@@ -45,6 +48,7 @@ class _ServerJob:
     future: Future[Any]
 
     def execute(self) -> None:
+        """Call the function, and pass its result to the waiting thread."""
         try:
             self.future.set_result(self.function())
         finally:
@@ -52,6 +56,7 @@ class _ServerJob:
                 self.cancel()
 
     def cancel(self) -> None:
+        """Wake the waiting thread with a `CancelledError`."""
         self.future.set_exception(CancelledError())
 
 
@@ -79,16 +84,22 @@ class PolicyServer(socketserver.ThreadingTCPServer):
         return len(self._connections) > MAX_CONNECTIONS
 
     def answer_until(self, stop: threading.Event) -> None:
-        """Accept connections, and execute their jobs in this thread until `stop` is set."""
+        """Accept connections, and execute their jobs in this thread until `stop` is set or the run fails."""
         threading.Thread(target=self.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
-            while not stop.is_set():
-                with suppress(Empty):
-                    self._jobs.get(timeout=_POLL_SECONDS).execute()
-                self.service.log.require_complete()
+            while not stop.is_set() and not self.service.mismatch:
+                self._execute_next_job()
+            deadline = time.monotonic() + _LAST_REPLY_SECONDS
+            while self.service.mismatch and self._connections and time.monotonic() < deadline:
+                self._execute_next_job()
         finally:
             self.shutdown()
             self._end_connections()
+
+    def _execute_next_job(self) -> None:
+        with suppress(Empty):
+            self._jobs.get(timeout=_POLL_SECONDS).execute()
+        self.service.log.require_complete()
 
     def submit(self, function: Callable[[], Any]) -> Future[Any]:
         """Queue a function for the policy's thread. Raise `CancelledError` if the server has stopped."""
@@ -99,7 +110,7 @@ class PolicyServer(socketserver.ThreadingTCPServer):
             self._jobs.put(_ServerJob(function, future))
         return future
 
-    def answer_http(self, address: str, message: messages.Message | UsageError) -> Reply:
+    def answer_http(self, address: str, message: Message | UsageError) -> Reply:
         """Return the reply to an HTTP request.
 
         An HTTP client opens a new connection for each request, so only its address tells who it is.
@@ -147,6 +158,7 @@ class _ConnectionHandler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
+        """Answer the connection until it closes. `socketserver` calls this."""
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         with suppress(OSError, CancelledError):  # The client has left, or the server has stopped.
             super().handle()
@@ -172,6 +184,7 @@ class _ConnectionHandler(BaseHTTPRequestHandler):
         return True
 
     def do_GET(self) -> None:
+        """Open a WebSocket, or send the greeting of RoboMME's challenge."""
         if "Upgrade" in self.headers:
             response = answer_handshake(self.path, self.headers.items())
             self.wfile.write(response.serialize())
@@ -183,6 +196,7 @@ class _ConnectionHandler(BaseHTTPRequestHandler):
             self._respond(HTTPStatus.NOT_FOUND, "connect a WebSocket, or POST to /reset and /infer")
 
     def do_POST(self) -> None:
+        """Answer an HTTP request of RoboMME's challenge."""
         if self.path not in ("/reset", "/infer"):
             self._respond(HTTPStatus.NOT_FOUND, "POST to /reset and /infer")
             return
@@ -198,7 +212,7 @@ class _ConnectionHandler(BaseHTTPRequestHandler):
         status = HTTPStatus.OK if isinstance(reply, bytes) else HTTPStatus.INTERNAL_SERVER_ERROR
         self._respond(status, reply)
 
-    def _read_http_message(self, length: int) -> messages.Message | UsageError:
+    def _read_http_message(self, length: int) -> Message | UsageError:
         body = self.rfile.read(length)
         if self.path == "/reset":
             return {"reset": True}
@@ -267,7 +281,7 @@ def _is_allowed_length(content_length: str) -> bool:
     return int(content_length) <= messages.MAX_MESSAGE_BYTES
 
 
-def _try_to_decode(content: bytes | bytearray) -> messages.Message | UsageError:
+def _try_to_decode(content: bytes | bytearray) -> Message | UsageError:
     """Return the message in these bytes, or the error that says why there is none."""
     try:
         return messages.decode(content)

@@ -1,4 +1,4 @@
-"""This module runs a WebSocket on a connection whose HTTP request has been read. It starts no thread."""
+"""`WebSocket`, which runs on a connection whose HTTP request has been read. It starts no thread."""
 
 import socket
 import time

@@ -70,7 +70,7 @@ class Replay:
         self.recorded = load_windows(source, columns=options.get("columns"))
         self.buffer = self.windows.buffer(encoder=encoder if options.get("features") else None)
         self.steps, self.unexpected = steps, TARGETS | set(without)
-        self.running, self.calls = [], 0
+        self.running, self.calls, self.observations = [], 0, 0
 
     def start(self, *episodes):
         self.running = [Episode(self, episode) for episode in episodes]
@@ -88,6 +88,47 @@ class Replay:
                     self.calls += 1
                     return expected["action"]
         raise AssertionError(f"not the training sample: {differing}")
+
+
+class StatefulReplay:
+    """A stateful policy that fails unless it observes the stream of a running episode, sample for sample.
+
+    It returns the recorded actions of the step that it has observed last.
+    """
+
+    def __init__(self, replay):
+        self._replay, self._unseen, self._latest = replay, [], None
+
+    def fork(self):
+        return StatefulReplay(self._replay)
+
+    def reset(self):
+        stream, self._latest = self._replay.windows.stream(), None
+        places = [stream.locate(index) for index in range(len(stream))]
+        self._unseen = [
+            (stream[index] for index in [at for at, place in enumerate(places) if place[0] == episode.index])
+            for episode in self._replay.running
+        ]
+
+    def observe(self, sample):
+        matching = []
+        for samples in self._unseen:  # Equal first steps may leave several episodes possible.
+            expected = next(samples)
+            differing = differences(sample, self._select_inputs(expected))
+            if not differing:
+                matching.append(samples)
+                self._latest = expected
+        assert matching, f"not the stream's next sample: {differing}"
+        self._unseen = matching
+        self._replay.observations += 1
+
+    def __call__(self, sample):
+        assert not differences(sample, self._select_inputs(self._latest))
+        self._replay.calls += 1
+        return self._latest["action"]
+
+    def _select_inputs(self, sample):
+        return {key: sample[key] for key in sample.keys() - self._replay.unexpected - {"reset", "valid"}}
 
 
 def differences(sample, expected):

@@ -25,6 +25,7 @@ from robomme_data.evaluation.serving import messages
 from robomme_data.evaluation.serving.conversation import Conversation
 from robomme_data.evaluation.serving.log import ServerLog
 from robomme_data.evaluation.serving.service import Service
+from robomme_data.history.first_observations import remove_first_observations
 from tests.evaluation.serving import clients
 from tests.evaluation.serving.clients import RefusedError, connected
 from tests.evaluation.serving.replay import Replay, serving
@@ -341,7 +342,7 @@ def test_the_command(replay, datasets):
     _, episode = map(json.loads, Path("log.jsonl").read_text().splitlines())
     assert (episode["steps"], episode["video_steps"], episode["calls"]) == (1, 4, 1)
     replay.buffer.past_states = False
-    assert episode["buffer"] == json.loads(replay.buffer.to_json())
+    assert episode["buffer"] == remove_first_observations(json.loads(replay.buffer.to_json()))
     assert episode["datasets"] == replay.buffer.robot.datasets != {}
     assert set(episode["policy_ms"]) == set(episode["buffer_ms"]) == {"mean", "median", "max"}
 

@@ -102,8 +102,13 @@ def test_withheld_frames_and_cameras_are_refused(datasets):
         (episode,) = replay.start(1)
         first = clients.first_request(episode)
         history, inference = clients.mme_vla_messages(first)
+        with connected(server) as client:
+            client.ask(history)
+            with pytest.raises(
+                RefusedError, match=r"history needs observation\.images\.wrist, which MME-VLA"
+            ):
+                client.ask(inference)
         for message, cause in [
-            (history, "history needs observation.images.wrist, which MME-VLA's evaluator did not send"),
             (inference, "use_history"),
             (first | {"is_first_step": False}, "never got"),
         ]:

@@ -1,39 +1,20 @@
-"""The evaluator of RoboMME's challenge sends every step since its last request.
+"""The protocol of RoboMME's challenge, whose evaluator sends every step since its last request.
 
 A request has a list for each kind of data, such as `front_rgb_list`, with one entry for each step. The first
 request of an episode holds the video demonstration, followed by the first observation.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
-from robomme_data.evaluation.serving.messages import Message, as_floats, get_field
+from robomme_data.evaluation.serving.fields import Message, get_field
 from robomme_data.evaluation.serving.protocols.protocol import OpenpiStyleProtocol, Reply
 from robomme_data.evaluation.serving.protocols.repeats import RepeatDetector
+from robomme_data.evaluation.serving.protocols.robomme_observation import read_instruction, read_steps
 from robomme_data.evaluation.serving.served_episode import JOINT_ACTIONS, ServedEpisode
 from robomme_data.evaluation.serving.service import Service
 from robomme_data.history.sampler import Sample
 
-_JOINTS = "joint_state_list"
-_FINGERS = "gripper_state_list"
-_LIST_COLUMNS = {
-    _FINGERS: "observation.fingers",
-    "eef_state_list": "observation.pose",
-    "front_rgb_list": columns.image("front"),
-    "wrist_rgb_list": columns.image("wrist"),
-    "front_depth_list": "observation.depth.front",
-    "wrist_depth_list": "observation.depth.wrist",
-    "front_camera_extrinsic_list": "observation.extrinsics.front",
-    "wrist_camera_extrinsic_list": "observation.extrinsics.wrist",
-}
-_CONSTANT_COLUMNS = {
-    "front_camera_intrinsic": "observation.intrinsics.front",
-    "wrist_camera_intrinsic": "observation.intrinsics.wrist",
-}
 _ACTION_SPACES = (JOINT_ACTIONS, ("action.pose",))  # The evaluator calls them joint_angle and ee_pose.
 
 
@@ -67,8 +48,8 @@ class ChallengeProtocol(OpenpiStyleProtocol):
             self._unused_resets += 1
             return self.encode_reply({"reset_finished": True})
 
-        instruction = _read_instruction(message)
-        steps = _read_steps(message, instruction)
+        instruction = read_instruction(message)
+        steps = read_steps(message, instruction)
         is_first = get_field(message, "is_first_step", bool)
         latest = self._latest_request
         if latest and latest.is_first == is_first and self._repeats.is_repeat(steps):
@@ -76,7 +57,7 @@ class ChallengeProtocol(OpenpiStyleProtocol):
 
         episode = self._start_episode(steps, instruction) if is_first else self._add_steps(steps, instruction)
         reply = self.encode_reply({"actions": episode.act()})
-        if self.service.has_history:
+        if self.service.has_memory:
             self._repeats.remember(steps)
             self._latest_request = _AnsweredRequest(is_first, reply)
         return reply
@@ -98,8 +79,7 @@ class ChallengeProtocol(OpenpiStyleProtocol):
         self._instruction = instruction
 
         *video, first_observation = steps
-        for frame in video:
-            self.episode.add_video_frame(frame)
+        self.episode.add_video(video)
         self.episode.add_observation(first_observation)
         return self.episode
 
@@ -118,36 +98,3 @@ class ChallengeProtocol(OpenpiStyleProtocol):
         for observation in steps:
             self.episode.add_observation(observation)
         return self.episode
-
-
-def _read_instruction(message: Message) -> str:
-    """Return the first wording of the instruction, which is also the one that a conversion stores."""
-    instruction: Any = get_field(message, "task_goal", (list, str))
-    if isinstance(instruction, list) and instruction:
-        instruction = instruction[0]
-    if not isinstance(instruction, str):
-        raise UsageError("task_goal must be a list of texts")
-    return instruction
-
-
-def _read_steps(message: Message, instruction: str) -> list[Sample]:
-    """Return one observation for each entry of the request's lists."""
-    optional_keys = message.keys() & _LIST_COLUMNS
-    lists = {key: get_field(message, key, list) for key in (_JOINTS, _FINGERS, *optional_keys)}
-    lengths = {key: len(lists[key]) for key in sorted(lists)}
-    if len(set(lengths.values())) > 1 or not lengths[_JOINTS]:
-        raise UsageError(f"the lists must be equally long and not empty, but have the lengths {lengths}")
-    constants = {column: message[key] for key, column in _CONSTANT_COLUMNS.items() if key in message}
-
-    joint_states = lists.pop(_JOINTS)
-    steps = []
-    for index, joint_state in enumerate(joint_states):
-        joints = as_floats(joint_state, _JOINTS)
-        fingers = as_floats(lists[_FINGERS][index], _FINGERS)
-        observation = {_LIST_COLUMNS[key]: values[index] for key, values in lists.items()}
-        observation |= constants
-        # The state is the 7 joints and the first finger.
-        observation[columns.STATE] = np.hstack([joints, fingers[:1]])
-        observation[columns.TASK] = instruction
-        steps.append(observation)
-    return steps

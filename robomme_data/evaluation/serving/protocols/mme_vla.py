@@ -1,4 +1,4 @@
-"""MME-VLA's evaluator sends two messages for each chunk of actions.
+"""The protocol of MME-VLA's evaluator, which sends two messages for each chunk of actions.
 
 The first, `add_buffer`, has the front frames and states of all new steps. The second asks for actions as
 openpi's client does. It has the last of those steps again, now with the wrist camera and the instruction.
@@ -8,7 +8,7 @@ import numpy as np
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
-from robomme_data.evaluation.serving.messages import Message, as_floats, get_field
+from robomme_data.evaluation.serving.fields import Message, as_floats, get_field
 from robomme_data.evaluation.serving.protocols.openpi import read_request
 from robomme_data.evaluation.serving.protocols.protocol import OpenpiStyleProtocol, Reply
 from robomme_data.evaluation.serving.protocols.repeats import RepeatDetector
@@ -26,7 +26,7 @@ class MmeVlaProtocol(OpenpiStyleProtocol):
 
     def __init__(self, service: Service) -> None:
         super().__init__(service)
-        self._new_steps: list[Sample] = []  # These wait from `add_buffer` until the request for actions.
+        self._new_steps: list[Sample] = []  # These wait for the request for actions, which has their task.
         self._repeats = RepeatDetector()
 
     @staticmethod
@@ -38,12 +38,14 @@ class MmeVlaProtocol(OpenpiStyleProtocol):
         """Confirm an `add_buffer`, or return a chunk of actions."""
         if self.episode is None:
             self.episode = ServedEpisode(self.service, self.name)
+            # The evaluator opens a connection for each episode, and does not close the one before.
+            self.episode.policy.may_be_abandoned = True
         if message.get("add_buffer") is True:
-            self._add_steps(self.episode, message)
+            self._keep_steps(self.episode, message)
             return self.encode_reply({"add_buffer_finished": True})
         return self.encode_reply({"actions": self._act(self.episode, message)})
 
-    def _add_steps(self, episode: ServedEpisode, message: Message) -> None:
+    def _keep_steps(self, episode: ServedEpisode, message: Message) -> None:
         steps = _read_steps(message)
         if self._new_steps:
             raise UsageError("add_buffer came twice with no request for actions in between")
@@ -59,27 +61,27 @@ class MmeVlaProtocol(OpenpiStyleProtocol):
                 "then its video demonstration and one more frame"
             )
         episode.require_observation_count(len(steps))
-
-        for step in steps[:-1]:  # The last step is added when it comes again, with all its keys.
-            if is_first:
-                episode.add_video_frame(step)
-            else:
-                episode.add_observation(step)
         self._new_steps = steps
 
     def _act(self, episode: ServedEpisode, message: Message) -> Actions:
         observation = read_request(message, episode)
         new_steps = self._new_steps
         self._new_steps = []
-        if episode.has_history and not new_steps:
-            raise UsageError(
-                "the history needs every frame, and no add_buffer came. Evaluate with use_history"
-            )
+        if self.service.has_memory and not new_steps:
+            memory = self.service.memory_name
+            raise UsageError(f"{memory} needs every frame, and no add_buffer came. Evaluate with use_history")
         if new_steps and not _is_same_step(new_steps[-1], observation):
             raise UsageError("the observation is not the last step of add_buffer, so a step would be lost")
 
+        # The last of the new steps has come again as `observation`, with all its keys.
+        earlier_steps = [step | {columns.TASK: observation[columns.TASK]} for step in new_steps[:-1]]
+        if episode.steps == 0:
+            episode.add_video(earlier_steps)
+        else:
+            for step in earlier_steps:
+                episode.add_observation(step)
         episode.add_observation(observation)
-        if episode.has_history:
+        if self.service.has_memory:
             self._repeats.remember(new_steps)
         actions = episode.act()
         episode.cut_chunk(_PLAYED_ACTIONS)

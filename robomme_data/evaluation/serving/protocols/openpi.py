@@ -1,8 +1,8 @@
-"""openpi's client sends one observation for each chunk of actions, and nothing between episodes."""
+"""The protocol of openpi's client, which sends one observation a chunk, and nothing between episodes."""
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
-from robomme_data.evaluation.serving.messages import Message, as_floats, get_field
+from robomme_data.evaluation.serving.fields import Message, as_floats, get_field
 from robomme_data.evaluation.serving.protocols.protocol import OpenpiStyleProtocol, Reply
 from robomme_data.evaluation.serving.served_episode import ServedEpisode
 from robomme_data.history.sampler import Sample
@@ -15,7 +15,7 @@ _IMAGE_COLUMNS = {
 
 
 class OpenpiProtocol(OpenpiStyleProtocol):
-    """The protocol of openpi's client, with MME-VLA's keys. It can serve only a policy without history."""
+    """The protocol of openpi's client, with MME-VLA's keys. It can serve only a policy without memory."""
 
     name = "openpi's client"
 
@@ -26,10 +26,11 @@ class OpenpiProtocol(OpenpiStyleProtocol):
 
     def answer(self, message: Message) -> Reply:
         """Return a chunk of actions for the message's observation."""
-        if self.service.has_history:
+        if self.service.has_memory:
             raise UsageError(
-                "the history needs every frame and the start of each episode, and openpi's client sends "
-                "neither. Keep a HistoryBuffer in the client, or send the messages of RoboMME's challenge"
+                f"{self.service.memory_name} needs every frame and the start of each episode, and openpi's "
+                "client sends neither. Keep a HistoryBuffer in the client, or send the messages of RoboMME's "
+                "challenge"
             )
         if self.episode is None:
             self.episode = ServedEpisode(self.service, self.name)

@@ -1,11 +1,12 @@
-"""This module has the base classes of the protocols."""
+"""The base classes of the protocols."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from robomme_data.evaluation.serving.messages import Message, encode
+from robomme_data.evaluation.serving.fields import Message
+from robomme_data.evaluation.serving.messages import encode
 from robomme_data.evaluation.serving.served_episode import ServedEpisode
 from robomme_data.evaluation.serving.service import Service
 

@@ -1,4 +1,4 @@
-"""RoboMME's requests carry no number, so a request that comes twice is recognised by its content."""
+"""Recognise a repeated request by its content, since RoboMME's requests carry no number."""
 
 from collections.abc import Sequence
 

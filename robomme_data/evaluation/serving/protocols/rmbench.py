@@ -1,6 +1,7 @@
-"""RMBench's older evaluator imports a policy module, and hands it the live environment.
+"""`rmbench_functions`: a policy for the evaluator of RoboTwin, and of RMBench before XPolicyLab.
 
-The environment holds the answer. The functions here play the episode in it, and give the policy only samples.
+That evaluator imports a policy module, and passes it the live environment, which holds the answer. The
+functions here play the episode in that environment, and give the policy only samples.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,9 +11,11 @@ from robomme_data.core import columns
 from robomme_data.core.arguments import Flag, PathArgument, Unchecked, check_arguments
 from robomme_data.core.episode import ROBOTWIN_CAMERAS
 from robomme_data.core.errors import UsageError
+from robomme_data.evaluation.policy import Policy
+from robomme_data.evaluation.serving.episode_buffer import OBSERVER, THIRD_VIEW
 from robomme_data.evaluation.serving.log import ServerLog, print_record
-from robomme_data.evaluation.serving.served_episode import OBSERVER, THIRD_VIEW, ServedEpisode
-from robomme_data.evaluation.serving.service import Policy, Service, require_servable
+from robomme_data.evaluation.serving.served_episode import ServedEpisode
+from robomme_data.evaluation.serving.service import Service, require_servable
 from robomme_data.history.buffer import HistoryBuffer
 from robomme_data.history.sampler import Sample
 
@@ -37,23 +40,31 @@ def rmbench_functions(
     *,
     log: PathArgument | None = None,
     third_view_as_recorded: Flag = False,
+    check_likeness: Flag = True,
 ) -> tuple[Callable[[Any], Any], Callable[[Any, Any, Any], None], Callable[[Any], None]]:
     """Return the three functions of a policy module for the evaluator of RMBench or RoboTwin.
 
     The policy gets only its samples. It sees neither the environment nor the evaluator's arguments.
 
     Args:
-        policy: A function that takes a sample without targets, and returns (n, D) actions. All n are played.
+        policy: As for `serve`. All actions that it returns are played.
         buffer: The buffer from `windows.buffer()`. Each episode gets an empty copy.
         log: A JSON Lines file, to which a record of each episode is added.
         third_view_as_recorded: If the robot has no front camera, give the observer's as `cam_third_view`.
+        check_likeness: As for `serve`.
 
     Returns:
         `get_model`, `eval` and `reset_model`, in this order.
     """
     require_servable(policy, buffer)
     server_log = ServerLog(buffer, log, print_record, oracle=False)
-    service = Service(policy, buffer, server_log, third_view_as_recorded=third_view_as_recorded)
+    service = Service(
+        policy,
+        buffer,
+        server_log,
+        third_view_as_recorded=third_view_as_recorded,
+        check_likeness=check_likeness,
+    )
 
     def get_model(evaluator_arguments: Any) -> _RmbenchModel:
         return _RmbenchModel(service)
@@ -62,13 +73,14 @@ def rmbench_functions(
 
 
 class _RmbenchModel:
-    """The object that the evaluator takes for the model, and passes back to `eval` and `reset_model`."""
+    """The object that the evaluator treats as the model, and passes back to `eval` and `reset_model`."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self.episode = ServedEpisode(service, _PROTOCOL_NAME)
 
     def reset(self) -> None:
+        """End the episode, and start the next."""
         self.episode.end()
         self.episode = ServedEpisode(self._service, _PROTOCOL_NAME)
         self._service.log.require_complete()
@@ -116,7 +128,7 @@ def _read_observation(content: Mapping[str, Any], instruction: str, episode: Ser
     cameras = content["observation"]
     if "third_view_rgb" in content:
         observation[columns.image(OBSERVER)] = content["third_view_rgb"]
-        if "front_camera" not in cameras and episode.allow_as_third_view(is_surely_observer=True):
+        if "front_camera" not in cameras and episode.inputs.allow_as_third_view(is_surely_observer=True):
             observation[columns.image(THIRD_VIEW)] = content["third_view_rgb"]
     for robotwin_name, camera in cameras.items():
         name = ROBOTWIN_CAMERAS.get(robotwin_name, robotwin_name)

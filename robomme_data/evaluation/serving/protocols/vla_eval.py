@@ -1,4 +1,4 @@
-"""vla-eval sends every step and takes one action at a time, so the chunk stays on the server.
+"""The protocol of vla-eval, which sends every step and takes one action, so the server keeps the chunk.
 
 Each message is `{"type": ..., "seq": 3, "payload": {...}}`, and a reply repeats the number `seq`.
 """
@@ -14,7 +14,8 @@ from robomme_data.core import columns
 from robomme_data.core.episode import ROBOTWIN_CAMERAS
 from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import format_excerpt
-from robomme_data.evaluation.serving.messages import Message, as_floats, encode, get_field
+from robomme_data.evaluation.serving.fields import Message, as_floats, get_field
+from robomme_data.evaluation.serving.messages import encode
 from robomme_data.evaluation.serving.protocols.protocol import EvaluatorProtocol, Reply
 from robomme_data.evaluation.serving.served_episode import Actions, ServedEpisode
 from robomme_data.evaluation.serving.service import Service
@@ -141,16 +142,19 @@ class VlaEvalProtocol(EvaluatorProtocol):
             raise
 
     def _add_video(self, episode: ServedEpisode, videos: dict[str, list[Any]], observation: Sample) -> None:
-        """Add the video demonstration. vla-eval sends no states with it, so zeros stand in for them."""
-        if self._task_has_video and episode.has_history and not videos:
-            raise UsageError("the history needs this task's video demonstration. Set send_video_history")
+        """Add the video demonstration. vla-eval sends no states with it, so zeros replace them."""
+        if self._task_has_video and self.service.sees_past_steps and not videos:
+            memory = self.service.memory_name
+            raise UsageError(f"{memory} needs this task's video demonstration. Set send_video_history")
         if len({len(video) for video in videos.values()}) > 1:
             raise UsageError("video_history and wrist_video_history differ in length")
+        steps = []
         for frames in zip(*videos.values(), strict=True):
             step = dict(zip(videos, frames, strict=True))
             if columns.STATE in observation:
                 step[columns.STATE] = np.zeros_like(observation[columns.STATE])
-            episode.add_video_frame(step, has_real_state=False)
+            steps.append(step)
+        episode.add_video(steps, has_real_states=False)
 
 
 def _read_videos(payload: Message) -> dict[str, list[Any]]:
@@ -168,7 +172,9 @@ def _read_observation(payload: Message, episode: ServedEpisode) -> Sample:
     frames: Message = get_field(payload, "images", dict, default={})
     for client_name, frame in frames.items():
         camera = str(client_name)
-        if not episode.needs(columns.image(camera)):  # A dataset may use vla-eval's own name for a camera.
+        if not episode.inputs.needs(
+            columns.image(camera)
+        ):  # A dataset may use vla-eval's own name for a camera.
             camera = _CAMERA_NAMES.get(camera, camera)
         observation[columns.image(camera)] = frame
     for key in _STATE_KEYS:

@@ -1,4 +1,4 @@
-"""XPolicyLab is the protocol of RoboDojo and of RMBench's newer evaluator.
+"""The protocol of XPolicyLab, through which RMBench and RoboDojo evaluate.
 
 A client may run several environments at once, and may reconnect. From version 1.0, it sends messages of the
 type `call`, whose payload names a function: `update_obs` brings a step, and `get_action` asks for a chunk.
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from robomme_data.core.errors import UsageError
 from robomme_data.core.wording import format_excerpt
-from robomme_data.evaluation.serving.messages import Message, encode, get_field, require_decodable
+from robomme_data.evaluation.serving.fields import Message, get_field
+from robomme_data.evaluation.serving.messages import encode, require_decodable
 from robomme_data.evaluation.serving.protocols.protocol import EvaluatorProtocol, Reply
 from robomme_data.evaluation.serving.protocols.xpolicylab_clients import XPolicyLabClient, XPolicyLabClients
 from robomme_data.evaluation.serving.protocols.xpolicylab_observation import (
@@ -24,7 +25,7 @@ from robomme_data.evaluation.serving.protocols.xpolicylab_observation import (
 from robomme_data.evaluation.serving.served_episode import Actions, ServedEpisode
 from robomme_data.evaluation.serving.service import Service
 
-MAX_ENVIRONMENTS = 1024  # This limit holds for each client.
+MAX_ENVIRONMENTS = 1024  # This is the limit for one client.
 
 _ACKNOWLEDGED_TYPES = ("hello", "prepare_case", "heartbeat")  # These messages do not touch an episode.
 _REPLY_TYPES = {

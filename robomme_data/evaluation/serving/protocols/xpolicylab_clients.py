@@ -1,10 +1,10 @@
-"""XPolicyLab's clients may reconnect within an episode, so their episodes outlive a connection."""
+"""The state of XPolicyLab's clients. They may reconnect, so an episode lasts longer than a connection."""
 
 import uuid
 from dataclasses import dataclass, field
 
 from robomme_data.core.errors import UsageError
-from robomme_data.evaluation.serving.messages import Message, get_field
+from robomme_data.evaluation.serving.fields import Message, get_field
 from robomme_data.evaluation.serving.served_episode import ServedEpisode
 
 MAX_DISCONNECTED_CLIENTS = 16  # The episodes of so many clients are kept, in case they come back.
@@ -13,7 +13,7 @@ _MAX_REMEMBERED_REPLIES = 256
 
 @dataclass(eq=False)
 class XPolicyLabClient:
-    """The state of one client, which outlives its connection.
+    """The state of one client, which is kept when its connection closes.
 
     Attributes:
         evaluation_id: The client's id for its evaluation.
@@ -35,11 +35,17 @@ class XPolicyLabClient:
     case: Message = field(default_factory=dict)
     lost_step_cause: str = ""
 
+    def set_connection(self, connection: object | None) -> None:
+        """Record the client's connection. Without one, another client may take its stateful policy."""
+        self.connection = connection
+        for episode in self.episodes.values():
+            episode.policy.may_be_abandoned = connection is None
+
     def remember_reply(self, message_id: str, reply: bytes) -> None:
         """Keep a reply, and forget the oldest one if there are too many."""
         self.replies[message_id] = reply
         if len(self.replies) > _MAX_REMEMBERED_REPLIES:
-            oldest_id = next(iter(self.replies))
+            oldest_id = next(iter(self.replies))  # A dict keeps the order in which its keys were added.
             del self.replies[oldest_id]
 
     def end_episodes(self) -> None:
@@ -75,13 +81,13 @@ class XPolicyLabClients:
             client = XPolicyLabClient(evaluation_id, trial_id)
         else:
             self._clients.remove(client)
-        client.connection = connection
+        client.set_connection(connection)
         self._clients.append(client)
         return client
 
     def disconnect(self, client: XPolicyLabClient) -> None:
         """Keep a client that has lost its connection, and forget the oldest if there are too many."""
-        client.connection = None
+        client.set_connection(None)
         disconnected = [other for other in self._clients if other.connection is None]
         for old_client in disconnected[:-MAX_DISCONNECTED_CLIENTS]:
             self.forget(old_client)

@@ -1,4 +1,4 @@
-"""This module puts XPolicyLab's observations under the keys of a sample.
+"""Put XPolicyLab's observations under the keys of a sample.
 
 An observation looks like this:
 
@@ -8,7 +8,7 @@ An observation looks like this:
         "vision": {"cam_head": {"color": (H, W, 3) or a JPEG, "depth": (H, W), ...}, ...},
     }
 
-RMBench and RoboDojo mean different things by some keys, so the reader first finds out which client it has.
+RMBench and RoboDojo mean different things by some keys, so the reader first determines which client it has.
 """
 
 from collections.abc import Iterable
@@ -20,14 +20,10 @@ from numpy.typing import NDArray
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
 from robomme_data.core.limits import MAX_CAMERAS
-from robomme_data.evaluation.serving.messages import (
-    Message,
-    as_floats,
-    decode_image,
-    get_field,
-    read_image_header,
-)
-from robomme_data.evaluation.serving.served_episode import OBSERVER, THIRD_VIEW, ServedEpisode
+from robomme_data.evaluation.serving.episode_buffer import OBSERVER, THIRD_VIEW
+from robomme_data.evaluation.serving.fields import Message, as_floats, get_field
+from robomme_data.evaluation.serving.messages import decode_image, read_image_header
+from robomme_data.evaluation.serving.served_episode import ServedEpisode
 from robomme_data.history.sampler import Sample
 
 _POSE_COLUMNS = {
@@ -67,7 +63,7 @@ def read_observation(
     if _may_show_observer(cameras, content):
         if is_rmbench:
             cameras.setdefault(OBSERVER, cameras[THIRD_VIEW])
-        if not episode.allow_as_third_view(is_surely_observer=is_rmbench):
+        if not episode.inputs.allow_as_third_view(is_surely_observer=is_rmbench):
             del cameras[THIRD_VIEW]
 
     for name, camera in cameras.items():
@@ -159,7 +155,7 @@ def _read_depth(name: str, camera: Message, episode: ServedEpisode, *, is_rmbenc
     RoboDojo has floats in metres and integers in millimetres. RMBench has millimetres, whatever their type.
     """
     column = columns.DEPTH_PREFIX + name
-    training_dtype = episode.get_training_dtype(column)
+    training_dtype = episode.inputs.get_training_dtype(column)
     if training_dtype is None:
         return {}
     was_trained_on_floats = training_dtype.kind == "f"
@@ -171,7 +167,7 @@ def _read_depth(name: str, camera: Message, episode: ServedEpisode, *, is_rmbenc
         if is_rmbench or has_floats == was_trained_on_floats:
             return {column: depth}
         reason = f"Its {key} is {depth.dtype} and training had {training_dtype}, so their units may differ"
-        episode.explain_missing_key(column, reason)
+        episode.inputs.explain_missing_key(column, reason)
     return {}
 
 
