@@ -1,10 +1,12 @@
 """Read the first observations that a buffer carries. However many episodes there are, few are read."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from robomme_data.core.episode import Pixels
+from robomme_data.core.errors import DataError
 from robomme_data.core.spacing import pick_at_most
 from robomme_data.history.first_observations import FirstObservations, make_thumbnail
 from robomme_data.loading.episodes import EpisodeRef
@@ -35,7 +37,10 @@ def read_first_observations(refs: Sequence[EpisodeRef], *, with_cameras: bool) -
     thumbnails = {}
     if with_cameras:
         for camera in _list_shared_cameras(picked):
-            thumbnails[camera] = np.stack([_read_thumbnail(ref, camera) for ref in picked])
+            # Training on features, or on other cameras, works without this camera's videos. If they are
+            # missing, a server logs that the camera could not be compared.
+            with suppress(DataError):
+                thumbnails[camera] = np.stack([_read_thumbnail(ref, camera) for ref in picked])
     return FirstObservations(thumbnails, np.stack(first_states), np.max(largest_states, axis=0))
 
 

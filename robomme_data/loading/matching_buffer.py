@@ -15,10 +15,10 @@ def make_buffer(
     reader: SampleReader,
     datasets: Sequence[int],
     *,
+    episodes: Sequence[int],
     encoder: EncoderArgument,
     transform: Transform | bool | None,
     dataset: str | int | None,
-    episodes: Sequence[int] = (),
 ) -> HistoryBuffer:
     """Return the buffer for these episodes, which come from the datasets at these positions.
 

@@ -24,7 +24,7 @@ from lerobot.utils.import_utils import register_third_party_plugins
 
 from robomme_data.core import columns
 from robomme_data.core.errors import UsageError, make_choice_error
-from robomme_data.history.first_observations import remove_first_observations
+from robomme_data.history.buffer_json import remove_serving_keys
 from robomme_data.history.sampler import Sampler
 from robomme_data.history.spelling import parse_sampler
 from robomme_data.loading.windows import Windows, load_windows
@@ -220,7 +220,7 @@ def _require_same_buffers(checkpoint: Path, buffer_files: dict[str, str]) -> Non
 
 def _parse_inputs(buffer_json: str | bytes) -> dict[str, Any]:
     """Return what a buffer's JSON says about the policy's inputs."""
-    return remove_first_observations(json.loads(buffer_json))
+    return remove_serving_keys(json.loads(buffer_json))
 
 
 @parser.wrap()  # type: ignore[untyped-decorator]

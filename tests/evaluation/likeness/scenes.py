@@ -42,7 +42,7 @@ class SceneRecording(Recording):
 
     def values(self, width, salt):
         values = super().values(width, salt)
-        values[self.first_step] = HOME[:width] if width > 2 else 1
+        values[self.first_step] = np.resize(HOME, width) if width > 2 else 1
         return values
 
 

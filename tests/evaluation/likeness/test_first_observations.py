@@ -2,14 +2,17 @@
 
 import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
 
-from robomme_data import FrameSamp, HistoryBuffer, UsageError, load_windows
+from robomme_data import FrameSamp, HistoryBuffer, UsageError, convert, load_windows
 from robomme_data.history.first_observations import make_thumbnail
 from robomme_data.loading import first_observations
-from tests.evaluation.likeness.scenes import HOME, draw
+from tests.evaluation.likeness.scenes import HOME, draw, robomme_scenes
+from tests.evaluation.serving.replay import cache_features, encoder
+from tests.fixtures.layouts import write_robomme
 
 
 def assert_shows(buffer, scenes):
@@ -31,6 +34,20 @@ def test_they_are_the_first_steps_of_execution_as_recorded(scenes_out):
         pad_to=9,
     )
     assert_shows(windows.normalized().buffer(), range(6))
+
+
+def test_windows_on_features_have_them_too(scenes_out, out):
+    cache_features(shutil.copytree(scenes_out, out), "front")
+    windows = load_windows(out, FrameSamp(2), features="grid", index_only=True)
+    assert_shows(windows.buffer(encoder=encoder), range(6))
+
+
+def test_a_camera_whose_videos_were_not_copied_is_left_out(tmp_path, out):
+    write_robomme(tmp_path / "record_dataset_VideoUnmask.h5", robomme_scenes([0]))
+    convert(tmp_path / "record_dataset_VideoUnmask.h5", out, to="lerobot")
+    (wrist_videos,) = out.glob("*/videos/*wrist")
+    shutil.rmtree(wrist_videos)
+    assert load_windows(out, cameras=["front"]).buffer().first_observations.thumbnails.keys() == {"front"}
 
 
 def test_held_out_episodes_are_left_out(scenes_out):

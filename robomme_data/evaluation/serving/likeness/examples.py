@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 Values = NDArray[Any]  # This is a thumbnail or a state, or several of them along a first axis.
 
-# In RoboMME's training scenes, every fault of a camera gives at least 10 times the usual distance. In no
-# benchmark did a flip or a swap of colours bring a correct frame 2 times closer to the other scenes.
+# A fault must increase the distance by this factor. In RoboMME's training scenes, each fault of a camera gave
+# about 10 or more. Correct frames of new scenes, in RoboMME, RMBench and RoboTwin, gave at most 1.2.
 _FACTOR = 3
 
 
