@@ -42,6 +42,7 @@ def test_windows_on_features_have_them_too(scenes_out, out):
     assert_shows(windows.buffer(encoder=encoder), range(6))
 
 
+@pytest.mark.slow
 def test_a_camera_whose_videos_were_not_copied_is_left_out(tmp_path, out):
     write_robomme(tmp_path / "record_dataset_VideoUnmask.h5", robomme_scenes([0]))
     convert(tmp_path / "record_dataset_VideoUnmask.h5", out, to="lerobot")

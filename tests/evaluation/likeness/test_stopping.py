@@ -13,6 +13,7 @@ from robomme_data import FrameSamp, UsageError, convert, load_windows, rmbench_f
 from tests.evaluation.likeness.scenes import FRONT, HOME, SceneRecording, draw
 from tests.evaluation.serving.clients import RefusedError, connected
 from tests.evaluation.serving.replay import serving
+from tests.evaluation.serving.test_plus import _checkout, run  # noqa: F401 - `_checkout` is a fixture.
 from tests.fixtures.collections import write_collection
 
 NEW_SCENE = 100
@@ -51,13 +52,13 @@ def test_serve_tells_the_client_and_the_log_and_ends_with_an_error(scenes_out, t
     records, stop = SimpleQueue(), threading.Event()
     options = {"port": 0, "report": records.put, "stop": stop, "log": tmp_path / "run.jsonl"}
     with ThreadPoolExecutor(1) as pool:
-        run = pool.submit(serve, refuse_to_act, buffer, **options)
+        served = pool.submit(serve, refuse_to_act, buffer, **options)
         try:
             server = SimpleNamespace(url=f"ws://127.0.0.1:{records.get(timeout=60)['port']}")
             with connected(server) as client, pytest.raises(RefusedError, match=CAUSE):
                 client.ask(first_request(swapped=True))
             with pytest.raises(UsageError, match=CAUSE):
-                run.result(timeout=60)
+                served.result(timeout=60)
         finally:
             stop.set()
     _start, episode = read_log(tmp_path / "run.jsonl")
@@ -83,6 +84,15 @@ def test_the_flag_turns_the_check_off(scenes_out):
     assert (episode["likeness"], episode["error"], episode["calls"]) == (None, None, 1)
 
 
+def test_plus_evaluation_gives_its_evaluator_a_fatal_error(scenes_out):
+    environment = SimpleNamespace(reset=lambda: (first_request(swapped=True), {"task_goal": ["find it"]}))
+    (result,), (record,) = run(refuse_to_act, load_windows(scenes_out, FrameSamp(2)).buffer(), environment)
+    assert result["fatal"]
+    assert CAUSE in result["error"]
+    assert record["likeness"]["verdict"] == "fail"
+
+
+@pytest.mark.slow
 def test_rmbench_functions_raise_the_cause_after_writing_the_log(tmp_path, out):
     episodes = [SceneRecording(number, cameras=("cam_head",)) for number in range(5)]
     convert(write_collection(tmp_path / "collection", episodes, sidecars=False), out, to="arrow")
