@@ -142,6 +142,9 @@ def test_arms_that_start_at_zero_leave_degrees_and_their_order_undecided():
         "the joints are in degrees, and training had radians",
         "the two arms are exchanged",
     )
+    # Any pose is close to zero once it is divided by 57, which is no sign of degrees.
+    another_pose = {STATE: np.array([0.6, 0, 0, 1, 0, 0, 0, 1])}
+    assert compare_with_training(buffer, observe(NEW_SCENE) | another_pose).verdict == "differs"
 
 
 def test_a_gripper_that_training_never_opened_is_no_fault():

@@ -42,10 +42,13 @@ class StateFaultFinder:
         """Return the name of the fault that a state surely has, or None."""
         distance = self.examples.measure(value)
         distances_without_fault = {
-            _DEGREES: self.examples.measure(self._scale_joints(value, np.pi / 180)),
             _RADIANS: self.examples.measure(self._scale_joints(value, 180 / np.pi)),
             _ORDER: self._sorted_examples.measure(np.sort(value)),
         }
+        # Converting from degrees brings any pose close to zero. That proves nothing if training starts there.
+        distance_at_zero = self.examples.measure(self._scale_joints(value, 0))
+        if self.examples.is_unlike(distance_at_zero):
+            distances_without_fault[_DEGREES] = self.examples.measure(self._scale_joints(value, np.pi / 180))
         fault = min(distances_without_fault, key=distances_without_fault.__getitem__)
         if self.examples.is_explained(distance, distances_without_fault[fault]):
             return fault
