@@ -46,7 +46,7 @@ _FRAMES_PER_STRIP = 8
 _THUMBNAIL_SIZE = (240, 240)
 
 
-class _NotebookFigure(Figure):
+class NotebookFigure(Figure):
     """A figure that shows itself in a notebook which has not loaded pyplot."""
 
     def _repr_png_(self) -> bytes:
@@ -151,7 +151,7 @@ def draw_timeline(
     windows = _sample_windows(tasks, histories, clocks, episode)
     task = windows[0].task
     decision = windows[0].decision
-    figure = _NotebookFigure((_WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
+    figure = NotebookFigure((_WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
     axes = figure.subplots()
     _draw_phase_bands(axes, decision, gap_phase=task.spec.after_cue)
     for row, window in enumerate(windows):
@@ -163,7 +163,7 @@ def draw_timeline(
             window.describe(), right_of_row, xycoords=("axes fraction", "data"), va="center", color=color
         )
     length = task.episodes["length"][decision.episode]
-    axes.set_yticks(range(len(windows)), [_escape_math(window.label) for window in windows])
+    axes.set_yticks(range(len(windows)), [escape_math(window.label) for window in windows])
     axes.set(xlim=(-0.01 * length, length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
     axes.set_title(f"Windows at the first recall step (episode {decision.episode})", loc="left")
     axes.spines[["top", "right", "left"]].set_visible(False)
@@ -184,7 +184,7 @@ def _draw_phase_bands(axes: Axes, decision: Decision, gap_phase: str) -> None:
         axes.axvspan(band.steps.start, band.steps.stop, color=band.color, linewidth=0)
     bands.sort(key=lambda band: band.steps.start)
     phase_by_color = {band.color: band.phase for band in bands if band.steps}
-    legend = [Patch(color=color, label=_escape_math(phase)) for color, phase in phase_by_color.items()]
+    legend = [Patch(color=color, label=escape_math(phase)) for color, phase in phase_by_color.items()]
     axes.legend(handles=legend, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
 
 
@@ -210,7 +210,7 @@ def draw_film_strip(
         "bottom": margin,
         "top": 1 - margin,
     }
-    figure = _NotebookFigure((_WIDTH_INCHES, height_inches))
+    figure = NotebookFigure((_WIDTH_INCHES, height_inches))
     grid = figure.subplots(len(windows), _FRAMES_PER_STRIP, squeeze=False, gridspec_kw=spacing)
     for window, cells in zip(windows, grid, strict=True):
         _draw_strip(cells, window, store, main_camera.name)
@@ -224,7 +224,7 @@ def _draw_strip(cells: Sequence[Axes], window: _RecallWindow, store: Store, main
     shown_steps = _choose_shown_steps(all_steps, window)
     shown_count = f"{len(shown_steps)} of {format_count(len(all_steps), 'frame')}"
     title = f"{window.label}: {window.describe()} ({shown_count} shown, {camera})"
-    cells[0].set_title(_escape_math(title), loc="left", fontsize="medium")
+    cells[0].set_title(escape_math(title), loc="left", fontsize="medium")
     frames = store.frames(window.decision.episode, camera, shown_steps)
     for cell, step, frame in zip(cells, shown_steps, frames, strict=False):
         if window.patches is not None:
@@ -285,19 +285,19 @@ def draw_answer_by_layout(task: AuditedTask) -> Figure:
     # An even scatter stays pale, so that only a real cluster looks dark.
     darkest_count = max(counts.max(), 4 * counts.mean())
     size_inches = (3 + 0.5 * max(6, answer_count), 2 + 0.5 * max(4, layout_count))
-    figure = _NotebookFigure(size_inches, layout="constrained")
+    figure = NotebookFigure(size_inches, layout="constrained")
     axes = figure.subplots()
     axes.imshow(counts, cmap="Blues", vmin=0, vmax=darkest_count)
     for (row, column), count in np.ndenumerate(counts):
         color = "white" if count > 0.55 * darkest_count else "black"
         axes.text(column, row, str(count), ha="center", va="center", color=color)
-    axes.set_xticks(range(answer_count), map(_escape_math, table.columns), rotation=35, ha="right")
-    axes.set_yticks(range(layout_count), map(_escape_math, table.index))
-    axes.set(xlabel=_escape_math(table.columns.name), ylabel="scene layout, from the first position")
+    axes.set_xticks(range(answer_count), map(escape_math, table.columns), rotation=35, ha="right")
+    axes.set_yticks(range(layout_count), map(escape_math, table.index))
+    axes.set(xlabel=escape_math(table.columns.name), ylabel="scene layout, from the first position")
     axes.set_title(f"{format_count(counts.sum(), 'scene')}, {counts.mean():.1f} per cell on average")
     return figure
 
 
-def _escape_math(text: str) -> str:
+def escape_math(text: str) -> str:
     """Keep a user's text as it is. matplotlib would read text between dollar signs as a formula."""
     return text.replace("$", r"\$")
