@@ -1,4 +1,4 @@
-"""This module writes demo episodes and their sidecar files, in RMBench's file layout."""
+"""Write demo episodes and their sidecar files, in RMBench's file layout."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""This module has `demo`, which draws a collection, converts it and audits it."""
+"""`demo`, which draws a collection, converts it and audits it."""
 
 import os
 from collections.abc import Sequence
@@ -113,5 +113,6 @@ def demo(
         executor=executor,
         progress=converting,
     )
-    policy_folder = next(iter(conversion.datasets[0].folders.values()))
+    (dataset,) = conversion.datasets
+    policy_folder, *_ = dataset.folders.values()  # The loaders take a folder of any of the formats.
     return Demo(source, policy_folder, conversion, audit(policy_folder, progress=auditing))

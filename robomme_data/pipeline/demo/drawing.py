@@ -1,4 +1,4 @@
-"""This module draws a scene of the demo as each of the four cameras sees it.
+"""Draw a scene of the demo as each of the four cameras sees it.
 
 Positions and sizes are shares of the head camera's width and height.
 """

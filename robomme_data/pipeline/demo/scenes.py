@@ -1,4 +1,4 @@
-"""This module decides what happens in a demo episode, frame by frame.
+"""Decide what happens in a demo episode, frame by frame.
 
 A display shows three colours. The arms then clear some gray blocks away. Finally, the right arm puts the
 three coloured blocks on the yellow pads, in the order that the display showed.
@@ -59,7 +59,7 @@ class TableScene:
 
 @dataclass
 class Script:
-    """A script is everything that happens in one episode.
+    """Everything that happens in one episode.
 
     Attributes:
         cue_order: The colours that the display shows. This is the answer.
@@ -83,7 +83,7 @@ def write_script(seed: int, *, gray_blocks: int, cue_start: int, speed: int) -> 
         cue_start: The number of frames before the cue.
         speed: Each move is this many times shorter than in the real recordings.
     """
-    # The cue has random numbers of its own, so that the scene layout cannot give it away.
+    # The cue has a separate generator, so that the scene layout cannot reveal it.
     scene_rng = np.random.default_rng([seed, 0])
     cue_rng = np.random.default_rng([seed, 1])
     cue_order = tuple(_COLORS[index] for index in cue_rng.permutation(3))
