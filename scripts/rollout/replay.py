@@ -8,7 +8,8 @@ and RoboTwin-Platform/RMBench. Name any of them. vla-eval is replayed too if it 
 client needs msgpack-numpy.
 
 Each evaluator's own episode loop and client run, with a recording in place of the simulator. They run for
-each sampler, with and without cached features. The datasets are copied first, so they are not changed.
+each sampler, with and without cached features, and then for a stateful policy. The datasets are copied first,
+so they are not changed.
 """
 
 import argparse
@@ -31,12 +32,13 @@ from unittest.mock import MagicMock, patch
 
 import numpy as np
 
-from robomme_data import rmbench_functions
+from robomme_data import FrameSamp, rmbench_functions
 from tests.evaluation.serving.replay import (
     SAMPLERS,
     Episode,
     Replay,
     RoboTwinEnvironment,
+    StatefulReplay,
     cache_features,
     play_vla_eval,
     serving,
@@ -46,6 +48,11 @@ Script = dict[str, Any]  # These are the global names of an evaluator's script.
 
 # The policy sees both cameras of a benchmark, and its history has only the first.
 _CAMERAS = {"robomme": ("front", "wrist"), "robotwin": ("cam_head", "cam_left_wrist")}
+_CHUNK_LENGTH = 16
+_STATEFUL_WINDOWS = (
+    (None, None, 1),
+    (FrameSamp(4), "grid", 4),
+)  # These are the history, features and stride.
 _MOCKED_MODULES = (
     "robomme",
     "robomme.env_record_wrapper",
@@ -222,21 +229,44 @@ def check_inputs(evaluator: Evaluator, dataset: Path, steps: int) -> int:
         options: dict[str, Any] = {"cameras": cameras, "features": features, "image_size": 224}
         if history:
             options["history_cameras"] = cameras[:1]
-        replay = Replay(dataset, history, chunk=16, steps=steps, **options)
+        replay = Replay(dataset, history, chunk=_CHUNK_LENGTH, steps=steps, **options)
         video_steps, _execution_steps = replay.windows.recorded_steps(0)
-        if video_steps and evaluator.play is play_vla_eval:
-            replay.unexpected.add("history.state")  # vla-eval sends no states with a video demonstration.
-
-        with (
-            serving(replay.policy, replay.buffer) as server,
-            redirect_stdout(io.StringIO()),
-            redirect_stderr(io.StringIO()),
-        ):
-            evaluator.play(server, replay, 0)
-        if not replay.calls or not all(episode.is_over for episode in replay.running):
-            sys.exit(f"{evaluator.name} did not play the episode to its end, with {history!r}")
+        if video_steps and lacks_video_states(evaluator):
+            replay.unexpected.add("history.state")
+        play_to_end(evaluator, replay)
         call_count += replay.calls
     return call_count
+
+
+def check_stream(evaluator: Evaluator, dataset: Path, steps: int) -> int:
+    """Play an episode with a stateful policy, and return how many samples it observed as in the stream."""
+    # MME-VLA sends only the first camera between two calls.
+    cameras = _CAMERAS[evaluator.benchmark][: 1 if evaluator.name == "MME-VLA" else None]
+    observation_count = 0
+    for history, features, stride in _STATEFUL_WINDOWS:
+        options = {"cameras": cameras, "features": features, "stride": stride, "image_size": 224}
+        replay = Replay(dataset, history, chunk=_CHUNK_LENGTH, steps=steps, **options)
+        replay.policy = StatefulReplay(replay)  # type: ignore[method-assign]
+        play_to_end(evaluator, replay)
+        observation_count += replay.observations
+    return observation_count
+
+
+def lacks_video_states(evaluator: Evaluator) -> bool:
+    """Return whether the evaluator sends a video demonstration without states, so that it gives no stream."""
+    return evaluator.play is play_vla_eval and evaluator.benchmark == "robomme"
+
+
+def play_to_end(evaluator: Evaluator, replay: Replay) -> None:
+    """Serve the replay's policy for one episode. Exit if the evaluator stops early."""
+    with (
+        serving(replay.policy, replay.buffer) as server,
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
+    ):
+        evaluator.play(server, replay, 0)
+    if not replay.calls or not all(episode.is_over for episode in replay.running):
+        sys.exit(f"{evaluator.name} did not play the episode to its end, with {replay.windows!r}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -263,9 +293,13 @@ def main() -> None:
                 cache_features(datasets[benchmark], history_camera)
 
         for evaluator in load_evaluators(arguments):
-            if evaluator.benchmark in datasets:
-                call_count = check_inputs(evaluator, datasets[evaluator.benchmark], arguments.steps)
-                print(f"{evaluator.name}: {call_count} inputs are equal")
+            if evaluator.benchmark not in datasets:
+                continue
+            dataset = datasets[evaluator.benchmark]
+            print(f"{evaluator.name}: {check_inputs(evaluator, dataset, arguments.steps)} inputs are equal")
+            if not lacks_video_states(evaluator):
+                observation_count = check_stream(evaluator, dataset, arguments.steps)
+                print(f"{evaluator.name}: {observation_count} observed samples equal the stream")
 
 
 if __name__ == "__main__":
