@@ -19,7 +19,6 @@ from robomme_data import (
     Recurrent,
     SubtaskAnchored,
     TokenDrop,
-    UsageError,
     embed,
     load_analysis,
     load_windows,
@@ -239,13 +238,14 @@ def test_with_those_options_the_buffer_equals_the_loader(embedded_twins, seed):
     options = random_options(seed) | {"decode": True}
     windows = open_windows(embedded_twins.whole, history, clock, episodes=1, **options).normalized()
     encoder = grid_of if "features" in options else None
-    if history.oracle:
-        with pytest.raises(UsageError, match="oracle"):
-            windows.buffer(encoder=encoder)
-        return
     buffer = HistoryBuffer.from_json(windows.buffer(encoder=encoder).to_json(), encoder=encoder)
+    subtask_starts = (
+        load_analysis(embedded_twins.whole).segments.query("episode_index == 1")["start"].tolist()
+    )
     for step in range(18):
         buffer.push(windows.observation(1, step))
+        if step in subtask_starts:
+            buffer.mark_subtask()
         if step in (0, 8, 17):
             assert not differences(buffer.sample(), inputs(windows.at(1, step)))
 

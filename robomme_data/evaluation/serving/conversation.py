@@ -62,6 +62,10 @@ class Conversation:
             return []
         return [reply]
 
+    def is_abandoned(self, idle_seconds: float) -> bool:
+        """Return whether a client that has sent no message for so long will send no more."""
+        return self._protocol is not None and idle_seconds > self._protocol.max_idle_seconds
+
     def expect_no_close(self) -> None:
         """Let another client take the episode's stateful policy, since this one may leave without notice."""
         if self._protocol and self._protocol.episode:

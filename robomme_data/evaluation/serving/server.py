@@ -36,6 +36,7 @@ _GREETING_SECONDS = 0.25  # A client that is silent for so long is waiting for t
 _REQUEST_SECONDS = 60  # An HTTP request is dropped after so much silence.
 _POLL_SECONDS = 0.05  # The server checks this often whether it should stop.
 _PING_SECONDS = 1  # While the policy works, pings are answered this often.
+_IDLE_CHECK_SECONDS = 1  # A silent connection is checked this often for whether it is abandoned.
 _LAST_REPLY_SECONDS = 2  # When an error ends the run, its client has this long to read the cause.
 _MAX_LENGTH_DIGITS = 19  # `int` raises an error for a Content-Length of thousands of digits.
 
@@ -227,11 +228,16 @@ class _ConnectionHandler(BaseHTTPRequestHandler):
             has_spoken = websocket.read(_GREETING_SECONDS)
             if not has_spoken:
                 websocket.send(conversation.greet())
+            reply_time = time.monotonic()
             while websocket.is_open:
+                idle_seconds = time.monotonic() - reply_time
                 if websocket.messages:
                     self._answer_next_message(websocket, conversation)
+                    reply_time = time.monotonic()
+                elif conversation.is_abandoned(idle_seconds):
+                    websocket.send(f"the episode was ended after {idle_seconds:.0f} s without a message")
                 else:
-                    websocket.read(timeout=None)
+                    websocket.read(_IDLE_CHECK_SECONDS)
         finally:
             self.server.submit(conversation.close)
         websocket.wait_for_hangup()

@@ -253,3 +253,15 @@ def test_encoded_frames_of_xpolicylab_arrive_in_true_colors(datasets, color):
         client.call("update_obs", observation)
         client.call("get_action")
     assert errors[0] < 30
+
+
+def test_a_connection_that_mme_vla_has_left_open_is_closed(datasets, monkeypatch):
+    monkeypatch.setattr(
+        "robomme_data.evaluation.serving.protocols.mme_vla.MmeVlaProtocol.max_idle_seconds", 0
+    )
+    replay = Replay(datasets.robomme, None)
+    _, inference = clients.mme_vla_messages(clients.first_request(*replay.start(1)))
+    with serving(replay.policy, replay.buffer) as server, connected(server) as client:
+        assert "actions" in client.ask(inference)
+        with pytest.raises(RefusedError, match="without a message"):
+            client.receive()

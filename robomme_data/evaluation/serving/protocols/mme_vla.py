@@ -23,6 +23,9 @@ class MmeVlaProtocol(OpenpiStyleProtocol):
     """The protocol of MME-VLA's evaluator. `ChallengeProtocol` answers its reset, which is the same."""
 
     name = "MME-VLA's evaluator"
+    # The evaluator opens a connection for each episode, and never closes one. Without a limit, its ended
+    # episodes would fill the memory and all connections. A running episode sends every few seconds.
+    max_idle_seconds = 300
 
     def __init__(self, service: Service) -> None:
         super().__init__(service)
@@ -38,8 +41,7 @@ class MmeVlaProtocol(OpenpiStyleProtocol):
         """Confirm an `add_buffer`, or return a chunk of actions."""
         if self.episode is None:
             self.episode = ServedEpisode(self.service, self.name)
-            # The evaluator opens a connection for each episode, and does not close the one before.
-            self.episode.policy.may_be_abandoned = True
+            self.episode.policy.may_be_abandoned = True  # Nothing announces the end of an episode.
         if message.get("add_buffer") is True:
             self._keep_steps(self.episode, message)
             return self.encode_reply({"add_buffer_finished": True})

@@ -1,5 +1,6 @@
 """The base classes of the protocols."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -20,12 +21,14 @@ class EvaluatorProtocol(ABC):
     Attributes:
         name: The name of the protocol, for the log and for errors.
         server_speaks_first: Whether the client reads a greeting before it reads its first reply.
+        max_idle_seconds: How long the client may send no message before the server closes its connection.
         service: The policy and the settings of the server.
         episode: The client's running episode, if it has exactly one.
     """
 
     name: ClassVar[str]
     server_speaks_first: ClassVar[bool] = False
+    max_idle_seconds: ClassVar[float] = math.inf
 
     def __init__(self, service: Service) -> None:
         self.service = service
