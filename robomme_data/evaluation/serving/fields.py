@@ -1,4 +1,4 @@
-"""Read the fields of a client's message, with errors that name the field. This module needs no msgpack."""
+"""Read the fields of a client's message, with errors that name the field. It needs no msgpack."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar

@@ -181,7 +181,7 @@ class HistoryConfig(TrainPipelineConfig):  # type: ignore[misc]
         history = parse_sampler(text)
         if history.oracle:
             raise UsageError(
-                f"a LeRobot policy cannot take {history!r}: it needs labels, which a rollout lacks"
+                f"a LeRobot policy cannot take {history!r}: it needs labels, or a policy that marks subtasks"
             )
         if history.needs_pixels:
             raise UsageError(f"a LeRobot policy cannot take {history!r}: it gives patches, not frames")

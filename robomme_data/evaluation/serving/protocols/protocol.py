@@ -53,7 +53,7 @@ class EvaluatorProtocol(ABC):
         return {}
 
     def is_answered_by_greeting(self, message: Message) -> bool:
-        """Return whether the client takes a greeting for the reply to this message, which is its first."""
+        """Return whether the client reads a greeting as the reply to this message, which is its first."""
         return False
 
     def close(self) -> None:

@@ -114,12 +114,14 @@ class _PlusCallbacks:
         self._trial_index: object = None
 
     async def run(self) -> Any:
-        """Run the evaluation, once it is certain that the evaluator can record where the class is defined."""
+        """Run the evaluation. Raise `UsageError` first if the class is defined outside the checkout."""
         checkout = Path(self._evaluator.__file__).resolve().parents[2]  # It is scripts/plus_eval/*.py there.
         script = getattr(inspect.getmodule(type(self)), "__file__", "an interactive session")
         if not Path(script).is_relative_to(checkout):
             raise UsageError(f"{script} is outside {checkout}, which the evaluator refuses. {_SCRIPT_ADVICE}")
-        return await self._evaluator.Evaluation.run(self)
+        results = await self._evaluator.Evaluation.run(self)
+        self._service.log.require_complete()
+        return results
 
     def configuration(self) -> dict[str, Any]:
         """Return the settings that the evaluator stores with the run."""
