@@ -6,13 +6,21 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 # RoboMME's release has this size. ManiSkill's wrist camera has only half of it.
 _FRAME_SIZE = {"width": 256, "height": 256}
+# These methods of RoboMME's recorder draw a preview video. They do not affect the HDF5 file.
+_VIDEO_METHODS = (
+    "_video_prepare_step_frames",
+    "_video_compose_planner_online_rows",
+    "_video_apply_overlays",
+    "_video_append_step_frame",
+    "_video_flush_episode_files",
+)
 
 
 def record_episode(checkout: Path, task: str, episode: int, folder: Path) -> Path:
@@ -22,7 +30,13 @@ def record_episode(checkout: Path, task: str, episode: int, folder: Path) -> Pat
     entry = next((entry for entry in entries if entry["episode"] == episode), None)
     if entry is None:
         sys.exit(f"{listing.parent} lists no episode {episode} of {task}")
+    return record_scene(checkout, task, episode, folder, seed=entry["seed"], difficulty=entry["difficulty"])
 
+
+def record_scene(
+    checkout: Path, task: str, episode: int, folder: Path, *, seed: int, difficulty: str
+) -> Path:
+    """Record the scene of any seed, under this episode number. Return its HDF5 file."""
     # The generator is in the benchmark's `tests` folder, which any package of that name would hide.
     other_paths = [path for path in sys.path if not Path(path, "tests/__init__.py").exists()]
     sys.path = [str(checkout), *other_paths]
@@ -30,15 +44,17 @@ def record_episode(checkout: Path, task: str, episode: int, folder: Path) -> Pat
         from tests._shared import dataset_generation as generator
 
         # The recorder keeps no step unless `save_video` is set.
-        case = generator.DatasetCase(
-            task, episode, entry["seed"], entry["difficulty"], save_video=True, mode_tag=""
-        )
-        with patch.object(generator.RobommeRecordWrapper, "_video_flush_episode_files"):
+        case = generator.DatasetCase(task, episode, seed, difficulty, save_video=True, mode_tag="")
+        with patch.multiple(generator.RobommeRecordWrapper, **dict.fromkeys(_VIDEO_METHODS, _do_nothing)):
             # The generator's public function hides every error, and goes on to other scene seeds.
-            solved = generator._run_one_episode(case, entry["seed"], folder)  # noqa: SLF001
+            solved = generator._run_one_episode(case, seed, folder)  # noqa: SLF001
     if not solved:
         sys.exit(f"the benchmark's planner did not solve episode {episode} of {task}; try another --episode")
-    return folder / "hdf5_files" / f"{task}_ep{episode}_seed{entry['seed']}.h5"
+    return folder / "hdf5_files" / f"{task}_ep{episode}_seed{seed}.h5"
+
+
+def _do_nothing(*arguments: Any, **options: Any) -> None:
+    return None
 
 
 @contextmanager
@@ -50,11 +66,20 @@ def patched_simulator() -> Iterator[None]:
         yield
 
 
+@cache
+def _keep_renderer_alive() -> Any:
+    """Return a render system that is never freed. Without one, each episode compiles the shaders again."""
+    from sapien import render
+
+    return render.RenderSystem()
+
+
 @contextmanager
 def _render_on_cpu() -> Iterator[None]:
     import gymnasium
     from sapien import render
 
+    _keep_renderer_alive()
     # SAPIEN cannot be asked for Mesa's device by name, but finds it if no device is given.
     make_render_system = render.RenderSystem
     with (
