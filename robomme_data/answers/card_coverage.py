@@ -1,50 +1,99 @@
-"""Counts, for the analysis folder's card, how often a few usual windows contain the cue."""
+"""Count, for the analysis folder's card, how often a few usual windows contain enough to answer.
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+A *decision* is the recalls of one episode that share their recall steps. It needs a frame of each cue.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 from robomme_data.answers.tables import RecallRow
+from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.history.sampler import Moment, Sampler
 from robomme_data.history.samplers import FrameSamp, Recent
 
-# These pick the same steps in every episode, whatever the length of its video demonstration.
-_CARD_HISTORIES = (Recent(seconds=15), Recent(seconds=20), Recent(seconds=60), FrameSamp(32))
+# All these samplers pick the same steps in every episode, whatever the length of its video demonstration.
+_RECENT_LONGEST_FIRST = (Recent(seconds=60), Recent(seconds=20), Recent(seconds=15))
+_WHOLE_EPISODE = FrameSamp(32)
 
 
-class CoveredRecalls(NamedTuple):
-    """The number of recalls whose cue is in the window at the first recall step.
+class DecisionTiming(NamedTuple):
+    """All that coverage depends on for one decision. Many episodes share it, so it is sampled only once.
 
     Attributes:
-        total: All such recalls.
-        by_frame_0: Those for which the episode's first frame is the window's only frame of the cue.
+        step: The first recall step.
+        cues: The steps of each cue.
+        cue_steps_at_evaluation: The length of each cue at evaluation, if it is shorter there.
+        is_cue_recorded: Whether the dataset has a camera that sees the cues.
+    """
+
+    step: int
+    cues: tuple[range, ...]
+    cue_steps_at_evaluation: int | None
+    is_cue_recorded: bool
+
+
+class HeldDecisions(NamedTuple):
+    """The number of decisions whose window contains every cue.
+
+    Attributes:
+        total: All such decisions.
+        by_frame_0: Those for which the episode's first frame is the window's only frame of some cue.
+        at_evaluation: Those that remain if the cues are as short as the evaluator shows them.
     """
 
     total: int
     by_frame_0: int
+    at_evaluation: int
+
+
+def list_decision_timings(
+    recalls: Iterable[RecallRow], specs_by_episode: Mapping[int, TaskSpec], cameras: Sequence[str]
+) -> list[DecisionTiming]:
+    """Return the timing of each decision in a dataset with these cameras."""
+    cues_by_decision = defaultdict(list)
+    for row in recalls:
+        recall_steps = range(row.use_start, row.use_stop)
+        cues_by_decision[row.episode_index, recall_steps].append(range(row.cue_start, row.cue_stop))
+    timings = []
+    for (episode, recall_steps), cues in cues_by_decision.items():
+        spec = specs_by_episode[episode]
+        timings.append(
+            DecisionTiming(
+                recall_steps.start, tuple(cues), spec.cue_steps_at_evaluation, spec.shows_cue(cameras)
+            )
+        )
+    return timings
 
 
 def count_card_coverage(
-    recalls: Sequence[RecallRow], clocks: Iterable[Fraction]
-) -> dict[str, list[CoveredRecalls]]:
-    """Return the covered recalls of each usual sampler, with one entry for each clock."""
+    timings: Sequence[DecisionTiming], clocks: Iterable[Fraction]
+) -> dict[str, list[HeldDecisions]]:
+    """Return the held decisions of one `Recent` and one `FrameSamp`, with an entry for each clock.
+
+    The `Recent` is the longest that misses a cue, since all shorter ones miss it too. If none does, it is
+    the shortest.
+    """
     clocks = list(clocks)
-    return {
-        repr(history): [_count_covered(recalls, history, clock) for clock in clocks]
-        for history in _CARD_HISTORIES
-    }
+    for recent in _RECENT_LONGEST_FIRST:
+        recent_counts = [_count_held(timings, recent, clock) for clock in clocks]
+        if any(count.at_evaluation < len(timings) for count in recent_counts):
+            break
+    even_counts = [_count_held(timings, _WHOLE_EPISODE, clock) for clock in clocks]
+    return {repr(recent): recent_counts, repr(_WHOLE_EPISODE): even_counts}
 
 
-def _count_covered(recalls: Sequence[RecallRow], history: Sampler, clock: Fraction) -> CoveredRecalls:
-    # Many episodes share their timing, so each distinct timing is sampled once.
-    timings = Counter((row.cue_start, row.cue_stop, row.use_start) for row in recalls)
-    total = by_frame_0 = 0
-    for (cue_start, cue_stop, first_recall_step), count in timings.items():
-        steps = history.steps(Moment(first_recall_step, clock))
-        cue_steps = steps[(steps >= cue_start) & (steps < cue_stop)]
-        if len(cue_steps):
-            total += count
-            if cue_steps.max() == 0:
-                by_frame_0 += count
-    return CoveredRecalls(total, by_frame_0)
+def _count_held(timings: Sequence[DecisionTiming], history: Sampler, clock: Fraction) -> HeldDecisions:
+    total = by_frame_0 = at_evaluation = 0
+    for timing, count in Counter(timings).items():
+        window = set(history.steps(Moment(timing.step, clock)).tolist())
+        frames_by_cue = [window.intersection(cue) for cue in timing.cues]
+        if not (timing.is_cue_recorded and all(frames_by_cue)):
+            continue
+        total += count
+        if {0} in frames_by_cue:
+            by_frame_0 += count
+        if all(window.intersection(cue[: timing.cue_steps_at_evaluation]) for cue in timing.cues):
+            at_evaluation += count
+    return HeldDecisions(total, by_frame_0, at_evaluation)

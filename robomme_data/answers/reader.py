@@ -218,13 +218,14 @@ class AnalysisReader:
             return dict(file.read_row_group(episode, stored_names, use_threads=False).to_pydict())
 
     def _read_spec_table(self, name: str) -> pd.DataFrame:
-        if f"{name}.parquet" in self.folder.manifest.files and not self._task_spec:
+        is_spec_replaced = self._task_spec or find_corrected_tasks(self)
+        if f"{name}.parquet" in self.folder.manifest.files and not is_spec_replaced:
             return self._read_table(name)
         return _to_data_frame(self._computed_spec_tables[name])
 
     @cached_property
     def _computed_spec_tables(self) -> dict[str, pa.Table]:
-        """The tables `answers` and `recalls`, computed for format 1, which has neither, or `task_spec=`."""
+        """The tables `answers` and `recalls`, computed if the folder lacks them or a spec is replaced."""
         return apply_specs(self._annotate_episodes()).as_arrow()
 
     def _annotate_episodes(self) -> Iterator[AnnotatedEpisode]:
@@ -289,6 +290,17 @@ def _to_series(column: pa.ChunkedArray) -> pd.Series:
         # `to_pandas` would give floats, which round a large scene seed.
         return pd.Series(column.to_pylist(), dtype="Int64")
     return column.to_pandas(use_threads=False)
+
+
+def find_corrected_tasks(analysis: AnalysisReader) -> set[str]:
+    """Return the tasks whose stored tables come from an older built-in spec, and are computed again."""
+    # Format 1 stored neither rules nor their tables.
+    stored_specs = [content for content in analysis.provenance["specs"] if "recalls" in content]
+    return {
+        content["name"]
+        for content in stored_specs
+        if parse_stored_spec(content) != TaskSpec.model_validate(content)
+    }
 
 
 def choose_task_for_spec(spec: TaskSpec, task_names: list[str]) -> str:

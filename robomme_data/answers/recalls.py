@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from robomme_data.answers.spans import AnnotatedEpisode, select_ranges
+from robomme_data.answers.spans import AnnotatedEpisode, has_joined_segments, select_ranges
 from robomme_data.core.annotations import Segment
 from robomme_data.core.tasks.rules import RecallRule
 from robomme_data.core.tasks.spec import TaskSpec
@@ -35,6 +35,8 @@ class EpisodeRecall(NamedTuple):
 
 def find_recalls(episode: AnnotatedEpisode) -> list[EpisodeRecall]:
     """Return the episode's recalls, ordered by their first recall step and then by their cue."""
+    if has_joined_segments(episode.spec, [segment.text for segment in episode.segments]):
+        return []
     recalls: list[EpisodeRecall] = []
     for rule in episode.spec.recalls:
         cues = _select_cues(episode, rule)
@@ -56,7 +58,7 @@ def _select_cues(episode: AnnotatedEpisode, rule: RecallRule) -> list[Segment]:
 def _select_recall_ranges(episode: AnnotatedEpisode, rule: RecallRule) -> list[Segment]:
     ranges = []
     for span in rule.use:
-        if not span.fixed_steps:
+        if not span.fixed_steps and not span.field:
             # A video demonstration has the same texts as the execution, but no policy acts in it.
             span = span.model_copy(update={"during": "execution"})
         ranges += select_ranges(episode, span)
@@ -70,10 +72,12 @@ def _pair_with_cues(
     for position, recall_range in enumerate(recall_ranges):
         recall_steps = range(max(recall_range.start, episode.execution_start), recall_range.stop)
         needed_cues = cues[position : position + 1] if rule.paired else cues
-        for cue in needed_cues:
-            if recall_steps and cue.start < recall_steps.start:
-                cue_steps = range(cue.start, min(cue.stop, recall_steps.start))
-                yield EpisodeRecall(_name_answer(episode.spec, rule, position), cue_steps, recall_steps)
+        earlier_cues = [cue for cue in needed_cues if recall_steps and cue.start < recall_steps.start]
+        if rule.except_latest:
+            earlier_cues = sorted(earlier_cues, key=lambda cue: cue.start)[:-1]
+        for cue in earlier_cues:
+            cue_steps = range(cue.start, min(cue.stop, recall_steps.start))
+            yield EpisodeRecall(_name_answer(episode.spec, rule, position), cue_steps, recall_steps)
 
 
 def _recall_until_end(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from robomme_data.core.annotations import Segment
@@ -64,6 +64,12 @@ def select_ranges(episode: AnnotatedEpisode, span: SpanRule) -> list[Segment]:
         ranges += _merge(neighbours, span)
     if span.nth:
         ranges = _keep_nth(ranges, span.nth)
+    if span.until:
+        ranges = _extend_until(ranges, span.until, episode)
+    if span.segments:
+        ranges = _offset_by_segments(ranges, *span.segments, episode)
+        if span.during == "video":
+            ranges = [replace(segment, stop=min(segment.stop, episode.execution_start)) for segment in ranges]
     if span.text and span.steps:
         ranges = [_offset_from_start(segment, *span.steps, episode.length) for segment in ranges]
     selected: list[Segment] = []
@@ -96,14 +102,46 @@ def _find_matching_neighbours(episode: AnnotatedEpisode, span: SpanRule) -> Iter
             return None
         return tuple(group.casefold() for group in match.groups(""))
 
-    segments = [Segment(*span.fixed_steps, "")] if span.fixed_steps else episode.segments
     cleaned = [
         Segment(segment.start, min(segment.stop, episode.length), normalize_spaces(segment.text))
-        for segment in segments
+        for segment in _list_candidates(episode, span)
     ]
     for groups, neighbours in groupby(cleaned, capture_groups):
         if groups is not None:
             yield list(neighbours)
+
+
+def _list_candidates(episode: AnnotatedEpisode, span: SpanRule) -> Sequence[Segment]:
+    """Return the ranges from which the span selects: those of a scene field, fixed steps, or the segments."""
+    if span.field:
+        values = [episode.read_field(name) for name in span.field]
+        return _parse_ranges(values if len(values) > 1 else values[0])
+    if span.fixed_steps:
+        return [Segment(*span.fixed_steps, "")]
+    return episode.segments
+
+
+def _parse_ranges(value: Any) -> list[Segment]:
+    """Return the ranges of a value such as [0, 66] or [[0, 5], [20, 25]]. Any other value has none."""
+    if not isinstance(value, list):
+        return []
+    pairs = [value] if _is_step_pair(value) else value
+    if not all(_is_step_pair(pair) for pair in pairs):
+        return []
+    return [Segment(int(start), int(stop), "") for start, stop in sorted(pairs)]
+
+
+def _is_step_pair(value: Any) -> bool:
+    if not isinstance(value, list) or len(value) != 2:
+        return False
+    # A table stores a whole number as a float if another episode has a fraction in that field.
+    return all(type(step) in (int, float) and step >= 0 and step % 1 == 0 for step in value)
+
+
+def has_joined_segments(spec: TaskSpec, texts: Sequence[str]) -> bool:
+    """Return whether the spec counts neighbouring segments with one text, and these texts have none."""
+    has_repeats = any(text == next_text for text, next_text in pairwise(texts))
+    return spec.counts_segments and bool(texts) and not has_repeats
 
 
 def normalize_spaces(text: str) -> str:
@@ -131,6 +169,42 @@ def _keep_nth(ranges: Sequence[Segment], numbers: Sequence[int]) -> list[Segment
             index = number - 1 if number > 0 else number
             kept.append(ranges[index])
     return kept
+
+
+def _extend_until(ranges: Sequence[Segment], pattern: str, episode: AnnotatedEpisode) -> list[Segment]:
+    """Extend each range to the end of the next matching segment. Drop a range that none follows."""
+    matching = [
+        segment
+        for segment in episode.segments
+        if re.search(pattern, normalize_spaces(segment.text), re.IGNORECASE)
+    ]
+    extended = []
+    for selected in ranges:
+        later_stops = [segment.stop for segment in matching if segment.start >= selected.stop]
+        if later_stops:
+            extended.append(replace(selected, stop=min(*later_stops, episode.length)))
+    return extended
+
+
+def _offset_by_segments(
+    ranges: Sequence[Segment], start_offset: float, stop_offset: float, episode: AnnotatedEpisode
+) -> list[Segment]:
+    moved = []
+    for selected in ranges:
+        following = [segment for segment in episode.segments if segment.start >= selected.start]
+        start = _find_step(following, start_offset)
+        stop = min(_find_step(following, stop_offset), episode.length)
+        moved.append(Segment(start, stop, selected.text))
+    return moved
+
+
+def _find_step(segments: Sequence[Segment], offset: float) -> int:
+    """Return the step that lies `offset` segments from the start. For 1.5, it is the middle of the second."""
+    index = int(offset)
+    if index >= len(segments):
+        return segments[-1].stop
+    segment = segments[index]
+    return segment.start + round((offset - index) * (segment.stop - segment.start))
 
 
 def _offset_from_start(segment: Segment, start_offset: int, stop_offset: int, length: int) -> Segment:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from robomme_data.answers.card_coverage import count_card_coverage
+from robomme_data.answers.card_coverage import count_card_coverage, list_decision_timings
 from robomme_data.answers.recalls import EpisodeRecall, find_phases, find_recalls
 from robomme_data.answers.spans import AnnotatedEpisode
 from robomme_data.answers.tables import SpecTables, apply_specs
@@ -145,11 +145,13 @@ class AnalysisTables:
             if name != "segments" or has_segments:
                 tables.append(Table(name, f"{name}.parquet", list_croissant_columns(schema)))
         recalls = self._spec_tables.recalls
-        recorded_recalls = [row for row in recalls if self._is_cue_recorded(row.episode_index)]
+        specs = {index: episode.spec for index, episode in enumerate(self._episodes) if episode.spec}
+        timings = list_decision_timings(recalls, specs, self._info.features.camera_names)
         facts = {
             "tables": {name: schema.names for name, schema in schemas.items()},
             "gaps": [row.use_start - row.cue_stop for row in recalls],
-            "coverage": count_card_coverage(recorded_recalls, self._info.rates.values()),
+            "decision_count": len(timings),
+            "coverage": count_card_coverage(timings, self._info.rates.values()),
         }
         return FolderDescription(self._info, list(self._specs.values()), tables, template_facts=facts)
 
@@ -195,10 +197,6 @@ class AnalysisTables:
                     segments=episode.annotations.segments,
                     read_step_labels=cache(episode.read_step_labels),
                 )
-
-    def _is_cue_recorded(self, index: int) -> bool:
-        spec = self._episodes[index].spec
-        return spec is not None and spec.shows_cue(self._info.features.camera_names)
 
     def _list_tables(self) -> Iterator[tuple[str, Iterator[pa.Table]]]:
         """Yield the name of each table that the folder gets, with its row groups."""

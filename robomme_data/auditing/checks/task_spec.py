@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from robomme_data.answers.reader import find_scene_columns
-from robomme_data.answers.spans import normalize_spaces
+from robomme_data.answers.reader import find_corrected_tasks, find_scene_columns
+from robomme_data.answers.spans import has_joined_segments, normalize_spaces
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AuditedTask
 from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule, SpanRule
 from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec
+from robomme_data.core.wording import format_ranges
 
 _ADVICE = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec without converting again."
+_CORRECTED = (
+    "The folder stores an older built-in spec, so the corrected one is used. "
+    "Convert again to correct the folder's card and recalls.parquet too."
+)
 
 
 def check_task_spec(report: DatasetReport, task: AuditedTask) -> None:
@@ -21,8 +27,25 @@ def check_task_spec(report: DatasetReport, task: AuditedTask) -> None:
     faults = [*_find_answer_faults(task, built_in, texts), *_find_recall_faults(task, built_in, texts)]
     if faults:
         report.add("task spec", CheckOutcome.FAILED, *(f"{spec.name}: {fault}" for fault in faults), _ADVICE)
+    joined_segments = describe_joined_segments(task)
+    if joined_segments:
+        report.add("task spec", CheckOutcome.UNDECIDED, joined_segments)
+    if task.name in find_corrected_tasks(task.analysis) and spec.recalls == built_in.recalls:
+        report.add("task spec", CheckOutcome.INFO, _CORRECTED)
     if spec.unknown:
         report.add("task spec", CheckOutcome.INFO, f"The recordings do not tell this: {spec.unknown}")
+
+
+def describe_joined_segments(task: AuditedTask) -> str | None:
+    """Return why episodes have no recalls, if the segments that the spec counts were joined."""
+    texts_by_episode = task.select_rows(task.analysis.segments).groupby("episode_index")["text"]
+    joined = [episode for episode, texts in texts_by_episode if has_joined_segments(task.spec, list(texts))]
+    if not joined:
+        return None
+    return (
+        f"the cues of episode {format_ranges(joined)} cannot be found, because neighbouring segments with "
+        "the same text were joined, as a LeRobot copy does. Convert the benchmark's own files."
+    )
 
 
 def _find_answer_faults(task: AuditedTask, built_in: TaskSpec, texts: Sequence[str]) -> Iterator[str]:
@@ -40,7 +63,7 @@ def _find_answer_faults(task: AuditedTask, built_in: TaskSpec, texts: Sequence[s
             continue
         fault = (
             _describe_unmatched_text([rule.segments] if rule.segments else [], texts)
-            or _describe_missing_field(rule, scene_columns)
+            or _describe_missing_field([rule.field, rule.slots], scene_columns)
             or _describe_missing_values(task, rule)
         )
         if fault:
@@ -51,7 +74,12 @@ def _find_recall_faults(task: AuditedTask, built_in: TaskSpec, texts: Sequence[s
     for number, rule in enumerate(task.spec.recalls, 1):
         if rule in built_in.recalls:
             continue
-        fault = _describe_unmatched_text(rule.cue, texts) or _describe_unmatched_text(rule.use, texts)
+        fields = list(chain.from_iterable(span.field for span in (*rule.cue, *rule.use)))
+        fault = (
+            _describe_unmatched_text(rule.cue, texts)
+            or _describe_unmatched_text(rule.use, texts)
+            or _describe_missing_field(fields, find_scene_columns(task.episodes))
+        )
         if not fault and not task.decisions:
             fault = "no episode has this cue before these recall steps"
         if fault:
@@ -71,9 +99,9 @@ def _can_match(span: SpanRule, texts: Sequence[str]) -> bool:
     return any(re.search(span.text, text, re.IGNORECASE) for text in texts)
 
 
-def _describe_missing_field(rule: AnswerRule, scene_columns: dict[str, str]) -> str | None:
+def _describe_missing_field(fields: Sequence[str | None], scene_columns: dict[str, str]) -> str | None:
     known_names = {*scene_columns.keys(), *scene_columns.values(), "instruction"}
-    for field in (rule.field, rule.slots):
+    for field in fields:
         if field is None:
             continue
         # For "info.mat", it is enough that the field "info" exists.

@@ -12,20 +12,15 @@ from robomme_data.answers.reader import AnalysisReader
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AuditedTask
 from robomme_data.auditing.wording import format_range, format_rates
-from robomme_data.core.clocks import Number, as_fraction
-
-_WINDOW_SECONDS = 60
 
 
 def check_timeline(report: DatasetReport, task: AuditedTask) -> None:
     """Add the range of the task's lengths and gaps, in frames and in seconds on each clock."""
-    table = task.select_rows(build_timeline_table(task.analysis, _WINDOW_SECONDS))
+    table = task.select_rows(build_timeline_table(task.analysis))
     report.tables["timeline"] = table
     lines = [f"episodes: {_describe_duration(table, 'length', report.info.rates)}"]
     if "gap_frames" in table and table["gap_frames"].notna().any():
         lines.append(f"cue to recall: {_describe_duration(table, 'gap', report.info.rates)}")
-        slowest_rate = table["reaching_clock"].min()
-        lines.append(f"a {_WINDOW_SECONDS} s window contains a cue only at {slowest_rate:.1f} Hz or faster")
     report.add("timeline", CheckOutcome.INFO, *lines)
 
 
@@ -40,9 +35,8 @@ def _describe_duration(table: pd.DataFrame, quantity: str, rates: Mapping[str, F
     return f"{format_range(table[f'{quantity}_frames'])} frames; {', '.join(seconds)}"
 
 
-def build_timeline_table(analysis: AnalysisReader, window_seconds: Number) -> pd.DataFrame:
+def build_timeline_table(analysis: AnalysisReader, _window_seconds: object = None) -> pd.DataFrame:
     """Return the table of `Analysis.timeline`. It has the gap's columns only if a spec has recall rules."""
-    seconds = float(as_fraction("window_seconds", window_seconds))
     table = analysis.episodes[["episode_index", "captures"]].rename(columns={"captures": "length_frames"})
     has_recall_rules = any(spec.recalls for spec in analysis.specs.values())
     if has_recall_rules:
@@ -50,8 +44,6 @@ def build_timeline_table(analysis: AnalysisReader, window_seconds: Number) -> pd
     _add_seconds(table, "length", analysis.info.rates)
     if has_recall_rules:
         _add_seconds(table, "gap", analysis.info.rates)
-        # The window must contain the gap, the cue's last frame before it, and the current frame after it.
-        table["reaching_clock"] = (table["gap_frames"].astype(float) + 2) / seconds
     return table
 
 

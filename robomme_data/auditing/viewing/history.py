@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from robomme_data.auditing.checks.coverage.measure import find_whole_frames
 from robomme_data.auditing.viewing.episode import ShownEpisode
 from robomme_data.core import columns
 from robomme_data.core.episode import rank_camera
@@ -27,10 +28,12 @@ class ShownWindow:
 
     Attributes:
         steps: The steps in the window. They are distinct and rising, without padding.
+        whole_steps: Those of the steps whose frames it contains completely.
         patches: For a sampler of patches, which patches it picked, with shape (steps, patches of a frame).
     """
 
     steps: Steps
+    whole_steps: Steps
     patches: NDArray[np.bool_] | None
 
 
@@ -72,7 +75,7 @@ def trace_history(
         indices = assembly.indices(values, step)
         picks = [array.tobytes() for array in indices.values()]
         if picks != previous_picks:
-            windows[step] = _make_window(indices, sampler.slots_per_frame)
+            windows[step] = _make_window(indices, sampler)
         previous_picks = picks
     spec = episode.labels.spec
     can_see_cue = spec is None or spec.shows_cue([shown_camera])
@@ -88,14 +91,15 @@ def _require_showable(sampler: Sampler, episode: ShownEpisode, clock: Fraction) 
         raise UsageError(f"{sampler!r} is an oracle: it needs subtask labels, and {cause}")
 
 
-def _make_window(indices: Sample, patches_per_frame: int) -> ShownWindow:
+def _make_window(indices: Sample, sampler: Sampler) -> ShownWindow:
     is_real = indices[columns.HISTORY_MASK]
     steps, frame_of_slot = np.unique(indices[columns.HISTORY_STEPS][is_real], return_inverse=True)
+    whole_steps = find_whole_frames(sampler, indices[columns.HISTORY_STEPS])
     if columns.HISTORY_POSITIONS not in indices:
-        return ShownWindow(steps, None)
-    patches = np.zeros((len(steps), patches_per_frame), bool)
+        return ShownWindow(steps, whole_steps, None)
+    patches = np.zeros((len(steps), sampler.slots_per_frame), bool)
     patches[frame_of_slot, indices[columns.HISTORY_POSITIONS][is_real]] = True
-    return ShownWindow(steps, patches)
+    return ShownWindow(steps, whole_steps, patches)
 
 
 class _StoredSamplerValues:

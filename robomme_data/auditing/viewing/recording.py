@@ -40,6 +40,8 @@ _TRACK_COLORS = {
 _COVERAGE_COLORS = {
     timeline.HOLDS_CUE: (60, 160, 90),
     timeline.FRAME_0_ALONE: (150, 110, 200),
+    timeline.ONLY_PATCHES: (140, 140, 140),
+    timeline.MISSES_AT_EVALUATION: (210, 70, 70),
     timeline.MISSES_CUE: (210, 70, 70),
     timeline.CANNOT_SEE_CUE: (210, 70, 70),
 }

@@ -18,6 +18,8 @@ VIDEO_TRACK = "video"
 # These are the texts of the coverage track.
 HOLDS_CUE = "holds the cue"
 FRAME_0_ALONE = "frame 0 alone"
+ONLY_PATCHES = "only patches of the cue"
+MISSES_AT_EVALUATION = "misses the cue at evaluation"
 MISSES_CUE = "misses the cue"
 CANNOT_SEE_CUE = "this camera does not see the cue"
 
@@ -54,6 +56,8 @@ def _label_steps(length: int, labelled_spans: Iterable[tuple[range, str]]) -> li
 def _make_coverage_track(episode: ShownEpisode, history: ShownHistory) -> list[str]:
     """Say at each recall step whether the window contains the cue."""
     texts = []
+    spec = episode.labels.spec
+    cue_steps_at_evaluation = spec.cue_steps_at_evaluation if spec else None
     window = history.windows[0]
     for step in range(episode.info.length):
         window = history.windows.get(step, window)
@@ -63,16 +67,23 @@ def _make_coverage_track(episode: ShownEpisode, history: ShownHistory) -> list[s
         elif not history.can_see_cue:
             texts.append(CANNOT_SEE_CUE)
         else:
-            texts.append(_describe_coverage(window, needed_cues))
+            texts.append(_describe_coverage(window, needed_cues, cue_steps_at_evaluation))
     return texts
 
 
-def _describe_coverage(window: ShownWindow, cues: Sequence[range]) -> str:
+def _describe_coverage(
+    window: ShownWindow, cues: Sequence[range], cue_steps_at_evaluation: int | None
+) -> str:
     """Return the worst result among these cues."""
     steps = set(window.steps.tolist())
-    overlaps = [steps.intersection(cue) for cue in cues]
-    if not all(overlaps):
+    if any(steps.isdisjoint(cue) for cue in cues):
         return MISSES_CUE
+    whole_steps = set(window.whole_steps.tolist())
+    overlaps = [whole_steps.intersection(cue) for cue in cues]
+    if not all(overlaps):
+        return ONLY_PATCHES
+    if any(whole_steps.isdisjoint(cue[:cue_steps_at_evaluation]) for cue in cues):
+        return MISSES_AT_EVALUATION
     if {0} in overlaps:
         return FRAME_0_ALONE
     return HOLDS_CUE

@@ -2,6 +2,7 @@
 
 An *answer* is a value that the policy must remember. A *recall* is a cue, which is a range of steps that
 shows the answer, together with the *recall steps* that need it. Specs and tables call those steps `use`.
+Any one frame of a cue must be enough. So each event of a count, and each item of an order, is its own cue.
 
 The field names are the keys of the TOML file, and analysis folders store them.
 """
@@ -15,6 +16,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FiniteFloat,
     StrictBool,
     StrictInt,
     model_validator,
@@ -61,20 +63,28 @@ class SpanRule(SpecSection):
 
     Attributes:
         when: Pairs of a scene field and a pattern. The span selects nothing unless all of them match.
-        text: Selects the segments whose text matches. Without `text` and `steps`, all segments are selected.
+        field: Selects the steps that the scene gives. One field holds [start, stop], or a list of such
+            pairs. Two fields hold the start and the stop.
+        text: Selects the segments whose text matches. Without `field`, `text` and `steps`, all are selected.
         during: Keeps the ranges that end in the video demonstration, or those that end after it.
         merge: Joins neighbouring segments: all of them if true, or this many at a time.
         nth: Keeps the ranges with these numbers. The first is 1, and the last is -1.
+        until: Extends each range to the end of the next segment whose text matches.
+        segments: Like `steps` with `text`, but counted in segments. (1.5, 2.5) runs from the middle of a
+            range's second segment to the middle of its third. It ends with the stage that `during` names.
         steps: Without `text`, these steps of the episode. With `text`, these steps from each range's start.
         split: Cuts each range into this many equal ranges. A fraction that is left over is dropped.
         part: Keeps this share of each range. For example, (0.5, 1) keeps the second half.
     """
 
     when: Annotated[tuple[tuple[Name, Pattern], ...], BeforeValidator(_table_to_pairs)] = ()
+    field: Annotated[OneOrMore[Name], Field(max_length=2)] = ()
     text: Pattern | None = None
     during: Literal["video", "execution"] | None = None
     merge: StrictBool | Annotated[StrictInt, Field(ge=2)] = False
     nth: OneOrMore[StrictInt] = ()
+    until: Pattern | None = None
+    segments: tuple[FiniteFloat, FiniteFloat] | None = None
     steps: tuple[StrictInt, StrictInt] | None = None
     split: Annotated[float, Field(ge=1, le=1000)] = 1
     part: tuple[float, float] = (0, 1)
@@ -86,11 +96,21 @@ class SpanRule(SpecSection):
             starts_before_episode = start < 0 and not self.text
             if start >= stop or starts_before_episode:
                 raise ValueError("steps must be [start, stop] with 0 <= start < stop")
+        if self.segments and not 0 <= self.segments[0] < self.segments[1]:
+            raise ValueError("segments must be [start, stop] with 0 <= start < stop")
         if 0 in self.nth:
             raise ValueError("nth counts from 1, or from -1 for the last")
         first_share, last_share = self.part
         if not 0 <= first_share < last_share <= 1:
             raise ValueError("part must be [start, stop] with 0 <= start < stop <= 1")
+        return self
+
+    @model_validator(mode="after")
+    def _require_one_source_of_steps(self) -> "SpanRule":
+        if self.field and (self.text or self.merge):
+            raise ValueError("field gives the steps, so it goes with neither text nor merge")
+        if sum(map(bool, (self.field, self.until, self.segments, self.steps))) > 1:
+            raise ValueError("give only one of field, until, segments and steps")
         return self
 
     @property
@@ -162,8 +182,9 @@ class RecallRule(SpecSection):
 
     Attributes:
         answer: The name of the answer that the cue shows, if the spec has one.
-        cue: The steps that show the answer.
+        cue: The steps that show the answer. A window needs one frame of each of their ranges.
         use: The recall steps. Each of their ranges needs every range of `cue` that starts before it.
+        except_latest: Whether the latest of those cues is not needed, because the scene still shows it.
         paired: Whether the n-th range of `use` needs only the n-th range of `cue`.
         to_end: Whether the episode has one recall, which lasts from the first `use` after the cue to the end.
     """
@@ -171,6 +192,7 @@ class RecallRule(SpecSection):
     answer: Name | None = None
     cue: Annotated[OneOrMore[SpanRule], Field(min_length=1)]
     use: Annotated[OneOrMore[SpanRule], Field(min_length=1)]
+    except_latest: StrictBool = False
     paired: StrictBool = False
     to_end: StrictBool = False
 
@@ -178,4 +200,6 @@ class RecallRule(SpecSection):
     def _require_one_mode(self) -> "RecallRule":
         if self.paired and self.to_end:
             raise ValueError("give either paired or to_end")
+        if self.except_latest and (self.paired or self.to_end):
+            raise ValueError("except_latest goes with neither paired nor to_end")
         return self

@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StrictInt, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, ValidationError, model_validator
 
 from robomme_data.core.errors import DataError, Problem, make_fields_error
 from robomme_data.core.files import read_toml
+from robomme_data.core.tasks.outdated import has_outdated_rules
 from robomme_data.core.tasks.rules import (
     SLOT_ORDER,
     AnswerRule,
@@ -58,6 +59,9 @@ class TaskSpec(SpecSection):
         recognition: How to identify the task from its episodes.
         scoring: How an episode is scored.
         cue_cameras: The cameras that see the cue. If none is named, all do.
+        cue_steps_at_evaluation: The length of each cue at evaluation, if that is less than in the recordings.
+        counts_segments: Whether the recalls count neighbouring segments that have the same text. An episode
+            in which such segments were joined, as in a LeRobot copy, then has no recalls.
         chance: How often perfect motion without memory succeeds.
         distinct_scenes: The number of different scenes, if the task's seeds draw only a few. `compare` then
             counts no more independent episodes than this.
@@ -77,6 +81,8 @@ class TaskSpec(SpecSection):
     recognition: Recognition = Recognition()
     scoring: Scoring | None = None
     cue_cameras: OneOrMore[Name] = ()
+    cue_steps_at_evaluation: Annotated[StrictInt, Field(ge=1)] | None = None
+    counts_segments: StrictBool = False
     chance: Annotated[float, Field(ge=0, le=1), BeforeValidator(_parse_fraction)] | None = None
     distinct_scenes: Annotated[StrictInt, Field(ge=1)] | None = None
     unknown: str = ""
@@ -188,15 +194,19 @@ def parse_stored_spec(content: dict[str, Any]) -> TaskSpec:
     """Return the spec that an analysis folder stored.
 
     Format 1 stored the built-in specs before they had rules. Such a spec gets the current built-in rules.
+    So does a built-in spec of format 2, some of whose rules did not agree with the pixels.
     """
     stored = TaskSpec.model_validate(content)
     built_in = find_built_in_spec(stored.name, stored.benchmark)
+    # Each of these keys came with the next format.
     is_format_1 = "recalls" not in content
-    if not is_format_1 or built_in is None:
+    is_format_1_or_2 = "counts_segments" not in content
+    if not is_format_1_or_2 or built_in is None:
         return stored
-    has_rules = bool(stored.answers or stored.recalls)
+    lacks_rules = is_format_1 and not (stored.answers or stored.recalls)
     has_built_in_rules = stored.answers == built_in.answers and stored.recalls == built_in.recalls
-    if has_rules and not has_built_in_rules:
+    if not (lacks_rules or has_built_in_rules or has_outdated_rules(stored.answers, stored.recalls)):
         # A user wrote this spec, and gave it the name of a built-in one.
         return stored
-    return built_in.model_copy(update={key: getattr(stored, key) for key in stored.model_fields_set})
+    kept_keys = stored.model_fields_set - {"answers", "recalls"}
+    return built_in.model_copy(update={key: getattr(stored, key) for key in kept_keys})

@@ -6,7 +6,12 @@ from dataclasses import fields, is_dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from robomme_data.auditing.checks.coverage.measure import make_cue_counter
+from robomme_data.auditing.checks.coverage.measure import (
+    NOT_MEASURED,
+    MeasuredCameras,
+    make_cue_counters,
+    shorten_for_evaluation,
+)
 from robomme_data.auditing.task import AuditedTask, Decision, keep_tasks_with_recalls
 from robomme_data.core.clocks import Clock, Number, as_fraction, resolve_clock
 from robomme_data.core.errors import UsageError
@@ -37,7 +42,12 @@ class _RecallStep(NamedTuple):
 
 
 def find_smallest_cover(
-    tasks: Sequence[AuditedTask], history: Sampler, clock: Clock, *, throughout: bool
+    tasks: Sequence[AuditedTask],
+    history: Sampler,
+    clock: Clock,
+    *,
+    throughout: bool,
+    measured_cameras: MeasuredCameras = NOT_MEASURED,
 ) -> Sampler | None:
     """Return the result of `Analysis.smallest_cover`, which documents the arguments."""
     require_sampler(history)
@@ -48,7 +58,10 @@ def find_smallest_cover(
 
     def is_enough(size: int) -> bool:
         resized = _resize(history, size, rate)
-        counters = {task.name: make_cue_counter(task, resized, rate) for task in tasks}
+        counters = {
+            task.name: make_cue_counters(task, resized, rate, (), measured_cameras).count_whole
+            for task in tasks
+        }
         return all(0 not in counters[task_name](decision, step) for task_name, decision, step in recall_steps)
 
     longest_episode = max(info.episodes[moment.decision.episode].length for moment in recall_steps)
@@ -68,7 +81,9 @@ def _list_recall_steps(tasks: Sequence[AuditedTask], *, throughout: bool) -> lis
     for task in tasks:
         for decision in task.decisions:
             steps = decision.recall_steps if throughout else decision.recall_steps[:1]
-            recall_steps += [_RecallStep(task.name, decision, step) for step in steps]
+            # A window that contains the evaluator's shorter cue also contains the recorded one.
+            shortened = shorten_for_evaluation(task, decision)
+            recall_steps += [_RecallStep(task.name, shortened, step) for step in steps]
     return sorted(recall_steps, key=lambda recall_step: -recall_step.step)
 
 

@@ -24,6 +24,9 @@ class _RecallColumns(NamedTuple):
     frame_0_only: bool
     frame_0_at_recall: bool
     frame_0_share: float
+    held: bool
+    held_at_evaluation: bool
+    maybe_held: bool
 
 
 class _EpisodeColumns(NamedTuple):
@@ -34,6 +37,9 @@ class _EpisodeColumns(NamedTuple):
     recall_share: float
     frame_0_only: bool
     cue_frames_by_subtask: list[int]
+    held: bool
+    held_at_evaluation: bool
+    maybe_held: bool
 
 
 def build_coverage_table(
@@ -57,7 +63,7 @@ def build_coverage_table(
             task, history, rate, chosen, action_horizon=action_horizon, cameras=cameras
         )
     if by == "recall":
-        return tabulate_by_recall(analysis, measured)
+        return _tabulate_by_recall(analysis, measured)
     # An episode without a recall keeps its row, with nulls.
     return pd.DataFrame({"episode_index": chosen}).merge(_tabulate_by_episode(analysis, measured), how="left")
 
@@ -76,7 +82,7 @@ def _choose_cameras(choice: Iterable[str] | None, available: Sequence[str]) -> l
     return [str(camera) for camera in cameras]
 
 
-def tabulate_by_recall(analysis: AnalysisReader, measured: Iterable[DecisionCoverage]) -> pd.DataFrame:
+def _tabulate_by_recall(analysis: AnalysisReader, measured: Iterable[DecisionCoverage]) -> pd.DataFrame:
     """Return the measured rows of the table `recalls`, with the columns of their coverage."""
     by_row = {}
     for coverage in measured:
@@ -90,6 +96,10 @@ def tabulate_by_recall(analysis: AnalysisReader, measured: Iterable[DecisionCove
                 frame_0_only=depends_on_frame_0[cue],
                 frame_0_at_recall=is_only_frame_0[0],
                 frame_0_share=is_only_frame_0.mean(),
+                # One cue is not enough to answer, so these three describe the whole decision.
+                held=coverage.is_held[0],
+                held_at_evaluation=coverage.is_held_at_evaluation.all(),
+                maybe_held=coverage.is_maybe_held.all(),
             )
     rows = sorted(by_row)
     added = pd.DataFrame([by_row[row] for row in rows], index=rows, columns=_RecallColumns._fields)
@@ -105,7 +115,11 @@ def _tabulate_by_episode(analysis: AnalysisReader, measured: Iterable[DecisionCo
         _summarize_episode(episode, coverages, subtask_starts.get(episode, []))
         for episode, coverages in by_episode.items()
     ]
-    return pd.DataFrame(rows, columns=_EpisodeColumns._fields).astype({"episode_index": int})
+    # The type "boolean" can hold the null of an episode without a recall.
+    types = {"episode_index": "int64"} | dict.fromkeys(
+        ("held", "held_at_evaluation", "maybe_held"), "boolean"
+    )
+    return pd.DataFrame(rows, columns=_EpisodeColumns._fields).astype(types)
 
 
 def _summarize_episode(
@@ -127,6 +141,9 @@ def _summarize_episode(
         recall_share=(np.concatenate(fewest_by_decision) > 0).mean(),
         frame_0_only=any(coverage.depends_on_frame_0.any() for coverage in coverages),
         cue_frames_by_subtask=at_subtask_starts,
+        held=all(coverage.is_held[0] for coverage in coverages),
+        held_at_evaluation=all(coverage.is_held_at_evaluation.all() for coverage in coverages),
+        maybe_held=all(coverage.is_maybe_held.all() for coverage in coverages),
     )
 
 

@@ -13,6 +13,9 @@ from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.samplers import FrameSamp, Pinned, Recent, Recurrent, list_inner_samplers
 from robomme_data.history.token_drop import TokenDrop
 
+# These have 32 frames each: the latest steps, a longer and sparser stretch, and the whole episode so far.
+DEFAULT_HISTORIES = (Recent(frames=32), Recent(frames=32, stride=8), FrameSamp(32))
+
 # The three `Recent` windows contain every step. A cue that they miss is missed by any sparser one too.
 USUAL_HISTORIES = (Recent(seconds=15), Recent(seconds=20), Recent(seconds=60), FrameSamp(32), Recurrent())
 
@@ -54,7 +57,11 @@ def pair_with_clocks(
 
 
 def _is_same_on_every_clock(history: Sampler) -> bool:
-    return all(
-        isinstance(inner, Events | FrameSamp | Pinned | Recurrent) or inner.oracle or inner.needs_pixels
-        for inner in list_inner_samplers(history)
-    )
+    return all(_counts_in_steps(inner) for inner in list_inner_samplers(history))
+
+
+def _counts_in_steps(sampler: Sampler) -> bool:
+    if isinstance(sampler, Recent):
+        return sampler.seconds is None and sampler.fps is None
+    is_built_in = isinstance(sampler, Events | FrameSamp | Pinned | Recurrent)
+    return is_built_in or sampler.oracle or sampler.needs_pixels
