@@ -207,11 +207,8 @@ def _choose_trials(
         executed_steps = [step for step in recall.recall_steps if step in execution]
         chosen_recall_steps.update(pick_at_most(executed_steps, limit))
     for step in sorted(chosen_recall_steps):
-        cue_steps: list[int] = []
-        for recall in recalls:
-            if step in recall.recall_steps:
-                cue_steps.extend(recall.cue)
-        yield Trial(episode, step, MEMORY_NEEDED, cue_steps)
+        cues = [recall.cue for recall in recalls if step in recall.recall_steps]
+        yield Trial(episode, step, MEMORY_NEEDED, cues)
 
 
 def _read_recalls(analysis: AnalysisReader, episode: int) -> list[_RecallSpans]:

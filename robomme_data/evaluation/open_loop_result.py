@@ -42,7 +42,7 @@ class TrialErrors:
         part: "all", "memory needed", or a phase such as "phase cue".
         error: The error with the whole history.
         cue_slots: How many slots of the history contain the cue. For a policy with `observe`, how many of
-            the cue's steps it was shown.
+            the cue's steps it was shown. It is 0 if any cue is missing, such as one event of a count.
         error_without_cue: The error with those slots masked, or NaN if there are none.
         error_without_others: The error with as many other slots masked, or NaN if there are too few.
     """
@@ -175,8 +175,8 @@ def _decide_verdict(
     with_cue = needing_memory[needing_memory["cue_slots"] > 0]
     steps_tried = f"{format_count(len(needing_memory), 'step')} that need it"
     if with_cue.empty:
-        return _NEVER_HELD, f"the {memory} held no frame of the cue at any of the {steps_tried}."
-    coverage = f"The {memory} held a frame of the cue at {len(with_cue):,} of the {steps_tried}."
+        return _NEVER_HELD, f"the {memory} held too little of the cue to answer at each of the {steps_tried}."
+    coverage = f"The {memory} held enough of the cue to answer at {len(with_cue):,} of the {steps_tried}."
     if len(with_cue) > len(compared):
         coverage += f" At {len(with_cue) - len(compared):,} of those it held too few other frames to compare."
 

@@ -36,7 +36,8 @@ class StatefulRunner:
         first_shown_at = self._find_when_shown(episode) if can_observe(self._policy) else {}
         trials_by_cue: dict[frozenset[int], list[Trial]] = defaultdict(list)
         for trial in trials:
-            shown_cue = _list_shown_before(trial.step, first_shown_at).intersection(trial.cue_steps)
+            shown = _list_shown_before(trial.step, first_shown_at)
+            shown_cue = shown.intersection(trial.cue_steps) if trial.is_answerable_from(shown) else set()
             trials_by_cue[frozenset(shown_cue)].append(trial)
 
         for cue, similar_trials in trials_by_cue.items():

@@ -5,8 +5,9 @@ to turn it into padding.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,22 @@ class Trial:
         episode: The episode's index in the windows.
         step: The step in that episode.
         part: The row of `OpenLoopResult.errors` in which the trial counts.
-        cue_steps: The steps of the cues that the policy needs at this step.
+        cues: The steps of each cue that the policy needs at this step.
     """
 
     episode: int
     step: int
     part: str
-    cue_steps: Sequence[int] = ()
+    cues: Sequence[range] = ()
+
+    @property
+    def cue_steps(self) -> list[int]:
+        """The steps of all the cues."""
+        return list(chain.from_iterable(self.cues))
+
+    def is_answerable_from(self, steps: Set[int]) -> bool:
+        """Return whether these steps include one of each cue. With less, no policy can be sure to answer."""
+        return bool(self.cues) and not any(steps.isdisjoint(cue) for cue in self.cues)
 
     def __str__(self) -> str:
         return f"episode {self.episode}, step {self.step}"
@@ -57,9 +67,9 @@ class StatelessRunner:
         return map(self._measure, trials)
 
     def _measure(self, trial: Trial) -> TrialErrors:
-        """Return the error with the whole history, and the masked errors if the history contains the cue."""
+        """Return the error with the whole history, and the masked errors if the history has every cue."""
         position = (trial.episode, trial.step)
-        if position in self._unmasked_errors and not trial.cue_steps:
+        if position in self._unmasked_errors and not trial.cues:
             return TrialErrors(trial.episode, trial.step, trial.part, self._unmasked_errors[position])
         (sample,) = self._reader.read([position])
         if position not in self._unmasked_errors:
@@ -67,9 +77,9 @@ class StatelessRunner:
         errors = TrialErrors(trial.episode, trial.step, trial.part, self._unmasked_errors[position])
 
         history_steps = sample.get(columns.HISTORY_STEPS, np.empty(0, np.int64))
-        cue_slots = np.flatnonzero(np.isin(history_steps, trial.cue_steps)).tolist()
-        if not cue_slots:
+        if not trial.is_answerable_from(set(history_steps.tolist())):
             return errors
+        cue_slots = np.flatnonzero(np.isin(history_steps, trial.cue_steps)).tolist()
         errors.cue_slots = len(cue_slots)
         errors.error_without_cue = self._compute_error(sample, trial, cue_slots)
         other_slots = self._shuffle_other_slots(history_steps, trial)

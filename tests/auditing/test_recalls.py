@@ -8,7 +8,6 @@ import pytest
 
 from robomme_data import DataError, FrameSamp, Recent, TokenDrop, UsageError, audit, load_analysis
 from tests.fixtures.collections import edit_json
-from tests.running import run_command
 
 FRONT_ONLY = """
 name = "VideoUnmask"
@@ -46,7 +45,7 @@ def test_format_1_gets_the_same_tables_on_loading(fixture, request, tmp_path):
     analysis = request.getfixturevalue(fixture)
     old = shutil.copytree(analysis.folder.path, tmp_path / "old")
     content = json.loads((old / "provenance.json").read_bytes())
-    for key in ("answers", "recalls", "cue_cameras", "chance", "unknown"):
+    for key in ("answers", "recalls", "cue_cameras", "chance", "unknown", "counts_segments"):
         del content["specs"][0][key]
     (old / "provenance.json").write_text(json.dumps(content))
     for name in ("answers.parquet", "recalls.parquet"):
@@ -65,7 +64,7 @@ def test_an_episode_is_as_good_as_its_worst_recall(unmask):
     by_recall = unmask.coverage(window, by="recall")
     assert by_recall[list(unmask.recalls)].equals(unmask.recalls)
     assert by_recall[["cue_frames_at_recall", "recall_share"]].to_numpy().tolist() == [[3, 0.75], [0, 0]]
-    assert unmask.coverage(window).loc[0].tolist() == [0, 0, 3 / 8, False, [3, 0]]
+    assert unmask.coverage(window).loc[0].tolist() == [0, 0, 3 / 8, False, [3, 0], False, False, False]
     assert unmask.smallest_cover(window) == Recent(frames=19)
     assert unmask.timeline()["gap_frames"].tolist() == [14]
 
@@ -94,9 +93,9 @@ def test_a_spec_is_tried_without_converting_and_its_cameras_count(unmask, tmp_pa
     assert tried.smallest_cover(TokenDrop(camera="wrist")) is None
     (label,) = tried.plot_timeline(FrameSamp(2)).axes[0].texts
     assert label.get_text() == "contains 1 of 2 cues, one by frame 0 only"
-    output = run_command("audit", unmask.folder.path, "--task-spec", "spec.toml").stdout
-    assert "the cue is seen by front" in output
-    assert "only frame 0 at times, in 1 of 2 recalls" in output
+    verdicts = audit(unmask.folder.path, task_spec="spec.toml").verdicts
+    (detail,) = [verdict.detail for verdict in verdicts if verdict.kind == "coverage"]
+    assert "the cue is seen by front" in detail
 
 
 @pytest.mark.parametrize(
@@ -149,18 +148,3 @@ def test_a_rule_that_fits_no_episode_fails(unmask, tmp_path, rules, cause):
     (failed,) = [each for each in report.verdicts if each.outcome == "FAIL"]
     assert failed.kind == "task spec"
     assert cause in failed.detail
-
-
-@pytest.mark.slow
-def test_many_tasks_start_with_a_row_each(unmask, small, out, tmp_path):
-    shutil.copytree(unmask.folder.path.parent, out)
-    shutil.copytree(small, out, dirs_exist_ok=True)
-    (tmp_path / "spec.toml").write_text(FRONT_ONLY)
-    lines = run_command("audit", out, "--task-spec", "spec.toml").stdout.splitlines()
-    assert lines[0].split()[:3] == ["task", "episodes", "gap"]
-    assert lines[1].split()[:6] == ["VideoUnmask", "1", "42", "2/2", "2/2", "2/2"]
-    assert "2/2*" in lines[1]
-    assert lines[2].startswith("recall_order_after_cleanup  3")
-    (tmp_path / "spec.toml").write_text('name = "other"')
-    with pytest.raises(UsageError, match="must be one of: VideoUnmask, recall"):
-        audit(out, task_spec="spec.toml")

@@ -124,8 +124,8 @@ def test_masked_slots_are_padding_in_every_key_and_no_target_reaches_the_policy(
 @pytest.mark.parametrize(
     ("history", "options", "reason"),
     [
-        (None, {}, "held no frame of the cue"),
-        (Recent(frames=4), {}, "held no frame of the cue"),
+        (None, {}, "held too little of the cue"),
+        (Recent(frames=4), {}, "held too little of the cue"),
         (FrameSamp(8), {"history_cameras": ["cam_left_wrist"]}, "no camera that sees the cue"),
     ],
 )

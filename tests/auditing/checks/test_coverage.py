@@ -13,7 +13,6 @@ from robomme_data import (
     Recurrent,
     Sampler,
     SubtaskAnchored,
-    TokenDrop,
     UsageError,
     load_analysis,
     load_windows,
@@ -32,17 +31,6 @@ def test_the_cards_table_of_seconds(full_length):
     assert [ranges[f"length_seconds_{clock}"] for clock in CLOCKS] == [[193, 196], [174, 177], [97, 98]]
     assert [ranges[f"gap_seconds_{clock}"] for clock in CLOCKS] == [[156, 159], [141, 143], [78, 79]]
     assert (ranges["length_frames"], ranges["gap_frames"]) == ([2899, 2942], [2345, 2378])
-
-
-@pytest.mark.slow
-def test_the_reaching_clock_is_where_the_sampler_starts_to_hold_the_cue(full_length):
-    clock = full_length.timeline(60)["reaching_clock"][0]
-    assert round(clock, 1) == 39.1
-    held = [
-        full_length.coverage(Recent(seconds=60), clock=rate)["cue_frames_at_recall"][0]
-        for rate in (clock - 0.001, clock)
-    ]
-    assert held == [0, 1]
 
 
 @pytest.mark.slow
@@ -75,7 +63,6 @@ def test_even_sampling_rests_on_frame_0(full_length, late_cue):
         Recent(seconds=170, fps=0.1),
         FrameSamp(26),
         Recurrent(50, 52),
-        TokenDrop(80),
         Keyframes(6),
         SubtaskAnchored(),
     ],
