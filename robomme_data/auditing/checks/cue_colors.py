@@ -14,13 +14,14 @@ from robomme_data.auditing.checks.tiles import (
     find_hues,
 )
 from robomme_data.auditing.report import MAX_PROBLEMS_PER_VERDICT, CheckOutcome, DatasetReport
-from robomme_data.auditing.task import AuditedTask, format_answer, make_skip_error
+from robomme_data.auditing.task import AuditedTask, NotApplicableError, format_answer, make_skip_error
 from robomme_data.core.spacing import pick_at_most
 from robomme_data.core.wording import format_count, format_ranges
 from robomme_data.storage.manifest import DatasetInfo, EpisodeInfo
 
 _KIND = "pixels against labels"
 _MAX_AUDITED_EPISODES = 100
+_EPISODES_FOR_CAMERAS = 3
 # A camera sees the cue if its tiles are readable in this share of the episodes.
 _MIN_READABLE_SHARE = 0.5
 # If this share of the episodes looks swapped, the colour order is wrong. If fewer do, their labels may be.
@@ -83,6 +84,15 @@ def build_cue_pixel_table(
                 }
             )
     return pd.DataFrame(rows).astype({"shutter_frame": "Int64"})
+
+
+def find_cameras_with_tiles(task: AuditedTask) -> list[str]:
+    """Return the cameras in which the cue's tiles can be read. A task without such a cue has none."""
+    try:
+        table = build_cue_pixel_table(task, task.first_decisions, limit=_EPISODES_FOR_CAMERAS)
+    except NotApplicableError:
+        return []
+    return _rank_seeing_cameras(table)
 
 
 def _rank_seeing_cameras(table: pd.DataFrame) -> list[str]:

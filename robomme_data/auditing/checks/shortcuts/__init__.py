@@ -1,7 +1,8 @@
 """Look for shortcuts: things other than the cue from which a policy could predict the answer.
 
 A *candidate shortcut* is one such thing, for example the episode's length or the robot's state after the
-cue. The public table calls it `clue`. Each candidate is tested against each answer, in these steps:
+cue. The public table calls it `clue`. The frames are left to the package `visibility`. Each candidate is
+tested against each answer, in these steps:
 
 1. `candidates.py` reads the candidate as a matrix with a row of numbers for each episode.
 2. `parts.py` splits the answer into parts, because a candidate may reveal only one of them.

@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from robomme_data.answers.reader import open_policy_store
 from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, encode_labels
@@ -21,9 +20,6 @@ _SHORT_PERIODS = range(2, 13)
 
 _STATE_STEPS = 32
 _STATE_NOISE = 1e-4
-_PIXEL_STEPS = 4
-_PIXEL_NOISE = 2.0
-_THUMBNAIL_SIZE = (16, 12)
 
 _MAX_TERMS = 2000
 _MAX_WORD_POSITIONS = 100
@@ -107,20 +103,6 @@ def _read_state(task: AuditedTask, episodes: Sequence[int]) -> Candidate:
     return Candidate(list(gaps), np.array(rows, float), _STATE_NOISE)
 
 
-def _read_pixels(task: AuditedTask, episodes: Sequence[int]) -> Candidate:
-    """Read thumbnails of a few steps after the cue, as (episodes, cameras * steps * 12 * 16 * 3)."""
-    gaps = _find_steps_after_cues(task, episodes)
-    store = open_policy_store(task.analysis)
-    rows = []
-    for episode, gap in gaps.items():
-        thumbnails = []
-        for camera in store.info.features.camera_names:
-            for frame in store.frames(episode, camera, pick_evenly(gap, _PIXEL_STEPS)):
-                thumbnails.append(Image.fromarray(frame).resize(_THUMBNAIL_SIZE, Image.Resampling.BOX))
-        rows.append(np.array(thumbnails, float).ravel())
-    return Candidate(list(gaps), np.array(rows), _PIXEL_NOISE)
-
-
 def _find_steps_after_cues(task: AuditedTask, episodes: Sequence[int]) -> dict[int, range]:
     """Return the steps between the cues and the first recall step, for each episode that has any."""
     task.require_recalls()
@@ -141,7 +123,6 @@ CANDIDATE_READERS: dict[str, Callable[[AuditedTask, Sequence[int]], Candidate]] 
     "instruction": _read_instruction,
     "episode number": _read_episode_number,
     "state": _read_state,
-    "pixels": _read_pixels,
 }
 
 

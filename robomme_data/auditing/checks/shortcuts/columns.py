@@ -34,6 +34,18 @@ def scale_columns(values: RawValues, noise: float = 0) -> ScaledColumns:
     return np.hstack([_rank_columns(values, noise), _rank_columns(_split_in_two_clusters(values), noise)])
 
 
+def standardize_columns(values: NDArray[np.float32], noise: float) -> ScaledColumns:
+    """Centre and scale each column that varies noticeably. It is far cheaper than `scale_columns`.
+
+    It suits bounded values such as pixels, which have no extreme outliers.
+    """
+    centred = values - values.mean(axis=0)
+    deviations = np.sqrt(np.square(centred).mean(axis=0))
+    is_varying = deviations > noise / 2
+    lengths = np.sqrt(len(values)) * np.hypot(deviations[is_varying], noise)
+    return np.ascontiguousarray(centred[:, is_varying] / lengths, np.float32)
+
+
 def _rank_columns(values: RawValues, noise: float) -> ScaledColumns:
     """Replace the values of each column that varies with centred ranks, and drop the other columns."""
     varying = values[:, np.ptp(values, axis=0) > 0]

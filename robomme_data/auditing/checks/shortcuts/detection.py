@@ -175,7 +175,7 @@ def _plant_shortcuts(
         numbers = rng.permutation(label_count)[labels] + rng.random(len(labels))  # (scenes,)
         yield _PlantedShortcut(name, scale_columns(numbers[:, None]))
         if like.values.shape[1] > 1:
-            # Each label marks its own column, as words or pixels might.
+            # Each label marks its own column, as words or joints might.
             marks = np.eye(label_count)[labels]  # (scenes, labels)
             yield _PlantedShortcut(name, scale_columns(marks + scatter * rng.random(marks.shape)))
 

@@ -17,8 +17,10 @@ from robomme_data.core.tasks.rules import AnswerKind
 
 WHOLE_ORDER = "the whole order"
 WHOLE_ANSWER = "the whole answer"
+LENGTH = "the length"
 
-_MAX_DISTINCT_NUMBERS = 12
+# A count or a point with more distinct values than this is read only roughly.
+MAX_DISTINCT_NUMBERS = 12
 
 # Class labels give each scene's class as 0, 1, 2 and so on. They have shape (scenes,).
 ClassLabels = NDArray[np.intp]
@@ -68,7 +70,7 @@ def _split_sequences(sequences: Sequence[Sequence[Hashable]]) -> _RawParts:
     """Return as parts the sequence, its length, the item at each position, and the position of each item."""
     parts: _RawParts = {
         WHOLE_ORDER: [tuple(sequence) for sequence in sequences],
-        "the length": [len(sequence) for sequence in sequences],
+        LENGTH: [len(sequence) for sequence in sequences],
     }
     for position, items in enumerate(zip_longest(*sequences), 1):
         parts[f"position {position}"] = items
@@ -90,7 +92,7 @@ def _split_numbers(values: Sequence[Any], classes: Sequence[Any], axis_names: Se
         halves[f"the half of {name}"] = _assign_bins(numbers, 2)
         thirds[f"the third of {name}"] = _assign_bins(numbers, 3)
     whole = classes
-    if len(set(classes)) > _MAX_DISTINCT_NUMBERS:
+    if len(set(classes)) > MAX_DISTINCT_NUMBERS:
         # Points that are spread over the image never repeat, so their quadrant stands for the whole answer.
         whole = list(zip(*halves.values(), strict=True))
     return {WHOLE_ANSWER: whole, **halves, **thirds}

@@ -27,6 +27,34 @@ _MIN_UNEXPLAINED = 1e-4
 _MAX_LOG_ARRANGEMENTS = 200
 
 
+class VarianceAnalysis:
+    """A one-way analysis of variance of many columns against each part of an answer."""
+
+    def __init__(self, parts: Mapping[str, ClassLabels]) -> None:
+        self._group_members = _build_group_members(parts)  # (groups, scenes)
+        groups_per_part = [labels.max() + 1 for labels in parts.values()]
+        # This matrix adds up the groups of each part. It has shape (parts, groups).
+        self._part_groups = np.repeat(np.eye(len(parts), dtype=np.float32), groups_per_part, axis=1)
+
+    def count_shuffles_per_batch(self, columns: ScaledColumns) -> int:
+        """Return how many shuffles `explain` can take at once without needing much memory."""
+        return max(1, _MAX_BATCH_VALUES // (len(self._group_members) * max(columns.shape)))
+
+    def explain(self, columns: ScaledColumns, shuffles: NDArray[np.intp]) -> NDArray[np.float32]:
+        """Return the share of each column's variance that each part explains, as (parts, shuffles, columns).
+
+        Each row of `shuffles` is an order of the scenes.
+        """
+        part_count, group_count = self._part_groups.shape
+        members = self._group_members.take(shuffles, axis=1)  # (groups, shuffles, scenes)
+        sums = members.reshape(-1, len(columns)) @ columns  # (groups * shuffles, columns)
+        # A column has mean 0 and length 1, so these squares are the shares of its variance that each
+        # group explains. They are computed in place, because the array is large.
+        explained_by_group = np.square(sums, out=sums).reshape(group_count, -1)
+        explained = self._part_groups @ explained_by_group  # (parts, shuffles * columns)
+        return explained.reshape(part_count, len(shuffles), -1)
+
+
 class PermutationTest:
     """A test of scaled columns of shape (scenes, columns) against the parts of one answer.
 
@@ -39,9 +67,7 @@ class PermutationTest:
         self._scene_count = len(columns)
         group_sizes = [np.bincount(labels) for labels in parts.values()]
         groups_per_part = np.array([len(sizes) for sizes in group_sizes])  # (parts,)
-        self._group_members = _build_group_members(parts)  # (groups, scenes)
-        # This matrix adds up the groups of each part. It has shape (parts, groups).
-        self._part_groups = np.repeat(np.eye(len(parts), dtype=np.float32), groups_per_part, axis=1)
+        self._analysis = VarianceAnalysis(parts)
         # With shuffled answers, the share of a column's variance that a part leaves unexplained follows
         # about the distribution Beta(a, b). Both parameters have shape (parts, 1).
         self._beta_a = np.maximum(self._scene_count - groups_per_part, 1)[:, None] / 2
@@ -59,8 +85,7 @@ class PermutationTest:
         shortcut, which is the usual case, therefore needs few shuffles.
         """
         rng = np.random.default_rng(seed)
-        values_per_shuffle = len(self._group_members) * max(self._columns.shape)
-        max_batch_size = max(1, _MAX_BATCH_VALUES // values_per_shuffle)
+        max_batch_size = self._analysis.count_shuffles_per_batch(self._columns)
         shuffle_count = extreme_count = 0
         while shuffle_count < max_shuffles and extreme_count < _ENOUGH_EXTREME_SHUFFLES:
             doubling_size = max(_FIRST_BATCH_SHUFFLES, shuffle_count)
@@ -73,14 +98,7 @@ class PermutationTest:
 
     def _score_shuffles(self, shuffles: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return the best score for each order of the scenes. `shuffles` has shape (shuffles, scenes)."""
-        part_count, group_count = self._part_groups.shape
-        members = self._group_members.take(shuffles, axis=1)  # (groups, shuffles, scenes)
-        sums = members.reshape(-1, self._scene_count) @ self._columns  # (groups * shuffles, columns)
-        # A column has mean 0 and length 1, so these squares are the shares of its variance that each
-        # group explains. They are computed in place, because the array is large.
-        explained_by_group = np.square(sums, out=sums).reshape(group_count, -1)
-        explained = self._part_groups @ explained_by_group  # (parts, shuffles * columns)
-        unexplained = 1 - explained.reshape(part_count, len(shuffles), -1)  # (parts, shuffles, columns)
+        unexplained = 1 - self._analysis.explain(self._columns, shuffles)  # (parts, shuffles, columns)
         np.maximum(unexplained, self._min_unexplained[:, None], out=unexplained)
         of_best_column = unexplained.min(axis=2).clip(max=1).astype(float)  # (parts, shuffles)
         scores = special.betainc(self._beta_a, self._beta_b, of_best_column)

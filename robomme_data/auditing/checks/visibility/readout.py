@@ -1,0 +1,171 @@
+"""Test whether an answer can be read in each cell, with one threshold for all its cells.
+
+A cell's *score* for a part of the answer is the largest share of a column's variance that the part explains.
+All cells are also scored with the same shuffled answers. A score is significant only if it beats the best
+score of every shuffle in every cell (Westfall and Young, 1993). That limits the false alarms of the whole map.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robomme_data.auditing.checks.shortcuts.classifier import Accuracies, measure_accuracies
+from robomme_data.auditing.checks.shortcuts.columns import ScaledColumns, standardize_columns
+from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, encode_labels, get_whole_part_name
+from robomme_data.auditing.checks.shortcuts.permutation import VarianceAnalysis
+from robomme_data.auditing.checks.visibility.descriptors import PooledFrames, describe_frames
+
+# Compression changes a thumbnail by about this many of 255 levels.
+_PIXEL_NOISE = 2.0
+# Among thousands of columns, some fit a label of fewer scenes perfectly by luck.
+_MIN_SCENES_PER_LABEL = 4
+# The planted clue covers half of one pixel of the thumbnail, in a colour that depends on the label.
+_PLANTED_COVER = 0.5
+_PLANTED_COLORS = np.array(list(product((0, 255), repeat=3)), np.float32)
+# Scores that differ by less than this count as equal. It is well above the rounding error of float32.
+_SCORE_TIE = 1e-4
+_MIN_SCORE_SPREAD = 0.01
+
+_Scores = NDArray[np.float32]
+
+
+class Visibility(str, Enum):
+    """Whether an answer can be read in a cell. The values are the map's column `verdict`."""
+
+    VISIBLE = "visible"
+    HIDDEN = "hidden"
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True)
+class CellScores:
+    """The measurements of one cell. The scores have shape (parts, 1 + shuffles), with the true answers first.
+
+    Attributes:
+        real: The scores of the frames.
+        planted: The scores of the planted clue.
+        accuracies: How well the answer is read in held-out scenes.
+    """
+
+    real: _Scores
+    planted: _Scores
+    accuracies: Accuracies
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """The verdict on one cell. `reason` says why it is undecided."""
+
+    verdict: Visibility
+    accuracies: Accuracies
+    reason: str = ""
+
+
+class AnswerReadout:
+    """The test of one answer, which scores any number of cells.
+
+    Args:
+        parts: The answer's parts, as `split_into_parts` gives them.
+        shuffle_count: With n shuffles, 1 in n + 1 answers gets a false alarm in any of its cells.
+        seed: The random seed of the shuffles and the folds.
+    """
+
+    def __init__(self, parts: Mapping[str, ClassLabels], shuffle_count: int, seed: int) -> None:
+        self._parts = parts
+        self._tested_parts = merge_rare_labels(parts)
+        self._analysis = VarianceAnalysis(self._tested_parts)
+        self._seed = seed
+        true_order = np.arange(len(parts[get_whole_part_name(parts)]))
+        shuffles = np.random.default_rng(seed).permuted(np.tile(true_order, (shuffle_count, 1)), axis=1)
+        self._orders = np.vstack([true_order, shuffles])
+
+    def score(self, pooled: PooledFrames, columns: ScaledColumns) -> CellScores:
+        """Score one cell. `columns` is the result of `make_columns(pooled)`."""
+        real = self._score_columns(columns)
+        by_chance = np.median(real[:, 1:], axis=1)
+        best_index = np.argmax((real[:, 0] - by_chance) / (1 + _SCORE_TIE - by_chance))
+        best = list(self._tested_parts)[best_index]
+        whole = get_whole_part_name(self._parts)
+        measured_parts = {best: self._tested_parts[best], whole: self._parts[whole]}
+        accuracies = measure_accuracies(columns, measured_parts, self._seed)
+        return CellScores(real, self._score_columns(self._plant_clue(pooled)), accuracies)
+
+    def _score_columns(self, columns: ScaledColumns) -> _Scores:
+        batch_size = self._analysis.count_shuffles_per_batch(columns)
+        scores = []
+        for start in range(0, len(self._orders), batch_size):
+            explained = self._analysis.explain(columns, self._orders[start : start + batch_size])
+            scores.append(explained.max(axis=2, initial=0))
+        return np.hstack(scores)
+
+    def _plant_clue(self, pooled: PooledFrames) -> ScaledColumns:
+        """Paint each part's label over the pixel that differs most between scenes, and return that pixel."""
+        pixels = pooled.mean.reshape(len(pooled.mean), -1, 3)
+        background = pixels[:, pixels.var(axis=0).sum(axis=1).argmax()]  # (scenes, 3)
+        painted = []
+        for name in self._tested_parts:
+            colors = _PLANTED_COLORS[self._parts[name] % len(_PLANTED_COLORS)]
+            painted.append((1 - _PLANTED_COVER) * background + _PLANTED_COVER * colors)
+        return standardize_columns(np.hstack(painted), _PIXEL_NOISE)
+
+
+def make_columns(pooled: PooledFrames) -> ScaledColumns:
+    """Return a cell's columns, which all answers share."""
+    return standardize_columns(describe_frames(pooled), _PIXEL_NOISE)
+
+
+def merge_rare_labels(parts: Mapping[str, ClassLabels]) -> dict[str, ClassLabels]:
+    """Join each part's rarest labels until every label has enough scenes. Drop parts with one label left."""
+    merged_parts = {}
+    for name, labels in parts.items():
+        merged = labels
+        while merged.max() > 0 and np.bincount(merged).min() < _MIN_SCENES_PER_LABEL:
+            rarest, next_rarest = np.argsort(np.bincount(merged), kind="stable")[:2]
+            merged = encode_labels(np.where(merged == rarest, next_rarest, merged).tolist())
+        if merged.max() > 0:
+            merged_parts[name] = merged
+    return merged_parts
+
+
+def judge_cells(cells: Sequence[CellScores], scene_count: int) -> list[CellResult]:
+    """Return the verdict on each of an answer's cells."""
+    best_real = np.max([cell.real for cell in cells], axis=0)
+    real_thresholds = _find_thresholds(best_real)
+    results = []
+    for cell in cells:
+        if (cell.real[:, 0] > real_thresholds).any():
+            results.append(_judge_significant(cell.accuracies))
+        elif (cell.planted[:, 0] > _find_thresholds(np.maximum(best_real, cell.planted))).any():
+            results.append(CellResult(Visibility.HIDDEN, cell.accuracies))
+        else:
+            reason = f"at n={scene_count}, a clue that is planted in these frames is missed"
+            results.append(CellResult(Visibility.UNDECIDED, cell.accuracies, reason))
+    return results
+
+
+def _judge_significant(accuracies: Accuracies) -> CellResult:
+    if accuracies.part_accuracy > accuracies.part_majority_accuracy:
+        return CellResult(Visibility.VISIBLE, accuracies)
+    reason = "the frames depend on the answer, but it cannot be read in held-out scenes"
+    return CellResult(Visibility.UNDECIDED, accuracies, reason)
+
+
+def _find_thresholds(best_scores: _Scores) -> NDArray[np.float64]:
+    """Return the score that each part must exceed, given its best score over all cells for each shuffle.
+
+    A part with many labels scores higher by luck. So the parts are compared in units of their own spread.
+    """
+    shuffled = best_scores[:, 1:]
+    lower, median, upper = np.quantile(shuffled, [0.25, 0.5, 0.75], axis=1)
+    spreads = np.maximum(upper - lower, _MIN_SCORE_SPREAD)
+    luckiest = ((shuffled.max(axis=1) - median) / spreads).max()
+    return np.asarray(median + luckiest * spreads + _SCORE_TIE)
+
+
+def measure_gain(accuracy: float, chance: float) -> float:
+    """Return the share of a blind guess's errors that reading the frames corrects."""
+    return (accuracy - chance) / (1 - chance)
