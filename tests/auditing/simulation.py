@@ -85,8 +85,8 @@ class Collection:
 
     def _read(self, name):
         episodes, is_planted = range(self._count), name == self._clue
-        if name in ("state", "pixels"):  # in the place of the recordings' samples
-            return Candidate(episodes, self._signals(32 if name == "state" else 192, is_planted))
+        if name == "state":  # in the place of the recordings' samples
+            return Candidate(episodes, self._signals(32, is_planted))
         rng, frames = self._rng, self._rng.integers(20, 25, (self._count, 3))
         texts = self._instructions(is_planted) if name == "instruction" else []
         if is_planted:  # exact, or with a spread that keeps the labels apart

@@ -88,7 +88,8 @@ class _AnswerMap:
         if self.answer.rule.kind != "point":
             # A sequence's length often follows from the number of objects in the scene.
             return clear[shows_whole | (clear["part"] != LENGTH)]
-        # Of scattered points, only the region is read, which the layout may tell. But a layout never vanishes.
+        # Of scattered points, only the region is read, which the layout may tell.
+        # But a layout stays visible, so it explains nothing in a camera that hides the answer at times.
         has_few_values = len(set(self.task.list_scene_values(self.answer))) <= MAX_DISTINCT_NUMBERS
         hidden = select_verdict(select_roles(self.cells, Role.OTHER, Role.DECISION), Visibility.HIDDEN)
         return clear[shows_whole & has_few_values | clear["camera"].isin(hidden["camera"])]
@@ -124,7 +125,9 @@ def _judge_decision(answer_map: _AnswerMap) -> _Judgement:
         finding = f"the first recorded frame follows the first action, which already shows {name}"
         return CheckOutcome.UNDECIDED, [finding]
     if not visible.empty:
-        finding = f"the scene tells something about {name} when the policy decides, in {describe_places(visible)}"
+        finding = (
+            f"the scene tells something about {name} when the policy decides, in {describe_places(visible)}"
+        )
         advice = [] if answer_map.may_show_in_scene else [_NARROWING_ADVICE]
         return CheckOutcome.UNDECIDED, [finding, describe_best_accuracy(visible), *advice]
     if unsettled := _explain_undecided(cells):
@@ -154,7 +157,9 @@ def _judge_cue(answer_map: _AnswerMap) -> _Judgement:
     others = select_roles(answer_map.cells, Role.OTHER)
     visible_elsewhere = select_verdict(others, Visibility.VISIBLE)
     if not visible_elsewhere.empty:
-        finding = f"the scene tells something about {name} outside the cue, in {describe_places(visible_elsewhere)}"
+        finding = (
+            f"the scene tells something about {name} outside the cue, in {describe_places(visible_elsewhere)}"
+        )
         advice = [] if answer_map.may_show_in_scene else [_NARROWING_ADVICE]
         return CheckOutcome.UNDECIDED, [finding, describe_best_accuracy(visible_elsewhere), *advice]
     if unsettled := _explain_undecided(others):

@@ -22,6 +22,9 @@ _COLOR_AXES = np.array(
 _LEVELS_PER_EMBEDDING_UNIT = 64
 _LEVELS_PER_PIXEL_OF_MOTION = 1000
 _LEVELS_PER_MEAN_CONTRAST = 16
+_LEVELS_PER_PIXEL_OF_POSITION = 16
+# The position of a lower peak is decided by noise.
+_MIN_PEAK = 8
 
 _Floats = NDArray[np.float32]
 
@@ -94,10 +97,17 @@ def describe_frames(pooled: PooledFrames) -> _Floats:
 
 
 def _summarize_colors(images: _Floats) -> _Floats:
-    """Return each colour's extremes and amount. They show an object or a count wherever it is."""
+    """Return each colour's extremes, its amount and the position of its peak.
+
+    They show an object's colour, a count or a position, although the object is elsewhere in each scene.
+    """
     colors = _COLOR_AXES.T @ images.reshape(len(images), -1, 3).swapaxes(1, 2)  # (scenes, axes, pixels)
     amounts = _LEVELS_PER_MEAN_CONTRAST * colors.clip(min=0).mean(axis=2)
-    return np.hstack([colors.max(axis=2), colors.min(axis=2), amounts])
+    peaks = colors.max(axis=2)
+    rows, columns = np.divmod(colors.argmax(axis=2), images.shape[2])
+    position_scale = _LEVELS_PER_PIXEL_OF_POSITION * (peaks >= _MIN_PEAK)
+    blocks = [peaks, colors.min(axis=2), amounts, position_scale * rows, position_scale * columns]
+    return np.hstack(blocks, dtype=np.float32)
 
 
 def _measure_motion(frames: _Floats) -> _Floats:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Protocol
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import DataError
@@ -19,7 +18,7 @@ from robomme_data.storage.finding import choose_features_stem
 from robomme_data.storage.formats.features import FeatureStore, open_features
 from robomme_data.storage.store import Store
 
-THUMBNAIL_SIDE = 16
+_THUMBNAIL_SIDE = 16
 # Full frames and an encoder's tokens are large, so only this many steps are in memory at a time.
 _STEPS_PER_READ = 64
 _MAX_CHANNELS = 1024
@@ -28,20 +27,8 @@ _MAX_CHANNELS = 1024
 Embeddings = NDArray[np.float32]
 
 
-class ThumbnailSource(Protocol):
-    """The frames of a dataset, in the forms that the map needs. Steps must be rising."""
-
-    cameras: Sequence[str]
-
-    def read_thumbnails(self, episode: int, camera: str, steps: Sequence[int]) -> Pixels:
-        """Return the frames at these steps, after `shrink_frames`."""
-
-    def read_embeddings(self, episode: int, camera: str, steps: Sequence[int]) -> Embeddings:
-        """Return an encoder's features at these steps. Without any, there are no channels."""
-
-
-class StoredThumbnails:
-    """The `ThumbnailSource` of a policy folder and of the feature folders beside it.
+class ThumbnailSource:
+    """A reader of a policy folder, and of the feature folders beside it. Steps must be rising.
 
     Frames that `embed --encoder resize` has cached are read in place of the recorded ones, which saves
     decoding. The features of any other encoder are read in addition to the pixels.
@@ -56,12 +43,12 @@ class StoredThumbnails:
             for camera, shape in features.record.shapes.items():
                 if features.record.settings["type"] != RESIZE:
                     self._encoded.setdefault(camera, features)
-                elif min(shape[:2]) >= THUMBNAIL_SIDE:
+                elif min(shape[:2]) >= _THUMBNAIL_SIDE:
                     self._resized.setdefault(camera, features)
 
     def read_thumbnails(self, episode: int, camera: str, steps: Sequence[int]) -> Pixels:
-        """Return the frames at these steps, after `shrink_frames`."""
-        chunks = [shrink_frames(self._read_frames(episode, camera, chunk)) for chunk in _split(steps)]
+        """Return the frames at these steps, at most 16 pixels wide and high."""
+        chunks = [_shrink_frames(self._read_frames(episode, camera, chunk)) for chunk in _split(steps)]
         return np.concatenate(chunks)
 
     def read_embeddings(self, episode: int, camera: str, steps: Sequence[int]) -> Embeddings:
@@ -69,24 +56,30 @@ class StoredThumbnails:
         features = self._encoded.get(camera)
         if features is None:
             return np.zeros((len(steps), 2, 0), np.float32)
-        return np.concatenate([_pool_tokens(features.rows(episode, camera, chunk)) for chunk in _split(steps)])
+        return np.concatenate(
+            [_pool_tokens(features.rows(episode, camera, chunk)) for chunk in _split(steps)]
+        )
 
-    def _read_frames(self, episode: int, camera: str, steps: Sequence[int]) -> Sequence[Pixels] | Pixels:
+    def _read_frames(self, episode: int, camera: str, steps: Sequence[int]) -> Pixels:
         features = self._resized.get(camera)
         if features is None:
             return self._store.frames(episode, camera, steps)
         recorded_shape = features.record.frame_shapes[camera]
         padded_frames = features.rows(episode, camera, steps).astype(np.uint8, copy=False)
-        return [remove_padding(frame, recorded_shape) for frame in padded_frames]
+        return np.stack([remove_padding(frame, recorded_shape) for frame in padded_frames])
 
 
-def shrink_frames(frames: Sequence[Pixels] | Pixels) -> Pixels:
+def _shrink_frames(frames: Pixels) -> Pixels:
     """Average the frames down to thumbnails. Frames of 240x320 give the shape (steps, 12, 16, 3)."""
-    height, width = fit_size(frames[0].shape, (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    thumbnails = np.empty((len(frames), height, width, 3), np.uint8)
-    for frame, thumbnail in zip(frames, thumbnails, strict=True):
-        thumbnail[:] = Image.fromarray(frame).resize((width, height), Image.Resampling.BOX, reducing_gap=1)
-    return thumbnails
+    _, height, width, _ = frames.shape
+    side = min(_THUMBNAIL_SIDE, max(height, width))
+    row_count, column_count = fit_size((height, width), (side, side))
+    row_borders = np.linspace(0, height, row_count + 1, dtype=int)
+    column_borders = np.linspace(0, width, column_count + 1, dtype=int)
+    bands = [frames[:, top:bottom].sum(axis=1, dtype=np.uint32) for top, bottom in pairwise(row_borders)]
+    sums = np.add.reduceat(np.stack(bands, axis=1), column_borders[:-1], axis=2, dtype=np.uint32)
+    areas = np.outer(np.diff(row_borders), np.diff(column_borders))
+    return np.asarray(np.rint(sums / areas[:, :, None]), np.uint8)
 
 
 def _open_current_features(policy: Folder) -> Iterator[FeatureStore]:

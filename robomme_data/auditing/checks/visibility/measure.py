@@ -106,7 +106,7 @@ def _pool_camera(
 def _pool_scene(
     source: ThumbnailSource, episode: int, camera: str, steps_by_stretch: Sequence[Sequence[int]]
 ) -> Iterator[PooledFrames]:
-    """Yield the pooled frames of each stretch. They are read in one pass, since seeking in a video is slow."""
+    """Yield the pooled frames of each stretch. All are read in one pass, since a video seeks slowly."""
     all_steps = sorted(set[int]().union(*steps_by_stretch))
     thumbnails = source.read_thumbnails(episode, camera, all_steps)
     embeddings = source.read_embeddings(episode, camera, all_steps)
@@ -132,9 +132,9 @@ def _list_cells(
         cells.append(MeasuredCell(camera, stretch, result))
     whole = results[camera, interval.whole]
     gains = [_measure_part_gain(cell.result) for cell in cells if cell.result.verdict is Visibility.VISIBLE]
-    if whole.verdict is Visibility.VISIBLE:
-        if not gains or _measure_part_gain(whole) >= max(gains) + _MIN_INTERVAL_ADVANTAGE:
-            return [MeasuredCell(camera, interval.whole, whole)]
+    shows_more = not gains or _measure_part_gain(whole) >= max(gains) + _MIN_INTERVAL_ADVANTAGE
+    if whole.verdict is Visibility.VISIBLE and shows_more:
+        return [MeasuredCell(camera, interval.whole, whole)]
     return cells
 
 

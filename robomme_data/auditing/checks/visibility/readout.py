@@ -2,7 +2,7 @@
 
 A cell's *score* for a part of the answer is the largest share of a column's variance that the part explains.
 All cells are also scored with the same shuffled answers. A score is significant only if it beats the best
-score of every shuffle in every cell (Westfall and Young, 1993). That limits the false alarms of the whole map.
+score of every shuffle in every cell (Westfall and Young, 1993). That limits the whole map's false alarms.
 """
 
 from collections.abc import Mapping, Sequence

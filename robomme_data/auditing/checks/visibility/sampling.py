@@ -53,7 +53,7 @@ def plan_sampling(
     intervals: Sequence[Interval],
     answers: Sequence[Hashable],
 ) -> SamplingPlan:
-    """Search the scouts for flashes, and decide which cells to read whole. `answers` has one for each scene."""
+    """Search the scouts for flashes, and choose the cells to read whole. Each scene has an answer."""
     stretches = [stretch for interval in intervals for stretch in interval.stretches]
     longest = max(len(steps) for stretch in stretches for steps in stretch.steps)
     if longest <= _FRAMES_PER_STRETCH:
@@ -102,7 +102,9 @@ def _find_flashes(thumbnails: Pixels, spacing: int) -> NDArray[np.bool_]:
     return np.asarray((rises & is_near_fall | falls & is_near_rise).any(axis=1))
 
 
-def _select_stretches(interval: Interval, flashes_by_scout: dict[int, NDArray[np.bool_]]) -> Iterator[Stretch]:
+def _select_stretches(
+    interval: Interval, flashes_by_scout: dict[int, NDArray[np.bool_]]
+) -> Iterator[Stretch]:
     """Yield the stretches with a flash. If the scouts disagree, other scenes may have one anywhere."""
     scout_counts = []
     for stretch in interval.stretches:

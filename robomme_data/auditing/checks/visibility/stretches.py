@@ -84,13 +84,22 @@ def _choose_landmarks(scenes: Sequence[SceneTimes]) -> list[_Landmark]:
     landmarks = [np.zeros(len(scenes), np.int64), np.array([scene.length for scene in scenes])]
     for candidate in _list_candidates(scenes):
         is_known = any(np.array_equal(candidate, landmark) for landmark in landmarks)
-        if is_known or len(landmarks) == _MAX_LANDMARKS:
+        if is_known or len(landmarks) == _MAX_LANDMARKS or _does_split_decision(candidate, scenes):
             continue
         for position, (before, after) in enumerate(pairwise(landmarks), 1):
             if (before <= candidate).all() and (candidate <= after).all():
                 landmarks.insert(position, candidate)
                 break
     return landmarks
+
+
+def _does_split_decision(candidate: _Landmark, scenes: Sequence[SceneTimes]) -> bool:
+    """Return whether a landmark lies within the decision in any scene.
+
+    The stretch after it could be empty in other scenes, and would there get a frame of the moving robot.
+    """
+    decisions = [scene.decision or range(0) for scene in scenes]
+    return any(step in decision[1:] for step, decision in zip(candidate.tolist(), decisions, strict=True))
 
 
 def _list_candidates(scenes: Sequence[SceneTimes]) -> Iterator[_Landmark]:

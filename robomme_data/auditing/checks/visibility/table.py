@@ -11,7 +11,7 @@ from robomme_data.answers.reader import open_policy_store
 from robomme_data.auditing.checks.shortcuts.classifier import measure_accuracies
 from robomme_data.auditing.checks.shortcuts.columns import prepare_columns
 from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, split_into_parts
-from robomme_data.auditing.checks.visibility.frames import StoredThumbnails
+from robomme_data.auditing.checks.visibility.frames import ThumbnailSource
 from robomme_data.auditing.checks.visibility.measure import MeasuredCell, measure_map
 from robomme_data.auditing.checks.visibility.readout import Visibility, measure_gain, merge_rare_labels
 from robomme_data.auditing.checks.visibility.scenes import (
@@ -53,7 +53,7 @@ def build_visibility_table(task: AuditedTask, seed: int = 0) -> pd.DataFrame:
 
     tested_count = sum(len(answers) for answers in groups.values())
     for scenes, answers in groups.items():
-        cells_by_answer = measure_map(StoredThumbnails(store), scenes, answers, tested_count, seed)
+        cells_by_answer = measure_map(ThumbnailSource(store), scenes, answers, tested_count, seed)
         for name, cells in cells_by_answer.items():
             has_acted = _does_first_action_show(answers[name], scenes, store, seed)
             rows[name] = [_make_row(cell, len(scenes), has_acted=has_acted) for cell in cells]
