@@ -18,7 +18,7 @@ from robomme_data.auditing.checks.cue_colors import build_cue_pixel_table
 from robomme_data.auditing.checks.timeline import build_timeline_table
 from robomme_data.auditing.task import concat_by_task, keep_tasks_with_answers, list_tasks, make_skip_error
 from robomme_data.core.arguments import Count, Unchecked, WholeNumber, check_arguments, checked_by
-from robomme_data.core.clocks import Clock, Number, as_fraction
+from robomme_data.core.clocks import Clock, as_fraction
 from robomme_data.core.errors import UsageError, as_path, as_plain_scalar, make_choice_error
 from robomme_data.core.exports import exported
 from robomme_data.core.tasks.spec import load_spec
@@ -68,18 +68,14 @@ class Analysis(AnalysisReader):
         task_spec: Replaces the stored spec of the task with its name, or of the only task.
     """
 
-    def timeline(self, window_seconds: Number = 60) -> pd.DataFrame:
+    def timeline(self) -> pd.DataFrame:
         """Return each episode's length, and its longest gap from a cue to the recall steps.
-
-        Args:
-            window_seconds: The length of the window that the column `reaching_clock` is about.
 
         Returns:
             A row for each episode. `length_frames` counts the recorded frames, and `gap_frames` the steps of
-            the gap. Both also come in seconds on each clock. `reaching_clock` is the lowest rate in Hz at
-            which the window contains the cue at the first recall step.
+            the gap. Both also come in seconds on each clock.
         """
-        return build_timeline_table(self, window_seconds)
+        return build_timeline_table(self)
 
     @check_arguments
     def coverage(
@@ -105,6 +101,11 @@ class Analysis(AnalysisReader):
         Returns:
             A table with these columns. An episode's row describes its worst recall.
 
+            - `held`: whether the window at the first recall step contains enough to answer: a frame of every
+              cue that the step needs, such as each event of a count. For an episode, this must be true at
+              each of its decisions.
+            - `held_at_evaluation`: the same if the evaluator shows the cue for fewer steps than was recorded.
+            - `maybe_held`: the same if any patch counts as its frame. It differs only for `TokenDrop`.
             - `cue_frames_at_recall`: the distinct cue frames in the window at the first recall step.
             - `recall_share`: the share of the recall steps at which the window contains the cue. For an
               episode, a step counts only if the window contains every cue that it needs.
@@ -239,13 +240,13 @@ class Analysis(AnalysisReader):
         """Draw each sampler's window over an episode's cues, at the recall with the longest gap.
 
         Args:
-            histories: The samplers to draw. The default is five usual ones.
+            histories: The samplers to draw. The default is three of 32 frames each.
             clock: Recorded steps per second: "declared", "sim", "video" or a number.
             episode: Its `episode_index`. The default is the first episode that has a recall.
         """
         from robomme_data.auditing.figures import draw_timeline
 
-        return draw_timeline(list_tasks(self), histories, [clock], episode)
+        return draw_timeline(list_tasks(self), histories, clock, episode)
 
     def plot_film_strip(
         self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None
@@ -253,7 +254,7 @@ class Analysis(AnalysisReader):
         """Draw the frames that each sampler's window contains, at the recall with the longest gap.
 
         Args:
-            histories: The samplers to draw. The default is five usual ones.
+            histories: The samplers to draw. The default is three of 32 frames each.
             clock: Recorded steps per second: "declared", "sim", "video" or a number.
             episode: Its `episode_index`. The default is the first episode that has a recall.
         """

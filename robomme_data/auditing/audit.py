@@ -1,12 +1,10 @@
 """Run every check that applies to the datasets in a folder."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-
-import pandas as pd
 
 from robomme_data.answers.reader import AnalysisReader, choose_task_for_spec, silence_demo_warning
 from robomme_data.auditing.checks.balance.check import check_balance
@@ -19,14 +17,17 @@ from robomme_data.auditing.checks.shortcuts.check import check_shortcuts
 from robomme_data.auditing.checks.siblings import check_siblings, find_datasets
 from robomme_data.auditing.checks.task_spec import check_task_spec
 from robomme_data.auditing.checks.timeline import check_timeline
-from robomme_data.auditing.overview import summarize_task
-from robomme_data.auditing.report import CheckOutcome, DatasetReport, Report
-from robomme_data.auditing.task import AuditedTask, NotApplicableError, concat_by_task, list_tasks
+from robomme_data.auditing.merging import DatasetAudit, TaskAudit, build_report
+from robomme_data.auditing.report import COULD_NOT_RUN, CheckOutcome, DatasetReport, Report
+from robomme_data.auditing.task import AuditedTask, NotApplicableError, list_tasks
+from robomme_data.auditing.wording import format_sampler
 from robomme_data.core.arguments import PathArgument, Unchecked, check_arguments
 from robomme_data.core.clocks import Clock, resolve_clock
 from robomme_data.core.errors import DataError, DatasetNotFoundError, UsageError
 from robomme_data.core.processes import Progress, no_progress
 from robomme_data.core.tasks.spec import TaskSpec, load_spec
+from robomme_data.history.sampler import Sampler, require_sampler
+from robomme_data.history.spelling import parse_sampler
 from robomme_data.storage.dataset import Dataset
 from robomme_data.storage.kinds import ANALYSIS, POLICY
 
@@ -45,7 +46,7 @@ class _TaskCheck(NamedTuple):
     is_usually_silent: bool = False
 
 
-def _list_task_checks(clock: Clock) -> list[_TaskCheck]:
+def _list_task_checks(clock: Clock, histories: Sequence[Sampler]) -> list[_TaskCheck]:
     """Return the checks in the order of the report. A new check needs one line here."""
     return [
         _TaskCheck("task spec", check_task_spec, is_usually_silent=True),
@@ -54,7 +55,7 @@ def _list_task_checks(clock: Clock) -> list[_TaskCheck]:
         _TaskCheck("balance", check_balance),
         _TaskCheck("shortcuts", check_shortcuts),
         _TaskCheck("timeline", check_timeline),
-        _TaskCheck("coverage", partial(check_coverage, clock=clock)),
+        _TaskCheck("coverage", partial(check_coverage, clock=clock, histories=histories)),
         _TaskCheck("guessing", check_guessing),
     ]
 
@@ -63,24 +64,27 @@ def _list_task_checks(clock: Clock) -> list[_TaskCheck]:
 def audit(
     out: PathArgument,
     *,
+    history: Unchecked[Sampler | str | Iterable[Sampler | str] | None] = None,
     html: PathArgument | None = None,
     clock: Unchecked[Clock] = "declared",
     task_spec: PathArgument | None = None,
     progress: Unchecked[Progress | None] = None,
 ) -> Report:
-    """Check that a task needs memory, and look for ways to get its answer without memory.
+    """Find out whether each task needs memory, whether your memory sees its cue, and if it has a shortcut.
 
     Args:
         out: An output folder, or one dataset's folder or name.
+        history: Your sampler, its text such as "FrameSamp(32)", or a list of these.
         html: Also writes a web page with figures here. It shows answers, so it may not be inside a dataset.
         clock: The clock for coverage and the film strip: "declared", "sim", "video" or steps per second.
-            Coverage is also measured on each of the dataset's named clocks.
         task_spec: A TOML file to try in place of the stored spec. Among several tasks, its name says which.
         progress: Called with the number of checks that are done, and their total.
 
     Returns:
-        A report with a verdict for each check. A failed check raises nothing, so look at its `ok`.
+        A report with three conclusions for each task, and a verdict for each check. A failed check raises
+        nothing, so look at its `ok`.
     """
+    histories = _parse_histories(history)
     if html is not None:
         # This import loads matplotlib, which an audit without a page does not need.
         from robomme_data.auditing import page
@@ -90,10 +94,26 @@ def audit(
     # The report's titles say which datasets are synthetic.
     with silence_demo_warning():
         audits = _prepare_audits(find_datasets(Path(out)), clock, spec)
-        report = _run_audits(audits, clock, progress or no_progress)
+        _run_checks(audits, _list_task_checks(clock, histories), progress or no_progress)
+        report = build_report(audits, histories)
         if html is not None:
-            page.write_page(report, Path(html), clock)
+            page.write_page(report, audits, Path(html), clock, histories)
     return report
+
+
+def _parse_histories(history: Sampler | str | Iterable[Sampler | str] | None) -> list[Sampler]:
+    """Return the user's samplers, each once."""
+    if history is None:
+        return []
+    is_single = isinstance(history, str) or not isinstance(history, Iterable)
+    samplers_by_text: dict[str, Sampler] = {}
+    for choice in [history] if is_single else history:
+        sampler = parse_sampler(choice) if isinstance(choice, str) else choice
+        require_sampler(sampler)
+        text = format_sampler(sampler)
+        if samplers_by_text.setdefault(text, sampler) != sampler:
+            raise UsageError(f"two different samplers print as {text}, so the report cannot name them")
+    return list(samplers_by_text.values())
 
 
 class _PlannedCheck(NamedTuple):
@@ -104,31 +124,15 @@ class _PlannedCheck(NamedTuple):
     report: DatasetReport
 
 
-class _TaskReport(NamedTuple):
-    """A task, with a report that holds the verdicts on this task alone."""
-
-    task: AuditedTask
-    report: DatasetReport
-
-
-@dataclass(frozen=True)
-class _DatasetAudit:
-    """The audit of one dataset while it runs. Its tasks' reports are merged into `report` at the end."""
-
-    dataset: Dataset
-    report: DatasetReport
-    task_reports: list[_TaskReport]
-
-
-def _prepare_audits(datasets: Sequence[Dataset], clock: Clock, spec: TaskSpec | None) -> list[_DatasetAudit]:
+def _prepare_audits(datasets: Sequence[Dataset], clock: Clock, spec: TaskSpec | None) -> list[DatasetAudit]:
     reports = [_start_report(dataset, clock) for dataset in datasets]
     if spec:
         _replace_spec(datasets, reports, spec)
     audits = []
     for dataset, report in zip(datasets, reports, strict=True):
         tasks = list_tasks(report.analysis) if report.analysis else []
-        task_reports = [_TaskReport(task, replace(report, verdicts=[], tables={})) for task in tasks]
-        audits.append(_DatasetAudit(dataset, report, task_reports))
+        task_audits = [TaskAudit(task, replace(report, verdicts=[], tables={})) for task in tasks]
+        audits.append(DatasetAudit(dataset, report, task_audits))
     return audits
 
 
@@ -167,20 +171,17 @@ def _list_task_names(report: DatasetReport) -> set[str]:
     return set(report.analysis.episodes["task_name"]) if report.analysis else set()
 
 
-def _run_audits(audits: Sequence[_DatasetAudit], clock: Clock, progress: Progress) -> Report:
+def _run_checks(
+    audits: Sequence[DatasetAudit], task_checks: Sequence[_TaskCheck], progress: Progress
+) -> None:
     checks: list[_PlannedCheck] = []
     for dataset_audit in audits:
         checks += _plan_folder_checks(dataset_audit.dataset, dataset_audit.report)
-        checks += _plan_task_checks(dataset_audit, clock)
+        checks += _plan_task_checks(dataset_audit, task_checks)
     progress(0, len(checks))
     for done, check in enumerate(checks, 1):
         _run_check(check)
         progress(done, len(checks))
-    task_rows = []
-    for dataset_audit in audits:
-        _merge_task_reports(dataset_audit.report, dataset_audit.task_reports)
-        task_rows += [summarize_task(task, report, clock) for task, report in dataset_audit.task_reports]
-    return Report([dataset_audit.report for dataset_audit in audits], pd.DataFrame(task_rows))
 
 
 def _plan_folder_checks(dataset: Dataset, report: DatasetReport) -> Iterator[_PlannedCheck]:
@@ -193,9 +194,8 @@ def _plan_folder_checks(dataset: Dataset, report: DatasetReport) -> Iterator[_Pl
         yield _plan_skip("leak scan", reason, report)
 
 
-def _plan_task_checks(dataset_audit: _DatasetAudit, clock: Clock) -> Iterator[_PlannedCheck]:
-    checks = _list_task_checks(clock)
-    for task, report in dataset_audit.task_reports:
+def _plan_task_checks(dataset_audit: DatasetAudit, checks: Sequence[_TaskCheck]) -> Iterator[_PlannedCheck]:
+    for task, report in dataset_audit.task_audits:
         for check in checks:
             yield _PlannedCheck(check.kind, partial(check.run, report, task), report)
     if dataset_audit.report.analysis is None:
@@ -216,19 +216,4 @@ def _run_check(check: _PlannedCheck) -> None:
     except (NotApplicableError, DatasetNotFoundError) as error:
         check.report.add(check.kind, CheckOutcome.SKIPPED, error.problems[0].cause)
     except DataError as error:
-        check.report.add(check.kind, CheckOutcome.FAILED, f"could not run: {error}")
-
-
-def _merge_task_reports(report: DatasetReport, task_reports: Sequence[_TaskReport]) -> None:
-    """Add the tasks' verdicts and tables to the dataset's report. Among several tasks, each is named."""
-    tables_by_name: dict[str, dict[str, pd.DataFrame]] = {}
-    for task, task_report in task_reports:
-        for verdict in task_report.verdicts:
-            if len(task_reports) > 1:
-                subject = f"{task.name}, {verdict.subject}" if verdict.subject else task.name
-                verdict = replace(verdict, subject=subject)
-            report.verdicts.append(verdict)
-        for name, table in task_report.tables.items():
-            tables_by_name.setdefault(name, {})[task.name] = table
-    for name, tables_by_task in tables_by_name.items():
-        report.tables[name] = concat_by_task(tables_by_task)
+        check.report.add(check.kind, CheckOutcome.FAILED, f"{COULD_NOT_RUN}: {error}")

@@ -16,12 +16,16 @@ from robomme_data.answers.reader import open_policy_store
 from robomme_data.answers.recalls import CUE_PHASE, RECALL_PHASE
 from robomme_data.auditing.checks.balance.check import MAX_ORDERS_BY_LAYOUT, count_answers_by_layout
 from robomme_data.auditing.checks.coverage.measure import (
+    NOT_MEASURED,
     ONLY_FRAME_0,
+    MeasuredCameras,
     can_see_cue,
     count_steps_in_cues,
+    find_whole_frames,
+    list_cue_cameras,
     load_index_windows,
 )
-from robomme_data.auditing.checks.coverage.windows import USUAL_HISTORIES, ClockedSampler, pair_with_clocks
+from robomme_data.auditing.checks.coverage.windows import DEFAULT_HISTORIES, ClockedSampler, pair_with_clocks
 from robomme_data.auditing.task import AuditedTask, Decision, keep_tasks_with_recalls, make_skip_error
 from robomme_data.core import columns
 from robomme_data.core.clocks import Clock
@@ -40,7 +44,7 @@ _GAP_BAND_COLOR = "#eef0f2"
 _RECALL_BAND_COLOR = "#cfe3f7"
 _DROPPED_PATCH_GRAY = 245
 
-_WIDTH_INCHES = 11
+WIDTH_INCHES = 11
 _CAPTIONS_INCHES = 0.7
 _FRAMES_PER_STRIP = 8
 _THUMBNAIL_SIZE = (240, 240)
@@ -50,14 +54,9 @@ class NotebookFigure(Figure):
     """A figure that shows itself in a notebook which has not loaded pyplot."""
 
     def _repr_png_(self) -> bytes:
-        return render_png(self)
-
-
-def render_png(figure: Figure, dpi: int = 100) -> bytes:
-    """Return a figure as the bytes of a PNG file."""
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=dpi, metadata={"Software": None})
-    return content.getvalue()
+        content = io.BytesIO()
+        self.savefig(content, format="png", dpi=100, metadata={"Software": None})
+        return content.getvalue()
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,8 @@ class _RecallWindow:
         decision: The decision.
         steps: The step in each of the window's slots, without padding.
         patches: For TokenDrop, the number of the patch in each of those slots. It is None for others.
+        whole_frames: The rising steps of which the window has the whole frame, and not only some patches.
+        has_cue_camera: Whether the sampler reads a camera that sees the cue.
     """
 
     history: Sampler
@@ -79,11 +80,13 @@ class _RecallWindow:
     decision: Decision
     steps: Steps
     patches: Steps | None
+    whole_frames: Steps
+    has_cue_camera: bool
 
     @cached_property
     def cue_steps(self) -> frozenset[int]:
         """The window's steps that show a cue."""
-        if not can_see_cue(self.task, self.history):
+        if not self.has_cue_camera:
             return frozenset()
         all_cue_steps = set[int]().union(*self.decision.cues)
         return frozenset(all_cue_steps.intersection(self.steps.tolist()))
@@ -93,17 +96,24 @@ class _RecallWindow:
         if not self.cue_steps:
             return "misses the cue"
         cues = list(dict.fromkeys(self.decision.cues))
+        counts = count_steps_in_cues(self.whole_frames, cues)
+        if not any(counts):
+            return "has only patches of the cue"
         if len(cues) > 1:
-            counts = count_steps_in_cues(np.unique(self.steps), cues)
             caveat = ", one by frame 0 only" if ONLY_FRAME_0 in counts else ""
             return f"contains {np.count_nonzero(counts)} of {len(cues)} cues{caveat}"
-        if self.cue_steps == {0}:
+        (count,) = counts
+        if count == ONLY_FRAME_0:
             return "contains frame 0 only"
-        return f"contains {format_count(len(self.cue_steps), 'cue frame')}"
+        return f"contains {format_count(count, 'cue frame')}"
 
 
 def _sample_windows(
-    tasks: Sequence[AuditedTask], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
+    tasks: Sequence[AuditedTask],
+    histories: Sequence[Sampler],
+    clock: Clock,
+    episode: int | None,
+    measured_cameras: MeasuredCameras,
 ) -> list[_RecallWindow]:
     """Return each sampler's window at the episode's decision with the longest gap."""
     task_by_episode: dict[int, AuditedTask] = {}
@@ -115,11 +125,13 @@ def _sample_windows(
     task = task_by_episode[episode]
     decisions = [decision for decision in task.decisions if decision.episode == episode]
     decision = max(decisions, key=lambda decision: decision.longest_gap)
-    samplers = pair_with_clocks(histories or USUAL_HISTORIES, clocks, task.analysis.info.rates)
-    return [_sample_window(task, decision, sampler) for sampler in samplers]
+    samplers = pair_with_clocks(histories or DEFAULT_HISTORIES, [clock], task.analysis.info.rates)
+    return [_sample_window(task, decision, sampler, measured_cameras) for sampler in samplers]
 
 
-def _sample_window(task: AuditedTask, decision: Decision, sampler: ClockedSampler) -> _RecallWindow:
+def _sample_window(
+    task: AuditedTask, decision: Decision, sampler: ClockedSampler, measured_cameras: MeasuredCameras
+) -> _RecallWindow:
     history, rate, label = sampler
     step = decision.recall_steps.start
     if history.reads_episode:
@@ -133,7 +145,11 @@ def _sample_window(task: AuditedTask, decision: Decision, sampler: ClockedSample
     is_filled = steps >= 0
     if patches is not None:
         patches = patches[is_filled]
-    return _RecallWindow(history, label, task, decision, steps[is_filled], patches)
+    whole_frames = find_whole_frames(history, steps)
+    has_cue_camera = can_see_cue(task, history, measured_cameras=measured_cameras)
+    return _RecallWindow(
+        history, label, task, decision, steps[is_filled], patches, whole_frames, has_cue_camera
+    )
 
 
 class _Band(NamedTuple):
@@ -145,13 +161,17 @@ class _Band(NamedTuple):
 
 
 def draw_timeline(
-    tasks: Sequence[AuditedTask], histories: Sequence[Sampler], clocks: Sequence[Clock], episode: int | None
+    tasks: Sequence[AuditedTask],
+    histories: Sequence[Sampler],
+    clock: Clock,
+    episode: int | None = None,
+    measured_cameras: MeasuredCameras = NOT_MEASURED,
 ) -> Figure:
     """Draw the figure of `Analysis.plot_timeline`: a row of ticks for the steps of each window."""
-    windows = _sample_windows(tasks, histories, clocks, episode)
+    windows = _sample_windows(tasks, histories, clock, episode, measured_cameras)
     task = windows[0].task
     decision = windows[0].decision
-    figure = NotebookFigure((_WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
+    figure = NotebookFigure((WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
     axes = figure.subplots()
     _draw_phase_bands(axes, decision, gap_phase=task.spec.after_cue)
     for row, window in enumerate(windows):
@@ -165,7 +185,10 @@ def draw_timeline(
     length = task.episodes["length"][decision.episode]
     axes.set_yticks(range(len(windows)), [escape_math(window.label) for window in windows])
     axes.set(xlim=(-0.01 * length, length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
-    axes.set_title(f"Windows at the first recall step (episode {decision.episode})", loc="left")
+    axes.set_title(
+        f"Windows at step {decision.recall_steps.start}, where a recall starts (episode {decision.episode})",
+        loc="left",
+    )
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
     return figure
@@ -189,17 +212,24 @@ def _draw_phase_bands(axes: Axes, decision: Decision, gap_phase: str) -> None:
 
 
 def draw_film_strip(
-    tasks: Sequence[AuditedTask], histories: Sequence[Sampler], clock: Clock, episode: int | None
+    tasks: Sequence[AuditedTask],
+    histories: Sequence[Sampler],
+    clock: Clock,
+    episode: int | None = None,
+    measured_cameras: MeasuredCameras = NOT_MEASURED,
 ) -> Figure:
     """Draw the figure of `Analysis.plot_film_strip`: a row of frames for each window."""
-    windows = _sample_windows(tasks, histories, [clock], episode)
+    windows = _sample_windows(tasks, histories, clock, episode, measured_cameras)
     task = windows[0].task
     store = open_policy_store(task.analysis)
     cameras = store.info.features.cameras
-    main_camera = next((camera for camera in cameras if camera.name in task.spec.cue_cameras), cameras[0])
+    if not cameras:
+        raise make_skip_error(task.analysis, "the dataset has no camera")
+    cue_cameras = list_cue_cameras(task, measured_cameras)
+    main_camera = next((camera for camera in cameras if camera.name in cue_cameras), cameras[0])
 
     frame_aspect = min(1.5, main_camera.height / main_camera.width)
-    frame_inches = 0.95 * _WIDTH_INCHES / _FRAMES_PER_STRIP * frame_aspect
+    frame_inches = 0.95 * WIDTH_INCHES / _FRAMES_PER_STRIP * frame_aspect
     height_inches = (frame_inches + _CAPTIONS_INCHES) * len(windows)
     margin = _CAPTIONS_INCHES / 2 / height_inches
     spacing = {
@@ -210,7 +240,7 @@ def draw_film_strip(
         "bottom": margin,
         "top": 1 - margin,
     }
-    figure = NotebookFigure((_WIDTH_INCHES, height_inches))
+    figure = NotebookFigure((WIDTH_INCHES, height_inches))
     grid = figure.subplots(len(windows), _FRAMES_PER_STRIP, squeeze=False, gridspec_kw=spacing)
     for window, cells in zip(windows, grid, strict=True):
         _draw_strip(cells, window, store, main_camera.name)

@@ -1,22 +1,14 @@
-"""Build the table with a row for each task, with which an audit of several tasks starts."""
+"""Arrange the conclusions and the main numbers of each task, for the terminal and the web page alike."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from robomme_data.auditing.checks.coverage.windows import list_audited_histories, pair_with_clocks
-from robomme_data.auditing.report import CheckOutcome, DatasetReport
+from robomme_data.auditing.conclusions import SHORTCUT_KINDS
+from robomme_data.auditing.report import CheckOutcome, Conclusion, DatasetReport, TaskConclusions
 from robomme_data.auditing.task import AuditedTask
-from robomme_data.core.clocks import Clock
-from robomme_data.history.samplers import Recent
-
-LEGEND = (
-    "Under each sampler: how many of the recalls have their cue in the window when the robot first needs it.",
-    "*: in at least one recall, frame 0 is the window's only frame of the cue.",
-    "gap: the most steps from a cue to the step that needs it.",
-    "smallest: the fewest frames with which Recent / FrameSamp always contains the cue.",
-)
 
 _WORST_FIRST = (
     CheckOutcome.FAILED,
@@ -25,39 +17,89 @@ _WORST_FIRST = (
     CheckOutcome.INFO,
     CheckOutcome.SKIPPED,
 )
-_NO_VALUE = "-"
 
 
-class OverviewCell(NamedTuple):
-    """One cell of the overview.
+class Question(NamedTuple):
+    """One of the audit's three questions.
 
     Attributes:
-        text: What the cell says.
-        style: The CSS class that colours it on the web page.
-        note: A second line, which only the web page shows.
+        text: The question.
+        heading: Its short form, for the column of a table.
+        good_result: The result that a user hopes for.
     """
 
     text: str
-    style: str = ""
-    note: str = ""
+    heading: str
+    good_result: str
 
 
-class OverviewRow(NamedTuple):
-    """One task's row of the overview: the name of its dataset, its title, and the cells after that."""
+NEEDS_MEMORY = Question("Does it need memory?", "needs memory", good_result="yes")
+SEES_CUE = Question("Does my memory see the cue?", "memory sees cue", good_result="yes")
+HAS_SHORTCUT = Question("Is there a shortcut?", "shortcut", good_result="no")
+QUESTIONS = (NEEDS_MEMORY, SEES_CUE, HAS_SHORTCUT)
 
-    dataset: str
+
+class Reply(NamedTuple):
+    """A question with its conclusion. `sampler` is empty unless the conclusion is about one of several."""
+
+    question: Question
+    conclusion: Conclusion
+    sampler: str = ""
+
+    @property
+    def outcome(self) -> CheckOutcome:
+        """The outcome whose colour the reply has. "no" is a good reply to the question about shortcuts."""
+        if self.conclusion.result == "undecided":
+            return CheckOutcome.UNDECIDED
+        is_good = self.conclusion.result == self.question.good_result
+        return CheckOutcome.PASSED if is_good else CheckOutcome.FAILED
+
+
+def list_replies(conclusions: TaskConclusions) -> Iterator[Reply]:
+    """Yield the task's three replies. Those about each sampler follow the second, if there are several."""
+    yield Reply(NEEDS_MEMORY, conclusions.needs_memory)
+    yield Reply(SEES_CUE, conclusions.sees_cue)
+    if len(conclusions.sees_cue_by_sampler) > 1:
+        for sampler, conclusion in conclusions.sees_cue_by_sampler.items():
+            yield Reply(SEES_CUE, conclusion, sampler)
+    yield Reply(HAS_SHORTCUT, conclusions.has_shortcut)
+
+
+class TaskRow(NamedTuple):
+    """One task's row of the table with which an audit of several tasks starts.
+
+    Attributes:
+        title: The task's name, with its dataset's if another dataset has the same task.
+        replies: Its replies to the three questions.
+        sampler_replies: Its reply about each sampler, by the sampler's text.
+    """
+
     title: str
-    cells: list[OverviewCell]
+    replies: list[Reply]
+    sampler_replies: dict[str, Reply]
 
 
-class Overview(NamedTuple):
-    """The overview as the terminal and the web page show it."""
+def list_task_rows(all_conclusions: Sequence[TaskConclusions]) -> list[TaskRow]:
+    """Return a row for each task, in the same order."""
+    task_counts = Counter(conclusions.task for conclusions in all_conclusions)
+    rows = []
+    for conclusions in all_conclusions:
+        title = conclusions.task
+        if task_counts[title] > 1 and title != conclusions.dataset:
+            title += f" ({conclusions.dataset})"
+        replies = list(list_replies(conclusions))
+        main_replies = [reply for reply in replies if not reply.sampler]
+        sampler_replies = {reply.sampler: reply for reply in replies if reply.sampler}
+        rows.append(TaskRow(title, main_replies, sampler_replies))
+    return rows
 
-    headings: list[str]
-    rows: list[OverviewRow]
+
+def list_samplers(rows: Sequence[TaskRow]) -> list[str]:
+    """Return the samplers about which any of the rows has a reply."""
+    return list(dict.fromkeys(sampler for row in rows for sampler in row.sampler_replies))
 
 
-def summarize_task(task: AuditedTask, report: DatasetReport, clock: Clock) -> dict[str, Any]:
+def summarize_task(task: AuditedTask, report: DatasetReport) -> dict[str, Any]:
     """Return the task's row of `Report.tasks`, from a report that has the verdicts on this task alone."""
     distinct_episodes = set(task.drop_copies(task.first_decisions))
     distinct_decisions = [decision for decision in task.decisions if decision.episode in distinct_episodes]
@@ -67,83 +109,22 @@ def summarize_task(task: AuditedTask, report: DatasetReport, clock: Clock) -> di
         "episodes": len(task.episodes),
         "recalls": sum(len(decision.cues) for decision in distinct_decisions),
         "longest_gap": max((decision.longest_gap for decision in task.decisions), default=None),
-        "coverage": _summarize_coverage(task, report, clock),
+        "coverage": _summarize_coverage(report),
         "smallest": report.tables.get("smallest_cover", pd.DataFrame()).to_dict("records"),
         "chance": task.spec.chance_rate,
         "balance": _find_worst_outcome(report, ["balance"]),
-        # Each candidate's verdict has the first kind. A check that could not start has the second.
-        "shortcuts": _find_worst_outcome(report, ["shortcut", "shortcuts"]),
+        "shortcuts": _find_worst_outcome(report, SHORTCUT_KINDS),
     }
 
 
-def _summarize_coverage(task: AuditedTask, report: DatasetReport, clock: Clock) -> dict[str, dict[str, int]]:
-    """Return the counts of the table `coverage` on the user's clock, by each sampler's short name."""
+def _summarize_coverage(report: DatasetReport) -> dict[str, dict[str, int]]:
+    """Return the counts of the table `coverage`, by sampler."""
     if "coverage" not in report.tables:
         return {}
-    table = report.tables["coverage"].set_index("window")[["recalls", "held", "held_by_frame_0"]]
-    summary = {}
-    histories = list_audited_histories(task.analysis)
-    for history, _, label in pair_with_clocks(histories, [clock], report.info.rates):
-        name = f"Recent {history.seconds} s" if isinstance(history, Recent) else type(history).__name__
-        summary[name] = {column: int(count) for column, count in table.loc[label].items()}
-    return summary
+    counts = report.tables["coverage"].set_index("window")[["decisions", "held", "held_by_frame_0"]]
+    return dict(counts.to_dict("index"))
 
 
 def _find_worst_outcome(report: DatasetReport, kinds: Sequence[str]) -> str:
     outcomes = [verdict.outcome for verdict in report.verdicts if verdict.kind in kinds]
     return min(outcomes, key=_WORST_FIRST.index, default=CheckOutcome.SKIPPED).value
-
-
-def format_overview(tasks: pd.DataFrame) -> Overview:
-    """Return the table `Report.tasks` as texts for a reader."""
-    samplers = list(dict.fromkeys(name for coverage in tasks["coverage"] for name in coverage))
-    headings = ["task", "episodes", "gap", *samplers, "smallest", "chance", "balance", "shortcuts"]
-    task_counts = tasks["task"].value_counts()
-    rows = []
-    for row in tasks.itertuples():
-        is_ambiguous = task_counts[row.task] > 1 and row.task != row.dataset
-        title = f"{row.task} ({row.dataset})" if is_ambiguous else row.task
-        cells = [
-            OverviewCell(str(row.episodes)),
-            OverviewCell(_format_number(row.longest_gap, ".0f")),
-            *(_format_coverage(row.coverage.get(sampler)) for sampler in samplers),
-            OverviewCell(_format_smallest(row.smallest)),
-            OverviewCell(_format_number(row.chance, ".1%")),
-            _format_outcome(row.balance),
-            _format_outcome(row.shortcuts),
-        ]
-        rows.append(OverviewRow(row.dataset, title, cells))
-    return Overview(headings, rows)
-
-
-def _format_number(number: float | None, specification: str) -> str:
-    return _NO_VALUE if pd.isna(number) else format(number, specification)
-
-
-def _format_coverage(counts: Mapping[str, int] | None) -> OverviewCell:
-    if counts is None:
-        return OverviewCell(_NO_VALUE)
-    if counts["held"] == counts["recalls"]:
-        style = "all"
-    elif counts["held"]:
-        style = "some"
-    else:
-        style = "none"
-    text = f"{counts['held']}/{counts['recalls']}"
-    if counts["held_by_frame_0"]:
-        return OverviewCell(f"{text}*", style, note=f"{counts['held_by_frame_0']} by frame 0 only")
-    return OverviewCell(text, style)
-
-
-def _format_smallest(covers: Iterable[Mapping[str, Any]]) -> str:
-    """Return a text such as "159 / 1*", from the rows of the table `smallest_cover`."""
-    texts = []
-    for cover in covers:
-        mark = "*" if cover["by_frame_0"] else ""
-        texts.append(_format_number(cover["frames"], ".0f") + mark)
-    return " / ".join(texts) or _NO_VALUE
-
-
-def _format_outcome(outcome: str) -> OverviewCell:
-    is_decided = outcome in (CheckOutcome.PASSED, CheckOutcome.FAILED)
-    return OverviewCell(outcome, style=outcome if is_decided else "")

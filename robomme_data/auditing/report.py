@@ -1,10 +1,10 @@
-"""The result of an audit: a verdict for each check, and the tables behind the verdicts."""
+"""The result of an audit: three conclusions for each task, a verdict for each check, and their tables."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -13,6 +13,8 @@ from robomme_data.core.wording import format_count
 from robomme_data.storage.manifest import DatasetInfo
 
 MAX_PROBLEMS_PER_VERDICT = 5
+# The verdict of a check that a damaged file has stopped starts with these words.
+COULD_NOT_RUN = "could not run"
 
 
 class CheckOutcome(str, Enum):
@@ -66,6 +68,41 @@ class Verdict:
         return f"{self.kind}: {self.subject}" if self.subject else self.kind
 
 
+@dataclass(frozen=True)
+class Conclusion:
+    """The audit's reply to one question about a task.
+
+    Attributes:
+        result: "yes", "no" or "undecided".
+        reason: One short sentence that says why.
+    """
+
+    result: Literal["yes", "no", "undecided"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class TaskConclusions:
+    """The three conclusions about one task.
+
+    Attributes:
+        dataset: The name of the task's dataset.
+        task: The task's name. Without an analysis folder it is unknown, and this is the dataset's name.
+        needs_memory: Whether the answer is hidden from every camera when the policy has to decide.
+        sees_cue: Whether every sampler in `history` contains the cue when the policy needs it.
+        has_shortcut: Whether something other than the cue predicts the answer.
+        sees_cue_by_sampler: A `Conclusion` for each sampler, by its text. Without `history`, these are the
+            default samplers.
+    """
+
+    dataset: str
+    task: str
+    needs_memory: Conclusion
+    sees_cue: Conclusion
+    has_shortcut: Conclusion
+    sees_cue_by_sampler: dict[str, Conclusion] = field(default_factory=dict)
+
+
 @dataclass
 class DatasetReport:
     """The verdicts on one dataset, and the numbers behind them.
@@ -103,10 +140,15 @@ class Report:
         datasets: A `DatasetReport` for each dataset.
         tasks: A table with a row for each task: its recalls, longest gap, coverage, smallest samplers,
             chance rate and worst verdicts.
+        conclusions: A `TaskConclusions` for each task.
+        other_failures: The failed verdicts that are not the reason of a conclusion, such as a leak, a stale
+            folder or a wrong task spec. Among several datasets, each verdict's subject names its dataset.
     """
 
     datasets: list[DatasetReport]
     tasks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    conclusions: list[TaskConclusions] = field(default_factory=list)
+    other_failures: list[Verdict] = field(default_factory=list)
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -149,6 +191,8 @@ class Report:
         return {
             "summary": self.summary,
             "ok": self.ok,
+            "other_failures": [_verdict_as_json(verdict) for verdict in self.other_failures],
+            "conclusions": [asdict(conclusions) for conclusions in self.conclusions],
             "tasks": _table_as_json(self.tasks),
             "datasets": [_dataset_as_json(dataset) for dataset in self.datasets],
         }
@@ -157,17 +201,17 @@ class Report:
         return sum(verdict.outcome is outcome for verdict in self.verdicts)
 
 
+def _verdict_as_json(verdict: Verdict) -> dict[str, str]:
+    return {"check": verdict.check, "outcome": verdict.outcome.value.lower(), "detail": verdict.detail}
+
+
 def _dataset_as_json(dataset: DatasetReport) -> dict[str, Any]:
-    checks = [
-        {"check": verdict.check, "outcome": verdict.outcome.value.lower(), "detail": verdict.detail}
-        for verdict in dataset.verdicts
-    ]
     return {
         "name": dataset.info.name,
         "episodes": len(dataset.info.episodes),
         "synthetic": dataset.info.synthetic,
         "folders": [str(folder) for folder in dataset.folders],
-        "checks": checks,
+        "checks": [_verdict_as_json(verdict) for verdict in dataset.verdicts],
         "tables": {name: _table_as_json(table) for name, table in dataset.tables.items()},
     }
 

@@ -1,5 +1,8 @@
 """The command `robomme-data audit`, and the way in which it prints a report."""
 
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,67 +13,124 @@ import robomme_data
 from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_table, show_progress
 
 if TYPE_CHECKING:
-    from robomme_data.auditing.report import DatasetReport, Report
+    from robomme_data.auditing.overview import Question, TaskRow
+    from robomme_data.auditing.report import Conclusion, Report, Verdict
 
+_HISTORY_HELP = "Your sampler, such as 'FrameSamp(32)' or 'Recent(seconds=60, fps=2)'. Repeat it for several."
 _HTML_HELP = "Also write a web page with figures. It shows answers, so it may not be inside a dataset."
+_DETAILS_HELP = "Also print every check, with its statistics."
 _CLOCK_HELP = "The clock for coverage and the film strip: declared, sim, video, or steps per second."
 _SPEC_HELP = "Try this task spec in place of the stored one, without converting again."
+
+_TASK_LIST_WIDTH = 100
 
 
 def audit(
     out: Annotated[Path, Argument(help="An output folder, or one dataset's folder or name.")],
     *,
+    history: Annotated[list[str] | None, Option(metavar="SAMPLER", help=_HISTORY_HELP)] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help=_HTML_HELP)] = None,
+    details: Annotated[bool, Option("--details", help=_DETAILS_HELP)] = False,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
     task_spec: Annotated[Path | None, Option(metavar="FILE", help=_SPEC_HELP)] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check that a task needs memory, and look for ways to get its answer without memory.
+    """Find out whether each task needs memory, whether your memory sees its cue, and if it has a shortcut.
 
-    The exit code is 1 if a check fails.
+    The exit code is 1 if a check fails. A sampler that misses the cue is no fault of the data, and gives 0.
     """
     with show_progress("Auditing", "checks") as progress:
-        report = robomme_data.audit(out, html=html, clock=clock, task_spec=task_spec, progress=progress)
+        report = robomme_data.audit(
+            out, history=history, html=html, clock=clock, task_spec=task_spec, progress=progress
+        )
     if html:
         say(f"Wrote {html}.", err=True)
     if as_json:
         say_json(report.as_json())
     else:
-        say_audit(report)
+        say_audit(report, details=details)
     if not report.ok:
         raise typer.Exit(FAILED)
 
 
-def say_audit(report: "Report") -> None:
-    """Print an overview if there are several tasks, then the cautions, the verdicts and the summary."""
-    if len(report.tasks) > 1:
-        _say_overview(report)
-    for caution in report.cautions:
-        say(caution)
-    for dataset in report.datasets:
-        _say_verdicts(dataset)
-    say(report.summary)
-
-
-def _say_overview(report: "Report") -> None:
-    # This import loads pandas, which `--help` should not wait for.
-    from robomme_data.auditing.overview import LEGEND, format_overview
-
-    overview = format_overview(report.tasks)
-    rows = [overview.headings]
-    for row in overview.rows:
-        rows.append([row.title, *(cell.text for cell in row.cells)])
-    say_table(rows, indent="")
-    for line in LEGEND:
-        say(line)
+def say_audit(report: "Report", *, details: bool = False) -> None:
+    """Print the failures that no conclusion states, then the conclusions, and the summary last."""
+    if report.other_failures:
+        _say_verdicts(report.other_failures, indent="")
+        say()
+    if len(report.conclusions) == 1:
+        _say_one_task(report)
+    else:
+        _say_several_tasks(report)
     say()
+    if details:
+        for dataset in report.datasets:
+            say(f"The checks of {dataset.title}")
+            _say_verdicts(dataset.verdicts, indent="  ")
+            say()
+        say(report.summary)
+    else:
+        say(f"{report.summary} `audit --details` lists the checks.")
 
 
-def _say_verdicts(dataset: "DatasetReport") -> None:
+def _say_one_task(report: "Report") -> None:
+    # This import loads pandas, which `--help` should not wait for.
+    from robomme_data.auditing.overview import list_replies
+
+    (dataset,) = report.datasets
+    (conclusions,) = report.conclusions
     say(f"Audit of {dataset.title}")
     rows = []
-    for verdict in dataset.verdicts:
+    for reply in list_replies(conclusions):
+        label = f"  {reply.sampler}" if reply.sampler else reply.question.text
+        rows.append((label, reply.conclusion.result, reply.conclusion.reason))
+    say_table(rows)
+
+
+def _say_several_tasks(report: "Report") -> None:
+    from robomme_data.auditing.overview import QUESTIONS, SEES_CUE, list_samplers, list_task_rows
+
+    rows = list_task_rows(report.conclusions)
+    table = [["task", *(question.heading for question in QUESTIONS)]]
+    for row in rows:
+        table.append([row.title, *(reply.conclusion.result for reply in row.replies)])
+    say_table(table, indent="")
+    for question in QUESTIONS:
+        say()
+        say(question.text)
+        _say_reasons(question, rows)
+        if question is SEES_CUE:
+            _say_sampler_table(list_samplers(rows), rows)
+
+
+def _say_reasons(question: "Question", rows: Sequence["TaskRow"]) -> None:
+    """Print each distinct conclusion once, with the tasks that have it."""
+    titles_by_conclusion = defaultdict["Conclusion", list[str]](list)
+    for row in rows:
+        (reply,) = [reply for reply in row.replies if reply.question is question]
+        titles_by_conclusion[reply.conclusion].append(row.title)
+    for conclusion, titles in titles_by_conclusion.items():
+        say(f"  {conclusion.result}: {conclusion.reason}")
+        tasks = f"all {len(rows)} tasks" if len(titles) == len(rows) else ", ".join(titles)
+        for line in textwrap.wrap(tasks, _TASK_LIST_WIDTH, break_long_words=False, break_on_hyphens=False):
+            say(f"      {line}")
+
+
+def _say_sampler_table(samplers: Sequence[str], rows: Sequence["TaskRow"]) -> None:
+    if not samplers:
+        return
+    table = [["task", *samplers]]
+    for row in rows:
+        replies = [row.sampler_replies.get(sampler) for sampler in samplers]
+        table.append([row.title, *(reply.conclusion.result if reply else "-" for reply in replies)])
+    say()
+    say_table(table)
+
+
+def _say_verdicts(verdicts: Sequence["Verdict"], indent: str) -> None:
+    rows = []
+    for verdict in verdicts:
         first_line, *other_lines = verdict.detail.split("\n")
         rows.append((verdict.outcome.value, verdict.check, first_line))
         rows += [("", "", line) for line in other_lines]
-    say_table(rows)
+    say_table(rows, indent)

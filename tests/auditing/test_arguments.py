@@ -25,7 +25,6 @@ def analysis(recall):
         ("coverage", {"action_horizon": np.uint8(200)}, {"action_horizon": 200}),
         ("coverage", {"clock": "50/3"}, {"clock": Fraction(50, 3)}),
         ("cue_pixels", {"episodes": np.int64(0)}, {"episodes": [0]}),
-        ("timeline", {"window_seconds": np.array(20.0)}, {"window_seconds": 20}),
         ("balance", {"alpha": np.float32(0.05), "seed": 1.0}, {"alpha": 0.05, "seed": 1}),
         ("balance", {"accuracy": Fraction(3, 4), "seed": np.array(1)}, {"accuracy": 0.75, "seed": 1}),
         ("shortcuts", {"alpha": np.array(0.05), "seed": np.float64(1)}, {"alpha": 0.05, "seed": 1}),

@@ -11,8 +11,10 @@ from typer.testing import CliRunner
 
 import robomme_data
 from robomme_data import FrameSamp, Recent, UsageError, load_analysis
+from robomme_data.auditing.histogram import draw_answer_histograms
+from robomme_data.auditing.task import list_tasks
 from robomme_data.cli import app
-from tests.auditing.generator import RECALL_SPEC, converted, fair_episodes
+from tests.auditing.generator import CARD_ORDERS, ORDERS, RECALL_SPEC, converted, fair_episodes
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.running import NAME, convert, digests, run_command, shard_path
 
@@ -21,6 +23,12 @@ def audit(*arguments, expect=0):
     result = CliRunner().invoke(app, ["audit", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == expect, result.output
     return result.output
+
+
+def printed(*arguments, expect=0):
+    """The report's lines, with single spaces."""
+    lines = audit(*arguments, expect=expect).splitlines()
+    return [" ".join(line.split()) for line in lines if not line.startswith(("Auditing", "Wrote"))]
 
 
 def parsed(output):
@@ -42,7 +50,8 @@ def test_a_subtask_text_in_a_policy_folder_exits_with_1(small, out):
     assert checks(out)[0]["leak scan"].startswith("pass")
     note = {"note": "Place the red block on the left yellow pad."}
     edit_json(out / NAME / "robomme.json", lambda manifest: manifest.update(note))
-    assert re.search(r"FAIL +leak scan .*robomme\.json: holds the annotation text", audit(out, expect=1))
+    first_line, *_ = printed(out, expect=1)
+    assert re.match(r"FAIL +leak scan .*robomme\.json: holds the annotation text", first_line)
     assert checks(out, expect=1)[0]["leak scan"].startswith("fail")
 
 
@@ -81,14 +90,13 @@ def test_several_datasets_each_say_what_was_skipped(robomme, tmp_path, out):
     assert no_sidecars["coverage"] == "skipped: no episode's segments hold a cue and a recall"
     assert checks(out / "other") == [no_spec]
     audit(out, "--html", "page.html")
-    assert (tmp_path / "page.html").read_text().count("not drawn (") == 7
+    assert (tmp_path / "page.html").read_text().count("Not drawn: ") == 3
 
 
 @pytest.mark.slow
-def test_a_run_that_skipped_most_checks_says_so_first(robomme, recall, tmp_path):
+def test_a_run_that_skipped_most_checks_says_so(robomme, recall, tmp_path):
     caution = "Most checks of VideoUnmask were skipped (5 of 7)."
-    lines = [line for line in audit(robomme.out).splitlines() if not line.startswith("Auditing")]
-    assert (lines[0], lines[-1]) == (caution, f"{caution} No check failed: 2 undecided, 5 skipped.")
+    assert printed(robomme.out)[-1].startswith(f"{caution} No check failed: 2 undecided, 5 skipped.")
     audit(robomme.out, "--html", "page.html")
     assert f'<span class="badge undecided">{caution}' in (tmp_path / "page.html").read_text()
     assert "Most checks" not in audit(recall.out)
@@ -131,9 +139,10 @@ def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):
     (policy,) = checks(shutil.copytree(recall.out / NAME, tmp_path / "a" / "renamed"))
     assert policy["leak scan"].startswith("undecided")
     assert policy["coverage"].startswith("skipped: no analysis folder")
-    (answers,) = checks(shutil.copytree(recall.out / f"{NAME}_analysis", tmp_path / "b" / "renamed"))
+    alone = shutil.copytree(recall.out / f"{NAME}_analysis", tmp_path / "b" / "renamed")
+    (answers,) = checks(alone, "--history", "TokenDrop", "--history", "FrameSamp", "--html", "page.html")
     assert answers["shortcut: pixels"] == "skipped: no Arrow or LeRobot folder is beside it"
-    assert "TokenDrop is left out" in answers["coverage"]
+    assert re.match(r"info: TokenDrop.* could not be measured.*\nFrameSamp", answers["coverage"])
 
 
 @pytest.mark.slow
@@ -142,7 +151,7 @@ def test_the_page_is_written_beside_a_policy_folder_of_other_episodes(recall, sm
     shutil.rmtree(out / f"{NAME}_analysis")
     shutil.copytree(recall.out / f"{NAME}_analysis", out / f"{NAME}_analysis")
     audit(out, "--html", "page.html", expect=1)
-    assert "not drawn (holds other episodes" in (tmp_path / "page.html").read_text()
+    assert "Not drawn: holds other episodes" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.slow
@@ -166,15 +175,66 @@ def test_a_damaged_shard_fails_the_checks_that_read_it(small, out):
 def test_the_page_stands_alone_and_keeps_users_text_as_text(small, tmp_path):
     spec = RECALL_SPEC.read_text()
     (tmp_path / "spec.toml").write_text('unknown = "<script>alert(1)</script>"\n' + spec)
-    output = audit(small, "--html", "page.html", "--task-spec", "spec.toml", "--clock", "50")
+    options = ["--task-spec", "spec.toml", "--clock", "50", "--history", "Recent(seconds=60)", "--details"]
+    output = audit(small, "--html", "page.html", *options)
     page = (tmp_path / "page.html").read_text()
     assert "<script>alert(1)</script>" in output
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert "Recent(seconds=60) at 50 Hz" in page
     sources = re.findall(r'(?:src|href)="(.*?)"', page)
-    pictures = [base64.b64decode(each.removeprefix("data:image/png;base64,")) for each in sources]
-    assert [Image.open(io.BytesIO(picture)).format for picture in pictures] == ["PNG"] * 3
+    pictures = [base64.b64decode(source.partition(";base64,")[2]) for source in sources]
+    assert [Image.open(io.BytesIO(picture)).format for picture in pictures] == ["PNG", "JPEG", "PNG", "PNG"]
+    assert page.index("Is there a shortcut?") < page.index("<img") < page.index("<details>")
+    assert page.index("<details>") < page.index("chi-square")
+
+
+def test_the_report_starts_with_three_conclusions_about_the_users_samplers(small):
+    samplers = ["--history", "Recent(frames=2)", "--history", "Recent(frames=99)"]
+    lines = printed(small, *samplers)
+    assert lines[1].startswith("Does it need memory? undecided ")
+    assert lines[2].startswith("Does my memory see the cue? no ")
+    assert lines[3].startswith("Recent(frames=2) no ")
+    assert lines[4].startswith("Recent(frames=99) yes ")
+    assert lines[5] == "Is there a shortcut? undecided n=3 is too few; at least 10 scenes are needed"
+    assert len(lines) == 8
+    (task,) = parsed(audit(small, *samplers, "--json"))["conclusions"]
+    assert [sampler["result"] for sampler in task["sees_cue_by_sampler"].values()] == ["no", "yes"]
+
+
+@pytest.mark.slow
+def test_history_takes_a_sampler_a_text_or_a_list(small):
+    choices = [Recent(frames=99), "Recent(frames=99)", [Recent(frames=99), "Recent(frames=99)"]]
+    first, *others = [robomme_data.audit(small, history=choice).conclusions for choice in choices]
+    assert others == [first, first]
+    assert first[0].sees_cue.result == "yes"
+    with pytest.raises(UsageError, match="history must be a sampler"):
+        robomme_data.audit(small, history=32)
+
+
+@pytest.mark.slow
+def test_several_tasks_get_a_row_each_below_a_leak(unmask, small, out, tmp_path):
+    shutil.copytree(unmask.folder.path.parent, out)
+    shutil.copytree(small, out, dirs_exist_ok=True)
+    (out / NAME / "<i>stray.txt").write_text("mine")
+    lines = printed(out, "--history", "Recent(frames=2)", "--html", "page.html", expect=1)
+    assert lines[0].startswith(f"FAIL leak scan: {NAME}")
+    start = lines.index("task needs memory memory sees cue shortcut")
+    rows = [f"{task} undecided no undecided" for task in ("VideoUnmask", NAME)]
+    assert lines[start + 1 : start + 3] == rows
+    page = (tmp_path / "page.html").read_text()
+    assert page.index("&lt;i&gt;stray.txt") < page.index("Does it need memory?")
+    (failure,) = parsed(audit(out, "--json", expect=1))["other_failures"]
+    assert "<i>stray.txt" in failure["detail"]
+
+
+@pytest.mark.slow
+def test_the_histogram_counts_scenes(card):
+    (task,) = list_tasks(card)
+    orders, _ = draw_answer_histograms(task).axes
+    labels = [label.get_text() for label in orders.get_yticklabels()]
+    counts = dict(zip(labels, (bar.get_width() for bar in orders.patches), strict=True))
+    assert counts == {" ".join(order): count for order, count in zip(ORDERS, CARD_ORDERS, strict=True)}
 
 
 @pytest.mark.slow
@@ -191,6 +251,7 @@ def test_only_a_page_of_ours_is_replaced(robomme, tmp_path):
     ("arguments", "code", "message"),
     [
         (["--clock", "0"], 2, "unknown clock '0'"),
+        (["--history", "Recnt(8)"], 2, "unknown sampler 'Recnt'"),
         (["--html", "page.txt"], 2, "must end in .html"),
         (["--task-spec", "absent.toml"], 1, "absent.toml: cannot read"),
     ],
@@ -242,5 +303,5 @@ def test_figures_mark_the_cue_and_draw_dollar_signs_as_they_are(recall):
 @pytest.mark.slow
 def test_the_demo_ends_with_its_audit():
     output = run_command("demo", "--episodes", 1, "--config", "demo_clean_chore0", "--workers", 1).stdout
-    assert "the tiles agree with the label in 1 of 1 episode" in output
+    assert "Does it need memory?" in output
     assert "No check failed" in output

@@ -37,7 +37,7 @@ def test_every_check_counts_the_distinct_episodes(copies):
     assert "in 4 of 4 episodes" in found["pixels against labels"]
     assert "at n=4, up to 1 in 5" in found["coverage"]
     assert "no cue" not in found["coverage"]
-    assert report.datasets[0].tables["coverage"]["recalls"][0] == report.tasks["recalls"][0] == 4
+    assert report.datasets[0].tables["coverage"]["decisions"][0] == report.tasks["recalls"][0] == 4
 
 
 def test_tables_by_episode_keep_the_copies(copies):
