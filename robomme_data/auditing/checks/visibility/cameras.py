@@ -25,7 +25,7 @@ def find_cue_cameras(task: AuditedTask, table: pd.DataFrame) -> pd.DataFrame:
         seeing |= of_answer
         for camera, rows in cells.groupby("camera"):
             # If no camera shows an answer, it may be of a kind that the map cannot read.
-            is_hidden = select_roles(rows, Role.CUE)["verdict"] == Visibility.HIDDEN.value
+            is_hidden = select_roles(rows, Role.CUE, Role.NEAR_CUE)["verdict"] == Visibility.HIDDEN.value
             if not (of_answer and is_hidden.all()):
                 unsettled.add(camera)
 
@@ -42,7 +42,7 @@ def find_cue_cameras(task: AuditedTask, table: pd.DataFrame) -> pd.DataFrame:
 
 def _does_show_cue(cells: pd.DataFrame) -> bool:
     """Return whether one camera shows the cue. What it shows only faintly, and always, may be the layout."""
-    in_cue = select_verdict(select_roles(cells, Role.CUE), Visibility.VISIBLE)
+    in_cue = select_verdict(select_roles(cells, Role.CUE, Role.NEAR_CUE), Visibility.VISIBLE)
     at_decision = select_verdict(select_roles(cells, Role.DECISION), Visibility.VISIBLE)
     return not (in_cue if at_decision.empty else select_clear(in_cue)).empty
 

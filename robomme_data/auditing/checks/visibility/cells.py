@@ -27,6 +27,11 @@ def select_clear(cells: pd.DataFrame) -> pd.DataFrame:
     return visible[measure_gain(visible["part_accuracy"], visible["part_chance"]) >= CLEAR_GAIN]
 
 
+def measure_whole_gains(cells: pd.DataFrame) -> pd.Series:
+    """Return each cell's gain on the whole answer."""
+    return measure_gain(cells["accuracy"], cells["chance"])
+
+
 def list_steps(cells: pd.DataFrame) -> set[int]:
     """Return the steps of a typical episode that these cells cover."""
     return set[int]().union(*map(range, cells["start"], cells["stop"]))

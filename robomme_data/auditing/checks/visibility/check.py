@@ -16,11 +16,12 @@ from robomme_data.auditing.checks.visibility.cells import (
     describe_best_accuracy,
     describe_places,
     list_steps,
+    measure_whole_gains,
     select_clear,
     select_roles,
     select_verdict,
 )
-from robomme_data.auditing.checks.visibility.readout import Visibility, measure_gain
+from robomme_data.auditing.checks.visibility.readout import Visibility
 from robomme_data.auditing.checks.visibility.scenes import find_first_recalls
 from robomme_data.auditing.checks.visibility.stretches import Role
 from robomme_data.auditing.checks.visibility.table import build_visibility_table
@@ -34,6 +35,8 @@ CAMERAS = "cameras"
 
 # A cue is too long if no camera shows the answer in more than this share of its steps.
 _MAX_HIDDEN_SHARE = 0.5
+# That fails only if the answer is read with this gain elsewhere. A weaker reading may miss a faint cue.
+_CERTAIN_GAIN = 0.9
 _NARROWING_ADVICE = 'if the scene is meant to narrow it down, add "pixels" to its `intended`'
 
 # A judgement is an outcome and its lines. The first line is a plain sentence without statistics.
@@ -84,7 +87,7 @@ class _AnswerMap:
         clear = select_clear(self.cells)
         if self.may_show_in_scene:
             return clear[:0]
-        shows_whole = measure_gain(clear["accuracy"], clear["chance"]) >= CLEAR_GAIN
+        shows_whole = measure_whole_gains(clear) >= CLEAR_GAIN
         if self.answer.rule.kind != "point":
             # A sequence's length often follows from the number of objects in the scene.
             return clear[shows_whole | (clear["part"] != LENGTH)]
@@ -142,7 +145,7 @@ def _judge_decision(answer_map: _AnswerMap) -> _Judgement:
 def _judge_cue(answer_map: _AnswerMap) -> _Judgement:
     """Pass if the answer is visible in the spec's cue, and hidden in the other steps before the decision."""
     name = answer_map.answer.name
-    revealing = select_roles(answer_map.revealing, Role.OTHER)
+    revealing = _drop_lingering_parts(select_roles(answer_map.revealing, Role.OTHER), answer_map.cells)
     if not revealing.empty:
         finding = f"{name} is visible outside the spec's cue, in {describe_places(revealing)}"
         return CheckOutcome.FAILED, [finding, describe_best_accuracy(revealing)]
@@ -169,8 +172,20 @@ def _judge_cue(answer_map: _AnswerMap) -> _Judgement:
     return CheckOutcome.PASSED, [finding, describe_best_accuracy(visible_in_cue)]
 
 
+def _drop_lingering_parts(revealing: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
+    """Drop the cells that show only a part of the answer, which has stayed visible since the cue.
+
+    If a task covers its items one by one, the cue ends as soon as the rest leaves the answer open.
+    """
+    cue_start = select_roles(cells, Role.CUE)["start"].min()
+    hidden = select_verdict(cells[cells["start"] >= cue_start], Visibility.HIDDEN)
+    first_hidden_steps = hidden.groupby("camera")["start"].min()
+    was_hidden = revealing["start"] > revealing["camera"].map(first_hidden_steps.to_dict()).astype(float)
+    return revealing[was_hidden | (measure_whole_gains(revealing) >= CLEAR_GAIN)]
+
+
 def _explain_hidden_cue(answer_map: _AnswerMap) -> _Judgement | None:
-    """Return a failure if the answer is clearly visible at some time, but not in most of the spec's cue.
+    """Return a finding if the answer is clearly visible at some time, but not in most of the spec's cue.
 
     A count, or an answer with several cues, is exempt. One of its events may tell nothing on its own.
     """
@@ -184,7 +199,8 @@ def _explain_hidden_cue(answer_map: _AnswerMap) -> _Judgement | None:
     hidden_steps = cue_steps - list_steps(in_cue[in_cue["verdict"] != Visibility.HIDDEN.value])
     if len(hidden_steps) <= _MAX_HIDDEN_SHARE * len(cue_steps):
         return None
-    return CheckOutcome.FAILED, [
+    is_certain = (measure_whole_gains(clear) >= _CERTAIN_GAIN).any()
+    return CheckOutcome.FAILED if is_certain else CheckOutcome.UNDECIDED, [
         f"no camera shows {answer_map.answer.name} at steps {format_ranges(hidden_steps)} of the spec's cue",
         f"it is visible in {describe_places(clear)}",
     ]

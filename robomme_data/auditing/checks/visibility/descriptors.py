@@ -19,12 +19,14 @@ _COLOR_AXES = np.array(
     [[1, 2, -1, -1, 1.5, 0, -1.5], [1, -1, 2, -1, -1.5, 1.5, 0], [1, -1, -1, 2, 0, -1.5, 1.5]], np.float32
 ) / np.float32(3)
 # All columns are scaled like levels of brightness, so that one noise level suits them all.
-_LEVELS_PER_EMBEDDING_UNIT = 64
+_LEVELS_PER_UNIT = 64
 _LEVELS_PER_PIXEL_OF_MOTION = 1000
 _LEVELS_PER_MEAN_CONTRAST = 16
 _LEVELS_PER_PIXEL_OF_POSITION = 16
 # The position of a lower peak is decided by noise.
 _MIN_PEAK = 8
+# So is the direction of a motion of fewer pixels.
+_MIN_MOTION = 0.01
 
 _Floats = NDArray[np.float32]
 
@@ -87,12 +89,14 @@ def describe_frames(pooled: PooledFrames) -> _Floats:
     # Subtracting the neighbouring pixels removes a background or a light that differs by scene.
     contrast = pooled.mean - ndimage.uniform_filter(pooled.mean, size=(1, 3, 3, 1))
     images = [pooled.mean, contrast, pooled.highest - pooled.mean, pooled.mean - pooled.lowest]
-    blocks = [_LEVELS_PER_PIXEL_OF_MOTION * pooled.motion]
+    distances = np.linalg.norm(pooled.motion, axis=1, keepdims=True)
+    directions = pooled.motion / (distances + _MIN_MOTION)
+    blocks = [_LEVELS_PER_PIXEL_OF_MOTION * pooled.motion, _LEVELS_PER_UNIT * directions]
     for image in images:
         blocks += [image.reshape(len(image), -1), _summarize_colors(image)]
     for embedding in (pooled.mean_embedding, pooled.highest_embedding):
         if embedding.any():
-            blocks.append(embedding * (_LEVELS_PER_EMBEDDING_UNIT / np.abs(embedding).mean()))
+            blocks.append(embedding * (_LEVELS_PER_UNIT / np.abs(embedding).mean()))
     return np.hstack(blocks)
 
 

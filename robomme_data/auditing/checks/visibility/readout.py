@@ -12,6 +12,7 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from robomme_data.auditing.checks.shortcuts.classifier import Accuracies, measure_accuracies
 from robomme_data.auditing.checks.shortcuts.columns import ScaledColumns, standardize_columns
@@ -23,12 +24,17 @@ from robomme_data.auditing.checks.visibility.descriptors import PooledFrames, de
 _PIXEL_NOISE = 2.0
 # Among thousands of columns, some fit a label of fewer scenes perfectly by luck.
 _MIN_SCENES_PER_LABEL = 4
+# Labels that have fewer scenes than this on average cannot be learned.
+_MIN_MEAN_LABEL_SIZE = 3
+_UNMERGED = "unmerged"
 # The planted clue covers half of one pixel of the thumbnail, in a colour that depends on the label.
 _PLANTED_COVER = 0.5
 _PLANTED_COLORS = np.array(list(product((0, 255), repeat=3)), np.float32)
 # Scores that differ by less than this count as equal. It is well above the rounding error of float32.
 _SCORE_TIE = 1e-4
 _MIN_SCORE_SPREAD = 0.01
+# This level is not corrected for the number of cells, so it only turns hidden into undecided.
+_SUSPICIOUS_P_VALUE = 0.005
 
 _Scores = NDArray[np.float32]
 
@@ -76,10 +82,12 @@ class AnswerReadout:
 
     def __init__(self, parts: Mapping[str, ClassLabels], shuffle_count: int, seed: int) -> None:
         self._parts = parts
-        self._tested_parts = merge_rare_labels(parts)
+        self._merged_parts = merge_rare_labels(parts)
+        self._whole = get_whole_part_name(parts)
+        self._tested_parts = self._merged_parts | _keep_unmerged(parts[self._whole])
         self._analysis = VarianceAnalysis(self._tested_parts)
         self._seed = seed
-        true_order = np.arange(len(parts[get_whole_part_name(parts)]))
+        true_order = np.arange(len(parts[self._whole]))
         shuffles = np.random.default_rng(seed).permuted(np.tile(true_order, (shuffle_count, 1)), axis=1)
         self._orders = np.vstack([true_order, shuffles])
 
@@ -87,10 +95,11 @@ class AnswerReadout:
         """Score one cell. `columns` is the result of `make_columns(pooled)`."""
         real = self._score_columns(columns)
         by_chance = np.median(real[:, 1:], axis=1)
-        best_index = np.argmax((real[:, 0] - by_chance) / (1 + _SCORE_TIE - by_chance))
-        best = list(self._tested_parts)[best_index]
-        whole = get_whole_part_name(self._parts)
-        measured_parts = {best: self._tested_parts[best], whole: self._parts[whole]}
+        advantages = (real[:, 0] - by_chance) / (1 + _SCORE_TIE - by_chance)
+        best = list(self._tested_parts)[advantages.argmax()]
+        measured_parts = {self._whole: self._parts[self._whole]}
+        if best not in (self._whole, _UNMERGED):
+            measured_parts[best] = self._tested_parts[best]
         accuracies = measure_accuracies(columns, measured_parts, self._seed)
         return CellScores(real, self._score_columns(self._plant_clue(pooled)), accuracies)
 
@@ -107,7 +116,7 @@ class AnswerReadout:
         pixels = pooled.mean.reshape(len(pooled.mean), -1, 3)
         background = pixels[:, pixels.var(axis=0).sum(axis=1).argmax()]  # (scenes, 3)
         painted = []
-        for name in self._tested_parts:
+        for name in self._merged_parts:
             colors = _PLANTED_COLORS[self._parts[name] % len(_PLANTED_COLORS)]
             painted.append((1 - _PLANTED_COVER) * background + _PLANTED_COVER * colors)
         return standardize_columns(np.hstack(painted), _PIXEL_NOISE)
@@ -131,6 +140,14 @@ def merge_rare_labels(parts: Mapping[str, ClassLabels]) -> dict[str, ClassLabels
     return merged_parts
 
 
+def _keep_unmerged(whole: ClassLabels) -> dict[str, ClassLabels]:
+    """Return the whole answer as one more part, if merging would join labels that could be told apart."""
+    sizes = np.bincount(whole)
+    if sizes.min() < _MIN_SCENES_PER_LABEL and sizes.mean() >= _MIN_MEAN_LABEL_SIZE:
+        return {_UNMERGED: whole}
+    return {}
+
+
 def judge_cells(cells: Sequence[CellScores], scene_count: int) -> list[CellResult]:
     """Return the verdict on each of an answer's cells."""
     best_real = np.max([cell.real for cell in cells], axis=0)
@@ -139,6 +156,9 @@ def judge_cells(cells: Sequence[CellScores], scene_count: int) -> list[CellResul
     for cell in cells:
         if (cell.real[:, 0] > real_thresholds).any():
             results.append(_judge_significant(cell.accuracies))
+        elif _is_suspicious(cell.accuracies, scene_count):
+            reason = f"at n={scene_count}, the answer is read better than by chance, but not significantly"
+            results.append(CellResult(Visibility.UNDECIDED, cell.accuracies, reason))
         elif (cell.planted[:, 0] > _find_thresholds(np.maximum(best_real, cell.planted))).any():
             results.append(CellResult(Visibility.HIDDEN, cell.accuracies))
         else:
@@ -152,6 +172,13 @@ def _judge_significant(accuracies: Accuracies) -> CellResult:
         return CellResult(Visibility.VISIBLE, accuracies)
     reason = "the frames depend on the answer, but it cannot be read in held-out scenes"
     return CellResult(Visibility.UNDECIDED, accuracies, reason)
+
+
+def _is_suspicious(accuracies: Accuracies, scene_count: int) -> bool:
+    """Return whether the whole answer is read too well to call it hidden, by a binomial test."""
+    correct_count = round(accuracies.accuracy * scene_count)
+    p_value = special.bdtrc(correct_count - 1, scene_count, accuracies.majority_accuracy)
+    return bool(p_value <= _SUSPICIOUS_P_VALUE)
 
 
 def _find_thresholds(best_scores: _Scores) -> NDArray[np.float64]:

@@ -34,7 +34,7 @@ class Role(str, Enum):
 
     UNKNOWN = ""  # The spec has no recall.
     CUE = "cue"
-    NEAR_CUE = "near cue"
+    NEAR_CUE = "near cue"  # The stretch borders on a cue, or comes before it in the same segment.
     OTHER = "other"  # The stretch is before the decision, and away from every cue.
     DECISION = "decision"
     FIRST_ACTION = "first action"  # This replaces the decision if the robot has already moved in its frames.
@@ -167,16 +167,26 @@ def _find_role(scenes: Sequence[SceneTimes], starts: _Landmark, stops: _Landmark
         return Role.ACTING
     if (starts >= [decision.start for decision in decisions]).all():
         return Role.DECISION
-    if _measure_cue_share(scenes, starts, stops) >= _CUE_SHARE:
+    if _measure_overlap([scene.cues for scene in scenes], starts, stops) >= _CUE_SHARE:
         return Role.CUE
-    if _measure_cue_share(scenes, starts - margin, stops + margin) >= _NEAR_CUE_SHARE:
+    if _measure_overlap([_widen_cues(scene, margin) for scene in scenes], starts, stops) >= _NEAR_CUE_SHARE:
         return Role.NEAR_CUE
     return Role.OTHER
 
 
-def _measure_cue_share(scenes: Sequence[SceneTimes], starts: _Landmark, stops: _Landmark) -> float:
+def _widen_cues(scene: SceneTimes, margin: int) -> list[range]:
+    """Widen each cue by a margin, and back to its segment's start. The motion there leads up to the cue."""
+    widened = []
+    for cue in scene.cues:
+        segment_starts = [segment.start for segment in scene.segments if segment.start <= cue.start]
+        start = min(cue.start - margin, max(segment_starts, default=cue.start))
+        widened.append(range(start, cue.stop + margin))
+    return widened
+
+
+def _measure_overlap(cues_by_scene: Sequence[Sequence[range]], starts: _Landmark, stops: _Landmark) -> float:
     """Return the share of the scenes in which a cue overlaps the steps between these borders."""
     count = 0
-    for scene, start, stop in zip(scenes, starts, stops, strict=True):
-        count += any(max(cue.start, start) < min(cue.stop, stop) for cue in scene.cues)
-    return count / len(scenes)
+    for cues, start, stop in zip(cues_by_scene, starts.tolist(), stops.tolist(), strict=True):
+        count += any(max(cue.start, start) < min(cue.stop, stop) for cue in cues)
+    return count / len(cues_by_scene)
