@@ -42,7 +42,7 @@ def test_a_clean_collection_raises_no_alarm_and_no_shortcut_is_called_absent(car
     (dataset,) = audit(card.folder.path).datasets
     assert {verdict.outcome for verdict in dataset.verdicts}.isdisjoint({"FAIL", "skipped"})
     table = dataset.tables["shortcuts"]
-    assert len(table) == 12
+    assert len(table) == 10
     assert set(table["finding"]) == {"not detected at n=50"}
     assert table["p_corrected"].min() == pytest.approx(min(1, 12 * table["p_value"].min()))
 
@@ -103,7 +103,7 @@ def test_a_constant_answer(tmp_path):
 def test_a_layout_that_fixes_the_cue(tmp_path):
     found = planted(tmp_path, lambda each, _: {"order": ORDERS[(ORDERS.index(each.layout) + 1) % 6]})
     assert "a guess gets 100% right" in found["balance: cue order by layout"]
-    assert "cue order detected" in found["shortcut: pixels"]
+    assert "cue order is visible when the policy decides" in found["hidden at decision"]
     assert "balance: cue orders" not in found
 
 
@@ -133,11 +133,17 @@ def test_length_set_by_slot_order_though_not_by_cue_order(tmp_path):
         ),
         ("episode number", lambda _, number: {"order": ORDERS[number % 6]}),
         ("state", lambda each, _: {"lean": 0.03 * ORDERS.index(each.order)}),
-        ("pixels", lambda each, _: {"glint": each.order[0]}),
     ],
 )
 def test_a_clue_that_gives_the_order_away(tmp_path, clue, fault):
     assert list(planted(tmp_path, fault)) == [f"shortcut: {clue}"]
+
+
+@pytest.mark.slow
+def test_a_faint_glint_that_shows_one_item_of_the_order(tmp_path):
+    found = planted(tmp_path, lambda each, _: {"glint": each.order[0]})
+    assert list(found) == ["hidden at decision"]
+    assert "position 1 is read in 100% of 30 held-out scenes" in found["hidden at decision"]
 
 
 def test_swapped_colours(tmp_path):

@@ -20,7 +20,8 @@ def detail(task, kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["class", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("sequence", "count", "point"))]
+    "kind",
+    ["class", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("sequence", "count", "point"))],
 )
 def test_a_sound_task_passes_although_the_acting_robot_shows_the_answer(kind):
     task = PlantedTask(1, kind)
@@ -53,18 +54,21 @@ def test_a_first_frame_that_follows_the_first_action_does_not_fail():
     assert "follows the first action" in detail(task, HIDDEN_AT_DECISION)
 
 
+@pytest.mark.slow
 def test_a_scene_that_narrows_the_answer_down_does_not_fail():
     task = small_task(narrowed=True, scenes=100)
     assert task.outcomes[HIDDEN_AT_DECISION] == task.outcomes[CUE_AGAINST_PIXELS] == "undecided"
     assert "the scene tells something" in detail(task, HIDDEN_AT_DECISION)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("intended", "outcome"), [("pixels", "undecided"), ("all", "info")])
 def test_an_answer_that_is_meant_to_be_visible_does_not_fail(intended, outcome):
     task = small_task(shown_again=range(-20, 1), intended=(intended,))
     assert task.outcomes[HIDDEN_AT_DECISION] == task.outcomes[CUE_AGAINST_PIXELS] == outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "finding"),
     [
@@ -80,11 +84,13 @@ def test_a_spec_whose_cue_is_wrong_fails(fault, finding):
     assert task.outcomes[HIDDEN_AT_DECISION] == "pass"
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_read_nowhere_does_not_pass(monkeypatch):
     monkeypatch.setattr(PlantedTask, "_draw_cue", lambda *_: None)
     assert set(small_task().outcomes.values()) == {"undecided"}
 
 
+@pytest.mark.slow
 def test_hidden_needs_the_planted_clue_to_be_found():
     few, many = (small_task(timing=NO_CUE, scenes=scenes).table for scenes in (12, 40))
     assert "hidden" not in set(few["verdict"])
@@ -113,6 +119,7 @@ def test_a_flash_between_the_sampled_frames_is_found_without_a_cue_in_the_spec(t
 @pytest.mark.slow
 def test_a_flash_that_costs_too_much_to_read_is_not_called_hidden(monkeypatch):
     monkeypatch.setattr(sampling, "_MAX_EXTRA_FRAMES", 0)
+    monkeypatch.setattr(PlantedTask, "_draw_cue", lambda _, frame, __: frame.fill(255))
     task = small_task(timing=WANDERING_FLASH, lengths=LONG_WATCH)
     assert "hidden" not in set(task.table["verdict"][task.is_at_cue])
     assert task.table["reason"].str.contains("flashes").any()

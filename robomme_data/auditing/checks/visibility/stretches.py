@@ -7,7 +7,7 @@ from one landmark to the next. It is cut into *stretches* of equal length within
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import pairwise
 
@@ -75,7 +75,10 @@ def cut_into_intervals(scenes: Sequence[SceneTimes]) -> list[Interval]:
         count = max(1, round((np.median(stops) - np.median(starts)) / stretch_length))
         borders = [starts + (stops - starts) * index // count for index in range(count + 1)]
         stretches = [_make_stretch(scenes, *pair, stretch_length) for pair in pairwise(borders)]
-        intervals.append(Interval(_make_stretch(scenes, starts, stops, stretch_length), tuple(stretches)))
+        # Taken as a whole, a long delay would border on the cue. So its stretches decide on its role.
+        ((role, _),) = Counter(stretch.role for stretch in stretches).most_common(1)
+        whole = replace(_make_stretch(scenes, starts, stops, stretch_length), role=role)
+        intervals.append(Interval(whole, tuple(stretches)))
     return intervals
 
 
