@@ -75,7 +75,7 @@ def _draw_backdrop() -> np.ndarray:
 
 
 @cache
-def _draw_jpeg(pan: int, tiles: Sequence[str], is_flickering: bool) -> bytes:
+def _draw_jpeg(pan: int, tiles: Sequence[str], *, is_flickering: bool) -> bytes:
     frame = _draw_backdrop()[:, pan : pan + 320].copy()
     frame[16:64, 90:230] = 250 if is_flickering else 160
     for position, color in enumerate(tiles):
@@ -88,7 +88,8 @@ def _draw_frames(scene: _Scene, camera: str) -> list[bytes]:
     for step in range(scene.borders[-1]):
         pan = abs(step % (2 * _PAN_PIXELS) - _PAN_PIXELS)
         tiles = scene.order if camera == CAMERAS[0] and step < scene.borders[1] else ()
-        frames.append(_draw_jpeg(pan, tiles, camera == CAMERAS[-1] and step % _FLICKER_PERIOD == 0))
+        is_flickering = camera == CAMERAS[-1] and step % _FLICKER_PERIOD == 0
+        frames.append(_draw_jpeg(pan, tiles, is_flickering=is_flickering))
     return frames
 
 

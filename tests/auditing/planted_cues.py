@@ -41,6 +41,7 @@ class PlantedTask:
     pairing: str = "observation_first"
     shown_again: range = range(0)  # counted from the first recall step
     still_steps: int = 0  # for which the robot waits after the first recall step
+    blind_actions: int = 0  # with which the robot starts, and which are the same for every answer
     lingers: bool = False  # the cue stays for the first half of the tidying
     spec_cue: slice = None  # the segments that the spec calls the cue, if not the true one
     narrowed: bool = False  # a sign always shows two of the four classes, of which one is right
@@ -100,7 +101,7 @@ class PlantedTask:
         )
         for frame, step, actions in zip(frames, steps, self.count_actions(scene, steps), strict=True):
             column = 14 + 12 * np.sin(phase + min(step, recall_start - 1) / 20)
-            if actions:
+            if actions > self.blind_actions:
                 column = 8 * (np.ravel(answer)[0] % 4)
             frame[HEIGHT - 6 :, int(column) : int(column) + 4] = 20
             if self.narrowed:
@@ -124,7 +125,8 @@ class PlantedTask:
 
     def tables(self, scene):
         actions = self.count_actions(scene, range(self.plan.borders[scene, -1]))
-        return SimpleNamespace(state=actions[:, None] * (1.0 + np.ravel(self.plan.answers[scene])[0]))
+        goal = np.ravel(self.plan.answers[scene])[0] % 4
+        return SimpleNamespace(state=(actions * (1.0 + goal * (actions > self.blind_actions)))[:, None])
 
     @cached_property
     def analysis(self):

@@ -35,16 +35,17 @@ def test_a_sound_task_passes_although_the_acting_robot_shows_the_answer(kind):
 
 
 @pytest.mark.parametrize(
-    ("pairing", "step", "still_steps", "outcome"),
+    ("pairing", "step", "robot", "outcome"),
     [
-        ("observation_first", 0, 0, "FAIL"),
-        ("observation_first", 1, 1, "FAIL"),  # The robot has not moved yet.
-        ("action_first", -1, 0, "FAIL"),
-        ("action_first", 0, 0, "pass"),  # This frame follows the action, and shows the moved arm too.
+        ("observation_first", 0, {}, "FAIL"),
+        ("observation_first", 1, {"still_steps": 1}, "FAIL"),
+        ("action_first", -1, {}, "FAIL"),
+        ("action_first", 0, {"blind_actions": 1}, "FAIL"),
+        ("action_first", 9, {}, "pass"),  # At step 0, only the moved arm shows the answer.
     ],
 )
-def test_a_cue_that_is_shown_again(pairing, step, still_steps, outcome):
-    task = small_task(pairing=pairing, shown_again=range(step, step + 1), still_steps=still_steps)
+def test_a_cue_that_is_shown_again(pairing, step, robot, outcome):
+    task = small_task(pairing=pairing, shown_again=range(step, step + 1), **robot)
     assert task.outcomes[HIDDEN_AT_DECISION] == outcome
 
 

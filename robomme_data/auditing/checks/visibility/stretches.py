@@ -169,7 +169,7 @@ def _find_role(scenes: Sequence[SceneTimes], starts: _Landmark, stops: _Landmark
     if (starts >= [decision.stop for decision in decisions]).all():
         return Role.ACTING
     if (starts >= [decision.start for decision in decisions]).all():
-        return Role.DECISION
+        return Role.FIRST_ACTION if any(scene.has_acted for scene in scenes) else Role.DECISION
     if _measure_overlap([scene.cues for scene in scenes], starts, stops) >= _CUE_SHARE:
         return Role.CUE
     if _measure_overlap([_widen_cues(scene, margin) for scene in scenes], starts, stops) >= _NEAR_CUE_SHARE:

@@ -1,21 +1,17 @@
 """Build a task's map as a table. `Analysis.visibility` explains its columns."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from robomme_data.answers.reader import open_policy_store
-from robomme_data.auditing.checks.shortcuts.classifier import measure_accuracies
-from robomme_data.auditing.checks.shortcuts.columns import prepare_columns
 from robomme_data.auditing.checks.shortcuts.parts import ClassLabels, split_into_parts
 from robomme_data.auditing.checks.visibility.frames import ThumbnailSource
 from robomme_data.auditing.checks.visibility.measure import MeasuredCell, measure_map
-from robomme_data.auditing.checks.visibility.readout import Visibility, measure_gain, merge_rare_labels
+from robomme_data.auditing.checks.visibility.readout import Visibility, merge_rare_labels
 from robomme_data.auditing.checks.visibility.scenes import (
-    STILL_TOLERANCE,
     SceneTimes,
     describe_scenes,
     draw_episodes,
@@ -28,8 +24,6 @@ _COLUMNS = (
     *("task_name", "answer", "camera", "start", "stop", "accuracy", "chance", "verdict"),
     *("reason", "role", "n", "part", "part_accuracy", "part_chance"),
 )
-# The robot's pose shows the answer if reading the state corrects this share of a blind guess's errors.
-_MIN_POSE_GAIN = 0.5
 
 _Parts = Mapping[str, ClassLabels]
 _Row = dict[str, Any]
@@ -55,8 +49,7 @@ def build_visibility_table(task: AuditedTask, seed: int = 0) -> pd.DataFrame:
     for scenes, answers in groups.items():
         cells_by_answer = measure_map(ThumbnailSource(store), scenes, answers, tested_count, seed)
         for name, cells in cells_by_answer.items():
-            has_acted = _does_first_action_show(answers[name], scenes, store, seed)
-            rows[name] = [_make_row(cell, len(scenes), has_acted=has_acted) for cell in cells]
+            rows[name] = [_make_row(cell, len(scenes)) for cell in cells]
 
     named_rows = []
     for answer in task.targets:
@@ -88,10 +81,7 @@ def _make_undecided_rows(task: AuditedTask, store: Store, scene_count: int, reas
         }
 
 
-def _make_row(cell: MeasuredCell, scene_count: int, *, has_acted: bool) -> _Row:
-    role = cell.stretch.role
-    if role is Role.DECISION and has_acted:
-        role = Role.FIRST_ACTION
+def _make_row(cell: MeasuredCell, scene_count: int) -> _Row:
     accuracies = cell.result.accuracies
     return {
         "camera": cell.camera,
@@ -101,18 +91,9 @@ def _make_row(cell: MeasuredCell, scene_count: int, *, has_acted: bool) -> _Row:
         "chance": accuracies.majority_accuracy,
         "verdict": cell.result.verdict.value,
         "reason": cell.result.reason,
-        "role": role.value,
+        "role": cell.stretch.role.value,
         "n": scene_count,
         "part": accuracies.part,
         "part_accuracy": accuracies.part_accuracy,
         "part_chance": accuracies.part_majority_accuracy,
     }
-
-
-def _does_first_action_show(parts: _Parts, scenes: Sequence[SceneTimes], store: Store, seed: int) -> bool:
-    """Return whether the decision's frames follow the first action, and that action shows the answer."""
-    if not any(scene.has_acted for scene in scenes):
-        return False
-    states = [store.tables(scene.episode).state[scene.decision.start] for scene in scenes if scene.decision]
-    accuracies = measure_accuracies(prepare_columns(np.array(states, float), STILL_TOLERANCE), parts, seed)
-    return measure_gain(accuracies.part_accuracy, accuracies.part_majority_accuracy) >= _MIN_POSE_GAIN
