@@ -1,4 +1,7 @@
-"""Select and describe cells of the map's table, for the checks that judge it."""
+"""Select and describe cells of the map's table, for the checks that judge it.
+
+A cell's *gain* is the share of a blind guess's errors that reading its frames corrects.
+"""
 
 import pandas as pd
 
@@ -24,12 +27,17 @@ def select_verdict(cells: pd.DataFrame, verdict: Visibility) -> pd.DataFrame:
 def select_clear(cells: pd.DataFrame) -> pd.DataFrame:
     """Return the visible cells in which some part of the answer is read nearly always."""
     visible = select_verdict(cells, Visibility.VISIBLE)
-    return visible[measure_gain(visible["part_accuracy"], visible["part_chance"]) >= CLEAR_GAIN]
+    return visible[measure_part_gains(visible) >= CLEAR_GAIN]
 
 
 def measure_whole_gains(cells: pd.DataFrame) -> pd.Series:
     """Return each cell's gain on the whole answer."""
     return measure_gain(cells["accuracy"], cells["chance"])
+
+
+def measure_part_gains(cells: pd.DataFrame) -> pd.Series:
+    """Return each cell's gain on the part of the answer that is read best."""
+    return measure_gain(cells["part_accuracy"], cells["part_chance"])
 
 
 def list_steps(cells: pd.DataFrame) -> set[int]:
@@ -48,7 +56,7 @@ def describe_places(cells: pd.DataFrame) -> str:
 
 def describe_best_accuracy(cells: pd.DataFrame) -> str:
     """Return a sentence on the cell in which the answer is read best."""
-    best = cells.loc[measure_gain(cells["part_accuracy"], cells["part_chance"]).idxmax()]
+    best = cells.loc[measure_part_gains(cells).idxmax()]
     part = "it" if best["part"] in (WHOLE_ORDER, WHOLE_ANSWER) else best["part"]
     return (
         f"{part} is read in {best['part_accuracy']:.0%} of {best['n']} held-out scenes "

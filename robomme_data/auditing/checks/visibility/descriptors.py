@@ -75,12 +75,12 @@ def join_scenes(scenes: Sequence[PooledFrames]) -> PooledFrames:
 def pool_stretches(stretches: Sequence[PooledFrames]) -> PooledFrames:
     """Pool neighbouring stretches of equal length into one."""
     return PooledFrames(
-        mean=np.mean([stretch.mean for stretch in stretches], axis=0),
-        highest=np.max([stretch.highest for stretch in stretches], axis=0),
-        lowest=np.min([stretch.lowest for stretch in stretches], axis=0),
-        motion=np.sum([stretch.motion for stretch in stretches], axis=0),
-        mean_embedding=np.mean([stretch.mean_embedding for stretch in stretches], axis=0),
-        highest_embedding=np.max([stretch.highest_embedding for stretch in stretches], axis=0),
+        mean=np.stack([stretch.mean for stretch in stretches]).mean(axis=0),
+        highest=np.stack([stretch.highest for stretch in stretches]).max(axis=0),
+        lowest=np.stack([stretch.lowest for stretch in stretches]).min(axis=0),
+        motion=np.stack([stretch.motion for stretch in stretches]).sum(axis=0),
+        mean_embedding=np.stack([stretch.mean_embedding for stretch in stretches]).mean(axis=0),
+        highest_embedding=np.stack([stretch.highest_embedding for stretch in stretches]).max(axis=0),
     )
 
 

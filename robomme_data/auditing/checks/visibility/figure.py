@@ -8,7 +8,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from robomme_data.auditing.checks.visibility.readout import Visibility, measure_gain
+from robomme_data.auditing.checks.visibility.cells import measure_part_gains
+from robomme_data.auditing.checks.visibility.readout import Visibility
 from robomme_data.auditing.checks.visibility.stretches import Role
 from robomme_data.auditing.figures import NotebookFigure, escape_math
 
@@ -67,7 +68,7 @@ def _draw_panel(axes: Axes, cells: pd.DataFrame) -> None:
         chosen = cells[cells["verdict"] == verdict.value]
         axes.barh(chosen["row"], chosen["width"], _ROW_HEIGHT, chosen["start"], linewidth=0.5, **style)
     visible = cells[cells["verdict"] == Visibility.VISIBLE.value]
-    colors = _VISIBLE_COLORS(measure_gain(visible["part_accuracy"], visible["part_chance"]).to_numpy(float))
+    colors = _VISIBLE_COLORS(measure_part_gains(visible).to_numpy(float))
     axes.barh(visible["row"], visible["width"], _ROW_HEIGHT, visible["start"], color=colors, linewidth=0)
 
     labels = ["spec", *(escape_math(camera) for camera in cameras)]

@@ -150,7 +150,7 @@ def _keep_unmerged(whole: ClassLabels) -> dict[str, ClassLabels]:
 
 def judge_cells(cells: Sequence[CellScores], scene_count: int) -> list[CellResult]:
     """Return the verdict on each of an answer's cells."""
-    best_real = np.max([cell.real for cell in cells], axis=0)
+    best_real = np.stack([cell.real for cell in cells]).max(axis=0)
     real_thresholds = _find_thresholds(best_real)
     results = []
     for cell in cells:
