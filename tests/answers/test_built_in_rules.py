@@ -80,12 +80,12 @@ def test_each_earlier_pass_of_the_cube_is_a_cue(period, word, count):
     assert middles == pytest.approx([period * (each + 0.5) for each in range(count - 1)], abs=2)
 
 
-def test_each_arrival_over_a_target_is_a_cue():
+def test_each_earlier_red_target_is_a_cue():
     swing = [f"move to the top of the {side}-side target for the first time" for side in ("right", "left")]
     texts = ["pick up the red cube", *swing, *swing, "put the red cube on the table"]
     answers, cues = tables("SwingXtimes", texts, [0, 111, 134, 172, 210, 248, 284])
     assert answers == {"swings": 2}
-    assert cues == {172: [(122, 149), (160, 172)], 248: [(122, 149), (160, 187), (198, 225), (236, 248)]}
+    assert cues == {172: [(129, 164)], 248: [(129, 164), (167, 202), (205, 240)]}
 
 
 def test_the_swaps_of_a_repick_start_before_their_segments():
@@ -93,16 +93,16 @@ def test_the_swaps_of_a_repick_start_before_their_segments():
     texts += ["pick up the correct cube for the first time", "put it down", "press the button to finish"]
     answers, cues = tables("VideoRepick", texts, [0, 105, 159, 210, 264, 318, 422, 472, 536], video=318)
     assert answers == {"cube": [318, 7], "repetitions": 1}
-    assert cues == {318: [(72, 159), (202, 230), (256, 284)], 472: [(422, 472)]}  # they move from 197 to 297
+    assert cues == {318: [(72, 159), (202, 230), (256, 284)], 472: [(414, 432)]}  # they move from 197 to 297
 
 
 @pytest.mark.parametrize(
     ("name", "word", "difficulty", "expected"),
     [
-        ("VideoPlaceButton", "right before the button", "easy", [(15, 20), (24, 30)]),
-        ("VideoPlaceButton", "right after the button", "hard", [(24, 30), (45, 50), (75, 100)]),
-        ("VideoPlaceOrder", "on the first target", "easy", [(15, 20)]),
-        ("VideoPlaceOrder", "on the second target", "hard", [(15, 20), (45, 50), (75, 100)]),
+        ("VideoPlaceButton", "right before the button", "easy", [(18, 36)]),
+        ("VideoPlaceButton", "right after the button", "hard", [(18, 36), (45, 58), (75, 100)]),
+        ("VideoPlaceOrder", "on the first target", "easy", [(18, 36)]),
+        ("VideoPlaceOrder", "on the second target", "hard", [(18, 36), (45, 58), (75, 100)]),
     ],
 )
 def test_the_instruction_says_which_drops_matter(name, word, difficulty, expected):
@@ -122,7 +122,7 @@ def test_the_instruction_says_which_drops_matter(name, word, difficulty, expecte
 def test_each_manner_of_moving_the_cube(manner, texts):
     count = len(texts)
     found = tables("MoveCube", [*texts, "static", *texts, DONE], video=10 * count + 10)
-    assert found == ({"manner": manner}, {10 * count + 10: [(4 * count, 10 * count)]})
+    assert found == ({"manner": manner}, {10 * count + 10: [(3 * count + 3, 10 * count + 10)]})
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_each_manner_of_moving_the_cube(manner, texts):
             ["pick up the first red cube", "put it into the bin"] * 2 + ["press the button", DONE],
             0,
             {"cubes": 2},
-            {20: [(10, 20)], 40: [(10, 20), (30, 40)]},
+            {20: [(10, 15)], 40: [(10, 15), (30, 35)]},
         ),
         (
             "PickXtimes",
@@ -141,28 +141,28 @@ def test_each_manner_of_moving_the_cube(manner, texts):
             + ["press the button to stop"],
             0,
             {"repetitions": 2},
-            {20: [(15, 20)], 40: [(15, 20), (35, 40)]},
+            {20: [(10, 14)], 40: [(10, 14), (30, 34)]},
         ),
         (
             "InsertPeg",
             ["Pick up the peg by grasping the far end", "Insert the peg from the right side"] * 2,
             20,
             {"peg": [20, 7], "end": "far", "side": "right"},
-            {20: [(6, 10), (6, 10)], 30: [(15, 20)]},
+            {20: [(6, 20), (6, 20)], 30: [(15, 20)]},
         ),
         (
             "PatternLock",
             ["move left", "move left", "move forward-right"] * 2 + [DONE],
             30,
             {"moves": ["left", "left", "forward-right"]},
-            {30: [(3, 10)], 40: [(13, 20)], 50: [(23, 30)]},
+            {30: [(4, 15)], 40: [(14, 25)], 50: [(24, 30)]},
         ),
         (
             "RouteStick",
             [AROUND.format("left", "clockwise"), AROUND.format("right", "counterclockwise")] * 2,
             20,
             {"moves": ["left clockwise", "right counterclockwise"]},
-            {20: [(3, 10)], 30: [(13, 20)]},
+            {20: [(5, 13)], 30: [(15, 20)]},
         ),
         ("ButtonUnmask", ["press the button", DONE], 0, {}, {}),
     ],
@@ -222,7 +222,7 @@ RMBENCH = {
             (BATTERY.format("right"), 4),
         ],
         {"retries": 2},
-        [6, 10],
+        [10],
     ),
     "blocks_ranking_try": (
         [

@@ -7,11 +7,13 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from robomme_data import DataError, load_analysis, load_windows
-from robomme_data.core.tasks.spec import load_built_in_specs, load_spec, parse_stored_spec
-from tests.auditing.generator import RECALL_SPEC, converted, fair_episodes
+from robomme_data import DataError, audit, load_analysis, load_windows
+from robomme_data.answers.recalls import find_recalls
+from robomme_data.answers.spans import AnnotatedEpisode
+from robomme_data.core.tasks.spec import TaskSpec, load_built_in_specs, load_spec, parse_stored_spec
+from tests.auditing.generator import RECALL_SPEC, converted, fair_episodes, write_episodes
 from tests.fixtures.collections import edit_json
-from tests.running import NAME
+from tests.running import NAME, convert
 
 ANSWER = {"order": "cue_order", "slots": "color_slots", "items": ["red", "green", "blue"]}
 PHASES = {
@@ -40,7 +42,9 @@ def phase_runs(analysis):
 @pytest.mark.parametrize("format_2", [{}, {"answers": [], "recalls": [], "cue_cameras": ["cam_head"]}])
 def test_the_stored_short_forms_become_the_built_in_rules(format_2):
     built_in = load_built_in_specs()[NAME]
-    stored = built_in.model_dump(exclude={"answers", "recalls", "cue_cameras", "before_cue", "after_cue"})
+    stored = built_in.model_dump(
+        exclude={"answers", "recalls", "cue_cameras", "before_cue", "after_cue", "counts_segments"}
+    )
     assert parse_stored_spec(stored | {"answer": ANSWER, "phases": PHASES} | format_2) == built_in
 
 
@@ -99,6 +103,10 @@ def test_any_answer_with_slots_is_tested_against_the_layout(tmp_path, is_fixed):
         ('kind = "sequence"', 'kind = "class"', "permutation needs choices, and the kind sequence"),
         ('choices = ["red", "green", "blue"]\npermutation = true', "", "slots needs choices"),
         ("to_end = true", "to_end = true\npaired = true", "either paired or to_end"),
+        ("to_end = true", "to_end = true\nexcept_latest = true", "except_latest goes with neither"),
+        ("merge = true", "field = 'shown'", "neither text nor merge"),
+        ("merge = true", "segments = [2, 1]", "segments must be"),
+        ("merge = true", "segments = [0, 1], until = 'place'", "only one of"),
         ("[recognition]", '[answer]\norder = "b"\nitems = ["x", "y"]\n[recognition]', "only one answer"),
         ("[recognition]", '[answer]\norder = "b"\n[recognition]', "answer.items: Field required"),
     ],
@@ -107,3 +115,36 @@ def test_keys_that_do_not_fit_together_are_refused(tmp_path, right, wrong, cause
     (tmp_path / "spec.toml").write_text(RECALL_SPEC.read_text().replace(right, wrong))
     with pytest.raises(DataError, match=cause):
         load_spec(tmp_path / "spec.toml")
+
+
+@pytest.mark.parametrize(
+    ("field", "scene", "cues"),
+    [
+        ("shown", {"shown": [2, 5]}, [range(2, 5)]),
+        ("info.shown", {"info": {"shown": [[7, 9], [2.0, 5.0]]}}, [range(2, 5), range(7, 9)]),
+        (["onset", "end"], {"onset": 3, "end": 6}, [range(3, 6)]),
+        (["onset", "end"], {"onset": 3}, []),
+        ("shown", {"shown": [2.5, 5]}, []),
+        ("shown", {"shown": [-1, 5]}, []),
+        ("shown", {"shown": "early"}, []),
+    ],
+)
+def test_a_span_can_come_from_scene_fields(field, scene, cues):
+    rule = {"cue": {"field": field}, "use": {"field": "needed"}}
+    spec = TaskSpec.model_validate({"name": "mine", "recalls": [rule]})
+    episode = AnnotatedEpisode(0, spec, 20, 0, "", scene | {"needed": [12, 99]}, [], dict)
+    assert find_recalls(episode) == [(None, cue, range(12, 20)) for cue in cues]
+
+
+def test_a_spans_field_is_read_from_a_folder_and_a_missing_one_fails(tmp_path):
+    source = write_episodes(tmp_path / "source", fair_episodes(0, 2))
+    edit_json(source / "scene_info.json", lambda scenes: scenes["episode_1"].update(shown=[1, 2]))
+    spec = 'name = "mine"\n[[recalls]]\ncue = { field = "shown" }\nuse = { nth = -1 }'
+    (tmp_path / "spec.toml").write_text(spec)
+    convert(source, tmp_path / "out", to="arrow", task_spec="spec.toml")
+    for analysis in (load_analysis(tmp_path / "out"), load_analysis(tmp_path / "out", task_spec="spec.toml")):
+        assert analysis.recalls[["episode_index", "cue_start", "cue_stop"]].to_numpy().tolist() == [[1, 1, 2]]
+    (tmp_path / "spec.toml").write_text(spec.replace("shown", "seen"))
+    report = audit(tmp_path / "out", task_spec="spec.toml")
+    (failed,) = [verdict for verdict in report.verdicts if verdict.outcome == "FAIL"]
+    assert "no episode has the field 'seen'" in failed.detail

@@ -136,6 +136,14 @@ def test_a_history_that_never_held_the_cue_is_named(choice, history, options, re
     assert json.loads(json.dumps(result.as_json(), allow_nan=False))["verdict"] == result.verdict
 
 
+def test_a_policy_is_not_said_to_ignore_a_cue_of_which_its_history_had_only_one_event(choice, tmp_path):
+    rule = "cue = [{ steps = [0, 1] }, { steps = [2, 3] }]\nuse = { steps = [13, 20] }"
+    (tmp_path / "spec.toml").write_text(f'name = "mine"\n[[recalls]]\n{rule}')
+    analysis = load_analysis(choice, task_spec="spec.toml")
+    result = evaluate(guesser, windows_of(choice, Anchored(Recent(frames=4))), analysis, steps=1)
+    assert result.verdict == "never held the cue"
+
+
 @pytest.mark.parametrize(
     ("history", "episodes", "reason"),
     [

@@ -23,6 +23,8 @@ from robomme_data import (
     load_analysis,
     load_windows,
 )
+from robomme_data.auditing.viewing.history import ShownWindow
+from robomme_data.auditing.viewing.timeline import _describe_coverage
 from tests.compatibility.conftest import format_1  # noqa: F401
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import CUE_TEXT, INSTRUCTION, read_code, swatch_error
@@ -146,6 +148,19 @@ def test_labels_lie_on_their_steps(recall, saved):
     ]
     assert marked == [0, 2, 3]
     assert saved(recall.out, 1, history="Recent(frames=2)").lane("/recall/window", 21)[14] == "misses the cue"
+
+
+@pytest.mark.parametrize(
+    ("whole_steps", "cue_steps_at_evaluation", "text"),
+    [
+        ([3, 7], None, "holds the cue"),
+        ([3], None, "only patches of the cue"),
+        ([3, 7], 1, "misses the cue at evaluation"),
+    ],
+)
+def test_the_window_track_asks_for_enough_to_answer(whole_steps, cue_steps_at_evaluation, text):
+    window = ShownWindow(np.array([3, 7]), np.array(whole_steps), None)
+    assert _describe_coverage(window, [range(2, 4), range(7, 9)], cue_steps_at_evaluation) == text
 
 
 def test_a_camera_that_does_not_see_the_cue_does_not_hold_it(recall, saved):
