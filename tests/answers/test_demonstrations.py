@@ -4,6 +4,8 @@ import h5py
 import pytest
 
 from robomme_data import FrameSamp, TokenDrop, audit, load_analysis
+from robomme_data.auditing.checks.coverage.check import check_coverage
+from robomme_data.auditing.task import list_tasks
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.running import convert
 
@@ -47,7 +49,9 @@ def test_checks_of_pixels_are_skipped_on_a_folder_without_the_demonstration(tmp_
     converted(tmp_path, ["show", "pick", "put", "pick", "put"], "show", to="lerobot-v21")
     report = audit(tmp_path / "out", html="page.html")
     assert report.ok
-    assert "TokenDrop is left out" in next(each.detail for each in report.verdicts if each.kind == "coverage")
+    (task,) = list_tasks(report.datasets[0].analysis)
+    check_coverage(report.datasets[0], task, "declared", [TokenDrop()])
+    assert "TokenDrop(tokens=512) could not be measured" in report.verdicts[-1].detail
     assert "does not hold the video demonstrations" in (tmp_path / "page.html").read_text()
 
 

@@ -139,7 +139,7 @@ def test_a_span_can_come_from_scene_fields(field, scene, cues):
 def test_a_spans_field_is_read_from_a_folder_and_a_missing_one_fails(tmp_path):
     source = write_episodes(tmp_path / "source", fair_episodes(0, 2))
     edit_json(source / "scene_info.json", lambda scenes: scenes["episode_1"].update(shown=[1, 2]))
-    spec = 'name = "mine"\n[[recalls]]\ncue = { field = "shown" }\nuse = { nth = -1 }'
+    spec = 'name = "mine"\n[[recalls]]\ncue = { field = "shown" }\nuse = { nth = -3 }'
     (tmp_path / "spec.toml").write_text(spec)
     convert(source, tmp_path / "out", to="arrow", task_spec="spec.toml")
     for analysis in (load_analysis(tmp_path / "out"), load_analysis(tmp_path / "out", task_spec="spec.toml")):

@@ -35,7 +35,7 @@ def _describe_duration(table: pd.DataFrame, quantity: str, rates: Mapping[str, F
     return f"{format_range(table[f'{quantity}_frames'])} frames; {', '.join(seconds)}"
 
 
-def build_timeline_table(analysis: AnalysisReader, _window_seconds: object = None) -> pd.DataFrame:
+def build_timeline_table(analysis: AnalysisReader) -> pd.DataFrame:
     """Return the table of `Analysis.timeline`. It has the gap's columns only if a spec has recall rules."""
     table = analysis.episodes[["episode_index", "captures"]].rename(columns={"captures": "length_frames"})
     has_recall_rules = any(spec.recalls for spec in analysis.specs.values())

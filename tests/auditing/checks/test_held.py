@@ -13,7 +13,7 @@ from robomme_data.auditing.report import DatasetReport
 from robomme_data.auditing.task import list_tasks
 from scripts.tabulate_coverage import format_table
 from tests.answers.test_rmbench_spans import join_neighbours, list_segments
-from tests.auditing.generator import Episode, converted, fair_episodes, write_episodes
+from tests.auditing.generator import RECALL_SPEC, Episode, converted, fair_episodes, write_episodes
 from tests.fixtures.collections import edit_json
 from tests.running import convert
 
@@ -67,7 +67,7 @@ def test_a_count_needs_every_event(presses):
 
 
 def test_each_of_the_users_samplers_gets_an_answer_and_a_sentence(presses):
-    histories = Recent(frames=200), Recent(frames=70), Recent(frames=20), Recent(frames=4)
+    histories = Recent(frames=200), Recent(frames=60), Recent(frames=20), Recent(frames=4)
     table = summarize(presses, *histories, TokenDrop(camera="top"))
     assert table["sees_cue"].tolist() == ["yes", "partly", "partly", "no", "undecided"]
     assert table["held"].tolist() == [4, 2, 2, 0, 0]
@@ -106,9 +106,9 @@ def test_a_cue_that_is_shorter_at_evaluation_is_reported_both_ways(tmp_path):
 
 
 def test_some_patches_of_a_frame_are_not_known_to_show_the_cue(tmp_path):
-    # The tiles appear in step 7, and the 12 patches that they cover are the only ones that change.
+    # Frame 0 fills 64 slots. The tiles appear in step 7, which is the next frame that TokenDrop scores.
     analysis = converted(tmp_path, [replace(fair_episodes(0, 1)[0], wait=7)])
-    histories = TokenDrop(64), TokenDrop(66), TokenDrop(128)
+    histories = TokenDrop(64), TokenDrop(66), TokenDrop(256)
     rows = [analysis.coverage(history).loc[0] for history in histories]
     assert [(row["held"], row["maybe_held"]) for row in rows] == [(False, False), (False, True), (True, True)]
     assert summarize(analysis, TokenDrop(66))["sees_cue"][0] == "undecided"
@@ -126,9 +126,15 @@ def test_what_was_measured_about_a_camera_decides_over_the_spec(small):
     assert decide("cam_left_wrist") == "no"
     assert decide("cam_left_wrist", cue_cameras=measured("cam_left_wrist", "undecided")) == "no"
     assert decide("cam_left_wrist", cue_cameras=measured("cam_left_wrist", "visible")) == "yes"
-    assert decide("cam_left_wrist", cue_pixels=measured("cam_left_wrist", "agrees")) == "yes"
-    assert decide("cam_head", cue_pixels=measured("cam_head", "undecided")) == "yes"
+    assert decide("cam_head", cue_cameras=measured("cam_head", "undecided")) == "yes"
     assert decide("cam_head", cue_cameras=measured("cam_head", "hidden")) == "no"
+
+
+def test_coverage_of_one_camera_follows_the_pixels_where_the_spec_is_wrong(small, tmp_path):
+    (tmp_path / "spec.toml").write_text(RECALL_SPEC.read_text().replace("cam_head", "cam_left_wrist"))
+    analysis = load_analysis(small, task_spec="spec.toml")
+    assert analysis.coverage(Pinned([1]), history_cameras="cam_head")["held"].all()
+    assert analysis.smallest_cover(TokenDrop(camera="cam_head")) == TokenDrop(64, camera="cam_head")
 
 
 def test_joined_segments_leave_the_audit_undecided_with_the_cause(tmp_path):

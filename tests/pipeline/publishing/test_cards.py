@@ -56,7 +56,7 @@ def test_cue_coverage_counts_the_episodes_on_each_clock(tmp_path, out):
     card = (out / FOLDERS[2] / "README.md").read_text()
     assert f"{short} to {long} rows lie between" in card
     assert "| `Recent(seconds=20)` | 1 of 2 | 1 of 2 | 2 of 2 |" in card
-    assert "| `Recent(seconds=60)` | 2 of 2 | 2 of 2 | 2 of 2 |" in card
+    assert "seconds=60" not in card  # It misses nothing, so only the longest window that does is shown.
 
 
 @pytest.mark.slow

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from robomme_data.auditing.checks.coverage.cameras import keep_decided_cameras
 from robomme_data.auditing.checks.coverage.measure import (
+    NOT_MEASURED,
     MeasuredCameras,
     list_cue_cameras,
     measure_coverage,
@@ -15,7 +17,6 @@ from robomme_data.auditing.checks.coverage.smallest import find_smallest_cover
 from robomme_data.auditing.checks.coverage.summary import CoverageSummary, summarize_coverage
 from robomme_data.auditing.checks.coverage.windows import DEFAULT_HISTORIES, ClockedSampler, pair_with_clocks
 from robomme_data.auditing.checks.task_spec import describe_joined_segments
-from robomme_data.auditing.checks.tiles import UNDECIDED
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AuditedTask
 from robomme_data.auditing.wording import format_rates
@@ -49,7 +50,7 @@ def check_coverage(
 ) -> None:
     """Add a verdict with a line for each sampler, and the smallest samplers that contain every cue.
 
-    Run it after the checks that look at pixels, because their tables say which cameras see the cue.
+    Run it after the visibility check, whose table says which cameras see the cue.
     """
     joined_segments = describe_joined_segments(task)
     if joined_segments and not task.decisions:
@@ -74,19 +75,10 @@ def check_coverage(
 
 
 def read_measured_cameras(report: DatasetReport) -> MeasuredCameras:
-    """Return what the checks of the pixels found about each camera. The report is that of one task."""
-    measured = {}
-    if "cue_cameras" in report.tables:
-        for row in report.tables["cue_cameras"].itertuples():
-            if row.verdict != UNDECIDED:
-                measured[row.camera] = row.verdict == "visible"
-    if "cue_pixels" in report.tables:
-        # Readable tiles prove that a camera sees the cue. Unreadable ones prove nothing.
-        for camera, verdicts in report.tables["cue_pixels"].groupby("camera")["verdict"]:
-            is_readable = verdicts != UNDECIDED
-            if is_readable.sum() >= (~is_readable).sum():
-                measured[camera] = True
-    return measured
+    """Return what the visibility check found about each camera. The report is that of one task."""
+    if "cue_cameras" not in report.tables:
+        return NOT_MEASURED
+    return keep_decided_cameras(report.tables["cue_cameras"])
 
 
 def _summarize_sampler(

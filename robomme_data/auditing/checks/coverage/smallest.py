@@ -6,8 +6,8 @@ from dataclasses import fields, is_dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
+from robomme_data.auditing.checks.coverage.cameras import measure_cameras
 from robomme_data.auditing.checks.coverage.measure import (
-    NOT_MEASURED,
     MeasuredCameras,
     make_cue_counters,
     shorten_for_evaluation,
@@ -47,19 +47,26 @@ def find_smallest_cover(
     clock: Clock,
     *,
     throughout: bool,
-    measured_cameras: MeasuredCameras = NOT_MEASURED,
+    measured_cameras: MeasuredCameras | None = None,
 ) -> Sampler | None:
-    """Return the result of `Analysis.smallest_cover`, which documents the arguments."""
+    """Return the result of `Analysis.smallest_cover`, which documents the arguments.
+
+    An audit passes `measured_cameras`, because it has already measured them.
+    """
     require_sampler(history)
     tasks = keep_tasks_with_recalls(tasks)
     info = tasks[0].analysis.info
     rate = resolve_clock(clock, info.rates)
     recall_steps = _list_recall_steps(tasks, throughout=throughout)
+    cameras_by_task = {
+        task.name: measure_cameras(task, history) if measured_cameras is None else measured_cameras
+        for task in tasks
+    }
 
     def is_enough(size: int) -> bool:
         resized = _resize(history, size, rate)
         counters = {
-            task.name: make_cue_counters(task, resized, rate, (), measured_cameras).count_whole
+            task.name: make_cue_counters(task, resized, rate, (), cameras_by_task[task.name]).count_whole
             for task in tasks
         }
         return all(0 not in counters[task_name](decision, step) for task_name, decision, step in recall_steps)

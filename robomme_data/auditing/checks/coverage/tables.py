@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from robomme_data.answers.reader import AnalysisReader
+from robomme_data.auditing.checks.coverage.cameras import measure_cameras
 from robomme_data.auditing.checks.coverage.measure import DecisionCoverage, measure_coverage
 from robomme_data.auditing.task import keep_tasks_with_recalls, list_tasks
 from robomme_data.core.clocks import Clock, resolve_clock
@@ -60,7 +61,13 @@ def build_coverage_table(
     measured = []
     for task in keep_tasks_with_recalls(list_tasks(analysis)):
         measured += measure_coverage(
-            task, history, rate, chosen, action_horizon=action_horizon, cameras=cameras
+            task,
+            history,
+            rate,
+            chosen,
+            action_horizon=action_horizon,
+            cameras=cameras,
+            measured_cameras=measure_cameras(task, history, cameras),
         )
     if by == "recall":
         return _tabulate_by_recall(analysis, measured)

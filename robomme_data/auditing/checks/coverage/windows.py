@@ -4,20 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from robomme_data.answers.reader import AnalysisReader
 from robomme_data.auditing.wording import format_rates, format_sampler
 from robomme_data.core.clocks import Clock, resolve_clock
-from robomme_data.core.errors import DatasetNotFoundError
 from robomme_data.history.events import Events
 from robomme_data.history.sampler import Sampler, require_sampler
 from robomme_data.history.samplers import FrameSamp, Pinned, Recent, Recurrent, list_inner_samplers
-from robomme_data.history.token_drop import TokenDrop
 
 # These have 32 frames each: the latest steps, a longer and sparser stretch, and the whole episode so far.
 DEFAULT_HISTORIES = (Recent(frames=32), Recent(frames=32, stride=8), FrameSamp(32))
-
-# The three `Recent` windows contain every step. A cue that they miss is missed by any sparser one too.
-USUAL_HISTORIES = (Recent(seconds=15), Recent(seconds=20), Recent(seconds=60), FrameSamp(32), Recurrent())
 
 
 class ClockedSampler(NamedTuple):
@@ -26,20 +20,6 @@ class ClockedSampler(NamedTuple):
     history: Sampler
     rate: Fraction
     label: str
-
-
-def list_audited_histories(analysis: AnalysisReader) -> list[Sampler]:
-    """Return the usual samplers. TokenDrop is added if a policy folder has the pixels that it needs."""
-    try:
-        _ = analysis.policy_folder
-    except DatasetNotFoundError:
-        return list(USUAL_HISTORIES)
-    return [*USUAL_HISTORIES, TokenDrop()]
-
-
-def list_audited_clocks(analysis: AnalysisReader, chosen_clock: Clock) -> list[Clock]:
-    """Return the dataset's named clocks, and then the user's clock if it is another one."""
-    return list(dict.fromkeys([*analysis.info.rates, chosen_clock]))
 
 
 def pair_with_clocks(
