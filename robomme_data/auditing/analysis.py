@@ -78,6 +78,32 @@ class Analysis(AnalysisReader):
         return build_timeline_table(self)
 
     @check_arguments
+    def visibility(self, *, seed: WholeNumber = 0) -> pd.DataFrame:
+        """Return where each answer can be read from the frames of held-out scenes.
+
+        Args:
+            seed: The random seed of the shuffles, and of the choice of episodes in a large dataset.
+
+        Returns:
+            A row for each `task_name`, `answer`, `camera` and stretch of time.
+
+            - `start`, `stop`: the stretch's steps in a typical episode. They are medians.
+            - `verdict`: "visible", "hidden" or "undecided". A stretch is hidden only if a planted clue would
+              have been found in it. `reason` says why it is undecided.
+            - `accuracy`, `chance`: how often the whole answer is read correctly in held-out scenes, and how
+              often the most common answer is right.
+            - `part`, `part_accuracy`, `part_chance`: the same for the part of the answer that is read best.
+            - `role`: what the spec says of the stretch: "cue", "near cue", "other", "decision" or "acting".
+              It is "first action" for a decision whose frame follows an action that shows the answer, and
+              empty without recalls.
+            - `n`: the number of scenes.
+        """
+        from robomme_data.auditing.checks.visibility.table import build_visibility_table
+
+        tasks = keep_tasks_with_answers(list_tasks(self))
+        return pd.concat([build_visibility_table(task, seed) for task in tasks], ignore_index=True)
+
+    @check_arguments
     def coverage(
         self,
         history: Unchecked[Sampler],
@@ -128,6 +154,8 @@ class Analysis(AnalysisReader):
         self, history: Sampler, *, clock: Clock = "declared", throughout: bool = True
     ) -> Sampler | None:
         """Return the smallest sampler like `history` that contains every cue, or None if no size does.
+
+        It uses the evaluator's shorter cue, if the spec has one. For `TokenDrop`, only whole frames count.
 
         Args:
             history: Gives the kind of sampler and its spacing.
@@ -233,6 +261,16 @@ class Analysis(AnalysisReader):
             cause = "no task spec with a [scoring.guesser] or a chance says what guessing earns"
             raise make_skip_error(self, cause)
         return table
+
+    def plot_visibility(self, *, seed: int = 0) -> "Figure":
+        """Draw `visibility` as a map of camera against time, with the spec's cue and decision above it.
+
+        Args:
+            seed: The random seed of `visibility`.
+        """
+        from robomme_data.auditing.checks.visibility.figure import draw_visibility
+
+        return draw_visibility(self.visibility(seed=seed))
 
     def plot_timeline(
         self, *histories: Sampler, clock: Clock = "declared", episode: int | None = None

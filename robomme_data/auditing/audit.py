@@ -17,6 +17,7 @@ from robomme_data.auditing.checks.shortcuts.check import check_shortcuts
 from robomme_data.auditing.checks.siblings import check_siblings, find_datasets
 from robomme_data.auditing.checks.task_spec import check_task_spec
 from robomme_data.auditing.checks.timeline import check_timeline
+from robomme_data.auditing.checks.visibility.check import check_visibility
 from robomme_data.auditing.merging import DatasetAudit, TaskAudit, build_report
 from robomme_data.auditing.report import COULD_NOT_RUN, CheckOutcome, DatasetReport, Report
 from robomme_data.auditing.task import AuditedTask, NotApplicableError, list_tasks
@@ -52,9 +53,11 @@ def _list_task_checks(clock: Clock, histories: Sequence[Sampler]) -> list[_TaskC
         _TaskCheck("task spec", check_task_spec, is_usually_silent=True),
         _TaskCheck("copies", check_copies, is_usually_silent=True),
         _TaskCheck("pixels against labels", check_cue_colors),
+        _TaskCheck("visibility", check_visibility),
         _TaskCheck("balance", check_balance),
         _TaskCheck("shortcuts", check_shortcuts),
         _TaskCheck("timeline", check_timeline),
+        # Coverage comes after the two checks of the pixels, whose tables say which cameras see the cue.
         _TaskCheck("coverage", partial(check_coverage, clock=clock, histories=histories)),
         _TaskCheck("guessing", check_guessing),
     ]

@@ -7,6 +7,7 @@ passed, and no check on which they depend has failed.
 from collections.abc import Iterable, Sequence
 
 from robomme_data.auditing.checks.coverage.windows import DEFAULT_HISTORIES
+from robomme_data.auditing.checks.visibility.check import CUE_AGAINST_PIXELS, HIDDEN_AT_DECISION
 from robomme_data.auditing.report import (
     COULD_NOT_RUN,
     CheckOutcome,
@@ -18,9 +19,6 @@ from robomme_data.auditing.report import (
 from robomme_data.auditing.wording import format_sampler
 from robomme_data.core.wording import format_count
 from robomme_data.history.sampler import Sampler
-
-HIDDEN_AT_DECISION = "hidden at decision"
-CUE_AGAINST_PIXELS = "cue against pixels"
 
 # Each candidate's verdict has the first kind. A check that could not start has the second.
 SHORTCUT_KINDS = ("shortcut", "shortcuts")
@@ -71,18 +69,30 @@ def _conclude_on_memory(verdicts: Sequence[Verdict]) -> Conclusion:
         return Conclusion("no", _get_first_reason(findings))
     if doubt := _doubt_after_failure(verdicts, _KINDS_ABOUT_INPUTS):
         return doubt
-    if unsettled := list(filter(_is_unsettled, tests)):
-        return Conclusion("undecided", _get_first_reason(unsettled))
     passed = [verdict for verdict in tests if verdict.outcome is CheckOutcome.PASSED]
+    # One hidden answer is not enough, because another may be the same answer in a form that is visible.
+    if unsettled := list(filter(_is_unsettled, tests)):
+        progress = f"{len(passed)} of {len(passed) + len(unsettled)} answers passed, but " if passed else ""
+        return Conclusion("undecided", progress + _get_first_reason(unsettled))
     if not passed:
         return Conclusion("undecided", _get_first_reason(tests) if tests else "no answer was tested")
-    candidates, biases = _list_shortcut_findings(verdicts)
-    if inputs := [candidate for candidate in candidates if candidate in _POLICY_INPUTS]:
-        source = _format_names(inputs)
-        return Conclusion("undecided", f"it is hidden at the decision, but predictable from the {source}")
-    if biases:
-        return Conclusion("undecided", "it is hidden at the decision, but a guess is right too often")
-    return Conclusion("yes", "no camera shows the answer when the policy has to decide")
+    if other_source := _describe_other_source(verdicts):
+        return Conclusion("undecided", f"no camera shows the answer at the decision, but {other_source}")
+    if len(passed) == 1:
+        return Conclusion("yes", _get_first_reason(passed))
+    return Conclusion("yes", f"no camera shows any of the {len(passed)} answers when the policy decides")
+
+
+def _describe_other_source(verdicts: Sequence[Verdict]) -> str:
+    """Return how a policy could get the answer with neither memory nor cameras, or an empty text."""
+    for verdict in _select(verdicts, SHORTCUT_KINDS):
+        if verdict.subject in _POLICY_INPUTS and _is_finding(verdict):
+            return f"the {verdict.subject} predicts it"
+        if verdict.subject in _POLICY_INPUTS and verdict.outcome is CheckOutcome.INFO:
+            return f"the spec declares that the {verdict.subject} may reveal it"
+    if _list_failed_subjects(verdicts, [_BALANCE]):
+        return "a guess is right too often"
+    return ""
 
 
 def _conclude_by_sampler(
@@ -123,12 +133,11 @@ def _conclude_on_cue(
 
 
 def _conclude_on_shortcuts(verdicts: Sequence[Verdict]) -> Conclusion:
-    candidates, biases = _list_shortcut_findings(verdicts)
-    if candidates:
+    if candidates := _list_failed_subjects(verdicts, SHORTCUT_KINDS):
         return Conclusion("yes", f"the answer is predictable from the {_format_names(candidates)}")
-    if biases:
+    if biases := _list_failed_subjects(verdicts, [_BALANCE]):
         return Conclusion("yes", f"a guess is right too often ({_format_names(biases)})")
-    if any(map(_is_finding, _select(verdicts, [HIDDEN_AT_DECISION]))):
+    if _list_failed_subjects(verdicts, [HIDDEN_AT_DECISION]):
         return Conclusion("yes", "a camera shows the answer when the policy has to decide")
     if doubt := _doubt_after_failure(verdicts, [*_KINDS_ABOUT_INPUTS, _LEAK_SCAN, CUE_AGAINST_PIXELS]):
         return doubt
@@ -136,9 +145,8 @@ def _conclude_on_shortcuts(verdicts: Sequence[Verdict]) -> Conclusion:
     passed = [verdict for verdict in tests if verdict.outcome is CheckOutcome.PASSED]
     unsettled = list(filter(_is_unsettled, tests))
     if passed and unsettled:
-        names = _format_names(list(dict.fromkeys(map(_name_test, unsettled))))
         count = f"{len(unsettled)} of {len(passed) + len(unsettled)} checks"
-        return Conclusion("undecided", f"none was found, but {count} could have missed one ({names})")
+        return Conclusion("undecided", f"none was found, but {count} could have missed one")
     if unsettled:
         return Conclusion("undecided", _get_first_reason(unsettled))
     if not _select(passed, SHORTCUT_KINDS):
@@ -146,12 +154,9 @@ def _conclude_on_shortcuts(verdicts: Sequence[Verdict]) -> Conclusion:
     return Conclusion("no", f"{format_count(len(passed), 'check')} found none, and could have detected one")
 
 
-def _list_shortcut_findings(verdicts: Sequence[Verdict]) -> tuple[list[str], list[str]]:
-    """Return the names of the candidates that predict an answer, and of the balance tests that failed."""
-    findings = list(filter(_is_finding, verdicts))
-    candidates = [verdict.subject for verdict in _select(findings, SHORTCUT_KINDS)]
-    biases = [verdict.subject for verdict in _select(findings, [_BALANCE])]
-    return candidates, biases
+def _list_failed_subjects(verdicts: Sequence[Verdict], kinds: Sequence[str]) -> list[str]:
+    """Return the subject of each check of these kinds that found a fault."""
+    return [verdict.subject for verdict in _select(verdicts, kinds) if _is_finding(verdict)]
 
 
 def _doubt_after_failure(verdicts: Sequence[Verdict], kinds: Sequence[str]) -> Conclusion | None:
@@ -174,11 +179,6 @@ def _is_finding(verdict: Verdict) -> bool:
 def _is_unsettled(verdict: Verdict) -> bool:
     """Return whether a check could have missed a fault. Call it only where no verdict is a finding."""
     return verdict.outcome not in (CheckOutcome.PASSED, CheckOutcome.INFO)
-
-
-def _name_test(verdict: Verdict) -> str:
-    """Return a short name, such as "state" for a candidate shortcut, or "balance"."""
-    return verdict.subject if verdict.kind in SHORTCUT_KINDS and verdict.subject else verdict.kind
 
 
 def _get_first_reason(verdicts: Sequence[Verdict]) -> str:

@@ -186,7 +186,7 @@ def draw_timeline(
     axes.set_yticks(range(len(windows)), [escape_math(window.label) for window in windows])
     axes.set(xlim=(-0.01 * length, length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
     axes.set_title(
-        f"Windows at step {decision.recall_steps.start}, where a recall starts (episode {decision.episode})",
+        f"Windows at step {decision.recall_steps.start} (episode {decision.episode})",
         loc="left",
     )
     axes.spines[["top", "right", "left"]].set_visible(False)

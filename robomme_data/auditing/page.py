@@ -15,11 +15,13 @@ from matplotlib.figure import Figure
 
 from robomme_data.auditing.checks.coverage.check import read_measured_cameras
 from robomme_data.auditing.checks.coverage.windows import DEFAULT_HISTORIES
+from robomme_data.auditing.checks.visibility.figure import draw_visibility
 from robomme_data.auditing.figures import draw_answer_by_layout, draw_film_strip, draw_timeline
 from robomme_data.auditing.histogram import draw_answer_histograms
 from robomme_data.auditing.merging import DatasetAudit, TaskAudit
 from robomme_data.auditing.overview import QUESTIONS, list_replies, list_samplers, list_task_rows
 from robomme_data.auditing.report import CheckOutcome, Report, TaskConclusions, Verdict
+from robomme_data.auditing.task import make_skip_error
 from robomme_data.core.clocks import Clock
 from robomme_data.core.errors import DataError, UsageError
 from robomme_data.core.reports import require_replaceable, write_report
@@ -55,6 +57,16 @@ _HEADINGS_BY_TABLE = {
         "statistic": "chi-square",
         "p_permutation": "p",
         "power": "power",
+    },
+    "visibility": {
+        "answer": "answer",
+        "camera": "camera",
+        "start": "start",
+        "stop": "stop",
+        "role": "in the spec",
+        "accuracy": "held-out accuracy",
+        "chance": "blind guess",
+        "verdict": "verdict",
     },
 }
 
@@ -163,12 +175,11 @@ def _build_sections(
     if not audit.task_audits:
         yield _PageSection(audit.report.title, pictures=[], verdicts=audit.report.verdicts, tables=[])
     for task_audit in audit.task_audits:
-        subtitle = audit.report.title
-        if len(audit.task_audits) > 1:
-            subtitle = f"{format_count(len(task_audit.task.episodes), 'episode')} of {subtitle}"
+        episodes = format_count(len(task_audit.task.episodes), "episode")
+        origin = "synthetic dataset" if audit.report.info.synthetic else "dataset"
         figures = _plan_figures(task_audit, clock, histories or DEFAULT_HISTORIES)
         yield _PageSection(
-            subtitle,
+            f"{episodes} of the {origin} {audit.report.info.name}",
             pictures=[_render_picture(figure) for figure in figures],
             verdicts=[*audit.report.verdicts, *task_audit.report.verdicts],
             tables=list(_format_tables(task_audit.report.tables)),
@@ -177,12 +188,22 @@ def _build_sections(
 
 def _plan_figures(audit: TaskAudit, clock: Clock, histories: Sequence[Sampler]) -> Iterator[_PlannedFigure]:
     task = audit.task
+    if "visibility" in audit.report.tables:
+        yield _PlannedFigure("Where can the answer be seen?", partial(_draw_map, audit))
     if "coverage" in audit.report.tables:
         yield from _plan_window_figures(audit, clock, histories)
     yield _PlannedFigure("How often does each answer occur?", partial(draw_answer_histograms, task))
     if task.answer_with_layout:
         draw_layouts = partial(draw_answer_by_layout, task)
         yield _PlannedFigure("Does the answer depend on the scene layout?", draw_layouts)
+
+
+def _draw_map(audit: TaskAudit) -> Figure:
+    table = audit.report.tables["visibility"]
+    if table["accuracy"].isna().all():
+        reason = next(iter(table["reason"]), "the dataset has no camera")
+        raise make_skip_error(audit.task.analysis, reason)
+    return draw_visibility(table)
 
 
 def _plan_window_figures(

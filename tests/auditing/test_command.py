@@ -95,8 +95,8 @@ def test_several_datasets_each_say_what_was_skipped(robomme, tmp_path, out):
 
 @pytest.mark.slow
 def test_a_run_that_skipped_most_checks_says_so(robomme, recall, tmp_path):
-    caution = "Most checks of VideoUnmask were skipped (5 of 7)."
-    assert printed(robomme.out)[-1].startswith(f"{caution} No check failed: 2 undecided, 5 skipped.")
+    caution = "Most checks of VideoUnmask were skipped (6 of 8)."
+    assert printed(robomme.out)[-1].startswith(f"{caution} No check failed: 2 undecided, 6 skipped.")
     audit(robomme.out, "--html", "page.html")
     assert f'<span class="badge undecided">{caution}' in (tmp_path / "page.html").read_text()
     assert "Most checks" not in audit(recall.out)
@@ -141,7 +141,7 @@ def test_a_folder_alone_is_audited_as_far_as_it_goes(recall, tmp_path):
     assert policy["coverage"].startswith("skipped: no analysis folder")
     alone = shutil.copytree(recall.out / f"{NAME}_analysis", tmp_path / "b" / "renamed")
     (answers,) = checks(alone, "--history", "TokenDrop", "--history", "FrameSamp", "--html", "page.html")
-    assert answers["shortcut: pixels"] == "skipped: no Arrow or LeRobot folder is beside it"
+    assert answers["visibility"] == "skipped: no Arrow or LeRobot folder is beside it"
     assert re.match(r"info: TokenDrop.* could not be measured.*\nFrameSamp", answers["coverage"])
 
 
