@@ -44,7 +44,7 @@ def test_a_clean_collection_raises_no_alarm_and_no_shortcut_is_called_absent(car
     table = dataset.tables["shortcuts"]
     assert len(table) == 10
     assert set(table["finding"]) == {"not detected at n=50"}
-    assert table["p_corrected"].min() == pytest.approx(min(1, 12 * table["p_value"].min()))
+    assert table["p_corrected"].min() == pytest.approx(min(1, 10 * table["p_value"].min()))
 
 
 @pytest.mark.slow

@@ -95,7 +95,7 @@ def test_an_answer_that_is_read_nowhere_does_not_pass(monkeypatch):
 def test_hidden_needs_the_planted_clue_to_be_found():
     few, many = (small_task(timing=NO_CUE, scenes=scenes).table for scenes in (12, 40))
     assert "hidden" not in set(few["verdict"])
-    assert "planted in these frames is missed" in few["reason"][0]
+    assert "misses a clue that we planted" in few["reason"][0]
     assert many["verdict"][0] == "hidden"
 
 

@@ -137,7 +137,8 @@ def _judge_decision(answer_map: _AnswerMap) -> _Judgement:
         return unsettled
     earlier = select_verdict(answer_map.before_decision, Visibility.VISIBLE)
     if earlier.empty:
-        return CheckOutcome.UNDECIDED, [_describe_unreadable(name)]
+        finding = f"the audit cannot read {name} even in the cue, so it could miss it at the decision"
+        return CheckOutcome.UNDECIDED, [finding]
     finding = f"no camera shows {name} when the policy decides, at step {cells['start'].min():,}"
     return CheckOutcome.PASSED, [finding, f"earlier, {describe_best_accuracy(earlier)}"]
 
@@ -212,7 +213,3 @@ def _explain_undecided(cells: pd.DataFrame) -> _Judgement | None:
     if undecided.empty:
         return None
     return CheckOutcome.UNDECIDED, [undecided["reason"].iloc[0], f"undecided: {describe_places(undecided)}"]
-
-
-def _describe_unreadable(name: str) -> str:
-    return f"{name} cannot be read in any frame before the decision, so it could be missed there too"

@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 
 from robomme_data.auditing.checks.visibility.cells import measure_part_gains
@@ -15,7 +16,8 @@ from robomme_data.auditing.figures import NotebookFigure, escape_math
 
 _WIDTH_INCHES = 11
 _ROW_INCHES = 0.32
-_PANEL_MARGIN_INCHES = 0.85
+_PANEL_MARGIN_INCHES = 0.95
+_PANEL_PADDING_INCHES = 0.1
 _LEGEND_INCHES = 0.4
 _ROW_HEIGHT = 0.8
 # A stretch of one step is drawn at least this share of the panel wide, so that it can be seen.
@@ -32,7 +34,8 @@ def draw_visibility(table: pd.DataFrame) -> Figure:
     """Draw a table that `Analysis.visibility` has returned."""
     panels = list(table.groupby(["task_name", "answer"], sort=False))
     heights = [_PANEL_MARGIN_INCHES + _ROW_INCHES * (cells["camera"].nunique() + 1) for _, cells in panels]
-    figure = NotebookFigure((_WIDTH_INCHES, sum(heights) + _LEGEND_INCHES), layout="constrained")
+    layout = ConstrainedLayoutEngine(h_pad=_PANEL_PADDING_INCHES)
+    figure = NotebookFigure((_WIDTH_INCHES, sum(heights) + _LEGEND_INCHES), layout=layout)
     all_axes = figure.subplots(len(panels), squeeze=False, gridspec_kw={"height_ratios": heights})[:, 0]
     has_several_tasks = table["task_name"].nunique() > 1
     for axes, ((task_name, answer), cells) in zip(all_axes, panels, strict=True):

@@ -28,7 +28,7 @@ from robomme_data.auditing.checks.visibility.scenes import SceneTimes
 from robomme_data.auditing.checks.visibility.stretches import Interval, Stretch, cut_into_intervals
 
 # This is the allowed chance of any false alarm in a task's map.
-_ALPHA = 0.01
+_ALPHA = 0.02
 # An interval replaces its stretches if its gain is this much higher than theirs. Less could be luck.
 _MIN_INTERVAL_ADVANTAGE = 0.25
 
@@ -63,8 +63,7 @@ def measure_map(
     intervals = cut_into_intervals(scenes)
     whole_answers = [parts[get_whole_part_name(parts)].tolist() for parts in answers.values()]
     plan = plan_sampling(source, scenes, intervals, list(zip(*whole_answers, strict=True)))
-    shuffle_count = round(answers_in_task / _ALPHA) - 1
-    readouts = {name: AnswerReadout(parts, shuffle_count, seed) for name, parts in answers.items()}
+    readouts = {name: AnswerReadout(parts, _ALPHA / answers_in_task, seed) for name, parts in answers.items()}
 
     scores: dict[str, dict[_Cell, CellScores]] = {name: {} for name in answers}
     for camera in source.cameras:

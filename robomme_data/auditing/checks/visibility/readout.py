@@ -2,13 +2,13 @@
 
 A cell's *score* for a part of the answer is the largest share of a column's variance that the part explains.
 All cells are also scored with the same shuffled answers. A score is significant only if it beats the best
-score of every shuffle in every cell (Westfall and Young, 1993). That limits the whole map's false alarms.
+score over all cells in nearly every shuffle (Westfall and Young, 1993). That limits the map's false alarms.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,8 @@ _PLANTED_COLORS = np.array(list(product((0, 255), repeat=3)), np.float32)
 # Scores that differ by less than this count as equal. It is well above the rounding error of float32.
 _SCORE_TIE = 1e-4
 _MIN_SCORE_SPREAD = 0.01
+# The second luckiest shuffle sets the threshold, so that a single freak cannot hide a cue.
+_THRESHOLD_RANK = 2
 # This level is not corrected for the number of cells, so it only turns hidden into undecided.
 _SUSPICIOUS_P_VALUE = 0.005
 
@@ -76,17 +78,18 @@ class AnswerReadout:
 
     Args:
         parts: The answer's parts, as `split_into_parts` gives them.
-        shuffle_count: With n shuffles, 1 in n + 1 answers gets a false alarm in any of its cells.
+        alpha: The allowed chance of a false alarm in any of its cells.
         seed: The random seed of the shuffles and the folds.
     """
 
-    def __init__(self, parts: Mapping[str, ClassLabels], shuffle_count: int, seed: int) -> None:
+    def __init__(self, parts: Mapping[str, ClassLabels], alpha: float, seed: int) -> None:
         self._parts = parts
         self._merged_parts = merge_rare_labels(parts)
         self._whole = get_whole_part_name(parts)
         self._tested_parts = self._merged_parts | _keep_unmerged(parts[self._whole])
         self._analysis = VarianceAnalysis(self._tested_parts)
         self._seed = seed
+        shuffle_count = round(_THRESHOLD_RANK / alpha) - 1
         true_order = np.arange(len(parts[self._whole]))
         shuffles = np.random.default_rng(seed).permuted(np.tile(true_order, (shuffle_count, 1)), axis=1)
         self._orders = np.vstack([true_order, shuffles])
@@ -94,12 +97,12 @@ class AnswerReadout:
     def score(self, pooled: PooledFrames, columns: ScaledColumns) -> CellScores:
         """Score one cell. `columns` is the result of `make_columns(pooled)`."""
         real = self._score_columns(columns)
-        by_chance = np.median(real[:, 1:], axis=1)
-        advantages = (real[:, 0] - by_chance) / (1 + _SCORE_TIE - by_chance)
-        best = list(self._tested_parts)[advantages.argmax()]
+        # Reading a part in held-out scenes is slow, so only the parts that beat every shuffle are read.
+        is_promising = real[:, 0] > real[:, 1:].max(axis=1)
         measured_parts = {self._whole: self._parts[self._whole]}
-        if best not in (self._whole, _UNMERGED):
-            measured_parts[best] = self._tested_parts[best]
+        for name in compress(self._tested_parts, is_promising):
+            if name not in (self._whole, _UNMERGED):
+                measured_parts[name] = self._tested_parts[name]
         accuracies = measure_accuracies(columns, measured_parts, self._seed)
         return CellScores(real, self._score_columns(self._plant_clue(pooled)), accuracies)
 
@@ -157,12 +160,12 @@ def judge_cells(cells: Sequence[CellScores], scene_count: int) -> list[CellResul
         if (cell.real[:, 0] > real_thresholds).any():
             results.append(_judge_significant(cell.accuracies))
         elif _is_suspicious(cell.accuracies, scene_count):
-            reason = f"at n={scene_count}, the answer is read better than by chance, but not significantly"
+            reason = f"the frames hint at the answer, but {scene_count} scenes are too few to be sure"
             results.append(CellResult(Visibility.UNDECIDED, cell.accuracies, reason))
         elif (cell.planted[:, 0] > _find_thresholds(np.maximum(best_real, cell.planted))).any():
             results.append(CellResult(Visibility.HIDDEN, cell.accuracies))
         else:
-            reason = f"at n={scene_count}, a clue that is planted in these frames is missed"
+            reason = f"{scene_count} scenes are too few: the test misses a clue that we planted"
             results.append(CellResult(Visibility.UNDECIDED, cell.accuracies, reason))
     return results
 
@@ -189,8 +192,9 @@ def _find_thresholds(best_scores: _Scores) -> NDArray[np.float64]:
     shuffled = best_scores[:, 1:]
     lower, median, upper = np.quantile(shuffled, [0.25, 0.5, 0.75], axis=1)
     spreads = np.maximum(upper - lower, _MIN_SCORE_SPREAD)
-    luckiest = ((shuffled.max(axis=1) - median) / spreads).max()
-    return np.asarray(median + luckiest * spreads + _SCORE_TIE)
+    luck_by_shuffle = ((shuffled.T - median) / spreads).max(axis=1)
+    luck = np.sort(luck_by_shuffle)[-_THRESHOLD_RANK]
+    return np.asarray(median + luck * spreads + _SCORE_TIE)
 
 
 def measure_gain(accuracy: float, chance: float) -> float:
