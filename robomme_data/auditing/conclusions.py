@@ -30,6 +30,7 @@ _LEAK_SCAN = "leak scan"
 _KINDS_ABOUT_INPUTS = ("sibling folders", "task spec", "pixels against labels")
 # A policy is given these candidate shortcuts. It is never given an episode's length, for example.
 _POLICY_INPUTS = ("instruction", "state")
+_WORST_FIRST = ("no", "undecided", "yes")
 _MAX_NAMES = 3
 
 
@@ -75,7 +76,7 @@ def _conclude_on_memory(verdicts: Sequence[Verdict]) -> Conclusion:
         progress = f"{len(passed)} of {len(passed) + len(unsettled)} answers passed, but " if passed else ""
         return Conclusion("undecided", progress + _get_first_reason(unsettled))
     if not passed:
-        return Conclusion("undecided", _get_first_reason(tests) if tests else "no answer was tested")
+        return Conclusion("undecided", "the spec declares that no answer is secret, so none was tested")
     if other_source := _describe_other_source(verdicts):
         return Conclusion("undecided", f"no camera shows the answer at the decision, but {other_source}")
     if len(passed) == 1:
@@ -122,14 +123,11 @@ def _conclude_on_cue(
     caveat = "" if is_confirmed else " (the pixels have not confirmed the spec's cue)"
     if not has_user_samplers:
         return Conclusion("undecided", f"name your sampler with --history{caveat}")
-    if len(by_sampler) == 1:
-        ((name, conclusion),) = by_sampler.items()
-        return Conclusion(conclusion.result, f"{name} {conclusion.reason}{caveat}")
-    results = [conclusion.result for conclusion in by_sampler.values()]
-    for result in ("no", "undecided"):
-        if result in results:
-            return Conclusion(result, f"this is the worst result of your {len(results)} samplers{caveat}")
-    return Conclusion("yes", f"each of your {len(results)} samplers does{caveat}")
+    name = min(by_sampler, key=lambda name: _WORST_FIRST.index(by_sampler[name].result))
+    worst = by_sampler[name]
+    if worst.result == "yes" and len(by_sampler) > 1:
+        return Conclusion("yes", f"each of your {len(by_sampler)} samplers does{caveat}")
+    return Conclusion(worst.result, f"{name} {worst.reason}{caveat}")
 
 
 def _conclude_on_shortcuts(verdicts: Sequence[Verdict]) -> Conclusion:

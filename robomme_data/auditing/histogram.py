@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from robomme_data.auditing.figures import WIDTH_INCHES, NotebookFigure, escape_math
-from robomme_data.auditing.task import AnswerValues, AuditedTask, format_answer
+from robomme_data.auditing.task import AnswerValues, AuditedTask, format_answer, make_skip_error
 from robomme_data.core.wording import format_count
 
 _BAR_COLOR = "#4a7fb5"
@@ -24,6 +24,8 @@ _CAPTIONS_INCHES = 0.9
 def draw_answer_histograms(task: AuditedTask) -> Figure:
     """Draw a histogram of each answer's values, in which each scene counts once."""
     task.require_answers()
+    if len(set(task.scenes.values())) == 1:
+        raise make_skip_error(task.analysis, "the task has only one scene")
     answers = [answer for answer in task.targets if answer.by_episode]
     histograms = [_count_values(task, answer) for answer in answers]
     column_count = min(len(answers), _MAX_COLUMNS)

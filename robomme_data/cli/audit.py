@@ -88,19 +88,22 @@ def _say_one_task(report: "Report") -> None:
 
 
 def _say_several_tasks(report: "Report") -> None:
-    from robomme_data.auditing.overview import QUESTIONS, SEES_CUE, list_samplers, list_task_rows
+    from robomme_data.auditing.overview import QUESTIONS, list_samplers, list_task_rows
 
     rows = list_task_rows(report.conclusions)
-    table = [["task", *(question.heading for question in QUESTIONS)]]
+    # The samplers are numbered, because their texts would make the table too wide.
+    labels = {sampler: f"sampler {number}" for number, sampler in enumerate(list_samplers(rows), 1)}
+    table = [["task", *(question.heading for question in QUESTIONS), *labels.values()]]
     for row in rows:
-        table.append([row.title, *(reply.conclusion.result for reply in row.replies)])
+        replies = [*row.replies, *map(row.sampler_replies.get, labels)]
+        table.append([row.title, *(reply.conclusion.result if reply else "-" for reply in replies)])
     say_table(table, indent="")
+    for sampler, label in labels.items():
+        say(f"{label}: whether {sampler} sees the cue")
     for question in QUESTIONS:
         say()
         say(question.text)
         _say_reasons(question, rows)
-        if question is SEES_CUE:
-            _say_sampler_table(list_samplers(rows), rows)
 
 
 def _say_reasons(question: "Question", rows: Sequence["TaskRow"]) -> None:
@@ -114,17 +117,6 @@ def _say_reasons(question: "Question", rows: Sequence["TaskRow"]) -> None:
         tasks = f"all {len(rows)} tasks" if len(titles) == len(rows) else ", ".join(titles)
         for line in textwrap.wrap(tasks, _TASK_LIST_WIDTH, break_long_words=False, break_on_hyphens=False):
             say(f"      {line}")
-
-
-def _say_sampler_table(samplers: Sequence[str], rows: Sequence["TaskRow"]) -> None:
-    if not samplers:
-        return
-    table = [["task", *samplers]]
-    for row in rows:
-        replies = [row.sampler_replies.get(sampler) for sampler in samplers]
-        table.append([row.title, *(reply.conclusion.result if reply else "-" for reply in replies)])
-    say()
-    say_table(table)
 
 
 def _say_verdicts(verdicts: Sequence["Verdict"], indent: str) -> None:

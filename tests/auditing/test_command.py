@@ -229,6 +229,16 @@ def test_several_tasks_get_a_row_each_below_a_leak(unmask, small, out, tmp_path)
 
 
 @pytest.mark.slow
+def test_a_task_whose_cue_still_shows_at_the_decision_needs_no_memory_and_fails(card, tmp_path):
+    assert printed(card.folder.path)[1].startswith("Does it need memory? yes ")
+    answer = RECALL_SPEC.read_text().partition("[[recalls]]")[0]
+    early_recall = 'answer = "cue_order"\ncue = { steps = [0, 1] }\nuse = { steps = [1, 9] }'
+    (tmp_path / "spec.toml").write_text(f"{answer}[[recalls]]\n{early_recall}")
+    lines = printed(card.folder.path, "--task-spec", "spec.toml", expect=1)
+    assert any(line.startswith("Does it need memory? no cue order is visible") for line in lines)
+
+
+@pytest.mark.slow
 def test_the_histogram_counts_scenes(card):
     (task,) = list_tasks(card)
     orders, _ = draw_answer_histograms(task).axes
