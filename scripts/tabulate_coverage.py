@@ -1,6 +1,6 @@
 """Print a Markdown table of how often samplers of one size contain what each task needs.
 
-    python -m scripts.tabulate_coverage out/*_analysis --frames 16
+    python -m scripts.tabulate_coverage out/*_analysis --frames 8
 
 A cell counts the decisions at which the window has every cue, as long as the evaluator shows it. For
 TokenDrop it is a range, from whole frames alone to any patch. Copies of an episode count once.
@@ -57,18 +57,23 @@ def format_table(folders: Iterable[Path], frames: int) -> str:
     headings = ["Task", "Recordings", "Decisions", *samplers]
     rows = [headings, ["---"] * len(headings)]
     for name, tasks in sorted(tasks_by_name.items()):
-        by_sampler = [measure_decisions(tasks, history) for history in samplers.values()]
-        recordings = sum(len(task.drop_copies(task.first_decisions)) for task in tasks)
-        decisions = max(map(len, by_sampler))
-        rows.append([name, str(recordings), str(decisions), *map(format_held, by_sampler)])
+        rows.append(_make_row(name, tasks, samplers.values()))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _make_row(name: str, tasks: Sequence[AuditedTask], samplers: Iterable[Sampler]) -> list[str]:
+    episodes_by_task = [task.drop_copies(task.first_decisions) for task in tasks]
+    recording_count = sum(map(len, episodes_by_task))
+    by_sampler = [measure_decisions(tasks, history) for history in samplers]
+    decision_count = len(by_sampler[0])  # Every sampler is measured on the same decisions.
+    return [name, str(recording_count), str(decision_count), *map(format_held, by_sampler)]
 
 
 def main() -> None:
     """Print the table for the folders on the command line."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path, help="Analysis folders, beside their Arrow folders.")
-    parser.add_argument("--frames", type=int, default=16, help="The number of frames in each window.")
+    parser.add_argument("--frames", type=int, default=8, help="The number of frames in each window.")
     arguments = parser.parse_args()
     print(format_table(arguments.folders, arguments.frames))
 

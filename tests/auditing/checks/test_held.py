@@ -76,7 +76,9 @@ def test_each_of_the_users_samplers_gets_an_answer_and_a_sentence(presses):
         "They need 6 cues in all, of which it has 4."
     )
     assert "could not be measured" in table["sentence"][4]
-    assert "at 4 of 4 decisions. While the robot" in summarize(presses, Recent(frames=80))["sentence"][0]
+    assert (
+        "at 4 of 4 decisions. It contains enough at" in summarize(presses, Recent(frames=80))["sentence"][0]
+    )
 
 
 def test_the_card_counts_decisions_and_has_one_recent_window(presses):
@@ -102,7 +104,7 @@ def test_a_cue_that_is_shorter_at_evaluation_is_reported_both_ways(tmp_path):
     assert analysis.smallest_cover(Recent(frames=1), throughout=False) == Recent(frames=67)
     (row,) = summarize(analysis, Pinned([20])).itertuples()
     assert row.sees_cue == "partly"
-    assert "1 of 1 decision. At evaluation the cue lasts only 1 step, which leaves 0." in row.sentence
+    assert "1 of 1 decision. At evaluation the cue lasts only 1 step, and that number is 0." in row.sentence
 
 
 def test_some_patches_of_a_frame_are_not_known_to_show_the_cue(tmp_path):

@@ -4,5 +4,5 @@ A decision is *held* if the window contains a frame of every cue that the decisi
 each cue so short that any one of its frames is enough: one event of a count, or one item of an order.
 
 `measure.py` counts the cue frames in a window, with the sampler code that the loader runs. `tables.py` and
-`smallest.py` build results from those counts, and `check.py` writes the verdict.
+`smallest.py` build results from those counts. `summary.py` and `check.py` write the verdict.
 """

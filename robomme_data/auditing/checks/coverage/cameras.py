@@ -1,4 +1,4 @@
-"""Get the measurement of which cameras see the cue, for coverage outside an audit."""
+"""Learn from the visibility map which cameras see the cue."""
 
 from collections.abc import Sequence
 

@@ -157,7 +157,7 @@ def find_whole_frames(history: Sampler, slot_steps: Steps) -> Steps:
     """
     steps, slot_counts = np.unique(slot_steps, return_counts=True)
     if PADDING in steps:
-        return steps[steps != PADDING]
+        return np.asarray(steps[steps != PADDING])
     return steps[slot_counts >= history.slots_per_frame]
 
 

@@ -85,7 +85,7 @@ def _list_limits(counts: CoverageSummary, cue_steps_at_evaluation: int | None) -
     """Yield a sentence for each reason why the count of held decisions could mislead."""
     if cue_steps_at_evaluation and counts.held:
         length = format_count(cue_steps_at_evaluation, "step")
-        yield f"At evaluation the cue lasts only {length}, which leaves {counts.held_at_evaluation:,}."
+        yield f"At evaluation the cue lasts only {length}, and that number is {counts.held_at_evaluation:,}."
     if counts.maybe_held > counts.held:
         more = counts.maybe_held - counts.held
         yield f"At {more:,} more it has only patches of a cue's frames, which may not show the cue."
@@ -96,4 +96,4 @@ def _list_limits(counts: CoverageSummary, cue_steps_at_evaluation: int | None) -
     if (is_held_at_all and counts.recall_share < 1) or is_held_later:
         # A share between the two ends must not be rounded to 0% or 100%.
         share = min(max(counts.recall_share, 0.01), 0.99)
-        yield f"While the robot acts on them, it has enough at {share:.0%} of the steps."
+        yield f"It contains enough at {share:.0%} of all recall steps."

@@ -105,8 +105,8 @@ def _tabulate_by_recall(analysis: AnalysisReader, measured: Iterable[DecisionCov
                 frame_0_share=is_only_frame_0.mean(),
                 # One cue is not enough to answer, so these three describe the whole decision.
                 held=coverage.is_held[0],
-                held_at_evaluation=coverage.is_held_at_evaluation.all(),
-                maybe_held=coverage.is_maybe_held.all(),
+                held_at_evaluation=bool(coverage.is_held_at_evaluation.all()),
+                maybe_held=bool(coverage.is_maybe_held.all()),
             )
     rows = sorted(by_row)
     added = pd.DataFrame([by_row[row] for row in rows], index=rows, columns=_RecallColumns._fields)
@@ -123,9 +123,8 @@ def _tabulate_by_episode(analysis: AnalysisReader, measured: Iterable[DecisionCo
         for episode, coverages in by_episode.items()
     ]
     # The type "boolean" can hold the null of an episode without a recall.
-    types = {"episode_index": "int64"} | dict.fromkeys(
-        ("held", "held_at_evaluation", "maybe_held"), "boolean"
-    )
+    held_types = dict.fromkeys(("held", "held_at_evaluation", "maybe_held"), "boolean")
+    types = {"episode_index": "int64", **held_types}
     return pd.DataFrame(rows, columns=_EpisodeColumns._fields).astype(types)
 
 
