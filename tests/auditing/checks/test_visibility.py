@@ -8,11 +8,11 @@ from robomme_data.auditing.checks.visibility.check import CAMERAS, CUE_AGAINST_P
 from robomme_data.auditing.checks.visibility.figure import draw_visibility
 from tests.auditing.planted_cues import FLASH, NO_CUE, WANDERING_FLASH, PlantedTask
 
-LONG_WATCH = (3, 240, 3, 3)  # Only 4 in 10 frames of the watching are sampled.
+LONG_WATCH = (2, 200, 2, 2)  # Fewer than half of the frames of the watching are sampled.
 
 
 def small_task(**options):
-    return PlantedTask(**{"seed": 0, "cameras": ("head",), "scenes": 30, "lengths": (2, 3, 6, 3)} | options)
+    return PlantedTask(**{"seed": 0, "cameras": ("head",), "scenes": 30, "lengths": (2, 2, 4, 3)} | options)
 
 
 def detail(task, kind):
@@ -24,7 +24,7 @@ def detail(task, kind):
     ["class", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("sequence", "count", "point"))],
 )
 def test_a_sound_task_passes_although_the_acting_robot_shows_the_answer(kind):
-    task = PlantedTask(1, kind)
+    task = PlantedTask(1, kind, lengths=(2, 2, 4, 3))
     assert task.is_cue_found
     assert not task.has_false_alarm
     assert task.outcomes == {HIDDEN_AT_DECISION: "pass", CUE_AGAINST_PIXELS: "pass", CAMERAS: "info"}
@@ -60,6 +60,13 @@ def test_a_scene_that_narrows_the_answer_down_does_not_fail():
     task = small_task(narrowed=True, scenes=100)
     assert task.outcomes[HIDDEN_AT_DECISION] == task.outcomes[CUE_AGAINST_PIXELS] == "undecided"
     assert "the scene tells something" in detail(task, HIDDEN_AT_DECISION)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first_step", "outcome"), [(-20, "undecided"), (0, "FAIL")])
+def test_a_point_that_never_vanishes_may_be_only_the_layout(first_step, outcome):
+    task = small_task(kind="point", scenes=50, shown_again=range(first_step, 1))
+    assert task.outcomes[HIDDEN_AT_DECISION] == outcome
 
 
 @pytest.mark.slow

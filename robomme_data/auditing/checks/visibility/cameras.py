@@ -21,12 +21,12 @@ def find_cue_cameras(task: AuditedTask, table: pd.DataFrame) -> pd.DataFrame:
         if "all" in answer.rule.intended:
             continue
         cells = table[table["answer"] == answer.name]
-        of_answer = {camera for camera, rows in cells.groupby("camera") if _does_show_cue(rows)}
-        seeing |= of_answer
+        showing_answer = {camera for camera, rows in cells.groupby("camera") if _does_show_cue(rows)}
+        seeing |= showing_answer
         for camera, rows in cells.groupby("camera"):
             # If no camera shows an answer, it may be of a kind that the map cannot read.
             is_hidden = select_roles(rows, Role.CUE, Role.NEAR_CUE)["verdict"] == Visibility.HIDDEN.value
-            if not (of_answer and is_hidden.all()):
+            if not (showing_answer and is_hidden.all()):
                 unsettled.add(camera)
 
     verdicts = {}

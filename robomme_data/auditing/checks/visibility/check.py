@@ -107,7 +107,7 @@ def _explain_no_judgement(answer_map: _AnswerMap) -> _Judgement | None:
         return CheckOutcome.UNDECIDED, [cells["reason"].iloc[0]]
     if select_roles(cells, Role.UNKNOWN).empty:
         return None
-    lines = [f"too few episodes have a recall that says when the policy needs {name}"]
+    lines = [f"the spec's recalls do not say for enough scenes when the policy needs {name}"]
     visible = select_verdict(cells, Visibility.VISIBLE)
     if not visible.empty:
         lines.append(f"it is visible in {describe_places(visible)}")
@@ -201,7 +201,8 @@ def _explain_hidden_cue(answer_map: _AnswerMap) -> _Judgement | None:
     if len(hidden_steps) <= _MAX_HIDDEN_SHARE * len(cue_steps):
         return None
     is_certain = (measure_whole_gains(clear) >= _CERTAIN_GAIN).any()
-    return CheckOutcome.FAILED if is_certain else CheckOutcome.UNDECIDED, [
+    outcome = CheckOutcome.FAILED if is_certain else CheckOutcome.UNDECIDED
+    return outcome, [
         f"no camera shows {answer_map.answer.name} at steps {format_ranges(hidden_steps)} of the spec's cue",
         f"it is visible in {describe_places(clear)}",
     ]

@@ -111,7 +111,7 @@ def _summarize_colors(images: _Floats) -> _Floats:
     rows, columns = np.divmod(colors.argmax(axis=2), images.shape[2])
     position_scale = _LEVELS_PER_PIXEL_OF_POSITION * (peaks >= _MIN_PEAK)
     blocks = [peaks, colors.min(axis=2), amounts, position_scale * rows, position_scale * columns]
-    return np.hstack(blocks, dtype=np.float32)
+    return np.hstack(blocks).astype(np.float32)
 
 
 def _measure_motion(frames: _Floats) -> _Floats:

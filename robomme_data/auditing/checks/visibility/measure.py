@@ -25,7 +25,7 @@ from robomme_data.auditing.checks.visibility.readout import (
 )
 from robomme_data.auditing.checks.visibility.sampling import SamplingPlan, plan_sampling
 from robomme_data.auditing.checks.visibility.scenes import SceneTimes
-from robomme_data.auditing.checks.visibility.stretches import Interval, Stretch, cut_into_intervals
+from robomme_data.auditing.checks.visibility.stretches import Cell, Interval, Stretch, cut_into_intervals
 
 # This is the allowed chance of any false alarm in a task's map.
 _ALPHA = 0.02
@@ -33,7 +33,6 @@ _ALPHA = 0.02
 _MIN_INTERVAL_ADVANTAGE = 0.25
 
 _Parts = Mapping[str, ClassLabels]
-_Cell = tuple[str, Stretch]  # A camera, and a stretch.
 
 
 class MeasuredCell(NamedTuple):
@@ -65,7 +64,7 @@ def measure_map(
     plan = plan_sampling(source, scenes, intervals, list(zip(*whole_answers, strict=True)))
     readouts = {name: AnswerReadout(parts, _ALPHA / answers_in_task, seed) for name, parts in answers.items()}
 
-    scores: dict[str, dict[_Cell, CellScores]] = {name: {} for name in answers}
+    scores: dict[str, dict[Cell, CellScores]] = {name: {} for name in answers}
     for camera in source.cameras:
         for stretch, pooled in _pool_camera(source, camera, scenes, intervals, plan).items():
             columns = make_columns(pooled)
@@ -116,7 +115,7 @@ def _pool_scene(
 
 
 def _list_cells(
-    camera: str, interval: Interval, results: Mapping[_Cell, CellResult], plan: SamplingPlan
+    camera: str, interval: Interval, results: Mapping[Cell, CellResult], plan: SamplingPlan
 ) -> list[MeasuredCell]:
     """Return the cells of an interval's stretches, or one cell if the whole interval shows much more.
 

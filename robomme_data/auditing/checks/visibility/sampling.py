@@ -16,7 +16,7 @@ from scipy import ndimage
 
 from robomme_data.auditing.checks.visibility.frames import ThumbnailSource
 from robomme_data.auditing.checks.visibility.scenes import SceneTimes
-from robomme_data.auditing.checks.visibility.stretches import Interval, Role, Stretch
+from robomme_data.auditing.checks.visibility.stretches import Cell, Interval, Role, Stretch
 from robomme_data.core.episode import Pixels
 
 _FRAMES_PER_STRETCH = 4
@@ -30,15 +30,13 @@ _MIN_JUMP = 12
 _JUMP_RATIO = 4
 _NEARBY_STEPS = 7
 
-_Cell = tuple[str, Stretch]  # A camera, and a stretch.
-
 
 @dataclass(frozen=True)
 class SamplingPlan:
     """The cells that have a flash: those that are read whole, and those for which that costs too much."""
 
-    whole_cells: frozenset[_Cell]
-    unread_cells: frozenset[_Cell]
+    whole_cells: frozenset[Cell]
+    unread_cells: frozenset[Cell]
 
     def choose_steps(self, camera: str, stretch: Stretch) -> list[Sequence[int]]:
         """Return the steps to read in each scene."""
@@ -60,7 +58,7 @@ def plan_sampling(
         return SamplingPlan(frozenset(), frozenset())
     spacing = math.ceil(longest / _FRAMES_PER_STRETCH)
 
-    wanted: list[_Cell] = []
+    wanted: list[Cell] = []
     for camera in source.cameras:
         flashes_by_scout = {}
         for scout in _choose_scouts(answers):
@@ -116,7 +114,7 @@ def _select_stretches(
             yield stretch
 
 
-def _spend_budget(wanted: Sequence[_Cell]) -> SamplingPlan:
+def _spend_budget(wanted: Sequence[Cell]) -> SamplingPlan:
     """Read cells whole while the budget lasts. Those on which a verdict depends come first."""
     priorities = {Role.DECISION: 0, Role.CUE: 1, Role.ACTING: 3}
     whole_cells, unread_cells = set(), set()

@@ -58,6 +58,9 @@ class Stretch:
     role: Role
 
 
+Cell = tuple[str, Stretch]  # A cell of the map is a camera and a stretch.
+
+
 @dataclass(frozen=True)
 class Interval:
     """The time between two neighbouring landmarks, both as a whole and cut into stretches."""
