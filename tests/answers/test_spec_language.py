@@ -136,6 +136,7 @@ def test_a_span_can_come_from_scene_fields(field, scene, cues):
     assert find_recalls(episode) == [(None, cue, range(12, 20)) for cue in cues]
 
 
+@pytest.mark.slow
 def test_a_spans_field_is_read_from_a_folder_and_a_missing_one_fails(tmp_path):
     source = write_episodes(tmp_path / "source", fair_episodes(0, 2))
     edit_json(source / "scene_info.json", lambda scenes: scenes["episode_1"].update(shown=[1, 2]))

@@ -66,6 +66,7 @@ def test_a_count_needs_every_event(presses):
     assert presses.smallest_cover(Recent(frames=1)) == Recent(frames=334 - 186 + 1)
 
 
+@pytest.mark.slow
 def test_each_of_the_users_samplers_gets_an_answer_and_a_sentence(presses):
     histories = Recent(frames=200), Recent(frames=60), Recent(frames=20), Recent(frames=4)
     table = summarize(presses, *histories, TokenDrop(camera="top"))
@@ -87,6 +88,7 @@ def test_the_card_counts_decisions_and_has_one_recent_window(presses):
     assert "seconds=60" not in card
 
 
+@pytest.mark.slow
 def test_the_scripts_table_has_a_row_for_each_task(presses):
     assert (
         format_table([presses.folder.path], frames=16)
@@ -107,6 +109,7 @@ def test_a_cue_that_is_shorter_at_evaluation_is_reported_both_ways(tmp_path):
     assert "1 of 1 decision. At evaluation the cue lasts only 1 step, and that number is 0." in row.sentence
 
 
+@pytest.mark.slow
 def test_some_patches_of_a_frame_are_not_known_to_show_the_cue(tmp_path):
     # Frame 0 fills 64 slots. The tiles appear in step 7, which is the next frame that TokenDrop scores.
     analysis = converted(tmp_path, [replace(fair_episodes(0, 1)[0], wait=7)])
@@ -116,6 +119,7 @@ def test_some_patches_of_a_frame_are_not_known_to_show_the_cue(tmp_path):
     assert summarize(analysis, TokenDrop(66))["sees_cue"][0] == "undecided"
 
 
+@pytest.mark.slow
 def test_what_was_measured_about_a_camera_decides_over_the_spec(small):
     analysis = load_analysis(small)
 
@@ -132,6 +136,7 @@ def test_what_was_measured_about_a_camera_decides_over_the_spec(small):
     assert decide("cam_head", cue_cameras=measured("cam_head", "hidden")) == "no"
 
 
+@pytest.mark.slow
 def test_coverage_of_one_camera_follows_the_pixels_where_the_spec_is_wrong(small, tmp_path):
     (tmp_path / "spec.toml").write_text(RECALL_SPEC.read_text().replace("cam_head", "cam_left_wrist"))
     analysis = load_analysis(small, task_spec="spec.toml")
@@ -139,6 +144,7 @@ def test_coverage_of_one_camera_follows_the_pixels_where_the_spec_is_wrong(small
     assert analysis.smallest_cover(TokenDrop(camera="cam_head")) == TokenDrop(64, camera="cam_head")
 
 
+@pytest.mark.slow
 def test_joined_segments_leave_the_audit_undecided_with_the_cause(tmp_path):
     analysis = convert_task(tmp_path, "put_back_block", join_neighbours(list_segments("put_back_block")))
     verdicts = {verdict.kind: verdict for verdict in audit(analysis.folder.path).verdicts}
