@@ -49,10 +49,8 @@ Script = dict[str, Any]  # These are the global names of an evaluator's script.
 # The policy sees both cameras of a benchmark, and its history has only the first.
 _CAMERAS = {"robomme": ("front", "wrist"), "robotwin": ("cam_head", "cam_left_wrist")}
 _CHUNK_LENGTH = 16
-_STATEFUL_WINDOWS = (
-    (None, None, 1),
-    (FrameSamp(4), "grid", 4),
-)  # These are the history, features and stride.
+# Each entry has the history, the features and the stride.
+_STATEFUL_WINDOWS = ((None, None, 1), (FrameSamp(4), "grid", 4))
 _MOCKED_MODULES = (
     "robomme",
     "robomme.env_record_wrapper",

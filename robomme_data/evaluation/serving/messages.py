@@ -26,7 +26,7 @@ from robomme_data.core.media import images
 from robomme_data.core.wording import format_excerpt, format_size
 from robomme_data.evaluation.serving.fields import Message, describe_type, get_field
 
-MAX_MESSAGE_BYTES = 2_000_000_000  # This limits a message as sent, and again for its decoded images.
+MAX_MESSAGE_BYTES = 2_000_000_000  # This limits a message as sent, and also its decoded images.
 MAX_LIST_LENGTH = 20_000  # This also limits each axis of an array that has several.
 MAX_MAP_LENGTH = 1024
 MAX_VALUES = 2_000_000  # This counts all lists and maps. A value takes far more memory than its one byte.

@@ -165,9 +165,8 @@ class _PlusCallbacks:
         if result["status"] == "error":
             summary.error = summary.error or str(result.get("error") or "the evaluation was interrupted")
         else:
-            summary.error = (
-                ""  # A policy that raises the evaluator's `PolicyStop` has failed without an error.
-            )
+            # A policy that raises the evaluator's `PolicyStop` has failed without an error.
+            summary.error = ""
             summary.add_client_facts(result, "success")
         self._served.end()
         self._served = ServedEpisode(self._service, _PROTOCOL_NAME)

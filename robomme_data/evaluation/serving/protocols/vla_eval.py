@@ -172,9 +172,8 @@ def _read_observation(payload: Message, episode: ServedEpisode) -> Sample:
     frames: Message = get_field(payload, "images", dict, default={})
     for client_name, frame in frames.items():
         camera = str(client_name)
-        if not episode.inputs.needs(
-            columns.image(camera)
-        ):  # A dataset may use vla-eval's own name for a camera.
+        # A dataset may use vla-eval's own name for a camera.
+        if not episode.inputs.needs(columns.image(camera)):
             camera = _CAMERA_NAMES.get(camera, camera)
         observation[columns.image(camera)] = frame
     for key in _STATE_KEYS:
