@@ -14,6 +14,7 @@ RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text().repla
 ON_PURPOSE = {
     "python": {
         "Analysis.results": ["is gone"],
+        "Analysis.timeline": ["window_seconds=60 moved", "window_seconds=60 is gone"],
         "HistoryBuffer.push": ["is_video_demo=False moved", "is_video_demo=False is gone"],
         "Windows.buffer": ["*transform=True is gone"],
         "audit": ["*results=None is gone"],
