@@ -17,6 +17,8 @@ from tests.auditing.planted_cues import FLASH, KINDS, LONG, NO_CUE, WANDERING_FL
 PAIRINGS = ("observation_first", "action_first")
 # With these lengths of the segments, a third to a half of the frames are skipped.
 SEGMENT_LENGTHS = (20, 40, 80, 30)
+# With these, which add up to the recall collection's length, 29 in 30 frames are skipped.
+LONG_SEGMENT_LENGTHS = (100, 400, 2000, 420)
 
 
 def main(repeats: int = 4, first_seed: int = 1000) -> None:
@@ -31,6 +33,8 @@ def main(repeats: int = 4, first_seed: int = 1000) -> None:
     print("Sound tasks with a spec:", sound["decision"][sound["timing"] == LONG].value_counts().to_dict())
     shown_again = pd.Series(run_tasks_with_cue_shown_again(repeats, seeds))
     print("Tasks whose cue is shown again at the decision:", shown_again.value_counts().to_dict())
+    flashes = pd.DataFrame(run_long_tasks_with_flashes(seeds))
+    print(f"Flashes in {len(flashes)} tasks with long episodes:", flashes.sum().to_dict())
 
 
 def run_sound_tasks(repeats: int, seeds: Iterator[int]) -> Iterator[dict[str, Any]]:
@@ -54,6 +58,13 @@ def run_tasks_with_cue_shown_again(repeats: int, seeds: Iterator[int]) -> Iterat
         frame = range(-1, 0) if pairing == "action_first" else range(1)
         task = PlantedTask(next(seeds), kind, lengths=SEGMENT_LENGTHS, pairing=pairing, shown_again=frame)
         yield task.outcomes[HIDDEN_AT_DECISION]
+
+
+def run_long_tasks_with_flashes(seeds: Iterator[int]) -> Iterator[dict[str, bool]]:
+    """Yield the results on tasks whose cue is far shorter than the distance between the sampled frames."""
+    for kind, timing in product(KINDS, (FLASH, WANDERING_FLASH)):
+        task = PlantedTask(next(seeds), kind, timing, lengths=LONG_SEGMENT_LENGTHS)
+        yield {"found": task.is_cue_found, "false alarm": task.has_false_alarm}
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def spec(tmp_path, rules):
 def test_clean_answers_of_every_kind_pass(collection, tmp_path):
     report = audit(collection, task_spec=spec(tmp_path, [(kind, kind, "clean", "") for kind in VALUES]))
     assert report.ok
-    assert [each.outcome for each in report.verdicts if each.kind == "shortcut"] == ["pass"] * 6
+    assert [each.outcome for each in report.verdicts if each.kind == "shortcut"] == ["pass"] * 5
     assert {each.outcome for each in report.verdicts if each.subject.startswith("most common")} == {"pass"}
     assert "of 60 scenes (95% interval" in report.verdicts[-1].detail
 

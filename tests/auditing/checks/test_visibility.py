@@ -8,7 +8,7 @@ from robomme_data.auditing.checks.visibility.check import CAMERAS, CUE_AGAINST_P
 from robomme_data.auditing.checks.visibility.figure import draw_visibility
 from tests.auditing.planted_cues import FLASH, NO_CUE, WANDERING_FLASH, PlantedTask
 
-LONG_WATCH = (2, 200, 2, 2)  # Fewer than half of the frames of the watching are sampled.
+LONG_WATCH = (2, 200, 2, 2)
 
 
 def small_task(**options):
@@ -117,7 +117,8 @@ def test_too_few_scenes_decode_nothing(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("timing", [FLASH, WANDERING_FLASH])
-def test_a_flash_between_the_sampled_frames_is_found_without_a_cue_in_the_spec(timing):
+def test_a_flash_between_the_sampled_frames_is_found_without_a_cue_in_the_spec(timing, monkeypatch):
+    monkeypatch.setattr(sampling, "_FRAMES_PER_STRETCH", 1)  # This skips as much as a long episode does.
     task = small_task(timing=timing, lengths=LONG_WATCH)
     assert task.is_cue_found
     assert not task.has_false_alarm
