@@ -74,7 +74,7 @@ def measure_success(result, test_set):
 def measure_coverage(history, test_set):
     """Return the share of the test episodes whose window contains the cue when the policy must decide."""
     coverage = load_analysis(test_set).coverage(history)
-    return float((coverage["cue_frames_at_recall"] > 0).mean())
+    return float(coverage["maybe_held"].mean())
 
 
 def train_and_test(training_set, test_set, run_folder, **design):
