@@ -33,7 +33,7 @@ def main(repeats: int = 4, first_seed: int = 1000) -> None:
     print("Sound tasks with a spec:", sound["decision"][sound["timing"] == LONG].value_counts().to_dict())
     shown_again = pd.Series(run_tasks_with_cue_shown_again(repeats, seeds))
     print("Tasks whose cue is shown again at the decision:", shown_again.value_counts().to_dict())
-    flashes = pd.DataFrame(run_long_tasks_with_flashes(seeds))
+    flashes = pd.DataFrame(run_long_tasks_with_flashes(count(2 * first_seed)))
     print(f"Flashes in {len(flashes)} tasks with long episodes:", flashes.sum().to_dict())
 
 

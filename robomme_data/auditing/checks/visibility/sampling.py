@@ -1,13 +1,13 @@
 """Choose the frames to read, so that a long episode is cheap and yet no short cue is skipped unnoticed.
 
 Of most stretches, a few evenly spaced frames are read. But a few *scout* scenes are read whole, and searched
-for *flashes*: things that appear and vanish so soon that they could fall between those frames. A stretch
-with a flash is read whole in every scene. If that would cost too much, the stretch is never called hidden.
+for *flashes*: things that appear and vanish so soon that they could fall between those frames. An
+interval with a flash is read whole in every scene. Where that costs too much, nothing is called hidden.
 """
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +30,13 @@ _MIN_JUMP = 12
 _JUMP_RATIO = 4
 _NEARBY_STEPS = 7
 
+# Weights have shape (steps,). They are 0 at the steps without a flash.
+_Weights = NDArray[np.float64]
+
 
 @dataclass(frozen=True)
 class SamplingPlan:
-    """The cells that have a flash: those that are read whole, and those for which that costs too much."""
+    """The cells that may have a flash: those that are read whole, and those for which that costs too much."""
 
     whole_cells: frozenset[Cell]
     unread_cells: frozenset[Cell]
@@ -58,15 +61,16 @@ def plan_sampling(
         return SamplingPlan(frozenset(), frozenset())
     spacing = math.ceil(longest / _FRAMES_PER_STRETCH)
 
-    wanted: list[Cell] = []
+    weights: dict[Cell, float] = {}
     for camera in source.cameras:
         flashes_by_scout = {}
         for scout in _choose_scouts(answers):
             thumbnails = source.read_thumbnails(scenes[scout].episode, camera, range(scenes[scout].length))
             flashes_by_scout[scout] = _find_flashes(thumbnails, spacing)
         for interval in intervals:
-            wanted += [(camera, stretch) for stretch in _select_stretches(interval, flashes_by_scout)]
-    return _spend_budget(wanted)
+            for stretch, weight in _weigh_stretches(interval, flashes_by_scout).items():
+                weights[camera, stretch] = weight
+    return _spend_budget(weights)
 
 
 def _sample_evenly(steps: range) -> Sequence[int]:
@@ -85,8 +89,11 @@ def _choose_scouts(answers: Sequence[Hashable]) -> list[int]:
     return sorted(range(len(answers)), key=lambda index: repeat_numbers[index])[:_SCOUT_COUNT]
 
 
-def _find_flashes(thumbnails: Pixels, spacing: int) -> NDArray[np.bool_]:
-    """Return for each step whether a pixel jumps there, and jumps back within `spacing` steps."""
+def _find_flashes(thumbnails: Pixels, spacing: int) -> _Weights:
+    """Find the steps at which a pixel jumps, and jumps back within `spacing` steps.
+
+    A large jump weighs more. One in a pixel that flashes often weighs less, as that is flicker or motion.
+    """
     pixels = thumbnails.reshape(len(thumbnails), -1).astype(np.int16)
     changes = np.diff(pixels, axis=0, prepend=pixels[:1])  # (steps, pixels)
     changes = changes[:, np.abs(changes).max(axis=0) >= _MIN_JUMP]
@@ -97,29 +104,36 @@ def _find_flashes(thumbnails: Pixels, spacing: int) -> NDArray[np.bool_]:
     rises, falls = is_jump & (changes > 0), is_jump & (changes < 0)
     is_near_rise = ndimage.maximum_filter1d(rises, 2 * spacing + 1, axis=0, mode="constant")
     is_near_fall = ndimage.maximum_filter1d(falls, 2 * spacing + 1, axis=0, mode="constant")
-    return np.asarray((rises & is_near_fall | falls & is_near_rise).any(axis=1))
+    is_flash = (rises & is_near_fall) | (falls & is_near_rise)
+    weights = is_flash * sizes / is_flash.sum(axis=0).clip(min=1)
+    return np.asarray(weights.max(axis=1, initial=0))
 
 
-def _select_stretches(
-    interval: Interval, flashes_by_scout: dict[int, NDArray[np.bool_]]
-) -> Iterator[Stretch]:
-    """Yield the stretches with a flash. If the scouts disagree, other scenes may have one anywhere."""
-    scout_counts = []
+def _weigh_stretches(interval: Interval, flashes_by_scout: Mapping[int, _Weights]) -> dict[Stretch, float]:
+    """Return the weight of each stretch, or nothing if the interval has no flash.
+
+    Other scenes may flash at another time of the interval, so its other stretches get half the weight.
+    """
+    weights = {}
     for stretch in interval.stretches:
-        has_flash = [flashes[stretch.steps[scout]].any() for scout, flashes in flashes_by_scout.items()]
-        scout_counts.append(sum(has_flash))
-    scouts_disagree = any(0 < count < len(flashes_by_scout) for count in scout_counts)
-    for stretch, count in zip(interval.stretches, scout_counts, strict=True):
-        if count or scouts_disagree:
-            yield stretch
+        by_scout = [flashes[stretch.steps[scout]].max() for scout, flashes in flashes_by_scout.items()]
+        weights[stretch] = float(max(by_scout))
+    highest = max(weights.values())
+    if not highest:
+        return {}
+    return {stretch: max(weight, highest / 2) for stretch, weight in weights.items()}
 
 
-def _spend_budget(wanted: Sequence[Cell]) -> SamplingPlan:
-    """Read cells whole while the budget lasts. Those on which a verdict depends come first."""
-    priorities = {Role.DECISION: 0, Role.CUE: 1, Role.ACTING: 3}
+def _spend_budget(weights: Mapping[Cell, float]) -> SamplingPlan:
+    """Read cells whole while the budget lasts: the decision first, and the acting last."""
+
+    def rank(cell: Cell) -> tuple[bool, bool, float]:
+        _, stretch = cell
+        return stretch.role is not Role.DECISION, stretch.role is Role.ACTING, -weights[cell]
+
     whole_cells, unread_cells = set(), set()
     budget = float(_MAX_EXTRA_FRAMES)
-    for camera, stretch in sorted(wanted, key=lambda cell: priorities.get(cell[1].role, 2)):
+    for camera, stretch in sorted(weights, key=rank):
         cost = float(np.mean([max(0, len(steps) - _FRAMES_PER_STRETCH) for steps in stretch.steps]))
         if cost <= budget:
             budget -= cost
