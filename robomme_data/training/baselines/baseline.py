@@ -108,15 +108,16 @@ def baseline(
         raise UsageError(f"{source} has no grounded subgoals. In Python, you can give them with `subgoal=`")
     trained_on, held_out = windows.split(options.validation, by="task")
     normalized = trained_on.normalized()
-    wanted = _make_record(settings, options.camera, trained_on, held_out, normalized)
+    normalization = _get_normalization(normalized)
+    wanted = _make_record(settings, options.camera, trained_on, held_out, normalization)
     if subgoals is not None:
-        transform = replace(subgoals, normalization=wanted.normalization)
+        transform = replace(subgoals, normalization=normalization)
         normalized = load(transform=transform, episodes=trained_on.episodes).normalized(like=normalized)
     _require_enough_memory(settings, trained_on[0])
     record = _start_or_resume(folder, wanted)
 
     weights = _weigh_samples(analysis, normalized, options.focus)
-    train(folder, record, normalized, weights, options.device, training or no_progress)
+    train(folder, record, normalized, normalization, weights, options.device, training or no_progress)
 
     policy = TrainedPolicy(folder, record, options.device)
     evaluation = evaluate(
@@ -192,14 +193,20 @@ def _order_cameras(sample: Sample, history_camera: str | None) -> list[str]:
     return [history_camera, *cameras]
 
 
+def _get_normalization(normalized: Windows) -> Normalization:
+    robot = normalized.buffer(encoder=no_encoder, transform=False).robot
+    assert robot is not None
+    assert robot.normalization is not None
+    return robot.normalization
+
+
 def _make_record(
     settings: BaselineSettings,
     camera: str | None,
     trained_on: Windows,
     held_out: Windows,
-    normalized: Windows,
+    normalization: Normalization,
 ) -> BaselineRecord:
-    robot = normalized.buffer(encoder=no_encoder, transform=False).robot
     sample = trained_on[0]
     cameras = _order_cameras(sample, camera)
     buffer = trained_on.buffer(encoder=no_encoder, transform=False)
@@ -210,7 +217,7 @@ def _make_record(
         action_width=sample[columns.ACTION].shape[1],
         held_out=held_out.episodes,
         buffer=json.loads(buffer.to_json()),
-        normalization=None if robot is None else robot.normalization,
+        normalization=normalization,
     )
 
 

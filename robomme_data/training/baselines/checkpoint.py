@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.optim import Optimizer
 
 from robomme_data.core import columns
 from robomme_data.core.errors import DataError, Problem, UsageError
@@ -29,6 +28,8 @@ _STEP_KEY = "step"
 _BATCHES_KEY = "batches"
 # The optimizer's state is stored by the position of its weight, as in "optimizer.3.exp_avg".
 _OPTIMIZER_PREFIX = "optimizer."
+# Format 1 stores the normalisation among the weights, as "state.mean", "state.std" and so on.
+_FORMAT_1_NAMES = {columns.STATE: "state", columns.ACTION: "action"}
 
 
 @dataclass(frozen=True)
@@ -39,33 +40,32 @@ class Checkpoint:
         step: The number of steps trained.
         normalization: The numbers by which the model's states and actions are normalised.
         optimizer_state: The optimizer's state for each weight, by its position. It is empty after training.
-        batches_state: The `state_dict` of the batches. It is empty after training.
+        batches_state: The `state_dict` of the batches. It is empty after training, and if a release with
+            format 1 wrote the file.
     """
 
     step: int
     normalization: Normalization
-    optimizer_state: dict[int, dict[str, Tensor]]
-    batches_state: dict[str, Any]
+    optimizer_state: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    batches_state: dict[str, Any] = field(default_factory=dict)
 
 
-def save_finished(folder: Path, model: BaselineModel, step: int) -> None:
-    """Write the weights and the number of steps trained."""
-    _write_tensors(folder, model, step, {})
-
-
-def save_unfinished(
-    folder: Path, model: BaselineModel, step: int, optimizer: Optimizer, batches_state: dict[str, Any]
+def save_checkpoint(
+    folder: Path, record: BaselineRecord, model: BaselineModel, checkpoint: Checkpoint
 ) -> None:
-    """Write the weights with all that resuming needs. They share one file, so they are always of one step."""
-    tensors = {_BATCHES_KEY: torch.tensor(list(json.dumps(batches_state).encode()), dtype=torch.uint8)}
-    for position, state in optimizer.state_dict()["state"].items():
+    """Write the weights and the rest. They share one file, so they are always of the same step."""
+    tensors = {_STEP_KEY: torch.tensor(checkpoint.step), **model.state_dict()}
+    for position, state in checkpoint.optimizer_state.items():
         for name, tensor in state.items():
             tensors[f"{_OPTIMIZER_PREFIX}{position}.{name}"] = tensor
-    _write_tensors(folder, model, step, tensors)
-
-
-def _write_tensors(folder: Path, model: BaselineModel, step: int, more_tensors: dict[str, Tensor]) -> None:
-    tensors = {_STEP_KEY: torch.tensor(step), **model.state_dict(), **more_tensors}
+    if checkpoint.batches_state:
+        content = json.dumps(checkpoint.batches_state).encode()
+        tensors[_BATCHES_KEY] = torch.tensor(list(content), dtype=torch.uint8)
+    if record.format == 1:
+        for key, name in _FORMAT_1_NAMES.items():
+            scaling = checkpoint.normalization.scalings[key]
+            tensors[f"{name}.mean"] = torch.tensor(scaling.center)
+            tensors[f"{name}.std"] = torch.tensor(scaling.scale)
     on_cpu = {key: tensor.cpu() for key, tensor in tensors.items()}
     write_atomically(folder / WEIGHTS_FILE, safetensors.torch.save(on_cpu))
 
@@ -90,25 +90,22 @@ def restore_checkpoint(folder: Path, record: BaselineRecord, model: BaselineMode
     return checkpoint
 
 
-def require_resumable(folder: Path, record: BaselineRecord) -> None:
-    """Raise `DataError` for an unfinished run of format 1, whose order of samples cannot be continued."""
-    if record.format == 1:
-        cause = "has an unfinished run of an older release, which drew its batches in another order"
-        advice = "Finish it with that release, or train again with another --out."
-        raise DataError(Problem(folder, cause, advice=advice))
-
-
 def _pop_format_1_normalization(tensors: dict[str, Tensor]) -> Normalization:
     """Return the normalisation that format 1 stored among the weights.
 
     Each action of a chunk had its own mean. So the scaling of the actions is that of a flattened chunk.
     """
     scalings = {}
-    for key, name in {columns.STATE: "state", columns.ACTION: "action"}.items():
+    for key, name in _FORMAT_1_NAMES.items():
         mean = tensors.pop(f"{name}.mean")
         std = tensors.pop(f"{name}.std").expand_as(mean)
         scalings[key] = Scaling(tuple(mean.flatten().tolist()), tuple(std.flatten().tolist()))
     return Normalization("standard", scalings)
+
+
+def as_rows(values: NDArray[np.float32], scaling: Scaling) -> NDArray[np.float32]:
+    """Return the values as rows that fit the scaling. In format 1, a row of actions is a whole chunk."""
+    return values.reshape(-1, len(scaling.center))
 
 
 def _pop_batches_state(tensors: dict[str, Tensor]) -> dict[str, Any]:
@@ -141,7 +138,6 @@ class TrainedPolicy:
             self._model = BaselineModel(record).to(self._device)
         checkpoint = restore_checkpoint(folder, record, self._model)
         if checkpoint is None or checkpoint.step < record.settings.steps:
-            require_resumable(folder, record)
             steps_trained = 0 if checkpoint is None else checkpoint.step
             cause = f"has trained {steps_trained:,} of {record.settings.steps:,} steps"
             raise DataError(Problem(folder, cause, advice="Run the same `robomme-data baseline` again."))
@@ -155,8 +151,7 @@ class TrainedPolicy:
         tensors = make_tensors(batch, self._record, self._device)
         with torch.inference_mode():
             (chunk,) = self._model.predict_actions(tensors, self._make_generator(sample)).cpu().numpy()
-        # The scaling is that of one action, or in format 1 that of a whole chunk.
-        rows = chunk.reshape(-1, len(self._action_scaling.center))
+        rows = as_rows(chunk, self._action_scaling)
         return self._action_scaling.undo(rows).reshape(self._model.chunk_shape)
 
     def _make_generator(self, sample: Sample) -> torch.Generator:

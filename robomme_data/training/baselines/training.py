@@ -12,15 +12,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from robomme_data.core import columns
 from robomme_data.core.errors import UsageError
 from robomme_data.core.media.pretrained import choose_device
 from robomme_data.core.processes import Progress
+from robomme_data.history.normalization import Normalization
+from robomme_data.history.sampler import Sample
 from robomme_data.loading.windows import Windows
 from robomme_data.training.baselines.checkpoint import (
-    require_resumable,
+    Checkpoint,
+    as_rows,
     restore_checkpoint,
-    save_finished,
-    save_unfinished,
+    save_checkpoint,
 )
 from robomme_data.training.baselines.model import BaselineModel
 from robomme_data.training.baselines.record import BaselineRecord
@@ -41,6 +44,7 @@ def train(
     folder: Path,
     record: BaselineRecord,
     windows: Windows,
+    normalization: Normalization,
     weights: NDArray[np.float64],
     device_name: str | None,
     progress: Progress,
@@ -51,6 +55,7 @@ def train(
         folder: The folder of the run.
         record: The record in that folder.
         windows: The normalised windows of the training episodes.
+        normalization: The normalisation of those windows.
         weights: How often each sample is drawn.
         device_name: The torch device. None chooses one.
         progress: Is called with the steps trained in this call and their total.
@@ -62,7 +67,7 @@ def train(
     first_step = 0 if checkpoint is None else checkpoint.step
     if first_step >= settings.steps:
         return
-    require_resumable(folder, record)
+    model_normalization = normalization if checkpoint is None else checkpoint.normalization
 
     batches = windows.batches(settings.batch_size, seed=settings.seed, weights=weights)
     if checkpoint is None:
@@ -71,19 +76,32 @@ def train(
         model.fit_statistics(as_in_training, uniform)
     else:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint.optimizer_state})
-        batches.load_state_dict(checkpoint.batches_state)
+        if checkpoint.batches_state:
+            batches.load_state_dict(checkpoint.batches_state)
 
     steps = range(first_step, settings.steps)
     endless_batches = chain.from_iterable(repeat(batches))  # Each loop over `batches` gives the next epoch.
     progress(0, len(steps))
     for step, batch in zip(steps, endless_batches, strict=False):
+        if model_normalization != normalization:
+            _renormalize(batch, normalization, model_normalization)
         _take_step(model, optimizer, make_tensors(batch, record, device), step)
         steps_done = step + 1
         if steps_done == settings.steps:
-            save_finished(folder, model, steps_done)
+            save_checkpoint(folder, record, model, Checkpoint(steps_done, model_normalization))
         elif steps_done % _STEPS_BETWEEN_SAVES == 0:
-            save_unfinished(folder, model, steps_done, optimizer, batches.state_dict())
+            optimizer_state = optimizer.state_dict()["state"]
+            unfinished = Checkpoint(steps_done, model_normalization, optimizer_state, batches.state_dict())
+            save_checkpoint(folder, record, model, unfinished)
         progress(steps_done - first_step, len(steps))
+
+
+def _renormalize(batch: Sample, given: Normalization, wanted: Normalization) -> None:
+    """Convert a batch's states and actions to the normalisation with which a run of format 1 started."""
+    for key in (columns.STATE, columns.ACTION):
+        recorded = given.scalings[key].undo(batch[key])
+        scaling = wanted.scalings[key]
+        batch[key] = scaling.apply(as_rows(recorded, scaling)).reshape(recorded.shape)
 
 
 def _make_model_and_optimizer(

@@ -16,6 +16,7 @@ from robomme_data import (
     Windows,
     baseline,
     embed,
+    load_windows,
 )
 from tests.compatibility import stored
 from tests.compatibility.conftest import unpack
@@ -173,19 +174,42 @@ def test_the_default_memory_has_512_tokens(choice, memory):
     assert tokens.values.shape[1] == 512
 
 
-def test_an_unfinished_run_of_format_1_is_refused_and_left_alone(tmp_path):
+@pytest.mark.parametrize("has_weights", [True, False])
+def test_an_unfinished_run_of_format_1_goes_on_in_its_own_units(tmp_path, monkeypatch, has_weights):
+    from safetensors.numpy import load_file
+
+    from robomme_data.training.baselines.model import BaselineModel
+
     release = unpack(2, tmp_path)
     run = release.folder / "run"
     record = json.loads((run / "baseline.json").read_text())
     record["settings"]["steps"] += 1
     (run / "baseline.json").write_text(json.dumps(record))
-    before = digests(run)
-    with pytest.raises(DataError, match="unfinished run of an older release"):
-        baseline(release.out / NAME, run, **stored.BASELINE | {"steps": record["settings"]["steps"]})
-    assert (
-        "unfinished run of an older release" in run_command("serve", run, "--encoder", BITS, expect=1).stderr
-    )
-    assert digests(run) == before
+    options = stored.BASELINE | {"steps": record["settings"]["steps"]}
+    old_mean = load_file(run / "model.safetensors")["action.mean"]
+    if not has_weights:
+        (run / "model.safetensors").unlink()
+
+    batches, compute_loss = [], BaselineModel.compute_loss
+
+    def note_batch(model, batch, generator):
+        batches.append(batch)
+        return compute_loss(model, batch, generator)
+
+    monkeypatch.setattr(BaselineModel, "compute_loss", note_batch)
+    for _ in range(2):
+        result = baseline(release.out / NAME, run, **options)
+    assert len(batches) == (1 if has_weights else options["steps"])
+
+    tensors = load_file(run / "model.safetensors")
+    assert np.array_equal(tensors["action.mean"], old_mean.ravel()) == has_weights
+    horizon = len(result.held_out[0]["action"])
+    samples = list(load_windows(release.out / NAME, cameras=[], action_horizon=horizon))
+    for key, name in (("observation.state", "state"), ("action", "action")):
+        mean, std = tensors[f"{name}.mean"], tensors[f"{name}.std"]
+        for value in batches[-1][key].numpy():
+            recorded = (value.reshape(-1, len(mean)) * std + mean).reshape(value.shape)
+            assert any(np.allclose(recorded, sample[key], atol=1e-4) for sample in samples)
 
 
 BRIEF = TINY | {"steps": 2, "validation": 0.05}
