@@ -21,17 +21,16 @@ SEGMENT_LENGTHS = (20, 40, 80, 30)
 LONG_SEGMENT_LENGTHS = (100, 400, 2000, 420)
 
 
-def main(repeats: int = 4, first_seed: int = 1000) -> None:
+def main(repeats: int = 2, first_seed: int = 1000) -> None:
     """Run all simulations, and print their results."""
-    seeds = count(first_seed)
-    sound = pd.DataFrame(run_sound_tasks(repeats, seeds))
+    sound = pd.DataFrame(run_sound_tasks(2 * repeats, count(first_seed)))
     with_cue = sound[sound["timing"] != NO_CUE]
     print(f"Cues found with the right camera and time: {with_cue['found'].sum()} of {len(with_cue)}")
     print(with_cue.pivot_table("found", "timing", "kind", "sum"))
     print(f"Sound tasks with any false alarm: {sound['false alarm'].sum()} of {len(sound)}")
     print(sound[sound["false alarm"] | (sound["timing"] != NO_CUE) & ~sound["found"]])
     print("Sound tasks with a spec:", sound["decision"][sound["timing"] == LONG].value_counts().to_dict())
-    shown_again = pd.Series(run_tasks_with_cue_shown_again(repeats, seeds))
+    shown_again = pd.Series(run_tasks_with_cue_shown_again(repeats, count(3 * first_seed)))
     print("Tasks whose cue is shown again at the decision:", shown_again.value_counts().to_dict())
     flashes = pd.DataFrame(run_long_tasks_with_flashes(count(2 * first_seed)))
     print(f"Flashes in {len(flashes)} tasks with long episodes:", flashes.sum().to_dict())

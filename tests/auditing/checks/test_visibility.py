@@ -49,6 +49,12 @@ def test_a_cue_that_is_shown_again(pairing, step, robot, outcome):
     assert task.outcomes[HIDDEN_AT_DECISION] == outcome
 
 
+@pytest.mark.slow
+def test_the_first_action_does_not_mask_a_cue_in_the_frame_before_it():
+    task = small_task(kind="point", scenes=50, pairing="action_first", shown_again=range(-1, 0))
+    assert task.outcomes[HIDDEN_AT_DECISION] == "FAIL"
+
+
 def test_a_first_frame_that_follows_the_first_action_does_not_fail():
     task = small_task(pairing="action_first", has_video=True)
     assert task.outcomes[HIDDEN_AT_DECISION] == "undecided"

@@ -75,13 +75,16 @@ def cut_into_intervals(scenes: Sequence[SceneTimes]) -> list[Interval]:
     stretch_length = max(_MIN_STRETCH_STEPS, math.ceil(typical_length / _STRETCHES_PER_EPISODE))
     intervals = []
     for starts, stops in pairwise(_choose_landmarks(scenes)):
-        count = max(1, round((np.median(stops) - np.median(starts)) / stretch_length))
+        whole = _make_stretch(scenes, starts, stops, stretch_length)
+        count = max(1, round((whole.stop - whole.start) / stretch_length))
+        if whole.role is Role.DECISION and whole.stop - whole.start > 1:
+            # The decision's last frame may follow an action, whose motion would mask a cue in the first.
+            count = max(count, 2)
         borders = [starts + (stops - starts) * index // count for index in range(count + 1)]
         stretches = [_make_stretch(scenes, *pair, stretch_length) for pair in pairwise(borders)]
         # Taken as a whole, a long delay would border on the cue. So its stretches decide on its role.
         ((role, _),) = Counter(stretch.role for stretch in stretches).most_common(1)
-        whole = replace(_make_stretch(scenes, starts, stops, stretch_length), role=role)
-        intervals.append(Interval(whole, tuple(stretches)))
+        intervals.append(Interval(replace(whole, role=role), tuple(stretches)))
     return intervals
 
 
