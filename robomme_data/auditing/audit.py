@@ -108,9 +108,10 @@ def _parse_histories(history: Sampler | str | Iterable[Sampler | str] | None) ->
     """Return the user's samplers, each once."""
     if history is None:
         return []
-    is_single = isinstance(history, str) or not isinstance(history, Iterable)
+    if isinstance(history, str) or not isinstance(history, Iterable):
+        history = [history]
     samplers_by_text: dict[str, Sampler] = {}
-    for choice in [history] if is_single else history:
+    for choice in history:
         sampler = parse_sampler(choice) if isinstance(choice, str) else choice
         require_sampler(sampler)
         text = format_sampler(sampler)

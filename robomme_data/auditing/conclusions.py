@@ -4,7 +4,7 @@ A conclusion never claims more than its checks showed. It is in the task's favou
 passed, and no check on which they depend has failed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from robomme_data.auditing.checks.coverage.windows import DEFAULT_HISTORIES
 from robomme_data.auditing.checks.visibility.check import CUE_AGAINST_PIXELS, HIDDEN_AT_DECISION
@@ -76,7 +76,7 @@ def _conclude_on_memory(verdicts: Sequence[Verdict]) -> Conclusion:
         progress = f"{len(passed)} of {len(passed) + len(unsettled)} answers passed, but " if passed else ""
         return Conclusion("undecided", progress + _get_first_reason(unsettled))
     if not passed:
-        return Conclusion("undecided", "the spec declares that no answer is secret, so none was tested")
+        return Conclusion("undecided", "the spec lets the policy know every answer, so none was tested")
     if other_source := _describe_other_source(verdicts):
         return Conclusion("undecided", f"no camera shows the answer at the decision, but {other_source}")
     if len(passed) == 1:
@@ -105,9 +105,9 @@ def _conclude_by_sampler(
     doubt = _doubt_after_failure(verdicts, [*_KINDS_ABOUT_INPUTS, CUE_AGAINST_PIXELS])
     conclusions = {}
     for history, row in zip(histories, report.tables["coverage"].itertuples(), strict=True):
-        result = "no" if row.sees_cue == "partly" else row.sees_cue
         reason = row.sentence.removeprefix(row.window).strip(" .")
-        conclusions[format_sampler(history)] = doubt or Conclusion(result, reason)
+        measured = Conclusion("no" if row.sees_cue == "partly" else row.sees_cue, reason)
+        conclusions[format_sampler(history)] = doubt or measured
     return conclusions
 
 
@@ -118,8 +118,8 @@ def _conclude_on_cue(
         return Conclusion("undecided", _get_first_reason(_select(verdicts, ["coverage"])))
     if doubt := _doubt_after_failure(verdicts, [*_KINDS_ABOUT_INPUTS, CUE_AGAINST_PIXELS]):
         return doubt
-    comparisons = _select(verdicts, [CUE_AGAINST_PIXELS])
-    is_confirmed = {verdict.outcome for verdict in comparisons} - {CheckOutcome.INFO} == {CheckOutcome.PASSED}
+    outcomes = {verdict.outcome for verdict in _select(verdicts, [CUE_AGAINST_PIXELS])}
+    is_confirmed = CheckOutcome.PASSED in outcomes and outcomes <= {CheckOutcome.PASSED, CheckOutcome.INFO}
     caveat = "" if is_confirmed else " (the pixels have not confirmed the spec's cue)"
     if not has_user_samplers:
         return Conclusion("undecided", f"name your sampler with --history{caveat}")
@@ -131,12 +131,8 @@ def _conclude_on_cue(
 
 
 def _conclude_on_shortcuts(verdicts: Sequence[Verdict]) -> Conclusion:
-    if candidates := _list_failed_subjects(verdicts, SHORTCUT_KINDS):
-        return Conclusion("yes", f"the answer is predictable from the {_format_names(candidates)}")
-    if biases := _list_failed_subjects(verdicts, [_BALANCE]):
-        return Conclusion("yes", f"a guess is right too often ({_format_names(biases)})")
-    if _list_failed_subjects(verdicts, [HIDDEN_AT_DECISION]):
-        return Conclusion("yes", "a camera shows the answer when the policy has to decide")
+    if shortcuts := list(_describe_shortcuts(verdicts)):
+        return Conclusion("yes", "; ".join(shortcuts))
     if doubt := _doubt_after_failure(verdicts, [*_KINDS_ABOUT_INPUTS, _LEAK_SCAN, CUE_AGAINST_PIXELS]):
         return doubt
     tests = _select(verdicts, [*SHORTCUT_KINDS, _BALANCE, *_DECISION_KINDS, CUE_AGAINST_PIXELS])
@@ -150,6 +146,16 @@ def _conclude_on_shortcuts(verdicts: Sequence[Verdict]) -> Conclusion:
     if not _select(passed, SHORTCUT_KINDS):
         return Conclusion("undecided", "the spec declares every candidate as intended, so none was tested")
     return Conclusion("no", f"{format_count(len(passed), 'check')} found none, and could have detected one")
+
+
+def _describe_shortcuts(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    """Yield a few words on each kind of shortcut that a check found."""
+    if candidates := _list_failed_subjects(verdicts, SHORTCUT_KINDS):
+        yield f"the answer is predictable from the {_format_names(candidates)}"
+    if biases := _list_failed_subjects(verdicts, [_BALANCE]):
+        yield f"a guess is right too often ({_format_names(biases)})"
+    if _list_failed_subjects(verdicts, [HIDDEN_AT_DECISION]):
+        yield "a camera shows the answer when the policy has to decide"
 
 
 def _list_failed_subjects(verdicts: Sequence[Verdict], kinds: Sequence[str]) -> list[str]:

@@ -81,6 +81,11 @@ def test_the_default_samplers_are_not_the_users_memory():
     assert [conclusion.result for conclusion in task.sees_cue_by_sampler.values()] == ["yes"] * 3
 
 
+def test_one_shortcut_does_not_hide_another():
+    reason = conclude({"shortcut: length": "FAIL", "balance: orders": "FAIL"}).has_shortcut.reason
+    assert reason == "the answer is predictable from the length; a guess is right too often (orders)"
+
+
 def test_a_cue_that_only_the_spec_states_is_marked():
     assert conclude({}).sees_cue.reason == "FrameSamp(frames=8) says yes"
     assert conclude({CUE: "undecided"}).sees_cue.reason.endswith("have not confirmed the spec's cue)")
