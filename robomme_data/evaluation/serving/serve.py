@@ -1,8 +1,11 @@
 """`serve`, which checks its arguments and runs the server until it is stopped."""
 
 import ipaddress
+import signal
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 from robomme_data.core.arguments import Flag, PathArgument, Unchecked, WholeNumber, check_arguments
@@ -76,7 +79,7 @@ def serve(
     except OSError as error:
         raise OSError(f"cannot listen on {host} port {port}: {error.strerror}") from error
 
-    with server:
+    with server, _exiting_on_sigterm():
         address, bound_port = server.socket.getsockname()[:2]
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
             logger.warning(
@@ -90,6 +93,21 @@ def serve(
     server_log.require_complete()
     if service.mismatch:
         raise service.mismatch
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Turn the signal of `kill`, Docker or SLURM into `SystemExit`, so that the last episodes get logged."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    has_other_handler = signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+    if has_other_handler or not is_main_thread:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _require_network_settings(host: str, port: int, api_key: object) -> None:

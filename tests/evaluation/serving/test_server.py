@@ -324,7 +324,8 @@ def test_a_record_that_was_cut_short_does_not_spoil_the_next(replay):
     assert json.loads(Path("log.jsonl").read_text().splitlines()[1])["event"] == "start"
 
 
-def test_the_command(replay, datasets):
+@pytest.mark.parametrize("stop_signal", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+def test_the_command(replay, datasets, stop_signal):
     Path("still.py").write_text("def act(sample):\n    return [sample['observation.state']] * 3\n")
     Path("buffer.json").write_text(replay.buffer.to_json())
     words = ["serve", "still:act", "--buffer", "buffer.json", "--port", "0", "--json", "--log", "log.jsonl"]
@@ -335,8 +336,8 @@ def test_the_command(replay, datasets):
             assert start["host"] == "127.0.0.1"
             with connected(type("Server", (), {"url": f"ws://127.0.0.1:{start['port']}"})) as client:
                 assert client.ask(clients.first_request(*replay.start(0)))["actions"].shape == (3, 8)
-                process.send_signal(signal.SIGINT)
-                assert process.wait(30) == 130
+                process.send_signal(stop_signal)
+                assert process.wait(30) == 128 + stop_signal
         finally:
             process.kill()
     _, episode = map(json.loads, Path("log.jsonl").read_text().splitlines())
