@@ -30,6 +30,12 @@ def test_the_challenge_by_task_suite_and_difficulty(tmp_path):
     assert "1 of 12 episodes ended in an infrastructure error, in StopCube" in result.notices[0]
 
 
+def test_an_episode_that_the_split_lacks_gets_no_difficulty(tmp_path):
+    challenge(tmp_path, BinFill="1" * 54)
+    counts = compare({"run": tmp_path}).difficulties.query("task == 'BinFill'").episodes
+    assert counts.tolist() == [26, 12, 12]
+
+
 def test_totals_count_only_where_the_episodes_are_missing(tmp_path):
     totals = write(
         tmp_path / "metrics.json", {"per_task": {"BinFill": {"success_count": 3, "num_episodes": 10}}}

@@ -18,6 +18,7 @@ OOD_SPLIT = "ood_test"
 
 # The episodes of the train and test splits repeat this order. The val split has exceptions.
 _DIFFICULTY_CYCLE = ("easy", "easy", "medium", "hard")
+_EPISODES_BY_SPLIT = {"train": 100, "test": 50}
 
 _PLUS_FIRST_MEDIUM_EPISODE = 10
 _PLUS_FIRST_HARD_EPISODE = 25
@@ -61,7 +62,7 @@ def _find_difficulty(origin: Origin, episode_number: int) -> str:
     """Return the difficulty of an episode, or "" where its number does not tell."""
     benchmark = origin.setting[BENCHMARK]
     split = origin.setting[SPLIT]
-    if benchmark == ROBOMME and split in ("test", "train"):
+    if benchmark == ROBOMME and episode_number < _EPISODES_BY_SPLIT.get(split, 0):
         return _DIFFICULTY_CYCLE[episode_number % len(_DIFFICULTY_CYCLE)]
     if benchmark == ROBOMME and split == OOD_SPLIT:
         return "ood"
