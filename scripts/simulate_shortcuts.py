@@ -1,7 +1,6 @@
 """Measures how often the audit catches a planted shortcut, and how often it raises a false alarm.
 
-Run `python -m scripts.simulate_shortcuts [REPEATS]` in a clone. Each repeat uses other random seeds. The
-default of 2 gives the totals in docs/audit.md.
+Run `python -m scripts.simulate_shortcuts [REPEATS]` in a clone. Each repeat uses other random seeds.
 """
 
 import sys

@@ -1,6 +1,7 @@
 """Draw the figures of an analysis. None uses pyplot, so they need no display and leave no global state."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +47,8 @@ _DROPPED_PATCH_GRAY = 245
 
 WIDTH_INCHES = 11
 _CAPTIONS_INCHES = 0.7
+# A sampler's longer text is wrapped, so that the timeline keeps room for its title and legend.
+_LABEL_WIDTH = 36
 _FRAMES_PER_STRIP = 8
 _THUMBNAIL_SIZE = (240, 240)
 
@@ -171,7 +174,7 @@ def draw_timeline(
     windows = _sample_windows(tasks, histories, clock, episode, measured_cameras)
     task = windows[0].task
     decision = windows[0].decision
-    figure = NotebookFigure((WIDTH_INCHES, 1.5 + 0.3 * len(windows)), layout="constrained")
+    figure = NotebookFigure((WIDTH_INCHES, 1.2 + 0.4 * len(windows)), layout="constrained")
     axes = figure.subplots()
     _draw_phase_bands(axes, decision, gap_phase=task.spec.after_cue)
     for row, window in enumerate(windows):
@@ -183,7 +186,8 @@ def draw_timeline(
             window.describe(), right_of_row, xycoords=("axes fraction", "data"), va="center", color=color
         )
     length = task.episodes["length"][decision.episode]
-    axes.set_yticks(range(len(windows)), [escape_math(window.label) for window in windows])
+    labels = [textwrap.fill(window.label, _LABEL_WIDTH) for window in windows]
+    axes.set_yticks(range(len(windows)), map(escape_math, labels))
     axes.set(xlim=(-0.01 * length, length), ylim=(len(windows) - 0.4, -0.6), xlabel="step")
     axes.set_title(
         f"Windows at step {decision.recall_steps.start} (episode {decision.episode})",
