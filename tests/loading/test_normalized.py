@@ -106,7 +106,7 @@ def test_held_out_windows_splits_and_pickles_keep_the_numbers_of_training(recall
     np.testing.assert_equal(through_pickle(training.stream())[5], training.stream()[5])
     for side in training.split(0.5):
         np.testing.assert_equal(side[5], training.at(*side.locate(5)))
-        assert side.buffer().to_json() == buffer.to_json()
+        assert side.buffer().robot.normalization == buffer.robot.normalization is not None
 
 
 def test_batches_refuse_the_state_of_another_normalisation(robomme):

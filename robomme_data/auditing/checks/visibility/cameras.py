@@ -5,7 +5,7 @@ import pandas as pd
 from robomme_data.auditing.checks.cue_colors import find_cameras_with_tiles
 from robomme_data.auditing.checks.visibility.cells import select_clear, select_roles, select_verdict
 from robomme_data.auditing.checks.visibility.readout import Visibility
-from robomme_data.auditing.checks.visibility.stretches import Role
+from robomme_data.auditing.checks.visibility.stretches import StretchRole
 from robomme_data.auditing.report import CheckOutcome
 from robomme_data.auditing.task import AuditedTask
 
@@ -25,7 +25,10 @@ def find_cue_cameras(task: AuditedTask, table: pd.DataFrame) -> pd.DataFrame:
         seeing |= showing_answer
         for camera, rows in cells.groupby("camera"):
             # If no camera shows an answer, it may be of a kind that the map cannot read.
-            is_hidden = select_roles(rows, Role.CUE, Role.NEAR_CUE)["verdict"] == Visibility.HIDDEN.value
+            is_hidden = (
+                select_roles(rows, StretchRole.CUE, StretchRole.NEAR_CUE)["verdict"]
+                == Visibility.HIDDEN.value
+            )
             if not (showing_answer and is_hidden.all()):
                 unsettled.add(camera)
 
@@ -42,8 +45,8 @@ def find_cue_cameras(task: AuditedTask, table: pd.DataFrame) -> pd.DataFrame:
 
 def _does_show_cue(cells: pd.DataFrame) -> bool:
     """Return whether one camera shows the cue. What it shows only faintly, and always, may be the layout."""
-    in_cue = select_verdict(select_roles(cells, Role.CUE, Role.NEAR_CUE), Visibility.VISIBLE)
-    at_decision = select_verdict(select_roles(cells, Role.DECISION), Visibility.VISIBLE)
+    in_cue = select_verdict(select_roles(cells, StretchRole.CUE, StretchRole.NEAR_CUE), Visibility.VISIBLE)
+    at_decision = select_verdict(select_roles(cells, StretchRole.DECISION), Visibility.VISIBLE)
     return not (in_cue if at_decision.empty else select_clear(in_cue)).empty
 
 

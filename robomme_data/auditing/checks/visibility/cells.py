@@ -7,14 +7,14 @@ import pandas as pd
 
 from robomme_data.auditing.checks.shortcuts.parts import WHOLE_ANSWER, WHOLE_ORDER
 from robomme_data.auditing.checks.visibility.readout import Visibility, measure_gain
-from robomme_data.auditing.checks.visibility.stretches import Role
+from robomme_data.auditing.checks.visibility.stretches import StretchRole
 from robomme_data.core.wording import format_ranges
 
 # A scene that leaves two of the possible answers open allows a gain of at most 1/2. Clearly more is a cue.
 CLEAR_GAIN = 2 / 3
 
 
-def select_roles(cells: pd.DataFrame, *roles: Role) -> pd.DataFrame:
+def select_roles(cells: pd.DataFrame, *roles: StretchRole) -> pd.DataFrame:
     """Return the cells that have one of these roles."""
     return cells[cells["role"].isin([role.value for role in roles])]
 

@@ -23,7 +23,7 @@ from robomme_data.auditing.checks.visibility.cells import (
 )
 from robomme_data.auditing.checks.visibility.readout import Visibility
 from robomme_data.auditing.checks.visibility.scenes import find_first_recalls
-from robomme_data.auditing.checks.visibility.stretches import Role
+from robomme_data.auditing.checks.visibility.stretches import StretchRole
 from robomme_data.auditing.checks.visibility.table import build_visibility_table
 from robomme_data.auditing.report import CheckOutcome, DatasetReport
 from robomme_data.auditing.task import AnswerValues, AuditedTask
@@ -79,7 +79,7 @@ class _AnswerMap:
     @cached_property
     def before_decision(self) -> pd.DataFrame:
         """The cells before the decision."""
-        return select_roles(self.cells, Role.CUE, Role.NEAR_CUE, Role.OTHER)
+        return select_roles(self.cells, StretchRole.CUE, StretchRole.NEAR_CUE, StretchRole.OTHER)
 
     @cached_property
     def revealing(self) -> pd.DataFrame:
@@ -94,7 +94,9 @@ class _AnswerMap:
         # Of scattered points, only the region is read, which the layout may tell.
         # But a layout stays visible, so it explains nothing in a camera that hides the answer at times.
         has_few_values = len(set(self.task.list_scene_values(self.answer))) <= MAX_DISTINCT_NUMBERS
-        hidden = select_verdict(select_roles(self.cells, Role.OTHER, Role.DECISION), Visibility.HIDDEN)
+        hidden = select_verdict(
+            select_roles(self.cells, StretchRole.OTHER, StretchRole.DECISION), Visibility.HIDDEN
+        )
         return clear[shows_whole & has_few_values | clear["camera"].isin(hidden["camera"])]
 
 
@@ -105,7 +107,7 @@ def _explain_no_judgement(answer_map: _AnswerMap) -> _Judgement | None:
         return CheckOutcome.INFO, [f"the spec declares that {name} is no secret"]
     if cells["accuracy"].isna().all():
         return CheckOutcome.UNDECIDED, [cells["reason"].iloc[0]]
-    if select_roles(cells, Role.UNKNOWN).empty:
+    if select_roles(cells, StretchRole.UNKNOWN).empty:
         return None
     lines = [f"the spec's recalls do not say for enough scenes when the policy needs {name}"]
     visible = select_verdict(cells, Visibility.VISIBLE)
@@ -117,14 +119,14 @@ def _explain_no_judgement(answer_map: _AnswerMap) -> _Judgement | None:
 def _judge_decision(answer_map: _AnswerMap) -> _Judgement:
     """Pass if the answer can be read before the decision, and no camera shows it at the decision."""
     name = answer_map.answer.name
-    revealing = select_roles(answer_map.revealing, Role.DECISION)
+    revealing = select_roles(answer_map.revealing, StretchRole.DECISION)
     if not revealing.empty:
         finding = f"{name} is visible when the policy decides, in {describe_places(revealing)}"
         return CheckOutcome.FAILED, [finding, describe_best_accuracy(revealing)]
 
-    cells = select_roles(answer_map.cells, Role.DECISION, Role.FIRST_ACTION)
+    cells = select_roles(answer_map.cells, StretchRole.DECISION, StretchRole.FIRST_ACTION)
     visible = select_verdict(cells, Visibility.VISIBLE)
-    if not select_roles(visible, Role.FIRST_ACTION).empty:
+    if not select_roles(visible, StretchRole.FIRST_ACTION).empty:
         finding = f"the first recorded frame follows the first action, which already shows {name}"
         return CheckOutcome.UNDECIDED, [finding]
     if not visible.empty:
@@ -146,19 +148,19 @@ def _judge_decision(answer_map: _AnswerMap) -> _Judgement:
 def _judge_cue(answer_map: _AnswerMap) -> _Judgement:
     """Pass if the answer is visible in the spec's cue, and hidden in the other steps before the decision."""
     name = answer_map.answer.name
-    revealing = _drop_lingering_parts(select_roles(answer_map.revealing, Role.OTHER), answer_map.cells)
+    revealing = _drop_lingering_parts(select_roles(answer_map.revealing, StretchRole.OTHER), answer_map.cells)
     if not revealing.empty:
         finding = f"{name} is visible outside the spec's cue, in {describe_places(revealing)}"
         return CheckOutcome.FAILED, [finding, describe_best_accuracy(revealing)]
     if too_long := _explain_hidden_cue(answer_map):
         return too_long
 
-    in_cue = select_roles(answer_map.cells, Role.CUE)
+    in_cue = select_roles(answer_map.cells, StretchRole.CUE)
     visible_in_cue = select_verdict(in_cue, Visibility.VISIBLE)
     if visible_in_cue.empty:
         finding = f"{name} cannot be read in the spec's cue; it may be too small, or need reasoning"
         return _explain_undecided(in_cue) or (CheckOutcome.UNDECIDED, [finding])
-    others = select_roles(answer_map.cells, Role.OTHER)
+    others = select_roles(answer_map.cells, StretchRole.OTHER)
     visible_elsewhere = select_verdict(others, Visibility.VISIBLE)
     if not visible_elsewhere.empty:
         finding = (
@@ -178,7 +180,7 @@ def _drop_lingering_parts(revealing: pd.DataFrame, cells: pd.DataFrame) -> pd.Da
 
     If a task covers its items one by one, the cue ends as soon as the rest leaves the answer open.
     """
-    cue_start = select_roles(cells, Role.CUE)["start"].min()
+    cue_start = select_roles(cells, StretchRole.CUE)["start"].min()
     hidden = select_verdict(cells[cells["start"] >= cue_start], Visibility.HIDDEN)
     first_hidden_steps = hidden.groupby("camera")["start"].min()
     was_hidden = revealing["start"] > revealing["camera"].map(first_hidden_steps.to_dict()).astype(float)
@@ -192,10 +194,10 @@ def _explain_hidden_cue(answer_map: _AnswerMap) -> _Judgement | None:
     """
     recalls = find_first_recalls(answer_map.task, answer_map.answer)
     has_one_cue = all(len(recall.cues) <= 1 for recall in recalls.values())
-    clear = select_roles(answer_map.revealing, Role.CUE, Role.NEAR_CUE)
+    clear = select_roles(answer_map.revealing, StretchRole.CUE, StretchRole.NEAR_CUE)
     if answer_map.answer.rule.kind == "count" or not has_one_cue or clear.empty:
         return None
-    in_cue = select_roles(answer_map.cells, Role.CUE)
+    in_cue = select_roles(answer_map.cells, StretchRole.CUE)
     cue_steps = list_steps(in_cue)
     hidden_steps = cue_steps - list_steps(in_cue[in_cue["verdict"] != Visibility.HIDDEN.value])
     if len(hidden_steps) <= _MAX_HIDDEN_SHARE * len(cue_steps):

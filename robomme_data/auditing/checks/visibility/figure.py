@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from robomme_data.auditing.checks.visibility.cells import measure_part_gains
 from robomme_data.auditing.checks.visibility.readout import Visibility
-from robomme_data.auditing.checks.visibility.stretches import Role
+from robomme_data.auditing.checks.visibility.stretches import StretchRole
 from robomme_data.auditing.figures import NotebookFigure, escape_math
 
 _WIDTH_INCHES = 11
@@ -26,8 +26,8 @@ _MIN_WIDTH_SHARE = 0.004
 _VISIBLE_COLORS = LinearSegmentedColormap.from_list("visible", ["#a7e3c0", "#11633a"])
 _HIDDEN_STYLE: dict[str, Any] = {"facecolor": "#e5e8ec", "edgecolor": "white"}
 _UNDECIDED_STYLE: dict[str, Any] = {"facecolor": "white", "edgecolor": "#b6bec9", "hatch": "////"}
-_ROLE_COLORS = {Role.ACTING: "#cfe3f7", Role.CUE: "#f4a261", Role.DECISION: "#1d4ed8"}
-_ROLE_LABELS = {Role.CUE: "spec: cue", Role.DECISION: "decision", Role.ACTING: "acting"}
+_ROLE_COLORS = {StretchRole.ACTING: "#cfe3f7", StretchRole.CUE: "#f4a261", StretchRole.DECISION: "#1d4ed8"}
+_ROLE_LABELS = {StretchRole.CUE: "spec: cue", StretchRole.DECISION: "decision", StretchRole.ACTING: "acting"}
 
 
 def draw_visibility(table: pd.DataFrame) -> Figure:
@@ -61,7 +61,7 @@ def _draw_panel(axes: Axes, cells: pd.DataFrame) -> None:
     cells = cells.assign(
         width=(cells["stop"] - cells["start"]).clip(lower=_MIN_WIDTH_SHARE * length),
         row=[cameras.index(camera) + 1 for camera in cells["camera"]],
-        role=cells["role"].replace(Role.FIRST_ACTION.value, Role.DECISION.value),
+        role=cells["role"].replace(StretchRole.FIRST_ACTION.value, StretchRole.DECISION.value),
     )
     for role, color in _ROLE_COLORS.items():
         spans = cells[cells["role"] == role.value].drop_duplicates(["start", "stop"])

@@ -16,7 +16,7 @@ from scipy import ndimage
 
 from robomme_data.auditing.checks.visibility.frames import ThumbnailSource
 from robomme_data.auditing.checks.visibility.scenes import SceneTimes
-from robomme_data.auditing.checks.visibility.stretches import Cell, Interval, Role, Stretch
+from robomme_data.auditing.checks.visibility.stretches import Cell, Interval, Stretch, StretchRole
 from robomme_data.core.episode import Pixels
 
 _FRAMES_PER_STRETCH = 4
@@ -129,7 +129,7 @@ def _spend_budget(weights: Mapping[Cell, float]) -> SamplingPlan:
 
     def rank(cell: Cell) -> tuple[bool, bool, float]:
         _, stretch = cell
-        return stretch.role is not Role.DECISION, stretch.role is Role.ACTING, -weights[cell]
+        return stretch.role is not StretchRole.DECISION, stretch.role is StretchRole.ACTING, -weights[cell]
 
     whole_cells, unread_cells = set(), set()
     budget = float(_MAX_EXTRA_FRAMES)

@@ -29,7 +29,7 @@ _Landmark = NDArray[np.int64]
 _NamedSteps = dict[Hashable, int]
 
 
-class Role(str, Enum):
+class StretchRole(str, Enum):
     """What the spec says about a stretch. The values are the map's column `role`."""
 
     UNKNOWN = ""  # The spec has no recall.
@@ -55,7 +55,7 @@ class Stretch:
     steps: tuple[range, ...]
     start: int
     stop: int
-    role: Role
+    role: StretchRole
 
 
 Cell = tuple[str, Stretch]  # A cell of the map is a camera and a stretch.
@@ -77,7 +77,7 @@ def cut_into_intervals(scenes: Sequence[SceneTimes]) -> list[Interval]:
     for starts, stops in pairwise(_choose_landmarks(scenes)):
         whole = _make_stretch(scenes, starts, stops, stretch_length)
         count = max(1, round((whole.stop - whole.start) / stretch_length))
-        if whole.role is Role.DECISION and whole.stop - whole.start > 1:
+        if whole.role is StretchRole.DECISION and whole.stop - whole.start > 1:
             # The decision's last frame may follow an action, whose motion would mask a cue in the first.
             count = max(count, 2)
         borders = [starts + (stops - starts) * index // count for index in range(count + 1)]
@@ -168,19 +168,19 @@ def _make_stretch(
     return Stretch(tuple(steps), start, max(int(np.median(stops)), start + 1), role)
 
 
-def _find_role(scenes: Sequence[SceneTimes], starts: _Landmark, stops: _Landmark, margin: int) -> Role:
+def _find_role(scenes: Sequence[SceneTimes], starts: _Landmark, stops: _Landmark, margin: int) -> StretchRole:
     decisions = [scene.decision for scene in scenes if scene.decision]
     if not decisions:
-        return Role.UNKNOWN
+        return StretchRole.UNKNOWN
     if (starts >= [decision.stop for decision in decisions]).all():
-        return Role.ACTING
+        return StretchRole.ACTING
     if (starts >= [decision.start for decision in decisions]).all():
-        return Role.FIRST_ACTION if any(scene.has_acted for scene in scenes) else Role.DECISION
+        return StretchRole.FIRST_ACTION if any(scene.has_acted for scene in scenes) else StretchRole.DECISION
     if _measure_overlap([scene.cues for scene in scenes], starts, stops) >= _CUE_SHARE:
-        return Role.CUE
+        return StretchRole.CUE
     if _measure_overlap([_widen_cues(scene, margin) for scene in scenes], starts, stops) >= _NEAR_CUE_SHARE:
-        return Role.NEAR_CUE
-    return Role.OTHER
+        return StretchRole.NEAR_CUE
+    return StretchRole.OTHER
 
 
 def _widen_cues(scene: SceneTimes, margin: int) -> list[range]:

@@ -16,7 +16,7 @@ from robomme_data.auditing.checks.visibility.scenes import (
     describe_scenes,
     draw_episodes,
 )
-from robomme_data.auditing.checks.visibility.stretches import Role
+from robomme_data.auditing.checks.visibility.stretches import StretchRole
 from robomme_data.auditing.task import MIN_SCENES, AuditedTask, describe_too_few_scenes
 from robomme_data.storage.store import Store
 
@@ -76,7 +76,7 @@ def _make_undecided_rows(task: AuditedTask, store: Store, scene_count: int, reas
             "stop": int(task.episodes["length"].median()),
             "verdict": Visibility.UNDECIDED.value,
             "reason": reason,
-            "role": Role.UNKNOWN.value,
+            "role": StretchRole.UNKNOWN.value,
             "n": scene_count,
         }
 
