@@ -85,7 +85,7 @@ def test_an_output_folder_does_not_join_a_renamed_stale_folder(left_behind, out)
 
 def test_a_hub_id_does_not_lead_to_a_repository_with_other_frames(left_behind, out, monkeypatch):
     left_behind("")
-    monkeypatch.setattr(Repository, "snapshot", lambda self: out / self.id.removeprefix("user/"))
+    monkeypatch.setattr(Repository, "download_manifest", lambda self: out / self.id.removeprefix("user/"))
     with pytest.raises(DataError, match=f"other frames than user/{NAME}_lerobot"):
         load_dataset(f"user/{NAME}_lerobot")
 

@@ -25,10 +25,8 @@ def find_cue_cameras(task: AuditedTask, table: pd.DataFrame) -> pd.DataFrame:
         seeing |= showing_answer
         for camera, rows in cells.groupby("camera"):
             # If no camera shows an answer, it may be of a kind that the map cannot read.
-            is_hidden = (
-                select_roles(rows, StretchRole.CUE, StretchRole.NEAR_CUE)["verdict"]
-                == Visibility.HIDDEN.value
-            )
+            in_cue = select_roles(rows, StretchRole.CUE, StretchRole.NEAR_CUE)
+            is_hidden = in_cue["verdict"] == Visibility.HIDDEN.value
             if not (showing_answer and is_hidden.all()):
                 unsettled.add(camera)
 

@@ -94,9 +94,8 @@ class _AnswerMap:
         # Of scattered points, only the region is read, which the layout may tell.
         # But a layout stays visible, so it explains nothing in a camera that hides the answer at times.
         has_few_values = len(set(self.task.list_scene_values(self.answer))) <= MAX_DISTINCT_NUMBERS
-        hidden = select_verdict(
-            select_roles(self.cells, StretchRole.OTHER, StretchRole.DECISION), Visibility.HIDDEN
-        )
+        outside_cue = select_roles(self.cells, StretchRole.OTHER, StretchRole.DECISION)
+        hidden = select_verdict(outside_cue, Visibility.HIDDEN)
         return clear[shows_whole & has_few_values | clear["camera"].isin(hidden["camera"])]
 
 
