@@ -66,7 +66,10 @@ def in_lerobot(repo_id):
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
     if READS_V21:  # 0.3.3 downloads over its earlier copy, and then reads the removed episodes too
-        shutil.rmtree(Path(os.environ["HF_LEROBOT_HOME"], repo_id + LEROBOT_SUFFIX), ignore_errors=True)
+        # The folders stay, since huggingface_hub 0.25 creates each of them only once in a process.
+        for path in Path(os.environ["HF_LEROBOT_HOME"], repo_id + LEROBOT_SUFFIX).rglob("*.*"):
+            if path.is_file():
+                path.unlink()
     dataset = LeRobotDataset(repo_id + LEROBOT_SUFFIX, video_backend="pyav", force_cache_sync=True)
     frames = (dataset[index][HEAD] for index in range(len(dataset)))
     return [read_code((frame.permute(1, 2, 0) * 255).round().numpy()) for frame in frames]
