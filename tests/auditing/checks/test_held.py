@@ -77,9 +77,8 @@ def test_each_of_the_users_samplers_gets_an_answer_and_a_sentence(presses):
         "They need 6 cues in all, of which it has 4."
     )
     assert "could not be measured" in table["sentence"][4]
-    assert (
-        "at 4 of 4 decisions. It contains enough at" in summarize(presses, Recent(frames=80))["sentence"][0]
-    )
+    (sentence,) = summarize(presses, Recent(frames=80))["sentence"]
+    assert "at 4 of 4 decisions. But it then loses a cue" in sentence
 
 
 def test_the_card_counts_decisions_and_has_one_recent_window(presses):

@@ -91,9 +91,9 @@ def _list_limits(counts: CoverageSummary, cue_steps_at_evaluation: int | None) -
         yield f"At {more:,} more it has only patches of a cue's frames, which may not show the cue."
     if counts.held_by_frame_0:
         yield f"At {counts.held_by_frame_0:,} it relies on frame 0, and would miss a cue that came later."
-    is_held_at_all = counts.held == counts.decisions
-    is_held_later = counts.held == 0 and counts.recall_share > 0
-    if (is_held_at_all and counts.recall_share < 1) or is_held_later:
-        # A share between the two ends must not be rounded to 0% or 100%.
-        share = min(max(counts.recall_share, 0.01), 0.99)
-        yield f"It contains enough at {share:.0%} of all recall steps."
+    # A share between the two ends must not be rounded to 0% or 100%.
+    share = min(max(counts.recall_share, 0.01), 0.99)
+    if counts.held == counts.decisions and counts.recall_share < 1:
+        yield f"But it then loses a cue, and has enough at only {share:.0%} of all recall steps."
+    if counts.held == 0 and counts.recall_share > 0:
+        yield f"Later it does, at {share:.0%} of all recall steps."
