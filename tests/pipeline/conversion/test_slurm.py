@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -140,6 +141,7 @@ def test_a_task_that_is_warned_long_before_its_limit_is_requeued(long, out):
     process = start(long / "c", out, "--time", "1-00", "--jobs", "1")
     slurm("scancel", "--signal=USR2", job := queued()[0])
     wait_for(lambda: process.poll() is not None or slurm("squeue", "--noheader", "--states=PENDING"))
+    time.sleep(4)  # SLURM loses a job that starts again while its first run is still being cleaned up.
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
     errors = process.communicate()[1]
     assert process.returncode == 0, errors
