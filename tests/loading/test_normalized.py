@@ -15,6 +15,7 @@ from robomme_data import (
     load_analysis,
     load_windows,
 )
+from robomme_data.history.first_observations import remove_first_observations
 from tests.fixtures.collections import write_collection
 from tests.history.test_buffer import assert_replay_equals_training
 from tests.loading.test_causality import Altered
@@ -106,7 +107,9 @@ def test_held_out_windows_splits_and_pickles_keep_the_numbers_of_training(recall
     np.testing.assert_equal(through_pickle(training.stream())[5], training.stream()[5])
     for side in training.split(0.5):
         np.testing.assert_equal(side[5], training.at(*side.locate(5)))
-        assert side.buffer().robot.normalization == buffer.robot.normalization is not None
+        # Each side has the first observations of its own episodes. All else is that of training.
+        of_side, of_training = (json.loads(each.to_json()) for each in (side.buffer(), buffer))
+        assert remove_first_observations(of_side) == remove_first_observations(of_training)
 
 
 def test_batches_refuse_the_state_of_another_normalisation(robomme):
