@@ -19,6 +19,8 @@ ColorOrder = Literal["rgb", "bgr"]
 ColorRule = Literal["flag", "marker", "video", "writer", "raw", "assumed"]
 # The pairing says what came first in a row. If the observation did, the action is the next command.
 Pairing = Literal["observation_first", "action_first"]
+# An "absolute" action is a target in the state's own space. A delta is a change of the joints or of the pose.
+ActionType = Literal["absolute", "joint_delta", "pose_delta", "unknown"]
 
 # This maps the camera names of RoboTwin's simulator to those of a converted dataset.
 ROBOTWIN_CAMERAS = {
@@ -80,6 +82,7 @@ class Schema:
     cameras: tuple[Camera, ...]
     extras: tuple[Extra, ...] = ()
     has_video_demo: bool = False
+    action_type: ActionType = "absolute"
 
     @property
     def camera_names(self) -> list[str]:

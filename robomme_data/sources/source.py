@@ -133,6 +133,7 @@ class Provenance:
         fields: The destination of every key of the source: a column, or a constant such as `LEFT_OUT`.
         pairing: Whether the observation or the action came first in a row.
         color: The colour order that the program which wrote the file is known to use.
+        credits: The works that the file layout proves the episode to come from. The card cites them.
         variant: A suffix for the dataset's name, if the benchmark reuses the task names of another.
         synthetic: Whether `robomme-data demo` drew the episode.
         has_step_labels: Whether it has labels for each step. They are read only while it is encoded.
@@ -149,6 +150,7 @@ class Provenance:
     fields: Mapping[str, str]
     pairing: Pairing = "observation_first"
     color: ColorVerdict = field(default_factory=ColorVerdict)
+    credits: tuple[str, ...] = ()
     variant: str | None = None
     synthetic: bool = False
     has_step_labels: bool = False
