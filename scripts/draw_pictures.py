@@ -1,13 +1,19 @@
-"""Draw docs/overview.png and docs/samplers.png from one full-length demo episode."""
+"""Draw the manual's pictures.
+
+    python scripts/draw_pictures.py out/ButtonUnmask
+
+docs/overview.jpg shows the first episode of that folder, which is a converted recording of RoboMME's task
+ButtonUnmask. docs/samplers.png shows one demo episode.
+"""
 
 import os
+import sys
 import tempfile
 import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.patches import ConnectionPatch
 
 from robomme_data import (
     Anchored,
@@ -28,11 +34,8 @@ from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
 
 DOCS = Path(__file__).parents[1] / "docs"
 INK, GREEN, RED = "#222222", "#1a7f37", "#c0392b"
-COMPARED = {
-    "The last 15 seconds": Recent(seconds=15, fps=1),
-    "The last 60 seconds": Recent(seconds=60, fps=1),
-    "32 frames, spread\nover the whole past": FrameSamp(32),
-}
+COMPARED_FRAMES = 6
+COMPARED = [Recent(frames=COMPARED_FRAMES, stride=8), FrameSamp(COMPARED_FRAMES)]
 SAMPLERS = [
     Recent(seconds=60, fps=0.5),
     Anchored(Recent(frames=8, stride=30)),
@@ -48,45 +51,27 @@ SAMPLERS = [
 STEPS_INTO_RECALL = 40
 
 
-def draw_overview(out):
-    """Draw frames of the episode, and below them the steps of three windows when the recall starts."""
-    episode, windows = load_analysis(out).episodes.iloc[0], load_windows(out, clock="sim")
-    now, gap = episode.recall_start, episode.recall_start - episode.cue_stop
-    shown = {
-        "Cue: three colours": episode.cue_stop // 2,
-        "A shutter hides them": episode.cue_stop + gap // 5,
-        "The robot clears the table": episode.cue_stop + 2 * gap // 3,
-        "Recall: which block first?": now,
-    }
-    figure = plt.figure(figsize=(10, 4.3))
-    axes = figure.add_axes((0.16, 0.13, 0.705, 0.36))
-    for position, (title, step) in enumerate(shown.items()):
-        frame = figure.add_axes((0.06 + 0.23 * position, 0.585, 0.2, 0.345))
-        frame.imshow(windows.observation(0, step)["observation.images.cam_head"])
-        frame.set(xticks=[], yticks=[])
-        frame.set_title(title, fontsize=11)
-        figure.add_artist(
-            ConnectionPatch((0.5, 0), (step, -0.6), frame.transAxes, axes.transData, color="#888888")
-        )
+def draw_overview(folder):
+    """Draw the frames that each of the compared samplers gives a policy at the first recall step."""
+    recall = load_analysis(folder).recalls.iloc[0]
+    cue_steps = range(recall.cue_start, recall.cue_stop)
+    figure = plt.figure(figsize=(10, 4.6), layout="constrained")
+    figure.suptitle(f'"{load_windows(folder)[0]["task"]}"', style="italic")
+    for row, sampler in zip(figure.subfigures(len(COMPARED), hspace=0.05), COMPARED, strict=True):
+        draw_frames(row, load_windows(folder, sampler), recall.use_start, cue_steps, sampler)
+    figure.savefig(DOCS / "overview.jpg", dpi=130, pil_kwargs={"quality": 90})
 
-    picks = draw_windows(axes, out, COMPARED.values(), now)
-    for row, steps in enumerate(picks):
-        cue = steps[(episode.cue_start <= steps) & (steps < episode.cue_stop)]
-        axes.plot(cue, np.full(len(cue), row), "o", color=GREEN, markersize=9, clip_on=False)
-        verdict, color = ("holds the cue", GREEN) if len(cue) else ("misses the cue", RED)
-        axes.text(episode.length + 30, row, verdict, color=color, va="center", fontweight="bold")
-    axes.text(
-        episode.cue_stop + 40,
-        0,
-        f"gap: {float(gap / windows.clock):.0f} seconds without the cue",
-        va="center",
-    )
-    axes.text((now + episode.length) / 2, 0, "recall", ha="center", va="center")
-    axes.set_yticks(range(len(COMPARED)), list(COMPARED))
-    axes.set_xlabel(
-        "Step of a synthetic episode. Marks are the frames that each history window holds at the red line."
-    )
-    figure.savefig(DOCS / "overview.png", dpi=110)
+
+def draw_frames(row, windows, now, cue_steps, sampler):
+    """Draw one window's frames side by side, with a green border around those of the cue."""
+    steps = windows.history_steps(0, now)
+    has_cue = any(step in cue_steps for step in steps)
+    verdict, color = ("sees the cue", GREEN) if has_cue else ("misses the cue", RED)
+    row.suptitle(f"{sampler!r} {verdict}", color=color, fontweight="bold", x=0.005, ha="left")
+    for axes, step in zip(row.subplots(1, len(steps)), steps, strict=True):
+        axes.imshow(windows.observation(0, step)["observation.images.front"])
+        axes.set(xticks=[], yticks=[], xlabel=f"step {step}, now" if step == now else f"step {step}")
+        axes.spines[:].set(color=GREEN, linewidth=4, visible=step in cue_steps)
 
 
 def draw_samplers(out):
@@ -133,11 +118,11 @@ def list_phases(episode):
 
 
 if __name__ == "__main__":
+    draw_overview(sys.argv[1])
     warnings.filterwarnings("ignore", ".*synthetic demo data")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(XDG_STATE_HOME=scratch, XDG_CACHE_HOME=scratch)
         source, out = Path(scratch, "source"), Path(scratch, "out")
         draw_collection(source, DemoSettings(episodes=1, speed=1, cameras=("cam_head",)))
         convert(source, out, to="arrow")
-        draw_overview(out)
         draw_samplers(out)
