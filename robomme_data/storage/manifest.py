@@ -65,7 +65,10 @@ class DatasetInfo(StoredModel):
     Attributes:
         name: The dataset's name.
         synthetic: Whether `robomme-data demo` drew the data.
-        source_format: "hdf5", "lerobot" or "custom". Formats 1 and 2 have none.
+        source_format: How the source stored the episodes, such as "hdf5" or "lerobot". It is "custom" for
+            a user's reader. Formats 1 and 2 have none, and neither has a merge of several source formats.
+        layouts: The names of the source's file layouts. A user's reader has none, nor have formats 1 and 2.
+        credits: The works that those layouts come from, the benchmark first. Formats 1 and 2 have none.
         features: The robot, the cameras and the extra columns.
         clocks: Steps per second by the clock's name, as exact fractions such as "50/3".
         pairing: Whether a row's observation or its action came first.
@@ -77,6 +80,8 @@ class DatasetInfo(StoredModel):
     name: str
     synthetic: bool
     source_format: str | None = None
+    layouts: tuple[str, ...] = ()
+    credits: tuple[str, ...] = ()
     features: Schema
     clocks: dict[str, str]
     pairing: Pairing

@@ -127,14 +127,20 @@ def _make_dataset_info(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> Datase
         _make_episode_info(episode, receipt, cameras)
         for episode, receipt in zip(plan.episodes, receipts, strict=True)
     ]
-    first_survey = plan.episodes[0].survey
+    surveys = [episode.survey for episode in plan.episodes]
+    formats = {survey.location.source.format for survey in surveys}
+    # The layout of a user's reader is the name of its class, which must not change a policy folder.
+    layouts = {survey.provenance.layout for survey in surveys if survey.location.source.format != "custom"}
+    credits = [work for survey in surveys for work in survey.provenance.credits]
     return DatasetInfo(
         name=plan.name,
-        synthetic=any(episode.survey.provenance.synthetic for episode in plan.episodes),
-        source_format=first_survey.location.source.format,
+        synthetic=any(survey.provenance.synthetic for survey in surveys),
+        source_format=formats.pop() if len(formats) == 1 else None,
+        layouts=tuple(sorted(layouts)),
+        credits=tuple(dict.fromkeys(credits)),
         features=plan.schema,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
-        pairing=first_survey.recording.pairing,
+        pairing=surveys[0].recording.pairing,
         recordings=digest_recordings(receipts),
         frames=frame_digests,
         episodes=tuple(episodes),

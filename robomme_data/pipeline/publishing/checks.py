@@ -8,12 +8,11 @@ from robomme_data.auditing.checks.leak_scan import scan_policy_folder
 from robomme_data.core.errors import Problem
 from robomme_data.core.tasks.spec import load_built_in_specs
 from robomme_data.storage.cards.authorship import StoredCard
+from robomme_data.storage.cards.citations import load_citations
 from robomme_data.storage.cards.licenses import HUB_LICENSES, suggest_license
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.kinds import holds_answers
 from robomme_data.storage.manifest import CARD_FILE
-
-_BENCHMARKS = ("RMBench", "RoboTwin", "RoboDojo", "RoboMME")
 
 
 def check_license(folder: Folder) -> Iterator[Problem]:
@@ -29,7 +28,7 @@ def check_synthetic_name(folder: Folder) -> Iterator[Problem]:
     """Report demo data that is named after a benchmark or a task, unless the name also says "synthetic"."""
     if not folder.info.synthetic:
         return
-    real_names = (*_BENCHMARKS, *load_built_in_specs())
+    real_names = (*load_citations(), *load_built_in_specs())
     # The first name becomes that of the repository, and the second is on its card.
     for name in (folder.path.name, folder.info.name):
         looks_real = any(_contains_words(name, real_name) for real_name in real_names)

@@ -181,6 +181,7 @@ def _render_local_body(facts: FolderFacts) -> str:
         size=format_size(sum(file.size for file in facts.files.values())),
         colors=Counter((episode.color_rule, episode.color_order) for episode in facts.info.episodes),
         origin=facts.origin,
+        credits=facts.credits,
         citations=facts.citations,
         exact_statistics_files=[name for name in sorted(facts.files) if name.endswith(WIDENED_SUFFIX)],
         **facts.template_facts,

@@ -60,6 +60,10 @@ def render_croissant(facts: FolderFacts) -> bytes:
         "citeAs": f"{name}, robomme-data fingerprint {facts.fingerprint}",
         "keywords": ["robotics", *facts.tags],
     }
+    if facts.credits:
+        document["isBasedOn"] = [make_printable(work) for work in facts.credits]
+    if facts.citations:
+        document["citation"] = facts.citations
     if facts.authorship.license:
         document["license"] = facts.authorship.license
     document |= _build_responsible_ai_fields(facts)

@@ -15,7 +15,7 @@ from robomme_data.storage.cards.citations import list_citations
 from robomme_data.storage.kinds import get_suffix, holds_answers
 from robomme_data.storage.manifest import DatasetInfo, compute_fingerprint
 
-_SOURCE_FORMATS: dict[str | None, str] = {
+_SOURCE_FORMATS = {
     "hdf5": "HDF5 files",
     "lerobot": "a LeRobot dataset",
     "custom": "the author's files, read by their own code",
@@ -119,20 +119,29 @@ class FolderFacts(FolderDescription):
         return tags
 
     @property
-    def origin(self) -> str:
-        """A sentence that says what the data was converted from."""
-        source = _SOURCE_FORMATS.get(self.info.source_format)
-        if source is None:  # Formats 1 and 2 do not record the format of the source.
-            return "robomme-data converted it."
-        return f"robomme-data converted it from {source}."
+    def credits(self) -> list[str]:
+        """The works that the data comes from: the benchmarks of the task specs, then those of the files."""
+        if self.info.synthetic:  # The demo imitates a benchmark's files, but holds none of its data.
+            return []
+        works = [spec.benchmark for spec in self.specs if spec.benchmark]
+        works += self.info.credits
+        # Formats 1 and 2 store no credits. Among their sources, only RoboMME put the action first.
+        is_old_format = self.info.source_format is None and not self.info.layouts
+        if is_old_format and self.info.pairing == "action_first":
+            works.append("RoboMME")
+        return list(dict.fromkeys(works))
 
     @property
     def citations(self) -> list[str]:
-        """The BibTeX entries of the benchmarks that the task specs or the file layout point to."""
-        benchmarks = [spec.benchmark for spec in self.specs]
-        # Any LeRobot dataset or custom reader may have a video demonstration. But among HDF5 sources only
-        # RoboMME has one, and only RoboMME puts the action first.
-        may_be_robomme = self.info.source_format == "hdf5" or self.info.pairing == "action_first"
-        if self.info.features.has_video_demo and may_be_robomme:
-            benchmarks.append("RoboMME")
-        return list_citations(benchmarks)
+        """The BibTeX entries of the credited works."""
+        return list_citations(self.credits)
+
+    @property
+    def origin(self) -> str:
+        """A sentence that says what the data was converted from."""
+        sentence = "robomme-data converted it"
+        if source_format := self.info.source_format:
+            sentence += " from " + _SOURCE_FORMATS.get(source_format, f"{source_format.upper()} files")
+        if self.info.layouts:
+            sentence += f" (layout: {'; '.join(self.info.layouts)})"
+        return f"{sentence}."

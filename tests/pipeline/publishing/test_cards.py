@@ -273,12 +273,12 @@ def test_documents_tell_what_the_source_was_and_cite_no_other_benchmark(robomme,
     watched = [Take(0, 9, columns={"is_demo": [True] * 4 + [False] * 5})]
     convert(write_lerobot(tmp_path / "drawer", watched), tmp_path / "from lerobot")
     for out, origin in (
-        (robomme.out, "HDF5 files"),
-        (tmp_path / "from lerobot", "a LeRobot dataset"),
+        (robomme.out, "HDF5 files (layout: RoboMME)"),
+        (tmp_path / "from lerobot", "a LeRobot dataset (layout: LeRobot v3.0)"),
         (tmp_path / "from reader", "the author's files, read by their own code"),
     ):
         assert all(folder.info.features.has_video_demo for folder in find_folders(out))
         for text in told_in(out):
             assert f"robomme-data converted it from {origin}." in text
             assert ("HDF5" in text) == (out == robomme.out)
-        assert any("dai2026robomme" in text for text in told_in(out)) == (out == robomme.out)
+            assert ("dai2026robomme" in text) == (out == robomme.out)
