@@ -4,7 +4,7 @@ import json
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from os import PathLike, fspath
@@ -33,6 +33,8 @@ from robomme_data.storage.video_demos import lacks_demo_frames
 
 _STEPS_FILE = "steps.parquet"
 _FIRST_FORMAT_WITH_PHASES_BY_STEP = 3
+# An earlier release converted these benchmarks before it had specs for them.
+_BENCHMARKS_WITH_LATER_SPECS = ("RoboDojo", "RoboMME-Plus")
 # In a merged dataset whose first task has no spec, these columns stand among the scene fields.
 _COLUMNS_FROM_THE_SPEC = ("slot_order", "cue_start", "cue_stop", "recall_start")
 
@@ -106,10 +108,9 @@ class AnalysisReader:
         """The task specs by task name, as they were at conversion or as `task_spec=` replaces one."""
         task_names = self.episodes["task_name"].unique().tolist()
         specs = {}
-        # Format 1 stored no specs for RoboDojo's tasks.
-        if any("RoboDojo" in layout for layout in self.provenance.get("layouts", ())):
+        if benchmark := _find_benchmark_with_later_specs(self.provenance.get("layouts", [])):
             for name in task_names:
-                if spec := find_built_in_spec(name, "RoboDojo"):
+                if spec := find_built_in_spec(name, benchmark):
                     specs[name] = spec
         for content in self.provenance["specs"]:
             specs[content["name"]] = parse_stored_spec(content)
@@ -276,6 +277,14 @@ class AnalysisReader:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.folder.path)!r}, episodes={len(self.info.episodes)})"
+
+
+def _find_benchmark_with_later_specs(layouts: Sequence[str]) -> str | None:
+    """Return the benchmark that every layout names, as "LeRobot v3.0 (RoboMME-Plus)" does, or None."""
+    for benchmark in _BENCHMARKS_WITH_LATER_SPECS:
+        if layouts and all(benchmark in layout for layout in layouts):
+            return benchmark
+    return None
 
 
 def _to_data_frame(table: pa.Table) -> pd.DataFrame:

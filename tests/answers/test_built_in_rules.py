@@ -7,7 +7,8 @@ import pytest
 from robomme_data.answers.spans import AnnotatedEpisode
 from robomme_data.answers.tables import apply_specs
 from robomme_data.core.annotations import Segment
-from robomme_data.core.tasks.spec import find_built_in_spec, load_built_in_specs
+from robomme_data.core.tasks.spec import list_built_in_specs
+from robomme_data.evaluation.comparison.specs import SpecFinder
 
 DONE = "All tasks completed"
 PICK = "pick up the container that hides the red cube"
@@ -19,12 +20,12 @@ PLACE_END = (
 AROUND = "move to the nearest {} target by circling around the stick {}"
 
 
-def tables(name, texts, starts=None, *, video=0, instruction="", benchmark=None, **scene):
+def tables(name, texts, starts=None, *, video=0, instruction="", benchmark="", **scene):
     """The answers, and each use's cues. By default each segment has 10 steps. A point gives its step."""
     starts = starts or range(0, 10 * len(texts) + 1, 10)
     segments = list(map(Segment, starts, starts[1:], texts))
     labels = {"grounded_subgoal": [f"at <{step}, 7>" for step in range(starts[-1])]}
-    spec = find_built_in_spec(name, benchmark) if benchmark else load_built_in_specs()[name]
+    spec = SpecFinder().find(name, benchmark)
     episode = AnnotatedEpisode(0, spec, starts[-1], video, instruction, scene, segments, lambda: labels)
     found = apply_specs([episode])
     cues = {}
@@ -34,13 +35,14 @@ def tables(name, texts, starts=None, *, video=0, instruction="", benchmark=None,
 
 
 def test_every_built_in_task_has_recalls_and_an_answer_or_says_why_not():
-    for spec in [*load_built_in_specs().values(), find_built_in_spec("cover_blocks", "RoboDojo")]:
-        assert spec.recalls
-        assert spec.answers or spec.unknown
-    rates = [
-        load_built_in_specs()[name].chance_rate
-        for name in ("recall_order_after_cleanup", "MoveCube", "BinFill")
-    ]
+    specs = list_built_in_specs()
+    assert len({(spec.benchmark, spec.name.casefold()) for spec in specs}) == len(specs)
+    for spec in specs:
+        assert spec.benchmark
+        assert spec.remember
+        assert (spec.answers and spec.recalls) or spec.unknown
+    names = ("recall_order_after_cleanup", "MoveCube", "BinFill")
+    rates = [SpecFinder().find(name, "").chance_rate for name in names]
     assert rates == [1 / 6, 1 / 3, None]
 
 

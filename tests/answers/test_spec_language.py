@@ -10,7 +10,7 @@ import pytest
 from robomme_data import DataError, audit, load_analysis, load_windows
 from robomme_data.answers.recalls import find_recalls
 from robomme_data.answers.spans import AnnotatedEpisode
-from robomme_data.core.tasks.spec import TaskSpec, load_built_in_specs, load_spec, parse_stored_spec
+from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec, load_spec, parse_stored_spec
 from tests.auditing.generator import RECALL_SPEC, converted, fair_episodes, write_episodes
 from tests.fixtures.collections import edit_json
 from tests.running import NAME, convert
@@ -41,7 +41,7 @@ def phase_runs(analysis):
 
 @pytest.mark.parametrize("format_2", [{}, {"answers": [], "recalls": [], "cue_cameras": ["cam_head"]}])
 def test_the_stored_short_forms_become_the_built_in_rules(format_2):
-    built_in = load_built_in_specs()[NAME]
+    built_in = find_built_in_spec(NAME, "RMBench")
     stored = built_in.model_dump(
         exclude={"answers", "recalls", "cue_cameras", "before_cue", "after_cue", "counts_segments"}
     )

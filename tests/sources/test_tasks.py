@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from robomme_data import DataError, UsageError, load_analysis
-from robomme_data.core.tasks.spec import load_built_in_specs
+from robomme_data.core.tasks.spec import list_built_in_specs
 from tests.fixtures.collections import recordings, write_collection
 from tests.running import NAME, convert
 
@@ -23,7 +23,7 @@ def plain(root, **options):
 
 
 def test_the_built_in_specs_cover_the_benchmarks():
-    specs = load_built_in_specs().values()
+    specs = [spec for spec in list_built_in_specs() if spec.benchmark in ("RMBench", "RoboMME", "RoboDojo")]
     suites = {
         "M(1)": 5,
         "M(n)": 5,
@@ -32,7 +32,7 @@ def test_the_built_in_specs_cover_the_benchmarks():
         "Permanence": 4,
         "Reference": 4,
         "Imitation": 4,
-        "": 2,  # RoboDojo's, but for cover_blocks, whose name RMBench has
+        "": 3,  # RoboDojo's
     }
     assert Counter(spec.suite for spec in specs) == suites
     assert sum(spec.video_conditioned for spec in specs) == 9

@@ -1,7 +1,7 @@
 """A task spec as a whole, and the three places it comes from: a user's file, this package, or a folder."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -168,26 +168,46 @@ def load_spec(path: Path) -> TaskSpec:
 
 
 @cache
-def _read_built_in_files() -> list[TaskSpec]:
-    return [load_spec(path) for path in sorted(Path(__file__).parent.glob("*/*.toml"))]
+def list_built_in_specs() -> tuple[TaskSpec, ...]:
+    """Return the built-in specs of all benchmarks. Several benchmarks may have a task of the same name.
+
+    The `name` of a built-in file may be a list. Each task in it then gets the same spec.
+    """
+    specs = []
+    for path in sorted(Path(__file__).parent.glob("*/*.toml")):
+        content = read_toml(path)
+        names = content["name"] if isinstance(content["name"], list) else [content["name"]]
+        specs += [TaskSpec.model_validate(content | {"name": name}) for name in names]
+    return tuple(specs)
 
 
-@cache
-def load_built_in_specs() -> dict[str, TaskSpec]:
-    """Return the built-in specs by task name. A shared name, such as cover_blocks, means RMBench's task."""
-    specs: dict[str, TaskSpec] = {}
-    for spec in _read_built_in_files():
-        # The files are sorted by path, and `rmbench/` comes before `robodojo/`.
-        specs.setdefault(spec.name, spec)
-    return specs
+def load_built_in_specs() -> list[str]:
+    """Return the names of the built-in tasks."""
+    return [spec.name for spec in list_built_in_specs()]
 
 
 def find_built_in_spec(name: str, benchmark: str) -> TaskSpec | None:
     """Return the built-in spec of this benchmark's task, or None if there is none."""
-    for spec in _read_built_in_files():
+    for spec in list_built_in_specs():
         if spec.name == name and spec.benchmark == benchmark:
             return spec
     return None
+
+
+def recognise_built_in_spec(
+    benchmark: str, instructions: Collection[str], scene_keys: Collection[str] = ()
+) -> TaskSpec | None:
+    """Return the built-in spec that these instructions or scene fields identify, if exactly one fits.
+
+    Only the specs of `benchmark` are tried. If it is "", which means unknown, all are tried.
+    """
+    matches = []
+    for spec in list_built_in_specs():
+        if benchmark not in ("", spec.benchmark):
+            continue
+        if any(map(spec.matches_instruction, instructions)) or spec.matches_scene(set(scene_keys)):
+            matches.append(spec)
+    return matches[0] if len(matches) == 1 else None
 
 
 def parse_stored_spec(content: dict[str, Any]) -> TaskSpec:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from robomme_data.core.arguments import Count, Unchecked, check_arguments, checked_by
 from robomme_data.core.clocks import as_fraction
 from robomme_data.core.errors import UsageError, make_choice_error
-from robomme_data.core.tasks.spec import load_built_in_specs, load_spec
+from robomme_data.core.tasks.spec import load_spec
 from robomme_data.evaluation.comparison import success_tables
 from robomme_data.evaluation.comparison.differences import DifferenceOptions, tabulate_differences
 from robomme_data.evaluation.comparison.finding import read_episodes
@@ -27,6 +27,7 @@ from robomme_data.evaluation.comparison.result_file import (
     ReadOptions,
 )
 from robomme_data.evaluation.comparison.runs import RunResults, make_runs
+from robomme_data.evaluation.comparison.specs import SpecFinder
 from robomme_data.evaluation.comparison.user_table.columns import COLUMNS, simplify_heading
 
 _logger = logging.getLogger(__name__)
@@ -142,10 +143,8 @@ def _make_read_options(
         raise UsageError(f"episodes must be at most {MAX_EPISODES:,}, not {episodes:,}")
     spec_paths = _list_paths("task_spec", task_spec) if task_spec else []
     user_specs = [load_spec(path) for path in spec_paths]
-    # A user's spec comes later, so it replaces a built-in one of the same name.
-    specs = [*load_built_in_specs().values(), *user_specs]
     return ReadOptions(
-        specs={spec.name.casefold(): spec for spec in specs},
+        specs=SpecFinder(user_specs),
         default_task=user_specs[0].name if len(user_specs) == 1 else "",
         episodes=episodes,
         files=files,

@@ -10,9 +10,9 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.tasks.spec import TaskSpec
 from robomme_data.core.text_files import read_text_file
 from robomme_data.core.wording import format_excerpt
+from robomme_data.evaluation.comparison.specs import SpecFinder
 
 MAX_EPISODES = 1_000_000
 MAX_PROBLEMS_SHOWN = 10
@@ -43,7 +43,7 @@ class ReadOptions:
     """The user's options for the facts that result files do not state.
 
     Attributes:
-        specs: The built-in task specs and the user's, by their names in lower case.
+        specs: The built-in task specs and the user's.
         default_task: The task of a file that names none.
         episodes: The number of episodes behind a bare rate, or planned for an evaluation in a server's log.
         files: What several files of one task are: `SEEDS`, `PARTS` or `ATTEMPTS`.
@@ -51,7 +51,7 @@ class ReadOptions:
         columns: The column that each of the user's headings stands for.
     """
 
-    specs: Mapping[str, TaskSpec]
+    specs: SpecFinder
     default_task: str
     episodes: int | None
     files: str | None

@@ -25,9 +25,9 @@ from robomme_data.evaluation.comparison.episodes import (
 from robomme_data.evaluation.comparison.grouping import group_by, natural_sort_key
 from robomme_data.evaluation.comparison.notices import NoticeCollector, list_names
 from robomme_data.evaluation.comparison.readers.rmbench import RANDOMIZED_CONFIG
-from robomme_data.evaluation.comparison.readers.robodojo import ROBODOJO
-from robomme_data.evaluation.comparison.readers.robomme import NO_SUBGOALS, OOD_SPLIT, ROBOMME_PLUS, SUBGOALS
+from robomme_data.evaluation.comparison.readers.robomme import NO_SUBGOALS, OOD_SPLIT, SUBGOALS
 from robomme_data.evaluation.comparison.seeds import group_by_seed, is_unfinished
+from robomme_data.evaluation.comparison.specs import list_built_in_namesakes
 
 MEAN = "mean"  # The tables list the mean over tasks as a task of this name.
 
@@ -253,7 +253,7 @@ def _make_task(name: str, episodes: _Episodes, notices: NoticeCollector) -> Task
     kept_episodes = list(chain.from_iterable(seeds.values()))
     origin = kept_episodes[0].origin
     setting = _merge_settings(kept_episodes)
-    spec = _find_spec(name, origin, setting)
+    spec = origin.file.options.specs.find(name, setting.get(BENCHMARK, ""))
     default_suite = spec.suite if spec else ""
     scene_count = _find_scene_count(spec, setting)
     if scene_count:
@@ -266,7 +266,7 @@ def _make_task(name: str, episodes: _Episodes, notices: NoticeCollector) -> Task
         seeds=seeds,
         setting=setting,
         suite=origin.suite or default_suite,
-        chance=_find_chance(spec, setting),
+        chance=_find_chance(spec, setting, notices),
         finished=finished,
         score_scale=_find_score_scale(kept_episodes),
     )
@@ -315,20 +315,17 @@ def _merge_settings(episodes: _Episodes) -> dict[str, str]:
     return setting
 
 
-def _find_spec(task: str, origin: Origin, setting: Mapping[str, str]) -> TaskSpec | None:
-    spec = origin.file.options.specs.get(task.casefold())
-    # RMBench and RoboDojo have different tasks of the same names.
-    if spec and setting.get(BENCHMARK) == ROBODOJO and spec.benchmark not in ("", ROBODOJO):
-        return find_built_in_spec(task, ROBODOJO)
-    return spec
-
-
-def _find_chance(spec: TaskSpec | None, setting: Mapping[str, str]) -> float | None:
+def _find_chance(spec: TaskSpec | None, setting: Mapping[str, str], notices: NoticeCollector) -> float | None:
+    """Return the spec's chance rate, unless a built-in one may be that of another task."""
     if spec is None:
         return None
-    # The built-in specs describe the original tasks. RoboMME-Plus and `ood_test` offer more choices.
-    has_more_choices = setting.get(BENCHMARK) == ROBOMME_PLUS or setting.get(SPLIT) == OOD_SPLIT
-    if has_more_choices and spec is find_built_in_spec(spec.name, spec.benchmark):
+    if spec is not find_built_in_spec(spec.name, spec.benchmark):
+        return spec.chance_rate
+    if setting.get(SPLIT) == OOD_SPLIT:  # Its scenes offer more choices than the spec counts.
+        return None
+    rates = {namesake.chance_rate for namesake in list_built_in_namesakes(spec.name)}
+    if len(rates) > 1 and not setting.get(BENCHMARK):
+        notices.add("no benchmark is named, and the chance rate depends on it in", spec.name)
         return None
     return spec.chance_rate
 

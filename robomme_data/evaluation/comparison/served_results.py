@@ -189,7 +189,7 @@ def _use_log_alone(evaluation: LoggedEvaluation) -> list[EvaluatedEpisode]:
 def _find_task_in_path(file: ResultFile) -> str:
     """Return the known task for which the log or its folder is named, or else the user's only task."""
     for name in (file.path.stem, file.path.parent.name):
-        if name.casefold() in file.options.specs:
+        if file.options.specs.has_task(name):
             return name
     return file.options.default_task
 

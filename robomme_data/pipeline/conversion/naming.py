@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robomme_data.core.errors import DataError, Problem
-from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec, load_built_in_specs
+from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec, recognise_built_in_spec
 from robomme_data.sources.source import Collection
 from robomme_data.storage.kinds import make_safe_name
 
@@ -52,9 +52,7 @@ def identify(collection: Collection, user_spec: TaskSpec | None) -> Identity:
     """Identify a surveyed collection by the user's spec, or else by its content, or else by its path."""
     path = collection.task_paths[0]
     provenance = collection.episodes[0].provenance
-    spec = (
-        user_spec or _recognise_by_content(collection) or find_built_in_spec(path.task, provenance.benchmark)
-    )
+    spec = user_spec or _find_built_in_spec(collection)
     return Identity(
         root=collection.root,
         task=spec.name if spec else path.task,
@@ -66,13 +64,13 @@ def identify(collection: Collection, user_spec: TaskSpec | None) -> Identity:
     )
 
 
-def _recognise_by_content(collection: Collection) -> TaskSpec | None:
+def _find_built_in_spec(collection: Collection) -> TaskSpec | None:
+    """Return the spec that the content or the path identifies, among those of the collection's benchmark."""
+    benchmark = collection.episodes[0].provenance.benchmark
     instructions = {survey.recording.instruction for survey in collection.episodes}
     scene_keys = {key for survey in collection.episodes for key in survey.annotations.scene}
-    for spec in load_built_in_specs().values():
-        if any(map(spec.matches_instruction, instructions)) or spec.matches_scene(scene_keys):
-            return spec
-    return None
+    by_content = recognise_built_in_spec(benchmark, instructions, scene_keys)
+    return by_content or find_built_in_spec(collection.task_paths[0].task, benchmark)
 
 
 def choose_names(identities: Sequence[Identity], user_name: str | None) -> list[str]:

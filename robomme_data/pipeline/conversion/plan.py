@@ -9,7 +9,7 @@ from robomme_data.core.columns import find_extra_group
 from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.core.tasks.spec import TaskSpec, load_built_in_specs, load_spec
+from robomme_data.core.tasks.spec import TaskSpec, load_spec, recognise_built_in_spec
 from robomme_data.core.wording import format_ranges
 from robomme_data.pipeline.conversion.earlier import EarlierOutput
 from robomme_data.pipeline.conversion.naming import Identity, choose_names, identify
@@ -100,12 +100,11 @@ class Plan:
         if self.options.task_spec:
             user_spec = self.episodes[0].identity.spec
             return [user_spec] if user_spec else []
-        instructions = {episode.policy.instruction for episode in self.episodes}
-        return [
-            spec
-            for spec in load_built_in_specs().values()
-            if any(map(spec.matches_instruction, instructions))
-        ]
+        instructions = {
+            (episode.survey.provenance.benchmark, episode.policy.instruction) for episode in self.episodes
+        }
+        specs = [recognise_built_in_spec(benchmark, [text]) for benchmark, text in sorted(instructions)]
+        return list(dict.fromkeys(filter(None, specs)))
 
     def has_unmarked_frames(self, episode: PlannedEpisode) -> bool:
         """Return whether a selected camera has frames without a colour marker."""
@@ -221,6 +220,7 @@ def _plan_dataset(
         )
     policy = plan_policy(name, recordings)
     _require_mergeable(policy, identities)
+    _require_one_spec_per_task_name(identities)
 
     clocks = dict(policy.clocks)
     if options.fps:
@@ -275,6 +275,17 @@ def _require_mergeable(policy: PolicyPlan, identities: Sequence[Identity]) -> No
         problems.append(Problem(odd.root, cause, odd.task))
     if problems:
         raise DataError(*problems)
+
+
+def _require_one_spec_per_task_name(identities: Sequence[Identity]) -> None:
+    """Refuse to merge two benchmarks' tasks of one name. The analysis folder has one spec for each name."""
+    first_by_task: dict[str, Identity] = {}
+    for identity in identities:
+        first = first_by_task.setdefault(identity.task, identity)
+        if identity.spec != first.spec:
+            cause = f"cannot be merged with another benchmark's task of the same name ({first.root})"
+            advice = "Convert without --merge, and pass both datasets to the loader."
+            raise DataError(Problem(identity.root, cause, identity.task, advice))
 
 
 def _add_findings(plan: Plan, collection: Collection) -> None:

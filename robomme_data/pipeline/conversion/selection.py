@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from robomme_data.core import columns
 from robomme_data.core.errors import Problem, UsageError, make_choice_error
-from robomme_data.core.tasks.spec import Recognition, load_built_in_specs
+from robomme_data.core.tasks.spec import Recognition, list_built_in_specs
 from robomme_data.pipeline.conversion.naming import identify
 from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.sources.archives import is_archive
@@ -20,7 +20,7 @@ def discover_selected(tree: Tree, options: ConversionOptions) -> Discovery:
 
     Most tasks are known by their paths. A few are recognised by their content, and so may be in any folder.
     """
-    recognisable = {name for name, spec in load_built_in_specs().items() if spec.recognition != Recognition()}
+    recognisable = {spec.name for spec in list_built_in_specs() if spec.recognition != Recognition()}
     path_tasks = [task for task in options.task if task not in recognisable]
     if tree.hub:
         _check_tasks_before_download(tree, path_tasks)

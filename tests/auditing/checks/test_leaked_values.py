@@ -10,7 +10,7 @@ import pytest
 
 from robomme_data import audit, load_analysis
 from robomme_data.auditing.checks.leak_scan import is_policy_folder, scan_policy_folder
-from robomme_data.core.tasks.spec import load_built_in_specs
+from robomme_data.core.tasks.spec import list_built_in_specs
 from robomme_data.storage.dataset import find_folders
 from tests.auditing.generator import list_in_manifest
 from tests.fixtures.collections import recordings, write_collection, write_json
@@ -121,7 +121,7 @@ def test_the_audit_passes_and_fails_by_value_and_on_an_unlisted_file(converted, 
 @pytest.mark.slow
 def test_no_value_of_a_built_in_answer_is_found_in_our_own_output(source, out):
     """Each episode gets each built-in answer in turn, and the card gets every task's `remember`."""
-    specs = load_built_in_specs().values()
+    specs = list_built_in_specs()
     convert(source, out, to="arrow,lerobot,lerobot-v21", preset="openpi,groot")
     analysis, turns = load_analysis(out), {}
     for spec in specs:

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from robomme_data import load_analysis
 from robomme_data.auditing.checks.tiles import check_labelled_colors, find_hues, read_tiles
 from robomme_data.core.annotations import Annotations, Segment
-from robomme_data.core.tasks.spec import load_built_in_specs
+from robomme_data.core.tasks.spec import find_built_in_spec
 from tests.auditing.generator import COLORS, ORDERS, RECALL_SPEC, convert_swapped, fair_episodes
 from tests.fixtures.recording import CUE_TEXT, jpeg
 from tests.running import NAME, convert
@@ -79,7 +79,11 @@ def checked(frames, label, *, task=NAME, cue_text=CUE_TEXT):
     segments = [Segment(0, 3, cue_text), Segment(3, 5, "Clean up."), Segment(5, 6, "Place the red block.")]
     annotations = Annotations(scene={"cue_order": list(label)}, segments=segments)
     return check_labelled_colors(
-        load_built_in_specs()[task], annotations, 6, list(frames), lambda camera, step: frames[camera][step]
+        find_built_in_spec(task, "RMBench"),
+        annotations,
+        6,
+        list(frames),
+        lambda camera, step: frames[camera][step],
     )
 
 

@@ -213,7 +213,7 @@ def _find_task_folder(folders: tuple[str, ...], file: ResultFile) -> int | None:
         if name.endswith(_RESULTS_FOLDER):
             first_index = index + 1
     for index in range(first_index, len(folders)):
-        if folders[index].casefold() in file.options.specs:
+        if file.options.specs.has_task(folders[index]):
             return index
 
     # Last choice: `eval_result` has all four folders below it, and the first is the task.

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from robomme_data.core.tasks.spec import load_built_in_specs
+from robomme_data.core.tasks.spec import list_built_in_specs
 from robomme_data.evaluation.comparison.episodes import BENCHMARK, SPLIT, EvaluatedEpisode, Origin
 from robomme_data.evaluation.comparison.result_file import ResultFile
 
@@ -27,7 +27,7 @@ _PLUS_FIRST_HARD_EPISODE = 25
 @cache
 def list_robomme_tasks() -> frozenset[str]:
     """Return the names of RoboMME's tasks."""
-    return frozenset(spec.name for spec in load_built_in_specs().values() if spec.benchmark == ROBOMME)
+    return frozenset(spec.name for spec in list_built_in_specs() if spec.benchmark == ROBOMME)
 
 
 def make_robomme_origin(file: ResultFile, task: str, **stated_settings: object) -> Origin:

@@ -53,6 +53,8 @@ _BENCHMARKS_BY_SPELLING = {
     "robomme": ROBOMME,
     "robommeplus": ROBOMME_PLUS,
     "robodojo": ROBODOJO,
+    "mikasarobo": "MIKASA-Robo",
+    "robomemarena": "RoboMemArena",
     "rmbench": RMBENCH,
     # RoboTwin has the same evaluator as RMBench, and its files do not tell the two apart.
     "robotwin": RMBENCH,
@@ -73,9 +75,12 @@ def read_episodes_from_rows(rows: Sequence[TableRow], options: ReadOptions) -> I
     if not options.default_task:
         _require_in_all_rows_or_none(rows, TASK)
 
-    rows_by_task = group_by(rows, lambda row: (row.read_name(TASK) or options.default_task).casefold())
-    for lower_case_task, task_rows in rows_by_task.items():
-        yield from _read_task_in_each_suite(task_rows, options.specs.get(lower_case_task))
+    def identify_task(row: TableRow) -> tuple[str, str]:
+        task = row.read_name(TASK) or options.default_task
+        return task.casefold(), _read_setting(row)[BENCHMARK]
+
+    for (task, benchmark), task_rows in group_by(rows, identify_task).items():
+        yield from _read_task_in_each_suite(task_rows, options.specs.find(task, benchmark))
 
 
 def _require_in_all_rows_or_none(rows: Sequence[TableRow], column: str) -> None:
