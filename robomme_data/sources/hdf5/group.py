@@ -112,9 +112,15 @@ class Hdf5Group:
         return sorted(leaves)
 
     def list_attributes(self) -> list[str]:
-        """List the names of the attributes of the file's root."""
+        """List the names of this group's attributes."""
         with self.reading(""):
-            return [str(name) for name in self._links.file.attrs]
+            return [str(name) for name in self._open_attributes()]
+
+    def _open_attributes(self) -> h5py.AttributeManager:
+        group = self._links.find_group(self._prefix)
+        if group is None:
+            raise self.make_error("", "is missing, or is not a group")
+        return h5py.Group(group.handle).attrs
 
     # These methods open a dataset without reading it.
 
@@ -242,10 +248,10 @@ class Hdf5Group:
         return texts[0] if texts else ""
 
     def read_attribute(self, name: str) -> str:
-        """Read an attribute of the file's root as text, or "" if it is missing."""
+        """Read an attribute of this group as text, or "" if it is missing."""
         key = f"@{name}"
         with self.reading(key):
-            attributes = self._links.file.attrs
+            attributes = self._open_attributes()
             if name not in attributes:
                 return ""
             stored = attributes.get_id(name)

@@ -39,7 +39,7 @@ class LinkResolver:
     """
 
     def __init__(self, path: Path, file: h5py.File) -> None:
-        self.file = file
+        self._file = file
         self._path = path
         self._groups: dict[str, OpenGroup | None] = {}
 
@@ -89,7 +89,7 @@ class LinkResolver:
 
     def _open_group(self, key: str, soft_links: int) -> OpenGroup | None:
         if not key:
-            return _list_links(h5py.h5g.open(self.file.id, b"/"), "")
+            return _list_links(h5py.h5g.open(self._file.id, b"/"), "")
         link = self.find_link(key, soft_links)
         if link is None:
             return None

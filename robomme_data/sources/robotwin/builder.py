@@ -26,10 +26,10 @@ from robomme_data.core.episode import (
 )
 from robomme_data.core.limits import MAX_CAMERAS, MAX_VECTOR_WIDTH
 from robomme_data.sources.checks import CAMERA_NAME, EpisodeFaults, require_finite, require_length
+from robomme_data.sources.hdf5.extras import OpenExtra, open_depth, open_matrix, open_pose
 from robomme_data.sources.hdf5.frames import open_frames
 from robomme_data.sources.hdf5.group import Hdf5Group
 from robomme_data.sources.hdf5.unwritten import find_shared_blank_tail
-from robomme_data.sources.robotwin.extras import OpenExtra, open_depth, open_matrix, open_pose
 from robomme_data.sources.source import LEFT_OUT
 from robomme_data.sources.text import get_first_wording
 

@@ -39,6 +39,7 @@ CLASSIC = "classic"
 SYNTHETIC_ATTRIBUTE = "robomme_data_synthetic"
 ROBODOJO_HERTZ = 25
 DEFAULT_SAVE_STRIDE = 15
+RMBENCH_CREDITS = ("RMBench", "RoboTwin")  # RMBench is built on RoboTwin.
 
 _FREQUENCY = "additional_info/frequency"
 _ROBODOJO_ATTRIBUTE = "fix_obs_shift_rgb"
@@ -117,6 +118,7 @@ def _read_xpolicylab(root: Hdf5Group) -> SourceEpisode:
         captures=builder.length + 1,
         fields=builder.list_fields(),
         color=dialect.color,
+        credits=_find_credits(root, dialect),
         variant=dialect.variant,
         synthetic=SYNTHETIC_ATTRIBUTE in root.list_attributes(),
         unreadable=builder.faults.by_column,
@@ -185,6 +187,15 @@ def _identify_dialect(root: Hdf5Group) -> _Dialect:
     return _Dialect(name, "RMBench", make_clocks(frequency or DEFAULT_SAVE_STRIDE), color)
 
 
+def _find_credits(root: Hdf5Group, dialect: _Dialect) -> tuple[str, ...]:
+    """Return the works that a file proves to come from. Only an attribute tells RMBench from RoboTwin."""
+    if dialect.benchmark == "RoboDojo":
+        return ("RoboDojo",)
+    if root.read_attribute("source_format") == "RMBench":
+        return RMBENCH_CREDITS
+    return ("RoboTwin",)
+
+
 def _is_converted(root: Hdf5Group) -> bool:
     """Return whether RoboTwin's converter made the file from one in the classic layout."""
     return "instruction" in root and "source_format" in root.list_attributes()
@@ -228,6 +239,7 @@ def _read_classic(root: Hdf5Group) -> SourceEpisode:
         captures=builder.stored_rows,
         fields=builder.list_fields(),
         color=_SWAPPED_COLORS,
+        credits=("RoboTwin",),  # RMBench wrote this layout too, but nothing in a file shows that.
         unreadable=builder.faults.by_column,
     )
     return SourceEpisode(trajectory, provenance)
