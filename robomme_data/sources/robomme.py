@@ -132,6 +132,8 @@ class RoboMME(Source):
         """List the file's `episode_<n>` groups."""
         with open_hdf5(file_set.files[0]) as root:
             names = root.list_members()
+            if "schema" in root.list_attributes():  # This is one of Code-as-Memory's packages.
+                return []
         if "state" in names or "vision" in names:  # This is one of RoboTwin's files.
             return []
         locations = []
@@ -190,6 +192,7 @@ class _RoboMMEEpisode:
             has_step_labels=True,
             has_slow_tables=True,
             pairing="observation_first" if is_plus else "action_first",
+            credits=("RoboMME-Plus", "RoboMME") if is_plus else ("RoboMME",),
             variant="plus" if is_plus else None,
             unreadable=self._faults.by_column,
             notices=goal.notices,
