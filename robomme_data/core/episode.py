@@ -19,8 +19,10 @@ ColorOrder = Literal["rgb", "bgr"]
 ColorRule = Literal["flag", "marker", "video", "writer", "raw", "assumed"]
 # The pairing says what came first in a row. If the observation did, the action is the next command.
 Pairing = Literal["observation_first", "action_first"]
-# An "absolute" action is a target in the state's own space. A delta is a change of the joints or of the pose.
-ActionType = Literal["absolute", "joint_delta", "pose_delta", "unknown"]
+# An "absolute" action is a target position. A delta is a change of the joints or of the end effector's pose.
+# The type is only "delta" if the numbers show a change, and nothing tells of what.
+ActionType = Literal["absolute", "joint_delta", "pose_delta", "delta", "unknown"]
+DELTA_TYPES: tuple[ActionType, ...] = ("joint_delta", "pose_delta", "delta")
 
 # This maps the camera names of RoboTwin's simulator to those of a converted dataset.
 ROBOTWIN_CAMERAS = {
@@ -74,7 +76,10 @@ class Extra:
 
 @dataclass(frozen=True)
 class Schema:
-    """An episode's robot, joints, cameras and extras. All episodes of a dataset have the same schema."""
+    """An episode's robot, joints, cameras and extras. All episodes of a dataset have the same schema.
+
+    Formats 1 and 2 store no `action_type`. Their actions were always treated as absolute, and still are.
+    """
 
     robot_type: str
     state_names: tuple[str, ...]
@@ -83,6 +88,11 @@ class Schema:
     extras: tuple[Extra, ...] = ()
     has_video_demo: bool = False
     action_type: ActionType = "absolute"
+
+    @property
+    def has_delta_actions(self) -> bool:
+        """Whether the actions are known to be changes, and not targets."""
+        return self.action_type in DELTA_TYPES
 
     @property
     def camera_names(self) -> list[str]:
@@ -107,6 +117,9 @@ class Schema:
         for name in actual | expected:
             if actual.get(name) != expected.get(name):
                 yield f"{name} is {actual.get(name, 'missing')}, not {expected.get(name, 'missing')}"
+        # A conversion replaces a source's "unknown" by what the numbers show, which is not a difference.
+        if self.action_type != other.action_type and "unknown" not in (self.action_type, other.action_type):
+            yield f"the action type is {self.action_type}, not {other.action_type}"
 
 
 def _describe_schema(schema: Schema) -> dict[str, str]:
@@ -152,7 +165,7 @@ class Tables:
 
     Attributes:
         state: An array of shape (steps, state width).
-        action: An array of shape (steps, action width). `action[t]` is the target for `state[t]`.
+        action: An array of shape (steps, action width). `action[t]` is the command for `state[t]`.
         execution_start: The steps before this one are a video demonstration.
     """
 

@@ -193,9 +193,9 @@ class HistoryBuffer:
             raise
 
     def robot_actions(self, actions: ArrayLike) -> NDArray[np.float32]:
-        """Return a policy's actions as the robot takes them: absolute, unpadded, and in recorded units.
+        """Return a policy's actions as the robot takes them: in the form and the units of the recordings.
 
-        This undoes `normalized`, `relative_actions` and `pad_to`.
+        This undoes `normalized`, `relative_actions` and `pad_to`. Recorded deltas stay deltas.
         Call it before the next `push`, since relative actions start from the latest state.
 
         Args:

@@ -20,6 +20,9 @@ from robomme_data.history.robot import Robot
 
 STRIDE_KEY = "stride"
 
+# A robot's JSON has these keys only if they differ from these defaults. Earlier releases wrote neither.
+_ACTION_DEFAULTS = {"action_type": "absolute", "names_action_space": False}
+
 _FORMAT = 1
 # A release that knows only format 1 must refuse a normalisation. Otherwise it would ignore the numbers, and
 # send normalised actions to the robot.
@@ -43,6 +46,9 @@ def describe_robot(robot: Robot) -> dict[str, Any]:
     description = asdict(robot)
     if robot.normalization is None:  # Checkpoints compare this JSON, so that of format 1 must not change.
         del description["normalization"]
+    for key, default in _ACTION_DEFAULTS.items():
+        if description[key] == default:
+            del description[key]
     return description
 
 
@@ -62,6 +68,9 @@ def remove_serving_keys(content: Mapping[str, Any]) -> dict[str, Any]:
     """
     remaining = remove_first_observations(content)
     remaining.pop(STRIDE_KEY, None)
+    robot = remaining.get("robot")
+    if isinstance(robot, dict):
+        remaining["robot"] = {key: value for key, value in robot.items() if key not in _ACTION_DEFAULTS}
     return remaining
 
 

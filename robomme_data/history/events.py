@@ -27,8 +27,11 @@ _MIN_SHARE_OF_STROKE = 0.2
 
 # The strokes of the benchmarks' robots, by robot type and by name in the state. A name alone does not tell
 # the unit: other datasets store a "gripper" in metres, radians or percent.
+# Of two fingers only one is listed. The other may cross the threshold a step later, and give a second event.
 _KNOWN_STROKES: dict[str, dict[str, Number]] = {
-    "panda": {"finger": 0.04},  # RoboMME stores the position of one finger, in metres.
+    # RoboMME and MIKASA-Robo store a finger's position in metres. MIKASA's VLA suite stores the sum of both.
+    "panda": {"finger": 0.04, "gripper_width": 0.08},
+    "panda_robosuite": {"finger_0": 0.04},  # This is RoboMemArena's robot.
     "dual_arm": {"left_gripper": 1, "right_gripper": 1},  # RoboTwin and its relatives store 0 to 1.
     "single_arm": {"gripper": 1},
 }

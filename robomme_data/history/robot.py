@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Pairing
+from robomme_data.core.episode import DELTA_TYPES, ActionType, Pairing
 from robomme_data.core.errors import UsageError
 from robomme_data.history.normalization import Normalization
 from robomme_data.history.sampler import Sample, Steps
@@ -74,6 +74,8 @@ class Robot:
         frame_shapes: The shapes that each camera's frames had in training, by its recorded name.
             It is empty in a buffer that was saved with format 2.
         normalization: The numbers that normalise states and actions, if samples are normalised.
+        action_type: Whether the actions are targets or deltas.
+        names_action_space: Whether samples have the key `action_space`.
     """
 
     datasets: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -93,6 +95,8 @@ class Robot:
     columns: Mapping[str, ArrayType] = field(default_factory=dict)
     frame_shapes: Mapping[str, tuple[tuple[int, int, int], ...]] = field(default_factory=dict)
     normalization: Normalization | None = None
+    action_type: ActionType = "absolute"
+    names_action_space: bool = False
 
     def __post_init__(self) -> None:
         state_width = len(self.state_names)
@@ -109,6 +113,19 @@ class Robot:
             widths = {key: len(scaling.center) for key, scaling in self.normalization.scalings.items()}
             if widths != self.normalized_widths:
                 raise UsageError(f"a normalisation of the widths {widths} does not fit this robot")
+
+    @property
+    def has_delta_actions(self) -> bool:
+        """Whether the actions are known to be changes, and not targets."""
+        return self.action_type in DELTA_TYPES
+
+    @property
+    def action_space(self) -> str:
+        """The robot type and the action type, such as "panda/joint_delta".
+
+        Unlike an index, this name does not depend on which other datasets are loaded.
+        """
+        return f"{self.robot_type}/{self.action_type}"
 
     @property
     def normalized_widths(self) -> dict[str, int]:
@@ -130,15 +147,17 @@ class Robot:
         robot_keys = (self.to_robot_key(key) for key in keys if key not in lacking)
         return list(dict.fromkeys(robot_keys))
 
-    def make_masks(self) -> Sample:
-        """Return the keys that tell which cameras and which numbers of a sample are real."""
-        masks: Sample = {}
+    def describe_in_sample(self) -> Sample:
+        """Return the keys that tell which cameras and numbers are real, and what the actions mean."""
+        description: Sample = {}
         for camera, is_present in self.camera_masks.items():
-            masks[columns.camera_mask(camera)] = np.bool_(is_present)
+            description[columns.camera_mask(camera)] = np.bool_(is_present)
         if self.pad_to is not None:
-            masks[columns.STATE_DIMENSIONS] = np.arange(self.pad_to) < len(self.state_names)
-            masks[columns.ACTION_DIMENSIONS] = np.arange(self.pad_to) < len(self.action_names)
-        return masks
+            description[columns.STATE_DIMENSIONS] = np.arange(self.pad_to) < len(self.state_names)
+            description[columns.ACTION_DIMENSIONS] = np.arange(self.pad_to) < len(self.action_names)
+        if self.names_action_space:
+            description[columns.ACTION_SPACE] = self.action_space
+        return description
 
     def normalize_and_pad(self, key: str, rows: NDArray[np.float32], steps: Steps) -> NDArray[np.float32]:
         """Return states or actions as a sample has them: normalised, and padded with zeros to `pad_to`.
@@ -158,7 +177,7 @@ class Robot:
         return padded
 
     def restore_actions(self, chunk: NDArray[np.float32], state: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Return a sample's chunk as the robot takes it: unpadded, in recorded units, and absolute.
+        """Return a sample's chunk as the robot takes it: unpadded, in recorded units, and not relative.
 
         Args:
             chunk: The actions, with shape (n, D).

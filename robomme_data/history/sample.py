@@ -57,7 +57,7 @@ class EpisodeValues(SamplerValues, Protocol):
         """Return the values of an observation's key at these steps."""
 
     def read_actions(self, steps: Steps) -> NDArray[np.float32]:
-        """Return the absolute action that belongs to each of these steps."""
+        """Return the recorded action that belongs to each of these steps."""
 
     def read_tokens(self, camera: str, steps: Steps, positions: Steps) -> NDArray[Any]:
         """Return one token of each step's features, by its position in the grid."""
@@ -225,7 +225,7 @@ class Assembly:
         inputs = {key: self.read_sample_rows(values, key, current_step)[0] for key in self.current_keys}
         inputs |= values.read_instruction(step)
         inputs |= self.indices(values, step)
-        inputs |= self.robot.make_masks()
+        inputs |= self.robot.describe_in_sample()
         if self.history is not None:
             inputs[columns.HISTORY_AGE] = self._compute_ages(inputs[columns.HISTORY_STEPS], step)
 

@@ -17,6 +17,7 @@ from robomme_data.history.events import require_grippers
 from robomme_data.history.normalization import Normalization
 from robomme_data.history.robot import ArrayType, RelativeJoint, Robot
 from robomme_data.history.sample import Assembly
+from robomme_data.loading.action_types import find_action_type, join_action_types, require_skippable_actions
 from robomme_data.loading.cameras import JoinedCameras
 from robomme_data.loading.episodes import Episodes
 from robomme_data.loading.options import WindowOptions
@@ -38,6 +39,7 @@ _RESERVED_NAME = re.compile(
 def build_assemblies(episodes: Episodes, options: WindowOptions) -> list[Assembly]:
     """Return an assembly for each dataset, or raise `UsageError` if the options do not suit the datasets."""
     robots = [_describe_robot(store, options) for store in episodes.stores]
+    robots = join_action_types(robots)
     for dataset, fields in (options.normalization or {}).items():
         normalization = TypeAdapter(Normalization).validate_python(fields)
         robots[dataset] = replace(robots[dataset], normalization=normalization)
@@ -57,6 +59,7 @@ def build_assemblies(episodes: Episodes, options: WindowOptions) -> list[Assembl
             robot=cameras.add_to_robot(robot, dataset),
             decode=options.decode,
         )
+        require_skippable_actions(assembly)
         assemblies.append(assembly)
 
     if options.history is not None:
@@ -76,9 +79,11 @@ def _require_joinable(
         episodes.require_agreement(f"type of {key}", [robot.columns[key] for robot in robots])
     if options.pad_to is not None:  # With this option, the user says that the robots may differ.
         return
-    advice = "(pass pad_to to join different robots)"
+    widest = max(max(robot.normalized_widths.values()) for robot in robots)
+    advice = f"(pass pad_to={widest} to join different robots)"
     episodes.require_agreement(f"state {advice}", [robot.state_names for robot in robots])
     episodes.require_agreement(f"action {advice}", [robot.action_names for robot in robots])
+    episodes.require_agreement(f"action type {advice}", [robot.action_type for robot in robots])
     episodes.require_agreement(
         f"pairing of observation and action, so their targets are one step apart {advice}",
         [robot.pairing for robot in robots],
@@ -96,6 +101,7 @@ def _describe_robot(store: Store, options: WindowOptions) -> Robot:
         state_names=schema.state_names,
         action_names=tuple(action_names),
         action_columns=options.action_columns,
+        action_type=find_action_type(schema, options.action_columns),
         pairing=store.info.pairing,
         has_video_demo=schema.has_video_demo,
         past_actions=options.past_actions,
@@ -116,7 +122,7 @@ def _join_action_columns(store: Store, options: WindowOptions) -> tuple[list[str
                 relative_joints.append(RelativeJoint(offset + joint.action_position, joint.state_position))
             names += store.info.features.action_names
         else:  # The column "action.pose.left" gives "pose.left_0", "pose.left_1", and so on.
-            width = math.prod(_find_action_type(store, column).shape)
+            width = math.prod(_find_action_array(store, column).shape)
             prefix = column.removeprefix(f"{columns.ACTION}.")
             names += [f"{prefix}_{position}" for position in range(width)]
     if options.relative_actions and not relative_joints:
@@ -137,7 +143,7 @@ def _find_observation_type(store: Store, column: str) -> ArrayType:
     return _find_column_type(store, "columns", column, extras)
 
 
-def _find_action_type(store: Store, column: str) -> ArrayType:
+def _find_action_array(store: Store, column: str) -> ArrayType:
     extras = [extra for extra in _list_extras(store, "action_columns") if _ACTION_COLUMN.search(extra.column)]
     return _find_column_type(store, "action_columns", column, extras, other_choices=[columns.ACTION])
 

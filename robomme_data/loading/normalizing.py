@@ -1,8 +1,8 @@
 """Choose the `Normalization` of each joined dataset, for `Windows.normalized`.
 
-Datasets are of one robot if they have the same robot type, and the same names of state and action. They share
-one normalisation, so that one buffer serves them all. Different robots never share one, since the same
-dimension may be a gripper in one robot and a shoulder in another.
+Datasets are of one robot if they have the same robot type and action type, and the same names of state and
+action. They share one normalisation, so that one buffer serves them all. Different robots never share one,
+since the same dimension may be a gripper in one robot and a shoulder in another.
 """
 
 from collections.abc import Mapping, Sequence
@@ -59,8 +59,8 @@ def add_normalization(
 
 def _is_same_robot(first: Robot, second: Robot) -> bool:
     has_same_names = first.state_names == second.state_names and first.action_names == second.action_names
-    # Names such as "joint_0" fit many robots, so the type must agree too.
-    return has_same_names and first.robot_type == second.robot_type
+    # Names such as "joint_0" fit many robots, and both targets and deltas.
+    return has_same_names and first.action_space == second.action_space
 
 
 def _measure_each_robot(
@@ -94,7 +94,7 @@ def _measure_robot(
         key: _make_scaling(statistics[key], kind, width) for key, width in robot.normalized_widths.items()
     }
     if robot.past_actions and not robot.relative:
-        # Both keys then hold absolute actions, and one action should give the same numbers in both.
+        # Both keys then hold recorded actions, and one action should give the same numbers in both.
         scalings[columns.HISTORY_ACTION] = scalings[columns.ACTION]
     return Normalization(kind, scalings)
 
@@ -158,7 +158,7 @@ def _copy_normalization(
         )
     raise UsageError(
         f"like has no statistics of the robot of {', '.join(robot.datasets)}: none of its episodes has the "
-        "same robot type, state and action. If the windows come from a split, pass by='task' to split"
+        "same robot type, state, action and action type. If the windows come from a split, use by='task'"
     )
 
 

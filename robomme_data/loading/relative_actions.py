@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robomme_data.core.actions import is_gripper
 from robomme_data.core.errors import UsageError
 from robomme_data.history.robot import RelativeJoint
 from robomme_data.loading.episodes import EpisodeRef, Episodes
 from robomme_data.storage.manifest import DatasetInfo
 
-_GRIPPER = re.compile("gripper|finger", re.IGNORECASE)
 _JOINT = re.compile("joint|waist|shoulder|elbow|forearm|wrist", re.IGNORECASE)
 _NOT_A_POSITION = re.compile("vel|speed|delta|torque|effort", re.IGNORECASE)
 _ADVICE = "If you know which are joint targets, pass their positions: relative_actions=[0, 1, ...]"
@@ -22,8 +22,10 @@ _ADVICE = "If you know which are joint targets, pass their positions: relative_a
 
 def find_relative_joints(info: DatasetInfo, *, relative_actions: bool | Sequence[int]) -> list[RelativeJoint]:
     """Return the joints of a dataset's column `action` that the option `relative_actions` asks for."""
-    if relative_actions is False:
+    if not relative_actions:
         return []
+    if info.features.has_delta_actions:
+        raise UsageError(f"relative_actions cannot be used on {info.name}: its actions are deltas already")
     if relative_actions is True:
         return _find_joints_by_name(info)
     width = min(len(info.features.state_names), len(info.features.action_names))
@@ -36,7 +38,7 @@ def _find_joints_by_name(info: DatasetInfo) -> list[RelativeJoint]:
     """Return every action but the grippers. Each must be named as a joint, and the same in the state."""
     state_names = info.features.state_names
     action_names = info.features.action_names
-    joint_names = [name for name in action_names if not _GRIPPER.search(name)]
+    joint_names = [name for name in action_names if not is_gripper(name)]
 
     refusal = f"relative_actions cannot be used on {info.name}"
     unclear = [name for name in joint_names if not _is_joint_of_state(name, state_names)]

@@ -15,6 +15,7 @@ from robomme_data.core import columns
 from robomme_data.core.statistics import STATISTIC_NAMES, Statistics, compute_exact_statistics
 from robomme_data.history.normalization import Scaling
 from robomme_data.history.sampler import Steps
+from robomme_data.loading.action_types import require_one_kind_of_action
 from robomme_data.loading.extras import is_image_like
 from robomme_data.loading.samples import SampleReader
 from robomme_data.loading.stored_episode import StoredEpisode
@@ -35,6 +36,13 @@ def compute_statistics(
     reader: SampleReader, steps_by_episode: Mapping[int, range], *, exact: bool
 ) -> PlainStatistics:
     """Return the statistics of each numeric key, over the samples at these steps."""
+    datasets = {reader.episodes[episode].dataset for episode in steps_by_episode}
+    robots = [reader.assemblies[dataset].robot for dataset in datasets]
+    is_normalized = reader.options.normalization is not None
+    if not is_normalized:
+        require_one_kind_of_action(robots)
+    has_deltas = not is_normalized and any(robot.has_delta_actions for robot in robots)
+
     robot = reader.assemblies[0].robot
     column_shapes = {
         key: column.shape for key, column in robot.columns.items() if not is_image_like(key, column.shape)
@@ -52,7 +60,8 @@ def compute_statistics(
         shape = column_shapes.get(key, vector_shape) or (1,)  # A single number is given as a list of one.
         statistics = _compute_exact(episode_numbers, shape)
         if not exact:
-            statistics = _make_safe_to_divide_by(statistics, first_padded=min(widths))
+            is_delta = has_deltas and key in (columns.ACTION, columns.HISTORY_ACTION)
+            statistics = _make_safe_to_divide_by(statistics, first_padded=min(widths), is_delta=is_delta)
         result[key] = {name: values.tolist() for name, values in statistics.items()}
     return result
 
@@ -68,7 +77,7 @@ def _list_numbers(
         numbers[key] = _wrap_rows(stored.read_rows(key, steps))
     robot = stored.assembly.robot
     if robot.past_actions:
-        # Past actions are absolute, and may come from any step of execution but the last.
+        # Past actions are never relative, and may come from any step of execution but the last.
         numbers[columns.HISTORY_ACTION] = _wrap_rows(stored.read_all_actions()[stored.execution_start : -1])
     if robot.normalization is not None:
         for key, scaling in robot.normalization.scalings.items():
@@ -121,7 +130,7 @@ def _compute_exact(episode_numbers: Sequence[_EpisodeNumbers], shape: tuple[int,
     return statistics | {"count": np.array([count])}
 
 
-def _make_safe_to_divide_by(exact: Statistics, first_padded: int) -> Statistics:
+def _make_safe_to_divide_by(exact: Statistics, first_padded: int, *, is_delta: bool) -> Statistics:
     """Give a minimum range to dimensions that hardly move.
 
     From `first_padded` on, `pad_to` gives a narrower robot zeros, so the range must include zero there.
@@ -131,4 +140,4 @@ def _make_safe_to_divide_by(exact: Statistics, first_padded: int) -> Statistics:
     lowest[first_padded:] = lowest[first_padded:].clip(max=0)
     highest[first_padded:] = highest[first_padded:].clip(min=0)
     empty_names = np.full(lowest.shape, "").tolist()
-    return SafeStatistics.of(empty_names, exact | {"min": lowest, "max": highest}).safe
+    return SafeStatistics.of(empty_names, exact | {"min": lowest, "max": highest}, is_delta=is_delta).safe

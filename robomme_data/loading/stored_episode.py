@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
+from robomme_data.core.actions import list_delta_names
 from robomme_data.core.clocks import count_actions, count_steps
 from robomme_data.core.episode import Tables
 from robomme_data.core.errors import UsageError
@@ -52,14 +53,22 @@ class ReadingContext:
     def chunk_offsets(self) -> list[Steps]:
         """For each dataset, how many rows after a step each action of its chunk is recorded.
 
-        At a pace of 1 these are 0, 1, 2, and so on. Actions are absolute targets, so at a pace of 3 the last
-        of every three replaces all three: 2, 5, 8.
+        At a pace of 1 these are 0, 1, 2, and so on. Only targets can have another pace. At a pace of 3, the
+        last of every three replaces all three: 2, 5, 8.
         """
         action_counts = range(1, self.options.action_horizon + 1)
         by_pace = {}
         for pace in {assembly.pace for assembly in self.assemblies}:
             by_pace[pace] = np.array([count_steps(count, pace) - 1 for count in action_counts], np.int64)
         return [by_pace[assembly.pace] for assembly in self.assemblies]
+
+    @cached_property
+    def delta_masks(self) -> list[NDArray[np.bool_]]:
+        """For each dataset, which numbers of the action are deltas, and so are zero for a robot at rest."""
+        return [
+            np.isin(assembly.robot.action_names, list_delta_names(store.info.features))
+            for assembly, store in zip(self.assemblies, self.episodes.stores, strict=True)
+        ]
 
 
 class StoredEpisode:
@@ -119,8 +128,12 @@ class StoredEpisode:
         robot = self.assembly.robot
         actions = self.read_all_actions()
         rows = step + self.chunk_offsets
-        chunk = actions.take(rows, axis=0, mode="clip")  # Past the end, the last action repeats.
+        # Past the end the robot stands still, since some trainers ignore the mask. So the last target and
+        # the gripper's last command repeat, and deltas are zero.
+        chunk = actions.take(rows, axis=0, mode="clip")
         is_real = rows < len(actions)
+        if robot.has_delta_actions:
+            chunk[np.ix_(~is_real, self._context.delta_masks[self._ref.dataset])] = 0
         if robot.relative:
             chunk -= robot.compute_action_origin(self.states()[step])
         chunk = robot.normalize_and_pad(columns.ACTION, chunk, rows)
@@ -210,7 +223,7 @@ class StoredEpisode:
         return self._frames.request(self._ref, camera, steps, reading)
 
     def read_actions(self, steps: Steps) -> NDArray[np.float32]:
-        """Return the absolute action that belongs to each of these steps."""
+        """Return the recorded action that belongs to each of these steps."""
         rows = np.where(steps < 0, PADDING, steps + self.assembly.action_lag)
         return take_rows(self.read_all_actions(), rows)
 

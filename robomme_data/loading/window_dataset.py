@@ -92,6 +92,15 @@ class Windows(BatchableSamples):
             tasks.setdefault(self._reader.episodes[episode].task_or_instruction, []).append(episode)
         return tasks
 
+    @property
+    def action_spaces(self) -> list[str]:
+        """The sorted names that a sample's `action_space` can have, such as "panda/joint_delta".
+
+        Samples have that key if `pad_to` is given and a dataset's actions are deltas. The list covers all
+        loaded datasets, so both sides of a split have the same one.
+        """
+        return sorted({assembly.robot.action_space for assembly in self._reader.assemblies})
+
     def __len__(self) -> int:
         return len(self._index)
 
@@ -222,8 +231,8 @@ class Windows(BatchableSamples):
         """Return the same windows with normalised states and actions. Call this after `split`.
 
         It changes `observation.state`, `history.state`, `future.state`, `action` and `history.action`, before
-        the `transform`. Padding stays zero, and `columns` stay as recorded. Datasets with the same robot type
-        and the same names of state and action share their statistics, and every other robot has its own.
+        the `transform`. Padding stays zero, and `columns` stay as recorded. Datasets share their statistics
+        if they agree in robot type, action type and the names of state and action.
 
         Afterwards `statistics()` describes the normalised samples, and `observation()` still gives what the
         robot gives. `buffer()` carries the statistics, and its `robot_actions` undoes the normalisation.
@@ -267,7 +276,8 @@ class Windows(BatchableSamples):
 
         `observation.state` and each of the `columns` but depth are taken over the current step of every
         sample. `action` is taken over the unmasked entries of every chunk, and `history.action` over the
-        absolute actions that a history can hold. Each dimension is taken over the robots that have it.
+        recorded actions that a history can hold. Each dimension is taken over the robots that have it.
+        Deltas are never pooled with the actions of another action space, unless they are normalised.
 
         Args:
             by: "task" gives the statistics of each of the `tasks`.

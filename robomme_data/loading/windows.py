@@ -66,7 +66,8 @@ def load_windows(
         history_cameras: The cameras of the history. The default is `cameras`. With `features`, it is the
             cameras that have features.
         action_horizon: The number of actions in each sample's chunk.
-        action_fps: Reduces the chunk to this rate, by keeping the last action of each interval.
+        action_fps: Reduces the chunk to this rate, by keeping the last action of each interval. This is
+            refused unless the actions are absolute.
         future: Adds targets from this many recorded steps ahead, such as [8, 16]: `future.state`,
             `future.mask`, and `future.images.<camera>` for the `cameras`. A camera with `features` gives
             `future.features.<camera>` instead. After the episode's end, and for a sample in a video
@@ -83,16 +84,18 @@ def load_windows(
         index_only: Leaves out all pixels, for policies that look up embeddings in a separate cache.
         threads: How many threads decode. The default is the cores, up to 8, or one in a DataLoader's worker.
         columns: Further `observation.*` columns of the Arrow folder, for the current step and the history.
-        past_actions: Adds `history.action`, the absolute actions of the picked steps before the current one.
+        past_actions: Adds `history.action`, the recorded actions of the picked steps before the current one.
             With `action_fps`, a slot has the first action of its step's chunk, once that action has ended.
             For RoboMME it has the action that led to its step, at any rate.
         action_columns: The columns to join side by side in `action`, such as ["action.pose.left", "action"].
         relative_actions: True subtracts the current state from the joint targets. Grippers and poses stay
             absolute. If the names do not identify the joints, list their positions in the column `action`.
+            It is refused if the actions are deltas already.
         features: The name of features from `embed`, which replace the history images.
         instructions: "seen" or "unseen" draws each sample's `task` from those paraphrases.
         seed: The random seed of that draw, which also depends on the epoch and the sample's episode and step.
         pad_to: Pads state and action with zeros to this width, and allows different robots to be joined.
+            If a dataset's actions are deltas, it also adds `action_space` to each sample.
         camera_names: Renames cameras, as {old: new}. The other arguments then take the new names.
         transform: A function from a sample to a sample, which is applied last. It may change arrays in place.
         fast_resize: Resizes about three times as fast, and needs the extra `resize`. A fifth of the values

@@ -78,13 +78,19 @@ class OpenpiDataset(Samples):
 
         Args:
             folder: The config's `assets_dir`, followed by its `asset_id`.
-            delta: Whether the config has `DeltaActions` for the joints.
+            delta: Whether the config has `DeltaActions` for the joints. Recorded deltas need False.
 
         Returns:
             The path of the file.
         """
+        delta = as_flag("delta", delta)
+        if delta and any(robot.has_delta_actions for robot in self._windows._robots()):  # noqa: SLF001
+            raise UsageError(
+                "these actions are deltas already. Leave DeltaActions and AbsoluteActions out of openpi's "
+                "config, and pass delta=False"
+            )
         arguments = self._load_arguments.copy()
-        arguments["relative_actions"] = as_flag("delta", delta)
+        arguments["relative_actions"] = delta
         statistics = load_windows(**arguments).statistics()
         norm_stats = format_norm_stats(statistics[columns.STATE], statistics[columns.ACTION])
         content = json.dumps(norm_stats, indent=2).encode()

@@ -40,6 +40,7 @@ class ServedEpisode:
         service: The policy, and the buffer to copy.
         protocol: The name of the client's protocol, for the log and for errors.
         action_spaces: The action columns of each kind of action that this client can play.
+        accepts_deltas: Whether the client runs any benchmark, so that its environment may take deltas.
 
     Attributes:
         summary: What the log will record about the episode.
@@ -49,9 +50,14 @@ class ServedEpisode:
     """
 
     def __init__(
-        self, service: Service, protocol: str, action_spaces: Sequence[tuple[str, ...]] = (JOINT_ACTIONS,)
+        self,
+        service: Service,
+        protocol: str,
+        action_spaces: Sequence[tuple[str, ...]] = (JOINT_ACTIONS,),
+        *,
+        accepts_deltas: bool = False,
     ) -> None:
-        require_action_space(service, protocol, action_spaces)
+        require_action_space(service, protocol, action_spaces, accepts_deltas=accepts_deltas)
         self.summary = EpisodeSummary(protocol)
         self.pending_actions: deque[Actions] = deque()
         self.inputs = EpisodeBuffer(service, protocol)
@@ -305,9 +311,16 @@ class ServedEpisode:
             raise
 
 
-def require_action_space(service: Service, protocol: str, action_spaces: Sequence[tuple[str, ...]]) -> None:
+def require_action_space(
+    service: Service, protocol: str, action_spaces: Sequence[tuple[str, ...]], *, accepts_deltas: bool = False
+) -> None:
     """Raise `UsageError` unless the policy was trained on one of the kinds of action that a client plays."""
     robot = service.buffer.robot
     if robot and tuple(robot.action_columns) not in action_spaces:
         playable = " or ".join(" + ".join(space) for space in action_spaces)
         raise UsageError(f"{protocol} plays {playable}, not {' + '.join(robot.action_columns)}")
+    if robot and robot.has_delta_actions and not accepts_deltas:
+        raise UsageError(
+            f"{protocol} plays absolute targets, and the policy was trained on the deltas of "
+            f"{', '.join(robot.datasets)}. If it was trained on several robots, serve the buffer of another"
+        )

@@ -132,6 +132,12 @@ class ConversionOptions(OptionSet):
         "What to do if each action equals the state of its own step: next takes the next step's state as "
         "the action, and same keeps the actions. Without this option, such episodes are refused.",
     )
+    action_type: Option[Literal["absolute", "joint_delta", "pose_delta"] | None] = Option(
+        optional(one_of("absolute", "joint_delta", "pose_delta")),
+        "TYPE",
+        "What the actions are, if the source does not say: absolute (targets), joint_delta or pose_delta. "
+        "By default they are compared with the states.",
+    )
     sidecar_numbers: Option[Literal["file", "source"] | None] = Option(
         optional(one_of("file", "source")),
         "file|source",
@@ -306,6 +312,7 @@ class ConversionOptions(OptionSet):
             "action": list(self.action) or None,
             "color_order": self.color_order,
             "action_alignment": self.action_alignment,
+            "action_type": self.action_type,
             "sidecar_numbers": self.sidecar_numbers,
             "merge": self.merge is not None,
             "blind": self.blind,

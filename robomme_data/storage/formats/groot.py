@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from robomme_data.core import columns
@@ -44,14 +45,23 @@ def _describe_modalities(schema: Schema) -> dict[str, Any]:
 
 
 def _find_body_parts(dimensions: Sequence[str]) -> dict[str, dict[str, int]]:
-    """Group dimensions. `left_joint_0` to `left_joint_5` give `{"left_arm": {"start": 0, "end": 6}}`."""
+    """Group dimensions. `left_joint_0` to `left_joint_5` give `{"left_arm": {"start": 0, "end": 6}}`.
+
+    If a part's dimensions are not neighbours, each later run of them is named with its start, as `arm_2`.
+    """
     spans: dict[str, dict[str, int]] = {}
-    for index, dimension in enumerate(dimensions):
-        without_number = re.sub(r"_\d+$", "", dimension)
-        body_part = without_number.replace("joint", "arm").replace("finger", "gripper")
-        span = spans.setdefault(body_part, {"start": index})
-        span["end"] = index + 1
+    start = 0
+    for body_part, run in groupby(dimensions, _name_body_part):
+        end = start + len(list(run))
+        key = f"{body_part}_{start}" if body_part in spans else body_part
+        spans[key] = {"start": start, "end": end}
+        start = end
     return spans
+
+
+def _name_body_part(dimension: str) -> str:
+    without_number = re.sub(r"_\d+$", "", dimension)
+    return without_number.replace("joint", "arm").replace("finger", "gripper")
 
 
 def _collect_statistics(tables: LeRobotTables) -> dict[str, Any]:

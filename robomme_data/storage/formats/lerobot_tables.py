@@ -126,7 +126,12 @@ class LeRobotTables:
         exact = self._exact_dataset_statistics
         return {
             columns.STATE: SafeStatistics.of(self.schema.state_names, exact[columns.STATE], padding),
-            columns.ACTION: SafeStatistics.of(self.schema.action_names, exact[columns.ACTION], padding),
+            columns.ACTION: SafeStatistics.of(
+                self.schema.action_names,
+                exact[columns.ACTION],
+                padding,
+                is_delta=self.schema.has_delta_actions,
+            ),
         }
 
     @cached_property

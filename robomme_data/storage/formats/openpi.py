@@ -48,9 +48,16 @@ class OpenpiConfig:
     schema: Schema
 
     @property
+    def asset(self) -> str:
+        """The config's `asset_id`. In openpi's words, actions that stay as they are stored are absolute."""
+        return "absolute" if self.schema.has_delta_actions else "delta"
+
+    @property
     def is_relative(self) -> list[bool]:
         """For each action dimension, whether the state is subtracted. It is for joints, not for grippers."""
         pairs = zip(self.schema.state_names, self.schema.action_names, strict=False)
+        if self.schema.has_delta_actions:
+            return [False for _ in pairs]
         return [state == action and "gripper" not in action for state, action in pairs]
 
     @property
@@ -86,7 +93,10 @@ def format_norm_stats(state: Mapping[str, Any], actions: Mapping[str, Any]) -> d
 
 
 def _build_assets(schema: Schema, episodes: Sequence[Tables]) -> FolderFiles:
-    """Yield one asset for the actions as they are stored, and one for openpi's `DeltaActions`."""
+    """Yield one asset for the actions as they are stored, and one for openpi's `DeltaActions`.
+
+    Deltas get only the first, so that a config which would subtract the state from them fails in openpi.
+    """
     # Each dimension is measured alone. All chunks at once would take 50 times the memory of the tables.
     state = []
     for dimension in range(len(schema.state_names)):
@@ -99,9 +109,11 @@ def _build_assets(schema: Schema, episodes: Sequence[Tables]) -> FolderFiles:
         if is_relative:
             delta[dimension] = _measure(_build_relative_chunks(tables, dimension) for tables in episodes)
 
-    safe_state = _join_dimensions(schema.state_names, state)
-    for asset, actions in {"absolute": absolute, "delta": delta}.items():
-        safe_actions = _join_dimensions(schema.action_names, actions)
+    assets = {"absolute": absolute} if schema.has_delta_actions else {"absolute": absolute, "delta": delta}
+    safe_state = SafeStatistics.of(schema.state_names, _join_dimensions(state))
+    for asset, actions in assets.items():
+        exact = _join_dimensions(actions)
+        safe_actions = SafeStatistics.of(schema.action_names, exact, is_delta=schema.has_delta_actions)
         stem = f"assets/{asset}/norm_stats"
         yield f"{stem}.json", encode_json(format_norm_stats(safe_state.safe, safe_actions.safe))
         yield from build_widened_file(stem, {"state": safe_state, "actions": safe_actions}, _STATISTICS)
@@ -121,8 +133,8 @@ def _measure(episode_values: Iterable[NDArray[np.float32]]) -> Statistics:
     return compute_exact_statistics(np.concatenate(list(episode_values)).ravel())
 
 
-def _join_dimensions(names: Sequence[str], dimensions: Sequence[Statistics]) -> SafeStatistics:
+def _join_dimensions(dimensions: Sequence[Statistics]) -> Statistics:
     exact = {}
     for name in STATISTIC_NAMES:
         exact[name] = np.concatenate([statistics[name] for statistics in dimensions])
-    return SafeStatistics.of(names, exact)
+    return exact

@@ -22,6 +22,7 @@ from robomme_data.storage.manifest import WIDENED_SUFFIX
 LARGEST_NORMALISED = 10  # With safe statistics, no recorded value normalises to more than this.
 
 _IDLE_RANGE = 1e-3  # A dimension that moves less, in radians or metres, shows only a sensor's noise.
+_IDLE_RANGE_OF_DELTAS = _IDLE_RANGE / 100  # Deltas add up, so 100 of these make a real movement.
 # This is the divisor for an idle dimension. It keeps a drift at rollout small after normalisation, and it
 # keeps a policy's noise small when the action is played.
 _IDLE_SCALE = 0.1
@@ -44,11 +45,17 @@ class SafeStatistics:
 
     @classmethod
     def of(
-        cls, dimensions: Sequence[str], exact: Statistics, padding: Collection[str] = ()
+        cls,
+        dimensions: Sequence[str],
+        exact: Statistics,
+        padding: Collection[str] = (),
+        *,
+        is_delta: bool = False,
     ) -> "SafeStatistics":
         """Widen `exact` where it is needed. The `padding` dimensions were never recorded, and stay zero."""
         is_padding = np.isin(dimensions, list(padding))
-        is_idle = (exact["max"] - exact["min"] < _IDLE_RANGE) & ~is_padding
+        idle_range = _IDLE_RANGE_OF_DELTAS if is_delta else _IDLE_RANGE
+        is_idle = (exact["max"] - exact["min"] < idle_range) & ~is_padding
         safe = exact | {"std": _widen_std(exact, is_idle)} | _widen_ranges(exact, is_idle)
         return cls(dimensions, exact, safe)
 

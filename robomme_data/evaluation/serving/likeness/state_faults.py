@@ -70,7 +70,9 @@ class StateFaultFinder:
         }
         if self._is_gripper.any():
             faulty["a gripper is in percent"] = np.where(self._is_gripper, 100 * value, value)
-        has_two_arms = self._is_gripper.sum() == 2
+        # Two neighbouring dimensions are the two fingers of one arm.
+        has_two_fingers = (self._is_gripper[1:] & self._is_gripper[:-1]).any()
+        has_two_arms = self._is_gripper.sum() == 2 and not has_two_fingers
         if has_two_arms:
             faulty["the two arms are exchanged"] = np.roll(value, len(value) // 2)
         return faulty

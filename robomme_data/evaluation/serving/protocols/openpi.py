@@ -33,7 +33,7 @@ class OpenpiProtocol(OpenpiStyleProtocol):
                 "challenge"
             )
         if self.episode is None:
-            self.episode = ServedEpisode(self.service, self.name)
+            self.episode = ServedEpisode(self.service, self.name, accepts_deltas=True)
         self.episode.add_observation(read_request(message, self.episode))
         return self.encode_reply({"actions": self.episode.act()})
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from robomme_data.core import columns
 from robomme_data.core.episode import ROBOTWIN_CAMERAS
 from robomme_data.core.errors import UsageError
+from robomme_data.core.tasks.spec import find_built_in_spec
 from robomme_data.core.wording import format_excerpt
 from robomme_data.evaluation.serving.fields import Message, as_floats, get_field
 from robomme_data.evaluation.serving.messages import encode
@@ -98,7 +99,9 @@ class VlaEvalProtocol(EvaluatorProtocol):
         task: Message = get_field(payload, "task", dict, default={})
         self._task_has_video = str(task.get("env_id")) in _TASKS_WITH_VIDEO
         self._latest = None
-        self.episode = ServedEpisode(self.service, self.name)
+        # vla-eval runs many benchmarks, and only a task's name tells which. RoboMME takes targets.
+        is_robomme = find_built_in_spec(str(task.get("env_id")), "RoboMME") is not None
+        self.episode = ServedEpisode(self.service, self.name, accepts_deltas=not is_robomme)
         self.episode.summary.add_client_facts(task, "name", "env_id", "episode_idx", "seed")
 
     def _end_episode(self, payload: Message) -> None:
