@@ -126,7 +126,7 @@ class MemberReader:
             raise
 
     def _read_blocks(self) -> Iterator[bytes]:
-        with _explain_read_errors(self._archive, self._entry.name), self._entry.open() as content:
+        with explain_read_errors(self._archive, self._entry.name), self._entry.open() as content:
             while block := content.read(_BLOCK_BYTES):
                 yield block
 
@@ -138,7 +138,7 @@ def read_members(archive: File) -> Generator[MemberReader, None, None]:
     """
     seen_names: set[str] = set()
     unpacked_bytes = 0
-    with _explain_read_errors(archive), archive.readable.open("rb") as file:
+    with explain_read_errors(archive), archive.readable.open("rb") as file:
         for entry in _read_entries(archive, file):
             name = PurePosixPath(entry.name.replace("\\", "/"))
             unpacked_bytes += entry.size
@@ -239,7 +239,8 @@ def _read_tar_entries(stream: Any) -> Iterator[_StoredEntry]:
 
 
 @contextmanager
-def _explain_read_errors(archive: File, member_name: str = "") -> Iterator[None]:
+def explain_read_errors(archive: File, member_name: str = "") -> Iterator[None]:
+    """Turn an error in reading a zip or tar file into a `DataError` that says what is wrong with it."""
     try:
         yield
     except NotImplementedError as error:  # zipfile lacks some compression methods.

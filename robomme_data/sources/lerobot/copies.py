@@ -1,7 +1,7 @@
 """Recognise the LeRobot copies of the benchmarks, and restore the names and clocks that they lost.
 
-A copy is recognised by its cameras, widths, instructions and lengths. Labels are never used, so a label
-cannot change a policy column. The facts about each benchmark are in `copies.toml`.
+A copy is recognised by its robot, cameras, widths, instructions and lengths. Labels are never used, so a
+label cannot change a policy column. The facts about each benchmark are in `copies.toml`.
 """
 
 import re
@@ -12,9 +12,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from robomme_data.core.episode import ROBOTWIN_CAMERAS
+from robomme_data.core.episode import ROBOTWIN_CAMERAS, ActionType
 from robomme_data.core.files import read_toml
-from robomme_data.sources import robomme
+from robomme_data.sources import mikasa, robomme
 from robomme_data.sources.lerobot.info import LeRobotFeature
 from robomme_data.sources.lerobot.layout import LeRobotLayout
 from robomme_data.sources.lerobot.metadata import EpisodeEntry
@@ -30,6 +30,12 @@ _ROBOMME_WIDTH = 8
 _ROBOMME_EPISODES_PER_TASK = 100
 _ROBOMME_CAMERAS = {"image": "front", "wrist_image": "wrist", "front": "front", "wrist": "wrist"}
 _ROBOMME_PLUS_COLUMN = "action.native_sequence"
+
+_MIKASA_ROBOT = "mikasa_robo"  # MIKASA-Robo's converter declares this `robot_type`.
+_MIKASA_CAMERAS = {"top": "front"}
+
+# RoboMME-Plus and RMBench are built on another benchmark, which is cited too.
+_CREDITS = {"RoboMME-Plus": ("RoboMME-Plus", "RoboMME"), "RMBench": ("RMBench", "RoboTwin")}
 
 _TWO_ARM_CAMERAS = {"cam_high": "cam_head", **ROBOTWIN_CAMERAS}
 _ARM_NAMES = ("joint_0", "joint_1", "joint_2", "joint_3", "joint_4", "joint_5", "gripper")
@@ -54,15 +60,20 @@ class RecognizedCopy:
 
 
 def recognize_copy(
-    features: Mapping[str, LeRobotFeature], entries: Sequence[EpisodeEntry], layout: LeRobotLayout
+    features: Mapping[str, LeRobotFeature], entries: Sequence[EpisodeEntry], layout: LeRobotLayout, name: str
 ) -> RecognizedCopy:
-    """Compare a dataset with each benchmark, and return what follows from the first that fits."""
+    """Compare a dataset with each benchmark, and return what follows from the first that fits.
+
+    The dataset's `name` never decides the benchmark. It tells only the task of a dataset of MIKASA-Robo.
+    """
     width = sum(features[key].width for key in layout.state_columns)
     action_width = sum(features[key].width for key in layout.action_columns)
     if width != action_width:
         return RecognizedCopy(layout)
 
-    has_robomme_camera = any(name in _ROBOMME_CAMERAS for name in layout.cameras.values())
+    if layout.robot_type == _MIKASA_ROBOT and width == len(mikasa.VLA_STATE_NAMES):
+        return _restore_mikasa(layout, name)
+    has_robomme_camera = any(camera in _ROBOMME_CAMERAS for camera in layout.cameras.values())
     if width == _ROBOMME_WIDTH and has_robomme_camera:
         if _ROBOMME_PLUS_COLUMN in features:
             return _restore_robomme(layout, is_plus=True)
@@ -112,6 +123,27 @@ def find_route_boundaries(subgoals: Sequence[str | None]) -> list[bool]:
     return boundaries
 
 
+def _attribute_to(layout: LeRobotLayout, benchmark: str, action_type: ActionType) -> LeRobotLayout:
+    works = _CREDITS.get(benchmark, (benchmark,))
+    return replace(layout, benchmark=benchmark, credits=works, action_type=action_type)
+
+
+def _restore_mikasa(declared: LeRobotLayout, name: str) -> RecognizedCopy:
+    layout = replace(
+        _rename_cameras(declared, _MIKASA_CAMERAS),
+        robot_type=mikasa.ROBOT,
+        state_names=mikasa.VLA_STATE_NAMES,
+        action_names=mikasa.VLA_ACTION_NAMES,
+        clocks=mikasa.CLOCKS,
+    )
+    layout = _attribute_to(layout, mikasa.BENCHMARK, "pose_delta")
+    # An instruction cannot tell the task: RememberColor3 and RememberColor9 have the same one.
+    task = mikasa.parse_task_name(name)
+    task_path = TaskPath(task) if task else None
+    restored = f"{_describe_changes(declared, layout)}; actions as changes of the tool's pose"
+    return RecognizedCopy(layout, lambda entry: task_path, restored)
+
+
 def _restore_robomme(declared: LeRobotLayout, *, is_plus: bool) -> RecognizedCopy:
     layout = replace(
         _rename_cameras(declared, _ROBOMME_CAMERAS),
@@ -122,10 +154,12 @@ def _restore_robomme(declared: LeRobotLayout, *, is_plus: bool) -> RecognizedCop
     )
     find_task: Callable[[EpisodeEntry], TaskPath | None]
     if is_plus:
-        layout = replace(layout, pairing="observation_first", benchmark="RoboMME-Plus", variant="plus")
+        layout = _attribute_to(layout, "RoboMME-Plus", "absolute")
+        layout = replace(layout, pairing="observation_first", variant="plus")
         find_task = _find_robomme_plus_task
     else:
-        layout = replace(layout, pairing="action_first", benchmark="RoboMME")
+        layout = _attribute_to(layout, "RoboMME", "absolute")
+        layout = replace(layout, pairing="action_first")
         find_task = partial(_find_task_by_instruction, "RoboMME")
     restored = (
         f"{_describe_changes(declared, layout)}; rows paired {layout.pairing}. "
@@ -161,7 +195,8 @@ def _recognize_two_arm_copy(
 def _restore_two_arms(
     declared: LeRobotLayout, benchmark: str, width: int, clocks: Mapping[str, Fraction]
 ) -> RecognizedCopy:
-    layout = replace(_rename_cameras(declared, _TWO_ARM_CAMERAS), clocks=clocks, benchmark=benchmark)
+    layout = replace(_rename_cameras(declared, _TWO_ARM_CAMERAS), clocks=clocks)
+    layout = _attribute_to(layout, benchmark, "absolute")
     has_usual_order = _allows_usual_order(declared.state_names) and _allows_usual_order(declared.action_names)
     if width == _SIX_JOINTS_WIDTH and has_usual_order:
         layout = replace(

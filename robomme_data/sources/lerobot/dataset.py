@@ -14,6 +14,7 @@ from typing import Any
 from robomme_data.core.episode import Paraphrases
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import format_count, format_ranges
+from robomme_data.sources.files import File
 from robomme_data.sources.lerobot.converted import read_earlier_conversion
 from robomme_data.sources.lerobot.copies import RecognizedCopy, recognize_copy
 from robomme_data.sources.lerobot.layout import (
@@ -38,8 +39,12 @@ from robomme_data.sources.lerobot.tasks import (
 )
 from robomme_data.sources.lerobot.timeline import build_timelines
 from robomme_data.sources.source import Collection, FileSet, Selection, Source
-from robomme_data.sources.text import get_first_wording
+from robomme_data.sources.text import get_first_wording, read_json
 from robomme_data.sources.tree import Tree
+
+# MIKASA-Robo puts this file beside `meta/`. It lists the scene seeds, but in the order of collection. The
+# dataset was made from a shuffled copy, so no seed can be given to an episode.
+MIKASA_COLLECTOR_FILE = "source_rlds_metadata.json"
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,8 @@ class LeRobotFolder:
         self._source_episodes = self._read_source_episodes()
         self._earlier_conversion = read_earlier_conversion(tree, root)
         self._name = self._earlier_conversion.info.name if self._earlier_conversion else root.name
+        self._collector_file = tree.files.get(root / MIKASA_COLLECTOR_FILE)
+        self._stated_task = self._read_stated_task()
         if not self._metadata.lines:
             advice = "Download its whole meta/ folder."
             raise DataError(Problem(self._shown_root, "it lists no episode", advice=advice))
@@ -118,6 +125,25 @@ class LeRobotFolder:
             number = record.pop("episode_index", position)
             fields_by_number[str(number)] = record
         return fields_by_number
+
+    def _read_stated_task(self) -> str:
+        """Return the task that MIKASA-Robo's collector has stated, or "". It outlasts a renamed folder."""
+        if self._collector_file is None:
+            return ""
+        self._tree.fetch([self._collector_file])
+        try:
+            with self._collector_file.reading() as path:
+                task = read_json(path, dict).get("env_id")
+        except DataError as error:
+            self._label_problems += error.problems
+            return ""
+        return task if isinstance(task, str) else ""
+
+    def _list_label_files(self) -> dict[str, File]:
+        files = {f"meta/{name}": file for name, file in self._metadata.sidecars.items()}
+        if self._collector_file:
+            files[MIKASA_COLLECTOR_FILE] = self._collector_file
+        return files
 
     def _find_cameras(self) -> list[str]:
         """Return the features that are colour cameras with frames. Add a notice for each other picture."""
@@ -166,12 +192,12 @@ class LeRobotFolder:
         scans = scan_tables(self._tree, tables_to_scan, has_shared_files=info.has_shared_files)
         listing = EpisodeListing(self._metadata, scans)
         entries = [self._add_source_episode(entry) for entry in listing.entries]
-        copy = recognize_copy(info.features, entries, self._declared_layout)
+        copy = recognize_copy(info.features, entries, self._declared_layout, self._stated_task or self._name)
 
-        selection = self._selection
-        layout = apply_vector_flags(copy.layout, self._metadata, selection.state, selection.action)
+        layout = copy.layout
         if self._earlier_conversion:
             layout = self._earlier_conversion.apply_to(layout)
+        layout = apply_vector_flags(layout, self._metadata, self._selection.state, self._selection.action)
         return _Contents(listing, entries, copy, layout)
 
     def _add_source_episode(self, entry: EpisodeEntry) -> EpisodeEntry:
@@ -244,7 +270,7 @@ class LeRobotFolder:
             file_sets=[self._make_file_set(entry) for entry in readable],
             task_paths=group.task_paths,
             instructions=list(dict.fromkeys(text for entry in selected for text in entry.instructions)),
-            label_files={f"meta/{name}": file for name, file in self._metadata.sidecars.items()},
+            label_files=self._list_label_files(),
             numbers_found={entry.number for entry in known_entries},
             problems=[*self._describe_faulty_lines(selected), *self._describe_missing_files(selected)],
             label_problems=list(self._label_problems),

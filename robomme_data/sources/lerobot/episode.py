@@ -198,6 +198,7 @@ def _build_trajectory(
         tuple(cameras),
         tuple(extras),
         has_video_demo=layout.demonstration_column is not None,
+        action_type=layout.action_type,
     )
     return Trajectory(
         len(tables.state),
@@ -237,6 +238,7 @@ def _build_provenance(
         has_step_labels=True,
         unreadable=faults.by_column,
         notes={ODDITIES_NOTE: sorted(oddities)},
+        credits=layout.credits,
     )
 
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 from typing import Any
 
 from robomme_data.core import columns
-from robomme_data.core.episode import Pairing
+from robomme_data.core.episode import ActionType, Pairing
 from robomme_data.core.errors import DataError, Problem, make_choice_error
 from robomme_data.core.limits import MAX_CAMERAS, MAX_VECTOR_WIDTH
 from robomme_data.core.wording import format_excerpt
@@ -48,7 +48,9 @@ class LeRobotLayout:
         action_names: The same for the action.
         clocks: The steps a second, by the name of the clock.
         pairing: Whether the observation or the action of a row came first.
+        action_type: What an action is. LeRobot's metadata does not say, so only a known copy has a type.
         benchmark: The benchmark that the dataset is a copy of, or "".
+        credits: The works to cite for the dataset, with the benchmark first.
         variant: An ending for the dataset's name, such as "plus".
         synthetic: Whether `robomme-data demo` drew the episodes.
     """
@@ -65,7 +67,9 @@ class LeRobotLayout:
     action_names: tuple[str, ...]
     clocks: Mapping[str, Fraction]
     pairing: Pairing = "observation_first"
+    action_type: ActionType = "unknown"
     benchmark: str = ""
+    credits: tuple[str, ...] = ()
     variant: str | None = None
     synthetic: bool = False
 
@@ -108,9 +112,13 @@ def apply_vector_flags(
     _require_choices("--state", state, choices)
     _require_choices("--action", action, choices)
     if state and tuple(state) != layout.state_columns:
-        layout = replace(layout, state_columns=tuple(state), state_names=_name_vector(state, features))
+        names = _name_vector(state, features)
+        layout = replace(layout, state_columns=tuple(state), state_names=names)
+        if layout.action_type == "absolute":  # The actions may not be targets for this other state.
+            layout = replace(layout, action_type="unknown")
     if action and tuple(action) != layout.action_columns:
-        layout = replace(layout, action_columns=tuple(action), action_names=_name_vector(action, features))
+        names = _name_vector(action, features)
+        layout = replace(layout, action_columns=tuple(action), action_names=names, action_type="unknown")
 
     problems = []
     if not layout.state_columns:

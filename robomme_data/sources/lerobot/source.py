@@ -8,10 +8,11 @@ from pathlib import Path, PurePath
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import format_ranges
 from robomme_data.sources.files import Role
-from robomme_data.sources.lerobot.dataset import LeRobotFolder
+from robomme_data.sources.lerobot.dataset import MIKASA_COLLECTOR_FILE, LeRobotFolder
 from robomme_data.sources.lerobot.episode import ODDITIES_NOTE, open_episode
 from robomme_data.sources.lerobot.info import INFO_FILE
 from robomme_data.sources.lerobot.locator import LOCATOR_NOTE
+from robomme_data.sources.mikasa import parse_task_name
 from robomme_data.sources.source import Collection, FileSet, Location, Selection, Source, SourceEpisode
 from robomme_data.sources.tree import Tree
 
@@ -31,6 +32,8 @@ class LeRobotSource(Source):
         folders = path.parent.parts[-_MAX_FOLDER_DEPTH:]
         if "meta" in folders and path.suffix in (".json", ".jsonl", ".parquet"):
             return Role.TEXT
+        if path.name == MIKASA_COLLECTOR_FILE:
+            return Role.TEXT
         if "videos" in folders and path.suffix == ".mp4":
             return Role.SIDE
         return super().role(path)
@@ -40,10 +43,7 @@ class LeRobotSource(Source):
         roots = find_dataset_roots(tree)
         if paths and not roots:
             _refuse_part_of_dataset(tree)
-        # If `--task` names only folders, the other datasets are not even opened.
-        if selection.tasks and set(selection.tasks) <= {root.name for root in roots}:
-            roots = [root for root in roots if root.name in selection.tasks]
-        for root in roots:
+        for root in _select_roots(roots, set(selection.tasks)):
             yield from LeRobotFolder(tree, root, selection).list_collections(self)
 
     def list_episodes(self, file_set: FileSet) -> list[Location]:
@@ -73,6 +73,15 @@ def find_dataset_roots(tree: Tree) -> list[Path]:
     """Return the sorted folders of the tree that have a `meta/info.json`."""
     info_files = [path for path in tree.files if path.parts[-2:] == INFO_FILE.parts]
     return sorted(path.parent.parent for path in info_files)
+
+
+def _select_roots(roots: Sequence[Path], tasks: set[str]) -> Sequence[Path]:
+    """Return the datasets to open. If `--task` names only folders, the other datasets are left out."""
+    names_by_root = {root: {root.name, parse_task_name(root.name) or root.name} for root in roots}
+    folder_names = {name for names in names_by_root.values() for name in names}
+    if not tasks or not tasks <= folder_names:
+        return roots
+    return [root for root in roots if names_by_root[root] & tasks]
 
 
 def _refuse_part_of_dataset(tree: Tree) -> None:
