@@ -71,7 +71,8 @@ _ACTION = "action"
 _INSTRUCTION = "language_instruction"
 _SEED = "episode_seed"
 _PICKLED_BATCH = "episode_data"
-_STEP_LABELS = ("reward", "success", "done")
+_SUCCESS = "success"
+_STEP_LABELS = ("reward", _SUCCESS, "done")
 _CHANNELS_BY_CAMERA = {"front": slice(0, 3), "wrist": slice(3, 6)}
 _CHANNELS = 6
 
@@ -257,9 +258,8 @@ def _open_episode(file: NpzFile) -> SourceEpisode:
         has_step_labels=True,
         credits=(BENCHMARK,),
     )
-    return SourceEpisode(
-        trajectory, provenance, partial(_read_annotations, file), partial(_read_step_labels, file, steps)
-    )
+    read_annotations = partial(_read_annotations, file, steps)
+    return SourceEpisode(trajectory, provenance, read_annotations, partial(_read_step_labels, file, steps))
 
 
 def _check_frames(file: NpzFile) -> tuple[int, int, int]:
@@ -312,13 +312,26 @@ def _list_fields(file: NpzFile, layout: _MikasaLayout) -> dict[str, str]:
     return fields
 
 
-def _read_annotations(file: NpzFile) -> Annotations:
+def _read_annotations(file: NpzFile, steps: int) -> Annotations:
+    """Return the scene seed, and the number of steps until the task was first solved.
+
+    The original release goes on to the time limit after that, and may also hold episodes that fail.
+    """
+    scene = {}
+    if _SUCCESS in file.keys:
+        successful_steps = np.flatnonzero(file.read_numbers(_SUCCESS, (steps,)))
+        if len(successful_steps) > 0:
+            scene["steps_to_success"] = int(successful_steps[0]) + 1
+    return Annotations(_read_seed(file), scene)
+
+
+def _read_seed(file: NpzFile) -> int | None:
     if _SEED not in file.keys:
-        return Annotations()
+        return None
     seed = file.read_numbers(_SEED, ())
     if not np.can_cast(seed.dtype, np.int64):
         raise file.make_error(_SEED, f"is {seed.dtype}, not int64")
-    return Annotations(int(seed))
+    return int(seed)
 
 
 def _read_step_labels(file: NpzFile, steps: int) -> tuple[StepLabels, list[Segment]]:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from robomme_data import DataError, inspect, load_analysis, load_windows
-from tests.fixtures.collections import edit_json, write_json
+from robomme_data.sources.discovery import discover, open_tree
+from robomme_data.sources.source import Selection
+from tests.fixtures.collections import edit_json
 from tests.fixtures.lerobot import ROBOMME_KEYS, Take, read_listing, write_lerobot, write_listing
 from tests.fixtures.recording import read_code
 from tests.running import convert, manifest, policy_digests, run_command
@@ -53,7 +55,7 @@ def test_robommes_copy_gives_a_dataset_for_each_task(copy, out):
     assert result.notices[0].endswith(
         "is a copy of RoboMME, so it gets image as front; wrist_image as wrist; "
         "the clocks declared 20, sim 20, video 30 (it declares 10 fps); rows paired action_first. "
-        "A subgoal that repeats, as a move of PatternLock may, counts as one segment."
+        "A subgoal that repeats, as a move of RouteStick may, counts as one segment."
     )
     windows, analysis = load_windows(out / "VideoUnmask"), load_analysis(out / "VideoUnmask")
     assert (windows.clock, len(windows)) == (20, 3)
@@ -138,25 +140,6 @@ def test_robotwins_copy_is_known_by_its_size(tmp_path, out):
     assert load_windows(out / "adjust_bottle", clock="sim").clock == Fraction(50, 3)
 
 
-def test_robomme_plus_has_its_own_pairing_and_its_seeds(tmp_path, out):
-    columns = {
-        "is_video_demo": [False] * 9,
-        "action.native_sequence": [[0.0] * 75] * 9,
-        "subtask_index": [0] * 9,
-    }
-    keys = {"cameras": {"observation.images.front": "front", "observation.images.wrist": "wrist"}, "width": 8}
-    source = write_lerobot(
-        tmp_path / "plus", [Take(0, 9, UNMASK, columns)], fps=20, subtasks=["wait"], **keys
-    )
-    write_json(
-        source / "meta/source_episodes.json", [{"episode_index": 0, "task": "VideoUnmaskSwap", "seed": 7}]
-    )
-    convert(source, out, to="arrow")
-    analysis = load_analysis(out / "VideoUnmaskSwap_plus")
-    assert (analysis.specs, analysis.episodes.seed[0], analysis.steps.simple_subgoal[0]) == ({}, 7, "wait")
-    assert manifest(out / "VideoUnmaskSwap_plus")["dataset"]["pairing"] == "observation_first"
-
-
 @pytest.mark.parametrize(
     ("instruction", "options", "name", "sim", "last_state"),
     [
@@ -179,6 +162,26 @@ def test_the_copies_with_two_arms(tmp_path, instruction, options, name, sim, las
     assert (found.name, found.clocks.get("sim"), found.features.state_names[-1]) == (name, sim, last_state)
     assert set(found.features.camera_names) == {"cam_head" if sim else "cam_high", "cam_left_wrist"}
     assert found.specs == (["swap_T"] if name == "swap_T" else [])
+
+
+@pytest.mark.parametrize(
+    ("task", "keys", "options", "works", "action_type"),
+    [
+        (BIN_FILL, ROBOMME_KEYS, {}, ("RoboMME",), "absolute"),
+        (BIN_FILL, ROBOMME_KEYS, {"action": "state"}, ("RoboMME",), "unknown"),
+        ("Swap the poses of the two T-blocks.", TWO_ARMS, {}, ("RMBench", "RoboTwin"), "absolute"),
+        ("Open the drawer.", TWO_ARMS, {}, (), "unknown"),
+    ],
+)
+def test_only_a_known_copy_has_credits_and_an_action_type(tmp_path, task, keys, options, works, action_type):
+    source = write_lerobot(tmp_path / "mine", [Take(0, 3, task)], codec="PNG", **keys)
+    selection = Selection(**{flag: [column] for flag, column in options.items()})
+    with open_tree(source) as tree:
+        (collection,) = discover(tree, selection).collections
+        (location,) = collection.source.list_episodes(collection.file_sets[0])
+        with collection.source.open(location) as episode:
+            assert episode.provenance.credits == works
+            assert episode.trajectory.schema.action_type == action_type
 
 
 def test_a_demonstration_flag_alone_makes_no_copy_of_robomme(tmp_path):

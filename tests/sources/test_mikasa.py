@@ -4,6 +4,7 @@
 
 import io
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -245,7 +246,9 @@ def test_each_cube_of_a_sequence_is_a_cue_and_no_answer_is_claimed(tmp_path, out
     spans = recalls[["cue_start", "cue_stop", "use_start", "use_stop"]].to_numpy().tolist()
     assert spans == [[0, 5, 20, 24], [5, 10, 20, 24], [10, 15, 20, 24]]
     assert analysis.answers.empty
-    assert "no answer is stored" in run_command("audit", out).stdout
+    summary = run_command("audit", out).stdout
+    assert re.search("need memory. +undecided +the recordings do not say", summary)
+    assert re.search("shortcut. +undecided +the recordings do not say", summary)
 
 
 @pytest.mark.parametrize("folder", [VLA_FOLDER, "renamed"])

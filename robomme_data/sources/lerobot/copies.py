@@ -86,7 +86,7 @@ def recognize_copy(
 
 def needs_demonstration(layout: LeRobotLayout, instruction: str) -> bool:
     """Return whether this is the instruction of a RoboMME task that shows its cue in a video."""
-    return layout.benchmark == "RoboMME" and instruction.casefold().startswith("watch the video")
+    return layout.benchmark.startswith("RoboMME") and instruction.casefold().startswith("watch the video")
 
 
 def find_unmask_tasks_by_block(entries: Sequence[EpisodeEntry]) -> dict[int, TaskPath]:
@@ -163,18 +163,16 @@ def _restore_robomme(declared: LeRobotLayout, *, is_plus: bool) -> RecognizedCop
         find_task = partial(_find_task_by_instruction, "RoboMME")
     restored = (
         f"{_describe_changes(declared, layout)}; rows paired {layout.pairing}. "
-        "A subgoal that repeats, as a move of PatternLock may, counts as one segment"
+        "A subgoal that repeats, as a move of RouteStick may, counts as one segment"
     )
     return RecognizedCopy(layout, find_task, restored)
 
 
 def _find_robomme_plus_task(entry: EpisodeEntry) -> TaskPath | None:
-    task = _find_task_by_instruction("RoboMME", entry)
-    is_undecided = task is None or task.task in UNMASK_TASKS
+    """Return the task that the instruction identifies, or else the one that the metadata names."""
     listed_task = entry.other_fields.get("task")
-    if is_undecided and isinstance(listed_task, str):
-        return TaskPath(listed_task)
-    return task
+    fallback = TaskPath(listed_task) if isinstance(listed_task, str) else None
+    return _find_task_by_instruction("RoboMME-Plus", entry) or fallback
 
 
 def _recognize_two_arm_copy(
