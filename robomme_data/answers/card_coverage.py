@@ -15,7 +15,7 @@ from robomme_data.history.samplers import FrameSamp, Recent
 
 # All these samplers pick the same steps in every episode, whatever the length of its video demonstration.
 _RECENT_LONGEST_FIRST = (Recent(seconds=60), Recent(seconds=20), Recent(seconds=15))
-_WHOLE_EPISODE = FrameSamp(32)
+_WITH_32_FRAMES = (Recent(frames=32), Recent(frames=32, stride=8), FrameSamp(32))
 
 
 class DecisionTiming(NamedTuple):
@@ -70,18 +70,20 @@ def list_decision_timings(
 def count_card_coverage(
     timings: Sequence[DecisionTiming], clocks: Iterable[Fraction]
 ) -> dict[str, list[HeldDecisions]]:
-    """Return the held decisions of one `Recent` and one `FrameSamp`, with an entry for each clock.
+    """Return the held decisions of each usual sampler, with an entry for each clock.
 
-    The `Recent` is the longest that misses a cue, since all shorter ones miss it too. If none does, it is
-    the shortest.
+    Of the samplers that count in seconds, only the longest that misses a cue is given, since all shorter
+    ones miss it too. If none does, the shortest is given.
     """
     clocks = list(clocks)
     for recent in _RECENT_LONGEST_FIRST:
         recent_counts = [_count_held(timings, recent, clock) for clock in clocks]
         if any(count.at_evaluation < len(timings) for count in recent_counts):
             break
-    even_counts = [_count_held(timings, _WHOLE_EPISODE, clock) for clock in clocks]
-    return {repr(recent): recent_counts, repr(_WHOLE_EPISODE): even_counts}
+    coverage = {repr(recent): recent_counts}
+    for history in _WITH_32_FRAMES:
+        coverage[repr(history)] = [_count_held(timings, history, clock) for clock in clocks]
+    return coverage
 
 
 def _count_held(timings: Sequence[DecisionTiming], history: Sampler, clock: Fraction) -> HeldDecisions:

@@ -10,15 +10,17 @@ from typing import Any
 import pyarrow as pa
 
 from robomme_data.answers.card_coverage import count_card_coverage, list_decision_timings
+from robomme_data.answers.card_strip import plan_marked_strip
 from robomme_data.answers.recalls import EpisodeRecall, find_phases, find_recalls
 from robomme_data.answers.spans import AnnotatedEpisode
 from robomme_data.answers.tables import SpecTables, apply_specs
 from robomme_data.core.annotations import Annotations, Segment, StepLabels
 from robomme_data.core.digests import digest_values
 from robomme_data.core.tasks.rules import SLOT_ORDER
-from robomme_data.core.tasks.spec import TaskSpec
+from robomme_data.core.tasks.spec import TaskSpec, list_built_in_specs
 from robomme_data.core.wording import format_ranges
 from robomme_data.storage.cards.facts import FolderDescription, Table, list_croissant_columns
+from robomme_data.storage.cards.film_strip import FilmStrip
 from robomme_data.storage.formats.arrays import encode_parquet
 from robomme_data.storage.formats.target import EncodedDataset, FolderFiles, Target
 from robomme_data.storage.kinds import ANALYSIS
@@ -125,6 +127,9 @@ class AnalysisTables:
         self._info = info
         self._episodes = episodes
         self._specs = {episode.spec.name: episode.spec for episode in episodes if episode.spec}
+        self._specs_by_episode = {
+            index: episode.spec for index, episode in enumerate(episodes) if episode.spec
+        }
         self._recalls = {episode.index: find_recalls(episode) for episode in self._annotate_episodes()}
 
     def files(self, provenance: Mapping[str, Any]) -> FolderFiles:
@@ -145,15 +150,20 @@ class AnalysisTables:
             if name != "segments" or has_segments:
                 tables.append(Table(name, f"{name}.parquet", list_croissant_columns(schema)))
         recalls = self._spec_tables.recalls
-        specs = {index: episode.spec for index, episode in enumerate(self._episodes) if episode.spec}
-        timings = list_decision_timings(recalls, specs, self._info.features.camera_names)
+        timings = list_decision_timings(recalls, self._specs_by_episode, self._info.features.camera_names)
         facts = {
             "tables": {name: schema.names for name, schema in schemas.items()},
             "gaps": [row.use_start - row.cue_stop for row in recalls],
             "decision_count": len(timings),
-            "coverage": count_card_coverage(timings, self._info.rates.values()),
+            "coverage": count_card_coverage(timings, dict.fromkeys(self._info.rates.values())),
+            "has_seeds": any(episode.annotations.seed is not None for episode in self._episodes),
+            "has_built_in_spec": any(spec in list_built_in_specs() for spec in self._specs.values()),
         }
         return FolderDescription(self._info, list(self._specs.values()), tables, template_facts=facts)
+
+    def plan_film_strip(self) -> FilmStrip | None:
+        """Return the card's film strip, or None if no episode has a recall to mark."""
+        return plan_marked_strip(self._info, self._spec_tables.recalls, self._specs_by_episode)
 
     def list_notices(self) -> Iterator[str]:
         """Name the episodes that lack the one recall which a `to_end` rule expects of every episode."""

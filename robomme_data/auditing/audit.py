@@ -69,6 +69,7 @@ def audit(
     *,
     history: Unchecked[Sampler | str | Iterable[Sampler | str] | None] = None,
     html: PathArgument | None = None,
+    card: PathArgument | None = None,
     clock: Unchecked[Clock] = "declared",
     task_spec: PathArgument | None = None,
     progress: Unchecked[Progress | None] = None,
@@ -79,6 +80,7 @@ def audit(
         out: An output folder, or one dataset's folder or name.
         history: Your sampler, its text such as "FrameSamp(32)", or a list of these.
         html: Also writes a web page with figures here. It shows answers, so it may not be inside a dataset.
+        card: Also writes the findings here, as Markdown for `convert(card=...)`. Its figures go beside it.
         clock: The clock for coverage and the film strip: "declared", "sim", "video" or steps per second.
         task_spec: A TOML file to try in place of the stored spec. Among several tasks, its name says which.
         progress: Called with the number of checks that are done, and their total.
@@ -89,10 +91,14 @@ def audit(
     """
     histories = _parse_histories(history)
     if html is not None:
-        # This import loads matplotlib, which an audit without a page does not need.
+        # These imports load matplotlib, which an audit without figures does not need.
         from robomme_data.auditing import page
 
         page.require_page_path(Path(html))
+    if card is not None:
+        from robomme_data.auditing import findings
+
+        findings.require_findings_path(Path(card))
     spec = None if task_spec is None else load_spec(Path(task_spec))
     # The report's titles say which datasets are synthetic.
     with silence_demo_warning():
@@ -101,6 +107,8 @@ def audit(
         report = build_report(audits, histories)
         if html is not None:
             page.write_page(report, audits, Path(html), clock, histories)
+        if card is not None:
+            findings.write_findings(report, audits, Path(card))
     return report
 
 

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 _HISTORY_HELP = "Your sampler, such as 'FrameSamp(32)' or 'Recent(seconds=60, fps=2)'. Repeat it for several."
 _HTML_HELP = "Also write a web page with figures. It shows answers, so it may not be inside a dataset."
-_DETAILS_HELP = "Also print every check, with its statistics."
+_CARD_HELP = (
+    "Also write the findings as Markdown for `convert --card`, with figures beside it. It has no answers."
+)
+_DETAILS_HELP = "Also print every check with its statistics, and the reasons for several tasks."
 _CLOCK_HELP = "The clock for coverage and the film strip: declared, sim, video, or steps per second."
 _SPEC_HELP = "Try this task spec in place of the stored one, without converting again."
 
@@ -30,6 +33,7 @@ def audit(
     *,
     history: Annotated[list[str] | None, Option(metavar="SAMPLER", help=_HISTORY_HELP)] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help=_HTML_HELP)] = None,
+    card: Annotated[Path | None, Option(metavar="FILE", help=_CARD_HELP)] = None,
     details: Annotated[bool, Option("--details", help=_DETAILS_HELP)] = False,
     clock: Annotated[str, Option(metavar="NAME|HZ", help=_CLOCK_HELP)] = "declared",
     task_spec: Annotated[Path | None, Option(metavar="FILE", help=_SPEC_HELP)] = None,
@@ -41,10 +45,12 @@ def audit(
     """
     with show_progress("Auditing", "checks") as progress:
         report = robomme_data.audit(
-            out, history=history, html=html, clock=clock, task_spec=task_spec, progress=progress
+            out, history=history, html=html, card=card, clock=clock, task_spec=task_spec, progress=progress
         )
     if html:
         say(f"Wrote {html}.", err=True)
+    if card:
+        say(f"Wrote {card}. To put it on the cards, convert again with --card; nothing is encoded.", err=True)
     if as_json:
         say_json(report.as_json())
     else:
@@ -61,7 +67,7 @@ def say_audit(report: "Report", *, details: bool = False) -> None:
     if len(report.conclusions) == 1:
         _say_one_task(report)
     else:
-        _say_several_tasks(report)
+        _say_several_tasks(report, details=details)
     say()
     if details:
         for dataset in report.datasets:
@@ -87,7 +93,7 @@ def _say_one_task(report: "Report") -> None:
     say_table(rows)
 
 
-def _say_several_tasks(report: "Report") -> None:
+def _say_several_tasks(report: "Report", *, details: bool) -> None:
     from robomme_data.auditing.overview import QUESTIONS, list_samplers, list_task_rows
 
     rows = list_task_rows(report.conclusions)
@@ -100,6 +106,8 @@ def _say_several_tasks(report: "Report") -> None:
     say_table(table, indent="")
     for sampler, label in labels.items():
         say(f"{label}: whether {sampler} sees the cue")
+    if not details:
+        return
     for question in QUESTIONS:
         say()
         say(question.text)

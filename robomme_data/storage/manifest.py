@@ -24,7 +24,10 @@ FORMAT = 3
 MANIFEST_FILE = "robomme.json"
 CARD_FILE = "README.md"
 CROISSANT_FILE = "croissant.json"
+FILM_STRIP_FILE = "film-strip.jpg"
 DOCUMENTS = (CARD_FILE, CROISSANT_FILE)
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+DATA_FOLDERS = ("data/", "videos/", "meta/", "source/")  # No picture of a card is in one of these.
 WIDENED_SUFFIX = ".widened.json"  # `formats/safe_statistics.py` explains these files.
 
 
@@ -161,9 +164,19 @@ class Manifest(StoredModel):
         return f"{self.model_dump_json(indent=1)}\n".encode()
 
 
+def is_picture(name: str) -> bool:
+    """Return whether this path within a folder is that of a picture on the card."""
+    return name.lower().endswith(PICTURE_SUFFIXES) and not name.startswith(DATA_FOLDERS)
+
+
+def is_document(name: str) -> bool:
+    """Return whether this file only describes its folder: the card, its pictures, or the Croissant file."""
+    return name in DOCUMENTS or is_picture(name)
+
+
 def compute_fingerprint(files: Mapping[str, Checksum]) -> str:
-    """Return a short digest of a folder's files. The documents are left out, because they print it."""
-    checksums = {name: file.sha256 for name, file in files.items() if name not in DOCUMENTS}
+    """Return a short digest of a folder's data. The documents are left out, because they print it."""
+    checksums = {name: file.sha256 for name, file in files.items() if not is_document(name)}
     return digest_values(checksums)[:16]
 
 

@@ -1,8 +1,9 @@
 """Read the folders that earlier runs wrote for a dataset, and the settings that the next run keeps."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from robomme_data.pipeline.targets import TARGETS
 from robomme_data.sources.source import ColorVerdict
 from robomme_data.storage import kinds
 from robomme_data.storage.cards.authorship import Authorship, StoredCard
+from robomme_data.storage.cards.pictures import list_picture_names
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.arrays import read_parquet
-from robomme_data.storage.manifest import CARD_FILE, EpisodeInfo
+from robomme_data.storage.manifest import CARD_FILE, EpisodeInfo, is_picture
 
 EPISODES_FILE = "episodes.parquet"
 
@@ -109,13 +111,25 @@ class EarlierOutput:
         return options.with_folders([folder.kind for folder in self.folders], codecs)
 
     def complete_authorship(self, requested: Authorship, pending_card: Path) -> Authorship:
-        """Return the requested text and licence for the cards. What was not requested stays as it was."""
+        """Return the cards' text, pictures and licence. What was not requested stays as it was."""
         paths = [pending_card, *(folder.path / CARD_FILE for folder in self.folders)]
         cards = [StoredCard.read(path) for path in paths]
         earlier_prose = next((card.prose for card in cards if card.prose), None)
         earlier_license = next((card.license for card in cards if card.license), None)
-        prose = earlier_prose if requested.prose is None else requested.prose  # An empty text removes it.
-        return Authorship(prose, requested.license or earlier_license)
+        license = requested.license or earlier_license
+        if requested.prose is not None:  # An empty text removes the earlier one.
+            return replace(requested, license=license)
+        return Authorship(earlier_prose, license, self._read_pictures(earlier_prose or ""))
+
+    def _read_pictures(self, prose: str) -> dict[str, bytes]:
+        """Return those pictures of an earlier text of which an intact copy is left."""
+        pictures = {}
+        for name, folder in product(list_picture_names(prose), self.folders):
+            file = folder.manifest.files.get(name)
+            path = self._output.find(file) if self._output and file else None
+            if path and is_picture(name):
+                pictures[name] = path.read_bytes()
+        return pictures
 
     def find_color_verdict(self, recording: Recording) -> ColorVerdict | None:
         """Return the colour order that an earlier run established for these frames, if any."""

@@ -1,4 +1,4 @@
-"""The last step: make the tables, cards and manifests around the encoded episodes. No pixel is touched."""
+"""The last step: make the tables, cards and manifests around the encoded episodes."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,7 @@ from robomme_data.core.files import Checksum
 from robomme_data.core.limits import MAX_SIDECAR_BYTES
 from robomme_data.core.wording import format_count
 from robomme_data.pipeline.conversion.dataset_run import DatasetRun
+from robomme_data.pipeline.conversion.film_strips import DrawnStrip, StripDrawer
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, LabelReceipt, digest_recordings
 from robomme_data.pipeline.conversion.workspace import Workspace
@@ -22,10 +23,11 @@ from robomme_data.sources.source import ColorVerdict
 from robomme_data.storage import kinds
 from robomme_data.storage.cards.authorship import Authorship
 from robomme_data.storage.cards.card import render_local_documents
+from robomme_data.storage.cards.pictures import list_picture_names
 from robomme_data.storage.dataset import Dataset, Folder
 from robomme_data.storage.formats.safe_statistics import list_widening_notices
 from robomme_data.storage.formats.target import EncodedDataset, EncodedEpisode, Target
-from robomme_data.storage.manifest import DatasetInfo, EpisodeInfo, Manifest
+from robomme_data.storage.manifest import FILM_STRIP_FILE, DatasetInfo, EpisodeInfo, Manifest
 from robomme_data.storage.paraphrases import PARAPHRASES_FILE, build_paraphrases_file
 
 
@@ -42,20 +44,26 @@ def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorshi
     ]
     labelled = LabelledDataset(encoded, labelled_episodes, _make_provenance(plan, receipts))
 
+    drawer = StripDrawer(encoded, run.folders)
     folders = []
     for target in plan.options.targets:
         holds_answers = kinds.holds_answers(target.kind)
         dataset = labelled if holds_answers else encoded  # A policy folder never receives a label.
+        if target.kind == kinds.ANALYSIS:
+            strip = drawer.draw_marked(labelled.tables.plan_film_strip(), plan.options.targets)
+        else:
+            strip = drawer.draw_even(target)
         manifest = Manifest(
             kind=target.kind,
             options=plan.options.for_manifest(target),
             dataset=info,
             labels=labelled.digest if holds_answers else None,
-            files=_stage_folder(run, target, dataset, authorship),
+            files=_stage_folder(run, target, dataset, authorship, strip),
         )
         folders.append(Folder(run.folders.by_kind[target.kind].path, manifest))
         plan.notices += target.list_final_notices(dataset)
     plan.notices += _describe_copies(info)
+    plan.notices += _describe_lost_pictures(info, authorship)
     return Dataset(folders)
 
 
@@ -69,7 +77,11 @@ def install_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], staged:
 
 
 def _stage_folder(
-    run: DatasetRun, target: Target[Any], dataset: EncodedDataset | LabelledDataset, authorship: Authorship
+    run: DatasetRun,
+    target: Target[Any],
+    dataset: EncodedDataset | LabelledDataset,
+    authorship: Authorship,
+    drawn: DrawnStrip,
 ) -> dict[str, Checksum]:
     """Stage the files of one folder, and return their checksums by their paths within it."""
     files = _stage_files(run, target.files(dataset))
@@ -77,8 +89,9 @@ def _stage_folder(
         files |= _stage_files(run, _make_paraphrase_files(run.plan).items())
     if target.kind == kinds.ANALYSIS:
         files |= _stage_files(run, _read_label_files(run.plan).items())
-    card_files = render_local_documents(target.kind, target.describe(dataset), files, authorship)
-    return files | _stage_files(run, card_files.items())
+    documents = render_local_documents(target.kind, target.describe(dataset), files, authorship, drawn.strip)
+    documents |= {**authorship.pictures, FILM_STRIP_FILE: drawn.content}
+    return files | _stage_files(run, documents.items())
 
 
 def _stage_files(run: DatasetRun, contents: Iterable[tuple[str, bytes | Checksum]]) -> dict[str, Checksum]:
@@ -245,6 +258,14 @@ def _make_provenance(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> dict[str
         "labels_left_out": sorted(set(map(str, plan.label_problems))),
         "blind_key": plan.blind_key,
     }
+
+
+def _describe_lost_pictures(info: DatasetInfo, authorship: Authorship) -> list[str]:
+    """Name the pictures of a text from an earlier run that no folder holds."""
+    lost = [name for name in list_picture_names(authorship.prose or "") if name not in authorship.pictures]
+    if not lost:
+        return []
+    return [f"{info.name}: the cards name {', '.join(lost)}, which no folder holds. Pass --card again."]
 
 
 def _describe_copies(info: DatasetInfo) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.auditing.checks.leak_scan import scan_policy_folder
 from robomme_data.core.errors import Problem
-from robomme_data.core.tasks.spec import load_built_in_specs
+from robomme_data.core.tasks.spec import list_built_in_specs
 from robomme_data.storage.cards.authorship import StoredCard
 from robomme_data.storage.cards.citations import load_citations
 from robomme_data.storage.cards.licenses import HUB_LICENSES, suggest_license
@@ -28,7 +28,7 @@ def check_synthetic_name(folder: Folder) -> Iterator[Problem]:
     """Report demo data that is named after a benchmark or a task, unless the name also says "synthetic"."""
     if not folder.info.synthetic:
         return
-    real_names = (*load_citations(), *load_built_in_specs())
+    real_names = (*load_citations(), *(spec.name for spec in list_built_in_specs()))
     # The first name becomes that of the repository, and the second is on its card.
     for name in (folder.path.name, folder.info.name):
         looks_real = any(_contains_words(name, real_name) for real_name in real_names)

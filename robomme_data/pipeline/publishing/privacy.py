@@ -17,7 +17,7 @@ from robomme_data.answers.writer import PROVENANCE_FILE
 from robomme_data.auditing.analysis import Analysis
 from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.arrays import encode_parquet
-from robomme_data.storage.manifest import DOCUMENTS
+from robomme_data.storage.manifest import is_document
 
 _DOTS = "..."
 # JSON writes a backslash twice.
@@ -82,7 +82,9 @@ def make_public_copies(analysis_folder: Folder, cutter: PathCutter) -> dict[str,
     A content of None means that the file is left out.
     """
     copies: dict[str, bytes | None] = {}
-    for name in sorted(analysis_folder.manifest.files.keys() - set(DOCUMENTS)):
+    for name in sorted(analysis_folder.manifest.files):
+        if is_document(name):
+            continue
         stored = analysis_folder.file(name).read_bytes()
         try:
             public = _clean_file(name, stored, cutter)

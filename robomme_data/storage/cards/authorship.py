@@ -3,13 +3,15 @@
 They come from `--card` and `--license`, or from a card that an earlier run stored.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
 
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.storage.cards.licenses import HUB_LICENSES, suggest_license
+from robomme_data.storage.cards.pictures import read_pictures
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,12 @@ class Authorship:
     Attributes:
         prose: Markdown that goes on every card unchanged.
         license: An identifier that the Hub knows, such as `cc-by-4.0`.
+        pictures: The content of each picture that the prose names, by its relative path.
     """
 
     prose: str | None = None
     license: str | None = None
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
 
     @classmethod
     def read(cls, card_file: Path | None, license: str | None) -> "Authorship":
@@ -33,8 +37,10 @@ class Authorship:
             license: An identifier that the Hub knows, in any letter case.
         """
         identifier = None if license is None else _check_license(license)
-        prose = None if card_file is None else _read_prose(card_file)
-        return cls(prose, identifier)
+        if card_file is None:
+            return cls(license=identifier)
+        prose = _read_prose(card_file)
+        return cls(prose, identifier, read_pictures(prose, card_file.expanduser()))
 
 
 @dataclass(frozen=True)

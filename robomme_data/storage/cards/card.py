@@ -6,8 +6,9 @@ The card is the folder's `README.md`. The `configs` in its YAML header make the 
 import html
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -17,11 +18,13 @@ import yaml
 from robomme_data.core.files import Checksum
 from robomme_data.core.wording import format_count, format_size, make_printable
 from robomme_data.storage.cards.authorship import Authorship, StoredCard
+from robomme_data.storage.cards.citations import find_address
 from robomme_data.storage.cards.croissant import add_hub_url, render_croissant
 from robomme_data.storage.cards.facts import FolderDescription, FolderFacts
+from robomme_data.storage.cards.film_strip import FilmStrip
 from robomme_data.storage.dataset import Folder
-from robomme_data.storage.kinds import ARROW, get_family
-from robomme_data.storage.manifest import CARD_FILE, CROISSANT_FILE, WIDENED_SUFFIX
+from robomme_data.storage.kinds import ARROW, LEROBOT, get_family, get_suffix
+from robomme_data.storage.manifest import CARD_FILE, CROISSANT_FILE, FILM_STRIP_FILE, WIDENED_SUFFIX
 
 _MAX_TEXT_LENGTH = 600
 _MARKDOWN_SYNTAX = re.compile(
@@ -68,19 +71,24 @@ def render_unfinished_card(command: str) -> bytes:
 
 
 def render_local_documents(
-    kind: str, description: FolderDescription, files: Mapping[str, Checksum], authorship: Authorship
+    kind: str,
+    description: FolderDescription,
+    files: Mapping[str, Checksum],
+    authorship: Authorship,
+    strip: FilmStrip | None = None,
 ) -> dict[str, bytes]:
     """Return the card and the Croissant file of a local folder, by file name.
 
     Args:
         kind: The kind of the folder, which chooses its template.
         description: What the folder's writer says about it.
-        files: All other files of the folder.
+        files: The folder's data files.
         authorship: The prose and the licence.
+        strip: The folder's film strip, if it has one.
     """
     facts = FolderFacts(**vars(description), kind=kind, files=files, authorship=authorship)
     header = yaml.safe_dump(_build_header(facts), sort_keys=False, allow_unicode=True)
-    card = f"---\n{header}---\n\n{_render_local_body(facts)}"
+    card = f"---\n{header}---\n\n{_render_local_body(facts, strip)}"
     return {CARD_FILE: card.encode(), CROISSANT_FILE: render_croissant(facts)}
 
 
@@ -108,7 +116,9 @@ def render_hub_documents(
             folder.kind,
             on_hub=True,
             source=destination.repo_id,
-            arrow_source=sibling_ids.get(ARROW, f"{user}/{folder.info.name}"),
+            arrow_source=sibling_ids.get(ARROW),
+            lerobot_source=sibling_ids.get(LEROBOT),
+            dataset_source=sibling_ids.get(ARROW, f"{user}/{folder.info.name}"),
             info=folder.info,
             fixed_sections=fixed_sections,
             siblings=siblings,
@@ -145,6 +155,7 @@ def _build_header(facts: FolderFacts) -> dict[str, Any]:
         header["license"] = facts.authorship.license
     header["task_categories"] = ["robotics"]
     header["tags"] = facts.tags
+    header["size_categories"] = [facts.size_category]
     if configs := _build_configs(facts):
         header["configs"] = configs
     else:
@@ -166,12 +177,17 @@ def _build_configs(facts: FolderFacts) -> list[dict[str, Any]]:
     ]
 
 
-def _render_local_body(facts: FolderFacts) -> str:
+def _render_local_body(facts: FolderFacts, strip: FilmStrip | None) -> str:
     return _render_template(
         facts.kind,
         on_hub=False,
         source=facts.name,
         arrow_source=facts.info.name,
+        lerobot_source=facts.info.name + get_suffix(LEROBOT),
+        dataset_source=facts.info.name,
+        strip=strip,
+        strip_file=FILM_STRIP_FILE,
+        clock_names=_group_clocks(facts.info.rates),
         info=facts.info,
         folder=facts.name,
         fingerprint=facts.fingerprint,
@@ -181,11 +197,26 @@ def _render_local_body(facts: FolderFacts) -> str:
         size=format_size(sum(file.size for file in facts.files.values())),
         colors=Counter((episode.color_rule, episode.color_order) for episode in facts.info.episodes),
         origin=facts.origin,
-        credits=facts.credits,
+        addresses={work: find_address(work) for work in facts.credits},
         citations=facts.citations,
         exact_statistics_files=[name for name in sorted(facts.files) if name.endswith(WIDENED_SUFFIX)],
         **facts.template_facts,
     )
+
+
+def _group_clocks(rates: Mapping[str, Fraction]) -> dict[Fraction, str]:
+    """Return the names of the clocks that have each rate, such as `{20: "declared, sim", 30: "video"}`."""
+    names_by_rate: dict[Fraction, list[str]] = {}
+    for name, rate in rates.items():
+        names_by_rate.setdefault(rate, []).append(name)
+    return {rate: ", ".join(names) for rate, names in names_by_rate.items()}
+
+
+def _format_span(values: Iterable[float], decimals: int = 0) -> str:
+    """Return the lowest and the highest value, as in `2,899 to 2,942`. Equal ends are given once."""
+    ordered = sorted(values)
+    ends = [f"{float(end):,.{decimals}f}" for end in (ordered[0], ordered[-1])]
+    return " to ".join(dict.fromkeys(ends))
 
 
 def _render_template(kind: str, **values: Any) -> str:
@@ -203,7 +234,12 @@ def _load_templates() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=_escape_hidden_characters,
     )
-    environment.filters |= {"text": escape_markdown, "python": to_python_literal, "counted": format_count}
+    environment.filters |= {
+        "text": escape_markdown,
+        "python": to_python_literal,
+        "counted": format_count,
+        "span": _format_span,
+    }
     return environment
 
 

@@ -165,7 +165,7 @@ def _describe_limitations(facts: FolderFacts) -> Iterator[str]:
     yield "Rows are steps at a stated rate, so seconds are nominal."
     if facts.kind == ANALYSIS:
         return
-    yield "An episode's number and length can give its answer away, so neither belongs in a policy's input."
+    yield "An episode's number and length can reveal its answer, so neither belongs in a policy's input."
     if facts.info.pairing == "action_first":
         yield "A row's observation was recorded after the row's action, and shows its result."
     assumed_episodes = sum(episode.color_rule == "assumed" for episode in facts.info.episodes)

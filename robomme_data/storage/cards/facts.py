@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from robomme_data.core.files import Checksum
 from robomme_data.core.tasks.spec import TaskSpec
+from robomme_data.core.wording import make_printable
 from robomme_data.storage.cards.authorship import Authorship
 from robomme_data.storage.cards.citations import list_citations
-from robomme_data.storage.kinds import get_suffix, holds_answers
+from robomme_data.storage.kinds import ANALYSIS, get_suffix, holds_answers
 from robomme_data.storage.manifest import DatasetInfo, compute_fingerprint
 
 _SOURCE_FORMATS = {
@@ -20,6 +21,17 @@ _SOURCE_FORMATS = {
     "lerobot": "a LeRobot dataset",
     "custom": "the author's files, read by their own code",
 }
+# The Hub's size categories: the first is for fewer than 1,000 rows, and each next one for ten times as many.
+_SIZE_CATEGORIES = (
+    "n<1K",
+    "1K<n<10K",
+    "10K<n<100K",
+    "100K<n<1M",
+    "1M<n<10M",
+    "10M<n<100M",
+    "100M<n<1B",
+    "1B<n<10B",
+)
 _DTYPES = {pa.string(): "text", pa.bool_(): "boolean", pa.int64(): "integer", pa.float64(): "float"}
 
 
@@ -110,6 +122,7 @@ class FolderFacts(FolderDescription):
     def tags(self) -> list[str]:
         """The tags by which the Hub's search finds the folder."""
         tags = ["robomme-data", "memory"]
+        tags += [make_printable(work) for work in self.credits]
         if self.has_videos:
             tags.append("LeRobot")
         if self.holds_answers:
@@ -117,6 +130,14 @@ class FolderFacts(FolderDescription):
         if self.info.synthetic:
             tags.append("synthetic")
         return tags
+
+    @property
+    def size_category(self) -> str:
+        """The Hub's name for the number of rows in the default table, such as `10K<n<100K`."""
+        rows = len(self.info.episodes) if self.kind == ANALYSIS else self.info.rows
+        thousands = rows // 1000
+        digits = len(str(thousands)) if thousands else 0
+        return _SIZE_CATEGORIES[digits]
 
     @property
     def credits(self) -> list[str]:
