@@ -1,10 +1,14 @@
-"""Run the steps that all recipes share: convert, verify, audit and publish. The first failure stops them."""
+"""Run the steps that all recipes share: convert, verify, audit and publish. The first failure stops them.
+
+Before `publish`, a second `convert` adds the audit's findings to the cards. It encodes nothing.
+"""
 
 import argparse
 import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,11 +46,16 @@ class Recipe:
     def _run_steps(self, arguments: argparse.Namespace, convert_flags: list[str]) -> None:
         source = arguments.source
         out = arguments.out
-        _run_command("convert", source, out, "--card", CARDS / f"{self.name}.md", *convert_flags)
+        _run_command("convert", source, out, *convert_flags)
         for folder in sorted(out.glob("*_analysis")):
             self._require_described_tasks(folder)
         _run_command("verify", out, "--source", source)
-        _run_command("audit", out)
+        with tempfile.TemporaryDirectory() as folder:
+            card = Path(folder, "card.md")
+            _run_command("audit", out, "--card", card)
+            texts = [path.read_text("utf-8") for path in (CARDS / f"{self.name}.md", card)]
+            card.write_text("\n".join(texts), "utf-8")
+            _run_command("convert", source, out, "--card", card, *convert_flags)
         _run_command("publish", out, arguments.user, *arguments.publish_flags)
 
     def _require_described_tasks(self, folder: Path) -> None:

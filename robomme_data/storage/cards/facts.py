@@ -164,5 +164,5 @@ class FolderFacts(FolderDescription):
         if source_format := self.info.source_format:
             sentence += " from " + _SOURCE_FORMATS.get(source_format, f"{source_format.upper()} files")
         if self.info.layouts:
-            sentence += f" (layout: {'; '.join(self.info.layouts)})"
+            sentence += ", with the layout " + " and ".join(f'"{layout}"' for layout in self.info.layouts)
         return f"{sentence}."

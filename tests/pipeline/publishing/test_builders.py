@@ -68,11 +68,12 @@ def has_prose(repo, recipe):
 def test_recall_from_a_hub_id(small, hub, build, user):
     hub.add_folder(f"{user}/raw", small.source)
     log = build(NAME, f"{user}/raw", "--episodes", "0-1", "--license", "mit", "--with-analysis")
-    assert steps(log) == ["convert", "verify", "audit", "publish"]
+    assert steps(log) == ["convert", "verify", "audit", "convert", "publish"]
     assert "data/episode_0000002.hdf5" not in hub.downloaded(f"{user}/raw")
     for suffix in ("", "_lerobot", "_analysis"):
         repo = hub.repos[f"{user}/{NAME}{suffix}"]
         assert has_prose(repo, NAME)
+        assert b"## What the audit found" in repo.files()["README.md"]
         assert b"license: mit\n" in repo.files()["README.md"]
         assert repo.private
 
@@ -99,6 +100,7 @@ def test_one_task_of_robomme_from_archives_on_the_hub(tmp_path, hub, build, user
     hub.add_folder(f"{user}/release", tmp_path / "release")
     build("robomme", f"hf://datasets/{user}/release", "--to", "arrow", "--task", "VideoUnmask")
     assert hub.downloaded(f"{user}/release") == {"record_dataset_VideoUnmask.h5.tar.xz"}
+    assert sum(method == "GET" and ".tar.xz" in path for method, path in hub.requests) == 1
     assert has_prose(repo := hub.repos[f"{user}/VideoUnmask"], "robomme")
     assert b"@article{dai2026robomme" in repo.files()["README.md"]
 

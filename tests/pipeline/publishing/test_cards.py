@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -11,15 +12,18 @@ import pytest
 import yaml
 
 from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analysis
+from robomme_data.core.tasks.spec import list_built_in_specs
 from robomme_data.pipeline.targets import TARGETS
 from robomme_data.storage.cards.authorship import Authorship
 from robomme_data.storage.cards.card import render_local_documents
+from robomme_data.storage.cards.citations import find_address, list_citations
 from robomme_data.storage.dataset import find_folders
 from robomme_data.storage.manifest import Manifest, read_manifest
 from tests.compatibility.conftest import format_1  # noqa: F401
 from tests.fixtures.collections import edit_json, recordings, write_collection
 from tests.fixtures.lerobot import Take, write_lerobot
 from tests.fixtures.recording import Recording
+from tests.pipeline.publishing.test_hub_loading import list_runnable_examples
 from tests.running import NAME, convert
 
 FOLDERS = (NAME, f"{NAME}_lerobot", f"{NAME}_analysis")
@@ -44,6 +48,82 @@ def test_a_card_states_measured_facts_and_invents_no_licence(recall):
         assert "license" not in header(card) | json.loads((folder / "croissant.json").read_bytes())
         assert ("holds the answers.**" in card) == ("Cue coverage" in card) == (folder.name == FOLDERS[2])
     assert "| sim | 50/3 | 1.2 to 9.0 |" in (recall.out / NAME / "README.md").read_text()
+
+
+def test_a_card_has_the_hubs_metadata_and_the_chance_rate(recall):
+    card = (recall.out / NAME / "README.md").read_text()
+    assert header(card)["size_categories"] == ["n<1K"]
+    assert {"RMBench", "RoboTwin"} <= set(header(card)["tags"])
+    assert "[RMBench](https://arxiv.org/abs/2603.01229)" in card
+    assert "succeeds in 16.7% of episodes" in card
+
+
+def render_card(folder, specs=(), **changes):
+    """The card that this folder would have if these facts about its dataset were different."""
+    manifest = read_manifest(folder)
+    info = manifest.dataset.model_copy(update=changes)
+    description = TARGETS[manifest.kind].describe(SimpleNamespace(info=info, specs=specs))
+    return render_local_documents(manifest.kind, description, {}, Authorship())["README.md"].decode()
+
+
+@pytest.mark.parametrize(
+    ("rows", "category"), [(999, "n<1K"), (1000, "1K<n<10K"), (145_885, "100K<n<1M"), (10**6, "1M<n<10M")]
+)
+def test_the_size_category_follows_the_rows(recall, rows, category):
+    episode = replace(read_manifest(recall.out / NAME).dataset.episodes[0], length=rows)
+    assert header(render_card(recall.out / NAME, episodes=(episode,)))["size_categories"] == [category]
+
+
+def test_a_caveat_is_only_on_the_cards_that_it_applies_to(recall):
+    folder = recall.out / NAME
+    info = read_manifest(folder).dataset
+    first = info.episodes[0]
+    spec = load_analysis(folder).specs[NAME]
+    only_head = info.features.with_cameras(["cam_head"])
+    facts = {"episodes": (first, replace(first, content="other")), "features": only_head, "specs": [spec]}
+    changes_by_caveat = {
+        "differ in length": {"episodes": (first, replace(first, content="other", length=9))},
+        "2 episodes hold 1 distinct recording": {"episodes": (first, first)},
+        "other cameras may miss it": {"features": info.features},
+        "no such camera": {"features": info.features.with_cameras(["cam_left_wrist"])},
+        "lasts only 1 step": {"specs": [spec.model_copy(update={"cue_steps_at_evaluation": 1})]},
+    }
+    for caveat, changes in changes_by_caveat.items():
+        card = render_card(folder, **facts | changes)
+        assert [text for text in changes_by_caveat if text in card] == [caveat]
+
+
+def test_a_card_says_what_an_action_is(recall):
+    folder = recall.out / FOLDERS[1]
+    schema = read_manifest(folder).dataset.features
+    words_by_type = {
+        "absolute": "an absolute target",
+        "joint_delta": "**a change of the joints**",
+        "pose_delta": "**a change of the end effector's pose**",
+        "delta": "**a change**",
+        "unknown": "whether an action is a target",
+    }
+    for action_type, words in words_by_type.items():
+        card = render_card(folder, features=replace(schema, action_type=action_type))
+        assert [text for text in words_by_type.values() if text in card] == [words]
+        assert ("action_is_pad" in card) == ("delta" in action_type)
+
+
+def test_every_benchmark_with_a_spec_has_a_citation_and_an_address():
+    for benchmark in {spec.benchmark for spec in list_built_in_specs()}:
+        assert list_citations([benchmark])[0].count("@") == 1
+        assert find_address(benchmark).startswith("https://")
+
+
+@pytest.mark.slow
+@pytest.mark.lerobot
+def test_the_code_on_a_local_card_runs_as_it_stands(small, robomme, monkeypatch):
+    for card in [*small.out.glob("*/README.md"), *robomme.out.glob("*/README.md")]:
+        monkeypatch.chdir(card.parent.parent)
+        examples = list_runnable_examples(card.read_text())
+        assert len(examples) >= (1 if "_analysis" in card.parent.name else 2)
+        for code in examples:
+            exec(code, {})
 
 
 @pytest.mark.slow
@@ -73,9 +153,9 @@ def test_publishing_fills_in_ids_and_links_and_leaves_the_prose_alone(
     assert prose in arrow
     assert f'load_dataset("{user}/{NAME}", split="train"' in arrow
     assert f'LeRobotDataset("{user}/{NAME}_lerobot")\n' in lerobot
-    assert f'load_dataset("{user}/{NAME}", streaming=True)' in lerobot
-    assert "From the folder" not in arrow + lerobot
-    assert re.findall(r"\]\((.*?)\)", arrow) == [f"{hub.url}/datasets/{user}/{NAME}_lerobot"]
+    assert f'load_dataset("{user}/{NAME}", split="train"' in lerobot
+    assert "the folder that holds this one" not in arrow + lerobot
+    assert re.findall(r"\]\((http:.*?)\)", arrow) == [f"{hub.url}/datasets/{user}/{NAME}_lerobot"]
     publish(out, with_analysis=True)
     assert f"/{NAME}_analysis): the answers" in hub.repos[f"{user}/{NAME}"].files()["README.md"].decode()
 
@@ -107,12 +187,15 @@ def test_renamed_folders_and_a_downloaded_copy_get_the_ids_that_they_go_to(small
     publish(out, allow_unscanned=True)
     files = hub.repos[f"{user}/videos"].files()
     assert f'LeRobotDataset("{user}/videos")' in files["README.md"].decode()
-    assert f'load_dataset("{user}/rows", streaming=True)' in files["README.md"].decode()
+    assert f'load_dataset("{user}/rows", split="train"' in files["README.md"].decode()
     for name in ("README.md", "croissant.json", "robomme.json"):
         (out / "videos" / name).write_bytes(files[name])
     publish((out / "videos").rename(out / "copy"), allow_unscanned=True)
     card = hub.repos[f"{user}/copy"].files()["README.md"].decode()
-    assert re.findall(rf"{user}/(\w+)", card) == ["copy", NAME]
+    assert re.findall(rf"{user}/(\w+)", card) == [
+        "copy",
+        "copy",
+    ]  # It names no sibling, since none was published.
 
 
 @pytest.mark.parametrize(
@@ -262,7 +345,7 @@ def told_in(out):
     """The card and the Croissant file of each folder."""
     paths = [path for name in ("README.md", "croissant.json") for path in out.glob(f"*/{name}")]
     assert len(paths) == 6
-    return [path.read_text() for path in paths]
+    return [path.read_text().replace('\\"', '"') for path in paths]
 
 
 @pytest.mark.slow
@@ -273,8 +356,8 @@ def test_documents_tell_what_the_source_was_and_cite_no_other_benchmark(robomme,
     watched = [Take(0, 9, columns={"is_demo": [True] * 4 + [False] * 5})]
     convert(write_lerobot(tmp_path / "drawer", watched), tmp_path / "from lerobot")
     for out, origin in (
-        (robomme.out, "HDF5 files (layout: RoboMME)"),
-        (tmp_path / "from lerobot", "a LeRobot dataset (layout: LeRobot v3.0)"),
+        (robomme.out, 'HDF5 files, with the layout "RoboMME"'),
+        (tmp_path / "from lerobot", 'a LeRobot dataset, with the layout "LeRobot v3.0"'),
         (tmp_path / "from reader", "the author's files, read by their own code"),
     ):
         assert all(folder.info.features.has_video_demo for folder in find_folders(out))

@@ -39,6 +39,13 @@ def stock_datasets():
     return datasets
 
 
+def list_runnable_examples(card):
+    """The card's Python examples, without those for LeRobot v3.0 unless it is installed."""
+    examples = re.findall(r"```python\n(.*?)```", card, re.DOTALL)
+    has_lerobot = find_spec("lerobot") and not READS_V21
+    return [code for code in examples if has_lerobot or "LeRobotDataset" not in code]
+
+
 def in_datasets(repo_id, **options):
     rows = stock_datasets().load_dataset(repo_id, split="train", **options)
     return [read_code(np.asarray(row[HEAD])) for row in rows]
@@ -183,14 +190,9 @@ def test_answers_from_the_hub_label_windows_and_fetch_pixels_only_on_demand(smal
 @pytest.mark.lerobot
 def test_the_code_on_a_published_card_runs_as_it_stands(small, hub, publish, client, user):
     publish(small.out, with_analysis=True)
-    folders = [
-        NAME,
-        f"{NAME}_analysis",
-        *([f"{NAME}_lerobot"] if find_spec("lerobot") and not READS_V21 else []),
-    ]
-    for folder in folders:
+    for folder in (NAME, f"{NAME}_analysis", f"{NAME}_lerobot"):
         card = hub.repos[f"{user}/{folder}"].files()["README.md"].decode()
-        code = "".join(re.findall(r"```python\n(.*?)```", card, re.DOTALL))
+        code = "".join(list_runnable_examples(card))
         client(lambda code=code: stock_datasets() and exec(code, {}))
         assert any(name.endswith((".arrow", ".parquet")) for name in hub.downloaded(f"{user}/{folder}"))
 
