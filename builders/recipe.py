@@ -46,14 +46,15 @@ class Recipe:
     def _run_steps(self, arguments: argparse.Namespace, convert_flags: list[str]) -> None:
         source = arguments.source
         out = arguments.out
-        _run_command("convert", source, out, *convert_flags)
+        prose = CARDS / f"{self.name}.md"
+        _run_command("convert", source, out, "--card", prose, *convert_flags)
         for folder in sorted(out.glob("*_analysis")):
             self._require_described_tasks(folder)
         _run_command("verify", out, "--source", source)
         with tempfile.TemporaryDirectory() as folder:
             card = Path(folder, "card.md")
             _run_command("audit", out, "--card", card)
-            texts = [path.read_text("utf-8") for path in (CARDS / f"{self.name}.md", card)]
+            texts = [path.read_text("utf-8") for path in (prose, card)]
             card.write_text("\n".join(texts), "utf-8")
             _run_command("convert", source, out, "--card", card, *convert_flags)
         _run_command("publish", out, arguments.user, *arguments.publish_flags)

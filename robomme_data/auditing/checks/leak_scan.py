@@ -26,7 +26,7 @@ from robomme_data.storage.dataset import Folder
 from robomme_data.storage.formats.demo_table import DEMO_TABLE_FILE
 from robomme_data.storage.formats.lerobot import LEROBOT_INFO
 from robomme_data.storage.kinds import ARROW, LEROBOT, holds_answers
-from robomme_data.storage.manifest import DOCUMENTS, MANIFEST_FILE
+from robomme_data.storage.manifest import MANIFEST_FILE, is_document, is_picture
 from robomme_data.storage.paraphrases import PARAPHRASES_FILE, read_paraphrases
 
 _KIND = "leak scan"
@@ -110,7 +110,7 @@ class _FileKind(NamedTuple):
     """The facts about a file that decide which secrets count in it.
 
     Attributes:
-        is_card: Whether it is the card or the Croissant file, which may name a field or list an order.
+        is_card: Whether it is the card, a picture or the Croissant file. These may name a field or an order.
         has_rows: Whether it is a table of steps, which may have only the policy's columns.
         is_edited: Whether it may have been changed since the conversion.
     """
@@ -147,10 +147,10 @@ class _Scanner:
             texts = read_file_texts(path)
         except (pa.ArrowException, OSError, ValueError, RecursionError) as error:
             return [Problem(path, f"cannot be scanned ({error})", advice="Run `robomme-data verify`.")]
-        texts.add(FileText("key", path.stem))
+        texts.add(FileText("key", name if is_picture(name) else path.stem))
         has_rows = name.startswith("data/") or name == DEMO_TABLE_FILE
         # A checksum is slow. So the file is first assumed to be edited, which is the stricter case.
-        kind = _FileKind(is_card=name in DOCUMENTS, has_rows=has_rows, is_edited=True)
+        kind = _FileKind(is_card=is_document(name), has_rows=has_rows, is_edited=True)
         findings = self._search_texts(texts, kind)
         if findings and self._is_as_converted(name):
             findings = self._search_texts(texts, kind._replace(is_edited=False))
@@ -182,6 +182,8 @@ class _Scanner:
             return list(self._secrets.find_stated_answers(text)) if kind.is_edited else []
         fields = self._list_secret_fields(file_text, kind)
         findings = list(self._secrets.find_episode_values(text))
+        if role == "key" and is_picture(text):  # Like the card, the path of its picture may name a field.
+            return findings
         if role in ("column", "key"):
             # The column "observation.cue_order" names the field "cue_order".
             names = {text, *re.split(r"[./]", text)} - _STANDARD_COLUMNS

@@ -14,9 +14,11 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
 from robomme_data.core.spacing import pick_at_most
 from robomme_data.storage.formats.arrays import IMAGE_TYPE
+from robomme_data.storage.manifest import PICTURE_SUFFIXES
 
 # Reaching every image's header takes as long as reading the whole shard. So a larger shard is sampled.
 _MAX_FULLY_SCANNED_BYTES = 16 << 20
@@ -156,6 +158,14 @@ def _read_mp4(path: Path) -> Iterator[FileText]:
             start += size
 
 
+def _read_picture(path: Path) -> Iterator[FileText]:
+    """Read a picture's metadata. Its compressed pixels would match some pattern by chance."""
+    with Image.open(path) as image:
+        image.load()  # A PNG may have texts after its pixels.
+        for value in image.info.values():
+            yield from _find_printable(value if isinstance(value, bytes) else str(value).encode())
+
+
 def _read_json(path: Path) -> Iterator[FileText]:
     return _parse_json_or_text(path.read_text(encoding="utf-8-sig"))
 
@@ -235,4 +245,5 @@ _READERS: dict[str, Callable[[Path], Iterable[FileText]]] = {
     ".jsonl": _read_json_lines,
     ".md": _read_markdown,
     ".npy": _read_npy,
+    **dict.fromkeys(PICTURE_SUFFIXES, _read_picture),
 }

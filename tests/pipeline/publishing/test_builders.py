@@ -100,7 +100,7 @@ def test_one_task_of_robomme_from_archives_on_the_hub(tmp_path, hub, build, user
     hub.add_folder(f"{user}/release", tmp_path / "release")
     build("robomme", f"hf://datasets/{user}/release", "--to", "arrow", "--task", "VideoUnmask")
     assert hub.downloaded(f"{user}/release") == {"record_dataset_VideoUnmask.h5.tar.xz"}
-    assert sum(method == "GET" and ".tar.xz" in path for method, path in hub.requests) == 1
+    assert sum(request.startswith("GET") and request.endswith(".xz") for request in hub.requests) == 1
     assert has_prose(repo := hub.repos[f"{user}/VideoUnmask"], "robomme")
     assert b"@article{dai2026robomme" in repo.files()["README.md"]
 

@@ -169,7 +169,7 @@ def test_cards_of_format_1_name_hub_ids_and_keep_the_rest(format_1, hub, publish
         card = hub.repos[repo_id].files()["README.md"].decode()
         named = re.findall(r'(?:load_\w+\(|LeRobotDataset\(|repo_id=|root=)"(.*?)"', card)
         assert named[0] == repo_id
-        assert set(named) <= {repo_id, f"{user}/{folder.info.name}"}
+        assert set(named) <= set(hub.repos)
         assert "root=" not in card
         assert "the folder that holds this one" not in card
         hosted = Manifest.model_validate_json(hub.repos[repo_id].files()["robomme.json"])

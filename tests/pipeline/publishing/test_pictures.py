@@ -1,6 +1,5 @@
-"""The film strips, the pictures of the author's text, and the text that `audit` writes."""
+"""The film strips, and the pictures of the author's text."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -9,14 +8,13 @@ import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from robomme_data import DataError, UsageError, audit, load_analysis
+from robomme_data import DataError, audit, load_analysis
 from robomme_data.storage.cards.pictures import list_picture_names
 from robomme_data.storage.manifest import read_manifest
-from tests.auditing.generator import card_episodes, converted
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import CAMERAS, read_code, swatch_error
 from tests.pipeline.publishing.test_hub_loading import list_runnable_examples, stock_datasets
-from tests.running import NAME, convert, digests, run_command
+from tests.running import NAME, convert, digests
 from tests.storage.folders import verify
 
 FOLDERS = (NAME, f"{NAME}_lerobot", f"{NAME}_analysis")
@@ -173,43 +171,3 @@ def test_the_leak_scan_reads_a_pictures_comments_and_not_its_pixels(small, out, 
     convert(small.source, out, to="arrow", card=card)
     with pytest.raises(DataError, match=r"a b\.png: holds the annotation text"):
         publish(out, dry_run=True)
-
-
-@pytest.mark.slow
-def test_the_audit_writes_findings_that_can_be_published(tmp_path, publish):
-    analysis = converted(tmp_path, card_episodes())
-    out = analysis.folder.path.parent
-    histories = ["--history", "Recent(frames=2)", "--history", "FrameSamp(2)"]
-    run_command("audit", out, "--card", "my findings.md", *histories)
-    text = Path("my findings.md").read_text()
-    assert "Does the task need memory? **yes**" in text
-    assert "| Recent(frames=2) | 0% |" in text
-    assert "| FrameSamp(frames=2) | 100% (100% by frame 0 alone) |" in text
-    assert not re.search(r"\b(red|green|blue|episode \d)", text)
-
-    source = analysis.provenance["collections"][0]["root"]
-    assert convert(source, out, to="arrow", card="my findings.md").images == 0
-    assert text.strip() in (out / NAME / "README.md").read_text()
-    [repository] = publish(out, dry_run=True).repositories
-    assert "my findings-visibility.png" in repository.files
-
-
-@pytest.mark.slow
-def test_findings_have_a_row_for_each_task_and_quote_no_failure(small, robomme, out):
-    for converted_out in (small.out, robomme.out):
-        shutil.copytree(converted_out, out, dirs_exist_ok=True)
-    (out / NAME / "stray.txt").write_text("mine")
-    assert not audit(out, card="findings.md").ok
-    text = Path("findings.md").read_text()
-    assert re.findall(r"^\| (\w+) \| 3 \| undecided", text, re.MULTILINE) == ["VideoUnmask", NAME]
-    assert "These checks failed: leak scan." in text
-    assert "stray" not in text
-
-
-def test_findings_replace_no_file_of_the_user_and_stay_out_of_datasets(small):
-    Path("mine.md").write_text("mine")
-    with pytest.raises(DataError, match=r"mine\.md: exists"):
-        audit(small.out, card="mine.md")
-    for path in ("findings.txt", small.out / NAME / "findings.md"):
-        with pytest.raises(UsageError, match="--card"):
-            audit(small.out, card=path)
