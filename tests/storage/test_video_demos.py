@@ -24,7 +24,7 @@ from tests.storage.folders import EVERY_FOLDER, V21_SUFFIXES, episode_path, fram
 from tests.storage.video_demos import DEMO_STEPS, EPISODES, EXECUTED, Demonstrated, write_source
 
 HEAD, STATE = "observation.images.cam_head", "observation.state"
-DOCUMENTS = {"README.md", "croissant.json", "robomme.json"}
+DOCUMENTS = {"README.md", "film-strip.jpg", "croissant.json", "robomme.json"}
 DEMO_TABLE, LISTING = "meta/video_demos.parquet", "meta/episodes/chunk-000/file-000.parquet"
 
 

@@ -182,7 +182,7 @@ def test_every_folder_has_a_manifest_that_lists_its_files(recall):
 def test_the_lerobot_card_warns_against_streaming_it(recall):
     card = (recall.out / f"{NAME}_lerobot/README.md").read_text()
     assert "StreamingLeRobotDataset" in card
-    assert f'load_dataset("{NAME}", streaming=True)' in card
+    assert f'load_dataset("{NAME}", split="train", streaming=True)' in card
 
 
 def test_an_instruction_stays_text_in_the_card(tmp_path, out):
