@@ -8,6 +8,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, ClassVar
 
+from robomme_data.core.episode import ActionType
+
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeData:
@@ -27,6 +29,8 @@ class EpisodeData:
         robot_type: The robot's name.
         state_names: A name for each dimension of the state.
         action_names: A name for each dimension of the action.
+        action_type: "absolute" for target positions, or "joint_delta" or "pose_delta" for changes. With
+            "unknown", the conversion compares the actions with the states.
         demonstration_steps: How many steps at the start are a video demonstration. Leave it None if the
             task has no video demonstrations.
         seed: The scene seed.
@@ -42,6 +46,7 @@ class EpisodeData:
     robot_type: str = "unknown"
     state_names: Sequence[str] = ()
     action_names: Sequence[str] = ()
+    action_type: ActionType = "unknown"
     demonstration_steps: int | None = None
     seed: int | None = None
     scene: Mapping[str, Any] | None = None

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from robomme_data.core.annotations import Annotations, Segment
 from robomme_data.core.clocks import as_fraction
 from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import (
+    ActionType,
     FrameSeries,
     Paraphrases,
     Schema,
@@ -216,6 +217,7 @@ class _EpisodeChecker:
             action_names=self._name_dimensions("action", data.action_names, tables.action),
             cameras=tuple(describe_camera(name, series.read(0, 1)[0]) for name, series in frames.items()),
             has_video_demo=data.demonstration_steps is not None,
+            action_type=self._check_action_type(),
         )
         return Trajectory(
             length=self._length,
@@ -267,6 +269,13 @@ class _EpisodeChecker:
         if declared_names and names != declared_names:
             raise self._make_error(f"{field}_names", f"must be {width} different names")
         return names
+
+    def _check_action_type(self) -> ActionType:
+        action_type = self._data.action_type
+        choices = get_args(ActionType)
+        if action_type not in choices:
+            raise self._make_error("action_type", f"is {action_type!r}; choose from: {', '.join(choices)}")
+        return action_type
 
     def _parse_instruction(self) -> Paraphrases:
         wordings = parse_free_text(self._data.instruction)

@@ -16,7 +16,7 @@ import robomme_data
 from robomme_data import DataError, EpisodeData, Reader, UsageError, load_analysis, load_windows
 from tests.fixtures.archives import pack
 from tests.fixtures.recording import Recording, jpeg, read_code
-from tests.running import convert, manifest, policy_digests, run_command, video_frames
+from tests.running import convert, manifest, policy_digests, replace_key, run_command, video_frames
 from tests.sources.test_robomme import WORDINGS, stored_wordings
 
 EXAMPLE = (Path(__file__).parents[2] / "docs/robomimic_reader.py").read_text(encoding="utf-8")
@@ -45,35 +45,26 @@ def write_demos(path, demos):
                 demo[f"obs/{key}_rgb"] = [recording.frame(camera, step) for step in steps]
 
 
-def write_arena(root, first="pick_red"):
-    for seed in (7, 11):
-        for name, steps in ((f"{first}_2", range(5)), ("close_drawer_10", range(5, 12))):
-            write_demos(root / f"subtask_data/{name}_seed{seed}_task4.hdf5", {0: (Recording(seed), steps)})
-    return root
-
-
 def test_the_example_is_short_and_uses_public_names_alone():
-    assert len(EXAMPLE.splitlines()) < 100
+    assert len(EXAMPLE.splitlines()) < 50
     assert re.findall(r"from robomme_data\S* import", EXAMPLE) == ["from robomme_data import"]
 
 
 @pytest.mark.slow
-def test_it_joins_the_subtask_files_of_an_episode(example, tmp_path, out):
-    source = write_arena(tmp_path / "arena")
+def test_it_gives_every_row_and_says_that_its_actions_are_deltas(example, tmp_path, out):
+    source = tmp_path / "libero"
+    write_demos(source / "lift_bowl_demo.hdf5", {number: (Recording(number), range(9)) for number in (7, 11)})
     convert(source, out, reader=example)
-    windows, analysis = load_windows(out / "task4"), load_analysis(out)
-    expected = [(seed, "wrist", step) for seed in (7, 11) for step in range(12)]
+    windows = load_windows(out / "lift_bowl")
+    expected = [(number, "wrist", step) for number in (7, 11) for step in range(9)]
     assert [read_code(sample["observation.images.wrist"]) for sample in windows] == expected
-    assert list(map(read_code, video_frames(out / "task4_lerobot", 1, "wrist"))) == expected[12:]
+    assert list(map(read_code, video_frames(out / "lift_bowl_lerobot", 1, "wrist"))) == expected[9:]
     assert np.allclose(windows.at(1, 6)["action"][0], Recording(11).values(7, 0)[6])
-    assert (list(analysis.episodes.seed), windows[0]["task"]) == ([7, 11], "task4")
-    assert analysis.segments.iloc[:2, 1:4].values.tolist() == [[0, 5, "pick red"], [5, 12, "close drawer"]]
-    assert robomme_data.verify(out, source, reader=example, workers=1).ok
+    assert manifest(out / "lift_bowl")["dataset"]["features"]["action_type"] == "pose_delta"
+    run_command("verify", out, "--source", source, "--reader", "robomimic_reader:Robomimic")
 
-    convert(
-        pack(write_arena(tmp_path / "b", "pick_blue"), tmp_path / "b.zip"), tmp_path / "other", reader=example
-    )
-    assert policy_digests(tmp_path / "other", "task4") == policy_digests(out, "task4")
+    convert(pack(source, tmp_path / "libero.zip"), tmp_path / "other", reader=example)
+    assert policy_digests(tmp_path / "other", "lift_bowl") == policy_digests(out, "lift_bowl")
 
 
 @pytest.mark.slow
@@ -101,11 +92,10 @@ def test_it_reads_a_file_of_demos_by_its_entry_point(example, tmp_path, out):
 
 @pytest.mark.slow
 def test_its_errors_name_the_file_and_cost_one_episode(example, tmp_path, out):
-    source = write_arena(tmp_path / "arena")
-    write_demos(source / "subtask_data/open_seed7_task4.hdf5", {0: (Recording(7), range(3))})
-    with pytest.raises(
-        DataError, match=r"seed7_task4\.hdf5: episode 7: Robomimic cannot read it \(ValueError: the order"
-    ):
+    source = tmp_path / "libero"
+    write_demos(source / "lift_bowl_demo.hdf5", {number: (Recording(number), range(3)) for number in (7, 11)})
+    replace_key(source / "lift_bowl_demo.hdf5", "data/demo_7/actions", lambda _: None)
+    with pytest.raises(DataError, match=r"bowl_demo\.hdf5: episode 7: Robomimic cannot read it \(KeyError"):
         convert(source, out, reader=example)
     assert convert(source, out, reader=example, skip_bad=True, to="arrow").datasets[0].episodes == 1
 
@@ -132,6 +122,24 @@ class Drawn(Reader):
             scene={"answer": np.int64(3)},
         )
         yield replace(data, **self.changes)
+
+
+class InParts(Drawn):
+    """Every file of a folder belongs to one group."""
+
+    def group(self, path):
+        return "parts", path.parent.name
+
+    def episodes(self, files):
+        return [sum(int(path.read_text()) for path in files.values())]
+
+
+def test_the_files_of_a_group_are_read_together(tmp_path, out):
+    for name, text in {"a/first.txt": "1", "a/second.txt": "2", "b/first.txt": "7"}.items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text(text)
+    convert(tmp_path / "in", out, reader=InParts(seed=5), to="arrow")
+    assert load_analysis(out).episodes[["source_episode", "seed"]].values.tolist() == [[3, 5], [7, 5]]
 
 
 @pytest.fixture
@@ -208,6 +216,7 @@ def test_a_changed_reader_reads_again(numbers, out):
             "frame 5: the frame is not 64x48",
         ),
         ({"state_names": ["a"]}, "state_names: must be 3 different names"),
+        ({"action_type": "relative"}, "action_type: is 'relative'; choose from: absolute, "),
         ({"fps": 0}, "fps must be a positive number"),
         ({"demonstration_steps": 9}, "is 9, and the episode has 8 steps"),
         ({"demonstration_steps": 8}, "is 8, and the episode has 8 steps, so it would give no sample"),
