@@ -29,6 +29,9 @@ ANSWER_FIELDS = frozenset(
         # RoboMME's labels:
         *(*SUBGOALS, COMPLETED, "is_subgoal_boundary", "choice_action", "waypoint_action"),
         *("difficulty", "available_multi_choices", "episode_metadata", "waypoint_action_valid"),
+        "scene_parameters",
+        # RoboMemArena's labels:
+        *("language_instruction", "keyframe_indices", "is_keyframe"),
     }
 )
 
@@ -55,14 +58,15 @@ class _PhraseFinder:
     def __init__(self, texts: Iterable[str]) -> None:
         self._by_first_words = defaultdict[_Words, list[_Phrase]](list)
         for text in sorted(texts):
-            words = _split_words(text)
+            words = _split_phrase(text)
             if len(words) >= _MIN_PHRASE_WORDS and len(" ".join(words)) >= _MIN_PHRASE_CHARACTERS:
                 self._by_first_words[words[:_MIN_PHRASE_WORDS]].append(_Phrase(text, words))
 
-    def find_in(self, words: _Words) -> Iterator[str]:
-        """Yield the text of each phrase that occurs in these words."""
+    def find_in(self, text: str) -> Iterator[str]:
+        """Yield each phrase that occurs in the text."""
         if not self._by_first_words:
             return
+        words = _split_phrase(text)
         for start in range(len(words)):
             for phrase in self._by_first_words.get(words[start : start + _MIN_PHRASE_WORDS], ()):
                 if words[start : start + len(phrase.words)] == phrase.words:
@@ -81,6 +85,7 @@ class Secrets:
 
     def __init__(self, instructions: Iterable[str], analysis: AnalysisReader | None) -> None:
         self._instructions = set(instructions)
+        self._public_texts = set(self._instructions)
         self.scene_fields: set[str] = set()
         self.answer_names: set[str] = set()
         self._annotation_texts: set[str] = set()
@@ -92,6 +97,7 @@ class Secrets:
             self._annotation_texts = set(_list_annotation_texts(analysis)) - self._instructions
             self._source_paths = sorted(set(_list_source_paths(analysis)))
             tasks = list_tasks(analysis)
+            self._public_texts.update([analysis.info.name], analysis.episodes["task_name"])
         self._annotation_finder = self._make_finder(self._annotation_texts)
         self._bare_answer_finder = self._make_finder(set(_list_bare_answers(tasks)))
         self._stated_answers = StatedAnswers(tasks)
@@ -109,7 +115,7 @@ class Secrets:
         """Describe each secret in the text that belongs to particular episodes. No file may hold these."""
         if text in self._instructions:
             return
-        for annotation in self._annotation_finder.find_in(_split_words(text)):
+        for annotation in self._annotation_finder.find_in(text):
             yield f"the annotation text {format_excerpt(annotation)}"
         yield from self.find_stated_answers(text)
         for path in self._source_paths:
@@ -128,7 +134,7 @@ class Secrets:
         unmistakable_fields = {field.casefold() for field in fields if "_" in field}
         for field in sorted(unmistakable_fields.intersection(words)):
             yield f"the answer field {field}"
-        for answer in self._bare_answer_finder.find_in(words):
+        for answer in self._bare_answer_finder.find_in(text):
             yield f"the answer {format_excerpt(answer)}"
         # The first test is much faster than the pattern, and nearly always false.
         match = _HDF5_PATH.search(text) if ".h" in text else None
@@ -136,11 +142,11 @@ class Secrets:
             yield f"the source path {match.group()}"
 
     def _make_finder(self, texts: set[str]) -> _PhraseFinder:
-        """Return a finder for those of the texts that are not part of any instruction."""
+        """Return a finder for those of the texts that are not part of an instruction or of a task's name."""
         finder = _PhraseFinder(texts)
         public_phrases: set[str] = set()
-        for instruction in self._instructions:
-            public_phrases.update(finder.find_in(_split_words(instruction)))
+        for public_text in self._public_texts:
+            public_phrases.update(finder.find_in(public_text))
         return _PhraseFinder(texts - public_phrases)
 
 
@@ -149,9 +155,14 @@ def _split_words(text: str) -> _Words:
     return tuple(_WORD.findall(html.unescape(text).casefold()))
 
 
+def _split_phrase(text: str) -> _Words:
+    """Split at underscores too, because a file name spells a phrase as `open_top_drawer`."""
+    return _split_words(text.replace("_", " "))
+
+
 def _list_annotation_texts(analysis: AnalysisReader) -> Iterator[str]:
     yield from analysis.segments["text"].dropna().unique()
-    for name in analysis.steps.columns.intersection(SUBGOALS):
+    for name in analysis.steps.columns.intersection([*SUBGOALS, "language_instruction"]):
         yield from analysis.steps[name].dropna().unique()
 
 
