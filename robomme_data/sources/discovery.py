@@ -14,6 +14,7 @@ from robomme_data.sources.files import Role
 from robomme_data.sources.lerobot.source import LeRobotSource, find_dataset_roots
 from robomme_data.sources.mikasa import MikasaRobo
 from robomme_data.sources.reader_source import make_reader_source
+from robomme_data.sources.robomemarena import RoboMemArena
 from robomme_data.sources.robomme import RoboMME
 from robomme_data.sources.robotwin.source import RoboTwin
 from robomme_data.sources.source import Collection, Selection, Source
@@ -21,7 +22,7 @@ from robomme_data.sources.tree import Tree
 from robomme_data.sources.unpacking import Unpacker
 
 # Each file goes to the first source in this list that recognises it as an episode file.
-SOURCES: list[Source] = [RoboMME(), RoboTwin(), MikasaRobo(), LeRobotSource()]
+SOURCES: list[Source] = [RoboMME(), RoboMemArena(), RoboTwin(), MikasaRobo(), LeRobotSource()]
 
 _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a zip or tar file"
 

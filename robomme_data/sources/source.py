@@ -305,6 +305,8 @@ class Source(ABC):
         is_default: Whether it gets a file that the user names, if no source recognises the file's name.
         is_copy: Whether it reads copies of other sources' episodes. It is skipped if there are originals.
         is_self_contained: Whether a file set can be converted without looking at any other file.
+        numbers_are_seeds: Whether an episode's number is its scene seed. The number then selects episodes,
+            but only their content decides their order in a policy folder.
     """
 
     suffixes: tuple[str, ...]
@@ -313,6 +315,7 @@ class Source(ABC):
     is_default: ClassVar[bool] = False
     is_copy: ClassVar[bool] = False
     is_self_contained: ClassVar[bool] = False
+    numbers_are_seeds: ClassVar[bool] = False
 
     @abstractmethod
     def list_episodes(self, file_set: FileSet, /) -> list[Location]:

@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from robomme_data.core.digests import digest_values
@@ -50,7 +51,7 @@ class Surveyor:
         workers: int | None = 1,
         executor: Executor | None = None,
     ) -> None:
-        self._tree = tree
+        self.tree = tree
         self._cache_folder = None if private is None else private / _CACHE_FOLDER
         self._workers = workers or count_usable_cores()
         self._executor = executor
@@ -73,7 +74,7 @@ class Surveyor:
                 if selected is None or file_set.number is None or file_set.number in selected:
                     wanted.append((collection, file_set))
 
-        self._tree.fetch(file for _, file_set in wanted for file in file_set.files + file_set.side_files)
+        self.tree.fetch(file for _, file_set in wanted for file in file_set.files + file_set.side_files)
         jobs = [self._make_job(collection.source, file_set, selected) for collection, file_set in wanted]
         results = self._get_results(jobs)
         for (collection, _), job in zip(wanted, jobs, strict=True):
@@ -81,10 +82,11 @@ class Surveyor:
 
         for collection in collections:
             _sort_and_drop_duplicates(collection)
+            _drop_other_layouts(collection)
             if collection.episodes:
                 # The source that read the files may not be the one that their names suggested.
                 source: Source = collection.episodes[0].location.source
-                source.complete(self._tree, collection)
+                source.complete(self.tree, collection)
 
     def has_surveyed(self, file_set: FileSet) -> bool:
         """Return whether an earlier run surveyed this file set, even if its files have changed since."""
@@ -104,15 +106,18 @@ class Surveyor:
     def _make_job(self, source: Source, file_set: FileSet, selected: frozenset[int] | None) -> SurveyJob:
         alternatives = [
             other
-            for other in self._tree.names.sources
+            for other in self.tree.names.sources
             if other is not source and other.suffixes == source.suffixes
         ]
         if file_set.number is not None:
             selected = None  # Its only episode is selected, so one result serves every selection.
         file_states = [(file.path, file.state) for file in file_set.files + file_set.side_files]
         numbers = None if selected is None else sorted(selected)
-        key = digest_values(ENCODING_VERSION, source.version, file_states, file_set.notes, numbers)
-        return SurveyJob(file_set, (source, *alternatives), selected, key)
+        sources = (source, *alternatives)
+        # A result names its source by an index, which a release with more sources would misread.
+        versions = [(type(candidate).__name__, candidate.version) for candidate in sources]
+        key = digest_values(ENCODING_VERSION, versions, file_states, file_set.notes, numbers)
+        return SurveyJob(file_set, sources, selected, key)
 
     def _get_results(self, jobs: Sequence[SurveyJob]) -> dict[str, SurveyResult]:
         """Return each job's result by its key. Unpack and survey only the files that are not in the cache."""
@@ -125,7 +130,7 @@ class Surveyor:
             else:
                 results[job.key] = cached
 
-        unpacker = self._tree.unpacker
+        unpacker = self.tree.unpacker
         unpacker.unpack(file for job in new_jobs for file in job.file_set.side_files)
         batch_size = choose_unpacking_batch_size([job.file_set for job in new_jobs], self._workers)
         for batch in unpacker.unpack_in_batches(new_jobs, lambda job: job.file_set.files, batch_size):
@@ -223,7 +228,7 @@ def _is_worth_caching(file: Path, findings: Findings) -> bool:
 def _sort_and_drop_duplicates(collection: Collection) -> None:
     """Sort the episodes by number. If several share a number, keep the one with the shortest file name."""
     surveys = sorted(
-        collection.episodes, key=lambda survey: (survey.location.number or 0, len(survey.location.file.name))
+        collection.episodes, key=lambda survey: (survey.recording.number or 0, len(survey.location.file.name))
     )
     collection.episodes = []
     files_by_number: dict[int, Path] = {}
@@ -236,3 +241,16 @@ def _sort_and_drop_duplicates(collection: Collection) -> None:
         collection.episodes.append(survey)
         if location.number is not None:
             files_by_number[location.number] = location.file
+
+
+def _drop_other_layouts(collection: Collection) -> None:
+    """Keep the episodes of the source that read the most. Only one source can complete a collection."""
+    if not collection.episodes:
+        return
+    surveys = collection.episodes
+    usual_source = mode(survey.location.source for survey in surveys)
+    collection.episodes = [survey for survey in surveys if survey.location.source is usual_source]
+    cause = f"has another benchmark's file layout than {collection.episodes[0].location.file.name} beside it"
+    for survey in surveys:
+        if survey.location.source is not usual_source:
+            collection.problems.append(Problem(survey.location.file, cause, advice="Move one away."))

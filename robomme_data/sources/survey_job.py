@@ -7,9 +7,8 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from robomme_data.core import columns
+from robomme_data.core.actions import has_actions_equal_to_states
 from robomme_data.core.digests import digest_values
 from robomme_data.core.episode import (
     FrameSample,
@@ -24,6 +23,8 @@ from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.media.images import is_marked
 from robomme_data.sources.source import FileSet, Findings, Location, Source, SourceEpisode, Survey
 from robomme_data.storage.manifest import StoredModel
+
+_CONTENT_NUMBER_DIGITS = 13  # These are hexadecimal digits. Any JSON reader keeps their 52 bits exactly.
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def survey_file_set(job: SurveyJob) -> SurveyResult:
             continue
         try:
             with source.open(location) as episode:
-                survey = _survey_episode(location, episode, findings)
+                survey = _survey_episode(source, location, episode, findings)
                 findings.episodes.append(source.examine(job.file_set, episode, survey, findings.notices))
         except DataError as error:
             findings.problems += error.problems
@@ -90,7 +91,7 @@ def _list_episodes(job: SurveyJob) -> tuple[int, list[Location]]:
     raise DataError(job.sources[0].describe_unknown_layout(job.file_set))
 
 
-def _survey_episode(location: Location, episode: SourceEpisode, findings: Findings) -> Survey:
+def _survey_episode(source: Source, location: Location, episode: SourceEpisode, findings: Findings) -> Survey:
     """Summarise an open episode. Add its notices, and any fault of its annotations, to `findings`."""
     # Opening a file may save the user's unsaved edits to it, so its state is taken only now.
     file_states = tuple(file.state for file in location.files)
@@ -100,7 +101,7 @@ def _survey_episode(location: Location, episode: SourceEpisode, findings: Findin
     survey = Survey(
         location=replace(location, notes={}),  # The notes may not be JSON. The surveyor puts them back.
         file_states=file_states,
-        recording=_summarize(location, episode, tables, sampled),
+        recording=_summarize(source, location, episode, tables, sampled),
         provenance=replace(provenance, unreadable={**provenance.unreadable, **sampled.unreadable}),
         color=provenance.color,
     )
@@ -140,32 +141,34 @@ def _read_sample(series: FrameSeries, length: int) -> list[StoredFrame]:
 
 
 def _summarize(
-    location: Location, episode: SourceEpisode, tables: Tables | None, sampled: _SampledCameras
+    source: Source,
+    location: Location,
+    episode: SourceEpisode,
+    tables: Tables | None,
+    sampled: _SampledCameras,
 ) -> Recording:
     trajectory = episode.trajectory
     frame_bytes = sampled.join_bytes()
     table_bytes = b"" if tables is None else tables.state.tobytes() + tables.action.tobytes()
     frame_digest = hashlib.sha256(frame_bytes).hexdigest()
     content_digest = hashlib.sha256(table_bytes + frame_bytes).hexdigest()
+    number = location.number
+    if source.numbers_are_seeds:
+        # The recording's number orders a policy folder, and a seed must not do that.
+        number = int(content_digest[:_CONTENT_NUMBER_DIGITS], 16)
     return Recording(
-        number=location.number,
+        number=number,
         length=trajectory.length,
         instruction=trajectory.instruction,
         schema=trajectory.schema.with_cameras(sampled.frames),
         clocks=trajectory.clocks,
         pairing=episode.provenance.pairing,
-        signature=digest_values(location.number, trajectory.length, content_digest),
+        signature=digest_values(number, trajectory.length, content_digest),
         frame_signature=digest_values(trajectory.length, frame_digest)[:16],
         samples={camera: _describe_frames(frames) for camera, frames in sampled.frames.items()},
-        actions_repeat_state=tables is not None and _has_actions_equal_to_states(tables),
+        actions_repeat_state=tables is not None and has_actions_equal_to_states(tables),
         paraphrases=trajectory.paraphrases,
     )
-
-
-def _has_actions_equal_to_states(tables: Tables) -> bool:
-    # If the robot never moves, its actions equal its states however the two are paired.
-    is_moving = bool(np.ptp(tables.state, axis=0).any())
-    return is_moving and np.array_equal(tables.state, tables.action)
 
 
 def _describe_frames(frames: Sequence[StoredFrame]) -> FrameSample:
