@@ -20,7 +20,7 @@ from robomme_data.answers.recalls import EpisodeRecall, Phases, find_phases
 from robomme_data.answers.spans import AnnotatedEpisode
 from robomme_data.answers.tables import apply_specs
 from robomme_data.answers.writer import PROVENANCE_FILE
-from robomme_data.core.annotations import Segment, StepLabels
+from robomme_data.core.annotations import Segment, StepLabels, expand_episode_metadata
 from robomme_data.core.errors import DataError, DatasetNotFoundError, Problem, UsageError, as_whole_number
 from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec, parse_stored_spec
 from robomme_data.loading.episodes import EpisodeLabels
@@ -105,7 +105,10 @@ class AnalysisReader:
 
     @cached_property
     def specs(self) -> dict[str, TaskSpec]:
-        """The task specs by task name, as they were at conversion or as `task_spec=` replaces one."""
+        """The task specs by task name, as they were at conversion or as `task_spec=` replaces one.
+
+        A task of RoboDojo or RoboMME-Plus that was converted without a spec gets the built-in one.
+        """
         task_names = self.episodes["task_name"].unique().tolist()
         specs = {}
         if benchmark := _find_benchmark_with_later_specs(self.provenance.get("layouts", [])):
@@ -340,7 +343,8 @@ def read_scenes(episodes: pd.DataFrame) -> dict[int, dict[str, Any]]:
     scenes = {}
     for row in episodes.to_dict("records"):
         scene = {name: row[column] for name, column in columns.items() if not _is_missing(row[column])}
-        scenes[row["episode_index"]] = scene
+        # Formats 1 and 2 keep RoboMME-Plus's scene fields in one JSON text.
+        scenes[row["episode_index"]] = expand_episode_metadata(scene)
     return scenes
 
 

@@ -214,13 +214,15 @@ def _offset_from_start(segment: Segment, start_offset: int, stop_offset: int, le
 
 
 def _split_and_trim(segment: Segment, span: SpanRule) -> Iterator[Segment]:
-    """Cut the segment into `span.split` equal ranges, and keep `span.part` of each, but at least one step.
+    """Cut the segment as `span.split` or `span.every` says. Keep `span.part` of each range, or one step.
 
     With split = 2.5 and part = (0.4, 0.6), steps 0-100 give the ranges 16-24 and 56-64.
     """
-    size = (segment.stop - segment.start) / span.split
+    length = segment.stop - segment.start
+    size = span.every or length / span.split
+    count = length // span.every if span.every else int(span.split)
     first_share, last_share = span.part
-    for number in range(int(span.split)):
+    for number in range(count):
         start = segment.start + round((number + first_share) * size)
         stop = segment.start + round((number + last_share) * size)
         start = min(start, segment.stop - 1)

@@ -3,12 +3,16 @@
 No loader and no writer of a policy folder may import this module.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 StepLabels = dict[str, list[Any]]  # Each label's name maps to a list with one value for each step.
+
+# An episode has these facts already, as its task, number, scene seed, suite and clock.
+_REPEATED_METADATA = ("task", "episode", "seed", "suite", "control_freq")
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,20 @@ class Annotations:
     seed: int | None = None
     scene: Mapping[str, Any] = field(default_factory=dict)
     segments: Sequence[Segment] = ()
+
+
+def expand_episode_metadata(scene: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the scene fields, with those that RoboMME-Plus keeps as JSON in the field `episode_metadata`.
+
+    An example is `{"difficulty": null, "variant": "hook", "scene_parameters": {...}}`.
+    """
+    try:
+        metadata = json.loads(scene["episode_metadata"])
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return dict(scene)
+    if not isinstance(metadata, dict):
+        return dict(scene)
+    return {**scene, **{name: value for name, value in metadata.items() if name not in _REPEATED_METADATA}}
 
 
 def find_segments(

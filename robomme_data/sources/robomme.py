@@ -9,7 +9,8 @@ A file holds one episode or a hundred, with keys such as these:
     episode_0/timestep_0/info/simple_subgoal
 
 The state and the action of a step stay together, with no shift, as in RoboMME's dataset builder. RoboMME
-records a step's observation after its action has run. RoboMME-Plus records the observation first.
+records a step's observation after its action has run. RoboMME-Plus records the observation first. Its
+`joint_action` is always 8 wide, although its simulator takes 7 values for a stick and 15 in MoveCube.
 """
 
 import re
@@ -24,7 +25,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robomme_data.core import columns
-from robomme_data.core.annotations import Annotations, Segment, StepLabels, find_segments
+from robomme_data.core.annotations import (
+    Annotations,
+    Segment,
+    StepLabels,
+    expand_episode_metadata,
+    find_segments,
+)
 from robomme_data.core.episode import Camera, Extra, FrameSeries, Schema, StoredFrame, Tables, Trajectory
 from robomme_data.core.errors import DataError
 from robomme_data.sources.checks import (
@@ -132,7 +139,8 @@ class RoboMME(Source):
         """List the file's `episode_<n>` groups."""
         with open_hdf5(file_set.files[0]) as root:
             names = root.list_members()
-            if "schema" in root.list_attributes():  # This is one of Code-as-Memory's packages.
+            has_steps = any(f"{name}/timestep_0" in root for name in names)
+            if "schema" in root.list_attributes() and not has_steps:  # This is a package of Code-as-Memory.
                 return []
         if "state" in names or "vision" in names:  # This is one of RoboTwin's files.
             return []
@@ -314,7 +322,7 @@ class _RoboMMEEpisode:
         }
         scene["task_goal"] = list(read_instruction(group, _GOAL).wordings.seen)
         seed = int(group.read_numbers(_SEED, (), "int64")) if _SEED in group else None
-        return Annotations(seed, scene)
+        return Annotations(seed, expand_episode_metadata(scene))
 
     def _read_step_labels(self) -> tuple[StepLabels, list[Segment]]:
         execution_start = self._execution_start

@@ -65,7 +65,8 @@ def test_robodojo(tmp_path, out, color, rule):
     source = write_collection(
         tmp_path / "c", [episode], layout="robodojo", color=color, video=True, sidecars=False
     )
-    assert any("state/left_delta_ee_poses" in notice for notice in convert(source, out).notices)
+    assert any("state/left_delta_ee_poses" in notice for notice in convert(source, out, name=NAME).notices)
+    assert load_analysis(out).specs == {}  # The instruction is that of an RMBench task.
     intrinsics = numbers(assert_holds(out, episode), "observation.intrinsics.cam_head")
     np.testing.assert_array_equal(intrinsics, [episode.matrices("cam_head", 3)[0].astype("f4")] * 20)
     info = manifest(out / NAME)["dataset"]

@@ -10,7 +10,7 @@ import pytest
 
 import robomme_data
 from robomme_data import DataError, FrameSamp, load_analysis, load_dataset, load_windows
-from tests.fixtures.layouts import robomme_recording, write_robomme, write_robomme_plus
+from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import read_code, swatch_error
 from tests.running import (
     convert,
@@ -187,26 +187,6 @@ def test_a_bad_camera_blocks_only_when_it_is_asked_for(release, out, clean_front
         convert(release, out)
     convert(release, out, cameras=["front"])
     assert policy_digests(out, TASK) == clean_front_camera
-
-
-def test_robomme_plus_is_a_benchmark_of_its_own(release, tmp_path, out):
-    write_robomme_plus(release, [robomme_recording()])
-    result, name = convert(release, out), f"{TASK}_plus"
-    assert ([dataset.name for dataset in result.datasets], result.notices) == ([name], [])
-    assert manifest(out / name)["dataset"]["pairing"] == "observation_first"
-    actions = robomme_recording().values(8, 4).astype("f4")
-    np.testing.assert_array_equal(numbers(shard(out / name, 0), "action"), actions)
-    analysis = load_analysis(out)
-    assert "Permanence" not in analysis.episodes.iloc[0].tolist()  # the original task's suite
-    assert "perceptual_variation" in analysis.episodes.episode_metadata[0]
-    assert list(analysis.steps.waypoint_action_valid[:3]) == [False, True, False]
-
-    for key in ("episode_metadata", "seed", "difficulty"):
-        replace_key(release, f"episode_0/setup/{key}", lambda _: None)
-    for step in range(14):
-        replace_key(release, f"episode_0/timestep_{step}/action/waypoint_action_valid", lambda _: None)
-    convert(release, tmp_path / "bare")
-    assert policy_digests(tmp_path / "bare", name) == policy_digests(out, name)
 
 
 def test_the_original_records_the_action_first(robomme):

@@ -61,9 +61,11 @@ def _find_answer_faults(task: AuditedTask, built_in: TaskSpec, texts: Sequence[s
         reads_scene_field = rule.field not in (None, "instruction")
         if rule in built_in.answers and not (reads_scene_field and has_scene_fields):
             continue
+        # An older folder may keep the field inside another, and still give the answer.
+        unread_field = None if rule.name in task.values else rule.field
         fault = (
             _describe_unmatched_text([rule.segments] if rule.segments else [], texts)
-            or _describe_missing_field([rule.field, rule.slots], scene_columns)
+            or _describe_missing_field([unread_field, rule.slots], scene_columns)
             or _describe_missing_values(task, rule)
         )
         if fault:

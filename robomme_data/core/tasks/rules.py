@@ -74,6 +74,7 @@ class SpanRule(SpecSection):
             range's second segment to the middle of its third. It ends with the stage that `during` names.
         steps: Without `text`, these steps of the episode. With `text`, these steps from each range's start.
         split: Cuts each range into this many equal ranges. A fraction that is left over is dropped.
+        every: Cuts each range into ranges of this many steps. The steps that are left over are dropped.
         part: Keeps this share of each range. For example, (0.5, 1) keeps the second half.
     """
 
@@ -87,6 +88,7 @@ class SpanRule(SpecSection):
     segments: tuple[FiniteFloat, FiniteFloat] | None = None
     steps: tuple[StrictInt, StrictInt] | None = None
     split: Annotated[float, Field(ge=1, le=1000)] = 1
+    every: Annotated[StrictInt, Field(ge=1)] | None = None
     part: tuple[float, float] = (0, 1)
 
     @model_validator(mode="after")
@@ -111,6 +113,8 @@ class SpanRule(SpecSection):
             raise ValueError("field gives the steps, so it goes with neither text nor merge")
         if sum(map(bool, (self.field, self.until, self.segments, self.steps))) > 1:
             raise ValueError("give only one of field, until, segments and steps")
+        if self.every and self.split != 1:
+            raise ValueError("give either split or every")
         return self
 
     @property

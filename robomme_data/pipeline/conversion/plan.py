@@ -9,7 +9,7 @@ from robomme_data.core.columns import find_extra_group
 from robomme_data.core.episode import Schema
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.media.video_settings import VideoSettings
-from robomme_data.core.tasks.spec import TaskSpec, load_spec, recognise_built_in_spec
+from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec, load_spec, recognise_built_in_spec
 from robomme_data.core.wording import format_ranges
 from robomme_data.pipeline.conversion.earlier import EarlierOutput
 from robomme_data.pipeline.conversion.naming import Identity, choose_names, identify
@@ -95,7 +95,7 @@ class Plan:
     def find_public_specs(self) -> list[TaskSpec]:
         """Return the task specs that a policy folder's card may describe.
 
-        A spec that was found by scene keys or by a path is left out, since neither may change that folder.
+        The instructions or the dataset's name choose them. Scene keys and paths must not change that folder.
         """
         if self.options.task_spec:
             user_spec = self.episodes[0].identity.spec
@@ -104,6 +104,10 @@ class Plan:
             (episode.survey.provenance.benchmark, episode.policy.instruction) for episode in self.episodes
         }
         specs = [recognise_built_in_spec(benchmark, [text]) for benchmark, text in sorted(instructions)]
+        if not any(specs):
+            provenance = self.episodes[0].survey.provenance
+            task = self.name.removesuffix(f"_{provenance.variant}")
+            specs = [find_built_in_spec(task, provenance.benchmark)]
         return list(dict.fromkeys(filter(None, specs)))
 
     def has_unmarked_frames(self, episode: PlannedEpisode) -> bool:

@@ -225,7 +225,7 @@ def test_robomme_plus_has_its_own_difficulties(tmp_path, form):
         plus_summary(tmp_path / "InsertPeg", results[:50], 50)
     result = compare({"run": tmp_path})
     assert cells(result.summary, "success", "episodes", "seeds", "errors")[:2] == [[0.2, 50, 1, 1]] * 2
-    assert result.summary.chance.isna().all()
+    assert result.summary.chance[:2].tolist() == [1 / 16, 19 / 45]  # RoboMME has 1/12 and 1/3.
     assert cells(
         result.difficulties.query("task != 'mean'"), "task", "difficulty", "episodes", "success"
     ) == [

@@ -12,7 +12,7 @@ import pytest
 from robomme_data import FrameSamp, HistoryBuffer, UsageError, plus_evaluation
 from tests.evaluation.serving.replay import Replay, StatefulReplay, differences
 from tests.evaluation.serving.test_stateful import Counter
-from tests.fixtures.layouts import robomme_recording, write_robomme_plus
+from tests.fixtures.robomme_plus import PlusEpisode, write_plus
 from tests.running import convert, run_python
 
 ANSWER = {"simple_subgoal_online": "Pick the RED cube", "grounded_subgoal_online": "Pick the cube at <3, 4>"}
@@ -128,8 +128,7 @@ def test_a_second_trial_starts_again_from_the_video_without_the_old_chunk(datase
 
 
 def test_a_policy_that_was_trained_on_plus_gets_the_video_one_frame_earlier(tmp_path, out):
-    (tmp_path / "plus").mkdir()
-    write_robomme_plus(tmp_path / "plus/record_dataset_VideoUnmask.h5", [robomme_recording(0)])
+    write_plus(tmp_path / "plus", [PlusEpisode("VideoUnmask", "Watch.", [("static", 4)], [("pick", 10)])])
     convert(tmp_path / "plus", out, to="arrow")
     replay, seen = Replay(out, None), []
     (episode,) = replay.start(0)
