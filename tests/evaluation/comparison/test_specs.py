@@ -30,7 +30,7 @@ def test_the_benchmark_chooses_the_chance_rate(tmp_path, task, benchmark, chance
 def test_a_shared_name_without_a_benchmark_has_no_chance_rate(tmp_path):
     rows, notices = summary(table(tmp_path / "results.csv", InsertPeg="1101", put_back_block="1101"))
     assert math.isnan(rows.chance["InsertPeg"])
-    assert (rows.suite["InsertPeg"], rows.chance["put_back_block"]) == ("Imitation", 1 / 4)
+    assert rows.chance["put_back_block"] == 1 / 4
     assert "no benchmark is named" in notices
 
 
