@@ -113,7 +113,8 @@ class AnalysisReader:
         specs = {}
         if benchmark := _find_benchmark_with_later_specs(self.provenance.get("layouts", [])):
             for name in task_names:
-                if spec := find_built_in_spec(name, benchmark):
+                spec = find_built_in_spec(name, benchmark)
+                if spec and not self._is_name_a_guess(name):
                     specs[name] = spec
         for content in self.provenance["specs"]:
             specs[content["name"]] = parse_stored_spec(content)
@@ -148,6 +149,11 @@ class AnalysisReader:
         if episode not in self._labels_by_episode:
             self._labels_by_episode[episode] = self._build_labels(episode)
         return self._labels_by_episode[episode]
+
+    def _is_name_a_guess(self, task_name: str) -> bool:
+        """Return whether a LeRobot copy named no task, and the instruction also fits VideoUnmaskSwap."""
+        is_copy = any("LeRobot" in layout for layout in self.provenance["layouts"])
+        return is_copy and task_name == "VideoUnmask" and "scene.task" not in self.episodes
 
     def _build_labels(self, episode: int) -> EpisodeLabels:
         count = len(self.info.episodes)

@@ -72,6 +72,9 @@ def select_ranges(episode: AnnotatedEpisode, span: SpanRule) -> list[Segment]:
             ranges = [replace(segment, stop=min(segment.stop, episode.execution_start)) for segment in ranges]
     if span.text and span.steps:
         ranges = [_offset_from_start(segment, *span.steps, episode.length) for segment in ranges]
+    last_stop: Any = episode.read_field(span.stop_at) if span.stop_at else None
+    if _is_step(last_stop):
+        ranges = [replace(segment, stop=min(segment.stop, int(last_stop))) for segment in ranges]
     selected: list[Segment] = []
     for segment in ranges:
         if segment.start < segment.stop:
@@ -132,10 +135,12 @@ def _parse_ranges(value: Any) -> list[Segment]:
 
 
 def _is_step_pair(value: Any) -> bool:
-    if not isinstance(value, list) or len(value) != 2:
-        return False
+    return isinstance(value, list) and len(value) == 2 and all(map(_is_step, value))
+
+
+def _is_step(value: Any) -> bool:
     # A table stores a whole number as a float if another episode has a fraction in that field.
-    return all(type(step) in (int, float) and step >= 0 and step % 1 == 0 for step in value)
+    return type(value) in (int, float) and bool(value >= 0 and value % 1 == 0)
 
 
 def has_joined_segments(spec: TaskSpec, texts: Sequence[str]) -> bool:

@@ -149,3 +149,12 @@ def test_a_spans_field_is_read_from_a_folder_and_a_missing_one_fails(tmp_path):
     report = audit(tmp_path / "out", task_spec="spec.toml")
     (failed,) = [verdict for verdict in report.verdicts if verdict.outcome == "FAIL"]
     assert "no episode has the field 'seen'" in failed.detail
+
+
+@pytest.mark.parametrize(
+    ("scene", "stops"), [({"solved": 25}, [25]), ({"solved": 25.0}, [25]), ({}, [40]), ({"solved": 8}, [])]
+)
+def test_fixed_recall_steps_end_at_the_step_that_the_scene_names(scene, stops):
+    recall = {"cue": {"steps": [0, 5]}, "use": {"steps": [10, 60], "stop_at": "solved"}}
+    episode = AnnotatedEpisode(0, TaskSpec(name="mine", recalls=[recall]), 40, 0, "", scene, [], dict)
+    assert [recall.recall_steps.stop for recall in find_recalls(episode)] == stops

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from robomme_data import DataError, audit, load_analysis
+from robomme_data import DataError, FrameSamp, audit, load_analysis
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import read_code
 from tests.fixtures.robomme_plus import (
@@ -117,3 +117,11 @@ def test_both_benchmarks_in_one_tree_keep_their_own_specs(release, tmp_path, out
     assert [spec.benchmark for spec in specs] == ["RoboMME", "RoboMME-Plus"]
     with pytest.raises(DataError, match="cannot be merged"):
         convert(tmp_path, out, to="arrow", merge="both")
+
+
+@pytest.mark.slow
+def test_a_history_of_the_front_camera_alone_misses_the_cubes_behind_the_board(tmp_path, out):
+    convert(write_plus(tmp_path / "plus", [video_unmask()]), out, to="arrow")
+    analysis = load_analysis(out)
+    assert analysis.coverage(FrameSamp(32)).held.all()
+    assert not analysis.coverage(FrameSamp(32), cameras=["front"]).held.any()

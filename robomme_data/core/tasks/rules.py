@@ -73,6 +73,7 @@ class SpanRule(SpecSection):
         segments: Like `steps` with `text`, but counted in segments. (1.5, 2.5) runs from the middle of a
             range's second segment to the middle of its third. It ends with the stage that `during` names.
         steps: Without `text`, these steps of the episode. With `text`, these steps from each range's start.
+        stop_at: A scene field that holds a step, at which every range ends at the latest. It may be missing.
         split: Cuts each range into this many equal ranges. A fraction that is left over is dropped.
         every: Cuts each range into ranges of this many steps. The steps that are left over are dropped.
         part: Keeps this share of each range. For example, (0.5, 1) keeps the second half.
@@ -87,6 +88,7 @@ class SpanRule(SpecSection):
     until: Pattern | None = None
     segments: tuple[FiniteFloat, FiniteFloat] | None = None
     steps: tuple[StrictInt, StrictInt] | None = None
+    stop_at: Name | None = None
     split: Annotated[float, Field(ge=1, le=1000)] = 1
     every: Annotated[StrictInt, Field(ge=1)] | None = None
     part: tuple[float, float] = (0, 1)
