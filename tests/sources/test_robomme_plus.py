@@ -124,4 +124,4 @@ def test_a_history_of_the_front_camera_alone_misses_the_cubes_behind_the_board(t
     convert(write_plus(tmp_path / "plus", [video_unmask()]), out, to="arrow")
     analysis = load_analysis(out)
     assert analysis.coverage(FrameSamp(32)).held.all()
-    assert not analysis.coverage(FrameSamp(32), cameras=["front"]).held.any()
+    assert not analysis.coverage(FrameSamp(32), history_cameras=["front"]).held.any()
