@@ -10,10 +10,11 @@ from robomme_data.answers.writer import LabelledDataset, LabelledEpisode
 from robomme_data.core import columns
 from robomme_data.core.annotations import StepLabels
 from robomme_data.core.digests import digest_values
-from robomme_data.core.episode import Tables
+from robomme_data.core.episode import Schema, Tables
 from robomme_data.core.files import Checksum
 from robomme_data.core.limits import MAX_SIDECAR_BYTES
 from robomme_data.core.wording import format_count
+from robomme_data.pipeline.conversion.action_type import settle_action_type
 from robomme_data.pipeline.conversion.dataset_run import DatasetRun
 from robomme_data.pipeline.conversion.film_strips import DrawnStrip, StripDrawer
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
@@ -35,8 +36,9 @@ def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorshi
     """Stage every file of the dataset, and return its folders as they will be. No folder changes yet."""
     plan = run.plan
     authorship = plan.earlier.complete_authorship(authorship, run.folders.pending_card)
-    info = _make_dataset_info(plan, receipts)
     encoded_episodes = [_make_encoded_episode(run.workspace, receipt) for receipt in receipts]
+    schema = settle_action_type(plan, [episode.load_tables for episode in encoded_episodes])
+    info = _make_dataset_info(plan, schema, receipts)
     encoded = EncodedDataset(info, encoded_episodes, plan.video, plan.find_public_specs())
     labelled_episodes = [
         _make_labelled_episode(run.workspace, episode, receipt)
@@ -130,7 +132,7 @@ def _read_label_files(plan: Plan) -> dict[str, bytes]:
     return contents
 
 
-def _make_dataset_info(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> DatasetInfo:
+def _make_dataset_info(plan: Plan, schema: Schema, receipts: Sequence[EpisodeReceipt]) -> DatasetInfo:
     cameras = plan.schema.camera_names
     frame_digests = {}
     for camera in cameras:
@@ -151,7 +153,7 @@ def _make_dataset_info(plan: Plan, receipts: Sequence[EpisodeReceipt]) -> Datase
         source_format=formats.pop() if len(formats) == 1 else None,
         layouts=tuple(sorted(layouts)),
         credits=tuple(dict.fromkeys(credits)),
-        features=plan.schema,
+        features=schema,
         clocks={name: str(plan.clocks[name]) for name in sorted(plan.clocks)},
         pairing=surveys[0].recording.pairing,
         recordings=digest_recordings(receipts),

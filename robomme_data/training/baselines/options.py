@@ -90,7 +90,8 @@ class BaselineOptions(OptionSet):
     integration = Option(
         optional(one_of(*get_args(Integration))),
         "KIND",
-        "How the memory enters the model: context, modulator or expert. The default is modulator.",
+        "How the memory enters the model. context joins it to the sequence of images and text, and expert does "
+        "so through separate weights. modulator, the default, scales and shifts the action tokens by it.",
     )
     history = Option(
         optional(_parse_sampler),
