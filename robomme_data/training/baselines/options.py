@@ -90,7 +90,7 @@ class BaselineOptions(OptionSet):
     integration = Option(
         optional(one_of(*get_args(Integration))),
         "KIND",
-        "How the memory enters the model. context joins it to the sequence of images and text, and expert does "
+        "How the memory enters the model. context joins it to the images and the text, and expert does "
         "so through separate weights. modulator, the default, scales and shifts the action tokens by it.",
     )
     history = Option(
