@@ -74,7 +74,9 @@ TRUTHS = {
     "panda/pose_delta": Truth(
         MIKASA_VLA, "front", (48, 64, 3), 20, 0, [list_mikasa_tables(number, "proprio") for number in (0, 1)]
     ),
-    "panda_robosuite/pose_delta": Truth(ARENA, "front", (48, 64, 3), 20, 0, list(map(list_arena_tables, (0, 1)))),
+    "panda_robosuite/pose_delta": Truth(
+        ARENA, "front", (48, 64, 3), 20, 0, list(map(list_arena_tables, (0, 1)))
+    ),
 }
 
 
@@ -162,7 +164,9 @@ def test_the_buffer_of_each_benchmark_equals_training_and_restores_its_actions(m
     episode = windows.tasks[truth.task][0]
     assert_replay_equals_training(windows, buffer, [episode])
     sample = windows.at(episode, windows.recorded_steps(episode)[1][-1])
-    distances = [np.abs(buffer.robot_actions(sample["action"]) - actions[-1]).max() for _, actions in truth.episodes]
+    distances = [
+        np.abs(buffer.robot_actions(sample["action"]) - actions[-1]).max() for _, actions in truth.episodes
+    ]
     assert min(distances) < 1e-5
 
 
@@ -231,7 +235,9 @@ def test_an_evaluator_of_targets_refuses_a_policy_of_deltas(mixed):
     with serving(lambda sample: deltas, buffer) as server:
         with connected(server, vla_eval_array) as client:
             client.vla_eval("episode_start", 1, {"task": {"env_id": MIKASA}})
-            np.testing.assert_array_equal(client.vla_eval("observation", 2, observation)["actions"], deltas[0])
+            np.testing.assert_array_equal(
+                client.vla_eval("observation", 2, observation)["actions"], deltas[0]
+            )
             client.vla_eval("episode_start", 3, {"task": {"env_id": "BinFill"}})
             assert "plays absolute targets" in client.receive()["payload"]["error"]
         with connected(server) as client, pytest.raises(RefusedError, match="plays absolute targets"):

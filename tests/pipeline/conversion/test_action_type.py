@@ -35,7 +35,9 @@ def test_targets_are_recognised_and_their_source_still_verifies(tmp_path, out):
 
 @pytest.mark.slow
 def test_deltas_are_recognised_and_tiny_ones_are_not_taken_for_noise(tmp_path, out):
-    folder, action_type = convert_arm(write_arm(tmp_path / "deltas", 320, lambda at, to: (to - at) / 1000), out)
+    folder, action_type = convert_arm(
+        write_arm(tmp_path / "deltas", 320, lambda at, to: (to - at) / 1000), out
+    )
     assert action_type == "delta"
     with pytest.raises(UsageError, match="which are deltas"):
         load_windows(folder, action_fps=5)
@@ -73,10 +75,16 @@ def test_an_unknown_type_refuses_only_what_depends_on_it_until_the_flag_settles_
 
 
 def test_episodes_of_two_action_types_differ_and_so_are_never_merged():
-    targets, deltas = (Schema("arm", ("a",), ("a",), (), action_type=name) for name in ("absolute", "joint_delta"))
+    targets, deltas = (
+        Schema("arm", ("a",), ("a",), (), action_type=name) for name in ("absolute", "joint_delta")
+    )
     assert list(deltas.describe_differences(targets)) == ["the action type is joint_delta, not absolute"]
 
 
 def test_groot_gets_no_span_that_covers_the_dimensions_of_another_part():
     spans = _find_body_parts(["joint_0", "velocity_0", "joint_1"])
-    assert spans == {"arm": {"start": 0, "end": 1}, "velocity": {"start": 1, "end": 2}, "arm_2": {"start": 2, "end": 3}}
+    assert spans == {
+        "arm": {"start": 0, "end": 1},
+        "velocity": {"start": 1, "end": 2},
+        "arm_2": {"start": 2, "end": 3},
+    }
