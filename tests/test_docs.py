@@ -18,8 +18,8 @@ import pytest
 from robomme_data.core.tasks.spec import load_spec
 from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
 from scripts import write_reference
+from tests.fixtures.benchmarks import write_four_benchmarks
 from tests.fixtures.collections import recordings, write_collection
-from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.pipeline.publishing.conftest import client, client_process, hub, hub_environment, running_hub  # noqa: F401
 from tests.running import convert, run_command
 
@@ -101,10 +101,8 @@ def run_blocks(blocks):
     for name in set(re.findall(r"\b(NAME|OTHER)\b", code)):
         source = write_collection(Path(f"{name}_source"), recordings(2))
         convert(source, "out", name=name, to="arrow,lerobot,lerobot-v21")
-    if "out/VideoUnmask" in code:
-        Path("release").mkdir()
-        write_robomme("release/record_dataset_VideoUnmask.h5", [robomme_recording(0), robomme_recording(1)])
-        convert("release", "out", to="arrow")
+    if '"mixed"' in code:
+        convert(write_four_benchmarks(Path("downloads")), "mixed", to="arrow")
     if "USER/" in code:
         run_command("publish", "out", "USER", "--with-analysis")
     names = {"__name__": "__main__"}

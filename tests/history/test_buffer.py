@@ -55,7 +55,7 @@ def assert_replay_equals_training(windows, buffer, episodes, pace=1):
                 offline = {
                     key: value
                     for key, value in windows.at(episode, step).items()
-                    if not key.startswith(("action", "future."))
+                    if key not in ("action", "action_mask") and not key.startswith("future.")
                 }
                 online = buffer.sample()
                 assert sorted(online) == sorted(offline)

@@ -208,6 +208,7 @@ def test_deltas_never_share_statistics_with_another_action_space(mixed, tmp_path
         OpenpiDataset(mixed, action_horizon=2, cache=False, **MIXED).save_norm_stats(tmp_path, delta=False)
 
 
+@pytest.mark.slow
 def test_openpi_subtracts_no_state_from_deltas(downloads, out):
     convert(downloads / "mikasa" / MIKASA, out, to="arrow", preset="openpi,groot")
     assert [path.name for path in (out / f"{MIKASA}_openpi/assets").iterdir()] == ["absolute"]
@@ -223,6 +224,7 @@ def test_openpi_subtracts_no_state_from_deltas(downloads, out):
         convert(downloads / "mikasa" / MIKASA, out, preset="mem0")
 
 
+@pytest.mark.slow
 def test_an_evaluator_of_targets_refuses_a_policy_of_deltas(mixed):
     windows = load_windows(mixed / MIKASA, cameras=[])
     buffer = HistoryBuffer.from_json(windows.buffer().to_json())

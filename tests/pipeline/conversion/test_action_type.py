@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from robomme_data import DataError, UsageError, load_windows, verify
+from robomme_data import DataError, UsageError, load_windows
 from robomme_data.core.episode import Schema
 from robomme_data.history.buffer_json import remove_serving_keys
 from robomme_data.storage.formats.groot import _find_body_parts
 from tests.core.test_actions import drive_arm
 from tests.fixtures.lerobot import Take, write_lerobot
-from tests.running import convert, manifest
+from tests.running import convert, manifest, run_command
 
 
 def write_arm(root, steps, make_action):
@@ -30,7 +30,7 @@ def test_targets_are_recognised_and_their_source_still_verifies(tmp_path, out):
     folder, action_type = convert_arm(source, out)
     assert action_type == "absolute"
     np.testing.assert_allclose(load_windows(folder, action_fps=5)[0]["action"][0], drive_arm(20)[1][1], 1e-6)
-    assert verify(out, source=source).ok
+    run_command("verify", out, "--source", source)
 
 
 @pytest.mark.slow
