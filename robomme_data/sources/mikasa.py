@@ -203,7 +203,7 @@ def _has_known_arrays(tree: Tree, collection: Collection) -> bool:
 def _refuse_episodes_with_goal_marker(collection: Collection) -> None:
     """Replace the episodes whose frames show the answer by one problem.
 
-    Before mikasa-robo-suite 0.0.5, the cameras saw a green ball that marks where the right cup must go.
+    Before mikasa-robo-suite 0.0.5, the cameras saw a green ball that marks where the correct cup must go.
     """
     marked = [survey for survey in collection.episodes if survey.provenance.notes[_HAS_GREEN_NOTE]]
     if not marked:
@@ -212,7 +212,7 @@ def _refuse_episodes_with_goal_marker(collection: Collection) -> None:
         survey for survey in collection.episodes if not survey.provenance.notes[_HAS_GREEN_NOTE]
     ]
     numbers = format_ranges(survey.location.number or 0 for survey in marked)
-    cause = "the frames show the answer: a green marker lies in front of the right cup in every step"
+    cause = "the frames show the answer: a green marker lies in front of the correct cup in every step"
     advice = (
         "Collect the task again with mikasa-robo-suite 0.0.5 or later, which hides the marker. "
         "--task or --skip-bad converts the rest."

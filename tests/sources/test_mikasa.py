@@ -244,7 +244,7 @@ def test_each_cube_of_a_sequence_is_a_cue_and_no_answer_is_claimed(tmp_path, out
     analysis = load_analysis(out)
     recalls = analysis.recalls[analysis.recalls.episode_index == 0]
     spans = recalls[["cue_start", "cue_stop", "use_start", "use_stop"]].to_numpy().tolist()
-    assert spans == [[0, 5, 20, 24], [5, 10, 20, 24], [10, 15, 20, 24]]
+    assert spans == [[0, 5, 20, 23], [5, 10, 20, 23], [10, 15, 20, 23]]  # Step 22 is the first success.
     assert analysis.answers.empty
     summary = run_command("audit", out).stdout
     assert re.search("need memory. +undecided +the recordings do not say", summary)
