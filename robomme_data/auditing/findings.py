@@ -90,7 +90,9 @@ def _name_figure(path: Path) -> Path:
 
 def _list_findings(report: Report, audits: Sequence[DatasetAudit]) -> Iterator[_TaskFindings]:
     # The report has conclusions for each task, and for each dataset whose tasks are unknown.
-    task_audits = [task_audit for audit in audits for task_audit in audit.task_audits or [None]]
+    task_audits: list[TaskAudit | None] = []
+    for audit in audits:
+        task_audits += audit.task_audits if audit.task_audits else [None]
     rows = list_task_rows(report.conclusions)
     for task_audit, conclusions, row in zip(task_audits, report.conclusions, rows, strict=True):
         if task_audit:

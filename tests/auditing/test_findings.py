@@ -49,3 +49,11 @@ def test_findings_replace_no_file_of_the_user_and_stay_out_of_datasets(small):
     for path in ("findings.txt", small / NAME / "findings.md"):
         with pytest.raises(UsageError, match="--card"):
             audit(small, card=path)
+
+
+@pytest.mark.slow
+def test_several_tasks_get_their_reasons_only_with_details(small, robomme, out):
+    for converted_out in (small, robomme.out):
+        shutil.copytree(converted_out, out, dirs_exist_ok=True)
+    assert "Does it need memory?" not in run_command("audit", out).stdout
+    assert "Does it need memory?" in run_command("audit", out, "--details").stdout

@@ -161,7 +161,10 @@ def _read_mp4(path: Path) -> Iterator[FileText]:
 def _read_picture(path: Path) -> Iterator[FileText]:
     """Read a picture's metadata. Its compressed pixels would match some pattern by chance."""
     with Image.open(path) as image:
-        image.load()  # A PNG may have texts after its pixels.
+        try:
+            image.load()  # A PNG may have texts after its pixels.
+        except SyntaxError as error:  # Pillow reports a damaged PNG in this way.
+            raise ValueError(error) from error
         for value in image.info.values():
             yield from _find_printable(value if isinstance(value, bytes) else str(value).encode())
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from robomme_data.core import columns
 from robomme_data.core.episode import Pixels
 from robomme_data.core.errors import DataError, Problem
@@ -18,6 +20,9 @@ from robomme_data.pipeline.conversion.install import OutputFolders
 from robomme_data.storage.cards.film_strip import FilmStrip, draw_strip, plan_even_strip
 from robomme_data.storage.formats.arrow import ArrowTarget
 from robomme_data.storage.formats.target import EncodedDataset, Target, VideoSpan
+
+# Shards have no span, and are closest to the source. A video of the execution lacks the video demonstration.
+_BEST_FRAMES_FIRST = (None, "episode", "execution")
 
 
 class DrawnStrip(NamedTuple):
@@ -42,8 +47,7 @@ class StripDrawer:
     def draw_marked(self, strip: FilmStrip | None, targets: Sequence[Target[Any]]) -> DrawnStrip:
         """Draw `strip` from the best frames of `targets`. If it is None, draw evenly spaced steps."""
         with_frames = [target for target in targets if target.needs]
-        # Shards are closest to the source, and only they and whole videos have the video demonstration.
-        best = min(with_frames, key=lambda target: (None, "episode", "execution").index(target.video_span))
+        best = min(with_frames, key=lambda target: _BEST_FRAMES_FIRST.index(target.video_span))
         if strip is None or min(strip.marks) < self._find_first_step(strip.episode, best.video_span):
             return self.draw_even(best)
         return self._draw(strip, best.video_span)
@@ -57,11 +61,17 @@ class StripDrawer:
         return DrawnStrip(strip, draw_strip(strip, frames))
 
     def _read_shard(self, strip: FilmStrip) -> list[list[Pixels]]:
-        table = ArrowTarget().read_table(self._find(self._dataset.episodes[strip.episode].shard))
+        path = self._find(self._dataset.episodes[strip.episode].shard)
         frames = []
-        for camera in strip.cameras:
-            column = table[columns.image(camera)]
-            frames.append([images.decode(column[step]["bytes"].as_py()) for step in strip.marks])
+        try:
+            table = ArrowTarget().read_table(path)
+            for camera in strip.cameras:
+                column = table[columns.image(camera)]
+                frames.append([images.decode(column[step]["bytes"].as_py()) for step in strip.marks])
+        except (images.FrameError, pa.ArrowException) as error:
+            cause = f"episode {strip.episode} has a frame that cannot be decoded for the card ({error})"
+            advice = "Pass --overwrite to encode it again. If the source is damaged, omit it with --episodes."
+            raise DataError(Problem(path, cause, advice=advice)) from error
         return frames
 
     def _read_video(self, strip: FilmStrip, span: VideoSpan, camera: str) -> list[Pixels]:

@@ -1,5 +1,6 @@
 """The film strips, and the pictures of the author's text."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from robomme_data.storage.manifest import read_manifest
 from tests.fixtures.collections import recordings, write_collection
 from tests.fixtures.recording import CAMERAS, read_code, swatch_error
 from tests.pipeline.publishing.test_hub_loading import list_runnable_examples, stock_datasets
-from tests.running import NAME, convert, digests
+from tests.running import NAME, convert, digests, shard_path
 from tests.storage.folders import verify
 
 FOLDERS = (NAME, f"{NAME}_lerobot", f"{NAME}_analysis")
@@ -61,6 +62,19 @@ def test_the_analysis_strip_shows_a_short_late_cue_and_the_first_recall_step(tmp
     assert len(steps) == 8
     assert {11, load_analysis(out).episodes["recall_start"][0]} <= set(steps)
     assert 11 not in [step for _, _, step in read_strip(out / NAME, 4)[0]]
+
+
+@pytest.mark.slow
+def test_a_frame_that_was_damaged_without_a_new_date_is_reported_and_repaired(small, out):
+    convert(small.source, out, to="arrow")
+    whole = digests(out)
+    path = shard_path(out / NAME, 0)
+    path.write_bytes(path.read_bytes().replace(b"\xff\xd8\xff", b"\0\0\0"))
+    os.utime(path, (0, 0))
+    with pytest.raises(DataError, match=r"episode 0 has a frame that cannot be decoded.*--overwrite"):
+        convert(small.source, out, to="arrow")
+    convert(small.source, out, to="arrow", overwrite=True)
+    assert digests(out) == whole
 
 
 def test_every_way_to_show_a_picture_is_found_and_nothing_else():
