@@ -68,7 +68,7 @@ class StripDrawer:
             for camera in strip.cameras:
                 column = table[columns.image(camera)]
                 frames.append([images.decode(column[step]["bytes"].as_py()) for step in strip.marks])
-        except (images.FrameError, pa.ArrowException) as error:
+        except (images.FrameError, OSError, pa.ArrowException) as error:
             cause = f"episode {strip.episode} has a frame that cannot be decoded for the card ({error})"
             advice = "Pass --overwrite to encode it again. If the source is damaged, omit it with --episodes."
             raise DataError(Problem(path, cause, advice=advice)) from error
