@@ -68,9 +68,8 @@ def test_load_dataset_maps_the_shards_and_writes_nothing_beside_them(recall):
     loaded = load_dataset(recall.out / NAME)
     assert isinstance(loaded, datasets.DatasetDict)
     rows = loaded["train"]
-    assert [Path(file["filename"]).resolve() for file in rows.cache_files] == sorted(
-        (recall.out / NAME).rglob("*.arrow")
-    )
+    (link,) = rows.cache_files
+    assert Path(link["filename"]).resolve() == shard_path(recall.out / NAME, 0)
     late = rows.select(range(30, 100)).shuffle(seed=0).filter(lambda row: row["frame_index"] > 30)
     assert sorted(read_code(row[HEAD])[2] for row in late) == list(range(31, 37))
     assert rows.map(lambda row: {"twice": 2 * row["frame_index"]})[3]["twice"] == 6
