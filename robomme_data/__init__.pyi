@@ -9,6 +9,7 @@ from .evaluation.comparison.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.serving.protocols.rmbench import rmbench_functions as rmbench_functions
 from .evaluation.serving.protocols.robomme_plus import plus_evaluation as plus_evaluation
+from .evaluation.serving.rmbench_adapter import adapter as adapter
 from .evaluation.serving.serve import serve as serve
 from .history.buffer import HistoryBuffer as HistoryBuffer
 from .history.events import Events as Events
@@ -29,6 +30,7 @@ from .loading.sequences import Sequences as Sequences
 from .loading.streams import Stream as Stream
 from .loading.windows import Windows as Windows
 from .loading.windows import load_windows as load_windows
+from .pipeline.cache import cache as cache
 from .pipeline.conversion.convert import convert as convert
 from .pipeline.demo.demo import demo as demo
 from .pipeline.embedding.embed import embed as embed
@@ -41,3 +43,5 @@ from .training.baselines.baseline import baseline as baseline
 from .training.lerobot.checkpoint import load_lerobot_policy as load_lerobot_policy
 from .training.mme_vla import MmeVlaDataset as MmeVlaDataset
 from .training.openpi import OpenpiDataset as OpenpiDataset
+
+__version__: str

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import robomme_data
 from robomme_data.cli.output import JsonFlag, say, say_json
 
 _CHECKOUT_HELP = "A checkout of RMBench, with its submodule XPolicyLab."
@@ -18,9 +19,7 @@ def adapter(
     as_json: JsonFlag = False,
 ) -> None:
     """Write the adapter that RMBench's multi-task launcher needs to evaluate a served policy."""
-    from robomme_data.evaluation.serving.rmbench_adapter import write_adapter
-
-    folder = write_adapter(checkout.expanduser(), name)
+    folder = robomme_data.adapter(checkout, name=name)
     if as_json:
         say_json({"folder": folder})
         return

@@ -1,6 +1,7 @@
 """`--help` and `help()` are the only places that describe the options, so they must have all of them."""
 
 import inspect
+from importlib.metadata import version
 
 import pytest
 
@@ -24,6 +25,19 @@ def test_every_option_is_a_described_flag_and_keyword(command, options):
         assert without_spaces(f"{option.flag} {option.metavar or ''} {option.help}") in printed
         assert without_spaces(f"{name}: {option.help}") in without_spaces(function.__doc__)
         assert inspect.signature(function).parameters[name].default == option.default
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert robomme_data.__version__ == version("robomme-data")
+    assert run_command("--version").stdout == f"robomme-data {robomme_data.__version__}\n"
+
+
+def test_the_list_of_commands_cuts_no_summary():
+    commands = run_command("--help").stdout.partition("Commands:")[2]
+    assert "..." not in commands
+    assert without_spaces("convert Convert episodes into dataset folders. inspect") in without_spaces(
+        commands
+    )
 
 
 def test_an_unknown_keyword_is_refused(tmp_path):

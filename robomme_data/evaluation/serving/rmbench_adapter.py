@@ -7,6 +7,7 @@ remote. That script only starts the simulator's client, so one adapter fits ever
 import re
 from pathlib import Path
 
+from robomme_data.core.arguments import PathArgument, check_arguments
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.files import write_atomically
 
@@ -38,8 +39,18 @@ eval_batch: false
 _CONTENTS = {"setup_eval_env_client.sh": _SCRIPT.encode(), "deploy.yml": _SETTINGS.encode()}
 
 
-def write_adapter(checkout: Path, name: str) -> Path:
-    """Write the adapter into a checkout of RMBench, and return its folder. No other file is replaced."""
+@check_arguments
+def adapter(checkout: PathArgument, *, name: str = "served") -> Path:
+    """Write the adapter that RMBench's multi-task launcher needs to evaluate a served policy.
+
+    Args:
+        checkout: A checkout of RMBench, with its submodule XPolicyLab. None of its files is replaced.
+        name: The launcher's `--policy-name`, under which RMBench stores the results.
+
+    Returns:
+        The adapter's folder.
+    """
+    checkout = Path(checkout)
     if not _NAME.fullmatch(name):
         raise UsageError(f"the name must have only letters, digits, '_', '.' and '-', not {name!r}")
     for needed_file, advice in _NEEDED_FILES.items():

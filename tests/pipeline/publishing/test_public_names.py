@@ -31,7 +31,7 @@ def private_names(code):
 def test_the_package_offers_each_exported_name_and_no_other():
     assert [getattr(robomme_data, name).__name__ for name in robomme_data.__all__] == dir(robomme_data)
     commands = {command.callback.__name__ for command in app.registered_commands}
-    assert commands - set(robomme_data.__all__) == {"adapter", "cache"}  # These only manage files.
+    assert commands <= set(robomme_data.__all__)
     assert not hasattr(robomme_data, "draw_collection")
 
 

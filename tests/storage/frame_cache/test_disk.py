@@ -109,7 +109,8 @@ def test_the_command_lists_caches_and_deletes_only_their_files(tracks, robomme, 
     assert "no cache or dataset" in run_command("cache", "--folder", root, "--delete", "..", expect=2).stderr
 
     output = run_command("cache", "--folder", root, "--delete", "VideoUnmask").stdout
-    assert f"Deleted {facts['VideoUnmask']['name']}" in output
+    assert output.startswith("Deleted 1 cache (")
+    assert facts["VideoUnmask"]["name"] not in output
     assert f"{folder.name}  {NAME}  20x16" in output
     assert list_cached(make_cache(root), tracks) == [0, 1]
     assert "0 caches" in run_command("cache", "--folder", root, "--delete-all").stdout
