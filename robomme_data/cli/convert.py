@@ -1,5 +1,7 @@
 """The `robomme-data convert` command."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,10 +34,13 @@ def convert(
 ) -> None:
     """Convert episodes into dataset folders. Run it again to resume or to update.
 
+    It reads RoboMME, RoboMME-Plus, RMBench, RoboTwin, RoboDojo, MIKASA-Robo, RoboMemArena, Code-as-Memory and
+    LeRobot datasets as they are downloaded. For another format, see --reader.
+
     A LIST is separated by commas. A camera or column that is left out cannot stop a conversion, however bad
     its data is. Changing an option that affects the output needs --overwrite.
     """
-    with show_progress("Converting", "images") as progress:
+    with show_progress("Converting") as progress:
         result = robomme_data.convert(source, out, progress=progress, **flags)
     if as_json:
         say_json(result)
@@ -48,22 +53,21 @@ def convert(
 
 
 def say_conversion(result: "Conversion") -> None:
-    """Print each dataset with its folders, and how much this run encoded."""
-    for dataset in result.datasets:
-        _say_dataset(dataset)
+    """Print the datasets with their folders, and how much this run encoded."""
+    if len(result.datasets) == 1:
+        _say_one_dataset(result.datasets[0])
+    elif result.datasets:
+        _say_several_datasets(result.datasets)
     summary = f"Encoded {format_count(result.images, 'image')} in {result.seconds:.1f} s"
     if result.skipped:
         summary += f", skipping {format_count(len(result.skipped), 'fault')}"
     say(f"{summary}.")
 
 
-def _say_dataset(dataset: "ConvertedDataset") -> None:
+def _say_one_dataset(dataset: "ConvertedDataset") -> None:
     from robomme_data.pipeline.targets import TARGETS
 
-    episodes = format_count(dataset.episodes, "episode")
-    reused = dataset.episodes - dataset.encoded_episodes
-    if reused:
-        episodes += f" ({reused:,} reused)"
+    episodes = format_count(dataset.episodes, "episode") + _describe_reuse(dataset)
     sizes = f"{episodes}, {format_count(dataset.rows, 'row')}, {format_count(len(dataset.cameras), 'camera')}"
     say(f"{dataset.name}: {sizes}; colour order: {', '.join(dataset.color_rules)}")
     rows = [
@@ -71,6 +75,45 @@ def _say_dataset(dataset: "ConvertedDataset") -> None:
         for kind, folder in dataset.folders.items()
     ]
     say_table(rows)
+
+
+def _say_several_datasets(datasets: Sequence["ConvertedDataset"]) -> None:
+    """Print a row for each dataset, and then a row for each kind of folder."""
+    from robomme_data.pipeline.targets import TARGETS
+    from robomme_data.storage.kinds import ANALYSIS, get_suffix
+
+    headings = ("dataset", "episodes", "rows", "cameras", "size", "colour order")
+    say_table([headings, *map(_format_row, datasets)], indent="")
+
+    sizes = Counter[str]()
+    for dataset in datasets:
+        sizes.update(dataset.sizes)
+    out = shorten_path(datasets[0].folders[ANALYSIS].parent)
+    episodes = format_count(sum(dataset.episodes for dataset in datasets), "episode")
+    say(f"\n{len(datasets):,} datasets with {episodes}, in these folders:")
+    say_table(
+        [
+            (out / f"NAME{get_suffix(kind)}", format_size(size), TARGETS[kind].purpose)
+            for kind, size in sizes.items()
+        ]
+    )
+
+
+def _format_row(dataset: "ConvertedDataset") -> tuple[object, ...]:
+    return (
+        dataset.name,
+        f"{dataset.episodes:,}{_describe_reuse(dataset)}",
+        f"{dataset.rows:,}",
+        len(dataset.cameras),
+        format_size(sum(dataset.sizes.values())),
+        ", ".join(dataset.color_rules),
+    )
+
+
+def _describe_reuse(dataset: "ConvertedDataset") -> str:
+    """Return a text such as " (3 reused)", or an empty text if this run encoded every episode."""
+    reused = dataset.episodes - dataset.encoded_episodes
+    return f" ({reused:,} reused)" if reused else ""
 
 
 def _say_next_step(dataset: "ConvertedDataset") -> None:

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -19,6 +19,7 @@ import typer
 
 from robomme_data.cli import INTERRUPTED, INTERRUPTED_MESSAGE
 from robomme_data.core.errors import DataError, UsageError
+from robomme_data.core.notices import merge_notices
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -46,6 +47,12 @@ def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
         say(indent + "  ".join(cells).rstrip())
 
 
+def say_notices(notices: Iterable[str]) -> None:
+    """Print notices. One that applies to many datasets is printed once."""
+    for notice in merge_notices(notices):
+        say(f"notice: {notice}", err=True)
+
+
 def say_json(result: Any) -> None:
     """Print a dict or a dataclass as JSON."""
     content = result if isinstance(result, dict) else asdict(result)
@@ -58,8 +65,11 @@ def shorten_path(path: Path) -> Path:
 
 
 @contextmanager
-def show_progress(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a progress callback that shows a bar from its first call on. A log gets occasional lines."""
+def show_progress(verb: str, unit: str | None = None) -> Iterator[Callable[[int, int], None]]:
+    """Yield a progress callback that counts in `unit`, or in percent without one.
+
+    A terminal shows a bar from the first call until the work is done. A log gets a line every few seconds.
+    """
     bar = _ProgressBar(verb, unit)
     try:
         yield bar.update
@@ -68,51 +78,50 @@ def show_progress(verb: str, unit: str) -> Iterator[Callable[[int, int], None]]:
 
 
 class _ProgressBar:
-    """A line such as `Converting 120/852 images, 60 images/s, 0:00:12 left`."""
+    """A line such as `Embedding 120/852 frames, 60 frames/s, 0:00:12 left`."""
 
-    def __init__(self, verb: str, unit: str) -> None:
+    def __init__(self, verb: str, unit: str | None) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
         self._verb = verb
         self._unit = unit
         columns = TextColumn(verb), BarColumn(), TextColumn("{task.description}")
-        self._bar = Progress(*columns, console=Console(stderr=True))
+        self._bar = Progress(*columns, console=Console(stderr=True), transient=True)
         self._task = self._bar.add_task("")
-        self._started_at = time.monotonic()
-        self._logged_at = time.monotonic()
-        self._is_complete = False
+        self._started_at: float | None = None
+        self._intervals_logged = 0
 
     def update(self, done: int, total: int) -> None:
-        """Show the progress. A call with nothing done starts the clock again, for a new stage."""
-        if done == 0:
+        """Show the progress. The first call starts the clock."""
+        if self._started_at is None:
             self._started_at = time.monotonic()
-        was_complete = self._is_complete
-        self._is_complete = done == total
-        if was_complete:
-            return
-        text = self._describe(done, total)
-        if self._bar.console.is_terminal:
+        seconds = time.monotonic() - self._started_at
+        if done >= total:
+            self.close()
+        elif self._bar.console.is_interactive:
+            text = self._describe(done, total, seconds)
             self._bar.update(self._task, completed=done, total=total, description=text)
-            if self._is_complete:
-                self._bar.stop()
-            else:
-                self._bar.start()
-        elif self._is_complete or time.monotonic() - self._logged_at > _LOG_INTERVAL_SECONDS:
-            self._logged_at = time.monotonic()
-            say(f"{self._verb} {text}", err=True)
+            self._bar.start()
+        elif seconds // _LOG_INTERVAL_SECONDS > self._intervals_logged:
+            self._intervals_logged = int(seconds // _LOG_INTERVAL_SECONDS)
+            say(f"{self._verb} {self._describe(done, total, seconds)}", err=True)
 
     def close(self) -> None:
-        """Stop drawing the bar."""
+        """Remove the bar."""
         if self._bar.live.is_started:
             self._bar.stop()
 
-    def _describe(self, done: int, total: int) -> str:
-        seconds = time.monotonic() - self._started_at
-        rate = done / seconds if seconds > 0 else 0
-        time_left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
-        decimals = 0 if rate > 10 else 1
-        return f"{done:,}/{total:,} {self._unit}, {rate:,.{decimals}f} {self._unit}/s, {time_left} left"
+    def _describe(self, done: int, total: int, seconds: float) -> str:
+        amount = f"{done:,}/{total:,} {self._unit}" if self._unit else f"{100 * done // total}%"
+        if not (done and seconds):
+            return amount
+        rate = done / seconds
+        time_left = timedelta(seconds=round((total - done) / rate))
+        if self._unit:
+            decimals = 0 if rate > 10 else 1
+            amount += f", {rate:,.{decimals}f} {self._unit}/s"
+        return f"{amount}, {time_left} left"
 
 
 def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,5 +1,8 @@
 """The `robomme-data publish` command."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -7,10 +10,13 @@ from typer import Argument, Option
 import robomme_data
 from robomme_data.cli.flags import OutputArgument, WorkersFlag
 from robomme_data.cli.output import JsonFlag, say, say_json, say_table, shorten_path, show_progress
+from robomme_data.core.notices import merge_notices
 from robomme_data.core.wording import format_count, format_size
 
 if TYPE_CHECKING:
     from robomme_data.pipeline.publishing.publish import Publication, PublishedRepository
+
+_Repositories = Sequence["PublishedRepository"]
 
 _MEGABYTE = 1_000_000
 
@@ -28,7 +34,8 @@ _ALLOW_UNSCANNED_HELP = (
     "Publish a policy folder that has no analysis folder beside it. "
     "The leak scan then knows none of its answers, and searches only for field names."
 )
-_DRY_RUN_HELP = "Run the local checks, and list the files that would be uploaded. Needs no token or network."
+_DRY_RUN_HELP = "Run the local checks, and show what would be uploaded. Needs no token or network."
+_LIST_FILES_HELP = "Show every repository with each of its files."
 
 
 def publish(
@@ -40,6 +47,7 @@ def publish(
     overwrite: Annotated[bool, Option("--overwrite", help=_OVERWRITE_HELP)] = False,
     allow_unscanned: Annotated[bool, Option("--allow-unscanned", help=_ALLOW_UNSCANNED_HELP)] = False,
     dry_run: Annotated[bool, Option("--dry-run", help=_DRY_RUN_HELP)] = False,
+    list_files: Annotated[bool, Option("--list-files", help=_LIST_FILES_HELP)] = False,
     workers: WorkersFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -73,23 +81,79 @@ def publish(
     if as_json:
         say_json(publication)
     else:
-        _say_publication(publication)
+        _say_publication(publication, list_files=list_files)
 
 
-def _say_publication(publication: "Publication") -> None:
-    for repository in publication.repositories:
-        say(_summarize(repository))
-        if publication.dry_run:
-            say_table([(name, format_size(size)) for name, size in repository.files.items()])
-        else:
-            changes = f"{repository.changed:,} added or changed, {repository.removed:,} removed"
-            say(f"  {repository.url}\n  revision {repository.commit}: {changes}")
-    for folder in publication.withheld:
-        say(
-            f"{shorten_path(folder)}: contains answers, so it stays here. Pass --with-analysis to publish it."
-        )
+def _say_publication(publication: "Publication", *, list_files: bool) -> None:
+    repositories_by_stem = _group_by_dataset(publication.repositories)
+    if len(repositories_by_stem) > 1 and not list_files:
+        _say_several_datasets(repositories_by_stem, dry_run=publication.dry_run)
+    else:
+        for repository in publication.repositories:
+            _say_repository(repository, list_files=list_files)
+
+    statement = "not published, because of the answers inside. To publish them, pass --with-analysis."
+    for line in merge_notices(f"{shorten_path(folder)}: {statement}" for folder in publication.withheld):
+        say(line)
     if publication.dry_run:
-        say("Dry run: nothing was sent.")
+        say("Dry run: nothing was sent." + ("" if list_files else " --list-files shows each file."))
+
+
+def _say_repository(repository: "PublishedRepository", *, list_files: bool) -> None:
+    say(_summarize(repository))
+    if repository.commit:
+        changes = f"{repository.changed:,} added or changed, {repository.removed:,} removed"
+        say(f"  {repository.url}\n  revision {repository.commit}: {changes}")
+    if list_files:
+        say_table([(name, format_size(size)) for name, size in repository.files.items()])
+
+
+def _group_by_dataset(repositories: _Repositories) -> dict[Path, _Repositories]:
+    """Return the repositories by the stem of their folders, such as `out/cups`."""
+    from robomme_data.storage.dataset import Folder
+
+    repositories_by_stem = defaultdict[Path, list["PublishedRepository"]](list)
+    for repository in repositories:
+        folder = Folder.at(repository.folder)
+        stem = folder.stem if folder else repository.folder
+        repositories_by_stem[stem].append(repository)
+    return dict(repositories_by_stem)
+
+
+def _say_several_datasets(repositories_by_stem: dict[Path, _Repositories], *, dry_run: bool) -> None:
+    """Print a row for each dataset, and then a row for each kind of repository."""
+    rows = [["dataset", "repositories", "files", "size"]]
+    if not dry_run:
+        rows[0] += ["added or changed", "removed"]
+    repositories_by_pattern = defaultdict[tuple[str, str], list["PublishedRepository"]](list)
+    for stem, repositories in repositories_by_stem.items():
+        rows.append(_format_row(stem.name, repositories, dry_run=dry_run))
+        for repository in repositories:
+            owner_url, _, _ = repository.url.rpartition("/")
+            suffix = repository.folder.name.removeprefix(stem.name)
+            repositories_by_pattern[f"{owner_url}/NAME{suffix}", repository.access].append(repository)
+    say_table(rows, indent="")
+
+    say("\nThe repositories:")
+    say_table(
+        [
+            (pattern, f"{len(repositories):,} {access}", format_size(_count_bytes(repositories)))
+            for (pattern, access), repositories in repositories_by_pattern.items()
+        ]
+    )
+
+
+def _format_row(name: str, repositories: _Repositories, *, dry_run: bool) -> list[str]:
+    files = sum(len(repository.files) for repository in repositories)
+    row = [name, str(len(repositories)), f"{files:,}", format_size(_count_bytes(repositories))]
+    if not dry_run:
+        row.append(f"{sum(repository.changed for repository in repositories):,}")
+        row.append(f"{sum(repository.removed for repository in repositories):,}")
+    return row
+
+
+def _count_bytes(repositories: _Repositories) -> int:
+    return sum(sum(repository.files.values()) for repository in repositories)
 
 
 def _summarize(repository: "PublishedRepository") -> str:

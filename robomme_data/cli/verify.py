@@ -8,7 +8,7 @@ from typer import Option
 
 import robomme_data
 from robomme_data.cli.flags import OutputArgument, WorkersFlag, with_flags
-from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, shorten_path, show_progress
+from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_notices, shorten_path, show_progress
 from robomme_data.core.errors import DataError
 from robomme_data.core.wording import format_count
 from robomme_data.pipeline.conversion.options import ConversionOptions
@@ -33,9 +33,8 @@ def verify(
     """Check every checksum and decode every frame of converted folders."""
     with show_progress("Verifying", "checks") as progress:
         result = robomme_data.verify(out, source, workers=workers, progress=progress, **flags)
-    for folder in result.of_other_sources:
-        notice = f"{shorten_path(folder)}: came from another source, so it was not compared with this one."
-        say(notice, err=True)
+    statement = "came from another source, and cannot be compared with this one."
+    say_notices(f"{shorten_path(folder)}: {statement}" for folder in result.of_other_sources)
 
     if as_json:
         problems = [str(problem) for problem in result.problems]

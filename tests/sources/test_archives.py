@@ -222,7 +222,7 @@ def test_the_commands_take_archives(release, tmp_path, out):
     run_command("convert", release.packed, out, "--task", "MoveCube", "--drop", "depth,poses,matrices")
     assert "labels agree" in run_command("verify", out, "--source", release.packed).stdout
     text = run_command("inspect", release.packed, "--preview", "sheet.png").stdout
-    assert all(f"{task}\n  layout" in text for task in ROBOMME_TASKS)
+    assert all(f"\n{task} " in text for task in ROBOMME_TASKS)
     assert (tmp_path / "sheet.png").exists()
 
 

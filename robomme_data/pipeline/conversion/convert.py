@@ -21,6 +21,7 @@ from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.preflight import require_output_apart
 from robomme_data.pipeline.conversion.scheduler import Scheduler
 from robomme_data.pipeline.conversion.slurm import SlurmEngine
+from robomme_data.pipeline.conversion.staged_progress import StagedProgress
 from robomme_data.pipeline.conversion.workspace import PRIVATE_FOLDER
 from robomme_data.sources.discovery import open_tree
 from robomme_data.sources.survey import Surveyor
@@ -37,7 +38,7 @@ class Conversion:
     Attributes:
         datasets: A `ConvertedDataset` for each dataset. A run with `shard` finishes none.
         skipped: What `skip_bad` left out, and why.
-        notices: Things that are right but may surprise. They were also logged as warnings.
+        notices: Things that are right but may surprise. They were also logged, with similar ones merged.
         images: The number of images that this run encoded.
         seconds: The duration of this run.
     """
@@ -69,7 +70,8 @@ def convert(
             file, or `hf://datasets/USER/NAME`.
         out: The folder that gets NAME/, NAME_lerobot/ and NAME_analysis/.
         executor: Any `concurrent.futures.Executor`, to run the episodes instead of local processes.
-        progress: A function that is called with the number of images done and their total.
+        progress: A function that is called with the number of images done and their total. The total
+            never changes. The images in archives cannot be counted in advance, so both are then estimates.
 
     Returns:
         A `Conversion`, with the folders of each dataset.
@@ -89,8 +91,9 @@ def convert(
         if options.overwrite:
             _invalidate_custom_readers(tree)
         surveyor = Surveyor(tree, out / PRIVATE_FOLDER, options.workers, executor)
-        scheduler = Scheduler(out, engine, tree.unpacker, progress or no_progress)
-        converter = Converter(tree, out, options, authorship, surveyor, scheduler)
+        scheduler = Scheduler(out, engine, tree.unpacker)
+        staged_progress = StagedProgress(progress or no_progress)
+        converter = Converter(tree, out, options, authorship, surveyor, scheduler, staged_progress)
         datasets, problems = converter.convert()
 
     has_result = bool(datasets or options.shard)

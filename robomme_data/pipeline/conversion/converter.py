@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robomme_data.core.errors import DataError, Problem
+from robomme_data.core.notices import merge_notices
 from robomme_data.pipeline.conversion import preflight
 from robomme_data.pipeline.conversion.dataset_run import DatasetRun
 from robomme_data.pipeline.conversion.finalize import install_folders, stage_folders
@@ -24,6 +25,7 @@ from robomme_data.pipeline.conversion.replacing import (
 )
 from robomme_data.pipeline.conversion.scheduler import Scheduler
 from robomme_data.pipeline.conversion.selection import discover_selected
+from robomme_data.pipeline.conversion.staged_progress import StagedProgress
 from robomme_data.pipeline.conversion.workspace import Workspace, claim_workspace
 from robomme_data.pipeline.share import Share
 from robomme_data.sources.discovery import Discovery
@@ -79,6 +81,7 @@ class Converter:
     authorship: Authorship
     surveyor: Surveyor
     scheduler: Scheduler
+    progress: StagedProgress
     notices: list[str] = field(default_factory=list)
 
     def convert(self) -> tuple[list[ConvertedDataset], list[Problem]]:
@@ -93,16 +96,17 @@ class Converter:
             for plan in planning.plans:
                 plan.notices += preflight.list_early_notices(plan)
             self._log_new_notices(planning)
-            self.scheduler.encode(runs, self.options.shard or Share())
+            self.scheduler.encode(runs, self.options.shard or Share(), self.progress.start_stage(1))
+            self.progress.finish()
             datasets = [] if self.options.shard else self._finish(runs)
         self._log_new_notices(planning)
         return datasets, planning.all_problems
 
     def _log_new_notices(self, planning: Planning) -> None:
-        for notice in planning.all_notices:
-            if notice not in self.notices:
-                self.notices.append(notice)
-                _log.warning("%s", notice)
+        new_notices = [notice for notice in planning.all_notices if notice not in self.notices]
+        self.notices += new_notices
+        for notice in merge_notices(new_notices):
+            _log.warning("%s", notice)
 
     def _find_early_problems(self, planning: Planning) -> Iterator[Problem]:
         """Yield every reason to stop before anything is encoded."""
@@ -140,16 +144,28 @@ class Converter:
             [item.file_set for item in packed], self.scheduler.parallel_jobs
         )
         bytes_left = _count_bytes(packed)
+        later_bytes = self._count_new_bytes(discovery) - bytes_left  # These are encoded after the archives.
         for batch in self.tree.unpacker.unpack_in_batches(
             packed, lambda item: item.file_set.files, batch_size
         ):
             unpacked = _narrow_discovery(discovery, batch.ready)
             plans = make_plans(unpacked, self.options, self.surveyor, self.out, is_whole=False).plans
             _refuse(problem for plan in plans for problem in self._find_obstacles(plan))
+            batch_bytes = _count_bytes(batch.ready)
             if plans:
+                progress = self.progress.start_stage(batch_bytes / (bytes_left + later_bytes))
                 with self._start_runs(plans) as runs:
-                    self.scheduler.encode(runs, Share(), fraction=_count_bytes(batch.ready) / bytes_left)
-            bytes_left -= _count_bytes(batch.ready) + _count_bytes(item for item, _ in batch.failed)
+                    self.scheduler.encode(runs, Share(), progress, fraction=batch_bytes / bytes_left)
+            bytes_left -= batch_bytes + _count_bytes(item for item, _ in batch.failed)
+
+    def _count_new_bytes(self, discovery: Discovery) -> int:
+        """Return the size of the episode files that no earlier run has surveyed."""
+        size = 0
+        for collection in discovery.collections:
+            for file_set in collection.file_sets:
+                if not self.surveyor.has_surveyed(file_set):
+                    size += sum(file.size for file in file_set.files)
+        return size
 
     def _find_packed_file_sets(self, discovery: Discovery) -> list[_PackedFileSet]:
         """Return the new archived file sets that can be encoded alone, under a name that is certain."""

@@ -125,6 +125,7 @@ def _run_checks(
         for _, unpacking_problems in unpacked.failed:
             tally.problems += unpacking_problems
             done += 1
+            progress(done, total)
         futures = [pool.submit(check.run) for check in unpacked.ready]
         for future in futures:
             tally.add(future.result())

@@ -157,7 +157,7 @@ def test_the_cards_own_keys_convert_without_sidecars_from_the_collections_root(t
     monkeypatch.chdir(root)
     result = run_command("convert", "data/", "out/")
     assert "no sidecar scene_info.json, language_annotation.json, seed.txt" in result.stderr
-    assert "126/126 images" in result.stderr
+    assert "Encoded 126 images" in result.stdout
     assert f'load_dataset("{NAME}")' in result.stdout
     assert sorted(path.name for path in (root / "out").iterdir()) == [
         ".robomme",

@@ -74,7 +74,7 @@ def start(source, out, *flags):
 
 def test_the_output_is_that_of_a_local_run_and_a_rerun_submits_nothing(recall, out):
     result = run_command("convert", recall.source, out, *SLURM, "--workers", 2)
-    assert "852/852 images" in result.stderr
+    assert "Encoded 852 images" in result.stdout
     assert digests(out) == digests(recall.out)
     logs = list(out.glob(".robomme/*/logs/*.out"))
     assert len(logs) == 2

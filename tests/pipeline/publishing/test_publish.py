@@ -266,7 +266,8 @@ def test_wrong_calls(own_copy, hub, publish):
 
 
 def test_a_dry_run_lists_files_and_sizes_with_no_token_or_request(small, hub, client):
-    lines = client(lambda: run_command("publish", small.out, "me", "--dry-run"), token="").stdout.splitlines()
+    flags = ("--dry-run", "--list-files")
+    lines = client(lambda: run_command("publish", small.out, "me", *flags), token="").stdout.splitlines()
     assert [line.partition(",")[0] for line in lines if line.startswith("me/")] == [
         f"me/{NAME}: private",
         f"me/{LEROBOT}: private",
