@@ -11,8 +11,7 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.flags import with_flags
-from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_notices, say_table
-from robomme_data.core.errors import DataError
+from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_notices, say_problems, say_table
 from robomme_data.core.wording import format_count, format_size
 from robomme_data.pipeline.conversion.options import ConversionOptions
 
@@ -65,7 +64,7 @@ def inspect(
         for dataset in inspection.datasets:
             _say_description(dataset, is_output=inspection.is_output)
     if inspection.problems:
-        say(f"error: {DataError(*inspection.problems)}", err=True)
+        say_problems(inspection.problems)
         raise typer.Exit(FAILED)
 
 
@@ -122,7 +121,9 @@ def _format_row(dataset: "Description") -> tuple[str, ...]:
 def _describe_setup(dataset: "Description") -> _Setup:
     schema = dataset.features
     cameras = ", ".join(f"{camera.name} {camera.width}x{camera.height}" for camera in schema.cameras)
-    widths = f"state {len(schema.state_names)} wide, action {len(schema.action_names)} wide"
+    widths = (
+        f"state {len(schema.state_names)} wide, action {len(schema.action_names)} wide ({schema.action_type})"
+    )
     clocks = ", ".join(f"{name} {rate}" for name, rate in dataset.clocks.items())
     return (
         ("layout", ", ".join(dataset.layouts) or "see the analysis folder"),

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from robomme_data.cli import INTERRUPTED, INTERRUPTED_MESSAGE
-from robomme_data.core.errors import DataError, UsageError
+from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.notices import merge_notices
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -28,6 +29,7 @@ WRONG_CALL = 2  # This is the exit code for a bad argument.
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # A line break is allowed.
 _LOG_INTERVAL_SECONDS = 15
+_MAX_REPEATED_CAUSES = 3  # Up to this many problems with one cause are each printed in full.
 
 
 def say(text: str = "", *, err: bool = False) -> None:
@@ -51,6 +53,25 @@ def say_notices(notices: Iterable[str]) -> None:
     """Print notices. One that applies to many datasets is printed once."""
     for notice in merge_notices(notices):
         say(f"notice: {notice}", err=True)
+
+
+def say_problems(problems: Sequence[Problem]) -> None:
+    """Print an error that names every file. A cause that many files share is printed once, above them."""
+    if len(problems) == 1:
+        say(f"error: {problems[0]}", err=True)
+        return
+    problems_by_statement = defaultdict[str, list[Problem]](list)
+    for problem in problems:
+        problems_by_statement[f"{problem.cause}. {problem.advice}".strip()].append(problem)
+
+    lines = [f"error: {len(problems):,} problems:"]
+    for statement, alike in problems_by_statement.items():
+        if len(alike) <= _MAX_REPEATED_CAUSES:
+            lines += [f"  {problem}" for problem in alike]
+        else:
+            lines.append(f"  Each of these {len(alike):,}: {statement}")
+            lines += [f"    {problem.file}: {problem.key}".removesuffix(": ") for problem in alike]
+    say("\n".join(lines), err=True)
 
 
 def say_json(result: Any) -> None:
@@ -129,8 +150,11 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def wrapper(*args: Any, **kwargs: Any) -> None:
-        def fail(message: str, code: int, problems: Sequence[object] = ()) -> NoReturn:
-            say(f"error: {message}", err=True)
+        def fail(message: str, code: int, problems: Sequence[Problem] = ()) -> NoReturn:
+            if problems:
+                say_problems(problems)
+            else:
+                say(f"error: {message}", err=True)
             if kwargs.get("as_json"):
                 say_json({"error": message, "problems": [str(problem) for problem in problems]})
             raise typer.Exit(code)

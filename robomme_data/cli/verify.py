@@ -8,8 +8,16 @@ from typer import Option
 
 import robomme_data
 from robomme_data.cli.flags import OutputArgument, WorkersFlag, with_flags
-from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_notices, shorten_path, show_progress
-from robomme_data.core.errors import DataError
+from robomme_data.cli.output import (
+    FAILED,
+    JsonFlag,
+    say,
+    say_json,
+    say_notices,
+    say_problems,
+    shorten_path,
+    show_progress,
+)
 from robomme_data.core.wording import format_count
 from robomme_data.pipeline.conversion.options import ConversionOptions
 
@@ -42,7 +50,8 @@ def verify(
     elif result.ok:
         say(_summarize_success(result))
     if not result.ok:
-        say(f"error: {DataError(*result.problems)}\n{_REPAIR}", err=True)
+        say_problems(result.problems)
+        say(_REPAIR, err=True)
         raise typer.Exit(FAILED)
 
 

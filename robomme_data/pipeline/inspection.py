@@ -213,7 +213,7 @@ def _predict_color(episode: PlannedEpisode) -> ColorFinding:
         color = episode.survey.color
         return ColorFinding(color.rule, color.order, episodes=1, evidence=color.evidence)
     rule = "raw" if all(sample.is_raw for sample in samples) else "marker"
-    evidence = f"{_EVIDENCE_BY_RULE[rule]} (first, middle and last were read)"
+    evidence = f"{_EVIDENCE_BY_RULE[rule]} (in a sample of the frames)"
     return ColorFinding(rule, "rgb", episodes=1, evidence=evidence)
 
 

@@ -50,6 +50,13 @@ def test_convert(tasks):
     assert len(result["notices"]) == len(TASKS)
 
 
+def test_a_refusal_names_every_dataset_and_its_cause_once():
+    printed = run_command("convert", "source", "out", "--fps", 7, "--json", expect=1)
+    assert printed.stderr.count("Pass --overwrite") == 1
+    assert count_lines_of_each_task(printed.stderr) == {1}
+    assert len(json.loads(printed.stdout)["problems"]) == len(TASKS)
+
+
 @pytest.mark.parametrize("path", ["source", "out"])
 def test_inspect(path):
     printed = run_command("inspect", path)
