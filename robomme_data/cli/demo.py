@@ -51,7 +51,7 @@ def demo(
     """Draw a small synthetic collection of a memory task, convert it and audit it."""
     with (
         show_progress("Drawing", "episodes") as drawing,
-        show_progress("Converting", "images") as converting,
+        show_progress("Converting") as converting,
         show_progress("Auditing", "checks") as auditing,
     ):
         result = robomme_data.demo(
