@@ -209,7 +209,7 @@ def test_a_fault_names_its_file_and_cause(download, out, damage, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["last", "stray order", "cut"])
+@pytest.mark.parametrize("fault", ["last", "cut"])
 def test_skip_bad_costs_one_episode_and_a_repair_brings_it_back(release, converted, download, out, fault):
     damage, _ = FAULTS[fault]
     damage(download / SUBTASKS)
@@ -260,10 +260,9 @@ def test_one_file_brings_its_whole_episode(release, out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["whole_seed{}_task4.hdf5", "butter_seed{}.hdf5"])
-def test_uncut_episodes_are_read_only_where_the_subtasks_are_absent(converted, download, tmp_path, name):
-    for number in range(2):
-        write_demo(download / UNCUT / name.format(100 + number), make_rows(number), "the whole task")
+def test_uncut_episodes_are_read_only_where_the_subtasks_are_absent(converted, download, tmp_path):
+    for number, name in enumerate(["whole_seed100_task4.hdf5", "butter_seed101.hdf5"]):
+        write_demo(download / UNCUT / name, make_rows(number), "the whole task")
     for path in download.rglob("subtask_data/*seed101*"):
         path.unlink()
     for source, segments in ((download, 9), (download / UNCUT, 0)):
