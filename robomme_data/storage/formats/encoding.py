@@ -110,14 +110,18 @@ class CameraPass:
 
     def run(self, rows: range) -> list[bytes]:
         """Write the frames of `rows` to the videos, and return them encoded for the shard."""
-        images = []
+        images: list[bytes] = []
+        last_encoded = None
         for step, stored in zip(rows, self._series.read(rows.start, rows.stop), strict=True):
             try:
                 frame = TrueColorFrame(stored, self.camera, swapped=self._swapped)
                 self.kinds[frame.kind] += 1
                 self._write_to_videos(step, frame)
                 if self._image_codec:
-                    images.append(frame.encode(self._image_codec))
+                    # While nothing moves, a simulator gives the same pixels again. They are encoded once.
+                    is_repeat = _are_equal_arrays(stored, last_encoded)
+                    images.append(images[-1] if is_repeat else frame.encode(self._image_codec))
+                    last_encoded = stored
             except FrameError as error:
                 self.bad_steps.setdefault(str(error), []).append(step)
         return images
@@ -140,6 +144,10 @@ class CameraPass:
             Problem(source, f"frame {format_ranges(steps)}: {cause}", self._series.key)
             for cause, steps in self.bad_steps.items()
         ]
+
+
+def _are_equal_arrays(first: object, second: object) -> bool:
+    return isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and np.array_equal(first, second)
 
 
 class _EncodedRows(NamedTuple):
