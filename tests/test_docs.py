@@ -16,7 +16,8 @@ from pathlib import Path
 import pytest
 
 from robomme_data.core.tasks.spec import load_spec
-from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
+from robomme_data.pipeline.demo.collection import draw_collection
+from robomme_data.pipeline.demo.demo import SMALL_SIZE
 from scripts import write_reference
 from tests.fixtures.benchmarks import write_four_benchmarks
 from tests.fixtures.collections import recordings, write_collection
@@ -82,12 +83,12 @@ def test_no_block_escapes_these_tests_by_its_fence():
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """What `robomme-data demo` leaves, with fewer and shorter episodes and one camera."""
+    """The folders of `robomme-data demo`, with only its first five episodes."""
     folder = tmp_path_factory.mktemp("docs")
-    settings = DemoSettings(episodes=3, speed=14, cameras=("cam_head",))
+    source = folder / "source/demo_clean"
     with ThreadPoolExecutor(1) as executor:
-        draw_collection(folder / "source/demo_clean", settings, executor=executor)
-    convert(folder / "source/demo_clean", folder / "out", to="arrow")
+        draw_collection(source, dataclasses.replace(SMALL_SIZE, episodes=5), executor=executor)
+    convert(source, folder / "out", to="arrow")
     return folder
 
 

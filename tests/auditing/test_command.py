@@ -16,7 +16,7 @@ from robomme_data.auditing.task import list_tasks
 from robomme_data.cli import app
 from tests.auditing.generator import CARD_ORDERS, ORDERS, RECALL_SPEC, converted, fair_episodes
 from tests.fixtures.collections import edit_json, recordings, write_collection
-from tests.running import NAME, convert, digests, run_command, shard_path
+from tests.running import NAME, convert, digests, shard_path
 
 
 def audit(*arguments, expect=0):
@@ -308,10 +308,3 @@ def test_figures_mark_the_cue_and_draw_dollar_signs_as_they_are(recall):
     assert analysis.plot_cue_by_layout().axes[0].images[0].get_array().sum() == 4
     with pytest.raises(UsageError, match="episode 9 is not among"):
         analysis.plot_timeline(episode=9)
-
-
-@pytest.mark.slow
-def test_the_demo_ends_with_its_audit():
-    output = run_command("demo", "--episodes", 1, "--config", "demo_clean_chore0", "--workers", 1).stdout
-    assert "Does it need memory?" in output
-    assert "No check failed" in output

@@ -18,6 +18,12 @@ ON_PURPOSE = {
         "HistoryBuffer.push": ["is_video_demo=False moved", "is_video_demo=False is gone"],
         "Windows.buffer": ["*transform=True is gone"],
         "audit": ["*results=None is gone"],
+        "demo": [
+            "*cameras=('cam_head', 'cam_left_wrist', 'cam_right_wrist', 'cam_third_view') is gone",
+            "*height=240 is gone",
+            "*width=320 is gone",
+            "*to=('arrow', 'lerobot') is gone",
+        ],
         "load_windows": ["*scaled_decode=False is gone"],
     },
     "commands": {"audit": ["*--results=None is gone"]},

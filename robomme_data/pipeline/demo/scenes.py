@@ -1,12 +1,13 @@
-"""Decide what happens in a demo episode, frame by frame.
+"""Decide what happens in a demo episode, move by move.
 
 A display shows three colours. The arms then clear some gray blocks away. Finally, the right arm puts the
 three coloured blocks on the yellow pads, in the order that the display showed.
 
-A position is (x, y), as shares of the head camera's width and height.
+A position is (x, y) from the top left, on a grid of 64 x 48 *cells* that fills the head camera's picture.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,12 +23,14 @@ _COLORS = ("red", "green", "blue")
 LEFT = 0
 RIGHT = 1
 
+GRID_WIDTH = 64
+GRID_HEIGHT = 48
 Position = tuple[float, float]
-HOMES: tuple[Position, Position] = ((0.14, 0.9), (0.86, 0.9))
-BLACK_PAD: Position = (0.42, 0.78)
-BIN: Position = (0.9, 0.46)
-YELLOW_PADS: dict[str, Position] = {"left": (0.5, 0.46), "middle": (0.61, 0.46), "right": (0.72, 0.46)}
-_COLORED_BLOCK_STARTS: tuple[Position, ...] = ((0.55, 0.67), (0.65, 0.67), (0.75, 0.67))
+HOMES: tuple[Position, Position] = ((9, 41), (55, 41))
+BLACK_PAD: Position = (27, 38)
+BIN: Position = (57, 22)
+YELLOW_PADS: dict[str, Position] = {"left": (31, 22), "middle": (39, 22), "right": (47, 22)}
+_COLORED_BLOCK_STARTS: tuple[Position, ...] = ((35, 32), (42, 32), (49, 32))
 
 # These lengths in frames are those of the real recordings.
 _CUE_FRAMES = 66
@@ -40,38 +43,57 @@ _OPEN = 1
 _CLOSED = 0
 
 
+class Block(NamedTuple):
+    """A block that lies on the table."""
+
+    color: str
+    position: Position
+
+
 @dataclass(frozen=True)
-class TableScene:
-    """The table at one moment.
+class Move:
+    """One subtask, during which only the arms and a carried block move.
 
     Attributes:
-        hands: The position of each hand, with shape (2 arms, 2).
-        grippers: How far each gripper is open, from 0 to 1.
-        blocks: The position of each block. The names are the colours, and "gray0", "gray1" and so on.
+        text: The subtask's text.
+        hands: The position of each hand, with shape (frames, 2 arms, 2).
+        grippers: How far each gripper is open, from 0 to 1, with shape (frames, 2 arms).
+        resting_blocks: The blocks that do not move.
+        carried_colors: The colour of the block that an arm carries, by the arm's index.
         tiles: The colours on the display, from left to right. It is empty while the shutter is closed.
     """
 
+    text: str
     hands: NDArray[np.float64]
     grippers: NDArray[np.float64]
-    blocks: dict[str, Position]
-    tiles: tuple[str, ...]
+    resting_blocks: tuple[Block, ...]
+    carried_colors: dict[int, str]
+    tiles: tuple[str, ...] = ()
 
 
-@dataclass
+@dataclass(frozen=True)
 class Script:
     """Everything that happens in one episode.
 
     Attributes:
         cue_order: The colours that the display shows. This is the answer.
         color_slots: For each coloured block, the number of the position at which it starts.
-        segments: The text and the number of frames of each subtask.
-        scenes: The table at each frame.
+        moves: The subtasks, in order.
     """
 
     cue_order: tuple[str, ...]
     color_slots: dict[str, int]
-    segments: list[tuple[str, int]] = field(default_factory=list)
-    scenes: list[TableScene] = field(default_factory=list)
+    moves: list[Move]
+
+    @property
+    def segments(self) -> list[tuple[str, int]]:
+        """The text and the number of frames of each subtask."""
+        return [(move.text, len(move.hands)) for move in self.moves]
+
+    @property
+    def frame_count(self) -> int:
+        """The number of frames in the episode."""
+        return sum(len(move.hands) for move in self.moves)
 
 
 def write_script(seed: int, *, gray_blocks: int, cue_start: int, speed: int) -> Script:
@@ -88,61 +110,62 @@ def write_script(seed: int, *, gray_blocks: int, cue_start: int, speed: int) -> 
     cue_rng = np.random.default_rng([seed, 1])
     cue_order = tuple(_COLORS[index] for index in cue_rng.permutation(3))
     color_slots = dict(zip(_COLORS, scene_rng.permutation(3).tolist(), strict=True))
-    blocks = {color: _COLORED_BLOCK_STARTS[number] for color, number in color_slots.items()}
-    gray_positions = {f"gray{index}": _place_gray_block(index, scene_rng) for index in range(gray_blocks)}
+    colored = {color: Block(color, _COLORED_BLOCK_STARTS[slot]) for color, slot in color_slots.items()}
+    gray = [Block("gray", _place_gray_block(index, scene_rng)) for index in range(gray_blocks)]
 
-    script = Script(cue_order, color_slots)
-    writer = _ScriptWriter(script, blocks | gray_positions, scene_rng, speed)
+    robot = _ScriptedRobot([*colored.values(), *gray], scene_rng, speed)
+    moves = []
     if cue_start > 0:
-        writer.wait("Wait for the display to light up.", cue_start, tiles=())
-    writer.wait(CUE_TEXT, _CUE_FRAMES, tiles=cue_order)
-    for block in gray_positions:
-        writer.clear_away(block)
+        moves.append(robot.wait("Wait for the display to light up.", cue_start, tiles=()))
+    moves.append(robot.wait(CUE_TEXT, _CUE_FRAMES, tiles=cue_order))
+    for block in gray:
+        moves += robot.clear_away(block)
     for color, (pad_name, pad) in zip(cue_order, YELLOW_PADS.items(), strict=True):
         text = f"Place the {color} block on the {pad_name} yellow pad."
-        writer.carry(text, RIGHT, color, pad, _RECALL_MOVE_FRAMES)
-    writer.move("Return both arms home.", RIGHT, HOMES[RIGHT], _HOMING_FRAMES, gripper=_OPEN)
-    return script
+        moves += robot.carry(text, RIGHT, colored[color], pad, _RECALL_MOVE_FRAMES)
+    moves.append(robot.move("Return both arms home.", RIGHT, HOMES[RIGHT], _HOMING_FRAMES, gripper=_OPEN))
+    return Script(cue_order, color_slots, moves)
 
 
 def _place_gray_block(index: int, rng: np.random.Generator) -> Position:
-    """Return a position near a grid with three columns."""
+    """Return a position at most one cell away from its place in two rows of three."""
     row, column = divmod(index, 3)
-    x_noise, y_noise = rng.uniform(-0.015, 0.015, 2)
-    return 0.1 + 0.1 * column + x_noise, 0.48 + 0.15 * row + y_noise
+    x_noise, y_noise = rng.uniform(-1, 1, 2).tolist()
+    return 6 + 7 * column + x_noise, 22 + 8 * row + y_noise
 
 
-class _ScriptWriter:
-    """A writer of a script. It moves the arms and the blocks, and appends each subtask and each frame."""
+class _ScriptedRobot:
+    """Two arms at a table. Each method moves the arms and the blocks, and returns its moves."""
 
-    def __init__(
-        self, script: Script, blocks: dict[str, Position], rng: np.random.Generator, speed: int
-    ) -> None:
-        self._script = script
-        self._blocks = blocks
+    def __init__(self, blocks: list[Block], rng: np.random.Generator, speed: int) -> None:
+        self._resting_blocks = blocks
         self._rng = rng
         self._speed = speed
-        self._hands = np.array(HOMES)
+        self._hands = np.array(HOMES, float)
         self._grippers = np.ones(2)
 
-    def wait(self, text: str, frames: int, tiles: tuple[str, ...]) -> None:
+    def wait(self, text: str, frames: int, tiles: tuple[str, ...]) -> Move:
         """Keep everything still, while the display shows these tiles."""
-        self._script.segments.append((text, frames))
-        for _ in range(frames):
-            self._add_scene(tiles)
+        hands = np.tile(self._hands, (frames, 1, 1))
+        grippers = np.tile(self._grippers, (frames, 1))
+        return Move(text, hands, grippers, tuple(self._resting_blocks), carried_colors={}, tiles=tiles)
 
-    def clear_away(self, block: str) -> None:
+    def clear_away(self, block: Block) -> list[Move]:
         """Pass a gray block from the left arm to the right arm, which drops it into the bin."""
         text = "Put a gray block on the black pad with the left arm."
-        self.carry(text, LEFT, block, BLACK_PAD, _CLEANUP_MOVE_FRAMES)
+        to_pad = self.carry(text, LEFT, block, BLACK_PAD, _CLEANUP_MOVE_FRAMES)
         text = "Drop the gray block into the bin with the right arm."
-        self.carry(text, RIGHT, block, BIN, _CLEANUP_MOVE_FRAMES)
-        del self._blocks[block]
+        to_bin = self.carry(text, RIGHT, block._replace(position=BLACK_PAD), BIN, _CLEANUP_MOVE_FRAMES)
+        self._resting_blocks.remove(block._replace(position=BIN))
+        return to_pad + to_bin
 
-    def carry(self, text: str, arm: int, block: str, target: Position, usual_frames: int) -> None:
+    def carry(self, text: str, arm: int, block: Block, target: Position, usual_frames: int) -> list[Move]:
         """Grasp a block and put it down at `target`. As in RMBench, this makes two subtasks with one text."""
-        self.move(text, arm, self._blocks[block], usual_frames, gripper=_CLOSED)
-        self.move(text, arm, target, usual_frames, gripper=_OPEN, carried_block=block)
+        grasp = self.move(text, arm, block.position, usual_frames, gripper=_CLOSED)
+        self._resting_blocks.remove(block)
+        put_down = self.move(text, arm, target, usual_frames, gripper=_OPEN, carried_color=block.color)
+        self._resting_blocks.append(block._replace(position=target))
+        return [grasp, put_down]
 
     def move(
         self,
@@ -151,29 +174,22 @@ class _ScriptWriter:
         target: Position,
         usual_frames: int,
         gripper: float,
-        carried_block: str | None = None,
-    ) -> None:
+        carried_color: str | None = None,
+    ) -> Move:
         """Move one arm to `target` while the other returns home. The first frame still shows the old pose."""
         jitter = int(self._rng.integers(-2, 3))
-        frames = max(2, (usual_frames + jitter) // self._speed)
-        self._script.segments.append((text, frames))
+        progress = np.linspace(0, 1, max(2, (usual_frames + jitter) // self._speed))
+        # The cosine makes the hand start and stop smoothly.
+        travelled = (1 - np.cos(np.pi * np.minimum(1, progress / _TRAVEL_SHARE))) / 2
+        gripped = np.maximum(0, (progress - _TRAVEL_SHARE) / (1 - _TRAVEL_SHARE))
 
-        start_hands = self._hands
-        start_grippers = self._grippers
-        goal_hands = np.array(HOMES)
+        goal_hands = np.array(HOMES, float)
         goal_hands[arm] = target
         goal_grippers = np.ones(2)
         goal_grippers[arm] = gripper
-        for progress in np.linspace(0, 1, frames):
-            # The cosine makes the hand start and stop smoothly.
-            travelled = (1 - np.cos(np.pi * min(1, progress / _TRAVEL_SHARE))) / 2
-            gripped = max(0, (progress - _TRAVEL_SHARE) / (1 - _TRAVEL_SHARE))
-            self._hands = start_hands + travelled * (goal_hands - start_hands)
-            self._grippers = start_grippers + gripped * (goal_grippers - start_grippers)
-            if carried_block is not None:
-                x, y = self._hands[arm]
-                self._blocks[carried_block] = (x, y)
-            self._add_scene(tiles=())
-
-    def _add_scene(self, tiles: tuple[str, ...]) -> None:
-        self._script.scenes.append(TableScene(self._hands, self._grippers, dict(self._blocks), tiles))
+        hands = self._hands + np.multiply.outer(travelled, goal_hands - self._hands)
+        grippers = self._grippers + np.multiply.outer(gripped, goal_grippers - self._grippers)
+        self._hands = goal_hands
+        self._grippers = goal_grippers
+        carried_colors = {arm: carried_color} if carried_color else {}
+        return Move(text, hands, grippers, tuple(self._resting_blocks), carried_colors)
