@@ -82,6 +82,7 @@ def test_every_row_is_converted(tmp_path, out, folder, task, state_key, action_t
 
 
 @pytest.mark.parametrize("prefix", ["", f"{TASK}/", f"data/MIKASA-Robo/unbatched/{TASK}/"])
+@pytest.mark.slow
 def test_a_zip_gives_what_its_folder_gives(tmp_path, out, prefix):
     folder = write_mikasa(tmp_path / "data", steps=3)
     pack(folder, tmp_path / f"zips/{TASK}.zip", prefix)
@@ -91,6 +92,7 @@ def test_a_zip_gives_what_its_folder_gives(tmp_path, out, prefix):
     assert digests(out / TASK) == digests(tmp_path / "plain" / TASK)
 
 
+@pytest.mark.slow
 def test_one_compressed_file_and_one_camera(tmp_path, out):
     path = write_mikasa(tmp_path, episodes=0) / "train_data_000007.npz"
     np.savez_compressed(path, **mikasa_arrays(7, steps=3))
@@ -187,6 +189,7 @@ def test_a_bad_file_is_named(tmp_path, out, cause):
     assert not (out / TASK).exists()
 
 
+@pytest.mark.slow
 def test_a_cut_zip_loses_no_other_task(tmp_path, out):
     folder = write_mikasa(tmp_path, steps=3)
     pack(folder, tmp_path / f"zips/{TASK}.zip")
@@ -206,6 +209,7 @@ def test_the_files_of_other_programs_are_ignored_beside_episodes(tmp_path, out, 
     assert names(convert(root, out, to="arrow", episodes="0")) == [NAME]
 
 
+@pytest.mark.slow
 def test_a_renamed_folder_is_found_beside_other_benchmarks(tmp_path, out):
     write_collection(tmp_path / "data" / NAME)
     write_mikasa(tmp_path / "data", "mine", steps=3)
@@ -213,6 +217,7 @@ def test_a_renamed_folder_is_found_beside_other_benchmarks(tmp_path, out):
     assert names(convert(tmp_path / "data", out, to="arrow", episodes="0")) == [VLA_TASK, "mine", NAME]
 
 
+@pytest.mark.slow
 def test_frames_with_the_goal_marker_are_refused(tmp_path, out):
     frames = SHORT["rgb"].copy()
     frames[:, 2:6, 2:6, :3] = (20, 240, 20)
@@ -224,6 +229,7 @@ def test_frames_with_the_goal_marker_are_refused(tmp_path, out):
     assert [len(list((out / task).glob("data/*/*.arrow"))) for task in ("ShellGamePush-v0", TASK)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_the_missing_angle_is_reported(tmp_path, out):
     write_mikasa(tmp_path / "data", "RotateStrictPos-v0", episodes=1, steps=3)
     write_mikasa(tmp_path / "data", "rotate_strict_pos_vla_v0", episodes=1, steps=3, vla=True)
@@ -239,6 +245,7 @@ def test_tasks_without_instructions_are_not_merged(tmp_path, out):
         convert(tmp_path / "data", out, merge="both")
 
 
+@pytest.mark.slow
 def test_each_cube_of_a_sequence_is_a_cue_and_no_answer_is_claimed(tmp_path, out):
     convert(write_mikasa(tmp_path, "ChainOfColors3-v0", steps=24), out, to="arrow")
     analysis = load_analysis(out)
@@ -252,6 +259,7 @@ def test_each_cube_of_a_sequence_is_a_cue_and_no_answer_is_claimed(tmp_path, out
 
 
 @pytest.mark.parametrize("folder", [VLA_FOLDER, "renamed"])
+@pytest.mark.slow
 def test_a_lerobot_set_gets_the_names_and_the_clock_of_the_numpy_files(tmp_path, out, folder):
     convert(write_mikasa_lerobot(tmp_path, folder), out, to="arrow")
     convert(
@@ -271,6 +279,7 @@ def test_a_lerobot_set_gets_the_names_and_the_clock_of_the_numpy_files(tmp_path,
     assert list(out.glob("*_analysis/**/source_rlds_metadata.json"))
 
 
+@pytest.mark.slow
 def test_our_lerobot_folder_keeps_its_action_type_and_credits(tmp_path, out):
     convert(write_mikasa(tmp_path, episodes=1, steps=3), tmp_path / "first", to="lerobot")
     convert(tmp_path / f"first/{TASK}_lerobot", out, to="arrow")
@@ -279,6 +288,7 @@ def test_our_lerobot_folder_keeps_its_action_type_and_credits(tmp_path, out):
 
 
 @pytest.mark.parametrize(("width", "robot"), [(8, "mikasa_robo"), (7, "panda")])
+@pytest.mark.slow
 def test_the_copies_of_other_people_leak_nothing_and_get_no_benchmark(tmp_path, out, width, robot):
     takes = [Take(0, 4, INSTRUCTION, {"subtask_index": [0, 0, 1, 1]})]
     subtasks = ["Wait.", "Touch the magenta cube."]
