@@ -7,6 +7,7 @@ passed, and no check on which they depend has failed.
 from collections.abc import Iterable, Iterator, Sequence
 
 from robomme_data.auditing.checks.coverage.windows import DEFAULT_HISTORIES
+from robomme_data.auditing.checks.task_spec import UNKNOWN_INTRODUCTION
 from robomme_data.auditing.checks.visibility.check import CUE_AGAINST_PIXELS, HIDDEN_AT_DECISION
 from robomme_data.auditing.report import (
     COULD_NOT_RUN,
@@ -118,9 +119,7 @@ def _conclude_on_cue(
         return Conclusion("undecided", _get_first_reason(_select(verdicts, ["coverage"])))
     if doubt := _doubt_after_failure(verdicts, [*_KINDS_ABOUT_INPUTS, CUE_AGAINST_PIXELS]):
         return doubt
-    outcomes = {verdict.outcome for verdict in _select(verdicts, [CUE_AGAINST_PIXELS])}
-    is_confirmed = CheckOutcome.PASSED in outcomes and outcomes <= {CheckOutcome.PASSED, CheckOutcome.INFO}
-    caveat = "" if is_confirmed else " (the pixels have not confirmed the spec's cue)"
+    caveat = _describe_doubts_about_cue(verdicts)
     if not has_user_samplers:
         return Conclusion("undecided", f"name your sampler with --history{caveat}")
     name = min(by_sampler, key=lambda name: _WORST_FIRST.index(by_sampler[name].result))
@@ -128,6 +127,18 @@ def _conclude_on_cue(
     if worst.result == "yes" and len(by_sampler) > 1:
         return Conclusion("yes", f"each of your {len(by_sampler)} samplers does{caveat}")
     return Conclusion(worst.result, f"{name} {worst.reason}{caveat}")
+
+
+def _describe_doubts_about_cue(verdicts: Sequence[Verdict]) -> str:
+    """Return, in brackets, why the spec's cue may not be the true one. The text is empty if it is certain."""
+    doubts = []
+    if any(verdict.detail.startswith(UNKNOWN_INTRODUCTION) for verdict in verdicts):
+        doubts.append("the spec has gaps, which --details names")
+    outcomes = {verdict.outcome for verdict in _select(verdicts, [CUE_AGAINST_PIXELS])}
+    is_confirmed = CheckOutcome.PASSED in outcomes and outcomes <= {CheckOutcome.PASSED, CheckOutcome.INFO}
+    if not is_confirmed:
+        doubts.append("the pixels have not confirmed the spec's cue")
+    return f" ({'; '.join(doubts)})" if doubts else ""
 
 
 def _conclude_on_shortcuts(verdicts: Sequence[Verdict]) -> Conclusion:

@@ -276,7 +276,9 @@ def keep_tasks_with_recalls(tasks: Sequence[AuditedTask]) -> list[AuditedTask]:
     if kept:
         return kept
     if any(task.spec.recalls for task in tasks):
-        cause = "no episode's segments hold a cue and a recall"
+        cause = "no episode has the cue and the recall steps that its spec describes"
+    elif any(task.spec.unknown for task in tasks):
+        cause = "the recordings do not say when the cue is shown"
     else:
         cause = "no task spec with [[recalls]] says where the cue and the recall are"
     raise make_skip_error(tasks[0].analysis, cause)

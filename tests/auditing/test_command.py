@@ -87,7 +87,10 @@ def test_several_datasets_each_say_what_was_skipped(robomme, tmp_path, out):
     assert video["balance"] == "skipped: no episode has the answer container"
     assert no_spec["balance"].startswith("skipped: no task spec with [[answers]]")
     assert no_sidecars["balance"].startswith("skipped: no episode has the answer cue_order")
-    assert no_sidecars["coverage"] == "skipped: no episode's segments hold a cue and a recall"
+    assert (
+        no_sidecars["coverage"]
+        == "skipped: no episode has the cue and the recall steps that its spec describes"
+    )
     assert checks(out / "other") == [no_spec]
     audit(out, "--html", "page.html")
     assert (tmp_path / "page.html").read_text().count("Not drawn: ") == 3

@@ -12,6 +12,7 @@ from robomme_data.core.tasks.rules import SLOT_ORDER, AnswerRule, SpanRule
 from robomme_data.core.tasks.spec import TaskSpec, find_built_in_spec
 from robomme_data.core.wording import format_ranges
 
+UNKNOWN_INTRODUCTION = "The recordings do not tell this:"
 _ADVICE = "Fix the spec or the labels. `audit --task-spec FILE` tries a spec without converting again."
 _CORRECTED = (
     "The folder stores an older built-in spec, so the corrected one is used. "
@@ -33,7 +34,7 @@ def check_task_spec(report: DatasetReport, task: AuditedTask) -> None:
     if task.name in find_corrected_tasks(task.analysis) and spec.recalls == built_in.recalls:
         report.add("task spec", CheckOutcome.INFO, _CORRECTED)
     if spec.unknown:
-        report.add("task spec", CheckOutcome.INFO, f"The recordings do not tell this: {spec.unknown}")
+        report.add("task spec", CheckOutcome.INFO, f"{UNKNOWN_INTRODUCTION} {spec.unknown}")
 
 
 def describe_joined_segments(task: AuditedTask) -> str | None:

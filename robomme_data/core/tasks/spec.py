@@ -181,11 +181,6 @@ def list_built_in_specs() -> tuple[TaskSpec, ...]:
     return tuple(specs)
 
 
-def load_built_in_specs() -> list[str]:
-    """Return the names of the built-in tasks."""
-    return [spec.name for spec in list_built_in_specs()]
-
-
 def find_built_in_spec(name: str, benchmark: str) -> TaskSpec | None:
     """Return the built-in spec of this benchmark's task, or None if there is none."""
     for spec in list_built_in_specs():

@@ -170,7 +170,9 @@ def test_an_episode_without_a_cue_keeps_an_empty_row(tmp_path):
 def test_a_task_whose_texts_fit_no_recall_has_lengths_and_no_coverage(robomme):
     analysis = load_analysis(robomme.out)
     assert analysis.timeline()["length_seconds_declared"][1] == analysis.episodes["length"][1] / 20
-    with pytest.raises(DataError, match="no episode's segments hold a cue and a recall"):
+    with pytest.raises(
+        DataError, match="no episode has the cue and the recall steps that its spec describes"
+    ):
         analysis.coverage(FrameSamp())
 
 
