@@ -109,6 +109,7 @@ def test_a_folder_that_was_converted_without_the_spec_gets_it_on_loading(release
     assert audit(out).ok
 
 
+@pytest.mark.slow
 def test_both_benchmarks_in_one_tree_keep_their_own_specs(release, tmp_path, out):
     (tmp_path / "original").mkdir()
     write_robomme(tmp_path / "original/record_dataset_MoveCube.h5", [robomme_recording()])
