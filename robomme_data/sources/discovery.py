@@ -1,4 +1,9 @@
-"""Find the collections at a path, which may name one file, one collection or a whole tree."""
+"""Find the collections at a path, which may name one file, one collection or a whole tree.
+
+Several sources read HDF5 files, so a file's source is chosen in two steps. Here its name decides which source
+groups it into a collection, since a file on the Hub or in an archive cannot be opened yet. Then, in the
+survey, its content decides which source reads it.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,9 +14,10 @@ from pathlib import Path, PurePath
 from robomme_data.core.errors import DataError, Problem
 from robomme_data.core.wording import format_ranges
 from robomme_data.sources.archives import is_archive, strip_archive_suffix
+from robomme_data.sources.code_as_memory import CodeAsMemory
 from robomme_data.sources.custom import Reader
 from robomme_data.sources.files import Role
-from robomme_data.sources.lerobot.source import LeRobotSource, find_dataset_roots
+from robomme_data.sources.lerobot.source import LeRobotSource
 from robomme_data.sources.mikasa import MikasaRobo
 from robomme_data.sources.reader_source import make_reader_source
 from robomme_data.sources.robomemarena import RoboMemArena
@@ -21,8 +27,8 @@ from robomme_data.sources.source import Collection, Selection, Source
 from robomme_data.sources.tree import Tree
 from robomme_data.sources.unpacking import Unpacker
 
-# Each file goes to the first source in this list that recognises it as an episode file.
-SOURCES: list[Source] = [RoboMME(), RoboMemArena(), RoboTwin(), MikasaRobo(), LeRobotSource()]
+# The first source that recognises a file's name groups it. RoboTwin takes any HDF5 file that is left.
+SOURCES: list[Source] = [RoboMME(), CodeAsMemory(), RoboMemArena(), RoboTwin(), MikasaRobo(), LeRobotSource()]
 
 _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a zip or tar file"
 
@@ -78,7 +84,7 @@ def discover(tree: Tree, selection: Selection) -> Discovery:
     """
     path_filter = _PathFilter(tree, selection)
     archive_problems = dict(tree.open_archives(path_filter.is_selected))
-    collections, copy_notices = _find_collections(tree, selection, path_filter)
+    collections = _find_collections(tree, selection, path_filter)
 
     # An archive that we cannot open is a problem beside a collection, and only a notice elsewhere.
     stray_archives = []
@@ -97,7 +103,7 @@ def discover(tree: Tree, selection: Selection) -> Discovery:
             causes = [_explain_empty_tree(tree, selection)]
         raise DataError(*causes)
     archive_notices = [f"{problem.file}: {_UNOPENED}." for problem in stray_archives]
-    return Discovery(collections, problems, [*tree.notices, *copy_notices, *archive_notices])
+    return Discovery(collections, problems, [*tree.notices, *archive_notices])
 
 
 def list_possible_tasks(tree: Tree) -> set[str]:
@@ -146,24 +152,11 @@ def _list_names_in_path(path: Path, tree: Tree) -> set[str]:
     return names
 
 
-def _find_collections(
-    tree: Tree, selection: Selection, path_filter: _PathFilter
-) -> tuple[list[Collection], list[str]]:
-    """Return the collections in order, and a notice for each LeRobot dataset that was left out."""
-    paths_by_source = _assign_files_to_sources(tree, path_filter)
-    has_originals = any(paths for source, paths in paths_by_source.items() if not source.is_copy)
+def _find_collections(tree: Tree, selection: Selection, path_filter: _PathFilter) -> list[Collection]:
     collections: list[Collection] = []
-    notices = []
-    for source, paths in paths_by_source.items():
-        if source.is_copy and has_originals:
-            notices = [
-                f"{tree.get_display_path(root)}: a LeRobot dataset beside other episodes was left out. "
-                "Name it to convert it."
-                for root in find_dataset_roots(tree)
-            ]
-        else:
-            collections += source.find(tree, paths, selection)
-    return sorted(collections, key=_get_sort_key), notices
+    for source, paths in _assign_files_to_sources(tree, path_filter).items():
+        collections += source.find(tree, paths, selection)
+    return sorted(collections, key=_get_sort_key)
 
 
 def _get_sort_key(collection: Collection) -> tuple[Path, Path]:

@@ -92,5 +92,5 @@ def _choose_folder_to_list(subpath: PurePosixPath, names: FileNames) -> PurePosi
     """Return the folder that has both the named files and their sidecars."""
     is_file = names.role(subpath) is not None or is_archive(subpath)
     folder = subpath.parent if is_file else subpath
-    # The sidecars of a collection lie beside its `data` folder.
-    return folder.parent if folder.name == "data" else folder
+    # The sidecars of a collection lie beside its `data` or `h5` folder.
+    return folder.parent if folder.name in ("data", "h5") else folder

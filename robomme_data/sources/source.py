@@ -303,7 +303,7 @@ class Source(ABC):
         format: A word for how its episodes are stored. The dataset cards use it.
         version: A digest of any user's code that it runs. When that changes, episodes are read again.
         is_default: Whether it gets a file that the user names, if no source recognises the file's name.
-        is_copy: Whether it reads copies of other sources' episodes. It is skipped if there are originals.
+        is_copy: Whether its episodes may repeat those of another source. See `second_copies`.
         is_self_contained: Whether a file set can be converted without looking at any other file.
         numbers_are_seeds: Whether an episode's number is its scene seed. The number then selects episodes,
             but only their content decides their order in a policy folder.

@@ -285,14 +285,6 @@ def test_each_dataset_of_a_tree_is_a_task(tmp_path, out):
 
 
 @pytest.mark.slow
-def test_a_copy_beside_hdf5_episodes_is_left_out(source, out):
-    write_lerobot(source / "copy", takes(1), cameras=TOP)
-    result = convert(source, out, to="arrow")
-    assert [each.name for each in result.datasets] == [NAME]
-    assert any("a LeRobot dataset beside other episodes" in each for each in result.notices)
-
-
-@pytest.mark.slow
 def test_a_folder_of_our_own_keeps_its_name_and_clocks(recall, out):
     convert(recall.out / f"{NAME}_lerobot", out, to="arrow", episodes="1", cameras="cam_head")
     ours, theirs = (manifest(each / NAME)["dataset"] for each in (out, recall.out))

@@ -26,6 +26,7 @@ from robomme_data.pipeline.conversion.selection import select_columns, select_ta
 from robomme_data.pipeline.conversion.workspace import Workspace
 from robomme_data.sources.discovery import Discovery, describe_empty_selection
 from robomme_data.sources.files import File
+from robomme_data.sources.second_copies import list_originals, survey_without_second_copies
 from robomme_data.sources.source import LEFT_OUT, Collection, ColorVerdict, Survey
 from robomme_data.sources.survey import Surveyor
 
@@ -169,8 +170,8 @@ def make_plans(
     """
     user_spec = load_spec(options.task_spec) if options.task_spec else None
     if not options.task:  # The refusal is then certain, so it need not wait for the survey.
-        _require_name_to_fit(discovery.collections, options)
-    surveyor.survey(discovery.collections, options.episodes)
+        _require_name_to_fit(list_originals(discovery.collections) or discovery.collections, options)
+    discovery = survey_without_second_copies(discovery, surveyor, options.episodes)
 
     problems = list(discovery.problems)
     collections = []

@@ -129,6 +129,18 @@ class Hdf5Group:
         with self.reading(key):
             return h5py.Dataset(self._open(key), readonly=True)
 
+    def count_rows(self, key: str) -> int:
+        """Count a dataset's rows. A scalar or empty dataset has none."""
+        rows, *_ = self.open_dataset(key).shape or (0,)
+        return int(rows)
+
+    def require_rows_as_in(self, key: str, reference_key: str) -> None:
+        """Raise `DataError` unless the dataset at `key` has as many rows as that at `reference_key`."""
+        rows = self.count_rows(key)
+        expected = self.count_rows(reference_key)
+        if rows != expected:
+            raise self.make_error(key, f"has {rows} rows, but {reference_key} has {expected}")
+
     def is_text(self, key: str) -> bool:
         """Return whether the dataset holds strings."""
         with self.reading(key):

@@ -68,7 +68,7 @@ class TrajectoryBuilder:
     def __init__(self, root: Hdf5Group, length_key: str, *, action_is_next_row: bool) -> None:
         self._root = root
         self._length_key = length_key
-        self.stored_rows = self._get_shape(length_key)[0]
+        self.stored_rows = root.count_rows(length_key)
         unused_rows = 1 if action_is_next_row else 0
         require_length(self.stored_rows, partial(root.make_error, length_key), minimum=1 + unused_rows)
         self.length = self.stored_rows - unused_rows
@@ -184,10 +184,7 @@ class TrajectoryBuilder:
         return self._root.open_dataset(key).shape or (0,)
 
     def _require_row_count(self, key: str) -> None:
-        rows = self._get_shape(key)[0]
-        if rows != self.stored_rows:
-            cause = f"has {rows} rows, but {self._length_key} has {self.stored_rows}"
-            raise self._root.make_error(key, cause)
+        self._root.require_rows_as_in(key, self._length_key)
 
     def _read_vectors(self, key: str, *, is_state: bool) -> NDArray[np.float32] | None:
         """Read a dataset as (rows, width). If it has a fault, record that and return None."""

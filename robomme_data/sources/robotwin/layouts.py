@@ -40,6 +40,8 @@ SYNTHETIC_ATTRIBUTE = "robomme_data_synthetic"
 ROBODOJO_HERTZ = 25
 DEFAULT_SAVE_STRIDE = 15
 RMBENCH_CREDITS = ("RMBench", "RoboTwin")  # RMBench is built on RoboTwin.
+_ARM_NAMES = ("joint_0", "joint_1", "joint_2", "joint_3", "joint_4", "joint_5", "gripper")
+TWO_ARM_NAMES = (*(f"left_{name}" for name in _ARM_NAMES), *(f"right_{name}" for name in _ARM_NAMES))
 
 _FREQUENCY = "additional_info/frequency"
 _ROBODOJO_ATTRIBUTE = "fix_obs_shift_rgb"
