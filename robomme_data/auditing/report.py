@@ -184,7 +184,10 @@ class Report:
             if count := self._count(outcome):
                 counts.append(f"{count} {word}")
         result = "No check failed" if self.ok else "The audit failed"
-        return " ".join([*self.cautions, f"{result}: {', '.join(counts)}."])
+        cautions = self.cautions
+        if len(cautions) > 1:
+            cautions = [f"Most checks were skipped in {len(cautions)} of {len(self.datasets)} datasets."]
+        return " ".join([*cautions, f"{result}: {', '.join(counts)}."])
 
     def as_json(self) -> dict[str, Any]:
         """Return the report as JSON values, which `audit --json` prints."""

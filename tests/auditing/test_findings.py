@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from robomme_data import DataError, UsageError, audit, publish
+from robomme_data.auditing.report import Report
 from tests.running import NAME, convert, run_command
 
 
@@ -49,6 +50,11 @@ def test_findings_replace_no_file_of_the_user_and_stay_out_of_datasets(small):
     for path in ("findings.txt", small / NAME / "findings.md"):
         with pytest.raises(UsageError, match="--card"):
             audit(small, card=path)
+
+
+def test_the_summary_says_once_that_several_datasets_were_mostly_skipped(robomme):
+    [dataset] = audit(robomme.out).datasets
+    assert Report([dataset] * 3).summary.startswith("Most checks were skipped in 3 of 3 datasets. No check")
 
 
 @pytest.mark.slow
