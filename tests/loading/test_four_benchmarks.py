@@ -209,9 +209,8 @@ def test_deltas_never_share_statistics_with_another_action_space(mixed, tmp_path
 
 
 @pytest.mark.slow
-def test_openpi_subtracts_no_state_from_deltas(downloads, out):
-    convert(downloads / "mikasa" / MIKASA, out, to="arrow", preset="openpi,groot")
-    assert [path.name for path in (out / f"{MIKASA}_openpi/assets").iterdir()] == ["absolute"]
+def test_each_trainer_takes_deltas_as_they_are_or_refuses_them(downloads, out):
+    convert(downloads / "mikasa" / MIKASA, out, to="arrow", preset="groot")
     dataset = OpenpiDataset(out / MIKASA, action_horizon=2, cache=False)
     with pytest.raises(UsageError, match="pass delta=False"):
         dataset.save_norm_stats(out / "assets")

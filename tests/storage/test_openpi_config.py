@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.fixtures.collections import recordings, write_collection
+from tests.fixtures.mikasa import write_mikasa
 from tests.fixtures.recording import CAMERAS
 from tests.running import convert
 from tests.storage.folders import read_json
@@ -20,13 +21,17 @@ OPENPI_NAMES = (
 )
 
 
-def assert_fits(out, mask, cameras):
+def run_config(folder):
     """Runs the card's config among mocks of openpi's names, and returns those."""
-    [folder] = out.glob("*_openpi")
     names = {name: MagicMock() for name in OPENPI_NAMES} | {"dataclasses": dataclasses}
     names["_transforms"].DataTransformFn = object
     exec(re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[-1], names)
+    return names
 
+
+def assert_fits(out, mask, cameras):
+    [folder] = out.glob("*_openpi")
+    names = run_config(folder)
     features = read_json(folder / "meta/info.json")["features"]
     outputs = names["RobotOutputs"]()({"actions": np.zeros((50, 64))})
     assert list(outputs["actions"].shape) == [50, *features["action"]["shape"]]
@@ -71,3 +76,14 @@ def test_one_arm_and_fewer_cameras(tmp_path, out, chosen, cameras):
 def test_robomme(robomme, out):
     convert(robomme.source, out, to="lerobot-v21", preset="openpi", episodes="0")
     assert_fits(out, (7, -1), {"cam_high": "front", "cam_left_wrist": "wrist"})
+
+
+def test_deltas_get_no_transform_and_the_statistics_of_stored_actions(tmp_path, out):
+    convert(write_mikasa(tmp_path / "download", episodes=1), out, to="lerobot-v21", preset="openpi")
+    [folder] = out.glob("*_openpi")
+    names = run_config(folder)
+    asset = names["AssetsConfig"].call_args.kwargs["asset_id"]
+    assert [path.name for path in (folder / "assets").iterdir()] == [asset]
+    names["SimpleDataConfig"].call_args.kwargs["data_transforms"](None)
+    names["_transforms"].DeltaActions.assert_not_called()
+    names["_transforms"].AbsoluteActions.assert_not_called()

@@ -23,6 +23,7 @@ from robomme_data.pipeline.demo.collection import DemoSettings, draw_collection
 from robomme_data.training.lerobot.checkpoint import load_lerobot_policy
 from tests.fixtures.collections import edit_json
 from tests.fixtures.layouts import robomme_recording, write_robomme
+from tests.fixtures.mikasa import mikasa_arrays, write_mikasa
 from tests.fixtures.recording import read_code
 from tests.running import NAME, convert, digests
 
@@ -454,3 +455,14 @@ class OnlyEarlier(Sampler):
 def test_what_cannot_agree_is_refused_before_training(source, policy, settings, message):
     with pytest.raises(UsageError, match=message):
         configured(source, policy, **settings).validate()
+
+
+def test_deltas_train_alone_and_are_refused_beside_targets(source, tmp_path, out):
+    convert(write_mikasa(tmp_path / "download", episodes=1), out, to="arrow")
+    deltas = out / "RememberColor3-v0"
+    training, _ = items(deltas, PI05)
+    recorded = mikasa_arrays()["action"]
+    resting = [*np.zeros(7), recorded[-1, 7]]
+    np.testing.assert_array_equal(training[-2]["action"], [*recorded[-2:], resting, resting])
+    with pytest.raises(UsageError, match="one set of statistics cannot describe"):
+        items(f"{source},{deltas}", PI05, windows={"pad_to": 25})

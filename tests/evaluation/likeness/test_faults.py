@@ -13,7 +13,7 @@ from robomme_data.history.robot import Robot
 from tests.evaluation.likeness.scenes import FRONT, HOME, STATE, WRIST, draw, observe
 
 NEW_SCENE = 100
-ARM = (*(f"joint_{n}" for n in range(7)), "gripper")
+ARM = (*(f"joint_{n}" for n in range(7)), "finger")  # These are the names of RoboMME's state.
 
 
 def trained_on(observations, *, used=("front", "wrist"), names=ARM):
@@ -186,3 +186,12 @@ def test_the_padding_of_a_client_that_resizes_is_removed():
     assert compare_with_training(buffer, observation | {FRONT: padded}).verdict == "pass"
     flipped = compare_with_training(buffer, observation | {FRONT: padded[::-1]})
     assert faults_of(flipped) == {FRONT: "the image is flipped top to bottom"}
+
+
+def test_two_fingers_are_not_two_arms_and_their_velocities_are_no_opening():
+    names = (*ARM, "other_finger", "finger_velocity")
+    observations = [scene | {STATE: np.r_[scene[STATE], -0.04, 0.5]} for scene in scenes()]
+    buffer = trained_on(observations, names=names)
+    assert compare_with_training(buffer, observations[0]).findings[STATE].verdict == "pass"
+    in_other_units = observations[0] | {STATE: observations[0][STATE] * [*[1] * 7, 2, 2, 1]}
+    assert "other units" in faults_of(compare_with_training(buffer, in_other_units))[STATE]

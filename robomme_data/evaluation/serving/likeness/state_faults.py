@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robomme_data.core.actions import is_gripper
 from robomme_data.evaluation.serving.likeness.examples import Metric, TrainingExamples, Values
 from robomme_data.history.first_observations import FirstObservations
 
@@ -21,7 +22,7 @@ _ORDER = "the dimensions are in another order"
 
 
 class StateFaultFinder:
-    """The `FaultFinder` of the state. A dimension is a gripper if its name has "gripper", and else a joint.
+    """The `FaultFinder` of the state. Every dimension but a gripper's opening counts as a joint.
 
     Args:
         training: The first observations of training.
@@ -35,7 +36,7 @@ class StateFaultFinder:
         self.examples = TrainingExamples(training.states, metric)
         # Two states that differ only in their order are equal once both are sorted.
         self._sorted_examples = TrainingExamples(np.sort(training.states), metric)
-        self._is_gripper = np.array(["gripper" in name.lower() for name in state_names])
+        self._is_gripper = np.array([_is_opening(name) for name in state_names])
         self._largest_opening = float(training.largest_state[self._is_gripper].max(initial=0))
 
     def find_fault(self, value: Values) -> str | None:
@@ -79,3 +80,8 @@ class StateFaultFinder:
 
     def _scale_joints(self, state: Values, factor: float) -> Values:
         return np.where(self._is_gripper, state, factor * state)
+
+
+def _is_opening(name: str) -> bool:
+    """Return whether a dimension is the position of a gripper or a finger, and not its velocity."""
+    return is_gripper(name) and "vel" not in name.casefold()
