@@ -93,6 +93,12 @@ def test_all_benchmarks_convert_side_by_side(all_benchmarks, out):
 
 
 @pytest.mark.slow
+def test_only_the_selected_task_needs_the_selected_camera(all_benchmarks, out):
+    result = convert(all_benchmarks, out, to="arrow", task="press_button", cameras="cam_head")
+    assert [dataset.name for dataset in result.datasets] == [dataset_name("rmbench")]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "source_format", "credits"),
     [

@@ -38,8 +38,6 @@ _MIKASA_CAMERAS = {"top": "front"}
 _CREDITS = {"RoboMME-Plus": ("RoboMME-Plus", "RoboMME"), "RMBench": ("RMBench", "RoboTwin")}
 
 _TWO_ARM_CAMERAS = {"cam_high": "cam_head", **ROBOTWIN_CAMERAS}
-_ARM_NAMES = ("joint_0", "joint_1", "joint_2", "joint_3", "joint_4", "joint_5", "gripper")
-_TWO_ARM_NAMES = tuple(f"{side}_{name}" for side in ("left", "right") for name in _ARM_NAMES)
 _SIX_JOINTS_WIDTH = 14  # Each arm has six joints and a gripper.
 _POSE_WIDTH = 16  # Each arm has a pose or seven joints, and a gripper.
 
@@ -198,7 +196,10 @@ def _restore_two_arms(
     has_usual_order = _allows_usual_order(declared.state_names) and _allows_usual_order(declared.action_names)
     if width == _SIX_JOINTS_WIDTH and has_usual_order:
         layout = replace(
-            layout, robot_type="dual_arm", state_names=_TWO_ARM_NAMES, action_names=_TWO_ARM_NAMES
+            layout,
+            robot_type="dual_arm",
+            state_names=robotwin.TWO_ARM_NAMES,
+            action_names=robotwin.TWO_ARM_NAMES,
         )
         vectors = "state and action as six joints and a gripper, left and then right"
     elif width == _POSE_WIDTH and benchmark == "RoboDojo":
@@ -213,9 +214,9 @@ def _restore_two_arms(
 
 def _allows_usual_order(declared_names: Sequence[str]) -> bool:
     """Return whether the names allow the benchmarks' order: the left arm first, a gripper after each arm."""
-    if len(declared_names) != len(_TWO_ARM_NAMES):
+    if len(declared_names) != len(robotwin.TWO_ARM_NAMES):
         return True  # Such names say nothing about the order.
-    for name, usual_name in zip(declared_names, _TWO_ARM_NAMES, strict=True):
+    for name, usual_name in zip(declared_names, robotwin.TWO_ARM_NAMES, strict=True):
         for word in ("left", "right", "gripper"):
             if word in name.casefold() and word not in usual_name:
                 return False

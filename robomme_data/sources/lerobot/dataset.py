@@ -87,7 +87,9 @@ class LeRobotFolder:
 
         # The first pass scans no table, so that a wrong option is reported before anything large is fetched.
         unscanned = self._read_contents(tables_to_scan=[])
-        self._cameras = choose_cameras(unscanned.layout, selection.cameras)
+        # A dataset without a selected task need not have the selected cameras.
+        camera_names = selection.cameras if self._has_selected_task(unscanned) else None
+        self._cameras = choose_cameras(unscanned.layout, camera_names)
         features = self._metadata.info.features
         self._kept_columns = choose_kept_columns(unscanned.layout, features, selection.keep)
         self._contents = self._correct_by_rows(unscanned)
@@ -109,6 +111,12 @@ class LeRobotFolder:
         groups_with_episodes = [group for group in groups if self._select(group.entries)]
         for group in groups_with_episodes or groups:
             yield self._make_collection(source, group)
+
+    def _has_selected_task(self, contents: _Contents) -> bool:
+        if not self._selection.tasks:
+            return True
+        tasks = self._find_tasks(contents)
+        return bool(group_by_task(contents.entries, tasks, self._name, self._selection.tasks))
 
     def _read_source_episodes(self) -> dict[str, dict[str, Any]]:
         """Read the file in which RoboMME-Plus keeps the task and the scene seed of each episode."""
