@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import robomme_data
 from scripts.benchmark.commands import CHECKOUT, run_command, run_convert
@@ -25,6 +26,7 @@ from scripts.benchmark.tables import print_headings, print_row
 ROWS = 218
 ROUNDS = 3
 SAMPLES = 2000
+STREAM = "load_dataset(streaming=True)"
 _SHARD_NAME = re.compile(r"chunk-000/episode-00000([01])\.arrow")
 # It runs in the checkout that is measured, so `robomme_data` comes from there, and this script from ours.
 _MEASURE = """
@@ -74,6 +76,9 @@ def open_loader(loader: str, folder: str) -> Any:
 
 def measure_loader(loader: str, folder: str) -> dict[str, float]:
     """Return one loader's costs. Call it in a new process, since the start of Python counts."""
+    if loader == STREAM:
+        next(iter(robomme_data.load_dataset(folder, split="train", streaming=True)))
+        return {"first sample, CPU seconds": time.process_time(), **measure_memory()}
     dataset = open_loader(loader, folder)
     dataset[100]
     first_sample_seconds = time.process_time()
@@ -83,7 +88,16 @@ def measure_loader(loader: str, folder: str) -> dict[str, float]:
     return {
         "first sample, CPU seconds": first_sample_seconds,
         f"each of {SAMPLES:,} random samples, CPU ms": sample_seconds * 1000,
+        **measure_memory(),
+    }
+
+
+def measure_memory() -> dict[str, float]:
+    """Return this process's memory. The system can take back the pages of mapped files at any time."""
+    memory = psutil.Process().memory_info()
+    return {
         "peak MB by then": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
+        "MB without the pages of mapped files": (memory.rss - memory.shared) / 1e6,
     }
 
 
@@ -109,7 +123,7 @@ def main() -> None:
             build_dataset(scratch / str(episodes), episodes)
 
     print_headings("", *(f"{episodes:,} episodes" for episodes in sizes))
-    for loader in ("load_windows", "load_dataset"):
+    for loader in ("load_windows", "load_dataset", STREAM):
         folders = [scratch / str(episodes) / "set" for episodes in sizes]
         small, large = [measure_in_new_processes(loader, folder, arguments.checkout) for folder in folders]
         for label in small:

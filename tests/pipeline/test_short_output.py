@@ -1,10 +1,20 @@
 """With several tasks, a command prints a row for each, and says everything else once."""
 
+# ruff: noqa: F811 - The fixtures of the stand-in Hub are imported.
+
 import json
 
 import pytest
 
 from tests.fixtures.collections import recordings, write_collection
+from tests.pipeline.publishing.conftest import (  # noqa: F401
+    client,
+    client_process,
+    hub,
+    hub_environment,
+    running_hub,
+    user,
+)
 from tests.running import run_command
 
 pytestmark = pytest.mark.slow
@@ -91,3 +101,12 @@ def test_a_dry_run_lists_files_only_when_asked():
     assert "episode-000000.arrow" not in run_command("publish", "out/task_0", "me", "--dry-run").stdout
     listing = run_command("publish", "out", "me", "--dry-run", "--list-files").stdout
     assert listing.count("episode-000000.arrow") == len(TASKS)
+
+
+def test_an_upload_counts_the_changes_of_each_dataset(tasks, hub, client, user):
+    out = tasks[0] / "out"
+    lines = split_lines(client(lambda: run_command("publish", out, user).stdout))
+    assert lines[0] == "dataset repositories files size added or changed removed"
+    name, _, files, _, _, changed, removed = lines[2].split()
+    assert (name, changed, removed) == ("task_1", files, "0")
+    assert sum(line.startswith(f"{hub.url}/datasets/{user}/NAME_lerobot 5 private") for line in lines) == 1
