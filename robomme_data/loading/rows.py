@@ -60,7 +60,9 @@ def load_dataset(
 ) -> datasets.DatasetDict | datasets.IterableDatasetDict | _Rows | list[_Rows]:
     """Open the converted rows, one for each step. Nothing is copied, and frames are decoded on access.
 
-    From the Hub, only the shards of the selected rows are downloaded.
+    From the Hub, only the shards of the selected rows are downloaded. Without `streaming`, every selected
+    episode is opened at once, which takes about 0.1 MB of memory for each. For tens of thousands of episodes,
+    select fewer rows or columns, or stream them.
 
     Args:
         source: A dataset's folder, name or Hub id.
