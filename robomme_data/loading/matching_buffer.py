@@ -79,6 +79,10 @@ def _choose_transform(
 def _have_same_inputs(reader: SampleReader, first: int, second: int) -> bool:
     if reader.assemblies[first] != reader.assemblies[second]:
         return False
+    # Equal robots may still differ in their type, which is a part of a sample's `action_space`.
+    robot = reader.assemblies[first].robot
+    if robot.names_action_space and robot.action_space != reader.assemblies[second].robot.action_space:
+        return False
     stores = reader.episodes.feature_stores
     return not stores or stores[first].record.frame_shapes == stores[second].record.frame_shapes
 

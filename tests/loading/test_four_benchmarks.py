@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from tests.evaluation.serving.clients import RefusedError, connected, vla_eval_a
 from tests.evaluation.serving.replay import serving
 from tests.fixtures import robomemarena
 from tests.fixtures.benchmarks import RMBENCH_EPISODES, ROBOMME_EPISODES, write_four_benchmarks
+from tests.fixtures.collections import edit_json
 from tests.fixtures.mikasa import mikasa_arrays
 from tests.fixtures.recording import read_code
 from tests.history.test_buffer import assert_replay_equals_training
@@ -168,6 +170,13 @@ def test_the_buffer_of_each_benchmark_equals_training_and_restores_its_actions(m
         np.abs(buffer.robot_actions(sample["action"]) - actions[-1]).max() for _, actions in truth.episodes
     ]
     assert min(distances) < 1e-5
+
+
+def test_robots_that_differ_only_in_their_type_share_no_buffer(mixed, tmp_path):
+    twin = shutil.copytree(mixed / MIKASA, tmp_path / "twin")
+    edit_json(twin / "robomme.json", lambda content: content["dataset"]["features"].update(robot_type="fr3"))
+    with pytest.raises(UsageError, match="Pass dataset="):
+        load_windows([mixed / MIKASA, twin], pad_to=25).buffer()
 
 
 def test_events_follow_one_of_two_fingers_with_opposite_signs(mixed):
