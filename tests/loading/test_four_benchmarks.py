@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import shutil
 from typing import NamedTuple
 
 import numpy as np
@@ -172,8 +171,9 @@ def test_the_buffer_of_each_benchmark_equals_training_and_restores_its_actions(m
     assert min(distances) < 1e-5
 
 
-def test_robots_that_differ_only_in_their_type_share_no_buffer(mixed, tmp_path):
-    twin = shutil.copytree(mixed / MIKASA, tmp_path / "twin")
+def test_robots_that_differ_only_in_their_type_share_no_buffer(downloads, mixed, out):
+    convert(downloads / "mikasa" / MIKASA, out, to="arrow", name="twin", episodes="0")
+    twin = out / "twin"
     edit_json(twin / "robomme.json", lambda content: content["dataset"]["features"].update(robot_type="fr3"))
     with pytest.raises(UsageError, match="Pass dataset="):
         load_windows([mixed / MIKASA, twin], pad_to=25).buffer()
