@@ -45,14 +45,14 @@ def convert(
     if as_json:
         say_json(result)
         return
-    say_conversion(result)
+    _say_conversion(result)
     if flags["shard"]:
         say("Once every shard is done, run the same command without --shard to finish the folders.")
     else:
         _say_next_step(result.datasets[0])
 
 
-def say_conversion(result: "Conversion") -> None:
+def _say_conversion(result: "Conversion") -> None:
     """Print the datasets with their folders, and how much this run encoded."""
     if len(result.datasets) == 1:
         _say_one_dataset(result.datasets[0])

@@ -7,8 +7,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
+from robomme_data.cli import INTERRUPTED
 from robomme_data.cli.output import say
 from robomme_data.core.errors import DataError, Problem, UsageError
 from robomme_data.core.text_files import read_text_file
@@ -88,18 +89,22 @@ def serve(
     if stride is not None:
         _set_stride(history_buffer, stride)
 
-    serve_policy(
-        act,
-        history_buffer,
-        host=host,
-        port=port,
-        api_key=api_key,
-        oracle=oracle,
-        third_view_as_recorded=third_view_as_recorded,
-        check_likeness=not no_likeness_check,
-        log=log,
-        report=print_record,
-    )
+    try:
+        serve_policy(
+            act,
+            history_buffer,
+            host=host,
+            port=port,
+            api_key=api_key,
+            oracle=oracle,
+            third_view_as_recorded=third_view_as_recorded,
+            check_likeness=not no_likeness_check,
+            log=log,
+            report=print_record,
+        )
+    except KeyboardInterrupt:  # Ctrl-C is the normal way to stop a server, so it is not reported as an error.
+        say("Stopped serving.", err=True)
+        raise Exit(INTERRUPTED) from None
 
 
 def _set_stride(buffer: "HistoryBuffer", stride: int) -> None:
