@@ -102,7 +102,7 @@ def _draw_slowly_changing_frames(move: Move, camera: Camera) -> Pixels:
     steps = np.arange(len(move.hands))
     picture_count = max(1, len(steps) // _MIN_STEPS_PER_PICTURE)
     steps_by_picture = np.array_split(steps, picture_count)
-    pictures = [draw_frame(move, shown_at.min(), camera) for shown_at in steps_by_picture]
+    pictures = [draw_frame(move, int(shown_at.min()), camera) for shown_at in steps_by_picture]
     return np.repeat(np.stack(pictures), [len(shown_at) for shown_at in steps_by_picture], axis=0)
 
 
