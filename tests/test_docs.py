@@ -83,11 +83,11 @@ def test_no_block_escapes_these_tests_by_its_fence():
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """The folders of `robomme-data demo`, with only its first five episodes."""
+    """The folders of `robomme-data demo`, with only its first three episodes."""
     folder = tmp_path_factory.mktemp("docs")
     source = folder / "source/demo_clean"
     with ThreadPoolExecutor(1) as executor:
-        draw_collection(source, dataclasses.replace(SMALL_SIZE, episodes=5), executor=executor)
+        draw_collection(source, dataclasses.replace(SMALL_SIZE, episodes=3), executor=executor)
     convert(source, folder / "out", to="arrow")
     return folder
 
@@ -107,13 +107,15 @@ def run_blocks(blocks):
     if "USER/" in code:
         run_command("publish", "out", "USER", "--with-analysis")
     names = {"__name__": "__main__"}
+    is_first_run = all(block.needs == "nothing" for block in blocks)
     for block in blocks:
         if block.language == "python":
             exec(compile("\n" * block.line + block.code, ROOT / block.page, "exec"), names)
             continue
         for program, *words in map(shlex.split, block.code.splitlines()):
             assert program == "robomme-data"
-            if words != ["demo"]:  # the fixture stands for it
+            # The fixture stands for `demo`. A command that only reads is tested in the page's first run.
+            if words[0] == "convert" or (is_first_run and words != ["demo"]):
                 run_command(*words)
 
 

@@ -46,8 +46,10 @@ def without_figures(monkeypatch):
 def typed(tmp_path_factory):
     """The folder in which the command drew one episode, and what it printed."""
     folder = tmp_path_factory.mktemp("typed")
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # as Python does outside pytest
         patch.chdir(folder)
+        patch.setenv("XDG_STATE_HOME", str(folder / "state"))
         result = run_command("demo", "my demo", "--episodes", 1)
     return folder, result.stderr + result.stdout
 
