@@ -47,7 +47,7 @@ def format_held(measured: Sequence[DecisionCoverage]) -> str:
 
 
 def format_table(folders: Iterable[Path], frames: int) -> str:
-    """Return the table, with a row for each task that has recalls. A task may be in several folders."""
+    """Return a row for each task that has recalls, and their sum. A task may be in several folders."""
     tasks_by_name = defaultdict(list)
     for folder in folders:
         for task in list_tasks(load_analysis(folder)):
@@ -58,6 +58,8 @@ def format_table(folders: Iterable[Path], frames: int) -> str:
     rows = [headings, ["---"] * len(headings)]
     for name, tasks in sorted(tasks_by_name.items()):
         rows.append(_make_row(name, tasks, samplers.values()))
+    all_tasks = [task for tasks in tasks_by_name.values() for task in tasks]
+    rows.append(_make_row("**All**", all_tasks, samplers.values()))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -161,7 +161,8 @@ def test_links_lead_to_a_file_and_a_heading():
 
 
 def test_the_readme_lists_every_page():
-    assert {"README.md", *re.findall(r"^\| \[.*?\]\((.*?)\)", PAGES["README.md"], re.MULTILINE)} == set(PAGES)
+    manual = PAGES["README.md"].partition("## Manual")[2]
+    assert {"README.md", *re.findall(r"\]\((\S*\.md)\)", manual)} == set(PAGES)
 
 
 def test_the_reference_lists_the_public_names_as_they_are():
