@@ -35,7 +35,7 @@ _UNOPENED = "an unopened archive: it is in parts, in another archive, or not a z
 
 @dataclass(frozen=True)
 class Discovery:
-    """The collections that were found, the problems of all archives, and notices."""
+    """The collections that were found, the problems of archives and of broken datasets, and notices."""
 
     collections: list[Collection]
     problems: list[Problem]
@@ -84,7 +84,7 @@ def discover(tree: Tree, selection: Selection) -> Discovery:
     """
     path_filter = _PathFilter(tree, selection)
     archive_problems = dict(tree.open_archives(path_filter.is_selected))
-    collections = _find_collections(tree, selection, path_filter)
+    collections, problems = _find_collections(tree, selection, path_filter)
 
     # An archive that we cannot open is a problem beside a collection, and only a notice elsewhere.
     stray_archives = []
@@ -95,7 +95,7 @@ def discover(tree: Tree, selection: Selection) -> Discovery:
             archive_problems[archive] = [Problem(shown_path, _UNOPENED, advice=advice)]
         else:
             stray_archives.append(Problem(shown_path, _UNOPENED, advice="Unpack it first."))
-    problems = _assign_archive_problems(archive_problems, collections, tree)
+    problems += _assign_archive_problems(archive_problems, collections, tree)
 
     if not collections:
         causes = problems + stray_archives
@@ -152,11 +152,15 @@ def _list_names_in_path(path: Path, tree: Tree) -> set[str]:
     return names
 
 
-def _find_collections(tree: Tree, selection: Selection, path_filter: _PathFilter) -> list[Collection]:
-    collections: list[Collection] = []
+def _find_collections(
+    tree: Tree, selection: Selection, path_filter: _PathFilter
+) -> tuple[list[Collection], list[Problem]]:
+    found: list[Collection | Problem] = []
     for source, paths in _assign_files_to_sources(tree, path_filter).items():
-        collections += source.find(tree, paths, selection)
-    return sorted(collections, key=_get_sort_key)
+        found += source.find(tree, paths, selection)
+    collections = [item for item in found if isinstance(item, Collection)]
+    problems = [item for item in found if isinstance(item, Problem)]
+    return sorted(collections, key=_get_sort_key), problems
 
 
 def _get_sort_key(collection: Collection) -> tuple[Path, Path]:

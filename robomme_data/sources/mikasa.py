@@ -139,7 +139,7 @@ class MikasaRobo(Source):
         """
         episode_files = [path for path in tree.files if tree.names.role(path) is Role.EPISODES]
         has_other_episodes = any(self.role(path) is None for path in episode_files)
-        for collection in super().find(tree, paths, selection):
+        for collection in self.group_by_folder(tree, paths):
             folder_name = collection.episode_folder.name
             if parse_task_name(folder_name):
                 yield replace(collection, task_paths=[*collection.task_paths, TaskPath(folder_name)])
@@ -152,7 +152,7 @@ class MikasaRobo(Source):
 
     @contextmanager
     def open(self, location: Location) -> Iterator[SourceEpisode]:
-        """Open an episode, and check the shapes of its arrays. The frames are read on demand."""
+        """Open an episode, and read its frames, states and actions."""
         with open_npz(location.files[0]) as file:
             yield _open_episode(file)
 
@@ -233,7 +233,8 @@ def _choose_layout(file: NpzFile) -> _MikasaLayout:
 
 def _open_episode(file: NpzFile) -> SourceEpisode:
     layout = _choose_layout(file)
-    steps, height, width = _check_frames(file)
+    frames = _read_frames(file)
+    steps, height, width, _ = frames.shape
     state = _read_vectors(file, layout.state_key, (steps, len(layout.state_names)))
     action = _read_vectors(file, _ACTION, (steps, len(layout.action_names)))
     instruction = file.read_text(_INSTRUCTION).strip() if _INSTRUCTION in file.keys else ""
@@ -247,7 +248,7 @@ def _open_episode(file: NpzFile) -> SourceEpisode:
         schema=schema,
         clocks=CLOCKS,
         tables=lambda: Tables(state, action),
-        frames={camera.name: _open_frames(file, camera) for camera in cameras},
+        frames={camera.name: _select_camera(frames, camera) for camera in cameras},
         extras={},
     )
     provenance = Provenance(
@@ -262,35 +263,34 @@ def _open_episode(file: NpzFile) -> SourceEpisode:
     return SourceEpisode(trajectory, provenance, read_annotations, partial(_read_step_labels, file, steps))
 
 
-def _check_frames(file: NpzFile) -> tuple[int, int, int]:
-    """Check what the array of frames declares. Return its steps, height and width."""
-    header = file.read_header(_FRAMES)
+def _read_frames(file: NpzFile) -> NDArray[np.uint8]:
+    """Read the array that has both cameras."""
+    frames = file.read_array(_FRAMES)
     make_error = partial(file.make_error, _FRAMES)
-    if len(header.shape) == 5:  # A batch has the shape (steps, episodes, height, width, channels).
-        raise make_error(f"has shape {header.shape}, so it is a batch of episodes", _UNBATCH)
-    if header.dtype != np.uint8 or header.shape[3:] != (_CHANNELS,):
-        raise make_error(f"is {header.dtype} {header.shape}, not uint8 (steps, height, width, {_CHANNELS})")
-    steps, height, width, _ = header.shape
+    if frames.ndim == 5:  # A batch has the shape (steps, episodes, height, width, channels).
+        raise make_error(f"has shape {frames.shape}, so it is a batch of episodes", _UNBATCH)
+    if frames.dtype != np.uint8 or frames.shape[3:] != (_CHANNELS,):
+        raise make_error(f"is {frames.dtype} {frames.shape}, not uint8 (steps, height, width, {_CHANNELS})")
+    steps, height, width, _ = frames.shape
     require_length(steps, make_error)
     try:
         require_size_within_limit(height, width)
     except FrameError as error:
         raise make_error(str(error)) from error
-    return steps, height, width
+    return frames
 
 
 def _read_vectors(file: NpzFile, key: str, shape: tuple[int, int]) -> NDArray[np.float32]:
     return to_vectors(file.read_numbers(key, shape), partial(file.make_error, key))
 
 
-def _open_frames(file: NpzFile, camera: Camera) -> FrameSeries:
+def _select_camera(frames: NDArray[np.uint8], camera: Camera) -> FrameSeries:
     channels = _CHANNELS_BY_CAMERA[camera.name]
 
     def read_frames(start: int, stop: int) -> list[Pixels]:
-        both_cameras = file.read_rows(_FRAMES, start, stop)
-        return list(np.ascontiguousarray(both_cameras[..., channels]))
+        return list(np.ascontiguousarray(frames[start:stop, ..., channels]))
 
-    return FrameSeries(_name_channels(channels), read_frames, in_order=True)
+    return FrameSeries(_name_channels(channels), read_frames)
 
 
 def _name_channels(channels: slice) -> str:

@@ -352,11 +352,17 @@ class Source(ABC):
         """Return the episode number that the name of a file, or of its archive, gives."""
         return None
 
-    def find(self, tree: Tree, paths: Sequence[Path], selection: Selection, /) -> Iterator[Collection]:
+    def find(
+        self, tree: Tree, paths: Sequence[Path], selection: Selection, /
+    ) -> Iterator[Collection | Problem]:
         """Group the source's episode files, which are at `paths` in the tree, into collections.
 
-        By default each file is a file set, and the files of one folder and task are a collection.
+        Yield a problem for files that cannot be grouped. `--skip-bad` then converts the rest of the tree.
         """
+        return self.group_by_folder(tree, paths)
+
+    def group_by_folder(self, tree: Tree, paths: Sequence[Path]) -> Iterator[Collection]:
+        """Make each file a file set, and the files of one folder and task a collection."""
         file_sets_by_folder_and_task: dict[tuple[Path, str | None], list[FileSet]] = {}
         for path in paths:
             file_sets = file_sets_by_folder_and_task.setdefault((path.parent, self.parse_task(path)), [])

@@ -3,7 +3,7 @@
 import h5py
 import pytest
 
-from robomme_data import inspect
+from robomme_data import DataError, inspect
 from tests.fixtures.archives import pack
 from tests.fixtures.code_as_memory import TASKS, dataset_name, package_recordings, write_package
 from tests.fixtures.collections import episode_file, recordings, write_collection
@@ -67,6 +67,28 @@ def test_a_second_copy_in_an_archive_leaves_room_for_a_name(tmp_path, out):
     tree = write_tree(tmp_path / "tree", [copy_of(recording) for recording in ORIGINALS])
     result = convert(pack(tree, tmp_path / "both.zip"), out, to="arrow", name="mine")
     assert [(dataset.name, dataset.episodes) for dataset in result.datasets] == [("mine", 3)]
+
+
+@pytest.mark.parametrize("episodes", ["1", "0,2"])
+@pytest.mark.slow
+def test_a_second_copy_is_left_out_of_a_selection(tmp_path, out, episodes):
+    tree = write_tree(tmp_path / "tree", [copy_of(recording) for recording in ORIGINALS])
+    assert [dataset.name for dataset in convert(tree, out, to="arrow", episodes=episodes).datasets] == [NAME]
+
+
+@pytest.mark.parametrize("damage", ["meta/info.json", "meta/tasks.parquet"])
+@pytest.mark.slow
+def test_a_broken_lerobot_dataset_can_be_skipped(tmp_path, out, damage):
+    tree = tmp_path / "tree"
+    write_collection(tree / "hdf5", ORIGINALS[:1])
+    write_mikasa_lerobot(tree, episodes=1)
+    write_mikasa_lerobot(tree, "broken", episodes=1, env_id="RememberColor9-VLA-v0")
+    (tree / "broken" / damage).write_text("{")
+    with pytest.raises(DataError, match=f"broken/{damage}"):
+        convert(tree, out, to="arrow")
+    result = convert(tree, out, to="arrow", skip_bad=True)
+    assert {dataset.name for dataset in result.datasets} == {NAME, "RememberColor3-VLA-v0"}
+    assert [f"broken/{damage}" in line for line in result.skipped] == [True]
 
 
 @pytest.fixture(scope="module")

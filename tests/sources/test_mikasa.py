@@ -93,9 +93,10 @@ def test_a_zip_gives_what_its_folder_gives(tmp_path, out, prefix):
 
 
 @pytest.mark.slow
-def test_one_compressed_file_and_one_camera(tmp_path, out):
+def test_one_compressed_file_in_fortran_order_and_one_camera(tmp_path, out):
     path = write_mikasa(tmp_path, episodes=0) / "train_data_000007.npz"
-    np.savez_compressed(path, **mikasa_arrays(7, steps=3))
+    arrays = mikasa_arrays(7, steps=3)
+    np.savez_compressed(path, **arrays | {"rgb": np.asfortranarray(arrays["rgb"])})
     convert(path, out, to="arrow", cameras="wrist")
     assert [read_code(frame) for frame in images(shard(out / TASK, 0), "wrist")] == [
         (7, "wrist", step) for step in range(3)
@@ -162,16 +163,15 @@ FAULTS = {
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:-300]),
     "Bad CRC": flip_a_late_pixel,
     "Git LFS pointer": lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
-    "does not fit its 0 bytes": lambda path: replace_member(
+    "rgb: cannot be read .(Unable to allocate|EOF)": lambda path: replace_member(
         path, "rgb.npy", lambda _: make_header((100_000, 4000, 4000, 6))
     ),
-    "rgb: the archive is damaged": lambda path: replace_member(
+    "rgb: cannot be read": lambda path: replace_member(
         path, "rgb.npy", lambda content: content.replace(b"}", b"(", 1)
     ),
     "is a batch of episodes": lambda path: change_npz(path, rgb=SHORT["rgb"][:, None]),
     "is a pickled batch": lambda path: np.savez(path, episode_data=np.array([{}])),
     "not uint8 .steps, height, width, 6.": lambda path: change_npz(path, rgb=SHORT["rgb"][..., :3]),
-    "Fortran order": lambda path: change_npz(path, rgb=np.asfortranarray(SHORT["rgb"])),
     "holds 0 steps": lambda path: change_npz(path, rgb=SHORT["rgb"][:0]),
     "not numbers of shape .3, 8.": lambda path: change_npz(path, action=SHORT["action"][:2]),
     "not numbers of shape .3, 25.": lambda path: change_npz(path, joints=SHORT["joints"][:, :9]),

@@ -38,13 +38,16 @@ class LeRobotSource(Source):
             return Role.SIDE
         return super().role(path)
 
-    def find(self, tree: Tree, paths: Sequence[Path], selection: Selection) -> Iterator[Collection]:
-        """Yield a collection for each selected task of each dataset in the tree."""
+    def find(self, tree: Tree, paths: Sequence[Path], selection: Selection) -> Iterator[Collection | Problem]:
+        """Yield a collection for each selected task of each dataset, or the problems of a broken one."""
         roots = find_dataset_roots(tree)
         if paths and not roots:
             _refuse_part_of_dataset(tree)
         for root in _select_roots(roots, set(selection.tasks)):
-            yield from LeRobotFolder(tree, root, selection).list_collections(self)
+            try:
+                yield from LeRobotFolder(tree, root, selection).list_collections(self)
+            except DataError as error:
+                yield from error.problems
 
     def list_episodes(self, file_set: FileSet) -> list[Location]:
         """Return the one episode that a file set of this source has."""

@@ -51,7 +51,7 @@ class RoboTwin(Source):
 
     def find(self, tree: Tree, paths: Sequence[Path], selection: Selection) -> Iterator[Collection]:
         """Make a collection of each folder of episodes, and find its root, its task and its side videos."""
-        for collection in super().find(tree, paths, selection):
+        for collection in self.group_by_folder(tree, paths):
             root = _find_root(tree, collection)
             episode_folder = collection.episode_folder
             folders = (root,) if root == episode_folder else (root, episode_folder)
