@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path, PurePath
 from statistics import multimode
 from typing import Any, NamedTuple
@@ -298,14 +299,9 @@ def _open_subtask(root: Hdf5Group, facts: _PathFacts, start: int) -> _SubtaskFil
     if members != ["demo_0"]:
         raise root.make_error("data", f"holds {members}, but RoboMemArena's files hold only demo_0 there")
     demo = root.get_subgroup(_DEMO)
-    length = _count_rows(demo, _ACTIONS)
+    length = demo.count_rows(_ACTIONS)
     require_length(length, partial(demo.make_error, _ACTIONS))
     return _SubtaskFile(demo, facts, range(start, start + length))
-
-
-def _count_rows(demo: Hdf5Group, key: str) -> int:
-    shape = demo.open_dataset(key).shape
-    return shape[0] if shape else 0
 
 
 def _open_episode(subtasks: Sequence[_SubtaskFile]) -> SourceEpisode:
@@ -358,18 +354,19 @@ def _join_vectors(subtasks: Sequence[_SubtaskFile], key: str, width: int) -> NDA
 def _read_tables(subtasks: Sequence[_SubtaskFile]) -> Tables:
     """Read the state, which is the pose and both fingers as in the benchmark's own dataset builder."""
     poses = _join_vectors(subtasks, _POSE, len(_POSE_NAMES))
-    positions = poses[:, :3].astype(float)
-    moves = np.linalg.norm(np.diff(positions, axis=0, prepend=positions[:1]), axis=1)
-    step = int(moves.argmax())
-    if moves[step] > _MAX_METRES_PER_STEP:
-        subtask = next(subtask for subtask in subtasks if step in subtask.steps)
-        cause = f"the hand jumps {moves[step]:.2f} m at row {step - subtask.steps.start}"
-        advice = (
-            "The episode's files are in a wrong order, damaged, or from two releases. Download them again."
-        )
-        raise subtask.demo.make_error(_POSE, cause, advice)
+    _require_continuous_joins(subtasks, poses[:, :3].astype(float))
     state = np.hstack([poses, _join_vectors(subtasks, _FINGERS, 2)])
     return Tables(state, _join_vectors(subtasks, _ACTIONS, len(ACTION_NAMES)))
+
+
+def _require_continuous_joins(subtasks: Sequence[_SubtaskFile], positions: NDArray[np.float64]) -> None:
+    """Raise `DataError` unless the hand starts each file about where it ended the one before."""
+    for earlier, later in pairwise(subtasks):
+        metres = np.linalg.norm(positions[later.steps[0]] - positions[earlier.steps[-1]])
+        if metres > _MAX_METRES_PER_STEP:
+            cause = f"the hand jumps {metres:.2f} m from the end of subtask {earlier.facts.order}"
+            advice = "The episode's files are in a wrong order, or from two releases. Download them again."
+            raise later.demo.make_error(_POSE, cause, advice)
 
 
 def _detect_pairing(tables: Tables) -> Pairing:
@@ -394,7 +391,7 @@ def _join_frames(subtasks: Sequence[_SubtaskFile], name: str) -> tuple[Camera, F
     series_by_steps: dict[range, FrameSeries] = {}
     for demo, _, steps in subtasks:
         file_camera, series_by_steps[steps] = open_frames(demo, key, name)
-        stored_shape = (_count_rows(demo, key), *file_camera.shape)
+        stored_shape = (demo.count_rows(key), *file_camera.shape)
         expected_shape = (len(steps), *camera.shape)
         if stored_shape != expected_shape:
             raise demo.make_error(key, f"has shape {stored_shape}, not {expected_shape}", COPY_AGAIN)

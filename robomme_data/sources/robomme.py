@@ -58,6 +58,7 @@ from robomme_data.sources.source import (
 from robomme_data.sources.text import get_first_wording
 
 ROBOT = "panda"
+PLUS_CREDITS = ("RoboMME-Plus", "RoboMME")
 CONTROL_HERTZ = 20  # RoboMME stores no rate. This is the default of its simulator, ManiSkill.
 _VIDEO_FPS = 30
 _JOINT_NAMES = tuple(f"joint_{index}" for index in range(7))
@@ -200,7 +201,7 @@ class _RoboMMEEpisode:
             has_step_labels=True,
             has_slow_tables=True,
             pairing="observation_first" if is_plus else "action_first",
-            credits=("RoboMME-Plus", "RoboMME") if is_plus else ("RoboMME",),
+            credits=PLUS_CREDITS if is_plus else ("RoboMME",),
             variant="plus" if is_plus else None,
             unreadable=self._faults.by_column,
             notices=goal.notices,

@@ -142,6 +142,25 @@ def test_the_fingers_show_when_the_action_came_first(tmp_path, out):
     assert np.array_equal(numbers(shard(out / NAME, 0), "action"), make_rows(0)["actions"].astype("f4"))
 
 
+@pytest.mark.parametrize("unusual", range(3))
+@pytest.mark.slow
+def test_the_episode_with_the_unusual_pairing_is_the_one_that_is_refused(tmp_path, out, unusual):
+    for number in range(3):
+        rows = make_rows(number, is_action_first=number == unusual)
+        write_subtasks(tmp_path / "release", rows, list_primitives("top"), 100 + number)
+    result = convert(tmp_path / "release", out, to="arrow", skip_bad=True)
+    assert [f"seed10{unusual}" in line.partition(":")[0] for line in result.skipped] == [True]
+    assert manifest(out / NAME)["dataset"]["pairing"] == "observation_first"
+
+
+@pytest.mark.slow
+def test_a_fast_move_inside_a_file_is_kept(tmp_path, out):
+    rows = make_rows(0)
+    rows["obs/ee_states"][4:, 0] += 0.3
+    write_subtasks(tmp_path / "release", rows, list_primitives("top"), 100)
+    assert convert(tmp_path / "release", out, to="arrow").datasets[0].rows == STEPS
+
+
 def test_a_clean_conversion_has_no_leak(converted):
     assert find_leaks(converted) == []
 
@@ -196,7 +215,10 @@ FAULTS = {
     "no actions": (change("demo_0/actions", lambda _: None), "actions: this key is missing"),
     "nan": (change("demo_0/actions", with_row(1, np.nan)), "actions: NaN or infinity at frame 1"),
     "two demos": (change("demo_1/actions", lambda _: [0]), "hold only demo_0"),
-    "jump": (change("demo_0/obs/ee_states", lambda poses: poses + 0.2), "the hand jumps 0.3. m at row 0"),
+    "jump": (
+        change("demo_0/obs/ee_states", lambda poses: poses + 0.2),
+        "the hand jumps 0.3. m from the end of",
+    ),
 }
 
 

@@ -153,7 +153,10 @@ def _find_uneven_extras(collections: Sequence[Sequence[ColoredRecording]]) -> se
 
 def _find_most_typical(recordings: Sequence[Recording]) -> int:
     """Return the index of the first recording that is like the majority. In a tie, more columns win."""
-    forms = [(recording.schema, *_get_shared_rates(recording).values()) for recording in recordings]
+    forms = [
+        (recording.schema, recording.pairing, *_get_shared_rates(recording).values())
+        for recording in recordings
+    ]
     counts = Counter(forms)
 
     def score(index: int) -> tuple[int, int, int]:

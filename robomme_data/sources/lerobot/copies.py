@@ -35,7 +35,7 @@ _MIKASA_ROBOT = "mikasa_robo"  # MIKASA-Robo's converter declares this `robot_ty
 _MIKASA_CAMERAS = {"top": "front"}
 
 # RoboMME-Plus and RMBench are built on another benchmark, which is cited too.
-_CREDITS = {"RoboMME-Plus": ("RoboMME-Plus", "RoboMME"), "RMBench": ("RMBench", "RoboTwin")}
+_CREDITS = {"RoboMME-Plus": robomme.PLUS_CREDITS, "RMBench": robotwin.RMBENCH_CREDITS}
 
 _TWO_ARM_CAMERAS = {"cam_high": "cam_head", **ROBOTWIN_CAMERAS}
 _SIX_JOINTS_WIDTH = 14  # Each arm has six joints and a gripper.
