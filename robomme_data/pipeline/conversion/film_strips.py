@@ -17,6 +17,7 @@ from robomme_data.core.files import Checksum
 from robomme_data.core.media import images
 from robomme_data.core.media.video import VideoReader
 from robomme_data.pipeline.conversion.install import OutputFolders
+from robomme_data.sources.source import Location
 from robomme_data.storage.cards.film_strip import FilmStrip, draw_strip, plan_even_strip
 from robomme_data.storage.formats.arrow import ArrowTarget
 from robomme_data.storage.formats.target import EncodedDataset, Target, VideoSpan
@@ -33,11 +34,12 @@ class DrawnStrip(NamedTuple):
 
 
 class StripDrawer:
-    """The drawer of one dataset's film strips."""
+    """The drawer of one dataset's film strips. An error names the episode's place among `sources`."""
 
-    def __init__(self, dataset: EncodedDataset, folders: OutputFolders) -> None:
+    def __init__(self, dataset: EncodedDataset, folders: OutputFolders, sources: Sequence[Location]) -> None:
         self._dataset = dataset
         self._folders = folders
+        self._sources = sources
 
     def draw_even(self, target: Target[Any]) -> DrawnStrip:
         """Draw evenly spaced steps, from the frames that a folder of this kind holds."""
@@ -62,17 +64,27 @@ class StripDrawer:
 
     def _read_shard(self, strip: FilmStrip) -> list[list[Pixels]]:
         path = self._find(self._dataset.episodes[strip.episode].shard)
-        frames = []
         try:
             table = ArrowTarget().read_table(path)
-            for camera in strip.cameras:
-                column = table[columns.image(camera)]
-                frames.append([images.decode(column[step]["bytes"].as_py()) for step in strip.marks])
-        except (images.FrameError, OSError, pa.ArrowException) as error:
-            cause = f"episode {strip.episode} has a frame that cannot be decoded for the card ({error})"
-            advice = "Pass --overwrite to encode it again. If the source is damaged, omit it with --episodes."
-            raise DataError(Problem(path, cause, advice=advice)) from error
-        return frames
+        except (OSError, pa.ArrowException) as error:
+            advice = "Pass --overwrite to encode it again."
+            raise DataError(Problem(path, f"cannot be read ({error})", advice=advice)) from error
+        return [
+            [self._decode(table, strip, camera, step) for step in strip.marks] for camera in strip.cameras
+        ]
+
+    def _decode(self, table: pa.Table, strip: FilmStrip, camera: str, step: int) -> Pixels:
+        """Decode a frame of a shard. A source's JPEG was copied as it is, so it may fail here first."""
+        try:
+            return images.decode(table[columns.image(camera)][step]["bytes"].as_py())
+        except images.FrameError as error:
+            source = self._sources[strip.episode]
+            cause = f"{camera}, frame {step}: {error}"
+            advice = (
+                "Replace the file, or leave its episode out with --episodes. "
+                "If the file is sound, its copy in the output is damaged: pass --overwrite."
+            )
+            raise DataError(Problem(source.file, cause, source.group, advice)) from error
 
     def _read_video(self, strip: FilmStrip, span: VideoSpan, camera: str) -> list[Pixels]:
         first_step = self._find_first_step(strip.episode, span)

@@ -46,7 +46,7 @@ def stage_folders(run: DatasetRun, receipts: Sequence[EpisodeReceipt], authorshi
     ]
     labelled = LabelledDataset(encoded, labelled_episodes, _make_provenance(plan, receipts))
 
-    drawer = StripDrawer(encoded, run.folders)
+    drawer = StripDrawer(encoded, run.folders, [episode.survey.location for episode in plan.episodes])
     folders = []
     for target in plan.options.targets:
         holds_answers = kinds.holds_answers(target.kind)

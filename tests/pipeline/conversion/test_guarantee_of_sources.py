@@ -53,5 +53,7 @@ def test_answers_seeds_and_paths_change_only_the_analysis_folder(tmp_path, write
     options = {"name": "same", "to": "arrow,lerobot", "preset": "groot"}
     (before,) = convert(source, tmp_path / "before", **options).datasets
     (after,) = convert(change(source), tmp_path / "after", **options).datasets
-    changed = [kind for kind in before.folders if digests(before.folders[kind]) != digests(after.folders[kind])]
+    changed = [
+        kind for kind in before.folders if digests(before.folders[kind]) != digests(after.folders[kind])
+    ]
     assert changed == ["analysis"]

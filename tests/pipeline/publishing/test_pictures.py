@@ -12,10 +12,10 @@ from PIL.PngImagePlugin import PngInfo
 from robomme_data import DataError, audit, load_analysis
 from robomme_data.storage.cards.pictures import list_picture_names
 from robomme_data.storage.manifest import read_manifest
-from tests.fixtures.collections import recordings, write_collection
+from tests.fixtures.collections import episode_file, recordings, write_collection
 from tests.fixtures.recording import CAMERAS, read_code, swatch_error
 from tests.pipeline.publishing.test_hub_loading import list_runnable_examples, stock_datasets
-from tests.running import NAME, convert, digests, shard_path
+from tests.running import NAME, convert, digests, replace_key, shard_path, with_row
 from tests.storage.folders import verify
 
 FOLDERS = (NAME, f"{NAME}_lerobot", f"{NAME}_analysis")
@@ -65,13 +65,22 @@ def test_the_analysis_strip_shows_a_short_late_cue_and_the_first_recall_step(tmp
 
 
 @pytest.mark.slow
+def test_a_frame_of_the_strip_that_does_not_decode_is_named_in_its_source(tmp_path, out):
+    source = write_collection(tmp_path / NAME, recordings(1))
+    hollow = with_row(2, lambda frame: frame[:700] + b"\xff\xd9")
+    replace_key(episode_file(source, 0), "vision/cam_head/colors", hollow)
+    with pytest.raises(DataError, match=r"episode_0000000\.hdf5: cam_head, frame 2: .*does not decode"):
+        convert(source, out, to="arrow")
+
+
+@pytest.mark.slow
 def test_a_frame_that_was_damaged_without_a_new_date_is_reported_and_repaired(small, out):
     convert(small.source, out, to="arrow")
     whole = digests(out)
     path = shard_path(out / NAME, 0)
     path.write_bytes(path.read_bytes().replace(b"\xff\xd8\xff", b"\0\0\0"))
     os.utime(path, (0, 0))
-    with pytest.raises(DataError, match=r"episode 0 has a frame that cannot be decoded.*--overwrite"):
+    with pytest.raises(DataError, match=r"episode-000000\.arrow: cannot be read.*--overwrite"):
         convert(small.source, out, to="arrow")
     convert(small.source, out, to="arrow", overwrite=True)
     assert digests(out) == whole
