@@ -9,7 +9,15 @@ from typer import Argument
 
 import robomme_data
 from robomme_data.cli.flags import with_flags
-from robomme_data.cli.output import JsonFlag, say, say_json, say_table, shorten_path, show_progress
+from robomme_data.cli.output import (
+    JsonFlag,
+    explain_slow_reading,
+    say,
+    say_json,
+    say_table,
+    shorten_path,
+    show_progress,
+)
 from robomme_data.core.wording import format_count, format_size
 from robomme_data.pipeline.conversion.options import ConversionOptions
 
@@ -40,7 +48,12 @@ def convert(
     A LIST is separated by commas. A camera or column that is left out cannot stop a conversion, however bad
     its data is. Changing an option that affects the output needs --overwrite.
     """
-    with show_progress("Converting") as progress:
+    with explain_slow_reading() as end_reading, show_progress("Converting") as show:
+
+        def progress(done: int, total: int) -> None:
+            end_reading()
+            show(done, total)
+
         result = robomme_data.convert(source, out, progress=progress, **flags)
     if as_json:
         say_json(result)

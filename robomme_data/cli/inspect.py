@@ -11,7 +11,16 @@ from typer import Argument, Option
 
 import robomme_data
 from robomme_data.cli.flags import with_flags
-from robomme_data.cli.output import FAILED, JsonFlag, say, say_json, say_notices, say_problems, say_table
+from robomme_data.cli.output import (
+    FAILED,
+    JsonFlag,
+    explain_slow_reading,
+    say,
+    say_json,
+    say_notices,
+    say_problems,
+    say_table,
+)
 from robomme_data.core.wording import format_count, format_size
 from robomme_data.pipeline.conversion.options import ConversionOptions
 
@@ -51,7 +60,8 @@ def inspect(
     **flags: Any,
 ) -> None:
     """Show what converting a source would give, or what an output folder holds."""
-    inspection = robomme_data.inspect(path, preview=preview, every_frame=every_frame, **flags)
+    with explain_slow_reading():
+        inspection = robomme_data.inspect(path, preview=preview, every_frame=every_frame, **flags)
     if preview and inspection.datasets:
         say(f"Wrote {preview}. It may show the cue, so keep it out of what a policy reads.", err=True)
     say_notices(inspection.notices)

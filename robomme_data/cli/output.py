@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+import threading
 import time
 import warnings
 from collections import defaultdict
@@ -83,6 +84,18 @@ def say_json(result: Any) -> None:
 def shorten_path(path: Path) -> Path:
     """Return `path` relative to the current folder if it is inside it, and unchanged otherwise."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+@contextmanager
+def explain_slow_reading() -> Iterator[Callable[[], None]]:
+    """Say that the source is being read, unless the block ends soon or calls the function that it gets."""
+    text = "Still reading the source. An archive is read to its end, which can take minutes."
+    timer = threading.Timer(_LOG_INTERVAL_SECONDS, say, [text], {"err": True})
+    timer.start()
+    try:
+        yield timer.cancel
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 # ruff: noqa: F811 - The fixtures of the stand-in Hub are imported.
 
 import os
+import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -153,3 +154,11 @@ def test_a_log_gets_a_line_every_15_seconds_and_none_for_short_work(monkeypatch,
         "Embedding 2,000/4,000 frames, 100 frames/s, 0:00:20 left",
         "Embedding 3,000/4,000 frames, 100 frames/s, 0:00:10 left",
     ]
+
+
+def test_a_long_silence_before_any_progress_is_explained(monkeypatch):
+    said = queue.Queue()
+    monkeypatch.setattr(output, "_LOG_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(output, "say", lambda text, err: said.put(text))
+    with output.explain_slow_reading():
+        assert said.get(timeout=60).startswith("Still reading the source.")
