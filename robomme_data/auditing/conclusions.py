@@ -137,7 +137,7 @@ def _describe_doubts_about_cue(verdicts: Sequence[Verdict]) -> str:
     outcomes = {verdict.outcome for verdict in _select(verdicts, [CUE_AGAINST_PIXELS])}
     is_confirmed = CheckOutcome.PASSED in outcomes and outcomes <= {CheckOutcome.PASSED, CheckOutcome.INFO}
     if not is_confirmed:
-        doubts.append("the pixels have not confirmed the spec's cue")
+        doubts.append("the cue's steps are the spec's, and the frames did not confirm them")
     return f" ({'; '.join(doubts)})" if doubts else ""
 
 

@@ -4,6 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mode
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -107,11 +108,20 @@ def _say_several_tasks(report: "Report", *, details: bool) -> None:
     for sampler, label in labels.items():
         say(f"{label}: whether {sampler} sees the cue")
     if not details:
+        _say_main_doubt(rows)
         return
     for question in QUESTIONS:
         say()
         say(question.text)
         _say_reasons(question, rows)
+
+
+def _say_main_doubt(rows: Sequence["TaskRow"]) -> None:
+    """Print the most common reason for an undecided conclusion, if there is one."""
+    conclusions = [reply.conclusion for row in rows for reply in row.replies]
+    reasons = [conclusion.reason for conclusion in conclusions if conclusion.result == "undecided"]
+    if reasons:
+        say(f"undecided, most often: {mode(reasons)}")
 
 
 def _say_reasons(question: "Question", rows: Sequence["TaskRow"]) -> None:

@@ -71,6 +71,8 @@ def _say_conversion(result: "Conversion") -> None:
         _say_one_dataset(result.datasets[0])
     elif result.datasets:
         _say_several_datasets(result.datasets)
+    if any(rule.endswith("(bgr)") for dataset in result.datasets for rule in dataset.color_rules):
+        say("Where the source has the colour order bgr, red and blue were swapped back.")
     summary = f"Encoded {format_count(result.images, 'image')} in {result.seconds:.1f} s"
     if result.skipped:
         summary += f", skipping {format_count(len(result.skipped), 'fault')}"

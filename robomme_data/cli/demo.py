@@ -94,10 +94,8 @@ def _say_folders(result: "Demo") -> None:
 
 
 def _say_task(dataset: "DatasetReport") -> None:
-    from robomme_data.pipeline.demo.demo import CLOCK
-
     timeline = dataset.tables["timeline"]
-    gap = f"{timeline['gap_frames'].mean():,.0f} steps ({timeline[f'gap_seconds_{CLOCK}'].mean():.0f} s)"
+    gap = f"{timeline['gap_frames'].mean():,.0f} steps ({timeline['gap_seconds_declared'].mean():.0f} s)"
     say(f"A display shows three colours, the cue. The robot must repeat their order {gap} later.")
 
 

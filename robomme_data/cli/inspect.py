@@ -63,7 +63,7 @@ def inspect(
     with explain_slow_reading():
         inspection = robomme_data.inspect(path, preview=preview, every_frame=every_frame, **flags)
     if preview and inspection.datasets:
-        say(f"Wrote {preview}. It may show the cue, so keep it out of what a policy reads.", err=True)
+        say(f"Wrote {preview}, in the colours that a policy would get. It may show the cue.", err=True)
     say_notices(inspection.notices)
 
     if as_json:
@@ -152,4 +152,4 @@ def _list_specs(dataset: "Description") -> str:
 
 
 def _name_size(*, is_output: bool) -> str:
-    return "size" if is_output else "expected size"
+    return "size" if is_output else "rough size"

@@ -65,7 +65,8 @@ def load_dataset(
     select fewer rows or columns, or stream them.
 
     Args:
-        source: A dataset's folder, name or Hub id.
+        source: A dataset's folder, name or Hub id. Any of its folders gives the rows that a policy may see;
+            `load_analysis` gives the answers.
         split: "train", which is the only split, or a slice of it as in `datasets`: "train[:10]",
             "train[-20%:]" or "train[:10]+train[50:60]". It may also be a list or a dict of those. A slice
             counts rows, so it can divide an episode. To hold out whole episodes, use `episodes`.

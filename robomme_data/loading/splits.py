@@ -43,7 +43,8 @@ def split_episodes(
         too_few = "1 scene of each task" if by_task else "1 scene"
         raise UsageError(
             f"cannot hold out a share of {validation} of {too_few}. "
-            "Copies are one scene, and so are a task's episodes with the same seed or index"
+            "Copies are one scene, and so are a task's episodes with the same seed or index. "
+            "Add episodes, or use the same windows for training and validation"
         )
 
     warn_of_unknown_seeds(refs)

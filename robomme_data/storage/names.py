@@ -36,7 +36,9 @@ def find_by_name(name: str, kinds: Sequence[str]) -> Folder | None:
 
 
 def is_found_by_name(name: str, kind: str, folder: Path) -> bool:
-    """Return whether a loader that is given `name` in the current folder would open `folder`."""
+    """Return whether `name` opens `folder` from the current folder, whatever is later converted elsewhere."""
+    if folder.parent not in _list_search_folders():
+        return False
     try:
         match = find_by_name(name, [kind])
     except DataError:

@@ -88,7 +88,7 @@ def test_one_shortcut_does_not_hide_another():
 
 def test_a_cue_that_only_the_spec_states_is_marked():
     assert conclude({}).sees_cue.reason == "FrameSamp(frames=8) says yes"
-    assert conclude({CUE: "undecided"}).sees_cue.reason.endswith("have not confirmed the spec's cue)")
+    assert conclude({CUE: "undecided"}).sees_cue.reason.endswith("the frames did not confirm them)")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_fixed_steps_give_coverage_with_its_doubts(recall, tmp_path):
     sees_cue = conclude(recall.out, tmp_path, UNKNOWN + FIXED_STEPS, Recent(frames=200))
     assert sees_cue.result == "yes"
     assert "the spec has gaps" in sees_cue.reason
-    assert "the pixels have not confirmed" in sees_cue.reason
+    assert "the frames did not confirm" in sees_cue.reason
     assert conclude(recall.out, tmp_path, UNKNOWN + FIXED_STEPS, Recent(frames=4)).result == "no"
 
 

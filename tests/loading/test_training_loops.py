@@ -54,7 +54,7 @@ def test_the_tutorial_resumes_two_ranks_on_one_with_the_same_samples(tmp_path, o
 
     embed(out / NAME, encoder, name="grid")
     unstopped = run(0, 1)
-    (tmp_path / "policy.pt").unlink()
+    (tmp_path / f"{NAME}.pt").unlink()
     # Rank 1 runs first, since rank 0 leaves the checkpoint. That is saved after 10 of an epoch's 13 batches.
     second_rank, first_rank = run(1, 2, max_steps=12), run(0, 2, max_steps=12)
     before_checkpoint = [join(shares) for shares in zip(first_rank[:10], second_rank[:10], strict=True)]

@@ -57,7 +57,7 @@ def typed(tmp_path_factory):
 def test_the_demo_prints_its_point_and_its_report(typed):
     folder, printed = typed
     assert len(printed.splitlines()) <= 30
-    assert re.search(r"repeat their order 2,3\d\d steps \(14\d s\) later", printed)
+    assert re.search(r"repeat their order 2,3\d\d steps \(15\d s\) later", printed)
     assert "A 60-second window never sees the cue at that time (0 of 1 episode)." in printed
     assert "FrameSamp(frames=32) always sees the cue at that time (1 of 1 episode), but only in" in printed
     assert "Does it need memory? Undecided" in printed

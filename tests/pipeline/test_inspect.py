@@ -50,7 +50,7 @@ def test_faults_are_listed_and_fail_the_command(source):
 def test_the_contact_sheet_shows_true_colors_and_replaces_only_its_own(recall, tmp_path):
     for path in (write_collection(tmp_path / "c", layout="classic"), recall.out / f"{NAME}_lerobot"):
         run_command("inspect", path, "--preview", "sheet.png")
-        first = np.asarray(Image.open("sheet.png"))[24:72, 6:70]
+        first = np.asarray(Image.open("sheet.png").crop((6, 24, 246, 204)).resize((64, 48), Image.NEAREST))
         assert (read_code(first), swatch_error(first) <= 6) == ((0, "cam_head", 0), True)
     Image.new("RGB", (4, 4)).save("photo.png")
     assert (

@@ -14,6 +14,7 @@ from robomme_data.core.media.frames import TrueColorFrame
 from robomme_data.core.media.images import FrameError
 from robomme_data.core.reports import write_report
 from robomme_data.pipeline.conversion.plan import Plan, PlannedEpisode
+from robomme_data.storage.cards.film_strip import fit_frame
 
 # The frames of a sheet, by the caption of their row and then by step.
 SheetRows = dict[str, dict[int, Pixels]]
@@ -91,8 +92,7 @@ def draw_contact_sheet(rows: SheetRows) -> bytes:
         pen.text((_GAP, top), caption, "black", font)
         for column, (step, pixels) in enumerate(rows[caption].items()):
             left = _GAP + column * _COLUMN_WIDTH
-            frame = Image.fromarray(pixels)
-            frame.thumbnail((_FRAME_WIDTH, _FRAME_HEIGHT))
+            frame = fit_frame(pixels, _FRAME_WIDTH, _FRAME_HEIGHT)
             sheet.paste(frame, (left, top + _TEXT_HEIGHT))
             pen.text((left, top + _TEXT_HEIGHT + frame.height + 1), f"step {step}", "dimgray", font)
     content = io.BytesIO()

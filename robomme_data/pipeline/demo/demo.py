@@ -31,7 +31,6 @@ _FULL_SIZE = DemoSettings()
 # The audit compares a window of the last minute with one that is spread over the whole past.
 LAST_MINUTE = Recent(seconds=60, fps=2)
 WHOLE_PAST = FrameSamp(32)
-CLOCK = "sim"
 
 
 @dataclass(frozen=True)
@@ -134,9 +133,7 @@ def demo(
     )
     (dataset,) = conversion.datasets
     policy_folder, *_ = dataset.folders.values()  # The loaders take a folder of any of the formats.
-    report = audit(
-        policy_folder, history=[LAST_MINUTE, WHOLE_PAST], html=page, clock=CLOCK, progress=auditing
-    )
+    report = audit(policy_folder, history=[LAST_MINUTE, WHOLE_PAST], html=page, progress=auditing)
     return Demo(source, policy_folder, conversion, report, page)
 
 

@@ -183,11 +183,13 @@ class FeatureWriter:
         )
 
     def _make_documents(self, arrays: dict[str, Checksum]) -> dict[str, bytes]:
-        """Return the card and the Croissant file. They state the dataset's licence."""
+        """Return the card and the Croissant file. They have the dataset's licence and citations."""
         self.store.folder.fetch_file(CARD_FILE)
-        authorship = Authorship(license=StoredCard.read(self.store.folder.path / CARD_FILE).license)
+        card = StoredCard.read(self.store.folder.path / CARD_FILE)
         description = FeatureTarget().describe(self._make_manifest(arrays))
-        return render_local_documents(self._kind, description, arrays, authorship)
+        credits = (*card.cited_works, *description.info.credits)
+        description = replace(description, info=description.info.model_copy(update={"credits": credits}))
+        return render_local_documents(self._kind, description, arrays, Authorship(license=card.license))
 
     def _list_array_files(self) -> set[str]:
         """Return the arrays in the folder, and any half-copied file that a killed run left among them."""

@@ -10,8 +10,8 @@ from robomme_data.core.tasks.spec import list_built_in_specs
 from robomme_data.storage.cards.authorship import StoredCard
 from robomme_data.storage.cards.citations import load_citations
 from robomme_data.storage.cards.licenses import HUB_LICENSES, suggest_license
-from robomme_data.storage.dataset import Folder
-from robomme_data.storage.kinds import holds_answers
+from robomme_data.storage.dataset import Dataset, Folder
+from robomme_data.storage.kinds import POLICY, holds_answers
 from robomme_data.storage.manifest import CARD_FILE
 
 
@@ -24,6 +24,18 @@ def check_license(folder: Folder) -> Iterator[Problem]:
         yield Problem(card, f"the Hub does not know the licence {license!r}", advice=advice)
 
 
+def check_features_license(folder: Folder, dataset: Dataset) -> Iterator[Problem]:
+    """Report features whose card lacks the licence that their dataset got after `embed` ran."""
+    frames = dataset.find_current(POLICY)
+    if not folder.is_features or frames is None:
+        return
+    license = StoredCard.read(frames.path / CARD_FILE).license
+    card = folder.path / CARD_FILE
+    if license and StoredCard.read(card).license != license:
+        cause = f"does not state the licence of {frames.path.name}, which is {license}"
+        yield Problem(card, cause, advice="Run the same `embed` again; no frame is encoded again.")
+
+
 def check_synthetic_name(folder: Folder) -> Iterator[Problem]:
     """Report demo data that is named after a benchmark or a task, unless the name also says "synthetic"."""
     if not folder.info.synthetic:
@@ -34,7 +46,10 @@ def check_synthetic_name(folder: Folder) -> Iterator[Problem]:
         looks_real = any(_contains_words(name, real_name) for real_name in real_names)
         if looks_real and not _contains_words(name, "synthetic"):
             cause = f"is synthetic demo data, but the name {name} makes it look like a benchmark's data"
-            advice = f"Convert the demo's source with --name {folder.info.name}_synthetic, and publish that."
+            advice = (
+                "Move it away to publish the rest. "
+                f"To publish the demo, convert its source with --name {folder.info.name}_synthetic."
+            )
             yield Problem(folder.path, cause, advice=advice)
             return
 

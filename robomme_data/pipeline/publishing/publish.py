@@ -163,6 +163,7 @@ def _run_quick_checks(
             problems.append(staleness)
     for folder in chosen:
         problems += checks.check_license(folder)
+        problems += checks.check_features_license(folder, datasets[folder.path])
         problems += checks.check_synthetic_name(folder)
         if not allow_unscanned:
             problems += checks.check_can_be_scanned(folder, datasets[folder.path].answers)

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from robomme_data.core.errors import DataError, Problem, UsageError
+from robomme_data.storage.cards.citations import load_citations
 from robomme_data.storage.cards.licenses import HUB_LICENSES, suggest_license
 from robomme_data.storage.cards.pictures import read_pictures
 
@@ -74,13 +75,14 @@ class StoredCard:
     @property
     def license(self) -> str | None:
         """The licence in the card's YAML header, if it states one."""
-        try:
-            header = yaml.safe_load(_find_yaml_header(self.text) or "")
-        except yaml.YAMLError:  # `verify` reports a damaged card.
-            return None
-        if isinstance(header, dict) and "license" in header:
-            return str(header["license"])
-        return None
+        header = self._read_header()
+        return str(header["license"]) if "license" in header else None
+
+    @property
+    def cited_works(self) -> list[str]:
+        """The works that the card cites. Each is one of its tags."""
+        tags = self._read_header().get("tags")
+        return [str(tag) for tag in tags if str(tag) in load_citations()] if isinstance(tags, list) else []
 
     @property
     def prose(self) -> str:
@@ -100,6 +102,13 @@ class StoredCard:
         if not load_heading or not end_of_siblings:
             return None
         return FixedSections(opening, next_heading.lstrip() + details, ending)
+
+    def _read_header(self) -> dict[str, object]:
+        try:
+            header = yaml.safe_load(_find_yaml_header(self.text) or "")
+        except yaml.YAMLError:  # `verify` reports a damaged card.
+            return {}
+        return header if isinstance(header, dict) else {}
 
 
 def _check_license(license: str) -> str:

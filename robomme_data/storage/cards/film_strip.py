@@ -49,7 +49,9 @@ def plan_even_strip(info: DatasetInfo, *, with_video_demo: bool) -> FilmStrip:
 
 def draw_strip(strip: FilmStrip, frames: Sequence[Sequence[Pixels]]) -> bytes:
     """Return the strip as a JPEG. `frames` has a list for each camera, with an RGB frame for each step."""
-    rows = [list(map(_fit_into_cell, camera_frames)) for camera_frames in frames]
+    rows = [
+        [fit_frame(frame, _CELL_PIXELS, _CELL_PIXELS) for frame in camera_frames] for camera_frames in frames
+    ]
     column_width = _CELL_PIXELS + _GAP_PIXELS
     caption_top = sum(row[0].height + _GAP_PIXELS for row in rows)
     size = (column_width * len(strip.marks) - _GAP_PIXELS, caption_top + _CAPTION_PIXELS)
@@ -76,9 +78,10 @@ def draw_strip(strip: FilmStrip, frames: Sequence[Sequence[Pixels]]) -> bytes:
     return content.getvalue()
 
 
-def _fit_into_cell(frame: Pixels) -> Image.Image:
+def fit_frame(frame: Pixels, width: int, height: int) -> Image.Image:
+    """Scale a frame to fit a cell. A small frame is enlarged without blurring its pixels."""
     image = Image.fromarray(frame)
-    if max(image.size) < _CELL_PIXELS:
-        return ImageOps.contain(image, (_CELL_PIXELS, _CELL_PIXELS), Image.Resampling.NEAREST)
-    image.thumbnail((_CELL_PIXELS, _CELL_PIXELS))
+    if image.width < width and image.height < height:
+        return ImageOps.contain(image, (width, height), Image.Resampling.NEAREST)
+    image.thumbnail((width, height))
     return image

@@ -130,7 +130,7 @@ def list_widening_notices(dataset: Dataset) -> Iterator[str]:
                 dimensions.extend(replaced.keys())
     if dimensions:
         yield (
-            f"{dataset.name}: little or rare movement in {', '.join(dict.fromkeys(dimensions))}. Exact "
-            "statistics would normalise such values to huge numbers, so the statistics were widened. "
-            f"*{WIDENED_SUFFIX} has the exact ones."
+            f"{dataset.name}: little or rare movement in {', '.join(dict.fromkeys(dimensions))}. A trainer "
+            "would normalise such values to huge numbers, so its statistics were widened. You need not act; "
+            f"*{WIDENED_SUFFIX} keeps the measured ones."
         )

@@ -78,7 +78,7 @@ def test_each_of_the_users_samplers_gets_an_answer_and_a_sentence(presses):
     )
     assert "could not be measured" in table["sentence"][4]
     (sentence,) = summarize(presses, Recent(frames=80))["sentence"]
-    assert "at 4 of 4 decisions. But it then loses a cue" in sentence
+    assert "loses a cue during the recall. It has enough to answer at 4 of 4 decisions" in sentence
 
 
 def test_the_card_counts_decisions_and_has_one_recent_window(presses):

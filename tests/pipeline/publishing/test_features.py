@@ -40,6 +40,23 @@ def test_published_features_load_by_their_name_until_the_frames_change(
         client(lambda: history(f"{user}/{NAME}", "my-codes"))
 
 
+def test_features_have_the_citations_and_the_licence_of_their_dataset(small, out):
+    def embed():
+        return robomme_data.embed(out, Codes(), name="x", cameras="cam_head").folders[0]
+
+    convert(small.source, out, to="arrow")
+    card = embed() / "README.md"
+    (credits,) = [line for line in (out / NAME / "README.md").read_text().splitlines() if "Based on" in line]
+    assert "RMBench" in credits
+    assert credits in card.read_text()
+
+    convert(small.source, out, to="arrow", license="mit")
+    with pytest.raises(DataError, match=r"_x/README\.md: does not state the licence.*mit.*`embed` again"):
+        robomme_data.publish(out, "me", dry_run=True)
+    embed()
+    assert len(robomme_data.publish(out, "me", dry_run=True).repositories) == 2
+
+
 def test_a_dataset_on_the_hub_gets_its_features_in_out(small, out, publish, client, user):
     publish(small.out / NAME)
     client(lambda: robomme_data.embed(f"{user}/{NAME}", Codes(), name="x", cameras="cam_head"))

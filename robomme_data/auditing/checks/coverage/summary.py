@@ -73,6 +73,11 @@ def _decide(counts: CoverageSummary) -> SeesCue:
 def _describe_decisions(counts: CoverageSummary, measured: Sequence[DecisionCoverage]) -> str:
     decisions = format_count(counts.decisions, "decision")
     sentence = f"{counts.window} contains enough to answer at {counts.held:,} of {decisions}."
+    if counts.held == counts.decisions and counts.recall_share < 1:
+        sentence = (
+            f"{counts.window} loses a cue during the recall. It has enough to answer at {counts.held:,} of "
+            f"{decisions}, but at only {_format_recall_share(counts)} of the recall steps."
+        )
     cues_in_window = np.concatenate([coverage.cue_frames[0] > 0 for coverage in measured])
     if len(cues_in_window) > counts.decisions > counts.held:
         sentence += (
@@ -91,9 +96,10 @@ def _list_limits(counts: CoverageSummary, cue_steps_at_evaluation: int | None) -
         yield f"At {more:,} more it has only patches of a cue's frames, which may not show the cue."
     if counts.held_by_frame_0:
         yield f"At {counts.held_by_frame_0:,} it relies on frame 0, and would miss a cue that came later."
-    # A share between the two ends must not be rounded to 0% or 100%.
-    share = min(max(counts.recall_share, 0.01), 0.99)
-    if counts.held == counts.decisions and counts.recall_share < 1:
-        yield f"But it then loses a cue, and has enough at only {share:.0%} of all recall steps."
     if counts.held == 0 and counts.recall_share > 0:
-        yield f"Later it does, at {share:.0%} of all recall steps."
+        yield f"Later it does, at {_format_recall_share(counts)} of all recall steps."
+
+
+def _format_recall_share(counts: CoverageSummary) -> str:
+    """Return a share that lies between the two ends, which must not be rounded to 0% or 100%."""
+    return f"{min(max(counts.recall_share, 0.01), 0.99):.0%}"
