@@ -1,5 +1,6 @@
 """Describe one file of a source, whether it is on disk, on the Hub or in an archive."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,11 @@ class FileNames(Protocol):
 def is_ignored(name: str) -> bool:
     """Return whether a file or folder with this name is never part of a source."""
     return name.startswith(".") or name in _IGNORED_FOLDERS
+
+
+def strip_download_number(stem: str) -> str:
+    """Remove the ` (1)` that a browser or a file manager adds to a name that is taken."""
+    return re.sub(r" ?\(\d+\)$", "", stem)
 
 
 def detect_lfs_pointer(path: Path, head: bytes, key: str = "") -> Problem | None:

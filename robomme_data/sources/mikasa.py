@@ -33,7 +33,7 @@ from robomme_data.core.media.images import FrameError, require_size_within_limit
 from robomme_data.core.tasks.spec import list_built_in_specs
 from robomme_data.core.wording import format_excerpt, format_ranges
 from robomme_data.sources.checks import require_length, require_short_instruction, to_vectors
-from robomme_data.sources.files import Role
+from robomme_data.sources.files import Role, strip_download_number
 from robomme_data.sources.npz import NpzFile, open_npz
 from robomme_data.sources.source import (
     LEFT_OUT,
@@ -76,14 +76,26 @@ _STEP_LABELS = ("reward", _SUCCESS, "done")
 _CHANNELS_BY_CAMERA = {"front": slice(0, 3), "wrist": slice(3, 6)}
 _CHANNELS = 6
 
-_FILE_NAME = re.compile(r"train_data_(batch_)?(?P<number>\d{1,9})\.npz", re.IGNORECASE)
+_FILE_NAME = re.compile(r"train_data_(batch_)?(?P<number>\d{1,9})", re.IGNORECASE)
+_TASK_ID = re.compile(r"\w+-v\d+")  # The id of a task that a user added to the benchmark also has this form.
 _FILES_TO_RECOGNISE_A_FOLDER = 3  # The first file alone might be damaged.
 _UNBATCH = "Let the collector finish: it splits each batch into episodes, and then removes it."
 
+# Before mikasa-robo-suite 0.0.5, the cameras saw a green ball that marks where the correct cup must go.
 _HAS_GREEN_NOTE = "has_green"
 _TASK_WITH_GOAL_MARKER = "ShellGamePush-v0"
 _MIN_MARKER_GREENNESS = 100  # The marker's green exceeds its red and its blue by more than this.
 _MIN_MARKER_SHARE = 0.001  # The marker covers more of the front view, and nothing else there is green.
+_MARKER_CAUSE = "the frames show the answer: a green marker lies in front of the correct cup in every step"
+_MARKER_ADVICE = (
+    "Collect the task again with mikasa-robo-suite 0.0.5 or later, which hides the marker. "
+    "--task or --skip-bad converts the rest."
+)
+_UNKNOWN_TASK_CAUSE = (
+    "its name gives no task, and the frames have a green area, "
+    f"which in {_TASK_WITH_GOAL_MARKER} is the answer"
+)
+_UNKNOWN_TASK_ADVICE = "Name the folder after its task, such as RememberColor3-v0."
 
 
 @dataclass(frozen=True)
@@ -119,8 +131,9 @@ class MikasaRobo(Source):
     is_self_contained = True
 
     def role(self, path: PurePath) -> Role | None:
-        """Give a file a role only if it is named as the collectors name their files."""
-        return Role.EPISODES if _FILE_NAME.fullmatch(path.name) else None
+        """Give a file a role if it is named as the collectors name theirs, or lies in a task's folder."""
+        is_ours = self.parse_episode_number(path) is not None or parse_task_name(path.parent.name)
+        return super().role(path) if is_ours else None
 
     def parse_task(self, path: PurePath) -> str | None:
         """Return the task in a path such as `RememberColor3-v0/train_data_7.npz`."""
@@ -128,8 +141,8 @@ class MikasaRobo(Source):
 
     def parse_episode_number(self, path: PurePath) -> int | None:
         """Return the number in a name such as `train_data_7.npz`."""
-        match = _FILE_NAME.fullmatch(path.name)
-        return int(match["number"]) if match else None
+        match = _FILE_NAME.fullmatch(strip_download_number(path.stem))
+        return int(match["number"]) if match and super().role(path) else None
 
     def find(self, tree: Tree, paths: Sequence[Path], selection: Selection) -> Iterator[Collection]:
         """Yield a collection for each folder, unless its files belong to another program.
@@ -148,6 +161,10 @@ class MikasaRobo(Source):
 
     def list_episodes(self, file_set: FileSet) -> list[Location]:
         """Return the file's one episode."""
+        if file_set.number is None:
+            cause = "its name gives no episode number"
+            advice = "Name it train_data_N.npz, or move it away."
+            raise DataError(Problem(file_set.files[0].path, cause, advice=advice))
         return [Location(file_set.files, file_set.number)]
 
     @contextmanager
@@ -169,9 +186,12 @@ class MikasaRobo(Source):
     def complete(self, tree: Tree, collection: Collection) -> None:
         """Report the two known faults of the original release, each once for the whole task."""
         task = collection.task_paths[0].task
+        is_original_release = collection.episodes[0].provenance.layout == BENCHMARK
         if task == _TASK_WITH_GOAL_MARKER:
-            _refuse_episodes_with_goal_marker(collection)
-        if task.startswith("Rotate") and not collection.episodes[0].recording.instruction:
+            _refuse_green_episodes(collection, _MARKER_CAUSE, _MARKER_ADVICE)
+        if is_original_release and not parse_task_name(task) and not _TASK_ID.fullmatch(task):
+            _refuse_green_episodes(collection, _UNKNOWN_TASK_CAUSE, _UNKNOWN_TASK_ADVICE)
+        if is_original_release and task.startswith("Rotate"):
             collection.notices.append(
                 f"{collection.root}: the files do not store the angle by which the peg must turn, so a "
                 "policy cannot learn to follow it. The instructions of the VLA suite have that angle."
@@ -185,7 +205,7 @@ def _index_tasks() -> dict[str, str]:
 
 
 def _simplify(task: str) -> str:
-    return re.sub(r"[-_]", "", task).casefold()
+    return re.sub(r"[-_]", "", strip_download_number(task)).casefold().removesuffix("v0")
 
 
 def _has_known_arrays(tree: Tree, collection: Collection) -> bool:
@@ -200,11 +220,8 @@ def _has_known_arrays(tree: Tree, collection: Collection) -> bool:
     return False
 
 
-def _refuse_episodes_with_goal_marker(collection: Collection) -> None:
-    """Replace the episodes whose frames show the answer by one problem.
-
-    Before mikasa-robo-suite 0.0.5, the cameras saw a green ball that marks where the correct cup must go.
-    """
+def _refuse_green_episodes(collection: Collection, cause: str, advice: str) -> None:
+    """Replace the episodes that start with an area of pure green by one problem."""
     marked = [survey for survey in collection.episodes if survey.provenance.notes[_HAS_GREEN_NOTE]]
     if not marked:
         return
@@ -212,11 +229,6 @@ def _refuse_episodes_with_goal_marker(collection: Collection) -> None:
         survey for survey in collection.episodes if not survey.provenance.notes[_HAS_GREEN_NOTE]
     ]
     numbers = format_ranges(survey.location.number or 0 for survey in marked)
-    cause = "the frames show the answer: a green marker lies in front of the correct cup in every step"
-    advice = (
-        "Collect the task again with mikasa-robo-suite 0.0.5 or later, which hides the marker. "
-        "--task or --skip-bad converts the rest."
-    )
     collection.problems.append(Problem(collection.root, cause, f"episode {numbers}", advice))
 
 

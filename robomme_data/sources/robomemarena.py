@@ -15,11 +15,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path, PurePath
-from statistics import multimode
+from statistics import mode, multimode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ from robomme_data.sources.source import (
     Selection,
     Source,
     SourceEpisode,
+    Survey,
     TaskPath,
 )
 from robomme_data.sources.tree import Tree
@@ -95,6 +97,7 @@ _DESTINATIONS = {
 
 _MAX_METRES_PER_STEP = 0.1  # This is twice the largest move that an action can ask for.
 _MIN_CLOSING_METRES = 0.0002  # In the first step of closing, the gap between open fingers shrinks by 0.0008.
+_SHOWS_PAIRING_NOTE = "shows_pairing"
 
 
 class _ArenaTask(NamedTuple):
@@ -185,6 +188,24 @@ class RoboMemArena(Source):
                 subtasks.append(_open_subtask(stack.enter_context(open_hdf5(file)), facts, start))
             yield _open_episode(subtasks)
 
+    def complete(self, tree: Tree, collection: Collection) -> None:
+        """Give the episodes whose fingers do not show the pairing that of the other episodes."""
+        shown = [survey.recording.pairing for survey in collection.episodes if _shows_pairing(survey)]
+        if shown:
+            pairing = mode(shown)
+            collection.episodes = [
+                survey if _shows_pairing(survey) else _with_pairing(survey, pairing)
+                for survey in collection.episodes
+            ]
+
+
+def _shows_pairing(survey: Survey) -> bool:
+    return bool(survey.provenance.notes[_SHOWS_PAIRING_NOTE])
+
+
+def _with_pairing(survey: Survey, pairing: Pairing) -> Survey:
+    return replace(survey, recording=replace(survey.recording, pairing=pairing))
+
 
 @cache
 def _get_task(number: int) -> _ArenaTask:
@@ -266,7 +287,12 @@ def _require_complete_episode(file_set: FileSet) -> None:
             raise DataError(Problem(file.path, cause, advice=advice))
         paths_by_order[order] = file.path
 
-    subtask_count = max(file_set.notes["subtask_count"], max(paths_by_order) + 1)
+    subtask_count = file_set.notes["subtask_count"]
+    last_order = max(paths_by_order)
+    if last_order >= subtask_count:
+        cause = f"is subtask {last_order}, but the task's subtasks are 0-{subtask_count - 1}"
+        advice = f"Move it away, or download every file of seed {file_set.number} into an empty folder."
+        raise DataError(Problem(paths_by_order[last_order], cause, advice=advice))
     missing = set(range(subtask_count)) - set(paths_by_order)
     if missing and not path_facts[0].is_uncut:
         cause = f"its episode lacks the file of subtask {format_ranges(missing)}, of 0-{subtask_count - 1}"
@@ -332,15 +358,17 @@ def _open_episode(subtasks: Sequence[_SubtaskFile]) -> SourceEpisode:
         frames={camera.name: series for camera, series in frames.items()},
         extras={extra.column: read for extra, read in extras.items()},
     )
+    pairing = _detect_pairing(tables)
     provenance = Provenance(
         layout=BENCHMARK,
         benchmark=BENCHMARK,
         captures=length,
         fields=_list_fields(subtasks),
-        pairing=_detect_pairing(tables),
+        pairing=pairing or "observation_first",  # The benchmark's own training assumes this.
         credits=(BENCHMARK,),
         has_step_labels=True,
         unreadable=faults.by_column,
+        notes={_SHOWS_PAIRING_NOTE: pairing is not None},
     )
     return SourceEpisode(
         trajectory, provenance, partial(_read_annotations, subtasks), partial(_read_step_labels, subtasks)
@@ -369,11 +397,11 @@ def _require_continuous_joins(subtasks: Sequence[_SubtaskFile], positions: NDArr
             raise later.demo.make_error(_POSE, cause, advice)
 
 
-def _detect_pairing(tables: Tables) -> Pairing:
+def _detect_pairing(tables: Tables) -> Pairing | None:
     """Return whether a row was recorded before or after its action. The benchmark does not document this.
 
     If the action came first, the fingers have already moved in the first row that tells them to close.
-    Without such evidence, the observation comes first, as the benchmark's own training assumes.
+    The result is None if the fingers do not show it.
     """
     gap = tables.state[:, STATE_NAMES.index("finger_0")] - tables.state[:, STATE_NAMES.index("finger_1")]
     has_closed_further = -np.diff(gap) > _MIN_CLOSING_METRES  # Index t compares row t + 1 with row t.
@@ -381,6 +409,8 @@ def _detect_pairing(tables: Tables) -> Pairing:
     first_steps = 1 + np.flatnonzero(is_told_to_close[1:-1] & ~is_told_to_close[:-2])
     moves_early = has_closed_further[first_steps - 1]
     moves_late = has_closed_further[first_steps] & ~moves_early
+    if moves_early.sum() == moves_late.sum():
+        return None
     return "action_first" if moves_early.sum() > moves_late.sum() else "observation_first"
 
 

@@ -40,7 +40,7 @@ from robomme_data.sources.checks import (
     require_finite,
     require_length,
 )
-from robomme_data.sources.files import Role
+from robomme_data.sources.files import Role, strip_download_number
 from robomme_data.sources.hdf5.frames import require_frame_size
 from robomme_data.sources.hdf5.group import Hdf5Group, Shape
 from robomme_data.sources.hdf5.metadata import read_instruction, read_rate
@@ -340,7 +340,7 @@ class _RoboMMEEpisode:
 
 def _remove_suffixes(path: PurePath) -> str:
     stem, _, _ = path.name.partition(".")
-    return stem
+    return strip_download_number(stem)
 
 
 def _is_setup_key(key: str) -> bool:

@@ -108,5 +108,8 @@ def _read_tables(locations: Sequence[Location], tree: Tree) -> Iterator[Tables]:
 
 def _have_equal_rows(first: Tables, second: Tables) -> bool:
     rows = min(len(first), len(second))
-    has_equal_states = np.array_equal(first.state[:rows], second.state[:rows])
-    return has_equal_states and np.array_equal(first.action[:rows], second.action[:rows])
+    if first.state.shape[1] != second.state.shape[1]:
+        return False
+    # One column may differ: RoboMME-Plus's copy has the mean of both fingers, and its files give the first.
+    differing_columns = (first.state[:rows] != second.state[:rows]).any(axis=0).sum()
+    return bool(differing_columns <= 1) and np.array_equal(first.action[:rows], second.action[:rows])

@@ -1,6 +1,7 @@
 """Trees that hold the files of several sources."""
 
 import h5py
+import numpy as np
 import pytest
 
 from robomme_data import DataError, inspect
@@ -17,12 +18,12 @@ from tests.running import NAME, convert, manifest
 ORIGINALS = recordings(cameras=("cam_head",))
 
 
-def copy_of(recording, *, rows=None, error=0.0):
+def copy_of(recording, *, rows=None, error=0.0, finger_error=0.0):
     """A LeRobot episode with the first `rows` steps of a recording."""
     rows = rows or recording.rows
     vectors = recording.vectors()
     columns = {
-        "observation.state": vectors[:rows].tolist(),
+        "observation.state": (vectors[:rows] + finger_error * np.eye(14)[-1]).tolist(),
         "action": (vectors[1 : rows + 1] + error).tolist(),
     }
     return Take(recording.number, rows, recording.instruction, columns)
@@ -39,6 +40,7 @@ def write_tree(root, takes):
     "takes",
     [
         pytest.param([copy_of(recording) for recording in ORIGINALS], id="all"),
+        pytest.param([copy_of(recording, finger_error=1e-3) for recording in ORIGINALS], id="another finger"),
         pytest.param([copy_of(recording) for recording in ORIGINALS[:2]], id="some", marks=pytest.mark.slow),
         pytest.param([copy_of(r, rows=r.rows - 1) for r in ORIGINALS], id="shorter", marks=pytest.mark.slow),
     ],

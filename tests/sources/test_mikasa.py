@@ -229,6 +229,48 @@ def test_frames_with_the_goal_marker_are_refused(tmp_path, out):
     assert [len(list((out / task).glob("data/*/*.arrow"))) for task in ("ShellGamePush-v0", TASK)] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [
+        ("ShellGamePush-v0 (1)", "the frames show the answer"),
+        ("ShellGamePush", "the frames show the answer"),
+        ("download", "its name gives no task.*Name the folder after its task"),
+    ],
+)
+def test_the_goal_marker_does_not_pass_under_another_name(tmp_path, out, folder, message):
+    frames = SHORT["rgb"].copy()
+    frames[:, 2:6, 2:6, :3] = (20, 240, 20)
+    change_npz(write_mikasa(tmp_path / "data", folder, episodes=1, steps=3) / "train_data_0.npz", rgb=frames)
+    with pytest.raises(DataError, match=message):
+        convert(tmp_path / "data", out, to="arrow")
+
+
+def test_a_renamed_episode_is_read_or_refused_but_never_lost(tmp_path, out):
+    folder = write_mikasa(tmp_path / "data", episodes=3, steps=3)
+    (folder / "train_data_1.npz").rename(folder / "train_data_1 (1).npz")
+    (folder / "train_data_2.npz").rename(folder / "episode_2.npz")
+    result = convert(tmp_path / "data", out, to="arrow", skip_bad=True)
+    assert result.datasets[0].episodes == 2
+    assert ["episode_2.npz: its name gives no episode number" in line for line in result.skipped] == [True]
+
+
+def test_the_folders_that_keep_two_names_apart_stay_out_of_the_instruction(tmp_path, out):
+    for answer in ("red", "blue"):
+        write_mikasa(tmp_path / "data" / answer, episodes=1, steps=3)
+    result = convert(tmp_path / "data", out, to="arrow")
+    assert [shard(out / name, 0)["task"][0].as_py() for name in names(result)] == [TASK, TASK]
+    assert "so this text is the task's name" in (out / names(result)[0] / "README.md").read_text()
+
+
+def test_a_half_downloaded_lerobot_set_is_not_passed_over(tmp_path, out):
+    write_mikasa_lerobot(tmp_path / "data", episodes=1)
+    broken = write_mikasa_lerobot(tmp_path / "data", "intercept_medium_vla_v0", episodes=1)
+    (broken / "meta/info.json").unlink()
+    with pytest.raises(DataError, match=r"intercept_medium_vla_v0: has .* no meta/info\.json"):
+        convert(tmp_path / "data", out, to="arrow")
+    assert names(convert(tmp_path / "data", out, to="arrow", task=VLA_FOLDER)) == [VLA_TASK]
+
+
 @pytest.mark.slow
 def test_the_missing_angle_is_reported(tmp_path, out):
     write_mikasa(tmp_path / "data", "RotateStrictPos-v0", episodes=1, steps=3)

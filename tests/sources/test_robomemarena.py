@@ -154,6 +154,25 @@ def test_the_episode_with_the_unusual_pairing_is_the_one_that_is_refused(tmp_pat
 
 
 @pytest.mark.slow
+def test_episodes_whose_fingers_show_nothing_follow_the_others(tmp_path, out):
+    for number in range(3):
+        rows = make_rows(number, is_action_first=True)
+        if number:
+            rows["actions"][:, -1] = -1
+        write_subtasks(tmp_path / "release", rows, list_primitives("top"), 100 + number)
+    assert convert(tmp_path / "release", out, to="arrow").datasets[0].episodes == 3
+    assert manifest(out / NAME)["dataset"]["pairing"] == "action_first"
+
+
+def test_a_surplus_subtask_file_is_refused(tmp_path):
+    folder = write_robomemarena(tmp_path / "release", 3) / FOLDER / "subtask_data"
+    (last,) = folder.glob("*_8_seed101_*")
+    shutil.copy(last, str(last).replace("_8_seed", "_9_seed"))
+    (problem,) = robomme_data.inspect(tmp_path / "release").problems
+    assert "_9_seed101_task4.hdf5: is subtask 9, but the task's subtasks are 0-8" in str(problem)
+
+
+@pytest.mark.slow
 def test_a_fast_move_inside_a_file_is_kept(tmp_path, out):
     rows = make_rows(0)
     rows["obs/ee_states"][4:, 0] += 0.3
@@ -207,7 +226,7 @@ FAULTS = {
         "open_seed101_task4.hdf5: its name gives no subtask order",
     ),
     "same order": (rename("open_3_seed101_task4.hdf5"), "same seed and order as close_middle_drawer_3"),
-    "stray order": (rename("open_12_seed101_task4.hdf5"), "lacks the file of subtask 4,.*9-11, of 0-12"),
+    "stray order": (rename("open_12_seed101_task4.hdf5"), "is subtask 12, but the task's subtasks are 0-8"),
     "cut": (cut_short, f"{MIDDLE_FILE}: the HDF5 file is cut short"),
     "few frames": (change("demo_0/obs/agentview_rgb", lambda frames: frames[:2]), "agentview_rgb: has"),
     "small frames": (change("demo_0/obs/agentview_rgb", lambda frames: frames[:, :8]), "agentview_rgb: has"),

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from robomme_data import DataError, FrameSamp, audit, load_analysis
+from robomme_data import DataError, FrameSamp, audit, inspect, load_analysis
 from tests.fixtures.layouts import robomme_recording, write_robomme
 from tests.fixtures.recording import read_code
 from tests.fixtures.robomme_plus import (
@@ -126,3 +126,9 @@ def test_a_history_of_the_front_camera_alone_misses_the_cubes_behind_the_board(t
     analysis = load_analysis(out)
     assert analysis.coverage(FrameSamp(32)).held.all()
     assert not analysis.coverage(FrameSamp(32), history_cameras=["front"]).held.any()
+
+
+def test_a_file_that_a_browser_numbered_keeps_its_task(release):
+    for path in list(release.rglob("*.h5")):
+        path.rename(path.with_stem(f"{path.stem} (1)"))
+    assert ["MoveCube"] in [dataset.specs for dataset in inspect(release).datasets]

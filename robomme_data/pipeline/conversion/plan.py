@@ -52,6 +52,7 @@ class Plan:
     """The plan of one dataset.
 
     Attributes:
+        fallback_instruction: The text that an episode without an instruction gets.
         options: The user's options, extended to the folders that exist already.
         earlier: Those folders.
         schema: The dataset's columns.
@@ -63,6 +64,7 @@ class Plan:
     """
 
     name: str
+    fallback_instruction: str
     options: ConversionOptions
     earlier: EarlierOutput
     schema: Schema
@@ -223,7 +225,9 @@ def _plan_dataset(
         recordings.append(
             [ColoredRecording(survey.recording, survey.color.order) for survey in final_surveys]
         )
-    policy = plan_policy(name, recordings)
+    # The folder names that keep two datasets' names apart may hold an answer, as `red/` and `blue/` do.
+    fallback = make_fallback_instruction(options.merge or options.name or identities[0].propose_names()[0])
+    policy = plan_policy(fallback, recordings)
     _require_mergeable(policy, identities)
     _require_one_spec_per_task_name(identities)
 
@@ -235,7 +239,7 @@ def _plan_dataset(
         PlannedEpisode(episode, episode.position.pick(surveys), identities[episode.position.collection])
         for episode in policy.episodes
     ]
-    plan = Plan(name, options, earlier, policy.schema, clocks, video, episodes)
+    plan = Plan(name, fallback, options, earlier, policy.schema, clocks, video, episodes)
     if policy.uneven_columns:
         columns = ", ".join(policy.uneven_columns)
         plan.notices.append(
@@ -312,8 +316,7 @@ def _make_notices(plan: Plan, collection: Collection) -> Iterator[str]:
     without_instruction = [survey for survey in collection.episodes if not survey.recording.instruction]
     if without_instruction:
         numbers = format_ranges(survey.location.number or 0 for survey in without_instruction)
-        fallback = make_fallback_instruction(plan.name)
-        yield f"{root}: episode {numbers} has no instruction, so its task is {fallback!r}."
+        yield f"{root}: episode {numbers} has no instruction, so its task is {plan.fallback_instruction!r}."
 
     left_out: set[str] = set()
     for survey in collection.episodes:

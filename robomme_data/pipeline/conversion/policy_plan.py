@@ -95,8 +95,8 @@ class _Candidate(NamedTuple):
     color_order: ColorOrder
 
 
-def plan_policy(name: str, collections: Sequence[Sequence[ColoredRecording]]) -> PolicyPlan:
-    """Plan the dataset `name` from one or more collections, none of which is empty."""
+def plan_policy(fallback_instruction: str, collections: Sequence[Sequence[ColoredRecording]]) -> PolicyPlan:
+    """Plan a dataset from one or more collections, none of which is empty."""
     uneven_extras = _find_uneven_extras(collections)
     groups = []  # A group holds the accepted episodes of one collection.
     odd_episodes = []
@@ -110,7 +110,7 @@ def plan_policy(name: str, collections: Sequence[Sequence[ColoredRecording]]) ->
         odd_episodes += mismatches
         odd_positions = {mismatch.position for mismatch in mismatches}
         accepted = [candidate for candidate in candidates if candidate.position not in odd_positions]
-        groups.append([_with_instruction(candidate, name) for candidate in accepted])
+        groups.append([_with_instruction(candidate, fallback_instruction) for candidate in accepted])
 
     representatives = [group[0] for group in groups]
     odd_collections = _find_mismatches(representatives, representatives[0])
@@ -192,8 +192,8 @@ def _list_differences(recording: Recording, reference: Recording) -> list[str]:
     return differences
 
 
-def _with_instruction(candidate: _Candidate, name: str) -> _Candidate:
-    instruction = candidate.recording.instruction or make_fallback_instruction(name)
+def _with_instruction(candidate: _Candidate, fallback: str) -> _Candidate:
+    instruction = candidate.recording.instruction or fallback
     return candidate._replace(recording=replace(candidate.recording, instruction=instruction))
 
 

@@ -136,7 +136,8 @@ def _find_tasks_without_instructions(plan: Plan) -> Iterator[Problem]:
     if len(tasks) > 1:
         names = ", ".join(sorted(tasks))
         cause = f"the tasks {names} have no instructions, so a policy could not tell them apart"
-        yield Problem(identities[0].root, cause, advice="Add their instruction files, or leave out --merge.")
+        advice = "Leave out --merge, or add instruction files if the layout is RMBench's or RoboTwin's."
+        yield Problem(identities[0].root, cause, advice=advice)
 
 
 def _unpack(episodes: Sequence[PlannedEpisode], unpacker: Unpacker) -> Iterator[PlannedEpisode]:

@@ -19,7 +19,6 @@ from robomme_data.pipeline.conversion.earlier import EPISODES_FILE, EarlierEpiso
 from robomme_data.pipeline.conversion.install import OutputFolders
 from robomme_data.pipeline.conversion.options import ConversionOptions
 from robomme_data.pipeline.conversion.plan import Plan
-from robomme_data.pipeline.conversion.policy_plan import make_fallback_instruction
 from robomme_data.pipeline.conversion.receipts import EpisodeReceipt, digest_recordings
 from robomme_data.sources.source import Survey
 from robomme_data.storage.dataset import Dataset, Folder
@@ -160,7 +159,7 @@ def _find_lost_columns(folder: Folder, plan: Plan) -> Iterator[Problem]:
 
 def _find_changed_episodes(folder: Folder, plan: Plan) -> Iterator[Problem]:
     """Find the episodes that would lose their instruction, or get another colour order."""
-    fallback = make_fallback_instruction(plan.name)
+    fallback = plan.fallback_instruction
     without_instruction = []
     evidence_by_recolored = {}
     for index, successor in _find_successors(plan.earlier.episodes, plan).items():

@@ -43,7 +43,13 @@ class LeRobotSource(Source):
         roots = find_dataset_roots(tree)
         if paths and not roots:
             _refuse_part_of_dataset(tree)
-        for root in _select_roots(roots, set(selection.tasks)):
+        unfinished = _find_unfinished_roots(paths, roots)
+        for root in _select_roots([*roots, *unfinished], set(selection.tasks)):
+            if root in unfinished:
+                cause = f"has the tables of a LeRobot dataset, but no {INFO_FILE}"
+                advice = "Finish its download, or move it away."
+                yield Problem(tree.get_display_path(root), cause, advice=advice)
+                continue
             try:
                 yield from LeRobotFolder(tree, root, selection).list_collections(self)
             except DataError as error:
@@ -76,6 +82,12 @@ def find_dataset_roots(tree: Tree) -> list[Path]:
     """Return the sorted folders of the tree that have a `meta/info.json`."""
     info_files = [path for path in tree.files if path.parts[-2:] == INFO_FILE.parts]
     return sorted(path.parent.parent for path in info_files)
+
+
+def _find_unfinished_roots(tables: Sequence[Path], roots: Sequence[Path]) -> list[Path]:
+    """Return the sorted folders that have tables where LeRobot keeps them, and are not among `roots`."""
+    folders = {table.parents[2] for table in tables if table.match("data/chunk-*/*.parquet")}
+    return sorted(folders.difference(roots))
 
 
 def _select_roots(roots: Sequence[Path], tasks: set[str]) -> Sequence[Path]:
