@@ -22,7 +22,7 @@ class InterruptionError(Exception):
 
 def test_the_tutorial_resumes_two_ranks_on_one_with_the_same_samples(tmp_path, out, monkeypatch):
     torch = pytest.importorskip("torch")
-    episodes = recordings(4, captures=131, cameras=("cam_head",))
+    episodes = recordings(4, captures=1041, cameras=("cam_head",))
     convert(write_collection(tmp_path / "source", episodes), out, to="arrow")
     (loop,) = [block.code for block in BLOCKS if block.page == TUTORIAL and "set_epoch" in block.code]
 
@@ -46,6 +46,7 @@ def test_the_tutorial_resumes_two_ranks_on_one_with_the_same_samples(tmp_path, o
             "FrameSamp": FrameSamp,
             "folder": out / NAME,
             "encoder": encoder,
+            "horizon": 8,
         }
         optimizer = torch.optim.SGD(policy.parameters(), lr=1)
         with suppress(InterruptionError):
