@@ -26,8 +26,8 @@ def check_license(folder: Folder) -> Iterator[Problem]:
 
 def check_features_license(folder: Folder, dataset: Dataset) -> Iterator[Problem]:
     """Report features whose card lacks the licence that their dataset got after `embed` ran."""
-    frames = dataset.find_current(POLICY)
-    if not folder.is_features or frames is None:
+    frames = dataset.find_current(POLICY) if folder.is_features else None
+    if frames is None:
         return
     license = StoredCard.read(frames.path / CARD_FILE).license
     card = folder.path / CARD_FILE

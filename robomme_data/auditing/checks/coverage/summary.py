@@ -72,12 +72,12 @@ def _decide(counts: CoverageSummary) -> SeesCue:
 
 def _describe_decisions(counts: CoverageSummary, measured: Sequence[DecisionCoverage]) -> str:
     decisions = format_count(counts.decisions, "decision")
-    sentence = f"{counts.window} contains enough to answer at {counts.held:,} of {decisions}."
     if counts.held == counts.decisions and counts.recall_share < 1:
-        sentence = (
+        return (
             f"{counts.window} loses a cue during the recall. It has enough to answer at {counts.held:,} of "
             f"{decisions}, but at only {_format_recall_share(counts)} of the recall steps."
         )
+    sentence = f"{counts.window} contains enough to answer at {counts.held:,} of {decisions}."
     cues_in_window = np.concatenate([coverage.cue_frames[0] > 0 for coverage in measured])
     if len(cues_in_window) > counts.decisions > counts.held:
         sentence += (
