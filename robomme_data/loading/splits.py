@@ -44,7 +44,7 @@ def split_episodes(
         raise UsageError(
             f"cannot hold out a share of {validation} of {too_few}. "
             "Copies are one scene, and so are a task's episodes with the same seed or index. "
-            "Add episodes, or use the same windows for training and validation"
+            "Add episodes, or train without a split"
         )
 
     warn_of_unknown_seeds(refs)

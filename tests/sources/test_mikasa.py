@@ -259,7 +259,9 @@ def test_the_folders_that_keep_two_names_apart_stay_out_of_the_instruction(tmp_p
         write_mikasa(tmp_path / "data" / answer, episodes=1, steps=3)
     result = convert(tmp_path / "data", out, to="arrow")
     assert [shard(out / name, 0)["task"][0].as_py() for name in names(result)] == [TASK, TASK]
-    assert "so this text is the task's name" in (out / names(result)[0] / "README.md").read_text()
+    assert (
+        "so this text is made from the dataset's name" in (out / names(result)[0] / "README.md").read_text()
+    )
 
 
 def test_a_half_downloaded_lerobot_set_is_not_passed_over(tmp_path, out):
